@@ -1,0 +1,146 @@
+package audit
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Log appends to the audit log, in the same transaction as the change that a record describes.
+type Log struct {
+	key *key
+}
+
+// Open gets the signing key: the given one, else the one beside the state, which is made on first use.
+func Open(ctx context.Context, db *state.DB, given retention.Secret) (*Log, error) {
+	log := &Log{}
+	// The write lock keeps two first uses from making two keys.
+	err := db.Write(ctx, func(tx state.Tx) error {
+		checkpoint, err := tx.Checkpoint(ctx)
+		switch {
+		case err != nil:
+		case given != "":
+			log.key, err = givenKey(given)
+		default:
+			// A log that has begun never gets a new key: that would let a rewritten log be signed afresh.
+			log.key, err = ownKey(filepath.Join(db.Dir(), keyFile), checkpoint == nil)
+		}
+		return err
+	})
+	return log, err
+}
+
+// PublicKey returns the key that checks the log's checkpoints.
+func (l *Log) PublicKey() string { return l.key.public }
+
+// Append adds a record, with the list of its items if there is one, and returns the record's number.
+func (l *Log) Append(ctx context.Context, tx state.Tx, record Record, items *retention.Batch) (int64, error) {
+	hashes := storedHashes(ctx, tx)
+	tree, err := l.head(ctx, tx, hashes)
+	if err != nil {
+		return 0, err
+	}
+	record.Seq = tree.N
+	if items != nil {
+		if record.Digest, err = saveItems(ctx, tx, record, *items); err != nil {
+			return 0, err
+		}
+	}
+	body, err := json.Marshal(record)
+	if err != nil {
+		return 0, err
+	}
+	added, err := tlog.StoredHashes(tree.N, body, hashes)
+	if err != nil {
+		return 0, err
+	}
+	first := tlog.StoredHashCount(tree.N)
+	rows := make([][]byte, len(added))
+	for i, hash := range added {
+		rows[i], hashes.known[first+int64(i)] = hash[:], hash
+	}
+	tree.N++
+	if tree.Hash, err = tlog.TreeHash(tree.N, hashes); err != nil {
+		return 0, err
+	}
+	checkpoint, err := signCheckpoint(tree, l.key)
+	if err != nil {
+		return 0, err
+	}
+	return record.Seq, tx.AddRecord(ctx, record.Seq, body, first, rows, checkpoint)
+}
+
+// head returns the signed tree. It checks the stored hashes against it, so that
+// an append never puts our signature on hashes that someone else changed.
+func (l *Log) head(ctx context.Context, tx state.Tx, hashes tlog.HashReader) (tlog.Tree, error) {
+	checkpoint, err := tx.Checkpoint(ctx)
+	if err != nil || checkpoint == nil {
+		return tlog.Tree{}, err
+	}
+	tree, err := openCheckpoint(checkpoint, l.key)
+	if err != nil {
+		return tree, err
+	}
+	root, err := tlog.TreeHash(tree.N, hashes)
+	if err == nil && root != tree.Hash {
+		err = tampered("its stored hashes do not match its signed checkpoint")
+	}
+	return tree, err
+}
+
+type hashReader struct {
+	read  func(position int64) ([]byte, error)
+	known map[int64]tlog.Hash
+}
+
+func storedHashes(ctx context.Context, tx state.Tx) hashReader {
+	return hashReader{read: func(position int64) ([]byte, error) { return tx.Hash(ctx, position) }, known: map[int64]tlog.Hash{}}
+}
+
+func (r hashReader) ReadHashes(positions []int64) ([]tlog.Hash, error) {
+	hashes := make([]tlog.Hash, len(positions))
+	for i, position := range positions {
+		if _, known := r.known[position]; !known {
+			raw, err := r.read(position)
+			if errors.Is(err, sql.ErrNoRows) || err == nil && len(raw) != tlog.HashSize {
+				return nil, tampered("stored hash %d is missing", position)
+			} else if err != nil {
+				return nil, err
+			}
+			r.known[position] = tlog.Hash(raw)
+		}
+		hashes[i] = r.known[position]
+	}
+	return hashes, nil
+}
+
+// Get reads one record, without verifying it.
+func Get(ctx context.Context, tx state.Tx, seq int64) (record Record, err error) {
+	body, err := tx.Record(ctx, seq)
+	if err == nil {
+		err = json.Unmarshal(body, &record)
+	}
+	if err != nil {
+		return record, fmt.Errorf("audit record %d: %w", seq, err)
+	}
+	return record, nil
+}
+
+// Each visits the records in order, without verifying them.
+func Each(ctx context.Context, tx state.Tx, visit func(Record) error) error {
+	return tx.EachRecord(ctx, func(body []byte) error {
+		var record Record
+		if err := json.Unmarshal(body, &record); err != nil {
+			return tampered("a record cannot be read (%v)", err)
+		}
+		return visit(record)
+	})
+}

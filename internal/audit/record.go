@@ -1,0 +1,54 @@
+// Package audit is the signed, append-only log: a Merkle tree (RFC 6962) over JSON records.
+package audit
+
+import (
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Type is what a record is about.
+type Type string
+
+// The types of record.
+const (
+	Run      Type = "run"      // an apply, or a verb that changes a store, has begun
+	Approval Type = "approval" // a plan was let past its limits
+	Intent   Type = "intent"   // a batch is about to be acted on
+	Outcome  Type = "outcome"  // what was seen of that batch afterwards
+	Result   Type = "result"   // how a run ended
+	Hold     Type = "hold"
+	Release  Type = "release"
+)
+
+// Record is one entry. The log is for ever, so it holds counts and digests, never item names or error texts.
+type Record struct {
+	Seq        int64     `json:"seq"`
+	Type       Type      `json:"type"`
+	Time       time.Time `json:"time"`
+	Actor      string    `json:"actor"`
+	PolicyHash string    `json:"policy_hash"`
+
+	Run      string           `json:"run,omitempty"`
+	Store    string           `json:"store,omitempty"`
+	Identity string           `json:"identity,omitempty"`
+	Stage    string           `json:"stage,omitempty"`
+	Rule     string           `json:"rule,omitempty"`
+	Action   retention.Action `json:"action,omitempty"`
+
+	// Intent is the record that an outcome answers.
+	Intent *int64 `json:"intent,omitempty"`
+	// Items is what an intent means to act on, or what a hold matched.
+	Items   *retention.Tally `json:"items,omitempty"`
+	Done    *retention.Tally `json:"done,omitempty"`
+	Failed  *retention.Tally `json:"failed,omitempty"`
+	Skipped *retention.Tally `json:"skipped,omitempty"`
+	// Settled marks an outcome that a later run found by looking.
+	Settled bool `json:"settled,omitempty"`
+	// Digest commits to the record's item list. An outcome has one only when some, but not all, were done.
+	Digest string `json:"digest,omitempty"`
+
+	Hold   *retention.Hold   `json:"hold,omitempty"`
+	Reason string            `json:"reason,omitempty"`
+	Facts  map[string]string `json:"facts,omitempty"`
+}

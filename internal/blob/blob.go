@@ -1,0 +1,116 @@
+// Package blob lists, reads, writes and deletes files in a directory, S3, GCS or Azure.
+package blob
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Object is one stored file.
+type Object struct {
+	Key      string
+	Size     int64
+	Modified time.Time
+}
+
+// Bucket is a cloud bucket, or the local file system. A key that is not there gives fs.ErrNotExist.
+type Bucket interface {
+	// List yields the files under a prefix that is empty or ends in /, in the byte order of their keys.
+	// A listing that is cut short ends with an error. Local links are neither listed nor followed.
+	List(ctx context.Context, prefix string) iter.Seq2[Object, error]
+	Stat(ctx context.Context, key string) (Object, error)
+	Read(ctx context.Context, key string) (io.ReadCloser, error)
+	// Create writes a new file durably, whole or not at all. If the key exists it gives fs.ErrExist.
+	Create(ctx context.Context, key string, content io.Reader) error
+	// Delete tries every key. One that is already gone is no error.
+	Delete(ctx context.Context, keys []string) error
+	// Versioned reports whether deleted files stay as old versions. Only S3 is asked.
+	Versioned(ctx context.Context) (bool, error)
+	Close() error
+}
+
+// Options are the policy keys for S3. Left out, the AWS variables and files apply.
+type Options struct {
+	S3Endpoint      retention.URL    `json:"s3_endpoint"`
+	Region          string           `json:"region"`
+	PathStyle       *bool            `json:"path_style"`
+	AccessKeyID     retention.Secret `json:"access_key_id"`
+	SecretAccessKey retention.Secret `json:"secret_access_key"`
+}
+
+// Open opens the bucket that a place is in.
+func Open(ctx context.Context, place Place, options Options) (Bucket, error) {
+	if place.IsLocal() {
+		return local{}, nil
+	}
+	bucket, err := openCloud(ctx, place, options)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", place.Root(), err)
+	}
+	return bucket, nil
+}
+
+// parallelRequests hides a cloud's latency without tripping its rate limits.
+const parallelRequests = 16
+
+// StatAll returns those of the keys that exist.
+func StatAll(ctx context.Context, bucket Bucket, keys []string) (map[string]Object, error) {
+	objects := make([]*Object, len(keys))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelRequests)
+	for i, key := range keys {
+		group.Go(func() error {
+			object, err := bucket.Stat(ctx, key)
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil
+			}
+			objects[i] = &object
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	found := map[string]Object{}
+	for i, object := range objects {
+		if object != nil {
+			found[keys[i]] = *object
+		}
+	}
+	return found, nil
+}
+
+// deleteEach tries every key, and sums up the failures.
+func deleteEach(keys []string, remove func(key string) error) error {
+	failures := make([]error, len(keys))
+	var group errgroup.Group
+	group.SetLimit(parallelRequests)
+	for i, key := range keys {
+		group.Go(func() error {
+			if err := remove(key); !errors.Is(err, fs.ErrNotExist) {
+				failures[i] = err
+			}
+			return failures[i]
+		})
+	}
+	first := group.Wait()
+	if first == nil {
+		return nil
+	}
+	failed := 0
+	for _, err := range failures {
+		if err != nil {
+			failed++
+		}
+	}
+	return fmt.Errorf("%d of %d deletes failed, the first with: %w", failed, len(keys), first)
+}

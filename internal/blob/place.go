@@ -1,0 +1,109 @@
+package blob
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+)
+
+// Place is an address taken apart, in one spelling.
+type Place struct {
+	// Scheme is s3, gs or azblob; empty for a local path.
+	Scheme string
+	Bucket string
+	// Account is the Azure storage account, where the address names one.
+	Account string
+	// Key is the path in the bucket, or the absolute local path. It is never percent-decoded.
+	Key string
+}
+
+// ErrUnknownScheme is for an address in storage that this package cannot reach.
+var ErrUnknownScheme = errors.New("only directories, s3://, gs:// and azblob:// (or az://, abfss://) are supported")
+
+// Locate reads an address. A relative path starts from dir. A trailing slash is kept.
+func Locate(address, dir string) (Place, error) {
+	scheme, rest, isURL := strings.Cut(address, "://")
+	if !isURL || strings.Contains(scheme, "/") {
+		return localPlace(address, dir), nil
+	}
+	host, key, _ := strings.Cut(rest, "/")
+	place := Place{Bucket: host, Key: key}
+	switch strings.ToLower(scheme) {
+	case "file":
+		return localPlace(strings.TrimPrefix(rest, "localhost"), dir), nil
+	case "s3", "s3a", "s3n", "r2":
+		place.Scheme = "s3"
+	case "gs", "gcs":
+		place.Scheme = "gs"
+	case "azblob", "az", "azure", "abfs", "abfss", "https":
+		place.Scheme = "azblob"
+		container, server, containerFirst := strings.Cut(host, "@")
+		switch {
+		case containerFirst && strings.Contains(server, ".core."):
+			place.Bucket = container
+			place.Account, _, _ = strings.Cut(server, ".")
+		case strings.Contains(host, ".blob.core.") || strings.Contains(host, ".dfs.core."):
+			place.Account, _, _ = strings.Cut(host, ".")
+			place.Bucket, place.Key, _ = strings.Cut(key, "/")
+		case strings.EqualFold(scheme, "https"):
+			return Place{}, fmt.Errorf("%s:// address: %w", scheme, ErrUnknownScheme)
+		}
+	default:
+		return Place{}, fmt.Errorf("%s:// address: %w", scheme, ErrUnknownScheme)
+	}
+	if place.Bucket == "" || strings.ContainsAny(place.Bucket, "@:?") {
+		return Place{}, fmt.Errorf("%s:// address: it must start with a bucket's name, and carry no credentials", scheme)
+	}
+	return place, nil
+}
+
+func localPlace(path, dir string) Place {
+	key := filepath.Clean(path)
+	if !filepath.IsAbs(key) {
+		key = filepath.Join(dir, key)
+	}
+	if strings.HasSuffix(path, "/") {
+		return Place{Key: key}.AsFolder()
+	}
+	return Place{Key: key}
+}
+
+// IsLocal reports whether the place is in the local file system.
+func (p Place) IsLocal() bool { return p.Scheme == "" }
+
+// Root is the place's bucket alone.
+func (p Place) Root() Place {
+	p.Key = ""
+	return p
+}
+
+// At returns another key in the same bucket.
+func (p Place) At(key string) Place {
+	p.Key = key
+	return p
+}
+
+// AsFolder returns the place with a key that can be listed and appended to.
+func (p Place) AsFolder() Place {
+	if p.Key = strings.TrimRight(p.Key, "/"); p.Key != "" || p.IsLocal() {
+		p.Key += "/"
+	}
+	return p
+}
+
+// Contains reports whether other is inside this folder.
+func (p Place) Contains(other Place) bool {
+	return p.Root() == other.Root() && strings.HasPrefix(other.Key, p.AsFolder().Key)
+}
+
+// String gives an address that Locate reads back.
+func (p Place) String() string {
+	switch {
+	case p.IsLocal():
+		return p.Key
+	case p.Account != "":
+		return "azblob://" + p.Account + ".blob.core.windows.net/" + p.Bucket + "/" + p.Key
+	}
+	return p.Scheme + "://" + p.Bucket + "/" + p.Key
+}

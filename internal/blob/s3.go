@@ -1,0 +1,70 @@
+package blob
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go/logging"
+	"gocloud.dev/blob/s3blob"
+)
+
+// maxBulkDelete is S3's limit for one DeleteObjects.
+const maxBulkDelete = 1000
+
+// s3Bucket adds what only S3 has to a cloud bucket.
+type s3Bucket struct {
+	cloud
+	client *s3.Client
+}
+
+func openS3(ctx context.Context, place Place, options Options) (Bucket, error) {
+	settings, err := config.LoadDefaultConfig(ctx, config.WithRegion(options.Region), config.WithLogger(logging.Nop{}))
+	if err != nil {
+		return nil, err
+	}
+	client := s3.NewFromConfig(settings, func(o *s3.Options) {
+		o.Region = cmp.Or(o.Region, "us-east-1")
+		if options.AccessKeyID != "" {
+			o.Credentials = credentials.NewStaticCredentialsProvider(options.AccessKeyID.Reveal(), options.SecretAccessKey.Reveal(), "")
+		}
+		if !options.S3Endpoint.IsZero() {
+			o.BaseEndpoint = aws.String(options.S3Endpoint.Reveal())
+		}
+		// Servers such as MinIO seldom have a DNS name for each bucket.
+		o.UsePathStyle = *cmp.Or(options.PathStyle, new(o.BaseEndpoint != nil))
+	})
+	bucket, err := s3blob.OpenBucket(ctx, client, place.Bucket, &s3blob.Options{RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired})
+	return s3Bucket{cloud: cloud{bucket: bucket, root: place.Root()}, client: client}, err
+}
+
+// Delete goes key by key wherever the bulk call fails: GCS's S3 interface, for one, has none.
+func (b s3Bucket) Delete(ctx context.Context, keys []string) error {
+	var singly []string
+	for chunk := range slices.Chunk(keys, maxBulkDelete) {
+		objects := make([]types.ObjectIdentifier, len(chunk))
+		for i, key := range chunk {
+			objects[i].Key = aws.String(key)
+		}
+		reply, err := b.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{
+			Bucket: aws.String(b.root.Bucket), Delete: &types.Delete{Objects: objects, Quiet: aws.Bool(true)},
+		})
+		if err != nil || len(reply.Errors) > 0 {
+			singly = append(singly, chunk...)
+		}
+	}
+	return b.cloud.Delete(ctx, singly)
+}
+
+func (b s3Bucket) Versioned(ctx context.Context) (bool, error) {
+	reply, err := b.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: aws.String(b.root.Bucket)})
+	if err != nil {
+		return false, b.explain("", err)
+	}
+	return reply.Status != "", nil // a suspended bucket keeps the versions that it has
+}

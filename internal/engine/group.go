@@ -1,0 +1,85 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// group is batches that were staged and wait for one commit. Their intents stay open meanwhile.
+type group struct {
+	name    string
+	intents []*intent
+	// acted holds what Act staged of each, on disk, since a group has no bound.
+	acted *spool
+}
+
+func (r *stageRun) stageInGroup(in *intent, acted retention.Batch) error {
+	if r.group == nil {
+		spool, err := newSpool(r.State.Dir())
+		if err != nil {
+			return err
+		}
+		r.group = &group{name: in.batch.Group, acted: spool}
+	}
+	r.group.intents = append(r.group.intents, &intent{record: in.record, rule: in.rule})
+	return json.NewEncoder(r.group.acted).Encode(acted)
+}
+
+// endGroup commits the staged batches or gives them up, and records what became of each.
+func (r *stageRun) endGroup(ctx context.Context, commit bool) error {
+	g := r.group
+	if g == nil {
+		return nil
+	}
+	r.group = nil
+	defer g.acted.file.Close()
+
+	var facts map[string]string
+	var stopped error
+	commitErr := errors.New("the staged changes were given up")
+	if committer, ok := r.applier.(retention.Committer); ok && commit {
+		if commitErr = r.mayCommit(ctx); commitErr == nil {
+			facts, commitErr = committer.Commit(ctx, g.name)
+		} else {
+			stopped = commitErr
+		}
+	}
+	i := 0
+	for acted, err := range g.acted.batches(extent{End: g.acted.size}) {
+		in := g.intents[i]
+		i++
+		if err == nil {
+			err = r.State.Read(ctx, func(tx state.Tx) (err error) {
+				in.batch, err = audit.Items(ctx, tx, in.record)
+				return err
+			})
+		}
+		if err != nil {
+			return err
+		}
+		acted.Facts = maps.Clone(acted.Facts)
+		if acted.Facts == nil {
+			acted.Facts = map[string]string{}
+		}
+		maps.Copy(acted.Facts, facts)
+		if err := r.conclude(ctx, in, acted, commitErr); stopped == nil {
+			stopped = err
+		}
+		in.batch = retention.Batch{}
+	}
+	return stopped
+}
+
+// mayCommit repeats an intent's guards, since a group takes effect long after its first intent.
+func (r *stageRun) mayCommit(ctx context.Context) error {
+	if err := r.checkMarkers(ctx); err != nil {
+		return err
+	}
+	return r.State.Read(ctx, func(tx state.Tx) error { return r.guard(ctx, tx) })
+}

@@ -1,0 +1,159 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// PlanRequest says what to plan.
+type PlanRequest struct {
+	Stores []policy.Store
+	// AsOf, if set, is the time to plan for. Such a plan saves nothing and cannot be applied.
+	AsOf time.Time
+	// AdHoc is for one job on a store that need not be in the policy. Holds on other stores are not its business.
+	AdHoc bool
+}
+
+// Plan scans the stores and changes none. A store that fails is reported, and does not stop the others.
+func (e *Engine) Plan(ctx context.Context, request PlanRequest) (*Plan, error) {
+	plan, err := e.plan(ctx, request, nil)
+	if err != nil {
+		return nil, err
+	}
+	lost, err := e.lostHolds(ctx, plan.identities(), request.AdHoc)
+	if err != nil {
+		return nil, errors.Join(err, plan.Close())
+	}
+	for _, store := range plan.Stores {
+		if lost != "" {
+			store.Report.note(retention.Note{Level: retention.Warning, Topic: "lost_hold", Text: "apply will stop: " + lost})
+		}
+	}
+	return plan, nil
+}
+
+// plan reports the stores in refused as failed, without contacting them.
+func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[string]error) (*Plan, error) {
+	spool, err := newSpool(e.State.Dir())
+	if err != nil {
+		return nil, fmt.Errorf("start the plan: %w", err)
+	}
+	plan := &Plan{spool: spool, planHeader: planHeader{Format: planFormat, ID: e.newID(), Now: e.Clock().UTC()}}
+	if !request.AsOf.IsZero() {
+		plan.Now, plan.AsOf = request.AsOf, true
+	}
+	if err := json.NewEncoder(spool).Encode(plan.planHeader); err != nil {
+		return nil, errors.Join(err, plan.Close())
+	}
+	for _, config := range request.Stores {
+		store := &storePlan{Report: &StoreReport{Name: config.Name, Kind: config.Kind, Location: config.Config.Location(), Status: OK}}
+		plan.Stores = append(plan.Stores, store)
+		if err = refused[config.Name]; err == nil {
+			err = e.withSession(ctx, config, false, store.Report, func(s *session) error { return s.scan(ctx, plan, store) })
+		}
+		if err != nil { // half a scan proves nothing
+			store.Rules, store.Stages, store.Report.OverLimit = nil, nil, nil
+			store.Report.fail(e.describe(err))
+		}
+	}
+	if err := errors.Join(interrupted(ctx), plan.seal()); err != nil {
+		return nil, errors.Join(err, plan.Close())
+	}
+	return plan, nil
+}
+
+func (p *Plan) identities() map[string]string {
+	identities := map[string]string{}
+	for _, store := range p.Stores {
+		identities[store.Report.Name] = store.Report.Identity
+	}
+	return identities
+}
+
+func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan) error {
+	store.Report.Identity, store.Settings, store.Stages = s.identity, s.settings, map[string]extent{}
+	if err := s.checkSkew(); err != nil {
+		return err
+	}
+	s.run.ID = plan.ID
+	if plan.AsOf {
+		s.run.Now, s.run.AsOf, s.run.Memos = plan.Now, true, forgetful{s.run.Memos}
+	} else if plan.Now.Before(s.run.Now) {
+		s.run.Now = plan.Now
+	}
+	store.Report.Now = s.run.Now
+
+	var blockAll string
+	err := s.checkMarkers(ctx)
+	if foreign, ok := errors.AsType[foreignHoldError](err); ok {
+		blockAll = "hold " + foreign.Name + " of another state"
+		s.run.Warnf("foreign_hold", "%v", foreign)
+	} else if err != nil {
+		return err
+	}
+	for _, stage := range s.store.Stages() {
+		info := stage.Info()
+		if len(info.Rules) == 0 {
+			continue
+		}
+		for _, rule := range info.Rules {
+			store.Rules = append(store.Rules, &RuleReport{
+				Store: s.config.Name, Stage: info.Name, Rule: ruleName(s.config.Name, rule.Name), Action: rule.Action, Summary: rule.Summary,
+			})
+		}
+		start := plan.spool.size
+		if err := s.scanStage(ctx, stage, plan.spool, store, blockAll); err != nil {
+			return fmt.Errorf("%s: %w", info.Name, err)
+		}
+		store.Stages[info.Name] = extent{Start: start, End: plan.spool.size}
+	}
+	store.Report.OverLimit = s.overLimit(store)
+	return nil
+}
+
+func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spool, store *storePlan, blockAll string) error {
+	progress := Progress{Store: s.config.Name, Stage: stage.Info().Name}
+	s.progress(progress)
+	encoder := json.NewEncoder(to)
+	for batch, err := range stage.Scan(ctx, s.run) {
+		if err = errors.Join(err, interrupted(ctx)); err != nil {
+			return err
+		}
+		rule, err := store.rule(progress.Stage, batch.Rule)
+		if err != nil {
+			return err
+		}
+		if len(batch.Items) > retention.MaxBatchItems {
+			return fmt.Errorf("a batch has %d items, over the limit of %d", len(batch.Items), retention.MaxBatchItems)
+		}
+		for i, item := range batch.Items {
+			if blockAll != "" && item.Status == retention.Due {
+				batch.Items[i], batch.Watermarks = item.Block(blockAll), nil
+			}
+			rule.count(batch.Items[i])
+		}
+		rule.Covered += batch.Covered
+		if err := encoder.Encode(batch); err != nil {
+			return fmt.Errorf("write the plan: %w", err)
+		}
+		progress.Done += max(batch.Covered, int64(len(batch.Items)))
+		s.progress(progress)
+	}
+	return interrupted(ctx)
+}
+
+// ErrInterrupted means that the run was asked to stop.
+var ErrInterrupted = errors.New("interrupted")
+
+func interrupted(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return ErrInterrupted
+	}
+	return nil
+}

@@ -1,0 +1,214 @@
+package engine
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"iter"
+	"os"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// A plan file is JSON Lines: a header, the batches, a summary, and the SHA-256 of all before it.
+const planFormat = 1
+
+type planHeader struct {
+	Format int       `json:"keeptil_plan"`
+	ID     string    `json:"id"`
+	Now    time.Time `json:"now"`
+	AsOf   bool      `json:"as_of"`
+}
+
+type planSummary struct {
+	Stores []*storePlan `json:"stores"`
+}
+
+type planSeal struct {
+	SHA256 string `json:"sha256"`
+}
+
+type storePlan struct {
+	Report   *StoreReport      `json:"report"`
+	Settings map[string]string `json:"settings"`
+	Rules    []*RuleReport     `json:"rules"`
+	// Stages says where each stage's batches lie in the file.
+	Stages map[string]extent `json:"stages"`
+}
+
+type extent struct {
+	Start int64 `json:"start"`
+	End   int64 `json:"end"`
+}
+
+// spool is a file of JSON lines that has no name, so that nothing is left of it after a crash.
+type spool struct {
+	file *os.File
+	sum  hash.Hash
+	size int64
+}
+
+func newSpool(dir string) (*spool, error) {
+	file, err := os.CreateTemp(dir, "spool-*")
+	if err != nil {
+		return nil, err
+	}
+	return &spool{file: file, sum: sha256.New()}, os.Remove(file.Name())
+}
+
+func (s *spool) Write(p []byte) (int, error) {
+	n, err := s.file.Write(p)
+	s.sum.Write(p[:n])
+	s.size += int64(n)
+	return n, err
+}
+
+func (s *spool) batches(at extent) iter.Seq2[retention.Batch, error] {
+	return func(yield func(retention.Batch, error) bool) {
+		for decoder := json.NewDecoder(io.NewSectionReader(s.file, at.Start, at.End-at.Start)); ; {
+			var batch retention.Batch
+			err := decoder.Decode(&batch)
+			if errors.Is(err, io.EOF) || !yield(batch, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// Plan is a value that can be shown, saved and applied. Its batches stay on disk.
+type Plan struct {
+	planHeader
+	planSummary
+	spool *spool
+}
+
+func (p *Plan) seal() error {
+	encoder := json.NewEncoder(p.spool)
+	if err := encoder.Encode(p.planSummary); err != nil {
+		return err
+	}
+	return encoder.Encode(planSeal{hex.EncodeToString(p.spool.sum.Sum(nil))})
+}
+
+// Close frees the plan's disk space.
+func (p *Plan) Close() error { return p.spool.file.Close() }
+
+// Save writes the plan to a file that only its owner can read.
+func (p *Plan) Save(path string) error {
+	file, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o600))
+	if err != nil {
+		return fmt.Errorf("save the plan: %w", err)
+	}
+	defer file.Cleanup()
+	if _, err := io.Copy(file, io.NewSectionReader(p.spool.file, 0, p.spool.size)); err != nil {
+		return fmt.Errorf("save the plan: %w", err)
+	}
+	return file.CloseAtomicallyReplace()
+}
+
+// OpenPlan reads a saved plan, and checks that it is whole.
+func OpenPlan(path string) (*Plan, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, retention.Usagef("read the plan: %w", err)
+	}
+	plan := &Plan{spool: &spool{file: file}}
+	if err := plan.read(); err != nil {
+		return nil, errors.Join(retention.Usagef("%s: %w", path, err), file.Close())
+	}
+	return plan, nil
+}
+
+func (p *Plan) read() error {
+	lines := bufio.NewReader(p.spool.file)
+	// A header is short, so some huge other file is refused without being read.
+	start, _ := lines.Peek(1024)
+	header, _, _ := bytes.Cut(start, []byte("\n"))
+	if json.Unmarshal(header, &p.planHeader) != nil || p.Format == 0 {
+		return errors.New("this is not a plan that `keeptil plan --out` wrote")
+	}
+	if p.Format > planFormat {
+		return fmt.Errorf("this plan has format %d, newer than the %d that this keeptil knows", p.Format, planFormat)
+	}
+	sum := sha256.New()
+	var summary, last []byte
+	for {
+		line, err := lines.ReadBytes('\n')
+		if len(line) > 0 {
+			sum.Write(last)
+			summary, last = last, line
+			p.spool.size += int64(len(line))
+		}
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	var seal planSeal
+	if json.Unmarshal(last, &seal) != nil || seal.SHA256 != hex.EncodeToString(sum.Sum(nil)) {
+		return errors.New("this plan was cut short or changed after it was saved; make a new one")
+	}
+	return json.Unmarshal(summary, &p.planSummary)
+}
+
+// Report returns the plan's counts.
+func (p *Plan) Report() *Report {
+	report := &Report{Plan: p.ID, Now: p.Now, AsOf: p.AsOf, Stores: []*StoreReport{}, Rules: []*RuleReport{}}
+	for _, store := range p.Stores {
+		report.Stores = append(report.Stores, store.Report)
+		report.Rules = append(report.Rules, store.Rules...)
+	}
+	return report
+}
+
+// Entry is one item of a plan.
+type Entry struct {
+	Rule  *RuleReport
+	Scope string
+	retention.Item
+}
+
+// Each visits the plan's items in the order in which apply would take them.
+func (p *Plan) Each(visit func(Entry) error) error {
+	for _, store := range p.Stores {
+		stage := ""
+		for _, first := range store.Rules {
+			if first.Stage == stage {
+				continue
+			}
+			stage = first.Stage
+			for batch, err := range p.spool.batches(store.Stages[stage]) {
+				if err != nil {
+					return err
+				}
+				rule, err := store.rule(stage, batch.Rule)
+				for i := 0; err == nil && i < len(batch.Items); i++ {
+					err = visit(Entry{Rule: rule, Scope: batch.Scope, Item: batch.Items[i]})
+				}
+				if err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (s *storePlan) rule(stage, name string) (*RuleReport, error) {
+	for _, rule := range s.Rules {
+		if rule.Stage == stage && rule.Rule == ruleName(s.Report.Name, name) {
+			return rule, nil
+		}
+	}
+	return nil, fmt.Errorf("a batch names the unknown rule %q", name)
+}

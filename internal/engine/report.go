@@ -1,0 +1,120 @@
+package engine
+
+import (
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Status is how a store's part of a run ended.
+type Status string
+
+// The statuses.
+const (
+	OK     Status = "ok"
+	Failed Status = "failed"
+	// Limited means that a limit stopped the store before its first action. A plan is never Limited.
+	Limited Status = "limited"
+)
+
+// Report is the result of a plan or an apply.
+type Report struct {
+	Plan string `json:"plan"`
+	Run  string `json:"run,omitempty"`
+	// Now is the plan's instant. A store whose clock is behind ours has its own.
+	Now    time.Time      `json:"now"`
+	AsOf   bool           `json:"as_of"`
+	Stores []*StoreReport `json:"stores"`
+	Rules  []*RuleReport  `json:"rules"`
+	// SavedPlan is where apply put a plan that a limit stopped.
+	SavedPlan string `json:"saved_plan,omitempty"`
+}
+
+// StoreReport is one store's part of a report.
+type StoreReport struct {
+	Name     string    `json:"name"`
+	Kind     string    `json:"kind"`
+	Location string    `json:"location"`
+	Identity string    `json:"identity,omitempty"`
+	Now      time.Time `json:"now,omitzero"`
+	Status   Status    `json:"status"`
+	Error    string    `json:"error,omitempty"`
+	// OverLimit describes each limit that the plan breaks.
+	OverLimit []string         `json:"over_limit,omitempty"`
+	Notes     []retention.Note `json:"notes,omitempty"`
+}
+
+// RuleReport is one rule's counts.
+type RuleReport struct {
+	Store   string           `json:"store"`
+	Stage   string           `json:"stage"`
+	Rule    string           `json:"rule"`
+	Action  retention.Action `json:"action"`
+	Summary string           `json:"summary"`
+	Covered int64            `json:"covered"`
+	Due     retention.Tally  `json:"due"`
+	Held    retention.Tally  `json:"held"`
+	Blocked retention.Tally  `json:"blocked"`
+	// Reasons counts the held and blocked items by why they are kept.
+	Reasons map[string]int64 `json:"reasons,omitempty"`
+	// Outcome is nil in a plan.
+	*Outcome
+}
+
+// Outcome is what became of due items.
+type Outcome struct {
+	Done   retention.Tally `json:"done"`
+	Failed retention.Tally `json:"failed"`
+	// Skipped were gone, changed or no longer due when their turn came.
+	Skipped retention.Tally `json:"skipped"`
+}
+
+// maxReasons bounds a report when every item has a reason of its own. --list shows them all.
+const maxReasons = 10
+
+func (r *RuleReport) count(item retention.Item) {
+	switch item.Status {
+	case retention.Due:
+		r.Due.Count(item)
+		return
+	case retention.Held:
+		r.Held.Count(item)
+	case retention.Blocked:
+		r.Blocked.Count(item)
+	}
+	if r.Reasons == nil {
+		r.Reasons = map[string]int64{}
+	}
+	reason := item.Reason
+	if _, seen := r.Reasons[reason]; !seen && len(r.Reasons) >= maxReasons {
+		reason = "other reasons"
+	}
+	r.Reasons[reason] += item.Things()
+}
+
+func (s *StoreReport) fail(message string) {
+	if s.Error != "" {
+		message = s.Error + "; " + message
+	}
+	s.Status, s.Error = Failed, message
+}
+
+func (s *StoreReport) note(note retention.Note) {
+	if !slices.ContainsFunc(s.Notes, func(n retention.Note) bool { return n.Text == note.Text }) {
+		s.Notes = append(s.Notes, note)
+	}
+}
+
+// Any reports whether some store has the status.
+func (r *Report) Any(status Status) bool {
+	return slices.ContainsFunc(r.Stores, func(s *StoreReport) bool { return s.Status == status })
+}
+
+// RulesOf returns one store's rules.
+func (r *Report) RulesOf(store string) []*RuleReport {
+	return slices.DeleteFunc(slices.Clone(r.Rules), func(rule *RuleReport) bool { return rule.Store != store })
+}
+
+// ruleName is how a rule is known outside its store.
+func ruleName(store, rule string) string { return store + "/" + rule }

@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// session is one open store, with its holds.
+type session struct {
+	*Engine
+	config policy.Store
+	store  retention.Store
+	// identity includes the kind, so that two kinds can never share one.
+	identity string
+	// settings are the policy's and those that the store resolved.
+	settings map[string]string
+	run      retention.Run
+	skew     time.Duration
+
+	holds        []state.Hold // released ones too
+	holdsVersion int64
+}
+
+// openSession connects to a store. Its notes go to report.
+func (e *Engine) openSession(ctx context.Context, config policy.Store, write bool, report *StoreReport) (*session, error) {
+	if len(config.Unset) > 0 {
+		return nil, config.Unset
+	}
+	store, err := config.Config.Open(ctx, retention.Access{Write: write, Clock: e.Clock})
+	if err != nil {
+		return nil, err
+	}
+	description, err := store.Describe(ctx)
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	s := &session{Engine: e, config: config, store: store, identity: config.Kind + ":" + description.Identity}
+	s.settings = map[string]string{"location": config.Config.Location()}
+	maps.Copy(s.settings, config.Settings)
+	maps.Copy(s.settings, description.Resolved)
+
+	now := e.Clock().UTC()
+	if !description.Now.IsZero() {
+		s.skew = description.Now.Sub(now)
+	}
+	var notes sync.Mutex
+	s.run = retention.Run{
+		Store: config.Name, Now: now.Add(min(s.skew, 0)), Clock: e.Clock,
+		Interval: e.Policy.Schedule.LongestGap(), Memos: e.State.Memos(s.identity),
+		Note: func(note retention.Note) {
+			notes.Lock()
+			defer notes.Unlock()
+			note.Text = e.Policy.Secrets.Scrub(note.Text)
+			report.note(note)
+		},
+	}
+	if err := s.loadHolds(ctx); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return s, nil
+}
+
+// withSession runs work on an open store.
+func (e *Engine) withSession(ctx context.Context, config policy.Store, write bool, report *StoreReport, work func(*session) error) error {
+	s, err := e.openSession(ctx, config, write, report)
+	if err != nil {
+		return err
+	}
+	return errors.Join(work(s), s.store.Close())
+}
+
+func (s *session) checkSkew() error {
+	if s.skew.Abs() > s.Margins.MaxSkew {
+		return fmt.Errorf("clock skew: the store's clock and ours are %s apart, and more than %s is too much to tell what is due",
+			s.skew.Abs().Round(time.Second), s.Margins.MaxSkew)
+	}
+	return nil
+}
+
+func (s *session) loadHolds(ctx context.Context) error {
+	return s.State.Read(ctx, func(tx state.Tx) error {
+		all, err := tx.Holds(ctx)
+		if err != nil {
+			return err
+		}
+		s.holds = slices.DeleteFunc(all, func(h state.Hold) bool { return h.Identity != s.identity })
+		s.run.Holds = nil
+		for _, h := range s.holds {
+			if h.Active() {
+				s.run.Holds = append(s.run.Holds, h.Hold)
+			}
+		}
+		s.holdsVersion, err = tx.HoldsVersion(ctx, s.identity)
+		return err
+	})
+}
+
+func (s *session) stage(name string) (retention.Stage, error) {
+	for _, stage := range s.store.Stages() {
+		if stage.Info().Name == name {
+			return stage, nil
+		}
+	}
+	return nil, fmt.Errorf("a %s store has no stage %q", s.config.Kind, name)
+}
+
+// forgetful reads memos and drops writes, for a plan made --as-of.
+type forgetful struct{ retention.Memos }
+
+func (forgetful) Save(context.Context, map[string]string) error { return nil }

@@ -1,0 +1,200 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// stageRun takes one stage's batches through check, intent, act, look and outcome.
+type stageRun struct {
+	*session
+	stage   retention.Stage
+	info    retention.StageInfo
+	plan    *storePlan
+	lease   *state.Holder
+	onDone  func(stage string, done retention.Batch)
+	applier retention.Applier
+	group   *group
+
+	// failure is the first batch's error that did not stop the stage.
+	failure       error
+	failuresInRow int
+	// behind is set once something due was left undone, which no later watermark may pass.
+	behind bool
+}
+
+// apply returns an error when the stage stopped early, which also stops the stages after it.
+func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch, error]) (err error) {
+	if r.applier, err = r.stage.Open(ctx, r.run); err != nil {
+		return errors.Join(interrupted(ctx), err)
+	}
+	defer func() {
+		ctx := context.WithoutCancel(ctx)
+		// What was staged before Ctrl-C is the batch in hand. After an error it is dropped.
+		err = errors.Join(err, r.endGroup(ctx, err == nil || errors.Is(err, ErrInterrupted)))
+		if r.applier != nil {
+			err = errors.Join(err, r.applier.Close(ctx))
+		}
+	}()
+	progress := Progress{Store: r.config.Name, Stage: r.info.Name}
+	for _, rule := range r.plan.Rules {
+		if rule.Stage == r.info.Name {
+			progress.Total += rule.Due.Items
+		}
+	}
+	for batch, err := range batches {
+		if err = errors.Join(err, interrupted(ctx)); err != nil {
+			return err
+		}
+		if r.group != nil && r.group.name != batch.Group {
+			if err := r.endGroup(context.WithoutCancel(ctx), true); err != nil {
+				return err
+			}
+		}
+		due := batch.Only(retention.Due)
+		if len(due.Items) > 0 {
+			if err := r.applyBatch(ctx, due); err != nil {
+				return err
+			}
+			progress.Done += due.Tally().Items
+			r.progress(progress)
+		}
+		if !r.behind && r.group == nil {
+			if err := r.run.Memos.Save(context.WithoutCancel(ctx), batch.Watermarks); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *stageRun) applyBatch(ctx context.Context, planned retention.Batch) error {
+	rule, err := r.plan.rule(r.info.Name, planned.Rule)
+	if err != nil {
+		return err
+	}
+	in, err := r.checkAndIntend(ctx, rule, planned)
+	if err != nil || in == nil {
+		return err
+	}
+	// From here the batch is in hand: Ctrl-C waits until its outcome is recorded.
+	ctx = context.WithoutCancel(ctx)
+	acted, actErr := r.retry(ctx, in.batch, r.applier.Act)
+	if actErr != nil {
+		acted = in.batch // any of it may have happened
+	}
+	if _, grouped := r.applier.(retention.Committer); grouped && planned.Group != "" {
+		return errors.Join(actErr, r.stageInGroup(in, acted))
+	}
+	return r.conclude(ctx, in, acted, actErr)
+}
+
+// checkAndIntend returns the recorded intent, or none if nothing in the batch is due any more.
+func (r *stageRun) checkAndIntend(ctx context.Context, rule *RuleReport, planned retention.Batch) (*intent, error) {
+	for {
+		checked, err := r.retry(ctx, planned, r.applier.Check)
+		if err != nil {
+			return nil, errors.Join(interrupted(ctx), err)
+		}
+		var in *intent
+		due := checked.Only(retention.Due)
+		if len(due.Items) > 0 {
+			if err = r.checkMarkers(ctx); err == nil {
+				in, err = r.intend(ctx, rule, due)
+			}
+		}
+		if errors.Is(err, errHoldsChanged) && r.group == nil {
+			if err = r.reopen(ctx); err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			return nil, errors.Join(interrupted(ctx), err)
+		}
+		kept := checked.Without(due)
+		rule.Due = rule.Due.Without(kept.Tally())
+		for _, item := range kept.Items {
+			rule.count(item)
+		}
+		rule.Skipped.Add(planned.Without(checked).Tally())
+		r.behind = r.behind || len(kept.Items) > 0
+		return in, nil
+	}
+}
+
+// reopen starts the stage again under the holds as they are now.
+func (r *stageRun) reopen(ctx context.Context) error {
+	err := r.applier.Close(ctx)
+	r.applier = nil
+	if err = errors.Join(err, r.loadHolds(ctx)); err != nil {
+		return err
+	}
+	applier, err := r.stage.Open(ctx, r.run)
+	if err == nil {
+		r.applier = applier
+	}
+	return err
+}
+
+// conclude looks at what was acted on and records the outcome. Only what is seen to be done counts as done.
+func (r *stageRun) conclude(ctx context.Context, in *intent, acted retention.Batch, actErr error) error {
+	left, err := r.retry(ctx, acted, r.stage.Look)
+	if err != nil {
+		in.rule.Failed.Add(in.batch.Tally())
+		return errors.Join(actErr, fmt.Errorf("could not see what became of a batch, so the next run will: %w", err))
+	}
+	done := acted.Without(left)
+	outcome := Outcome{Done: done.Tally(), Failed: left.Tally(), Skipped: in.batch.Without(acted).Tally()}
+	in.rule.Done.Add(outcome.Done)
+	in.rule.Failed.Add(outcome.Failed)
+	in.rule.Skipped.Add(outcome.Skipped)
+	if err := r.closeIntent(ctx, in.record, done, outcome, false); err != nil {
+		return err
+	}
+	if r.onDone != nil {
+		r.onDone(r.info.Name, done)
+	}
+	if actErr == nil && len(left.Items) > 0 {
+		actErr = fmt.Errorf("the store accepted the %s, but %d items are still as they were, such as %s", in.rule.Action, outcome.Failed.Items, left.Items[0].ID)
+	}
+	if actErr == nil || len(done.Items) > 0 {
+		r.failuresInRow = 0
+	} else {
+		r.failuresInRow++
+	}
+	if actErr != nil && (r.info.Ordered || r.failuresInRow >= r.Margins.FailedBatches) {
+		return actErr
+	}
+	if actErr != nil && r.failure == nil {
+		r.failure, r.behind = actErr, true
+	}
+	return nil
+}
+
+// retry calls one of a stage's methods, again after a transient error, and holds it to shrinking the batch.
+func (s *session) retry(ctx context.Context, batch retention.Batch, call func(context.Context, retention.Batch) (retention.Batch, error)) (retention.Batch, error) {
+	if len(batch.Items) == 0 {
+		return batch, nil
+	}
+	pause := backoff.NewExponentialBackOff()
+	pause.InitialInterval = s.Margins.FirstRetry
+	result, err := backoff.Retry(ctx, func() (retention.Batch, error) {
+		// A copy, so that a stage that edits items in place cannot change what it is held to.
+		result, err := call(ctx, batch.With(append([]retention.Item(nil), batch.Items...)))
+		if err != nil && !retention.IsTransient(err) {
+			err = backoff.Permanent(err)
+		}
+		return result, err
+	}, backoff.WithBackOff(pause), backoff.WithMaxTries(s.Margins.Tries))
+	if err == nil && !batch.Includes(result) {
+		err = errors.New("the stage went beyond its batch, which is a fault in keeptil")
+	}
+	return result, err
+}

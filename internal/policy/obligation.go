@@ -1,0 +1,58 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Obligation is a promise about how long some data lives.
+type Obligation struct {
+	Name        string              `json:"name" policy:"required"`
+	Covers      []string            `json:"covers" policy:"required"`
+	From        Start               `json:"from"`
+	GoneWithin  *retention.Duration `json:"gone_within"`
+	KeepAtLeast *retention.Duration `json:"keep_at_least"`
+}
+
+// Start is the event that starts an obligation's clock. Left out, it is FromCreated.
+type Start string
+
+// The events that can start the clock.
+const (
+	FromCreated      Start = "created"
+	FromLastActivity Start = "last_activity"
+	FromDeleted      Start = "deleted"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *Start) UnmarshalText(text []byte) error {
+	return retention.OneOf(s, text, FromCreated, FromLastActivity, FromDeleted)
+}
+
+func checkObligations(s *retention.Section, obligations []Obligation, stores []Store) {
+	var coverable []string
+	for _, store := range stores {
+		if store.Config == nil {
+			return // its rules are unknown, and it already has a problem
+		}
+		coverable = append(coverable, store.Name)
+		for _, rule := range store.Config.RuleNames() {
+			coverable = append(coverable, store.Name+"/"+rule)
+		}
+	}
+	names := retention.Names{Section: s}
+	for i, o := range obligations {
+		path := fmt.Sprintf("obligations.%d", i)
+		names.Claim(path, o.Name)
+		if o.GoneWithin == nil && o.KeepAtLeast == nil {
+			s.Failf(path, "needs gone_within or keep_at_least")
+		}
+		for j, covered := range o.Covers {
+			if !slices.Contains(coverable, covered) {
+				s.Failf(fmt.Sprintf("%s.covers.%d", path, j), "no store or rule is named %q%s", covered, retention.Suggest(covered, coverable))
+			}
+		}
+	}
+}

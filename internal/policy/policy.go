@@ -1,0 +1,172 @@
+// Package policy reads the policy file, and hands each store's section to its kind.
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// MaxBytes is the size of the largest policy file.
+const MaxBytes = 1 << 20
+
+const (
+	defaultState     = ".keeptil/state.db"
+	defaultKeepItems = 90 * retention.Day
+)
+
+// Policy is a policy file without problems, apart from variables that only some stores need.
+type Policy struct {
+	// File is the path as it was given; empty for the Default policy.
+	File string
+	// Hash is the SHA-256 of the file's bytes.
+	Hash string
+	// State is the absolute path of the state file.
+	State       string
+	Schedule    Schedule
+	Audit       Audit
+	Stores      []Store
+	Obligations []Obligation
+	Secrets     retention.Scrubber
+}
+
+// Audit holds the audit log's settings.
+type Audit struct {
+	// SigningKey is a key in PEM form, or the absolute path of one.
+	SigningKey retention.Secret   `json:"signing_key"`
+	KeepItems  retention.Duration `json:"keep_items"`
+}
+
+type document struct {
+	Version     int             `json:"version" policy:"required"`
+	State       string          `json:"state"`
+	Schedule    Schedule        `json:"schedule"`
+	Audit       Audit           `json:"audit"`
+	Stores      *retention.Node `json:"stores" policy:"required"`
+	Obligations []Obligation    `json:"obligations"`
+}
+
+// Default is the policy of a command that runs in dir with no policy file.
+func Default(dir string) *Policy {
+	return &Policy{State: filepath.Join(dir, defaultState), Audit: Audit{KeepItems: retention.Span(defaultKeepItems)}}
+}
+
+// Load reads a policy file. A bad one gives retention.Problems, and a missing one wraps fs.ErrNotExist.
+func Load(file string, kinds []retention.Kind, lookupEnv func(string) (string, bool)) (*Policy, error) {
+	dir, err := filepath.Abs(filepath.Dir(file))
+	if err != nil {
+		return nil, err
+	}
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, retention.Usagef("read the policy: %w", err)
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, MaxBytes+1))
+	if err != nil {
+		return nil, retention.Usagef("read the policy: %w", err)
+	}
+	return Parse(retention.Source{File: file, Dir: dir, LookupEnv: lookupEnv}, text, kinds)
+}
+
+// Parse reads a policy's text.
+func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Policy, error) {
+	if len(text) > MaxBytes {
+		return nil, retention.Problems{{File: source.File, Position: retention.Position{Line: 1, Column: 1}, Message: "the policy is over 1 MiB"}}
+	}
+	tree, problems := parseTree(source, text)
+	if tree == nil {
+		return nil, problems
+	}
+	// Keys that start with x- are a place for anchors, as in Compose files.
+	tree.Children = slices.DeleteFunc(tree.Children, func(n *retention.Node) bool { return strings.HasPrefix(n.Key, "x-") })
+
+	p := Default(source.Dir)
+	section := retention.NewSection(source, "", tree)
+	doc := document{State: p.State, Audit: p.Audit}
+	retention.Decode(section, &doc)
+	if doc.Version != 1 {
+		section.Failf("version", "this keeptil reads version 1, not %d", doc.Version)
+	}
+	if strings.Contains(doc.State, "://") {
+		section.Failf("state", "must be the path of a SQLite file")
+	}
+	sum := sha256.Sum256(text)
+	p.File, p.Hash = source.File, hex.EncodeToString(sum[:])
+	p.State, p.Schedule, p.Audit, p.Obligations = section.Abs(doc.State), doc.Schedule, doc.Audit, doc.Obligations
+	if key := p.Audit.SigningKey.Reveal(); key != "" && !strings.Contains(key, "-----BEGIN") {
+		p.Audit.SigningKey = retention.Secret(section.Abs(key))
+	}
+	problems = append(problems, p.readStores(section, doc.Stores, kinds)...)
+	checkObligations(section, p.Obligations, p.Stores)
+	p.Secrets = append(p.Secrets, section.Secrets...)
+
+	if problems = slices.Concat(problems, section.Problems, section.Unset); len(problems) > 0 {
+		return nil, append(problems, unset(p.Stores)...).Sorted()
+	}
+	return p, nil
+}
+
+func (p *Policy) readStores(section *retention.Section, stores *retention.Node, kinds []retention.Kind) retention.Problems {
+	if stores == nil {
+		return nil
+	}
+	if stores.Shape != retention.Mapping || len(stores.Children) == 0 {
+		section.Failf("stores", "expected at least one store, each under its own name")
+		return nil
+	}
+	var problems retention.Problems
+	for _, node := range stores.Children {
+		store, found := readStore(section.Source, node, kinds)
+		p.Stores = append(p.Stores, store)
+		p.Secrets = append(p.Secrets, found.Secrets...)
+		problems = append(problems, found.Problems...)
+	}
+	return problems
+}
+
+func unset(stores []Store) retention.Problems {
+	var problems retention.Problems
+	for _, store := range stores {
+		problems = append(problems, store.Unset...)
+	}
+	return problems
+}
+
+// Store finds a store by its name.
+func (p *Policy) Store(name string) (Store, bool) {
+	i := slices.IndexFunc(p.Stores, func(s Store) bool { return s.Name == name })
+	if i < 0 {
+		return Store{}, false
+	}
+	return p.Stores[i], true
+}
+
+// Select returns the named stores in the policy's order, or all when none is named.
+// It fails if one of them needs a variable that is not set.
+func (p *Policy) Select(names ...string) ([]Store, error) {
+	var known []string
+	var chosen []Store
+	for _, store := range p.Stores {
+		known = append(known, store.Name)
+		if len(names) == 0 || slices.Contains(names, store.Name) {
+			chosen = append(chosen, store)
+		}
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return nil, retention.UsageError{Err: fmt.Errorf("%s has no store named %q%s", p.File, name, retention.Suggest(name, known))}
+		}
+	}
+	if problems := unset(chosen); len(problems) > 0 {
+		return nil, problems.Sorted()
+	}
+	return chosen, nil
+}

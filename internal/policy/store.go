@@ -1,0 +1,65 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Store is one entry under stores.
+type Store struct {
+	Name   string
+	Kind   string
+	Config retention.Config
+	Limits retention.Limits
+	// Settings are the values that the policy states for the store. A saved plan is refused when they change.
+	Settings map[string]string
+	// Unset are its missing variables. While there are any, Config must not be opened.
+	Unset retention.Problems
+}
+
+// storeKeys are the keys that every kind has.
+type storeKeys struct {
+	Kind   string           `json:"kind" policy:"required"`
+	Limits retention.Limits `json:"limits"`
+}
+
+var commonKeys = []string{"kind", "limits"}
+
+// readStore hands the store's section to its kind, without the keys that all kinds share.
+func readStore(source retention.Source, node *retention.Node, kinds []retention.Kind) (Store, retention.Findings) {
+	path := "stores." + node.Key
+	common, own := *node, *node
+	common.Children, own.Children = nil, nil
+	for _, child := range node.Children {
+		if slices.Contains(commonKeys, child.Key) {
+			common.Children = append(common.Children, child)
+		} else {
+			own.Children = append(own.Children, child)
+		}
+	}
+	section := retention.NewSection(source, path, &common)
+	if err := retention.CheckName(node.Key); err != nil {
+		section.Failf("", "%v", err)
+	}
+	var keys storeKeys
+	retention.Decode(section, &keys)
+	store := Store{Name: node.Key, Kind: strings.ToLower(keys.Kind), Limits: keys.Limits}
+
+	var known []string
+	for _, kind := range kinds {
+		known = append(known, kind.Name)
+		if kind.Name == store.Kind {
+			store.Config = kind.Parse(section.Reading(&own, commonKeys))
+		}
+	}
+	if store.Config == nil {
+		section.Failf("kind", "unknown kind %q%s The kinds are %s", keys.Kind, retention.Suggest(keys.Kind, known), strings.Join(known, ", "))
+		section.Problems = append(section.Problems, section.Unset...)
+	}
+	delete(section.Settings, "")
+	section.Settings["kind"] = store.Kind
+	store.Settings, store.Unset = section.Settings, section.Unset
+	return store, *section.Findings
+}

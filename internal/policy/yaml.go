@@ -1,0 +1,182 @@
+package policy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// These bound what aliases can expand to. No real policy comes near them.
+const (
+	maxValues    = 100_000
+	maxDepth     = 64
+	maxTextBytes = 4 * MaxBytes
+)
+
+// treeBuilder turns YAML into retention.Nodes, resolving aliases, merges and variables.
+type treeBuilder struct {
+	source   retention.Source
+	problems retention.Problems
+	values   int
+	text     int
+	exploded bool
+}
+
+// parseTree returns no tree when the text cannot be read at all.
+func parseTree(source retention.Source, text []byte) (*retention.Node, retention.Problems) {
+	b := treeBuilder{source: source}
+	start := retention.Position{Line: 1, Column: 1}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			b.syntaxError(err, text)
+			return nil, b.problems
+		}
+		if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
+			continue
+		}
+		if root != nil {
+			b.fail(positionOf(document.Content[0]), "a second YAML document starts here; a policy is one document")
+			return nil, b.problems
+		}
+		root = document.Content[0]
+	}
+	if root == nil {
+		b.fail(start, "the policy is empty; it needs version and stores")
+		return nil, b.problems
+	}
+	tree := b.build(root, 0)
+	if b.exploded {
+		return nil, b.problems[len(b.problems)-1:]
+	}
+	return tree, b.problems
+}
+
+func (b *treeBuilder) fail(at retention.Position, message string) {
+	b.problems = append(b.problems, retention.Problem{File: b.source.File, Position: at, Message: message})
+}
+
+var unquotedInBraces = regexp.MustCompile(`[{\[].*[ ,\[]\$\{`)
+
+func (b *treeBuilder) syntaxError(err error, text []byte) {
+	at, message := retention.Position{Line: 1, Column: 1}, err.Error()
+	if load, ok := errors.AsType[*yaml.LoadError](err); ok {
+		at, message = retention.Position{Line: max(load.Mark.Line, 1), Column: max(load.Mark.Column, 1)}, load.Message
+	}
+	if lines := strings.Split(string(text), "\n"); at.Line <= len(lines) {
+		line := lines[at.Line-1]
+		switch {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			message += "; indent with spaces, not tabs"
+		case unquotedInBraces.MatchString(line):
+			message += `; inside {} or [], write "${NAME}" in quotes`
+		case strings.Contains(line, " *") || strings.Contains(line, "[*"):
+			message += `; write a pattern that starts with * in quotes, like "*"`
+		}
+	}
+	b.fail(at, "not valid YAML: "+message)
+}
+
+func positionOf(n *yaml.Node) retention.Position {
+	return retention.Position{Line: n.Line, Column: n.Column}
+}
+
+func (b *treeBuilder) build(y *yaml.Node, depth int) *retention.Node {
+	n := &retention.Node{Position: positionOf(y), Shape: retention.Empty}
+	b.values++
+	b.text += len(y.Value)
+	if !b.exploded && (b.values > maxValues || depth > maxDepth || b.text > maxTextBytes) {
+		b.exploded = true
+		b.fail(n.Position, fmt.Sprintf("with its aliases expanded the policy has over %d values, %d levels or %d MiB of text",
+			maxValues, maxDepth, maxTextBytes>>20))
+	}
+	switch {
+	case b.exploded:
+	case y.Kind == yaml.AliasNode:
+		return b.build(y.Alias, depth+1)
+	case y.Kind == yaml.SequenceNode:
+		n.Shape = retention.List
+		for _, child := range y.Content {
+			n.Children = append(n.Children, b.build(child, depth+1))
+		}
+	case y.Kind == yaml.MappingNode:
+		n.Shape = retention.Mapping
+		b.buildMapping(n, y, depth)
+	case y.ShortTag() != "!!null":
+		n.Shape = retention.Scalar
+		b.expand(n, y.Value)
+	}
+	return n
+}
+
+func (b *treeBuilder) buildMapping(n *retention.Node, y *yaml.Node, depth int) {
+	seen := map[string]retention.Position{}
+	var merged []*retention.Node
+	for pair := range slices.Chunk(y.Content, 2) {
+		key, child := pair[0], b.build(pair[1], depth+1)
+		first, duplicate := seen[key.Value]
+		switch {
+		case b.exploded:
+			return
+		case key.ShortTag() == "!!merge" && child.Shape == retention.List:
+			merged = append(merged, child.Children...)
+		case key.ShortTag() == "!!merge":
+			merged = append(merged, child)
+		case key.Kind != yaml.ScalarNode || key.Value == "":
+			b.fail(positionOf(key), "a key must be plain text")
+		case duplicate:
+			b.fail(positionOf(key), fmt.Sprintf("duplicate name %q; the first is on line %d", key.Value, first.Line))
+		default:
+			child.Key, child.KeyPosition = key.Value, positionOf(key)
+			seen[child.Key] = child.KeyPosition
+			n.Children = append(n.Children, child)
+		}
+	}
+	for _, from := range merged {
+		if from.Shape != retention.Mapping {
+			b.fail(from.Position, "<< can only merge keys and values")
+			continue
+		}
+		for _, child := range from.Children {
+			if _, overridden := seen[child.Key]; !overridden {
+				seen[child.Key] = child.KeyPosition
+				n.Children = append(n.Children, child)
+			}
+		}
+	}
+}
+
+var variable = regexp.MustCompile(`\$\$\{|\$\{(?:[A-Za-z_]\w*\})?`)
+
+// expand runs after parsing, so that a variable's value is never read as YAML.
+func (b *treeBuilder) expand(n *retention.Node, text string) {
+	n.Text = variable.ReplaceAllStringFunc(text, func(match string) string {
+		switch match {
+		case "$${":
+			return "${"
+		case "${":
+			b.fail(n.Position, "a variable is written ${NAME}, with no default; write $${ for the characters themselves")
+			return match
+		}
+		name := match[2 : len(match)-1]
+		value, set := b.source.LookupEnv(name)
+		n.Variables = append(n.Variables, name)
+		if !set {
+			n.Unset = append(n.Unset, name)
+		}
+		return value
+	})
+}

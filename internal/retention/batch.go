@@ -1,0 +1,115 @@
+package retention
+
+import "encoding/json"
+
+// MaxBatchItems bounds a batch, and so the memory and the work between two records.
+const MaxBatchItems = 20_000
+
+// Batch is the unit of the saved plan, the audit log and the retry.
+type Batch struct {
+	// Rule is the name of one of the stage's rules, without the store's.
+	Rule string `json:"rule"`
+	// Scope is the part of the store that the items are in: a repository, a stream, a node.
+	Scope string `json:"scope,omitempty"`
+	// Consecutive batches with one non-empty Group take effect together; see Committer.
+	Group string `json:"group,omitempty"`
+	// Items have distinct IDs. Those that are merely too young are left out.
+	Items []Item `json:"items,omitempty"`
+	// Covered adds to the count of all that the rule covers, young items included. It is the base of max_percent.
+	Covered int64 `json:"covered,omitempty"`
+	// Facts go into the audit log for ever (a deleted head, a commit id), so they hold nothing personal.
+	Facts map[string]string `json:"facts,omitempty"`
+	// Watermarks are memos that apply saves once all that was due up to here is done.
+	Watermarks map[string]string `json:"watermarks,omitempty"`
+	// Data is whatever else the kind needs to act on the batch.
+	Data json.RawMessage `json:"data,omitempty"`
+}
+
+// With returns the batch with other items.
+func (b Batch) With(items []Item) Batch {
+	b.Items = items
+	return b
+}
+
+// Keep returns the batch with only the items for which keep is true.
+func (b Batch) Keep(keep func(Item) bool) Batch {
+	var items []Item
+	for _, item := range b.Items {
+		if keep(item) {
+			items = append(items, item)
+		}
+	}
+	return b.With(items)
+}
+
+// Only returns the batch with only the items of one status.
+func (b Batch) Only(status Status) Batch {
+	return b.Keep(func(item Item) bool { return item.Status == status })
+}
+
+// Tally counts the batch's items.
+func (b Batch) Tally() Tally {
+	var t Tally
+	for _, item := range b.Items {
+		t.Count(item)
+	}
+	return t
+}
+
+// Batcher cuts a stream of items into batches for a Scan.
+type Batcher struct {
+	// Batch is the one being filled. Set its Rule and Scope first, and add to its Covered.
+	Batch Batch
+	Size  int
+	Yield func(Batch, error) bool
+}
+
+// Add takes one item. It returns false when the scan must stop.
+func (b *Batcher) Add(item Item) bool {
+	b.Batch.Items = append(b.Batch.Items, item)
+	return len(b.Batch.Items) < b.Size || b.Flush()
+}
+
+// Flush yields what is in hand. It returns false when the scan must stop.
+func (b *Batcher) Flush() bool {
+	full := b.Batch
+	b.Batch.Items, b.Batch.Covered, b.Batch.Watermarks = nil, 0, nil
+	return len(full.Items) == 0 && full.Covered == 0 && full.Watermarks == nil || b.Yield(full, nil)
+}
+
+// Without returns what is left of the batch when a part of it is taken out.
+func (b Batch) Without(part Batch) Batch {
+	taken := make(map[ID]Item, len(part.Items))
+	for _, item := range part.Items {
+		taken[item.ID] = item
+	}
+	var left []Item
+	for _, item := range b.Items {
+		if out, ok := taken[item.ID]; ok {
+			if item.Count = item.Things() - out.Things(); item.Count <= 0 {
+				continue
+			}
+			if item.Bytes != nil && out.Bytes != nil {
+				item.Bytes = new(max(*item.Bytes-*out.Bytes, 0))
+			} else {
+				item.Bytes = nil
+			}
+		}
+		left = append(left, item)
+	}
+	return b.With(left)
+}
+
+// Includes reports whether part is what shrinking the batch could give: no new item, and none larger or twice.
+func (b Batch) Includes(part Batch) bool {
+	room := make(map[ID]int64, len(b.Items))
+	for _, item := range b.Items {
+		room[item.ID] += item.Things()
+	}
+	for _, item := range part.Items {
+		if room[item.ID] -= item.Things(); room[item.ID] < 0 {
+			return false
+		}
+	}
+	return part.Rule == b.Rule && part.Scope == b.Scope || len(part.Items) == 0
+}

@@ -1,0 +1,122 @@
+package retention
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// Glob is a pattern with * (anything, / included), ? (one character), [abc], [!abc]
+// and \ to take the next character literally. The zero Glob matches nothing.
+type Glob struct {
+	text   string
+	prefix string
+	exact  bool
+	re     *regexp.Regexp
+}
+
+// ParseGlob compiles a pattern.
+func ParseGlob(text string) (Glob, error) {
+	if strings.TrimSpace(text) == "" {
+		return Glob{}, errors.New(`the pattern is empty; everything is spelled "*"`)
+	}
+	g := Glob{text: text, exact: true}
+	var expr strings.Builder
+	chars := []rune(text)
+	for i := 0; i < len(chars); i++ {
+		switch chars[i] {
+		case '*':
+			g.exact = false
+			expr.WriteString(".*")
+		case '?':
+			g.exact = false
+			expr.WriteString(".")
+		case '[':
+			g.exact = false
+			class, _, closed := strings.Cut(string(chars[i+1:]), "]")
+			if !closed || strings.TrimLeft(class, "!^") == "" {
+				return Glob{}, fmt.Errorf(`pattern %q has an empty or unclosed [; write \[ for the character itself`, text)
+			}
+			i += len([]rune(class)) + 1
+			if class[0] == '!' {
+				class = "^" + class[1:]
+			}
+			expr.WriteString("[" + strings.NewReplacer(`\`, `\\`, `[`, `\[`).Replace(class) + "]")
+		case '\\':
+			if i++; i == len(chars) {
+				return Glob{}, fmt.Errorf("pattern %q ends in a backslash", text)
+			}
+			fallthrough
+		default:
+			expr.WriteString(regexp.QuoteMeta(string(chars[i])))
+			if g.exact {
+				g.prefix += string(chars[i])
+			}
+		}
+	}
+	re, err := regexp.Compile(`(?s)\A` + expr.String() + `\z`)
+	if err != nil {
+		return Glob{}, fmt.Errorf("pattern %q: %w", text, err)
+	}
+	g.re = re
+	return g, nil
+}
+
+// Everything is the pattern "*".
+func Everything() Glob { return Glob{text: "*", re: regexp.MustCompile(``)} }
+
+// Match reports whether all of name fits the pattern.
+func (g Glob) Match(name string) bool {
+	if g.re == nil || !strings.HasPrefix(name, g.prefix) {
+		return false
+	}
+	// The common "prefix*" needs no regexp, which matters over millions of keys.
+	return g.text[len(g.prefix):] == "*" || g.re.MatchString(name)
+}
+
+// IgnoringCase returns the pattern for a store whose names are not case-sensitive.
+func (g Glob) IgnoringCase() Glob {
+	if g.re == nil {
+		return g
+	}
+	return Glob{text: g.text, re: regexp.MustCompile("(?i)" + g.re.String())}
+}
+
+// Prefix returns the literal text that every match starts with.
+func (g Glob) Prefix() string { return g.prefix }
+
+// IsLiteral reports whether the pattern has no wildcard, so that Prefix is its only match.
+func (g Glob) IsLiteral() bool { return g.exact }
+
+// MayMatchUnder reports whether a name that starts with prefix could match. It errs towards yes.
+func (g Glob) MayMatchUnder(prefix string) bool {
+	return g.re != nil && (strings.HasPrefix(g.prefix, prefix) || !g.exact && strings.HasPrefix(prefix, g.prefix))
+}
+
+// IsZero reports whether no pattern was given.
+func (g Glob) IsZero() bool { return g.re == nil }
+
+func (g Glob) String() string { return g.text }
+
+// MarshalText implements encoding.TextMarshaler.
+func (g Glob) MarshalText() ([]byte, error) { return []byte(g.text), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (g *Glob) UnmarshalText(text []byte) (err error) {
+	*g, err = ParseGlob(string(text))
+	return err
+}
+
+// Globs is a selector: one pattern or a list of them.
+type Globs []Glob
+
+// Match reports whether any pattern matches name.
+func (gs Globs) Match(name string) bool {
+	for _, g := range gs {
+		if g.Match(name) {
+			return true
+		}
+	}
+	return false
+}

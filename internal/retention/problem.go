@@ -1,0 +1,75 @@
+package retention
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Position is a place in the policy file, counted from 1.
+type Position struct {
+	Line   int `json:"line"`
+	Column int `json:"column"`
+}
+
+// Problem is one thing wrong with the policy.
+type Problem struct {
+	File string `json:"file"`
+	Position
+	// Key is the path of the offending key, such as stores.warehouse.catalog.
+	Key     string `json:"key,omitempty"`
+	Message string `json:"message"`
+}
+
+func (p Problem) String() string {
+	where := fmt.Sprintf("%s:%d:%d: ", p.File, p.Line, p.Column)
+	if p.Key != "" {
+		where += p.Key + ": "
+	}
+	return where + p.Message
+}
+
+// Problems is the error for a bad policy: everything wrong with it, at once.
+type Problems []Problem
+
+// Sorted returns the problems in the file's order.
+func (ps Problems) Sorted() Problems {
+	return slices.Compact(slices.SortedStableFunc(slices.Values(ps), func(a, b Problem) int {
+		if a.Line != b.Line {
+			return a.Line - b.Line
+		}
+		return a.Column - b.Column
+	}))
+}
+
+func (ps Problems) Error() string {
+	lines := make([]string, len(ps))
+	for i, p := range ps {
+		lines[i] = p.String()
+	}
+	return strings.Join(lines, "\n")
+}
+
+// UsageError is a request that cannot be carried out as it was made.
+type UsageError struct{ Err error }
+
+func (e UsageError) Error() string { return e.Err.Error() }
+func (e UsageError) Unwrap() error { return e.Err }
+
+// Usagef returns a UsageError.
+func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
+
+// Suggest returns "; did you mean ...?" with the known word nearest to word, or nothing when none is known.
+func Suggest(word string, known []string) string {
+	if len(known) == 0 {
+		return ""
+	}
+	// Comparing only the start keeps a huge word from costing much.
+	word = strings.ToLower(word[:min(len(word), 100)])
+	nearest := slices.MinFunc(slices.Sorted(slices.Values(known)), func(a, b string) int {
+		return levenshtein.ComputeDistance(word, strings.ToLower(a)) - levenshtein.ComputeDistance(word, strings.ToLower(b))
+	})
+	return fmt.Sprintf("; did you mean %q?", nearest)
+}

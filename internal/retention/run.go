@@ -1,0 +1,82 @@
+package retention
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Run is what the engine lends a stage.
+type Run struct {
+	ID string
+	// Store is the store's name in the policy.
+	Store string
+	// Now is the plan's one instant, from which every age counts, also in a later apply.
+	Now time.Time
+	// AsOf is set when Now is a time that the user asked about, and nothing will be applied.
+	AsOf bool
+	// Clock is for stamping what happens, never for deciding what is due.
+	Clock Clock
+	// Interval is the longest gap between two scheduled runs; zero when the policy has no schedule.
+	Interval time.Duration
+	Holds    Holds
+	Memos    Memos
+	// Note adds a line to the report.
+	Note func(Note)
+}
+
+// Infof adds a plain note to the report.
+func (r Run) Infof(topic, format string, args ...any) {
+	r.Note(Note{Level: Info, Topic: topic, Text: fmt.Sprintf(format, args...)})
+}
+
+// Warnf adds a warning to the report.
+func (r Run) Warnf(topic, format string, args ...any) {
+	r.Note(Note{Level: Warning, Topic: topic, Text: fmt.Sprintf(format, args...)})
+}
+
+// Memos are what a store must remember between runs. They follow its identity, not its name.
+// Writes are durable on return, and are dropped under --as-of.
+type Memos interface {
+	// Load returns the memos whose keys start with prefix.
+	Load(ctx context.Context, prefix string) (map[string]string, error)
+	// Save writes all the memos or none. An empty value removes its memo.
+	Save(ctx context.Context, memos map[string]string) error
+}
+
+// Level is how much a note matters.
+type Level string
+
+// The levels of a note.
+const (
+	Info    Level = "info"
+	Warning Level = "warning"
+)
+
+// Note is something a reader of the report should know.
+type Note struct {
+	Level Level `json:"level"`
+	// Topic is a stable word for programs; Text may be reworded.
+	Topic string `json:"topic"`
+	Text  string `json:"text"`
+	// Data holds the figures in Text, for programs.
+	Data json.RawMessage `json:"data,omitempty"`
+}
+
+type transientError struct{ error }
+
+func (e transientError) Unwrap() error { return e.error }
+
+// Transient marks an error after which nothing has changed and the same call may succeed.
+// The engine retries Check, Act and Look on it.
+func Transient(err error) error {
+	if err == nil {
+		return nil
+	}
+	return transientError{err}
+}
+
+// IsTransient reports whether err was marked by Transient.
+func IsTransient(err error) bool { return errors.As(err, &transientError{}) }

@@ -1,0 +1,165 @@
+package retention
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Shape is what a Node holds.
+type Shape string
+
+// The shapes, named as messages name them.
+const (
+	Empty   Shape = "nothing"
+	Scalar  Shape = "a single value"
+	List    Shape = "a list"
+	Mapping Shape = "keys and values"
+)
+
+// Node is a value in the policy file, with aliases and variables resolved.
+type Node struct {
+	Position
+	Shape Shape
+	// Key and KeyPosition are set on the children of a Mapping.
+	Key         string
+	KeyPosition Position
+	Text        string
+	Children    []*Node
+	// Variables are the environment variables that Text was made from; Unset are the missing ones.
+	Variables, Unset []string
+}
+
+func (n *Node) child(key string) *Node {
+	for i, c := range n.Children {
+		if n.Shape == Mapping && c.Key == key || n.Shape == List && strconv.Itoa(i) == key {
+			return c
+		}
+	}
+	return nil
+}
+
+// Findings is all that reading a section has turned up.
+type Findings struct {
+	Problems Problems
+	// Unset are problems only for a command that needs this section.
+	Unset Problems
+	// Settings holds each value that was read, by its path, in one spelling and without secrets.
+	Settings map[string]string
+	Secrets  Scrubber
+}
+
+// Source is where a policy came from.
+type Source struct {
+	File string
+	// Dir is what relative paths start from.
+	Dir       string
+	LookupEnv func(name string) (string, bool)
+}
+
+// Section is a part of the policy that is being read.
+type Section struct {
+	Source
+	*Findings
+	node *Node
+	path string
+	// faulty holds the paths that already have a problem, so that one mistake is reported once.
+	faulty map[string]bool
+	// shared are keys at this level that another reader takes. They are still offered for a misspelt one.
+	shared []string
+}
+
+// NewSection starts reading node, which stands at the given key path.
+func NewSection(source Source, path string, node *Node) *Section {
+	return &Section{Source: source, Findings: &Findings{Settings: map[string]string{}}, node: node, path: path, faulty: map[string]bool{}}
+}
+
+// Reading returns a section that reads another node at the same path, into the same Findings.
+func (s *Section) Reading(node *Node, shared []string) *Section {
+	next := *s
+	next.node, next.shared = node, shared
+	return &next
+}
+
+// Abs resolves a path from the policy.
+func (s *Section) Abs(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(s.Dir, path)
+}
+
+// Failf reports a problem with the value at a dotted path such as "keys.0.ttl", or with the nearest thing
+// above it that exists. It is silent where the value already has a problem or comes from an unset variable.
+func (s *Section) Failf(path, format string, args ...any) {
+	for faulty := range s.faulty {
+		if faulty == "" || path == faulty || strings.HasPrefix(path, faulty+".") || strings.HasPrefix(faulty, path+".") {
+			return
+		}
+	}
+	node := s.node
+	for key := range strings.SplitSeq(path, ".") {
+		next := node.child(key)
+		if next == nil {
+			break
+		}
+		node = next
+	}
+	s.Problems = append(s.Problems, s.problem(node.start(), path, fmt.Sprintf(format, args...)))
+}
+
+// Has reports whether the section itself has the key, whatever its value.
+func (s *Section) Has(key string) bool { return s.node.child(key) != nil }
+
+// start is where a reader would look for the node: at its key, if its value is on the lines below.
+func (n *Node) start() Position {
+	if n.Key != "" && n.Shape != Scalar {
+		return n.KeyPosition
+	}
+	return n.Position
+}
+
+func (s *Section) problem(at Position, path, message string) Problem {
+	return Problem{File: s.File, Position: at, Key: joinPath(s.path, path), Message: message}
+}
+
+func (s *Section) fail(at Position, path, message string) {
+	s.faulty[path] = true
+	s.Problems = append(s.Problems, s.problem(at, path, message))
+}
+
+func joinPath(a, b string) string { return strings.Trim(a+"."+b, ".") }
+
+var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]{0,127}$`)
+
+// CheckName says what is wrong with the name of a store, rule or obligation.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("name %q must be 1 to 128 letters, digits, _ . or -, and not start with . or -", name)
+	}
+	return nil
+}
+
+// Names hands out the names of a store's rules.
+type Names struct {
+	Section *Section
+	Taken   []string
+}
+
+// Claim returns the name of the rule at path: the given one, else the path itself.
+// It reports a name that is not valid or not free.
+func (n *Names) Claim(path, name string) string {
+	if name == "" {
+		name = path
+	}
+	if err := CheckName(name); err != nil {
+		n.Section.Failf(path+".name", "%v", err)
+	} else if slices.Contains(n.Taken, name) {
+		n.Section.Failf(path+".name", "duplicate name %q", name)
+	}
+	n.Taken = append(n.Taken, name)
+	return name
+}

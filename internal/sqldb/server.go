@@ -1,0 +1,127 @@
+package sqldb
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+const connectTimeout = 15 * time.Second
+
+// DialectOf tells a server's dialect from its URL.
+func DialectOf(address retention.URL) (Dialect, error) {
+	switch address.Scheme() {
+	case "postgres", "postgresql":
+		return Postgres, nil
+	case "mysql", "mariadb":
+		return MySQL, nil
+	}
+	return "", errors.New("the URL must start with postgres:// or mysql://")
+}
+
+// OpenServer connects to PostgreSQL or MySQL. The session is in UTC, whatever the server or the URL says.
+func OpenServer(ctx context.Context, address retention.URL) (*DB, error) {
+	dialect, err := DialectOf(address)
+	if err != nil {
+		return nil, err
+	}
+	open := openPostgres
+	if dialect == MySQL {
+		open = openMySQL
+	}
+	db, err := open(address)
+	if err != nil {
+		return nil, err
+	}
+	return Connect(ctx, db, dialect, address.String())
+}
+
+// PostgresConfig reads a postgres:// URL and the PG* variables.
+func PostgresConfig(address retention.URL) (*pgx.ConnConfig, error) {
+	_, rest, _ := strings.Cut(address.Reveal(), "://")
+	config, err := pgx.ParseConfig("postgres://" + rest)
+	if err != nil { // its text can quote the password
+		return nil, errors.New("not a valid PostgreSQL URL: check its port, its parameters and the files that they name")
+	}
+	return config, nil
+}
+
+func openPostgres(address retention.URL) (*sql.DB, error) {
+	config, err := PostgresConfig(address)
+	if err != nil {
+		return nil, err
+	}
+	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
+	for name := range config.RuntimeParams {
+		if strings.EqualFold(name, "timezone") {
+			delete(config.RuntimeParams, name)
+		}
+	}
+	config.RuntimeParams["timezone"] = "UTC"
+	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "keeptil")
+	// Most statements carry their own id lists, so caching them would only fill the server's memory.
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	return stdlib.OpenDB(*config), nil
+}
+
+// MySQLConfig reads a mysql:// URL, whose parameters are go-sql-driver's.
+func MySQLConfig(address retention.URL) (*mysql.Config, error) {
+	u, err := url.Parse(address.Reveal())
+	if err != nil { // its text quotes the password
+		return nil, errors.New("not a valid MySQL URL: check its host and port")
+	}
+	config, err := mysql.ParseDSN("/?" + u.Query().Encode())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", address, err)
+	}
+	config.Net, config.Addr = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306"))
+	config.User, config.DBName = u.User.Username(), strings.TrimPrefix(u.Path, "/")
+	config.Passwd, _ = u.User.Password()
+	if config.DBName == "" {
+		return nil, fmt.Errorf("%s names no database", address)
+	}
+	return config, nil
+}
+
+func openMySQL(address retention.URL) (*sql.DB, error) {
+	config, err := MySQLConfig(address)
+	if err != nil {
+		return nil, err
+	}
+	if config.Params == nil {
+		config.Params = map[string]string{}
+	}
+	config.Params["time_zone"] = "'+00:00'"
+	config.ParseTime, config.Loc, config.Logger = true, time.UTC, &mysql.NopLogger{}
+	config.Timeout = cmp.Or(config.Timeout, connectTimeout)
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, err
+	}
+	return sql.OpenDB(connector), nil
+}
+
+// Contended marks err as transient if a lock timeout, a deadlock or a serialisation failure caused it.
+// Use it on the error of a whole transaction, which was then rolled back.
+func Contended(err error) error {
+	if pg, ok := errors.AsType[*pgconn.PgError](err); ok && (pg.Code == "40001" || pg.Code == "40P01" || pg.Code == "55P03") {
+		return retention.Transient(err)
+	}
+	if my, ok := errors.AsType[*mysql.MySQLError](err); ok && (my.Number == 1205 || my.Number == 1213) {
+		return retention.Transient(err)
+	}
+	return err
+}

@@ -1,0 +1,137 @@
+// Package sqldb opens SQL databases, and covers the few ways in which their dialects differ.
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Dialect is a SQL engine.
+type Dialect string
+
+// The dialects.
+const (
+	Postgres Dialect = "postgres"
+	MySQL    Dialect = "mysql"
+	SQLite   Dialect = "sqlite"
+	DuckDB   Dialect = "duckdb"
+)
+
+// Quote makes an identifier of any text.
+func (d Dialect) Quote(name string) string {
+	mark := `"`
+	if d == MySQL {
+		mark = "`"
+	}
+	return mark + strings.ReplaceAll(name, mark, mark+mark) + mark
+}
+
+// Args collects a statement's arguments, and gives each its placeholder.
+type Args struct {
+	Dialect Dialect
+	Values  []any
+}
+
+// Add must be called in the order in which the placeholders appear.
+func (a *Args) Add(value any) string {
+	a.Values = append(a.Values, value)
+	if a.Dialect == Postgres {
+		return "$" + strconv.Itoa(len(a.Values))
+	}
+	return "?"
+}
+
+// IDList writes numbers for an IN (...). It must not be given none.
+func IDList(ids []int64) string {
+	var text []byte
+	for i, id := range ids {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = strconv.AppendInt(text, id, 10)
+	}
+	return string(text)
+}
+
+// DB is an open database.
+type DB struct {
+	*sql.DB
+	Dialect Dialect
+}
+
+// Querier is a database, a connection or a transaction.
+type Querier interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// Each calls visit on every row. A result that is cut short is an error.
+func Each(ctx context.Context, q Querier, visit func(*sql.Rows) error, query string, args ...any) error {
+	rows, err := q.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := visit(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// All returns every row, each read through the pointers that fields gives.
+func All[T any](ctx context.Context, q Querier, fields func(*T) []any, query string, args ...any) ([]T, error) {
+	var all []T
+	err := Each(ctx, q, func(rows *sql.Rows) error {
+		var row T
+		err := rows.Scan(fields(&row)...)
+		all = append(all, row)
+		return err
+	}, query, args...)
+	return all, err
+}
+
+// Column returns the values of a query with one column.
+func Column[T any](ctx context.Context, q Querier, query string, args ...any) ([]T, error) {
+	return All(ctx, q, func(value *T) []any { return []any{value} }, query, args...)
+}
+
+// InTx commits what work did, or rolls it back if work fails.
+func (db *DB) InTx(ctx context.Context, options *sql.TxOptions, work func(*sql.Tx) error) error {
+	tx, err := db.BeginTx(ctx, options)
+	if err != nil {
+		return err
+	}
+	if err := work(tx); err != nil {
+		_ = tx.Rollback() // work's error is the one that explains it
+		return err
+	}
+	return tx.Commit()
+}
+
+// Now reads the server's clock. It is zero for a database that is only a file.
+func (db *DB) Now(ctx context.Context) (now time.Time, err error) {
+	switch db.Dialect {
+	case Postgres:
+		err = db.QueryRowContext(ctx, "SELECT clock_timestamp()").Scan(&now)
+	case MySQL:
+		err = db.QueryRowContext(ctx, "SELECT UTC_TIMESTAMP(6)").Scan(&now)
+	case SQLite, DuckDB:
+	}
+	return now.UTC(), err
+}
+
+// Connect proves that a new handle works, and closes it if not. where names it in the error.
+func Connect(ctx context.Context, db *sql.DB, dialect Dialect, where string) (*DB, error) {
+	if err := db.PingContext(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("open %s: %w", where, err), db.Close())
+	}
+	return &DB{DB: db, Dialect: dialect}, nil
+}

@@ -1,0 +1,76 @@
+package state
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// AddRecord stores an audit record, the tree hashes that it completes, and the checkpoint that covers it.
+func (t Tx) AddRecord(ctx context.Context, seq int64, body []byte, firstHash int64, hashes [][]byte, checkpoint []byte) error {
+	if err := t.exec(ctx, `INSERT INTO audit_records VALUES ($1, $2)`, seq, string(body)); err != nil {
+		return err
+	}
+	for i, hash := range hashes {
+		if err := t.exec(ctx, `INSERT INTO audit_hashes VALUES ($1, $2)`, firstHash+int64(i), hash); err != nil {
+			return err
+		}
+	}
+	return t.exec(ctx, `INSERT INTO audit_checkpoint VALUES (1, $1) ON CONFLICT (one) DO UPDATE SET note = excluded.note`, string(checkpoint))
+}
+
+// Checkpoint returns the newest signed checkpoint, or nothing for a log that is empty.
+func (t Tx) Checkpoint(ctx context.Context) (note []byte, err error) {
+	if err = t.q.QueryRowContext(ctx, `SELECT note FROM audit_checkpoint`).Scan(&note); errors.Is(err, sql.ErrNoRows) {
+		return nil, nil
+	}
+	return note, err
+}
+
+// Hash returns one stored hash of the audit log's tree.
+func (t Tx) Hash(ctx context.Context, position int64) (hash []byte, err error) {
+	err = t.q.QueryRowContext(ctx, `SELECT hash FROM audit_hashes WHERE position = $1`, position).Scan(&hash)
+	return hash, err
+}
+
+// Record returns the body of one audit record.
+func (t Tx) Record(ctx context.Context, seq int64) (body []byte, err error) {
+	err = t.q.QueryRowContext(ctx, `SELECT body FROM audit_records WHERE seq = $1`, seq).Scan(&body)
+	return body, err
+}
+
+// EachRecord visits the audit records in order.
+func (t Tx) EachRecord(ctx context.Context, visit func(body []byte) error) error {
+	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
+		var body []byte
+		if err := rows.Scan(&body); err != nil {
+			return err
+		}
+		return visit(body)
+	}, `SELECT body FROM audit_records ORDER BY seq`)
+}
+
+// ItemList is the list of items behind an audit record.
+type ItemList struct{ Salt, Data []byte }
+
+// AddItemList stores the list behind record seq.
+func (t Tx) AddItemList(ctx context.Context, seq int64, created time.Time, list ItemList) error {
+	return t.exec(ctx, `INSERT INTO item_lists VALUES ($1, $2, $3, $4)`, seq, created.UnixMicro(), list.Salt, list.Data)
+}
+
+// ItemList returns the list behind record seq, unless it has expired.
+func (t Tx) ItemList(ctx context.Context, seq int64) (list ItemList, found bool, err error) {
+	err = t.q.QueryRowContext(ctx, `SELECT salt, data FROM item_lists WHERE seq = $1`, seq).Scan(&list.Salt, &list.Data)
+	if errors.Is(err, sql.ErrNoRows) {
+		return list, false, nil
+	}
+	return list, err == nil, err
+}
+
+// ExpireItemLists drops the lists made before a time, but not those that open intents still need.
+func (t Tx) ExpireItemLists(ctx context.Context, before time.Time) error {
+	return t.exec(ctx, `DELETE FROM item_lists WHERE created_at < $1 AND seq NOT IN (SELECT seq FROM open_intents)`, before.UnixMicro())
+}

@@ -1,0 +1,52 @@
+package state
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// Memos are one store's memos. They implement retention.Memos.
+type Memos struct {
+	db       *DB
+	identity string
+}
+
+// Memos returns the memos of the store with the given identity.
+func (d *DB) Memos(identity string) Memos { return Memos{db: d, identity: identity} }
+
+// Load returns the memos whose keys start with prefix.
+func (m Memos) Load(ctx context.Context, prefix string) (map[string]string, error) {
+	memos := map[string]string{}
+	query, args := `SELECT name, value FROM memos WHERE identity = $1`, []any{m.identity}
+	if prefix != "" {
+		query, args = query+` AND name >= $2 AND substr(name, 1, $3) = $2`, append(args, []byte(prefix), len(prefix))
+	}
+	err := sqldb.Each(ctx, m.db.db, func(rows *sql.Rows) error {
+		var name, value string
+		err := rows.Scan(&name, &value)
+		memos[name] = value
+		return err
+	}, query, args...)
+	return memos, err
+}
+
+// Save writes all the memos or none. An empty value removes its memo.
+func (m Memos) Save(ctx context.Context, memos map[string]string) error {
+	if len(memos) == 0 {
+		return nil
+	}
+	return m.db.Write(ctx, func(t Tx) error {
+		for name, value := range memos {
+			err := t.exec(ctx, `DELETE FROM memos WHERE identity = $1 AND name = $2`, m.identity, []byte(name))
+			if err == nil && value != "" {
+				err = t.exec(ctx, `INSERT INTO memos VALUES ($1, $2, $3)`, m.identity, []byte(name), []byte(value))
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
