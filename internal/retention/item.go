@@ -17,6 +17,9 @@ const (
 	Delete    Action = "delete"    // the bytes go
 	Configure Action = "configure" // a TTL or a limit, after which the server expires data by itself
 	Rewrite   Action = "rewrite"   // data moves to new files; the old ones go in later stages
+	// Archive only copies, for data that the server will expire by itself. After the segment is verified, Act is
+	// called to remember that. There is no intent and no Look, and neither holds nor a store's limits stop it.
+	Archive Action = "archive"
 )
 
 // Status is the decision on an item that a rule has selected.

@@ -25,6 +25,8 @@ type Run struct {
 	Memos    Memos
 	// Note adds a line to the report.
 	Note func(Note)
+	// Copy is nil unless the store was opened to write.
+	Copy Copy
 }
 
 // Infof adds a plain note to the report.

@@ -50,6 +50,7 @@ type Findings struct {
 	// Settings holds each value that was read, by its path, in one spelling and without secrets.
 	Settings map[string]string
 	Secrets  Scrubber
+	Archives []ArchiveUse
 }
 
 // Source is where a policy came from.
@@ -100,6 +101,10 @@ func (s *Section) Failf(path, format string, args ...any) {
 			return
 		}
 	}
+	s.Problems = append(s.Problems, s.problem(s.nearest(path).start(), path, fmt.Sprintf(format, args...)))
+}
+
+func (s *Section) nearest(path string) *Node {
 	node := s.node
 	for key := range strings.SplitSeq(path, ".") {
 		next := node.child(key)
@@ -108,7 +113,7 @@ func (s *Section) Failf(path, format string, args ...any) {
 		}
 		node = next
 	}
-	s.Problems = append(s.Problems, s.problem(node.start(), path, fmt.Sprintf(format, args...)))
+	return node
 }
 
 // Has reports whether the section itself has the key, whatever its value.

@@ -93,6 +93,8 @@ type Rule struct {
 	// Summary says what the rule selects and where its settings came from.
 	Summary string
 	Limits  Limits
+	// Archive names the archive that the rule's items go to before the action; see Exporter.
+	Archive string
 }
 
 // Applier acts on planned batches. Check and Act may only shrink a batch; the engine verifies that.
