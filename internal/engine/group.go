@@ -43,7 +43,7 @@ func (r *stageRun) endGroup(ctx context.Context, commit bool) error {
 	var facts map[string]string
 	var stopped error
 	commitErr := errors.New("the staged changes were given up")
-	if committer, ok := r.applier.(retention.Committer); ok && commit {
+	if committer, ok := retention.As[retention.Committer](r.applier); ok && commit {
 		if commitErr = r.mayCommit(ctx); commitErr == nil {
 			facts, commitErr = committer.Commit(ctx, g.name)
 		} else {

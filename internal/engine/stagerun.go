@@ -90,7 +90,7 @@ func (r *stageRun) applyBatch(ctx context.Context, planned retention.Batch) erro
 	if actErr != nil {
 		acted = in.batch // any of it may have happened
 	}
-	if _, grouped := r.applier.(retention.Committer); grouped && planned.Group != "" {
+	if _, grouped := retention.As[retention.Committer](r.applier); grouped && planned.Group != "" {
 		return errors.Join(actErr, r.stageInGroup(in, acted))
 	}
 	return r.conclude(ctx, in, acted, actErr)
