@@ -1,0 +1,159 @@
+package blob_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+func TestMain(m *testing.M) { testserver.Main(m) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, address, endpoint string) (blob.Bucket, string) {
+	t.Helper()
+	place, err := blob.Locate(address, "/")
+	must(t, err)
+	url, _ := retention.ParseURL(endpoint)
+	bucket, err := blob.Open(t.Context(), place, blob.Options{S3Endpoint: url, AccessKeyID: testserver.AccessKeyID, SecretAccessKey: testserver.Password})
+	must(t, err)
+	t.Cleanup(func() { _ = bucket.Close() })
+	return bucket, place.AsFolder().Key
+}
+
+func list(t *testing.T, bucket blob.Bucket, prefix string) (names []string, err error) {
+	for object, err := range bucket.List(t.Context(), prefix) {
+		if err != nil {
+			return names, err
+		}
+		names = append(names, strings.TrimPrefix(object.Key, prefix))
+	}
+	return names, nil
+}
+
+func TestBucketsKeepNamesAsTheyAre(t *testing.T) {
+	names := []string{"a b/ü'.parquet", "k=a%20b%2Fc/x", "plain", "x+y&z=<1>?#"}
+	run := func(t *testing.T, bucket blob.Bucket, prefix string) {
+		var keys []string
+		for _, name := range names {
+			keys = append(keys, prefix+name)
+			must(t, bucket.Create(t.Context(), prefix+name, strings.NewReader(name)))
+		}
+		if err := bucket.Create(t.Context(), keys[0], strings.NewReader("other")); !errors.Is(err, fs.ErrExist) {
+			t.Errorf("a second Create gave %v", err)
+		}
+		reader, err := bucket.Read(t.Context(), keys[0])
+		must(t, err)
+		defer reader.Close()
+		if text, err := io.ReadAll(reader); string(text) != names[0] {
+			t.Errorf("read %q, %v", text, err)
+		}
+		if got, err := list(t, bucket, prefix); !slices.Equal(got, names) {
+			t.Errorf("listed %q, %v", got, err)
+		}
+		must(t, bucket.Delete(t.Context(), append(keys[1:], prefix+"never there")))
+		found, err := blob.StatAll(t.Context(), bucket, keys)
+		if len(found) != 1 || found[keys[0]].Size != int64(len(names[0])) || found[keys[0]].Modified.IsZero() {
+			t.Errorf("after the delete: %v, %v", found, err)
+		}
+	}
+	t.Run("local", func(t *testing.T) {
+		bucket, prefix := open(t, t.TempDir(), "")
+		run(t, bucket, prefix)
+	})
+	t.Run("s3", func(t *testing.T) {
+		server := testserver.S3(t)
+		bucket, prefix := open(t, "s3://"+server.Name+"/lake", server.Endpoint())
+		run(t, bucket, prefix)
+	})
+}
+
+func TestS3ListsAndDeletesPastOnePage(t *testing.T) {
+	server := testserver.S3(t)
+	proxy := storetest.NewProxy(t, server.Address)
+	bucket, _ := open(t, "s3://"+server.Name, "http://"+proxy.Address)
+	var keys []string
+	for i := range 1010 {
+		keys = append(keys, fmt.Sprintf("%04d", i))
+		_, err := server.Client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &server.Name, Key: &keys[i]})
+		must(t, err)
+	}
+	for cut := range int64(3) {
+		proxy.Cut(cut)
+		if got, err := list(t, bucket, ""); !slices.Equal(got, keys) && (err == nil || cut == 0) {
+			t.Errorf("with reply %d cut, listed %d of %d keys: %v", cut, len(got), len(keys), err)
+		}
+	}
+	must(t, bucket.Delete(t.Context(), keys))
+	if got, err := list(t, bucket, ""); len(got) > 0 || err != nil {
+		t.Errorf("%d keys are left: %v", len(got), err)
+	}
+}
+
+func TestS3Versioning(t *testing.T) {
+	server := testserver.S3(t)
+	bucket, _ := open(t, "s3://"+server.Name, server.Endpoint())
+	for _, want := range []bool{false, true} {
+		if got, err := bucket.Versioned(t.Context()); got != want || err != nil {
+			t.Errorf("Versioned = %v, %v; want %v", got, err, want)
+		}
+		_, err := server.Client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
+			Bucket: &server.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
+		})
+		must(t, err)
+	}
+}
+
+func TestLocalListing(t *testing.T) {
+	bucket, prefix := open(t, t.TempDir(), "")
+	for _, name := range []string{"a/x", "a.b", "a0"} {
+		must(t, bucket.Create(t.Context(), prefix+name, strings.NewReader("")))
+	}
+	must(t, os.Symlink(filepath.Join(prefix, "a"), prefix+"link"))
+	if got, err := list(t, bucket, prefix); !slices.Equal(got, []string{"a.b", "a/x", "a0"}) {
+		t.Errorf("listed %q, %v; want byte order and no links", got, err)
+	}
+	if _, err := list(t, bucket, prefix+"missing/"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a missing folder gave %v", err)
+	}
+}
+
+func TestLocate(t *testing.T) {
+	for address, want := range map[string]string{
+		"data/":                 "/base/data/",
+		"./a/../b":              "/base/b",
+		"file:///srv/x":         "/srv/x",
+		"S3A://bucket/a%20b/":   "s3://bucket/a%20b/",
+		"gcs://bucket/x":        "gs://bucket/x",
+		"az://box/x":            "azblob://box/x",
+		"hdfs://host/x":         "",
+		"s3://key:secret@b/x":   "",
+		"https://example.org/x": "",
+
+		"abfss://box@acct.dfs.core.windows.net/x": "azblob://acct.blob.core.windows.net/box/x",
+	} {
+		place, err := blob.Locate(address, "/base")
+		if place.String() != want || (err != nil) != (want == "") {
+			t.Errorf("Locate(%q) = %q, %v; want %q", address, place, err, want)
+		}
+	}
+}

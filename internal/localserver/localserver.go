@@ -1,0 +1,144 @@
+// Package localserver runs a server program on loopback, for the demo and for tests.
+package localserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// Host is the only address that a server may listen on.
+const Host = "127.0.0.1"
+
+const (
+	startTimeout = 3 * time.Minute
+	stopTimeout  = 10 * time.Second
+)
+
+// Spec says how to run a server.
+type Spec struct {
+	Program string
+	Args    []string
+	// Env is added to this process's environment.
+	Env []string
+	// Dir is the working directory, and gets the server's output in server.log.
+	Dir string
+	// User, if set, is who the server runs as.
+	User *syscall.Credential
+	// StopSignal asks for a quick exit. Left out, it is SIGTERM.
+	StopSignal syscall.Signal
+	// Ready is called until it succeeds.
+	Ready func(context.Context) error
+}
+
+// Server is a running program.
+type Server struct {
+	process    *os.Process
+	stopSignal syscall.Signal
+	exited     chan struct{}
+}
+
+// Start returns once the server is ready.
+func Start(ctx context.Context, spec Spec) (*Server, error) {
+	log, err := os.OpenFile(filepath.Join(spec.Dir, "server.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), spec.Program, spec.Args...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, append(os.Environ(), spec.Env...), log, log
+	cmd.SysProcAttr = attributes(spec.User)
+
+	s := &Server{stopSignal: spec.StopSignal, exited: make(chan struct{})}
+	if s.stopSignal == 0 {
+		s.stopSignal = syscall.SIGTERM
+	}
+	started := make(chan error)
+	go func() {
+		// Linux ends the server with the thread that started it, so that thread must last.
+		runtime.LockOSThread()
+		defer close(s.exited)
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			_ = cmd.Wait() // a server that is told to stop may exit with anything
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	s.process = cmd.Process
+	if err := s.await(ctx, spec.Ready); err != nil {
+		s.Kill()
+		output, _ := os.ReadFile(log.Name())
+		return nil, fmt.Errorf("%s did not start: %w; its last output:\n%s", spec.Program, err, output[max(len(output)-2000, 0):])
+	}
+	return s, nil
+}
+
+func (s *Server) await(ctx context.Context, ready func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for {
+		err := ready(ctx)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-s.exited:
+			return errors.New("it exited")
+		case <-ctx.Done():
+			return err
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+// Stop asks the server to exit, and kills it if it does not.
+func (s *Server) Stop() {
+	_ = s.process.Signal(s.stopSignal) // it may have exited already
+	select {
+	case <-s.exited:
+	case <-time.After(stopTimeout):
+		s.Kill()
+	}
+}
+
+// Kill ends the server at once, as a crash would.
+func (s *Server) Kill() {
+	_ = s.process.Kill() // it may have exited already
+	<-s.exited
+}
+
+// FreePorts returns n different ports on which nothing listens now.
+func FreePorts(ctx context.Context, n int) ([]string, error) {
+	var ports []string
+	for range n {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", Host+":0")
+		if err != nil {
+			return nil, err
+		}
+		defer listener.Close()
+		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	}
+	return ports, nil
+}
+
+// Listening is a Ready function for a server that is ready once its port is open.
+func Listening(port string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(Host, port))
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	}
+}
