@@ -19,6 +19,7 @@ const (
 	Result   Type = "result"   // how a run ended
 	Hold     Type = "hold"
 	Release  Type = "release"
+	Segment  Type = "segment" // a file of an archive was written and read back
 )
 
 // Record is one entry. The log is for ever, so it holds counts and digests, never item names or error texts.
@@ -36,7 +37,7 @@ type Record struct {
 	Rule     string           `json:"rule,omitempty"`
 	Action   retention.Action `json:"action,omitempty"`
 
-	// Intent is the record that an outcome answers.
+	// Intent is the record that an outcome answers. The outcome of a rule that only archives has none.
 	Intent *int64 `json:"intent,omitempty"`
 	// Items is what an intent means to act on, or what a hold matched.
 	Items   *retention.Tally `json:"items,omitempty"`
@@ -47,6 +48,9 @@ type Record struct {
 	Settled bool `json:"settled,omitempty"`
 	// Digest commits to the record's item list. An outcome has one only when some, but not all, were done.
 	Digest string `json:"digest,omitempty"`
+
+	// Gaps are what was lost before a segment could take it.
+	Gaps []retention.Gap `json:"gaps,omitempty"`
 
 	Hold   *retention.Hold   `json:"hold,omitempty"`
 	Reason string            `json:"reason,omitempty"`

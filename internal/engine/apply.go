@@ -133,13 +133,14 @@ func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) 
 	if err := s.syncHolds(ctx); err != nil {
 		return err
 	}
-	if err := a.followRename(ctx, s); err != nil {
+	if err := errors.Join(a.followRename(ctx, s), s.claimSegments(ctx), s.probeArchives(ctx)); err != nil {
 		return err
 	}
 	if plan.Report.OverLimit = s.overLimit(plan); len(plan.Report.OverLimit) > 0 {
 		if !a.OverLimit {
+			// The server goes on expiring data while a plan waits for approval, so copying goes on too.
 			plan.Report.Status = Limited
-			return nil
+			return a.applyStages(ctx, s, plan, onlyCopies)
 		}
 		err := a.record(ctx, audit.Record{
 			Type: audit.Approval, Run: a.id, Store: s.config.Name, Identity: s.identity,
@@ -149,10 +150,14 @@ func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) 
 			return err
 		}
 	}
-	for _, stage := range s.store.Stages() {
+	return a.applyStages(ctx, s, plan, func(retention.StageInfo) bool { return true })
+}
+
+func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan, chosen func(retention.StageInfo) bool) error {
+	for _, stage := range s.stages() {
 		info := stage.Info()
 		at, planned := plan.Stages[info.Name]
-		if !planned {
+		if !planned || !chosen(info) {
 			continue
 		}
 		run := &stageRun{session: s, stage: stage, info: info, plan: plan, lease: a.leases.holder, onDone: a.OnDone}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -54,6 +55,8 @@ type Engine struct {
 	Margins Margins
 	// OnProgress may be nil.
 	OnProgress func(Progress)
+	// WrapArchive, if set, stands in front of every archive's bucket. Tests inject faults with it.
+	WrapArchive func(blob.Bucket) blob.Bucket
 
 	log *audit.Log
 }

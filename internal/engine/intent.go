@@ -74,7 +74,7 @@ func (s *session) closeIntent(ctx context.Context, intent audit.Record, done ret
 		if _, err := s.append(ctx, tx, record, items); err != nil {
 			return err
 		}
-		return tx.CloseIntent(ctx, intent.Seq)
+		return errors.Join(forgetExpired(ctx, tx, intent.Stage, done), tx.CloseIntent(ctx, intent.Seq))
 	})
 }
 

@@ -97,7 +97,7 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan) error 
 	} else if err != nil {
 		return err
 	}
-	for _, stage := range s.store.Stages() {
+	for _, stage := range s.stages() {
 		info := stage.Info()
 		if len(info.Rules) == 0 {
 			continue

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -28,6 +29,13 @@ type session struct {
 
 	holds        []state.Hold // released ones too
 	holdsVersion int64
+
+	report   *StoreReport
+	archives map[string]*archive.Archive // those that are open
+	expiring []policy.Archive
+	owners   []state.Segment
+	// archiveDown stops the store at its next batch, whatever the stage made of the error.
+	archiveDown error
 }
 
 // openSession connects to a store. Its notes go to report.
@@ -44,6 +52,7 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 		return nil, errors.Join(err, store.Close())
 	}
 	s := &session{Engine: e, config: config, store: store, identity: config.Kind + ":" + description.Identity}
+	s.report, s.archives = report, map[string]*archive.Archive{}
 	s.settings = map[string]string{"location": config.Config.Location()}
 	maps.Copy(s.settings, config.Settings)
 	maps.Copy(s.settings, description.Resolved)
@@ -63,7 +72,10 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 			report.note(note)
 		},
 	}
-	if err := s.loadHolds(ctx); err != nil {
+	if write {
+		s.run.Copy, s.run.Intact = s.copySegment, s.intact
+	}
+	if err := errors.Join(s.loadHolds(ctx), s.loadExpiring(ctx)); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	return s, nil
@@ -75,7 +87,11 @@ func (e *Engine) withSession(ctx context.Context, config policy.Store, write boo
 	if err != nil {
 		return err
 	}
-	return errors.Join(work(s), s.store.Close())
+	err = errors.Join(work(s), s.store.Close())
+	for _, a := range s.archives {
+		err = errors.Join(err, a.Close())
+	}
+	return err
 }
 
 func (s *session) checkSkew() error {
@@ -104,8 +120,12 @@ func (s *session) loadHolds(ctx context.Context) error {
 	})
 }
 
+func (s *session) stages() []retention.Stage {
+	return append(slices.Clone(s.store.Stages()), expiry{s})
+}
+
 func (s *session) stage(name string) (retention.Stage, error) {
-	for _, stage := range s.store.Stages() {
+	for _, stage := range s.stages() {
 		if stage.Info().Name == name {
 			return stage, nil
 		}

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 )
@@ -80,6 +78,11 @@ func (r *stageRun) applyBatch(ctx context.Context, planned retention.Batch) erro
 	if err != nil {
 		return err
 	}
+	if r.archiveDown != nil {
+		return errors.New("stopped, since the archive does not work")
+	} else if rule.Action == retention.Archive {
+		return r.copyBatch(ctx, rule, planned)
+	}
 	in, err := r.checkAndIntend(ctx, rule, planned)
 	if err != nil || in == nil {
 		return err
@@ -103,8 +106,18 @@ func (r *stageRun) checkAndIntend(ctx context.Context, rule *RuleReport, planned
 		if err != nil {
 			return nil, errors.Join(interrupted(ctx), err)
 		}
-		var in *intent
 		due := checked.Only(retention.Due)
+		kept := checked.Without(due)
+		exported, err := r.export(ctx, due)
+		if err != nil {
+			rule.Failed.Add(due.Tally())
+			return nil, errors.Join(interrupted(ctx), err)
+		}
+		// What changed since it was checked is not archived, and may still be due.
+		r.behind = r.behind || exported.Tally().Items < due.Tally().Items
+		due = exported.Only(retention.Due)
+		kept.Items = append(kept.Items, exported.Without(due).Items...)
+		var in *intent
 		if len(due.Items) > 0 {
 			if err = r.checkMarkers(ctx); err == nil {
 				in, err = r.intend(ctx, rule, due)
@@ -118,15 +131,19 @@ func (r *stageRun) checkAndIntend(ctx context.Context, rule *RuleReport, planned
 		if err != nil {
 			return nil, errors.Join(interrupted(ctx), err)
 		}
-		kept := checked.Without(due)
-		rule.Due = rule.Due.Without(kept.Tally())
-		for _, item := range kept.Items {
-			rule.count(item)
-		}
-		rule.Skipped.Add(planned.Without(checked).Tally())
-		r.behind = r.behind || len(kept.Items) > 0
+		r.recount(rule, kept)
+		rule.Skipped.Add(planned.Without(kept).Without(due).Tally())
 		return in, nil
 	}
+}
+
+// recount moves items that were planned as due to held or blocked.
+func (r *stageRun) recount(rule *RuleReport, kept retention.Batch) {
+	rule.Due = rule.Due.Without(kept.Tally())
+	for _, item := range kept.Items {
+		rule.count(item)
+	}
+	r.behind = r.behind || len(kept.Items) > 0
 }
 
 // reopen starts the stage again under the holds as they are now.
@@ -176,25 +193,4 @@ func (r *stageRun) conclude(ctx context.Context, in *intent, acted retention.Bat
 		r.failure, r.behind = actErr, true
 	}
 	return nil
-}
-
-// retry calls one of a stage's methods, again after a transient error, and holds it to shrinking the batch.
-func (s *session) retry(ctx context.Context, batch retention.Batch, call func(context.Context, retention.Batch) (retention.Batch, error)) (retention.Batch, error) {
-	if len(batch.Items) == 0 {
-		return batch, nil
-	}
-	pause := backoff.NewExponentialBackOff()
-	pause.InitialInterval = s.Margins.FirstRetry
-	result, err := backoff.Retry(ctx, func() (retention.Batch, error) {
-		// A copy, so that a stage that edits items in place cannot change what it is held to.
-		result, err := call(ctx, batch.With(append([]retention.Item(nil), batch.Items...)))
-		if err != nil && !retention.IsTransient(err) {
-			err = backoff.Permanent(err)
-		}
-		return result, err
-	}, backoff.WithBackOff(pause), backoff.WithMaxTries(s.Margins.Tries))
-	if err == nil && !batch.Includes(result) {
-		err = errors.New("the stage went beyond its batch, which is a fault in keeptil")
-	}
-	return result, err
 }

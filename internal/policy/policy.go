@@ -32,6 +32,7 @@ type Policy struct {
 	State       string
 	Schedule    Schedule
 	Audit       Audit
+	Archives    []Archive
 	Stores      []Store
 	Obligations []Obligation
 	Secrets     retention.Scrubber
@@ -49,6 +50,7 @@ type document struct {
 	State       string          `json:"state"`
 	Schedule    Schedule        `json:"schedule"`
 	Audit       Audit           `json:"audit"`
+	Archives    *retention.Node `json:"archives"`
 	Stores      *retention.Node `json:"stores" policy:"required"`
 	Obligations []Obligation    `json:"obligations"`
 }
@@ -104,6 +106,7 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 	if key := p.Audit.SigningKey.Reveal(); key != "" && !strings.Contains(key, "-----BEGIN") {
 		p.Audit.SigningKey = retention.Secret(section.Abs(key))
 	}
+	problems = append(problems, p.readArchives(section, doc.Archives)...)
 	problems = append(problems, p.readStores(section, doc.Stores, kinds)...)
 	checkObligations(section, p.Obligations, p.Stores)
 	p.Secrets = append(p.Secrets, section.Secrets...)
@@ -125,6 +128,7 @@ func (p *Policy) readStores(section *retention.Section, stores *retention.Node, 
 	var problems retention.Problems
 	for _, node := range stores.Children {
 		store, found := readStore(section.Source, node, kinds)
+		problems = append(problems, p.linkArchives(&store, found.Archives)...)
 		p.Stores = append(p.Stores, store)
 		p.Secrets = append(p.Secrets, found.Secrets...)
 		problems = append(problems, found.Problems...)

@@ -13,6 +13,8 @@ type Store struct {
 	Kind   string
 	Config retention.Config
 	Limits retention.Limits
+	// Archives are those that its rules name.
+	Archives []string
 	// Settings are the values that the policy states for the store. A saved plan is refused when they change.
 	Settings map[string]string
 	// Unset are its missing variables. While there are any, Config must not be opened.

@@ -88,6 +88,7 @@ type Segment interface {
 //
 // For such a rule the engine calls Check, then Export, writes the segment, reads it back, and only
 // then records the intent and calls Act. If the archive fails, nothing more is done to the store.
+// A rule whose action is Archive needs no Exporter if its Act writes through Run.Copy.
 type Exporter interface {
 	// Export adds the batch's items to the segment, and changes nothing. It returns those that it added
 	// whole, with Version and Data set so that Act can spare whatever differs from what was added.
@@ -99,6 +100,10 @@ type Exporter interface {
 // Copy writes one segment outside any batch, to the archive of the named rule: a hold's copies, for one.
 // When it returns nil the segment is verified and recorded. fill is called again after a Transient error.
 type Copy func(ctx context.Context, rule, scope string, fill func(Segment) error) error
+
+// Intact reads again the segments of a scope that have records with a Seq from first to last, and reports whether
+// they are all as they were written. It is for a kind that removes data long after it was copied.
+type Intact func(ctx context.Context, rule, scope string, first, last uint64) (bool, error)
 
 // Restorer is a Store that can take archived records back.
 type Restorer interface {

@@ -25,8 +25,9 @@ type Run struct {
 	Memos    Memos
 	// Note adds a line to the report.
 	Note func(Note)
-	// Copy is nil unless the store was opened to write.
-	Copy Copy
+	// Copy and Intact are nil unless the store was opened to write.
+	Copy   Copy
+	Intact Intact
 }
 
 // Infof adds a plain note to the report.

@@ -95,6 +95,9 @@ type Rule struct {
 	Limits  Limits
 	// Archive names the archive that the rule's items go to before the action; see Exporter.
 	Archive string
+	// Harmless is set for a rule that removes no data, so that the store's limits do not count it.
+	// A rule that rewrites or archives never does.
+	Harmless bool
 }
 
 // Applier acts on planned batches. Check and Act may only shrink a batch; the engine verifies that.

@@ -41,6 +41,8 @@ type Case struct {
 	Secrets []string
 	// HasClock is set for a store that tells its time, and HasMarkers for one in which a hold leaves a marker.
 	HasClock, HasMarkers bool
+	// Restores is set where the policy has an archive, and restoring it after an apply gives back the Contents.
+	Restores bool
 	// Proxies are those through which the policy reaches its servers.
 	Proxies []*Proxy
 	// Cuts is the most replies to cut in a plan and again in an apply, for each proxy. Left out, it is 25.
@@ -73,6 +75,7 @@ func Run(t *testing.T, kind retention.Kind, build Build) {
 	t.Run("acknowledged but not done", s.pretended)
 	t.Run("one writer", s.oneWriter)
 	t.Run("another store fails", s.otherStoreFails)
+	t.Run("no deletion before its archive is verified", s.archiveFirst)
 }
 
 type suite struct {
@@ -94,7 +97,9 @@ func (s suite) start(t *testing.T, seed uint64) *trial {
 	t.Helper()
 	tr := &trial{Case: s.build(t, seed), t: t}
 	tr.Bench = NewBench(t, unreachable, Intercept(s.kind, func(step Step) error {
-		if step.Call == Act {
+		if copiesOnly(step) {
+			return nil
+		} else if step.Call == Act {
 			tr.requireOpenIntent(step)
 		}
 		if tr.at == nil {
@@ -167,9 +172,12 @@ func same(a, b Contents, name string) bool {
 	return x == y && inA == inB
 }
 
+// sum leaves out the rules that only copy.
 func sum(report *engine.Report, of func(*engine.RuleReport) retention.Tally) (items int64) {
 	for _, rule := range report.Rules {
-		items += of(rule).Items
+		if rule.Action != retention.Archive {
+			items += of(rule).Items
+		}
 	}
 	return items
 }

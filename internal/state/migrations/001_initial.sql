@@ -58,3 +58,17 @@ CREATE TABLE item_lists (
 );
 
 CREATE INDEX item_lists_by_age ON item_lists (created_at);
+
+-- The segments that were written from this state and have not expired. They show when one goes missing.
+CREATE TABLE segments (
+    archive     TEXT NOT NULL,
+    segment     TEXT NOT NULL,
+    store       TEXT NOT NULL,
+    identity    TEXT NOT NULL,
+    scope       BLOB NOT NULL,
+    first_seq   BIGINT NOT NULL,
+    last_seq    BIGINT NOT NULL,
+    sha256      TEXT NOT NULL,
+    archived_at BIGINT NOT NULL,
+    PRIMARY KEY (archive, segment)
+);

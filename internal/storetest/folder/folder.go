@@ -18,7 +18,7 @@ import (
 var Kind = retention.Kind{Name: "folder", Parse: func(s *retention.Section) retention.Config {
 	c := &config{BatchSize: 3}
 	retention.Decode(s, c)
-	c.Path = s.Abs(c.Path)
+	c.Path, c.archive = s.Abs(c.Path), s.UseArchive("archive", c.Archive)
 	return c
 }}
 
@@ -32,9 +32,12 @@ type config struct {
 	// Together puts all batches in one group.
 	Together bool `json:"together"`
 	// Clock is the store's own time.
-	Clock      time.Time        `json:"clock"`
-	Password   retention.Secret `json:"password"`
-	RuleLimits retention.Limits `json:"rule_limits"`
+	Clock      time.Time            `json:"clock"`
+	Password   retention.Secret     `json:"password"`
+	RuleLimits retention.Limits     `json:"rule_limits"`
+	Archive    *retention.ArchiveTo `json:"archive"`
+
+	archive string
 }
 
 // Create makes a store with the given identity.
@@ -105,7 +108,7 @@ func (s store) Markers(context.Context) (markers []retention.Marker, err error) 
 type stage struct{ *config }
 
 func (s stage) Info() retention.StageInfo {
-	return retention.StageInfo{Name: "files", Ordered: s.Ordered, Rules: []retention.Rule{{Name: rule, Action: retention.Delete, Limits: s.RuleLimits}}}
+	return retention.StageInfo{Name: "files", Ordered: s.Ordered, Rules: []retention.Rule{{Name: rule, Action: retention.Delete, Limits: s.RuleLimits, Archive: s.archive}}}
 }
 
 func (s stage) file(id retention.ID) string { return filepath.Join(s.Path, "data", string(id)) }

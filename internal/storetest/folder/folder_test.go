@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	for _, keys := range []string{"ordered: false", "ordered: true", "together: true"} {
+	for _, keys := range []string{"ordered: false", "ordered: true", "together: true", "archive: {to: cold}"} {
 		t.Run(keys, func(t *testing.T) {
 			storetest.Run(t, folder.Kind, func(t *testing.T, seed uint64) storetest.Case { return build(t, seed, keys) })
 		})
@@ -48,6 +49,9 @@ func build(t *testing.T, seed uint64, keys string) storetest.Case {
 			must(os.WriteFile(filepath.Join(path, "data", "0"), []byte("yesterday"), 0o600))
 			return []string{"0"}
 		},
+	}
+	if strings.HasPrefix(keys, "archive") {
+		c.Policy, c.Restores = c.Policy+storetest.Archives(t), true
 	}
 	for i := range 25 {
 		name, days := fmt.Sprint(i), random.IntN(60)

@@ -1,0 +1,97 @@
+package archive
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keeptil/keeptil/internal/policy"
+)
+
+// parallelReads hides a cloud's latency over many small manifests.
+const parallelReads = 16
+
+// Listed is a segment with its manifest.
+type Listed struct {
+	Archive *Archive
+	Entry
+	// Manifest is nil for a segment that is unfinished, or whose manifest has the given Damage.
+	Manifest *Manifest
+	Damage   *DamageError
+}
+
+// Damaged returns the segment marked as one that must not be trusted.
+func (l Listed) Damaged(problem string) Listed {
+	l.Manifest, l.Damage = nil, &DamageError{Archive: l.Archive.Name, Segment: l.Segment, Problem: problem}
+	return l
+}
+
+// Describe reads the manifests of listed segments.
+func (a *Archive) Describe(ctx context.Context, entries []Entry) ([]Listed, error) {
+	listed := make([]Listed, len(entries))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelReads)
+	for i, entry := range entries {
+		listed[i] = Listed{Archive: a, Entry: entry}
+		if !entry.HasManifest {
+			continue
+		}
+		group.Go(func() error {
+			m, err := a.Manifest(ctx, entry.Segment)
+			if damage, ok := errors.AsType[DamageError](err); ok {
+				listed[i].Damage = &damage
+				return nil
+			}
+			listed[i].Manifest = &m
+			return err
+		})
+	}
+	return listed, group.Wait()
+}
+
+// Catalog is the segments of some archives, oldest first.
+type Catalog []Listed
+
+// Catalog lists the archive and reads every manifest.
+func (a *Archive) Catalog(ctx context.Context) (Catalog, error) {
+	var entries []Entry
+	for entry, err := range a.List(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, entry)
+	}
+	listed, err := a.Describe(ctx, entries)
+	return Catalog(listed).Sorted(), err
+}
+
+// Sorted puts the catalog in its order.
+func (c Catalog) Sorted() Catalog {
+	slices.SortFunc(c, func(a, b Listed) int {
+		return cmp.Or(a.ArchivedAt.Compare(b.ArchivedAt), strings.Compare(a.Segment, b.Segment))
+	})
+	return c
+}
+
+// Of returns a store's segments, with those that it wrote under a name that the policy no longer has. identity may be empty.
+func (c Catalog) Of(p *policy.Policy, store, identity string) Catalog {
+	same := map[string]bool{identity: true}
+	for _, segment := range c {
+		if segment.Store == store && segment.Manifest != nil {
+			same[segment.Manifest.Identity] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(c), func(segment Listed) bool {
+		_, another := p.Store(segment.Store)
+		return segment.Store != store && (another || segment.Manifest == nil || !same[segment.Manifest.Identity])
+	})
+}
+
+// OfKind leaves out the segments of other kinds of store.
+func (c Catalog) OfKind(kind string) Catalog {
+	return slices.DeleteFunc(slices.Clone(c), func(segment Listed) bool { return segment.Manifest != nil && segment.Manifest.Kind != kind })
+}

@@ -1,0 +1,62 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Pin decides a segment that is past its keep: one held record holds all of it, and so does doubt.
+func (l Listed) Pin(ctx context.Context, item retention.Item, holds retention.Holds) (retention.Item, error) {
+	a, m := l.Archive, l.Manifest
+	var relevant retention.Holds
+	for _, hold := range holds {
+		if m == nil || m.mayHave(hold.From, hold.To) {
+			relevant = append(relevant, hold)
+		}
+	}
+	if len(relevant) == 0 || l.File == "" {
+		return item, nil
+	}
+	errHeld := errors.New("held")
+	visit := func(record retention.Record) error {
+		for _, hold := range relevant {
+			if hold.Spans(record.Time) && matches(hold.Match, record) {
+				item = item.Hold(hold.Name)
+				return errHeld
+			}
+		}
+		return nil
+	}
+	var err error
+	if m != nil {
+		err = a.Read(ctx, *m, visit)
+	} else {
+		err = a.readUnfinished(ctx, l.Entry, visit)
+	}
+	_, damaged := errors.AsType[DamageError](err)
+	switch {
+	case errors.Is(err, errHeld):
+		return item, nil
+	case errors.Is(err, ErrNoKey):
+		return item.Block("it is encrypted and there is no key, so hold " + relevant[0].Name + " may cover it"), nil
+	case damaged:
+		return item.Block("it cannot be read, so hold " + relevant[0].Name + " may cover it"), nil
+	}
+	return item, err
+}
+
+func (a *Archive) readUnfinished(ctx context.Context, entry Entry, visit func(retention.Record) error) error {
+	file, err := a.Bucket.Read(ctx, a.key(entry.File))
+	if err != nil {
+		return a.failed(err)
+	}
+	defer file.Close()
+	return a.decode(entry.Segment, strings.HasSuffix(entry.File, encryptedEnding), file, visit)
+}
+
+func matches(pattern retention.Glob, record retention.Record) bool {
+	return pattern.Match(string(record.Name)) || record.Parent != "" && pattern.Match(string(record.Parent))
+}

@@ -1,0 +1,110 @@
+package archive
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"filippo.io/age"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Check reads a segment's file and compares it with the manifest. It needs no key.
+func (a *Archive) Check(ctx context.Context, m Manifest) error {
+	return a.withFile(ctx, m, func(io.Reader) error { return nil })
+}
+
+// Read visits a segment's records. They can be trusted only once it has returned nil.
+func (a *Archive) Read(ctx context.Context, m Manifest, visit func(retention.Record) error) error {
+	var seen Manifest
+	err := a.withFile(ctx, m, func(file io.Reader) error {
+		return a.decode(m.Segment, m.Encrypted, file, func(record retention.Record) error {
+			seen.count(record)
+			return visit(record)
+		})
+	})
+	// The range matters as much as the count: readers and holds skip segments by it.
+	if err == nil && (seen.Records != m.Records || seen.Untimed != m.Untimed || !seen.From.Equal(m.From) || !seen.To.Equal(m.To)) {
+		return a.damaged(m.Segment, "its manifest does not give the count and the times of its %d records", seen.Records)
+	}
+	return err
+}
+
+// withFile lets use read as much of the file as it likes, and then checks all of it.
+func (a *Archive) withFile(ctx context.Context, m Manifest, use func(io.Reader) error) error {
+	file, err := a.Bucket.Read(ctx, a.key(m.File()))
+	if errors.Is(err, fs.ErrNotExist) {
+		return a.damaged(m.Segment, "its file is missing")
+	} else if err != nil {
+		return a.failed(err)
+	}
+	defer file.Close()
+	source, stored := &watched{Reader: file}, digest{Hash: sha256.New()}
+	content := io.TeeReader(source, &stored)
+	useErr := use(content)
+	if _, unreadable := errors.AsType[DamageError](useErr); useErr != nil && !unreadable {
+		return useErr
+	}
+	_, _ = io.Copy(io.Discard, content) // source has the error
+	switch {
+	case source.err != nil:
+		return a.failed(fmt.Errorf("read %s: %w", m.File(), source.err))
+	case stored.size != m.Bytes:
+		return a.damaged(m.Segment, "its file has %d bytes, not %d", stored.size, m.Bytes)
+	case stored.hex() != m.SHA256:
+		return a.damaged(m.Segment, "its file does not match its SHA-256")
+	}
+	return useErr
+}
+
+// watched remembers a failed read, so that a dropped connection is not taken for a damaged file.
+type watched struct {
+	io.Reader
+	err error
+}
+
+func (w *watched) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	if err != nil && err != io.EOF {
+		w.err = err
+	}
+	return n, err
+}
+
+func (a *Archive) decode(segment string, encrypted bool, file io.Reader, visit func(retention.Record) error) error {
+	if encrypted {
+		identities, err := a.identities()
+		if err != nil {
+			return a.failed(fmt.Errorf("segment %s: %w", segment, err))
+		}
+		file, err = age.Decrypt(file, identities...)
+		if _, otherKey := errors.AsType[*age.NoIdentityMatchError](err); otherKey {
+			return a.failed(fmt.Errorf("segment %s: %w in %s", segment, ErrNoKey, a.IdentityFile))
+		} else if err != nil {
+			return a.damaged(segment, "its file cannot be decrypted")
+		}
+	}
+	// With one goroutine nothing reads ahead, so the caller can carry on where this stops.
+	text, err := zstd.NewReader(file, zstd.WithDecoderConcurrency(1))
+	if err != nil {
+		return err
+	}
+	defer text.Close()
+	for lines, line := json.NewDecoder(text), 1; ; line++ {
+		var record retention.Record
+		if err := lines.Decode(&record); err == io.EOF { //nolint:errorlint // only a bare EOF is the end
+			return nil
+		} else if err != nil { // its message may quote a payload
+			return a.damaged(segment, "line %d cannot be read", line)
+		}
+		if err := visit(record); err != nil {
+			return err
+		}
+	}
+}

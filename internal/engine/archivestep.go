@@ -1,0 +1,145 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// OpenArchive opens one of the policy's archives. The caller closes it.
+func (e *Engine) OpenArchive(ctx context.Context, config policy.Archive) (*archive.Archive, error) {
+	a, err := archive.Open(ctx, config)
+	if err == nil && e.WrapArchive != nil {
+		a.Bucket = e.WrapArchive(a.Bucket)
+	}
+	return a, err
+}
+
+// archive opens an archive for the rest of the session.
+func (s *session) archive(ctx context.Context, name string) (*archive.Archive, error) {
+	if a := s.archives[name]; a != nil {
+		return a, nil
+	}
+	config, err := s.Policy.Archive(name)
+	if err != nil {
+		return nil, err
+	}
+	a, err := s.OpenArchive(context.WithoutCancel(ctx), config)
+	if err == nil {
+		s.archives[name] = a
+	}
+	return a, err
+}
+
+// probeArchives comes before a store's first action, so that no rule deletes while another cannot archive.
+func (s *session) probeArchives(ctx context.Context) error {
+	for _, name := range s.config.Archives {
+		a, err := s.archive(ctx, name)
+		if err == nil {
+			err = a.Probe(ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("nothing is deleted while the archive does not work: %w", err)
+		}
+	}
+	return nil
+}
+
+func (s *session) rule(name string) retention.Rule {
+	for _, stage := range s.store.Stages() {
+		for _, rule := range stage.Info().Rules {
+			if rule.Name == name {
+				return rule
+			}
+		}
+	}
+	return retention.Rule{Name: name}
+}
+
+// writeSegment writes, verifies and records one segment. It returns no manifest when fill added nothing.
+func (s *session) writeSegment(ctx context.Context, rule retention.Rule, scope string, fill func(retention.Segment) error) (*archive.Manifest, error) {
+	a, err := s.archive(ctx, rule.Archive)
+	if err != nil {
+		return nil, err
+	}
+	origin := archive.Origin{Store: s.config.Name, Kind: s.config.Kind, Identity: s.identity, Rule: rule.Name, Scope: scope, Run: s.run.ID}
+	m, err := retrying(ctx, s.Margins, func() (*archive.Manifest, error) { return a.Write(ctx, origin, s.Clock(), fill) })
+	if _, down := errors.AsType[archive.WriteError](err); down {
+		s.archiveDown = err
+	}
+	if err != nil || m == nil {
+		return nil, err
+	}
+	for _, gap := range m.Gaps[:min(len(m.Gaps), maxReportedGaps)] {
+		s.report.fail(fmt.Sprintf("gap in archive %s: %s", a.Name, archive.ScopeGap{Store: m.Store, Scope: scope, Gap: gap}))
+	}
+	ctx = context.WithoutCancel(ctx)
+	return m, s.State.Write(ctx, func(tx state.Tx) error {
+		_, err := s.append(ctx, tx, audit.Record{
+			Type: audit.Segment, Run: s.run.ID, Store: s.config.Name, Identity: s.identity, Rule: ruleName(s.config.Name, rule.Name),
+			Items: &retention.Tally{Items: m.Records, Bytes: m.Bytes}, Gaps: m.Gaps,
+			Facts: map[string]string{"archive": a.Name, "segment": m.Segment, "sha256": m.SHA256},
+		}, nil)
+		if err != nil {
+			return err
+		}
+		return tx.AddSegment(ctx, state.Segment{
+			Archive: a.Name, Name: m.Segment, Store: s.config.Name, Identity: s.identity, Scope: scope,
+			FirstSeq: m.FirstSeq, LastSeq: m.LastSeq, SHA256: m.SHA256, ArchivedAt: m.ArchivedAt,
+		})
+	})
+}
+
+// maxReportedGaps keeps a run's error short. The manifest and the audit log have them all.
+const maxReportedGaps = 3
+
+func (s *session) copySegment(ctx context.Context, rule, scope string, fill func(retention.Segment) error) error {
+	_, err := s.writeSegment(ctx, s.rule(rule), scope, fill)
+	return err
+}
+
+func (s *session) intact(ctx context.Context, rule, scope string, first, last uint64) (bool, error) {
+	a, err := s.archive(ctx, s.rule(rule).Archive)
+	if err != nil {
+		return false, err
+	}
+	known, err := s.knownSegments(ctx, a.Name)
+	if err != nil {
+		return false, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(known)) {
+		segment := known[name]
+		if segment.Identity != s.identity || segment.Scope != scope || segment.LastSeq < first || segment.FirstSeq > last {
+			continue
+		}
+		m, err := a.Manifest(ctx, name)
+		if err == nil {
+			m.SHA256 = segment.SHA256
+			err = a.Check(ctx, m)
+		}
+		if damage, ok := errors.AsType[archive.DamageError](err); ok {
+			s.run.Warnf("damaged_segment", "%v", damage)
+			return false, nil
+		} else if err != nil {
+			s.archiveDown = err
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (e *Engine) knownSegments(ctx context.Context, archive string) (known map[string]state.Segment, err error) {
+	err = e.State.Read(ctx, func(tx state.Tx) error {
+		known, err = tx.Segments(ctx, archive)
+		return err
+	})
+	return known, err
+}

@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// export archives a checked batch, if its rule asks for that, and returns what may now be acted on.
+func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	rule := r.rule(batch.Rule)
+	exporter, exports := retention.As[retention.Exporter](r.applier)
+	switch {
+	case rule.Archive == "" || len(batch.Items) == 0 || !exports && rule.Action == retention.Archive:
+		return batch, nil
+	case !exports:
+		return batch, fmt.Errorf("a %s store cannot archive what rule %s removes", r.config.Kind, rule.Name)
+	}
+	var exported retention.Batch
+	m, err := r.writeSegment(ctx, rule, batch.Scope, func(to retention.Segment) (err error) {
+		counted := countingSegment{Segment: to, records: map[retention.ID]int64{}}
+		if exported, err = exporter.Export(ctx, batch.With(slices.Clone(batch.Items)), counted); err != nil {
+			return err
+		} else if !batch.Includes(exported) {
+			return errBeyondBatch
+		}
+		for _, item := range exported.Only(retention.Due).Items {
+			if removes := rule.Action == retention.Delete || rule.Action == retention.Unlink; removes && counted.records[item.ID] < item.Things() {
+				return errors.New("the stage did not export all that it means to remove, which is a fault in keeptil")
+			}
+		}
+		return nil
+	})
+	if m != nil {
+		facts := map[string]string{"archive": rule.Archive, "segment": m.Segment}
+		maps.Copy(facts, exported.Facts)
+		exported.Facts = facts
+	}
+	return exported, err
+}
+
+// countingSegment counts each item's records.
+type countingSegment struct {
+	retention.Segment
+	records map[retention.ID]int64
+}
+
+func (c countingSegment) Add(record retention.Record) error {
+	c.records[record.Item]++
+	return c.Segment.Add(record)
+}
+
+// copyBatch is applyBatch for a rule that only archives. It changes nothing in the store, so it needs no intent.
+func (r *stageRun) copyBatch(ctx context.Context, rule *RuleReport, planned retention.Batch) error {
+	checked, err := r.retry(ctx, planned, r.applier.Check)
+	due := checked.Only(retention.Due)
+	kept := checked.Without(due)
+	if err == nil {
+		due, err = r.export(ctx, due)
+	}
+	if err == nil {
+		due, err = r.retry(ctx, due.Only(retention.Due), r.applier.Act)
+	}
+	if err != nil {
+		rule.Failed.Add(planned.Tally())
+		return errors.Join(interrupted(ctx), err)
+	}
+	r.recount(rule, kept)
+	outcome := Outcome{Done: due.Tally(), Skipped: planned.Without(kept).Without(due).Tally()}
+	rule.Done.Add(outcome.Done)
+	rule.Skipped.Add(outcome.Skipped)
+	return r.record(context.WithoutCancel(ctx), audit.Record{
+		Type: audit.Outcome, Run: r.run.ID, Store: r.config.Name, Identity: r.identity, Stage: rule.Stage, Rule: rule.Rule, Action: rule.Action,
+		Done: &outcome.Done, Failed: &outcome.Failed, Skipped: &outcome.Skipped, Facts: due.Facts,
+	})
+}
+
+// onlyCopies reports whether a stage can do no harm, so that a limit need not stop it.
+func onlyCopies(info retention.StageInfo) bool {
+	return !slices.ContainsFunc(info.Rules, func(rule retention.Rule) bool { return rule.Action != retention.Archive })
+}

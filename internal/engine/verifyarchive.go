@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Catalog lists the archives, and marks as damaged each segment that is not as this state wrote it, a missing one too.
+// An engine without a State lists them as they are.
+func (e *Engine) Catalog(ctx context.Context, archives []*archive.Archive) (archive.Catalog, error) {
+	var catalog archive.Catalog
+	for _, a := range archives {
+		listed, err := e.catalogOf(ctx, a)
+		if err != nil {
+			return nil, err
+		}
+		catalog = append(catalog, listed...)
+	}
+	return catalog.Sorted(), nil
+}
+
+func (e *Engine) catalogOf(ctx context.Context, a *archive.Archive) (archive.Catalog, error) {
+	if e.State == nil {
+		return a.Catalog(ctx)
+	}
+	// Only what the state knows both before and after the listing must be in it, since a run may be under way.
+	before, err := e.knownSegments(ctx, a.Name)
+	if err != nil {
+		return nil, err
+	}
+	catalog, err := a.Catalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	known, err := e.knownSegments(ctx, a.Name)
+	maps.DeleteFunc(known, func(name string, _ state.Segment) bool { return before[name].Name == "" })
+	for i, listed := range catalog {
+		segment, written := known[listed.Segment]
+		delete(known, listed.Segment)
+		switch {
+		case !written || listed.Damage != nil:
+		case listed.Manifest == nil:
+			catalog[i] = listed.Damaged("its manifest is missing")
+		case listed.Manifest.SHA256 != segment.SHA256:
+			catalog[i] = listed.Damaged("its SHA-256 is not the one in the audit log")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(known)) {
+		entry := archive.Entry{Segment: name, Store: known[name].Store, ArchivedAt: known[name].ArchivedAt}
+		catalog = append(catalog, archive.Listed{Archive: a, Entry: entry}.Damaged("it is missing, and keeptil did not expire it"))
+	}
+	return catalog, err
+}
+
+// ArchiveCheck is the result of verifying segments.
+type ArchiveCheck struct {
+	// Segments, Records and Bytes count what is intact.
+	Segments int64 `json:"segments"`
+	Records  int64 `json:"records"`
+	Bytes    int64 `json:"bytes"`
+	// Locked are the intact segments that were checked by their SHA-256 alone, for want of a key.
+	Locked int64 `json:"locked"`
+	// Unfinished are what a killed run left. Nothing was deleted on the strength of them.
+	Unfinished int64 `json:"unfinished"`
+	archive.Caveats
+}
+
+// VerifyArchive reads every segment of a catalog to its end.
+func (e *Engine) VerifyArchive(ctx context.Context, catalog archive.Catalog) (*ArchiveCheck, error) {
+	check := &ArchiveCheck{Caveats: catalog.Caveats(archive.Query{})}
+	for i, segment := range catalog {
+		e.progress(Progress{Store: segment.Archive.Name, Stage: "verify", Done: int64(i), Total: int64(len(catalog))})
+		m := segment.Manifest
+		if m == nil {
+			if segment.Damage == nil {
+				check.Unfinished++
+			}
+			continue
+		}
+		err := segment.Archive.Read(ctx, *m, func(retention.Record) error { return nil })
+		if errors.Is(err, archive.ErrNoKey) {
+			if err = segment.Archive.Check(ctx, *m); err == nil {
+				check.Locked++
+			}
+		}
+		if damage, ok := errors.AsType[archive.DamageError](err); ok {
+			check.Damaged = append(check.Damaged, damage)
+			continue
+		} else if err = errors.Join(err, interrupted(ctx)); err != nil {
+			return nil, err
+		}
+		check.Segments, check.Records, check.Bytes = check.Segments+1, check.Records+m.Records, check.Bytes+m.Bytes
+	}
+	return check, nil
+}

@@ -1,0 +1,151 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"filippo.io/age"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Archive is one entry under archives.
+type Archive struct {
+	Name string
+	// Place is a folder.
+	Place blob.Place
+	// Keep counts from archiving. Left out, segments stay for ever.
+	Keep      *retention.Duration
+	EncryptTo []Recipient
+	// IdentityFile is the absolute path of the age keys that read the archive, where this machine has them.
+	IdentityFile string
+	Options      blob.Options
+	// Unset are its missing variables. While there are any, it must not be opened.
+	Unset retention.Problems
+
+	settings map[string]string
+}
+
+type archiveKeys struct {
+	URL          string              `json:"url" policy:"required"`
+	Keep         *retention.Duration `json:"keep"`
+	EncryptTo    []Recipient         `json:"encrypt_to"`
+	IdentityFile string              `json:"identity_file"`
+	blob.Options
+}
+
+// Recipient is an age public key.
+type Recipient struct {
+	age.Recipient
+	text string
+}
+
+func (r Recipient) String() string { return r.text }
+
+// UnmarshalText never quotes the text, which may be the private key by mistake.
+func (r *Recipient) UnmarshalText(text []byte) error {
+	parsed, err := age.ParseRecipients(strings.NewReader(strings.TrimSpace(string(text))))
+	if err != nil || len(parsed) != 1 {
+		return errors.New("expected one age public key, which starts with age1; `age-keygen -y FILE` prints it")
+	}
+	*r = Recipient{Recipient: parsed[0], text: strings.TrimSpace(string(text))}
+	return nil
+}
+
+func (p *Policy) readArchives(section *retention.Section, archives *retention.Node) retention.Problems {
+	if archives == nil {
+		return nil
+	}
+	if archives.Shape != retention.Mapping || len(archives.Children) == 0 {
+		section.Failf("archives", "expected at least one archive, each under its own name")
+		return nil
+	}
+	var problems retention.Problems
+	for _, node := range archives.Children {
+		own := retention.NewSection(section.Source, "archives."+node.Key, node)
+		p.Archives = append(p.Archives, readArchive(own, node.Key, p.Archives))
+		p.Secrets = append(p.Secrets, own.Secrets...)
+		problems = append(problems, own.Problems...)
+	}
+	return problems
+}
+
+func readArchive(section *retention.Section, name string, others []Archive) Archive {
+	if err := retention.CheckName(name); err != nil {
+		section.Failf("", "%v", err)
+	}
+	var keys archiveKeys
+	retention.Decode(section, &keys)
+	a := Archive{Name: name, Keep: keys.Keep, EncryptTo: keys.EncryptTo, Options: keys.Options, Unset: section.Unset, settings: section.Settings}
+	if keys.Keep != nil && keys.Keep.IsZero() {
+		section.Failf("keep", "would delete every segment at the next run; give it a length, or remove it to keep them for ever")
+	}
+	if strings.Contains(strings.ToUpper(keys.IdentityFile), "AGE-SECRET-KEY-") {
+		section.Failf("identity_file", "must be the path of a file, not the key itself")
+	} else if keys.IdentityFile != "" {
+		a.IdentityFile = section.Abs(keys.IdentityFile)
+	}
+	if keys.URL == "" {
+		return a
+	}
+	place, err := blob.Locate(strings.TrimSpace(keys.URL), section.Dir)
+	switch {
+	case err != nil:
+		section.Failf("url", "%v", err)
+		return a
+	case !place.IsLocal() && strings.Contains(place.Key, "?"):
+		section.Failf("url", "takes no ?options; use the keys s3_endpoint, region and path_style")
+	case strings.HasPrefix(keys.URL, "~"):
+		section.Failf("url", "~ is not expanded; write ${HOME}")
+	}
+	a.Place = place.AsFolder()
+	for _, other := range others {
+		// One's keep would delete the other's segments.
+		if other.Place != (blob.Place{}) && other.Options.S3Endpoint == a.Options.S3Endpoint && (other.Place.Contains(a.Place) || a.Place.Contains(other.Place)) {
+			section.Failf("url", "overlaps archive %s; give each a folder of its own", other.Name)
+		}
+	}
+	return a
+}
+
+// linkArchives makes the archives that a store's rules name part of its settings and of what it needs.
+func (p *Policy) linkArchives(store *Store, uses []retention.ArchiveUse) retention.Problems {
+	var problems retention.Problems
+	for _, use := range uses {
+		archive, err := p.Archive(use.Name)
+		if err != nil {
+			use.At.Message = err.Error()
+			problems = append(problems, use.At)
+		} else if !slices.Contains(store.Archives, use.Name) {
+			store.Archives = append(store.Archives, use.Name)
+			store.Unset = append(store.Unset, archive.Unset...)
+			maps.Copy(store.Settings, archive.Settings())
+		}
+	}
+	return problems
+}
+
+// Settings are the values that the policy states for the archive, under their whole paths.
+func (a Archive) Settings() map[string]string {
+	settings := map[string]string{}
+	for key, value := range a.settings {
+		settings["archives."+a.Name+"."+key] = value
+	}
+	return settings
+}
+
+// Archive finds an archive by its name.
+func (p *Policy) Archive(name string) (Archive, error) {
+	var known []string
+	for _, archive := range p.Archives {
+		if archive.Name == name {
+			return archive, nil
+		}
+		known = append(known, archive.Name)
+	}
+	return Archive{}, retention.UsageError{Err: fmt.Errorf("there is no archive named %q under archives%s", name, retention.Suggest(name, known))}
+}
