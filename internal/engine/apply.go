@@ -93,7 +93,7 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 	for _, rule := range report.Rules {
 		rule.Outcome = &Outcome{}
 	}
-	statuses := map[string]string{}
+	statuses, limited := map[string]string{}, false
 	for i, store := range a.plan.Stores {
 		if store.Report.Status == OK {
 			err := interrupted(ctx)
@@ -104,11 +104,13 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 				store.Report.fail(a.describe(err))
 			}
 		}
+		limited = limited || len(store.Report.OverLimit) > 0 && !a.OverLimit
+		store.Report.conclude()
 		statuses[store.Report.Name] = string(store.Report.Status)
 	}
 	ctx = context.WithoutCancel(ctx)
 	err := a.record(ctx, audit.Record{Type: audit.Result, Run: a.id, Facts: statuses})
-	if report.Any(Limited) && a.Saved == nil {
+	if limited && a.Saved == nil {
 		var unsaved error
 		report.SavedPlan, unsaved = a.saveForApproval(a.plan)
 		err = errors.Join(err, unsaved)

@@ -60,6 +60,9 @@ func (r *stageRun) endGroup(ctx context.Context, commit bool) error {
 				return err
 			})
 		}
+		if err == nil && commitErr == nil {
+			acted, err = r.committed(ctx, in, acted)
+		}
 		if err != nil {
 			return err
 		}
@@ -71,9 +74,25 @@ func (r *stageRun) endGroup(ctx context.Context, commit bool) error {
 		if err := r.conclude(ctx, in, acted, commitErr); stopped == nil {
 			stopped = err
 		}
-		in.batch = retention.Batch{}
+		in.batch, in.kept = retention.Batch{}, retention.Batch{}
 	}
 	return stopped
+}
+
+// committed returns the part of a staged batch that a commit took.
+func (r *stageRun) committed(ctx context.Context, in *intent, staged retention.Batch) (retention.Batch, error) {
+	partial, ok := retention.As[retention.PartialCommitter](r.applier)
+	if !ok {
+		return staged, nil
+	}
+	taken, err := r.retry(ctx, staged, partial.Committed)
+	if err != nil {
+		return staged, err
+	}
+	due := taken.Only(retention.Due)
+	in.kept = taken.Without(due)
+	r.recount(in.rule, in.kept)
+	return due, nil
 }
 
 // mayCommit repeats an intent's guards, since a group takes effect long after its first intent.

@@ -15,6 +15,8 @@ type intent struct {
 	record audit.Record
 	batch  retention.Batch
 	rule   *RuleReport
+	// kept turned out to be blocked after all. The log counts it as skipped, and the report as blocked.
+	kept retention.Batch
 }
 
 var errHoldsChanged = errors.New("the store's holds changed during the run")
@@ -93,6 +95,11 @@ func (s *session) openIntents(ctx context.Context) (records []audit.Record, err 
 
 // settle finds out, by looking, what became of the intents that a dead run left open. It needs the lease.
 func (s *session) settle(ctx context.Context) error {
+	if recoverer, ok := retention.As[retention.Recoverer](s.store); ok {
+		if err := recoverer.Recover(ctx, s.run); err != nil {
+			return fmt.Errorf("undo what an earlier run left half done: %w", err)
+		}
+	}
 	records, err := s.openIntents(ctx)
 	if err != nil {
 		return err

@@ -34,6 +34,7 @@ func (e *Engine) Plan(ctx context.Context, request PlanRequest) (*Plan, error) {
 		if lost != "" {
 			store.Report.note(retention.Note{Level: retention.Warning, Topic: "lost_hold", Text: "apply will stop: " + lost})
 		}
+		store.Report.conclude()
 	}
 	return plan, nil
 }
@@ -97,6 +98,11 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan) error 
 	} else if err != nil {
 		return err
 	}
+	if surveyor, ok := retention.As[retention.Surveyor](s.store); ok {
+		if err := surveyor.Survey(ctx, s.run); err != nil {
+			return err
+		}
+	}
 	for _, stage := range s.stages() {
 		info := stage.Info()
 		if len(info.Rules) == 0 {
@@ -132,9 +138,12 @@ func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spoo
 		if len(batch.Items) > retention.MaxBatchItems {
 			return fmt.Errorf("a batch has %d items, over the limit of %d", len(batch.Items), retention.MaxBatchItems)
 		}
+		if blockAll != "" {
+			batch.Watermarks = nil
+		}
 		for i, item := range batch.Items {
 			if blockAll != "" && item.Status == retention.Due {
-				batch.Items[i], batch.Watermarks = item.Block(blockAll), nil
+				batch.Items[i] = item.Block(blockAll)
 			}
 			rule.count(batch.Items[i])
 		}

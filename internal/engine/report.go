@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -98,6 +99,15 @@ func (s *StoreReport) fail(message string) {
 		message = s.Error + "; " + message
 	}
 	s.Status, s.Error = Failed, message
+}
+
+// conclude turns the notes of failures into the store's error, once nothing more depends on its status.
+func (s *StoreReport) conclude() {
+	for _, note := range s.Notes {
+		if note.Level == retention.Failure && !strings.Contains(s.Error, note.Text) {
+			s.fail(note.Text)
+		}
+	}
 }
 
 func (s *StoreReport) note(note retention.Note) {

@@ -171,7 +171,7 @@ func (r *stageRun) conclude(ctx context.Context, in *intent, acted retention.Bat
 	outcome := Outcome{Done: done.Tally(), Failed: left.Tally(), Skipped: in.batch.Without(acted).Tally()}
 	in.rule.Done.Add(outcome.Done)
 	in.rule.Failed.Add(outcome.Failed)
-	in.rule.Skipped.Add(outcome.Skipped)
+	in.rule.Skipped.Add(outcome.Skipped.Without(in.kept.Tally()))
 	if err := r.closeIntent(ctx, in.record, done, outcome, false); err != nil {
 		return err
 	}

@@ -116,8 +116,10 @@ func (b *treeBuilder) build(y *yaml.Node, depth int) *retention.Node {
 		n.Shape = retention.Mapping
 		b.buildMapping(n, y, depth)
 	case y.ShortTag() != "!!null":
-		n.Shape = retention.Scalar
+		n.Shape, n.Quoted = retention.Scalar, y.Style != 0
 		b.expand(n, y.Value)
+	default:
+		n.Text = y.Value // so that null differs from a blank
 	}
 	return n
 }

@@ -40,6 +40,11 @@ func (r Run) Warnf(topic, format string, args ...any) {
 	r.Note(Note{Level: Warning, Topic: topic, Text: fmt.Sprintf(format, args...)})
 }
 
+// Failf says that a part of the store was left out. The rest goes on, and the store ends as failed.
+func (r Run) Failf(topic, format string, args ...any) {
+	r.Note(Note{Level: Failure, Topic: topic, Text: fmt.Sprintf(format, args...)})
+}
+
 // Memos are what a store must remember between runs. They follow its identity, not its name.
 // Writes are durable on return, and are dropped under --as-of.
 type Memos interface {
@@ -56,6 +61,7 @@ type Level string
 const (
 	Info    Level = "info"
 	Warning Level = "warning"
+	Failure Level = "failure"
 )
 
 // Note is something a reader of the report should know.

@@ -28,7 +28,9 @@ type Node struct {
 	Key         string
 	KeyPosition Position
 	Text        string
-	Children    []*Node
+	// Quoted is set on a Scalar that YAML takes as text whatever it looks like.
+	Quoted   bool
+	Children []*Node
 	// Variables are the environment variables that Text was made from; Unset are the missing ones.
 	Variables, Unset []string
 }

@@ -40,6 +40,17 @@ type Store interface {
 	Close() error
 }
 
+// Surveyor is a Store with things to report that belong to no rule. Every plan calls it, even with no rules. It only reads.
+type Surveyor interface {
+	Survey(ctx context.Context, run Run) error
+}
+
+// Recoverer is a Store whose Act has several steps. Recover undoes what a dead run left half done.
+// It is called under the lease, before open intents are settled, whatever the policy and its limits say.
+type Recoverer interface {
+	Recover(ctx context.Context, run Run) error
+}
+
 // Description is what the engine must know of a store before it trusts it.
 type Description struct {
 	// Identity survives a rename and another route to the store, and changes when the store is replaced.
@@ -115,4 +126,11 @@ type Applier interface {
 type Committer interface {
 	// Commit returns facts for the audit log. Look then tells what happened to each batch.
 	Commit(ctx context.Context, group string) (facts map[string]string, err error)
+}
+
+// PartialCommitter is a Committer whose Commit can leave out some of what was staged.
+type PartialCommitter interface {
+	// Committed returns what a successful Commit made of a staged batch, as Check would: without the
+	// items that it spared, and with those that it could not get in marked as blocked.
+	Committed(ctx context.Context, staged Batch) (Batch, error)
 }
