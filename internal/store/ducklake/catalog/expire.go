@@ -1,0 +1,182 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// Expiry is one transaction's worth of snapshots to expire.
+type Expiry struct {
+	// Snapshots are in order. There is at least one.
+	Snapshots []int64
+	// Thorough also sweeps what was dead already beyond these snapshots, which costs a probe for every ended row.
+	Thorough bool
+	// Held are tables whose dead inlined rows must stay.
+	Held map[int64]bool
+	// Now starts the grace of the files that are queued.
+	Now time.Time
+}
+
+var (
+	perDataFile = []string{"data_file", "file_column_stats", "file_column_statistics", "file_variant_stats", "file_partition_value"}
+	perTable    = []string{
+		"table", "table_stats", "table_column_stats", "partition_info", "partition_column", "column", "column_tag",
+		"sort_info", "sort_expression", "schema_versions", "inlined_data_tables", "column_mapping",
+	}
+)
+
+// Expire removes snapshots and every row that only they could see, and queues the files of those rows. It touches no file.
+//
+// A row is dead when it has ended and no snapshot is left in its span. A writer only adds snapshots after
+// the newest, which stays, so what is dead here cannot come back to life while we work.
+func (t Tx) Expire(ctx context.Context, e Expiry) error {
+	newest, err := t.Newest(ctx)
+	if err != nil {
+		return err
+	}
+	if last := e.Snapshots[len(e.Snapshots)-1]; last >= newest {
+		return fmt.Errorf("snapshot %d is the newest, which is never expired", last)
+	}
+	// Writers make inlined tables as they go.
+	if t.columns, err = t.listColumns(ctx); err != nil {
+		return err
+	}
+	if err := t.deleteBy(ctx, "snapshot_id", e.Snapshots, "snapshot", "snapshot_changes"); err != nil {
+		return err
+	}
+	bound := newest
+	if !e.Thorough {
+		query := fmt.Sprintf("SELECT min(snapshot_id) FROM %s WHERE snapshot_id > %d", t.table("snapshot"), e.Snapshots[len(e.Snapshots)-1])
+		if err := t.q.QueryRowContext(ctx, query).Scan(&bound); err != nil {
+			return err
+		}
+	}
+	tables, err := t.Tables(ctx)
+	if err != nil {
+		return err
+	}
+	gone, err := t.goneTables(ctx, tables, bound)
+	if err != nil {
+		return err
+	}
+	released, err := t.releaseFiles(ctx, tables, gone, bound, e.Now)
+	if err != nil {
+		return err
+	}
+	drops, err := t.reclaimInlined(ctx, gone, released, e.Held, bound)
+	if err != nil {
+		return err
+	}
+	if err := t.deleteBy(ctx, "table_id", gone, perTable...); err != nil {
+		return err
+	}
+	// Dropping comes last, since MySQL commits there.
+	return t.execAll(ctx, append(t.sweepStatements(bound), drops...)...)
+}
+
+// dead is the condition on the rows of a table, given by its name or alias, that ended by snapshot bound.
+func (c *Catalog) dead(rows string, bound int64) string {
+	return fmt.Sprintf(`%s.end_snapshot <= %d AND NOT EXISTS (SELECT 1 FROM %s s
+		WHERE s.snapshot_id < %[2]d AND s.snapshot_id >= %[1]s.begin_snapshot AND s.snapshot_id < %[1]s.end_snapshot)`, rows, bound, c.table("snapshot"))
+}
+
+func (c *Catalog) deleteDead(table string, bound int64) string {
+	return "DELETE FROM " + c.table(table) + " WHERE " + c.dead(c.quote(tablePrefix+table), bound)
+}
+
+// goneTables judges a table by all of its rows, since a rename ends one and begins another.
+func (t Tx) goneTables(ctx context.Context, tables Tables, bound int64) ([]int64, error) {
+	dead, err := sqldb.Column[int64](ctx, t.q, "SELECT table_id FROM "+t.table("table")+" t WHERE "+t.dead("t", bound))
+	rowsLeft := map[int64]int{}
+	for _, table := range tables {
+		rowsLeft[table.ID]++
+	}
+	var gone []int64
+	for _, id := range dead {
+		if rowsLeft[id]--; rowsLeft[id] == 0 {
+			gone = append(gone, id)
+		}
+	}
+	return gone, err
+}
+
+// releaseFiles moves files from the catalog to the queue. It returns the data files' ids by table.
+func (t Tx) releaseFiles(ctx context.Context, tables Tables, gone []int64, bound int64, now time.Time) (map[int64][]int64, error) {
+	var files []File
+	ids, byTable, seen := map[FileKind][]int64{}, map[int64][]int64{}, map[FileKind]map[int64]bool{DataFile: {}, DeleteFile: {}}
+	take := func(f File) error {
+		if !seen[f.Kind][f.ID] {
+			seen[f.Kind][f.ID] = true
+			files, ids[f.Kind] = append(files, f), append(ids[f.Kind], f.ID)
+			if f.Kind == DataFile {
+				byTable[f.TableID] = append(byTable[f.TableID], f.ID)
+			}
+		}
+		return nil
+	}
+	for _, kind := range FileKinds {
+		conditions := []string{t.dead("f", bound)}
+		for chunk := range slices.Chunk(gone, idsAtOnce) {
+			conditions = append(conditions, among("table_id", chunk))
+		}
+		for chunk := range slices.Chunk(ids[DataFile], idsAtOnce) {
+			conditions = append(conditions, among("data_file_id", chunk))
+		}
+		for _, where := range conditions {
+			if err := t.eachFile(ctx, tables, kind, where, take); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if err := t.enqueue(ctx, files, now); err != nil {
+		return nil, err
+	}
+	if err := t.deleteBy(ctx, "data_file_id", ids[DataFile], perDataFile...); err != nil {
+		return nil, err
+	}
+	return byTable, t.deleteBy(ctx, "delete_file_id", ids[DeleteFile], "delete_file")
+}
+
+// sweepStatements remove the other dead rows, and those that have lost their parent.
+func (c *Catalog) sweepStatements(bound int64) []string {
+	// The first schema is the lake's identity. MySQL needs the inner table to read what it deletes from.
+	statements := []string{c.deleteDead("schema", bound) + " AND schema_id > (SELECT id FROM (SELECT min(schema_id) AS id FROM " + c.table("schema") + ") first_schema)"}
+	for _, table := range []string{"view", "tag", "macro"} {
+		if c.has(table) {
+			statements = append(statements, c.deleteDead(table, bound))
+		}
+	}
+	for _, link := range [][3]string{
+		{"macro_impl", "macro", "macro_id"}, {"macro_parameters", "macro", "macro_id"}, {"name_mapping", "column_mapping", "mapping_id"},
+	} {
+		if child, parent, column := link[0], link[1], link[2]; c.has(child, column) && c.has(parent, column) {
+			statements = append(statements, fmt.Sprintf("DELETE FROM %s WHERE %s NOT IN (SELECT %[2]s FROM %s)", c.table(child), column, c.table(parent)))
+		}
+	}
+	return statements
+}
+
+// Release is Expire's choice of files as a plain function, for a plan. Show it the data files first.
+type Release struct {
+	remaining []int64
+	tables    map[int64]bool
+	dataFiles map[int64]bool
+}
+
+// NewRelease takes the ids of the snapshots that will remain, in order.
+func NewRelease(tables Tables, remaining []int64) *Release {
+	return &Release{remaining: remaining, tables: tables.SeenBy(remaining), dataFiles: map[int64]bool{}}
+}
+
+// Frees reports whether the file would be queued.
+func (r *Release) Frees(f File) bool {
+	frees := f.End != Current && !f.HasAny(r.remaining) || !r.tables[f.TableID] || f.Kind == DeleteFile && r.dataFiles[f.DataFileID]
+	if frees && f.Kind == DataFile {
+		r.dataFiles[f.ID] = true
+	}
+	return frees
+}

@@ -1,0 +1,171 @@
+package catalog
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// FileKind is the catalog table that a file is in. Both kinds draw their ids from one counter.
+type FileKind string
+
+// The kinds.
+const (
+	DataFile   FileKind = "data_file"
+	DeleteFile FileKind = "delete_file"
+)
+
+// FileKinds lists them, data files first.
+var FileKinds = []FileKind{DataFile, DeleteFile}
+
+func (k FileKind) idColumn() string { return string(k) + "_id" }
+
+// File is a data file or a delete file. Its encryption key is never read.
+type File struct {
+	Kind    FileKind
+	ID      int64
+	TableID int64
+	// DataFileID is the file itself, or the one that a delete file applies to.
+	DataFileID int64
+	Span
+	Path       Path
+	Size       int64
+	FooterSize *int64
+}
+
+// EachFile visits the files of one kind whose ids are above after.
+func (t Tx) EachFile(ctx context.Context, tables Tables, kind FileKind, after int64, visit func(File) error) error {
+	return t.eachFile(ctx, tables, kind, fmt.Sprintf("%s > %d", kind.idColumn(), after), visit)
+}
+
+// FilesAt returns a table's files of one kind in a snapshot, by id.
+func (t Tx) FilesAt(ctx context.Context, table Table, kind FileKind, snapshot int64) (files []File, err error) {
+	where := fmt.Sprintf("table_id = %d AND begin_snapshot <= %d AND (end_snapshot IS NULL OR end_snapshot > %[2]d) ORDER BY 1", table.ID, snapshot)
+	err = t.eachFile(ctx, Tables{table}, kind, where, func(f File) error {
+		files = append(files, f)
+		return nil
+	})
+	return files, err
+}
+
+func (t Tx) eachFile(ctx context.Context, tables Tables, kind FileKind, where string, visit func(File) error) error {
+	dirs := map[int64]Path{}
+	for _, table := range tables {
+		if dir, seen := dirs[table.ID]; seen && dir != table.Dir {
+			return fmt.Errorf("table %s has two folders, %q and %q, so its files cannot be placed", table.FullName(), dir.Text, table.Dir.Text)
+		}
+		dirs[table.ID] = table.Dir
+	}
+	query := fmt.Sprintf("SELECT %s, table_id, data_file_id, %s, path, path_is_relative, coalesce(file_size_bytes, 0), footer_size FROM %s f WHERE %s",
+		kind.idColumn(), spanColumns, t.table(string(kind)), where)
+	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
+		f := File{Kind: kind}
+		if err := rows.Scan(&f.ID, &f.TableID, &f.DataFileID, &f.Begin, &f.End, &f.Path.Text, &f.Path.Relative, &f.Size, &f.FooterSize); err != nil {
+			return fmt.Errorf("%s %d: %w", kind, f.ID, err)
+		}
+		dir, known := dirs[f.TableID]
+		if !known && f.Path.Relative {
+			return fmt.Errorf("%s %d belongs to table %d, which the catalog lacks, so it cannot be placed", kind, f.ID, f.TableID)
+		}
+		f.Path = dir.Join(f.Path)
+		return visit(f)
+	}, query)
+}
+
+// Queued is a row of the deletion queue.
+type Queued struct {
+	FileID int64
+	Path   Path
+	Since  time.Time
+}
+
+// EachQueued visits the queue's rows whose file ids are above after, by id.
+func (t Tx) EachQueued(ctx context.Context, after int64, visit func(Queued) error) error {
+	return t.eachQueued(ctx, fmt.Sprintf("data_file_id > %d ORDER BY 1", after), visit)
+}
+
+// EachQueuedOf visits the queue's rows for some files.
+func (t Tx) EachQueuedOf(ctx context.Context, ids []int64, visit func(Queued) error) error {
+	for chunk := range slices.Chunk(ids, idsAtOnce) {
+		if err := t.eachQueued(ctx, among("data_file_id", chunk), visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t Tx) eachQueued(ctx context.Context, where string, visit func(Queued) error) error {
+	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
+		var q Queued
+		if err := rows.Scan(&q.FileID, &q.Path.Text, &q.Path.Relative, instant{&q.Since}); err != nil {
+			return fmt.Errorf("file %d in the deletion queue: %w", q.FileID, errors.Unwrap(err))
+		}
+		return visit(q)
+	}, "SELECT data_file_id, path, path_is_relative, schedule_start FROM "+t.table(queueTable)+" WHERE "+where)
+}
+
+// Unqueue takes files out of the deletion queue.
+func (t Tx) Unqueue(ctx context.Context, ids []int64) error {
+	return t.deleteBy(ctx, "data_file_id", ids, queueTable)
+}
+
+func (t Tx) enqueue(ctx context.Context, files []File, now time.Time) error {
+	since := TimeValue(t.Address.Dialect, now)
+	rows := make([][]any, len(files))
+	for i, f := range files {
+		rows[i] = []any{f.ID, f.Path.Text, f.Path.Relative, since}
+	}
+	return t.insert(ctx, queueTable, []string{"data_file_id", "path", "path_is_relative", "schedule_start"}, rows)
+}
+
+// argsAtOnce is well under every database's limit, where binding is still cheap.
+const argsAtOnce = 1000
+
+func (t Tx) insert(ctx context.Context, table string, columns []string, rows [][]any) error {
+	names := make([]string, len(columns))
+	for i, column := range columns {
+		names[i] = t.quote(column)
+	}
+	for chunk := range slices.Chunk(rows, argsAtOnce/len(columns)+1) {
+		args, tuples := t.args(), make([]string, len(chunk))
+		for i, row := range chunk {
+			marks := make([]string, len(row))
+			for j, value := range row {
+				marks[j] = args.Add(value)
+			}
+			tuples[i] = "(" + strings.Join(marks, ",") + ")"
+		}
+		statement := fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.table(table), strings.Join(names, ","), strings.Join(tuples, ","))
+		if _, err := t.q.ExecContext(ctx, statement, args.Values...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// among adds the range, with which a database that has no index on the column can still skip most rows.
+func among(column string, ids []int64) string {
+	return fmt.Sprintf("%s BETWEEN %d AND %d AND %[1]s IN (%[4]s)", column, slices.Min(ids), slices.Max(ids), sqldb.IDList(ids))
+}
+
+// deleteBy removes rows by id from those of the tables that have the column.
+func (t Tx) deleteBy(ctx context.Context, column string, ids []int64, tables ...string) error {
+	for chunk := range slices.Chunk(ids, idsAtOnce) {
+		where := among(column, chunk)
+		for _, table := range tables {
+			if !t.has(table, column) {
+				continue
+			}
+			if err := t.execAll(ctx, "DELETE FROM "+t.table(table)+" WHERE "+where); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

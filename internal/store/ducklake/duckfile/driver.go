@@ -1,0 +1,5 @@
+//go:build cgo
+
+package duckfile
+
+import _ "github.com/duckdb/duckdb-go/v2" // the driver
