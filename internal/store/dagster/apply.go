@@ -1,0 +1,125 @@
+package dagster
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+type applier struct {
+	*judge
+	lag *lagGuard
+	// freed is the payload that was deleted, by file.
+	freed map[string]int64
+	// interrupted is closed when the run is asked to stop, which Close's own context does not show.
+	interrupted <-chan struct{}
+}
+
+func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	lag, err := s.newLagGuard(ctx, run)
+	if err != nil {
+		return nil, err
+	}
+	return &applier{judge: s.newJudge(run, s.Protect), lag: lag, freed: map[string]int64{}, interrupted: ctx.Done()}, nil
+}
+
+// Check also waits for the replicas: here no intent is open yet, so Ctrl-C and `hold add` need not wait too.
+func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	if err := a.lag.wait(ctx); err != nil {
+		return batch, err
+	}
+	return a.eachLog(ctx, batch, func(log *database, ps parts) ([]retention.Item, error) {
+		rows, err := log.rows(ctx, log.among("id", ps.ids()))
+		if err != nil {
+			return nil, err
+		}
+		verdicts, err := a.weigh(ctx, log, rows)
+		if err != nil {
+			return nil, err
+		}
+		byID := make(map[int64]verdict, len(rows))
+		for i, v := range verdicts {
+			if v.selected() && v.rule.name == batch.Rule {
+				byID[rows[i].id] = v
+			}
+		}
+		var items []retention.Item
+		due := 0
+		for _, p := range ps {
+			if item, ok := p.recheck(rows, byID); ok {
+				if items = append(items, item); item.Status == retention.Due {
+					due += int(item.Count)
+				}
+			}
+		}
+		if due < len(rows) {
+			return items, startOver(ctx, a.run)
+		}
+		return items, nil
+	})
+}
+
+// recheck returns the item's rows that are still due, or else those that are now kept.
+func (p part) recheck(rows []row, verdicts map[int64]verdict) (retention.Item, bool) {
+	rows = filter(p.pick(rows), func(r row) bool { return p.owns(r) && verdicts[r.id].selected() })
+	if len(rows) == 0 {
+		return retention.Item{}, false
+	}
+	if due := filter(rows, func(r row) bool { return verdicts[r.id].due() }); len(due) > 0 {
+		return itemOf(p.File, due), true
+	}
+	first := verdicts[rows[0].id]
+	item := itemOf(p.File, filter(rows, func(r row) bool { return verdicts[r.id] == first }))
+	item.Status, item.Reason = first.status, first.reason
+	return item, true
+}
+
+// startOver voids the summaries, those still in the plan too. They take all that was planned to be gone.
+func startOver(ctx context.Context, run retention.Run) error {
+	return run.Memos.Save(ctx, map[string]string{epochMemo: rand.Text()})
+}
+
+func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	rule := a.rules.named(batch.Rule)
+	if rule == nil {
+		return batch, fmt.Errorf("the policy has no rule %s", batch.Rule)
+	}
+	return a.eachLog(ctx, batch, func(log *database, ps parts) ([]retention.Item, error) {
+		left, err := log.remove(ctx, rule, ps)
+		if err != nil {
+			return nil, err
+		}
+		// A row that changed was spared. One that is left unchanged stays in the batch, for Look to report.
+		var items []retention.Item
+		for _, p := range ps {
+			items = append(items, p.without(filter(p.pick(left), func(r row) bool {
+				return !p.owns(r) || r.stamp.IsZero() || r.typed != (rule.types != nil) || r.typed && !slices.Contains(rule.types, r.kind)
+			}))...)
+		}
+		a.freed[log.file] += batch.With(items).Tally().Bytes
+		if len(left) > 0 {
+			return items, startOver(ctx, a.run)
+		}
+		return items, nil
+	})
+}
+
+func (a *applier) Close(ctx context.Context) error {
+	return errors.Join(a.reclaim(ctx), a.lag.close())
+}
+
+func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	return s.eachLog(ctx, batch, func(log *database, ps parts) (items []retention.Item, err error) {
+		rows, err := log.rows(ctx, log.among("id", ps.ids()))
+		for _, p := range ps {
+			if left := filter(p.pick(rows), p.owns); len(left) > 0 {
+				items = append(items, itemOf(p.File, left))
+			}
+		}
+		return items, err
+	})
+}

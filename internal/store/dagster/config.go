@@ -1,0 +1,115 @@
+// Package dagster prunes Dagster's event log on PostgreSQL, MySQL or a SQLite instance.
+package dagster
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// Kind is `kind: dagster`.
+var Kind = retention.Kind{Name: "dagster", Parse: parse}
+
+// document is a store's part of the policy, as it is written.
+type document struct {
+	URL     retention.URL `json:"url"`
+	Home    string        `json:"home"`
+	Logs    logKeys       `json:"logs"`
+	Events  eventKeys     `json:"events"`
+	Protect protections   `json:"protect"`
+	Reclaim reclaimMethod `json:"reclaim"`
+	// Archive is for every rule that names none of its own.
+	Archive *retention.ArchiveTo `json:"archive"`
+
+	LockTimeout   retention.Duration `json:"lock_timeout"`
+	MaxReplicaLag retention.Duration `json:"max_replica_lag"`
+	MaxPause      retention.Duration `json:"max_pause"`
+	Replicas      []retention.URL    `json:"replicas"`
+}
+
+type protections struct {
+	UnfinishedRuns  bool `json:"unfinished_runs"`
+	Retries         bool `json:"retries"`
+	PartitionStatus bool `json:"partition_status"`
+}
+
+type config struct {
+	document
+	rules rules
+}
+
+func parse(s *retention.Section) retention.Config {
+	c := &config{document: document{
+		Protect:       protections{UnfinishedRuns: true},
+		LockTimeout:   retention.Span(2 * time.Second),
+		MaxReplicaLag: retention.Span(10 * time.Second),
+		MaxPause:      retention.Span(10 * time.Minute),
+	}}
+	expandLevels(s)
+	retention.Decode(s, &c.document)
+	c.rules = readRules(s, c.document)
+
+	switch {
+	case s.Has("url") && s.Has("home"):
+		s.Failf("home", "give url or home, not both")
+	case s.Has("home"):
+		c.Home = s.Abs(c.Home)
+	case !s.Has("url"):
+		s.Failf("url", "is required: postgres://... or mysql://..., or else home, the DAGSTER_HOME of a SQLite instance")
+	}
+	c.checkServers(s)
+	if c.LockTimeout.Months > 0 || c.LockTimeout.Fixed < time.Millisecond || c.LockTimeout.Fixed > time.Hour {
+		s.Failf("lock_timeout", "must be from 1ms to 1h")
+	}
+	return c
+}
+
+func (c *config) checkServers(s *retention.Section) {
+	dialect := sqldb.SQLite
+	if s.Has("url") {
+		c.URL = withoutDriver(c.URL)
+		var err error
+		if dialect, err = sqldb.DialectOf(c.URL); err != nil {
+			s.Failf("url", "%v; for a SQLite instance, give home instead", err)
+			return
+		}
+	}
+	if c.Reclaim == repack && dialect != sqldb.Postgres {
+		s.Failf("reclaim", "repack runs pg_repack, which is for PostgreSQL; use vacuum")
+	}
+	if len(c.Replicas) > 0 && dialect != sqldb.MySQL {
+		s.Failf("replicas", "is only for MySQL, whose primary cannot tell how far its replicas lag")
+	}
+	for i := range c.Replicas {
+		c.Replicas[i] = withoutDriver(c.Replicas[i])
+		if dialect, _ := sqldb.DialectOf(c.Replicas[i]); dialect != sqldb.MySQL {
+			s.Failf("replicas."+strconv.Itoa(i), "the URL must start with mysql://")
+		}
+	}
+}
+
+// withoutDriver reads a URL copied from dagster.yaml, where SQLAlchemy names its driver: mysql+mysqlconnector://.
+func withoutDriver(address retention.URL) retention.URL {
+	scheme, _, _ := strings.Cut(address.Scheme(), "+")
+	_, rest, _ := strings.Cut(address.Reveal(), "://")
+	plain, _ := retention.ParseURL(scheme + "://" + rest) // only one that is unset fails, and stays so
+	return plain
+}
+
+func (c *config) Location() string {
+	if c.Home != "" {
+		return c.Home
+	}
+	return c.URL.String()
+}
+
+func (c *config) RuleNames() []string {
+	var names []string
+	for _, r := range c.rules {
+		names = append(names, r.name)
+	}
+	return names
+}

@@ -1,0 +1,97 @@
+package dagster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// attempt is a PLANNED event. A run's file and the index give the same one different ids.
+type attempt struct {
+	id int64
+	of struct{ run, asset, partition string }
+}
+
+// unanswered returns those of some PLANNED rows that no later attempt or materialization follows.
+// Dagster shows their partitions as failed or in progress.
+func (s *store) unanswered(ctx context.Context, log *database, rows []row) (map[int64]bool, error) {
+	if len(rows) == 0 {
+		return map[int64]bool{}, nil
+	}
+	own := log.among("e.id", idsOf(rows))
+	indexed, err := s.central.has(ctx, "event_logs")
+	if err != nil {
+		return nil, err
+	}
+	var found []attempt
+	if log == s.central || !indexed {
+		found, err = log.attempts(ctx, true, own)
+	} else if found, err = log.attempts(ctx, false, own); err == nil {
+		found, err = s.unansweredInIndex(ctx, found, runsOf(rows))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the planned materializations: %w", err)
+	}
+	ids := map[int64]bool{}
+	for _, a := range found {
+		ids[a.id] = true
+	}
+	return ids, nil
+}
+
+// unansweredInIndex judges a run's own copies by the index, where later runs show.
+func (s *store) unansweredInIndex(ctx context.Context, copies []attempt, runs []string) ([]attempt, error) {
+	open := map[attempt]bool{}
+	for runs := range slices.Chunk(runs, maxValues) {
+		list, args := s.central.list(runs)
+		found, err := s.central.attempts(ctx, true, "e.run_id IN "+list, args...)
+		if err != nil {
+			return nil, err
+		}
+		for _, a := range found {
+			open[attempt{of: a.of}] = true
+		}
+	}
+	return slices.DeleteFunc(copies, func(a attempt) bool { return !open[attempt{of: a.of}] }), nil
+}
+
+// attempts returns the PLANNED events that meet a condition on e, or only those that are the last word.
+func (d *database) attempts(ctx context.Context, onlyLast bool, where string, args ...any) ([]attempt, error) {
+	columns, err := d.columns(ctx, "event_logs")
+	if err != nil || !slices.Contains(columns, "partition") || !slices.Contains(columns, "asset_key") {
+		return nil, err // a Dagster that old plans nothing
+	}
+	partition := d.Dialect.Quote("partition")
+	where += fmt.Sprintf(" AND e.dagster_event_type = '%s' AND e.asset_key IS NOT NULL", planned)
+	conditions := []string{where}
+	if onlyLast {
+		// Dagster has one index for events with a partition and another for all, so each case gets its own query.
+		later := fmt.Sprintf(" AND NOT EXISTS (SELECT 1 FROM event_logs l WHERE %s AND l.dagster_event_type IN ('%s', '%s') AND l.id > e.id AND ",
+			d.same("asset_key"), planned, materialized)
+		conditions = []string{
+			where + " AND e." + partition + " IS NOT NULL" + later + d.same(partition) + ")",
+			where + " AND e." + partition + " IS NULL" + later + "l." + partition + " IS NULL)",
+		}
+	}
+	var all []attempt
+	for _, condition := range conditions {
+		found, err := query(ctx, d, func(a *attempt) []any { return []any{&a.id, &a.of.run, &a.of.asset, &a.of.partition} },
+			"SELECT e.id, COALESCE(e.run_id, ''), e.asset_key, COALESCE(e."+partition+", '') FROM event_logs e WHERE "+condition, args...)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+// same is the condition that l and e agree on a column, also in letter case.
+func (d *database) same(column string) string {
+	condition := fmt.Sprintf("l.%s = e.%[1]s", column)
+	if d.Dialect == sqldb.MySQL {
+		condition += fmt.Sprintf(" AND CAST(l.%s AS BINARY) = CAST(e.%[1]s AS BINARY)", column)
+	}
+	return condition
+}

@@ -1,0 +1,68 @@
+package dagster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// repack has pg_repack copy the table while Dagster goes on writing to it.
+func (s *store) repack(ctx context.Context) error {
+	var table string
+	var before, after int64
+	const file = `SELECT format('%I.%I', nspname, relname), pg_relation_filenode(c.oid)::bigint
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = 'event_logs'::regclass`
+	if err := s.central.QueryRowContext(ctx, file).Scan(&table, &before); err != nil {
+		return err
+	}
+	env, err := s.libpqVariables()
+	if err != nil {
+		return err
+	}
+	// Left to itself, pg_repack ends the sessions that hold a lock it wants.
+	cmd := exec.CommandContext(ctx, "pg_repack", "--table", table, "--no-order", "--no-kill-backend", "--no-password", "--no-superuser-check",
+		"--wait-timeout", strconv.Itoa(wholeSeconds(s.LockTimeout.Fixed)))
+	// On an interrupt it drops its trigger and its copy; when killed it cannot.
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, time.Minute
+	cmd.Env = append(os.Environ(), env...)
+	output, err := cmd.CombinedOutput()
+	if err == nil {
+		if err = s.central.QueryRowContext(ctx, file).Scan(&table, &after); err == nil && after == before {
+			err = errors.New("it skipped the table")
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("pg_repack, which must be on PATH and have its extension in the database: %w: %s", err, bytes.TrimSpace(output))
+	}
+	return nil
+}
+
+// libpqVariables pass the connection on, and keep the password off the command line.
+func (s *store) libpqVariables() ([]string, error) {
+	server, err := sqldb.PostgresConfig(s.URL)
+	if err != nil {
+		return nil, err
+	}
+	address, err := url.Parse(s.URL.Reveal())
+	if err != nil || strings.Contains(address.Host, ",") {
+		return nil, errors.New("pg_repack needs a URL with a single host")
+	}
+	env := []string{
+		"PGHOST=" + server.Host, fmt.Sprint("PGPORT=", server.Port), "PGDATABASE=" + server.Database, "PGUSER=" + server.User, "PGPASSWORD=" + server.Password,
+	}
+	for parameter, variable := range map[string]string{"sslmode": "PGSSLMODE", "sslrootcert": "PGSSLROOTCERT", "sslcert": "PGSSLCERT", "sslkey": "PGSSLKEY"} {
+		if value := address.Query().Get(parameter); value != "" {
+			env = append(env, variable+"="+value)
+		}
+	}
+	return env, nil
+}

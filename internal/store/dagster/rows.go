@@ -1,0 +1,156 @@
+package dagster
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// row is what a decision needs to know of a row of event_logs. It leaves out the payload.
+type row struct {
+	id  int64
+	run string
+	// typed is false for a user log entry, which has a level instead of a kind.
+	typed bool
+	kind  eventType
+	level int
+	// stamp is the timestamp column, zero if it cannot be read. at is when the event
+	// happened: the same, unless the entry shows that the column is in a local time.
+	stamp, at time.Time
+	// exact is set once the entry has been read, so that at is certain.
+	exact bool
+	bytes int64
+}
+
+// name is what holds match, and what a plan lists.
+func (r row) name() string { return runPrefix + r.run }
+
+const runPrefix = "run/"
+
+// plainEntry is how Dagster starts a user log entry. The level that follows it is read without fetching the entry.
+const plainEntry = `{"__class__": "EventLogEntry", "dagster_event": null, "error_info": null, "level": `
+
+func (d *database) rowColumns() string {
+	level := fmt.Sprintf("CASE WHEN dagster_event_type IS NULL AND substr(event, 1, %d) = '%s' THEN substr(event, %d, 3) ELSE '' END",
+		len(plainEntry), plainEntry, len(plainEntry)+1)
+	return "id, COALESCE(run_id, ''), dagster_event_type, " + d.stampColumn() + ", COALESCE(octet_length(event), 0), " + level
+}
+
+// stampColumn reads the timestamp in a form that no setting of the server changes, and no value can fail.
+func (d *database) stampColumn() string {
+	if d.Dialect == sqldb.Postgres {
+		return `CASE WHEN "timestamp" BETWEEN '1970-01-01' AND '9999-01-01' THEN (date_part('epoch', "timestamp") * 1e6)::bigint END`
+	}
+	return "CAST(timestamp AS CHAR)"
+}
+
+// stampValue scans what stampColumn gives.
+type stampValue struct{ into *time.Time }
+
+func (s stampValue) Scan(value any) error {
+	var t time.Time
+	switch v := value.(type) {
+	case int64:
+		t = time.UnixMicro(v).UTC()
+	case []byte:
+		t = parseStamp(string(v))
+	case string:
+		t = parseStamp(v)
+	}
+	if t.Unix() <= 0 { // a placeholder, not a time
+		t = time.Time{}
+	}
+	*s.into = t
+	return nil
+}
+
+func parseStamp(text string) time.Time {
+	t, err := time.Parse(time.DateTime, text)
+	if err != nil {
+		t, _ = retention.ParseTime(text) // zero is what an unreadable time should give
+	}
+	return t
+}
+
+// eachRow visits the rows that meet a condition, in any order.
+func (d *database) eachRow(ctx context.Context, q sqldb.Querier, visit func(row), where string, args ...any) error {
+	var (
+		r     row
+		kind  sql.NullString
+		level string
+	)
+	fields := []any{&r.id, &r.run, &kind, stampValue{&r.stamp}, &r.bytes, &level}
+	return sqldb.Each(ctx, q, func(rows *sql.Rows) error {
+		if err := rows.Scan(fields...); err != nil {
+			return err
+		}
+		r.typed, r.kind, r.level, r.at = kind.Valid, eventType(kind.String), parseLevel([]byte(level)), r.stamp
+		visit(r)
+		return nil
+	}, "SELECT "+d.rowColumns()+" FROM event_logs WHERE "+where, args...)
+}
+
+// rows returns the rows that meet a condition, in id order.
+func (d *database) rows(ctx context.Context, where string) (all []row, err error) {
+	err = d.read(ctx, func(q sqldb.Querier) error {
+		all, err = d.rowsIn(ctx, q, where)
+		return err
+	})
+	return all, err
+}
+
+func (d *database) rowsIn(ctx context.Context, q sqldb.Querier, where string) ([]row, error) {
+	var all []row
+	if err := d.eachRow(ctx, q, func(r row) { all = append(all, r) }, where); err != nil {
+		return nil, fmt.Errorf("read event_logs: %w", err)
+	}
+	slices.SortFunc(all, func(a, b row) int { return cmp.Compare(a.id, b.id) })
+	return all, nil
+}
+
+// find returns the row with an id, from rows in id order.
+func find(rows []row, id int64) *row {
+	if i, found := slices.BinarySearchFunc(rows, id, func(r row, id int64) int { return cmp.Compare(r.id, id) }); found {
+		return &rows[i]
+	}
+	return nil
+}
+
+// readEntries fetches the payload of the rows that are in doubt, to settle their level and time.
+func (d *database) readEntries(ctx context.Context, rows []row, inDoubt func(row) bool) error {
+	var ids []int64
+	for _, r := range rows {
+		if inDoubt(r) {
+			ids = append(ids, r.id)
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	return d.each(ctx, func(result *sql.Rows) error {
+		var id int64
+		var text sql.RawBytes
+		if err := result.Scan(&id, &text); err != nil {
+			return err
+		}
+		r, e := find(rows, id), readEntry(text)
+		r.level, r.at, r.exact = e.level, e.trueTime(r.stamp), true
+		return nil
+	}, "SELECT id, event FROM event_logs WHERE "+d.among("id", ids))
+}
+
+func filter(rows []row, keep func(row) bool) []row {
+	var kept []row
+	for _, r := range rows {
+		if keep(r) {
+			kept = append(kept, r)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,139 @@
+package dagster
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// ruleKeys are what every rule can state.
+type ruleKeys struct {
+	OlderThan *window              `json:"older_than"`
+	Limits    retention.Limits     `json:"limits"`
+	Archive   *retention.ArchiveTo `json:"archive"`
+}
+
+type logKeys struct {
+	Debug   ruleKeys `json:"debug"`
+	Info    ruleKeys `json:"info"`
+	Warning ruleKeys `json:"warning"`
+	// Archive is for the levels that name none of their own.
+	Archive *retention.ArchiveTo `json:"archive"`
+	// These two are here to be refused with a reason.
+	Error    *retention.Node `json:"error"`
+	Critical *retention.Node `json:"critical"`
+}
+
+type eventKeys struct {
+	ruleKeys
+	Types []eventType `json:"types"`
+}
+
+// rule selects either the user log entries of one level, or framework events by their type.
+type rule struct {
+	name   string
+	level  int
+	types  []eventType
+	window retention.Duration
+	// what and source describe the selection, and where the window came from.
+	what, source string
+	limits       retention.Limits
+	archive      string
+}
+
+func (r *rule) summary() string {
+	return fmt.Sprintf("%s older than %s (%s)", r.what, r.window, r.source)
+}
+
+// rules are the rules in force. One whose window is "never" is left out.
+type rules []*rule
+
+func readRules(s *retention.Section, doc document) rules {
+	var all rules
+	forAll, forLogs := s.UseArchive("archive", doc.Archive), s.UseArchive("logs.archive", doc.Logs.Archive)
+	add := func(r rule, keys ruleKeys, variable string, days int) {
+		if r.archive = s.UseArchive(r.name+".archive", keys.Archive); r.types == nil {
+			r.archive = cmp.Or(r.archive, forLogs)
+		}
+		r.archive = cmp.Or(r.archive, forAll)
+		w, source := chooseWindow(s, r.name, keys.OlderThan, variable, days)
+		if r.window, r.source, r.limits = w.Duration, source, keys.Limits; !w.never {
+			all = append(all, &r)
+		}
+	}
+	logs := doc.Logs
+	add(rule{name: "logs.debug", level: 10, what: "DEBUG log entries"}, logs.Debug, "DAGSTER_DEBUG_LOG_RETENTION_DAYS", 7)
+	add(rule{name: "logs.info", level: 20, what: "INFO log entries"}, logs.Info, "DAGSTER_INFO_LOG_RETENTION_DAYS", 60)
+	add(rule{name: "logs.warning", level: 30, what: "WARNING log entries"}, logs.Warning, "DAGSTER_WARNING_LOG_RETENTION_DAYS", 60)
+	if logs.Error != nil {
+		s.Failf("logs.error", "ERROR entries are never pruned")
+	}
+	if logs.Critical != nil {
+		s.Failf("logs.critical", "CRITICAL entries are never pruned")
+	}
+
+	types := doc.Events.Types
+	if types == nil {
+		types = defaultTypes
+	}
+	types = slices.Compact(slices.Sorted(slices.Values(types)))
+	add(rule{name: "events", types: types, what: strings.Join(names(types), ", ") + " events"},
+		doc.Events.ruleKeys, "DAGSTER_UNIMPORTANT_EVENT_RETENTION_DAYS", 30)
+	return all
+}
+
+// expandLevels rewrites `debug: 7d` as `debug: {older_than: 7d}`. It copies, since an alias may share the nodes.
+func expandLevels(s *retention.Section) {
+	var root *retention.Node
+	retention.Decode(s, &root)
+	for i, child := range root.Children {
+		if child.Key != "logs" {
+			continue
+		}
+		logs := *child
+		logs.Children = slices.Clone(child.Children)
+		for j, level := range logs.Children {
+			if level.Shape == retention.Scalar && slices.Contains([]string{"debug", "info", "warning"}, level.Key) {
+				value := *level
+				value.Key = "older_than"
+				logs.Children[j] = &retention.Node{
+					Position: level.Position, Shape: retention.Mapping, Key: level.Key, KeyPosition: level.KeyPosition,
+					Children: []*retention.Node{&value},
+				}
+			}
+		}
+		root.Children[i] = &logs
+	}
+}
+
+func (rs rules) named(name string) *rule {
+	return rs.first(func(r *rule) bool { return r.name == name })
+}
+
+func (rs rules) first(match func(*rule) bool) *rule {
+	if i := slices.IndexFunc(rs, match); i >= 0 {
+		return rs[i]
+	}
+	return nil
+}
+
+// covering returns the rule that a row falls under, if any.
+func (rs rules) covering(r row) *rule {
+	switch {
+	case r.typed:
+		return rs.first(func(c *rule) bool { return slices.Contains(c.types, r.kind) })
+	case r.level >= 0:
+		return rs.first(func(c *rule) bool { return c.types == nil && c.level == r.level })
+	}
+	// An entry that may have any level is counted, and kept, by the first rule that could want it.
+	logs := slices.DeleteFunc(slices.Clone(rs), func(c *rule) bool { return c.types != nil })
+	if len(logs) == 0 {
+		return nil
+	}
+	return slices.MinFunc(logs, func(a, b *rule) int {
+		return cmp.Compare(a.window.After(r.stamp).Unix(), b.window.After(r.stamp).Unix())
+	})
+}

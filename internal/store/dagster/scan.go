@@ -1,0 +1,185 @@
+package dagster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+const (
+	// rangeSize is how many ids are read at once, and the most rows that one transaction deletes.
+	rangeSize = 10_000
+	// fewRows are as quick to read again as a summary of them is to confirm.
+	fewRows = 100
+)
+
+// scanner makes one pass over the logs, a range of ids at a time.
+type scanner struct {
+	*judge
+	basis string
+	// memos loses each summary as it is used, which leaves those of ranges and files that are gone.
+	memos    map[string]string
+	out      *collector
+	findings findings
+	space    space
+}
+
+func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
+	return func(yield func(retention.Batch, error) bool) {
+		sc := &scanner{
+			judge: s.newJudge(run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true}),
+			out:   &collector{yield: yield, anyRule: s.rules[0].name}, findings: findings{},
+		}
+		if err := sc.scan(ctx); err != nil && !errors.Is(err, errEnough) {
+			yield(retention.Batch{}, err)
+		}
+	}
+}
+
+func (s *scanner) scan(ctx context.Context) (err error) {
+	if _, err := s.hasRunRecords(ctx); err != nil {
+		return err
+	}
+	epoch, err := s.run.Memos.Load(ctx, epochMemo)
+	if err != nil {
+		return err
+	}
+	s.basis = s.config.basis(epoch[epochMemo])
+	if s.memos, err = s.run.Memos.Load(ctx, summaryPrefix); err != nil {
+		return err
+	}
+	files, err := s.files()
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if err := s.scanFile(ctx, file); err != nil {
+			return err
+		}
+	}
+	for key := range s.memos {
+		s.out.mark(key, "")
+	}
+	s.findings.report(s.run)
+	s.space.report(s.run, s.config)
+	return s.out.flush()
+}
+
+// recall returns a summary if it still holds, and a function that plans its successor. nil removes it.
+func (s *scanner) recall(key string) (old summary, holds bool, replace func(*summary)) {
+	text := s.memos[key]
+	delete(s.memos, key)
+	holds = json.Unmarshal([]byte(text), &old) == nil && old.Basis == s.basis && s.quiet(old)
+	return old, holds, func(next *summary) {
+		var value string
+		if next != nil {
+			value = encode(*next)
+		}
+		if value != text {
+			s.out.mark(key, value)
+		}
+	}
+}
+
+func (s *scanner) blank() summary { return summary{Basis: s.basis, Until: s.run.Now.Add(summaryLife)} }
+
+// scanFile leaves a SQLite file unopened while it is unchanged and nothing in it can be due.
+func (s *scanner) scanFile(ctx context.Context, file string) error {
+	whole, settled := s.blank(), true
+	whole.Stamp, whole.Young = s.fileStamp(file), map[string]youngRows{}
+	old, holds, replace := s.recall(summaryPrefix + file)
+	if holds && old.Stamp == whole.Stamp {
+		s.space.add(old.Space)
+		s.out.cover(old.Young)
+		return ctx.Err()
+	}
+	err := s.withLog(ctx, file, func(log *database) (err error) {
+		if whole.Space, err = log.space(ctx); err != nil {
+			return err
+		}
+		s.space.add(whole.Space)
+		return s.eachRange(ctx, log, func(first int64) error {
+			left, selected, err := s.scanRange(ctx, log, first)
+			settled, whole.Until = settled && !selected, earlier(whole.Until, left.Until)
+			for rule, young := range left.Young {
+				whole.Young[rule] = whole.Young[rule].plus(young)
+			}
+			return err
+		})
+	})
+	if settled && whole.Stamp != "" {
+		replace(&whole)
+	} else {
+		replace(nil)
+	}
+	return err
+}
+
+func rangeKey(file string, first int64) string { return fmt.Sprint(summaryPrefix, file, "/", first) }
+
+// eachRange visits the first id of each range that has rows. It jumps gaps, and does not chase rows that arrive meanwhile.
+func (s *scanner) eachRange(ctx context.Context, log *database, visit func(first int64) error) error {
+	last, err := column[int64](ctx, log, "SELECT id FROM event_logs ORDER BY id DESC LIMIT 1")
+	if err != nil || len(last) == 0 {
+		return err
+	}
+	for first := int64(0); ; first += rangeSize {
+		if _, known := s.memos[rangeKey(log.file, first)]; !known {
+			next, err := column[int64](ctx, log, fmt.Sprintf("SELECT id FROM event_logs WHERE id >= %d ORDER BY id LIMIT 1", first))
+			if err != nil || len(next) == 0 {
+				return err
+			}
+			first = next[0] - next[0]%rangeSize
+		}
+		if err := visit(first); err != nil || last[0]-first < rangeSize {
+			return err
+		}
+	}
+}
+
+// scanRange plans one range. It returns what will be left, and whether any row was due, held or blocked.
+func (s *scanner) scanRange(ctx context.Context, log *database, first int64) (left summary, selected bool, err error) {
+	last := first + min(rangeSize-1, math.MaxInt64-first)
+	left, holds, replace := s.recall(rangeKey(log.file, first))
+	var rows []row
+	if holds {
+		if rows, err = log.rows(ctx, fmt.Sprintf("%s OR id > %d AND id <= %d", log.among("id", left.toRead()), left.Last.ID, last)); err != nil {
+			return left, false, err
+		}
+		holds = left.confirmedBy(rows)
+		rows = filter(rows, func(r row) bool { return r.id > left.Last.ID || left.Revisit.has(r.id) })
+	}
+	if !holds {
+		left = s.blank()
+		if rows, err = log.rows(ctx, fmt.Sprintf("id BETWEEN %d AND %d", first, last)); err != nil {
+			return left, false, err
+		}
+	}
+	verdicts, err := s.weigh(ctx, log, rows)
+	if err != nil {
+		return left, false, err
+	}
+	if err := s.out.add(log.file, rows, verdicts); err != nil {
+		return left, false, err
+	}
+	remaining := 0
+	for i, v := range verdicts {
+		s.findings.count(log.file, rows[i], v)
+		if selected = selected || v.selected(); !v.due() {
+			remaining++
+		}
+	}
+	left = left.with(rows, verdicts, s.run.Now)
+	s.out.cover(left.Young)
+	if holds || remaining > fewRows {
+		replace(&left)
+	} else {
+		replace(nil)
+	}
+	return left, selected, nil
+}

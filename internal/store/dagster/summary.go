@@ -1,0 +1,147 @@
+package dagster
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Nothing indexes the timestamp, and ids follow time only roughly, so no single watermark can say where the due
+// rows end. Instead each range of ids, and each file of a SQLite instance, has a summary in a memo. It tells when
+// the first of the young rows can be due, and until then only the rows that it names are read.
+const (
+	summaryPrefix = "summary/"
+	// epochMemo changes whenever the summaries can no longer be trusted.
+	epochMemo = "epoch"
+
+	// summaryLife bounds how long a change that no witness shows, such as a row edited by hand, can go unseen.
+	summaryLife = 30 * retention.Day
+	// settling is how long the ids around a new row may still be filled by transactions in flight.
+	settling = time.Hour
+)
+
+// summary describes what is left of a range or a file once its due rows are gone.
+type summary struct {
+	// Basis is a digest of the settings and the epoch that it holds for.
+	Basis string    `json:"basis"`
+	Until time.Time `json:"until"`
+	// Young is by rule.
+	Young map[string]youngRows `json:"young,omitempty"`
+
+	// Last is the range's last row. Later ids are read on every run, and so are those in Revisit: the held and the blocked.
+	Last    witness `json:"last,omitzero"`
+	Revisit idSet   `json:"revisit,omitempty"`
+	// Gone is an id that was deleted. If it is back, a backup was restored.
+	Gone idSet `json:"gone,omitempty"`
+
+	// Stamp is the file's size and time of change, and Space what it takes.
+	Stamp string `json:"stamp,omitempty"`
+	Space space  `json:"space,omitzero"`
+}
+
+type youngRows struct {
+	Count int64 `json:"count"`
+	// NotBefore is at or before the time of all of them.
+	NotBefore time.Time `json:"not_before"`
+	Oldest    witness   `json:"oldest"`
+}
+
+// witness is a row that must still be as it was for a summary to be believed.
+type witness struct {
+	ID    int64     `json:"id"`
+	Stamp time.Time `json:"stamp"`
+}
+
+func (w witness) isIn(rows []row) bool {
+	r := find(rows, w.ID)
+	return r != nil && r.stamp.Equal(w.Stamp)
+}
+
+// basis includes the location, since a copy of an instance has the same identity and so the same memos.
+func (c *config) basis(epoch string) string {
+	digest := sha256.New()
+	fmt.Fprintln(digest, "v1", epoch, c.Location(), rangeSize)
+	for _, r := range c.rules {
+		fmt.Fprintln(digest, r.name, r.window, r.types)
+	}
+	return hex.EncodeToString(digest.Sum(nil)[:8])
+}
+
+// quiet reports whether none of the rows that the summary calls young can be due yet.
+func (j *judge) quiet(s summary) bool {
+	return j.run.Now.Before(s.Until) && !slices.ContainsFunc(j.rules, func(r *rule) bool {
+		young, some := s.Young[r.name]
+		return some && young.NotBefore.Before(j.cutoffs[r])
+	})
+}
+
+// toRead lists the ids up to Last that each run reads.
+func (s summary) toRead() []int64 {
+	ids := slices.Concat([]int64{s.Last.ID}, s.Revisit, s.Gone)
+	for _, young := range s.Young {
+		ids = append(ids, young.Oldest.ID)
+	}
+	return ids
+}
+
+// confirmedBy takes the rows that toRead names.
+func (s summary) confirmedBy(rows []row) bool {
+	for _, young := range s.Young {
+		if !young.Oldest.isIn(rows) {
+			return false
+		}
+	}
+	return s.Last.isIn(rows) && !slices.ContainsFunc(s.Gone, func(id int64) bool { return find(rows, id) != nil })
+}
+
+// with returns the summary after the verdicts on some rows: all those in Revisit, and any that it did not cover.
+func (s summary) with(rows []row, verdicts []verdict, now time.Time) summary {
+	young := map[string]youngRows{}
+	maps.Copy(young, s.Young)
+	s.Young, s.Revisit = young, nil
+	for i, r := range rows {
+		v := verdicts[i]
+		if r.stamp.After(now.Add(-settling)) && r.stamp.Before(now.Add(maxZoneOffset)) {
+			s.Until = earlier(s.Until, now.Add(settling))
+		}
+		switch {
+		case v.due():
+			if len(s.Gone) == 0 {
+				s.Gone = idSet{r.id}
+			}
+			continue
+		case v.selected():
+			s.Revisit = append(s.Revisit, r.id)
+		case v.young:
+			notBefore := r.at
+			if !r.exact {
+				notBefore = r.stamp.Add(-maxZoneOffset)
+			}
+			young[v.rule.name] = young[v.rule.name].plus(youngRows{Count: 1, NotBefore: notBefore, Oldest: witness{r.id, r.stamp}})
+		}
+		if s.Last == (witness{}) || r.id > s.Last.ID {
+			s.Last = witness{r.id, r.stamp}
+		}
+	}
+	return s
+}
+
+func (y youngRows) plus(other youngRows) youngRows {
+	if y.Count == 0 || other.NotBefore.Before(y.NotBefore) {
+		y.NotBefore, y.Oldest = other.NotBefore, other.Oldest
+	}
+	y.Count += other.Count
+	return y
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
