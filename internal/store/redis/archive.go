@@ -1,0 +1,196 @@
+package redis
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// archiveStage copies the keys of fixed windows a few runs before the server expires them.
+type archiveStage struct{ *store }
+
+// A memo under uncopiedPrefix is the soonest that a key can expire which the rule's last run did not copy.
+const uncopiedPrefix = "uncopied/"
+
+// lead is how long before its expiry a key is copied.
+func (r *rule) lead(run retention.Run) time.Duration { return fewRuns(r.Archive.Before, run.Interval) }
+
+// copiesAtOnce reports whether the window is so short that a key must be copied before it is given it.
+func (r *rule) copiesAtOnce(run retention.Run) bool {
+	return r.Archive != nil && r.window(run.Now) <= r.lead(run).Milliseconds()
+}
+
+func (a archiveStage) rules() []*rule {
+	return slices.DeleteFunc(slices.Clone(a.Keys), func(r *rule) bool { return r.Archive == nil })
+}
+
+func (a archiveStage) Info() retention.StageInfo {
+	stage := retention.StageInfo{Name: "archive"}
+	for _, r := range a.rules() {
+		stage.Rules = append(stage.Rules, r.describe(copyOut))
+	}
+	return stage
+}
+
+// archiveScan is one rule's part of a scan.
+type archiveScan struct {
+	*rule
+	*batcher
+	// soonest is the least life, in milliseconds, among the keys that are not yet due; 0 if there are none.
+	soonest int64
+}
+
+func (a archiveStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
+	return scanning(func(yield func(retention.Batch, error) bool) error {
+		known, _, err := loadCopies(ctx, run)
+		if err != nil {
+			return err
+		}
+		var scans []*archiveScan
+		for _, r := range a.rules() {
+			scans = append(scans, &archiveScan{rule: r, batcher: newBatcher(retention.Batch{Rule: r.line(copyOut)}, yield)})
+			if reach := min(r.lead(run), length(r.TTL)); run.Interval == 0 || run.Interval > reach/2 {
+				run.Warnf("short_lead", "%s: a key is copied in the last %s of its life, so keeptil must run at least every %s; set `schedule` or `archive.before` to match",
+					r.Name, retention.Span(reach), retention.Span(reach/2))
+			}
+		}
+		err = a.eachScanned(ctx, "", func(_ *goredis.Client, keys []string) error {
+			byRule := a.byRule(keys)
+			for _, scan := range scans {
+				if err := a.scanPage(ctx, run, scan, known, byRule[scan.rule]); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		for i := 0; err == nil && i < len(scans); i++ {
+			soonest := ""
+			if scans[i].soonest > 0 {
+				soonest = retention.FormatTime(run.Now.Add(time.Duration(scans[i].soonest) * time.Millisecond))
+			}
+			err = scans[i].finish(map[string]string{uncopiedPrefix + scans[i].Name: soonest})
+		}
+		return err
+	})
+}
+
+func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *archiveScan, known copies, keys []string) error {
+	ttls, err := a.remaining(ctx, run, keys)
+	if err != nil {
+		return err
+	}
+	window, lead := scan.window(run.Now), scan.lead(run).Milliseconds()
+	var near []string
+	for i, life := range ttls {
+		if life == missing {
+			continue
+		} else if !within(life, window) {
+			life = window // the next stage sees to that
+		}
+		if scan.Batch.Covered++; life <= lead {
+			near = append(near, keys[i])
+		} else if _, held := heldBy(run.Holds, keys[i]); !held && (scan.soonest == 0 || life < scan.soonest) {
+			scan.soonest = life
+		}
+	}
+	if len(known) > 0 {
+		return a.eachUncopied(ctx, scan.rule, known, near, func(record retention.Record, _ copyID) error { return scan.add(retention.Item{ID: record.ID}) })
+	}
+	for i := 0; err == nil && i < len(near); i++ {
+		err = scan.add(retention.Item{ID: retention.ID(near[i])})
+	}
+	return err
+}
+
+// Look has nothing to settle, since copying leaves no intent.
+func (archiveStage) Look(_ context.Context, batch retention.Batch) (retention.Batch, error) {
+	return batch.With(nil), nil
+}
+
+func (a archiveStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	known, stale, err := loadCopies(ctx, run)
+	if err == nil {
+		err = run.Memos.Save(ctx, stale)
+	}
+	for _, r := range a.rules() {
+		if err == nil {
+			err = recordGap(ctx, run, r)
+		}
+	}
+	return &copier{store: a.store, run: run, known: known}, err
+}
+
+// recordGap owns up to a pause in the runs that outlasted a key.
+func recordGap(ctx context.Context, run retention.Run, r *rule) error {
+	name := uncopiedPrefix + r.Name
+	memos, err := run.Memos.Load(ctx, name)
+	if err != nil || memos[name] == "" {
+		return err
+	}
+	soonest, err := retention.ParseTime(memos[name])
+	if now := run.Clock(); err == nil && soonest.Before(now) {
+		err = run.Copy(ctx, r.line(copyOut), "", func(to retention.Segment) error {
+			to.Gap(retention.Gap{Reason: "keys were due to expire while no run was there to copy them", From: soonest, To: now.UTC()})
+			return nil
+		})
+		if err == nil {
+			err = run.Memos.Save(ctx, map[string]string{name: ""})
+		}
+	}
+	return err
+}
+
+type copier struct {
+	*store
+	run   retention.Run
+	known copies
+	// exported is what the last Export added.
+	exported []copyID
+}
+
+// Check passes all: a copy harms nothing, and Export leaves out what is gone.
+func (*copier) Check(_ context.Context, batch retention.Batch) (retention.Batch, error) {
+	return batch, nil
+}
+
+func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {
+	r, _, err := c.ruleOn(batch.Rule)
+	if err != nil {
+		return batch, err
+	}
+	var added []retention.Item
+	c.exported = nil
+	err = c.eachUncopied(ctx, r, c.known, keysOf(batch.Items), func(record retention.Record, id copyID) error {
+		added, c.exported = append(added, retention.Item{ID: record.Item}), append(c.exported, id)
+		return to.Add(record)
+	})
+	return batch.With(added), err
+}
+
+func (c *copier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	r, _, err := c.ruleOn(batch.Rule)
+	if err == nil {
+		err = saveCopies(ctx, c.run.Memos, c.run.Clock().Add(r.lead(c.run)+time.Minute), c.exported)
+	}
+	return batch, err
+}
+
+func (*copier) Close(context.Context) error { return nil }
+
+// Export copies, before they get a window too short for another run, the keys that came or changed since the archive stage.
+func (a keysApplier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {
+	r, _, err := a.ruleOn(batch.Rule)
+	if err != nil || !r.copiesAtOnce(a.run) {
+		return batch, err
+	}
+	known, _, err := loadCopies(ctx, a.run)
+	if err == nil {
+		err = a.eachUncopied(ctx, r, known, keysOf(batch.Items), func(record retention.Record, _ copyID) error { return to.Add(record) })
+	}
+	return batch, err
+}

@@ -1,0 +1,193 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// pageSize is how many keys go into one SCAN and one pipeline. Each command still names one key,
+// so other clients are served in between and a cluster's slots do not matter.
+const pageSize = 1000
+
+// The replies of PTTL and PEXPIRETIME that are not times. ask gives missing for any key that is not there.
+const (
+	noExpiry int64 = -1
+	missing  int64 = -2
+)
+
+// scanKeys yields a node's keys that start with prefix, without keeptil's own. A key may come twice.
+func scanKeys(ctx context.Context, node *goredis.Client, prefix string) iter.Seq2[[]string, error] {
+	pattern := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`).Replace(prefix) + "*"
+	return func(yield func([]string, error) bool) {
+		// One connection: a new one could reach a restarted server, where the cursor would skip keys.
+		conn := node.Conn()
+		defer conn.Close()
+		for cursor := uint64(0); ; {
+			keys, next, err := conn.Scan(ctx, cursor, pattern, pageSize).Result()
+			if err != nil {
+				yield(nil, fmt.Errorf("scan %s: %w", addressOf(node), err))
+				return
+			}
+			slices.Sort(keys)
+			keys = slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return key == markersKey })
+			if len(keys) > 0 && !yield(keys, nil) || next == 0 {
+				return
+			}
+			cursor = next
+		}
+	}
+}
+
+// question is a command that takes a key as its last word, and answers with a number.
+type question []string
+
+var (
+	timeToLive = question{"pttl"}
+	expiryTime = question{"pexpiretime"}
+	idleTime   = question{"object", "idletime"}
+	references = question{"object", "refcount"}
+)
+
+func (q question) about(ctx context.Context, key string) *goredis.IntCmd {
+	words := make([]any, 0, len(q)+1)
+	for _, word := range q {
+		words = append(words, word)
+	}
+	cmd := goredis.NewIntCmd(ctx, append(words, key)...)
+	cmd.SetFirstKeyPos(int8(len(q)))
+	return cmd
+}
+
+// ask puts a question about each key, in one pipeline. A key whose error is excused counts as missing.
+func (q question) ask(ctx context.Context, client goredis.Cmdable, keys []string, excused ...func(error) bool) ([]int64, error) {
+	pipe := client.Pipeline()
+	for _, key := range keys {
+		_ = pipe.Process(ctx, q.about(ctx, key)) // it only queues
+	}
+	cmds, err := pipe.Exec(ctx)
+	if err != nil && !slices.ContainsFunc(cmds, func(cmd goredis.Cmder) bool { return cmd.Err() != nil }) {
+		return nil, err
+	}
+	replies := make([]int64, len(keys))
+	for i, cmd := range cmds {
+		switch err := cmd.Err(); {
+		case err == nil:
+			replies[i] = cmd.(*goredis.IntCmd).Val()
+		case errors.Is(err, goredis.Nil) || slices.ContainsFunc(excused, func(excuse func(error) bool) bool { return excuse(err) }):
+			replies[i] = missing
+		default:
+			return nil, fmt.Errorf("%s: %w", strings.ToUpper(strings.Join(q, " ")), err)
+		}
+	}
+	return replies, nil
+}
+
+// refused reports whether err is the server's answer, rather than a failure to get one.
+func refused(err error) bool {
+	_, answered := errors.AsType[goredis.Error](err)
+	return answered
+}
+
+func moved(err error) bool {
+	_, yes := goredis.IsMovedError(err)
+	return yes
+}
+
+// transient marks the errors of a read that waiting may cure.
+func transient(err error) error {
+	if !refused(err) || goredis.IsLoadingError(err) || goredis.IsClusterDownError(err) || goredis.IsTryAgainError(err) || goredis.HasErrorPrefix(err, "BUSY") {
+		return retention.Transient(err)
+	}
+	return err
+}
+
+func keysOf(items []retention.Item) []string {
+	keys := make([]string, len(items))
+	for i, item := range items {
+		keys[i] = string(item.ID)
+	}
+	return keys
+}
+
+// eachPage visits items in pages that each lie on one primary.
+func (s *server) eachPage(ctx context.Context, items []retention.Item, visit func(*goredis.Client, []retention.Item) error) error {
+	for page := range slices.Chunk(items, pageSize) {
+		var nodes []*goredis.Client
+		byNode := map[*goredis.Client][]retention.Item{}
+		for _, item := range page {
+			node, err := s.primaryOf(ctx, string(item.ID))
+			if err != nil {
+				return err
+			}
+			if byNode[node] == nil {
+				nodes = append(nodes, node)
+			}
+			byNode[node] = append(byNode[node], item)
+		}
+		for _, node := range nodes {
+			if err := visit(node, byNode[node]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// eachScanned visits the keys that start with prefix, on every primary, a page at a time.
+func (s *server) eachScanned(ctx context.Context, prefix string, visit func(node *goredis.Client, keys []string) error) error {
+	nodes, err := s.primaries(ctx)
+	if err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		for keys, err := range scanKeys(ctx, node, prefix) {
+			if err == nil {
+				err = visit(node, keys)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// types returns each key's type; "none" for one that is gone.
+func (s *server) types(ctx context.Context, keys []string) ([]string, error) {
+	pipe, cmds, types := s.client.Pipeline(), make([]*goredis.StatusCmd, len(keys)), make([]string, len(keys))
+	for i, key := range keys {
+		cmds[i] = pipe.Type(ctx, key)
+	}
+	if _, err := pipe.Exec(ctx); err != nil {
+		return nil, fmt.Errorf("TYPE: %w", err)
+	}
+	for i, cmd := range cmds {
+		types[i] = cmd.Val()
+	}
+	return types, nil
+}
+
+// capScript is PEXPIRE LT for servers before 7.0.
+const capScript = `local ttl = redis.call('PTTL', KEYS[1])
+if ttl == -1 or ttl > tonumber(ARGV[1]) then return redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
+return 0`
+
+// capTTL queues a command that gives a key a TTL of ms milliseconds, unless it has a shorter one.
+func (s *server) capTTL(ctx context.Context, pipe goredis.Pipeliner, key string, ms int64) {
+	if s.major() < 7 {
+		pipe.Eval(ctx, capScript, []string{key}, ms)
+	} else {
+		pipe.Do(ctx, "pexpire", key, ms, "lt")
+	}
+}
+
+func count(keys int) string { return english.Plural(keys, "key", "") }

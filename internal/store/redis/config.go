@@ -1,0 +1,71 @@
+// Package redis enforces retention windows on the keys of one Redis or Valkey database.
+package redis
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Kind is `kind: redis`.
+var Kind = retention.Kind{Name: "redis", Parse: parse}
+
+type config struct {
+	endpoint
+	// ReplicaReads is whether the application may read from replicas, whose idle times then count too.
+	ReplicaReads bool    `json:"replica_reads"`
+	Keys         []*rule `json:"keys" policy:"required"`
+}
+
+func parse(s *retention.Section) retention.Config {
+	c := &config{ReplicaReads: true}
+	retention.Decode(s, c)
+	c.check(s)
+	names := retention.Names{Section: s}
+	var rules []*rule
+	for i, r := range c.Keys {
+		if r != nil {
+			r.check(s, fmt.Sprintf("keys.%d", i), &names, rules)
+			rules = append(rules, r)
+		}
+	}
+	c.Keys = rules
+	return c
+}
+
+func (c *config) RuleNames() []string {
+	var names []string
+	for _, r := range c.Keys {
+		names = append(names, r.Name)
+	}
+	return names
+}
+
+func (c *config) Open(ctx context.Context, _ retention.Access) (retention.Store, error) {
+	server, err := c.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &store{config: c, server: server}, nil
+}
+
+// ruleFor returns the first rule that matches a key, or nil.
+func (c *config) ruleFor(key string) *rule {
+	for _, r := range c.Keys {
+		if r.Match.Match(key) {
+			return r
+		}
+	}
+	return nil
+}
+
+// longestSliding returns the rule with the longest window that rests on idle times, or nil.
+func (c *config) longestSliding() (longest *rule) {
+	for _, r := range c.Keys {
+		if r.Sliding == byIdleTime && (longest == nil || length(r.TTL) > length(longest.TTL)) {
+			longest = r
+		}
+	}
+	return longest
+}

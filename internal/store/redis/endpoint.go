@@ -1,0 +1,157 @@
+package redis
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// endpoint says how to reach the servers.
+type endpoint struct {
+	URL      retention.URL    `json:"url" policy:"required"`
+	Username string           `json:"username"`
+	Password retention.Secret `json:"password"`
+	// Addresses are more sentinels or cluster nodes, for when the URL's is down.
+	Addresses []string  `json:"addresses"`
+	Sentinel  *sentinel `json:"sentinel"`
+	TLS       *tlsFiles `json:"tls"`
+
+	options goredis.Options
+}
+
+type sentinel struct {
+	Master   string           `json:"master" policy:"required"`
+	Username string           `json:"username"`
+	Password retention.Secret `json:"password"`
+}
+
+type tlsFiles struct {
+	CA         string `json:"ca_file"`
+	Cert       string `json:"cert_file"`
+	Key        string `json:"key_file"`
+	ServerName string `json:"server_name"`
+}
+
+var schemes = map[string]string{"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss", "unix": "unix"}
+
+func (e *endpoint) check(s *retention.Section) {
+	if err := e.readURL(); err != nil {
+		s.Failf("url", "%v", err)
+	} else if e.TLS != nil && e.options.TLSConfig == nil {
+		s.Failf("tls", "needs a url that starts with rediss://")
+	}
+	for i, address := range e.Addresses {
+		if host, port, err := net.SplitHostPort(address); err != nil || host == "" || port == "" || strings.ContainsAny(address, "@/") {
+			s.Failf(fmt.Sprintf("addresses.%d", i), "must be HOST:PORT")
+		}
+	}
+	if e.TLS == nil {
+		return
+	}
+	if (e.TLS.Cert == "") != (e.TLS.Key == "") {
+		s.Failf("tls", "cert_file and key_file go together")
+	}
+	for _, path := range []*string{&e.TLS.CA, &e.TLS.Cert, &e.TLS.Key} {
+		if *path != "" {
+			*path = s.Abs(*path)
+		}
+	}
+}
+
+func (e *endpoint) readURL() error {
+	scheme, known := schemes[e.URL.Scheme()]
+	if !known {
+		return errors.New("must start with redis://, rediss:// (TLS) or unix://")
+	}
+	if authority, _, _ := strings.Cut(e.URL.String()[len(e.URL.Scheme()+"://"):], "/"); strings.Contains(authority, ",") {
+		return errors.New("takes one address; list the other sentinels or cluster nodes under `addresses`")
+	}
+	options, err := goredis.ParseURL(scheme + e.URL.Reveal()[len(e.URL.Scheme()):])
+	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
+		return errors.New("is not a URL like redis://user:password@host:6379/0")
+	} else if err != nil {
+		return errors.New(strings.TrimPrefix(err.Error(), "redis: "))
+	}
+	options.Username, options.Password = cmp.Or(e.Username, options.Username), cmp.Or(e.Password.Reveal(), options.Password)
+	options.DialTimeout, options.ReadTimeout = cmp.Or(options.DialTimeout, 10*time.Second), cmp.Or(options.ReadTimeout, 30*time.Second)
+	e.options = *options
+	return nil
+}
+
+func (e *endpoint) Location() string {
+	if e.Sentinel != nil {
+		return e.URL.String() + " master " + e.Sentinel.Master
+	}
+	return e.URL.String()
+}
+
+// place is the location in one spelling.
+func (e *endpoint) place() string {
+	place := strings.Replace(strings.ToLower(e.options.Addr), "localhost:", "127.0.0.1:", 1)
+	if e.Sentinel != nil {
+		place += "/" + e.Sentinel.Master
+	}
+	return fmt.Sprintf("%s/%d", place, e.options.DB)
+}
+
+type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// dialer connects to any node: the one in the URL, or one that a sentinel, a cluster or a primary names.
+func (e *endpoint) dialer() (dialer, error) {
+	plain := &net.Dialer{Timeout: max(e.options.DialTimeout, 0)}
+	if e.options.TLSConfig == nil {
+		return plain.DialContext, nil
+	}
+	files := cmp.Or(e.TLS, &tlsFiles{})
+	base := e.options.TLSConfig.Clone()
+	if err := files.load(base); err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		config := base.Clone()
+		// Nodes mostly announce an IP address, while their certificate has the name that the URL uses.
+		if host, _, _ := net.SplitHostPort(address); !isIP(host) || isIP(base.ServerName) {
+			config.ServerName = host
+		}
+		config.ServerName = cmp.Or(files.ServerName, config.ServerName)
+		return (&tls.Dialer{NetDialer: plain, Config: config}).DialContext(ctx, network, address)
+	}, nil
+}
+
+func isIP(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
+}
+
+func (f *tlsFiles) load(into *tls.Config) error {
+	if f.CA != "" {
+		pem, err := os.ReadFile(f.CA)
+		if err != nil {
+			return fmt.Errorf("tls.ca_file: %w", err)
+		}
+		if into.RootCAs = x509.NewCertPool(); !into.RootCAs.AppendCertsFromPEM(pem) {
+			return fmt.Errorf("tls.ca_file: %s holds no PEM certificate", f.CA)
+		}
+	}
+	if f.Cert != "" {
+		pair, err := tls.LoadX509KeyPair(f.Cert, f.Key)
+		if err != nil {
+			return fmt.Errorf("tls.cert_file and key_file: %w", err)
+		}
+		into.Certificates = []tls.Certificate{pair}
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// heldBy returns the hold on a key. A key has no time, so a hold's period leaves none out.
+func heldBy(holds retention.Holds, key string) (retention.Hold, bool) {
+	return holds.Covering(key, time.Time{})
+}
+
+// eachMatch visits the keys that fit a pattern, a page at a time.
+func (s *store) eachMatch(ctx context.Context, pattern retention.Glob, visit func(keys []string) error) error {
+	return s.eachScanned(ctx, pattern.Prefix(), func(_ *goredis.Client, keys []string) error {
+		if keys = slices.DeleteFunc(keys, func(key string) bool { return !pattern.Match(key) }); len(keys) == 0 {
+			return nil
+		}
+		return visit(keys)
+	})
+}
+
+func (s *store) Resolve(ctx context.Context, run retention.Run, hold retention.Hold) (match retention.Match, err error) {
+	err = s.eachMatch(ctx, hold.Match, func(keys []string) error {
+		match.Tally.Add(retention.Tally{Items: int64(len(keys)), Unsized: true})
+		return nil
+	})
+	run.Warnf("can_overwrite", "the hold lifts the expiry of its keys now and on each run, but the application can still overwrite or delete them, "+
+		"or give them a TTL that ends before the next run")
+	if !hold.From.IsZero() || !hold.To.IsZero() {
+		run.Warnf("no_item_time", "a Redis key has no time, so the hold covers every key that matches, whatever --from and --to say")
+	}
+	return match, err
+}
+
+func (s *store) Enforce(ctx context.Context, run retention.Run, hold retention.Hold) error {
+	// The keys are saved even if the marker cannot be written, as on a server that is full.
+	unmarked := s.mark(ctx, hold)
+	fieldsExpire, err := s.fieldsCanExpire(ctx)
+	if err != nil {
+		return errors.Join(unmarked, err)
+	}
+	lifted := 0
+	err = s.eachMatch(ctx, hold.Match, func(keys []string) error {
+		replies, err := question{"persist"}.ask(ctx, s.client, keys)
+		for _, reply := range replies {
+			lifted += int(max(reply, 0))
+		}
+		if err == nil && fieldsExpire {
+			err = s.persistFields(ctx, keys)
+		}
+		return err
+	})
+	if lifted > 0 {
+		run.Infof("expiry_lifted", "hold %s lifted the expiry of %s", hold.Name, count(lifted))
+	}
+	return errors.Join(unmarked, err)
+}
+
+// fieldsCanExpire reports whether the server has TTLs on hash fields, which PERSIST leaves running.
+func (s *store) fieldsCanExpire(ctx context.Context) (bool, error) {
+	err := s.client.HPersist(ctx, markersKey, "none").Err()
+	if goredis.HasErrorPrefix(err, "unknown command") {
+		return false, nil
+	} else if err != nil && !refused(err) {
+		return false, err
+	}
+	return true, nil // any other refusal matters only if a hash is held
+}
+
+func (s *store) persistFields(ctx context.Context, keys []string) error {
+	types, err := s.types(ctx, keys)
+	if err != nil {
+		return err
+	}
+	cursors := map[string]uint64{}
+	for i, key := range keys {
+		if types[i] == "hash" {
+			cursors[key] = 0
+		}
+	}
+	for len(cursors) > 0 {
+		pages, reads, writes := map[string]*goredis.ScanCmd{}, s.client.Pipeline(), s.client.Pipeline()
+		for key, cursor := range cursors {
+			pages[key] = reads.HScanNoValues(ctx, key, cursor, "", pageSize)
+		}
+		if _, err := reads.Exec(ctx); err != nil {
+			return fmt.Errorf("list the fields of held hashes: %w", err)
+		}
+		for key, page := range pages {
+			fields, next := page.Val()
+			if len(fields) > 0 {
+				writes.HPersist(ctx, key, fields...)
+			}
+			if cursors[key] = next; next == 0 {
+				delete(cursors, key)
+			}
+		}
+		if _, err := writes.Exec(ctx); err != nil {
+			return fmt.Errorf("lift the expiry of held hash fields: %w", err)
+		}
+	}
+	return nil
+}
+
+// Lift starts a new window for the hold's keys. The marker goes last, so that a run finishes what a crash cut short.
+func (s *store) Lift(ctx context.Context, run retention.Run, hold retention.Hold) error {
+	markers, err := s.readMarkers(ctx)
+	if err != nil {
+		return err
+	}
+	delete(markers, hold.ID)
+	for _, remaining := range run.Holds {
+		delete(markers, remaining.ID)
+	}
+	if len(markers) > 0 {
+		run.Infof("window_later", "another hold's marker is in the store, so the keys of hold %s get their window from a later apply", hold.Name)
+	} else if err := s.restartWindows(ctx, run, hold); err != nil {
+		return err
+	}
+	return s.client.HDel(ctx, markersKey, hold.ID).Err()
+}
+
+func (s *store) restartWindows(ctx context.Context, run retention.Run, hold retention.Hold) error {
+	unruled := 0
+	err := s.eachMatch(ctx, hold.Match, func(keys []string) error {
+		ttls, err := timeToLive.ask(ctx, s.client, keys)
+		if err != nil {
+			return err
+		}
+		pipe := s.client.Pipeline()
+		for i, key := range keys {
+			if _, held := heldBy(run.Holds, key); held || ttls[i] != noExpiry {
+				continue
+			}
+			switch r := s.ruleFor(key); {
+			case r == nil:
+				unruled++
+			case r.Sliding == byIdleTime:
+				s.capTTL(ctx, pipe, key, r.window(run.Now)+r.slide(run.Interval).margin.Milliseconds())
+			case !r.copiesAtOnce(run): // else it waits for an apply, which archives it first
+				s.capTTL(ctx, pipe, key, r.window(run.Now))
+			}
+		}
+		_, err = pipe.Exec(ctx)
+		return err
+	})
+	if unruled > 0 {
+		run.Warnf("no_rule_to_restore", "%s of hold %s had no rule to go back to, and will not expire", count(unruled), hold.Name)
+	}
+	return err
+}

@@ -1,0 +1,86 @@
+package redis
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// info is the reply to INFO. Managed hosts allow it, and mostly block CONFIG.
+type info map[string]string
+
+func readInfo(ctx context.Context, node *goredis.Client) (info, error) {
+	text, err := node.Info(ctx).Result()
+	if err != nil {
+		return nil, fmt.Errorf("INFO on %s: %w", addressOf(node), err)
+	}
+	return fieldsOf(text, "\r\n", ":"), nil
+}
+
+func fieldsOf(text, between, within string) info {
+	fields := info{}
+	for field := range strings.SplitSeq(text, between) {
+		if name, value, found := strings.Cut(field, within); found {
+			fields[name] = value
+		}
+	}
+	return fields
+}
+
+// number is 0 for a field that the server leaves out.
+func (i info) number(name string) int64 {
+	n, _ := strconv.ParseInt(i[name], 10, 64)
+	return n
+}
+
+func (i info) policy() string { return i["maxmemory_policy"] }
+
+// recordsReads is false where the server counts accesses (LFU), or notes only writes (LRM), in place of the idle time.
+func (i info) recordsReads() bool {
+	return !strings.HasSuffix(i.policy(), "-lfu") && !strings.HasSuffix(i.policy(), "-lrm")
+}
+
+// forking reports whether a child process runs, during which the server records no access.
+func (i info) forking() bool {
+	return i.number("rdb_bgsave_in_progress")+i.number("aof_rewrite_in_progress")+i.number("module_fork_in_progress") > 0
+}
+
+// replicas returns the addresses of the node's own replicas that are serving.
+func (i info) replicas() []string {
+	var addresses []string
+	for n := range i.number("connected_slaves") {
+		if replica := fieldsOf(i[fmt.Sprint("slave", n)], ",", "="); replica["state"] == "online" {
+			addresses = append(addresses, net.JoinHostPort(replica["ip"], replica["port"]))
+		}
+	}
+	return addresses
+}
+
+// warnOfEviction says so if a primary can drop keys before their time.
+func warnOfEviction(ctx context.Context, run retention.Run, node *goredis.Client) error {
+	i, err := readInfo(ctx, node)
+	if refused(err) {
+		run.Warnf("eviction_unknown", "keeptil cannot tell whether eviction can drop keys before their window ends: %v", err)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	limit := i.number("maxmemory")
+	if limit <= 0 || i.policy() == "noeviction" {
+		return nil
+	}
+	exposed := "any key, held ones too,"
+	if strings.HasPrefix(i.policy(), "volatile-") {
+		exposed = "any key that has a TTL, and so each key that keeptil gives one,"
+	}
+	run.Warnf("eviction", "%s has maxmemory %s (%d%% used) and maxmemory-policy %s, so it can evict %s before its window ends; it has evicted %d keys",
+		addressOf(node), humanize.IBytes(uint64(limit)), i.number("used_memory")*100/limit, i.policy(), exposed, i.number("evicted_keys"))
+	return nil
+}

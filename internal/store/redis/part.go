@@ -1,0 +1,70 @@
+package redis
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// part is one of the things that a rule does. Each is a line of the plan, whose name is the rule's and this.
+type part string
+
+const (
+	shorten part = ""
+	extend  part = ".extend"
+	remove  part = ".idle"
+	copyOut part = ".archive"
+)
+
+func (r *rule) parts() []part {
+	switch {
+	case r.Sliding == byIdleTime:
+		return []part{shorten, extend, remove}
+	case r.Archive != nil:
+		return []part{shorten, copyOut}
+	}
+	return []part{shorten}
+}
+
+func (r *rule) line(p part) string { return r.Name + string(p) }
+
+// ruleOn returns what is behind a line of a plan.
+func (c *config) ruleOn(line string) (*rule, part, error) {
+	for _, r := range c.Keys {
+		for _, p := range r.parts() {
+			if r.line(p) == line {
+				return r, p, nil
+			}
+		}
+	}
+	return nil, "", fmt.Errorf("the policy has no rule %q", line)
+}
+
+func (r *rule) describe(p part) retention.Rule {
+	line := retention.Rule{Name: r.line(p), Action: retention.Configure, Limits: r.Limits}
+	if r.Archive != nil {
+		line.Archive = r.Archive.To
+	}
+	var does string
+	switch {
+	case p == copyOut:
+		line.Action, line.Limits, does = retention.Archive, retention.Limits{}, "are copied to "+line.Archive+" a few runs before they expire"
+	case p == extend:
+		line.Harmless, line.Limits, does = true, retention.Limits{}, "get a later expiry after an access"
+	case p == remove:
+		line.Action, does = retention.Delete, fmt.Sprintf("go when they were not read or written for %s", r.TTL)
+	case r.Sliding == byIdleTime:
+		does = fmt.Sprintf("expire %s and a margin after their last access", r.TTL)
+	case r.Sliding == byApplication:
+		does = fmt.Sprintf("expire within %s, which the application restarts", r.TTL)
+	default:
+		does = fmt.Sprintf("expire within %s", r.TTL)
+	}
+	var patterns []string
+	for _, g := range r.Match {
+		patterns = append(patterns, g.String())
+	}
+	line.Summary = "keys " + strings.Join(patterns, ", ") + " " + does
+	return line
+}

@@ -1,0 +1,117 @@
+package redis
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Restore writes the keys that are absent, with no TTL. The next apply starts a new window for them.
+func (s *store) Restore(ctx context.Context, _ retention.Run, records []retention.Record, into string) (restored retention.Restored, err error) {
+	if into != "" {
+		return restored, retention.Usagef("a Redis key is restored under its own name, so --into has no meaning")
+	}
+	tally := func(written bool) {
+		if written {
+			restored.Written++
+		} else {
+			restored.Present++
+		}
+	}
+	pipe := s.client.Pipeline()
+	var plain []*goredis.BoolCmd
+	for _, record := range records {
+		var v value
+		key := string(record.ID)
+		if err := json.Unmarshal(record.Data, &v); err != nil {
+			return restored, fmt.Errorf("the record of key %q holds no Redis value", key)
+		}
+		if v.Type == "string" && v.Value != nil {
+			plain = append(plain, pipe.SetNX(ctx, key, []byte(*v.Value), 0))
+			continue
+		}
+		written, err := s.create(ctx, key, v.commands(key))
+		if err != nil {
+			return restored, fmt.Errorf("restore key %q: %w", key, err)
+		}
+		tally(written)
+	}
+	_, err = pipe.Exec(ctx)
+	for _, cmd := range plain {
+		if cmd.Err() == nil {
+			tally(cmd.Val())
+		}
+	}
+	return restored, err
+}
+
+// create runs the commands as one transaction, unless the key exists or appears meanwhile.
+func (s *store) create(ctx context.Context, key string, commands [][]any) (written bool, err error) {
+	if len(commands) == 0 {
+		return false, errors.New("its record holds no Redis value")
+	}
+	err = s.client.Watch(ctx, func(tx *goredis.Tx) error {
+		if n, err := tx.Exists(ctx, key).Result(); n > 0 || err != nil {
+			return err
+		}
+		pipe := tx.TxPipeline()
+		for _, command := range commands {
+			pipe.Do(ctx, command...)
+		}
+		_, err := pipe.Exec(ctx)
+		written = err == nil
+		return err
+	}, key)
+	if errors.Is(err, goredis.TxFailedErr) {
+		return false, nil
+	}
+	return written, err
+}
+
+// commands returns what makes the value under a key that does not exist.
+func (v value) commands(key string) (commands [][]any) {
+	add := func(name string, words []any) {
+		for chunk := range slices.Chunk(words, 2*elementsAtOnce) {
+			commands = append(commands, append([]any{name, key}, chunk...))
+		}
+	}
+	var items []any
+	for _, item := range v.Items {
+		items = append(items, []byte(item))
+	}
+	switch v.Type {
+	case "list":
+		add("rpush", items)
+	case "set":
+		add("sadd", items)
+	case "hash":
+		add("hset", flatten(v.Pairs, 0, 1))
+	case "zset":
+		add("zadd", flatten(v.Pairs, 1, 0))
+	case "stream":
+		for _, e := range v.Entries {
+			commands = append(commands, append([]any{"xadd", key, e.ID}, flatten(e.Fields, 0, 1)...))
+		}
+		if len(commands) == 0 { // the way to make an empty one
+			commands = append(commands, []any{"xadd", key, "maxlen", 0, "0-1", "", ""})
+		}
+	default:
+		if len(v.Dump) > 0 {
+			commands = append(commands, []any{"restore", key, 0, []byte(v.Dump)})
+		}
+	}
+	return commands
+}
+
+func flatten(pairs []pair, first, second int) (words []any) {
+	for _, p := range pairs {
+		words = append(words, []byte(p[first]), []byte(p[second]))
+	}
+	return words
+}

@@ -1,0 +1,132 @@
+package redis
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// rule is one entry under keys.
+type rule struct {
+	Name    string              `json:"name"`
+	Match   retention.Globs     `json:"match" policy:"required"`
+	TTL     retention.Duration  `json:"ttl" policy:"required"`
+	Sliding sliding             `json:"sliding"`
+	Margin  *retention.Duration `json:"margin"`
+	Limits  retention.Limits    `json:"limits"`
+	Archive *archiveKeys        `json:"archive"`
+}
+
+type archiveKeys struct {
+	retention.ArchiveTo
+	// Before is how long before its expiry a key is copied.
+	Before *retention.Duration `json:"before"`
+}
+
+// sliding says who restarts a key's window.
+type sliding string
+
+const (
+	fixed         sliding = "false"
+	byIdleTime    sliding = "true"
+	byApplication sliding = "app"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *sliding) UnmarshalText(text []byte) error {
+	switch strings.ToLower(strings.TrimSpace(string(text))) {
+	case "yes", "on":
+		text = []byte(byIdleTime)
+	case "no", "off":
+		text = []byte(fixed)
+	}
+	return retention.OneOf(s, text, byIdleTime, fixed, byApplication)
+}
+
+// longestSlide stays clear of the 194 days after which the server's idle time wraps round to zero.
+const longestSlide = 190 * retention.Day
+
+const useAppSliding = "use `sliding: app`, where the application reads with GETEX and keeptil only caps the TTL"
+
+// length is the most time that a duration can span.
+func length(d retention.Duration) time.Duration {
+	return time.Duration(d.Months/12*366+d.Months%12*31)*retention.Day + d.Fixed
+}
+
+func (r *rule) check(s *retention.Section, path string, names *retention.Names, earlier []*rule) {
+	r.Name = names.Claim(path, r.Name)
+	if r.Sliding == "" {
+		r.Sliding = fixed
+	}
+	for _, part := range r.parts()[1:] {
+		if retention.CheckName(r.Name) == nil {
+			names.Claim(path, r.line(part))
+		}
+	}
+	if r.Archive != nil {
+		r.checkArchive(s, path)
+	}
+	if length(r.TTL) < time.Second {
+		s.Failf(path+".ttl", "must be at least 1s")
+	}
+	if r.Sliding == byIdleTime && length(r.TTL) > longestSlide {
+		s.Failf(path+".ttl", "is too long for `sliding: true`, which reaches %s since the server's idle time wraps round soon after; %s",
+			retention.Span(longestSlide), useAppSliding)
+	}
+	switch {
+	case r.Margin == nil:
+	case r.Sliding != byIdleTime:
+		s.Failf(path+".sliding", "must be true in a rule with a margin")
+	case length(*r.Margin) < time.Second:
+		s.Failf(path+".margin", "must be at least 1s")
+	}
+	for _, pattern := range r.Match {
+		for _, other := range earlier {
+			if other.shadows(pattern) {
+				s.Failf(path+".match", "%q would never apply: a key takes the first rule that matches it, and %s takes all of these; put the narrower rule first",
+					pattern, other.Name)
+			}
+		}
+	}
+}
+
+func (r *rule) checkArchive(s *retention.Section, path string) {
+	s.UseArchive(path+".archive", &r.Archive.ArchiveTo)
+	if r.Sliding != fixed {
+		s.Failf(path+".archive", "needs a fixed window; remove `sliding` or `archive`")
+	}
+	if r.Archive.Before != nil && r.Archive.Before.IsZero() {
+		s.Failf(path+".archive.before", "must be more than no time at all")
+	}
+}
+
+// shadows reports whether the rule plainly matches every key that pattern does.
+func (r *rule) shadows(pattern retention.Glob) bool {
+	return !pattern.IsZero() && slices.ContainsFunc(r.Match, func(g retention.Glob) bool {
+		return g.String() == pattern.String() || pattern.IsLiteral() && g.Match(pattern.Prefix()) ||
+			g.String() == g.Prefix()+"*" && strings.HasPrefix(pattern.Prefix(), g.Prefix())
+	})
+}
+
+// end returns when a window that starts at t ends. It never falls as t rises: where a month is too short
+// for the day, 31 January at 01:00 must not end before 30 January at 23:00.
+func (r *rule) end(t time.Time) time.Time {
+	end := retention.Duration{Months: r.TTL.Months}.After(t)
+	if end.Day() != t.UTC().Day() {
+		end = end.Truncate(retention.Day).Add(retention.Day)
+	}
+	return end.Add(r.TTL.Fixed)
+}
+
+// window returns the TTL, in milliseconds, of a key whose window starts at t.
+func (r *rule) window(t time.Time) int64 { return r.end(t).Sub(t).Milliseconds() }
+
+// fewRuns returns a time that the policy gives, or else three schedule intervals and at least an hour.
+func fewRuns(given *retention.Duration, interval time.Duration) time.Duration {
+	if given != nil {
+		return length(*given)
+	}
+	return max(3*interval, time.Hour)
+}

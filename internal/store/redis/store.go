@@ -1,0 +1,94 @@
+package redis
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+type store struct {
+	*config
+	*server
+}
+
+// markersKey is the only key that keeptil adds: a hash from hold ids to markers, there only while a hold is.
+const markersKey = "keeptil:holds"
+
+type marker struct {
+	Name string `json:"name"`
+	// Store is the identity under which the hold was placed.
+	Store string `json:"store"`
+}
+
+func (s *store) Stages() []retention.Stage {
+	return []retention.Stage{archiveStage{s}, &keysStage{store: s}}
+}
+
+// Describe names the store by its place. A server has no id that lasts through a restart or a failover, and a hold
+// must bind the keys that refill a flushed one. While there are holds, their markers carry that name to other routes.
+func (s *store) Describe(ctx context.Context) (retention.Description, error) {
+	markers, err := s.readMarkers(ctx)
+	if err != nil {
+		return retention.Description{}, err
+	}
+	now, err := s.client.Time(ctx).Result()
+	if err != nil {
+		return retention.Description{}, fmt.Errorf("TIME: %w", err)
+	}
+	return retention.Description{Identity: s.identity(markers), Now: now.UTC()}, nil
+}
+
+func (s *store) identity(markers map[string]marker) string {
+	if len(markers) == 0 {
+		return s.place()
+	}
+	return markers[slices.Min(slices.Collect(maps.Keys(markers)))].Store
+}
+
+func (s *store) readMarkers(ctx context.Context) (map[string]marker, error) {
+	fields, err := s.client.HGetAll(ctx, markersKey).Result()
+	if goredis.IsPermissionError(err) {
+		return nil, fmt.Errorf("the user may not read the key %s, where legal holds are marked; allow ~%[1]s and +hgetall: %w", markersKey, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("read %s: %w", markersKey, err)
+	}
+	markers := map[string]marker{}
+	for id, text := range fields {
+		var m marker
+		if json.Unmarshal([]byte(text), &m) != nil || m.Store == "" {
+			return nil, fmt.Errorf("the key %s is where keeptil marks legal holds, and its field %q is not such a marker", markersKey, id)
+		}
+		markers[id] = m
+	}
+	return markers, nil
+}
+
+func (s *store) Markers(ctx context.Context) ([]retention.Marker, error) {
+	found, err := s.readMarkers(ctx)
+	var markers []retention.Marker
+	for _, id := range slices.Sorted(maps.Keys(found)) {
+		markers = append(markers, retention.Marker{ID: id, Name: found[id].Name})
+	}
+	return markers, err
+}
+
+func (s *store) mark(ctx context.Context, hold retention.Hold) error {
+	markers, err := s.readMarkers(ctx)
+	if _, there := markers[hold.ID]; there || err != nil { // a full server would refuse even a write that changes nothing
+		return err
+	}
+	text, err := json.Marshal(marker{Name: hold.Name, Store: s.identity(markers)})
+	if err == nil {
+		err = s.client.HSet(ctx, markersKey, hold.ID, text).Err()
+	}
+	if err != nil {
+		return fmt.Errorf("write the hold's marker to %s: %w", markersKey, err)
+	}
+	return nil
+}

@@ -1,0 +1,42 @@
+package redis
+
+import (
+	"context"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// strays counts the keys that match no rule and never expire.
+type strays struct {
+	keys int
+	// example is the least name, so that it is the same from run to run.
+	example string
+}
+
+const exampleLength = 80
+
+func (s *strays) add(ctx context.Context, client goredis.Cmdable, holds retention.Holds, keys []string) error {
+	// SCAN lists even the keys that an ACL keeps from us. They are another application's.
+	ttls, err := timeToLive.ask(ctx, client, keys, goredis.IsPermissionError)
+	for i, ttl := range ttls {
+		if _, held := heldBy(holds, keys[i]); ttl == noExpiry && !held {
+			if s.keys++; s.keys == 1 || keys[i] < s.example {
+				s.example = keys[i]
+			}
+		}
+	}
+	return err
+}
+
+func (s *strays) warn(run retention.Run) {
+	if s.keys == 0 {
+		return
+	}
+	verbs := "match no rule and never expire"
+	if s.keys == 1 {
+		verbs = "matches no rule and never expires"
+	}
+	run.Warnf("no_rule", "%s %s, such as %.*q", count(s.keys), verbs, exampleLength, s.example)
+}
