@@ -22,6 +22,17 @@ func Decode[T any](s *Section, into *T) {
 	s.decode(s.node, "", reflect.ValueOf(into).Elem())
 }
 
+// ReportUnset reports the unset variables inside a *Node that a kind took as it is and reads by itself.
+func (s *Section) ReportUnset(path string, n *Node) {
+	for _, name := range n.Unset {
+		s.faulty[path] = true
+		s.Unset = append(s.Unset, s.problem(n.Position, path, "${"+name+"} is not set"))
+	}
+	for _, child := range n.Children {
+		s.ReportUnset(path, child)
+	}
+}
+
 func (s *Section) decode(n *Node, path string, v reflect.Value) {
 	if v.Type() == reflect.TypeFor[*Node]() {
 		v.Set(reflect.ValueOf(n))
@@ -30,10 +41,7 @@ func (s *Section) decode(n *Node, path string, v reflect.Value) {
 	want := shapeOf(v.Type())
 	switch {
 	case len(n.Unset) > 0:
-		s.faulty[path] = true
-		for _, name := range n.Unset {
-			s.Unset = append(s.Unset, s.problem(n.Position, path, "${"+name+"} is not set"))
-		}
+		s.ReportUnset(path, n)
 	case n.Shape == Empty || n.Shape == Scalar && strings.TrimSpace(n.Text) == "" || n.Shape == List && len(n.Children) == 0:
 		s.fail(n.start(), path, emptyMessage(n, v.Type()))
 	case n.Shape == Scalar && want == List && shapeOf(v.Type().Elem()) == Scalar:

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+func (a *app) auditCommand() *cobra.Command {
+	return group("audit", "Read, verify and export the audit log", a.auditListCommand(), a.auditVerifyCommand(), a.auditExportCommand(), a.auditKeyCommand())
+}
+
+// withLog runs work on one view of the log. It gets the public key that was given, else the log's own.
+func (a *app) withLog(ctx context.Context, publicKey string, work func(tx state.Tx, publicKey string) error) error {
+	p, err := a.policyWithState()
+	if err != nil {
+		return err
+	}
+	return a.withEngine(ctx, p, func(e *engine.Engine) error {
+		if publicKey == "" {
+			log, err := audit.Open(ctx, e.State, p.Audit.SigningKey)
+			if err != nil {
+				return err
+			}
+			publicKey = log.PublicKey()
+		}
+		return e.State.Read(ctx, func(tx state.Tx) error { return work(tx, publicKey) })
+	})
+}
+
+func (a *app) auditListCommand() *cobra.Command {
+	var store, run string
+	var period retention.Hold
+	cmd := &cobra.Command{
+		Use: "list", Short: "List the records, oldest first", Example: "  keeptil audit list --store warehouse --from -7d", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			p, err := a.policyWithState()
+			if err != nil {
+				return err
+			}
+			var records []audit.Record
+			err = a.withReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
+				return e.State.Read(cmd.Context(), func(tx state.Tx) error {
+					return audit.Each(cmd.Context(), tx, func(r audit.Record) error {
+						if (store == "" || r.Store == store) && (run == "" || r.Run == run) && period.Spans(r.Time) {
+							records = append(records, r)
+						}
+						return nil
+					})
+				})
+			})
+			if err != nil {
+				return err
+			}
+			return emitRows(a, records, []string{">SEQ", "TIME", "TYPE", "ACTOR", "WHAT"}, func(r audit.Record) []string {
+				return []string{fmt.Sprint(r.Seq), r.Time.Format(time.RFC3339), string(r.Type), r.Actor, describeRecord(r)}
+			})
+		},
+	}
+	textFlag(cmd, &store, "store", "only this `STORE`'s records")
+	textFlag(cmd, &run, "run", "only the records of the run with this `ID`")
+	a.timeFlag(cmd, &period.From, "from", "only records from this `TIME` on")
+	a.untilFlag(cmd, &period.To, "to", "only records up to this `TIME`")
+	return cmd
+}
+
+func describeRecord(r audit.Record) string {
+	var parts []string
+	switch {
+	case r.Hold != nil:
+		parts = append(parts, fmt.Sprintf("%s on %s (%s): %s", r.Hold.Name, r.Store, r.Hold.Match, r.Reason))
+	case r.Done != nil:
+		parts = append(parts, fmt.Sprintf("%s: %s done", r.Rule, number(r.Done.Items)))
+		if r.Failed != nil && r.Failed.Items > 0 {
+			parts = append(parts, "and "+number(r.Failed.Items)+" failed")
+		}
+	case r.Items != nil:
+		parts = append(parts, fmt.Sprintf("%s: %s %s", r.Rule, r.Action, plural(r.Items.Items, "item")))
+	default:
+		parts = append(parts, r.Run)
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.Facts)) {
+		parts = append(parts, key+"="+r.Facts[key])
+	}
+	return strings.Join(parts, " ")
+}
+
+func (a *app) auditKeyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "key", Short: "Print the public key that checks the log", Example: "  keeptil audit key > audit.pub", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return a.withLog(cmd.Context(), "", func(_ state.Tx, publicKey string) error {
+				if a.json {
+					return a.emit(map[string]string{"public_key": publicKey})
+				}
+				a.say("%s", publicKey)
+				return nil
+			})
+		},
+	}
+}
+
+func (a *app) auditExportCommand() *cobra.Command {
+	var checkpointOnly bool
+	var out string
+	cmd := &cobra.Command{
+		Use: "export", Short: "Write the log and its signed checkpoint as JSON, to keep elsewhere",
+		Example: "  keeptil audit export --out audit.json\n  keeptil audit export --checkpoint-only > monday.json", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			err := checkReplaceable(out, "an audit export", func() bool {
+				_, err := readExport(out)
+				return err == nil
+			})
+			if err != nil {
+				return err
+			}
+			return a.withLog(cmd.Context(), "", func(tx state.Tx, publicKey string) error {
+				if out == "" {
+					a.emitted = true
+					return audit.WriteExport(cmd.Context(), tx, publicKey, !checkpointOnly, a.Stdout)
+				}
+				file, err := renameio.NewPendingFile(out)
+				if err != nil {
+					return err
+				}
+				defer file.Cleanup()
+				if err := audit.WriteExport(cmd.Context(), tx, publicKey, !checkpointOnly, file); err != nil {
+					return err
+				}
+				if err := file.CloseAtomicallyReplace(); err != nil || !a.json {
+					return err
+				}
+				return a.emit(map[string]string{"file": out})
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&checkpointOnly, "checkpoint-only", false, "leave the records out; the checkpoint alone shows a later truncation")
+	textFlag(cmd, &out, "out", "write to `FILE`")
+	return cmd
+}
+
+func readExport(path string) (audit.Export, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return audit.Export{}, retention.UsageError{Err: err}
+	}
+	defer file.Close()
+	return audit.ReadExport(file)
+}

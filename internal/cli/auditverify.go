@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+type verifyFlags struct {
+	checkpoints []string
+	export, key string
+}
+
+func (a *app) auditVerifyCommand() *cobra.Command {
+	var flags verifyFlags
+	cmd := &cobra.Command{
+		Use: "verify", Short: "Check that no record was edited, dropped or moved",
+		Example: "  keeptil audit verify\n  keeptil audit verify --checkpoint monday.json\n  keeptil audit verify --export audit.json --key audit.pub",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			result, err := a.verifyLog(cmd.Context(), flags)
+			if err != nil {
+				return err
+			}
+			if a.json {
+				return a.emit(result)
+			}
+			a.say("The audit log verifies: %s, root %s.", plural(result.Records, "record"), result.Root)
+			if result.Checkpoints == 0 {
+				a.log("To catch a log that was cut short, keep `keeptil audit export --checkpoint-only` elsewhere, and give it as --checkpoint.")
+			}
+			return nil
+		},
+	}
+	cmd.Flags().StringArrayVar(&flags.checkpoints, "checkpoint", nil, "also check that the log extends the one exported to `FILE`")
+	textFlag(cmd, &flags.export, "export", "check the exported log in `FILE`, with no state")
+	textFlag(cmd, &flags.key, "key", "the `PUBLIC` key as audit key prints it, or a file with it")
+	return cmd
+}
+
+func (a *app) verifyLog(ctx context.Context, flags verifyFlags) (result audit.Verified, err error) {
+	key, err := readPublicKey(flags.key)
+	if err != nil {
+		return result, err
+	}
+	var earlier [][]byte
+	for _, path := range flags.checkpoints {
+		export, err := readExport(path)
+		if err != nil {
+			return result, err
+		}
+		earlier = append(earlier, []byte(export.Checkpoint))
+	}
+	if flags.export == "" {
+		err = a.withLog(ctx, key, func(tx state.Tx, key string) error {
+			result, err = audit.Verify(ctx, tx, key, earlier)
+			return err
+		})
+		return result, err
+	}
+	if key == "" {
+		return result, retention.Usagef("--export needs --key: whoever could change the file could change the key inside it")
+	}
+	export, err := readExport(flags.export)
+	if err != nil {
+		return result, err
+	}
+	return export.Verify(key, earlier)
+}
+
+func readPublicKey(given string) (string, error) {
+	if given == "" || strings.HasPrefix(strings.TrimSpace(given), "keeptil-audit+") {
+		return strings.TrimSpace(given), nil
+	}
+	text, err := os.ReadFile(given)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
+	if err != nil {
+		return "", retention.Usagef("--key is neither a public key nor a file that can be read")
+	} else if len(bytes.TrimSpace(text)) == 0 {
+		return "", retention.Usagef("%s is empty", given)
+	}
+	return string(bytes.TrimSpace(text)), nil
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/fatih/color"
+	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/demo"
+)
+
+type demoStep struct {
+	Command string          `json:"command"`
+	Output  json.RawMessage `json:"output"`
+}
+
+type demoJSON struct {
+	Dir     string     `json:"dir"`
+	Policy  string     `json:"policy"`
+	LeftOut []string   `json:"left_out"`
+	Steps   []demoStep `json:"steps"`
+	Try     []string   `json:"try"`
+}
+
+func (a *app) demoCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "demo [DIR]", Short: "Build sample stores and a policy in a new folder, and run on them",
+		Example: "  keeptil demo\n  keeptil demo /tmp/trial", Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			d, err := demo.Build(cmd.Context(), append(args, "")[0], a.Clock().UTC())
+			if err != nil {
+				return err
+			}
+			result := demoJSON{Dir: d.Dir, Policy: d.Policy, LeftOut: append([]string{}, d.LeftOut...)}
+			if !a.json {
+				a.say("Made sample stores and a policy in %s.", d.Dir)
+			}
+			for _, why := range d.LeftOut {
+				a.log("Left out %s.", why)
+			}
+			result.Steps, err = a.runSteps(cmd.Context(), d)
+			if err = errors.Join(err, d.Close()); err != nil {
+				return err
+			}
+			for _, args := range d.Try {
+				result.Try = append(result.Try, commandLine(append(args, "-f", d.Policy)...))
+			}
+			if a.json {
+				return a.emit(result)
+			}
+			a.say("")
+			a.line(a.Stdout, color.Bold, "With the hold released, more is due. Try these (`go install ./cmd/keeptil` gives you the program):")
+			for _, line := range result.Try {
+				a.say("  %s", line)
+			}
+			return nil
+		},
+	}
+}
+
+// runSteps runs the real commands, as the user would.
+func (a *app) runSteps(ctx context.Context, d *demo.Demo) (steps []demoStep, err error) {
+	for _, args := range d.Steps {
+		process, output := a.Process, &bytes.Buffer{}
+		process.Args = slices.Concat(args, []string{"-f", d.Policy})
+		line := commandLine(process.Args...)
+		if a.json {
+			process.Args, process.Stdout = append(process.Args, "--json"), output
+		} else {
+			a.say("")
+			a.line(a.Stdout, color.Bold, "$ "+line)
+		}
+		if code := Run(ctx, process); code != 0 {
+			return nil, fmt.Errorf("`%s` ended with exit code %d", line, code)
+		}
+		steps = append(steps, demoStep{line, output.Bytes()})
+	}
+	return steps, nil
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// maxHoldName keeps a name short enough for every store's marker.
+const maxHoldName = 200
+
+func (a *app) holdCommand() *cobra.Command {
+	return group("hold", "Keep data under a legal hold", a.holdAddCommand(), a.holdListCommand(), a.holdReleaseCommand())
+}
+
+func (a *app) holdAddCommand() *cobra.Command {
+	hold := retention.Hold{Match: retention.Everything()}
+	var store string
+	cmd := &cobra.Command{
+		Use: "add NAME --store STORE --reason TEXT", Short: "Place a hold, or extend one to another store or pattern",
+		Example: `  keeptil hold add case-17 --store warehouse --match "table/main.orders" --reason "Dispute with a supplier"`,
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			hold.Name, hold.Owner = args[0], cmp.Or(hold.Owner, actor())
+			if strings.TrimSpace(hold.Name) == "" || len(hold.Name) > maxHoldName {
+				return retention.Usagef("a hold's name has 1 to %d bytes", maxHoldName)
+			}
+			if !hold.To.IsZero() && hold.To.Before(hold.From) {
+				return retention.Usagef("--to is before --from, so the hold would cover nothing")
+			}
+			return a.withStore(cmd.Context(), store, func(e *engine.Engine, store policy.Store) error {
+				report, err := e.AddHold(cmd.Context(), store, hold)
+				if report == nil {
+					return err
+				}
+				return errors.Join(err, a.showHolds(report, func(h state.Hold) {
+					a.say("Hold %s is in force on %s. %s matches %s now.", h.Name, h.Store, h.Match, plural(report.Matched.Items, "item"))
+				}))
+			})
+		},
+	}
+	textFlag(cmd, &store, "store", "the `STORE` in the policy")
+	cmd.Flags().TextVar(&hold.Match, "match", &hold.Match, "hold only what this `GLOB` names")
+	a.timeFlag(cmd, &hold.From, "from", "hold only items from this `TIME` on")
+	a.untilFlag(cmd, &hold.To, "to", "hold only items up to this `TIME`")
+	textFlag(cmd, &hold.Reason, "reason", "why, as `TEXT` that stays in the audit log")
+	textFlag(cmd, &hold.Owner, "owner", "`WHO` answers for the hold (default: you)")
+	require(cmd, "store", "reason")
+	return cmd
+}
+
+func (a *app) withStore(ctx context.Context, name string, work func(*engine.Engine, policy.Store) error) error {
+	p, err := a.policy()
+	if err != nil {
+		return err
+	}
+	stores, err := p.Select(name)
+	if err != nil {
+		return err
+	}
+	return a.withEngine(ctx, p, func(e *engine.Engine) error { return work(e, stores[0]) })
+}
+
+func (a *app) showHolds(report *engine.HoldReport, say func(state.Hold)) error {
+	defer a.notes(a.Stderr, "", report.Notes)
+	if a.json {
+		return a.emit(report)
+	}
+	for _, hold := range report.Holds {
+		say(hold)
+	}
+	return nil
+}
+
+func (a *app) holdListCommand() *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use: "list", Short: "List the holds in force", Example: "  keeptil hold list --all", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			p, err := a.policyWithState()
+			if err != nil {
+				return err
+			}
+			return a.withReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
+				holds, err := e.Holds(cmd.Context())
+				if err != nil {
+					return err
+				}
+				if holds = slices.DeleteFunc(holds, func(h state.Hold) bool { return !all && !h.Active() }); len(holds) == 0 {
+					a.log("There are no holds.")
+				}
+				return emitRows(a, holds, []string{"NAME", "STORE", "MATCH", "FROM", "TO", "OWNER", "PLACED", "RELEASED", "REASON"}, func(h state.Hold) []string {
+					return []string{h.Name, h.Store, h.Match.String(), when(h.From), when(h.To), h.Owner, when(h.PlacedAt), when(h.ReleasedAt), h.Reason}
+				})
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "released holds too")
+	return cmd
+}
+
+func (a *app) holdReleaseCommand() *cobra.Command {
+	var reason, markerIn string
+	cmd := &cobra.Command{
+		Use: "release NAME --reason TEXT", Short: "End a hold, on all its stores",
+		Example: `  keeptil hold release case-17 --reason "Settled"`, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			show := func(report *engine.HoldReport, err error) error {
+				if err != nil {
+					return err
+				}
+				return a.showHolds(report, func(h state.Hold) { a.say("Hold %s on %s (%s) is released.", h.Name, h.Store, h.Match) })
+			}
+			if markerIn != "" {
+				return a.withStore(ctx, markerIn, func(e *engine.Engine, store policy.Store) error {
+					return show(e.RemoveMarker(ctx, store, args[0], reason))
+				})
+			}
+			p, err := a.policy()
+			if err != nil {
+				return err
+			}
+			return a.withEngine(ctx, p, func(e *engine.Engine) error { return show(e.ReleaseHold(ctx, args[0], reason)) })
+		},
+	}
+	textFlag(cmd, &reason, "reason", "why, as `TEXT` that stays in the audit log")
+	textFlag(cmd, &markerIn, "unsafe-marker-in", "take the marker of a hold whose state is lost out of this `STORE`")
+	require(cmd, "reason")
+	return cmd
+}

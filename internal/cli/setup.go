@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// policy loads the policy file, which must exist.
+func (a *app) policy() (*policy.Policy, error) {
+	p, err := policy.Load(a.file, kinds, os.LookupEnv)
+	if errors.Is(err, fs.ErrNotExist) && !a.fileGiven {
+		return nil, retention.Usagef("%w; name one with -f, or try `keeptil demo`", err)
+	} else if err != nil {
+		return nil, err
+	}
+	a.secrets = append(a.secrets, p.Secrets...)
+	return p, nil
+}
+
+// policyOrDefault is for a command that also works with no policy file, on the default state.
+func (a *app) policyOrDefault() (*policy.Policy, error) {
+	p, err := a.policy()
+	if !errors.Is(err, fs.ErrNotExist) || a.fileGiven {
+		return p, err
+	}
+	dir, err := os.Getwd()
+	return policy.Default(dir), err
+}
+
+// withEngine runs work on the policy's state, which it makes if there is none.
+func (a *app) withEngine(ctx context.Context, p *policy.Policy, work func(*engine.Engine) error) error {
+	db, err := state.Open(ctx, p.State)
+	if err != nil {
+		return err
+	}
+	e := &engine.Engine{Policy: p, State: db, Clock: a.Clock, Actor: actor(), Margins: engine.DefaultMargins()}
+	if isTerminal(a.Stderr) {
+		e.OnProgress = a.showProgress
+	}
+	defer a.bar.clear()
+	return errors.Join(work(e), db.Close())
+}
+
+// withReadingEngine is withEngine for work that has nothing to remember: where there is no state, it leaves none behind.
+func (a *app) withReadingEngine(ctx context.Context, p *policy.Policy, work func(*engine.Engine) error) error {
+	if state.Exists(p.State) {
+		return a.withEngine(ctx, p, work)
+	}
+	dir, err := os.MkdirTemp("", "keeptil-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	scratch := *p
+	scratch.State = filepath.Join(dir, "state.db")
+	return a.withEngine(ctx, &scratch, work)
+}
+
+// actor is who the audit log says did it.
+func actor() string {
+	name := "unknown"
+	if current, err := user.Current(); err == nil {
+		name = current.Username
+	}
+	host, _ := os.Hostname() // a name alone will do
+	return cmp.Or(os.Getenv("KEEPTIL_ACTOR"), name+"@"+host)
+}
+
+// policyWithState is policyOrDefault for a command that reads the state. In a folder with
+// neither, an empty answer would pass for "no holds" or "nothing to verify".
+func (a *app) policyWithState() (*policy.Policy, error) {
+	p, err := a.policyOrDefault()
+	if err == nil && p.File == "" && !state.Exists(p.State) {
+		return a.policy()
+	}
+	return p, err
+}

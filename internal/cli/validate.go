@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+type validation struct {
+	Valid      bool     `json:"valid"`
+	File       string   `json:"file"`
+	PolicyHash string   `json:"policy_hash"`
+	Stores     []string `json:"stores"`
+	Rules      []string `json:"rules"`
+}
+
+func (a *app) validateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "validate", Short: "Check the policy and its variables, without contacting any store",
+		Example: "  keeptil validate -f prod.yaml", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			p, err := a.policy()
+			if err != nil {
+				return err
+			}
+			var unset retention.Problems
+			for _, store := range p.Stores {
+				unset = append(unset, store.Unset...)
+			}
+			for _, archive := range p.Archives {
+				unset = append(unset, archive.Unset...)
+			}
+			if len(unset) > 0 {
+				return unset.Sorted()
+			}
+			result := validation{Valid: true, File: p.File, PolicyHash: p.Hash, Rules: []string{}}
+			for _, store := range p.Stores {
+				result.Stores = append(result.Stores, store.Name)
+				for _, rule := range store.Config.RuleNames() {
+					result.Rules = append(result.Rules, store.Name+"/"+rule)
+				}
+			}
+			if len(p.Obligations) > 0 {
+				a.warn("obligations are checked for their form only; keeptil does not work out whether they are met")
+			}
+			if a.json {
+				return a.emit(result)
+			}
+			a.say("%s is valid: %s, %s.", p.File, plural(int64(len(result.Stores)), "store"), plural(int64(len(result.Rules)), "rule"))
+			return nil
+		},
+	}
+}

@@ -1,0 +1,135 @@
+// Package demo builds sample stores and a policy for them.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// builders make the samples, in the order of the policy.
+var builders = []func(context.Context, site) (sample, error){}
+
+// site is where a sample is built.
+type site struct {
+	// dir is absolute, and holds the policy. A sample keeps to a file or folder of its own in it.
+	dir string
+	now time.Time
+}
+
+// sample is one store of the demo.
+type sample struct {
+	// store is its entry under stores, and archives are any under archives. Both are unindented.
+	store, archives string
+	// stop ends a server that the sample started. Such a store is left out of the policy that stays behind.
+	stop func()
+	// try are commands to suggest, without "keeptil" and -f. They must work once the servers have stopped.
+	try [][]string
+}
+
+// leftOutError says which sample cannot be built here, and why: "Redis: redis-server is not on PATH".
+type leftOutError string
+
+func (e leftOutError) Error() string { return string(e) }
+
+// Demo is a folder of sample stores, whose servers run until Close.
+type Demo struct {
+	Dir, Policy string
+	LeftOut     []string
+	// Steps are the commands to run now, and Try are those to suggest afterwards.
+	Steps, Try [][]string
+
+	samples []sample
+}
+
+// Build fills a folder that is new or empty. Given no folder, it makes one in the working directory.
+func Build(ctx context.Context, dir string, now time.Time) (*Demo, error) {
+	dir, err := freshFolder(dir)
+	if err != nil {
+		return nil, err
+	}
+	absolute, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	d := &Demo{Dir: dir, Policy: filepath.Join(dir, "keeptil.yaml")}
+	d.Steps = [][]string{
+		{"hold", "add", "year-end", "--store", "warehouse", "--match", "table/main.refunds", "--reason", "The books are being audited"},
+		{"plan"},
+		{"apply", "--yes"},
+		{"hold", "release", "year-end", "--reason", "The audit is over"},
+		{"audit", "verify"},
+	}
+	d.Try = [][]string{{"plan", "--list"}, {"plan", "--as-of", "+90d"}}
+	for _, build := range builders {
+		s, err := build(ctx, site{absolute, now})
+		if why, leftOut := errors.AsType[leftOutError](err); leftOut {
+			d.LeftOut = append(d.LeftOut, string(why))
+			continue
+		} else if err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+		d.samples, d.Try = append(d.samples, s), append(d.Try, s.try...)
+	}
+	d.Try = append(d.Try, []string{"apply", "--yes"}, []string{"audit", "list"})
+	if err := d.writePolicy(); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+func freshFolder(dir string) (string, error) {
+	if dir != "" {
+		if entries, err := os.ReadDir(dir); len(entries) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return "", retention.Usagef("%s is not a new or empty folder, and the demo overwrites nothing", dir)
+		}
+		return dir, os.MkdirAll(dir, 0o755)
+	}
+	dir = "keeptil-demo"
+	for n := 2; ; n++ {
+		if err := os.Mkdir(dir, 0o755); !errors.Is(err, fs.ErrExist) {
+			return dir, err
+		}
+		dir = fmt.Sprint("keeptil-demo-", n)
+	}
+}
+
+func (d *Demo) writePolicy() error {
+	indented := func(text string) string {
+		if text = strings.TrimSpace(text); text == "" {
+			return ""
+		}
+		return "  " + strings.ReplaceAll(text, "\n", "\n  ") + "\n"
+	}
+	var archives string
+	var stores []string
+	for _, s := range d.samples {
+		if archives += indented(s.archives); s.store != "" {
+			stores = append(stores, indented(s.store))
+		}
+	}
+	text := "# Relative paths start from this file.\nversion: 1\nschedule: 1h\n\n"
+	if archives != "" {
+		text += "archives:\n" + archives + "\n"
+	}
+	return os.WriteFile(d.Policy, []byte(text+"stores:\n"+strings.Join(stores, "\n")), 0o600)
+}
+
+// Close stops the servers, and takes their stores out of the policy.
+func (d *Demo) Close() error {
+	for i, s := range slices.Backward(d.samples) {
+		if s.stop != nil {
+			s.stop()
+			d.samples[i].store = ""
+		}
+	}
+	return d.writePolicy()
+}
