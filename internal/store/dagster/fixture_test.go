@@ -135,7 +135,9 @@ func stampAt(t time.Time) string { return `"timestamp" = '` + t.Format(time.Date
 
 func (f *fixture) count(file, from string) (n int64) {
 	f.t.Helper()
-	f.must(f.In(f.t.Context(), file, func(db *sqldb.DB) error { return db.QueryRowContext(f.t.Context(), "SELECT count(*) FROM "+from).Scan(&n) }))
+	f.must(f.In(f.t.Context(), file, func(db *sqldb.DB) error {
+		return db.QueryRowContext(f.t.Context(), "SELECT count(*) FROM "+from).Scan(&n)
+	}))
 	return n
 }
 

@@ -1,0 +1,94 @@
+package dagster
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/store/dagster/sample"
+	"github.com/keeptil/keeptil/internal/storetest"
+)
+
+func (f *fixture) archiving(keys string) *storetest.Bench {
+	return f.bench("").Load(f.policy(keys) + storetest.Archives(f.t))
+}
+
+func TestArchivedRowsComeBackExactly(t *testing.T) {
+	t.Parallel()
+	onEach(t, func(t *testing.T, f *fixture) {
+		odd := plainEntry + `10,  "user_message": "<odd> \u0000 \ud800 😀 ' \\ ` + "\n\t" + `", "x": NaN`
+		if f.dialect == sqldb.SQLite {
+			odd += "\xff\x00end"
+		}
+		f.add("r", "SUCCESS", sample.Event{Time: f.ago(99).Add(123456000), Text: odd}, f.asset("tagged", planned, "a", "", 99), f.log("error", 40, 99))
+		f.change("r", "tagged", "step_key = ''")
+		f.add("", "", f.log("runless", 10, 99))
+		before, b := f.contents(), f.archiving("archive: {to: cold}")
+		b.MustApply()
+		f.requireLeft("error")
+		b.MustRestore(archive.Query{})
+		if diff := cmp.Diff(before, f.contents()); diff != "" {
+			t.Error(diff)
+		}
+		b.MustApply()
+		f.requireLeft("error")
+
+		match, err := retention.ParseGlob("run/r")
+		f.must(err)
+		found, _ := b.Archived(archive.Query{Match: match})
+		if want := map[bool]int{false: 2, true: 3}[f.Home != ""]; len(found) != want {
+			t.Errorf("archived twice, the run has %d records and not %d", len(found), want)
+		}
+	})
+}
+
+func TestRestoreNeverOverwrites(t *testing.T) {
+	t.Parallel()
+	onEach(t, func(t *testing.T, f *fixture) {
+		f.add("r", "SUCCESS", f.log("displaced", 10, 99), f.log("restored", 10, 99), f.event("unarchived", "ENGINE_EVENT", 99))
+		b := f.archiving("logs: {archive: {to: cold}}")
+		b.MustApply()
+		f.exec(sample.FileOf("r"), "INSERT INTO event_logs (id, run_id, event) VALUES (1, 'r', '<newer>')")
+		if f.dialect == sqldb.Postgres {
+			f.exec("", "ALTER SEQUENCE event_logs_id_seq RESTART")
+		}
+		if got := fmt.Sprint(b.MustRestore(archive.Query{}).Restored); got != "{1 1}" {
+			t.Errorf("written and present: %s", got)
+		}
+		f.add("r", "", f.log("next", 10, 0))
+		f.requireLeft("newer", "restored", "next")
+	})
+}
+
+func TestRestoredRowsAreSeenByTheNextRun(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.Postgres)
+	f.add("a", "SUCCESS", f.log("a", 10, 99))
+	f.add("b", "SUCCESS", f.log("b", 10, 99))
+	f.fill("a", 3, 200, f.log("", 40, 99))
+	b := f.archiving("archive: {to: cold}")
+	b.MustApply()
+	match, err := retention.ParseGlob("run/b")
+	f.must(err)
+	b.MustRestore(archive.Query{Match: match})
+	f.requireLeft("b")
+	b.MustApply()
+	f.requireLeft()
+}
+
+func TestRestoreKeepsATagWhoseIDWasReused(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.SQLite)
+	f.add("r", "SUCCESS", f.asset("old", planned, "a", "", 99), f.event("end", "PIPELINE_SUCCESS", 99))
+	b := f.archiving("events: {archive: {to: cold}}")
+	b.MustApply()
+	f.add("s", "SUCCESS", f.asset("new", materialized, "a", "", 0))
+	b.MustRestore(archive.Query{})
+	if contents := f.contents(); contents["old tag"] == "" || contents["new tag"] == "" {
+		t.Errorf("got %v", contents)
+	}
+}

@@ -1,0 +1,96 @@
+package dagster
+
+import (
+	"encoding/json"
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+func TestLevelOfAnEntry(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]int{
+		`{"level": 10, "user_message": "a\u0000b"}`: 10,
+		`{"level":20}`:                                   20,
+		"{\n  \"level\" : 30\n}":                         30,
+		`{"level": 100, "x": 1}`:                         100,
+		`{"a": NaN, "level": 10, "user_message": "cut o`: 10,
+		`{"a": {"level": 10}, "level": 40}`:              40,
+		`{"a": ["level", {"level": 10}], "level": 40}`:   40,
+		`{"a": "\"level\": 10, \\", "level": 40}`:        40,
+		`{"a": "level", "b": 10}`:                        unreadableLevel,
+		`{"a": {"level": 10}}`:                           unreadableLevel,
+		`{"level": 10, "level": 40}`:                     unreadableLevel,
+		`{"level": 10`:                                   unreadableLevel,
+		`{"level": 10.5}`:                                unreadableLevel,
+		`{"level": -10}`:                                 unreadableLevel,
+		`{"level": "DEBUG"}`:                             unreadableLevel,
+		`{"level": null}`:                                unreadableLevel,
+		`{"a": "\`:                                       unreadableLevel,
+		``:                                               unreadableLevel,
+		`{"dagster_event": {"event_type": "X"}, "level": 10}`: frameworkLevel,
+	} {
+		if got := readEntry([]byte(text)).level; got != want {
+			t.Errorf("%s: got %d, want %d", text, got, want)
+		}
+	}
+}
+
+// Whatever the messages say, an entry that is cut off anywhere gives its own level or none.
+func FuzzLevelIsNeverWrong(f *testing.F) {
+	f.Add(`"level": 10, `, uint16(40), uint(99))
+	f.Add(`\`, uint16(100), uint(60))
+	f.Add(`"}, "level": 10}`, uint16(50), uint(999))
+	f.Fuzz(func(t *testing.T, message string, level uint16, cut uint) {
+		text, err := json.Marshal(map[string]any{"a": map[string]int{message: 10}, "b": message, "level": level, "m": message})
+		if err != nil {
+			t.Fatal(err)
+		}
+		cut = min(cut, uint(len(text)))
+		if got := readEntry(text[:cut]).level; got != int(level) && (got != unreadableLevel || cut == uint(len(text))) {
+			t.Errorf("%s: got %d", text[:cut], got)
+		}
+		readEntry([]byte(message)) // must not panic
+	})
+}
+
+func TestTrueTime(t *testing.T) {
+	t.Parallel()
+	e := readEntry([]byte(`{"dagster_event": {"timestamp": 5}, "timestamp": 1610466002.695335, "user_message": ""}`))
+	if !e.epoch.Equal(time.UnixMicro(1610466002695335)) {
+		t.Fatalf("the epoch is %v", e.epoch)
+	}
+	for offset, isZone := range map[time.Duration]bool{
+		-5 * time.Hour: true, 345 * time.Minute: true, 14*time.Hour + 304665*time.Microsecond: true,
+		time.Second / 2: false, 5*time.Hour + time.Minute: false, 24 * time.Hour: false, -400 * 24 * time.Hour: false,
+	} {
+		stamp := e.epoch.Add(offset)
+		if got := e.trueTime(stamp); isZone && !got.Equal(e.epoch) || !isZone && !got.Equal(stamp) {
+			t.Errorf("a column that is %s off gives %v", offset, got)
+		}
+	}
+}
+
+func TestIDSetText(t *testing.T) {
+	t.Parallel()
+	if text, _ := (idSet{3, 4, 5, 7, 9, 10}).MarshalText(); string(text) != "3..5,7,9..10" {
+		t.Errorf("the stored form is %s", text)
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		id := rapid.OneOf(rapid.Int64Range(0, 30), rapid.Int64Min(math.MaxInt64-5))
+		ids := idSet(slices.Compact(slices.Sorted(slices.Values(rapid.SliceOf(id).Draw(t, "ids")))))
+		text, _ := ids.MarshalText()
+		var back idSet
+		if err := back.UnmarshalText(text); err != nil || !slices.Equal(back, ids) {
+			t.Fatalf("%v came back from %s as %v, %v", ids, text, back, err)
+		}
+	})
+	for _, text := range []string{"x", "5..3", "2,2", "1..", "1..99999999999", "-9223372036854775808..9223372036854775807"} {
+		if err := new(idSet).UnmarshalText([]byte(text)); err == nil {
+			t.Errorf("%s was accepted", text)
+		}
+	}
+}
