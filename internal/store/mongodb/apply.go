@@ -1,0 +1,106 @@
+package mongodb
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+type applier struct {
+	*store
+	run    retention.Run
+	judges map[string]*judge
+}
+
+func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	if err := s.keepIdentity(ctx); err != nil {
+		return nil, err
+	}
+	return &applier{store: s.store, run: run, judges: map[string]*judge{}}, nil
+}
+
+func (*applier) Close(context.Context) error { return nil }
+
+func (a *applier) judgeOf(ctx context.Context, batch retention.Batch) (*judge, error) {
+	i := slices.IndexFunc(a.Rules, func(r *rule) bool { return r.Name == batch.Rule && string(r.Collection) == batch.Scope })
+	if i < 0 {
+		return nil, fmt.Errorf("the policy has no rule %s on %s", batch.Rule, batch.Scope)
+	}
+	if a.judges[batch.Rule] == nil {
+		j, err := a.judge(ctx, a.run, a.Rules[i])
+		if err != nil {
+			return nil, retryable(err)
+		}
+		a.judges[batch.Rule] = j
+	}
+	return a.judges[batch.Rule], nil
+}
+
+func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	j, err := a.judgeOf(ctx, batch)
+	if err != nil {
+		return batch, err
+	}
+	_, checked, err := j.reread(ctx, batch, nil)
+	return checked, err
+}
+
+// Act reads the batch once more, since an archive and an intent have been written since Check.
+// No error after a write is transient: a second try would take what the first deleted for someone else's work.
+func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	j, err := a.judgeOf(ctx, batch)
+	if err != nil {
+		return batch, err
+	}
+	if len(j.rule.Children) > 0 {
+		return j.cascade(ctx, a.run, batch)
+	}
+	units, checked, err := j.reread(ctx, batch, nil)
+	if err != nil {
+		return batch, err
+	}
+	acted := checked.Only(retention.Due)
+	deleted, err := j.deleteOwn(ctx, units)
+	if err != nil || deleted == int64(len(units)) {
+		return acted, err
+	}
+	// The condition spared some. Those that are still due were not spared but kept, which is a failure for Look to find.
+	left, err := stage{a.store}.Look(ctx, acted)
+	if err == nil {
+		_, checked, err = j.reread(ctx, left, nil)
+	}
+	if err != nil {
+		return acted, fmt.Errorf("look at what the delete left: %v", err) //nolint:errorlint // it must not count as transient
+	}
+	return acted.Without(left.Without(checked)), nil
+}
+
+// deleteOwn deletes the units' own documents, if the rule still selects them and they are still old.
+func (j *judge) deleteOwn(ctx context.Context, units []*unit) (int64, error) {
+	members := make([]member, len(units))
+	for i, u := range units {
+		members[i] = u.own
+	}
+	return j.delete(ctx, j.rule.Collection, j.rule.Time, j.rule.selects(), members)
+}
+
+// delete removes documents by their ids, and has the server test each again as it does so.
+func (j *judge) delete(ctx context.Context, name collectionName, f timeField, condition bson.D, members []member) (int64, error) {
+	var deleted int64
+	for chunk := range slices.Chunk(members, documentsPerBatch) {
+		var ids, times []value
+		for _, m := range chunk {
+			ids, times = append(ids, m.id), append(times, m.time)
+		}
+		result, err := j.db.in(name).DeleteMany(ctx, and(among(idField, ids), condition, f.stillOld(j.cutoff, times)))
+		if err != nil {
+			return deleted, fmt.Errorf("delete from %s: %w", name, err)
+		}
+		deleted += result.DeletedCount
+	}
+	return deleted, nil
+}

@@ -1,0 +1,278 @@
+package mongodb
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/event"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/storetest"
+)
+
+var (
+	first  = []string{threadName(1), "events/1.0", "events/1.1"}
+	second = []string{threadName(2), "events/2.0"}
+)
+
+// twoDue resets the world to two conversations that are due, and returns its contents.
+func (w *world) twoDue() storetest.Contents {
+	w.t.Helper()
+	w.remove("threads", d())
+	w.remove("events", d())
+	w.conversation(1, 90, 80, 70)
+	w.conversation(2, 90, 80)
+	return w.contents()
+}
+
+// inAct calls before with each command that Act is about to send, as "delete events", until before returns true.
+func (w *world) inAct(before func(command string) bool) {
+	w.atStep = func(step storetest.Step) error {
+		w.atCommand = nil
+		if step.Call == storetest.Act {
+			w.atCommand = func(e *event.CommandStartedEvent) {
+				collection, _ := e.Command.Index(0).Value().StringValueOK()
+				if before(e.CommandName + " " + collection) {
+					w.atStep, w.atCommand = nil, nil
+				}
+			}
+		}
+		return nil
+	}
+}
+
+// before runs do once, ahead of the command in the given place.
+func (w *world) before(place int, do func()) {
+	w.inAct(func(string) bool {
+		if place--; place == -1 {
+			do()
+		}
+		return place < 0
+	})
+}
+
+// commands does a clean run and lists what Act sent.
+func (w *world) commands() (sent []string) {
+	w.twoDue()
+	w.inAct(func(command string) bool {
+		sent = append(sent, command)
+		return false
+	})
+	w.applyRemoves(slices.Concat(first, second)...)
+	w.atStep = nil
+	return sent
+}
+
+var errDied = errors.New("the process died")
+
+// dieBefore abandons a run ahead of one of Act's commands. Nothing of Act runs after that, and no outcome is recorded.
+func (w *world) dieBefore(place int) {
+	w.t.Helper()
+	w.before(place, func() {
+		w.atStep, w.atCommand = nil, nil
+		panic(errDied)
+	})
+	defer func() {
+		if err, _ := recover().(error); !errors.Is(err, errDied) {
+			w.t.Fatalf("the run did not die as planned: %v", err)
+		}
+	}()
+	w.Try(engine.ApplyRequest{})
+}
+
+// arrive adds a message to conversation 1, and returns want with it.
+func (w *world) arrive(want storetest.Contents) storetest.Contents {
+	w.insert("events", w.message("new", 1, 1))
+	want = maps.Clone(want)
+	want["events/new"] = w.contents()["events/new"]
+	return want
+}
+
+func (w *world) logged() (done int64) {
+	for _, record := range w.Records() {
+		if record.Type == audit.Outcome {
+			done += record.Done.Items
+		}
+	}
+	return done
+}
+
+func TestChildrenGoFirstAndAfterTheirCopy(t *testing.T) {
+	w := newWorld(t, conversations)
+	writes := slices.DeleteFunc(w.commands(), func(command string) bool { return strings.HasPrefix(command, "find") })
+	want := []string{"insert keeptil_undo", "insert keeptil_undo", "delete events", "delete threads", "delete keeptil_undo", "delete keeptil_undo"}
+	if !slices.Equal(writes, want) {
+		t.Errorf("got %q, want %q", writes, want)
+	}
+	if !slices.ContainsFunc(w.Records(), func(r audit.Record) bool { return r.Type == audit.Outcome && r.Facts["children"] == "3" }) {
+		t.Error("the log does not count the three messages")
+	}
+}
+
+func TestMessageArrivesAtEveryStep(t *testing.T) {
+	w := newWorld(t, conversations)
+	sent := w.commands()
+	read, lastLook := slices.Index(sent, "find events"), slices.Index(sent, "delete keeptil_undo")-1
+	for place := range lastLook + 1 {
+		t.Logf("before command %d, %s", place, sent[place])
+		want, logged := without(w.twoDue(), second...), w.logged()
+		w.before(place, func() { want = w.arrive(want) })
+		report := w.Try(engine.ApplyRequest{})
+		w.requireContents(want)
+		w.requireNoCopy()
+		// Once messages were missing for a moment, the run says so.
+		if putBack := strings.Contains(report.Stores[0].Error, "put back whole, such as "+threadName(1)); putBack != (place > read) {
+			t.Errorf("the run ended with %q", report.Stores[0].Error)
+		}
+		if n := w.logged() - logged; n != 1 {
+			t.Errorf("the log has %d conversations deleted, not 1", n)
+		}
+	}
+}
+
+func TestDeathAtEveryStep(t *testing.T) {
+	w := newWorld(t, conversations)
+	sent := w.commands()
+	parentsGone, copyDropped := slices.Index(sent, "delete threads")+1, slices.Index(sent, "delete keeptil_undo")+1
+	for place := range sent {
+		if place > 0 && strings.HasPrefix(sent[place-1], "find") {
+			continue // a read changes nothing
+		}
+		t.Logf("before command %d, %s", place, sent[place])
+		w.twoDue()
+		logged := w.logged()
+		w.dieBefore(place)
+		w.MustApply()
+		w.requireContents(nil)
+		w.requireNoCopy()
+		if n := w.logged() - logged; n != 2 {
+			t.Errorf("the log has %d conversations deleted, not 2", n)
+		}
+
+		if place < copyDropped {
+			want := without(w.twoDue(), second...)
+			w.dieBefore(place)
+			want = w.arrive(want)
+			w.MustApply()
+			w.requireContents(want)
+			w.requireNoCopy()
+		}
+		if place < parentsGone {
+			want := without(w.twoDue(), second...)
+			w.dieBefore(place)
+			w.Hold("dispute", "events/1.0")
+			w.MustApply()
+			w.requireContents(want)
+			w.Release("dispute")
+		}
+	}
+}
+
+// halfDeleted leaves both conversations without their messages.
+func halfDeleted(t *testing.T) (*world, storetest.Contents) {
+	w := newWorld(t, conversations)
+	place := slices.Index(w.commands(), "delete threads")
+	whole := w.twoDue()
+	w.dieBefore(place)
+	w.requireContents(without(whole, "events/1.0", "events/1.1", "events/2.0"))
+	return w, whole
+}
+
+func TestRecoveryNeedsNoRuleAndNoState(t *testing.T) {
+	w, whole := halfDeleted(t)
+	w.requireNotes(w.plan().Stores[0].Notes, "unfinished", "2 conversations")
+	report := storetest.NewBench(t, Kind).Load(policyFor(w.db.URL(), w.db.Name(), "")).MustApply()
+	w.requireNotes(report.Stores[0].Notes, "put_back", "2 are whole again")
+	w.requireContents(whole)
+	w.requireNoCopy()
+}
+
+func TestRecoveryJudgesByTheDeletedMessages(t *testing.T) {
+	w, whole := halfDeleted(t)
+	w.rules(strings.Replace(conversations, "30d", "75d", 1))
+	w.requireCounts(w.MustApply().Rules[0], 1, 0, 0)
+	w.requireContents(without(whole, second...))
+}
+
+func TestRecoveryLeavesWhatTheApplicationDeleted(t *testing.T) {
+	w, whole := halfDeleted(t)
+	w.remove("threads", d("_id", oid(1)))
+	w.rules("").MustApply()
+	w.requireContents(without(whole, first...))
+}
+
+func TestRecoveryKeepsTheCopyUntilAllIsBack(t *testing.T) {
+	w, whole := halfDeleted(t)
+	w.command("createIndexes", "events", "indexes", bson.A{d("key", d("data.at", 1), "name", "one", "unique", true)})
+	failure := w.rules("").Try(engine.ApplyRequest{}).Stores[0].Error
+	if !strings.Contains(failure, "unique index") || strings.Contains(failure, fmt.Sprint(w.ago(80).UnixNano())) {
+		t.Errorf("the run ended with %q", failure)
+	}
+	w.command("dropIndexes", "events", "index", "one")
+	w.MustApply()
+	w.requireContents(whole)
+}
+
+func TestRecoveryPassesANewerValidator(t *testing.T) {
+	w, whole := halfDeleted(t)
+	w.needMongoDB("validators")
+	w.command("collMod", "events", "validator", d("schema", 2))
+	w.rules("").MustApply()
+	w.requireContents(whole)
+}
+
+func TestChangesInMidDeleteKeepTheConversation(t *testing.T) {
+	w := newWorld(t, conversations+"\n    filter: {pinned: {$ne: true}}")
+	for _, c := range []struct {
+		before, collection, name string
+		id                       any
+		change                   []any
+	}{
+		{"delete events", "events", "events/1.0", "1.0", []any{"data.at", w.now.UnixNano()}},
+		{"delete events", "events", "events/1.0", "1.0", []any{"data.at", w.ago(80).Unix()}},
+		{"delete events", "threads", threadName(1), oid(1), []any{"name", "renamed"}},
+		{"delete threads", "threads", threadName(1), oid(1), []any{"pinned", true}},
+		{"delete threads", "threads", threadName(1), oid(1), []any{"created_at", w.now}},
+	} {
+		want := without(w.twoDue(), second...)
+		w.inAct(func(command string) bool {
+			if command == c.before {
+				w.set(c.collection, c.id, c.change...)
+				want[c.name] = w.contents()[c.name]
+			}
+			return command == c.before
+		})
+		if report := w.Try(engine.ApplyRequest{}); report.Rules[0].Done.Items != 1 || !report.Any(engine.Failed) {
+			t.Errorf("%v: %+v", c, report.Rules[0].Outcome)
+		}
+		w.requireContents(want)
+	}
+}
+
+func TestLargeConversationIsPutBack(t *testing.T) {
+	w := newWorld(t, conversations)
+	w.conversation(1, 90)
+	var messages []bson.D
+	for i := range documentsPerBatch + 10 {
+		messages = append(messages, w.message(fmt.Sprint(i), 1, 80))
+	}
+	messages[5] = append(messages[5], d("attachment", strings.Repeat("x", undoPartBytes+1000))...)
+	w.insert("events", messages...)
+	want := w.contents()
+	w.inAct(func(command string) bool {
+		if command == "delete threads" {
+			want = w.arrive(want)
+		}
+		return command == "delete threads"
+	})
+	w.Try(engine.ApplyRequest{})
+	if got := w.contents(); !maps.Equal(got, want) || want["events/new"] == "" {
+		t.Errorf("%d documents are left of %d", len(got), len(want))
+	}
+}

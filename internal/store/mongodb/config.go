@@ -1,0 +1,128 @@
+// Package mongodb expires documents, and conversations with their messages, in MongoDB and FerretDB.
+// It uses only what both support: no transactions, $lookup or $expr.
+package mongodb
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Kind is the store kind "mongodb".
+var Kind = retention.Kind{Name: "mongodb", Parse: parse}
+
+type config struct {
+	URL      retention.URL `json:"url" policy:"required"`
+	Database databaseName  `json:"database" policy:"required"`
+	Rules    []*rule       `json:"collections"`
+}
+
+func parse(section *retention.Section) retention.Config {
+	c := &config{}
+	retention.Decode(section, c)
+	if scheme := c.URL.Scheme(); scheme != "mongodb" && scheme != "mongodb+srv" {
+		section.Failf("url", "must start with mongodb:// or mongodb+srv://")
+	}
+	names := retention.Names{Section: section}
+	for i := range c.Rules {
+		if c.Rules[i] == nil { // Decode has said what is wrong with it
+			c.Rules[i] = &rule{}
+		}
+		r, path := c.Rules[i], fmt.Sprintf("collections.%d", i)
+		r.Name = names.Claim(path, r.Name)
+		r.archive = section.UseArchive(path+".archive", r.Archive)
+		r.filter = parseFilter(section, path+".filter", r.Filter)
+		r.validate(section, path)
+		r.follow(section, path, c.Rules[:i])
+	}
+	return c
+}
+
+func (r *rule) validate(section *retention.Section, path string) {
+	if r.OlderThan.IsZero() {
+		section.Failf(path+".older_than", "must be longer than zero")
+	}
+	if r.OrphansOf != nil && len(r.Children) > 0 {
+		section.Failf(path+".orphans_of", "a rule has children or orphans_of, not both")
+	}
+	if r.OrphansOf != nil && r.OrphansOf.Collection == r.Collection {
+		section.Failf(path+".orphans_of.collection", "must name the parents' collection, not the rule's own")
+	}
+	taken := []collectionName{r.Collection}
+	for i, child := range r.Children {
+		if slices.Contains(taken, child.Collection) {
+			section.Failf(fmt.Sprintf("%s.children.%d.collection", path, i),
+				"%q is already part of this rule; a document can belong to only one conversation", child.Collection)
+		}
+		taken = append(taken, child.Collection)
+	}
+}
+
+// follow leaves to earlier rules the documents that their filters select.
+func (r *rule) follow(section *retention.Section, path string, earlier []*rule) {
+	for _, other := range earlier {
+		switch {
+		case other.Collection != r.Collection || other.OrphansOf != nil:
+		case other.Filter == nil:
+			section.Failf(path+".collection", "rule %s already takes all of %q, since a document belongs to the first rule that selects it; "+
+				"put the narrower rule first", other.Name, r.Collection)
+		default:
+			r.taken = append(r.taken, other.filter)
+		}
+	}
+}
+
+func (c *config) Location() string { return fmt.Sprintf("%s, database %s", c.URL, c.Database) }
+
+func (c *config) RuleNames() []string {
+	var names []string
+	for _, r := range c.Rules {
+		names = append(names, r.Name)
+	}
+	return names
+}
+
+// links lists every way in which the policy ties children to parents.
+func (c *config) links() []link {
+	var links []link
+	for _, r := range c.Rules {
+		for _, l := range r.links() {
+			if !slices.Contains(links, l) {
+				links = append(links, l)
+			}
+		}
+	}
+	return links
+}
+
+type databaseName string
+
+func (n *databaseName) UnmarshalText(text []byte) error {
+	*n = databaseName(text)
+	switch {
+	case strings.ContainsAny(string(text), "/\\. \"$\x00") || len(text) > 63:
+		return fmt.Errorf(`%q is not a database name: one has at most 63 bytes, and no space or any of / \ . " $`, text)
+	case slices.Contains([]databaseName{"admin", "config", "local"}, *n):
+		return fmt.Errorf("%q is one of the server's own databases", text)
+	}
+	return nil
+}
+
+type collectionName string
+
+func (n *collectionName) UnmarshalText(text []byte) error {
+	*n = collectionName(text)
+	switch {
+	case strings.ContainsAny(string(text), "$*\x00"):
+		return fmt.Errorf("%q is not a collection's name; name one collection, with no $ or *", text)
+	case n.internal():
+		return fmt.Errorf("%q belongs to the server or to keeptil", text)
+	}
+	return nil
+}
+
+func (n collectionName) internal() bool {
+	return n == metaCollection || n == undoCollection || strings.HasPrefix(string(n), "system.")
+}

@@ -1,0 +1,85 @@
+package mongodb
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+func TestConformance(t *testing.T) { storetest.Run(t, Kind, build) }
+
+func TestArchiveConformance(t *testing.T) {
+	storetest.RunArchive(t, Kind, func(t *testing.T, seed uint64) storetest.Case {
+		c := build(t, seed)
+		c.Policy, c.Restores = archiving(t, c.Policy), true
+		return c
+	})
+}
+
+// build has conversations, orphans and plain documents. Conversations 0 and 1 are always due, and the hold is on 1.
+func build(t *testing.T, seed uint64) storetest.Case {
+	w := &world{t: t, db: testserver.MongoDB(t), now: time.Now()}
+	random := rand.New(rand.NewPCG(seed, 0))
+	var threads, events, plain []bson.D
+	var due, saved []string
+	for n := range 20 {
+		age := func() int {
+			if n < 2 {
+				return 99
+			}
+			return 20 + random.IntN(60)
+		}
+		youngest, names := age(), []string{threadName(n)}
+		orphaned := n > 15
+		if !orphaned {
+			threads = append(threads, w.thread(n, youngest))
+		}
+		for i := range (n + 2) % 5 {
+			id, days := fmt.Sprintf("%d.%d", n, i), age()
+			events, names, youngest = append(events, w.message(id, n, days)), append(names, "events/"+id), min(youngest, days)
+			if orphaned && days > 30 {
+				due = append(due, "events/"+id)
+			}
+		}
+		if n == 1 {
+			saved = names
+		} else if !orphaned && youngest > 30 {
+			due = append(due, names...)
+		}
+		days, pinned := age(), random.IntN(4) == 0
+		if plain = append(plain, d("_id", n, "at", w.ago(days), "pinned", pinned, "text", planted)); days > 30 && !pinned {
+			due = append(due, fmt.Sprint("logs/", n))
+		}
+	}
+	w.insert("threads", threads...)
+	w.insert("events", events...)
+	w.insert("logs", plain...)
+
+	proxy := storetest.NewProxy(t, w.db.Address)
+	held := without(w.contents(), due...)
+	return storetest.Case{
+		// The driver would otherwise hide every cut read by trying it again.
+		Policy: policyFor(w.db.URLAt(proxy.Address)+"/?retryReads=false", w.db.Name(), conversations+orphans+filterRule("{pinned: {$ne: true}}")),
+		Observe: w.contents, Want: without(held, saved...), WantHeld: held, Hold: threadName(1),
+		Rewrite: func() []string {
+			w.set("events", "0.1", "data.text", "edited")
+			return []string{threadName(0), "events/0.0", "events/0.1"}
+		},
+		AddDue: func() []string {
+			w.conversation(50, 99, 99)
+			return []string{threadName(50), "events/50.0"}
+		},
+		Spoil: func() []string {
+			w.set("events", "0.1", "data.at", w.ago(99).Unix())
+			return []string{threadName(0), "events/0.0", "events/0.1"}
+		},
+		Secrets: []string{planted, testserver.Password}, HasClock: true, HasMarkers: true,
+		Proxies: []*storetest.Proxy{proxy}, Cuts: 12,
+	}
+}

@@ -1,0 +1,119 @@
+package mongodb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// The server's error codes.
+const (
+	codeFailedValidation = 121
+	codeDuplicateKey     = 11000
+)
+
+// inserter puts documents back, byte for byte. It only ever inserts, so it overwrites nothing.
+type inserter struct {
+	db database
+	retention.Restored
+	// refused counts the documents that the server would not take, and firstRefusal says why.
+	refused      int64
+	firstRefusal string
+
+	waiting      map[collectionName][]bson.Raw
+	count, bytes int
+}
+
+// add keeps the document, so it must not be a cursor's.
+func (n *inserter) add(ctx context.Context, collection collectionName, document bson.Raw) error {
+	if n.waiting == nil {
+		n.waiting = map[collectionName][]bson.Raw{}
+	}
+	n.waiting[collection] = append(n.waiting[collection], document)
+	if n.count, n.bytes = n.count+1, n.bytes+len(document); n.count < documentsPerBatch && n.bytes < undoPartBytes {
+		return nil
+	}
+	return n.flush(ctx)
+}
+
+// refusal describes the documents that the server would not take. They do not keep the others out.
+func (n *inserter) refusal() error {
+	if n.refused == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s could not be inserted, such as %s", documents(n.refused), n.firstRefusal)
+}
+
+func (n *inserter) flush(ctx context.Context) error {
+	for collection, all := range n.waiting {
+		absent, err := n.absent(ctx, collection, all)
+		if err != nil {
+			return err
+		}
+		n.Present += int64(len(all) - len(absent))
+		if err := n.insert(ctx, collection, absent, false); err != nil {
+			return err
+		}
+	}
+	n.waiting, n.count, n.bytes = nil, 0, 0
+	return nil
+}
+
+func (n *inserter) absent(ctx context.Context, collection collectionName, all []bson.Raw) ([]bson.Raw, error) {
+	ids := make([]value, len(all))
+	for i, document := range all {
+		ids[i] = idOf(document)
+	}
+	there, err := n.db.present(ctx, collection, ids)
+	return slices.DeleteFunc(slices.Clone(all), func(document bson.Raw) bool { return there[idOf(document).key()] }), err
+}
+
+func (n *inserter) insert(ctx context.Context, collection collectionName, all []bson.Raw, bypassing bool) error {
+	if len(all) == 0 {
+		return nil
+	}
+	_, err := n.db.in(collection).InsertMany(ctx, all, options.InsertMany().SetOrdered(false).SetBypassDocumentValidation(bypassing))
+	// The server's words about a document quote its values, so only their codes are passed on.
+	failures, some := errors.AsType[mongo.BulkWriteException](err)
+	if failures.WriteConcernError != nil {
+		err, some = failures.WriteConcernError, false
+	}
+	if err != nil && !some {
+		return fmt.Errorf("insert into %s: %w", collection, err)
+	}
+	n.Written += int64(len(all) - len(failures.WriteErrors))
+	var outdated []bson.Raw
+	for _, failure := range failures.WriteErrors {
+		document := all[failure.Index]
+		if failure.Code == codeFailedValidation && !bypassing {
+			outdated = append(outdated, document)
+		} else if err := n.failed(ctx, collection, document, failure.Code); err != nil {
+			return err
+		}
+	}
+	// They are older than the collection's validator. Passing it takes a privilege, so it is asked for only now.
+	return n.insert(ctx, collection, outdated, true)
+}
+
+func (n *inserter) failed(ctx context.Context, collection collectionName, document bson.Raw, code int) error {
+	absent, err := n.absent(ctx, collection, []bson.Raw{document})
+	if len(absent) == 0 || err != nil { // the application was quicker
+		n.Present++
+		return err
+	}
+	why := fmt.Sprintf("the server refuses with error %d", code)
+	if code == codeDuplicateKey {
+		why = "has the same value as another document in a unique index"
+	}
+	if n.refused++; n.refused == 1 {
+		n.firstRefusal = nameOf(collection, idOf(document)) + ", which " + why
+	}
+	return nil
+}

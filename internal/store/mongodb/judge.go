@@ -1,0 +1,179 @@
+package mongodb
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// unit is what goes or stays as one: a document, with its children if the rule has any.
+type unit struct {
+	// Item has no Status; see verdict.
+	retention.Item
+	own member
+	// children has the members from each of the rule's child collections.
+	children [][]member
+	// digest is the sum of the members' digests, which no order of reading changes.
+	digest uint64
+	// spared is set for a would-be orphan that has a parent.
+	spared bool
+	hold   string
+	doubt  string
+}
+
+// member is all that a delete needs of a document.
+type member struct {
+	id, time value
+	digest   uint64
+}
+
+// judge reads documents as one rule sees them.
+type judge struct {
+	db     database
+	rule   *rule
+	cutoff time.Time
+	holds  holds
+	// doubt blocks all that the rule selects.
+	doubt string
+	// onFault, if set, is told of each document that keeps its unit from going.
+	onFault func(fault, name string)
+}
+
+// sink is given each document of a unit as it is read.
+type sink func(u *unit, collection collectionName, document bson.Raw, t time.Time) error
+
+func (s *store) judge(ctx context.Context, run retention.Run, r *rule) (*judge, error) {
+	catalog, err := s.db.catalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	j := &judge{db: s.db, rule: r, cutoff: r.cutoff(run.Now)}
+	if j.holds, err = s.resolveHolds(catalog, run.Holds); err != nil {
+		return nil, err
+	}
+	j.doubt, err = s.db.doubt(ctx, catalog, r, run.Clock())
+	return j, err
+}
+
+// verdict returns the unit as a plan's item, unless it is simply too young.
+func (j *judge) verdict(u *unit) (retention.Item, bool) {
+	item := u.Item
+	item.Version = fmt.Sprintf("%016x", u.digest)
+	switch {
+	case u.spared || !u.Time.Before(j.cutoff):
+		return item, false
+	case u.hold != "":
+		return item.Hold(u.hold), true
+	case j.doubt != "":
+		return item.Block(j.doubt), true
+	case u.doubt != "":
+		return item.Block(u.doubt), true
+	}
+	return item, true
+}
+
+func (j *judge) fault(u *unit, collection collectionName, id value, fault string) {
+	fault = fmt.Sprintf("in %s, %s", collection, fault)
+	if u.doubt == "" {
+		u.doubt = fault
+	}
+	if j.onFault != nil {
+		j.onFault(fault, nameOf(collection, id))
+	}
+}
+
+// take adds a document to its unit. The unit is as young as the youngest of its documents.
+func (j *judge) take(u *unit, collection collectionName, f timeField, document bson.Raw, to sink) (member, error) {
+	sum := sha256.Sum256(document)
+	written, t, fault := f.read(document)
+	m := member{id: idOf(document), time: written, digest: binary.BigEndian.Uint64(sum[:])}
+	u.digest += m.digest
+	*u.Bytes += int64(len(document))
+	if fault != "" {
+		j.fault(u, collection, m.id, fault)
+	} else if t.After(u.Time) {
+		u.Time = t
+	}
+	if u.hold == "" {
+		u.hold = j.holds.covering(collection, document, t)
+	}
+	if to == nil {
+		return m, nil
+	}
+	return m, to(u, collection, document, t)
+}
+
+// read hands the units whose own document matches to visit, a batch at a time. It keeps no payload.
+func (j *judge) read(ctx context.Context, query bson.D, to sink, visit func([]*unit) error) error {
+	r := j.rule
+	var units []*unit
+	var keys [][]value
+	flush := func() error {
+		err := j.relate(ctx, units, keys, to)
+		if err == nil {
+			err = visit(units)
+		}
+		units, keys = nil, nil
+		return err
+	}
+	err := j.db.each(ctx, r.Collection, and(r.selects(), query), func(document bson.Raw) (err error) {
+		u := &unit{Item: newItem(r.Collection, idOf(document)), children: make([][]member, len(r.Children))}
+		u.Bytes = new(int64)
+		if u.own, err = j.take(u, r.Collection, r.Time, document, to); err != nil || !u.Time.Before(j.cutoff) {
+			return err
+		}
+		if r.OrphansOf != nil {
+			key, _ := r.OrphansOf.Key.valuesIn(document)
+			keys = append(keys, key)
+		}
+		if units = append(units, u); len(units) < r.batchSize() {
+			return nil
+		}
+		return flush()
+	})
+	if err != nil || len(units) == 0 {
+		return err
+	}
+	return flush()
+}
+
+// reread returns the batch's units that the rule still selects and that are as they were planned, and its verdicts on them.
+func (j *judge) reread(ctx context.Context, batch retention.Batch, to sink) ([]*unit, retention.Batch, error) {
+	ids, err := idsOf(batch)
+	if err != nil {
+		return nil, batch, err
+	}
+	planned := map[retention.ID]string{}
+	for _, item := range batch.Items {
+		planned[item.ID] = item.Version
+	}
+	var due []*unit
+	var items []retention.Item
+	err = j.read(ctx, among(idField, ids), to, func(units []*unit) error {
+		for _, u := range units {
+			item, selected := j.verdict(u)
+			if selected && item.Version == planned[item.ID] {
+				items = append(items, item)
+				if item.Status == retention.Due {
+					due = append(due, u)
+				}
+			}
+		}
+		return nil
+	})
+	return due, batch.With(items), retryable(err)
+}
+
+func ownIDs(units []*unit) []value {
+	ids := make([]value, len(units))
+	for i, u := range units {
+		ids[i] = u.own.id
+	}
+	return ids
+}

@@ -1,0 +1,109 @@
+package mongodb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Recover implements retention.Recoverer. It deletes no user data: a conversation that
+// it puts back goes again only by the usual way, past the holds and with a new intent.
+func (s *store) Recover(ctx context.Context, run retention.Run) error {
+	undos, err := s.db.unfinished(ctx)
+	if err != nil {
+		return err
+	}
+	for _, u := range undos {
+		kept, err := s.db.putBack(ctx, u)
+		if err != nil {
+			return fmt.Errorf("put back the conversations that an earlier run left half deleted, from %s/%s: %w", undoCollection, u.id, err)
+		}
+		if len(kept) > 0 {
+			run.Infof("put_back", "an earlier run stopped while deleting conversations; %d are whole again, such as %s", len(kept), kept[0].ID)
+		}
+		if err := s.db.dropCopy(ctx, u.id); err != nil {
+			return err
+		}
+	}
+	// What is left has no head: a run died while it wrote or dropped a copy.
+	voids := map[string]bool{}
+	err = s.db.each(ctx, undoCollection, where("of", "$exists", true), func(part bson.Raw) error {
+		voids[valueOf(part.Lookup("of")).String()] = true
+		return nil
+	}, only("of"))
+	for id := range voids {
+		if err == nil {
+			err = s.db.dropCopy(ctx, id)
+		}
+	}
+	return err
+}
+
+// putBack makes whole each conversation of the copy that lives on, and returns those. It can be repeated.
+func (d database) putBack(ctx context.Context, u undo) ([]retention.Item, error) {
+	alive, err := d.survivors(ctx, u)
+	if err != nil || len(alive) == 0 {
+		return nil, err
+	}
+	inserter := inserter{db: d}
+	err = d.eachCopied(ctx, u, func(item retention.ID, collection collectionName, document bson.Raw) error {
+		if !alive[item] {
+			return nil
+		}
+		return inserter.add(ctx, collection, document)
+	})
+	if err == nil {
+		err = errors.Join(inserter.flush(ctx), inserter.refusal())
+	}
+	return u.Batch.Keep(func(item retention.Item) bool { return alive[item.ID] }).Items, err
+}
+
+// survivors finds the conversations whose parent is there, or that have a child that the copy lacks.
+// Old children alone do not count: then it was the application that deleted the parent, and it stays deleted.
+func (d database) survivors(ctx context.Context, u undo) (map[retention.ID]bool, error) {
+	ids, err := idsOf(u.Batch)
+	if err != nil {
+		return nil, err
+	}
+	parents, err := d.present(ctx, collectionName(u.Batch.Scope), ids)
+	if err != nil {
+		return nil, err
+	}
+	alive := map[retention.ID]bool{}
+	for i, item := range u.Batch.Items {
+		if parents[ids[i].key()] {
+			alive[item.ID] = true
+		}
+	}
+	type place struct {
+		collection collectionName
+		id         valueKey
+	}
+	children := map[place][]int{}
+	for _, l := range u.Links {
+		err := d.eachChild(ctx, l, ids, func(document bson.Raw, owners []int, _ bool) error {
+			children[place{l.Child, idOf(document).key()}] = owners
+			return nil
+		}, only(l.Key))
+		if err != nil {
+			return nil, err
+		}
+	}
+	if len(children) == 0 {
+		return alive, nil
+	}
+	err = d.eachCopied(ctx, u, func(_ retention.ID, collection collectionName, document bson.Raw) error {
+		delete(children, place{collection, idOf(document).key()})
+		return nil
+	})
+	for _, owners := range children {
+		for _, owner := range owners {
+			alive[u.Batch.Items[owner].ID] = true
+		}
+	}
+	return alive, err
+}

@@ -1,0 +1,116 @@
+package mongodb
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+const idField fieldPath = "_id"
+
+func doc[T any](key string, v T) bson.D { return bson.D{{Key: key, Value: v}} }
+
+// where compares a field under one operator. The operand is never read as a query of its own.
+func where[T any](field fieldPath, operator string, operand T) bson.D {
+	return doc(string(field), doc(operator, operand))
+}
+
+// among matches nothing when there are no values.
+func among(field fieldPath, values []value) bson.D {
+	return where(field, "$in", append([]value{}, values...))
+}
+
+// and leaves out empty queries, which match everything.
+func and(queries ...bson.D) bson.D {
+	queries = slices.DeleteFunc(queries, func(q bson.D) bool { return len(q) == 0 })
+	switch len(queries) {
+	case 0:
+		return bson.D{}
+	case 1:
+		return queries[0]
+	}
+	return doc("$and", queries)
+}
+
+func or(queries ...bson.D) bson.D { return doc("$or", queries) }
+
+func noneOf(queries []bson.D) bson.D {
+	if len(queries) == 0 {
+		return nil
+	}
+	return doc("$nor", queries)
+}
+
+// only asks for _id and the given fields. It takes whole top-level fields, since two paths into one would collide.
+func only(fields ...fieldPath) *options.FindOptionsBuilder {
+	projection := doc(string(idField), 1)
+	for _, field := range fields {
+		if top := field.steps()[0]; !slices.ContainsFunc(projection, func(e bson.E) bool { return e.Key == top }) {
+			projection = append(projection, bson.E{Key: top, Value: 1})
+		}
+	}
+	return options.Find().SetProjection(projection)
+}
+
+// database is the few operations that the store needs.
+type database struct{ *mongo.Database }
+
+func (d database) in(name collectionName) *mongo.Collection { return d.Collection(string(name)) }
+
+// each visits the documents that match. A document is valid only during its visit.
+func (d database) each(ctx context.Context, name collectionName, query bson.D, visit func(bson.Raw) error, opts ...options.Lister[options.FindOptions]) error {
+	// One more than a batch, so that the server sees the end of a batch's documents without being asked again.
+	cursor, err := d.in(name).Find(ctx, query, append(opts, options.Find().SetBatchSize(documentsPerBatch+1))...)
+	if err != nil {
+		return fmt.Errorf("read %s: %w", name, err)
+	}
+	defer cursor.Close(ctx)
+	for cursor.Next(ctx) {
+		if err := visit(cursor.Current); err != nil {
+			return err
+		}
+	}
+	if err := cursor.Err(); err != nil {
+		return fmt.Errorf("read %s: %w", name, err)
+	}
+	return nil
+}
+
+// atLeast reports whether n or more documents match.
+func (d database) atLeast(ctx context.Context, n int64, name collectionName, query bson.D) (bool, error) {
+	var found int64
+	err := d.each(ctx, name, query, func(bson.Raw) error { found++; return nil }, only().SetLimit(n))
+	return found >= n, err
+}
+
+func (d database) count(ctx context.Context, name collectionName, query bson.D) (int64, error) {
+	n, err := d.in(name).CountDocuments(ctx, query)
+	if err != nil {
+		return 0, fmt.Errorf("count %s: %w", name, err)
+	}
+	return n, nil
+}
+
+// present returns the documents' ids that are among the given ones, by their key.
+func (d database) present(ctx context.Context, name collectionName, ids []value) (map[valueKey]bool, error) {
+	found := map[valueKey]bool{}
+	err := d.each(ctx, name, among(idField, ids), func(document bson.Raw) error {
+		found[idOf(document).key()] = true
+		return nil
+	}, only())
+	return found, err
+}
+
+// retryable marks the failure of a read that a new connection may cure.
+func retryable(err error) error {
+	if mongo.IsNetworkError(err) {
+		return retention.Transient(err)
+	}
+	return err
+}

@@ -1,0 +1,102 @@
+package mongodb
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Batches are small enough that no delete holds the server for long.
+const (
+	documentsPerBatch     = 1000
+	conversationsPerBatch = 250
+)
+
+// rule is one entry under collections.
+type rule struct {
+	Name       string               `json:"name"`
+	Collection collectionName       `json:"collection" policy:"required"`
+	Time       timeField            `json:"time" policy:"required"`
+	OlderThan  retention.Duration   `json:"older_than" policy:"required"`
+	Filter     *retention.Node      `json:"filter"`
+	Children   []child              `json:"children"`
+	OrphansOf  *reference           `json:"orphans_of"`
+	Archive    *retention.ArchiveTo `json:"archive"`
+	Limits     retention.Limits     `json:"limits"`
+
+	archive string
+	filter  bson.D
+	// taken are the filters of earlier rules on the same collection.
+	taken []bson.D
+}
+
+// reference names the collection at the other end of a link, and the child's field that holds the parent's _id.
+type reference struct {
+	Collection collectionName `json:"collection" policy:"required"`
+	Key        fieldPath      `json:"key" policy:"required"`
+	KeyAs      keyForm        `json:"key_as"`
+}
+
+type child struct {
+	reference
+	Time timeField `json:"time" policy:"required"`
+}
+
+// links has one link for each of Children, in their order, or the one of OrphansOf.
+func (r *rule) links() []link {
+	if of := r.OrphansOf; of != nil {
+		return []link{{Parent: of.Collection, Child: r.Collection, Key: of.Key, AsText: of.KeyAs.isText()}}
+	}
+	var links []link
+	for _, c := range r.Children {
+		links = append(links, link{Parent: r.Collection, Child: c.Collection, Key: c.Key, AsText: c.KeyAs.isText()})
+	}
+	return links
+}
+
+// deletesFrom lists the collections that lose documents to the rule.
+func (r *rule) deletesFrom() []collectionName {
+	names := []collectionName{r.Collection}
+	for _, c := range r.Children {
+		names = append(names, c.Collection)
+	}
+	return names
+}
+
+// selects is the query for all that the rule covers, whatever its age.
+func (r *rule) selects() bson.D { return and(r.filter, noneOf(r.taken)) }
+
+// cutoff is a whole second, so that it is the same instant in every time format.
+func (r *rule) cutoff(now time.Time) time.Time { return r.OlderThan.Before(now).Truncate(time.Second) }
+
+func (r *rule) batchSize() int {
+	if len(r.Children) > 0 {
+		return conversationsPerBatch
+	}
+	return documentsPerBatch
+}
+
+func (r *rule) info() retention.Rule {
+	summary := fmt.Sprintf("%s older than %s by %s", r.Collection, r.OlderThan, r.Time)
+	if len(r.Children) > 0 {
+		var children []string
+		for _, c := range r.Children {
+			children = append(children, string(c.Collection))
+		}
+		summary = fmt.Sprintf("%s with their %s, %s after the newest of them", r.Collection, strings.Join(children, " and "), r.OlderThan)
+	}
+	if r.OrphansOf != nil {
+		summary += fmt.Sprintf(", with no parent in %s", r.OrphansOf.Collection)
+	}
+	if r.filter != nil {
+		summary += ", where " + describeFilter(r.filter)
+	}
+	if len(r.taken) > 0 {
+		summary += ", unless an earlier rule selects them"
+	}
+	return retention.Rule{Name: r.Name, Action: retention.Delete, Summary: summary, Limits: r.Limits, Archive: r.archive}
+}

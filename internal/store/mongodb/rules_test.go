@@ -1,0 +1,222 @@
+package mongodb
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/event"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+func TestConversationIsAsOldAsItsNewestDocument(t *testing.T) {
+	w := newWorld(t, conversations)
+	w.conversation(1, 90, 80, 31)
+	w.conversation(2, 31)
+	w.conversation(3, 900, 800, 30)
+	w.conversation(4, 30, 800)
+	w.conversation(5, 90, 80, 80)
+	w.set("events", "5.1", "data.at", w.ago(80).Unix())
+	w.conversation(6, 90, 80)
+	w.set("threads", oid(6), "created_at", nil)
+	before := w.contents()
+
+	report := w.applyRemoves(threadName(1), "events/1.0", "events/1.1", threadName(2))
+	rule := report.Rules[0]
+	w.requireCounts(rule, 2, 0, 2)
+	if size := len(before[threadName(1)] + before["events/1.0"] + before["events/1.1"] + before[threadName(2)]); rule.Done.Bytes != int64(size) || rule.Covered != 6 {
+		t.Errorf("%d bytes went, of %d conversations; want %d and 6", rule.Done.Bytes, rule.Covered, size)
+	}
+	w.requireNotes(report.Stores[0].Notes, "unreadable",
+		"data.at is implausible in nanos format: 1 document kept with the whole conversation, such as events/5.1", "created_at is missing")
+}
+
+func TestTwoChildCollections(t *testing.T) {
+	w := newWorld(t, strings.Replace(conversations, "}]", "}, {collection: votes, key: on.thread, time: {field: at}}]", 1))
+	w.conversation(1, 90, 80)
+	w.conversation(2, 90, 80)
+	w.insert("votes", d("_id", 1, "on", d("thread", oid(1)), "at", w.ago(70)), d("_id", 2, "on", d("thread", oid(2)), "at", w.ago(1)))
+	w.applyRemoves(threadName(1), "events/1.0", "votes/1")
+}
+
+func TestSlipsInThePolicyDeleteNothing(t *testing.T) {
+	w := newWorld(t, "")
+	w.conversation(1, 90, 80, 1)
+	for _, c := range []struct{ rules, from, to, reason string }{
+		{conversations, "collection: events", "collection: event", `collection event does not exist; did you mean "events"?`},
+		{conversations, "key: thread_id", "key: threadId", "no document in events has the key threadId"},
+		{conversations, "key_as: hex", "key_as: same", "in the way that key_as declares"},
+		{conversations, "data.at", "data.time", "data.time is missing"},
+		{conversations, "nanos", "micros", "implausible"},
+		{orphans, "collection: threads", "collection: thread", "collection thread does not exist"},
+		{orphans, "key: thread_id", "key: threadId", "threadId is missing"},
+	} {
+		rule := w.rules(strings.Replace(c.rules, c.from, c.to, 1)).applyRemoves().Rules[0]
+		if !strings.Contains(fmt.Sprint(rule.Reasons), c.reason) {
+			t.Errorf("with %s the reasons are %v", c.to, rule.Reasons)
+		}
+	}
+	w.rules(strings.Replace(orphans, "key_as: hex", "key_as: same", 1)).applyRemoves()
+
+	w.Load(policyFor(w.db.URL(), "misspelt", logs))
+	if failure := w.Try(engine.ApplyRequest{}).Stores[0].Error; !strings.Contains(failure, `database "misspelt" does not exist`) {
+		t.Errorf("the run ended with %q", failure)
+	}
+}
+
+func TestUnclearChildrenKeepTheirConversations(t *testing.T) {
+	w := newWorld(t, conversations)
+	for n := 1; n <= 5; n++ {
+		w.conversation(n, 90, 80)
+	}
+	w.set("events", "2.0", "thread_id", bson.A{oid(2).Hex(), oid(3).Hex()})
+	w.set("events", "4.0", "thread_id", strings.ToUpper(oid(4).Hex()))
+	w.set("events", "5.0", "thread_id", oid(5))
+	w.requireCounts(w.applyRemoves(threadName(1), "events/1.0").Rules[0], 1, 0, 4)
+}
+
+func TestObjectIDAndItsHexAreTwoDocuments(t *testing.T) {
+	w := newWorld(t, conversations+logs)
+	w.needMongoDB("way to tell them apart in _id")
+	w.conversation(1, 90, 80)
+	w.insert("threads", d("_id", oid(1).Hex(), "created_at", w.now))
+	w.insert("logs", d("_id", oid(1), "at", w.ago(50)), d("_id", oid(1).Hex(), "at", w.ago(50)), d("_id", oid(2).Hex(), "at", w.now))
+	want := without(w.contents(), "logs/"+oid(1).Hex())
+	w.insert("logs", d("_id", oid(2), "at", w.ago(50)))
+	report := w.MustApply()
+	w.requireContents(want)
+	w.requireCounts(report.Rules[0], 0, 0, 1)
+	w.requireCounts(report.Rules[1], 3, 0, 0)
+}
+
+func TestCollationCannotHideARelative(t *testing.T) {
+	w := newWorld(t, conversations+orphans)
+	w.needMongoDB("collations")
+	for _, name := range []string{"threads", "events"} {
+		w.command("create", name, "collation", d("locale", "en", "strength", 2))
+	}
+	w.insert("threads", d("_id", "Chat", "created_at", w.ago(90)))
+	w.insert("events", d("_id", 1, "thread_id", "CHAT", "data", d("at", w.ago(80).UnixNano())))
+	report := w.applyRemoves()
+	w.requireCounts(report.Rules[0], 0, 0, 1)
+	w.requireCounts(report.Rules[1], 0, 0, 1)
+}
+
+func TestOrphans(t *testing.T) {
+	w := newWorld(t, orphans)
+	w.conversation(1, 90, 80)
+	old := d("at", w.ago(80).UnixNano())
+	w.insert("events", w.message("old", 2, 31), w.message("young", 2, 30), w.message("adopted", 3, 80),
+		d("_id", "typed", "thread_id", oid(1), "data", old), d("_id", "keyless", "data", old), d("_id", "ref", "thread_id", d("id", oid(1)), "data", old))
+	plan := w.SavedPlan()
+	w.requireCounts(plan.Report().Rules[0], 2, 0, 2)
+	w.conversation(3, 1)
+	want := without(w.contents(), "events/old")
+	w.Try(engine.ApplyRequest{Saved: plan})
+	w.requireContents(want)
+}
+
+func TestDocumentBelongsToTheFirstRuleThatSelectsIt(t *testing.T) {
+	w := newWorld(t, `
+  - {collection: logs, time: {field: at}, older_than: 100d, filter: {tier: gold}}`+logs)
+	w.insert("logs", d("_id", 1, "at", w.ago(50), "tier", "gold"), d("_id", 2, "at", w.ago(200), "tier", "gold"), d("_id", 3, "at", w.ago(50)))
+	report := w.applyRemoves("logs/2", "logs/3")
+	if report.Rules[0].Covered != 2 || report.Rules[1].Covered != 1 {
+		t.Errorf("the rules cover %d and %d", report.Rules[0].Covered, report.Rules[1].Covered)
+	}
+}
+
+func TestIDsOfEveryType(t *testing.T) {
+	w := newWorld(t, logs)
+	ids := []any{
+		oid(1), oid(2).Hex(), "7", int32(8), int64(1 << 60), 2.5, "", "a/b\n*", "base64:x", true, w.ago(1),
+		bson.Binary{Subtype: bson.TypeBinaryUUID, Data: []byte("0123456789abcdef")}, bson.Binary{Data: []byte{0xff}}, d("a", 1),
+	}
+	for _, id := range ids {
+		w.insert("logs", d("_id", id, "at", w.ago(50)))
+	}
+	if report := w.Try(engine.ApplyRequest{Saved: w.SavedPlan()}); report.Rules[0].Done.Items != int64(len(ids)) {
+		t.Errorf("%+v: %s", report.Rules[0].Outcome, report.Stores[0].Error)
+	}
+	w.requireContents(nil)
+}
+
+func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
+	w := newWorld(t, `
+  - {collection: logs, time: {field: at}, older_than: 30d, filter: {pinned: {$ne: true}}}`)
+	var all []bson.D
+	for n := range documentsPerBatch + 50 {
+		all = append(all, d("_id", n, "at", w.ago(50)))
+	}
+	w.insert("logs", all...)
+	var deletes int
+	w.atCommand = func(e *event.CommandStartedEvent) {
+		if e.CommandName != "delete" {
+			return
+		}
+		if deletes++; deletes == 1 {
+			w.set("logs", 1, "at", w.now)
+			w.set("logs", 2, "pinned", true)
+			w.set("logs", 3, "at", bson.A{w.ago(50), w.now})
+			w.set("logs", 4, "at", bson.DateTime(0))
+		}
+	}
+	rule := w.MustApply().Rules[0]
+	if left := w.contents(); deletes != 2 || len(without(left, "logs/1", "logs/2", "logs/3", "logs/4")) > 0 || rule.Skipped.Items != 4 {
+		t.Errorf("%d deletes left %d documents: %+v", deletes, len(left), rule.Outcome)
+	}
+}
+
+func TestViewsAndTimeSeriesAreBlocked(t *testing.T) {
+	w := newWorld(t, logs+`
+  - {collection: series, time: {field: at}, older_than: 30d}`)
+	w.needMongoDB("views")
+	w.insert("under", d("_id", 1, "at", w.ago(50)))
+	w.command("create", "logs", "viewOn", "under", "pipeline", bson.A{})
+	w.command("create", "series", "timeseries", d("timeField", "at"))
+	w.insert("series", d("_id", 1, "at", w.ago(50)))
+	w.requireNotes(w.applyRemoves().Stores[0].Notes, "rule_blocked", "logs is a view", "series is a timeseries collection")
+}
+
+func TestPlanNeedsOnlyReadAndApplyOnlyReadWrite(t *testing.T) {
+	w := newWorld(t, "")
+	w.needMongoDB("roles")
+	w.twoDue()
+	w.insert("other", d())
+	as := func(role string) {
+		w.command("createUser", role, "pwd", testserver.Password, "roles", bson.A{role})
+		url := fmt.Sprintf("mongodb://%s:%s@%s/%s?readPreference=secondary&w=0", role, testserver.Password, w.db.Address, w.db.Name())
+		w.Load(policyFor(url, w.db.Name(), conversations))
+	}
+	as("read")
+	before, planned := w.contents(), w.plan()
+	w.requireCounts(planned.Rules[0], 2, 0, 0)
+	if failure := w.Try(engine.ApplyRequest{}).Stores[0].Error; !strings.Contains(failure, "not authorized") {
+		t.Errorf("the run ended with %q", failure)
+	}
+	w.requireContents(before)
+	as("readWrite")
+	if report := w.applyRemoves(slices.Concat(first, second)...); report.Stores[0].Identity != planned.Stores[0].Identity {
+		t.Error("the identity depends on the user")
+	}
+}
+
+func TestIdentityOutlivesCollectionsButNotTheDatabase(t *testing.T) {
+	w := newWorld(t, logs)
+	w.insert("logs", d("at", w.now))
+	identity := w.MustApply().Stores[0].Identity
+	w.command("drop", "logs")
+	w.insert("another", d())
+	if now := w.plan().Stores[0].Identity; now != identity {
+		t.Errorf("%s became %s", identity, now)
+	}
+	w.must(w.db.Drop(t.Context()))
+	w.insert("logs", d("at", w.now))
+	if w.plan().Stores[0].Identity == identity {
+		t.Error("a new database has the old identity")
+	}
+}

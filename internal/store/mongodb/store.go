@@ -1,0 +1,110 @@
+package mongodb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// keeptil's own collections, in the store's database. Each is made when it is first needed.
+const (
+	// metaCollection has the store's identity and the markers of holds.
+	metaCollection collectionName = "keeptil_meta"
+	// undoCollection has copies of the conversations that are being deleted, and is otherwise empty.
+	undoCollection collectionName = "keeptil_undo"
+)
+
+// The URL's serverSelectionTimeoutMS and timeoutMS override these.
+const (
+	connectTimeout   = 10 * time.Second
+	operationTimeout = 10 * time.Minute
+)
+
+const identityID = "identity"
+
+type store struct {
+	*config
+	db database
+	// identity is set by Describe.
+	identity string
+}
+
+func (c *config) Open(context.Context, retention.Access) (retention.Store, error) {
+	return c.open(options.Client())
+}
+
+func (c *config) open(base *options.ClientOptions) (retention.Store, error) {
+	// Whatever the URL says: a lagging secondary would hide a new message, and a write
+	// that a failover can roll back is neither an undo copy nor a deletion.
+	client, err := mongo.Connect(base.SetAppName("keeptil").SetServerSelectionTimeout(connectTimeout).SetTimeout(operationTimeout).
+		ApplyURI(c.URL.Reveal()).
+		SetReadPreference(readpref.Primary()).SetReadConcern(&readconcern.ReadConcern{}).SetWriteConcern(writeconcern.Majority()))
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", c.URL, err)
+	}
+	return &store{config: c, db: database{client.Database(string(c.Database))}}, nil
+}
+
+func (s *store) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+	defer cancel()
+	return s.db.Client().Disconnect(ctx)
+}
+
+func (s *store) Stages() []retention.Stage { return []retention.Stage{stage{s}} }
+
+func (s *store) Describe(ctx context.Context) (retention.Description, error) {
+	var err error
+	if s.identity, err = s.identify(ctx); err != nil {
+		return retention.Description{}, err
+	}
+	var hello struct {
+		LocalTime time.Time `bson:"localTime"`
+	}
+	if err := s.db.RunCommand(ctx, doc("hello", 1)).Decode(&hello); err != nil {
+		return retention.Description{}, fmt.Errorf("read the server's clock: %w", err)
+	}
+	return retention.Description{Identity: string(s.Database) + "/" + s.identity, Now: hello.LocalTime}, nil
+}
+
+// identify borrows a collection's UUID, since a database has none and a plan may not write one.
+// Before anything comes to depend on it, keepIdentity stores it, and from then on collections may come and go.
+func (s *store) identify(ctx context.Context) (string, error) {
+	var kept struct {
+		UUID string `bson:"uuid"`
+	}
+	err := s.db.in(metaCollection).FindOne(ctx, doc("_id", identityID)).Decode(&kept)
+	if err == nil {
+		return kept.UUID, nil
+	} else if !errors.Is(err, mongo.ErrNoDocuments) {
+		return "", fmt.Errorf("read database %s at %s: %w", s.Database, s.URL, err)
+	}
+	catalog, err := s.db.catalog(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, name := range catalog.names() {
+		if uuid := catalog[name].uuid(); uuid != "" {
+			return uuid, nil
+		}
+	}
+	return "", fmt.Errorf("database %q does not exist at %s, or has no collections", s.Database, s.URL)
+}
+
+func (s *store) keepIdentity(ctx context.Context) error {
+	_, err := s.db.in(metaCollection).UpdateOne(ctx, doc("_id", identityID),
+		doc("$setOnInsert", doc("uuid", s.identity)), options.UpdateOne().SetUpsert(true))
+	if err != nil {
+		return fmt.Errorf("write to %s: %w", metaCollection, err)
+	}
+	return nil
+}

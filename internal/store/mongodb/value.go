@@ -1,0 +1,141 @@
+package mongodb
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// value is an exact BSON value that outlives its document: an id, a key or a time.
+type value struct {
+	kind bson.Type
+	data string
+}
+
+func valueOf(v bson.RawValue) value { return value{v.Type, string(v.Value)} }
+
+func idOf(document bson.Raw) value { return valueOf(document.Lookup(string(idField))) }
+
+func textValue(s string) value { return value{bson.TypeString, string(bsoncore.AppendString(nil, s))} }
+
+func (v value) raw() bson.RawValue { return bson.RawValue{Type: v.kind, Value: []byte(v.data)} }
+
+// MarshalBSONValue implements bson.ValueMarshaler.
+func (v value) MarshalBSONValue() (byte, []byte, error) { return byte(v.kind), []byte(v.data), nil }
+
+// String gives the ID of COLLECTION/ID. An ObjectId and its hex string have the same one.
+func (v value) String() string {
+	raw := v.raw()
+	if s, ok := raw.StringValueOK(); ok {
+		return s
+	} else if id, ok := raw.ObjectIDOK(); ok {
+		return id.Hex()
+	} else if n, ok := v.integer(); ok {
+		return strconv.FormatInt(n, 10)
+	} else if subtype, b, ok := raw.BinaryOK(); ok && subtype == bson.TypeBinaryUUID && len(b) == 16 {
+		return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+	}
+	return raw.String()
+}
+
+func (v value) integer() (int64, bool) {
+	if f, ok := v.raw().DoubleOK(); ok {
+		return int64(f), f == math.Trunc(f) && math.Abs(f) < 1<<63
+	}
+	return v.raw().AsInt64OK()
+}
+
+// valueKey is equal for values that the server takes as equal, such as 5 in 32 bits and in 64.
+type valueKey value
+
+func (v value) key() valueKey {
+	if n, ok := v.integer(); ok {
+		return valueKey(integerValue(n))
+	}
+	return valueKey(v)
+}
+
+func integerValue(n int64) value { return value{bson.TypeInt64, string(bsoncore.AppendInt64(nil, n))} }
+
+// readings lists the values that a name could stand for. The first is the likeliest.
+func readings(name string) []value {
+	text := textValue(name)
+	cases := []value{textValue(strings.ToLower(name)), textValue(strings.ToUpper(name))}
+	digits, err := hex.DecodeString(strings.ReplaceAll(name, "-", ""))
+	switch {
+	case err == nil && len(name) == 24 && len(digits) == 12:
+		return distinct(append([]value{{bson.TypeObjectID, string(digits)}, text}, cases...))
+	case err == nil && len(name) == 36 && len(digits) == 16:
+		uuid := value{bson.TypeBinary, string(bsoncore.AppendBinary(nil, bson.TypeBinaryUUID, digits))}
+		return distinct(append([]value{text, uuid}, cases...))
+	}
+	if n, err := strconv.ParseInt(name, 10, 64); err == nil && strconv.FormatInt(n, 10) == name {
+		return []value{text, integerValue(n)}
+	}
+	return []value{text}
+}
+
+// forms lists the ways in which an application might have written the value, its own first.
+func (v value) forms() []value { return distinct(append([]value{v}, readings(v.String())...)) }
+
+func distinct(values []value) []value {
+	var kept []value
+	for _, v := range values {
+		if !slices.ContainsFunc(kept, func(k value) bool { return k.key() == v.key() }) {
+			kept = append(kept, v)
+		}
+	}
+	return kept
+}
+
+// nameOf is how plans, holds and archives name a document.
+func nameOf(collection collectionName, id value) string {
+	return string(collection) + "/" + id.String()
+}
+
+// itemData is in an item whose id is not the likeliest reading of its name.
+type itemData struct {
+	// ID is the BSON type in hex, a colon, and the value's bytes in hex.
+	ID string `json:"_id"`
+}
+
+// exact spells the value without loss.
+func (v value) exact() string { return fmt.Sprintf("%02x:%x", byte(v.kind), v.data) }
+
+func newItem(collection collectionName, id value) retention.Item {
+	item := retention.Item{ID: retention.ID(nameOf(collection, id))}
+	if readings(id.String())[0] != id {
+		item.Data = fmt.Appendf(nil, `{"_id":%q}`, id.exact())
+	}
+	return item
+}
+
+// idsOf returns the _id of each of the batch's items. The batch's Scope is their collection.
+func idsOf(batch retention.Batch) ([]value, error) {
+	ids := make([]value, len(batch.Items))
+	for i, item := range batch.Items {
+		name, ok := strings.CutPrefix(string(item.ID), batch.Scope+"/")
+		ids[i] = readings(name)[0]
+		if item.Data != nil {
+			var data itemData
+			err := json.Unmarshal(item.Data, &data)
+			b, badHex := hex.DecodeString(strings.Replace(data.ID, ":", "", 1))
+			if ok = ok && err == nil && badHex == nil && len(b) > 0; ok {
+				ids[i] = value{bson.Type(b[0]), string(b[1:])}
+			}
+		}
+		if !ok || ids[i].raw().Validate() != nil {
+			return nil, fmt.Errorf("item %s does not name a document of %s", item.ID, batch.Scope)
+		}
+	}
+	return ids, nil
+}
