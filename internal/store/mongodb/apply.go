@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -14,6 +15,8 @@ type applier struct {
 	*store
 	run    retention.Run
 	judges map[string]*judge
+	// putBack are the conversations that were half deleted and are whole again.
+	putBack []retention.Item
 }
 
 func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
@@ -23,7 +26,14 @@ func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, 
 	return &applier{store: s.store, run: run, judges: map[string]*judge{}}, nil
 }
 
-func (*applier) Close(context.Context) error { return nil }
+// Close fails the run for what was put back. Nothing is lost, but for a moment readers could miss the messages.
+func (a *applier) Close(context.Context) error {
+	if len(a.putBack) > 0 {
+		a.run.Failf("put_back", "%s changed while being deleted, or did not go; all was put back whole, such as %s",
+			counted(len(a.putBack), "conversation"), a.putBack[0].ID)
+	}
+	return nil
+}
 
 func (a *applier) judgeOf(ctx context.Context, batch retention.Batch) (*judge, error) {
 	i := slices.IndexFunc(a.Rules, func(r *rule) bool { return r.Name == batch.Rule && string(r.Collection) == batch.Scope })
@@ -57,7 +67,7 @@ func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Bat
 		return batch, err
 	}
 	if len(j.rule.Children) > 0 {
-		return j.cascade(ctx, a.run, batch)
+		return a.cascade(ctx, j, batch)
 	}
 	units, checked, err := j.reread(ctx, batch, nil)
 	if err != nil {
@@ -96,7 +106,8 @@ func (j *judge) delete(ctx context.Context, name collectionName, f timeField, co
 		for _, m := range chunk {
 			ids, times = append(ids, m.id), append(times, m.time)
 		}
-		result, err := j.db.in(name).DeleteMany(ctx, and(among(idField, ids), condition, f.stillOld(j.cutoff, times)))
+		query := and(among(idField, ids), condition, f.stillOld(j.cutoff, times))
+		result, err := j.db.in(name).DeleteMany(ctx, query, options.DeleteMany().SetHint(byID()))
 		if err != nil {
 			return deleted, fmt.Errorf("delete from %s: %w", name, err)
 		}

@@ -98,9 +98,10 @@ func TestRestoreYieldsToAUniqueIndex(t *testing.T) {
 	w.MustApply()
 	w.insert("logs", d("_id", 3, "user", planted, "at", w.now))
 	maps.Copy(want, w.contents())
-	_, err := w.Restore(t.Context(), engine.RestoreRequest{Store: w.Policy.Stores[0], Catalog: w.Catalog()})
-	if err == nil || !strings.Contains(err.Error(), "logs/1, which has the same value") || strings.Contains(err.Error(), planted) {
-		t.Errorf("got %v", err)
+	report, _ := w.Restore(t.Context(), engine.RestoreRequest{Store: w.Policy.Stores[0], Catalog: w.Catalog()})
+	w.requireNotes(report.Notes, "not_restored", "logs/1, which has the same value")
+	if note := report.Notes[0]; note.Level != retention.Failure || strings.Contains(note.Text, planted) {
+		t.Errorf("got %+v", note)
 	}
 	w.requireContents(want)
 }

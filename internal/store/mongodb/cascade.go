@@ -20,7 +20,7 @@ import (
 // A message that arrives before 3 keeps its parent, and one that arrives between 3 and 4 brings it back. If the
 // process dies, the next run does 4 and 5 before anything else, so that a message or a hold that came in
 // the meantime finds the conversation whole. A message that arrives after 4 is an orphan: nothing can prevent that.
-func (j *judge) cascade(ctx context.Context, run retention.Run, batch retention.Batch) (retention.Batch, error) {
+func (a *applier) cascade(ctx context.Context, j *judge, batch retention.Batch) (retention.Batch, error) {
 	copier := j.db.newCopier(ctx)
 	units, checked, err := j.reread(ctx, batch, copier.add)
 	acted := checked.Only(retention.Due)
@@ -41,11 +41,7 @@ func (j *judge) cascade(ctx context.Context, run retention.Run, batch retention.
 	if err := j.db.dropCopy(ctx, undo.id); err != nil {
 		return acted, err
 	}
-	if len(kept) > 0 {
-		// Nothing is lost, but for a moment the application could see them without their messages.
-		run.Failf("put_back", "%d of %d conversations were written to while they were being deleted, or did not go, and were put back whole, such as %s",
-			len(kept), len(units), kept[0].ID)
-	}
+	a.putBack = append(a.putBack, kept...)
 	return withChildCount(acted.Without(acted.With(kept)), units), nil
 }
 
@@ -65,7 +61,7 @@ func (j *judge) deleteConversations(ctx context.Context, units []*unit) error {
 		was[u.ID] = u.own.digest
 	}
 	var bare []*unit
-	err := j.read(ctx, among(idField, ownIDs(units)), nil, func(again []*unit) error {
+	err := j.readByID(ctx, ownIDs(units), nil, func(again []*unit) error {
 		for _, u := range again {
 			if u.digest == was[u.ID] && u.doubt == "" {
 				bare = append(bare, u)

@@ -188,7 +188,7 @@ func TestRecoveryNeedsNoRuleAndNoState(t *testing.T) {
 	w, whole := halfDeleted(t)
 	w.requireNotes(w.plan().Stores[0].Notes, "unfinished", "2 conversations")
 	report := storetest.NewBench(t, Kind).Load(policyFor(w.db.URL(), w.db.Name(), "")).MustApply()
-	w.requireNotes(report.Stores[0].Notes, "put_back", "2 are whole again")
+	w.requireNotes(report.Stores[0].Notes, "put_back", "put back 2 conversations")
 	w.requireContents(whole)
 	w.requireNoCopy()
 }

@@ -65,7 +65,7 @@ func build(t *testing.T, seed uint64) storetest.Case {
 	held := without(w.contents(), due...)
 	return storetest.Case{
 		// The driver would otherwise hide every cut read by trying it again.
-		Policy: policyFor(w.db.URLAt(proxy.Address)+"/?retryReads=false", w.db.Name(), conversations+orphans+filterRule("{pinned: {$ne: true}}")),
+		Policy:  policyFor(w.db.URLAt(proxy.Address)+"/?retryReads=false", w.db.Name(), conversations+orphans+filterRule("{pinned: {$ne: true}}")),
 		Observe: w.contents, Want: without(held, saved...), WantHeld: held, Hold: threadName(1),
 		Rewrite: func() []string {
 			w.set("events", "0.1", "data.text", "edited")

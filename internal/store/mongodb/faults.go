@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -39,7 +41,7 @@ func (fs faults) report(run retention.Run, r *rule) {
 	}
 	for _, f := range fs {
 		f.Rule = r.Name
-		note(run, retention.Warning, "unreadable", f, "rule %s: %s: %s %s, such as %s", r.Name, f.Reason, documents(f.Documents), kept, f.Example)
+		note(run, retention.Warning, "unreadable", f, "rule %s: %s: %s %s, such as %s", r.Name, f.Reason, counted(f.Documents, "document"), kept, f.Example)
 	}
 }
 
@@ -49,9 +51,4 @@ func note[T any](run retention.Run, level retention.Level, topic string, figures
 	run.Note(retention.Note{Level: level, Topic: topic, Text: fmt.Sprintf(format, args...), Data: data})
 }
 
-func documents(n int64) string {
-	if n == 1 {
-		return "1 document"
-	}
-	return fmt.Sprintf("%d documents", n)
-}
+func counted[N int | int64](n N, noun string) string { return english.Plural(int(n), noun, "") }

@@ -19,6 +19,7 @@ func parseFilter(section *retention.Section, path string, node *retention.Node) 
 	if node == nil {
 		return nil
 	}
+	section.ReportUnset(path, node)
 	text := node.Text
 	if node.Shape == retention.Mapping {
 		text = filterJSON(section, path, node)

@@ -48,7 +48,7 @@ func (n *inserter) refusal() error {
 	if n.refused == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s could not be inserted, such as %s", documents(n.refused), n.firstRefusal)
+	return fmt.Errorf("%s could not be inserted, such as %s", counted(n.refused, "document"), n.firstRefusal)
 }
 
 func (n *inserter) flush(ctx context.Context) error {

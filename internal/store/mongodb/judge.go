@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -110,7 +111,7 @@ func (j *judge) take(u *unit, collection collectionName, f timeField, document b
 }
 
 // read hands the units whose own document matches to visit, a batch at a time. It keeps no payload.
-func (j *judge) read(ctx context.Context, query bson.D, to sink, visit func([]*unit) error) error {
+func (j *judge) read(ctx context.Context, query bson.D, to sink, visit func([]*unit) error, opts ...options.Lister[options.FindOptions]) error {
 	r := j.rule
 	var units []*unit
 	var keys [][]value
@@ -136,11 +137,15 @@ func (j *judge) read(ctx context.Context, query bson.D, to sink, visit func([]*u
 			return nil
 		}
 		return flush()
-	})
+	}, opts...)
 	if err != nil || len(units) == 0 {
 		return err
 	}
 	return flush()
+}
+
+func (j *judge) readByID(ctx context.Context, ids []value, to sink, visit func([]*unit) error) error {
+	return j.read(ctx, among(idField, ids), to, visit, options.Find().SetHint(byID()))
 }
 
 // reread returns the batch's units that the rule still selects and that are as they were planned, and its verdicts on them.
@@ -155,7 +160,7 @@ func (j *judge) reread(ctx context.Context, batch retention.Batch, to sink) ([]*
 	}
 	var due []*unit
 	var items []retention.Item
-	err = j.read(ctx, among(idField, ids), to, func(units []*unit) error {
+	err = j.readByID(ctx, ids, to, func(units []*unit) error {
 		for _, u := range units {
 			item, selected := j.verdict(u)
 			if selected && item.Version == planned[item.ID] {

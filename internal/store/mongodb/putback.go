@@ -23,7 +23,7 @@ func (s *store) Recover(ctx context.Context, run retention.Run) error {
 			return fmt.Errorf("put back the conversations that an earlier run left half deleted, from %s/%s: %w", undoCollection, u.id, err)
 		}
 		if len(kept) > 0 {
-			run.Infof("put_back", "an earlier run stopped while deleting conversations; %d are whole again, such as %s", len(kept), kept[0].ID)
+			run.Infof("put_back", "put back %s that an earlier run had begun to delete, such as %s", counted(len(kept), "conversation"), kept[0].ID)
 		}
 		if err := s.db.dropCopy(ctx, u.id); err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -23,7 +24,11 @@ func where[T any](field fieldPath, operator string, operand T) bson.D {
 
 // among matches nothing when there are no values.
 func among(field fieldPath, values []value) bson.D {
-	return where(field, "$in", append([]value{}, values...))
+	list := bsoncore.NewArrayBuilder()
+	for _, v := range values {
+		list.AppendValue(bsoncore.Value{Type: bsoncore.Type(v.kind), Data: []byte(v.data)})
+	}
+	return where(field, "$in", bson.RawValue{Type: bson.TypeArray, Value: list.Build()})
 }
 
 // and leaves out empty queries, which match everything.
@@ -57,6 +62,10 @@ func only(fields ...fieldPath) *options.FindOptionsBuilder {
 	}
 	return options.Find().SetProjection(projection)
 }
+
+// byID is the hint for a query on a list of ids. The server would as soon take the index of
+// the time or the filter, and walk ever more of it with each batch.
+func byID() bson.D { return doc(string(idField), 1) }
 
 // database is the few operations that the store needs.
 type database struct{ *mongo.Database }

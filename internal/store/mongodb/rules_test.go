@@ -158,6 +158,9 @@ func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
 		if e.CommandName != "delete" {
 			return
 		}
+		if _, err := e.Command.LookupErr("deletes", "0", "hint", "_id"); err != nil {
+			t.Error("the delete leaves the choice of index to the server")
+		}
 		if deletes++; deletes == 1 {
 			w.set("logs", 1, "at", w.now)
 			w.set("logs", 2, "pinned", true)
@@ -169,6 +172,31 @@ func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
 	if left := w.contents(); deletes != 2 || len(without(left, "logs/1", "logs/2", "logs/3", "logs/4")) > 0 || rule.Skipped.Items != 4 {
 		t.Errorf("%d deletes left %d documents: %+v", deletes, len(left), rule.Outcome)
 	}
+}
+
+func TestClusteredAndCappedCollections(t *testing.T) {
+	w := newWorld(t, logs+strings.ReplaceAll(logs, "logs", "ring"))
+	w.needMongoDB("clustered collections")
+	w.command("create", "logs", "clusteredIndex", d("key", d("_id", 1), "unique", true))
+	w.command("create", "ring", "capped", true, "size", 4096)
+	for _, name := range []string{"logs", "ring"} {
+		w.insert(name, d("_id", 1, "at", w.ago(50)), d("_id", 2, "at", w.now))
+	}
+	w.applyRemoves("logs/1", "ring/1")
+}
+
+func TestKeysAsText(t *testing.T) {
+	w := newWorld(t, strings.Replace(conversations, "hex", "string", 1))
+	uuid := bson.Binary{Subtype: bson.TypeBinaryUUID, Data: []byte("0123456789abcdef")}
+	const uuidText = "30313233-3435-3637-3839-616263646566"
+	for key, id := range map[string]any{"7": int32(7), "chat": "chat", uuidText: uuid} {
+		w.insert("threads", d("_id", id, "created_at", w.ago(90)))
+		w.insert("events", d("_id", key, "thread_id", key, "data", d("at", w.ago(80).UnixNano())))
+	}
+	w.Hold("dispute", "threads/"+uuidText)
+	w.applyRemoves("threads/7", "events/7", "threads/chat", "events/chat")
+	w.Release("dispute")
+	w.applyRemoves("threads/"+uuidText, "events/"+uuidText)
 }
 
 func TestViewsAndTimeSeriesAreBlocked(t *testing.T) {

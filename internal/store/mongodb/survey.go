@@ -38,7 +38,7 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 	}
 	undos, err := s.db.unfinished(ctx)
 	if n := len(wholeItems(undos)); n > 0 {
-		run.Warnf("unfinished", "a run has not finished deleting %d conversations; if it has died, apply first makes those that remain whole again", n)
+		run.Warnf("unfinished", "a run has not finished deleting %s; if it has died, apply first makes what remains whole again", counted(n, "conversation"))
 	}
 	return err
 }
@@ -64,7 +64,7 @@ func (s *store) reportUncovered(ctx context.Context, run retention.Run, name col
 	if len(filters) > 0 {
 		rest := uncovered{Collection: name}
 		if rest.Documents, err = s.db.count(ctx, name, noneOf(filters)); rest.Documents > 0 {
-			note(run, retention.Info, "uncovered", rest, "no rule's filter selects %s of collection %s", documents(rest.Documents), name)
+			note(run, retention.Info, "uncovered", rest, "no rule's filter selects %s of collection %s", counted(rest.Documents, "document"), name)
 		}
 		return err
 	}
@@ -77,7 +77,7 @@ func (s *store) reportUncovered(ctx context.Context, run retention.Run, name col
 		but = " but for its orphans"
 	}
 	note(run, retention.Info, "uncovered", all, "no rule covers collection %s%s: %s, %s",
-		name, but, documents(all.Documents), humanize.Bytes(uint64(max(*all.Bytes, 0))))
+		name, but, counted(all.Documents, "document"), humanize.Bytes(uint64(max(*all.Bytes, 0))))
 	return nil
 }
 

@@ -115,7 +115,7 @@ func (f timeField) compare(operator string, t time.Time) bson.D {
 	}
 	if f.As == asObjectID {
 		var id bson.ObjectID
-		binary.BigEndian.PutUint32(id[:], uint32(seconds)) //nolint:gosec // within the bounds, as above
+		binary.BigEndian.PutUint32(id[:], uint32(seconds))
 		return doc(operator, id)
 	}
 	return doc(operator, bson.DateTime(seconds*1000))

@@ -29,9 +29,6 @@ func textValue(s string) value { return value{bson.TypeString, string(bsoncore.A
 
 func (v value) raw() bson.RawValue { return bson.RawValue{Type: v.kind, Value: []byte(v.data)} }
 
-// MarshalBSONValue implements bson.ValueMarshaler.
-func (v value) MarshalBSONValue() (byte, []byte, error) { return byte(v.kind), []byte(v.data), nil }
-
 // String gives the ID of COLLECTION/ID. An ObjectId and its hex string have the same one.
 func (v value) String() string {
 	raw := v.raw()
@@ -66,22 +63,29 @@ func (v value) key() valueKey {
 
 func integerValue(n int64) value { return value{bson.TypeInt64, string(bsoncore.AppendInt64(nil, n))} }
 
-// readings lists the values that a name could stand for. The first is the likeliest.
+// likeliest is what a name stands for unless an item's Data says otherwise.
+func likeliest(name string) value {
+	if id, err := bson.ObjectIDFromHex(name); err == nil {
+		return value{bson.TypeObjectID, string(id[:])}
+	}
+	return textValue(name)
+}
+
+// readings lists the values that a name could stand for.
 func readings(name string) []value {
-	text := textValue(name)
-	cases := []value{textValue(strings.ToLower(name)), textValue(strings.ToUpper(name))}
+	values := []value{likeliest(name), textValue(name)}
 	digits, err := hex.DecodeString(strings.ReplaceAll(name, "-", ""))
-	switch {
-	case err == nil && len(name) == 24 && len(digits) == 12:
-		return distinct(append([]value{{bson.TypeObjectID, string(digits)}, text}, cases...))
-	case err == nil && len(name) == 36 && len(digits) == 16:
-		uuid := value{bson.TypeBinary, string(bsoncore.AppendBinary(nil, bson.TypeBinaryUUID, digits))}
-		return distinct(append([]value{text, uuid}, cases...))
+	isUUID := err == nil && len(name) == 36 && len(digits) == 16
+	if isUUID {
+		values = append(values, value{bson.TypeBinary, string(bsoncore.AppendBinary(nil, bson.TypeBinaryUUID, digits))})
+	}
+	if isUUID || values[0].kind == bson.TypeObjectID {
+		values = append(values, textValue(strings.ToLower(name)), textValue(strings.ToUpper(name)))
 	}
 	if n, err := strconv.ParseInt(name, 10, 64); err == nil && strconv.FormatInt(n, 10) == name {
-		return []value{text, integerValue(n)}
+		values = append(values, integerValue(n))
 	}
-	return []value{text}
+	return distinct(values)
 }
 
 // forms lists the ways in which an application might have written the value, its own first.
@@ -113,7 +117,7 @@ func (v value) exact() string { return fmt.Sprintf("%02x:%x", byte(v.kind), v.da
 
 func newItem(collection collectionName, id value) retention.Item {
 	item := retention.Item{ID: retention.ID(nameOf(collection, id))}
-	if readings(id.String())[0] != id {
+	if likeliest(id.String()) != id {
 		item.Data = fmt.Appendf(nil, `{"_id":%q}`, id.exact())
 	}
 	return item
@@ -124,7 +128,7 @@ func idsOf(batch retention.Batch) ([]value, error) {
 	ids := make([]value, len(batch.Items))
 	for i, item := range batch.Items {
 		name, ok := strings.CutPrefix(string(item.ID), batch.Scope+"/")
-		ids[i] = readings(name)[0]
+		ids[i] = likeliest(name)
 		if item.Data != nil {
 			var data itemData
 			err := json.Unmarshal(item.Data, &data)

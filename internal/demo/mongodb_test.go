@@ -1,0 +1,33 @@
+package demo
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/store/mongodb"
+	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+func TestMongoDBSample(t *testing.T) {
+	testserver.Need(t, "mongod")
+	bench := storetest.NewBench(t, mongodb.Kind)
+	s, err := mongodbSample(t.Context(), site{dir: bench.Dir, now: time.Now()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.stop()
+	d := Demo{Policy: filepath.Join(bench.Dir, "keeptil.yaml"), samples: []sample{s}}
+	err = d.writePolicy()
+	text, unread := os.ReadFile(d.Policy)
+	if err = errors.Join(err, unread); err != nil {
+		t.Fatal(err)
+	}
+	rules := bench.Load(string(text)).MustApply().RulesOf("history")
+	if conversations, orphans := rules[0], rules[1]; conversations.Done.Items != 9 || conversations.Blocked.Items != 1 || orphans.Done.Items != 3 {
+		t.Errorf("%d conversations went, %d were blocked, and %d orphans went", conversations.Done.Items, conversations.Blocked.Items, orphans.Done.Items)
+	}
+}
