@@ -185,3 +185,13 @@ func wantFailure(t *testing.T, b *storetest.Bench, parts ...string) {
 	t.Helper()
 	wantText(t, b.Try(engine.ApplyRequest{}).Stores[0].Error, parts...)
 }
+
+// intercepted returns a bench that calls do at each such step.
+func intercepted(t *testing.T, text string, at storetest.Call, do func()) *storetest.Bench {
+	return storetest.NewBench(t, storetest.Intercept(redis.Kind, func(step storetest.Step) error {
+		if step.Call == at {
+			do()
+		}
+		return nil
+	})).Load(text)
+}

@@ -1,0 +1,122 @@
+package redis_test
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+// The permissions that docs/redis.md gives.
+const (
+	planACL  = "~run_* ~thread_* ~keeptil:holds +@read +@connection +info +time +cluster|slots -keys"
+	applyACL = planACL + " +pexpire +pexpireat +persist +hpersist +hset +hdel +eval +unlink"
+)
+
+func (s site) user(permissions string) string {
+	words := []any{"acl", "setuser", "keeptil", "reset", "on", ">p@ss/word"}
+	for word := range strings.FieldsSeq(permissions) {
+		if word != "+hpersist" || len(s.Do(s.t.Context(), "command", "info", "hpersist").String()) > 50 {
+			words = append(words, word)
+		}
+	}
+	for _, node := range s.nodes {
+		node.Must(words...)
+	}
+	return "redis://keeptil:p%40ss%2Fword@" + s.nodes[0].Address()
+}
+
+func TestACLUser(t *testing.T) {
+	eachProgram(t, func(t *testing.T, program string) { leastPermissions(siteOf(t, testserver.Redis(t, program))) })
+}
+
+func leastPermissions(s site) {
+	t := s.t
+	s.put("run_1", none, 0)
+	s.put("thread_1", none, 40*day)
+	s.put("thread_2", none, day)
+	s.put("not_ours", none, 0)
+	s.do("hset", "run_hash", "f", "v")
+	b := bench(t, policy(s.user(planACL), bothRules))
+	b.SavedPlan()
+	wantFailure(t, b, "NOPERM")
+
+	s.user(applyACL)
+	b.Hold("dispute", "*_hash")
+	wantDone(t, b.MustApply(), map[string]int64{"runs": 1, "threads": 1, "threads.idle": 1})
+	b.Release("dispute")
+	s.wantTTL("run_hash", 30*day)
+}
+
+func TestMissingPermissionsAreNamed(t *testing.T) {
+	t.Parallel()
+	s, b := start(t, "redis-server", bothRules)
+	for permissions, want := range map[string]string{
+		"~run_* +@all":              "allow ~keeptil:holds",
+		"~* +@all -client|no-touch": "allow +client|no-touch",
+		"~* +@all -info":            "INFO",
+	} {
+		wantFailure(t, b.Load(policy(s.user(permissions), bothRules)), want)
+	}
+	s.put("run_1", none, 0)
+	wantNote(t, b.Load(policy(s.user("~* +@all -@dangerous"), fixedRule)).MustApply(), "eviction_unknown", "INFO")
+	s.wantTTL("run_1", 30*day)
+
+	address := "valkey://" + s.nodes[0].Address()
+	b.Load(with(policy(address, fixedRule), "username: keeptil", `password: "p@ss/word"`)).MustApply()
+	wantFailure(t, b.Load(with(policy(address, fixedRule), "password: not-the-password")), "password")
+	wantFailure(t, b.Load(policy(address, fixedRule)), "password")
+	if output := b.Output.String(); strings.Contains(output, "p@ss") || strings.Contains(output, "p%40ss") || strings.Contains(output, "not-the-password") {
+		t.Errorf("a password got out: %s", output)
+	}
+}
+
+// certificate writes a self-signed certificate for localhost, and its key.
+func certificate(t *testing.T) (certFile, keyFile string) {
+	public, private, err := ed25519.GenerateKey(nil)
+	must(t, err)
+	template := &x509.Certificate{DNSNames: []string{"localhost"}, NotAfter: time.Now().Add(day), IsCA: true, BasicConstraintsValid: true}
+	template.Subject.CommonName = "localhost"
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	must(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	must(t, err)
+	certFile, keyFile = filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
+	must(t, os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600))
+	must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	return certFile, keyFile
+}
+
+func TestTLS(t *testing.T) {
+	eachProgram(t, func(t *testing.T, program string) {
+		cert, key := certificate(t)
+		port := testserver.FreePort(t)
+		s, b := start(t, program, fixedRule, "tls-port "+port, "tls-cert-file "+cert, "tls-key-file "+key, "tls-ca-cert-file "+cert)
+		load := func(host, tls string) {
+			b.Load(with(policy(fmt.Sprintf("rediss://:%s@%s:%s", testserver.Password, host, port), fixedRule), "tls: {"+tls+"}"))
+		}
+		files := fmt.Sprintf("ca_file: %s, cert_file: %[1]s, key_file: %s", cert, key)
+		s.put("run_1", none, 0)
+		load("localhost", "")
+		wantFailure(t, b, "unknown authority")
+		load("127.0.0.1", files)
+		wantFailure(t, b, "certificate for 127.0.0.1")
+		load("localhost", "ca_file: "+key)
+		wantFailure(t, b, "no PEM certificate")
+		s.wantTTL("run_1", none)
+
+		load("localhost", files)
+		b.MustApply()
+		s.wantTTL("run_1", 30*day)
+		load("127.0.0.1", files+", server_name: localhost")
+		b.MustApply()
+	})
+}
