@@ -101,6 +101,7 @@ func (s *RedisServer) AddReplica() *RedisServer {
 	replica := Redis(s.t, s.Program, "replicaof "+localserver.Host+" "+s.Port)
 	replica.Await("master_link_status:up", "info", "replication")
 	s.Await("port="+replica.Port+",state=online", "info", "replication")
+	s.Await("rdb_bgsave_in_progress:0", "info", "persistence")
 	return replica
 }
 

@@ -82,8 +82,11 @@ type keysApplier struct {
 	run retention.Run
 }
 
-func (k *keysStage) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
-	return keysApplier{k, run}, nil
+func (k *keysStage) Open(ctx context.Context, run retention.Run) (_ retention.Applier, err error) {
+	if k.longestSliding() != nil {
+		_, err = k.survey(ctx, run) // a refusal comes before the first action
+	}
+	return keysApplier{k, run}, err
 }
 
 func (keysApplier) Close(context.Context) error { return nil }
@@ -145,10 +148,12 @@ func (a keysApplier) Act(ctx context.Context, batch retention.Batch) (retention.
 }
 
 // send acts on a page of keys, and reads each back in the same pipeline.
-func (a keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, op operation, page []retention.Item, spared map[retention.ID]bool) error {
-	now, err := node.Time(ctx).Result()
-	if err != nil {
-		return err
+func (a keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, op operation, page []retention.Item, spared map[retention.ID]bool) (err error) {
+	var now time.Time
+	if op.Verb == arming {
+		if now, err = node.Time(ctx).Result(); err != nil {
+			return err
+		}
 	}
 	pipe, deletions, evidence := a.client.Pipeline(), map[retention.ID]*goredis.Cmd{}, make([]*goredis.IntCmd, len(page))
 	for i, item := range page {

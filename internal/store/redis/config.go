@@ -42,12 +42,12 @@ func (c *config) RuleNames() []string {
 	return names
 }
 
-func (c *config) Open(ctx context.Context, _ retention.Access) (retention.Store, error) {
+func (c *config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
 	server, err := c.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &store{config: c, server: server}, nil
+	return &store{config: c, server: server, write: access.Write}, nil
 }
 
 // ruleFor returns the first rule that matches a key, or nil.

@@ -110,7 +110,7 @@ func history(s site, seed uint64, policy string) storetest.Case {
 	add("thread_read", day, 0)
 	for i := range 20 {
 		key := fmt.Sprint([]string{"run_", "thread_", "other_"}[random.IntN(3)], []string{"", "\xff\x00 \n", "{tag}"}[random.IntN(3)], i+1)
-		add(key, []time.Duration{none, 5 * day, 90 * day}[random.IntN(3)], time.Duration(random.IntN(60))*day+12*time.Hour)
+		add(key, []time.Duration{none, 5 * day, 90 * day}[random.IntN(3)], []time.Duration{day, 20 * day, 40 * day}[random.IntN(3)])
 	}
 	return c
 }

@@ -61,7 +61,9 @@ func (e *endpoint) connect(ctx context.Context) (*server, error) {
 	seeds := append([]string{e.options.Addr}, e.Addresses...)
 	var failures []string
 	for _, seed := range seeds {
-		if err = s.enter(ctx, seed, e.Sentinel); err == nil {
+		if err = s.enter(ctx, seed, e.Sentinel); err == nil && seed != seeds[0] && e.Sentinel == nil && s.mode != "cluster" {
+			err = errors.New("this is no cluster node, so it cannot stand in for the url's server")
+		} else if err == nil {
 			return s, s.route(seeds)
 		}
 		failures = append(failures, fmt.Sprintf("%s: %v", seed, err))

@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	goredis "github.com/redis/go-redis/v9"
@@ -17,7 +18,7 @@ import (
 type info map[string]string
 
 func readInfo(ctx context.Context, node *goredis.Client) (info, error) {
-	text, err := node.Info(ctx).Result()
+	text, err := node.Info(ctx, "all").Result()
 	if err != nil {
 		return nil, fmt.Errorf("INFO on %s: %w", addressOf(node), err)
 	}
@@ -50,6 +51,22 @@ func (i info) recordsReads() bool {
 // forking reports whether a child process runs, during which the server records no access.
 func (i info) forking() bool {
 	return i.number("rdb_bgsave_in_progress")+i.number("aof_rewrite_in_progress")+i.number("module_fork_in_progress") > 0
+}
+
+func (i info) uptime() time.Duration {
+	return time.Duration(i.number("uptime_in_seconds")) * time.Second
+}
+
+// loaded reports whether keys came from a snapshot, maybe with the idle times that they had in it.
+func (i info) loaded() bool { return i.number("rdb_last_load_keys_loaded") > 0 }
+
+// hiddenSwitches counts the CONFIG SET calls, any of which may have ended an LFU policy. It is 0
+// on a server so new that the idle times which that leaves give themselves away; see counterTime.
+func (i info) hiddenSwitches() int64 {
+	if i.uptime() < time.Hour && !i.loaded() {
+		return 0
+	}
+	return fieldsOf(i["cmdstat_config|set"], ",", "=").number("calls")
 }
 
 // replicas returns the addresses of the node's own replicas that are serving.

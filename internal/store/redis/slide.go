@@ -85,12 +85,11 @@ func (s slide) judge(key sighting, t trust) fate {
 		keep(until, doubt)
 	}
 	keepExpiry(masked, "it may have been read on a replica")
-	keepExpiry(t.LastFork, "a read during a background save is not recorded")
+	keepExpiry(t.LastFork, causeFork)
+	keepExpiry(t.LastSwitch, causeSwitch)
 	keep(s.end(t.Restart), t.Cause)
-	if at, found := counterTime(key, t.uptime); found && t.uptime < counterWrap {
+	if at, found := counterTime(key, t.uptime); found && !t.loaded && t.uptime < counterWrap {
 		keep(s.end(at), causePolicy)
-	} else if found {
-		keepExpiry(at, causePolicy)
 	}
 	if t.Forking {
 		keep(key.to, "a background save is running, during which reads are not recorded")

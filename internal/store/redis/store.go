@@ -15,6 +15,7 @@ import (
 type store struct {
 	*config
 	*server
+	write bool
 }
 
 // markersKey is the only key that keeptil adds: a hash from hold ids to markers, there only while a hold is.
@@ -38,7 +39,7 @@ func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 		return retention.Description{}, err
 	}
 	now, err := s.client.Time(ctx).Result()
-	if err != nil {
+	if err != nil && !goredis.IsPermissionError(err) { // a fixed window needs no clock, since a TTL is relative
 		return retention.Description{}, fmt.Errorf("TIME: %w", err)
 	}
 	return retention.Description{Identity: s.identity(markers), Now: now.UTC()}, nil

@@ -25,6 +25,7 @@ func TestCluster(t *testing.T) {
 		replica.Await("OK", "cluster", "replicate", nodes[0].Must("cluster", "myid").Val())
 		replica.Await("cluster_state:ok", "cluster", "info")
 		nodes[0].Await("state=online", "info", "replication")
+		nodes[0].Await("rdb_bgsave_in_progress:0", "info", "persistence")
 
 		for i := range 30 {
 			s.put(fmt.Sprint("run_", i), none, 0)
@@ -102,6 +103,8 @@ func TestSentinel(t *testing.T) {
 		wantFailure(t, bench(t, policy(sentinel.URL(), bothRules)), "sentinel: {master: NAME}")
 		wantFailure(t, bench(t, policy(replica.URL(), bothRules)), "is a replica")
 		wantFailure(t, bench(t, through("cache")), `no master named "cache"`)
+
+		wantFailure(t, bench(t, with(policy(testserver.RedisURL("127.0.0.1:"+testserver.FreePort(t)), bothRules), "addresses: "+primary.Address())), "cannot stand in")
 
 		b := bench(t, through("memory"))
 		s.put("run_1", none, 0)

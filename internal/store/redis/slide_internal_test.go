@@ -1,0 +1,137 @@
+package redis
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// modelKey is a key on a primary and a replica, which keep whole seconds.
+type modelKey struct{ access, primary, replica, expiry time.Time }
+
+func idleAt(now, touched time.Time) time.Duration {
+	return now.Truncate(time.Second).Sub(touched.Truncate(time.Second))
+}
+
+// TestSlidingPromise runs months of reads, writes and scheduled runs, and holds each key's end to both bounds.
+func TestSlidingPromise(t *testing.T) {
+	t.Parallel()
+	const interval = time.Hour
+	closest := time.Duration(1 << 62)
+	for seed := range uint64(600) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		ttl := []retention.Duration{retention.Span(90 * time.Minute), retention.Span(retention.Day), {Months: 1}}[seed%3]
+		s, replicated, saving := (&rule{TTL: ttl}).slide(interval), seed%2 == 0, seed%5 == 0
+		now := time.Date(2030, 1, 25, 0, 0, 0, 0, time.UTC).Add(time.Duration(random.Int64N(int64(10 * retention.Day))))
+		key := modelKey{access: now, primary: now, replica: now}
+		// Accesses crowd round the end of the window, where a mistake would show.
+		nextAccess := func() time.Time {
+			return key.access.Add(max(length(ttl)-3*interval+time.Duration(random.Int64N(int64(4*interval))), time.Minute))
+		}
+		for next := nextAccess(); ; {
+			for now = now.Add(interval); next.Before(now); next = nextAccess() {
+				if !key.expiry.IsZero() && key.expiry.Before(next) {
+					break
+				}
+				switch key.access = next; {
+				case random.IntN(3) == 0: // the application writes, with a TTL of its own or none
+					key.primary, key.replica, key.expiry = next, next, []time.Time{{}, ttl.After(next)}[random.IntN(2)]
+				case replicated && random.IntN(2) == 0:
+					key.replica = next
+				default:
+					key.primary = next
+				}
+			}
+			if !key.expiry.IsZero() && key.expiry.Before(now) {
+				t.Fatalf("seed %d: the expiry ended the key while keeptil was on schedule: %+v", seed, key)
+			}
+			seen, trusted := sighting{from: now, to: now, expiry: key.expiry, idle: idleAt(now, key.primary)}, trust{uptime: 2 * counterWrap}
+			if replicated {
+				seen.onReplicas = []time.Duration{idleAt(now, key.replica)}
+			}
+			if saving {
+				trusted.LastFork = now
+			}
+			f := s.judge(seen, trusted)
+			late := now.Sub(s.end(key.access))
+			if ended := over(f.until, now); ended && late < 0 || late > s.margin {
+				t.Fatalf("seed %d: %s after its window, the key is ended: %v: %+v", seed, late, ended, key)
+			} else if ended {
+				closest = min(closest, late)
+				break
+			}
+			if !s.armed(seen, f) {
+				if key.expiry, key.replica = s.deadline(f.until, now), now; replicated {
+					key.expiry = s.sign(key.expiry, now)
+				}
+			}
+		}
+	}
+	if closest > time.Minute {
+		t.Errorf("no key went within a minute of its window, but %s after", closest)
+	}
+}
+
+func TestWindowNeverEndsSoonerForStartingLater(t *testing.T) {
+	t.Parallel()
+	r := rule{TTL: retention.Duration{Months: 1, Fixed: time.Hour}}
+	for at := time.Date(2030, 1, 1, 0, 30, 0, 0, time.UTC); at.Year() == 2030; at = at.Add(time.Hour) {
+		if end := r.end(at); end.Before(r.TTL.After(at)) || end.After(r.end(at.Add(time.Hour))) {
+			t.Fatalf("a window from %s ends at %s", at, end)
+		}
+	}
+}
+
+func TestSharedValueCountsAsJustRead(t *testing.T) {
+	t.Parallel()
+	s, now := (&rule{TTL: retention.Span(retention.Day)}).slide(0), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	if f := s.judge(sighting{from: now, to: now, idle: 35 * retention.Day, shared: true}, trust{}); !f.until.Equal(now.Add(retention.Day)) || f.doubt != doubtShared {
+		t.Errorf("the fate is %+v", f)
+	}
+}
+
+func TestConfigSetOnAnOldServerShortensNoLife(t *testing.T) {
+	t.Parallel()
+	s, now := (&rule{TTL: retention.Span(30 * retention.Day)}).slide(0), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	at := func(now time.Time, calls int) shard {
+		return shard{now: now, members: []info{{"uptime_in_seconds": "9000000", "cmdstat_config|set": fmt.Sprintf("calls=%d,usec=9", calls)}}}
+	}
+	key := sighting{from: now, to: now, idle: 80 * retention.Day, expiry: now.Add(5 * retention.Day)}
+	if f := s.judge(key, at(now, 1).update(at(now, 1).firstSight(false), 0)); !f.until.Equal(s.end(now)) {
+		t.Errorf("at first sight the fate is %+v", f)
+	}
+	before := at(now.Add(-time.Hour), 0)
+	known := before.update(before.firstSight(false), 0)
+	if f := s.judge(key, at(now, 1).update(known, 0)); !s.armed(key, f) || over(f.until, now) {
+		t.Errorf("between two runs the fate is %+v", f)
+	}
+	if f := s.judge(key, at(now, 0).update(known, 0)); !over(f.until, now) {
+		t.Errorf("without CONFIG SET the fate is %+v", f)
+	}
+}
+
+func TestCensusOfManyKeysIsBoundedAndClose(t *testing.T) {
+	t.Parallel()
+	const keys = 3 * sampleSize
+	first := census{next: &sample{}}
+	for i := range keys {
+		first.add(fmt.Sprint("run_", i), true)
+	}
+	if size := len(first.memo()[first.name()]); size > 6*sampleSize {
+		t.Errorf("the memo has %d bytes", size)
+	}
+	second := census{last: first.next, next: &sample{}}
+	for i := keys - 10_000; i < keys+10_000; i++ {
+		second.add(fmt.Sprint("run_", i), false)
+	}
+	var note retention.Note
+	var loss ttlLoss
+	second.report(retention.Run{Note: func(n retention.Note) { note = n }})
+	if err := json.Unmarshal(note.Data, &loss); err != nil || !loss.Estimated || loss.Lost < 9500 || loss.Lost > 10_500 {
+		t.Errorf("the note is %s", note.Data)
+	}
+}
