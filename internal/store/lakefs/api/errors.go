@@ -1,0 +1,60 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// Error is a request that the server refused.
+type Error struct {
+	Call    string
+	Status  int
+	Message string
+	wait    time.Duration
+}
+
+func (e *Error) Error() string {
+	text := strings.TrimSpace(fmt.Sprintf("%s: lakeFS answered %d %s", e.Call, e.Status, e.Message))
+	switch {
+	case e.Status == http.StatusUnauthorized:
+		return text + "; the access key is wrong, or lacks a permission"
+	case e.Status/100 == 3:
+		return text + "; that is a redirect, so give the address that it leads to as the endpoint"
+	}
+	return text
+}
+
+// Busy reports whether the server asked to be tried again later.
+func (e *Error) Busy() bool {
+	return e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable
+}
+
+// Refused reports whether err is a reply with the given status whose message holds the given words.
+func Refused(err error, status int, words string) bool {
+	refusal, ok := errors.AsType[*Error](err)
+	return ok && refusal.Status == status && strings.Contains(refusal.Message, words)
+}
+
+// IsNoBranch tells a missing branch from a missing repository, and from a proxy's 404.
+func IsNoBranch(err error) bool { return Refused(err, http.StatusNotFound, "branch not found") }
+
+type unreachableError struct{ cause error }
+
+func (e unreachableError) Error() string { return "cannot reach lakeFS: " + e.cause.Error() }
+func (e unreachableError) Unwrap() error { return e.cause }
+
+// messageIn returns the first line of a JSON error. Any other body could be anything, and is left out.
+func messageIn(body []byte) string {
+	var reply struct {
+		Message string `json:"message"`
+	}
+	if json.Unmarshal(body, &reply) != nil {
+		return ""
+	}
+	line, _, _ := strings.Cut(reply.Message, "\n")
+	return line
+}

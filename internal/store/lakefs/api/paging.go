@@ -1,0 +1,79 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"net/url"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// MaxPage is the most that the server lists, or deletes, in one call.
+const MaxPage = 1000
+
+type page[T any] struct {
+	Pagination struct {
+		HasMore *bool  `json:"has_more"`
+		Next    string `json:"next_offset"`
+	} `json:"pagination"`
+	Results []T `json:"results"`
+}
+
+// complete keeps an error that came with status 200 from passing for an empty list.
+func (p *page[T]) complete() bool { return p.Pagination.HasMore != nil }
+
+// listPage returns one page, and where the next starts; nothing after the last.
+func listPage[T any](ctx context.Context, c *Client, path string, query url.Values, after string) (results []T, next string, err error) {
+	all := url.Values{"amount": {strconv.Itoa(MaxPage)}}
+	maps.Copy(all, query)
+	if after != "" {
+		all.Set("after", after)
+	}
+	var reply page[T]
+	if err := c.get(ctx, path, all, &reply); err != nil || !*reply.Pagination.HasMore {
+		return reply.Results, "", err
+	}
+	// JSON replaces bytes that are not UTF-8, and going on from the replacement could skip entries.
+	if next = reply.Pagination.Next; next == "" || next == after || Garbled(next) {
+		return nil, "", fmt.Errorf("GET %s: the listing has more, but no usable place to go on from", path)
+	}
+	return reply.Results, next, nil
+}
+
+// Garbled reports whether a name may have been changed on its way through JSON.
+func Garbled(name string) bool { return strings.ContainsRune(name, utf8.RuneError) }
+
+func list[T any](ctx context.Context, c *Client, path string, query url.Values) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for after := ""; ; {
+			results, next, err := listPage[T](ctx, c, path, query, after)
+			if err != nil {
+				var none T
+				yield(none, err)
+				return
+			}
+			for _, result := range results {
+				if !yield(result, nil) {
+					return
+				}
+			}
+			if after = next; after == "" {
+				return
+			}
+		}
+	}
+}
+
+func collect[T any](results iter.Seq2[T, error]) ([]T, error) {
+	var all []T
+	for result, err := range results {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, result)
+	}
+	return all, nil
+}

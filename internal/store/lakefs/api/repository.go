@@ -1,0 +1,166 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// Repository is a repository, and the way to its calls.
+type Repository struct {
+	Name          string `json:"id"`
+	Created       int64  `json:"creation_date"`
+	DefaultBranch string `json:"default_branch"`
+	Namespace     string `json:"storage_namespace"`
+	ReadOnly      bool   `json:"read_only"`
+
+	client *Client
+}
+
+// Repositories lists all that the key may see.
+func (c *Client) Repositories(ctx context.Context) ([]Repository, error) {
+	all, err := collect(list[Repository](ctx, c, "/repositories", nil))
+	for i := range all {
+		all[i].client = c
+	}
+	return all, err
+}
+
+// InstallationID returns the server's own id, or nothing if it does not tell.
+func (c *Client) InstallationID(ctx context.Context) (string, error) {
+	var reply struct {
+		ID string `json:"installation_id"`
+	}
+	err := c.get(ctx, "/usage-report/summary", nil, &reply)
+	if Refused(err, http.StatusNotFound, "") || Refused(err, http.StatusNotImplemented, "") {
+		return "", nil
+	}
+	return reply.ID, err
+}
+
+func (r Repository) path(parts ...string) string {
+	path := "/repositories/" + url.PathEscape(r.Name)
+	for _, part := range parts {
+		path += "/" + url.PathEscape(part)
+	}
+	return path
+}
+
+// GCRules are a repository's own retention rules.
+type GCRules struct {
+	DefaultDays *int64   `json:"default_retention_days"`
+	Branches    []GCRule `json:"branches"`
+}
+
+// GCRule is the retention of one branch.
+type GCRule struct {
+	Branch string `json:"branch_id"`
+	Days   int64  `json:"retention_days"`
+}
+
+func (g *GCRules) complete() bool { return g.DefaultDays != nil }
+
+// GCRules returns nil when the repository has none.
+func (r Repository) GCRules(ctx context.Context) (*GCRules, error) {
+	var rules GCRules
+	err := r.client.get(ctx, r.path("settings", "gc_rules"), nil, &rules)
+	if Refused(err, http.StatusNotFound, "") {
+		return nil, nil
+	}
+	return &rules, err
+}
+
+// Protection returns the patterns of the protected branches.
+func (r Repository) Protection(ctx context.Context) ([]string, error) {
+	var rules []struct {
+		Pattern string `json:"pattern"`
+	}
+	err := r.client.get(ctx, r.path("settings", "branch_protection"), nil, &rules)
+	patterns := make([]string, len(rules))
+	for i, rule := range rules {
+		patterns[i] = rule.Pattern
+	}
+	return patterns, err
+}
+
+// PullSources returns the branches that open pull requests come from.
+func (r Repository) PullSources(ctx context.Context) (map[string]bool, error) {
+	type pull struct {
+		Source string `json:"source_branch"`
+	}
+	sources := map[string]bool{}
+	for p, err := range list[pull](ctx, r.client, r.path("pulls"), url.Values{"status": {"open"}}) {
+		if err != nil {
+			return nil, err
+		}
+		sources[p.Source] = true
+	}
+	return sources, nil
+}
+
+// Metadata returns the repository's metadata.
+func (r Repository) Metadata(ctx context.Context) (metadata map[string]string, err error) {
+	err = r.client.get(ctx, r.path("metadata"), nil, &metadata)
+	return metadata, err
+}
+
+// SetMetadata sets one key, and leaves the others.
+func (r Repository) SetMetadata(ctx context.Context, key, value string) error {
+	return r.client.Call(ctx, http.MethodPost, r.path("metadata"), nil, map[string]map[string]string{"metadata": {key: value}}, nil)
+}
+
+// DeleteMetadata removes one key.
+func (r Repository) DeleteMetadata(ctx context.Context, key string) error {
+	return r.client.Call(ctx, http.MethodDelete, r.path("metadata"), nil, map[string][]string{"keys": {key}}, nil)
+}
+
+// MetaRangeLocation returns where a metarange is, relative to the namespace.
+func (r Repository) MetaRangeLocation(ctx context.Context, id string) (string, error) {
+	var reply struct {
+		Location string `json:"location"`
+	}
+	err := r.client.get(ctx, r.path("metadata", "meta_range", id), nil, &reply)
+	return reply.Location, err
+}
+
+const dumpTimeout = 2 * time.Hour
+
+// DumpCommits has the server write all commits to a metarange, and returns its id.
+// It is the only way to learn of commits that no ref leads to.
+func (r Repository) DumpCommits(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, dumpTimeout)
+	defer cancel()
+	var task struct {
+		ID    string `json:"id"`
+		Done  bool   `json:"done"`
+		Error string `json:"error"`
+		Refs  struct {
+			Commits string `json:"commits_meta_range_id"`
+		} `json:"refs"`
+	}
+	if err := r.client.Call(ctx, http.MethodPost, r.path("dump"), nil, nil, &task); err != nil {
+		return "", err
+	}
+	query := url.Values{"task_id": {task.ID}}
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		task.ID = ""
+		switch err := r.client.get(ctx, r.path("dump"), query, &task); {
+		case err != nil:
+			return "", err
+		case task.Error != "":
+			return "", fmt.Errorf("lakeFS could not list the commits: %s", task.Error)
+		case task.Done && task.Refs.Commits != "":
+			return task.Refs.Commits, nil
+		case task.Done || task.ID == "":
+			return "", errors.New("lakeFS could not list the commits: its dump has no result")
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return "", fmt.Errorf("wait for lakeFS to list the commits: %w", ctx.Err())
+		}
+	}
+}

@@ -1,0 +1,98 @@
+package lakefs
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+)
+
+type branchesApplier struct {
+	*store
+	run retention.Run
+}
+
+func (s branches) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
+	return branchesApplier{s.store, run}, nil
+}
+
+// current returns a branch's head and staged changes as they are now; no head if it is gone.
+func (r *repository) current(ctx context.Context, branch string) (s sighting, err error) {
+	// In this order, a commit between the two reads shows in the second.
+	if s.Staged, _, err = r.staged(ctx, branch); err != nil && !r.Vanished(ctx, branch, err) {
+		return s, err
+	}
+	s.Head, err = r.Head(ctx, branch)
+	return s, err
+}
+
+func (a branchesApplier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	r, at, err := a.take(batch)
+	if err != nil || r == nil {
+		return batch.With(nil), err
+	}
+	rule, item := a.config.ruleFor(r, at.Branch), batch.Items[0]
+	now, err := r.current(ctx, at.Branch)
+	if err != nil || rule == nil || now.Head == "" {
+		return batch.With(nil), err
+	}
+	if planned := batch.Facts["head"]; now.Head != planned {
+		if same, err := r.onlyCleanedSince(ctx, planned, now.Head); err != nil || !same {
+			return batch.With(nil), err
+		}
+		item.Version, batch.Facts = strings.Replace(item.Version, planned, now.Head, 1), r.headFacts(now.Head)
+	}
+	// A branch of this name and head may have been made again since the plan, which a later scan will have noticed.
+	sightings, err := loadMemos[sighting](ctx, a.run.Memos, r.sightingKey(at.Branch))
+	if err != nil {
+		return batch, err
+	}
+	remembered, known := sightings[""]
+	if _, stale := rule.stale(remembered, a.run.Now); !known || !stale {
+		return batch.With(nil), nil
+	}
+	remembered.Staged = now.Staged
+	item, err = (&judge{repository: r, holds: a.run.Holds}).decide(ctx, rule, at.Branch, remembered, item)
+	if r.Vanished(ctx, at.Branch, err) || err == nil && item.Status == retention.Due && item.Version != branchVersion(now) {
+		return batch.With(nil), nil
+	}
+	return batch.With([]retention.Item{item}), err
+}
+
+// onlyCleanedSince reports whether all that moved a branch was the objects stage, which runs before this one.
+func (r *repository) onlyCleanedSince(ctx context.Context, earlier, head string) (bool, error) {
+	commits, err := r.Log(ctx, head, api.MaxPage)
+	i := slices.IndexFunc(commits, func(c api.Commit) bool { return c.ID == earlier || c.Metadata[history.RoleKey] != history.Cleanup })
+	return i >= 0 && commits[i].ID == earlier, err
+}
+
+// Act starts the restore window before it deletes, so that no crash leaves the data unprotected.
+func (a branchesApplier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	r, at, err := a.locate(batch)
+	if err != nil {
+		return batch, err
+	}
+	head := api.Ref{Name: at.Branch, Commit: batch.Facts["head"]}
+	if err := r.recordDeletion(ctx, a.run, head); err != nil {
+		return batch, err
+	}
+	// The delete takes no condition, so look again as late as can be.
+	now, err := r.current(ctx, at.Branch)
+	if err != nil || branchVersion(now) != batch.Items[0].Version {
+		return batch.With(nil), errors.Join(err, a.run.Memos.Save(ctx, map[string]string{r.deletionKey(head): ""}))
+	}
+	err = r.DeleteBranch(ctx, at.Branch)
+	if refusal, refused := errors.AsType[*api.Error](err); refused && refusal.Status < http.StatusInternalServerError {
+		return batch, errors.Join(err, a.run.Memos.Save(ctx, map[string]string{r.deletionKey(head): ""}))
+	} else if err != nil {
+		return batch, err
+	}
+	return batch, a.run.Memos.Save(ctx, map[string]string{r.sightingKey(at.Branch): ""})
+}
+
+func (a branchesApplier) Close(ctx context.Context) error { return forgetOldDeletions(ctx, a.run) }

@@ -1,0 +1,93 @@
+package lakefs
+
+import (
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+)
+
+// claim is why, and until when, a file is kept. The zero claim is a file that nothing names.
+type claim struct {
+	// until is the Unix second at which it is free, once this plan's earlier stages are applied.
+	until int64
+	flags flags
+	// hold is one more than the index of a hold on it.
+	hold int
+	pin  pin
+}
+
+type flags uint8
+
+const (
+	// live is what decides: the file is in use now.
+	live flags = 1 << iota
+	// committed is known of every file only under a hold, when expired commits are read too.
+	committed
+	// This plan starts its clock, by removing it from a branch or by deleting a branch that has it.
+	afterCleanup
+	afterDeletion
+)
+
+func (c claim) is(f flags) bool { return c.flags&f != 0 }
+
+// pin says which refs keep a file with no end. From firstPin on, it is those at one commit.
+type pin int
+
+const (
+	unpinned pin = iota
+	pinnedByDefaultBranch
+	pinnedBySeveral
+	firstPin
+)
+
+func (c claim) and(other claim) claim {
+	both := claim{until: max(c.until, other.until), flags: c.flags | other.flags, hold: max(c.hold, other.hold)}
+	switch {
+	case c.pin == other.pin || c.pin == unpinned || other.pin == unpinned:
+		both.pin = max(c.pin, other.pin)
+	case c.pin == pinnedByDefaultBranch || other.pin == pinnedByDefaultBranch:
+		both.pin = pinnedByDefaultBranch
+	default:
+		both.pin = pinnedBySeveral
+	}
+	return both
+}
+
+func (c claim) pack() spill.Value {
+	return spill.Value{c.until, int64(c.pin)<<32 | int64(c.hold)<<8 | int64(c.flags)}
+}
+
+func unpack(v spill.Value) claim {
+	return claim{until: v[0], flags: flags(v[1] & 0xff), hold: int(v[1] >> 8 & 0xffffff), pin: pin(v[1] >> 32)}
+}
+
+func combineClaims(a, b spill.Value) spill.Value { return unpack(a).and(unpack(b)).pack() }
+
+// reach is all that leads to a commit, and so to its metarange and ranges.
+type reach struct {
+	// claim holds for every entry.
+	claim claim
+	// cleaned are the branches whose head it is and from which this plan removes objects. Their claims vary by entry.
+	cleaned []string
+	// holds are the indexes of the holds on a branch that it is in the history of.
+	holds []int
+}
+
+func (r reach) and(other reach) reach {
+	return reach{claim: r.claim.and(other.claim), cleaned: union(r.cleaned, other.cleaned), holds: union(r.holds, other.holds)}
+}
+
+// covers reports whether reading a file again, as reached the other way, could keep nothing more.
+func (r reach) covers(other reach) bool {
+	return r.claim.is(live) || !other.claim.is(live) && len(union(r.holds, other.holds)) == len(r.holds)
+}
+
+// union changes neither of its arguments, which many reaches share.
+func union[T comparable](a, b []T) []T {
+	for _, x := range b {
+		if !slices.Contains(a, x) {
+			a = append(slices.Clip(a), x)
+		}
+	}
+	return a
+}

@@ -1,0 +1,156 @@
+// Package lakefs expires objects and branches in lakeFS, and collects the storage that nothing reaches any more.
+package lakefs
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Kind is the lakefs kind of store.
+var Kind = retention.Kind{Name: "lakefs", Parse: parse}
+
+// Config is a lakeFS server, some of its repositories, and their rules.
+type Config struct {
+	Endpoint        retention.URL    `json:"endpoint" policy:"required"`
+	AccessKeyID     retention.Secret `json:"access_key_id" policy:"required"`
+	SecretAccessKey retention.Secret `json:"secret_access_key" policy:"required"`
+	Repositories    retention.Globs  `json:"repositories" policy:"required"`
+	Storage         Storage          `json:"storage"`
+	Objects         []objectRule     `json:"objects"`
+	Branches        []branchRule     `json:"branches"`
+	GC              *GC              `json:"gc"`
+
+	// Restore is set by the command of that name, never by a policy.
+	Restore *Restore `json:"-"`
+}
+
+// Storage says how to reach the files under the repositories.
+type Storage struct {
+	// LocalRoot is where this machine sees the server's blockstore.local.path.
+	LocalRoot string `json:"local_root"`
+	blob.Options
+}
+
+// Scope holds the keys that all rules have.
+type Scope struct {
+	// Repositories narrows the store's.
+	Repositories retention.Globs  `json:"repositories"`
+	Limits       retention.Limits `json:"limits"`
+}
+
+func (s Scope) covers(repository string) bool {
+	return s.Repositories == nil || s.Repositories.Match(repository)
+}
+
+// describe ends a rule's summary.
+func (s Scope) describe() string {
+	if s.Repositories == nil {
+		return ""
+	}
+	return ", in " + patterns(s.Repositories)
+}
+
+func patterns(globs retention.Globs) string {
+	texts := make([]string, len(globs))
+	for i, g := range globs {
+		texts[i] = g.String()
+	}
+	return strings.Join(texts, ", ")
+}
+
+func parse(section *retention.Section) retention.Config {
+	c := &Config{}
+	retention.Decode(section, c)
+	if err := CheckEndpoint(c.Endpoint); err != nil {
+		section.Failf("endpoint", "%v", err)
+	}
+	if c.Storage.LocalRoot != "" {
+		c.Storage.LocalRoot = section.Abs(c.Storage.LocalRoot)
+	}
+	if (c.Storage.AccessKeyID == "") != (c.Storage.SecretAccessKey == "") {
+		section.Failf("storage", "needs both access_key_id and secret_access_key, or neither")
+	}
+	names := retention.Names{Section: section, Taken: []string{gcStage}}
+	for i := range c.Objects {
+		rule, path := &c.Objects[i], fmt.Sprint("objects.", i)
+		rule.Name = names.Claim(path, rule.Name)
+		c.checkScope(section, path, rule.Scope)
+		checkBranchPatterns(section, path+".branches", rule.Branches)
+	}
+	for i := range c.Branches {
+		rule, path := &c.Branches[i], fmt.Sprint("branches.", i)
+		rule.Name = names.Claim(path, rule.Name)
+		c.checkScope(section, path, rule.Scope)
+		checkBranchPatterns(section, path+".match", rule.Match)
+		if rule.MaxAge == nil && rule.MaxIdle == nil {
+			section.Failf(path, "needs max_age, max_idle or both")
+		}
+	}
+	if c.GC != nil {
+		c.checkScope(section, "gc", c.GC.Scope)
+		c.GC.parseBranches(section)
+	}
+	return c
+}
+
+// CheckEndpoint says what is wrong with a server's address.
+func CheckEndpoint(endpoint retention.URL) error {
+	switch scheme := endpoint.Scheme(); {
+	case scheme != "http" && scheme != "https":
+		return retention.Usagef("must start with http:// or https://")
+	case endpoint.String() != endpoint.Reveal() || strings.ContainsAny(endpoint.Reveal(), "?#"):
+		return retention.Usagef("must be the server's address alone, with no credentials and no query")
+	}
+	return nil
+}
+
+func (c *Config) checkScope(section *retention.Section, path string, scope Scope) {
+	if slices.ContainsFunc(c.Repositories, retention.Glob.IsZero) || c.Repositories == nil {
+		return // they have a problem of their own, or come from a variable that is not set
+	}
+	for i, g := range scope.Repositories {
+		if g.IsLiteral() && !c.Repositories.Match(g.Prefix()) {
+			section.Failf(fmt.Sprint(path, ".repositories.", i), "%q is not among the store's repositories", g)
+		}
+	}
+}
+
+// checkBranchPatterns catches the habits of Git, in which a name can have slashes and dots.
+func checkBranchPatterns(section *retention.Section, path string, globs retention.Globs) {
+	for _, g := range globs {
+		if strings.ContainsAny(g.String(), "/.@, ") {
+			section.Failf(path, "%q can match no branch: lakeFS allows only letters, digits, _ and - in a branch's name", g)
+		}
+	}
+}
+
+// Location implements retention.Config.
+func (c *Config) Location() string {
+	return strings.TrimSuffix(strings.TrimRight(c.Endpoint.String(), "/"), "/api/v1")
+}
+
+// RuleNames implements retention.Config.
+func (c *Config) RuleNames() []string {
+	var names []string
+	for _, stage := range (&store{config: c}).Stages() {
+		for _, rule := range stage.Info().Rules {
+			names = append(names, rule.Name)
+		}
+	}
+	return names
+}
+
+const (
+	// defaultGrace is the 24 hours for which lakeFS lets an upload be linked, and a margin.
+	defaultGrace         = 25 * time.Hour
+	defaultRestoreWindow = 7 * retention.Day
+)
+
+// gc returns the settings that also bear on deleted branches when there is no gc stage.
+func (c *Config) gc() *GC { return cmp.Or(c.GC, &GC{}) }

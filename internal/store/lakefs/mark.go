@@ -1,0 +1,168 @@
+package lakefs
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
+	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+)
+
+// mark is the claim on every file that a repository still needs. It only ever grows.
+type mark struct {
+	*repository
+	namespace *namespace
+	run       retention.Run
+	// holds are those that may match in this repository.
+	holds   retention.Holds
+	graph   history.Graph
+	deleted map[string]deletion
+	foreign windows
+
+	// lock guards claims and pins while branches are listed side by side.
+	lock   sync.Mutex
+	claims spill.Set
+	// pins numbers the commits that refs are at.
+	pins map[string]pin
+
+	// What has been taken in so far: the refs, the branches that were listed, and the files that were read.
+	marked refs
+	listed map[string]bool
+	read   map[string]reach
+}
+
+// build reads what is staged before it reads commits, so that an entry which is committed meanwhile is seen in one or the other.
+func (m *mark) build(ctx context.Context) error {
+	m.holds = slices.DeleteFunc(slices.Clone(m.run.Holds), func(hold retention.Hold) bool { return !m.concerns(hold) })
+	m.claims.Combine, m.pins, m.listed, m.read = combineClaims, map[string]pin{}, map[string]bool{}, map[string]reach{}
+	heads, err := m.Branches(ctx)
+	if err == nil {
+		_, err = m.listBranches(ctx, heads)
+	}
+	if err == nil {
+		m.graph, err = m.namespace.readCommits(ctx, m.Repository)
+	}
+	if err == nil {
+		m.deleted, err = m.deletions(ctx, m.run)
+	}
+	if err == nil {
+		m.foreign, err = m.foreignWindows(ctx, m.run)
+	}
+	if err == nil {
+		_, err = m.update(ctx)
+	}
+	return err
+}
+
+// update takes in the branches and tags that are new or have moved, and reports whether there were any.
+func (m *mark) update(ctx context.Context) (changed bool, err error) {
+	now, err := m.refs(ctx)
+	if err != nil {
+		return false, err
+	}
+	if changed, err = m.listBranches(ctx, now.branches); err == nil && changed {
+		now, err = m.refs(ctx)
+	}
+	if err != nil || slices.Equal(now.branches, m.marked.branches) && slices.Equal(now.tags, m.marked.tags) {
+		return changed, err
+	}
+	if err := m.readRanges(ctx, now); err != nil {
+		return false, err
+	}
+	m.marked = now
+	return true, nil
+}
+
+// listBranches lists each new branch in full: a diff misses an upload whose content equals the committed object's.
+func (m *mark) listBranches(ctx context.Context, heads []api.Ref) (anyNew bool, err error) {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(api.Parallel)
+	for _, head := range heads {
+		if m.listed[head.Name] {
+			continue
+		}
+		m.listed[head.Name], anyNew = true, true
+		group.Go(func() error {
+			if err := m.listBranch(ctx, head); err != nil && !m.Vanished(ctx, head.Name, err) {
+				return err
+			}
+			return nil
+		})
+	}
+	return anyNew, group.Wait()
+}
+
+func (m *mark) listBranch(ctx context.Context, head api.Ref) error {
+	for o, err := range m.Objects(ctx, head.Name, "") {
+		if err != nil {
+			return err
+		}
+		m.lock.Lock()
+		err = m.claim([]byte(o.Address), ranges.Unstated, m.claimOnEntry(head, o))
+		m.lock.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *mark) claim(address []byte, kind ranges.AddressType, c claim) error {
+	return eachKey(address, kind, func(key []byte) error { return m.claims.Add(key, c.pack()) })
+}
+
+// readRanges reads each distinct metarange and range once, with all that reaches it.
+func (m *mark) readRanges(ctx context.Context, now refs) error {
+	commits, err := m.reachCommits(ctx, now)
+	if err != nil {
+		return err
+	}
+	metaRanges, all := map[string]reach{}, map[ranges.Range]reach{}
+	for c, r := range commits {
+		metaRanges[c.MetaRange] = metaRanges[c.MetaRange].and(r)
+	}
+	maps.DeleteFunc(metaRanges, m.alreadyRead)
+	err = m.namespace.eachRange(ctx, maps.Keys(metaRanges), func(metaRange string, r ranges.Range) { all[r] = all[r].and(metaRanges[metaRange]) })
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(all, func(r ranges.Range, how reach) bool { return m.alreadyRead(r.ID, how) })
+	var current ranges.Range
+	var how reach
+	err = m.namespace.eachEntry(ctx, maps.Keys(all), func(r ranges.Range, e ranges.Entry) error {
+		if r != current {
+			current, how = r, all[r]
+		}
+		return m.claim(e.Address, e.AddressType, m.claimOnCommitted(how, e, now))
+	})
+	if err != nil {
+		return err
+	}
+	for id, how := range metaRanges {
+		m.read[id] = m.read[id].and(how)
+	}
+	for r, how := range all {
+		m.read[r.ID] = m.read[r.ID].and(how)
+	}
+	return nil
+}
+
+func (m *mark) alreadyRead(id string, how reach) bool {
+	before, read := m.read[id]
+	return read && before.covers(how)
+}
+
+func (m *mark) close() error {
+	if m == nil {
+		return nil
+	}
+	return errors.Join(m.claims.Close(), m.namespace.bucket.Close())
+}

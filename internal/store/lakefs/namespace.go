@@ -1,0 +1,159 @@
+package lakefs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"maps"
+	"path"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
+)
+
+const (
+	localScheme = "local://"
+	dataFolder  = "data/"
+	metaFolder  = "_lakefs/"
+)
+
+// namespace is a repository's place in storage. Its keys are relative to it.
+type namespace struct {
+	bucket blob.Bucket
+	place  blob.Place
+	// metaFolder is where the range files are, and witness one that the server has just written there.
+	metaFolder, witness string
+}
+
+// locate returns a storage namespace as a folder.
+func (s Storage) locate(address string) (blob.Place, error) {
+	inRoot, local := strings.CutPrefix(address, localScheme)
+	switch {
+	case local && s.LocalRoot == "":
+		return blob.Place{}, fmt.Errorf("its files are in the server's local blockstore (%s): say where that folder is, with storage.local_root or --local-root", address)
+	case local:
+		return blob.Place{Key: filepath.Join(s.LocalRoot, path.Clean("/"+inRoot))}.AsFolder(), nil
+	}
+	place, err := blob.Locate(address, "/")
+	if err == nil && place.IsLocal() {
+		err = blob.ErrUnknownScheme
+	}
+	return place.AsFolder(), err
+}
+
+func (s Storage) open(ctx context.Context, address string) (*namespace, error) {
+	place, err := s.locate(address)
+	if err != nil {
+		return nil, repositoryError{err}
+	}
+	bucket, err := blob.Open(ctx, place, s.Options)
+	if err != nil {
+		return nil, repositoryError{err}
+	}
+	return &namespace{bucket: bucket, place: place, metaFolder: metaFolder}, nil
+}
+
+// readCommits returns all of a repository's commits. That the server's fresh dump
+// can be read here also shows that this is the storage that the server uses.
+func (n *namespace) readCommits(ctx context.Context, repository api.Repository) (history.Graph, error) {
+	dump, err := repository.DumpCommits(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := n.bucket.Stat(ctx, n.place.Key+n.metaFolder+dump); errors.Is(err, fs.ErrNotExist) {
+		// A server can be set to use another folder. If it does not say so, the next read names what is missing.
+		if location, err := repository.MetaRangeLocation(ctx, dump); err == nil && !strings.HasPrefix(location, dataFolder) {
+			n.metaFolder = strings.TrimSuffix(location, dump)
+		}
+	}
+	n.witness = n.metaFolder + dump
+	if err := n.requireWitness(ctx); err != nil {
+		return nil, err
+	}
+	parts := map[ranges.Range]bool{}
+	if err := n.eachRange(ctx, maps.Keys(map[string]bool{dump: true}), func(_ string, r ranges.Range) { parts[r] = true }); err != nil {
+		return nil, err
+	}
+	graph := history.Graph{}
+	return graph, eachFile(ctx, n, maps.Keys(parts), rangeID, func(r ranges.Range, file []byte) error { return r.EachCommit(file, graph.Add) })
+}
+
+func (n *namespace) requireWitness(ctx context.Context) error {
+	_, err := n.bucket.Stat(ctx, n.place.Key+n.witness)
+	if errors.Is(err, fs.ErrNotExist) {
+		return repositoryErrorf("%s lacks %s, which the server wrote, so it is not this repository's storage; check local_root or s3_endpoint", n.place, n.witness)
+	} else if err != nil {
+		return repositoryError{err}
+	}
+	return nil
+}
+
+// eachRange visits the ranges of each metarange, one call at a time.
+func (n *namespace) eachRange(ctx context.Context, metaRanges iter.Seq[string], visit func(metaRange string, r ranges.Range)) error {
+	return eachFile(ctx, n, metaRanges, func(id string) string { return id }, func(id string, file []byte) error {
+		listed, err := ranges.ReadMetaRange(file)
+		for _, r := range listed {
+			visit(id, r)
+		}
+		return err
+	})
+}
+
+// eachEntry visits the entries of each range, one call at a time.
+func (n *namespace) eachEntry(ctx context.Context, all iter.Seq[ranges.Range], visit func(ranges.Range, ranges.Entry) error) error {
+	return eachFile(ctx, n, all, rangeID, func(r ranges.Range, file []byte) error {
+		return r.EachEntry(file, func(e ranges.Entry) error { return visit(r, e) })
+	})
+}
+
+func rangeID(r ranges.Range) string { return r.ID }
+
+// eachFile fetches several files at once, and hands them to use one at a time. An empty id is an empty tree.
+func eachFile[T any](ctx context.Context, n *namespace, things iter.Seq[T], idOf func(T) string, use func(T, []byte) error) error {
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(api.Parallel)
+	var turn sync.Mutex
+	for thing := range things {
+		id := idOf(thing)
+		if id == "" || groupCtx.Err() != nil {
+			continue
+		}
+		group.Go(func() error {
+			file, err := n.read(groupCtx, id)
+			if err == nil {
+				turn.Lock()
+				defer turn.Unlock()
+				err = use(thing, file)
+			}
+			if err != nil {
+				return repositoryErrorf("range file %s: %w", n.place.At(n.place.Key+n.metaFolder+id), err)
+			}
+			return nil
+		})
+	}
+	return errors.Join(group.Wait(), ctx.Err())
+}
+
+func (n *namespace) read(ctx context.Context, id string) ([]byte, error) {
+	if !ranges.IsID(id) {
+		return nil, errors.New("that is not the name of one")
+	}
+	reader, err := n.bucket.Read(ctx, n.place.Key+n.metaFolder+id)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errors.New("it is missing")
+	} else if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	return io.ReadAll(reader)
+}

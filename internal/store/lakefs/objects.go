@@ -1,0 +1,196 @@
+package lakefs
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+)
+
+const (
+	objectsStage = "objects"
+	batchSize    = 5000
+	reasonDirty  = "the branch has staged changes"
+)
+
+// objectRule removes old objects from branches.
+type objectRule struct {
+	Scope
+	Name      string             `json:"name"`
+	Branches  retention.Globs    `json:"branches" policy:"required"`
+	Prefix    retention.Prefix   `json:"prefix" policy:"required"`
+	OlderThan retention.Duration `json:"older_than" policy:"required"`
+}
+
+// selects includes an object with no time, which decide then blocks.
+func (rule *objectRule) selects(o api.Object, now time.Time) bool {
+	return strings.HasPrefix(o.Path, string(rule.Prefix)) && o.Time().Before(rule.OlderThan.Before(now))
+}
+
+// decide gives the item for an object that a rule selects. obstacle is what stops any cleanup of its branch.
+func (r *repository) decide(branch string, o api.Object, holds retention.Holds, obstacle string) retention.Item {
+	item := retention.Item{ID: retention.ID(r.Name + "/" + o.Path), Version: fmt.Sprintf("%016x", version(o)), Time: o.Time(), Bytes: &o.Size}
+	switch hold, held := r.holdOn(holds, branch, o); {
+	case held:
+		return item.Hold(hold.Name)
+	case item.Time.IsZero():
+		return item.Block("it has no mtime")
+	case api.Garbled(o.Path):
+		return item.Block("its path is not UTF-8")
+	case obstacle != "":
+		return item.Block(obstacle)
+	}
+	return item
+}
+
+// version changes with any rewrite: even the same content is uploaded to a new address.
+func version(o api.Object) uint64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %s", o.Mtime, o.Address))
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+func (r *repository) pathOf(item retention.Item) string {
+	return strings.TrimPrefix(string(item.ID), r.Name+"/")
+}
+
+// objects is the stage that removes expired objects from branches, one commit for each rule and branch.
+type objects struct{ *store }
+
+func (s objects) Info() retention.StageInfo {
+	info := retention.StageInfo{Name: objectsStage}
+	for _, rule := range s.config.Objects {
+		info.Rules = append(info.Rules, retention.Rule{
+			Name: rule.Name, Action: retention.Unlink, Limits: rule.Limits,
+			Summary: fmt.Sprintf("objects under %s on %s, older than %s%s; frees no storage until gc",
+				cmp.Or(string(rule.Prefix), "any prefix"), patterns(rule.Branches), rule.OlderThan, rule.describe()),
+		})
+	}
+	return info
+}
+
+func (s objects) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
+	return s.scanEach(run, objectsStage, func(r *repository, emit emit) error {
+		heads, err := r.Branches(ctx)
+		if err != nil {
+			return err
+		}
+		s.warnOfMissingTargets(run, r, heads)
+		for _, head := range heads {
+			var earlier []*objectRule
+			for i := range s.config.Objects {
+				rule := &s.config.Objects[i]
+				if !rule.covers(r.Name) || !rule.Branches.Match(head.Name) || isWorkBranch(head.Name) {
+					continue
+				}
+				if err := s.scanBranch(ctx, run, r, head, rule, earlier, emit); err != nil && !r.Vanished(ctx, head.Name, err) {
+					return err
+				}
+				earlier = append(earlier, rule)
+			}
+		}
+		return nil
+	})
+}
+
+func (s objects) warnOfMissingTargets(run retention.Run, r *repository, heads []api.Ref) {
+	for _, rule := range s.config.Objects {
+		if rule.covers(r.Name) && !slices.ContainsFunc(heads, func(head api.Ref) bool { return rule.Branches.Match(head.Name) }) {
+			run.Warnf("no_branch", "rule %s: no branch of %s matches %s", rule.Name, r.Name, patterns(rule.Branches))
+		}
+	}
+}
+
+// scanBranch lists the head commit, which leaves out what is staged. An object goes to the first rule that selects it.
+func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repository, head api.Ref, rule *objectRule, earlier []*objectRule, emit emit) error {
+	obstacle, err := r.obstacleToCleanup(ctx, head.Name, run.ID)
+	if err != nil {
+		return err
+	}
+	scope := r.Name + "@" + head.Name
+	batcher := retention.Batcher{
+		Batch: retention.Batch{Rule: rule.Name, Scope: scope, Group: rule.Name + " " + scope, Data: encode(r.site(head.Name))},
+		Size:  batchSize, Yield: func(batch retention.Batch, _ error) bool { return emit(batch) == nil },
+	}
+	anyDue := false
+	for o, err := range r.Objects(ctx, head.Commit, string(rule.Prefix)) {
+		if err != nil {
+			return err
+		}
+		batcher.Batch.Covered++
+		if !rule.selects(o, run.Now) || selectedBy(earlier, o, run.Now) {
+			continue
+		}
+		item := r.decide(head.Name, o, run.Holds, obstacle)
+		if anyDue = anyDue || item.Status == retention.Due; !batcher.Add(item) {
+			return errStop
+		}
+	}
+	if anyDue {
+		r.cleaned[head.Name] = append(r.cleaned[head.Name], rule)
+		if s.config.GC == nil || !s.config.GC.covers(r.Name) {
+			run.Infof("frees_nothing", "removing objects from %s frees no storage: they stay in earlier commits, and no gc rule covers it", r.Name)
+		}
+	}
+	if !batcher.Flush() {
+		return errStop
+	}
+	return nil
+}
+
+func selectedBy(rules []*objectRule, o api.Object, now time.Time) bool {
+	return slices.ContainsFunc(rules, func(rule *objectRule) bool { return rule.selects(o, now) })
+}
+
+// obstacleToCleanup says why nothing can be merged into a branch now, if anything.
+func (r *repository) obstacleToCleanup(ctx context.Context, branch, run string) (string, error) {
+	if dirty, err := r.Dirty(ctx, branch); err != nil || dirty {
+		return reasonDirty, err
+	}
+	if name, err := r.workBranchName(ctx, run); err != nil || name == "" {
+		return "branch protection covers every name that a work branch could have", err
+	}
+	return "", nil
+}
+
+// unchanged returns the batch's items that a ref has as they were planned, each decided again by the function.
+func (r *repository) unchanged(ctx context.Context, ref string, batch retention.Batch, decide func(api.Object) retention.Item) (retention.Batch, error) {
+	var items []retention.Item
+	cursor := r.Cursor(ref)
+	for _, planned := range slices.SortedFunc(slices.Values(batch.Items), byID) {
+		o, err := cursor.At(ctx, r.pathOf(planned))
+		if err != nil {
+			return batch, err
+		}
+		if item := decide(o); o.Path != "" && item.Version == planned.Version {
+			items = append(items, item)
+		}
+	}
+	return batch.With(items), nil
+}
+
+func byID(a, b retention.Item) int { return cmp.Compare(a.ID, b.ID) }
+
+// inCommit returns the batch's items that a commit still has.
+func (r *repository) inCommit(ctx context.Context, commit string, batch retention.Batch) (retention.Batch, error) {
+	return r.unchanged(ctx, commit, batch, func(o api.Object) retention.Item { return r.decide("", o, nil, "") })
+}
+
+func (s objects) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	r, at, err := s.locate(batch)
+	if err != nil || r == nil {
+		return batch.With(nil), err
+	}
+	head, err := r.Head(ctx, at.Branch)
+	if err != nil || head == "" {
+		return batch.With(nil), err
+	}
+	return r.inCommit(ctx, head, batch)
+}

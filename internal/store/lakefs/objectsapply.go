@@ -1,0 +1,118 @@
+package lakefs
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+)
+
+// objectsApplier gathers a group's batches, and removes their objects in one commit.
+type objectsApplier struct {
+	*store
+	run retention.Run
+	// current is the group that is being staged, or the one that was committed last.
+	current *cleanup
+}
+
+func (s objects) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
+	return &objectsApplier{store: s.store, run: run}, nil
+}
+
+// Check lists the branch itself, not its head: a rewrite with the same content shows nowhere else.
+func (a *objectsApplier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	r, at, err := a.take(batch)
+	if err != nil || r == nil {
+		return batch.With(nil), err
+	}
+	var obstacle string
+	for pause := (patience{}); ; {
+		obstacle, err = r.obstacleToCleanup(ctx, at.Branch, a.run.ID)
+		waitedBefore := a.current != nil && a.current.group == batch.Group && a.current.stayedDirty
+		if err != nil || obstacle != reasonDirty || waitedBefore || !pause.wait(ctx) {
+			break
+		}
+	}
+	if err == nil {
+		err = a.enter(ctx, r, at, batch)
+	}
+	if err == nil {
+		a.current.stayedDirty = obstacle == reasonDirty
+		batch, err = r.unchanged(ctx, at.Branch, batch, func(o api.Object) retention.Item { return r.decide(at.Branch, o, a.run.Holds, obstacle) })
+	}
+	if r.Vanished(ctx, at.Branch, err) {
+		return batch.With(nil), nil
+	}
+	return batch, err
+}
+
+// enter makes the batch's group the current one.
+func (a *objectsApplier) enter(ctx context.Context, r *repository, at site, batch retention.Batch) error {
+	if a.current != nil && a.current.group == batch.Group {
+		return nil
+	}
+	err := a.Close(ctx)
+	a.current = &cleanup{
+		repository: r, target: at.Branch, group: batch.Group, rule: a.run.Store + "/" + batch.Rule,
+		work: workBranch{repository: r, run: a.run.ID},
+	}
+	a.current.planned.Combine = spareWins
+	return err
+}
+
+// Act only notes the paths. The work branch is made at Commit, from the head as it is then.
+func (a *objectsApplier) Act(_ context.Context, batch retention.Batch) (retention.Batch, error) {
+	c := a.current
+	if c == nil || c.group != batch.Group {
+		return batch, errors.New("the batch was not checked")
+	}
+	for _, item := range batch.Items {
+		planned, err := strconv.ParseUint(item.Version, 16, 64)
+		if err == nil {
+			err = c.planned.Add([]byte(c.repository.pathOf(item)), plannedValue(planned))
+		}
+		if err != nil {
+			return batch, err
+		}
+	}
+	return batch, nil
+}
+
+func (a *objectsApplier) Commit(ctx context.Context, _ string) (map[string]string, error) {
+	c := a.current
+	err := c.commit(ctx)
+	facts := map[string]string{"repository": c.repository.Name}
+	if c.merged != "" {
+		facts["commit"] = c.merged
+	}
+	return facts, errors.Join(err, c.work.discard(ctx))
+}
+
+func (a *objectsApplier) Committed(_ context.Context, staged retention.Batch) (retention.Batch, error) {
+	c := a.current
+	var items []retention.Item
+	cursor := c.planned.Cursor()
+	for _, item := range staged.Items {
+		value, found, err := cursor.Get([]byte(c.repository.pathOf(item)))
+		switch {
+		case err != nil:
+			return staged, err
+		case found && isSpared(value) || c.pointless:
+		case c.stayedDirty:
+			items = append(items, item.Block(reasonDirty))
+		default:
+			items = append(items, item)
+		}
+	}
+	return staged.With(items), nil
+}
+
+func (a *objectsApplier) Close(ctx context.Context) error {
+	c := a.current
+	if a.current = nil; c == nil {
+		return nil
+	}
+	return errors.Join(c.work.discard(ctx), c.planned.Close())
+}

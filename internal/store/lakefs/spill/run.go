@@ -1,0 +1,111 @@
+package spill
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// recordsPerBlock trades the size of the index in memory against the reading that a seek wastes.
+const recordsPerBlock = 2048
+
+// run is a sorted stretch of the file. Within a block, a key leaves out the start that it shares with the one before.
+type run struct {
+	blocks []block
+	end    int64
+}
+
+type block struct {
+	first  []byte
+	offset int64
+}
+
+func (s *Set) writeRun() (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("sort on disk (TMPDIR says where): %w", err)
+		}
+	}()
+	var r run
+	if s.file != nil {
+		r.end = s.runs[len(s.runs)-1].end
+	} else if s.file, err = namelessFile(); err != nil {
+		return err
+	}
+	s.runs = append(s.runs, r)
+	var encoded []byte
+	for records := range slices.Chunk(s.records, recordsPerBlock) {
+		encoded = encoded[:0]
+		var before []byte
+		for _, rec := range records {
+			key, shared := s.key(rec), 0
+			for shared < min(len(key), len(before)) && key[shared] == before[shared] {
+				shared++
+			}
+			for _, n := range [...]int64{int64(shared), int64(len(key) - shared), rec.value[0], rec.value[1]} {
+				encoded = binary.AppendVarint(encoded, n)
+			}
+			encoded, before = append(encoded, key[shared:]...), key
+		}
+		if _, err := s.file.WriteAt(encoded, r.end); err != nil {
+			return err
+		}
+		r.blocks = append(r.blocks, block{first: bytes.Clone(s.key(records[0])), offset: r.end})
+		r.end += int64(len(encoded))
+	}
+	s.runs[len(s.runs)-1] = r
+	return nil
+}
+
+// source is a sorted stream of records, standing on one of them.
+type source struct {
+	key   []byte
+	value Value
+	// advance returns io.EOF after the last record.
+	advance func(*source) error
+}
+
+// from starts at the block that would hold key.
+func (r run) from(file io.ReaderAt, key []byte) *source {
+	i, found := slices.BinarySearchFunc(r.blocks, key, func(b block, key []byte) int { return bytes.Compare(b.first, key) })
+	if !found {
+		i = max(i-1, 0)
+	}
+	reader := bufio.NewReaderSize(io.NewSectionReader(file, r.blocks[i].offset, r.end-r.blocks[i].offset), 16<<10)
+	return &source{advance: func(s *source) error {
+		if _, err := reader.Peek(1); err != nil {
+			return err
+		}
+		var numbers [4]int64
+		var err error
+		for i := 0; i < len(numbers) && err == nil; i++ {
+			numbers[i], err = binary.ReadVarint(reader)
+		}
+		if err == nil {
+			shared, own := int(numbers[0]), int(numbers[1])
+			s.key, s.value = slices.Grow(s.key[:shared], own)[:shared+own], Value{numbers[2], numbers[3]}
+			_, err = io.ReadFull(reader, s.key[shared:])
+		}
+		if errors.Is(err, io.EOF) {
+			return io.ErrUnexpectedEOF
+		}
+		return err
+	}}
+}
+
+func (s *Set) memoryFrom(key []byte) *source {
+	s.sort()
+	i, _ := slices.BinarySearchFunc(s.records, key, func(r record, key []byte) int { return bytes.Compare(s.key(r), key) })
+	return &source{advance: func(at *source) error {
+		if i == len(s.records) {
+			return io.EOF
+		}
+		at.key, at.value = s.key(s.records[i]), s.records[i].value
+		i++
+		return nil
+	}}
+}

@@ -1,0 +1,102 @@
+// Package spill is a sorted map that moves to disk when it outgrows its share of memory.
+package spill
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+)
+
+// DefaultMemory is about how many bytes a Set holds before it writes them out.
+const DefaultMemory = 32 << 20
+
+// Value is what a key maps to.
+type Value [2]int64
+
+// Set is not safe for concurrent use. Its zero value is ready, and keeps any one of a key's values.
+type Set struct {
+	// Combine merges two values of one key. It must not depend on their order.
+	Combine func(a, b Value) Value
+	// Memory replaces DefaultMemory.
+	Memory int
+
+	keys    []byte
+	records []record
+	// sorted counts the records that are in order and distinct.
+	sorted int
+
+	// file holds the runs one after another. It has no name, so a crash leaves nothing behind.
+	file *os.File
+	runs []run
+}
+
+type record struct {
+	start, end uint32
+	value      Value
+}
+
+const recordSize = 24
+
+func (s *Set) key(r record) []byte { return s.keys[r.start:r.end] }
+
+func (s *Set) combine(a, b Value) Value {
+	if s.Combine == nil {
+		return a
+	}
+	return s.Combine(a, b)
+}
+
+// Add copies the key. It ends any Cursor's life.
+func (s *Set) Add(key []byte, value Value) error {
+	start := len(s.keys)
+	s.keys = append(s.keys, key...)
+	s.records = append(s.records, record{start: uint32(start), end: uint32(len(s.keys)), value: value})
+	if s.Memory == 0 {
+		s.Memory = DefaultMemory
+	}
+	if len(s.keys)+recordSize*len(s.records) < s.Memory {
+		return nil
+	}
+	s.sort()
+	err := s.writeRun()
+	s.keys, s.records, s.sorted = s.keys[:0], s.records[:0], 0
+	return err
+}
+
+func (s *Set) sort() {
+	if s.sorted == len(s.records) {
+		return
+	}
+	slices.SortFunc(s.records, func(a, b record) int { return bytes.Compare(s.key(a), s.key(b)) })
+	distinct := s.records[:1]
+	for _, r := range s.records[1:] {
+		if last := &distinct[len(distinct)-1]; bytes.Equal(s.key(*last), s.key(r)) {
+			last.value = s.combine(last.value, r.value)
+		} else {
+			distinct = append(distinct, r)
+		}
+	}
+	s.records, s.sorted = distinct, len(distinct)
+}
+
+// Close frees the disk space. A nil Set has none.
+func (s *Set) Close() error {
+	if s == nil || s.file == nil {
+		return nil
+	}
+	file := s.file
+	*s = Set{}
+	return file.Close()
+}
+
+func namelessFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "keeptil-sort-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
