@@ -33,13 +33,20 @@ func (r row) name() string { return runPrefix + r.run }
 
 const runPrefix = "run/"
 
-// plainEntry is how Dagster starts a user log entry. The level that follows it is read without fetching the entry.
+// plainEntry is how Dagster starts a user log entry. A usual level after it is read without fetching the entry.
 const plainEntry = `{"__class__": "EventLogEntry", "dagster_event": null, "error_info": null, "level": `
 
 func (d *database) rowColumns() string {
-	level := fmt.Sprintf("CASE WHEN dagster_event_type IS NULL AND substr(event, 1, %d) = '%s' THEN substr(event, %d, 3) ELSE '' END",
-		len(plainEntry), plainEntry, len(plainEntry)+1)
-	return "id, COALESCE(run_id, ''), dagster_event_type, " + d.stampColumn() + ", COALESCE(octet_length(event), 0), " + level
+	start := fmt.Sprintf("substr(event, 1, %d)", len(plainEntry+"10,"))
+	if d.Dialect == sqldb.Postgres { // its substr counts all the characters first
+		start = fmt.Sprintf("left(event, %d)", len(plainEntry+"10,"))
+	}
+	level := "CASE CASE WHEN dagster_event_type IS NULL THEN " + start + " END"
+	for n := 10; n <= 50; n += 10 {
+		level += fmt.Sprintf(" WHEN '%s%d,' THEN %[2]d", plainEntry, n)
+	}
+	return fmt.Sprintf("id, COALESCE(run_id, ''), dagster_event_type, %s, COALESCE(octet_length(event), 0), %s ELSE %d END",
+		d.stampColumn(), level, unreadableLevel)
 }
 
 // stampColumn reads the timestamp in a form that no setting of the server changes, and no value can fail.
@@ -80,17 +87,14 @@ func parseStamp(text string) time.Time {
 
 // eachRow visits the rows that meet a condition, in any order.
 func (d *database) eachRow(ctx context.Context, q sqldb.Querier, visit func(row), where string, args ...any) error {
-	var (
-		r     row
-		kind  sql.NullString
-		level string
-	)
-	fields := []any{&r.id, &r.run, &kind, stampValue{&r.stamp}, &r.bytes, &level}
+	var r row
+	var kind sql.NullString
+	fields := []any{&r.id, &r.run, &kind, stampValue{&r.stamp}, &r.bytes, &r.level}
 	return sqldb.Each(ctx, q, func(rows *sql.Rows) error {
 		if err := rows.Scan(fields...); err != nil {
 			return err
 		}
-		r.typed, r.kind, r.level, r.at = kind.Valid, eventType(kind.String), parseLevel([]byte(level)), r.stamp
+		r.typed, r.kind, r.at = kind.Valid, eventType(kind.String), r.stamp
 		visit(r)
 		return nil
 	}, "SELECT "+d.rowColumns()+" FROM event_logs WHERE "+where, args...)

@@ -23,7 +23,7 @@ type space struct {
 // freed, so that is the heap less its live rows, each with 28 bytes of overhead.
 var spaceQueries = map[sqldb.Dialect]string{
 	sqldb.Postgres: `SELECT pg_total_relation_size(c.oid), greatest(0, COALESCE(
-			pg_relation_size(c.oid) - greatest(pg_stat_get_live_tuples(c.oid), CASE WHEN pg_stat_get_dead_tuples(c.oid) = 0 THEN c.reltuples END)
+			pg_relation_size(c.oid) - greatest(pg_stat_get_live_tuples(c.oid), c.reltuples - pg_stat_get_dead_tuples(c.oid))
 				* (SELECT sum(avg_width * (1 - null_frac)) + 28 FROM pg_stats WHERE schemaname = n.nspname AND tablename = c.relname),
 			pg_relation_size(c.oid)::float8 * pg_stat_get_dead_tuples(c.oid) / greatest(1, pg_stat_get_live_tuples(c.oid) + pg_stat_get_dead_tuples(c.oid))
 		))::bigint, pg_stat_get_dead_tuples(c.oid)
