@@ -11,15 +11,16 @@ import (
 // Backlog is what compaction could do for one table.
 type Backlog struct {
 	// InlinedRows and InlinedDeletes are in the catalog, and a flush moves them to files.
-	InlinedRows, InlinedDeletes int64
+	InlinedRows    int64 `json:"inlined_rows"`
+	InlinedDeletes int64 `json:"inlined_deletes"`
 	// DeadInlinedRows are those of the InlinedRows that were deleted.
-	DeadInlinedRows int64
+	DeadInlinedRows int64 `json:"dead_inlined_rows"`
 	// DeleteFiles are the live ones: each marks deleted rows that a live data file still has.
-	DeleteFiles int64
+	DeleteFiles int64 `json:"delete_files"`
 	// Mergeable counts the small files that share a partition with another.
-	Mergeable int64
+	Mergeable int64 `json:"mergeable"`
 	// NewestFile changes whenever anything writes a file.
-	NewestFile int64
+	NewestFile int64 `json:"newest_file"`
 }
 
 // Deleted reports whether the live table still stores rows that were deleted.

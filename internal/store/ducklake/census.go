@@ -1,0 +1,149 @@
+package ducklake
+
+import (
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+// census knows every file that the catalog names, and which of them are in storage.
+type census struct {
+	*Lake
+	files  map[digest]usage
+	tables catalog.Tables
+	// newest is the highest id seen of each kind. Writers only use higher ones.
+	newest map[catalog.FileKind]int64
+
+	// The rest is set by verify.
+	verified bool
+	listed   int64
+	// strays are the files under the data path that the catalog did not name.
+	strays []blob.Object
+}
+
+// usage is what is known of one file.
+type usage struct {
+	// needed is set if some snapshot that stays has the file.
+	needed bool
+	found  bool
+	size   int64
+	// queued is when it last entered the deletion queue, in microseconds.
+	queued int64
+}
+
+// mention is one catalog row that names a file.
+type mention struct {
+	id    int64
+	place blob.Place
+	// unreachable is set for storage that keeptil cannot reach, where place is only a name.
+	unreachable error
+	// live is set if the newest snapshot has the file. queued is zero unless it is in the queue, or about to be.
+	live   bool
+	queued time.Time
+}
+
+// takeCensus reads the catalog once for each opening of the lake. now is when a planned expiry would queue its files.
+func (l *Lake) takeCensus(ctx context.Context, now time.Time) (*census, error) {
+	if l.census != nil {
+		return l.census, nil
+	}
+	c := &census{Lake: l, files: map[digest]usage{}, newest: map[catalog.FileKind]int64{}}
+	if l.storage.rootErr != nil {
+		return nil, l.storage.rootErr
+	}
+	if err := c.readNew(ctx, now, false); err != nil {
+		return nil, err
+	}
+	l.census = c
+	return c, nil
+}
+
+// refresh adds the files that writers have committed since the last read.
+func (c *census) refresh(ctx context.Context, now time.Time) error { return c.readNew(ctx, now, true) }
+
+func (c *census) readNew(ctx context.Context, now time.Time, followLinks bool) error {
+	newest := map[catalog.FileKind]int64{}
+	err := c.eachMention(ctx, c.newest, now, func(kind catalog.FileKind, m mention) error {
+		newest[kind] = max(newest[kind], m.id+1)
+		if c.note(m); followLinks {
+			c.noteTarget(m)
+		}
+		return nil
+	})
+	for kind, after := range newest {
+		if err == nil { // a read that was cut short must be done again from the same place
+			c.newest[kind] = after - 1
+		}
+	}
+	return err
+}
+
+func (c *census) note(m mention) {
+	key := digestOf(m.place)
+	u := c.files[key]
+	if u.needed = u.needed || m.queued.IsZero(); !m.queued.IsZero() {
+		u.queued = max(u.queued, m.queued.UnixMicro())
+	}
+	c.files[key] = u
+}
+
+// noteTarget protects the file that a needed link points to.
+func (c *census) noteTarget(m mention) {
+	if !m.place.IsLocal() || !m.queued.IsZero() {
+		return
+	}
+	if target, err := filepath.EvalSymlinks(m.place.Key); err == nil {
+		m.place.Key = target
+		c.note(m)
+	}
+}
+
+func (c *census) mention(id int64, p catalog.Path) mention {
+	place, err := c.storage.locate(p)
+	if err != nil {
+		place = blob.Place{Scheme: "unreachable", Key: p.Text}
+	}
+	return mention{id: id, place: place, unreachable: err}
+}
+
+// queueKind stands for the deletion queue where a kind of file is expected.
+const queueKind catalog.FileKind = "queue"
+
+// eachMention visits, in one view of the catalog, the files with ids above after. Nil means all.
+func (c *census) eachMention(ctx context.Context, after map[catalog.FileKind]int64, now time.Time, visit func(catalog.FileKind, mention) error) error {
+	start := func(kind catalog.FileKind) int64 {
+		if id, known := after[kind]; known {
+			return id
+		}
+		return -1
+	}
+	return c.catalog.Read(ctx, func(tx catalog.Tx) (err error) {
+		if c.tables, err = tx.Tables(ctx); err != nil {
+			return err
+		}
+		release, liveTables := catalog.NewRelease(c.tables, c.remaining), c.tables.SeenBy(nil)
+		for _, kind := range catalog.FileKinds {
+			err := tx.EachFile(ctx, c.tables, kind, start(kind), func(f catalog.File) error {
+				m := c.mention(f.ID, f.Path)
+				if c.remaining != nil && release.Frees(f) {
+					m.queued = now
+				} else {
+					m.live = f.End == catalog.Current && liveTables[f.TableID]
+				}
+				return visit(kind, m)
+			})
+			if err != nil {
+				return err
+			}
+		}
+		// A file that was written and replaced between two reads is only in the queue.
+		return tx.EachQueued(ctx, max(start(catalog.DataFile), start(catalog.DeleteFile), start(queueKind)), func(q catalog.Queued) error {
+			m := c.mention(q.FileID, q.Path)
+			m.queued = q.Since
+			return visit(queueKind, m)
+		})
+	})
+}

@@ -1,0 +1,131 @@
+// Package ducklake expires a DuckLake's snapshots and deletes its unused files, without the DuckDB extension.
+package ducklake
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+// Kind is the policy's `kind: ducklake`.
+var Kind = retention.Kind{Name: "ducklake", Parse: parse}
+
+const (
+	// DefaultMinAge is longer than most transactions.
+	DefaultMinAge = time.Hour
+	// defaultGrace is DuckLake's own default for delete_older_than.
+	defaultGrace = 2 * retention.Day
+)
+
+// The stages. Each has one rule, of the same name.
+const (
+	StageOptions   = "options"
+	StageCompact   = "compact"
+	StageSnapshots = "snapshots"
+	StageFiles     = "files"
+	StageOrphans   = "orphans"
+)
+
+// Config is a lake and the work to do on it. Its paths are absolute.
+type Config struct {
+	Catalog        catalog.Address `json:"catalog" policy:"required"`
+	MetadataSchema string          `json:"metadata_schema"`
+	// DataPath replaces the one that the catalog records.
+	DataPath string       `json:"data_path"`
+	Storage  blob.Options `json:"storage"`
+	// DuckDB is the program that writes Parquet: a path, or a name on PATH.
+	DuckDB string `json:"duckdb"`
+	Job    Job    `json:"-"`
+}
+
+type keys struct {
+	Config
+	Snapshots snapshotKeys `json:"snapshots"`
+	Compact   *compactKeys `json:"compact"`
+	Files     ageKeys      `json:"files"`
+	Orphans   *ageKeys     `json:"orphans"`
+}
+
+type ageKeys struct {
+	OlderThan *retention.Duration `json:"older_than"`
+	Limits    retention.Limits    `json:"limits"`
+}
+
+type snapshotKeys struct {
+	ageKeys
+	Keep
+	MinAge retention.Duration `json:"min_age"`
+}
+
+type compactKeys struct {
+	Merge        bool             `json:"merge"`
+	EraseDeleted bool             `json:"erase_deleted"`
+	Limits       retention.Limits `json:"limits"`
+}
+
+func parse(s *retention.Section) retention.Config {
+	k := keys{Snapshots: snapshotKeys{MinAge: retention.Span(DefaultMinAge)}}
+	retention.Decode(s, &k)
+	c := k.Config
+	c.Catalog = c.Catalog.From(s.Dir)
+	if err := c.SetPaths(c.DataPath, c.DuckDB, s.Dir); err != nil {
+		s.Failf("data_path", "%v", err)
+	}
+	c.Job = Job{
+		Expire:  &Expiry{OlderThan: Cutoff{Age: k.Snapshots.OlderThan}, Keep: k.Snapshots.Keep},
+		Cleanup: &Cutoff{Age: k.Files.OlderThan},
+		MinAge:  k.Snapshots.MinAge,
+		limits:  map[string]retention.Limits{StageSnapshots: k.Snapshots.Limits, StageFiles: k.Files.Limits},
+	}
+	if k.Orphans != nil {
+		c.Job.Orphans, c.Job.limits[StageOrphans] = &Cutoff{Age: k.Orphans.OlderThan}, k.Orphans.Limits
+	}
+	if compact := k.Compact; compact != nil && (compact.Merge || compact.EraseDeleted) {
+		c.Job.Compact, c.Job.limits[StageCompact] = &Compaction{Flush: compact.EraseDeleted}, compact.Limits
+		if compact.EraseDeleted {
+			c.Job.Compact.Rewrite = &Rewrite{Threshold: new(0.0)}
+		}
+		if compact.Merge {
+			c.Job.Compact.Merge = &Merge{}
+		}
+	}
+	return &c
+}
+
+// SetPaths sets those of the data path and the duckdb program that are given, taking relative ones from dir.
+func (c *Config) SetPaths(dataPath, program, dir string) error {
+	if strings.Contains(program, "/") {
+		place, _ := blob.Locate(program, dir) // a program that is not there is reported when it is needed
+		program = place.Key
+	}
+	c.DuckDB = cmp.Or(program, c.DuckDB, "duckdb")
+	if dataPath == "" {
+		return nil
+	}
+	place, err := blob.Locate(dataPath, dir)
+	c.DataPath = place.AsFolder().String()
+	return err
+}
+
+// Location implements retention.Config.
+func (c *Config) Location() string {
+	if c.MetadataSchema != "" {
+		return c.Catalog.String() + ", schema " + c.MetadataSchema
+	}
+	return c.Catalog.String()
+}
+
+// RuleNames implements retention.Config.
+func (c *Config) RuleNames() []string {
+	var names []string
+	for _, name := range stageOrder {
+		if c.Job.has(name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}

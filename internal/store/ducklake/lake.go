@@ -1,0 +1,156 @@
+package ducklake
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+// batchSize keeps a transaction short beside a live writer.
+const batchSize = 5000
+
+// Lake is an open DuckLake. It implements retention.Store.
+type Lake struct {
+	config  *Config
+	catalog *catalog.Catalog
+	options catalog.Options
+	storage *storage
+	// job has its cutoffs filled in from the lake's options.
+	job Job
+
+	// remaining are the snapshots that a planned expiry leaves; nil if it expires none.
+	remaining []int64
+	census    *census
+	// placeVerified is set once compaction has seen that the data path is right.
+	placeVerified bool
+}
+
+// Open implements retention.Config.
+func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
+	lake, err := c.OpenLake(ctx, access.Write)
+	if err != nil {
+		return nil, err
+	}
+	return lake, nil
+}
+
+// OpenLake opens the catalog. It does not yet touch the data.
+func (c *Config) OpenLake(ctx context.Context, write bool) (*Lake, error) {
+	cat, err := catalog.Open(ctx, c.Catalog, c.MetadataSchema, write)
+	if err != nil {
+		return nil, err
+	}
+	l := &Lake{config: c, catalog: cat, job: c.Job}
+	if err := l.resolve(ctx); err != nil {
+		return nil, errors.Join(err, cat.Close())
+	}
+	return l, nil
+}
+
+func (l *Lake) resolve(ctx context.Context) (err error) {
+	if l.options, err = catalog.Get(ctx, l.catalog, catalog.Tx.Options); err != nil {
+		return err
+	}
+	// DuckDB reads relative paths from wherever it runs. The catalog's own folder is the best witness of where that was.
+	base := filepath.Dir(l.config.Catalog.File)
+	if l.config.Catalog.File == "" {
+		if base, err = os.Getwd(); err != nil {
+			return err
+		}
+	}
+	recorded, _ := l.options.Global("data_path")
+	l.storage = newStorage(recorded, l.config.DataPath, base, l.config.Storage)
+
+	if l.job.Expire != nil && len(l.job.Expire.Versions) == 0 {
+		l.job.Expire = new(*l.job.Expire)
+		l.job.Expire.OlderThan, err = l.job.Expire.OlderThan.orOption(l.options, "expire_older_than", nil)
+	}
+	for _, cutoff := range []**Cutoff{&l.job.Cleanup, &l.job.Orphans} {
+		if *cutoff != nil && err == nil {
+			var filled Cutoff
+			filled, err = (*cutoff).orOption(l.options, "delete_older_than", new(retention.Span(defaultGrace)))
+			*cutoff = &filled
+		}
+	}
+	return err
+}
+
+// Close implements retention.Store.
+func (l *Lake) Close() error { return errors.Join(l.storage.close(), l.catalog.Close()) }
+
+// Describe implements retention.Store.
+func (l *Lake) Describe(ctx context.Context) (d retention.Description, err error) {
+	if d.Identity, err = catalog.Get(ctx, l.catalog, catalog.Tx.Identity); err != nil {
+		return d, err
+	}
+	d.Resolved = map[string]string{"resolved data_path": l.storage.root.String(), "format": l.catalog.Format}
+	for _, stage := range l.Stages() {
+		for _, rule := range stage.Info().Rules {
+			d.Resolved["resolved "+rule.Name] = rule.Summary
+		}
+	}
+	d.Now, err = l.catalog.Now(ctx)
+	return d, err
+}
+
+// Stages implements retention.Store.
+func (l *Lake) Stages() []retention.Stage {
+	return []retention.Stage{optionStage{l}, compactStage{l}, snapshotStage{l}, fileStage{l}, orphanStage{l}}
+}
+
+// info describes a stage. summary is only called for one that the job has.
+func (l *Lake) info(stage string, action retention.Action, summary func() string) retention.StageInfo {
+	info := retention.StageInfo{Name: stage, Ordered: stage == StageSnapshots}
+	if l.job.has(stage) {
+		info.Rules = []retention.Rule{{Name: stage, Action: action, Summary: summary(), Limits: l.job.limits[stage]}}
+	}
+	return info
+}
+
+var errStopped = errors.New("the scan was stopped")
+
+// emitter takes a scan's items.
+type emitter struct{ retention.Batcher }
+
+func (e *emitter) add(item retention.Item) error {
+	if !e.Add(item) {
+		return errStopped
+	}
+	return nil
+}
+
+// scan makes a Scan of a function that emits items.
+func (l *Lake) scan(stage string, size int, find func(*emitter) error) iter.Seq2[retention.Batch, error] {
+	return func(yield func(retention.Batch, error) bool) {
+		out := &emitter{retention.Batcher{Batch: retention.Batch{Rule: stage}, Size: size, Yield: yield}}
+		err := l.catalog.CheckFormat()
+		if err == nil {
+			err = find(out)
+		}
+		if err == nil {
+			out.Flush()
+		} else if !errors.Is(err, errStopped) {
+			yield(retention.Batch{}, err)
+		}
+	}
+}
+
+// applier is a retention.Applier with nothing to close.
+type applier struct {
+	check, act func(context.Context, retention.Batch) (retention.Batch, error)
+}
+
+func (a applier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	return a.check(ctx, batch)
+}
+
+func (a applier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	return a.act(ctx, batch)
+}
+
+func (applier) Close(context.Context) error { return nil }

@@ -1,0 +1,130 @@
+package ducklake
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+// settable has the options that bear on maintenance. Each gives a value as DuckLake stores it.
+var settable = map[string]func(string) (string, error){
+	"expire_older_than": intervalOption,
+	"delete_older_than": intervalOption,
+	"auto_compact": func(value string) (string, error) {
+		err := retention.OneOf(&value, []byte(value), "true", "false")
+		return value, err
+	},
+	"rewrite_delete_threshold": func(value string) (string, error) {
+		share, err := ParseShare(value)
+		return strconv.FormatFloat(share, 'f', 6, 64), err
+	},
+	"target_file_size": func(value string) (string, error) {
+		var size retention.ByteSize
+		err := size.UnmarshalText([]byte(value))
+		return fmt.Sprint(size), err
+	},
+	"data_inlining_row_limit": func(value string) (string, error) {
+		rows, err := strconv.ParseUint(strings.TrimSpace(value), 10, 63)
+		if err != nil {
+			return "", fmt.Errorf("%q is not a number of rows", value)
+		}
+		return fmt.Sprint(rows), nil
+	},
+}
+
+func intervalOption(value string) (_ string, err error) {
+	if value = strings.TrimSpace(value); value != "" {
+		_, err = catalog.ParseInterval(value)
+	}
+	return value, err
+}
+
+// ParseShare reads a number from 0 to 1.
+func ParseShare(text string) (float64, error) {
+	share, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if inRange := share >= 0 && share <= 1; err != nil || !inRange {
+		return 0, fmt.Errorf("%q is not a number from 0 to 1", text)
+	}
+	return share, nil
+}
+
+// Setting is an option to store in a lake: for the whole lake, a schema or a table.
+type Setting struct{ Key, Value, Schema, Table string }
+
+// Check puts the key and the value as DuckLake stores them.
+func (s *Setting) Check() (err error) {
+	s.Key = strings.ToLower(strings.TrimSpace(s.Key))
+	normalize, known := settable[s.Key]
+	switch names := slices.Sorted(maps.Keys(settable)); {
+	case !known:
+		err = fmt.Errorf("keeptil does not set option %q%s It sets %s", s.Key, retention.Suggest(s.Key, names), strings.Join(names, ", "))
+	case strings.HasSuffix(s.Key, "_older_than") && s.Schema+s.Table != "":
+		err = errors.New(s.Key + " only works for the whole lake, since a snapshot spans all tables; DuckLake would ignore it on a schema or table")
+	default:
+		s.Value, err = normalize(s.Value)
+	}
+	if err != nil {
+		return retention.UsageError{Err: err}
+	}
+	return nil
+}
+
+// optionStage sets one option. As a stage, it gets the lease and the audit log.
+type optionStage struct{ *Lake }
+
+func (s optionStage) Info() retention.StageInfo {
+	return s.info(StageOptions, retention.Configure, func() string { return fmt.Sprintf("set %s to %q", s.job.SetOption.Key, s.job.SetOption.Value) })
+}
+
+func (s optionStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
+	return s.scan(StageOptions, 1, func(out *emitter) error {
+		setting := s.job.SetOption
+		scope, err := s.scopeOf(ctx, setting.Schema, setting.Table)
+		if err != nil {
+			return err
+		}
+		if age, err := catalog.ParseInterval(setting.Value); err == nil && strings.HasSuffix(setting.Key, "_older_than") {
+			if age.Before(run.Now).After(s.job.MinAge.Before(run.Now)) {
+				run.Warnf("min_age", "DuckDB reads %q as %s, which is under the minimum age of %s", setting.Value, age, s.job.MinAge)
+			}
+			if len(run.Holds) > 0 {
+				run.Warnf("checkpoint_ignores_holds", "hold %s is on this lake, and DuckDB's own CHECKPOINT would apply this option regardless", run.Holds[0].Name)
+			}
+		}
+		data, err := json.Marshal(catalog.Option{Key: setting.Key, Value: setting.Value, Scope: scope})
+		if err != nil {
+			return err
+		}
+		out.Batch.Covered, out.Batch.Facts = 1, map[string]string{setting.Key: setting.Value}
+		return out.add(retention.Item{ID: retention.ID("option/" + setting.Key), Bytes: new(int64(0)), Data: data})
+	})
+}
+
+func (s optionStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	var want catalog.Option
+	options, err := catalog.Get(ctx, s.catalog, catalog.Tx.Options)
+	err = errors.Join(err, json.Unmarshal(batch.Items[0].Data, &want))
+	return batch.Keep(func(retention.Item) bool { return !slices.Contains(options, want) }), err
+}
+
+func (s optionStage) Open(context.Context, retention.Run) (retention.Applier, error) {
+	return applier{
+		check: func(_ context.Context, batch retention.Batch) (retention.Batch, error) { return batch, nil },
+		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+			var option catalog.Option
+			if err := json.Unmarshal(batch.Items[0].Data, &option); err != nil {
+				return batch, err
+			}
+			return batch, s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.SetOption(ctx, option) })
+		},
+	}, nil
+}

@@ -1,0 +1,153 @@
+package ducklake
+
+import (
+	"context"
+	"encoding/json"
+	"iter"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+// snapshotStage expires snapshots, oldest first. It touches no file.
+type snapshotStage struct{ *Lake }
+
+const snapshotPrefix = "snapshot/"
+
+func snapshotName(id int64) string { return snapshotPrefix + strconv.FormatInt(id, 10) }
+
+// SnapshotID reads the id of an item of the snapshots stage. It is -1 for any other.
+func SnapshotID(item retention.Item) int64 {
+	id, err := strconv.ParseInt(strings.TrimPrefix(string(item.ID), snapshotPrefix), 10, 64)
+	if err != nil {
+		return -1
+	}
+	return id
+}
+
+// lastBatch is the Data of the batch that also sweeps what was dead before.
+var lastBatch = json.RawMessage(`{"last":true}`)
+
+func (s snapshotStage) Info() retention.StageInfo {
+	return s.info(StageSnapshots, retention.Unlink, func() string { return s.job.Expire.String() })
+}
+
+// verdicts is the decision on a lake's snapshots.
+type verdicts struct {
+	all, chosen []catalog.Snapshot
+	saved       map[string]int
+	holds       holds
+}
+
+func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v verdicts, err error) {
+	err = s.catalog.Read(ctx, func(tx catalog.Tx) error {
+		if v.all, err = tx.Snapshots(ctx); err != nil {
+			return err
+		}
+		tables, err := tx.Tables(ctx)
+		v.chosen, v.saved = s.job.Expire.choose(v.all, run.Now)
+		v.holds = resolveHolds(run.Holds, tables)
+		return err
+	})
+	return v, err
+}
+
+func (s snapshotStage) item(run retention.Run, holds holds, snapshot catalog.Snapshot) retention.Item {
+	item := retention.Item{ID: retention.ID(snapshotName(snapshot.ID)), Time: snapshot.Time, Bytes: new(int64(0))}
+	if name, held := holds.onSnapshot(snapshot); held {
+		return item.Hold(name)
+	}
+	return s.job.underMinAge(run, item, "a transaction that is open now could commit over a conflict that it can no longer see")
+}
+
+func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
+	return s.scan(StageSnapshots, batchSize, func(out *emitter) error {
+		v, err := s.decide(ctx, run)
+		if err != nil {
+			return err
+		}
+		s.explain(run, v)
+		out.Batch.Covered = int64(len(v.all))
+		var expired []int64
+		for i, snapshot := range v.chosen {
+			item := s.item(run, v.holds, snapshot)
+			if item.Status == retention.Due {
+				expired = append(expired, snapshot.ID)
+			}
+			if i == len(v.chosen)-1 {
+				out.Batch.Data = lastBatch
+			}
+			if err := out.add(item); err != nil {
+				return err
+			}
+		}
+		for _, snapshot := range v.all {
+			if _, goes := slices.BinarySearch(expired, snapshot.ID); !goes && expired != nil {
+				s.remaining = append(s.remaining, snapshot.ID)
+			}
+		}
+		return nil
+	})
+}
+
+func (s snapshotStage) explain(run retention.Run, v verdicts) {
+	expiry := s.job.Expire
+	for _, rule := range slices.Sorted(maps.Keys(v.saved)) {
+		run.Infof("spared", "%s spares %d of the snapshots that are old enough to go", rule, v.saved[rule])
+	}
+	if keep := expiry.Keep.String(); keep != "" && !expiry.OlderThan.isSet() {
+		run.Warnf("nothing_expires", "%s only spares snapshots; to expire all the others, add older_than: 0s", keep)
+	}
+	newest := v.all[len(v.all)-1].ID
+	for _, id := range expiry.Versions {
+		if _, known := slices.BinarySearchFunc(v.all, id, byID); !known {
+			run.Warnf("unknown_snapshot", "there is no snapshot %d", id)
+		} else if id == newest {
+			run.Warnf("newest_snapshot", "snapshot %d is the newest, which is never expired", id)
+		}
+	}
+}
+
+func byID(s catalog.Snapshot, id int64) int { return int(s.ID - id) }
+
+// Look returns the snapshots that the catalog still has.
+func (s snapshotStage) Look(ctx context.Context, batch retention.Batch) (left retention.Batch, err error) {
+	span := catalog.Span{Begin: SnapshotID(batch.Items[0]), End: SnapshotID(batch.Items[len(batch.Items)-1]) + 1}
+	err = s.catalog.Read(ctx, func(tx catalog.Tx) error {
+		there, err := tx.SnapshotsIn(ctx, span)
+		left = batch.Keep(func(item retention.Item) bool {
+			_, found := slices.BinarySearchFunc(there, SnapshotID(item), byID)
+			return found
+		})
+		return err
+	})
+	return left, err
+}
+
+func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	// Deciding once will do: new snapshots can only make the keep rules spare fewer old ones.
+	v, err := s.decide(ctx, run)
+	return applier{
+		check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+			batch, err := s.Look(ctx, batch)
+			var items []retention.Item
+			for _, planned := range batch.Items {
+				if i, chosen := slices.BinarySearchFunc(v.chosen, SnapshotID(planned), byID); chosen && v.chosen[i].Time.Equal(planned.Time) {
+					items = append(items, s.item(run, v.holds, v.chosen[i]))
+				}
+			}
+			return batch.With(items), err
+		},
+		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+			expiry := catalog.Expiry{Thorough: batch.Data != nil, Held: v.holds.tableIDs(), Now: run.Clock()}
+			for _, item := range batch.Items {
+				expiry.Snapshots = append(expiry.Snapshots, SnapshotID(item))
+			}
+			return batch, s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Expire(ctx, expiry) })
+		},
+	}, err
+}
