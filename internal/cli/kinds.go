@@ -2,7 +2,18 @@ package cli
 
 import (
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/dagster"
+	"github.com/keeptil/keeptil/internal/store/ducklake"
+	"github.com/keeptil/keeptil/internal/store/lakefs"
+	"github.com/keeptil/keeptil/internal/store/mongodb"
+	"github.com/keeptil/keeptil/internal/store/redis"
 )
 
 // kinds are the stores that a policy can name.
-var kinds = []retention.Kind{}
+var kinds = []retention.Kind{
+	lakefs.Kind,
+	ducklake.Kind,
+	redis.Kind,
+	mongodb.Kind,
+	dagster.Kind,
+}

@@ -16,7 +16,11 @@ import (
 )
 
 // builders make the samples, in the order of the policy.
-var builders = []func(context.Context, site) (sample, error){}
+var builders = []func(context.Context, site) (sample, error){
+	redisSample,
+	mongodbSample,
+	dagsterSample,
+}
 
 // site is where a sample is built.
 type site struct {
