@@ -90,6 +90,15 @@ func TestRestoreIntoAnotherDatabase(t *testing.T) {
 	other.requireContents(want)
 }
 
+func TestRestoreToADroppedDatabase(t *testing.T) {
+	w := newArchivingWorld(t, conversations)
+	want := w.twoDue()
+	w.MustApply()
+	w.must(w.db.Drop(t.Context()))
+	w.MustRestore(archive.Query{})
+	w.requireContents(want)
+}
+
 func TestRestoreYieldsToAUniqueIndex(t *testing.T) {
 	w := newArchivingWorld(t, filterRule("{at: {$exists: true}}"))
 	w.index("logs", d("user", 1), "unique", true)

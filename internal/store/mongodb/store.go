@@ -2,6 +2,7 @@ package mongodb
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"time"
@@ -97,7 +98,8 @@ func (s *store) identify(ctx context.Context) (string, error) {
 			return uuid, nil
 		}
 	}
-	return "", fmt.Errorf("database %q does not exist at %s, or has no collections", s.Database, s.URL)
+	// An empty database can be restored to, so it needs an identity too. Survey refuses to plan for one.
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(s.Location()))), nil
 }
 
 func (s *store) keepIdentity(ctx context.Context) error {

@@ -18,6 +18,9 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 	if err != nil {
 		return err
 	}
+	if len(catalog) == 0 { // with a misspelt name, every run would succeed and nothing would ever expire
+		return fmt.Errorf("database %q does not exist at %s, or has no collections", s.Database, s.URL)
+	}
 	holds, err := s.resolveHolds(catalog, run.Holds)
 	if err != nil {
 		return err

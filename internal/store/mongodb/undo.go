@@ -151,7 +151,7 @@ func (d database) eachCopied(ctx context.Context, u undo, visit func(item retent
 		}}
 	}
 	for stream := bufio.NewReader(io.MultiReader(parts...)); ; {
-		if _, err := stream.Peek(1); err == io.EOF { //nolint:errorlint // a lost connection wraps io.EOF, and is not the end
+		if _, err := stream.Peek(1); err == io.EOF { // not errors.Is: a lost connection wraps io.EOF, and is not the end
 			return nil
 		}
 		var label undoLabel
