@@ -2,10 +2,10 @@ package redis
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -71,7 +71,8 @@ func (c *census) memo() map[string]string {
 }
 
 func (c *census) add(key string, expires bool) {
-	sum := crc32.ChecksumIEEE([]byte(key))
+	digest := sha256.Sum256([]byte(key)) // a CRC would sample numbered keys unevenly
+	sum := binary.BigEndian.Uint32(digest[:])
 	if c.next.add(sum); expires || c.last == nil {
 		return
 	}

@@ -20,17 +20,26 @@ func idleAt(now, touched time.Time) time.Duration {
 // TestSlidingPromise runs months of reads, writes and scheduled runs, and holds each key's end to both bounds.
 func TestSlidingPromise(t *testing.T) {
 	t.Parallel()
-	const interval = time.Hour
 	closest := time.Duration(1 << 62)
 	for seed := range uint64(600) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		ttl := []retention.Duration{retention.Span(90 * time.Minute), retention.Span(retention.Day), {Months: 1}}[seed%3]
-		s, replicated, saving := (&rule{TTL: ttl}).slide(interval), seed%2 == 0, seed%5 == 0
+		c := []struct {
+			ttl retention.Duration
+			// lag is the most time from a plan's instant to the look at a key.
+			interval, margin, lag time.Duration
+		}{
+			{retention.Duration{Months: 1}, time.Hour, 3 * time.Hour, time.Minute},
+			{retention.Span(90 * time.Minute), time.Hour, 3 * time.Hour, time.Minute},
+			{retention.Span(retention.Day), 5 * time.Minute, time.Hour, 4 * time.Minute},
+			{retention.Span(time.Minute), time.Second, 8 * time.Second, time.Millisecond},
+		}[random.IntN(4)]
+		ttl, interval := c.ttl, c.interval
+		s, replicated, saving := slide{&rule{TTL: ttl}, c.margin}, seed%2 == 0, seed%5 == 0
 		now := time.Date(2030, 1, 25, 0, 0, 0, 0, time.UTC).Add(time.Duration(random.Int64N(int64(10 * retention.Day))))
 		key := modelKey{access: now, primary: now, replica: now}
 		// Accesses crowd round the end of the window, where a mistake would show.
 		nextAccess := func() time.Time {
-			return key.access.Add(max(length(ttl)-3*interval+time.Duration(random.Int64N(int64(4*interval))), time.Minute))
+			return key.access.Add(max(length(ttl)-3*interval+time.Duration(random.Int64N(int64(4*interval))), 10*time.Second))
 		}
 		for next := nextAccess(); ; {
 			for now = now.Add(interval); next.Before(now); next = nextAccess() {
@@ -58,7 +67,7 @@ func TestSlidingPromise(t *testing.T) {
 			}
 			f := s.judge(seen, trusted)
 			late := now.Sub(s.end(key.access))
-			if ended := over(f.until, now); ended && late < 0 || late > s.margin {
+			if ended := over(f.until, now.Add(-time.Duration(random.Int64N(int64(c.lag))))); ended && late < 0 || late > s.margin {
 				t.Fatalf("seed %d: %s after its window, the key is ended: %v: %+v", seed, late, ended, key)
 			} else if ended {
 				closest = min(closest, late)
@@ -71,8 +80,8 @@ func TestSlidingPromise(t *testing.T) {
 			}
 		}
 	}
-	if closest > time.Minute {
-		t.Errorf("no key went within a minute of its window, but %s after", closest)
+	if closest > 2*tick {
+		t.Errorf("no key went right at the end of its window, but %s after", closest)
 	}
 }
 
