@@ -130,6 +130,16 @@ func checkBranchPatterns(section *retention.Section, path string, globs retentio
 	}
 }
 
+// Only returns the settings for a command on one repository. Of the rules it keeps gc, if that covers the repository.
+func (c *Config) Only(repository retention.Glob) *Config {
+	only := *c
+	only.Repositories, only.Objects, only.Branches = retention.Globs{repository}, nil, nil
+	if c.GC != nil && !c.GC.covers(repository.Prefix()) {
+		only.GC = nil
+	}
+	return &only
+}
+
 // Location implements retention.Config.
 func (c *Config) Location() string {
 	return strings.TrimSuffix(strings.TrimRight(c.Endpoint.String(), "/"), "/api/v1")

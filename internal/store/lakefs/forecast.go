@@ -92,7 +92,7 @@ func (f *forecast) count(file blob.Object, c claim, item retention.Item, selecte
 	}
 }
 
-func size(t retention.Tally) string { return humanize.Bytes(uint64(t.Bytes)) }
+func size(t retention.Tally) string { return humanize.IBytes(uint64(t.Bytes)) }
 
 func (f *forecast) report() {
 	m, all := f.mark, f.figures

@@ -31,10 +31,15 @@ func (r *repository) workBranchName(ctx context.Context, run string) (string, er
 
 var alternatives = regexp.MustCompile(`\{[^{}]*\}`)
 
+// maxAlternatives bounds the expansion of a pattern, which multiplies with each {a,b}.
+const maxAlternatives = 6
+
 // protects reads lakeFS's protection patterns, which also have {a,b}. One that it cannot read protects everything.
 func protects(patterns []string, branch string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		if at := alternatives.FindStringIndex(pattern); at != nil {
+		if strings.Count(pattern, "{") > maxAlternatives {
+			return true
+		} else if at := alternatives.FindStringIndex(pattern); at != nil {
 			choices := strings.Split(pattern[at[0]+1:at[1]-1], ",")
 			for i, choice := range choices {
 				choices[i] = pattern[:at[0]] + choice + pattern[at[1]:]

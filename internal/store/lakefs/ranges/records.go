@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"regexp"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -51,7 +52,7 @@ func ReadMetaRange(file []byte) ([]Range, error) {
 		all = append(all, r)
 		return err
 	})
-	if err == nil && len(all) > 0 && !IsID(all[0].ID) {
+	if err == nil && slices.ContainsFunc(all, func(r Range) bool { return !IsID(r.ID) }) {
 		err = corrupt("it is not a metarange")
 	}
 	return all, err

@@ -25,6 +25,8 @@ const (
 
 	blockTrailer  = 5
 	twoLevelIndex = 2
+	// maxExpansion is beyond what Snappy can achieve, and keeps a false length from being allocated.
+	maxExpansion = 32
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -124,6 +126,9 @@ func (t table) block(handle []byte, buffer *[]byte) ([]byte, error) {
 	case 0:
 		return stored[:size], nil
 	case 1:
+		if length, err := snappy.DecodedLen(stored[:size]); err != nil || uint64(length) > maxExpansion*size {
+			return nil, corrupt("a block does not decompress")
+		}
 		block, err := snappy.Decode((*buffer)[:cap(*buffer)], stored[:size])
 		if err != nil {
 			return nil, corrupt("a block does not decompress")

@@ -23,7 +23,7 @@ type Repository struct {
 	// Write stores a file under its key in the namespace.
 	Write func(key, content string, at time.Time) error
 
-	ctx context.Context //nolint:containedctx // a history reads best as one short call to a line
+	ctx context.Context // kept, so that a history reads as one short call to a line
 }
 
 // Create makes a repository whose default branch is main.

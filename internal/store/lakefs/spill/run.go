@@ -75,10 +75,12 @@ func (r run) from(file io.ReaderAt, key []byte) *source {
 	if !found {
 		i = max(i-1, 0)
 	}
-	reader := bufio.NewReaderSize(io.NewSectionReader(file, r.blocks[i].offset, r.end-r.blocks[i].offset), 16<<10)
+	size := r.end - r.blocks[i].offset
+	unread := &io.LimitedReader{R: io.NewSectionReader(file, r.blocks[i].offset, size), N: size}
+	reader := bufio.NewReaderSize(unread, 16<<10)
 	return &source{advance: func(s *source) error {
-		if _, err := reader.Peek(1); err != nil {
-			return err
+		if unread.N == 0 && reader.Buffered() == 0 { // a file that ends sooner has lost keys
+			return io.EOF
 		}
 		var numbers [4]int64
 		var err error

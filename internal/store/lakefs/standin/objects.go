@@ -83,6 +83,7 @@ var objectRoutes = map[string]func(*call) reply{
 		return ok(object{"physical_address": "local://" + filepath.Join(c.folder, c.freshKey())})
 	},
 	"PUT /branches/{branch}/staging/backing": onBranch(link),
+	"PUT /branches/{branch}/objects":         onBranch(link),
 	"POST /branches/{branch}/objects/copy":   onBranch(copyObject),
 	"POST /branches/{branch}/objects/delete": deleteObjects,
 }
@@ -97,7 +98,7 @@ func link(c *call, b *branch) reply {
 		return refuse(http.StatusForbidden, "cannot write to protected branch")
 	}
 	e := entry{
-		address: strings.TrimPrefix(request.Staging.Address, c.namespace+"/"), checksum: request.Checksum,
+		address: strings.TrimPrefix(cmp.Or(request.Staging.Address, request.Address), c.namespace+"/"), checksum: request.Checksum,
 		size: request.Size, mtime: cmp.Or(request.Mtime, c.server.clock().Unix()),
 	}
 	b.staged[c.query("path")] = e

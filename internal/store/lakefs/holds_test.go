@@ -1,0 +1,81 @@
+package lakefs_test
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+func TestHoldOnAPath(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		first, _ := l.write("main", "landing/held", 60)
+		other, _ := l.write("main", "table", 55)
+		second, _ := l.write("main", "landing/held", 50)
+		current, _ := l.write("main", "table", 45)
+		l.Branch("ci-1", "main")
+		third, _ := l.write("ci-1", "landing/held", 40)
+		l.fork("ci-2", 40)
+		orphan := l.orphan(9)
+		l.use(landing + ci + tenDays)
+		equal(t, "the versions matched", l.Hold("dispute", l.Name+"/landing/h*").Matched.Items, 3)
+		equal(t, "the plan", l.decisions(), map[string]string{
+			"/landing/held": "hold dispute", "@ci-1": "hold dispute", "@ci-2": "due", first: "hold dispute", other: "due",
+			orphan: "it was never committed, so it cannot be told from what hold dispute covers",
+		})
+		l.MustApply()
+		l.skip(11)
+		l.MustApply()
+		l.requireFiles(first, second, third, current, orphan)
+
+		equal(t, "the marker", slices.Contains(slices.Collect(maps.Values(must(l.Metadata(t.Context())))), "dispute"), true)
+		if failure := l.newBench().Load(l.policy(tenDays)).Try(engine.ApplyRequest{}).Stores[0].Error; !strings.Contains(failure, "dispute") {
+			t.Errorf("a run with another state gives %q", failure)
+		}
+		l.Release("dispute")
+		l.newBench().Load(l.policy(tenDays)).MustApply()
+		l.requireFiles(second, third, current)
+	})
+}
+
+func TestHoldOnABranchOutlastsIt(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.Branch("ci-1", "main")
+		first, _ := l.write("ci-1", "table", 60)
+		second, _ := l.write("ci-1", "table", 50)
+		l.fork("gone", 50)
+		l.use(ci+tenDays).Hold("dispute", l.Name+"@ci-1")
+		equal(t, "the branch", l.decisions()["@ci-1"], "hold dispute")
+		later, _ := l.write("ci-1", "table", 40)
+		l.Drop("ci-1")
+		l.Drop("gone")
+		l.MustApply()
+		l.requireFiles(first, second, later)
+	})
+}
+
+func TestHoldWithDates(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.write("main", "table", 70)
+		held, _ := l.write("main", "table", 60)
+		_, _, current := l.replaced()
+		store := l.use(tenDays).Policy.Stores[0]
+		hold := func(pattern string) error {
+			_, err := l.AddHold(t.Context(), store, retention.Hold{
+				Name: "dispute", Owner: "legal", Reason: "a dispute", Match: must(retention.ParseGlob(pattern)), From: l.ago(65), To: l.ago(55),
+			})
+			return err
+		}
+		for _, pattern := range []string{l.Name, "lakefs://" + l.Name + "/main/*"} {
+			if err := hold(pattern); err == nil || !strings.Contains(err.Error(), "REPO/PATH or REPO@BRANCH") {
+				t.Errorf("a hold on %s gives %v", pattern, err)
+			}
+		}
+		check(t, hold(l.Name+"/*"))
+		l.MustApply()
+		l.requireFiles(held, current)
+	})
+}
