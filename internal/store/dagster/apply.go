@@ -33,7 +33,8 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 		return batch, err
 	}
 	return a.eachLog(ctx, batch, func(log *database, ps parts) ([]retention.Item, error) {
-		rows, err := log.rows(ctx, log.among("id", ps.ids()))
+		ids := ps.ids()
+		rows, err := log.rows(ctx, log.among("id", ids), len(ids))
 		if err != nil {
 			return nil, err
 		}
@@ -65,16 +66,14 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 
 // recheck returns the item's rows that are still due, or else those that are now kept.
 func (p part) recheck(rows []row, verdicts map[int64]verdict) (retention.Item, bool) {
-	rows = filter(p.pick(rows), func(r row) bool { return p.owns(r) && verdicts[r.id].selected() })
+	rows = slices.DeleteFunc(p.pick(rows), func(r row) bool { return !p.owns(r) || !verdicts[r.id].selected() })
 	if len(rows) == 0 {
 		return retention.Item{}, false
 	}
-	if due := filter(rows, func(r row) bool { return verdicts[r.id].due() }); len(due) > 0 {
-		return itemOf(p.File, due), true
-	}
-	first := verdicts[rows[0].id]
-	item := itemOf(p.File, filter(rows, func(r row) bool { return verdicts[r.id] == first }))
-	item.Status, item.Reason = first.status, first.reason
+	firstDue := slices.IndexFunc(rows, func(r row) bool { return verdicts[r.id].due() })
+	outcome := verdicts[rows[max(firstDue, 0)].id].outcome()
+	item := itemOf(p.File, slices.DeleteFunc(rows, func(r row) bool { return verdicts[r.id].outcome() != outcome }))
+	item.Status, item.Reason = outcome.status, outcome.reason
 	return item, true
 }
 
@@ -114,7 +113,7 @@ func (a *applier) Close(ctx context.Context) error {
 
 func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	return s.eachLog(ctx, batch, func(log *database, ps parts) (items []retention.Item, err error) {
-		rows, err := log.rows(ctx, log.among("id", ps.ids()))
+		rows, err := log.rows(ctx, log.among("id", ps.ids()), 0)
 		for _, p := range ps {
 			if left := filter(p.pick(rows), p.owns); len(left) > 0 {
 				items = append(items, itemOf(p.File, left))

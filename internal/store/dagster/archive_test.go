@@ -2,11 +2,14 @@ package dagster
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
@@ -91,4 +94,17 @@ func TestRestoreKeepsATagWhoseIDWasReused(t *testing.T) {
 	if contents := f.contents(); contents["old tag"] == "" || contents["new tag"] == "" {
 		t.Errorf("got %v", contents)
 	}
+}
+
+func TestRestoreSaysWhenARunsFileIsGone(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.SQLite)
+	f.add("deleted", "SUCCESS", f.log("lost", 10, 99))
+	f.add("r", "SUCCESS", f.log("back", 10, 99))
+	b := f.archiving("archive: {to: cold}")
+	b.MustApply()
+	f.must(os.Remove(filepath.Join(f.Home, sample.FileOf("deleted"))))
+	report, err := b.Restore(t.Context(), engine.RestoreRequest{Store: b.Policy.Stores[0], Catalog: b.Catalog()})
+	requireIn(t, fmt.Sprint(report, err), "deleted.db were not restored")
+	f.requireLeft("back")
 }

@@ -57,10 +57,7 @@ func (c *collector) add(file string, rows []row, verdicts []verdict) error {
 		if !v.selected() {
 			continue
 		}
-		key := itemKey{batchKey{rule: v.rule.name, scope: scopeOf(file), status: v.status}, rows[i].run}
-		if !v.due() {
-			key.reason = v.reason
-		}
+		key := itemKey{batchKey{rule: v.rule.name, scope: scopeOf(file), status: v.status, reason: v.outcome().reason}, rows[i].run}
 		group := groups[key]
 		if group == nil {
 			keys = append(keys, key)

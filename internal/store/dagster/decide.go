@@ -31,6 +31,14 @@ type verdict struct {
 func (v verdict) selected() bool { return v.rule != nil && !v.young }
 func (v verdict) due() bool      { return v.selected() && v.status == retention.Due }
 
+// outcome is the verdict as an item shows it, where a due one has no reason.
+func (v verdict) outcome() verdict {
+	if v.due() {
+		v.reason = ""
+	}
+	return v
+}
+
 // circumstances are what the rest of the instance says about some rows.
 type circumstances struct {
 	// statuses lacks a run that has no record, such as a deleted one.
@@ -96,7 +104,7 @@ func (j *judge) weigh(ctx context.Context, log *database, rows []row) ([]verdict
 		return nil, err
 	}
 	verdicts := make([]verdict, len(rows))
-	var selected []row
+	selected := make([]row, 0, len(rows))
 	for i, r := range rows {
 		rule := j.rules.covering(r)
 		verdicts[i] = verdict{rule: rule, young: rule != nil && !r.at.Before(j.cutoffs[rule])}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -100,6 +101,23 @@ func TestOldSchemaWithoutRunRecords(t *testing.T) {
 		b.MustApply()
 		f.requireRows("r", 1)
 	})
+}
+
+// Dagster 0.7 has other class names, local time in the timestamp column, 32-bit ids and no asset columns.
+func TestRowsOfDagster07(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.Postgres)
+	old := func(e sample.Event) sample.Event {
+		class := map[bool]string{true: "LogMessageRecord", false: "DagsterEventRecord"}[e.Type == ""]
+		e.Text, e.Time = strings.Replace(e.JSON("r"), "EventLogEntry", class, 1), e.Time.Add(-7*time.Hour)
+		return e
+	}
+	f.add("r", "SUCCESS", old(f.log("young", 20, 60-anHour)), old(f.log("old", 20, 60+anHour)), old(f.log("error", 40, 99)),
+		old(f.event("recent", "ENGINE_EVENT", 30-anHour)), old(f.event("output", stepOutput, 99)), old(f.event("asset", "STEP_MATERIALIZATION", 99)))
+	f.exec("", `ALTER TABLE event_logs ALTER id TYPE integer, DROP asset_key, DROP "partition"`)
+	f.exec("", "DROP TABLE instance_info, kvs")
+	f.archiving("archive: {to: cold}").MustApply()
+	f.requireLeft("young", "error", "recent", "asset")
 }
 
 func TestIdentity(t *testing.T) {

@@ -59,7 +59,7 @@ func (p part) owns(r row) bool { return r.run == p.run && !r.stamp.After(p.lates
 
 // pick returns the rows that have the item's ids, from rows in id order.
 func (p part) pick(rows []row) []row {
-	var picked []row
+	picked := make([]row, 0, min(len(p.IDs), len(rows)))
 	for _, id := range p.IDs {
 		if r := find(rows, id); r != nil {
 			picked = append(picked, *r)

@@ -20,6 +20,8 @@ type lagGuard struct {
 	run retention.Run
 	// replicas are MySQL's, each of which must be asked itself.
 	replicas []*database
+	// gaveUp is why the run waits no more.
+	gaveUp error
 }
 
 const lagPoll = 250 * time.Millisecond
@@ -45,7 +47,7 @@ func (g *lagGuard) close() (err error) {
 
 func (g *lagGuard) wait(ctx context.Context) error {
 	seconds := func(d retention.Duration) float64 { return d.After(g.run.Now).Sub(g.run.Now).Seconds() }
-	for paused := time.Duration(0); ; paused += lagPoll {
+	for paused := time.Duration(0); g.gaveUp == nil; paused += lagPoll {
 		lag, err := g.worstLag(ctx)
 		if err != nil {
 			return fmt.Errorf("read the replicas' lag: %w", err)
@@ -55,7 +57,7 @@ func (g *lagGuard) wait(ctx context.Context) error {
 		}
 		g.run.Infof("replica_lag", "paused while a replica was more than %s behind (max_replica_lag)", g.MaxReplicaLag)
 		if paused.Seconds() >= seconds(g.MaxPause) {
-			return fmt.Errorf("a replica has stopped, or lags by more than %s (max_replica_lag), and did not catch up in %s (max_pause); "+
+			g.gaveUp = fmt.Errorf("a replica has stopped, or lags by more than %s (max_replica_lag), and did not catch up in %s (max_pause); "+
 				"the rest is left for the next run", g.MaxReplicaLag, g.MaxPause)
 		}
 		select {
@@ -64,6 +66,7 @@ func (g *lagGuard) wait(ctx context.Context) error {
 		case <-time.After(lagPoll):
 		}
 	}
+	return g.gaveUp
 }
 
 // worstLag is in seconds.

@@ -30,9 +30,12 @@ func TestPostgresReplicaLagPausesDeletion(t *testing.T) {
 		time.Sleep(100 * time.Millisecond)
 	}
 
-	b := f.bench("max_replica_lag: 900ms\nmax_pause: 1ms")
-	requireIn(t, b.Try(engine.ApplyRequest{}).Stores[0].Error, "did not catch up")
-	f.requireLeft("due")
+	b := f.bench("max_replica_lag: 900ms\nmax_pause: 1ms\nreclaim: vacuum")
+	report := b.Try(engine.ApplyRequest{})
+	requireIn(t, report.Stores[0].Error, "did not catch up")
+	if f.requireLeft("due"); noteOn(report, "reclaimed") != "" {
+		t.Error("space was reclaimed while the replica lagged")
+	}
 
 	b.Load(f.asUser("max_replica_lag: 900ms", "SELECT ON event_logs runs run_tags instance_info kvs"))
 	requireIn(t, noteOn(b.Try(engine.ApplyRequest{}), "replica_lag"), "pg_read_all_stats")

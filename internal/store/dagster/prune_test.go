@@ -84,7 +84,6 @@ func TestTimeZones(t *testing.T) {
 		b := f.bench("")
 		switch f.dialect {
 		case sqldb.Postgres:
-			f.exec("", "ALTER DATABASE %s SET DateStyle = 'ISO, DMY'", f.server.Name)
 			b.Load(storetest.Policy("dagster", "url: "+f.server.URL()+"&TimeZone=Pacific/Kiritimati"))
 		case sqldb.MySQL:
 			b.Load(storetest.Policy("dagster", "url: "+f.server.URL()+"?time_zone=%27-11:00%27&loc=Asia%2FTokyo"))

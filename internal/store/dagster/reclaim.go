@@ -26,11 +26,13 @@ func (m *reclaimMethod) UnmarshalText(text []byte) error {
 }
 
 const (
-	// owedMemo is the payload deleted since space was last given back. It is absent until that has happened once.
+	// owedMemo is the payload deleted since space was last given back. Without it, the next run gives space back in any case.
 	owedMemo = "reclaim/owed"
 	// A table or file is copied only for a tenth of its size, or each scheduled run would copy it.
 	worthCopying = 10
 )
+
+var errBusy = errors.New("event_logs was not vacuumed, because another session is vacuuming, indexing or locking it")
 
 func (a *applier) reclaim(ctx context.Context) error {
 	memos, err := a.run.Memos.Load(ctx, owedMemo)
@@ -49,6 +51,9 @@ func (a *applier) reclaim(ctx context.Context) error {
 	if !first && owed == 0 {
 		return nil
 	}
+	if a.lag.gaveUp != nil { // the run has failed for that already
+		return remember("")
+	}
 
 	work, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -66,7 +71,12 @@ func (a *applier) reclaim(ctx context.Context) error {
 		done, err = a.reclaimTable(work, first, owed)
 	}
 	switch {
-	case err != nil: // forgetting makes the next run try again
+	case work.Err() != nil:
+		return remember("")
+	case errors.Is(err, errBusy):
+		a.run.Warnf("not_reclaimed", "%v; the next run tries again", err)
+		return remember("")
+	case err != nil:
 		return errors.Join(fmt.Errorf("reclaim: %w", err), remember(""))
 	case done:
 		owed = 0
@@ -89,6 +99,9 @@ func (a *applier) reclaimTable(ctx context.Context, first bool, owed int64) (don
 		how, work = "pg_repack", a.repack
 	default:
 		how, work = "OPTIMIZE TABLE", db.optimize
+	}
+	if err := a.lag.wait(ctx); err != nil {
+		return false, err
 	}
 	if err := work(ctx); err != nil {
 		return false, err
@@ -115,6 +128,12 @@ func (d *database) vacuum(ctx context.Context) error {
 	}
 	if !allowed {
 		return errors.New("only the owner of event_logs can vacuum it")
+	}
+	// VACUUM cannot run in a transaction, where our lock timeout is set, and SKIP_LOCKED skips in silence. So wait for its lock first.
+	if err := d.exec(ctx, "LOCK TABLE event_logs IN SHARE UPDATE EXCLUSIVE MODE"); retention.IsTransient(err) {
+		return errBusy
+	} else if err != nil {
+		return err
 	}
 	_, err = d.ExecContext(ctx, "VACUUM (ANALYZE, SKIP_LOCKED) event_logs")
 	return err

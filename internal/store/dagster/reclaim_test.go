@@ -1,6 +1,7 @@
 package dagster
 
 import (
+	"database/sql"
 	"os"
 	"path/filepath"
 	"testing"
@@ -73,4 +74,21 @@ func TestPostgresVacuum(t *testing.T) {
 	if f.count("", "pg_stat_user_tables WHERE relname = 'event_logs' AND last_vacuum IS NOT NULL") != 1 {
 		t.Error("the table was not vacuumed")
 	}
+}
+
+func TestAVacuumThatWasSkippedIsSaidAndRepeated(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.Postgres)
+	f.add("r", "SUCCESS", f.log("due", 10, 99))
+	b := f.bench("reclaim: vacuum\nlock_timeout: 20ms")
+	f.must(f.Server.InTx(t.Context(), nil, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(t.Context(), "LOCK TABLE event_logs IN SHARE UPDATE EXCLUSIVE MODE")
+		report := b.MustApply()
+		if requireIn(t, noteOn(report, "not_reclaimed"), "another session"); noteOn(report, "reclaimed") != "" {
+			t.Error("the report claims a vacuum")
+		}
+		return err
+	}))
+	f.requireLeft()
+	requireIn(t, noteOn(b.Load(f.policy("reclaim: vacuum\nlock_timeout: 1min")).MustApply(), "reclaimed"), "VACUUM")
 }

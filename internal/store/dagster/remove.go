@@ -30,7 +30,7 @@ func (d *database) remove(ctx context.Context, r *rule, ps parts) (left []row, e
 		}
 		deleted, err := result.RowsAffected()
 		if err == nil && deleted != int64(len(ids)) {
-			left, err = d.rowsIn(ctx, tx, d.among("id", ids))
+			left, err = d.rowsIn(ctx, tx, d.among("id", ids), 0)
 		}
 		if err != nil || !tagged {
 			return err

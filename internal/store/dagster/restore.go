@@ -39,7 +39,7 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 			return total, err
 		}
 		if restored == (retention.Restored{}) {
-			run.Warnf("not_restored", "the events of %s were not restored: Dagster has deleted that run's file", file)
+			run.Failf("not_restored", "the events of %s were not restored: Dagster has deleted that run's file", file)
 		}
 		total.Written, total.Present = total.Written+restored.Written, total.Present+restored.Present
 	}

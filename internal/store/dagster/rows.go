@@ -70,7 +70,7 @@ func (s stampValue) Scan(value any) error {
 	case string:
 		t = parseStamp(v)
 	}
-	if t.Unix() <= 0 { // a placeholder, not a time
+	if t.Unix() <= 0 || t.Year() >= 9999 { // a placeholder, not a time
 		t = time.Time{}
 	}
 	*s.into = t
@@ -100,17 +100,17 @@ func (d *database) eachRow(ctx context.Context, q sqldb.Querier, visit func(row)
 	}, "SELECT "+d.rowColumns()+" FROM event_logs WHERE "+where, args...)
 }
 
-// rows returns the rows that meet a condition, in id order.
-func (d *database) rows(ctx context.Context, where string) (all []row, err error) {
+// rows returns the rows that meet a condition, in id order. expect is about how many there are.
+func (d *database) rows(ctx context.Context, where string, expect int) (all []row, err error) {
 	err = d.read(ctx, func(q sqldb.Querier) error {
-		all, err = d.rowsIn(ctx, q, where)
+		all, err = d.rowsIn(ctx, q, where, expect)
 		return err
 	})
 	return all, err
 }
 
-func (d *database) rowsIn(ctx context.Context, q sqldb.Querier, where string) ([]row, error) {
-	var all []row
+func (d *database) rowsIn(ctx context.Context, q sqldb.Querier, where string, expect int) ([]row, error) {
+	all := make([]row, 0, expect)
 	if err := d.eachRow(ctx, q, func(r row) { all = append(all, r) }, where); err != nil {
 		return nil, fmt.Errorf("read event_logs: %w", err)
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"math"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -86,7 +85,9 @@ func (s *scanner) recall(key string) (old summary, holds bool, replace func(*sum
 	}
 }
 
-func (s *scanner) blank() summary { return summary{Basis: s.basis, Until: s.run.Now.Add(summaryLife)} }
+func (s *scanner) blank() summary {
+	return summary{Basis: s.basis, Until: s.run.Now.Add(summaryLife).Unix()}
+}
 
 // scanFile leaves a SQLite file unopened while it is unchanged and nothing in it can be due.
 func (s *scanner) scanFile(ctx context.Context, file string) error {
@@ -103,9 +104,9 @@ func (s *scanner) scanFile(ctx context.Context, file string) error {
 			return err
 		}
 		s.space.add(whole.Space)
-		return s.eachRange(ctx, log, func(first int64) error {
-			left, selected, err := s.scanRange(ctx, log, first)
-			settled, whole.Until = settled && !selected, earlier(whole.Until, left.Until)
+		return s.eachRange(ctx, log, func(first, last int64) error {
+			left, selected, err := s.scanRange(ctx, log, first, last)
+			settled, whole.Until = settled && !selected, min(whole.Until, left.Until)
 			for rule, young := range left.Young {
 				whole.Young[rule] = whole.Young[rule].plus(young)
 			}
@@ -122,10 +123,10 @@ func (s *scanner) scanFile(ctx context.Context, file string) error {
 
 func rangeKey(file string, first int64) string { return fmt.Sprint(summaryPrefix, file, "/", first) }
 
-// eachRange visits the first id of each range that has rows. It jumps gaps, and does not chase rows that arrive meanwhile.
-func (s *scanner) eachRange(ctx context.Context, log *database, visit func(first int64) error) error {
-	last, err := column[int64](ctx, log, "SELECT id FROM event_logs ORDER BY id DESC LIMIT 1")
-	if err != nil || len(last) == 0 {
+// eachRange visits each range that has rows. It jumps gaps, and does not chase rows that arrive meanwhile.
+func (s *scanner) eachRange(ctx context.Context, log *database, visit func(first, last int64) error) error {
+	end, err := column[int64](ctx, log, "SELECT id FROM event_logs ORDER BY id DESC LIMIT 1")
+	if err != nil || len(end) == 0 {
 		return err
 	}
 	for first := int64(0); ; first += rangeSize {
@@ -136,19 +137,22 @@ func (s *scanner) eachRange(ctx context.Context, log *database, visit func(first
 			}
 			first = next[0] - next[0]%rangeSize
 		}
-		if err := visit(first); err != nil || last[0]-first < rangeSize {
+		if first > end[0] {
+			return nil
+		}
+		last := first + min(rangeSize-1, end[0]-first)
+		if err := visit(first, last); err != nil || last == end[0] {
 			return err
 		}
 	}
 }
 
 // scanRange plans one range. It returns what will be left, and whether any row was due, held or blocked.
-func (s *scanner) scanRange(ctx context.Context, log *database, first int64) (left summary, selected bool, err error) {
-	last := first + min(rangeSize-1, math.MaxInt64-first)
+func (s *scanner) scanRange(ctx context.Context, log *database, first, last int64) (left summary, selected bool, err error) {
 	left, holds, replace := s.recall(rangeKey(log.file, first))
 	var rows []row
 	if holds {
-		if rows, err = log.rows(ctx, fmt.Sprintf("%s OR id > %d AND id <= %d", log.among("id", left.toRead()), left.Last.ID, last)); err != nil {
+		if rows, err = log.rows(ctx, fmt.Sprintf("%s OR id > %d AND id <= %d", log.among("id", left.toRead()), left.Last.ID, last), 0); err != nil {
 			return left, false, err
 		}
 		holds = left.confirmedBy(rows)
@@ -156,7 +160,7 @@ func (s *scanner) scanRange(ctx context.Context, log *database, first int64) (le
 	}
 	if !holds {
 		left = s.blank()
-		if rows, err = log.rows(ctx, fmt.Sprintf("id BETWEEN %d AND %d", first, last)); err != nil {
+		if rows, err = log.rows(ctx, fmt.Sprintf("id BETWEEN %d AND %d", first, last), int(last-first+1)); err != nil {
 			return left, false, err
 		}
 	}

@@ -60,4 +60,4 @@ func (s *space) report(run retention.Run, c *config) {
 	note(run, retention.Info, "space", text, *s)
 }
 
-func size(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

@@ -28,8 +28,9 @@ const (
 // summary describes what is left of a range or a file once its due rows are gone.
 type summary struct {
 	// Basis is a digest of the settings and the epoch that it holds for.
-	Basis string    `json:"basis"`
-	Until time.Time `json:"until"`
+	Basis string `json:"basis"`
+	// Until is when it lapses, in Unix seconds.
+	Until int64 `json:"until"`
 	// Young is by rule.
 	Young map[string]youngRows `json:"young,omitempty"`
 
@@ -74,7 +75,7 @@ func (c *config) basis(epoch string) string {
 
 // quiet reports whether none of the rows that the summary calls young can be due yet.
 func (j *judge) quiet(s summary) bool {
-	return j.run.Now.Before(s.Until) && !slices.ContainsFunc(j.rules, func(r *rule) bool {
+	return j.run.Now.Unix() < s.Until && !slices.ContainsFunc(j.rules, func(r *rule) bool {
 		young, some := s.Young[r.name]
 		return some && young.NotBefore.Before(j.cutoffs[r])
 	})
@@ -107,7 +108,7 @@ func (s summary) with(rows []row, verdicts []verdict, now time.Time) summary {
 	for i, r := range rows {
 		v := verdicts[i]
 		if r.stamp.After(now.Add(-settling)) && r.stamp.Before(now.Add(maxZoneOffset)) {
-			s.Until = earlier(s.Until, now.Add(settling))
+			s.Until = min(s.Until, now.Add(settling).Unix())
 		}
 		switch {
 		case v.due():
@@ -137,11 +138,4 @@ func (y youngRows) plus(other youngRows) youngRows {
 	}
 	y.Count += other.Count
 	return y
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -207,3 +207,17 @@ func TestAnUnchangedFileIsNotOpened(t *testing.T) {
 		t.Errorf("a deleted file leaves %v, %v", memos, err)
 	}
 }
+
+func TestTimesAtTheEndOfTheCalendar(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.SQLite)
+	b := summarised(f, "")
+	f.exec(sample.FileOf("r"), "UPDATE event_logs SET timestamp = '9999-12-31 23:59:59-05:00' WHERE id = 210")
+	f.add("s", "SUCCESS", f.log("error", 40, 1))
+	plan, err := b.Plan(t.Context(), engine.PlanRequest{Stores: b.Policy.Stores, AsOf: time.Date(9999, 12, 31, 0, 0, 0, 0, time.UTC)})
+	f.must(err)
+	defer plan.Close()
+	if info := storetest.RequireOK(t, plan.Report()).Rules[1]; info.Due.Items != 199 || info.Reasons[badTime] != 1 {
+		t.Errorf("got %+v", info)
+	}
+}

@@ -29,7 +29,7 @@ var prunable = slices.Concat(defaultTypes, []eventType{
 
 // needed lists the types that are never pruned, by what Dagster builds from them.
 var needed = map[string][]eventType{
-	"the asset catalog and partition status": {materialized, "ASSET_OBSERVATION", "ASSET_FAILED_TO_MATERIALIZE"},
+	"the asset catalog and partition status": {materialized, "STEP_MATERIALIZATION", "ASSET_OBSERVATION", "ASSET_FAILED_TO_MATERIALIZE"},
 	"the history of asset checks":            {"ASSET_CHECK_EVALUATION", "ASSET_CHECK_EVALUATION_PLANNED"},
 	"retries and step statistics":            {"STEP_START", "STEP_SUCCESS", "STEP_FAILURE", "STEP_SKIPPED", "RESOURCE_INIT_FAILURE"},
 	"step statistics":                        {"STEP_UP_FOR_RETRY", "STEP_RESTARTED", "STEP_EXPECTATION_RESULT"},
