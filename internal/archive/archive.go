@@ -64,7 +64,7 @@ var ErrNoKey = errors.New("it is encrypted, and there is no key for it")
 
 func readIdentities(path string) ([]age.Identity, error) {
 	if path == "" {
-		return nil, fmt.Errorf("%w: give --identity, or identity_file in the policy", ErrNoKey)
+		return nil, retention.Usagef("%w: give --identity, or identity_file in the policy", ErrNoKey)
 	}
 	text, err := os.ReadFile(path)
 	if err != nil {

@@ -46,7 +46,9 @@ func (a *Archive) Describe(ctx context.Context, entries []Entry) ([]Listed, erro
 				listed[i].Damage = &damage
 				return nil
 			}
-			listed[i].Manifest = &m
+			if listed[i].Manifest = &m; err == nil && entry.File == "" {
+				listed[i] = listed[i].Damaged("its file is missing")
+			}
 			return err
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/dagster"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
+	"github.com/keeptil/keeptil/internal/store/jetstream"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/mongodb"
 	"github.com/keeptil/keeptil/internal/store/redis"
@@ -14,6 +15,7 @@ var kinds = []retention.Kind{
 	lakefs.Kind,
 	ducklake.Kind,
 	redis.Kind,
+	jetstream.Kind,
 	mongodb.Kind,
 	dagster.Kind,
 }

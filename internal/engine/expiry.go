@@ -67,7 +67,7 @@ func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retentio
 			return nil, err
 		}
 		segment, written := known[entry.Segment]
-		due := a.Keep.After(entry.ArchivedAt).Before(run.Now)
+		due := a.PastKeep(entry.ArchivedAt, run.Now)
 		if written && e.owns(segment) || !written && entry.Store == e.config.Name {
 			if batch.Covered++; due {
 				old = append(old, entry)
@@ -155,7 +155,7 @@ func (e expirer) Check(ctx context.Context, batch retention.Batch) (retention.Ba
 	}
 	var old []archive.Entry
 	for _, name := range segmentNames(batch) {
-		if entry, there := found[name]; there && a.Keep != nil && a.Keep.After(entry.ArchivedAt).Before(e.run.Now) {
+		if entry, there := found[name]; there && a.PastKeep(entry.ArchivedAt, e.run.Now) {
 			old = append(old, entry)
 		}
 	}

@@ -66,6 +66,9 @@ func (e *Engine) AddHold(ctx context.Context, config policy.Store, hold retentio
 	if report != nil {
 		report.Notes = notes.Notes
 	}
+	if notes.conclude(); err == nil && notes.Error != "" {
+		err = errors.New(notes.Error)
+	}
 	return report, err
 }
 

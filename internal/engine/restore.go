@@ -79,6 +79,9 @@ func (e *Engine) Restore(ctx context.Context, request RestoreRequest) (report *R
 	if report != nil {
 		report.Notes = notes.Notes
 	}
+	if err == nil && notes.Error != "" {
+		err = errors.New(notes.Error)
+	}
 	return report, err
 }
 
@@ -113,8 +116,10 @@ func (s *session) restore(ctx context.Context, to retention.Restorer, answer *ar
 	}
 	record.Type, record.Facts[s.config.Name] = audit.Result, string(OK)
 	record.Done, record.Skipped = &retention.Tally{Items: total.Written, Unsized: true}, &retention.Tally{Items: total.Present, Unsized: true}
-	if err != nil {
+	if s.report.conclude(); err != nil || s.report.Status == Failed {
 		record.Facts[s.config.Name] = string(Failed)
+	}
+	if err != nil {
 		err = fmt.Errorf("restore: %w", errors.Join(interrupted(ctx), err))
 	}
 	return errors.Join(err, s.record(context.WithoutCancel(ctx), record))

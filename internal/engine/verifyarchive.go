@@ -12,7 +12,6 @@ import (
 )
 
 // Catalog lists the archives, and marks as damaged each segment that is not as this state wrote it, a missing one too.
-// An engine without a State lists them as they are.
 func (e *Engine) Catalog(ctx context.Context, archives []*archive.Archive) (archive.Catalog, error) {
 	var catalog archive.Catalog
 	for _, a := range archives {
@@ -26,9 +25,6 @@ func (e *Engine) Catalog(ctx context.Context, archives []*archive.Archive) (arch
 }
 
 func (e *Engine) catalogOf(ctx context.Context, a *archive.Archive) (archive.Catalog, error) {
-	if e.State == nil {
-		return a.Catalog(ctx)
-	}
 	// Only what the state knows both before and after the listing must be in it, since a run may be under way.
 	before, err := e.knownSegments(ctx, a.Name)
 	if err != nil {
@@ -39,6 +35,9 @@ func (e *Engine) catalogOf(ctx context.Context, a *archive.Archive) (archive.Cat
 		return nil, err
 	}
 	known, err := e.knownSegments(ctx, a.Name)
+	if err != nil {
+		return nil, err
+	}
 	maps.DeleteFunc(known, func(name string, _ state.Segment) bool { return before[name].Name == "" })
 	for i, listed := range catalog {
 		segment, written := known[listed.Segment]
@@ -51,8 +50,14 @@ func (e *Engine) catalogOf(ctx context.Context, a *archive.Archive) (archive.Cat
 			catalog[i] = listed.Damaged("its SHA-256 is not the one in the audit log")
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(known)) {
-		entry := archive.Entry{Segment: name, Store: known[name].Store, ArchivedAt: known[name].ArchivedAt}
+	holds, err := e.Holds(ctx)
+	for _, segment := range known {
+		// A bucket's own lifecycle rule may remove what is past its keep.
+		held := slices.ContainsFunc(holds, func(h state.Hold) bool { return h.Active() && h.Identity == segment.Identity })
+		if a.PastKeep(segment.ArchivedAt, e.Clock()) && !held {
+			continue
+		}
+		entry := archive.Entry{Segment: segment.Name, Store: segment.Store, ArchivedAt: segment.ArchivedAt}
 		catalog = append(catalog, archive.Listed{Archive: a, Entry: entry}.Damaged("it is missing, and keeptil did not expire it"))
 	}
 	return catalog, err

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"filippo.io/age"
 
@@ -127,6 +128,11 @@ func (p *Policy) linkArchives(store *Store, uses []retention.ArchiveUse) retenti
 		}
 	}
 	return problems
+}
+
+// PastKeep reports whether a segment has had its time.
+func (a Archive) PastKeep(archived, now time.Time) bool {
+	return a.Keep != nil && a.Keep.After(archived).Before(now)
 }
 
 // Settings are the values that the policy states for the archive, under their whole paths.

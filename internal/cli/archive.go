@@ -1,0 +1,203 @@
+package cli
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/fatih/color"
+	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+func (a *app) archiveCommand() *cobra.Command {
+	return group("archive", "List, read, verify and restore what was archived",
+		a.archiveListCommand(), a.archiveCatCommand(), a.archiveVerifyCommand(), a.archiveRestoreCommand())
+}
+
+// archiveFlags are what all the archive commands take. Their arguments name archives; none means all.
+type archiveFlags struct{ store, identity string }
+
+func (f *archiveFlags) addStore(cmd *cobra.Command) {
+	textFlag(cmd, &f.store, "store", "only what this `STORE` archived")
+}
+
+func (f *archiveFlags) addIdentity(cmd *cobra.Command) {
+	textFlag(cmd, &f.identity, "identity", "decrypt with the age keys in `FILE`, in place of identity_file")
+}
+
+// configs returns the named archives, as the flags change them.
+func (f archiveFlags) configs(p *policy.Policy, names []string) (configs []policy.Archive, err error) {
+	if len(p.Archives) == 0 {
+		return nil, retention.Usagef("%s has no archives", p.File)
+	}
+	for _, name := range names {
+		if _, err := p.Archive(name); err != nil {
+			return nil, err
+		}
+	}
+	for _, config := range p.Archives {
+		if f.identity != "" {
+			if config.IdentityFile, err = filepath.Abs(f.identity); err != nil {
+				return nil, err
+			}
+		}
+		if len(names) == 0 || slices.Contains(names, config.Name) {
+			configs = append(configs, config)
+		}
+	}
+	return configs, nil
+}
+
+// withCatalog runs work while the archives are open.
+func (f archiveFlags) withCatalog(ctx context.Context, e *engine.Engine, names []string, work func(archive.Catalog) error) error {
+	configs, err := f.configs(e.Policy, names)
+	if err != nil {
+		return err
+	}
+	var archives []*archive.Archive
+	for _, config := range configs {
+		opened, err := e.OpenArchive(ctx, config)
+		if err != nil {
+			return err
+		}
+		defer opened.Close()
+		archives = append(archives, opened)
+	}
+	catalog, err := e.Catalog(ctx, archives)
+	if err != nil {
+		return err
+	}
+	return work(catalog)
+}
+
+// readArchives is for the commands that contact no store.
+func (a *app) readArchives(ctx context.Context, f archiveFlags, names []string, work func(*engine.Engine, archive.Catalog) error) error {
+	p, err := a.policy()
+	if err != nil {
+		return err
+	}
+	return a.withReadingEngine(ctx, p, func(e *engine.Engine) error {
+		return f.withCatalog(ctx, e, names, func(all archive.Catalog) error {
+			if f.store == "" {
+				return work(e, all)
+			}
+			// A store that has left the policy can still be named.
+			own := all.Of(p, f.store, "")
+			if _, known := p.Store(f.store); !known && len(own) == 0 {
+				_, unknown := p.Select(f.store)
+				return unknown
+			}
+			return work(e, own)
+		})
+	})
+}
+
+// showCaveats says what an answer may lack. Damage gives its exit code.
+func (a *app) showCaveats(caveats archive.Caveats) error {
+	for _, filter := range caveats.Filters {
+		a.log("filter: %s", filter)
+	}
+	for _, gap := range caveats.Gaps {
+		a.line(a.Stderr, color.FgYellow, "gap: "+gap.String())
+	}
+	for _, damage := range caveats.Damaged {
+		a.line(a.Stderr, color.FgRed, "keeptil: "+damage.Error())
+	}
+	if len(caveats.Damaged) > 0 {
+		return exitEvidence
+	}
+	return nil
+}
+
+// segmentJSON has the manifest's fields too, where there is one.
+type segmentJSON struct {
+	*archive.Manifest
+	Archive    string    `json:"archive"`
+	Segment    string    `json:"segment"`
+	File       string    `json:"file,omitempty"`
+	Store      string    `json:"store"`
+	ArchivedAt time.Time `json:"archived_at"`
+	ExpiresAt  time.Time `json:"expires_at,omitzero"`
+	// Status is ok, unfinished or damaged, as far as a listing shows.
+	Status string `json:"status"`
+}
+
+func describeSegment(l archive.Listed) segmentJSON {
+	row := segmentJSON{Manifest: l.Manifest, Archive: l.Archive.Name, Segment: l.Segment, File: l.File, Store: l.Store, ArchivedAt: l.ArchivedAt, Status: "ok"}
+	if l.Archive.Keep != nil {
+		row.ExpiresAt = l.Archive.Keep.After(l.ArchivedAt)
+	}
+	if l.Damage != nil {
+		row.Status = "damaged"
+	} else if l.Manifest == nil {
+		row.Status = "unfinished"
+	}
+	return row
+}
+
+func (a *app) archiveListCommand() *cobra.Command {
+	var flags archiveFlags
+	cmd := &cobra.Command{
+		Use: "list [ARCHIVE...]", Short: "List the segments, oldest first", Example: "  keeptil archive list --store events",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			return a.readArchives(cmd.Context(), flags, names, func(_ *engine.Engine, catalog archive.Catalog) error {
+				var rows []segmentJSON
+				for _, segment := range catalog {
+					rows = append(rows, describeSegment(segment))
+				}
+				if len(rows) == 0 {
+					a.log("There are no segments.")
+				}
+				header := []string{"ARCHIVE", "SEGMENT", "SCOPE", ">RECORDS", ">BYTES", "FROM", "TO", "EXPIRES"}
+				err := emitRows(a, rows, header, func(r segmentJSON) []string {
+					if r.Manifest == nil {
+						return []string{r.Archive, r.Segment, "(" + r.Status + ")", "-", "-", "-", "-", when(r.ExpiresAt)}
+					}
+					return []string{r.Archive, r.Segment, r.Scope, number(r.Records), size(r.Bytes), when(r.From), when(r.To), when(r.ExpiresAt)}
+				})
+				if err != nil {
+					return err
+				}
+				return a.showCaveats(catalog.Caveats(archive.Query{}))
+			})
+		},
+	}
+	flags.addStore(cmd)
+	return cmd
+}
+
+func (a *app) archiveVerifyCommand() *cobra.Command {
+	var flags archiveFlags
+	cmd := &cobra.Command{
+		Use: "verify [ARCHIVE...]", Short: "Read every segment, and check it against its manifest and the state", Example: "  keeptil archive verify cold",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			return a.readArchives(cmd.Context(), flags, names, func(e *engine.Engine, catalog archive.Catalog) error {
+				check, err := e.VerifyArchive(cmd.Context(), catalog)
+				if err == nil && a.json {
+					err = a.emit(check)
+				} else if err == nil {
+					a.say("Intact: %s, %s, %s. Damaged or missing: %d.", plural(check.Segments, "segment"), plural(check.Records, "record"), size(check.Bytes), len(check.Damaged))
+				}
+				if err != nil {
+					return err
+				}
+				if check.Locked > 0 {
+					a.log("Checked by SHA-256 alone, for want of a key: %s.", plural(check.Locked, "encrypted segment"))
+				}
+				if check.Unfinished > 0 {
+					a.warn("%s without a manifest, as a killed run leaves them, could not be checked", plural(check.Unfinished, "file"))
+				}
+				return a.showCaveats(check.Caveats)
+			})
+		},
+	}
+	flags.addStore(cmd)
+	flags.addIdentity(cmd)
+	return cmd
+}

@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+func (a *app) queryFlags(cmd *cobra.Command, query *archive.Query) {
+	cmd.Flags().TextVar(&query.Match, "match", &query.Match, "only the records that this `GLOB` names, as for a hold")
+	a.timeFlag(cmd, &query.From, "from", "only records from this `TIME` on")
+	a.untilFlag(cmd, &query.To, "to", "only records up to this `TIME`")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !query.To.IsZero() && query.To.Before(query.From) {
+			return retention.Usagef("--to is before --from")
+		}
+		return nil
+	}
+}
+
+func (a *app) archiveCatCommand() *cobra.Command {
+	var flags archiveFlags
+	var query archive.Query
+	cmd := &cobra.Command{
+		Use: "cat [ARCHIVE...]", Short: "Print archived records as JSON lines, each once and in order",
+		Example: `  keeptil archive cat --store events --match "*.thread-7.*" --from 2026-01-01`,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			return a.readArchives(cmd.Context(), flags, names, func(_ *engine.Engine, catalog archive.Catalog) error {
+				return a.cat(cmd.Context(), catalog, query)
+			})
+		},
+	}
+	flags.addStore(cmd)
+	flags.addIdentity(cmd)
+	a.queryFlags(cmd, &query)
+	return cmd
+}
+
+func (a *app) cat(ctx context.Context, catalog archive.Catalog, query archive.Query) error {
+	answer, err := catalog.Search(ctx, query)
+	if err != nil {
+		return err
+	}
+	defer answer.Close()
+	a.emitted = true
+	out, terminal := bufio.NewWriter(a.Stdout), isTerminal(a.Stdout)
+	var line strings.Builder
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	err = answer.Each(ctx, func(found archive.Found) error {
+		line.Reset()
+		if err := encoder.Encode(found); err != nil {
+			return err
+		}
+		text := strings.TrimSuffix(line.String(), "\n")
+		if terminal { // JSON lets some control characters through
+			text = retention.Printable(text)
+		}
+		_, err := fmt.Fprintln(out, text)
+		return err
+	})
+	if err := errors.Join(err, out.Flush()); err != nil {
+		return err
+	}
+	if answer.Records == 0 {
+		a.log("No record matches.")
+	}
+	if len(answer.Gaps)+len(answer.Filters)+len(answer.Damaged) == 0 && len(catalog) > 0 {
+		a.log("No gap or filter is recorded for this. The oldest segment was archived at %s.", when(catalog[0].ArchivedAt))
+	}
+	return a.showCaveats(answer.Caveats)
+}
+
+func (a *app) archiveRestoreCommand() *cobra.Command {
+	var flags archiveFlags
+	var request engine.RestoreRequest
+	var yes bool
+	cmd := &cobra.Command{
+		Use: "restore [ARCHIVE...] --store STORE", Short: "Put archived records back, and overwrite nothing",
+		Example: `  keeptil archive restore --store history --match "threads/65f1c0ffee0ddba11ad0beef"`,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			ctx := cmd.Context()
+			if _, err := a.confirmation(ctx, yes); err != nil {
+				return err
+			} else if !yes {
+				request.Confirm = func(records int64) error {
+					return a.ask(ctx, fmt.Sprintf("Put %s back into %s?", plural(records, "record"), flags.store))
+				}
+			}
+			return a.withStore(ctx, flags.store, func(e *engine.Engine, store policy.Store) error {
+				return flags.withCatalog(ctx, e, names, func(catalog archive.Catalog) error {
+					request.Store, request.Catalog = store, catalog
+					return a.showRestore(e.Restore(ctx, request))
+				})
+			})
+		},
+	}
+	textFlag(cmd, &flags.store, "store", "the `STORE` that archived them, and gets them back")
+	flags.addIdentity(cmd)
+	a.queryFlags(cmd, &request.Query)
+	textFlag(cmd, &request.Into, "into", "for JetStream, the `STREAM` to make (default: RESTORED_ and the old name)")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
+	require(cmd, "store")
+	return cmd
+}
+
+func (a *app) showRestore(report *engine.RestoreReport, err error) error {
+	if _, refused := errors.AsType[retention.UsageError](err); report == nil || refused && report.Written == 0 {
+		return err
+	}
+	if a.json {
+		err = errors.Join(err, a.emit(report))
+	} else {
+		a.say("Found %s: %s restored to %s, %s left out because the store has them.",
+			plural(report.Found, "record"), number(report.Written), report.Store, number(report.Present))
+	}
+	a.notes(a.Stderr, "", report.Notes)
+	if report.Written > 0 {
+		a.log("The policy applies to restored data too. Place a hold on what a rule would remove again.")
+	}
+	if damage := a.showCaveats(report.Caveats); err == nil {
+		return damage
+	}
+	return err
+}
+
+// ask puts a question to the terminal.
+func (a *app) ask(ctx context.Context, question string) error {
+	fmt.Fprint(a.Stderr, retention.Printable(question)+" [y/N] ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.Stdin).ReadString('\n') // the end of input is a no
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case word := <-answer:
+		if word == "y" || word == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return errDeclined
+}

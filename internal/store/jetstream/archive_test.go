@@ -1,0 +1,263 @@
+package jetstream_test
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/nats-io/nats.go"
+	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+const archiveAll = `match: "s*", archive: {to: cold}`
+
+func TestEachRunArchivesWhatIsNewAndDisturbsNobody(t *testing.T) {
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s"}, 12_000)
+	f.create(js.StreamConfig{Name: "scarce", MaxConsumers: 1}, 100)
+	theirs, err := f.js.CreateConsumer(t.Context(), "s", js.ConsumerConfig{Durable: "theirs"})
+	f.must(err)
+	f.rule(archiveAll).MustApply()
+	f.publish("s", 7)
+	if done := ruleOf(t, f.MustApply(), "r.archive").Done.Items; done != 7 {
+		t.Errorf("the second run archived %d", done)
+	}
+	f.server.Stop()
+	f.server.Start(t)
+	f.MustApply()
+	if diff := cmp.Diff(span(1, 12_007), f.archivedSeqs("s/*")); diff != "" || f.stored() != 12_107 || len(f.Catalog()) != 3 {
+		t.Errorf("%d records in %d segments (-want +got):\n%s", f.stored(), len(f.Catalog()), diff)
+	}
+	info, err := theirs.Info(t.Context())
+	if f.must(err); info.NumPending != 12_007 || info.Delivered.Consumer != 0 || f.info("s").State.Consumers != 1 {
+		t.Errorf("the other consumer is %+v, among %d", info, f.info("s").State.Consumers)
+	}
+}
+
+func TestLossIsARecordedGapAndOneFailedRun(t *testing.T) {
+	recreate := func(f *fixture, n int) {
+		f.must(f.js.DeleteStream(f.t.Context(), "s"))
+		f.create(js.StreamConfig{Name: "s"}, n)
+	}
+	for name, c := range map[string]struct {
+		had      int
+		lose     func(*fixture)
+		says     string
+		archived int64
+	}{
+		"a limit":       {10, func(f *fixture) { f.publish("s", 130) }, "lost 30 items (sequence 11 to 40)", 110},
+		"once empty":    {0, func(f *fixture) { f.publish("s", 130) }, "lost 30 items (sequence 1 to 30)", 100},
+		"a purge":       {10, func(f *fixture) { f.publish("s", 5); f.must(f.stream("s").Purge(f.t.Context())) }, "(sequence 11 to 15)", 10},
+		"a hole":        {10, func(f *fixture) { f.publish("s", 90); f.must(f.stream("s").DeleteMsg(f.t.Context(), 50)) }, "(sequence 50 to 50)", 99},
+		"the last one":  {10, func(f *fixture) { f.publish("s", 90); f.must(f.stream("s").DeleteMsg(f.t.Context(), 100)) }, "(sequence 100 to 100)", 99},
+		"a new stream":  {10, func(f *fixture) { f.create(js.StreamConfig{Name: "s2", MaxMsgs: 5}, 8) }, "s2 lost 3 items", 15},
+		"made shorter":  {10, func(f *fixture) { recreate(f, 3) }, "recreated", 13},
+		"made longer":   {10, func(f *fixture) { recreate(f, 30) }, "recreated", 40},
+		"gone for good": {10, func(f *fixture) { f.must(f.js.DeleteStream(f.t.Context(), "s")) }, "deleted", 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.create(js.StreamConfig{Name: "s", MaxMsgs: 100}, c.had)
+			f.rule(archiveAll).MustApply()
+			c.lose(f)
+			f.applyFails(c.says)
+			f.MustApply()
+			found, caveats := f.Archived(archive.Query{})
+			var logged int
+			for _, record := range f.Records() {
+				logged += len(record.Gaps)
+			}
+			if int64(len(found)) != c.archived || f.stored() != c.archived || len(caveats.Gaps) != 1 || logged != 1 {
+				t.Errorf("%d records, %d gaps in the log, and %+v", len(found), logged, caveats)
+			}
+		})
+	}
+}
+
+func TestWhatWentBeforeTheFirstRunIsNoGap(t *testing.T) {
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s", MaxMsgs: 10}, 50)
+	f.rule(archiveAll).MustApply()
+	if diff := cmp.Diff(span(41, 50), f.archivedSeqs("*")); diff != "" || len(f.gaps()) > 0 {
+		t.Errorf("gaps %v (-want +got):\n%s", f.gaps(), diff)
+	}
+}
+
+func TestSubjects(t *testing.T) {
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s"}, 9)
+	noteOf(t, f.rule(`match: s, archive: {to: cold, subjects: [s.t1.>, other.*]}`).MustApply(), "subject_matches_nothing")
+	_, caveats := f.Archived(archive.Query{})
+	if diff := cmp.Diff([]uint64{2, 5, 8}, f.archivedSeqs("*")); diff != "" || len(caveats.Filters) != 1 || !strings.Contains(caveats.Filters[0].Filter, "s.t1.>") {
+		t.Errorf("%+v (-want +got):\n%s", caveats, diff)
+	}
+	// A wider filter takes in what the stream still has.
+	f.rule(`match: s, archive: {to: cold, subjects: s.*.*}`).MustApply()
+	if diff := cmp.Diff(span(1, 9), f.archivedSeqs("*")); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestDamagedCopiesAreMadeAgainBeforeALimitFalls(t *testing.T) {
+	for name, spoil := range map[string]func(string) error{"dropped": os.Remove, "cut": func(path string) error { return os.Truncate(path, 20) }} {
+		f := newFixture(t)
+		f.create(js.StreamConfig{Name: "s"}, 100)
+		f.rule(archiveAll).MustApply()
+		segment := f.Catalog()[0]
+		f.must(spoil(segment.Archive.Place.Key + segment.File))
+		noteOf(t, f.rule(archiveAll+", max_messages: 10").MustApply(), "damaged_segment")
+		if diff := cmp.Diff(span(1, 90), f.archivedSeqs("*")); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", name, diff)
+		}
+	}
+}
+
+func TestMessagesComeBackExactly(t *testing.T) {
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s", Duplicates: 100 * time.Millisecond, AllowRollup: true}, 70) // enough for a consumer
+	everyByte := make([]byte, 256)
+	for i := range everyByte {
+		everyByte[i] = byte(i)
+	}
+	f.send("s.binary", nats.Header{"MiXed-case": {"b", "a", "\xff\xfe"}, "Empty": {""}}, string(everyByte))
+	f.send("s.é\xff", nil, "base64:AAAA")
+	f.send("s.status", nats.Header{"Status": {"404"}}, "")
+	f.send("s.big", nil, strings.Repeat("<&>\u2028", 150_000))
+	f.send("s.twice", nats.Header{"Nats-Msg-Id": {"1"}}, "one")
+	f.eventually("the id is forgotten", func() bool {
+		ack, err := f.js.Publish(t.Context(), "s.twice", []byte("two"), js.WithMsgID("1"))
+		return err == nil && !ack.Duplicate
+	})
+	f.send("s.t0.e0", nats.Header{"Nats-Rollup": {"sub"}}, "replaces the first")
+	f.rule(archiveAll).MustApply()
+
+	live, err := f.js.Conn().SubscribeSync("s.>")
+	f.must(err)
+	if report := f.MustRestore(archive.Query{From: time.Unix(1, 0)}); report.Written != 76 {
+		t.Fatalf("the restore gave %+v", report)
+	}
+	if again := f.MustRestore(archive.Query{}); again.Written != 0 || again.Present != 76 {
+		t.Errorf("a second restore gave %+v", again)
+	}
+	if pending, _, _ := live.Pending(); pending > 0 {
+		t.Error("a subscriber saw restored messages")
+	}
+	original, restored := f.stream("s"), f.stream("RESTORED_s")
+	for seq := uint64(2); seq <= 77; seq++ {
+		want, err := original.GetMsg(t.Context(), seq)
+		f.must(err)
+		got := f.api("STREAM.MSG.GET.RESTORED_s", fmt.Sprintf(`{"seq": %d}`, seq-1))
+		back, err := restored.GetMsg(t.Context(), seq-1)
+		f.must(err)
+		if back.Header.Get("Keeptil-Time") != want.Time.Format(time.RFC3339Nano) {
+			t.Errorf("message %d lost its time: %s", seq, got["message"])
+		}
+		back.Header.Del("Keeptil-Time")
+		back.Header.Del("Keeptil-Id")
+		if seq == 77 {
+			want.Header = nats.Header{"Keeptil-Was-Nats-Rollup": {"sub"}}
+		}
+		if fmt.Sprint(back.Subject, back.Header, back.Data) != fmt.Sprint(want.Subject, want.Header, want.Data) {
+			t.Errorf("message %d came back as %q %q, and was %q %q", seq, back.Subject, back.Header, want.Subject, want.Header)
+		}
+	}
+	_, err = f.Restore(t.Context(), engine.RestoreRequest{Store: f.Policy.Stores[0], Catalog: f.Catalog(), Into: "s"})
+	if _, refused := errors.AsType[retention.UsageError](err); !refused {
+		t.Errorf("a restore into the live stream gave %v", err)
+	}
+	f.requireMessages("s", 76)
+}
+
+// A subject is any bytes, and so is a header block that a hand-written client sends.
+func TestOddBytesSurviveEitherReader(t *testing.T) {
+	for _, padding := range []int{0, 100} {
+		f := newFixture(t)
+		f.create(js.StreamConfig{Name: "s"}, 0)
+		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", f.server.Addr().String())
+		f.must(err)
+		const block = "NATS/1.0\r\nno colon\r\n\r\n"
+		_, err = fmt.Fprintf(conn, "CONNECT {\"headers\":true,\"verbose\":false}\r\nPUB s.\xff 0\r\n\r\nHPUB s.odd %d %d\r\n%sx\r\nPING\r\n", len(block), len(block)+1, block)
+		f.must(err)
+		_, err = bufio.NewReader(conn).ReadString('\n')
+		f.must(err)
+		f.eventually("they are stored", func() bool { return f.info("s").State.Msgs == 2 })
+		f.must(conn.Close())
+		f.publish("s", padding)
+		f.rule(archiveAll).MustApply()
+		found, _ := f.Archived(archive.Query{})
+		var data struct {
+			Raw string `json:"raw_headers"`
+		}
+		if f.must(json.Unmarshal(found[1].Data, &data)); len(found) != padding+2 || data.Raw != block || found[0].Name != "s/s.\xff" {
+			t.Errorf("%d records, the first named %q, the second %s", len(found), found[0].Name, found[1].Data)
+		}
+	}
+}
+
+func TestHoldCopiesPresentAndFutureMessagesAndPinsThem(t *testing.T) {
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s"}, 9)
+	f.rule(`match: s, max_messages: 6, archive: {to: cold, subjects: s.t0.>}`)
+	if matched := f.Hold("case", "s/s.t1.*").Matched.Items; matched != 3 {
+		t.Errorf("the hold matched %d", matched)
+	}
+	if diff := cmp.Diff([]uint64{2, 5, 8}, f.archivedSeqs("*")); diff != "" {
+		t.Errorf("once the hold is placed (-want +got):\n%s", diff)
+	}
+	f.publish("s", 3)
+	f.MustApply()
+	f.requireMessages("s", 6)
+
+	// The server's clock cannot be moved, so the keep is made short.
+	f.archives = strings.Replace(f.archives, "1y", "1ms", 1)
+	report := f.rule(`match: s, max_messages: 6, archive: {to: cold, subjects: s.t0.>}`).MustApply()
+	if diff := cmp.Diff([]uint64{2, 5, 8, 11}, f.archivedSeqs("*")); diff != "" || ruleOf(t, report, "archives.cold").Held.Items != 2 {
+		t.Errorf("past the keep (-want +got):\n%s", diff)
+	}
+	f.Release("case")
+	if f.MustApply(); len(f.Catalog()) > 0 || strings.Contains(string(f.api("STREAM.NAMES", "")["streams"]), "HOLD") {
+		t.Errorf("after the release there are %d segments, and the streams %s", len(f.Catalog()), f.api("STREAM.NAMES", "")["streams"])
+	}
+}
+
+func TestHoldWithoutAnArchive(t *testing.T) {
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s"}, 9)
+	f.create(js.StreamConfig{Name: "logs"}, 9)
+	f.create(js.StreamConfig{Name: "loose"}, 9)
+	two := archiveAll + "}\n  - {match: logs, max_messages: 100"
+	for _, c := range [][3]string{
+		{"match: s, max_messages: 5", "*", "no rule of store subject has one"},
+		{two, "*", "covers stream logs, has none"},
+		{two, "*/*.t1.*", "covers stream logs, has none"},
+		{two, "loose/*", "no rule archives stream loose"},
+		{two, "loo*/*", "no rule archives loose"},
+		{two, "s", "STREAM/SUBJECT"},
+	} {
+		match, err := retention.ParseGlob(c[1])
+		f.must(err)
+		report, err := f.AddHold(t.Context(), f.rule(c[0]).Policy.Stores[0], retention.Hold{Name: "case", Match: match})
+		if _, refused := errors.AsType[retention.UsageError](err); report != nil || !refused || !strings.Contains(err.Error(), c[2]) {
+			t.Errorf("a hold on %s gave %v", c[1], err)
+		}
+	}
+
+	// The archive leaves the rule after the hold was placed.
+	f.rule(archiveAll).Hold("case", "s/*")
+	f.rule("match: s, max_messages: 5").applyFails("has no archive")
+	f.requireMessages("s", 9)
+	if held := ruleOf(t, f.MakePlan().Report(), "r").Held.Items; held != 4 {
+		t.Errorf("%d are held", held)
+	}
+}

@@ -1,0 +1,182 @@
+package jetstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/nats-io/nats.go"
+	js "github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	replyTimeout = 5 * time.Second
+	// An update deletes before it answers.
+	updateTimeout = 2 * time.Minute
+	// patience outlasts the election of a new leader.
+	patience = time.Minute
+)
+
+// client speaks JetStream's JSON API itself, since the library's types would drop the settings that they do not know.
+// It makes one request at a time.
+type client struct {
+	conn   *nats.Conn
+	prefix string
+
+	mu      sync.Mutex
+	subject string
+	cancel  context.CancelCauseFunc
+}
+
+var (
+	errDisconnected = errors.New("the connection was lost")
+	errNoLeader     = errors.New("it has no leader")
+)
+
+func (c *config) connect() (*client, error) {
+	cl := &client{prefix: "$JS.API."}
+	if c.Domain != "" {
+		cl.prefix = "$JS." + c.Domain + ".API."
+	}
+	options := []nats.Option{
+		nats.Name("keeptil"), nats.Timeout(replyTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(50 * time.Millisecond),
+		nats.ReconnectJitter(50*time.Millisecond, time.Second), nats.PingInterval(replyTimeout),
+		nats.ReconnectBufSize(-1), // a request that we gave up on must not go out later
+		nats.DisconnectErrHandler(func(*nats.Conn, error) { cl.interrupt(errDisconnected) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { cl.interrupt(err) }),
+		nats.UserInfo(c.User, c.Password.Reveal()), nats.Token(c.Token.Reveal()),
+	}
+	if c.InboxPrefix != "" {
+		options = append(options, nats.CustomInboxPrefix(c.InboxPrefix))
+	}
+	if c.CredentialsFile != "" {
+		options = append(options, nats.UserCredentials(c.CredentialsFile))
+	}
+	if c.NKeyFile != "" {
+		option, err := nats.NkeyOptionFromSeed(c.NKeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("nkey_file: %w", err)
+		}
+		options = append(options, option)
+	}
+	var err error
+	if cl.conn, err = nats.Connect(c.URL.Reveal(), append(options, c.TLS.options()...)...); err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", c.URL, err)
+	}
+	return cl, nil
+}
+
+func (t *tlsKeys) options() []nats.Option {
+	if t == nil {
+		return nil
+	}
+	options := []nats.Option{nats.Secure()}
+	if t.CAFile != "" {
+		options = append(options, nats.RootCAs(t.CAFile))
+	}
+	if t.CertFile != "" {
+		options = append(options, nats.ClientCert(t.CertFile, t.KeyFile))
+	}
+	if t.HandshakeFirst {
+		options = append(options, nats.TLSHandshakeFirst())
+	}
+	return options
+}
+
+// watch returns a context that ends as soon as it is known that no answer to subject will come.
+func (c *client) watch(ctx context.Context, subject string) (context.Context, context.CancelCauseFunc) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.subject = subject
+	ctx, c.cancel = context.WithCancelCause(ctx)
+	return ctx, c.cancel
+}
+
+func (c *client) interrupt(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	denied := errors.Is(err, nats.ErrPermissionViolation) && (strings.Contains(err.Error(), c.subject) || strings.Contains(err.Error(), "Subscription"))
+	if c.cancel != nil && (denied || errors.Is(err, errDisconnected)) {
+		c.cancel(err)
+	}
+}
+
+// ask sends one request, and decodes its answer.
+func ask[R any](ctx context.Context, c *client, request *nats.Msg, timeout time.Duration) (reply R, err error) {
+	watched, stop := c.watch(ctx, request.Subject)
+	defer stop(nil)
+	timed, cancel := context.WithTimeoutCause(watched, timeout, nats.ErrTimeout)
+	defer cancel()
+	answer, err := c.conn.RequestMsgWithContext(timed, request)
+	if err != nil {
+		if timed.Err() != nil {
+			err = context.Cause(timed)
+		}
+		return reply, err
+	}
+	var failure struct{ Error *js.APIError }
+	if err := json.Unmarshal(answer.Data, &failure); err != nil {
+		return reply, errors.New("the answer is not JSON")
+	} else if failure.Error != nil {
+		return reply, failure.Error
+	}
+	return reply, json.Unmarshal(answer.Data, &reply)
+}
+
+// callOnce is ask for JetStream's API. A nil request has no body.
+func callOnce[R any](ctx context.Context, c *client, api string, request any) (reply R, err error) {
+	message, timeout := &nats.Msg{Subject: c.prefix + api}, replyTimeout
+	if request != nil {
+		if message.Data, err = json.Marshal(request); err != nil {
+			return reply, err
+		}
+	}
+	if strings.HasPrefix(api, "STREAM.UPDATE.") {
+		timeout = updateTimeout
+	}
+	if reply, err = ask[R](ctx, c, message, timeout); err != nil {
+		err = fmt.Errorf("%s: %w", message.Subject, err)
+	}
+	return reply, err
+}
+
+// call repeats a request while a connection or a leader is being replaced.
+func call[R any](ctx context.Context, c *client, api string, request any) (R, error) {
+	return patiently(ctx, func() (R, error) { return callOnce[R](ctx, c, api, request) })
+}
+
+func patiently[R any](ctx context.Context, try func() (R, error)) (R, error) {
+	pause := backoff.NewExponentialBackOff()
+	pause.InitialInterval, pause.MaxInterval = 20*time.Millisecond, time.Second
+	return backoff.Retry(ctx, func() (R, error) {
+		result, err := try()
+		if err != nil && !passing(err) {
+			err = backoff.Permanent(err)
+		}
+		return result, err
+	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(patience))
+}
+
+// The API's errors that the library has no name for.
+const (
+	codeUnavailable   js.ErrorCode = 10008
+	codeNoLeader      js.ErrorCode = 10009
+	codeStreamOffline js.ErrorCode = 10118
+)
+
+func passing(err error) bool {
+	if api, ok := errors.AsType[*js.APIError](err); ok {
+		return api.ErrorCode == codeUnavailable || api.ErrorCode == codeNoLeader || api.ErrorCode == codeStreamOffline
+	}
+	for _, known := range []error{errDisconnected, errNoLeader, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrReconnectBufExceeded, nats.ErrDisconnected} {
+		if errors.Is(err, known) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,182 @@
+// Package jetstream keeps NATS JetStream streams at their limits, and archives their messages before the server drops them.
+package jetstream
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Kind is the jetstream kind of store.
+var Kind = retention.Kind{Name: "jetstream", Parse: parse}
+
+type config struct {
+	URL             retention.URL    `json:"url" policy:"required"`
+	User            string           `json:"user"`
+	Password        retention.Secret `json:"password"`
+	Token           retention.Secret `json:"token"`
+	CredentialsFile string           `json:"credentials_file"`
+	NKeyFile        string           `json:"nkey_file"`
+	TLS             *tlsKeys         `json:"tls"`
+	Domain          string           `json:"domain"`
+	InboxPrefix     string           `json:"inbox_prefix"`
+	Streams         []*rule          `json:"streams"`
+
+	names []string
+}
+
+type tlsKeys struct {
+	CAFile         string `json:"ca_file"`
+	CertFile       string `json:"cert_file"`
+	KeyFile        string `json:"key_file"`
+	HandshakeFirst bool   `json:"handshake_first"`
+}
+
+// rule gives a plan up to three lines: NAME for the messages that a lower limit deletes,
+// NAME.limits for the streams whose limits change, and NAME.archive for the messages to copy.
+type rule struct {
+	Name        string              `json:"name"`
+	Match       retention.Globs     `json:"match" policy:"required"`
+	MaxAge      *retention.Duration `json:"max_age"`
+	MaxMessages *int64              `json:"max_messages"`
+	MaxBytes    *retention.ByteSize `json:"max_bytes"`
+	Archive     *archiveKeys        `json:"archive"`
+	Limits      retention.Limits    `json:"limits"`
+
+	want limits
+}
+
+type archiveKeys struct {
+	retention.ArchiveTo
+	Subjects subjectFilters `json:"subjects"`
+}
+
+func (r *rule) limitsName() string  { return r.Name + ".limits" }
+func (r *rule) archiveName() string { return r.Name + ".archive" }
+
+func parse(s *retention.Section) retention.Config {
+	c := &config{}
+	retention.Decode(s, c)
+	c.checkConnection(s)
+	c.Streams = slices.DeleteFunc(c.Streams, func(r *rule) bool { return r == nil })
+	names := retention.Names{Section: s}
+	for i, r := range c.Streams {
+		path := fmt.Sprintf("streams.%d", i)
+		r.Name = names.Claim(path, r.Name)
+		names.Claim(path, r.limitsName())
+		if r.check(s, path); r.Archive != nil {
+			s.UseArchive(path+".archive", &r.Archive.ArchiveTo)
+			names.Claim(path, r.archiveName())
+		}
+	}
+	c.names = names.Taken
+	return c
+}
+
+func (c *config) checkConnection(s *retention.Section) {
+	if !slices.Contains([]string{"nats", "tls", "ws", "wss"}, c.URL.Scheme()) {
+		s.Failf("url", "must start with nats://, tls://, ws:// or wss://")
+	}
+	if strings.ContainsAny(c.Domain, ".*> \t\r\n") {
+		s.Failf("domain", "must be one word, without . * or >")
+	}
+	if c.CredentialsFile != "" && c.NKeyFile != "" {
+		s.Failf("nkey_file", "cannot go with credentials_file, which has its own key")
+	}
+	if c.Password != "" && !s.Has("user") {
+		s.Failf("password", "needs user")
+	}
+	files := map[string]*string{"credentials_file": &c.CredentialsFile, "nkey_file": &c.NKeyFile}
+	if c.TLS != nil {
+		files["tls.ca_file"], files["tls.cert_file"], files["tls.key_file"] = &c.TLS.CAFile, &c.TLS.CertFile, &c.TLS.KeyFile
+		if (c.TLS.CertFile == "") != (c.TLS.KeyFile == "") {
+			s.Failf("tls", "cert_file and key_file go together")
+		}
+	}
+	for key, file := range files {
+		if strings.Contains(*file, "-----BEGIN") || len(*file) == seedLength && strings.HasPrefix(*file, "SU") {
+			s.Failf(key, "must be the path of a file, not what is in it")
+		} else if *file != "" {
+			*file = s.Abs(*file)
+		}
+	}
+}
+
+const (
+	seedLength = 58 // of an NKey
+	minMaxAge  = 100 * time.Millisecond
+)
+
+func (r *rule) check(s *retention.Section, path string) {
+	if r.MaxAge != nil {
+		if r.want.MaxAge = longest(*r.MaxAge); r.want.MaxAge < minMaxAge {
+			s.Failf(path+".max_age", "must be at least 100ms; leave it out to keep the stream's own")
+		}
+	}
+	const zero = "cannot be 0, which NATS reads as no limit; leave it out to keep the stream's own"
+	if r.MaxMessages != nil {
+		if r.want.MaxMessages = *r.MaxMessages; r.want.MaxMessages == 0 {
+			s.Failf(path+".max_messages", zero)
+		}
+	}
+	if r.MaxBytes != nil {
+		if r.want.MaxBytes = int64(*r.MaxBytes); r.want.MaxBytes == 0 {
+			s.Failf(path+".max_bytes", zero)
+		}
+	}
+	if r.MaxAge == nil && r.MaxMessages == nil && r.MaxBytes == nil && r.Archive == nil {
+		s.Failf(path, "needs max_age, max_messages, max_bytes or archive")
+	}
+	for _, glob := range r.Match {
+		if strings.ContainsAny(glob.String(), ".>") {
+			s.Failf(path+".match", "%q can match no stream: it takes names of streams, which have no . or >, and not subjects", glob)
+		}
+	}
+}
+
+// longest is the most that a calendar duration can last. NATS has no months, and nothing young may go.
+func longest(d retention.Duration) time.Duration {
+	var most time.Duration
+	for month := range 48 {
+		start := time.Date(2000, time.Month(month+1), 1, 0, 0, 0, 0, time.UTC)
+		most = max(most, d.After(start).Sub(start))
+	}
+	return most
+}
+
+func (c *config) Location() string {
+	if c.Domain != "" {
+		return c.URL.String() + " domain " + c.Domain
+	}
+	return c.URL.String()
+}
+
+func (c *config) RuleNames() []string { return c.names }
+
+// isBucket is true for the streams behind key-value and object stores, where a limit would remove live values.
+func isBucket(stream string) bool {
+	return strings.HasPrefix(stream, "KV_") || strings.HasPrefix(stream, "OBJ_")
+}
+
+// names reports whether the rule spells the stream's name out.
+func (r *rule) names(stream string) bool {
+	return slices.ContainsFunc(r.Match, func(g retention.Glob) bool { return g.IsLiteral() && g.Prefix() == stream })
+}
+
+func (r *rule) covers(stream string) bool {
+	return r.names(stream) || r.Match.Match(stream) && !isBucket(stream)
+}
+
+// ruleFor returns the first rule that covers a stream, or nil.
+func (c *config) ruleFor(stream string) *rule {
+	if i := slices.IndexFunc(c.Streams, func(r *rule) bool { return r.covers(stream) }); i >= 0 {
+		return c.Streams[i]
+	}
+	return nil
+}
+
+// archived reports whether there is a rule, and it has an archive.
+func (r *rule) archived() bool { return r != nil && r.Archive != nil }

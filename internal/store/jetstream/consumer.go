@@ -1,0 +1,134 @@
+package jetstream
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	js "github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	pullMessages = 10_000
+	pullBytes    = 16 << 20
+	// consumerLinger is how long the consumer of a killed run stays.
+	consumerLinger = 30 * time.Second
+	sizeHeader     = "Nats-Msg-Size"
+)
+
+var errNoConsumer = errors.New("the server refuses a consumer")
+
+// consumer is a pull consumer of our own that lives in memory and acknowledges nothing.
+type consumer struct {
+	*reading
+	api       string // STREAM.NAME
+	delivered uint64
+}
+
+// consume takes messages for as long as a consumer gives them. Whatever stops it, the pass can go on from r.after.
+func (r *reading) consume(ctx context.Context) error {
+	name := "keeptil-" + rand.Text()[:10]
+	c := consumer{reading: r, api: r.stream.Name + "." + name}
+	type request struct {
+		Stream string            `json:"stream_name"`
+		Config js.ConsumerConfig `json:"config"`
+	}
+	_, err := callOnce[struct{}](ctx, r.client, "CONSUMER.CREATE."+c.api, request{r.stream.Name, js.ConsumerConfig{
+		Name: name, DeliverPolicy: js.DeliverByStartSequencePolicy, OptStartSeq: r.after + 1, AckPolicy: js.AckNonePolicy,
+		HeadersOnly: r.sizesOnly, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerLinger,
+	}})
+	if passing(err) {
+		return nil
+	} else if err != nil {
+		return errNoConsumer
+	}
+	defer func() { // if this fails, it lapses by itself
+		_, _ = callOnce[struct{}](context.WithoutCancel(ctx), r.client, "CONSUMER.DELETE."+c.api, nil)
+	}()
+	for r.after < r.upTo {
+		if more, err := c.pull(ctx); err != nil || !more {
+			return err
+		}
+	}
+	return nil
+}
+
+// pull takes one batch. Its error is the visitor's, or errNoConsumer.
+func (c *consumer) pull(ctx context.Context) (more bool, err error) {
+	subject, batch := c.prefix+"CONSUMER.MSG.NEXT."+c.api, min(c.upTo-c.after, pullMessages)
+	ctx, stop := c.watch(ctx, subject)
+	defer stop(nil)
+	// The channel has room for the whole batch and its status, so the library drops none.
+	arrived := make(chan *nats.Msg, batch+1)
+	inbox, err := c.conn.ChanSubscribe(c.conn.NewInbox(), arrived)
+	if err == nil {
+		defer func() { _ = inbox.Unsubscribe() }() // it fails only when the connection is closed
+		err = c.conn.PublishRequest(subject, inbox.Subject, fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, batch, pullBytes))
+	}
+	if err != nil {
+		return false, nil //nolint:nilerr // single fetches wait for the connection, and report its loss
+	}
+	for taken := range batch {
+		delivery := await(ctx, arrived)
+		switch {
+		case errors.Is(context.Cause(ctx), nats.ErrPermissionViolation):
+			return false, errNoConsumer
+		case delivery == nil:
+			return false, nil
+		case delivery.Reply == "": // a status: the batch is at its end
+			return taken > 0, nil
+		}
+		m, inTurn := c.decode(delivery)
+		if !inTurn {
+			return false, nil
+		} else if err := c.take(m); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// await returns nil when nothing more comes.
+func await(ctx context.Context, arrived <-chan *nats.Msg) *nats.Msg {
+	if len(arrived) > 0 && ctx.Err() == nil { // no timer is needed
+		return <-arrived
+	}
+	select {
+	case delivery := <-arrived:
+		return delivery
+	case <-time.After(replyTimeout):
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+// decode reports false for a delivery that does not follow the last one, or whose header the library could not parse.
+func (c *consumer) decode(delivery *nats.Msg) (message, bool) {
+	meta, err := delivery.Metadata()
+	if c.delivered++; err != nil || meta.Sequence.Consumer != c.delivered || meta.Sequence.Stream <= c.after {
+		return message{}, false
+	}
+	m := message{
+		seq: meta.Sequence.Stream, time: meta.Timestamp.UTC(), subject: delivery.Subject, header: delivery.Header,
+		payload: delivery.Data, payloadSize: len(delivery.Data),
+	}
+	m.headerSize = delivery.Size() - len(delivery.Subject) - len(delivery.Reply) - len(delivery.Data)
+	if !c.sizesOnly {
+		return m, m.headerSize == 0 || m.header != nil
+	}
+	// In place of the payload, the server has added its size as the last header.
+	sizes := m.header[sizeHeader]
+	if len(sizes) == 0 {
+		return m, false
+	}
+	size := sizes[len(sizes)-1]
+	if m.headerSize -= len(sizeHeader + ": " + size + "\r\n"); len(m.header) == 1 && len(sizes) == 1 {
+		m.headerSize = 0
+	}
+	m.payloadSize, err = strconv.Atoi(size)
+	return m, err == nil
+}

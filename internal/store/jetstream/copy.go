@@ -1,0 +1,150 @@
+package jetstream
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// A segment ends at whichever comes first.
+const (
+	segmentMessages = 200_000
+	segmentBytes    = 256 << 20
+)
+
+// copying is one pass that puts some of a stream's messages in its archive, a segment at a time.
+type copying struct {
+	covered
+	upTo   uint64
+	wanted func(message) bool
+	filter string
+	// reached is told where the pass stands once a segment is safe.
+	reached func(position) error
+}
+
+// copy returns how many messages it archived.
+func (s *store) copy(ctx context.Context, run retention.Run, job copying, at position) (total int64, err error) {
+	for first := true; first || at.Copied < job.upTo; first = false {
+		var next position
+		var copied int64
+		err := run.Copy(ctx, job.rule.archiveName(), job.Name, func(to retention.Segment) (err error) {
+			next = position{at.cursor, slices.Clone(at.gaps)}
+			copied, err = s.fill(ctx, job, &next, to)
+			return err
+		})
+		if err == nil {
+			at, total = position{cursor: next.cursor}, total+copied
+			err = job.reached(at)
+		}
+		if err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}
+
+func (s *store) fill(ctx context.Context, job copying, at *position, to retention.Segment) (copied int64, err error) {
+	var bytes int
+	var full bool
+	err = reading{client: s.client, stream: job.stream, after: at.Copied, upTo: job.upTo, visit: func(m message) error {
+		at.passTo(job.covered, m.seq-1, m.time)
+		if at.Copied = m.seq; m.seq > at.Seen {
+			at.Seen, at.Time = m.seq, m.time
+		}
+		if !job.wanted(m) {
+			return nil
+		}
+		record, err := job.record(m)
+		if err == nil {
+			err = to.Add(record)
+		}
+		copied, bytes = copied+1, bytes+len(record.Data)
+		if full = copied == segmentMessages || bytes >= segmentBytes; full && err == nil {
+			return errEnough
+		}
+		return err
+	}}.read(ctx)
+	if err != nil {
+		return 0, err
+	}
+	// Had the stream been replaced meanwhile, these could be the messages of two.
+	if job.stream, err = s.again(ctx, job.stream); err != nil {
+		return 0, err
+	}
+	if !full {
+		at.passTo(job.covered, job.upTo, job.Now)
+	}
+	for _, gap := range at.gaps {
+		to.Gap(gap)
+	}
+	to.Filter(job.filter)
+	return copied, nil
+}
+
+// mainCopy is the pass that a rule's archive key asks for.
+func (c covered) mainCopy(upTo uint64) copying {
+	subjects := c.rule.Archive.Subjects
+	var filters []string
+	if len(subjects) > 0 {
+		filters = append(filters, "only subjects "+subjects.String())
+	}
+	if sparse := c.sparse(); sparse != "" {
+		filters = append(filters, sparse)
+	}
+	return copying{
+		covered: c, upTo: upTo, filter: strings.Join(filters, "; "),
+		wanted: func(m message) bool { return subjects.match(m.subject) }, reached: func(position) error { return nil },
+	}
+}
+
+// catchUp archives a stream from its cursor up to a sequence, and records what was lost on the way.
+func (s *store) catchUp(ctx context.Context, run retention.Run, c covered, upTo uint64) (int64, error) {
+	at, err := s.position(ctx, run, c)
+	if err != nil {
+		return 0, err
+	}
+	job := c.mainCopy(min(upTo, c.State.LastSeq))
+	job.reached = func(at position) error { return save(ctx, run, cursorMemo+c.memoKey(), at.cursor) }
+	if at.Copied >= job.upTo && len(at.gaps) == 0 {
+		return 0, job.reached(at)
+	}
+	return s.copy(ctx, run, job, at)
+}
+
+// secure puts all that the stream has now, and that the rule or a hold wants, in the archive.
+func (s *store) secure(ctx context.Context, run retention.Run, c covered) (err error) {
+	if !c.rule.archived() {
+		return nil
+	}
+	if c.stream, err = s.again(ctx, c.stream); err != nil {
+		return err
+	}
+	for _, hold := range run.Holds {
+		if err := s.copyHeld(ctx, run, c, hold); err != nil {
+			return err
+		}
+	}
+	_, err = s.catchUp(ctx, run, c, c.State.LastSeq)
+	return err
+}
+
+// recheck reads back the copies of the messages up to a sequence, which may be weeks old, and makes them again if any is damaged.
+func (s *store) recheck(ctx context.Context, run retention.Run, c covered, upTo uint64) error {
+	if !c.rule.archived() {
+		return nil
+	}
+	if intact, err := run.Intact(ctx, c.rule.archiveName(), c.Name, c.State.FirstSeq, upTo); err != nil || intact {
+		return err
+	}
+	job := c.mainCopy(upTo)
+	bySubject := job.wanted
+	job.wanted = func(m message) bool {
+		_, held := run.Holds.Covering(c.name(m), m.time)
+		return held || bySubject(m)
+	}
+	copied, err := s.copy(ctx, run, job, position{cursor: cursor{Copied: c.before(), Seen: upTo}})
+	run.Warnf("copied_again", "stream %s: %d messages were archived again before the lower limit removes them", c.Name, copied)
+	return err
+}

@@ -1,0 +1,136 @@
+package jetstream
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// limits are a stream's, where zero is no limit, or a rule's, where zero leaves the stream's own.
+type limits struct {
+	MaxAge      time.Duration `json:"max_age,omitempty"`
+	MaxMessages int64         `json:"max_messages,omitempty"`
+	MaxBytes    int64         `json:"max_bytes,omitempty"`
+}
+
+// want is what the stream's limits are to be.
+func (c covered) want() limits {
+	own, given := c.limits(), c.rule.want
+	return limits{cmp.Or(given.MaxAge, own.MaxAge), cmp.Or(given.MaxMessages, own.MaxMessages), cmp.Or(given.MaxBytes, own.MaxBytes)}
+}
+
+// lowered returns only those limits that become stricter.
+func (c covered) lowered() limits {
+	own, want := c.limits(), c.want()
+	return limits{lower(own.MaxAge, want.MaxAge), lower(own.MaxMessages, want.MaxMessages), lower(own.MaxBytes, want.MaxBytes)}
+}
+
+func lower[T ~int64](own, want T) T {
+	if own == 0 || want < own {
+		return want
+	}
+	return 0
+}
+
+func (l limits) String() string {
+	var parts []string
+	if l.MaxAge != 0 {
+		parts = append(parts, "max_age "+retention.Span(l.MaxAge).String())
+	}
+	if l.MaxMessages != 0 {
+		parts = append(parts, "max_messages "+humanize.Comma(l.MaxMessages))
+	}
+	if l.MaxBytes != 0 {
+		parts = append(parts, "max_bytes "+humanize.Comma(l.MaxBytes))
+	}
+	return cmp.Or(strings.Join(parts, ", "), "no limits")
+}
+
+func (r *rule) selection() string {
+	var patterns []string
+	for _, glob := range r.Match {
+		patterns = append(patterns, glob.String())
+	}
+	return strings.Join(patterns, ", ")
+}
+
+// drop is the messages that some limits remove at once.
+type drop struct {
+	first, last     uint64
+	messages, bytes int64
+	newest          time.Time
+	// immortal are past max_age, and stay.
+	immortal int64
+}
+
+// measure walks a stream from its oldest message as the server would under the limits, up to a sequence at most.
+func (c *client) measure(ctx context.Context, s *stream, l limits, now time.Time, upTo uint64) (d drop, err error) {
+	messages, size := int64(s.State.Msgs), int64(s.State.Bytes)
+	over := func() bool {
+		return l.MaxMessages > 0 && messages > l.MaxMessages || l.MaxBytes > 0 && size > l.MaxBytes
+	}
+	old := func(t time.Time) bool { return l.MaxAge > 0 && !t.After(now.Add(-l.MaxAge)) }
+	if messages == 0 || !over() && !old(s.State.FirstTime) {
+		return d, nil
+	}
+	seen := s.before()
+	err = reading{client: c, stream: s, after: seen, upTo: upTo, sizesOnly: true, visit: func(m message) error {
+		// What the old limits have removed since the stream was counted does not count either.
+		if seen == s.before() && s.State.NumDeleted == 0 {
+			messages -= int64(m.seq - seen - 1)
+		}
+		switch seen = m.seq; {
+		case over():
+		case !old(m.time):
+			return errEnough
+		case s.outlivesMaxAge(m):
+			d.immortal++
+			return nil
+		}
+		messages, size = messages-1, size-s.size(m)
+		d.first, d.last, d.newest = cmp.Or(d.first, m.seq), m.seq, m.time
+		d.messages, d.bytes = d.messages+1, d.bytes+s.size(m)
+		return nil
+	}}.read(ctx)
+	return d, err
+}
+
+// update sends the server's own config back with only the limits changed, and returns the stream as it is afterwards.
+func (c *client) update(ctx context.Context, run retention.Run, was covered) (*stream, error) {
+	want, raw := was.rule.want, maps.Clone(was.Raw)
+	changes := map[string]int64{"max_age": int64(want.MaxAge), "max_msgs": want.MaxMessages, "max_bytes": want.MaxBytes}
+	if want.MaxAge != 0 && was.DuplicateWindow > want.MaxAge { // the server refuses the one without the other
+		changes["duplicate_window"] = int64(want.MaxAge)
+	}
+	for key, value := range changes {
+		if value != 0 {
+			raw[key] = strconv.AppendInt(nil, value, 10)
+		}
+	}
+	if _, err := callOnce[struct{}](ctx, c, "STREAM.UPDATE."+was.Name, raw); err != nil {
+		return nil, err
+	}
+	is, err := c.again(ctx, was.stream)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range slices.Sorted(maps.Keys(raw)) {
+		if _, ours := changes[key]; !ours && key != "metadata" && !bytes.Equal(raw[key], is.Raw[key]) {
+			run.Warnf("setting_changed", "stream %s: %s changed while keeptil set the limits; check it", was.Name, key)
+		}
+	}
+	return is, nil
+}
+
+func (c covered) facts() map[string]string {
+	return map[string]string{"stream": c.Name, "limits_were": c.limits().String(), "limits": c.want().String()}
+}

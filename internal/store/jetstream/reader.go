@@ -1,0 +1,95 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	js "github.com/nats-io/nats.go/jetstream"
+)
+
+// singly is how many messages are fetched one by one before a consumer is worth making, or trying again.
+const singly = 64
+
+// errEnough, from a visitor, ends a read without an error.
+var errEnough = errors.New("enough")
+
+// reading is one pass over the messages of a stream that lie after one sequence and up to another.
+type reading struct {
+	*client
+	stream      *stream
+	after, upTo uint64
+	// sizesOnly lets the payloads stay on the server.
+	sizesOnly bool
+	visit     func(message) error
+}
+
+// read visits every message that is still there, in order, and consumes none.
+//
+// A consumer is the fast way, but it may sit on a replica that is behind, and it may die. So it only ever
+// moves the pass on: that there is no further message is taken from the stream's leader alone.
+func (r reading) read(ctx context.Context) error {
+	// A queue would count a consumer as an interest or refuse it, and a scarce place may be needed by its owner.
+	consume := !r.stream.isQueue() && r.stream.MaxConsumers <= 0
+	var err error
+	for err == nil && r.after < r.upTo {
+		if consume && r.upTo-r.after > singly {
+			if err = r.consume(ctx); errors.Is(err, errNoConsumer) {
+				consume, err = false, nil
+			}
+		}
+		for i := 0; err == nil && i < singly && r.after < r.upTo; i++ {
+			var m *message
+			if m, err = r.next(ctx, r.stream.Name, r.after); err == nil && m == nil {
+				return nil
+			} else if err == nil {
+				err = r.take(*m)
+			}
+		}
+	}
+	if errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
+}
+
+func (r *reading) take(m message) error {
+	if r.after = m.seq; m.seq > r.upTo {
+		return errEnough
+	}
+	return r.visit(m)
+}
+
+// next returns the first message after a sequence, or nil.
+func (c *client) next(ctx context.Context, stream string, after uint64) (*message, error) {
+	type request struct {
+		Seq     uint64 `json:"seq"`
+		Subject string `json:"next_by_subj"`
+	}
+	type reply struct {
+		Message struct {
+			Subject    string
+			Seq        uint64
+			Time       time.Time
+			Hdrs, Data []byte
+		}
+	}
+	got, err := call[reply](ctx, c, "STREAM.MSG.GET."+stream, request{after + 1, ">"})
+	if errors.Is(err, js.ErrMsgNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	stored := got.Message
+	if stored.Seq <= after {
+		return nil, errors.New("the server answered with another message than was asked for")
+	}
+	m := &message{seq: stored.Seq, time: stored.Time.UTC(), subject: stored.Subject, payload: stored.Data, headerSize: len(stored.Hdrs), payloadSize: len(stored.Data)}
+	if len(stored.Hdrs) > 0 {
+		if m.header, err = nats.DecodeHeadersMsg(stored.Hdrs); err != nil {
+			m.rawHeader = stored.Hdrs
+		}
+	}
+	return m, nil
+}

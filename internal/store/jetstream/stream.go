@@ -1,0 +1,131 @@
+package jetstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	js "github.com/nats-io/nats.go/jetstream"
+)
+
+// stream is what the server says of one.
+type stream struct {
+	// Raw is the whole config, which an update must send back.
+	Raw     map[string]json.RawMessage `json:"config"`
+	Created time.Time                  `json:"created"`
+	State   js.StreamState             `json:"state"`
+	// Now is the server's clock.
+	Now     time.Time       `json:"ts"`
+	Cluster *js.ClusterInfo `json:"cluster"`
+
+	settings `json:"-"`
+}
+
+// settings are those of a stream's config that keeptil reads.
+type settings struct {
+	Name            string            `json:"name"`
+	Subjects        []string          `json:"subjects"`
+	Retention       string            `json:"retention"`
+	Storage         string            `json:"storage"`
+	Discard         string            `json:"discard"`
+	MaxAge          time.Duration     `json:"max_age"`
+	MaxMessages     int64             `json:"max_msgs"`
+	MaxBytes        int64             `json:"max_bytes"`
+	MaxPerSubject   int64             `json:"max_msgs_per_subject"`
+	MaxConsumers    int               `json:"max_consumers"`
+	DuplicateWindow time.Duration     `json:"duplicate_window"`
+	FirstSeq        uint64            `json:"first_seq"`
+	Sealed          bool              `json:"sealed"`
+	AllowTTL        bool              `json:"allow_msg_ttl"`
+	Mirror          *source           `json:"mirror"`
+	Sources         []source          `json:"sources"`
+	Transform       json.RawMessage   `json:"subject_transform"`
+	Metadata        map[string]string `json:"metadata"`
+}
+
+type source struct {
+	Name       string            `json:"name"`
+	Filter     string            `json:"filter_subject"`
+	Transforms []json.RawMessage `json:"subject_transforms"`
+}
+
+func (s *stream) limits() limits {
+	return limits{MaxAge: s.MaxAge, MaxMessages: max(s.MaxMessages, 0), MaxBytes: max(s.MaxBytes, 0)}
+}
+
+// isQueue is true for a work-queue or interest stream, which holds only what is not yet consumed.
+func (s *stream) isQueue() bool { return s.Retention != "limits" }
+
+func (s *stream) queueKind() string {
+	if s.Retention == "workqueue" {
+		return "a work-queue stream"
+	}
+	return "an " + s.Retention + " stream"
+}
+
+// before is the sequence just before the first message, also in a stream that never had one.
+func (s *stream) before() uint64 { return max(s.State.FirstSeq, 1) - 1 }
+
+// version tells a stream from an earlier one of its name.
+func (s *stream) version() string { return s.Created.UTC().Format(time.RFC3339Nano) }
+
+// stream returns nil for one that does not exist.
+func (c *client) stream(ctx context.Context, name string) (*stream, error) {
+	return patiently(ctx, func() (*stream, error) { return c.streamOnce(ctx, name) })
+}
+
+func (c *client) streamOnce(ctx context.Context, name string) (*stream, error) {
+	s, err := callOnce[*stream](ctx, c, "STREAM.INFO."+name, nil)
+	switch {
+	case errors.Is(err, js.ErrStreamNotFound):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case s.Cluster != nil && s.Cluster.Leader == "": // a follower answered, and may be behind
+		return nil, fmt.Errorf("stream %s: %w", name, errNoLeader)
+	case s.Now.IsZero():
+		return nil, errors.New("keeptil needs nats-server 2.10 or later")
+	}
+	raw, err := json.Marshal(s.Raw)
+	if err == nil {
+		err = json.Unmarshal(raw, &s.settings)
+	}
+	return s, err
+}
+
+// again reads a stream anew, and fails unless it is the same one.
+func (c *client) again(ctx context.Context, was *stream) (*stream, error) {
+	is, err := c.stream(ctx, was.Name)
+	if err == nil && (is == nil || is.version() != was.version() || is.State.LastSeq < was.State.LastSeq) {
+		err = fmt.Errorf("stream %s was deleted or replaced during the run", was.Name)
+	}
+	return is, err
+}
+
+// streamNames lists the account's streams in order, keeptil's markers included.
+func (c *client) streamNames(ctx context.Context) ([]string, error) {
+	type page struct {
+		Total   int      `json:"total"`
+		Streams []string `json:"streams"`
+	}
+	for range 3 {
+		var names []string
+		for total := -1; ; {
+			got, err := call[page](ctx, c, "STREAM.NAMES", map[string]int{"offset": len(names)})
+			if err != nil {
+				return nil, err
+			}
+			if total >= 0 && got.Total != total || len(got.Streams) == 0 && len(names) < got.Total {
+				break // the pages have shifted
+			}
+			if names, total = append(names, got.Streams...), got.Total; len(names) >= total {
+				slices.Sort(names)
+				return slices.Compact(names), nil
+			}
+		}
+	}
+	return nil, errors.New("the list of streams keeps changing while it is read")
+}

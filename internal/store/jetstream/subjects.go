@@ -1,0 +1,56 @@
+package jetstream
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// subjectFilter is a subject with NATS's wildcards: * for one token, and > for all the rest.
+type subjectFilter string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (f *subjectFilter) UnmarshalText(text []byte) error {
+	*f = subjectFilter(strings.TrimSpace(string(text)))
+	tokens := strings.Split(string(*f), ".")
+	for i, token := range tokens {
+		partial := len(token) > 1 && strings.ContainsAny(token, "*>")
+		if token == "" || partial || token == ">" && i < len(tokens)-1 || strings.ContainsFunc(token, unicode.IsSpace) {
+			return fmt.Errorf("%q is not a NATS subject: * stands for one whole token and a last > for the rest, as in agent.*.events.>", text)
+		}
+	}
+	return nil
+}
+
+// overlaps reports whether some subject fits both the filter and other, which is a filter only if wild is set.
+func (f subjectFilter) overlaps(other string, wild bool) bool {
+	for rest := string(f); ; {
+		ours, ourRest, weGoOn := strings.Cut(rest, ".")
+		theirs, theirRest, theyGoOn := strings.Cut(other, ".")
+		switch {
+		case ours == ">" || wild && theirs == ">":
+			return true
+		case ours != theirs && ours != "*" && (!wild || theirs != "*"):
+			return false
+		case !weGoOn || !theyGoOn:
+			return weGoOn == theyGoOn
+		}
+		rest, other = ourRest, theirRest
+	}
+}
+
+// subjectFilters select every subject when there are none.
+type subjectFilters []subjectFilter
+
+func (fs subjectFilters) match(subject string) bool {
+	return len(fs) == 0 || slices.ContainsFunc(fs, func(f subjectFilter) bool { return f.overlaps(subject, false) })
+}
+
+func (fs subjectFilters) String() string {
+	var texts []string
+	for _, f := range slices.Sorted(slices.Values(fs)) {
+		texts = append(texts, string(f))
+	}
+	return strings.Join(texts, ", ")
+}
