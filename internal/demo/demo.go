@@ -17,6 +17,7 @@ import (
 
 // builders make the samples, in the order of the policy.
 var builders = []func(context.Context, site) (sample, error){
+	lakefsSample,
 	redisSample,
 	jetstreamSample,
 	mongodbSample,
