@@ -84,6 +84,9 @@ func (e Export) Verify(publicKey string, earlier [][]byte) (Verified, error) {
 	if e.Checkpoint == "" {
 		return Verified{}, tampered("the export has no signed checkpoint")
 	}
+	if e.Records == nil {
+		return Verified{}, tampered("the export has a checkpoint and no records; give such a file as --checkpoint")
+	}
 	for _, record := range e.Records {
 		var body bytes.Buffer
 		if err := json.Compact(&body, record); err != nil {

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"crypto/x509"
 	"encoding/pem"
@@ -32,7 +33,7 @@ func (k *key) Sign(message []byte) ([]byte, error) { return ed25519.Sign(k.priva
 
 func parseKey(text []byte) (*key, error) {
 	errFormat := errors.New("the signing key is not an Ed25519 private key in PEM form; make one with: openssl genpkey -algorithm ed25519")
-	block, _ := pem.Decode(text)
+	block, _ := pem.Decode(bytes.TrimLeft(text, "\ufeff \t"))
 	if block == nil {
 		return nil, errFormat
 	}

@@ -89,11 +89,15 @@ func (l *Log) head(ctx context.Context, tx state.Tx, hashes tlog.HashReader) (tl
 	if err != nil {
 		return tree, err
 	}
-	root, err := tlog.TreeHash(tree.N, hashes)
-	if err == nil && root != tree.Hash {
+	return tree, checkStored(tree, hashes)
+}
+
+func checkStored(signed tlog.Tree, hashes tlog.HashReader) error {
+	root, err := tlog.TreeHash(signed.N, hashes)
+	if err == nil && signed.N > 0 && root != signed.Hash {
 		err = tampered("its stored hashes do not match its signed checkpoint")
 	}
-	return tree, err
+	return err
 }
 
 type hashReader struct {

@@ -133,5 +133,12 @@ func Verify(ctx context.Context, tx state.Tx, publicKey string, earlier [][]byte
 	if err != nil {
 		return Verified{}, err
 	}
-	return r.finish()
+	result, err := r.finish()
+	if err == nil { // else the log would verify, and still refuse the next record
+		err = checkStored(r.signed[len(r.signed)-1], storedHashes(ctx, tx))
+	}
+	if err != nil {
+		return Verified{}, err
+	}
+	return result, nil
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"strings"
 
@@ -20,6 +21,11 @@ type verifyFlags struct {
 	export, key string
 }
 
+type unverifiedJSON struct {
+	OK    bool   `json:"ok"`
+	Error string `json:"error"`
+}
+
 func (a *app) auditVerifyCommand() *cobra.Command {
 	var flags verifyFlags
 	cmd := &cobra.Command{
@@ -28,7 +34,9 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			result, err := a.verifyLog(cmd.Context(), flags)
-			if err != nil {
+			if _, unverified := errors.AsType[audit.VerifyError](err); unverified && a.json {
+				return errors.Join(err, a.emit(unverifiedJSON{Error: err.Error()}))
+			} else if err != nil {
 				return err
 			}
 			if a.json {

@@ -12,9 +12,19 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
+// singleFlag adds a flag that refuses a second value: --match a --match b must not hold b alone.
+func singleFlag(cmd *cobra.Command, name, usage string, set func(string) error) {
+	cmd.Flags().Func(name, usage, func(text string) error {
+		if cmd.Flags().Changed(name) {
+			return errors.New("the flag is given twice, and takes one value")
+		}
+		return set(text)
+	})
+}
+
 // timeFlag adds a flag that takes an ISO 8601 time, "now", or a duration from now such as +30d or -1h.
 func (a *app) timeFlag(cmd *cobra.Command, into *time.Time, name, usage string) {
-	cmd.Flags().Func(name, usage, func(text string) (err error) {
+	singleFlag(cmd, name, usage, func(text string) (err error) {
 		*into, err = a.parseTime(text)
 		return err
 	})
@@ -22,7 +32,7 @@ func (a *app) timeFlag(cmd *cobra.Command, into *time.Time, name, usage string) 
 
 // untilFlag is timeFlag for the end of a period, where a date alone includes that whole day.
 func (a *app) untilFlag(cmd *cobra.Command, into *time.Time, name, usage string) {
-	cmd.Flags().Func(name, usage, func(text string) (err error) {
+	singleFlag(cmd, name, usage, func(text string) (err error) {
 		*into, err = a.parseTime(text)
 		if _, notDate := time.Parse(time.DateOnly, strings.TrimSpace(text)); notDate == nil {
 			*into = into.Add(retention.Day - time.Nanosecond)
@@ -53,7 +63,7 @@ func (a *app) parseTime(text string) (time.Time, error) {
 
 // textFlag adds a flag that cannot be blank, as it would be from a variable that is not set.
 func textFlag(cmd *cobra.Command, into *string, name, usage string) {
-	cmd.Flags().Func(name, usage, func(text string) error {
+	singleFlag(cmd, name, usage, func(text string) error {
 		if *into = text; strings.TrimSpace(text) == "" {
 			return errors.New("it is empty")
 		}

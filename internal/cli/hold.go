@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -31,8 +32,8 @@ func (a *app) holdAddCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			hold.Name, hold.Owner = args[0], cmp.Or(hold.Owner, actor())
-			if strings.TrimSpace(hold.Name) == "" || len(hold.Name) > maxHoldName {
-				return retention.Usagef("a hold's name has 1 to %d bytes", maxHoldName)
+			if strings.TrimSpace(hold.Name) == "" || len(hold.Name) > maxHoldName || !utf8.ValidString(hold.Name) {
+				return retention.Usagef("a hold's name is 1 to %d bytes of UTF-8", maxHoldName)
 			}
 			if !hold.To.IsZero() && hold.To.Before(hold.From) {
 				return retention.Usagef("--to is before --from, so the hold would cover nothing")
@@ -49,7 +50,7 @@ func (a *app) holdAddCommand() *cobra.Command {
 		},
 	}
 	textFlag(cmd, &store, "store", "the `STORE` in the policy")
-	cmd.Flags().TextVar(&hold.Match, "match", &hold.Match, "hold only what this `GLOB` names")
+	singleFlag(cmd, "match", "hold only what this `GLOB` names (default: everything)", func(text string) error { return hold.Match.UnmarshalText([]byte(text)) })
 	a.timeFlag(cmd, &hold.From, "from", "hold only items from this `TIME` on")
 	a.untilFlag(cmd, &hold.To, "to", "hold only items up to this `TIME`")
 	textFlag(cmd, &hold.Reason, "reason", "why, as `TEXT` that stays in the audit log")

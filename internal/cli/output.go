@@ -38,7 +38,9 @@ func paint(to io.Writer, style color.Attribute, text string) string {
 
 func (a *app) line(to io.Writer, style color.Attribute, text string) {
 	a.bar.clear()
-	fmt.Fprintln(to, paint(to, style, text))
+	if _, err := fmt.Fprintln(to, paint(to, style, text)); err != nil && to == a.Stdout {
+		a.unwritten = fmt.Errorf("write the output: %w", err)
+	}
 }
 
 // say writes one line of a command's result.
@@ -68,10 +70,20 @@ func (a *app) notes(to io.Writer, prefix string, notes []retention.Note) {
 func (a *app) emit(value any) error {
 	a.bar.clear()
 	a.emitted = true
-	encoder := json.NewEncoder(a.Stdout)
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(a.Stdout, rawControls.ReplaceAllStringFunc(text.String(), func(control string) string {
+		return fmt.Sprintf(`\u%04x`, []rune(control)[0])
+	}))
+	return err
 }
+
+// rawControls are the characters that JSON may leave as they are, and a terminal would obey.
+var rawControls = regexp.MustCompile(`[\x7f-\x9f\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
 
 // emitRows writes a list as JSON, or as a table with one row of cells for each element.
 func emitRows[T any](a *app, rows []T, header []string, cells func(T) []string) error {

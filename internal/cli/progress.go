@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"io"
 	"sync"
 	"time"
 
@@ -17,16 +18,17 @@ const quietFor = 500 * time.Millisecond
 type progress struct {
 	mutex sync.Mutex
 	bar   *progressbar.ProgressBar
-	// of is the work that the bar shows, without its count.
-	of    engine.Progress
-	since time.Time
+	now   engine.Progress
+	// quiet runs from the first news after a clear. It ends by itself, since one batch can take long.
+	quiet   *time.Timer
+	visible bool
 }
 
 func (p *progress) clear() {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	p.drop()
-	p.since = time.Time{}
+	p.quiet, p.visible = nil, false
 }
 
 func (p *progress) drop() {
@@ -40,24 +42,34 @@ func (a *app) showProgress(now engine.Progress) {
 	p := &a.bar
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	if p.since.IsZero() {
-		p.since = a.Clock()
-	}
-	done := now.Done
-	if now.Done = 0; now != p.of {
+	if now.Store != p.now.Store || now.Stage != p.now.Stage || now.Total != p.now.Total {
 		p.drop()
 	}
-	if a.Clock().Sub(p.since) < quietFor {
-		return
+	if p.now = now; p.visible {
+		p.draw(a.Stderr)
+	} else if p.quiet == nil {
+		var quiet *time.Timer
+		quiet = time.AfterFunc(quietFor, func() {
+			p.mutex.Lock()
+			defer p.mutex.Unlock()
+			if p.quiet == quiet {
+				p.visible = true
+				p.draw(a.Stderr)
+			}
+		})
+		p.quiet = quiet
 	}
+}
+
+func (p *progress) draw(to io.Writer) {
 	if p.bar == nil {
-		total, doing := now.Total, "applying "
+		total, doing := p.now.Total, "applying "
 		if total == 0 {
 			total, doing = -1, "scanning "
 		}
-		p.of, p.bar = now, progressbar.NewOptions64(total, progressbar.OptionSetWriter(a.Stderr), progressbar.OptionShowCount(),
-			progressbar.OptionSetDescription(retention.Printable(doing+now.Store+" "+now.Stage)), progressbar.OptionSetWidth(20),
+		p.bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(to), progressbar.OptionShowCount(),
+			progressbar.OptionSetDescription(retention.Printable(doing+p.now.Store+" "+p.now.Stage)), progressbar.OptionSetWidth(20),
 			progressbar.OptionClearOnFinish(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0))
 	}
-	_ = p.bar.Set64(done) // as above
+	_ = p.bar.Set64(p.now.Done) // as above
 }

@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -33,8 +34,10 @@ type app struct {
 	started bool
 	// emitted is set once stdout has its JSON.
 	emitted bool
-	secrets retention.Scrubber
-	bar     progress
+	// unwritten is why a line did not get to stdout.
+	unwritten error
+	secrets   retention.Scrubber
+	bar       progress
 }
 
 // Main runs this process's command line, and returns its exit code.
@@ -43,7 +46,7 @@ func Main(clock retention.Clock) int {
 	defer stop()
 	defer context.AfterFunc(ctx, func() {
 		stop() // so that a second signal ends the process
-		fmt.Fprintln(os.Stderr, "\nStopping once the batch in hand is done and recorded. Ctrl-C again stops at once.")
+		fmt.Fprintln(os.Stderr, "\nStopping. A batch in hand is finished and recorded first; Ctrl-C again stops at once.")
 	})()
 	return Run(ctx, Process{Args: os.Args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Clock: clock})
 }
@@ -61,7 +64,7 @@ func Run(ctx context.Context, process Process) int {
 		a.json = a.json || slices.Contains(process.Args, "--json")
 		err = retention.Usagef("%w; see `%s --help`", err, cmd.CommandPath())
 	}
-	return a.exit(err)
+	return a.exit(cmp.Or(err, a.unwritten))
 }
 
 func (a *app) rootCommand() *cobra.Command {

@@ -1,10 +1,6 @@
 package cli
 
-import (
-	"github.com/spf13/cobra"
-
-	"github.com/keeptil/keeptil/internal/retention"
-)
+import "github.com/spf13/cobra"
 
 type validation struct {
 	Valid      bool     `json:"valid"`
@@ -23,15 +19,8 @@ func (a *app) validateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var unset retention.Problems
-			for _, store := range p.Stores {
-				unset = append(unset, store.Unset...)
-			}
-			for _, archive := range p.Archives {
-				unset = append(unset, archive.Unset...)
-			}
-			if len(unset) > 0 {
-				return unset.Sorted()
+			if unset := p.Unset(); len(unset) > 0 {
+				return unset
 			}
 			result := validation{Valid: true, File: p.File, PolicyHash: p.Hash, Rules: []string{}}
 			for _, store := range p.Stores {

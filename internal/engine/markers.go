@@ -19,7 +19,7 @@ func (e foreignHoldError) Error() string {
 }
 
 func (s *session) knows(marker retention.Marker) bool {
-	return slices.ContainsFunc(s.holds, func(h state.Hold) bool { return h.ID == marker.ID })
+	return slices.ContainsFunc(slices.Concat(s.holds, s.ended), func(h state.Hold) bool { return h.ID == marker.ID })
 }
 
 func (s *session) checkMarkers(ctx context.Context) error {
@@ -53,12 +53,15 @@ func (s *session) syncHolds(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, h := range s.holds {
+	for _, h := range slices.Concat(s.holds, s.ended) {
+		marked := slices.ContainsFunc(markers, func(m retention.Marker) bool { return m.ID == h.ID })
 		switch {
 		case h.Active():
 			err = s.store.Enforce(ctx, s.run, h.Hold)
-		case !h.Lifted || slices.ContainsFunc(markers, func(m retention.Marker) bool { return m.ID == h.ID }):
+		case h.Identity == s.identity && !h.Lifted:
 			err = s.lift(ctx, h.Hold)
+		case marked:
+			err = s.store.Lift(ctx, s.run, h.Hold)
 		}
 		if err != nil {
 			return fmt.Errorf("hold %s: %w", h.Name, err)

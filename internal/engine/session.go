@@ -29,6 +29,8 @@ type session struct {
 
 	holds        []state.Hold // released ones too
 	holdsVersion int64
+	// ended were released on other identities. A store that was restored or copied may still carry their markers.
+	ended []state.Hold
 
 	report   *StoreReport
 	archives map[string]*archive.Archive // those that are open
@@ -108,10 +110,14 @@ func (s *session) loadHolds(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.holds = slices.DeleteFunc(all, func(h state.Hold) bool { return h.Identity != s.identity })
-		s.run.Holds = nil
-		for _, h := range s.holds {
-			if h.Active() {
+		s.holds, s.ended, s.run.Holds = nil, nil, nil
+		for _, h := range all {
+			if h.Identity == s.identity {
+				s.holds = append(s.holds, h)
+			} else if !h.Active() {
+				s.ended = append(s.ended, h)
+			}
+			if h.Identity == s.identity && h.Active() {
 				s.run.Holds = append(s.run.Holds, h.Hold)
 			}
 		}

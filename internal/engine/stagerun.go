@@ -30,6 +30,13 @@ type stageRun struct {
 
 // apply returns an error when the stage stopped early, which also stops the stages after it.
 func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch, error]) (err error) {
+	progress := Progress{Store: r.config.Name, Stage: r.info.Name}
+	for _, rule := range r.plan.Rules {
+		if rule.Stage == r.info.Name {
+			progress.Total += rule.Due.Items
+		}
+	}
+	r.progress(progress)
 	if r.applier, err = r.stage.Open(ctx, r.run); err != nil {
 		return errors.Join(interrupted(ctx), err)
 	}
@@ -41,12 +48,6 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 			err = errors.Join(err, r.applier.Close(ctx))
 		}
 	}()
-	progress := Progress{Store: r.config.Name, Stage: r.info.Name}
-	for _, rule := range r.plan.Rules {
-		if rule.Stage == r.info.Name {
-			progress.Total += rule.Due.Items
-		}
-	}
 	for batch, err := range batches {
 		if err = errors.Join(err, interrupted(ctx)); err != nil {
 			return err

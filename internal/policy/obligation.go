@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -32,10 +33,11 @@ func (s *Start) UnmarshalText(text []byte) error {
 }
 
 func checkObligations(s *retention.Section, obligations []Obligation, stores []Store) {
-	var coverable []string
+	var coverable, unread []string
 	for _, store := range stores {
 		if store.Config == nil {
-			return // its rules are unknown, and it already has a problem
+			unread = append(unread, store.Name) // its rules are unknown, and it already has a problem
+			continue
 		}
 		coverable = append(coverable, store.Name)
 		for _, rule := range store.Config.RuleNames() {
@@ -50,7 +52,7 @@ func checkObligations(s *retention.Section, obligations []Obligation, stores []S
 			s.Failf(path, "needs gone_within or keep_at_least")
 		}
 		for j, covered := range o.Covers {
-			if !slices.Contains(coverable, covered) {
+			if store, _, _ := strings.Cut(covered, "/"); !slices.Contains(coverable, covered) && !slices.Contains(unread, store) {
 				s.Failf(fmt.Sprintf("%s.covers.%d", path, j), "no store or rule is named %q%s", covered, retention.Suggest(covered, coverable))
 			}
 		}

@@ -100,6 +100,11 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 	if strings.Contains(doc.State, "://") {
 		section.Failf("state", "must be the path of a SQLite file")
 	}
+	for path, value := range map[string]string{"state": doc.State, "audit.signing_key": doc.Audit.SigningKey.Reveal()} {
+		if strings.HasPrefix(value, "~") {
+			section.Failf(path, "~ is not expanded; write ${HOME}")
+		}
+	}
 	sum := sha256.Sum256(text)
 	p.File, p.Hash = source.File, hex.EncodeToString(sum[:])
 	p.State, p.Schedule, p.Audit, p.Obligations = section.Abs(doc.State), doc.Schedule, doc.Audit, doc.Obligations
@@ -112,7 +117,7 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 	p.Secrets = append(p.Secrets, section.Secrets...)
 
 	if problems = slices.Concat(problems, section.Problems, section.Unset); len(problems) > 0 {
-		return nil, append(problems, unset(p.Stores)...).Sorted()
+		return nil, append(problems, p.Unset()...).Sorted()
 	}
 	return p, nil
 }
@@ -134,6 +139,15 @@ func (p *Policy) readStores(section *retention.Section, stores *retention.Node, 
 		problems = append(problems, found.Problems...)
 	}
 	return problems
+}
+
+// Unset returns every variable that is not set, whether or not a command needs it.
+func (p *Policy) Unset() retention.Problems {
+	problems := unset(p.Stores)
+	for _, archive := range p.Archives {
+		problems = append(problems, archive.Unset...)
+	}
+	return problems.Sorted()
 }
 
 func unset(stores []Store) retention.Problems {

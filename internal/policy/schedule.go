@@ -23,11 +23,16 @@ var calendarStart = time.Date(2024, 1, 1, 0, 0, 0, 0, time.UTC)
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (s *Schedule) UnmarshalText(text []byte) (err error) {
 	s.text = strings.TrimSpace(string(text))
-	if !strings.ContainsAny(s.text, "*@") && len(strings.Fields(s.text)) < 5 {
-		if s.every, err = retention.ParseDuration(s.text); err == nil && s.every.IsZero() {
-			return fmt.Errorf("%q is no time at all", text)
-		}
+	s.every, err = retention.ParseDuration(s.text)
+	switch {
+	case err == nil && s.every.IsZero():
+		return fmt.Errorf("%q is no time at all", text)
+	case err == nil || !strings.ContainsAny(s.text, "*@") && len(strings.Fields(s.text)) < 5:
 		return err
+	case strings.Contains(s.text, "TZ="):
+		return fmt.Errorf("%q names a time zone, and a cron line is in UTC", text)
+	case strings.HasPrefix(s.text, "@every"):
+		return fmt.Errorf("%q is not a cron line; leave out @every", text)
 	}
 	if s.cron, err = cron.ParseStandard(s.text); err != nil {
 		return fmt.Errorf("%q is not a cron line: %w", text, err)
@@ -45,14 +50,19 @@ func (s Schedule) LongestGap() time.Duration {
 	if s.cron == nil {
 		return time.Duration(s.every.Months/12*366+s.every.Months%12*31)*retention.Day + s.every.Fixed
 	}
+	// Every day that has runs has the same ones, so only the first is walked run by run.
 	var longest time.Duration
-	at := s.cron.Next(calendarStart)
-	for end := at.AddDate(4, 0, 1); at.Before(end); {
-		next := s.cron.Next(at)
+	first := s.cron.Next(calendarStart.Add(-time.Second))
+	last := first
+	for next := s.cron.Next(last); next.YearDay() == first.YearDay() && next.Year() == first.Year(); next = s.cron.Next(last) {
+		longest, last = max(longest, next.Sub(last)), next
+	}
+	for busy, end := last.Sub(first), first.AddDate(4, 0, 1); last.Before(end); {
+		next := s.cron.Next(last)
 		if next.IsZero() {
 			break
 		}
-		longest, at = max(longest, next.Sub(at)), next
+		longest, last = max(longest, next.Sub(last)), next.Add(busy)
 	}
 	return longest
 }

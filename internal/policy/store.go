@@ -35,7 +35,7 @@ func readStore(source retention.Source, node *retention.Node, kinds []retention.
 	common, own := *node, *node
 	common.Children, own.Children = nil, nil
 	for _, child := range node.Children {
-		if slices.Contains(commonKeys, child.Key) {
+		if node.Shape != retention.Mapping || slices.Contains(commonKeys, child.Key) {
 			common.Children = append(common.Children, child)
 		} else {
 			own.Children = append(own.Children, child)
@@ -47,7 +47,7 @@ func readStore(source retention.Source, node *retention.Node, kinds []retention.
 	}
 	var keys storeKeys
 	retention.Decode(section, &keys)
-	store := Store{Name: node.Key, Kind: strings.ToLower(keys.Kind), Limits: keys.Limits}
+	store := Store{Name: node.Key, Kind: strings.ToLower(strings.TrimSpace(keys.Kind)), Limits: keys.Limits}
 
 	var known []string
 	for _, kind := range kinds {

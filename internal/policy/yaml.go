@@ -103,6 +103,10 @@ func (b *treeBuilder) build(y *yaml.Node, depth int) *retention.Node {
 		b.fail(n.Position, fmt.Sprintf("with its aliases expanded the policy has over %d values, %d levels or %d MiB of text",
 			maxValues, maxDepth, maxTextBytes>>20))
 	}
+	if !b.exploded && y.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(y.ShortTag(), "!!") {
+		// The tag is not quoted: it may be a password that starts with !.
+		b.fail(n.Position, "a value that starts with ! is a YAML tag, and keeptil has none; put it in quotes, or write ${NAME} for a variable")
+	}
 	switch {
 	case b.exploded:
 	case y.Kind == yaml.AliasNode:

@@ -56,7 +56,7 @@ func (d Duration) String() string {
 	add(int64(d.Fixed%Day/time.Hour), "h")
 	add(int64(d.Fixed%time.Hour/time.Minute), "min")
 	if rest := d.Fixed % time.Minute; rest != 0 || len(parts) == 0 {
-		parts = append(parts, strconv.FormatFloat(rest.Seconds(), 'f', -1, 64)+"s")
+		parts = append(parts, strconv.FormatFloat(float64(rest)/float64(time.Second), 'f', -1, 64)+"s")
 	}
 	return strings.Join(parts, " ")
 }
@@ -132,6 +132,7 @@ func parseDuration(s string) (Duration, error) {
 		return Duration{}, errNotDuration
 	}
 	var months, nanos float64
+	var fixed time.Duration // nanos is only for the range: it is too coarse for years and milliseconds at once
 	var loneM string
 	seen := map[Duration]bool{}
 	for s != "" {
@@ -155,6 +156,8 @@ func parseDuration(s string) (Duration, error) {
 		seen[unit] = true
 		months += n * float64(unit.Months)
 		nanos += n * float64(unit.Fixed)
+		whole, fraction := math.Modf(n)
+		fixed += time.Duration(whole)*unit.Fixed + time.Duration(math.Round(fraction*float64(unit.Fixed)))
 	}
 	switch {
 	case loneM != "" && !seen[Span(time.Hour)] && !seen[Span(time.Second)]:
@@ -164,5 +167,5 @@ func parseDuration(s string) (Duration, error) {
 	case months/12+nanos/float64(365*Day) > maxYears:
 		return Duration{}, fmt.Errorf("is longer than %d years", maxYears)
 	}
-	return Duration{Months: int(months), Fixed: time.Duration(math.Round(nanos))}, nil
+	return Duration{Months: int(months), Fixed: fixed}, nil
 }

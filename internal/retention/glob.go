@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 )
 
 // Glob is a pattern with * (anything, / included), ? (one character), [abc], [!abc]
@@ -13,7 +14,9 @@ type Glob struct {
 	text   string
 	prefix string
 	exact  bool
-	re     *regexp.Regexp
+	// open is set for the common "prefix*", which needs no regexp. That matters over millions of keys.
+	open bool
+	re   *regexp.Regexp
 }
 
 // ParseGlob compiles a pattern.
@@ -21,13 +24,16 @@ func ParseGlob(text string) (Glob, error) {
 	if strings.TrimSpace(text) == "" {
 		return Glob{}, errors.New(`the pattern is empty; everything is spelled "*"`)
 	}
+	if !utf8.ValidString(text) {
+		return Glob{}, fmt.Errorf("pattern %q is not UTF-8; write ? for each such byte", text)
+	}
 	g := Glob{text: text, exact: true}
-	var expr strings.Builder
+	var expr, prefix strings.Builder
 	chars := []rune(text)
 	for i := 0; i < len(chars); i++ {
 		switch chars[i] {
 		case '*':
-			g.exact = false
+			g.open, g.exact = g.exact && i == len(chars)-1, false
 			expr.WriteString(".*")
 		case '?':
 			g.exact = false
@@ -51,7 +57,7 @@ func ParseGlob(text string) (Glob, error) {
 		default:
 			expr.WriteString(regexp.QuoteMeta(string(chars[i])))
 			if g.exact {
-				g.prefix += string(chars[i])
+				prefix.WriteRune(chars[i])
 			}
 		}
 	}
@@ -59,20 +65,19 @@ func ParseGlob(text string) (Glob, error) {
 	if err != nil {
 		return Glob{}, fmt.Errorf("pattern %q: %w", text, err)
 	}
-	g.re = re
+	g.prefix, g.re = prefix.String(), re
 	return g, nil
 }
 
 // Everything is the pattern "*".
-func Everything() Glob { return Glob{text: "*", re: regexp.MustCompile(``)} }
+func Everything() Glob { return Glob{text: "*", open: true, re: regexp.MustCompile(``)} }
 
 // Match reports whether all of name fits the pattern.
 func (g Glob) Match(name string) bool {
 	if g.re == nil || !strings.HasPrefix(name, g.prefix) {
 		return false
 	}
-	// The common "prefix*" needs no regexp, which matters over millions of keys.
-	return g.text[len(g.prefix):] == "*" || g.re.MatchString(name)
+	return g.open || g.re.MatchString(name)
 }
 
 // IgnoringCase returns the pattern for a store whose names are not case-sensitive.

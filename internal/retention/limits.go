@@ -2,6 +2,7 @@ package retention
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -44,13 +45,16 @@ type Percent float64
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Percent) UnmarshalText(text []byte) error {
-	n, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(string(text), "%")), 64)
+	n, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(string(text)), "%")), 64)
 	if inRange := n >= 0 && n <= 100; err != nil || !inRange {
 		return fmt.Errorf("%q is not a number from 0 to 100", text)
 	}
 	*p = Percent(n)
 	return nil
 }
+
+// ambiguousSize has a point that could mark thousands, or a fraction of a byte.
+var ambiguousSize = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}(\D|$)|\.\d* *[bB]?$`)
 
 // ByteSize is a number of bytes, written like 1_000_000, 500MB or 2 GiB.
 type ByteSize int64
@@ -60,7 +64,7 @@ func (b *ByteSize) UnmarshalText(text []byte) error {
 	s := strings.ReplaceAll(strings.TrimSpace(string(text)), "_", "")
 	n, err := humanize.ParseBytes(s)
 	// humanize drops commas, which would read 1,5 GB as 15 GB.
-	if err != nil || strings.Contains(s, ",") || thousands.MatchString(s) || n > 1<<62 {
+	if err != nil || strings.Contains(s, ",") || ambiguousSize.MatchString(s) || n > 1<<62 {
 		return fmt.Errorf("%q is not a size such as 1_000_000, 500MB or 1.5 GiB", text)
 	}
 	*b = ByteSize(n)

@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,13 +35,10 @@ func (p Problem) String() string {
 // Problems is the error for a bad policy: everything wrong with it, at once.
 type Problems []Problem
 
-// Sorted returns the problems in the file's order.
+// Sorted returns the problems in the file's order, each once.
 func (ps Problems) Sorted() Problems {
-	return slices.Compact(slices.SortedStableFunc(slices.Values(ps), func(a, b Problem) int {
-		if a.Line != b.Line {
-			return a.Line - b.Line
-		}
-		return a.Column - b.Column
+	return slices.Compact(slices.SortedFunc(slices.Values(ps), func(a, b Problem) int {
+		return cmp.Or(a.Line-b.Line, a.Column-b.Column, strings.Compare(a.Key, b.Key), strings.Compare(a.Message, b.Message))
 	}))
 }
 

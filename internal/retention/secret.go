@@ -3,6 +3,7 @@ package retention
 import (
 	"errors"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -43,18 +44,23 @@ func ParseURL(text string) (URL, error) {
 	if !found || scheme == "" || strings.ContainsAny(scheme, ":@/ ") {
 		return URL{}, errors.New("not a URL: it must start with a scheme, like postgres://")
 	}
-	for _, address := range splitAddresses(rest) {
+	addresses := splitAddresses(rest)
+	for i, address := range addresses {
 		authority, tail := cutAuthority(address)
+		// In user:pass?a=b@host, what stands where the port should is the start of a password.
+		cutShort := !strings.Contains(authority, "@") && wordAsPort.MatchString(authority) && strings.Contains(strings.Join(addresses[i:], ""), "@")
 		path, query, _ := strings.Cut(tail, "?")
 		_, badEscape := url.PathUnescape(authority)
 		// An @ in the query is a password's only when the text before it is not a plain value.
 		beforeAt, _, atInQuery := strings.Cut(query, "@")
-		if badEscape != nil || strings.Contains(path, "@") || atInQuery && !strings.Contains(beforeAt, "=") {
+		if badEscape != nil || cutShort || strings.Contains(path, "@") || atInQuery && !strings.Contains(beforeAt, "=") {
 			return URL{}, errors.New("not a valid URL: percent-encode / ? # and % in its user name and password")
 		}
 	}
 	return URL{raw: text}, nil
 }
+
+var wordAsPort = regexp.MustCompile(`(^|,)[^\[:,]*:\d*[^\d,]`)
 
 // splitAddresses parts a list of whole URLs, such as nats://a,nats://b, whose first scheme is cut off.
 func splitAddresses(rest string) []string { return strings.Split(rest, "://") }

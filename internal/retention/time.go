@@ -10,7 +10,7 @@ import (
 type Clock func() time.Time
 
 var timeLayouts = func() []string {
-	layouts := []string{time.DateOnly}
+	layouts := []string{time.DateOnly, "20060102T150405Z0700", "20060102T150405"}
 	for _, clock := range []string{"15:04:05", "15:04"} {
 		for _, zone := range []string{"Z07:00", "Z07", "Z0700", "Z07:00:00", " Z07:00", " Z0700", " UTC", ""} {
 			layouts = append(layouts, time.DateOnly+" "+clock+zone)

@@ -1,0 +1,67 @@
+package retention
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestURLKeepsItsSecrets(t *testing.T) {
+	for text, want := range map[string]string{
+		"postgres://me:hunter2@db:5432/x?sslmode=require": "postgres://db:5432/x?sslmode=require",
+		"postgres://db/x?password=hunter2&user=me@corp":   "postgres://db/x?user=me@corp",
+		"postgres://[::1]:5432/x?pwd=hunter2&user=a@b":    "postgres://[::1]:5432/x?user=a@b",
+		"redis://:hunter%32@db":                           "redis://db",
+		"mongodb://m@e:hunter2@a:1,b:2/x":                 "mongodb://a:1,b:2/x",
+		"nats://a:4222,nats://hunter2@b:4222":             "nats://a:4222,nats://b:4222",
+	} {
+		u, err := ParseURL(text)
+		if err != nil || u.String() != want || u.Reveal() != text || !slices.Contains(u.Secrets(), "hunter2") {
+			t.Errorf("%s is %s with the secrets %q (%v)", text, u, u.Secrets(), err)
+		}
+	}
+	for _, text := range []string{"hunter2", "me:hunter2@db", "x://me:hunter2/a@db", "x://me:hunter2#@db", "x://me:hunter2?a=b@db", "x://me:hunter2://a@db", "x://me:hunter2%@db"} {
+		if u, err := ParseURL(text); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s is %s (%v)", text, u, err)
+		}
+	}
+}
+
+func FuzzURLPassword(f *testing.F) {
+	for _, seed := range []string{"", "a@b", "/?#%", "://", "?a=b"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, rest string) {
+		password := "hunter2" + rest
+		u, err := ParseURL((&url.URL{Scheme: "postgres", User: url.UserPassword("me", password), Host: "db"}).String())
+		if err != nil || u.String() != "postgres://db" || !slices.Contains(u.Secrets(), password) {
+			t.Errorf("with the password %q the URL is %s (%v)", password, u, err)
+		}
+		if u, _ := ParseURL("postgres://me:" + password + "@db"); strings.Contains(u.String(), "me:hunter2") && !strings.Contains(rest, "hunter2") {
+			t.Errorf("with the unescaped password %q the URL is %s", password, u)
+		}
+	})
+}
+
+func TestSecretsDoNotPrint(t *testing.T) {
+	config := struct {
+		S Secret
+		U URL
+	}{"hunter2", URL{"x://me:hunter2@db"}}
+	text, err := json.Marshal(config)
+	if all := fmt.Sprintf("%s %v %+v %#v", text, config, config, config); err != nil || strings.Contains(all, "hunter2") {
+		t.Errorf("%s (%v)", all, err)
+	}
+	if got := (Scrubber{"hunt", "hunter2", "a", ""}).Scrub("a hunter2 hunt"); got != "a [hidden] [hidden]" {
+		t.Errorf("scrubbed: %q", got)
+	}
+}
+
+func TestPrintable(t *testing.T) {
+	if got := Printable("é 数\x1b[2J\r\n\u009b\u202e\xff"); got != `é 数\x1b[2J\r\n\u009b\u202e\xff` {
+		t.Errorf("got %q", got)
+	}
+}
