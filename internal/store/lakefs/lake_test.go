@@ -27,12 +27,16 @@ import (
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/seed"
+	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
 	"github.com/keeptil/keeptil/internal/store/lakefs/standin"
 	"github.com/keeptil/keeptil/internal/storetest"
 	"github.com/keeptil/keeptil/internal/testserver"
 )
 
-func TestMain(m *testing.M) { testserver.Main(m) }
+func TestMain(m *testing.M) {
+	spill.DefaultMemory = 1 << 10 // so that every test also sorts on disk
+	testserver.Main(m)
+}
 
 type backend string
 

@@ -18,6 +18,7 @@ import (
 const (
 	objectsStage = "objects"
 	batchSize    = 5000
+	hooksFolder  = "_lakefs_actions/"
 	reasonDirty  = "the branch has staged changes"
 )
 
@@ -32,6 +33,9 @@ type objectRule struct {
 
 // selects includes an object with no time, which decide then blocks.
 func (rule *objectRule) selects(o api.Object, now time.Time) bool {
+	if strings.HasPrefix(o.Path, hooksFolder) && !strings.HasPrefix(string(rule.Prefix), hooksFolder) {
+		return false // removing a hook for its age would silently switch off the repository's checks
+	}
 	return strings.HasPrefix(o.Path, string(rule.Prefix)) && o.Time().Before(rule.OlderThan.Before(now))
 }
 

@@ -86,6 +86,17 @@ func TestObjectGoesToTheFirstRuleThatSelectsIt(t *testing.T) {
 	})
 }
 
+func TestHooksGoOnlyByName(t *testing.T) {
+	onEach(t, func(_ *testing.T, l *lake) {
+		const hook = "_lakefs_actions/check.yaml"
+		l.Put("main", hook, `{name: check, "on": {pre-create-tag: {}}, hooks: [{id: a, type: lua, properties: {script: return}}]}`, l.ago(40))
+		l.twoExpired().use(strings.Replace(landing, "landing/", `"*"`, 1)).MustApply()
+		l.requireCleaned(1, hook)
+		l.use(strings.Replace(landing, "landing/", "_lakefs_actions/", 1)).MustApply()
+		l.requireCleaned(2)
+	})
+}
+
 func TestDirtyBranchIsBlocked(t *testing.T) {
 	onEach(t, func(t *testing.T, l *lake) {
 		const dirty = "the branch has staged changes"

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -73,8 +72,7 @@ func (r *repository) deletedHead(ctx context.Context, run retention.Run, request
 		}
 	}
 	if last.Head == "" {
-		return "", fmt.Errorf("this state has no record of deleting a branch %s%s; if its head is known, give it with --head",
-			request.Branch, strings.TrimSuffix(retention.Suggest(request.Branch, others), "?"))
+		return "", fmt.Errorf("this state has no record of deleting a branch %s, so it needs --head%s", request.Branch, retention.Suggest(request.Branch, others))
 	}
 	return last.Head, nil
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// DefaultMemory is about how many bytes a Set holds before it writes them out.
-const DefaultMemory = 32 << 20
+// DefaultMemory is about how many bytes a Set holds before it writes them out. Only tests change it.
+var DefaultMemory = 32 << 20
 
 // Value is what a key maps to.
 type Value [2]int64
