@@ -28,6 +28,9 @@ type document struct {
 	MaxReplicaLag retention.Duration `json:"max_replica_lag"`
 	MaxPause      retention.Duration `json:"max_pause"`
 	Replicas      []retention.URL    `json:"replicas"`
+
+	// Runs is here to be refused with a reason.
+	Runs *retention.Node `json:"runs"`
 }
 
 type protections struct {
@@ -59,6 +62,9 @@ func parse(s *retention.Section) retention.Config {
 		c.Home = s.Abs(c.Home)
 	case !s.Has("url"):
 		s.Failf("url", "is required: postgres://... or mysql://..., or else home, the DAGSTER_HOME of a SQLite instance")
+	}
+	if c.Runs != nil {
+		s.Failf("runs", "run records are never pruned")
 	}
 	c.checkServers(s)
 	if c.LockTimeout.Months > 0 || c.LockTimeout.Fixed < time.Millisecond || c.LockTimeout.Fixed > time.Hour {

@@ -108,6 +108,7 @@ func TestBadPolicies(t *testing.T) {
 		someURL + "logs: {warn: 7d}":                 `did you mean "warning"`,
 		someURL + "logs: {error: 1y}":                "ERROR entries are never pruned",
 		someURL + "logs: {critical: 1y}":             "CRITICAL entries are never pruned",
+		someURL + "runs: {older_than: 1y}":           "run records are never pruned",
 		someURL + "events: {types: []}":              "is empty",
 		someURL + "events: {types: [ENGINE_EVNT]}":   `did you mean "ENGINE_EVENT"`,
 		someURL + `events: {types: ["x') OR ('1"]}`:  "not an event type",

@@ -1,6 +1,7 @@
 package dagster
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -24,6 +25,8 @@ type database struct {
 	file        string
 	lockTimeout time.Duration
 	tables      map[string][]string
+	// stillSound is set for a file that is read without locks, and fails once the file has changed.
+	stillSound func() error
 }
 
 func openServer(ctx context.Context, address retention.URL, lockTimeout time.Duration) (*database, error) {
@@ -73,7 +76,11 @@ func (d *database) read(ctx context.Context, work func(sqldb.Querier) error) err
 	if d.Dialect == sqldb.Postgres {
 		return d.transact(ctx, work)
 	}
-	return contended(work(d.DB))
+	err := contended(work(d.DB))
+	if d.stillSound != nil {
+		return cmp.Or(d.stillSound(), err)
+	}
+	return err
 }
 
 func query[T any](ctx context.Context, d *database, fields func(*T) []any, text string, args ...any) (all []T, err error) {

@@ -2,12 +2,16 @@ package dagster
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
@@ -35,21 +39,56 @@ func (s *store) openHome(ctx context.Context) (err error) {
 }
 
 func (s *store) openFile(ctx context.Context, path string) (*database, error) {
-	writable, pragma := true, "secure_delete(1)"
-	if !s.write {
-		// A read-only connection cannot remove the -wal and -shm files that it makes, and
-		// one that can write would fold an existing -wal into the file as it closes.
-		writable, pragma = !hasWAL(path), "query_only(1)"
-	}
-	db, err := sqldb.OpenSQLite(ctx, path, writable, pragma)
+	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
-	db.SetMaxOpenConns(1)
-	if _, err := db.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d", s.LockTimeout.Fixed.Milliseconds())); err != nil {
-		return nil, errors.Join(err, db.Close())
+	d := &database{file: filepath.Base(path), tables: map[string][]string{}}
+	// A connection that cannot write leaves behind the -wal and -shm files that it makes, and if
+	// they are another user's they lock Dagster out. One that can write folds a -wal into the file as it closes.
+	switch writable := mayWrite(path, info); {
+	case s.write && !writable:
+		return nil, fmt.Errorf("%s or its folder is read-only; %s", path, asDagster)
+	case s.write:
+		d.DB, err = sqldb.OpenSQLite(ctx, path, true, "secure_delete(1)")
+	case hasWAL(path):
+		d.DB, err = sqldb.OpenSQLite(ctx, path, false, "query_only(1)")
+	case writable:
+		d.DB, err = sqldb.OpenSQLite(ctx, path, true, "query_only(1)")
+	default:
+		err = d.openUnlocked(ctx, path, info)
 	}
-	return &database{DB: db, file: filepath.Base(path), tables: map[string][]string{}}, nil
+	if err != nil {
+		return nil, err
+	}
+	d.SetMaxOpenConns(1)
+	if _, err := d.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d", s.LockTimeout.Fixed.Milliseconds())); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+const asDagster = "run keeptil as Dagster's user, with write access"
+
+// mayWrite has root, too, respect a file that was made read-only.
+func mayWrite(path string, info fs.FileInfo) bool {
+	return info.Mode()&0o222 != 0 && unix.Access(path, unix.W_OK) == nil && unix.Access(filepath.Dir(path), unix.W_OK) == nil
+}
+
+// openUnlocked reads a file without SQLite's locks, which would need new files beside it. That is sound only while nobody writes.
+func (d *database) openUnlocked(ctx context.Context, path string, before fs.FileInfo) error {
+	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&immutable=1"}).String())
+	if err != nil {
+		return err
+	}
+	d.stillSound = func() error {
+		if now, err := os.Stat(path); err == nil && stampOf(now) != stampOf(before) {
+			return fmt.Errorf("%s changed while it was read, and a read-only file cannot be locked; %s", path, asDagster)
+		}
+		return nil
+	}
+	d.DB, err = sqldb.Connect(ctx, db, sqldb.SQLite, path)
+	return err
 }
 
 func hasWAL(path string) bool {
@@ -116,5 +155,7 @@ func (s *store) fileStamp(file string) string {
 	if err != nil {
 		return ""
 	}
-	return fmt.Sprint(info.Size(), "@", info.ModTime().UnixNano())
+	return stampOf(info)
 }
+
+func stampOf(info fs.FileInfo) string { return fmt.Sprint(info.Size(), "@", info.ModTime().UnixNano()) }

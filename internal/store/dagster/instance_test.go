@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
@@ -56,6 +57,30 @@ func TestSQLiteFiles(t *testing.T) {
 	if after := f.digests(); len(after) != len(before)-1 {
 		t.Errorf("the folder has %d files, and had %d", len(after), len(before))
 	}
+}
+
+func TestReadOnlySQLiteFiles(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.SQLite)
+	f.add("r", "SUCCESS", f.log("due", 10, 99))
+	before, b := f.digests(), f.bench("")
+	for path := range before {
+		f.must(os.Chmod(filepath.Join(f.Home, path), 0o400))
+	}
+	if due := b.SavedPlan().Report().Rules[0].Due.Items; due != 1 {
+		t.Errorf("%d rows are due", due)
+	}
+	requireIn(t, b.Try(engine.ApplyRequest{}).Stores[0].Error, "is read-only; run keeptil as Dagster's user")
+	if diff := cmp.Diff(before, f.digests()); diff != "" {
+		t.Errorf("the folder changed:\n%s", diff)
+	}
+	f.at = func(step storetest.Step) error {
+		if step.Call == storetest.Describe {
+			return os.Chtimes(filepath.Join(f.Home, sample.RunsFile), f.ago(1), f.ago(1))
+		}
+		return nil
+	}
+	requireIn(t, b.MakePlan().Report().Stores[0].Error, "runs.db changed while it was read")
 }
 
 func TestConsolidatedSQLite(t *testing.T) {
@@ -164,6 +189,26 @@ func TestGrants(t *testing.T) {
 		f.requireLeft("planned", "output")
 		b.Load(f.asUser("", read, "SELECT, DELETE ON event_logs "+tagsTable)).MustApply()
 		f.requireLeft()
+	}, sqldb.Postgres, sqldb.MySQL)
+}
+
+func TestGrantsForHoldsRestoreAndOptimize(t *testing.T) {
+	t.Parallel()
+	onEach(t, func(t *testing.T, f *fixture) {
+		f.add("r", "SUCCESS", f.asset("planned", planned, "a", "", 99))
+		keys, grants := "archive: {to: cold}", []string{"SELECT ON runs run_tags instance_info", "SELECT, INSERT, DELETE ON event_logs kvs " + tagsTable}
+		if f.dialect == sqldb.Postgres {
+			grants = append(grants, "USAGE ON kvs_id_seq", "USAGE, UPDATE ON event_logs_id_seq asset_event_tags_id_seq")
+		} else {
+			keys += "\nreclaim: vacuum"
+		}
+		b := f.bench("").Load(f.asUser(keys, grants...) + storetest.Archives(t))
+		b.Hold("case", "run/r")
+		b.Release("case")
+		b.MustApply()
+		f.requireLeft()
+		b.MustRestore(archive.Query{})
+		f.requireLeft("planned")
 	}, sqldb.Postgres, sqldb.MySQL)
 }
 

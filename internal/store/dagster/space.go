@@ -52,7 +52,7 @@ func (s *space) add(other space) {
 func (s *space) report(run retention.Run, c *config) {
 	text := fmt.Sprintf("event_logs takes %s, of which about %s is dead space", size(s.Bytes), size(s.Dead))
 	if s.DeadRows > 0 {
-		text += fmt.Sprintf(" (%d dead rows)", s.DeadRows)
+		text += fmt.Sprintf(" (dead rows: %d)", s.DeadRows)
 	}
 	if c.Reclaim == "" {
 		text += "; deleting rows does not shrink it unless the policy sets reclaim"
