@@ -18,6 +18,7 @@ import (
 // builders make the samples, in the order of the policy.
 var builders = []func(context.Context, site) (sample, error){
 	lakefsSample,
+	ducklakeSample,
 	redisSample,
 	jetstreamSample,
 	mongodbSample,

@@ -38,7 +38,7 @@ type Merge struct{ MaxCompactedFiles, MinFileSize, MaxFileSize int64 }
 type Compacted struct {
 	Schema         string `json:"schema_name"`
 	Table          string `json:"table_name"`
-	FilesProcessed int64  `json:"files_processed,omitempty"`
+	FilesProcessed *int64 `json:"files_processed,omitempty"`
 	FilesCreated   *int64 `json:"files_created,omitempty"`
 	RowsFlushed    *int64 `json:"rows_flushed,omitempty"`
 }
@@ -70,9 +70,17 @@ type compactStage struct{ *Lake }
 // tableWork is an item's Data: enough to tell later, under any policy, whether the work was done.
 type tableWork struct {
 	Table    int64           `json:"table"`
+	Names    Compacted       `json:"names"`
 	Snapshot int64           `json:"snapshot"`
 	Erase    bool            `json:"erase,omitempty"`
 	Before   catalog.Backlog `json:"before"`
+}
+
+// TableOf names the table of an item of the compact stage.
+func TableOf(item retention.Item) Compacted {
+	var work tableWork
+	_ = json.Unmarshal(item.Data, &work) // any other item has no table
+	return work.Names
 }
 
 func (s compactStage) Info() retention.StageInfo {
@@ -98,7 +106,7 @@ func (s compactStage) decide(ctx context.Context, run retention.Run, chosen func
 				continue
 			}
 			covered++
-			work := tableWork{Table: table.ID, Snapshot: newest, Erase: job.erases()}
+			work := tableWork{Table: table.ID, Names: Compacted{Schema: table.Schema, Table: table.Name}, Snapshot: newest, Erase: job.erases()}
 			work.Before, err = tx.Backlog(ctx, table.ID, newest, s.mergeBelow(table))
 			if job.hasWork(work.Before) {
 				items = append(items, s.item(table, work, held[table.ID]))

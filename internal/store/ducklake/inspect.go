@@ -88,8 +88,28 @@ type OptionRow struct {
 	Entry *string `json:"scope_entry"`
 }
 
+// HasOption reports whether the whole lake has a value for an option.
+func (l *Lake) HasOption(key string) bool {
+	value, _ := l.options.Global(key)
+	return value != ""
+}
+
 // Options lists the lake's options, hold markers included.
-func (l *Lake) Options(ctx context.Context) (rows []OptionRow, err error) {
+func (l *Lake) Options(ctx context.Context) ([]OptionRow, error) {
+	return l.optionRows(ctx, l.options...)
+}
+
+// OptionRow is how Options would list a setting.
+func (l *Lake) OptionRow(ctx context.Context, setting Setting) (OptionRow, error) {
+	scope, err := l.scopeOf(ctx, setting.Schema, setting.Table)
+	if err != nil {
+		return OptionRow{}, err
+	}
+	rows, err := l.optionRows(ctx, catalog.Option{Key: setting.Key, Value: setting.Value, Scope: scope})
+	return rows[0], err
+}
+
+func (l *Lake) optionRows(ctx context.Context, options ...catalog.Option) (rows []OptionRow, err error) {
 	names := map[catalog.Scope]*string{}
 	err = l.catalog.Read(ctx, func(tx catalog.Tx) error {
 		schemas, err := tx.Schemas(ctx)
@@ -105,7 +125,7 @@ func (l *Lake) Options(ctx context.Context) (rows []OptionRow, err error) {
 		}
 		return err
 	})
-	for _, option := range l.options {
+	for _, option := range options {
 		row := OptionRow{Name: option.Key, Value: option.Value, Scope: strings.ToUpper(option.Scope.Kind), Entry: names[option.Scope]}
 		if row.Scope == "" {
 			row.Scope = "GLOBAL"

@@ -1,0 +1,98 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
+	lake "github.com/keeptil/keeptil/internal/store/ducklake/sample"
+)
+
+// ducklakeSample is a lake with 200 days of history. Table refunds begins part-way, so a hold on it saves only the later snapshots.
+func ducklakeSample(ctx context.Context, at site) (_ sample, err error) {
+	l := &lake.Lake{Data: blob.Place{Key: filepath.Join(at.dir, "warehouse")}.AsFolder()}
+	catalog, closer, err := newCatalog(ctx, at.dir, l)
+	if err != nil {
+		return sample{}, err
+	}
+	defer func() { err = errors.Join(err, closer.Close()) }()
+	if l.Bucket, err = blob.Open(ctx, l.Data, blob.Options{}); err != nil {
+		return sample{}, err
+	}
+	defer l.Bucket.Close()
+	if err := errors.Join(writeHistory(ctx, l, at.now), leaveOrphan(ctx, l, at.now.AddDate(0, 0, -30))); err != nil {
+		return sample{}, err
+	}
+	return sample{
+		store: `
+warehouse:
+  kind: ducklake
+  catalog: ` + catalog + `
+  snapshots: {older_than: 90 days, keep_last: 10}
+  files: {older_than: 0s}   # no grace, so that one run frees storage; the default is 2 days
+  orphans: {older_than: 7d}
+`,
+		try: [][]string{{"ducklake", "table-info"}, {"ducklake", "expire-snapshots", "--older-than", "30d", "--dry-run"}},
+	}, nil
+}
+
+// newCatalog makes a DuckDB file, or a SQLite one in a build without cgo.
+func newCatalog(ctx context.Context, dir string, l *lake.Lake) (address string, _ io.Closer, err error) {
+	if !duckfile.Available() {
+		path := filepath.Join(dir, "warehouse.sqlite")
+		if err = os.WriteFile(path, nil, 0o600); err == nil {
+			l.DB, err = sqldb.OpenSQLite(ctx, path, true)
+		}
+		return "sqlite:warehouse.sqlite", l.DB, err
+	}
+	file, err := duckfile.Open(ctx, filepath.Join(dir, "warehouse.ducklake"), true)
+	if err == nil {
+		l.DB = file.DB
+	}
+	return "warehouse.ducklake", file, err
+}
+
+func writeHistory(ctx context.Context, l *lake.Lake, now time.Time) error {
+	err := l.Create(ctx, "warehouse/", now.AddDate(0, 0, -201))
+	for days := 198; err == nil && days > 0; days -= 5 {
+		err = l.Commit(ctx, now.AddDate(0, 0, -days), func(c *lake.Commit) {
+			c.Insert("orders", someRows(int64(200-days)*1000, 300)...)
+			c.Replace("balances", someRows(int64(days), 2000)...)
+			switch {
+			case days == 193:
+				c.Insert("import_2025", someRows(0, 20_000)...)
+			case days == 163:
+				c.Drop("import_2025")
+			case days <= 128:
+				c.Replace("refunds", someRows(int64(days), 200)...)
+			}
+		})
+	}
+	return err
+}
+
+func someRows(first int64, count int) []lake.Row {
+	rows := make([]lake.Row, count)
+	for i := range rows {
+		id := first + int64(i)
+		rows[i] = lake.Row{ID: id, Customer: fmt.Sprint("customer-", id*31%977), Cents: id * 7919 % 50_000}
+	}
+	return rows
+}
+
+// leaveOrphan does as a writer that crashed before its commit.
+func leaveOrphan(ctx context.Context, l *lake.Lake, when time.Time) error {
+	const key = "main/orders/ducklake-never-committed.parquet"
+	content, err := lake.Parquet(someRows(0, 5000))
+	if err != nil {
+		return err
+	}
+	return errors.Join(l.Put(ctx, key, content), os.Chtimes(l.Data.Key+key, when, when))
+}
