@@ -52,7 +52,8 @@ func (e *Engine) AddHold(ctx context.Context, config policy.Store, hold retentio
 		report = &HoldReport{Holds: []state.Hold{placed}, Matched: &match.Tally}
 		// The store is told last, so that no batch in flight undoes it, and whether or not they finish.
 		waited, err := s.awaitIntents(ctx)
-		if err := errors.Join(err, s.loadHolds(ctx), s.store.Enforce(context.WithoutCancel(ctx), s.run, placed.Hold)); err != nil {
+		err = errors.Join(err, s.loadHolds(context.WithoutCancel(ctx)))
+		if err := errors.Join(err, s.store.Enforce(context.WithoutCancel(ctx), s.run, placed.Hold)); err != nil {
 			return fmt.Errorf("hold %s is recorded and binds keeptil from now on, but: %w", hold.Name, err)
 		}
 		if waited {

@@ -154,6 +154,8 @@ func TestRefusals(t *testing.T) {
 		"alias of itself":     {"x-a: &a [*a]\n" + clean, "with its aliases expanded"},
 		"two documents":       {clean + "---\n" + clean, "9:1: a second YAML document"},
 		"tab":                 {with("    path", "\tpath"), "indent with spaces"},
+		"no-break space":      {with("version: 1", "version:\u00a01"), "line 1 has a no-break space"},
+		"code fence":          {"```yaml\n" + clean + "```\n", "remove the ``` lines"},
 		"bare star":           {with("data", "*"), `in quotes, like "*"`},
 		"variable in braces":  {with("10000000", "${AGE}"), `write "${NAME}" in quotes`},
 		"variable's default":  {with("data", "${AGE:-1d}"), "5:11: a variable is written ${NAME}, with no default"},

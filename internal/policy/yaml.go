@@ -69,7 +69,10 @@ func (b *treeBuilder) fail(at retention.Position, message string) {
 	b.problems = append(b.problems, retention.Problem{File: b.source.File, Position: at, Message: message})
 }
 
-var unquotedInBraces = regexp.MustCompile(`[{\[].*[ ,\[]\$\{`)
+var (
+	unquotedInBraces = regexp.MustCompile(`[{\[].*[ ,\[]\$\{`)
+	noBreakSpace     = regexp.MustCompile(`^([ -]*|[^#]*:)\x{a0}`)
+)
 
 func (b *treeBuilder) syntaxError(err error, text []byte) {
 	at, message := retention.Position{Line: 1, Column: 1}, err.Error()
@@ -78,9 +81,15 @@ func (b *treeBuilder) syntaxError(err error, text []byte) {
 	}
 	if lines := strings.Split(string(text), "\n"); at.Line <= len(lines) {
 		line := lines[at.Line-1]
+		// Text pasted from a web page has these. YAML notices one only on a later line.
+		noBreak := slices.IndexFunc(lines[:at.Line], noBreakSpace.MatchString)
 		switch {
 		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 			message += "; indent with spaces, not tabs"
+		case noBreak >= 0:
+			message += fmt.Sprintf("; line %d has a no-break space (U+00A0), so retype its spaces", noBreak+1)
+		case slices.ContainsFunc(lines[:at.Line], func(line string) bool { return strings.HasPrefix(line, "```") }):
+			message += "; remove the ``` lines around the policy"
 		case unquotedInBraces.MatchString(line):
 			message += `; inside {} or [], write "${NAME}" in quotes`
 		case strings.Contains(line, " *") || strings.Contains(line, "[*"):
