@@ -22,6 +22,8 @@ type Listed struct {
 	// Manifest is nil for a segment that is unfinished, or whose manifest has the given Damage.
 	Manifest *Manifest
 	Damage   *DamageError
+	// Owner is the name that its store has now, where the state knows it.
+	Owner string
 }
 
 // Damaged returns the segment marked as one that must not be trusted.
@@ -83,13 +85,13 @@ func (c Catalog) Sorted() Catalog {
 func (c Catalog) Of(p *policy.Policy, store, identity string) Catalog {
 	same := map[string]bool{identity: true}
 	for _, segment := range c {
-		if segment.Store == store && segment.Manifest != nil {
+		if (segment.Store == store || segment.Owner == store) && segment.Manifest != nil {
 			same[segment.Manifest.Identity] = true
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(c), func(segment Listed) bool {
 		_, another := p.Store(segment.Store)
-		return segment.Store != store && (another || segment.Manifest == nil || !same[segment.Manifest.Identity])
+		return segment.Store != store && segment.Owner != store && (another || segment.Manifest == nil || !same[segment.Manifest.Identity])
 	})
 }
 

@@ -49,6 +49,7 @@ func (e *Engine) catalogOf(ctx context.Context, a *archive.Archive) (archive.Cat
 		case listed.Manifest.SHA256 != segment.SHA256:
 			catalog[i] = listed.Damaged("its SHA-256 is not the one in the audit log")
 		}
+		catalog[i].Owner = segment.Store
 	}
 	holds, err := e.Holds(ctx)
 	for _, segment := range known {

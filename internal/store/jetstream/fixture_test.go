@@ -35,8 +35,12 @@ func newFixture(t *testing.T, options ...nats.Option) *fixture {
 }
 
 func fixtureOn(t *testing.T, server *testserver.NATSServer, options ...nats.Option) *fixture {
+	return fixtureAt(t, server, server.ClientURL(), options...)
+}
+
+func fixtureAt(t *testing.T, server *testserver.NATSServer, url string, options ...nats.Option) *fixture {
 	t.Helper()
-	f := &fixture{Bench: storetest.NewBench(t, jetstream.Kind), t: t, server: server, url: server.ClientURL(), archives: storetest.Archives(t)}
+	f := &fixture{Bench: storetest.NewBench(t, jetstream.Kind), t: t, server: server, url: url, archives: storetest.Archives(t)}
 	conn, err := nats.Connect(f.url, append(options, nats.ReconnectWait(20*time.Millisecond), nats.MaxReconnects(-1),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
 	f.must(err)

@@ -3,7 +3,9 @@ package jetstream
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
@@ -43,7 +45,11 @@ func (r reading) read(ctx context.Context) error {
 			var m *message
 			if m, err = r.next(ctx, r.stream.Name, r.after); err == nil && m == nil {
 				return nil
-			} else if err == nil {
+			}
+			if err == nil && consume && strings.ContainsRune(m.subject, utf8.RuneError) {
+				m.subject = r.exactSubject(ctx, *m)
+			}
+			if err == nil {
 				err = r.take(*m)
 			}
 		}
@@ -52,6 +58,16 @@ func (r reading) read(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// exactSubject asks a consumer, since the server's JSON replaces bytes that are not UTF-8.
+func (r reading) exactSubject(ctx context.Context, m message) string {
+	r.after, r.upTo, r.visit = m.seq-1, m.seq, func(exact message) error {
+		m.subject = exact.subject
+		return nil
+	}
+	_ = r.consume(ctx) // without a consumer, the subject at hand is the best there is
+	return m.subject
 }
 
 func (r *reading) take(m message) error {
