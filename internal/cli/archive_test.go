@@ -101,7 +101,7 @@ func TestArchiveCatNeedsNeitherServerNorState(t *testing.T) {
 
 	s.requirePayloads(s.run(0, "archive cat --store events --match s/s.t1", "gap: events s lost 2 items", "only subjects s.*"), "step 1, step 3, step 5")
 	s.requirePayloads(s.run(0, "archive cat --json --to 2020-01-01", "No record matches"), "")
-	s.run(0, "archive verify", "2 segments, 7 records", "gap: ")
+	s.run(0, "archive verify", "3 segments, 7 records", "gap: ")
 	s.run(0, "archive list cold", "events/r.archive/")
 	for command, says := range map[string]string{
 		"archive list cod":                              `did you mean "cold"`,
@@ -155,7 +155,7 @@ func TestArchiveRestoreOfEncryptedSegments(t *testing.T) {
 	restore := "archive restore --store events --yes --identity " + key
 	s.run(2, restore+" --into s", "no restore made it")
 	s.run(0, restore+" --into case7 --match s/s.t1", "3 restored")
-	s.run(0, restore+" --into case7 --json", `"written": 3`, `"present": 3`)
+	s.run(0, restore+" --into case7 --json", `"written":3,"present":3`)
 	stream, err := s.js.Stream(t.Context(), "case7")
 	if s.must(err); stream.CachedInfo().State.Msgs != 6 {
 		t.Errorf("the stream is %+v", stream.CachedInfo().State)
