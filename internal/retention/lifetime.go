@@ -1,0 +1,162 @@
+package retention
+
+import (
+	"context"
+	"time"
+)
+
+// Start is the event that starts an obligation's clock.
+type Start string
+
+// The events that can start the clock.
+const (
+	FromCreated      Start = "created"
+	FromLastActivity Start = "last_activity"
+	// FromDeleted is the moment at which the data stopped being current: it was deleted, overwritten or expired.
+	FromDeleted Start = "deleted"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *Start) UnmarshalText(text []byte) error {
+	return OneOf(s, text, FromCreated, FromLastActivity, FromDeleted)
+}
+
+// Term is one wait in the life of some data.
+type Term struct {
+	// What names the wait, such as "the GC grace". For an open term it says why the wait has no end, or is not known.
+	What   string   `json:"what"`
+	Length Duration `json:"length"`
+	// Setting is the policy key that sets it, or would, such as stores.lake.gc.grace. It is empty where there is none.
+	Setting string   `json:"setting,omitempty"`
+	Open    Openness `json:"open,omitempty"`
+}
+
+// Openness says why a term has no length.
+type Openness string
+
+// The ways in which a term can be open.
+const (
+	Endless Openness = "endless"
+	Unknown Openness = "unknown"
+)
+
+// Chain is one way from an obligation's start to the end of the data. Its terms add up.
+type Chain struct {
+	Terms []Term `json:"terms"`
+	// NotYet marks a way that no data has taken so far, such as a capacity limit that is not yet reached.
+	// Begins is when some will, where that can be told.
+	NotYet bool      `json:"not_yet,omitempty"`
+	Begins time.Time `json:"begins,omitzero"`
+}
+
+// ChainOf makes a chain.
+func ChainOf(terms ...Term) Chain { return Chain{Terms: terms} }
+
+// Lifetime says how long the data under one rule can stay, and how soon it can go.
+type Lifetime struct {
+	// Rule is one of RuleNames. It is empty for data in the store that no rule covers, which counts when an obligation covers the whole store.
+	Rule string `json:"rule"`
+	// Longest are the ways to the last copy's bytes being gone; the worst counts. There is at least one.
+	Longest []Chain `json:"longest"`
+	// Shortest are the ways to the data being out of reach; the soonest counts. With none, nothing takes it away.
+	Shortest []Chain `json:"shortest"`
+	// Unattended is set where only keeptil's runs keep data from going sooner: it is how long they can stop before some does.
+	Unattended *Duration `json:"unattended,omitempty"`
+	// Assumptions are what the chains take for granted, such as "no tag pins the data".
+	Assumptions []string `json:"assumptions,omitempty"`
+}
+
+// Question is what a kind needs to know to give its lifetimes. Its methods make terms; their key is a path under the store.
+type Question struct {
+	Store string
+	From  Start
+	// Interval is the longest gap between two scheduled runs; zero when there is no schedule. Schedule is the key that sets it.
+	Interval time.Duration
+	Schedule string
+	// Keep has each archive's keep; nil for one that keeps for ever.
+	Keep map[string]*Duration
+}
+
+func (q Question) setting(key string) string {
+	if key == "" {
+		return ""
+	}
+	return "stores." + q.Store + "." + key
+}
+
+// Wait is a wait of a known length.
+func (q Question) Wait(what, key string, length Duration) Term {
+	return Term{What: what, Setting: q.setting(key), Length: length}
+}
+
+// Endless is a wait that nothing ends.
+func (q Question) Endless(why, key string) Term {
+	return Term{What: why, Setting: q.setting(key), Open: Endless}
+}
+
+// Unknown is a wait whose length cannot be told from here.
+func (q Question) Unknown(why, key string) Term {
+	return Term{What: why, Setting: q.setting(key), Open: Unknown}
+}
+
+// NextRun is the wait for the run that does something, such as "deletes it".
+func (q Question) NextRun(does string) Term {
+	if q.Interval == 0 {
+		return Term{What: "with no schedule, nothing says when a run " + does, Setting: q.Schedule, Open: Unknown}
+	}
+	return Term{What: "until a run " + does, Setting: q.Schedule, Length: Span(q.Interval)}
+}
+
+// InArchive is an archive's keep. A chain among the Longest also needs the NextRun after it.
+func (q Question) InArchive(name string) Term {
+	term := Term{What: "archive " + name + " has no keep, so it holds the data for ever", Setting: "archives." + name + ".keep", Open: Endless}
+	if keep := q.Keep[name]; keep != nil {
+		term.What, term.Length, term.Open = "in archive "+name, *keep, ""
+	}
+	return term
+}
+
+// Forecaster is a Config that can give its lifetimes from the policy alone: one for each of RuleNames.
+// It contacts nothing, and works while variables are unset.
+type Forecaster interface {
+	Lifetimes(Question) []Lifetime
+}
+
+// Witness is a Store that can be looked at for evidence. It only reads, and trusts no watermark.
+type Witness interface {
+	// Lifetimes is the Forecaster's answer with all that the store itself can tell: its own settings, rates and limits.
+	Lifetimes(ctx context.Context, run Run, q Question) ([]Lifetime, error)
+	// Observe reports what is physically there under one rule. The engine looks at the archives.
+	Observe(ctx context.Context, run Run, inquiry Inquiry, see func(Sighting)) (Method, error)
+}
+
+// Inquiry asks what is still there.
+type Inquiry struct {
+	Rule string
+	From Start
+	// Cutoff is the start of the obligation's window: what is from before it is overdue.
+	Cutoff time.Time
+}
+
+// Sighting is an item that is physically there, or several with the same Hold and Pin on the same side of the cutoff.
+// Observe reports at least the oldest item that is not held, and all that are overdue, pinned or of unreadable time.
+type Sighting struct {
+	// Item is the name that holds and explain use. Of several, it is the oldest.
+	Item string `json:"item"`
+	// Time is when the inquiry's clock started for it; zero if that cannot be read.
+	Time time.Time `json:"time,omitzero"`
+	// Count is how many things it stands for; 0 means one.
+	Count int64 `json:"count"`
+	// Hold names a legal hold that keeps it.
+	Hold string `json:"hold,omitempty"`
+	// Pin names what keeps it beyond its chain until someone acts, such as "tag v1" or "unfinished run".
+	Pin string `json:"pin,omitempty"`
+}
+
+// Method says how a store was looked at.
+type Method struct {
+	// How is a phrase such as "listed the bucket, and read every commit".
+	How string `json:"how"`
+	// NotObserved are the places where a copy could be unseen, such as "replicas".
+	NotObserved []string `json:"not_observed,omitempty"`
+}

@@ -1,0 +1,70 @@
+# Finds or installs the programs that tests and benchmarks need. Other scripts source it.
+# shellcheck shell=bash
+
+tools="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.tools"
+export AWS_EC2_METADATA_DISABLED=true
+
+has() { command -v "$1" >/dev/null; }
+
+# Debian keeps its servers off a user's PATH.
+add_debian_paths() {
+  local postgres
+  postgres=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
+  PATH="$PATH:$postgres:/usr/sbin"
+}
+
+# from_debian PROGRAM PACKAGE...
+from_debian() {
+  has "$1" && return
+  shift
+  has apt-get || return
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  [ "$(id -u)" = 0 ] || apt=(sudo -n "${apt[@]}")
+  echo "installing $* from Debian" >&2
+  [ -n "${apt_updated:-}" ] || "${apt[@]}" update >&2 || return
+  apt_updated=yes
+  "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null && add_debian_paths
+}
+
+# install_conda PROGRAM PACKAGE. Only the program is linked onto PATH, since one package's
+# folder would hide another's programs: Valkey's has a redis-server too.
+install_conda() {
+  local prefix="$tools/$1"
+  if [ ! -x "$prefix/bin/$1" ]; then
+    has micromamba || return
+    echo "installing $2 from conda-forge into $prefix" >&2
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$2" >&2 || return
+  fi
+  mkdir -p "$tools/bin" && ln -sf "$prefix/bin/$1" "$tools/bin/$1" && hash -r
+}
+
+from_conda() { has "$1" || install_conda "$@"; }
+
+missing() {
+  echo "$1 is missing and could not be installed (that takes apt-get as root, or micromamba)" >&2
+  [ "${CI:-}" != true ]
+}
+
+need_postgres() {
+  from_debian initdb postgresql || { install_conda initdb postgresql && PATH="$PATH:$tools/initdb/bin"; } || missing PostgreSQL
+}
+
+# Sliding windows need 7.2, which is newer than Debian 12's.
+need_redis() {
+  if ! has redis-server || redis-server --version | grep -Eq 'v=([0-6]\.|7\.[01]\.)'; then
+    install_conda redis-server redis-server || missing "Redis 7.2 or later"
+  fi
+}
+
+need_servers() {
+  need_postgres
+  from_debian pg_repack "postgresql-$(initdb --version | grep -Eo '[0-9]+' | head -n 1)-repack" || missing pg_repack
+  from_debian mariadbd mariadb-server || missing MariaDB
+  from_conda weed seaweedfs || missing SeaweedFS
+  need_redis
+  from_conda valkey-server valkey-server || missing Valkey
+  from_conda mongod mongodb || missing MongoDB
+}
+
+PATH="$tools/bin:$PATH"
+add_debian_paths
