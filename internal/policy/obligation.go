@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,24 +13,9 @@ import (
 type Obligation struct {
 	Name        string              `json:"name" policy:"required"`
 	Covers      []string            `json:"covers" policy:"required"`
-	From        Start               `json:"from"`
+	From        retention.Start     `json:"from"`
 	GoneWithin  *retention.Duration `json:"gone_within"`
 	KeepAtLeast *retention.Duration `json:"keep_at_least"`
-}
-
-// Start is the event that starts an obligation's clock. Left out, it is FromCreated.
-type Start string
-
-// The events that can start the clock.
-const (
-	FromCreated      Start = "created"
-	FromLastActivity Start = "last_activity"
-	FromDeleted      Start = "deleted"
-)
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (s *Start) UnmarshalText(text []byte) error {
-	return retention.OneOf(s, text, FromCreated, FromLastActivity, FromDeleted)
 }
 
 func checkObligations(s *retention.Section, obligations []Obligation, stores []Store) {
@@ -48,6 +34,7 @@ func checkObligations(s *retention.Section, obligations []Obligation, stores []S
 	for i, o := range obligations {
 		path := fmt.Sprintf("obligations.%d", i)
 		names.Claim(path, o.Name)
+		obligations[i].From = cmp.Or(o.From, retention.FromCreated)
 		if o.GoneWithin == nil && o.KeepAtLeast == nil {
 			s.Failf(path, "needs gone_within or keep_at_least")
 		}

@@ -12,6 +12,8 @@ type Kind struct {
 	// Parse reads a store's part of the policy, and reports problems to the section.
 	// It contacts nothing, and returns a Config even when there are problems.
 	Parse func(*Section) Config
+	// Discover may be nil.
+	Discover Discover
 }
 
 // Config is a store as the policy describes it.
