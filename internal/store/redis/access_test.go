@@ -17,8 +17,9 @@ import (
 
 // The permissions that docs/redis.md gives.
 const (
-	planACL  = "~run_* ~thread_* ~keeptil:holds +@read +@connection +info +time +cluster|slots -keys"
-	applyACL = planACL + " +pexpire +pexpireat +persist +hpersist +hset +hdel +eval +unlink"
+	planACL    = "~run_* ~thread_* ~keeptil:holds +@read +@connection +info +time +cluster|slots -keys"
+	applyACL   = planACL + " +pexpire +pexpireat +persist +hpersist +hset +hdel +eval +unlink"
+	restoreACL = applyACL + " +set +rpush +sadd +zadd +xadd +restore +watch +unwatch +multi +exec"
 )
 
 func (s site) user(permissions string) string {

@@ -88,7 +88,7 @@ func TestEveryTypeComesBackExactly(t *testing.T) {
 
 func roundTrip(s site) {
 	t, ctx := s.t, s.t.Context()
-	b := bench(t, policy(s.nodes[0].URL(), archivedRule)+storetest.Archives(t))
+	b := bench(t, policy(s.user(restoreACL), archivedRule)+storetest.Archives(t))
 	const binary = "\xff\x00\"<\n"
 	s.do("set", "run_"+binary, binary)
 	s.do("set", "run_empty", "")
