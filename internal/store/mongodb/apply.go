@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -42,6 +41,9 @@ func (a *applier) judgeOf(ctx context.Context, batch retention.Batch) (*judge, e
 	}
 	if a.judges[batch.Rule] == nil {
 		j, err := a.judge(ctx, a.run, a.Rules[i])
+		if err == nil {
+			j.deleting, err = a.db.deletingByID(ctx)
+		}
 		if err != nil {
 			return nil, retryable(err)
 		}
@@ -107,7 +109,7 @@ func (j *judge) delete(ctx context.Context, name collectionName, f timeField, co
 			ids, times = append(ids, m.id), append(times, m.time)
 		}
 		query := and(among(idField, ids), condition, f.stillOld(j.cutoff, times))
-		result, err := j.db.in(name).DeleteMany(ctx, query, options.DeleteMany().SetHint(byID()))
+		result, err := j.db.in(name).DeleteMany(ctx, query, j.deleting)
 		if err != nil {
 			return deleted, fmt.Errorf("delete from %s: %w", name, err)
 		}

@@ -42,6 +42,8 @@ type judge struct {
 	holds  holds
 	// doubt blocks all that the rule selects.
 	doubt string
+	// deleting is set for an apply.
+	deleting *options.DeleteManyOptionsBuilder
 	// onFault, if set, is told of each document that keeps its unit from going.
 	onFault func(fault, name string)
 }

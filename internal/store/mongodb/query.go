@@ -67,6 +67,18 @@ func only(fields ...fieldPath) *options.FindOptionsBuilder {
 // the time or the filter, and walk ever more of it with each batch.
 func byID() bson.D { return doc(string(idField), 1) }
 
+// deletingByID has that hint, except on FerretDB: 2.0 to 2.4 refuse it in a delete, and the others ignore it.
+func (d database) deletingByID(ctx context.Context) (*options.DeleteManyOptionsBuilder, error) {
+	build, err := d.RunCommand(ctx, doc("buildInfo", 1)).Raw()
+	if err != nil {
+		return nil, fmt.Errorf("read the server's version: %w", err)
+	}
+	if build.Lookup("ferretdb").IsZero() && build.Lookup("ferretdbVersion").IsZero() {
+		return options.DeleteMany().SetHint(byID()), nil
+	}
+	return options.DeleteMany(), nil
+}
+
 // database is the few operations that the store needs.
 type database struct{ *mongo.Database }
 

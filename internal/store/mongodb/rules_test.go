@@ -95,8 +95,8 @@ func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
 		if e.CommandName != "delete" {
 			return
 		}
-		if _, err := e.Command.LookupErr("deletes", "0", "hint", "_id"); err != nil {
-			t.Error("the delete leaves the choice of index to the server")
+		if _, err := e.Command.LookupErr("deletes", "0", "hint", "_id"); (err != nil) != w.db.FerretDB {
+			t.Errorf("MongoDB needs a hint and FerretDB may refuse one, but looking for it gives the error %v", err)
 		}
 		if deletes++; deletes == 1 {
 			w.set("logs", 1, "at", w.now)
