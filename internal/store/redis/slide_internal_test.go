@@ -37,9 +37,9 @@ func TestSlidingPromise(t *testing.T) {
 		s, replicated, saving := slide{&rule{TTL: ttl}, c.margin}, seed%2 == 0, seed%5 == 0
 		now := time.Date(2030, 1, 25, 0, 0, 0, 0, time.UTC).Add(time.Duration(random.Int64N(int64(10 * retention.Day))))
 		key := modelKey{access: now, primary: now, replica: now}
-		// Accesses crowd round the end of the window, where a mistake would show.
+		// Accesses crowd round the end of the window, where a mistake would show. Some come too late, so that each key ends.
 		nextAccess := func() time.Time {
-			return key.access.Add(max(length(ttl)-3*interval+time.Duration(random.Int64N(int64(4*interval))), 10*time.Second))
+			return key.access.Add(max(length(ttl)-3*interval+time.Duration(random.Int64N(int64(4*interval+4*tick))), 10*time.Second))
 		}
 		for next := nextAccess(); ; {
 			for now = now.Add(interval); next.Before(now); next = nextAccess() {
