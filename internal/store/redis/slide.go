@@ -106,10 +106,11 @@ func over(until, now time.Time) bool { return until.Add(tick).Before(now) }
 // deadline is the expiry for a key that must stay until then. It is never less than a margin away.
 func (s slide) deadline(until, now time.Time) time.Time { return later(until, now).Add(s.margin) }
 
-// armed reports whether a key's expiry will do.
+// armed reports whether a key's expiry will do. One whose window has only just ended need only last until the next run:
+// were it given a new margin, keepExpiry would take that for a later window, again and again.
 func (s slide) armed(key sighting, f fate) bool {
-	want := s.deadline(f.until, key.to)
-	return !key.expiry.Before(want.Add(-s.slack())) && !key.expiry.After(want.Add(2*tick))
+	least := later(f.until.Add(s.margin-s.slack()), key.to.Add(s.margin/2))
+	return !key.expiry.Before(least) && !key.expiry.After(s.deadline(f.until, key.to).Add(2*tick))
 }
 
 // sign moves a deadline earlier, by less than the slack, so that its milliseconds tell in which second it was written.

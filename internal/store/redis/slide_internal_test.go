@@ -37,9 +37,13 @@ func TestSlidingPromise(t *testing.T) {
 		s, replicated, saving := slide{&rule{TTL: ttl}, c.margin}, seed%2 == 0, seed%5 == 0
 		now := time.Date(2030, 1, 25, 0, 0, 0, 0, time.UTC).Add(time.Duration(random.Int64N(int64(10 * retention.Day))))
 		key := modelKey{access: now, primary: now, replica: now}
-		// Accesses crowd round the end of the window, where a mistake would show. Some come too late, so that each key ends.
+		// Accesses crowd round the end of the window, where a mistake would show. Then they stop.
+		accesses := random.IntN(8)
 		nextAccess := func() time.Time {
-			return key.access.Add(max(length(ttl)-3*interval+time.Duration(random.Int64N(int64(4*interval+4*tick))), 10*time.Second))
+			if accesses--; accesses < 0 {
+				return now.AddDate(100, 0, 0)
+			}
+			return key.access.Add(max(length(ttl)-3*interval+time.Duration(random.Int64N(int64(4*interval))), 10*time.Second))
 		}
 		for next := nextAccess(); ; {
 			for now = now.Add(interval); next.Before(now); next = nextAccess() {
