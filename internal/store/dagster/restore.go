@@ -43,9 +43,6 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 		}
 		total.Written, total.Present = total.Written+restored.Written, total.Present+restored.Present
 	}
-	if total.Written > 0 {
-		run.Infof("restored", "restored events keep their age, so the next apply deletes them again unless a hold or a longer window keeps them")
-	}
 	return total, nil
 }
 
