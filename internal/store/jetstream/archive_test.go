@@ -85,6 +85,22 @@ func TestLossIsARecordedGapAndOneFailedRun(t *testing.T) {
 	}
 }
 
+// A mirror that is made again has another creation time and the same messages, as any stream can on an older server.
+func TestNewCreationTimeAloneIsNoGap(t *testing.T) {
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "origin"}, 10)
+	for _, more := range []int{0, 0, 5} {
+		f.publish("origin", more)
+		f.create(js.StreamConfig{Name: "s", Mirror: &js.StreamSource{Name: "origin"}}, 0)
+		f.eventually("it has caught up", func() bool { return f.info("s").State.Msgs == f.info("origin").State.Msgs })
+		f.rule(archiveAll).MustApply()
+		f.must(f.js.DeleteStream(t.Context(), "s"))
+	}
+	if f.applyFails("deleted"); f.stored() != 15 || len(f.gaps()) != 1 {
+		t.Errorf("%d are stored, with the gaps %v", f.stored(), f.gaps())
+	}
+}
+
 func TestWhatWentBeforeTheFirstRunIsNoGap(t *testing.T) {
 	f := newFixture(t)
 	f.create(js.StreamConfig{Name: "s", MaxMsgs: 10}, 50)

@@ -50,7 +50,9 @@ func (s copyStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 			return
 		}
 		for _, v := range gone {
-			run.Warnf("gap", "stream %s: %s; apply records that as a gap, and fails", v.stream, v.gap.Reason)
+			if !v.inherited {
+				run.Warnf("gap", "stream %s: %s; apply records that as a gap, and fails", v.stream, v.gap.Reason)
+			}
 		}
 		for _, c := range streams {
 			if batch, err := s.plan(ctx, run, c); !yield(batch, err) || err != nil {
@@ -101,20 +103,22 @@ func (s copyStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 	if err != nil {
 		return nil, err
 	}
+	for _, c := range streams {
+		if _, err := s.catchUp(ctx, run, c, 0); err != nil {
+			return nil, err
+		}
+	}
 	for _, v := range gone {
-		err := run.Copy(ctx, v.rule.archiveName(), v.stream, func(to retention.Segment) error {
-			to.Gap(v.gap)
-			return nil
-		})
+		if !v.inherited {
+			err = run.Copy(ctx, v.rule.archiveName(), v.stream, func(to retention.Segment) error {
+				to.Gap(v.gap)
+				return nil
+			})
+		}
 		if err == nil {
 			err = run.Memos.Save(context.WithoutCancel(ctx), map[string]string{v.key: ""})
 		}
 		if err != nil {
-			return nil, err
-		}
-	}
-	for _, c := range streams {
-		if _, err := s.catchUp(ctx, run, c, 0); err != nil {
 			return nil, err
 		}
 	}

@@ -4,9 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -67,6 +64,9 @@ const reasonRemoved = "they were removed from the stream"
 // position only reads.
 func (s *store) position(ctx context.Context, run retention.Run, c covered) (p position, err error) {
 	known, err := load(ctx, run, cursorMemo+c.memoKey(), &p.cursor)
+	if err == nil && !known {
+		known, err = s.inherit(ctx, run, c, &p.cursor)
+	}
 	if err != nil {
 		return p, err
 	}
@@ -146,47 +146,4 @@ func (s *stream) sparse() string {
 		return "a mirror of part of " + s.Mirror.Name + ", so what it dropped between two runs cannot be told"
 	}
 	return ""
-}
-
-// vanished is the cursor of a stream that no longer exists.
-type vanished struct {
-	key, stream string
-	rule        *rule
-	gap         retention.Gap
-}
-
-// vanished finds the streams that were archived, and have been deleted or made anew since.
-func (s *store) vanished(ctx context.Context, run retention.Run, present []covered) ([]vanished, error) {
-	memos, err := run.Memos.Load(ctx, cursorMemo)
-	if err != nil {
-		return nil, err
-	}
-	for _, c := range present {
-		delete(memos, cursorMemo+c.memoKey())
-	}
-	var found []vanished
-	for _, key := range slices.Sorted(maps.Keys(memos)) {
-		var at cursor
-		if err := json.Unmarshal([]byte(memos[key]), &at); err != nil {
-			return nil, err
-		}
-		name, rest, _ := strings.Cut(strings.TrimPrefix(key, cursorMemo), "/")
-		version, archive, _ := strings.Cut(rest, "/")
-		r := s.ruleFor(name)
-		if !r.archived() || r.Archive.To != archive || at.Store != run.Store && at.Location != s.Location() {
-			continue
-		}
-		gap := retention.Gap{Reason: fmt.Sprintf("the stream was deleted, and had been archived up to sequence %d", at.Seen), From: at.Time, To: run.Clock().UTC()}
-		now, err := s.stream(ctx, name)
-		switch {
-		case err != nil:
-			return nil, err
-		case now != nil && now.version() == version:
-			continue
-		case now != nil:
-			gap.Reason, gap.To = fmt.Sprintf("the stream was recreated, and the old one had been archived up to sequence %d", at.Seen), now.Created
-		}
-		found = append(found, vanished{key: key, stream: name, rule: r, gap: gap})
-	}
-	return found, nil
 }

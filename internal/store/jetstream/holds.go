@@ -118,7 +118,7 @@ func (s *store) copyHeld(ctx context.Context, run retention.Run, c covered, hold
 		at = holdCursor{Present: c.State.LastSeq}
 	}
 	job := copying{
-		covered: c, upTo: at.Present, filter: "copies for hold " + hold.Name + ", of only the messages that it matches",
+		covered: c, upTo: at.Present, filter: "extra copies for hold " + hold.Name + ", of only the messages that it matches",
 		wanted:  func(m message) bool { return holds(hold, c.stream, m) },
 		reached: func(p position) error { return save(ctx, run, key, holdCursor{Copied: p.Copied, Present: at.Present}) },
 	}

@@ -43,7 +43,7 @@ func (s *stream) outlivesMaxAge(m message) bool {
 // name is what a hold's pattern is compared with.
 func (s *stream) name(m message) string { return s.Name + "/" + m.subject }
 
-// archived is a record's data. docs/archives.md describes it.
+// archived is a record's data. docs/jetstream.md describes it.
 type archived struct {
 	Stream    string                       `json:"stream"`
 	Subject   retention.ID                 `json:"subject"`

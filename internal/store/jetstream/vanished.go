@@ -1,0 +1,95 @@
+package jetstream
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// vanished is the cursor of a stream that no longer exists.
+type vanished struct {
+	key, stream string
+	rule        *rule
+	gap         retention.Gap
+	// inherited is set where the stream goes on under another creation time, so that there is no gap.
+	inherited bool
+}
+
+// vanished finds the streams that were archived, and have been deleted or made anew since.
+func (s *store) vanished(ctx context.Context, run retention.Run, present []covered) ([]vanished, error) {
+	memos, err := run.Memos.Load(ctx, cursorMemo)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range present {
+		delete(memos, cursorMemo+c.memoKey())
+	}
+	var found []vanished
+	for _, key := range slices.Sorted(maps.Keys(memos)) {
+		var at cursor
+		if err := json.Unmarshal([]byte(memos[key]), &at); err != nil {
+			return nil, err
+		}
+		name, rest, _ := strings.Cut(strings.TrimPrefix(key, cursorMemo), "/")
+		version, archive, _ := strings.Cut(rest, "/")
+		r := s.ruleFor(name)
+		if !r.archived() || r.Archive.To != archive || at.Store != run.Store && at.Location != s.Location() {
+			continue
+		}
+		gap := retention.Gap{Reason: fmt.Sprintf("the stream was deleted, and had been archived up to sequence %d", at.Seen), From: at.Time, To: run.Clock().UTC()}
+		var inherited bool
+		now, err := s.stream(ctx, name)
+		switch {
+		case err != nil:
+			return nil, err
+		case now != nil && now.version() == version:
+			continue
+		case now != nil:
+			gap.Reason, gap.To = fmt.Sprintf("the stream was recreated, and the old one had been archived up to sequence %d", at.Seen), now.Created
+			if inherited, err = s.continues(ctx, now, at); err != nil {
+				return nil, err
+			}
+		}
+		found = append(found, vanished{key: key, stream: name, rule: r, gap: gap, inherited: inherited})
+	}
+	return found, nil
+}
+
+// continues reports whether a stream has the history that a cursor was made in, although its creation time is another.
+// nats-server 2.11.4, for one, changes that time when a restart, an update and another restart follow each other.
+func (c *client) continues(ctx context.Context, s *stream, at cursor) (bool, error) {
+	switch {
+	case at.Time.IsZero() || s.State.LastSeq < at.Seen:
+		return false, nil
+	case s.State.LastSeq == at.Seen:
+		return s.State.LastTime.Equal(at.Time), nil
+	}
+	m, err := c.next(ctx, s.Name, at.Seen-1)
+	return m != nil && m.seq == at.Seen && m.time.Equal(at.Time), err
+}
+
+// inherit finds the cursor that a stream had under an earlier creation time.
+func (c *client) inherit(ctx context.Context, run retention.Run, s covered, into *cursor) (bool, error) {
+	memos, err := run.Memos.Load(ctx, cursorMemo+s.Name+"/")
+	if err != nil {
+		return false, err
+	}
+	for _, key := range slices.Sorted(maps.Keys(memos)) {
+		var at cursor
+		if !strings.HasSuffix(key, "/"+s.rule.Archive.To) {
+			continue
+		} else if err := json.Unmarshal([]byte(memos[key]), &at); err != nil {
+			return false, err
+		}
+		if same, err := c.continues(ctx, s.stream, at); same || err != nil {
+			*into = at
+			return same, err
+		}
+	}
+	return false, nil
+}
