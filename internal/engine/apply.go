@@ -135,6 +135,9 @@ func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) 
 	if err := s.syncHolds(ctx); err != nil {
 		return err
 	}
+	if err := a.applyStages(ctx, s, plan, rescuing, canRescue); err != nil {
+		return err
+	}
 	if err := errors.Join(a.followRename(ctx, s), s.claimSegments(ctx), s.probeArchives(ctx)); err != nil {
 		return err
 	}
@@ -142,7 +145,7 @@ func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) 
 		if !a.OverLimit {
 			// The server goes on expiring data while a plan waits for approval, so copying goes on too.
 			plan.Report.Status = Limited
-			return a.applyStages(ctx, s, plan, onlyCopies)
+			return a.applyStages(ctx, s, plan, ordinary, onlyCopies)
 		}
 		err := a.record(ctx, audit.Record{
 			Type: audit.Approval, Run: a.id, Store: s.config.Name, Identity: s.identity,
@@ -152,10 +155,10 @@ func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) 
 			return err
 		}
 	}
-	return a.applyStages(ctx, s, plan, func(retention.StageInfo) bool { return true })
+	return a.applyStages(ctx, s, plan, ordinary, func(retention.StageInfo) bool { return true })
 }
 
-func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan, chosen func(retention.StageInfo) bool) error {
+func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan, now pass, chosen func(retention.StageInfo) bool) error {
 	for _, stage := range s.stages() {
 		info := stage.Info()
 		at, planned := plan.Stages[info.Name]
@@ -163,7 +166,7 @@ func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan,
 			continue
 		}
 		run := &stageRun{session: s, stage: stage, info: info, plan: plan, lease: a.leases.holder, onDone: a.OnDone}
-		err := run.apply(ctx, a.plan.spool.batches(at))
+		err := run.apply(ctx, now.of(info, a.plan.spool.batches(at)))
 		if run.failure != nil {
 			plan.Report.fail(a.describe(fmt.Errorf("%s: %w", info.Name, run.failure)))
 		}

@@ -111,6 +111,9 @@ type Rule struct {
 	// Harmless is set for a rule that removes no data, so that the store's limits do not count it.
 	// A rule that rewrites or archives never does.
 	Harmless bool
+	// Rescues is set for a harmless rule that keeps the server from expiring data too soon. Its batches go
+	// before all others, so that neither a limit nor a broken archive stops them. Its stage is opened twice.
+	Rescues bool
 }
 
 // Applier acts on planned batches. Check and Act may only shrink a batch; the engine verifies that.

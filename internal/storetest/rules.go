@@ -119,6 +119,7 @@ func (s suite) limits(t *testing.T) {
 	if !report.Any(engine.Limited) {
 		t.Fatalf("the limit did not stop the run: %+v", report.Stores[0])
 	}
+	maps.Copy(tr.before, tr.Case.Rescued)
 	tr.requireContents("after the refusal", tr.before)
 	plan, err := engine.OpenPlan(report.SavedPlan)
 	must(t, err)

@@ -34,6 +34,8 @@ type Case struct {
 	// which must save something that is due.
 	Want, WantHeld Contents
 	Hold           string
+	// Rescued is the part of Want that a limit does not stop; see retention.Rule.Rescues.
+	Rescued Contents
 	// Rewrite changes something due, and AddDue adds something due. Spoil gives something due an unreadable time,
 	// and is nil for a store that cannot have one. Each returns the names that must then stay as they are.
 	Rewrite, AddDue, Spoil func() []string

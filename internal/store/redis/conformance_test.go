@@ -73,7 +73,7 @@ func (s site) contents() storetest.Contents {
 func history(s site, seed uint64, policy string) storetest.Case {
 	random := rand.New(rand.NewPCG(seed, 0))
 	c := storetest.Case{
-		Policy: policy, Observe: s.contents, Want: storetest.Contents{}, WantHeld: storetest.Contents{}, Hold: "*_held*",
+		Policy: policy, Observe: s.contents, Want: storetest.Contents{}, WantHeld: storetest.Contents{}, Rescued: storetest.Contents{}, Hold: "*_held*",
 		Secrets: []string{testserver.Password, payload}, HasClock: true, HasMarkers: true,
 		Rewrite: func() []string {
 			s.put("run_0", day, 0)
@@ -94,7 +94,9 @@ func history(s site, seed uint64, policy string) storetest.Case {
 		case !strings.HasPrefix(key, "thread_"):
 			c.Want[key] = state(ttl)
 		case idle < 30*day:
-			c.Want[key] = state(30*day - idle + margin)
+			if c.Want[key] = state(30*day - idle + margin); ttl != none && ttl < 30*day-idle {
+				c.Rescued[key] = c.Want[key]
+			}
 		}
 		if strings.Contains(key, "_held") {
 			c.WantHeld[key] = state(none)

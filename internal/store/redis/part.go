@@ -51,7 +51,7 @@ func (r *rule) describe(p part) retention.Rule {
 	case p == copyOut:
 		line.Action, line.Limits, does = retention.Archive, retention.Limits{}, "are copied to "+line.Archive+" a few runs before they expire"
 	case p == extend:
-		line.Harmless, line.Limits, does = true, retention.Limits{}, "get a later expiry after an access"
+		line.Harmless, line.Rescues, line.Limits, does = true, true, retention.Limits{}, "get a later expiry after an access"
 	case p == remove:
 		line.Action, does = retention.Delete, fmt.Sprintf("go when they were not read or written for %s", r.TTL)
 	case r.Sliding == byIdleTime:

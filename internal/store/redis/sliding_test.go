@@ -1,6 +1,8 @@
 package redis_test
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -42,6 +44,28 @@ func TestSlidingWindow(t *testing.T) {
 		s.wantWindow("thread_nearly", 30*day)
 		s.wantWindow("thread_old", 30*day)
 	})
+}
+
+func TestKeyThatWasReadLivesOnWhileTheStoreIsStopped(t *testing.T) {
+	t.Parallel()
+	notAFolder := filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(notAFolder, nil, 0o600))
+	s, b := start(t, "redis-server", bothRules)
+	for status, text := range map[engine.Status]string{
+		engine.Limited: with(policy(s.nodes[0].URL(), bothRules), "limits: {max_items: 0}"),
+		engine.Failed: policy(s.nodes[0].URL(), strings.Replace(bothRules, "30d}", "30d, archive: {to: cold}}", 1)) +
+			"archives: {cold: {url: " + notAFolder + "/cold, keep: 1y}}\n",
+	} {
+		s.put("thread_read", time.Hour, 0)
+		s.put("thread_idle", none, 40*day)
+		report := b.Load(text).Try(engine.ApplyRequest{})
+		if !report.Any(status) {
+			t.Errorf("the store is %s, want %s", report.Stores[0].Status, status)
+		}
+		wantDone(t, report, map[string]int64{"threads.extend": 1})
+		s.wantWindow("thread_read", 30*day)
+		s.wantTTL("thread_idle", none)
+	}
 }
 
 func TestMargin(t *testing.T) {
