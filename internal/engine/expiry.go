@@ -37,7 +37,11 @@ func (e expiry) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention
 		for _, config := range e.expiring {
 			batch := retention.Batch{Rule: expiryRule(config.Name), Scope: config.Name, Facts: map[string]string{"archive": config.Name}}
 			old, err := e.pastKeep(ctx, run, &batch)
-			if !yield(batch, err) || err != nil {
+			if err != nil { // apply deletes nothing without its archive, but must still enforce holds and rescue data
+				run.Failf("archive_unread", "%v", err)
+				continue
+			}
+			if !yield(batch, nil) {
 				return
 			}
 			batch.Covered = 0
