@@ -175,6 +175,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - {path: '_test\.go$|^cmd/|^internal/(storetest|testserver)/', linters: [forbidigo]}
+      - {path: internal/retention/problem.go, linters: [errname]} # Problems is a list first, and an error second
 
 formatters:
   enable: [gofmt]

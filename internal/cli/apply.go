@@ -103,19 +103,25 @@ func (a *app) confirmation(ctx context.Context, yes bool) (func(*engine.Plan) er
 			return nil
 		}
 		a.printReport(a.Stderr, report)
-		fmt.Fprint(a.Stderr, "Go ahead? This cannot be undone. [y/N] ")
-		answer := make(chan string, 1)
-		go func() {
-			line, _ := bufio.NewReader(a.Stdin).ReadString('\n') // the end of input is a no
-			answer <- strings.ToLower(strings.TrimSpace(line))
-		}()
-		select {
-		case word := <-answer:
-			if word == "y" || word == "yes" {
-				return nil
-			}
-		case <-ctx.Done():
-		}
-		return errDeclined
+		return a.ask(ctx, "Go ahead? This cannot be undone.")
 	}, nil
+}
+
+// ask puts a question to the terminal.
+func (a *app) ask(ctx context.Context, question string) error {
+	a.bar.clear()
+	fmt.Fprint(a.Stderr, retention.Printable(question)+" [y/N] ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.Stdin).ReadString('\n') // the end of input is a no
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case word := <-answer:
+		if word == "y" || word == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return errDeclined
 }

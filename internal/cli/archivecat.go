@@ -133,21 +133,3 @@ func (a *app) showRestore(report *engine.RestoreReport, err error) error {
 	}
 	return err
 }
-
-// ask puts a question to the terminal.
-func (a *app) ask(ctx context.Context, question string) error {
-	fmt.Fprint(a.Stderr, retention.Printable(question)+" [y/N] ")
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.Stdin).ReadString('\n') // the end of input is a no
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case word := <-answer:
-		if word == "y" || word == "yes" {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	return errDeclined
-}

@@ -61,8 +61,9 @@ func TestLeases(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, connect func() *DB) {
 		ctx, db := t.Context(), connect()
 		ann, bob := holder(t, db, "ann"), holder(t, connect(), "bob")
-		acquire := func(h *Holder, name string, minute time.Duration) error {
-			return h.Acquire(ctx, name, noon.Add(minute*time.Minute), noon.Add((minute+1)*time.Minute))
+		acquire := func(h *Holder, name string, minute int) error {
+			now := noon.Add(time.Duration(minute) * time.Minute)
+			return h.Acquire(ctx, name, now, now.Add(time.Minute))
 		}
 		verify := func(h *Holder, name string) error {
 			return db.Write(ctx, func(tx Tx) error { return h.Verify(ctx, tx, name) })
