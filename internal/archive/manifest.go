@@ -23,6 +23,8 @@ type Origin struct {
 	Rule  string `json:"rule"`
 	Scope string `json:"scope,omitempty"`
 	Run   string `json:"run"`
+	// OldestItem is the earliest time that the rule counted an age from. For a conversation that is its last activity.
+	OldestItem time.Time `json:"oldest_item,omitzero"`
 }
 
 // Manifest describes one segment. It is written last, so a segment without one is unfinished.

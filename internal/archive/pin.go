@@ -60,3 +60,17 @@ func (a *Archive) readUnfinished(ctx context.Context, entry Entry, visit func(re
 func matches(pattern retention.Glob, record retention.Record) bool {
 	return pattern.Match(string(record.Name)) || record.Parent != "" && pattern.Match(string(record.Parent))
 }
+
+// Count reads a finished segment, and counts the records that a pattern names.
+func (l Listed) Count(ctx context.Context, pattern retention.Glob) (found int64, err error) {
+	if l.Damage != nil {
+		return 0, *l.Damage
+	}
+	err = l.Archive.Read(ctx, *l.Manifest, func(record retention.Record) error {
+		if matches(pattern, record) {
+			found++
+		}
+		return nil
+	})
+	return found, err
+}

@@ -44,8 +44,10 @@ func parsePublicKey(text string) (note.Verifier, error) {
 }
 
 // VerifyError means that the evidence does not verify.
-type VerifyError struct{ Cause string }
+type VerifyError struct{ Of, Cause string }
 
-func (e VerifyError) Error() string { return "the audit log does not verify: " + e.Cause }
+func (e VerifyError) Error() string { return "the " + e.Of + " does not verify: " + e.Cause }
 
-func tampered(format string, args ...any) error { return VerifyError{fmt.Sprintf(format, args...)} }
+func tampered(format string, args ...any) error {
+	return VerifyError{"audit log", fmt.Sprintf(format, args...)}
+}

@@ -20,7 +20,11 @@ const (
 	Hold     Type = "hold"
 	Release  Type = "release"
 	Segment  Type = "segment" // a file of an archive was written and read back
+	Proof    Type = "proof"   // prove's verdicts have changed; the facts have them all
 )
+
+// ApplyCommand is the "command" fact of a run that carries out the policy, whoever starts it.
+const ApplyCommand = "apply"
 
 // Record is one entry. The log is for ever, so it holds counts and digests, never item names or error texts.
 type Record struct {
@@ -44,6 +48,8 @@ type Record struct {
 	Done    *retention.Tally `json:"done,omitempty"`
 	Failed  *retention.Tally `json:"failed,omitempty"`
 	Skipped *retention.Tally `json:"skipped,omitempty"`
+	// Oldest is the earliest time of the items that an outcome saw deleted or unlinked.
+	Oldest time.Time `json:"oldest,omitzero"`
 	// Settled marks an outcome that a later run found by looking.
 	Settled bool `json:"settled,omitempty"`
 	// Digest commits to the record's item list. An outcome has one only when some, but not all, were done.

@@ -12,13 +12,14 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
 type verifyFlags struct {
-	checkpoints []string
-	export, key string
+	checkpoints         []string
+	export, bundle, key string
 }
 
 type unverifiedJSON struct {
@@ -30,14 +31,15 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 	var flags verifyFlags
 	cmd := &cobra.Command{
 		Use: "verify", Short: "Check that no record was edited, dropped or moved",
-		Example: "  keeptil audit verify\n  keeptil audit verify --checkpoint monday.json\n  keeptil audit verify --export audit.json --key audit.pub",
+		Example: "  keeptil audit verify\n  keeptil audit verify --checkpoint monday.json\n  keeptil audit verify --export audit.json --key audit.pub\n  keeptil audit verify --bundle evidence.html --key audit.pub",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if flags.bundle != "" {
+				return a.unverified(a.verifyBundle(flags))
+			}
 			result, err := a.verifyLog(cmd.Context(), flags)
-			if _, unverified := errors.AsType[audit.VerifyError](err); unverified && a.json {
-				return errors.Join(err, a.emit(unverifiedJSON{Error: err.Error()}))
-			} else if err != nil {
-				return err
+			if err != nil {
+				return a.unverified(err)
 			}
 			if a.json {
 				return a.emit(result)
@@ -52,7 +54,55 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 	cmd.Flags().StringArrayVar(&flags.checkpoints, "checkpoint", nil, "also check that the log extends the one exported to `FILE`")
 	textFlag(cmd, &flags.export, "export", "check the exported log in `FILE`, with no state")
 	textFlag(cmd, &flags.key, "key", "the `PUBLIC` key as audit key prints it, or a file with it")
+	textFlag(cmd, &flags.bundle, "bundle", "check the evidence that prove wrote to `FILE`, with no state")
+	cmd.MarkFlagsMutuallyExclusive("bundle", "export")
+	cmd.MarkFlagsMutuallyExclusive("bundle", "checkpoint")
 	return cmd
+}
+
+// unverified gives evidence that fails its own JSON.
+func (a *app) unverified(err error) error {
+	if _, unverified := errors.AsType[audit.VerifyError](err); unverified && a.json {
+		return errors.Join(err, a.emit(unverifiedJSON{Error: err.Error()}))
+	}
+	return err
+}
+
+type bundleJSON struct {
+	OK bool `json:"ok"`
+	obligation.Evidence
+}
+
+func (a *app) verifyBundle(flags verifyFlags) error {
+	key, err := readPublicKey(flags.key)
+	if err != nil {
+		return err
+	} else if key == "" {
+		return retention.Usagef("--bundle needs --key: whoever could change the file could change the key inside it")
+	}
+	file, err := readText(flags.bundle)
+	if err != nil {
+		return retention.UsageError{Err: err}
+	}
+	evidence, err := obligation.Verify(file, key)
+	if err != nil {
+		return err
+	} else if a.json {
+		return a.emit(bundleJSON{true, evidence})
+	}
+	a.say("The bundle verifies. It was made at %s by %s, and says:", when(evidence.Time), evidence.Actor)
+	for _, o := range evidence.Obligations {
+		a.line(a.Stdout, verdictStyles[o.Verdict], "  "+o.Name+": "+o.Verdict.Words())
+	}
+	return nil
+}
+
+func readText(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
+	return text, err
 }
 
 func (a *app) verifyLog(ctx context.Context, flags verifyFlags) (result audit.Verified, err error) {
@@ -89,10 +139,7 @@ func readPublicKey(given string) (string, error) {
 	if given == "" || strings.HasPrefix(strings.TrimSpace(given), "keeptil-audit+") {
 		return strings.TrimSpace(given), nil
 	}
-	text, err := os.ReadFile(given)
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
-	}
+	text, err := readText(given)
 	if err != nil {
 		return "", retention.Usagef("--key is neither a public key nor a file that can be read")
 	} else if len(bytes.TrimSpace(text)) == 0 {

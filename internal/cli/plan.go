@@ -28,6 +28,7 @@ func (a *app) planCommand() *cobra.Command {
 			if err := checkReplaceable(out, "a plan", func() bool { return isPlan(out) }); err != nil {
 				return err
 			}
+			a.warnOfBreaches(p)
 			open := a.withEngine
 			if !request.AsOf.IsZero() {
 				open = a.withReadingEngine

@@ -29,9 +29,7 @@ func (a *app) validateCommand() *cobra.Command {
 					result.Rules = append(result.Rules, store.Name+"/"+rule)
 				}
 			}
-			if len(p.Obligations) > 0 {
-				a.warn("obligations are checked for their form only; keeptil does not work out whether they are met")
-			}
+			a.warnOfBreaches(p)
 			if a.json {
 				return a.emit(result)
 			}

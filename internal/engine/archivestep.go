@@ -39,6 +39,26 @@ func (s *session) archive(ctx context.Context, name string) (*archive.Archive, e
 	return a, err
 }
 
+// segments lists the store's segments in all of the policy's archives, since a rule may have used another before.
+func (s *session) segments(ctx context.Context) (archive.Catalog, error) {
+	var open []*archive.Archive
+	for _, config := range s.Policy.Archives {
+		used, err := s.knownSegments(ctx, config.Name)
+		if err != nil {
+			return nil, err
+		}
+		if slices.Contains(s.config.Archives, config.Name) || slices.ContainsFunc(slices.Collect(maps.Values(used)), s.owns) {
+			a, err := s.archive(ctx, config.Name)
+			if err != nil {
+				return nil, err
+			}
+			open = append(open, a)
+		}
+	}
+	catalog, err := s.Catalog(ctx, open)
+	return catalog.Of(s.Policy, s.config.Name, s.identity), err
+}
+
 // probeArchives comes before a store's first action, so that no rule deletes while another cannot archive.
 func (s *session) probeArchives(ctx context.Context) error {
 	for _, name := range s.config.Archives {
@@ -65,12 +85,13 @@ func (s *session) rule(name string) retention.Rule {
 }
 
 // writeSegment writes, verifies and records one segment. It returns no manifest when fill added nothing.
-func (s *session) writeSegment(ctx context.Context, rule retention.Rule, scope string, fill func(retention.Segment) error) (*archive.Manifest, error) {
+func (s *session) writeSegment(ctx context.Context, rule retention.Rule, batch retention.Batch, fill func(retention.Segment) error) (*archive.Manifest, error) {
 	a, err := s.archive(ctx, rule.Archive)
 	if err != nil {
 		return nil, err
 	}
-	origin := archive.Origin{Store: s.config.Name, Kind: s.config.Kind, Identity: s.identity, Rule: rule.Name, Scope: scope, Run: s.run.ID}
+	scope := batch.Scope
+	origin := archive.Origin{Store: s.config.Name, Kind: s.config.Kind, Identity: s.identity, Rule: rule.Name, Scope: scope, Run: s.run.ID, OldestItem: oldest(batch)}
 	m, err := retrying(ctx, s.Margins, func() (*archive.Manifest, error) { return a.Write(ctx, origin, s.Clock(), fill) })
 	if _, down := errors.AsType[archive.WriteError](err); down {
 		s.archiveDown = err
@@ -102,7 +123,7 @@ func (s *session) writeSegment(ctx context.Context, rule retention.Rule, scope s
 const maxReportedGaps = 3
 
 func (s *session) copySegment(ctx context.Context, rule, scope string, fill func(retention.Segment) error) error {
-	_, err := s.writeSegment(ctx, s.rule(rule), scope, fill)
+	_, err := s.writeSegment(ctx, s.rule(rule), retention.Batch{Scope: scope}, fill)
 	return err
 }
 

@@ -22,7 +22,7 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 		return batch, fmt.Errorf("a %s store cannot archive what rule %s removes", r.config.Kind, rule.Name)
 	}
 	var exported retention.Batch
-	m, err := r.writeSegment(ctx, rule, batch.Scope, func(to retention.Segment) (err error) {
+	m, err := r.writeSegment(ctx, rule, batch, func(to retention.Segment) (err error) {
 		counted := countingSegment{Segment: to, records: map[retention.ID]int64{}}
 		if exported, err = exporter.Export(ctx, batch.With(slices.Clone(batch.Items)), counted); err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -68,6 +69,10 @@ func (s *session) closeIntent(ctx context.Context, intent audit.Record, done ret
 		Stage: intent.Stage, Rule: intent.Rule, Action: intent.Action, Intent: &intent.Seq,
 		Done: &outcome.Done, Failed: &outcome.Failed, Skipped: &outcome.Skipped, Settled: settled, Facts: done.Facts,
 	}
+	// A segment's time is that of its archiving, which says nothing of the data's age.
+	if (intent.Action == retention.Delete || intent.Action == retention.Unlink) && intent.Stage != expiryStage {
+		record.Oldest = oldest(done)
+	}
 	var items *retention.Batch
 	if outcome.Done.Items > 0 && outcome.Done.Items != intent.Items.Items {
 		items = &done
@@ -78,6 +83,15 @@ func (s *session) closeIntent(ctx context.Context, intent audit.Record, done ret
 		}
 		return errors.Join(forgetExpired(ctx, tx, intent.Stage, done), tx.CloseIntent(ctx, intent.Seq))
 	})
+}
+
+func oldest(batch retention.Batch) (first time.Time) {
+	for _, item := range batch.Items {
+		if !item.Time.IsZero() && (first.IsZero() || item.Time.Before(first)) {
+			first = item.Time.UTC()
+		}
+	}
+	return first
 }
 
 func (s *session) openIntents(ctx context.Context) (records []audit.Record, err error) {

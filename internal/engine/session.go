@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +67,7 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 	var notes sync.Mutex
 	s.run = retention.Run{
 		Store: config.Name, Now: now.Add(min(s.skew, 0)), Clock: e.Clock,
-		Interval: e.Policy.Schedule.LongestGap(), Memos: e.State.Memos(s.identity),
+		Interval: cmp.Or(config.Schedule.LongestGap(), e.Policy.Schedule.LongestGap()), Memos: e.State.Memos(s.identity),
 		Note: func(note retention.Note) {
 			notes.Lock()
 			defer notes.Unlock()

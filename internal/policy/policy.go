@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -116,10 +117,44 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 	checkObligations(section, p.Obligations, p.Stores)
 	p.Secrets = append(p.Secrets, section.Secrets...)
 
-	if problems = slices.Concat(problems, section.Problems, section.Unset); len(problems) > 0 {
-		return nil, append(problems, p.Unset()...).Sorted()
+	if problems = slices.Concat(problems, section.Problems, section.Unset); len(problems) == 0 {
+		return p, nil
 	}
-	return p, nil
+	all := slices.Concat(problems, p.Unset()).Sorted()
+	if len(problems) > len(section.Unset) || slices.ContainsFunc(section.Unset, bearsOnArithmetic) {
+		return nil, all
+	}
+	return nil, IncompleteError{Problems: all, Policy: p}
+}
+
+// IncompleteError is for a policy that only lacks the variables for its state and keys. It still does for arithmetic.
+type IncompleteError struct {
+	retention.Problems
+	Policy *Policy
+}
+
+func (e IncompleteError) Unwrap() error { return e.Problems }
+
+func bearsOnArithmetic(unset retention.Problem) bool {
+	key, _, _ := strings.Cut(unset.Key, ".")
+	return slices.Contains([]string{"schedule", "obligations", "stores", "archives"}, key)
+}
+
+// Settings has the values that bear on retention, by their keys and without secrets.
+func (p *Policy) Settings() map[string]string {
+	all := map[string]string{"schedule": p.Schedule.String()}
+	for _, archive := range p.Archives {
+		for key, value := range archive.settings {
+			all["archives."+archive.Name+"."+key] = value
+		}
+	}
+	for _, store := range p.Stores {
+		for key, value := range store.Settings {
+			all["stores."+store.Name+"."+key] = value
+		}
+	}
+	maps.DeleteFunc(all, func(_, value string) bool { return value == "" })
+	return all
 }
 
 func (p *Policy) readStores(section *retention.Section, stores *retention.Node, kinds []retention.Kind) retention.Problems {
@@ -133,6 +168,9 @@ func (p *Policy) readStores(section *retention.Section, stores *retention.Node, 
 	var problems retention.Problems
 	for _, node := range stores.Children {
 		store, found := readStore(section.Source, node, kinds)
+		if store.ScheduleKey == "" {
+			store.Schedule, store.ScheduleKey = p.Schedule, "schedule"
+		}
 		problems = append(problems, p.linkArchives(&store, found.Archives)...)
 		p.Stores = append(p.Stores, store)
 		p.Secrets = append(p.Secrets, found.Secrets...)

@@ -13,6 +13,9 @@ type Store struct {
 	Kind   string
 	Config retention.Config
 	Limits retention.Limits
+	// Schedule is its own, or else the policy's. ScheduleKey is the key that sets it.
+	Schedule    Schedule
+	ScheduleKey string
 	// Archives are those that its rules name.
 	Archives []string
 	// Settings are the values that the policy states for the store. A saved plan is refused when they change.
@@ -23,11 +26,12 @@ type Store struct {
 
 // storeKeys are the keys that every kind has.
 type storeKeys struct {
-	Kind   string           `json:"kind" policy:"required"`
-	Limits retention.Limits `json:"limits"`
+	Kind     string           `json:"kind" policy:"required"`
+	Limits   retention.Limits `json:"limits"`
+	Schedule Schedule         `json:"schedule"`
 }
 
-var commonKeys = []string{"kind", "limits"}
+var commonKeys = []string{"kind", "limits", "schedule"}
 
 // readStore hands the store's section to its kind, without the keys that all kinds share.
 func readStore(source retention.Source, node *retention.Node, kinds []retention.Kind) (Store, retention.Findings) {
@@ -48,6 +52,9 @@ func readStore(source retention.Source, node *retention.Node, kinds []retention.
 	var keys storeKeys
 	retention.Decode(section, &keys)
 	store := Store{Name: node.Key, Kind: strings.ToLower(strings.TrimSpace(keys.Kind)), Limits: keys.Limits}
+	if section.Has("schedule") {
+		store.Schedule, store.ScheduleKey = keys.Schedule, path+".schedule"
+	}
 
 	var known []string
 	for _, kind := range kinds {

@@ -1,0 +1,80 @@
+package audit
+
+import (
+	"context"
+	"crypto/ed25519"
+	"encoding/json"
+	"slices"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Excerpt is some records, with proofs that they are in the log that a checkpoint signs.
+type Excerpt struct {
+	Checkpoint string   `json:"checkpoint"`
+	Records    []Proved `json:"records"`
+}
+
+// Proved is a record, byte for byte, and its inclusion proof (RFC 6962).
+type Proved struct {
+	Seq    int64            `json:"seq"`
+	Record json.RawMessage  `json:"record"`
+	Proof  tlog.RecordProof `json:"proof"`
+}
+
+// Excerpt proves some records, and the newest one.
+func (l *Log) Excerpt(ctx context.Context, tx state.Tx, records []int64) (e Excerpt, err error) {
+	hashes := storedHashes(ctx, tx)
+	tree, err := l.head(ctx, tx, hashes)
+	if e.Records = []Proved{}; err != nil || tree.N == 0 {
+		return e, err
+	}
+	checkpoint, err := tx.Checkpoint(ctx)
+	e.Checkpoint = string(checkpoint)
+	for _, seq := range slices.Compact(slices.Sorted(slices.Values(append(records, tree.N-1)))) {
+		proved := Proved{Seq: seq}
+		if err == nil {
+			proved.Record, err = tx.Record(ctx, seq)
+		}
+		if err == nil {
+			proved.Proof, err = tlog.ProveRecord(tree.N, seq, hashes)
+		}
+		e.Records = append(e.Records, proved)
+	}
+	if err != nil {
+		return e, err
+	}
+	return e, e.Verify(l.PublicKey())
+}
+
+// Verify checks the checkpoint's signature and each proof.
+func (e Excerpt) Verify(publicKey string) error {
+	verifier, err := parsePublicKey(publicKey)
+	if err != nil || e.Checkpoint == "" && len(e.Records) == 0 {
+		return err
+	}
+	tree, err := openCheckpoint([]byte(e.Checkpoint), verifier)
+	for _, r := range e.Records {
+		if err == nil && tlog.CheckRecord(r.Proof, tree.N, tree.Hash, r.Seq, tlog.RecordHash(r.Record)) != nil {
+			err = tampered("record %d is not in the log that the checkpoint signs", r.Seq)
+		}
+	}
+	return err
+}
+
+func labelled(purpose string, message []byte) []byte {
+	return append([]byte(purpose+"\x00"), message...)
+}
+
+// Sign signs something other than a checkpoint with the log's key.
+func (l *Log) Sign(purpose string, message []byte) []byte {
+	return ed25519.Sign(l.key.private, labelled(purpose, message))
+}
+
+// Signed checks what Sign gave.
+func Signed(publicKey, purpose string, message, signature []byte) (bool, error) {
+	verifier, err := parsePublicKey(publicKey)
+	return err == nil && verifier.Verify(labelled(purpose, message), signature), err
+}

@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/fatih/color"
+
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+var verdictStyles = map[obligation.Verdict]color.Attribute{
+	obligation.Met: color.FgGreen, obligation.AtRisk: color.FgYellow, obligation.Unknown: color.FgMagenta, obligation.Breached: color.FgRed,
+}
+
+// showProof writes prove's report, and returns its exit code.
+func (a *app) showProof(report *obligation.Report) error {
+	if !a.json {
+		a.printProof(report)
+	} else if err := a.emit(report); err != nil {
+		return err
+	}
+	if report.Fails() {
+		return exitEvidence
+	}
+	return nil
+}
+
+func (a *app) printProof(report *obligation.Report) {
+	counts := map[obligation.Verdict]int{}
+	for _, o := range report.Obligations {
+		counts[o.Verdict]++
+		a.line(a.Stdout, verdictStyles[o.Verdict], fmt.Sprintf("%s: %s (basis: %s)", o.Name, o.Verdict.Words(), o.Basis))
+		for _, finding := range o.Findings {
+			a.printFinding(o.From, finding)
+		}
+		a.say("")
+	}
+	if period := report.Period; period != nil && len(period.Breaches) > 0 {
+		last := period.Breaches[len(period.Breaches)-1]
+		a.say("Past breaches: %d, which --json and --out list. One of %s, at %s: %s.", len(period.Breaches)+period.Unlisted, last.Obligation, when(last.Time), last.What)
+	}
+	var totals []string
+	for _, verdict := range obligation.Verdicts {
+		if counts[verdict] > 0 {
+			totals = append(totals, fmt.Sprint(counts[verdict], " ", verdict.Words()))
+		}
+	}
+	a.line(a.Stdout, color.Bold, "Obligations: "+strings.Join(totals, ", ")+map[bool]string{true: ". No store was looked at.", false: "."}[report.Offline])
+}
+
+func (a *app) printFinding(from retention.Start, f obligation.Finding) {
+	a.say("  %s, %s %s from %s", f.Rule, f.Promise, f.Window, from)
+	rows := [][]string{{"", ">LENGTH", "WAIT", "SETTING"}}
+	for i, term := range f.Terms {
+		rows = append(rows, []string{strings.Repeat("+", min(i, 1)), obligation.Length(term), term.What, term.Setting})
+	}
+	if f.Total != nil && len(f.Terms) > 1 {
+		rows = append(rows, []string{"=", f.Total.String(), "", ""})
+	}
+	a.table(a.Stdout, "    ", rows)
+	verdict := fmt.Sprintf("    %s: %s", f.Verdict.Words(), f.Reason)
+	if !f.Date.IsZero() {
+		verdict += "; it fails at " + when(f.Date)
+	}
+	a.line(a.Stdout, verdictStyles[f.Verdict], verdict)
+	for _, fix := range f.Fixes {
+		if advice := fix.Advice(f.Promise); !strings.Contains(f.Reason, advice) {
+			a.say("    or: %s", advice)
+		}
+	}
+	if f.Observation != nil {
+		a.printObservation(f.Observation)
+	}
+	if f.Runs != nil {
+		a.line(a.Stdout, color.Faint, "    runs: "+f.Runs.String())
+	}
+	for _, assumption := range f.Assumptions {
+		a.line(a.Stdout, color.Faint, "    assumed: "+assumption)
+	}
+}
+
+func (a *app) printObservation(o *obligation.Observation) {
+	example := func(s retention.Sighting) string { return s.Item + " from " + when(s.Time) }
+	if o.Oldest != nil {
+		a.say("    oldest: %s", example(*o.Oldest))
+	}
+	for _, s := range o.Overdue {
+		a.say("    overdue: %s, such as %s%s", number(s.Count), example(s), strings.Repeat(", kept by "+s.Pin, min(len(s.Pin), 1)))
+	}
+	for _, s := range o.Pinned {
+		a.say("    kept by %s: %s, such as %s", s.Pin, number(s.Count), example(s))
+	}
+	for _, s := range o.Exceptions {
+		a.say("    lawful exception, under hold %s: %s, such as %s", s.Hold, number(s.Count), example(s))
+	}
+	if o.How != "" {
+		a.line(a.Stdout, color.Faint, "    method: "+o.How)
+	}
+	if len(o.NotObserved) > 0 {
+		a.line(a.Stdout, color.Faint, "    not observed: "+strings.Join(o.NotObserved, "; "))
+	}
+}

@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+type proveFlags struct {
+	offline  bool
+	out      string
+	from, to time.Time
+}
+
+func (a *app) proveCommand() *cobra.Command {
+	var flags proveFlags
+	cmd := &cobra.Command{
+		Use: "prove", Short: "Show that data is gone in time, and kept long enough", Args: cobra.NoArgs,
+		Example: "  keeptil prove\n  keeptil prove --offline\n  keeptil prove --out evidence.html --from 2026-01-01 --to 2026-12-31",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return a.prove(cmd.Context(), flags) },
+	}
+	cmd.Flags().BoolVar(&flags.offline, "offline", false, "do the arithmetic from the policy alone, with no secrets")
+	textFlag(cmd, &flags.out, "out", "write signed evidence to `FILE`: a page if it ends in .html, else JSON")
+	a.timeFlag(cmd, &flags.from, "from", "list past breaches from this `TIME` on")
+	a.untilFlag(cmd, &flags.to, "to", "list past breaches up to this `TIME`")
+	cmd.MarkFlagsMutuallyExclusive("offline", "from")
+	cmd.MarkFlagsMutuallyExclusive("offline", "to")
+	return cmd
+}
+
+func (a *app) policyToProve(flags proveFlags) (*policy.Policy, error) {
+	p, err := a.policy()
+	if incomplete, ok := errors.AsType[policy.IncompleteError](err); ok && flags.offline && flags.out == "" {
+		p, err = incomplete.Policy, nil
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case len(p.Obligations) == 0:
+		return nil, retention.Usagef("%s has no obligations, so there is nothing to prove; add one such as: obligations: [{name: logs, covers: [%s], gone_within: 1y}]", p.File, p.Stores[0].Name)
+	case flags.offline:
+		return p, nil
+	}
+	var contacted []string
+	for _, subject := range obligation.Subjects(p) {
+		contacted = append(contacted, subject.Store.Name)
+	}
+	_, err = p.Select(contacted...)
+	return p, err
+}
+
+func (a *app) prove(ctx context.Context, flags proveFlags) error {
+	if !flags.to.IsZero() && flags.to.Before(flags.from) {
+		return retention.Usagef("--to is before --from")
+	}
+	p, err := a.policyToProve(flags)
+	if err != nil {
+		return err
+	}
+	if err := checkReplaceable(flags.out, "evidence", func() bool { return isEvidence(flags.out) }); err != nil {
+		return err
+	}
+	if flags.offline && flags.out == "" {
+		return a.showProof(obligation.Offline(p, a.Clock()))
+	}
+	return a.withEngine(ctx, p, func(e *engine.Engine) (err error) {
+		var report *obligation.Report
+		if flags.offline {
+			report = obligation.Offline(p, a.Clock())
+		} else if report, err = e.Prove(ctx, flags.from, flags.to); err != nil {
+			return err
+		}
+		if flags.out != "" {
+			file, err := e.Evidence(ctx, report, slices.Contains([]string{".html", ".htm"}, strings.ToLower(filepath.Ext(flags.out))))
+			if err == nil {
+				err = os.WriteFile(flags.out, file, 0o600)
+			}
+			if err != nil {
+				return err
+			}
+			defer a.log("Saved. Whoever has the key from `%s` can check it: %s", a.again("audit", "key"), commandLine("audit", "verify", "--bundle", flags.out, "--key", "KEY"))
+		}
+		return a.showProof(report)
+	})
+}
+
+func isEvidence(path string) bool {
+	file, err := os.ReadFile(path)
+	return err == nil && (bytes.HasPrefix(file, []byte(`{"keeptil_evidence":`)) || bytes.Contains(file, []byte("\n<!-- keeptil-evidence ")))
+}
+
+// warnOfBreaches is for commands that have the policy in hand anyway.
+func (a *app) warnOfBreaches(p *policy.Policy) {
+	for _, o := range obligation.Offline(p, a.Clock()).Obligations {
+		if o.Verdict == obligation.Breached {
+			a.warn("obligation %s is breached by the policy itself: %s. `%s` shows the sum.", o.Name, o.Reason, a.again("prove", "--offline"))
+		}
+	}
+}

@@ -1,0 +1,144 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Story is all that is known of one item.
+type Story struct {
+	Store string       `json:"store"`
+	Item  retention.ID `json:"item"`
+	retention.Explanation
+	// History is what keeptil did to it, oldest first. It reaches back no further than ListsSince, where item lists have expired.
+	History    []Event   `json:"history"`
+	ListsSince time.Time `json:"history_since,omitzero"`
+	Archived   []Copy    `json:"archived"`
+}
+
+// Event is an action that was seen to be done.
+type Event struct {
+	Time   time.Time        `json:"time"`
+	Run    string           `json:"run"`
+	Actor  string           `json:"actor"`
+	Rule   string           `json:"rule"`
+	Action retention.Action `json:"action"`
+	Items  int64            `json:"items"`
+	// Record is the outcome in the audit log.
+	Record int64             `json:"record"`
+	Facts  map[string]string `json:"facts,omitempty"`
+}
+
+// Copy is a segment that has the item.
+type Copy struct {
+	Archive string `json:"archive"`
+	Segment string `json:"segment"`
+	Records int64  `json:"records"`
+	// Until is when the segment is past its keep; zero if never.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Explain says why an item is still in a store, or when and why it went. It changes nothing.
+func (e *Engine) Explain(ctx context.Context, config policy.Store, name string) (*Story, error) {
+	story := &Story{Store: config.Name, Item: retention.ID(name), History: []Event{}, Archived: []Copy{}}
+	var notes StoreReport
+	err := e.withSession(ctx, config, false, &notes, func(s *session) (err error) {
+		explainer, ok := retention.As[retention.Explainer](s.store)
+		if !ok {
+			return fmt.Errorf("a %s store cannot explain its items", config.Kind)
+		}
+		s.run.Memos = forgetful{s.run.Memos}
+		if story.Explanation, err = explainer.Explain(ctx, s.run, name); err != nil {
+			return err
+		}
+		err = s.checkMarkers(ctx)
+		if foreign, ok := errors.AsType[foreignHoldError](err); ok && story.Standing != retention.Gone {
+			story.KeptBy, story.Earliest = append(story.KeptBy, retention.Keeper{Kind: "hold", Name: foreign.Name + " (of another state)"}), time.Time{}
+		} else if err != nil && !ok {
+			return err
+		}
+		return errors.Join(s.traceHistory(ctx, story), s.traceCopies(ctx, story))
+	})
+	if notes.conclude(); err == nil && notes.Error != "" {
+		err = errors.New(notes.Error)
+	}
+	rules := []string{}
+	for _, rule := range story.Rules {
+		rules = append(rules, ruleName(config.Name, rule))
+	}
+	story.Rules, story.KeptBy = rules, append([]retention.Keeper{}, story.KeptBy...)
+	return story, err
+}
+
+func (s *session) traceHistory(ctx context.Context, story *Story) error {
+	return s.State.Read(ctx, func(tx state.Tx) error {
+		// The lists are read afterwards, since not every database can be asked in the middle of an answer.
+		var listed, outcomes []audit.Record
+		intents := map[int64]audit.Record{}
+		err := audit.Each(ctx, tx, func(r audit.Record) error {
+			switch {
+			case r.Identity != s.identity || r.Stage == expiryStage:
+			case r.Type == audit.Intent:
+				intents[r.Seq] = r
+			case r.Type == audit.Outcome && r.Intent != nil:
+				list := intents[*r.Intent]
+				if delete(intents, *r.Intent); r.Digest != "" { // only some were done
+					list = r
+				}
+				if r.Done.Items > 0 {
+					listed, outcomes = append(listed, list), append(outcomes, r)
+				}
+			}
+			return nil
+		})
+		for i := 0; err == nil && story.In != nil && i < len(outcomes); i++ {
+			var batch retention.Batch
+			r := outcomes[i]
+			if batch, err = audit.Items(ctx, tx, listed[i]); errors.Is(err, audit.ErrItemsExpired) {
+				story.ListsSince, err = r.Time, nil
+			} else if found := story.In(r.Stage, batch).Tally().Items; found > 0 {
+				story.History = append(story.History, Event{r.Time, r.Run, r.Actor, r.Rule, r.Action, found, r.Seq, r.Facts})
+			}
+		}
+		return err
+	})
+}
+
+func (s *session) traceCopies(ctx context.Context, story *Story) error {
+	segments, err := s.segments(ctx)
+	if err != nil {
+		return err
+	}
+	name, err := retention.ParseGlob(retention.EscapeGlob(string(story.Item)))
+	if err != nil {
+		return retention.UsageError{Err: err}
+	}
+	unread := 0
+	for _, segment := range slices.DeleteFunc(segments, func(l archive.Listed) bool { return l.Manifest == nil && l.Damage == nil }) {
+		found, err := segment.Count(ctx, name)
+		if _, damaged := errors.AsType[archive.DamageError](err); damaged || errors.Is(err, archive.ErrNoKey) {
+			unread++
+		} else if err != nil {
+			return err
+		} else if found > 0 {
+			held := Copy{Archive: segment.Archive.Name, Segment: segment.Manifest.File(), Records: found}
+			if keep := segment.Archive.Keep; keep != nil {
+				held.Until = keep.After(segment.ArchivedAt)
+			}
+			story.Archived = append(story.Archived, held)
+		}
+	}
+	if unread > 0 {
+		story.Details = append(story.Details, fmt.Sprintf("%d archive segments are damaged, or encrypted to a key that is not here, and may have it", unread))
+	}
+	return nil
+}

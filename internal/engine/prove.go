@@ -1,0 +1,155 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Prove looks at the covered stores and judges each obligation. It lists past breaches from one time to another, either
+// of which may be zero. It changes no store, and records the verdicts in the audit log when they have changed.
+func (e *Engine) Prove(ctx context.Context, from, to time.Time) (*obligation.Report, error) {
+	if err := e.openLog(ctx); err != nil {
+		return nil, err
+	}
+	subjects := obligation.Subjects(e.Policy)
+	for _, store := range e.Policy.Stores {
+		own := slices.DeleteFunc(slices.Clone(subjects), func(s *obligation.Subject) bool { return s.Store.Name != store.Name })
+		if len(own) == 0 {
+			continue
+		}
+		e.progress(Progress{Store: store.Name, Stage: "prove"})
+		var notes StoreReport
+		err := e.withSession(ctx, store, false, &notes, func(s *session) error { return s.witness(ctx, own) })
+		if notes.conclude(); err != nil {
+			notes.fail(e.describe(err))
+		}
+		for _, subject := range own {
+			subject.Error = notes.Error
+		}
+	}
+	if err := interrupted(ctx); err != nil {
+		return nil, err
+	}
+	now := e.Clock().UTC()
+	history := obligation.NewHistory(e.Policy, from, cmp.Or(to, now))
+	err := e.State.Read(ctx, func(tx state.Tx) error {
+		// Runs and past breaches are only as good as the log that tells of them.
+		_, err := audit.Verify(ctx, tx, e.log.PublicKey(), nil)
+		return errors.Join(err, audit.Each(ctx, tx, history.Add))
+	})
+	if err != nil {
+		return nil, err
+	}
+	report := obligation.Judge(e.Policy, subjects, history, now)
+	verdicts, changed := map[string]string{}, false
+	for _, o := range report.Obligations {
+		verdicts[o.Name], changed = string(o.Verdict), changed || o.Verdict != o.Previous
+	}
+	if changed {
+		err = e.record(ctx, audit.Record{Type: audit.Proof, Facts: verdicts})
+	}
+	return report, err
+}
+
+func (s *session) witness(ctx context.Context, subjects []*obligation.Subject) error {
+	witness, ok := retention.As[retention.Witness](s.store)
+	if !ok {
+		return errors.New("this kind of store cannot be looked at")
+	}
+	if err := s.checkSkew(); err != nil {
+		return err
+	}
+	s.run.ID, s.run.Memos = s.newID(), forgetful{s.run.Memos}
+	for _, subject := range subjects {
+		lifetimes, err := witness.Lifetimes(ctx, s.run, subject.Question)
+		if err != nil {
+			return err
+		}
+		subject.Lifetimes = lifetimes
+		window := subject.Obligation.GoneWithin
+		if window == nil {
+			continue
+		}
+		for _, life := range subject.Covered(lifetimes) {
+			seen := obligation.NewObservation(s.run.Now, *window)
+			inquiry := retention.Inquiry{Rule: life.Rule, From: subject.Question.From, Cutoff: seen.Cutoff()}
+			seen.Method, err = witness.Observe(ctx, s.run, inquiry, seen.See)
+			if err = errors.Join(err, s.observeArchives(ctx, inquiry, seen)); err != nil {
+				seen.Error = s.describe(err)
+			}
+			subject.Observations[life.Rule] = seen
+		}
+	}
+	return nil
+}
+
+func (s *session) observeArchives(ctx context.Context, inquiry retention.Inquiry, seen *obligation.Observation) error {
+	segments, err := s.segments(ctx)
+	if err != nil {
+		return err
+	}
+	var archives []string
+	for _, segment := range segments {
+		sighting := retention.Sighting{Item: "archive " + segment.Archive.Name + ", segment " + segment.Segment, Time: segment.ArchivedAt}
+		if m := segment.Manifest; m != nil {
+			if m.Records == 0 || !s.reportsOn(inquiry.Rule, m.Rule) {
+				continue
+			}
+			// Where the segment does not tell, the clock started no later than the archiving.
+			sighting.Count, sighting.Time = m.Records, cmp.Or(map[retention.Start]time.Time{
+				retention.FromCreated: m.From, retention.FromLastActivity: cmp.Or(m.OldestItem, m.From),
+			}[inquiry.From], segment.ArchivedAt)
+		} else if segment.Damage != nil {
+			sighting.Time = time.Time{}
+		}
+		if sighting.Time.Before(inquiry.Cutoff) {
+			item, err := segment.Pin(ctx, retention.Item{}, s.run.Holds)
+			if err != nil {
+				return err
+			} else if sighting.Pin = item.Reason; item.Status == retention.Held {
+				sighting.Hold = strings.TrimPrefix(item.Reason, "hold ")
+			}
+		}
+		if segment.Archive.Keep == nil {
+			sighting.Pin = "archive " + segment.Archive.Name + ", which has no keep"
+		}
+		seen.See(sighting)
+		archives = append(archives, segment.Archive.Name)
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(archives))) {
+		seen.How += "; read the manifests in archive " + name
+	}
+	return nil
+}
+
+// reportsOn reports whether a segment's rule is the given one or a line of it. One that has left the policy goes with the data that no rule covers.
+func (s *session) reportsOn(rule, archivedBy string) bool {
+	isPartOf := func(name string) bool { return archivedBy == name || strings.HasPrefix(archivedBy, name+".") }
+	return isPartOf(rule) || rule == "" && !slices.ContainsFunc(s.config.Config.RuleNames(), isPartOf)
+}
+
+// Evidence signs a report: as a page, or as a bundle.
+func (e *Engine) Evidence(ctx context.Context, report *obligation.Report, page bool) (file []byte, err error) {
+	if err := e.openLog(ctx); err != nil {
+		return nil, err
+	}
+	err = e.State.Read(ctx, func(tx state.Tx) error {
+		evidence, err := obligation.Gather(ctx, tx, e.log, e.Policy, report, e.Actor)
+		if err == nil && page {
+			file, err = evidence.Page(e.log)
+		} else if err == nil {
+			file, err = evidence.Bundle(e.log)
+		}
+		return err
+	})
+	return file, err
+}

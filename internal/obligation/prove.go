@@ -1,0 +1,169 @@
+package obligation
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Subject is what one obligation covers in one store.
+type Subject struct {
+	Obligation policy.Obligation
+	Store      policy.Store
+	Question   retention.Question
+	// Lifetimes are what the store itself told; nil when it was not asked, or could not be read.
+	Lifetimes []retention.Lifetime
+	// Observations are by rule. Error is set for a store that could not be read.
+	Observations map[string]*Observation
+	Error        string
+
+	unset retention.Problems
+}
+
+// Subjects lists all that the policy's obligations cover.
+func Subjects(p *policy.Policy) (subjects []*Subject) {
+	keep := map[string]*retention.Duration{}
+	for _, archive := range p.Archives {
+		keep[archive.Name] = archive.Keep
+	}
+	for _, o := range p.Obligations {
+		for _, store := range p.Stores {
+			if slices.ContainsFunc(o.Covers, func(name string) bool { return name == store.Name || strings.HasPrefix(name, store.Name+"/") }) {
+				subjects = append(subjects, &Subject{Obligation: o, Store: store, unset: p.Unset(), Observations: map[string]*Observation{}, Question: retention.Question{
+					Store: store.Name, From: o.From, Interval: store.Schedule.LongestGap(), Schedule: store.ScheduleKey, Keep: keep,
+				}})
+			}
+		}
+	}
+	return subjects
+}
+
+func (s *Subject) name(rule string) string { return strings.TrimSuffix(s.Store.Name+"/"+rule, "/") }
+
+// Covered picks the lifetimes that the obligation covers. A rule that it names and the kind leaves out is unknown.
+func (s *Subject) Covered(all []retention.Lifetime) (covered []retention.Lifetime) {
+	whole := slices.Contains(s.Obligation.Covers, s.Store.Name)
+	for _, life := range all {
+		if whole || slices.Contains(s.Obligation.Covers, s.name(life.Rule)) {
+			covered = append(covered, life)
+		}
+	}
+	for _, name := range s.Obligation.Covers {
+		rule, ours := strings.CutPrefix(name, s.Store.Name+"/")
+		if name == s.Store.Name && len(all) == 0 {
+			rule, ours = "", true
+		}
+		if ours && !slices.ContainsFunc(covered, func(l retention.Lifetime) bool { return l.Rule == rule }) {
+			open := []retention.Chain{retention.ChainOf(s.Question.Unknown("nothing is known of how long its data lives", ""))}
+			covered = append(covered, retention.Lifetime{Rule: rule, Longest: open, Shortest: open})
+		}
+	}
+	return covered
+}
+
+func (s *Subject) promises() (promises []promise) {
+	if window := s.Obligation.GoneWithin; window != nil {
+		promises = append(promises, promise{window: *window})
+	}
+	if window := s.Obligation.KeepAtLeast; window != nil {
+		promises = append(promises, promise{window: *window, keep: true})
+	}
+	return promises
+}
+
+// findings are from the policy alone where history is nil.
+func (s *Subject) findings(history *History, now time.Time) (findings []Finding) {
+	var forecast []retention.Lifetime
+	if forecaster, ok := retention.As[retention.Forecaster](s.Store.Config); ok {
+		forecast = forecaster.Lifetimes(s.Question)
+		s.doubtUnset(forecast)
+	}
+	lifetimes, basis := forecast, ByPolicy
+	if s.Lifetimes != nil {
+		lifetimes, basis = s.Lifetimes, Observed
+	}
+	for _, life := range s.Covered(lifetimes) {
+		for _, p := range s.promises() {
+			f := p.reckon(life, basis)
+			f.Rule = s.name(life.Rule)
+			// What fails by the policy alone is a fault of the policy, whatever else was seen.
+			if f.Verdict == Breached && slices.ContainsFunc(forecast, func(l retention.Lifetime) bool {
+				return l.Rule == life.Rule && p.reckon(l, ByPolicy).Verdict == Breached
+			}) {
+				f.Basis = ByPolicy
+			}
+			if history != nil {
+				f.Runs = history.runsOf(s.Store.Name, now)
+				s.weigh(&f, p, life, now)
+			}
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}
+
+// doubtUnset keeps a variable that is not set from passing for a key that was left out.
+func (s *Subject) doubtUnset(lifetimes []retention.Lifetime) {
+	for _, life := range lifetimes {
+		for _, chain := range slices.Concat(life.Longest, life.Shortest) {
+			for i, term := range chain.Terms {
+				if at := slices.IndexFunc(s.unset, func(p retention.Problem) bool { return p.Key == term.Setting }); at >= 0 {
+					chain.Terms[i] = retention.Term{What: s.unset[at].Message, Setting: term.Setting, Open: retention.Unknown}
+				}
+			}
+		}
+	}
+}
+
+// weigh adds what was seen to the arithmetic.
+func (s *Subject) weigh(f *Finding, p promise, life retention.Lifetime, now time.Time) {
+	if s.Error != "" {
+		unread := Judgement{Verdict: Unknown, Basis: Observed, Reason: "the store could not be read: " + s.Error}
+		if f.worsen(unread); f.Verdict == Unknown {
+			f.Judgement = unread
+		}
+		return
+	}
+	if !p.keep {
+		if f.Observation = s.Observations[life.Rule]; f.Observation == nil {
+			f.Observation = NewObservation(now, p.window)
+			f.Observation.Error = "this kind of store cannot be looked at"
+		}
+		f.worsen(f.Observation.judge(p.window, f.Runs))
+	} else if f.Runs.Late && life.Unattended != nil {
+		risk := Judgement{Verdict: AtRisk, Basis: Observed, Culprit: f.Runs.Setting, Reason: fmt.Sprintf("only runs keep the data that long, and %s", f.Runs)}
+		if !f.Runs.Last.IsZero() {
+			risk.Date = life.Unattended.After(f.Runs.Last)
+		}
+		f.worsen(risk)
+	}
+}
+
+// Judge gives the verdicts. With no history they are offline: from the policy alone.
+func Judge(p *policy.Policy, subjects []*Subject, history *History, now time.Time) *Report {
+	report := &Report{Time: now.UTC(), PolicyHash: p.Hash, Offline: history == nil, Obligations: []Result{}}
+	for _, o := range p.Obligations {
+		result := Result{Name: o.Name, Covers: o.Covers, From: o.From, GoneWithin: o.GoneWithin, KeepAtLeast: o.KeepAtLeast}
+		for _, s := range subjects {
+			if s.Obligation.Name == o.Name {
+				result.Findings = append(result.Findings, s.findings(history, now)...)
+			}
+		}
+		for _, f := range result.Findings {
+			f.Reason = f.Rule + ": " + f.Reason
+			result.worsen(f.Judgement)
+		}
+		if history != nil {
+			result.Previous, report.Period = Verdict(history.verdicts[o.Name]), &history.Period
+		}
+		report.Obligations = append(report.Obligations, result)
+	}
+	return report
+}
+
+// Offline does the arithmetic from the policy alone.
+func Offline(p *policy.Policy, now time.Time) *Report { return Judge(p, Subjects(p), nil, now) }

@@ -1,0 +1,113 @@
+// Package obligation works out whether a policy's promises are kept, and writes the evidence.
+package obligation
+
+import (
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Verdict says whether a promise is kept.
+type Verdict string
+
+// The verdicts.
+const (
+	Met      Verdict = "met"
+	AtRisk   Verdict = "at_risk"
+	Unknown  Verdict = "unknown"
+	Breached Verdict = "breached"
+)
+
+// Verdicts go from the best to the worst.
+var Verdicts = []Verdict{Met, AtRisk, Unknown, Breached}
+
+// Fails reports whether the verdict fails a check.
+func (v Verdict) Fails() bool { return v == Unknown || v == Breached }
+
+// Basis is what a verdict rests on.
+type Basis string
+
+// The bases.
+const (
+	ByPolicy Basis = "policy"
+	Observed Basis = "observed"
+)
+
+// Judgement is a verdict with its cause.
+type Judgement struct {
+	Verdict Verdict `json:"verdict"`
+	Basis   Basis   `json:"basis"`
+	Reason  string  `json:"reason"`
+	// Culprit is a policy key, or the name of what pins the data.
+	Culprit string `json:"culprit,omitempty"`
+	// Date is when a promise at risk will fail, where that can be told.
+	Date time.Time `json:"date,omitzero"`
+}
+
+// worsen takes the other judgement if it is worse, or fails sooner.
+func (j *Judgement) worsen(other Judgement) {
+	ours, theirs := slices.Index(Verdicts, j.Verdict), slices.Index(Verdicts, other.Verdict)
+	if theirs > ours || theirs == ours && !other.Date.IsZero() && (j.Date.IsZero() || other.Date.Before(j.Date)) {
+		*j = other
+	}
+}
+
+// Report is the result of prove.
+type Report struct {
+	Time        time.Time `json:"time"`
+	PolicyHash  string    `json:"policy_hash"`
+	Offline     bool      `json:"offline"`
+	Obligations []Result  `json:"obligations"`
+	// Period is nil offline.
+	Period *Period `json:"period,omitempty"`
+}
+
+// Fails reports whether some obligation is breached or unknown.
+func (r *Report) Fails() bool {
+	return slices.ContainsFunc(r.Obligations, func(o Result) bool { return o.Verdict.Fails() })
+}
+
+// Result is one obligation. Its judgement is the worst of its findings.
+type Result struct {
+	Name string `json:"name"`
+	Judgement
+	Covers      []string            `json:"covers"`
+	From        retention.Start     `json:"from"`
+	GoneWithin  *retention.Duration `json:"gone_within,omitempty"`
+	KeepAtLeast *retention.Duration `json:"keep_at_least,omitempty"`
+	Findings    []Finding           `json:"findings"`
+	// Previous is the verdict that the audit log had last, if any.
+	Previous Verdict `json:"previous,omitempty"`
+}
+
+// The promises, as the policy spells them.
+const (
+	GoneWithin  = "gone_within"
+	KeepAtLeast = "keep_at_least"
+)
+
+// Finding holds one rule to one promise.
+type Finding struct {
+	// Rule is STORE/RULE, or the store alone for its data that no rule covers.
+	Rule    string             `json:"rule"`
+	Promise string             `json:"promise"`
+	Window  retention.Duration `json:"window"`
+	Judgement
+	// Terms are the chain that comes off worst, and Total is their sum, unless one is open.
+	Terms       []retention.Term    `json:"terms"`
+	Total       *retention.Duration `json:"total"`
+	Fixes       []Fix               `json:"fixes,omitempty"`
+	Assumptions []string            `json:"assumptions,omitempty"`
+	Observation *Observation        `json:"observation,omitempty"`
+	Runs        *Runs               `json:"runs,omitempty"`
+}
+
+// Fix is a change that would mend a chain.
+type Fix struct {
+	Setting string `json:"setting"`
+	// Value is the largest that passes, or for keep_at_least the smallest.
+	Value retention.Duration `json:"value"`
+	// Enough is set if no other change is needed for this rule.
+	Enough bool `json:"enough"`
+}
