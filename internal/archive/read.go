@@ -98,7 +98,7 @@ func (a *Archive) decode(segment string, encrypted bool, file io.Reader, visit f
 	defer text.Close()
 	for lines, line := json.NewDecoder(text), 1; ; line++ {
 		var record retention.Record
-		if err := lines.Decode(&record); err == io.EOF { //nolint:errorlint // only a bare EOF is the end
+		if err := lines.Decode(&record); err == io.EOF { // only a bare EOF is the end
 			return nil
 		} else if err != nil { // its message may quote a payload
 			return a.damaged(segment, "line %d cannot be read", line)

@@ -184,7 +184,7 @@ func TestMessagesComeBackExactly(t *testing.T) {
 		if seq == 77 {
 			want.Header = nats.Header{"Keeptil-Was-Nats-Rollup": {"sub"}}
 		}
-		if fmt.Sprint(back.Subject, back.Header, back.Data) != fmt.Sprint(want.Subject, want.Header, want.Data) {
+		if fmt.Sprint(back.Subject, back.Header) != fmt.Sprint(want.Subject, want.Header) || string(back.Data) != string(want.Data) {
 			t.Errorf("message %d came back as %q %q, and was %q %q", seq, back.Subject, back.Header, want.Subject, want.Header)
 		}
 	}

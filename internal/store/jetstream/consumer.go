@@ -70,7 +70,7 @@ func (c *consumer) pull(ctx context.Context) (more bool, err error) {
 		err = c.conn.PublishRequest(subject, inbox.Subject, fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, batch, pullBytes))
 	}
 	if err != nil {
-		return false, nil //nolint:nilerr // single fetches wait for the connection, and report its loss
+		return false, nil // single fetches wait for the connection, and report its loss
 	}
 	for taken := range batch {
 		delivery := await(ctx, arrived)

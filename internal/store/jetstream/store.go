@@ -126,7 +126,6 @@ func (s *store) streams(ctx context.Context, wanted func(name string, r *rule) b
 	return all, nil
 }
 
-func withRule(_ string, r *rule) bool    { return r != nil }
 func withArchive(_ string, r *rule) bool { return r.archived() }
 
 // planned reads the stream of a batch. It returns nil unless that is still the stream that was planned.
