@@ -86,10 +86,11 @@ func (f fixture) restore(t *testing.T) database {
 }
 
 var (
-	call      = regexp.MustCompile(`^CALL ducklake_(\w+)\('lake'`)
-	setOption = regexp.MustCompile(`^CALL lake.set_option\('(\w+)','([^']*)'(?:,table_name=>'(\w+)')?\)`)
-	argument  = regexp.MustCompile(`(\w+) => (\[[^]]*\]|TIMESTAMPTZ '[^']*'|now\(\) - INTERVAL \w+ \w+|now\(\)|\w+)`)
-	sqlValue  = strings.NewReplacer("now() - INTERVAL ", "", "now()", "now", "TIMESTAMPTZ ", "", "'", "", "[", "", "]", "")
+	call       = regexp.MustCompile(`^CALL ducklake_(\w+)\('lake'`)
+	setOption  = regexp.MustCompile(`^CALL lake.set_option\('(\w+)','([^']*)'(?:,table_name=>'(\w+)')?\)`)
+	argument   = regexp.MustCompile(`(\w+) => (\[[^]]*\]|TIMESTAMPTZ '[^']*'|now\(\) - INTERVAL \w+ \w+|now\(\)|\w+)`)
+	changeWord = regexp.MustCompile(`[^][{}=:, ']+`)
+	sqlValue   = strings.NewReplacer("now() - INTERVAL ", "", "now()", "now", "TIMESTAMPTZ ", "", "'", "", "[", "", "]", "")
 )
 
 // command turns a recorded call into ours.
@@ -118,6 +119,9 @@ func outputLines(t testing.TB, rows []map[string]json.RawMessage, shown func(tab
 		r := row{}
 		for column, value := range values {
 			r[column] = spell(fmt.Sprint(decode[any](t, value)))
+			if column == "changes" { // DuckDB 1.4 gave the map as text
+				r[column] = fmt.Sprint(slices.Sorted(slices.Values(changeWord.FindAllString(strings.TrimPrefix(r[column], "map"), -1))))
+			}
 		}
 		d["output"] = append(d["output"], r)
 	}
@@ -160,6 +164,10 @@ func (f fixture) replay(t *testing.T, name string, answer fixture) {
 		if writesParquet := regexp.MustCompile("CHECKPOINT|flush|rewrite").MatchString(s.SQL); writesParquet || !exact && answer.dir == f.dir {
 			needExtension(t)
 			clock, exact = time.Now, false // DuckDB stamps its snapshots by its own clock
+		}
+		if f.Backend == sqldb.Postgres { // the server has a clock of its own, and ours must agree with it
+			clock = time.Now
+			s.SQL = strings.Replace(s.SQL, "now() - INTERVAL 7 DAY", "TIMESTAMPTZ '"+s.Now.AddDate(0, 0, -7).Format(time.RFC3339)+"'", 1)
 		}
 		shown, want := everything, answer.Steps[i]
 		if !exact {
@@ -220,14 +228,14 @@ func (f fixture) expireUnmigrated(t *testing.T) {
 	if _, old := got["file_column_statistics"]; old {
 		want["file_column_statistics"] = want["file_column_stats"]
 	}
-	// A migration adds tables and columns, and fills schema_versions and the schemas' paths anew.
+	// A migration adds tables and columns, and fills schema_versions and the partitions' column ids anew.
 	maps.DeleteFunc(want, func(table string, _ []row) bool { _, had := before[table]; return !had })
 	for _, rewritten := range []string{"metadata", "schema_versions"} {
 		delete(want, rewritten)
 		delete(got, rewritten)
 	}
 	shared := func(table, column string) bool {
-		return (onlyIDs(table, column) || column == "path" && strings.Contains(table, "file")) && (len(before[table]) == 0 || before[table][0][column] != "")
+		return table+"."+column != "partition_column.column_id" && (onlyIDs(table, column) || column == "path" && strings.Contains(table, "file")) && (len(before[table]) == 0 || before[table][0][column] != "")
 	}
 	equal(t, "the catalog", want.lines(shared), got.lines(shared))
 }

@@ -25,7 +25,7 @@ var changeNames = map[string]string{
 // tableChanges are those whose values are table ids.
 var tableChanges = []string{
 	"tables_dropped", "tables_altered", "tables_inserted_into", "tables_deleted_from",
-	"inlined_insert", "inlined_delete", "flushed_inlined", "merge_adjacent", "rewrite_delete", "compacted_table",
+	"inlined_insert", "inlined_delete", "flushed_inlined", "merge_adjacent", "rewrite_delete",
 }
 
 var (
@@ -39,6 +39,9 @@ func ParseChanges(line string) Changes {
 	changes := Changes{}
 	for _, match := range change.FindAllStringSubmatch(line, -1) {
 		kind := strings.ToLower(match[1])
+		if kind == "compacted_table" { // only old formats have it, and DuckDB leaves it out
+			continue
+		}
 		value := quotedName.ReplaceAllStringFunc(match[2], func(name string) string {
 			if kind == "created_schema" || plainName.MatchString(name) {
 				return strings.ReplaceAll(name[1:len(name)-1], `""`, `"`)
