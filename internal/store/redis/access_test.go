@@ -1,16 +1,9 @@
 package redis_test
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/testserver"
 )
@@ -82,25 +75,9 @@ func TestMissingPermissionsAreNamed(t *testing.T) {
 	}
 }
 
-// certificate writes a self-signed certificate for localhost, and its key.
-func certificate(t *testing.T) (certFile, keyFile string) {
-	public, private, err := ed25519.GenerateKey(nil)
-	must(t, err)
-	template := &x509.Certificate{DNSNames: []string{"localhost"}, NotAfter: time.Now().Add(day), IsCA: true, BasicConstraintsValid: true}
-	template.Subject.CommonName = "localhost"
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
-	certFile, keyFile = filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
-	must(t, os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600))
-	must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
-	return certFile, keyFile
-}
-
 func TestTLS(t *testing.T) {
 	eachProgram(t, func(t *testing.T, program string) {
-		cert, key := certificate(t)
+		cert, key := testserver.Certificate(t)
 		port := testserver.FreePort(t)
 		s, b := start(t, program, fixedRule, "tls-port "+port, "tls-cert-file "+cert, "tls-key-file "+key, "tls-ca-cert-file "+cert)
 		load := func(host, tls string) {

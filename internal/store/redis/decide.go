@@ -115,7 +115,7 @@ func (d decider) decideSliding(ctx context.Context, node *goredis.Client, s slid
 		found := decision{key: keys[i], expires: !key.expiry.IsZero(), shared: key.shared}
 		item := retention.Item{ID: retention.ID(keys[i]), Time: f.seen.UTC()}
 		switch {
-		case over(f.until, d.run.Now):
+		case over(f.until, d.run.Now) && !key.shared: // a forecast looks past the window that each run restarts
 			item.Data = encode(slideData{Idle: int64(key.idle / time.Second)})
 			found.remove = &item
 			decisions = append(decisions, found)

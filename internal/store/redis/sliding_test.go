@@ -202,6 +202,14 @@ func TestSmallIntegerIsNeverTakenForIdle(t *testing.T) {
 		s.do("restore", "other", 0, s.do("dump", "thread_counter").Val(), "idletime", int64((40 * day).Seconds()))
 		b.MustApply()
 		s.wantWindow("thread_counter", 30*day)
+
+		plan, err := b.Plan(t.Context(), engine.PlanRequest{Stores: b.Policy.Stores, AsOf: time.Now().Add(40 * day)})
+		must(t, err)
+		defer plan.Close()
+		shared := s.ObjectRefCount(t.Context(), "thread_counter").Val() > 1
+		if idle := line(t, plan.Report(), "threads.idle"); (idle.Blocked.Items == 1) != shared || (idle.Due.Items == 1) == shared {
+			t.Errorf("the value is shared: %v, and the forecast is %+v", shared, idle)
+		}
 	})
 }
 
