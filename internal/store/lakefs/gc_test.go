@@ -78,7 +78,7 @@ func TestWhatKeepsAFile(t *testing.T) {
 		sameContent := l.Put("main", "table", "same", l.ago(1))
 		l.Call(http.MethodPost, "/branches", nil, api.NewBranch{Name: "hidden", Source: "main", Hidden: true}, nil)
 		onHidden := l.Put("hidden", "new", "new", l.ago(9))
-		l.stage("hidden", "revived", l.Namespace+"/"+restaged, 80)
+		l.stage("hidden", "revived", restaged, 80)
 		l.Put("side", "dropped", "dropped", l.ago(9))
 		l.Remove("side", "dropped")
 		kept := []string{restaged, forkPoint, onSide, head, sameContent, onHidden, l.orphan(0)}
@@ -134,12 +134,12 @@ func TestRevivedFileIsSpared(t *testing.T) {
 		at     storetest.Call
 		revive func(l *lake, key, commit string)
 	}{
-		"staged since the plan":    {storetest.Check, func(l *lake, key, _ string) { l.stage("main", "again", l.Namespace+"/"+key, 50) }},
+		"staged since the plan":    {storetest.Check, func(l *lake, key, _ string) { l.stage("main", "again", key, 50) }},
 		"rewritten since the plan": {storetest.Check, func(l *lake, key, _ string) { check(l.t, l.Write(key, "other", l.ago(5))) }},
 		"tagged since the mark":    {storetest.Act, func(l *lake, _, commit string) { l.Tag("back", commit) }},
 		"branched since the mark":  {storetest.Act, func(l *lake, _, commit string) { l.Branch("back", commit) }},
 		"committed since that mark": {storetest.Act, func(l *lake, key, _ string) {
-			l.stage("main", "again", l.Namespace+"/"+key, 50)
+			l.stage("main", "again", key, 50)
 			l.CommitAt("main", l.now())
 		}},
 	} {

@@ -27,16 +27,10 @@ import (
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/seed"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
 	"github.com/keeptil/keeptil/internal/store/lakefs/standin"
 	"github.com/keeptil/keeptil/internal/storetest"
 	"github.com/keeptil/keeptil/internal/testserver"
 )
-
-func TestMain(m *testing.M) {
-	spill.DefaultMemory = 1 << 10 // so that every test also sorts on disk
-	testserver.Main(m)
-}
 
 type backend string
 
@@ -220,12 +214,12 @@ func (l *lake) write(branch, path string, days int) (key, commit string) {
 	return key, l.CommitAt(branch, l.ago(days))
 }
 
-// stage gives a path an address that lakeFS did not issue for it.
-func (l *lake) stage(branch, path, address string, days int) {
+// stage gives a path a file that lakeFS did not issue for it, by its full address.
+func (l *lake) stage(branch, path, key string, days int) {
 	l.Call(http.MethodPut, "/branches/"+branch+"/objects", url.Values{"path": {path}}, struct {
 		api.Object
 		Checksum string `json:"checksum"`
-	}{api.Object{Address: address, Mtime: l.ago(days).Unix()}, "staged"}, nil)
+	}{api.Object{Address: "local://" + l.file(key), Mtime: l.ago(days).Unix()}, "staged"}, nil)
 }
 
 // orphan writes a file that nothing names.

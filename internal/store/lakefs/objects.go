@@ -17,10 +17,12 @@ import (
 
 const (
 	objectsStage = "objects"
-	batchSize    = 5000
 	hooksFolder  = "_lakefs_actions/"
 	reasonDirty  = "the branch has staged changes"
 )
+
+// batchSize is a variable only for the tests.
+var batchSize = 5000
 
 // objectRule removes old objects from branches.
 type objectRule struct {

@@ -59,10 +59,10 @@ func TestCleanupIsOneCommitOnAProtectedBranch(t *testing.T) {
 
 func TestCleanupOfSeveralBatchesIsOneCommit(t *testing.T) {
 	onEach(t, func(t *testing.T, l *lake) {
-		const objects = 5001
+		const objects = api.MaxPage + 1
 		l.page.Store(api.MaxPage)
 		for n := range objects {
-			l.stage("main", fmt.Sprint("landing/", n), l.Namespace+"/data/shared", 40)
+			l.stage("main", fmt.Sprint("landing/", n), "data/shared", 40)
 		}
 		l.write("main", "kept", 40)
 		equal(t, "the objects removed", l.use(landing).MustApply().Rules[0].Done.Items, objects)
@@ -89,7 +89,7 @@ func TestObjectGoesToTheFirstRuleThatSelectsIt(t *testing.T) {
 func TestHooksGoOnlyByName(t *testing.T) {
 	onEach(t, func(_ *testing.T, l *lake) {
 		const hook = "_lakefs_actions/check.yaml"
-		l.Put("main", hook, `{name: check, "on": {pre-create-tag: {}}, hooks: [{id: a, type: lua, properties: {script: return}}]}`, l.ago(40))
+		l.Put("main", hook, `{name: check, "on": {pre-create-tag: {}}, hooks: [{id: pass, type: lua, properties: {script: return}}]}`, l.ago(40))
 		l.twoExpired().use(strings.Replace(landing, "landing/", `"*"`, 1)).MustApply()
 		l.requireCleaned(1, hook)
 		l.use(strings.Replace(landing, "landing/", "_lakefs_actions/", 1)).MustApply()

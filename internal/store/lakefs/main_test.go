@@ -1,0 +1,14 @@
+package lakefs
+
+import (
+	"testing"
+
+	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+// TestMain lowers two limits, so that small repositories fill several batches and sort on disk.
+func TestMain(m *testing.M) {
+	batchSize, spill.DefaultMemory = 600, 1<<10
+	testserver.Main(m)
+}
