@@ -175,7 +175,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - {path: '_test\.go$|^cmd/|^internal/(storetest|testserver)/', linters: [forbidigo]}
-      - {path: internal/retention/problem.go, linters: [errname]} # Problems is a list first, and an error second
+      - {path: 'internal/(retention/problem|cli/exit)\.go', linters: [errname]} # a list of problems and an exit code are errors only in passing
 
 formatters:
   enable: [gofmt]
