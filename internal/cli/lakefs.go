@@ -44,7 +44,7 @@ func (a *app) lakefsGCCommand() *cobra.Command {
 	}
 	cmd.Flags().Func("retention", "keep history for this `DURATION`, in place of the repository's GC rules", duration(&flags.retention))
 	cmd.Flags().Func("grace", "touch no file younger than this `DURATION` (default 25h)", duration(&flags.grace))
-	cmd.Flags().Func("tags", "whether tags `keep` their data (the default), or gc is to ignore them", func(text string) error { return flags.tags.UnmarshalText([]byte(text)) })
+	cmd.Flags().Func("tags", "`keep|ignore`: whether a tag keeps its data (default keep)", func(text string) error { return flags.tags.UnmarshalText([]byte(text)) })
 	textFlag(cmd, &flags.localRoot, "local-root", "the `FOLDER` of the server's local blockstore")
 	cmd.Flags().Func("s3-endpoint", "the `URL` of an S3 server other than Amazon's", func(text string) error { return flags.s3Endpoint.UnmarshalText([]byte(text)) })
 	textFlag(cmd, &flags.region, "region", "the S3 `REGION`")
