@@ -69,8 +69,8 @@ func Run(ctx context.Context, process Process) int {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := group("keeptil", "Expire, archive and delete data by one policy, and show that it was done",
-		a.demoCommand(), a.validateCommand(), a.planCommand(), a.applyCommand(), a.holdCommand(), a.explainCommand(), a.proveCommand(), a.auditCommand(), a.archiveCommand(),
-		a.ducklakeCommand(), a.lakefsCommand(),
+		a.demoCommand(), a.initCommand(), a.validateCommand(), a.planCommand(), a.applyCommand(), a.holdCommand(),
+		a.explainCommand(), a.proveCommand(), a.auditCommand(), a.archiveCommand(), a.ducklakeCommand(), a.lakefsCommand(),
 	)
 	root.Example = "  keeptil demo\n  keeptil plan\n  keeptil apply"
 	root.SilenceErrors, root.SilenceUsage = true, true
@@ -87,6 +87,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.started, a.fileGiven = true, cmd.Flags().Changed("file")
 		return nil
 	}
+	a.addHelp(root)
 	return root
 }
 

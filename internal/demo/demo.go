@@ -36,6 +36,8 @@ type site struct {
 type sample struct {
 	// store is its entry under stores, and archives are any under archives. Both are unindented.
 	store, archives string
+	// obligations are entries of that list. They must hold after the demo's steps.
+	obligations string
 	// stop ends a server that the sample started. Such a store is left out of the policy that stays behind.
 	stop func()
 	// try are commands to suggest, without "keeptil" and -f. They must work once the servers have stopped.
@@ -74,6 +76,7 @@ func Build(ctx context.Context, dir string, now time.Time) (*Demo, error) {
 		{"apply", "--yes"},
 		{"hold", "release", "year-end", "--reason", "The audit is over"},
 		{"audit", "verify"},
+		{"prove"},
 	}
 	d.Try = [][]string{{"plan", "--list"}, {"plan", "--as-of", "+90d"}}
 	for _, build := range builders {
@@ -86,7 +89,7 @@ func Build(ctx context.Context, dir string, now time.Time) (*Demo, error) {
 		}
 		d.samples, d.Try = append(d.samples, s), append(d.Try, s.try...)
 	}
-	d.Try = append(d.Try, []string{"apply", "--yes"}, []string{"audit", "list"})
+	d.Try = append(d.Try, []string{"apply", "--yes"}, []string{"audit", "list"}, []string{"prove", "--out", filepath.Join(dir, "evidence.html")})
 	if err := d.writePolicy(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -116,18 +119,18 @@ func (d *Demo) writePolicy() error {
 		}
 		return "  " + strings.ReplaceAll(text, "\n", "\n  ") + "\n"
 	}
-	var archives string
+	var archives, obligations string
 	var stores []string
 	for _, s := range d.samples {
 		if archives += indented(s.archives); s.store != "" {
-			stores = append(stores, indented(s.store))
+			stores, obligations = append(stores, indented(s.store)), obligations+indented(s.obligations)
 		}
 	}
 	text := "# Relative paths start from this file.\nversion: 1\nschedule: 1h\n\n"
 	if archives != "" {
 		text += "archives:\n" + archives + "\n"
 	}
-	return os.WriteFile(d.Policy, []byte(text+"stores:\n"+strings.Join(stores, "\n")), 0o600)
+	return os.WriteFile(d.Policy, []byte(text+"stores:\n"+strings.Join(stores, "\n")+"\nobligations:\n"+obligations), 0o600)
 }
 
 // Close stops the servers, and takes their stores out of the policy.

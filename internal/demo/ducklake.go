@@ -35,11 +35,15 @@ func ducklakeSample(ctx context.Context, at site) (_ sample, err error) {
 warehouse:
   kind: ducklake
   catalog: ` + catalog + `
-  snapshots: {older_than: 90 days, keep_last: 10}
+  snapshots: {older_than: 90 days}
   files: {older_than: 0s}   # no grace, so that one run frees storage; the default is 2 days
   orphans: {older_than: 7d}
 `,
-		try: [][]string{{"ducklake", "table-info"}, {"ducklake", "expire-snapshots", "--older-than", "30d", "--dry-run"}},
+		obligations: `
+- {name: replaced-data, covers: [warehouse/files], from: deleted, gone_within: 180d}
+- {name: time-travel, covers: [warehouse/snapshots], keep_at_least: 60d}
+`,
+		try: [][]string{{"explain", "warehouse", "snapshot/3"}, {"ducklake", "table-info"}, {"ducklake", "expire-snapshots", "--older-than", "30d", "--dry-run"}},
 	}, nil
 }
 

@@ -19,6 +19,9 @@ import (
 // whole number (never negative), a TextUnmarshaler, a struct, a map, a list (a single value counts as a list
 // of one), or a *Node, which is taken as it is. No value may be empty, so a blank never selects everything.
 func Decode[T any](s *Section, into *T) {
+	if s.OnDecode != nil {
+		s.OnDecode(s.path, reflect.TypeFor[T]())
+	}
 	s.decode(s.node, "", reflect.ValueOf(into).Elem())
 }
 

@@ -3,6 +3,7 @@ package retention
 import (
 	"fmt"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -61,6 +62,8 @@ type Source struct {
 	// Dir is what relative paths start from.
 	Dir       string
 	LookupEnv func(name string) (string, bool)
+	// OnDecode, if set, sees the type that each section is read into. The JSON Schema is made from those.
+	OnDecode func(path string, into reflect.Type)
 }
 
 // Section is a part of the policy that is being read.

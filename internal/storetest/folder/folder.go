@@ -15,7 +15,7 @@ import (
 )
 
 // Kind deletes the files in a folder's data/ that are older than a window.
-var Kind = retention.Kind{Name: "folder", Parse: func(s *retention.Section) retention.Config {
+var Kind = retention.Kind{Name: "folder", Discover: discover, Parse: func(s *retention.Section) retention.Config {
 	c := &config{BatchSize: 3}
 	retention.Decode(s, c)
 	c.Path, c.archive = s.Abs(c.Path), s.UseArchive("archive", c.Archive)

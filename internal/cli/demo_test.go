@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// onWallClock is for stores with clocks of their own.
+func (d desk) onWallClock(line string) []byte {
+	d.Helper()
+	var stdout, stderr bytes.Buffer
+	args := strings.Fields(strings.ReplaceAll(line, "'", ""))
+	if code := Run(d.Context(), Process{Args: args, Stdin: &bytes.Buffer{}, Stdout: &stdout, Stderr: &stderr, Clock: time.Now}); code != 0 {
+		d.Fatalf("%s exits with %d:\n%s%s", line, code, &stdout, &stderr)
+	}
+	return stdout.Bytes()
+}
+
+func TestTheDemoAndEachCommandThatItSuggests(t *testing.T) {
+	d := newDesk(t)
+	var shown demoJSON
+	d.must(json.Unmarshal(d.onWallClock("demo --json"), &shown))
+	last := shown.Steps[len(shown.Steps)-1]
+	d.wantIn(last.Command+string(last.Output), "keeptil prove", `"name":"replaced-data","verdict":"met"`, `"name":"time-travel","verdict":"met"`)
+	d.wantIn(string(d.onWallClock("audit list --json -f "+shown.Policy)), `"rule":"warehouse/files"`, `"rule":"pipelines/logs.debug"`, `"type":"segment"`)
+
+	bytesDue := func() (bytes int64) {
+		var plan engine.Report
+		d.must(json.Unmarshal(d.onWallClock("plan --json -f "+shown.Policy), &plan))
+		for _, rule := range plan.Rules {
+			if rule.Action == retention.Delete {
+				bytes += rule.Due.Bytes
+			}
+		}
+		return bytes
+	}
+	if bytesDue() == 0 {
+		t.Error("nothing is left to try")
+	}
+	for _, line := range shown.Try {
+		if len(d.onWallClock(strings.TrimPrefix(line, "keeptil "))) == 0 {
+			t.Errorf("%s prints nothing", line)
+		}
+	}
+	if left := bytesDue(); left != 0 {
+		t.Errorf("%d bytes are still due after the suggested apply", left)
+	}
+	d.run(2, "demo", shown.Dir).err("overwrites nothing")
+}
+
+func TestInitOnTheDemosStores(t *testing.T) {
+	d := newDesk(t)
+	t.Setenv("PATH", "") // so that only the stores without a server of their own are built
+	d.onWallClock("demo here")
+	d.wantIn(string(d.onWallClock("init -f first.yaml here/warehouse.ducklake here/dagster_home")), "Wrote first.yaml")
+	d.wantIn(d.read("first.yaml"), "kind: ducklake", "kind: dagster", retention.Guess)
+	d.onWallClock("plan -f first.yaml")
+}

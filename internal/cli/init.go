@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+type initJSON struct {
+	File      string   `json:"file"`
+	Stores    []string `json:"stores"`
+	Variables []string `json:"variables"`
+}
+
+func (a *app) initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "init URL...", Short: "Look at stores, and write a first policy for them", Args: cobra.MinimumNArgs(1),
+		Long: "Each URL is a server (redis://, nats://, mongodb://, postgres://, mysql://, or http:// for lakeFS), a DuckLake catalog file,\n" +
+			"or a Dagster home. Nothing in the stores is changed. Passwords are written as ${VARIABLES}, and no file is overwritten.",
+		Example: "  keeptil init redis://localhost:6379 nats://localhost:4222 lake.ducklake\n  keeptil init -f prod.yaml \"$DAGSTER_POSTGRES_URL\"",
+		RunE:    func(cmd *cobra.Command, addresses []string) error { return a.initPolicy(cmd.Context(), addresses) },
+	}
+}
+
+func (a *app) initPolicy(ctx context.Context, addresses []string) error {
+	taken := retention.Usagef("%s exists, and init overwrites nothing; name another file with -f", a.file)
+	if _, err := os.Lstat(a.file); err == nil {
+		return taken
+	}
+	dir, err := filepath.Abs(filepath.Dir(a.file))
+	if err != nil {
+		return err
+	}
+	at := retention.Prospect{Source: retention.Source{File: a.file, Dir: dir, LookupEnv: os.LookupEnv}, Clock: a.Clock}
+	var first policy.First
+	for i, address := range addresses {
+		if !slices.Contains(addresses[:i], address) {
+			if err := a.discover(ctx, address, at, &first); err != nil {
+				return fmt.Errorf("address %d: %w", i+1, err)
+			}
+		}
+	}
+	text := []byte(first.String())
+	if _, err := policy.Parse(at.Source, text, kinds); err != nil {
+		return fmt.Errorf("the drafted policy is not valid, which is a fault in keeptil: %s", err.Error())
+	}
+	file, err := os.OpenFile(a.file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if errors.Is(err, fs.ErrExist) {
+		return taken
+	} else if err != nil {
+		return err
+	}
+	_, err = file.Write(text)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	if a.json {
+		return a.emit(initJSON{a.file, first.Stores, append([]string{}, first.Variables...)})
+	}
+	a.say("Wrote %s, with %s. Guessed rules are commented out with %q: take in those that you want.", a.file, strings.Join(first.Stores, ", "), strings.TrimSpace(retention.Guess))
+	if len(first.Variables) > 0 {
+		a.say("Set these in the environment: %s.", strings.Join(first.Variables, ", "))
+	}
+	a.say("Then see what it would do: %s", a.again("plan"))
+	return nil
+}
+
+// discover asks every kind, since one database can hold both a lake and Dagster's tables.
+func (a *app) discover(ctx context.Context, address string, at retention.Prospect, first *policy.First) (err error) {
+	address = strings.TrimPrefix(strings.TrimSpace(address), "ducklake:")
+	shown := address
+	if strings.Contains(address, "://") {
+		url, err := retention.ParseURL(address)
+		if err != nil {
+			return retention.UsageError{Err: err}
+		}
+		shown, a.secrets = url.String(), append(a.secrets, url.Secrets()...)
+	} else if address, err = absolute(address); err != nil {
+		return err
+	}
+	found := false
+	for _, kind := range kinds {
+		if kind.Discover == nil {
+			continue
+		}
+		drafts, err := kind.Discover(ctx, address, at)
+		if err != nil {
+			return fmt.Errorf("%s: %w", shown, err)
+		}
+		for _, draft := range drafts {
+			found = true
+			first.Add(kind.Name, draft)
+		}
+	}
+	if !found {
+		return retention.Usagef("%s is no store that keeptil knows; see `keeptil init --help`", shown)
+	}
+	return nil
+}
+
+// absolute resolves a path, and keeps the prefix that says what sort of database it is.
+func absolute(address string) (string, error) {
+	var prefix string
+	if sort, path, _ := strings.Cut(address, ":"); sort == "sqlite" || sort == "duckdb" {
+		prefix, address = sort+":", path
+	}
+	if _, err := os.Stat(address); err != nil { // it is not quoted, since it may be a connection string with a password
+		return "", retention.Usagef("it is neither a URL, such as redis://localhost:6379, nor a file or folder that exists")
+	}
+	path, err := filepath.Abs(address)
+	return prefix + path, err
+}

@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+func TestInitWritesAPolicyThatValidates(t *testing.T) {
+	d := newDesk(t)
+	before := d.read("keeptil.yaml")
+	d.run(2, "init a").err("overwrites nothing")
+	if d.read("keeptil.yaml") != before {
+		t.Error("the policy was overwritten")
+	}
+	d.run(0, "init a b a -f first.yaml --json").json(`"stores":["files","files_2"]`, `"variables":["FOLDER_PASSWORD","FOLDER_PASSWORD_2"]`)
+	d.run(2, "validate -f first.yaml").err("${FOLDER_PASSWORD_2} is not set")
+	t.Setenv("FOLDER_PASSWORD", "one")
+	t.Setenv("FOLDER_PASSWORD_2", "two")
+	d.run(0, "validate -f first.yaml")
+	d.write("first.yaml", strings.ReplaceAll(d.read("first.yaml"), "  "+retention.Guess, "  "))
+	d.run(0, "plan -f first.yaml").out("files_2/old")
+}
+
+func TestInitWritesNothingWhenAnAddressIsBad(t *testing.T) {
+	d := newDesk(t)
+	for address, code := range map[string]int{
+		"absent": 2, "a/data": 2, "host=db password=hunter2": 2, "ftp://ann:hunter2@127.0.0.1/x": 2,
+		"redis://:hunter2@127.0.0.1:" + testserver.FreePort(t): 1,
+	} {
+		if said := d.run(code, "init -f first.yaml a", address).err("address 2"); strings.Contains(said.stderr, "hunter2") {
+			t.Error(said.stderr)
+		}
+		if _, err := os.Stat("first.yaml"); err == nil {
+			t.Fatal("a policy was written for", address)
+		}
+	}
+}
+
+func TestTheExamplePolicyIsReady(t *testing.T) {
+	file, err := filepath.Abs("../../examples/ai-platform.yaml")
+	d := newDesk(t)
+	d.must(err)
+	d.run(0, "prove --offline -f", file).out("run-memory: met")
+	for name, url := range map[string]string{"REDIS_URL": "redis://h", "NATS_URL": "nats://h", "MONGODB_URL": "mongodb://h", "DAGSTER_DATABASE_URL": "postgres://h/d"} {
+		t.Setenv(name, url)
+	}
+	d.run(0, "validate -f", file).out("4 stores")
+}

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+func (d desk) promise(keys, rest string) {
+	d.policy("a: path: a" + keys)
+	d.write("keeptil.yaml", d.read("keeptil.yaml")+"schedule: 1h\n"+rest)
+}
+
+func within(window string) string {
+	return "obligations: [{name: o, covers: [a/old], gone_within: " + window + "}]\n"
+}
+
+func TestProveOfflineNeedsNoSecretsAndLeavesNoState(t *testing.T) {
+	d := newDesk(t)
+	secrets := "audit: {signing_key: '${KEY}'}\n"
+	d.promise(", password: '${PASSWORD}'", secrets+within("31d"))
+	d.run(0, "prove --offline").out("o: met (basis: policy)", "30d  the rule's window", "+      1h  until a run deletes it", "=  30d 1h")
+	d.run(2, "prove").err("${KEY}", "${PASSWORD}")
+	d.promise("", within("30d"))
+	d.run(4, "prove --offline --json").json(`"name":"o","verdict":"breached","basis":"policy"`, `"culprit":"stores.a.older_than"`, `"value":"29d 23h"`)
+	if _, err := os.Stat(".keeptil"); err == nil {
+		t.Error("it left a state")
+	}
+	for _, command := range []string{"validate", "plan"} {
+		d.run(0, command).err("obligation o is breached", "at most 29d 23h")
+	}
+	d.write("keeptil.yaml", strings.Replace(d.read("keeptil.yaml"), "older_than: 30d", "older_than: '${WINDOW}'", 1))
+	d.run(4, "prove --offline").out("o: unknown", "${WINDOW} is not set")
+	d.promise("", "")
+	d.run(2, "prove").err("no obligations")
+}
+
+func TestEvidenceVerifiesElsewhereUntilItIsChanged(t *testing.T) {
+	d := newDesk(t)
+	d.promise(", password: hunter2", within("60d"))
+	d.must(folder.Put("a", "<b>x", deskClock().AddDate(-5, 0, 0), "payload"))
+	d.run(4, "prove --out e.json").out("overdue: 5, such as <b>x")
+	d.run(4, "prove --out e.html")
+	d.run(2, "prove --out keeptil.yaml").err("not replaced")
+	key, bundle, page := strings.TrimSpace(d.run(0, "audit key").stdout), d.read("e.json"), d.read("e.html")
+	d.wantIn(page, "<svg", "&lt;b&gt;x", "Not observed: backups", "stores.a.older_than", "prove found it breached")
+	if strings.Contains(bundle+page, "hunter2") || strings.Contains(page, "<b>x") || strings.Contains(page, "http") {
+		t.Error("the evidence has a secret, markup from a name, or a link")
+	}
+
+	d = newDesk(t)
+	d.must(os.Remove("keeptil.yaml"))
+	verify := func(code int, text string) said {
+		d.write("file", text)
+		return d.run(code, "audit verify --bundle file --key", key)
+	}
+	verify(0, bundle).out("o: breached")
+	verify(0, "\ufeff"+strings.ReplaceAll(page, "\n", "\r\n"))
+	verify(4, strings.Replace(bundle, `"breached"`, `"met"`, 1)).err("was changed")
+	verify(4, strings.Replace(page, ">breached<", ">met<", 1)).err("page's text was changed")
+	verify(4, page+"<p>All is well.")
+	d.run(2, "audit verify --bundle file").err("needs --key")
+	if _, err := os.Stat(".keeptil"); err == nil {
+		t.Error("it made a state")
+	}
+}
+
+func TestExplainFollowsAnItemToTheEnd(t *testing.T) {
+	d := newDesk(t)
+	d.promise(", archive: {to: cold}", "archives: {cold: {url: cold, keep: 1y}}\n")
+	d.run(0, "explain a young").out("young in a: live", "a/old", "from 2030-01-31")
+	d.run(0, "hold add case --store a --match 2 --reason dispute")
+	d.run(0, "apply --yes")
+	d.run(0, "explain a 2").out("Kept by   hold case", "not as things stand")
+	d.run(0, "explain a 1").out("1 in a: gone", "delete of 1 item by rule a/old, in run 2030", "1 record in archive cold, segment a/old/", "until 2031-01-01")
+	d.run(0, "explain a never --json").json(`"standing":"gone"`, `"history":[]`, `"archived":[]`)
+	d.run(2, "explain c 1").err("no store")
+}
+
+func TestTheSharedExampleMeetsItsObligationsOffline(t *testing.T) {
+	file := testserver.Fixture(t, "keeptil.example.yaml")
+	newDesk(t).run(0, "prove --offline -f", file).out("Obligations: 3 met")
+}
