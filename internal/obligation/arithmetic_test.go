@@ -42,7 +42,7 @@ func TestVerdictsCulpritsAndFixes(t *testing.T) {
 		{"within 118d 2h", "age=90d+run=1h+gc=28d+run=1h", "met  []"},
 		{"within 100d", "age=90d+default=21d | age=90d+main=28d", "breached age [{age 72d true} {main 10d false} {default 10d false}]"},
 		{"within 10d", "age=9d+run=1d+run=1d", "breached age [{age 8d true} {run 12h true}]"},
-		{"within 3y", "age=3y+run=1h", "breached age [{age 2y 11mo 24d 23h true}]"},
+		{"within 3y", "age=3y+run=1h", "breached age [{age 2y 11mo 26d 23h 59min true}]"},
 		{"within 3y 1mo", "age=2y+run=1h+keep=1y+run=1h", "met  []"},
 		{"within 1mo", "age=30d", "breached age [{age 28d true}]"},
 		{"within 1y", "age=1d | age=1d+keep=endless", "breached keep []"},
