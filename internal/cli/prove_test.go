@@ -47,7 +47,7 @@ func TestEvidenceVerifiesElsewhereUntilItIsChanged(t *testing.T) {
 	d.run(2, "prove --out keeptil.yaml").err("not replaced")
 	key, bundle, page := strings.TrimSpace(d.run(0, "audit key").stdout), d.read("e.json"), d.read("e.html")
 	d.wantIn(page, "<svg", "&lt;b&gt;x", "Not observed: backups", "stores.a.older_than", "prove found it breached")
-	if strings.Contains(bundle+page, "hunter2") || strings.Contains(page, "<b>x") || strings.Contains(page, "http") {
+	if strings.Contains(bundle+page, "hunter2") || strings.Contains(page, "<b>x") || strings.Contains(page, "://") {
 		t.Error("the evidence has a secret, markup from a name, or a link")
 	}
 

@@ -101,7 +101,11 @@ func policySchema() *schema {
 			text, stores[kind.Name] = text+"  "+kind.Name+": {kind: "+kind.Name+"}\n", true
 		}
 	}
-	source := retention.Source{LookupEnv: func(string) (string, bool) { return "", false }, OnDecode: func(path string, t reflect.Type) { types[path] = append(types[path], t) }}
+	source := retention.Source{LookupEnv: func(string) (string, bool) { return "", false }, OnDecode: func(path string, t reflect.Type) {
+		if t.Kind() == reflect.Struct {
+			types[path] = append(types[path], t)
+		}
+	}}
 	_, _ = policy.Parse(source, []byte(text), kinds) // the stores lack their required keys
 
 	names := slices.Sorted(maps.Keys(stores))
