@@ -40,7 +40,7 @@ linters:
             - {pkg: github.com/keeptil/keeptil, desc: the vocabulary imports nothing of ours}
             - {pkg: os$, desc: the vocabulary does no I/O}
         plumbing:
-          files: ["**/internal/blob/**", "**/internal/sqldb/**", "**/internal/localserver/**", "!$test"]
+          files: ["**/internal/blob/**", "**/internal/sqldb/**", "**/internal/draft/**", "**/internal/localserver/**", "!$test"]
           list-mode: lax
           allow: [github.com/keeptil/keeptil/internal/retention]
           deny: &ours
@@ -77,6 +77,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/redis
+            - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
             - github.com/keeptil/keeptil/internal/retention
@@ -86,6 +87,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/jetstream
+            - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
             - github.com/keeptil/keeptil/internal/retention
@@ -95,6 +97,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/mongodb
+            - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
             - github.com/keeptil/keeptil/internal/retention

@@ -61,16 +61,15 @@ func matches(pattern retention.Glob, record retention.Record) bool {
 	return pattern.Match(string(record.Name)) || record.Parent != "" && pattern.Match(string(record.Parent))
 }
 
-// Count reads a finished segment, and counts the records that a pattern names.
-func (l Listed) Count(ctx context.Context, pattern retention.Glob) (found int64, err error) {
+// Each reads a finished segment, and visits the records that a pattern names.
+func (l Listed) Each(ctx context.Context, pattern retention.Glob, visit func(retention.Record)) error {
 	if l.Damage != nil {
-		return 0, *l.Damage
+		return *l.Damage
 	}
-	err = l.Archive.Read(ctx, *l.Manifest, func(record retention.Record) error {
+	return l.Archive.Read(ctx, *l.Manifest, func(record retention.Record) error {
 		if matches(pattern, record) {
-			found++
+			visit(record)
 		}
 		return nil
 	})
-	return found, err
 }

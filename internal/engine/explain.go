@@ -47,6 +47,15 @@ type Copy struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
+// Tracer is an Explainer whose item lists can have an item under another name, such as a range or a parent, which only its archived records tell.
+type Tracer interface {
+	// Trace returns the part of a batch that has some of the records. They come without their Data.
+	Trace(batch retention.Batch, records []retention.Record) retention.Batch
+}
+
+// maxTraced bounds the records of one item that are kept for a Tracer.
+const maxTraced = 10_000
+
 // Explain says why an item is still in a store, or when and why it went. It changes nothing.
 func (e *Engine) Explain(ctx context.Context, config policy.Store, name string) (*Story, error) {
 	story := &Story{Store: config.Name, Item: retention.ID(name), History: []Event{}, Archived: []Copy{}}
@@ -66,7 +75,17 @@ func (e *Engine) Explain(ctx context.Context, config policy.Store, name string) 
 		} else if err != nil && !ok {
 			return err
 		}
-		return errors.Join(s.traceHistory(ctx, story), s.traceCopies(ctx, story))
+		records, err := s.traceCopies(ctx, story)
+		if tracer, ok := retention.As[Tracer](s.store); ok && len(records) > 0 {
+			named := story.In
+			story.In = func(stage string, batch retention.Batch) retention.Batch {
+				if found := named(stage, batch); len(found.Items) > 0 {
+					return found
+				}
+				return tracer.Trace(batch, records)
+			}
+		}
+		return errors.Join(err, s.traceHistory(ctx, story))
 	})
 	if notes.conclude(); err == nil && notes.Error != "" {
 		err = errors.New(notes.Error)
@@ -113,22 +132,27 @@ func (s *session) traceHistory(ctx context.Context, story *Story) error {
 	})
 }
 
-func (s *session) traceCopies(ctx context.Context, story *Story) error {
+func (s *session) traceCopies(ctx context.Context, story *Story) (records []retention.Record, err error) {
 	segments, err := s.segments(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	name, err := retention.ParseGlob(retention.EscapeGlob(string(story.Item)))
 	if err != nil {
-		return retention.UsageError{Err: err}
+		return nil, retention.UsageError{Err: err}
 	}
 	unread := 0
 	for _, segment := range slices.DeleteFunc(segments, func(l archive.Listed) bool { return l.Manifest == nil && l.Damage == nil }) {
-		found, err := segment.Count(ctx, name)
+		var found int64
+		err := segment.Each(ctx, name, func(record retention.Record) {
+			if found, record.Data = found+1, nil; len(records) < maxTraced {
+				records = append(records, record)
+			}
+		})
 		if _, damaged := errors.AsType[archive.DamageError](err); damaged || errors.Is(err, archive.ErrNoKey) {
 			unread++
 		} else if err != nil {
-			return err
+			return nil, err
 		} else if found > 0 {
 			held := Copy{Archive: segment.Archive.Name, Segment: segment.Manifest.File(), Records: found}
 			if keep := segment.Archive.Keep; keep != nil {
@@ -140,5 +164,5 @@ func (s *session) traceCopies(ctx context.Context, story *Story) error {
 	if unread > 0 {
 		story.Details = append(story.Details, fmt.Sprintf("%d archive segments are damaged, or encrypted to a key that is not here, and may have it", unread))
 	}
-	return nil
+	return records, nil
 }

@@ -103,7 +103,8 @@ func (p promise) reckon(life retention.Lifetime, basis Basis) Finding {
 func (p promise) fixes(chains []retention.Chain) (fixes []Fix) {
 	missing := slices.DeleteFunc(slices.Clone(chains), func(c retention.Chain) bool { return p.judge(c).Verdict != Breached })
 	for _, chain := range missing {
-		if _, endless := openTerm(chain.Terms, retention.Endless); endless {
+		// A way with a beginning is a capacity, whose setting is no length of time.
+		if _, endless := openTerm(chain.Terms, retention.Endless); endless || !chain.Begins.IsZero() {
 			continue
 		}
 		for _, term := range longestFirst(chain.Terms) {

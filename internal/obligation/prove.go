@@ -134,13 +134,18 @@ func (s *Subject) weigh(f *Finding, p promise, life retention.Lifetime, now time
 			f.Observation.Error = "this kind of store cannot be looked at"
 		}
 		f.worsen(f.Observation.judge(p.window, f.Runs))
-	} else if f.Runs.Late && life.Unattended != nil {
+	} else if f.Runs.Late && s.needsRuns(p, life) {
 		risk := Judgement{Verdict: AtRisk, Basis: Observed, Culprit: f.Runs.Setting, Reason: fmt.Sprintf("only runs keep the data that long, and %s", f.Runs)}
 		if !f.Runs.Last.IsZero() {
 			risk.Date = life.Unattended.After(f.Runs.Last)
 		}
 		f.worsen(risk)
 	}
+}
+
+// needsRuns is false where new data lasts for the whole window even if no run comes.
+func (s *Subject) needsRuns(p promise, life retention.Lifetime) bool {
+	return life.Unattended != nil && (s.Question.From != retention.FromCreated || p.excess([]retention.Term{{Length: *life.Unattended}}) > 0)
 }
 
 // Judge gives the verdicts. With no history they are offline: from the policy alone.

@@ -11,7 +11,7 @@ import (
 )
 
 // Kind is the jetstream kind of store.
-var Kind = retention.Kind{Name: "jetstream", Parse: parse}
+var Kind = retention.Kind{Name: "jetstream", Parse: parse, Discover: discover}
 
 type config struct {
 	URL             retention.URL    `json:"url" policy:"required"`
@@ -47,6 +47,8 @@ type rule struct {
 	Limits      retention.Limits    `json:"limits"`
 
 	want limits
+	// path is where the rule is in its store's section.
+	path string
 }
 
 type archiveKeys struct {
@@ -65,7 +67,7 @@ func parse(s *retention.Section) retention.Config {
 	names := retention.Names{Section: s}
 	for i, r := range c.Streams {
 		path := fmt.Sprintf("streams.%d", i)
-		r.Name = names.Claim(path, r.Name)
+		r.Name, r.path = names.Claim(path, r.Name), path
 		names.Claim(path, r.limitsName())
 		if r.check(s, path); r.Archive != nil {
 			s.UseArchive(path+".archive", &r.Archive.ArchiveTo)
@@ -76,8 +78,10 @@ func parse(s *retention.Section) retention.Config {
 	return c
 }
 
+var schemes = []string{"nats", "tls", "ws", "wss"}
+
 func (c *config) checkConnection(s *retention.Section) {
-	if !slices.Contains([]string{"nats", "tls", "ws", "wss"}, c.URL.Scheme()) {
+	if !slices.Contains(schemes, c.URL.Scheme()) {
 		s.Failf("url", "must start with nats://, tls://, ws:// or wss://")
 	}
 	if strings.ContainsAny(c.Domain, ".*> \t\r\n") {

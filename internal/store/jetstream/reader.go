@@ -79,6 +79,10 @@ func (r *reading) take(m message) error {
 
 // next returns the first message after a sequence, or nil.
 func (c *client) next(ctx context.Context, stream string, after uint64) (*message, error) {
+	return c.nextOn(ctx, stream, ">", after)
+}
+
+func (c *client) nextOn(ctx context.Context, stream, subject string, after uint64) (*message, error) {
 	type request struct {
 		Seq     uint64 `json:"seq"`
 		Subject string `json:"next_by_subj"`
@@ -91,7 +95,7 @@ func (c *client) next(ctx context.Context, stream string, after uint64) (*messag
 			Hdrs, Data []byte
 		}
 	}
-	got, err := call[reply](ctx, c, "STREAM.MSG.GET."+stream, request{after + 1, ">"})
+	got, err := call[reply](ctx, c, "STREAM.MSG.GET."+stream, request{after + 1, subject})
 	if errors.Is(err, js.ErrMsgNotFound) {
 		return nil, nil
 	} else if err != nil {

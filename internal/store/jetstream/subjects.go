@@ -40,11 +40,31 @@ func (f subjectFilter) overlaps(other string, wild bool) bool {
 	}
 }
 
+// includes reports whether every subject that fits other fits the filter.
+func (f subjectFilter) includes(other string) bool {
+	ours, theirs := strings.Split(string(f), "."), strings.Split(other, ".")
+	for i := range min(len(ours), len(theirs)) {
+		if ours[i] == ">" {
+			return true
+		} else if theirs[i] == ">" || ours[i] != "*" && ours[i] != theirs[i] {
+			return false
+		}
+	}
+	return len(ours) == len(theirs)
+}
+
 // subjectFilters select every subject when there are none.
 type subjectFilters []subjectFilter
 
 func (fs subjectFilters) match(subject string) bool {
 	return len(fs) == 0 || slices.ContainsFunc(fs, func(f subjectFilter) bool { return f.overlaps(subject, false) })
+}
+
+// include reports whether each of some filters lies within one of these.
+func (fs subjectFilters) include(others ...string) bool {
+	return len(fs) == 0 || !slices.ContainsFunc(others, func(other string) bool {
+		return !slices.ContainsFunc(fs, func(f subjectFilter) bool { return f.includes(other) })
+	})
 }
 
 func (fs subjectFilters) String() string {

@@ -79,8 +79,11 @@ type window struct {
 	NeedsMessages int64 `json:"needs_max_messages,omitempty"`
 	NeedsBytes    int64 `json:"needs_max_bytes,omitempty"`
 
-	now     time.Time
-	rejects bool
+	now time.Time
+	// rejects is set for a stream that refuses new messages when it is full.
+	rejects, full bool
+	// capacity is in messages; 0 where there is no limit.
+	capacity float64
 }
 
 // forever keeps a forecast within what a time.Duration holds.
@@ -104,6 +107,11 @@ func (c covered) window(r rate) window {
 	if l.MaxBytes > 0 && held > 0 && (capacity == 0 || float64(l.MaxBytes)/meanSize < capacity) {
 		capacity, limit = max(math.Floor(float64(l.MaxBytes)/meanSize), 1), "max_bytes"
 	}
+	// Messages differ in size, so a stream that drops them by bytes is never quite at its limit.
+	w.capacity, w.full = capacity, capacity > 0 && (held >= capacity || limit == "max_bytes" && c.State.FirstSeq > 1 && held >= capacity*0.99)
+	if w.full && w.Observed > 0 && held/w.Observed > w.Rate { // a burst has pushed out what the longer average would keep
+		w.Rate, w.RateOver = held/w.Observed, w.Observed
+	}
 	if capacity > 0 && w.MaxAge > 0 {
 		w.Allows = capacity / w.MaxAge
 	}
@@ -115,6 +123,9 @@ func (c covered) window(r rate) window {
 		growth -= min(held, capacity) / w.MaxAge
 	}
 	w.Window, w.Binds, w.BindsAt = capacity/w.Rate, limit, c.Now.Add(seconds(max(capacity-held, 0)/growth))
+	if w.full {
+		w.BindsAt = c.Now
+	}
 	if needs := math.Ceil(w.Rate * w.MaxAge); needs < 1<<50 {
 		if l.MaxMessages > 0 && needs > float64(l.MaxMessages) {
 			w.NeedsMessages = int64(needs)

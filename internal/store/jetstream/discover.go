@@ -1,0 +1,72 @@
+package jetstream
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/draft"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+const draftedStreams = 200
+
+func discover(ctx context.Context, address string, _ retention.Prospect) ([]retention.Draft, error) {
+	c := &config{}
+	if ours := c.URL.UnmarshalText([]byte(address)) == nil && slices.Contains(schemes, c.URL.Scheme()); !ours {
+		return nil, nil
+	}
+	client, err := c.connect()
+	if err != nil {
+		return nil, err
+	}
+	s := &store{config: c, client: client}
+	defer s.Close()
+	if _, err := s.identity(ctx); err != nil { // it says at once if JetStream is off
+		return nil, err
+	}
+	all := 0
+	streams, err := s.streams(ctx, func(string, *rule) bool { all++; return all <= draftedStreams })
+	if err != nil {
+		return nil, err
+	}
+	w := draft.New("events", c.URL, "NATS_URL")
+	for _, found := range streams {
+		found.draft(w)
+	}
+	if all == 0 {
+		w.Comment("There is no stream yet.")
+	} else if all > draftedStreams {
+		w.Comment("%d more streams were not read.", all-draftedStreams)
+	}
+	return []retention.Draft{w.Finish("streams")}, nil
+}
+
+func (s *stream) draft(w *draft.Writer) {
+	about, l := s.Name+": "+s.contents(), s.limits()
+	keys := []string{"match: " + retention.Quote(retention.EscapeGlob(s.Name))}
+	switch {
+	case isBucket(s.Name):
+		w.Comment("%s; a key-value or object store, where a limit would remove live values", about)
+	case s.isQueue():
+		w.Comment("%s; %s, where a limit would drop what is not yet consumed", about, s.queueKind())
+	case s.Sealed:
+		w.Comment("%s; sealed, so its limits cannot change", about)
+	case l == limits{}:
+		w.Comment("%s; it has no limits", about)
+		w.Guess(s.Name, keys[0]+", max_age: 30d")
+	default:
+		if l.MaxAge > 0 {
+			keys = append(keys, fmt.Sprint("max_age: ", retention.Span(l.MaxAge)))
+		}
+		if l.MaxMessages > 0 {
+			keys = append(keys, "max_messages: "+typed(l.MaxMessages))
+		}
+		if l.MaxBytes > 0 {
+			keys = append(keys, "max_bytes: "+typed(l.MaxBytes))
+		}
+		w.Comment("%s; these are the limits that it has", about)
+		w.Rule(s.Name, strings.Join(keys, ", "))
+	}
+}
