@@ -140,11 +140,24 @@ func Get(ctx context.Context, tx state.Tx, seq int64) (record Record, err error)
 
 // Each visits the records in order, without verifying them.
 func Each(ctx context.Context, tx state.Tx, visit func(Record) error) error {
-	return tx.EachRecord(ctx, func(body []byte) error {
+	return tx.EachRecord(ctx, decoding(visit))
+}
+
+// Range returns the records numbered from first up to, but not including, end. It does not verify them.
+func Range(ctx context.Context, tx state.Tx, first, end int64) (records []Record, err error) {
+	err = tx.EachRecordIn(ctx, first, end, decoding(func(record Record) error {
+		records = append(records, record)
+		return nil
+	}))
+	return records, err
+}
+
+func decoding(visit func(Record) error) func([]byte) error {
+	return func(body []byte) error {
 		var record Record
 		if err := json.Unmarshal(body, &record); err != nil {
 			return tampered("a record cannot be read (%v)", err)
 		}
 		return visit(record)
-	})
+	}
 }

@@ -3,10 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -65,7 +62,7 @@ func (a *app) auditListCommand() *cobra.Command {
 				return err
 			}
 			return emitRows(a, records, []string{">SEQ", "TIME", "TYPE", "ACTOR", "WHAT"}, func(r audit.Record) []string {
-				return []string{fmt.Sprint(r.Seq), r.Time.Format(time.RFC3339), string(r.Type), r.Actor, describeRecord(r)}
+				return []string{fmt.Sprint(r.Seq), r.Time.Format(time.RFC3339), string(r.Type), r.Actor, r.Summary()}
 			})
 		},
 	}
@@ -74,27 +71,6 @@ func (a *app) auditListCommand() *cobra.Command {
 	a.timeFlag(cmd, &period.From, "from", "only records from this `TIME` on")
 	a.untilFlag(cmd, &period.To, "to", "only records up to this `TIME`")
 	return cmd
-}
-
-func describeRecord(r audit.Record) string {
-	var parts []string
-	switch {
-	case r.Hold != nil:
-		parts = append(parts, fmt.Sprintf("%s on %s (%s): %s", r.Hold.Name, r.Store, r.Hold.Match, r.Reason))
-	case r.Done != nil:
-		parts = append(parts, fmt.Sprintf("%s: %s done", r.Rule, number(r.Done.Items)))
-		if r.Failed != nil && r.Failed.Items > 0 {
-			parts = append(parts, "and "+number(r.Failed.Items)+" failed")
-		}
-	case r.Items != nil:
-		parts = append(parts, fmt.Sprintf("%s: %s %s", r.Rule, r.Action, plural(r.Items.Items, "item")))
-	default:
-		parts = append(parts, r.Run)
-	}
-	for _, key := range slices.Sorted(maps.Keys(r.Facts)) {
-		parts = append(parts, key+"="+r.Facts[key])
-	}
-	return strings.Join(parts, " ")
 }
 
 func (a *app) auditKeyCommand() *cobra.Command {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -15,9 +13,6 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 )
-
-// maxHoldName keeps a name short enough for every store's marker.
-const maxHoldName = 200
 
 func (a *app) holdCommand() *cobra.Command {
 	return group("hold", "Keep data under a legal hold", a.holdAddCommand(), a.holdListCommand(), a.holdReleaseCommand())
@@ -32,8 +27,8 @@ func (a *app) holdAddCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			hold.Name, hold.Owner = args[0], cmp.Or(hold.Owner, actor())
-			if strings.TrimSpace(hold.Name) == "" || len(hold.Name) > maxHoldName || !utf8.ValidString(hold.Name) {
-				return retention.Usagef("a hold's name is 1 to %d bytes of UTF-8", maxHoldName)
+			if err := engine.CheckHoldName(hold.Name); err != nil {
+				return err
 			}
 			if !hold.To.IsZero() && hold.To.Before(hold.From) {
 				return retention.Usagef("--to is before --from, so the hold would cover nothing")

@@ -29,6 +29,10 @@ type ApplyRequest struct {
 	Confirm func(*Plan) error
 	// OnDone, if set, sees each batch's items that were seen to be done.
 	OnDone func(stage string, done retention.Batch)
+	// Yield ends the run with a state.LeaseError, and no record, where another has a store's lease. Otherwise that store fails.
+	Yield bool
+
+	onlyCopies bool
 }
 
 // applying is one run of apply.
@@ -56,13 +60,19 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 	refused := map[string]error{}
 	for _, store := range request.Stores {
 		refused[store.Name] = a.leases.acquire(ctx, "at "+store.Config.Location())
+		if a.Yield && refused[store.Name] != nil {
+			return nil, refused[store.Name]
+		}
 	}
 	if a.Saved != nil {
 		err = a.admit(ctx, refused)
-	} else if a.plan, err = e.plan(ctx, PlanRequest{Stores: request.Stores}, refused); err == nil {
+	} else if a.plan, err = e.plan(ctx, PlanRequest{Stores: request.Stores, onlyCopies: a.onlyCopies}, refused); err == nil {
 		defer a.plan.Close()
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := a.yield(ctx); err != nil {
 		return nil, err
 	}
 	lost, err := e.lostHolds(ctx, a.plan.identities(), a.AdHoc)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/policy"
@@ -20,6 +21,17 @@ type HoldReport struct {
 	// Matched is what a new hold matches now.
 	Matched *retention.Tally `json:"matched,omitempty"`
 	Notes   []retention.Note `json:"notes,omitempty"`
+}
+
+// maxHoldName keeps a name short enough for every store's marker.
+const maxHoldName = 200
+
+// CheckHoldName says what is wrong with the name of a new hold.
+func CheckHoldName(name string) error {
+	if strings.TrimSpace(name) == "" || len(name) > maxHoldName || !utf8.ValidString(name) {
+		return retention.Usagef("a hold's name is 1 to %d bytes of UTF-8", maxHoldName)
+	}
+	return nil
 }
 
 // Holds returns every hold, released ones too.

@@ -18,6 +18,8 @@ type PlanRequest struct {
 	AsOf time.Time
 	// AdHoc is for one job on a store that need not be in the policy. Holds on other stores are not its business.
 	AdHoc bool
+
+	onlyCopies bool
 }
 
 // Plan scans the stores and changes none. A store that fails is reported, and does not stop the others.
@@ -45,7 +47,7 @@ func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[stri
 	if err != nil {
 		return nil, fmt.Errorf("start the plan: %w", err)
 	}
-	plan := &Plan{spool: spool, planHeader: planHeader{Format: planFormat, ID: e.newID(), Now: e.Clock().UTC()}}
+	plan := &Plan{spool: spool, onlyCopies: request.onlyCopies, planHeader: planHeader{Format: planFormat, ID: e.newID(), Now: e.Clock().UTC()}}
 	if !request.AsOf.IsZero() {
 		plan.Now, plan.AsOf = request.AsOf, true
 	}
@@ -98,14 +100,14 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan) error 
 	} else if err != nil {
 		return err
 	}
-	if surveyor, ok := retention.As[retention.Surveyor](s.store); ok {
+	if surveyor, ok := retention.As[retention.Surveyor](s.store); ok && !plan.onlyCopies {
 		if err := surveyor.Survey(ctx, s.run); err != nil {
 			return err
 		}
 	}
 	for _, stage := range s.stages() {
 		info := stage.Info()
-		if len(info.Rules) == 0 {
+		if len(info.Rules) == 0 || plan.onlyCopies && !onlyCopies(info) {
 			continue
 		}
 		for _, rule := range info.Rules {

@@ -88,7 +88,8 @@ func (s *spool) batches(at extent) iter.Seq2[retention.Batch, error] {
 type Plan struct {
 	planHeader
 	planSummary
-	spool *spool
+	spool      *spool
+	onlyCopies bool
 }
 
 func (p *Plan) seal() error {

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -95,14 +96,18 @@ func (e *Engine) expireItemLists(ctx context.Context) error {
 	cutoff := e.Policy.Audit.KeepItems.Before(e.Clock())
 	err := e.State.Write(ctx, func(tx state.Tx) error { return tx.ExpireItemLists(ctx, cutoff) })
 	entries, _ := os.ReadDir(e.plansDir()) // there may be no such folder
-	// A plan gets a day at least, or a short keep_items would leave no time to approve it.
-	if dayAgo := e.Clock().Add(-retention.Day); dayAgo.Before(cutoff) {
-		cutoff = dayAgo
-	}
+	cutoff = e.PlanCutoff()
 	for _, entry := range entries {
 		if planID.MatchString(entry.Name()) && entry.Name() < cutoff.UTC().Format(idTimeLayout) {
 			err = errors.Join(err, os.Remove(filepath.Join(e.plansDir(), entry.Name())))
 		}
 	}
 	return err
+}
+
+// PlanCutoff is the time from before which a plan is no longer kept for approval.
+// A plan gets a day at least, or a short keep_items would leave no time to approve it.
+func (e *Engine) PlanCutoff() time.Time {
+	now := e.Clock()
+	return slices.MinFunc([]time.Time{e.Policy.Audit.KeepItems.Before(now), now.Add(-retention.Day)}, time.Time.Compare)
 }

@@ -36,6 +36,7 @@ type Policy struct {
 	Archives    []Archive
 	Stores      []Store
 	Obligations []Obligation
+	Serve       Serve
 	Secrets     retention.Scrubber
 }
 
@@ -54,6 +55,7 @@ type document struct {
 	Archives    *retention.Node `json:"archives"`
 	Stores      *retention.Node `json:"stores" policy:"required"`
 	Obligations []Obligation    `json:"obligations"`
+	Serve       *retention.Node `json:"serve"`
 }
 
 // Default is the policy of a command that runs in dir with no policy file.
@@ -114,6 +116,7 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 	}
 	problems = append(problems, p.readArchives(section, doc.Archives)...)
 	problems = append(problems, p.readStores(section, doc.Stores, kinds)...)
+	problems = append(problems, p.readServe(source, doc.Serve)...)
 	checkObligations(section, p.Obligations, p.Stores)
 	p.Secrets = append(p.Secrets, section.Secrets...)
 
@@ -181,7 +184,7 @@ func (p *Policy) readStores(section *retention.Section, stores *retention.Node, 
 
 // Unset returns every variable that is not set, whether or not a command needs it.
 func (p *Policy) Unset() retention.Problems {
-	problems := unset(p.Stores)
+	problems := slices.Concat(unset(p.Stores), p.Serve.Unset)
 	for _, archive := range p.Archives {
 		problems = append(problems, archive.Unset...)
 	}

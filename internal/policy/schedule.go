@@ -66,3 +66,17 @@ func (s Schedule) LongestGap() time.Duration {
 	}
 	return longest
 }
+
+// IsZero reports whether there is no schedule.
+func (s Schedule) IsZero() bool { return s.text == "" }
+
+// IsCron reports whether the runs are at set times of day.
+func (s Schedule) IsCron() bool { return s.cron != nil }
+
+// Next is when the run after one at t is due.
+func (s Schedule) Next(t time.Time) time.Time {
+	if s.cron != nil {
+		return s.cron.Next(t.UTC())
+	}
+	return s.every.After(t)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -44,13 +45,18 @@ func (t Tx) Record(ctx context.Context, seq int64) (body []byte, err error) {
 
 // EachRecord visits the audit records in order.
 func (t Tx) EachRecord(ctx context.Context, visit func(body []byte) error) error {
+	return t.EachRecordIn(ctx, math.MinInt64, math.MaxInt64, visit)
+}
+
+// EachRecordIn visits, in order, the records numbered from first up to, but not including, end.
+func (t Tx) EachRecordIn(ctx context.Context, first, end int64, visit func(body []byte) error) error {
 	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
 		var body []byte
 		if err := rows.Scan(&body); err != nil {
 			return err
 		}
 		return visit(body)
-	}, `SELECT body FROM audit_records ORDER BY seq`)
+	}, `SELECT body FROM audit_records WHERE seq >= $1 AND seq < $2 ORDER BY seq`, first, end)
 }
 
 // ItemList is the list of items behind an audit record.

@@ -1,0 +1,33 @@
+package audit
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+)
+
+// Summary says in a line what the record is about.
+func (r Record) Summary() string {
+	var parts []string
+	switch {
+	case r.Hold != nil:
+		parts = append(parts, fmt.Sprintf("%s on %s (%s): %s", r.Hold.Name, r.Store, r.Hold.Match, r.Reason))
+	case r.Done != nil:
+		parts = append(parts, fmt.Sprintf("%s: %s done", r.Rule, humanize.Comma(r.Done.Items)))
+		if r.Failed != nil && r.Failed.Items > 0 {
+			parts = append(parts, "and "+humanize.Comma(r.Failed.Items)+" failed")
+		}
+	case r.Items != nil:
+		parts = append(parts, fmt.Sprintf("%s: %s %s %s", r.Rule, r.Action, humanize.Comma(r.Items.Items), english.PluralWord(int(r.Items.Items), "item", "")))
+	default:
+		parts = append(parts, r.Run)
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.Facts)) {
+		parts = append(parts, key+"="+r.Facts[key])
+	}
+	return strings.Join(parts, " ")
+}

@@ -1,0 +1,62 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/policy"
+)
+
+// CopyCommand is the "command" fact of a run that only archives.
+const CopyCommand = "copy"
+
+// Ready checks that the engine can write to the audit log. Copies of it made afterwards share the key.
+func (e *Engine) Ready(ctx context.Context) error { return e.openLog(ctx) }
+
+// Alone runs work while it holds the named lease. Where another has that, it fails with a state.LeaseError.
+func (e *Engine) Alone(ctx context.Context, name string, work func() error) error {
+	leases, err := e.newLeases(ctx, e.newID())
+	if err != nil {
+		return err
+	}
+	if err = leases.acquire(ctx, name); err == nil {
+		err = work()
+	}
+	return errors.Join(err, leases.close(ctx))
+}
+
+// yield takes the leases on the planned stores' identities early, while the run has left no record.
+func (a *applying) yield(ctx context.Context) error {
+	for _, store := range a.plan.Stores {
+		if a.Yield && store.Report.Status == OK {
+			if err := a.leases.acquire(ctx, store.Report.Identity); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+var errNothingNew = errors.New("nothing to copy")
+
+// CopyNew applies only the rules whose action is Archive, and yields to another run. It may be called every few
+// seconds, so where there is nothing to copy, or the store cannot be read, the audit log gets no record.
+func (e *Engine) CopyNew(ctx context.Context, store policy.Store) (*Report, error) {
+	var planned *Report
+	report, err := e.Apply(ctx, ApplyRequest{
+		Command: CopyCommand, Stores: []policy.Store{store}, Yield: true, onlyCopies: true,
+		Confirm: func(plan *Plan) error {
+			planned = plan.Report()
+			if planned.Any(Failed) || !slices.ContainsFunc(planned.Rules, func(r *RuleReport) bool { return r.Due.Items > 0 }) {
+				return errNothingNew
+			}
+			return nil
+		},
+	})
+	if errors.Is(err, errNothingNew) {
+		planned.Stores[0].conclude()
+		return planned, nil
+	}
+	return report, err
+}
