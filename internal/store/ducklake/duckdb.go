@@ -48,7 +48,7 @@ func askDuckDB[Row any](ctx context.Context, s script) (rows []Row, err error) {
 	var stdout, stderr bytes.Buffer
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = s.dir, append(os.Environ(), s.env...), &stdout, &stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C must let it finish
-	cmd.Stdin = strings.NewReader(fmt.Sprintf("%s;\n.mode json\n.timer off\n.echo off\n.print %s\n%s;\n",
+	cmd.Stdin = strings.NewReader(fmt.Sprintf("%s;\n.mode jsonlines\n.timer off\n.echo off\n.print %s\n%s;\n",
 		strings.Join(s.setup, ";\n"), answerMark, strings.Join(s.queries, ";\n")))
 	if err := cmd.Run(); err != nil {
 		return nil, fmt.Errorf("%s: %w: %s", s.program, err, strings.Join(strings.Fields(stderr.String()), " "))
@@ -58,13 +58,13 @@ func askDuckDB[Row any](ctx context.Context, s script) (rows []Row, err error) {
 		return nil, fmt.Errorf("%s did not answer as DuckDB does", s.program)
 	}
 	for decoder := json.NewDecoder(strings.NewReader(answer)); ; {
-		var more []Row
-		if err := decoder.Decode(&more); errors.Is(err, io.EOF) {
+		var row Row
+		if err := decoder.Decode(&row); errors.Is(err, io.EOF) {
 			return rows, nil
 		} else if err != nil {
 			return nil, fmt.Errorf("read the answer of %s: %w", s.program, err)
 		}
-		rows = append(rows, more...)
+		rows = append(rows, row)
 	}
 }
 

@@ -20,7 +20,7 @@ import (
 
 // intended names the cases in which we clean more than the recording. In no case do we migrate.
 var intended = map[string][]string{
-	"inlining": {deadInlinedRows}, "inlining-postgres": {deadInlinedRows}, "inlining-sqlite": {deadInlinedRows},
+	"inlining": {deadInlinedRows}, "inlining-postgres": {deadInlinedRows}, "inlining-sqlite": {deadInlinedRows}, "erasure": {deadInlinedRows},
 }
 
 // rightAnswer names the recording to match where a case's own shows a defect of the extension.
@@ -165,6 +165,10 @@ func (f fixture) replay(t *testing.T, name string, answer fixture) {
 			needExtension(t)
 			clock, exact = time.Now, false // DuckDB stamps its snapshots by its own clock
 		}
+		if name == "erasure" && !exact {
+			f.finishErasure(t, d, f.Steps[i:])
+			break
+		}
 		if f.Backend == sqldb.Postgres { // the server has a clock of its own, and ours must agree with it
 			clock = time.Now
 			s.SQL = strings.Replace(s.SQL, "now() - INTERVAL 7 DAY", "TIMESTAMPTZ '"+s.Now.AddDate(0, 0, -7).Format(time.RFC3339)+"'", 1)
@@ -203,6 +207,22 @@ func (f fixture) replay(t *testing.T, name string, answer fixture) {
 		}
 	}
 	equal(t, "the intended differences", intended[name], slices.Compact(slices.Sorted(slices.Values(differences))))
+}
+
+// finishErasure compares only the end: the dead inlined row is gone already, so DuckDB has other files to write than in the recording.
+func (f fixture) finishErasure(t *testing.T, d database, steps []step) {
+	for _, s := range steps {
+		run(t, time.Now, slices.Concat([]string{"ducklake"}, command(s.SQL), []string{"--catalog", d.address()})...).exits(0)
+	}
+	want, got := readDump(t, f.read(t, "after/catalog.json")), d.dump()
+	equal(t, "the snapshots left", len(want["snapshot"]), len(got["snapshot"]))
+	equal(t, "the files left", len(got["data_file"]), len(filesUnder(t, "data")))
+	for _, path := range filesUnder(t, "data") {
+		content, err := os.ReadFile(path)
+		if must(t, err); strings.Contains(fmt.Sprint(got, string(content)), "zz-secret") {
+			t.Errorf("a deleted row is still in the catalog or in %s", path)
+		}
+	}
 }
 
 // expireUnmigrated compares with a recording in which the extension first migrated to 1.0. We must not, and so compare what both formats have.

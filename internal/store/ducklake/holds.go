@@ -66,13 +66,13 @@ func (hs holds) tableIDs() map[int64]bool {
 	return ids
 }
 
-// onTables names a hold for each table that is held, or that a held snapshot has.
+// onTables names a hold for each table that is held, or is in a snapshot that the pattern itself names.
 func (hs holds) onTables(tables catalog.Tables, snapshots []catalog.Snapshot) map[int64]string {
 	names := map[int64]string{}
 	for _, h := range hs {
 		var held []int64
 		for _, s := range snapshots {
-			if h.covers(s) {
+			if h.Spans(s.Time) && h.Match.Match(snapshotName(s.ID)) {
 				held = append(held, s.ID)
 			}
 		}
