@@ -142,3 +142,24 @@ func Verify(ctx context.Context, tx state.Tx, publicKey string, earlier [][]byte
 	}
 	return result, nil
 }
+
+// Replay visits the records in order, and fails at the end unless they are those that the checkpoint signs. It reads no item list.
+func Replay(ctx context.Context, tx state.Tx, publicKey string, visit func(Record)) error {
+	own, err := tx.Checkpoint(ctx)
+	if err != nil {
+		return err
+	}
+	r, err := newReplay(publicKey, own, nil)
+	if err != nil {
+		return err
+	}
+	err = tx.EachRecord(ctx, func(body []byte) error {
+		record, err := r.add(body)
+		visit(record)
+		return err
+	})
+	if err == nil {
+		_, err = r.finish()
+	}
+	return err
+}

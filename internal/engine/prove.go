@@ -41,11 +41,8 @@ func (e *Engine) Prove(ctx context.Context, from, to time.Time) (*obligation.Rep
 	}
 	now := e.Clock().UTC()
 	history := obligation.NewHistory(e.Policy, from, cmp.Or(to, now))
-	err := e.State.Read(ctx, func(tx state.Tx) error {
-		// Runs and past breaches are only as good as the log that tells of them.
-		_, err := audit.Verify(ctx, tx, e.log.PublicKey(), nil)
-		return errors.Join(err, audit.Each(ctx, tx, history.Add))
-	})
+	// Runs and past breaches are only as good as the log that tells of them.
+	err := e.State.Read(ctx, func(tx state.Tx) error { return audit.Replay(ctx, tx, e.log.PublicKey(), history.Add) })
 	if err != nil {
 		return nil, err
 	}

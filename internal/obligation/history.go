@@ -83,7 +83,7 @@ func NewHistory(p *policy.Policy, from, to time.Time) *History {
 }
 
 // Add takes the next record.
-func (h *History) Add(r audit.Record) error {
+func (h *History) Add(r audit.Record) {
 	inPeriod := !r.Time.Before(h.From) && !r.Time.After(h.To)
 	switch r.Type {
 	case audit.Run:
@@ -108,7 +108,6 @@ func (h *History) Add(r audit.Record) error {
 			h.Unlisted++
 		}
 	}
-	return nil
 }
 
 func (r *Runs) add(result audit.Record, succeeded, inPeriod bool) {

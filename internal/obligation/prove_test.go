@@ -2,6 +2,7 @@ package obligation_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/storetest"
 	"github.com/keeptil/keeptil/internal/storetest/folder"
 )
@@ -140,5 +142,18 @@ func TestAnyChangedByteFailsABundle(t *testing.T) {
 		if _, err := obligation.Verify(forged, log.PublicKey()); err == nil {
 			t.Error("it verifies with a record that its proof does not fit")
 		}
+	}
+}
+
+func TestAnEditedLogProvesNothing(t *testing.T) {
+	s := newSite(t, "", "")
+	s.MustApply()
+	db, err := sqldb.OpenSQLite(t.Context(), s.Dir+"/.keeptil/state.db", true)
+	s.must(err)
+	defer db.Close()
+	_, err = db.ExecContext(t.Context(), "UPDATE audit_records SET body = replace(body, '2030-01-01T', '2030-01-09T')")
+	s.must(err)
+	if _, err := s.on(8).Prove(t.Context(), time.Time{}, time.Time{}); !errors.As(err, &audit.VerifyError{}) {
+		t.Error("it gives", err)
 	}
 }
