@@ -11,7 +11,7 @@ import (
 )
 
 // Kind is `kind: dagster`.
-var Kind = retention.Kind{Name: "dagster", Parse: parse}
+var Kind = retention.Kind{Name: "dagster", Parse: parse, Discover: discover}
 
 // document is a store's part of the policy, as it is written.
 type document struct {
@@ -44,16 +44,18 @@ type config struct {
 	rules rules
 }
 
+var defaults = document{
+	Protect:       protections{UnfinishedRuns: true},
+	LockTimeout:   retention.Span(2 * time.Second),
+	MaxReplicaLag: retention.Span(10 * time.Second),
+	MaxPause:      retention.Span(10 * time.Minute),
+}
+
 func parse(s *retention.Section) retention.Config {
-	c := &config{document: document{
-		Protect:       protections{UnfinishedRuns: true},
-		LockTimeout:   retention.Span(2 * time.Second),
-		MaxReplicaLag: retention.Span(10 * time.Second),
-		MaxPause:      retention.Span(10 * time.Minute),
-	}}
-	expandLevels(s)
+	c := &config{document: defaults}
+	short := expandLevels(s)
 	retention.Decode(s, &c.document)
-	c.rules = readRules(s, c.document)
+	c.rules = readRules(s, c.document, short)
 
 	switch {
 	case s.Has("url") && s.Has("home"):

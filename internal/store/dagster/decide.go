@@ -65,7 +65,7 @@ func decide(r row, c circumstances, protect protections, holds retention.Holds) 
 	switch {
 	case r.at.IsZero():
 		return retention.Blocked, badTime
-	case !r.typed && r.level == unreadableLevel:
+	case r.lacksLevel():
 		return retention.Blocked, badLevel
 	case !r.typed && r.level == frameworkLevel:
 		return retention.Blocked, noType
@@ -126,7 +126,7 @@ func (j *judge) weigh(ctx context.Context, log *database, rows []row) ([]verdict
 
 // inDoubt reports whether a row's level is still unknown, or a time zone could change the verdict on it.
 func (j *judge) inDoubt(r row) bool {
-	if !r.typed && r.level == unreadableLevel {
+	if r.lacksLevel() {
 		return true
 	}
 	rule := j.rules.covering(r)

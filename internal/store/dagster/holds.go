@@ -21,7 +21,7 @@ func (s *store) Resolve(ctx context.Context, _ retention.Run, hold retention.Hol
 	}
 	files, err := s.files()
 	for _, file := range files {
-		if scopeOf(file) == "runs" && file != consolidatedFile && !hold.Match.Match(runPrefix+strings.TrimSuffix(file, ".db")) {
+		if run, own := ownerOf(file); own && !hold.Match.Match(runPrefix+run) {
 			continue
 		}
 		if err := s.withLog(ctx, file, func(log *database) error { return log.countHeld(ctx, hold, &match.Tally) }); err != nil {

@@ -119,6 +119,11 @@ func isLogFile(name string) bool {
 	return strings.HasSuffix(name, ".db") && !strings.HasPrefix(name, "._") && filepath.Base(name) == name
 }
 
+// ownerOf names the run that a log belongs to, unless it is one that runs share.
+func ownerOf(file string) (run string, own bool) {
+	return strings.TrimSuffix(file, ".db"), scopeOf(file) == "runs" && file != consolidatedFile
+}
+
 // withLog runs work on one event log. It skips a file that went with its run, or that Dagster has yet to set up.
 func (s *store) withLog(ctx context.Context, file string, work func(*database) error) (err error) {
 	log := s.central

@@ -31,6 +31,8 @@ type row struct {
 // name is what holds match, and what a plan lists.
 func (r row) name() string { return runPrefix + r.run }
 
+func (r row) lacksLevel() bool { return !r.typed && r.level == unreadableLevel }
+
 const runPrefix = "run/"
 
 // plainEntry is how Dagster starts a user log entry. A usual level after it is read without fetching the entry.
@@ -107,6 +109,10 @@ func (d *database) rows(ctx context.Context, where string, expect int) (all []ro
 		return err
 	})
 	return all, err
+}
+
+func (d *database) between(ctx context.Context, first, last int64) ([]row, error) {
+	return d.rows(ctx, fmt.Sprintf("id BETWEEN %d AND %d", first, last), int(last-first+1))
 }
 
 func (d *database) rowsIn(ctx context.Context, q sqldb.Querier, where string, expect int) ([]row, error) {

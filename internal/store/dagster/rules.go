@@ -40,8 +40,10 @@ type rule struct {
 	window retention.Duration
 	// what and source describe the selection, and where the window came from.
 	what, source string
-	limits       retention.Limits
-	archive      string
+	// key sets the window, and variable does where the policy leaves it out.
+	key, variable string
+	limits        retention.Limits
+	archive       string
 }
 
 func (r *rule) summary() string {
@@ -51,7 +53,10 @@ func (r *rule) summary() string {
 // rules are the rules in force. One whose window is "never" is left out.
 type rules []*rule
 
-func readRules(s *retention.Section, doc document) rules {
+// The default windows, in days.
+const debugDays, infoDays, warningDays, eventDays = 7, 60, 60, 30
+
+func readRules(s *retention.Section, doc document, short []string) rules {
 	var all rules
 	forAll, forLogs := s.UseArchive("archive", doc.Archive), s.UseArchive("logs.archive", doc.Logs.Archive)
 	add := func(r rule, keys ruleKeys, variable string, days int) {
@@ -59,15 +64,21 @@ func readRules(s *retention.Section, doc document) rules {
 			r.archive = cmp.Or(r.archive, forLogs)
 		}
 		r.archive = cmp.Or(r.archive, forAll)
+		if r.key = r.name; !slices.Contains(short, r.name) {
+			r.key += ".older_than"
+		}
+		if keys.OlderThan == nil {
+			r.variable = variable
+		}
 		w, source := chooseWindow(s, r.name, keys.OlderThan, variable, days)
 		if r.window, r.source, r.limits = w.Duration, source, keys.Limits; !w.never {
 			all = append(all, &r)
 		}
 	}
 	logs := doc.Logs
-	add(rule{name: "logs.debug", level: 10, what: "DEBUG log entries"}, logs.Debug, "DAGSTER_DEBUG_LOG_RETENTION_DAYS", 7)
-	add(rule{name: "logs.info", level: 20, what: "INFO log entries"}, logs.Info, "DAGSTER_INFO_LOG_RETENTION_DAYS", 60)
-	add(rule{name: "logs.warning", level: 30, what: "WARNING log entries"}, logs.Warning, "DAGSTER_WARNING_LOG_RETENTION_DAYS", 60)
+	add(rule{name: "logs.debug", level: 10, what: "DEBUG log entries"}, logs.Debug, "DAGSTER_DEBUG_LOG_RETENTION_DAYS", debugDays)
+	add(rule{name: "logs.info", level: 20, what: "INFO log entries"}, logs.Info, "DAGSTER_INFO_LOG_RETENTION_DAYS", infoDays)
+	add(rule{name: "logs.warning", level: 30, what: "WARNING log entries"}, logs.Warning, "DAGSTER_WARNING_LOG_RETENTION_DAYS", warningDays)
 	if logs.Error != nil {
 		s.Failf("logs.error", "ERROR entries are never pruned")
 	}
@@ -81,12 +92,13 @@ func readRules(s *retention.Section, doc document) rules {
 	}
 	types = slices.Compact(slices.Sorted(slices.Values(types)))
 	add(rule{name: "events", types: types, what: strings.Join(names(types), ", ") + " events"},
-		doc.Events.ruleKeys, "DAGSTER_UNIMPORTANT_EVENT_RETENTION_DAYS", 30)
+		doc.Events.ruleKeys, "DAGSTER_UNIMPORTANT_EVENT_RETENTION_DAYS", eventDays)
 	return all
 }
 
 // expandLevels rewrites `debug: 7d` as `debug: {older_than: 7d}`. It copies, since an alias may share the nodes.
-func expandLevels(s *retention.Section) {
+// It returns the rules whose window was read in that short form.
+func expandLevels(s *retention.Section) (short []string) {
 	var root *retention.Node
 	retention.Decode(s, &root)
 	for i, child := range root.Children {
@@ -97,6 +109,9 @@ func expandLevels(s *retention.Section) {
 		logs.Children = slices.Clone(child.Children)
 		for j, level := range logs.Children {
 			if level.Shape == retention.Scalar && slices.Contains([]string{"debug", "info", "warning"}, level.Key) {
+				if len(level.Unset) == 0 {
+					short = append(short, "logs."+level.Key)
+				}
 				value := *level
 				value.Key = "older_than"
 				logs.Children[j] = &retention.Node{
@@ -107,6 +122,7 @@ func expandLevels(s *retention.Section) {
 		}
 		root.Children[i] = &logs
 	}
+	return short
 }
 
 func (rs rules) named(name string) *rule {

@@ -104,7 +104,7 @@ func (s *scanner) scanFile(ctx context.Context, file string) error {
 			return err
 		}
 		s.space.add(whole.Space)
-		return s.eachRange(ctx, log, func(first, last int64) error {
+		return log.eachRange(ctx, s.memos, func(first, last int64) error {
 			left, selected, err := s.scanRange(ctx, log, first, last)
 			settled, whole.Until = settled && !selected, min(whole.Until, left.Until)
 			for rule, young := range left.Young {
@@ -124,14 +124,15 @@ func (s *scanner) scanFile(ctx context.Context, file string) error {
 func rangeKey(file string, first int64) string { return fmt.Sprint(summaryPrefix, file, "/", first) }
 
 // eachRange visits each range that has rows. It jumps gaps, and does not chase rows that arrive meanwhile.
-func (s *scanner) eachRange(ctx context.Context, log *database, visit func(first, last int64) error) error {
-	end, err := column[int64](ctx, log, "SELECT id FROM event_logs ORDER BY id DESC LIMIT 1")
+// A range that has a summary among the memos is taken to have rows.
+func (d *database) eachRange(ctx context.Context, memos map[string]string, visit func(first, last int64) error) error {
+	end, err := column[int64](ctx, d, "SELECT id FROM event_logs ORDER BY id DESC LIMIT 1")
 	if err != nil || len(end) == 0 {
 		return err
 	}
 	for first := int64(0); ; first += rangeSize {
-		if _, known := s.memos[rangeKey(log.file, first)]; !known {
-			next, err := column[int64](ctx, log, fmt.Sprintf("SELECT id FROM event_logs WHERE id >= %d ORDER BY id LIMIT 1", first))
+		if _, known := memos[rangeKey(d.file, first)]; !known {
+			next, err := column[int64](ctx, d, fmt.Sprintf("SELECT id FROM event_logs WHERE id >= %d ORDER BY id LIMIT 1", first))
 			if err != nil || len(next) == 0 {
 				return err
 			}
@@ -160,7 +161,7 @@ func (s *scanner) scanRange(ctx context.Context, log *database, first, last int6
 	}
 	if !holds {
 		left = s.blank()
-		if rows, err = log.rows(ctx, fmt.Sprintf("id BETWEEN %d AND %d", first, last), int(last-first+1)); err != nil {
+		if rows, err = log.between(ctx, first, last); err != nil {
 			return left, false, err
 		}
 	}

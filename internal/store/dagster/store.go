@@ -17,10 +17,12 @@ type store struct {
 	// central is the log that has every run's asset events, and runs holds the run records.
 	// On a server they are one database. In a SQLite instance either may be nil.
 	central, runs *database
+	// surveys has what Observe found, by the cutoff, so that one pass serves all rules.
+	surveys map[int64]survey
 }
 
 func (c *config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
-	s := &store{config: c, write: access.Write}
+	s := &store{config: c, write: access.Write, surveys: map[int64]survey{}}
 	open := s.connect
 	if c.Home != "" {
 		open = s.openHome
@@ -31,6 +33,8 @@ func (c *config) Open(ctx context.Context, access retention.Access) (retention.S
 	return s, nil
 }
 
+var errNoEventLog = errors.New("has no table event_logs, so it is not Dagster's event log storage")
+
 func (s *store) connect(ctx context.Context) (err error) {
 	if s.central, err = openServer(ctx, s.URL, s.LockTimeout.Fixed); err != nil {
 		return err
@@ -38,7 +42,7 @@ func (s *store) connect(ctx context.Context) (err error) {
 	s.runs = s.central
 	found, err := s.central.has(ctx, "event_logs")
 	if err == nil && !found {
-		return fmt.Errorf("%s has no table event_logs, so it is not Dagster's event log storage", s.URL)
+		return fmt.Errorf("%s %w", s.URL, errNoEventLog)
 	}
 	return err
 }

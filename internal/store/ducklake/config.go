@@ -12,7 +12,7 @@ import (
 )
 
 // Kind is the policy's `kind: ducklake`.
-var Kind = retention.Kind{Name: "ducklake", Parse: parse}
+var Kind = retention.Kind{Name: "ducklake", Parse: parse, Discover: discover}
 
 const (
 	// DefaultMinAge is longer than most transactions.

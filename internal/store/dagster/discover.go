@@ -1,0 +1,93 @@
+package dagster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+const urlVariable = "DAGSTER_DB_URL"
+
+// The rules are on by default, so a draft must turn them off. A key of the mapping itself overrides a merged one.
+var suggestedRules = strings.ReplaceAll(fmt.Sprintf(`# Nothing is pruned until a line below replaces its "never".
+logs:
+  <<: {debug: never, info: never, warning: never}
+  GUESSdebug: %dd
+  GUESSinfo: %dd
+  GUESSwarning: %dd
+# Routine events. Errors, materializations and the results of steps and runs always stay.
+events:
+  <<: {older_than: never}
+  GUESSolder_than: %dd
+# Give the space back after deleting.
+GUESSreclaim: vacuum
+`, debugDays, infoDays, warningDays, eventDays), "GUESS", retention.Guess)
+
+func discover(ctx context.Context, address string, _ retention.Prospect) ([]retention.Draft, error) {
+	s := &store{config: &config{document: defaults}}
+	draft := retention.Draft{Name: "pipelines"}
+	open := s.connect
+	url, _ := retention.ParseURL(address) // what is none has no dialect
+	s.URL = withoutDriver(url)
+	switch _, notServer := sqldb.DialectOf(s.URL); {
+	case notServer != nil:
+		if s.Home, open = address, s.openHome; !isFolder(s.logDir()) {
+			return nil, nil
+		}
+		draft.Text = "home: " + retention.Quote(address)
+	case len(s.URL.Secrets()) > 0:
+		draft.Text, draft.Variables = retention.Comment("The database is "+s.URL.String())+"\nurl: ${"+urlVariable+"}", []string{urlVariable}
+	default:
+		draft.Text = "url: " + retention.Quote(s.URL.Reveal())
+	}
+	defer s.Close()
+	if err := open(ctx); errors.Is(err, errNoEventLog) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	summary, err := s.summarize(ctx)
+	if err != nil {
+		return nil, err
+	}
+	draft.Text += "\n" + retention.Comment(summary) + "\n" + suggestedRules
+	recorded, err := s.runs.has(ctx, "runs")
+	if !recorded {
+		draft.Text += "# The run records are elsewhere, so pruning cannot spare unfinished runs.\n" + retention.Guess + "protect: {unfinished_runs: false}\n"
+	}
+	return []retention.Draft{draft}, err
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// summarize reads only statistics and one row.
+func (s *store) summarize(ctx context.Context) (string, error) {
+	files, err := s.files()
+	if err != nil {
+		return "", err
+	}
+	text := fmt.Sprintf("Files of events beside the index: %d.", len(files)-1)
+	err = s.withLog(ctx, files[len(files)-1], func(log *database) error {
+		if s.Home == "" {
+			taken, err := log.space(ctx)
+			if err != nil {
+				return err
+			}
+			text = "The event log takes " + size(taken.Bytes) + "."
+		}
+		first, err := log.rows(ctx, "id IS NOT NULL ORDER BY id LIMIT 1", 1)
+		if len(first) > 0 && !first[0].at.IsZero() {
+			text += " The first event is from " + retention.FormatTime(first[0].at) + "."
+		}
+		return err
+	})
+	return text, err
+}

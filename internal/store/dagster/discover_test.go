@@ -1,0 +1,48 @@
+package dagster
+
+import (
+	"cmp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/dagster/sample"
+	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+func TestDiscover(t *testing.T) {
+	t.Parallel()
+	onEach(t, func(t *testing.T, f *fixture) {
+		f.add("r", "SUCCESS", f.asset("planned", planned, "a", "", 99), f.log("debug", 10, 99), f.log("young", 20, 1))
+		f.exec(sample.RunsFile, "DROP TABLE run_tags")
+		f.exec(sample.RunsFile, "DROP TABLE runs")
+		address := f.Home
+		if address == "" {
+			address = strings.Replace(f.server.URL(), "://", "+driver://", 1)
+		}
+		drafts, err := Kind.Discover(t.Context(), address, retention.Prospect{Clock: time.Now})
+		f.must(err)
+		draft, b := drafts[0], storetest.NewBench(t, Kind)
+		requireIn(t, draft.Text, retention.FormatTime(f.ago(99)), cmp.Or(f.Home, "${DAGSTER_DB_URL}"))
+		requireSame(t, false, strings.Contains(draft.Text, testserver.Password))
+		b.Env = map[string]string{"DAGSTER_DEBUG_LOG_RETENTION_DAYS": "1"}
+		for _, name := range draft.Variables {
+			b.Env[name] = address
+		}
+		b.Load(storetest.Policy("dagster", draft.Text)).MustApply()
+		f.requireLeft("planned", "debug", "young")
+		b.Load(storetest.Policy("dagster", strings.ReplaceAll(draft.Text, retention.Guess, ""))).MustApply()
+		f.requireLeft("young")
+	})
+}
+
+func TestDiscoverLeavesOtherThingsAlone(t *testing.T) {
+	t.Parallel()
+	for _, address := range []string{t.TempDir(), "redis://cache.invalid", testserver.Postgres(t).URL(), testserver.MySQL(t).URL()} {
+		if drafts, err := Kind.Discover(t.Context(), address, retention.Prospect{Clock: time.Now}); drafts != nil || err != nil {
+			t.Errorf("%s gave %v, %v", address, drafts, err)
+		}
+	}
+}

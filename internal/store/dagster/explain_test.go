@@ -1,0 +1,49 @@
+package dagster
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+func TestExplain(t *testing.T) {
+	t.Parallel()
+	onEach(t, func(t *testing.T, f *fixture) {
+		f.add("live", "SUCCESS", f.log("a", 10, 1), f.log("b", 20, 2), f.log("c", 40, 2))
+		f.add("held", "SUCCESS", f.log("d", 10, 50))
+		f.add("running", "STARTED", f.log("e", 10, 1))
+		f.add("old", "SUCCESS", f.log("f", 10, 50), f.log("g", 10, 40))
+		b := f.archiving("archive: {to: cold}")
+		explain := func(run string, standing retention.Standing) *engine.Story {
+			t.Helper()
+			story, err := b.Explain(t.Context(), b.Policy.Stores[0], runPrefix+run)
+			f.must(err)
+			requireSame(t, standing, story.Standing)
+			return story
+		}
+		b.Hold("case", "run/held")
+		if old := explain("old", retention.Expired); len(old.KeptBy) > 0 || old.Earliest.Before(f.ago(anHour)) {
+			t.Errorf("got %+v", old)
+		}
+		b.MustApply()
+
+		live := explain("live", retention.Live)
+		requireSame(t, []string{"subject/logs.debug", "subject/logs.info"}, live.Rules)
+		requireSame(t, f.ago(2-60), live.Earliest)
+		requireIn(t, live.Details[2], "no rule covers: 1")
+		held, running := explain("held", retention.Expired), explain("running", retention.Live)
+		requireSame(t, []retention.Keeper{{Kind: "hold", Name: "case"}}, held.KeptBy)
+		requireSame(t, retention.Keeper{Kind: "protection", Name: unfinished}, running.KeptBy[0])
+		requireSame(t, true, held.Earliest.IsZero() && running.Earliest.IsZero())
+		if old := explain("old", retention.Gone); len(old.History) != 1 || old.History[0].Items != 2 || len(old.Archived) != 1 || old.Archived[0].Records != 2 {
+			t.Errorf("got %+v", old)
+		}
+		for _, run := range []string{"LIVE", "", "../runs", "' OR ''='"} {
+			requireSame(t, 0, len(explain(run, retention.Gone).History))
+		}
+		_, err := b.Explain(t.Context(), b.Policy.Stores[0], "live")
+		requireIn(t, fmt.Sprint(err), `write "run/live"`)
+	})
+}

@@ -1,0 +1,71 @@
+package dagster
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Lifetimes implements retention.Forecaster. A row never changes, so its last activity is its creation.
+func (c *config) Lifetimes(q retention.Question) (all []retention.Lifetime) {
+	for _, r := range c.rules {
+		all = append(all, c.lifetime(q, r))
+	}
+	rest := q.Endless("no rule covers errors, materializations and the other events that Dagster needs, or what the policy keeps with never", "")
+	if q.From == retention.FromDeleted {
+		rest = atOnce(q)
+	}
+	return append(all, retention.Lifetime{Longest: []retention.Chain{retention.ChainOf(rest)}})
+}
+
+func atOnce(q retention.Question) retention.Term {
+	return q.Wait("a deleted row is gone at once", "", retention.Duration{})
+}
+
+func (c *config) lifetime(q retention.Question, r *rule) retention.Lifetime {
+	life := retention.Lifetime{Rule: r.name, Assumptions: []string{"nobody deletes a run in Dagster, which takes its events with it"}}
+	longest, shortest := []retention.Term{atOnce(q)}, []retention.Term{atOnce(q)}
+	if q.From != retention.FromDeleted {
+		window := q.Wait("the window of "+r.name+" ("+r.source+")", r.key, r.window)
+		longest, shortest = []retention.Term{window, q.NextRun("deletes it")}, []retention.Term{window}
+		if c.Protect.UnfinishedRuns {
+			life.Assumptions = append(life.Assumptions, "every run finishes within the window")
+		}
+		if r.variable != "" {
+			life.Assumptions = append(life.Assumptions, r.variable+" is the same here as where apply runs")
+		}
+		if c.Protect.Retries && slices.Contains(r.types, stepOutput) {
+			life.Longest = append(life.Longest, retention.ChainOf(q.Endless("the STEP_OUTPUT events of a failed run are kept for a retry", "protect.retries")))
+		}
+		if c.Protect.PartitionStatus && slices.Contains(r.types, planned) {
+			life.Longest = append(life.Longest, retention.ChainOf(q.Endless("a planned materialization is kept until another follows it", "protect.partition_status")))
+		}
+	}
+	if r.archive != "" {
+		longest, shortest = append(longest, q.InArchive(r.archive), q.NextRun("expires the segment")), append(shortest, q.InArchive(r.archive))
+	}
+	life.Longest, life.Shortest = append(life.Longest, retention.ChainOf(longest...)), []retention.Chain{retention.ChainOf(shortest...)}
+	return life
+}
+
+// Lifetimes implements retention.Witness.
+func (s *store) Lifetimes(ctx context.Context, _ retention.Run, q retention.Question) ([]retention.Lifetime, error) {
+	all := s.config.Lifetimes(q)
+	if q.From == retention.FromDeleted {
+		return all, nil
+	}
+	err := s.eachPage(ctx, func(log *database, rows []row) error {
+		if err := log.readEntries(ctx, rows, row.lacksLevel); err != nil {
+			return err
+		} else if slices.ContainsFunc(rows, func(r row) bool { return s.rules.covering(r) == nil }) {
+			return errEnough
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		return all, nil
+	}
+	return all[:len(s.rules)], err
+}

@@ -1,0 +1,101 @@
+package dagster
+
+import (
+	"context"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// survey has the oldest row of each class, with the count of that class.
+type survey map[class]*retention.Sighting
+
+type class struct {
+	rule, hold, pin  string
+	overdue, undated bool
+}
+
+// Observe implements retention.Witness.
+func (s *store) Observe(ctx context.Context, run retention.Run, inquiry retention.Inquiry, see func(retention.Sighting)) (retention.Method, error) {
+	method := retention.Method{How: "read every row of event_logs", NotObserved: []string{
+		"backups and replicas", "dead rows, free pages and write-ahead or binary logs", "run records", "captured stdout and stderr",
+	}}
+	if inquiry.From == retention.FromDeleted {
+		method.How = "read no rows, since event_logs has none that were deleted"
+		return method, nil
+	}
+	found, known := s.surveys[inquiry.Cutoff.UnixMicro()]
+	if !known {
+		var err error
+		if found, err = s.survey(ctx, run, inquiry.Cutoff); err != nil {
+			return method, err
+		}
+		s.surveys[inquiry.Cutoff.UnixMicro()] = found
+	}
+	for class, sighting := range found {
+		if class.rule == inquiry.Rule {
+			see(*sighting)
+		}
+	}
+	return method, nil
+}
+
+// eachPage visits every row of every log, whatever the summaries say.
+func (s *store) eachPage(ctx context.Context, visit func(*database, []row) error) error {
+	files, err := s.files()
+	for i := 0; err == nil && i < len(files); i++ {
+		err = s.withLog(ctx, files[i], func(log *database) error {
+			return log.eachRange(ctx, nil, func(first, last int64) error {
+				rows, err := log.between(ctx, first, last)
+				if err != nil {
+					return err
+				}
+				return visit(log, rows)
+			})
+		})
+	}
+	return err
+}
+
+func (s *store) survey(ctx context.Context, run retention.Run, cutoff time.Time) (survey, error) {
+	found, judge := survey{}, s.newJudge(run, s.Protect)
+	return found, s.eachPage(ctx, func(log *database, rows []row) error {
+		if err := log.readEntries(ctx, rows, func(r row) bool { return near(r.stamp, cutoff) }); err != nil {
+			return err
+		}
+		verdicts, err := judge.weigh(ctx, log, rows)
+		for i, v := range verdicts {
+			r := rows[i]
+			key := class{overdue: r.at.Before(cutoff), undated: r.at.IsZero()}
+			// Only a row that is past its rule counts as pinned: every run is unfinished at first.
+			if v.status == retention.Blocked {
+				key.pin = v.reason
+			}
+			if len(run.Holds) > 0 {
+				hold, _ := run.Holds.Covering(r.name(), r.at)
+				key.hold = hold.Name
+			}
+			if v.rule == nil {
+				found.add(key, r)
+				continue
+			}
+			for _, rule := range s.rules { // an entry of unknown level may be that of any log rule
+				if key.rule = rule.name; rule == v.rule || r.lacksLevel() && rule.types == nil {
+					found.add(key, r)
+				}
+			}
+		}
+		return err
+	})
+}
+
+func (s survey) add(key class, r row) {
+	oldest := s[key]
+	if oldest == nil {
+		oldest = &retention.Sighting{Hold: key.hold, Pin: key.pin}
+		s[key] = oldest
+	}
+	if oldest.Count++; oldest.Count == 1 || r.at.Before(oldest.Time) {
+		oldest.Item, oldest.Time = r.name(), r.at
+	}
+}

@@ -1,0 +1,119 @@
+package ducklake
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+const catalogVariable = "DUCKLAKE_CATALOG"
+
+// discover drafts a store for each lake in a database.
+func discover(ctx context.Context, text string, at retention.Prospect) (drafts []retention.Draft, err error) {
+	address, isDatabase := databaseAt(text, at.Dir)
+	if !isDatabase {
+		return nil, nil
+	}
+	schemas, err := catalog.Find(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	for _, schema := range schemas {
+		draft, err := draftOf(ctx, &Config{Catalog: address, MetadataSchema: schema})
+		if err != nil {
+			return nil, err
+		}
+		if len(schemas) > 1 {
+			draft.Name += fmt.Sprint("-", len(drafts)+1)
+		}
+		drafts = append(drafts, draft)
+	}
+	return drafts, nil
+}
+
+// databaseAt knows a file by its first bytes, since a catalog can have any name.
+func databaseAt(text, dir string) (address catalog.Address, found bool) {
+	if address.UnmarshalText([]byte(text)) != nil {
+		return address, false
+	} else if address = address.From(dir); address.File == "" {
+		return address, true
+	}
+	file, err := os.Open(address.File)
+	if err != nil {
+		return address, false
+	}
+	defer file.Close()
+	var start [16]byte
+	_, err = io.ReadFull(file, start[:])
+	if address.Dialect = sqldb.DuckDB; string(start[:]) == "SQLite format 3\x00" {
+		address.Dialect = sqldb.SQLite
+	}
+	return address, err == nil && (address.Dialect == sqldb.SQLite || string(start[8:12]) == "DUCK")
+}
+
+func draftOf(ctx context.Context, c *Config) (retention.Draft, error) {
+	draft := retention.Draft{Name: "warehouse"}
+	l, err := c.OpenLake(ctx, false)
+	if err != nil {
+		return draft, err
+	}
+	defer l.Close()
+	var lines []string
+	add := func(more ...string) { lines = append(lines, more...) }
+	switch address := c.Catalog; {
+	case address.File != "":
+		add("catalog: " + retention.Quote(string(address.Dialect)+":"+address.File))
+	case len(address.Secrets()) > 0:
+		add(retention.Comment("The catalog is "+address.String()), "catalog: ${"+catalogVariable+"}")
+		draft.Variables = []string{catalogVariable}
+	default:
+		add("catalog: " + retention.Quote(address.URL.Reveal()))
+	}
+	if c.MetadataSchema != "" {
+		add("metadata_schema: " + retention.Quote(c.MetadataSchema))
+	}
+	summary, err := catalog.Get(ctx, l.catalog, summarize)
+	if err != nil {
+		return draft, err
+	}
+	add(retention.Comment(summary))
+	if recorded, _ := l.options.Global("data_path"); l.storage.guessed {
+		add(retention.Comment(fmt.Sprintf("The catalog's data path, %s, is relative. Correct this if the files are elsewhere.", recorded)),
+			retention.Guess+"data_path: "+retention.Quote(l.storage.root.String()))
+	}
+	for _, rule := range []struct{ key, option, what, guess string }{
+		{StageSnapshots, "expire_older_than", "Expire old snapshots, which ends time travel to them.", "90d"},
+		{StageFiles, "delete_older_than", "How long an unused file waits in the deletion queue.", retention.Span(defaultGrace).String()},
+	} {
+		cutoff, err := Cutoff{}.orOption(l.options, rule.option, nil)
+		if err != nil {
+			return draft, err
+		} else if cutoff.Age != nil {
+			add(retention.Comment(rule.what+" This is the lake's own "+rule.option+"."), fmt.Sprintf("%s: {older_than: %s}", rule.key, cutoff.Age))
+		} else {
+			add(retention.Comment(rule.what), fmt.Sprintf("%s%s: {older_than: %s}", retention.Guess, rule.key, rule.guess))
+		}
+	}
+	add(retention.Comment("Delete Parquet files that the catalog does not name. Never where two lakes share a data path."),
+		retention.Guess+"orphans: {older_than: 7d}",
+		retention.Comment("Rewrite files without their deleted rows. This needs the duckdb program."),
+		retention.Guess+"compact: {erase_deleted: true}")
+	draft.Text = strings.Join(lines, "\n") + "\n"
+	return draft, nil
+}
+
+func summarize(tx catalog.Tx, ctx context.Context) (string, error) {
+	snapshots, err := tx.Snapshots(ctx)
+	if err != nil {
+		return "", err
+	}
+	tables, err := tx.Tables(ctx)
+	return fmt.Sprintf("Format %s. Tables: %d. Snapshots: %d, the oldest from %s.",
+		tx.Format, len(tables.Live()), len(snapshots), retention.FormatTime(snapshots[0].Time)), err
+}

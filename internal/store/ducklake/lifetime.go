@@ -1,0 +1,160 @@
+package ducklake
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// The policy keys that terms carry.
+const (
+	keyOlderThan  = "snapshots.older_than"
+	keyMinAge     = "snapshots.min_age"
+	keyTimeTravel = "snapshots.time_travel"
+	keyGrace      = "files.older_than"
+	keyOrphans    = "orphans.older_than"
+	keyErase      = "compact.erase_deleted"
+)
+
+// forecast works out lifetimes from a job.
+type forecast struct {
+	retention.Question
+	job Job
+	// resolved is set once the lake's options have filled the job in, after which a cutoff that is unset selects nothing.
+	resolved bool
+	// last are waits that follow every delete.
+	last []retention.Term
+}
+
+// Lifetimes implements retention.Forecaster.
+func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
+	return forecast{Question: q, job: c.Job}.lifetimes(c.RuleNames(), c.Job.Orphans == nil)
+}
+
+// Lifetimes implements retention.Witness.
+func (l *Lake) Lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
+	f, unswept := forecast{Question: q, job: l.job, resolved: true}, false
+	if l.job.Orphans == nil {
+		err := l.seeOrphans(ctx, run, func(retention.Sighting) { unswept = true })
+		if err != nil {
+			return nil, err
+		}
+	}
+	if l.isVersioned(ctx) {
+		f.last = append(f.last, q.Unknown("bucket "+l.storage.root.Bucket+" is versioned, so a deleted file stays until its lifecycle rule removes it", ""))
+	}
+	return f.lifetimes(l.config.RuleNames(), unswept), nil
+}
+
+// isVersioned is false where it may not ask: versions are named as not observed.
+func (l *Lake) isVersioned(ctx context.Context) bool {
+	bucket, err := l.storage.bucket(ctx, l.storage.root)
+	if err != nil {
+		return false
+	}
+	versioned, err := bucket.Versioned(ctx)
+	return versioned && err == nil
+}
+
+func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifetime) {
+	for _, rule := range rules {
+		life := retention.Lifetime{Rule: rule, Shortest: f.shortest(), Assumptions: []string{"nothing else, such as DuckDB's CHECKPOINT, expires snapshots"}}
+		switch {
+		case rule == StageOrphans:
+			life.Longest = f.ofOrphans()
+			life.Assumptions = append(life.Assumptions, "an orphan counts from its file's own time, and is not data that the lake must keep")
+		case f.From != retention.FromDeleted:
+			life.Longest = endless(f.Endless("a row stays for as long as its table has it; to count from its deletion, write from: deleted", ""))
+		case rule == StageFiles:
+			life.Longest = f.afterLeaving()
+			life.Assumptions = append(life.Assumptions, "only whole files that have left their table are covered, and not deleted rows inside live files")
+		case f.job.Compact == nil || !f.job.Compact.erases():
+			life.Longest = endless(f.Endless("nothing rewrites a file that has both deleted and live rows", keyErase))
+		default:
+			life.Longest = f.afterLeaving(f.NextRun("rewrites its file"))
+			life.Assumptions = append(life.Assumptions, "the duckdb program works, and no table has auto_compact off")
+		}
+		all = append(all, life)
+	}
+	if unswept {
+		all = append(all, retention.Lifetime{Longest: endless(f.Endless("nothing deletes the files that the catalog does not name, which failed writes leave", keyOrphans))})
+	}
+	return all
+}
+
+func endless(term retention.Term) []retention.Chain {
+	return []retention.Chain{retention.ChainOf(term)}
+}
+
+// cutoff is the wait that a key sets, or else an option of the lake.
+func (f forecast) cutoff(c Cutoff, what, key, option string) retention.Term {
+	switch {
+	case c.Age != nil && c.source != "":
+		return f.Wait(fmt.Sprintf("%s (%s)", what, c.source), key, *c.Age)
+	case c.Age != nil:
+		return f.Wait(what, key, *c.Age)
+	case f.resolved:
+		return f.Endless(fmt.Sprintf("neither the policy nor the lake's %s ends %s", option, what), key)
+	}
+	return f.Unknown(fmt.Sprintf("%s is left to the lake's %s", what, option), key)
+}
+
+func (f forecast) timeTravel() retention.Term {
+	return f.Wait("the window of time travel", keyTimeTravel, *cmp.Or(f.job.Expire.Keep.TimeTravel, &retention.Duration{}))
+}
+
+// snapshotWaits all apply to a snapshot, so the longest counts.
+func (f forecast) snapshotWaits() []retention.Term {
+	return []retention.Term{
+		f.cutoff(f.job.Expire.OlderThan, "the snapshots' retention", keyOlderThan, "expire_older_than"),
+		f.Wait("the snapshots' minimum age", keyMinAge, f.job.MinAge),
+		f.timeTravel(),
+	}
+}
+
+// afterLeaving are the ways of a file that leaves its table once the first waits are over.
+func (f forecast) afterLeaving(first ...retention.Term) (chains []retention.Chain) {
+	for _, rule := range f.job.Expire.Keep.periodRules() {
+		if rule.count > 1 { // the one that a count of 1 spares is the newest, which has no such file
+			return endless(f.Endless(fmt.Sprintf("%s %d spares old snapshots for as long as the lake is idle", rule.name, rule.count), "snapshots."+rule.name))
+		}
+	}
+	rest := []retention.Term{f.NextRun("expires the snapshots")}
+	// With no grace, the run that expires also deletes.
+	if grace := f.cutoff(*f.job.Cleanup, "the grace in the deletion queue", keyGrace, "delete_older_than"); grace.Open != "" || !grace.Length.IsZero() {
+		rest = append(rest, grace, f.NextRun("deletes the file"))
+	}
+	for _, wait := range f.snapshotWaits() {
+		chains = append(chains, retention.ChainOf(slices.Concat(first, []retention.Term{wait}, rest, f.last)...))
+	}
+	return chains
+}
+
+func (f forecast) ofOrphans() (chains []retention.Chain) {
+	for _, wait := range []retention.Term{
+		f.cutoff(*f.job.Orphans, "the orphans' age", keyOrphans, "delete_older_than"), f.Wait("the minimum age", keyMinAge, f.job.MinAge),
+	} {
+		chains = append(chains, retention.ChainOf(append([]retention.Term{wait, f.NextRun("deletes it")}, f.last...)...))
+	}
+	return chains
+}
+
+// shortest is how long time travel surely reaches a row.
+func (f forecast) shortest() []retention.Chain {
+	waits := f.snapshotWaits()
+	// The last snapshot before a delete can be of any age, so only time_travel counts from there.
+	sure := f.timeTravel()
+	if f.From != retention.FromDeleted {
+		sure = slices.MaxFunc(waits, func(a, b retention.Term) int { return a.Length.After(time.Time{}).Compare(b.Length.After(time.Time{})) })
+	} else if f.job.Expire.Keep.TimeTravel == nil {
+		sure.What = "without time_travel, the last snapshot before a delete may be old enough to expire at once"
+	}
+	if olderThan := waits[0]; olderThan.Open != "" {
+		return []retention.Chain{retention.ChainOf(sure, olderThan)}
+	}
+	return []retention.Chain{retention.ChainOf(sure)}
+}
