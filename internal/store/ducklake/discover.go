@@ -29,9 +29,6 @@ func discover(ctx context.Context, text string, at retention.Prospect) (drafts [
 		if err != nil {
 			return nil, err
 		}
-		if len(schemas) > 1 {
-			draft.Name += fmt.Sprint("-", len(drafts)+1)
-		}
 		drafts = append(drafts, draft)
 	}
 	return drafts, nil

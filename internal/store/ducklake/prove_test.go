@@ -6,12 +6,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testserver"
 )
 
 const (
@@ -151,7 +156,8 @@ func TestDeletedRowsInLiveFiles(t *testing.T) {
 
 			w.exec("inlined_data_1_1", "DELETE FROM {}")
 			w.exec("snapshot", "DELETE FROM {} WHERE snapshot_id < 3")
-			judged(t, prove(t, b), obligation.Unknown, noDuckDB)
+			w.exec("metadata", "INSERT INTO {} VALUES ('auto_compact', 'false', 'table', 1)")
+			judged(t, prove(t, b), obligation.Unknown, "the lake's auto_compact option")
 		})
 	}
 }
@@ -186,4 +192,26 @@ func TestTheLakesOptionsAndOrphansCountOnline(t *testing.T) {
 	mentions(t, prove(t, b.Load(w.policy(erasing+"orphans: {}")+whole)).Reason, "1 overdue", orphan)
 	b.MustApply()
 	judged(t, prove(t, b), obligation.Met, "")
+}
+
+func TestAVersionedBucketIsNeverMet(t *testing.T) {
+	bucket := testserver.S3(t)
+	w := newWorld(t, sqldb.SQLite, func(w *world) {
+		endpoint, err := retention.ParseURL(bucket.Endpoint())
+		must(t, err)
+		w.Data = blob.Place{Scheme: "s3", Bucket: bucket.Name, Key: "lake/"}
+		w.Bucket, err = blob.Open(t.Context(), w.Data, blob.Options{S3Endpoint: endpoint, AccessKeyID: testserver.AccessKeyID, SecretAccessKey: testserver.Password})
+		must(t, err)
+	})
+	w.replace("t", 10, 5)
+	b := w.promised(thirtyDays+fmt.Sprintf("storage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s}", bucket.Endpoint(), testserver.AccessKeyID, testserver.Password), "files")
+	b.MustApply()
+	judged(t, prove(t, b), obligation.Met, "")
+	_, err := bucket.Client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
+		Bucket: &bucket.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
+	})
+	must(t, err)
+	result := prove(t, b)
+	judged(t, result, obligation.Unknown, "")
+	equal(t, "the pin", "versioned bucket "+bucket.Name, result.Findings[0].Observation.Pinned[0].Pin)
 }
