@@ -11,7 +11,7 @@ import (
 )
 
 // Kind is the store kind "mongodb".
-var Kind = retention.Kind{Name: "mongodb", Parse: parse}
+var Kind = retention.Kind{Name: "mongodb", Parse: parse, Discover: discover}
 
 type config struct {
 	URL      retention.URL `json:"url" policy:"required"`
@@ -22,7 +22,7 @@ type config struct {
 func parse(section *retention.Section) retention.Config {
 	c := &config{}
 	retention.Decode(section, c)
-	if scheme := c.URL.Scheme(); scheme != "mongodb" && scheme != "mongodb+srv" {
+	if !c.knownScheme() {
 		section.Failf("url", "must start with mongodb:// or mongodb+srv://")
 	}
 	names := retention.Names{Section: section}
@@ -31,13 +31,17 @@ func parse(section *retention.Section) retention.Config {
 			c.Rules[i] = &rule{}
 		}
 		r, path := c.Rules[i], fmt.Sprintf("collections.%d", i)
-		r.Name = names.Claim(path, r.Name)
+		r.Name, r.path = names.Claim(path, r.Name), path
 		r.archive = section.UseArchive(path+".archive", r.Archive)
 		r.filter = parseFilter(section, path+".filter", r.Filter)
 		r.validate(section, path)
 		r.follow(section, path, c.Rules[:i])
 	}
 	return c
+}
+
+func (c *config) knownScheme() bool {
+	return c.URL.Scheme() == "mongodb" || c.URL.Scheme() == "mongodb+srv"
 }
 
 func (r *rule) validate(section *retention.Section, path string) {

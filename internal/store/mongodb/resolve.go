@@ -124,13 +124,8 @@ func narrow(pattern retention.Glob, name collectionName, parents []link) bson.D 
 // timeFieldOf returns the first time field that the policy declares for a collection.
 func (c *config) timeFieldOf(name collectionName) (timeField, bool) {
 	for _, r := range c.Rules {
-		if r.Collection == name {
-			return r.Time, true
-		}
-		for _, child := range r.Children {
-			if child.Collection == name {
-				return child.Time, true
-			}
+		if slices.Contains(r.deletesFrom(), name) {
+			return r.timeIn(name), true
 		}
 	}
 	return timeField{}, false

@@ -28,6 +28,8 @@ type rule struct {
 	Archive    *retention.ArchiveTo `json:"archive"`
 	Limits     retention.Limits     `json:"limits"`
 
+	// path is where the rule is in its store's section.
+	path    string
 	archive string
 	filter  bson.D
 	// taken are the filters of earlier rules on the same collection.
@@ -65,6 +67,16 @@ func (r *rule) deletesFrom() []collectionName {
 		names = append(names, c.Collection)
 	}
 	return names
+}
+
+// timeIn returns the time field of one of deletesFrom.
+func (r *rule) timeIn(name collectionName) timeField {
+	for _, c := range r.Children {
+		if c.Collection == name {
+			return c.Time
+		}
+	}
+	return r.Time
 }
 
 // selects is the query for all that the rule covers, whatever its age.

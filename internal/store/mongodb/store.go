@@ -44,6 +44,14 @@ func (c *config) Open(context.Context, retention.Access) (retention.Store, error
 }
 
 func (c *config) open(base *options.ClientOptions) (retention.Store, error) {
+	s, err := c.connect(base)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (c *config) connect(base *options.ClientOptions) (*store, error) {
 	// Whatever the URL says: a lagging secondary would hide a new message, and a write
 	// that a failover can roll back is neither an undo copy nor a deletion.
 	client, err := mongo.Connect(base.SetAppName("keeptil").SetServerSelectionTimeout(connectTimeout).SetTimeout(operationTimeout).

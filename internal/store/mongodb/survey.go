@@ -12,14 +12,20 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
+// collections refuses an empty database: with a misspelt name, every run would succeed and nothing would ever expire.
+func (s *store) collections(ctx context.Context) (catalog, error) {
+	catalog, err := s.db.catalog(ctx)
+	if err == nil && len(catalog) == 0 {
+		err = fmt.Errorf("database %q does not exist at %s, or has no collections", s.Database, s.URL)
+	}
+	return catalog, err
+}
+
 // Survey implements retention.Surveyor.
 func (s *store) Survey(ctx context.Context, run retention.Run) error {
-	catalog, err := s.db.catalog(ctx)
+	catalog, err := s.collections(ctx)
 	if err != nil {
 		return err
-	}
-	if len(catalog) == 0 { // with a misspelt name, every run would succeed and nothing would ever expire
-		return fmt.Errorf("database %q does not exist at %s, or has no collections", s.Database, s.URL)
 	}
 	holds, err := s.resolveHolds(catalog, run.Holds)
 	if err != nil {
@@ -53,16 +59,24 @@ type uncovered struct {
 	Bytes      *int64         `json:"bytes" bson:"size"`
 }
 
-func (s *store) reportUncovered(ctx context.Context, run retention.Run, name collectionName) (err error) {
-	var filters []bson.D
-	for _, r := range s.Rules {
+// filtersOn returns the filters of the rules on a collection, unless some rule takes all of it.
+func (c *config) filtersOn(name collectionName) (filters []bson.D, whole bool) {
+	for _, r := range c.Rules {
 		switch {
 		case r.OrphansOf != nil || !slices.Contains(r.deletesFrom(), name):
 		case r.Collection != name || r.filter == nil:
-			return nil
+			return nil, true
 		default:
 			filters = append(filters, r.filter)
 		}
+	}
+	return filters, false
+}
+
+func (s *store) reportUncovered(ctx context.Context, run retention.Run, name collectionName) (err error) {
+	filters, whole := s.filtersOn(name)
+	if whole {
+		return nil
 	}
 	if len(filters) > 0 {
 		rest := uncovered{Collection: name}
@@ -110,7 +124,7 @@ func (s *store) warnOfIndexes(ctx context.Context, run retention.Run, name colle
 // expiry is a way in which the server deletes documents by itself.
 type expiry struct {
 	what string
-	// field and after are set for a TTL index.
+	// field is set for a TTL index, and after for all but a size cap.
 	field fieldPath
 	after time.Duration
 }
@@ -120,8 +134,8 @@ func (d database) expiries(ctx context.Context, c collection) ([]expiry, error) 
 	if c.Options.Capped {
 		found = append(found, expiry{what: fmt.Sprintf("the size cap of %s", c.Name)})
 	}
-	if c.Options.ExpireAfterSeconds.IsNumber() {
-		found = append(found, expiry{what: fmt.Sprintf("expireAfterSeconds of %s", c.Name)})
+	if seconds, ok := c.Options.ExpireAfterSeconds.AsInt64OK(); ok {
+		found = append(found, expiry{what: fmt.Sprintf("expireAfterSeconds of %s", c.Name), after: time.Duration(seconds) * time.Second})
 	}
 	indexes, err := d.indexes(ctx, c.Name)
 	for _, i := range indexes {

@@ -1,0 +1,219 @@
+package mongodb
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/keeptil/keeptil/internal/draft"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+const (
+	draftedDatabases   = 20
+	draftedCollections = 100
+	sampledDocuments   = 20
+)
+
+func discover(ctx context.Context, address string, _ retention.Prospect) (drafts []retention.Draft, err error) {
+	c := &config{}
+	if ours := c.URL.UnmarshalText([]byte(address)) == nil && c.knownScheme(); !ours {
+		return nil, nil
+	}
+	s, err := c.connect(options.Client())
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+	names, err := s.databases(ctx)
+	for _, name := range names {
+		w := draft.New("history", c.URL, "MONGODB_URL")
+		w.Key("database", name)
+		if err := (database{s.db.Client().Database(name)}).draft(ctx, w); err != nil {
+			return nil, err
+		}
+		drafts = append(drafts, w.Finish("collections"))
+	}
+	return drafts, err
+}
+
+// databases lists the one in the URL, or else all of the users'. A URL often names admin, only to log in there.
+func (s *store) databases(ctx context.Context) ([]string, error) {
+	unusable := func(name string) bool { return name == "" || new(databaseName).UnmarshalText([]byte(name)) != nil }
+	place, _, _ := strings.Cut(strings.SplitN(s.URL.String(), "://", 2)[1], "?")
+	_, path, _ := strings.Cut(place, "/")
+	if name, err := url.PathUnescape(path); err == nil && !unusable(name) {
+		return []string{name}, nil
+	}
+	names, err := s.db.Client().ListDatabaseNames(ctx, bson.D{})
+	if err != nil {
+		return nil, fmt.Errorf("list the databases: %w", err)
+	}
+	if names = slices.DeleteFunc(names, unusable); len(names) == 0 || len(names) > draftedDatabases {
+		return nil, retention.Usagef("the server has %d databases; name one in the URL, as in mongodb://host/NAME?authSource=admin", len(names))
+	}
+	return slices.Sorted(slices.Values(names)), nil
+}
+
+// sampled is what a few documents show of a collection.
+type sampled struct {
+	name      collectionName
+	documents []bson.Raw
+	// times has the likeliest first.
+	times []timeField
+	// parent is the collection whose rule takes this one among its children.
+	parent   *sampled
+	children []string
+}
+
+func (d database) draft(ctx context.Context, w *draft.Writer) error {
+	catalog, err := d.catalog(ctx)
+	if err != nil {
+		return err
+	}
+	var all []*sampled
+	for _, name := range catalog.names() {
+		if len(all) == draftedCollections {
+			w.Comment("The collections from %s on were not read.", name)
+			break
+		} else if catalog[name].Type != "collection" || new(collectionName).UnmarshalText([]byte(name)) != nil {
+			w.Comment("%s can have no rule.", name)
+			continue
+		}
+		found, err := d.sample(ctx, w, catalog[name])
+		if err != nil {
+			return err
+		} else if len(found.times) > 0 {
+			all = append(all, found)
+		}
+	}
+	if len(catalog) == 0 {
+		w.Comment("This database has no collections.")
+	}
+	for _, parent := range all {
+		for _, child := range all {
+			if err := d.adopt(ctx, parent, child); err != nil {
+				return err
+			}
+		}
+	}
+	for _, c := range all {
+		keys := c.keys() + ", older_than: 2y"
+		if len(c.children) > 0 {
+			keys += ", children: [" + strings.Join(c.children, ", ") + "]"
+		}
+		if c.parent == nil {
+			w.Guess(string(c.name), keys)
+		}
+	}
+	return nil
+}
+
+func (c *sampled) keys() string {
+	f := c.times[0]
+	return fmt.Sprintf("collection: %s, time: {field: %s, as: %s}", retention.Quote(string(c.name)), retention.Quote(string(f.Field)), f.format())
+}
+
+func (d database) sample(ctx context.Context, w *draft.Writer, c collection) (*sampled, error) {
+	found := &sampled{name: c.Name}
+	err := d.each(ctx, c.Name, bson.D{}, func(document bson.Raw) error {
+		found.documents = append(found.documents, slices.Clone(document))
+		return nil
+	}, options.Find().SetLimit(sampledDocuments))
+	if err != nil {
+		return nil, err
+	}
+	size, err := d.in(c.Name).EstimatedDocumentCount(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("count %s: %w", c.Name, err)
+	}
+	var times []string
+	found.times = timeFields(found.documents)
+	for _, f := range found.times {
+		times = append(times, f.String())
+	}
+	w.Comment("%s: %s; time fields: %s", c.Name, counted(size, "document"), cmp.Or(strings.Join(times, ", "), "none found"))
+	expiries, err := d.expiries(ctx, c)
+	for _, e := range expiries {
+		w.Comment("  %s deletes documents already", e.what)
+	}
+	return found, err
+}
+
+var (
+	// timeLike keeps a number that merely has the size of a time from passing for one.
+	timeLike = regexp.MustCompile(`(?i:time|date|created|updated|(^|[._])(at|ts|on)$)|[a-z]At$`)
+	// activeLike and newLike rank the fields. The last activity is first, since a rule on it deletes least.
+	activeLike = regexp.MustCompile(`(?i)last|updated|modified`)
+	newLike    = regexp.MustCompile(`(?i)created|timestamp|inserted`)
+)
+
+// timeFields lists the fields, at the top or one level down, that have a time in every document.
+func timeFields(documents []bson.Raw) (fields []timeField) {
+	if len(documents) == 0 {
+		return nil
+	}
+	for _, path := range pathsIn(documents[0], "") {
+		for _, format := range []timeFormat{asDate, asSeconds, asMillis, asMicros, asNanos, asISO} {
+			f := timeField{Field: path, As: format}
+			unread := func(document bson.Raw) bool { _, _, fault := f.read(document); return fault != "" }
+			if (format == asDate || timeLike.MatchString(string(path))) && !slices.ContainsFunc(documents, unread) {
+				fields = append(fields, f)
+			}
+		}
+	}
+	rank := func(f timeField) int {
+		return slices.Index([]bool{activeLike.MatchString(string(f.Field)), newLike.MatchString(string(f.Field)), true}, true)
+	}
+	slices.SortStableFunc(fields, func(a, b timeField) int { return rank(a) - rank(b) })
+	return fields
+}
+
+func pathsIn(document bson.Raw, under string) (paths []fieldPath) {
+	elements, _ := document.Elements() // the driver has checked the reply
+	for _, element := range elements {
+		var path fieldPath
+		if inner, ok := element.Value().DocumentOK(); ok && under == "" {
+			paths = append(paths, pathsIn(inner, element.Key()+".")...)
+		} else if path.UnmarshalText([]byte(under+element.Key())) == nil {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// adopt makes a collection the child of one such as threads, if its thread_id or threadId holds an id from there.
+func (d database) adopt(ctx context.Context, parent, child *sampled) error {
+	if parent == child || parent.parent != nil || child.parent != nil || len(child.children) > 0 {
+		return nil
+	}
+	stem := strings.TrimSuffix(string(parent.name), "s")
+	for _, key := range pathsIn(child.documents[0], "") {
+		if key != fieldPath(stem+"_id") && key != fieldPath(stem+"Id") {
+			continue
+		}
+		var ids []value
+		for _, document := range child.documents {
+			if found, _ := key.valuesIn(document); len(found) == 1 && found[0].isPlainID() {
+				ids = append(ids, found[0].forms()...)
+			}
+		}
+		if linked, err := d.atLeast(ctx, 1, parent.name, among(idField, ids)); err != nil || !linked {
+			return err
+		}
+		form := keySame
+		if ids[0].kind == bson.TypeString && idOf(parent.documents[0]).kind != bson.TypeString {
+			form = keyString
+		}
+		child.parent, parent.children = parent, append(parent.children, fmt.Sprintf("{%s, key: %s, key_as: %s}", child.keys(), retention.Quote(string(key)), form))
+		break
+	}
+	return nil
+}

@@ -1,0 +1,220 @@
+package mongodb
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+func (r *rule) key(name string) string { return r.path + "." + name }
+
+func (r *rule) window(q retention.Question) retention.Term {
+	what := fmt.Sprintf("until %s is old enough", r.Time.Field)
+	if len(r.Children) > 0 {
+		what = "until the conversation's newest document is old enough"
+	}
+	return q.Wait(what, r.key("older_than"), r.OlderThan)
+}
+
+// afterwards are the terms that follow the rule's delete.
+func (r *rule) afterwards(q retention.Question) []retention.Term {
+	if r.archive == "" {
+		return nil
+	}
+	return []retention.Term{q.InArchive(r.archive), q.NextRun("deletes its segment")}
+}
+
+// parentRules are those that delete an orphan rule's documents together with their parents.
+func (c *config) parentRules(r *rule) []*rule {
+	return slices.DeleteFunc(slices.Clone(c.Rules), func(other *rule) bool {
+		return r.OrphansOf == nil || len(other.Children) == 0 || !slices.Contains(other.links(), r.links()[0])
+	})
+}
+
+func (c *config) longest(q retention.Question, r *rule) []retention.Chain {
+	after := func(first retention.Term) retention.Chain {
+		return retention.ChainOf(append([]retention.Term{first, q.NextRun("deletes it")}, r.afterwards(q)...)...)
+	}
+	chains := []retention.Chain{after(r.window(q))}
+	switch parents := c.parentRules(r); {
+	case q.From == retention.FromDeleted && r.OrphansOf != nil:
+	case q.From == retention.FromDeleted:
+		chains[0] = retention.ChainOf(append(r.afterwards(q), q.Wait("in the collection, which drops it at once", "", retention.Duration{}))...)
+	case q.From == retention.FromCreated && len(r.Children) > 0:
+		chains[0] = retention.ChainOf(q.Endless("a conversation stays for as long as it gets new messages, so only `from: last_activity` has a bound", r.key("children")))
+	case r.OrphansOf == nil:
+	case q.From == retention.FromCreated || len(parents) == 0:
+		chains[0] = retention.ChainOf(q.Endless("a document stays for as long as its parent does", r.key("orphans_of")))
+	default: // the application can delete the parent just before its own rule would
+		for _, parent := range parents {
+			chains = append(chains, after(parent.window(q)))
+		}
+	}
+	return chains
+}
+
+// overlaps reports whether two rules can take the same document.
+func (c *config) overlaps(a, b *rule) bool {
+	if slices.Index(c.Rules, a) > slices.Index(c.Rules, b) {
+		a, b = b, a
+	}
+	if a.Collection == b.Collection && a.OrphansOf == nil || slices.Contains(c.parentRules(a), b) || slices.Contains(c.parentRules(b), a) {
+		return false
+	}
+	return slices.ContainsFunc(a.deletesFrom(), func(name collectionName) bool { return slices.Contains(b.deletesFrom(), name) })
+}
+
+func (c *config) shortest(q retention.Question, r *rule) (chains []retention.Chain) {
+	for _, taker := range c.Rules {
+		if taker != r && !c.overlaps(r, taker) {
+			continue
+		}
+		first := taker.window(q)
+		switch {
+		case q.From == retention.FromDeleted:
+			first = q.Wait("a deleted document cannot be read", "", retention.Duration{})
+		case taker != r && r.countsFromNewest(q):
+			first = q.Wait("rule "+taker.Name+" deletes documents of conversations that are still active", "", retention.Duration{})
+		}
+		chain := retention.ChainOf(first)
+		if taker.archive != "" {
+			chain.Terms = append(chain.Terms, q.InArchive(taker.archive))
+		}
+		chains = append(chains, chain)
+	}
+	return chains
+}
+
+// countsFromNewest is true where a document's clock restarts with each later one of its conversation.
+func (r *rule) countsFromNewest(q retention.Question) bool {
+	return len(r.Children) > 0 && q.From == retention.FromLastActivity
+}
+
+// leavesOrphans reports whether nothing deletes the documents of a child collection once their parent is gone.
+func (c *config) leavesOrphans(of child) bool {
+	return !slices.ContainsFunc(c.Rules, func(r *rule) bool { return r.Collection == of.Collection && r.filter == nil })
+}
+
+func (c *config) lifetime(q retention.Question, r *rule) retention.Lifetime {
+	life := retention.Lifetime{Rule: r.Name, Longest: c.longest(q, r), Shortest: c.shortest(q, r)}
+	assume := func(format string, args ...any) {
+		life.Assumptions = append(life.Assumptions, fmt.Sprintf(format, args...))
+	}
+	switch {
+	case q.From == retention.FromDeleted:
+	case r.countsFromNewest(q):
+		assume("a conversation's last activity is the time of its newest document")
+	case q.From == retention.FromCreated:
+		assume("%s is when a document was created, and does not change", r.Time.Field)
+	default:
+		assume("%s is the time of a document's last activity", r.Time.Field)
+	}
+	if slices.ContainsFunc(r.Children, c.leavesOrphans) {
+		assume("no parent is deleted without its children, which only a rule with orphans_of would then take")
+	}
+	assume("the application deletes nothing early")
+	return life
+}
+
+func uncoveredLife(q retention.Question, what ...string) retention.Lifetime {
+	var life retention.Lifetime
+	for _, what := range what {
+		life.Longest = append(life.Longest, retention.ChainOf(q.Endless("no rule covers "+what, "collections")))
+	}
+	if q.From == retention.FromDeleted {
+		life.Longest = []retention.Chain{retention.ChainOf(q.Wait("a deleted document cannot be read", "", retention.Duration{}))}
+		life.Shortest = life.Longest
+	}
+	return life
+}
+
+// Lifetimes implements retention.Forecaster.
+func (c *config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
+	for _, r := range c.Rules {
+		lives = append(lives, c.lifetime(q, r))
+	}
+	lives = append(lives, uncoveredLife(q, "the database's other collections, if it has any"))
+	for i := range lives {
+		lives[i].Assumptions = append(lives[i].Assumptions, "no TTL index or size cap deletes a document sooner")
+	}
+	return lives
+}
+
+// Lifetimes implements retention.Witness.
+func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
+	catalog, err := s.collections(ctx)
+	if err != nil {
+		return nil, err
+	}
+	expiries := map[collectionName][]expiry{}
+	var outside []string
+	var outsideExpiry []retention.Chain
+	for _, name := range catalog.names() {
+		if catalog[name].isView() {
+			continue
+		} else if expiries[name], err = s.db.expiries(ctx, catalog[name]); err != nil {
+			return nil, err
+		}
+		filters, whole := s.filtersOn(name)
+		if whole {
+			continue
+		}
+		if some, err := s.db.atLeast(ctx, 1, name, and(noneOf(filters))); err != nil {
+			return nil, err
+		} else if some {
+			outside = append(outside, "documents of collection "+string(name))
+			for _, e := range expiries[name] {
+				outsideExpiry = append(outsideExpiry, e.chain(q))
+			}
+		}
+	}
+	lives := []retention.Lifetime{}
+	for _, r := range s.Rules {
+		life := s.lifetime(q, r)
+		if doubt, err := s.db.doubt(ctx, catalog, r, run.Clock()); err != nil {
+			return nil, err
+		} else if doubt != "" {
+			open := retention.ChainOf(q.Unknown("the rule deletes nothing: "+doubt, r.path))
+			life.Longest, life.Shortest = append(life.Longest, open), append(life.Shortest, open)
+		}
+		for _, name := range r.deletesFrom() {
+			for _, e := range expiries[name] {
+				r.addExpiry(&life, q, run, name, e)
+			}
+		}
+		lives = append(lives, life)
+	}
+	if len(outside) > 0 {
+		life := uncoveredLife(q, outside...)
+		life.Shortest = append(life.Shortest, outsideExpiry...)
+		lives = append(lives, life)
+	}
+	return lives, nil
+}
+
+// chain is the life that the server gives. An index with no delay leaves the date to each document.
+func (e expiry) chain(q retention.Question) retention.Chain {
+	if e.after <= 0 {
+		return retention.ChainOf(q.Unknown(e.what+" can delete a document at any age", ""))
+	}
+	return retention.ChainOf(q.Wait(e.what, "", retention.Span(e.after)))
+}
+
+func (r *rule) addExpiry(life *retention.Lifetime, q retention.Question, run retention.Run, name collectionName, e expiry) {
+	chain, f := e.chain(q), r.timeIn(name)
+	switch {
+	case e.field == f.Field && f.format() != asDate: // a TTL index passes over all but dates
+		return
+	case e.field == f.Field && r.countsFromNewest(q):
+		chain = retention.ChainOf(q.Wait(e.what+" deletes documents of conversations that are still active", "", retention.Duration{}))
+	case r.archive == "" || !r.outruns(e, run):
+	case q.Interval == 0:
+		chain.Terms = append(chain.Terms, q.NextRun("archives it first"))
+	default:
+		life.Unattended = new(retention.Span(r.cutoff(run.Now).Sub(run.Now.Add(-e.after))))
+		return
+	}
+	life.Shortest = append(life.Shortest, chain)
+}
