@@ -22,6 +22,8 @@ type unit struct {
 	children [][]member
 	// digest is the sum of the members' digests, which no order of reading changes.
 	digest uint64
+	// parent is the id that a would-be orphan names.
+	parent value
 	// spared is set for a would-be orphan that has a parent.
 	spared bool
 	hold   string

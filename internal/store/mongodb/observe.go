@@ -71,7 +71,7 @@ func (o observer) orphans(c child) observer {
 
 func (o observer) lookBefore(ctx context.Context, horizon time.Time) error {
 	o.cutoff = horizon
-	return o.read(ctx, o.rule.Time.notYoung(horizon), nil, o.report)
+	return o.read(ctx, o.rule.Time.notYoung(horizon), nil, o.reporter(ctx))
 }
 
 func (o observer) look(ctx context.Context, horizon time.Time) error {
@@ -83,29 +83,60 @@ func (o observer) look(ctx context.Context, horizon time.Time) error {
 	}
 	o.cutoff = latest
 	young := noneOf([]bson.D{f.notYoung(horizon)})
-	return o.read(ctx, and(doc(string(f.Field), f.compare("$gte", horizon)), young), nil, o.report,
+	return o.read(ctx, and(doc(string(f.Field), f.compare("$gte", horizon)), young), nil, o.reporter(ctx),
 		options.Find().SetSort(doc(string(f.Field), 1)).SetLimit(documentsPerBatch))
 }
 
-func (o observer) report(units []*unit) error {
-	for _, u := range units {
-		if u.spared {
-			continue
+func (o observer) reporter(ctx context.Context) func([]*unit) error {
+	return func(units []*unit) error {
+		units = slices.DeleteFunc(units, func(u *unit) bool { return u.spared })
+		if o.rule.OrphansOf != nil && o.from == retention.FromLastActivity {
+			if err := o.dateBySiblings(ctx, units); err != nil {
+				return err
+			}
 		}
-		seen := retention.Sighting{Item: string(u.ID), Hold: u.hold, Pin: o.blocks(u)}
-		switch {
-		case o.from == retention.FromDeleted:
-			seen.Time = o.now
-		case !u.own.timed():
-		case o.from == retention.FromCreated:
-			seen.Time, _ = o.rule.Time.decode(u.own.time.raw())
-		case u.timed():
-			seen.Time = u.Time
+		for _, u := range units {
+			o.see(retention.Sighting{Item: string(u.ID), Time: o.start(u).UTC(), Hold: u.hold, Pin: o.blocks(u)})
 		}
-		seen.Time = seen.Time.UTC()
-		o.see(seen)
+		return nil
 	}
-	return nil
+}
+
+// start is when the inquiry's clock started for a unit; zero if that is not known.
+func (o observer) start(u *unit) (t time.Time) {
+	switch {
+	case o.from == retention.FromDeleted && o.blocks(u) == "" && u.hold == "": // the next run takes it
+		t = o.now
+	case o.from == retention.FromCreated && u.own.timed():
+		t, _ = o.rule.Time.decode(u.own.time.raw())
+	case o.from == retention.FromLastActivity && u.timed():
+		t = u.Time
+	}
+	return t
+}
+
+// dateBySiblings gives orphans the last activity of the conversation that they were part of.
+func (o observer) dateBySiblings(ctx context.Context, units []*unit) error {
+	key, newest := o.rule.OrphansOf.Key, map[valueKey]time.Time{}
+	var parents []value
+	for _, u := range units {
+		if u.parent != (value{}) {
+			parents = append(parents, u.parent)
+		}
+	}
+	err := o.db.each(ctx, o.rule.Collection, among(key, parents), func(document bson.Raw) error {
+		found, _ := key.valuesIn(document)
+		if _, t, _ := o.rule.Time.read(document); len(found) == 1 && t.After(newest[found[0].key()]) {
+			newest[found[0].key()] = t
+		}
+		return nil
+	}, only(key, o.rule.Time.Field))
+	for _, u := range units {
+		if t := newest[u.parent.key()]; t.After(u.Time) {
+			u.Time = t
+		}
+	}
+	return err
 }
 
 // lookInUndo reports what a run has deleted and still has a copy of.

@@ -83,8 +83,11 @@ func TestWhatProveSees(t *testing.T) {
 	if date := w.WantProof(atRisk, "lack of a parent").Date; !date.Equal(w.ago(35).Add(40 * retention.Day)) {
 		t.Error("it is to fail at", date)
 	}
-	w.insert("events", w.message("older", 9, 45))
+	w.insert("events", w.message("earlier", 9, 45))
+	w.WantProof(atRisk, "lack of a parent")
+	w.insert("events", w.message("older", 8, 45))
 	w.WantProof(breached, "lack of a parent")
+	w.promise(conversations, "conversations", "gone_within: 1y, from: deleted").WantProof(unknown, "lack of a parent")
 	w.promise(conversations+orphans, "conversations", idle).MustApply()
 	w.WantProof(met, "")
 

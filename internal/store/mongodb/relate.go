@@ -61,7 +61,8 @@ func (j *judge) findParents(ctx context.Context, units []*unit, keys [][]value) 
 			j.fault(u, j.rule.Collection, u.own.id, fmt.Sprintf("%s is missing, or is not one id", of.Key))
 			continue
 		}
-		for _, form := range keys[i][0].forms() {
+		u.parent = keys[i][0]
+		for _, form := range u.parent.forms() {
 			if wanted[form.key()] == nil {
 				ids = append(ids, form)
 			}

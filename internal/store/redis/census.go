@@ -82,6 +82,11 @@ func (c *census) add(key string, expires bool) {
 	}
 }
 
+// lostSome is false where chance could have given that many new keys the checksum of an old one.
+func (c *census) lostSome() bool {
+	return c.lost > 0 && float64(c.lost) > 100*float64(c.bare)*float64(len(c.last.sums))/(1<<32)
+}
+
 // ttlLoss is the Data of a lost_ttl note.
 type ttlLoss struct {
 	Rule      string `json:"rule"`

@@ -9,13 +9,13 @@ import (
 )
 
 // Kind is `kind: redis`.
-var Kind = retention.Kind{Name: "redis", Parse: parse}
+var Kind = retention.Kind{Name: "redis", Parse: parse, Discover: discover}
 
 type config struct {
 	endpoint
 	// ReplicaReads is whether the application may read from replicas, whose idle times then count too.
 	ReplicaReads bool    `json:"replica_reads"`
-	Keys         []*rule `json:"keys" policy:"required"`
+	Keys         []*rule `json:"keys"`
 }
 
 func parse(s *retention.Section) retention.Config {

@@ -13,12 +13,11 @@ func TestPolicyProblems(t *testing.T) {
 	const url, keys = "url: redis://host\n", "\nkeys: [{match: a, ttl: 1d}]"
 	b := storetest.NewBench(t, redis.Kind)
 	for text, want := range map[string]string{
-		url:                                 "keys: is required",
-		url + "keys: [{ttl: 1d}]":           "match: is required",
-		url + "keys: [{match: a}]":          "ttl: is required",
-		url + "keys: [a]":                   "wrong type",
-		url + "keys: [{match: a, ttl: 0s}]": "at least 1s",
-		url + "keys: [{match: a, ttl: 30}]": "no unit",
+		url + "keys: [{ttl: 1d}]":                             "match: is required",
+		url + "keys: [{match: a}]":                            "ttl: is required",
+		url + "keys: [a]":                                     "wrong type",
+		url + "keys: [{match: a, ttl: 0s}]":                   "at least 1s",
+		url + "keys: [{match: a, ttl: 30}]":                   "no unit",
 		url + "keys: [{match: a, ttl: 1y, sliding: true}]":    "`sliding: app`",
 		url + "keys: [{match: a, ttl: 1d, margin: 1h}]":       "must be true in a rule with a margin",
 		url + "keys: [{match: a, ttl: 1d, sliding: reading}]": "not one of true, false, app",

@@ -101,11 +101,7 @@ func (d decider) decideCapped(ctx context.Context, r *rule, keys []string) ([]de
 func within(ttl, window int64) bool { return ttl != noExpiry && ttl <= window }
 
 func (d decider) decideSliding(ctx context.Context, node *goredis.Client, s slide, keys []string) ([]decision, error) {
-	t, surveyed := d.trust[addressOf(node)]
-	if !surveyed {
-		return nil, fmt.Errorf("%s has just become a primary", addressOf(node))
-	}
-	sightings, err := d.sight(ctx, node, t.replicas, keys)
+	sightings, t, err := d.sightWithTrust(ctx, node, keys)
 	var decisions []decision
 	for i, key := range sightings {
 		if key == nil {
@@ -134,6 +130,15 @@ func (d decider) decideSliding(ctx context.Context, node *goredis.Client, s slid
 		decisions = append(decisions, found)
 	}
 	return decisions, err
+}
+
+func (d decider) sightWithTrust(ctx context.Context, node *goredis.Client, keys []string) ([]*sighting, trust, error) {
+	t, surveyed := d.trust[addressOf(node)]
+	if !surveyed {
+		return nil, t, fmt.Errorf("%s has just become a primary", addressOf(node))
+	}
+	sightings, err := d.sight(ctx, node, t.replicas, keys)
+	return sightings, t, err
 }
 
 // version is the expiry that a sliding key had when it was found wanting.

@@ -43,6 +43,8 @@ func (i info) number(name string) int64 {
 
 func (i info) policy() string { return i["maxmemory_policy"] }
 
+func (i info) evicts() bool { return i.number("maxmemory") > 0 && i.policy() != "noeviction" }
+
 // recordsReads is false where the server counts accesses (LFU), or notes only writes (LRM), in place of the idle time.
 func (i info) recordsReads() bool {
 	return !strings.HasSuffix(i.policy(), "-lfu") && !strings.HasSuffix(i.policy(), "-lrm")
@@ -89,11 +91,10 @@ func warnOfEviction(ctx context.Context, run retention.Run, node *goredis.Client
 	} else if err != nil {
 		return err
 	}
-	limit := i.number("maxmemory")
-	if limit <= 0 || i.policy() == "noeviction" {
+	if !i.evicts() {
 		return nil
 	}
-	exposed := "any key, held ones too,"
+	limit, exposed := i.number("maxmemory"), "any key, held ones too,"
 	if strings.HasPrefix(i.policy(), "volatile-") {
 		exposed = "any key that has a TTL, and so each key that keeptil gives one,"
 	}

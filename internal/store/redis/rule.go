@@ -17,6 +17,9 @@ type rule struct {
 	Margin  *retention.Duration `json:"margin"`
 	Limits  retention.Limits    `json:"limits"`
 	Archive *archiveKeys        `json:"archive"`
+
+	// path is where the rule is in its store's section.
+	path string
 }
 
 type archiveKeys struct {
@@ -56,7 +59,7 @@ func length(d retention.Duration) time.Duration {
 }
 
 func (r *rule) check(s *retention.Section, path string, names *retention.Names, earlier []*rule) {
-	r.Name = names.Claim(path, r.Name)
+	r.Name, r.path = names.Claim(path, r.Name), path
 	if r.Sliding == "" {
 		r.Sliding = fixed
 	}

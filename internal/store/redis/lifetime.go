@@ -1,0 +1,192 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+func (r *rule) key(name string) string { return r.path + "." + name }
+
+func atOnce(q retention.Question, why string) retention.Term {
+	return q.Wait(why, "", retention.Duration{})
+}
+
+const whyDeleted = "a deleted key cannot be read"
+
+func (r *rule) longest(q retention.Question) retention.Chain {
+	terms := []retention.Term{q.NextRun("gives it its expiry"), q.Wait("the key's window", r.key("ttl"), r.TTL)}
+	switch {
+	case q.From == retention.FromDeleted:
+		terms = []retention.Term{atOnce(q, whyDeleted)}
+	case q.From == retention.FromCreated && r.Sliding != fixed:
+		return retention.ChainOf(q.Endless("a sliding key stays for as long as it is used, so only `from: last_activity` has a bound", r.key("sliding")))
+	case r.Sliding == byIdleTime:
+		terms = append(terms, q.Wait("the margin", r.key("margin"), retention.Span(r.slide(q.Interval).margin)))
+	}
+	if r.Archive != nil {
+		terms = append(terms, q.InArchive(r.Archive.To), q.NextRun("deletes its segment"))
+	}
+	return retention.ChainOf(terms...)
+}
+
+// leastLength is the least time that a duration can span.
+func leastLength(d retention.Duration) time.Duration {
+	return time.Duration(d.Months/12*365+d.Months%12*28)*retention.Day + d.Fixed
+}
+
+// shortest also returns how long runs can stop, where the life rests on them.
+func (r *rule) shortest(q retention.Question) (retention.Chain, *retention.Duration) {
+	window := q.Wait("the key's window", r.key("ttl"), r.TTL)
+	switch reach := r.slide(q.Interval).margin / 2; {
+	case q.From == retention.FromDeleted:
+		return retention.ChainOf(atOnce(q, whyDeleted)), nil
+	case r.Sliding == fixed && q.From == retention.FromLastActivity:
+		return r.archived(q, atOnce(q, "a fixed window ends however lately the key was used"))
+	case r.Sliding != byIdleTime || q.From == retention.FromCreated:
+		return r.archived(q, window)
+	case q.Interval == 0:
+		return retention.ChainOf(q.NextRun("extends a key that was used")), nil
+	case q.Interval > reach:
+		return retention.ChainOf(atOnce(q, "runs are more than half the margin apart, so a key can expire just after it was used")), nil
+	default:
+		return retention.ChainOf(window), new(retention.Span(reach))
+	}
+}
+
+// archived adds the archive to a stay in the store, if some run is sure to copy each key.
+func (r *rule) archived(q retention.Question, stay retention.Term) (retention.Chain, *retention.Duration) {
+	if r.Archive == nil {
+		return retention.ChainOf(stay), nil
+	}
+	lead, kept := min(fewRuns(r.Archive.Before, q.Interval), leastLength(r.TTL)), q.InArchive(r.Archive.To)
+	switch {
+	case kept.Open == "" && leastLength(kept.Length) <= lead || q.Interval > lead:
+		return retention.ChainOf(stay), nil
+	case q.Interval == 0:
+		return retention.ChainOf(stay, q.NextRun("archives it")), nil
+	case stay.Length.IsZero() && kept.Open == "": // it can be used after it was copied
+		return retention.ChainOf(q.Wait(kept.What+", after the key's expiry", "", retention.Span(leastLength(kept.Length)-lead))), new(retention.Span(lead))
+	}
+	copied := q.Wait("until it is copied, shortly before its expiry", "", retention.Span(max(leastLength(stay.Length)-lead, 0)))
+	return retention.ChainOf(copied, kept), new(retention.Span(lead))
+}
+
+func (r *rule) lifetime(q retention.Question) retention.Lifetime {
+	shortest, unattended := r.shortest(q)
+	life := retention.Lifetime{Rule: r.Name, Longest: []retention.Chain{r.longest(q)}, Shortest: []retention.Chain{shortest}, Unattended: unattended}
+	switch {
+	case q.From == retention.FromDeleted:
+		return life
+	case r.Sliding == byApplication:
+		life.Assumptions = []string{"the application restarts the whole window at each use, and at no other time"}
+	case r.Sliding == byIdleTime:
+		life.Assumptions = []string{"the server's idle times can be trusted, and nothing but the application reads the keys"}
+	case q.From == retention.FromCreated:
+		life.Assumptions = []string{"the application does not renew a key's expiry, as a plain SET or an EXPIRE does"}
+	}
+	life.Assumptions = append(life.Assumptions, "the application neither deletes a key nor gives it a shorter TTL")
+	return life
+}
+
+func (c *config) lifetimes(q retention.Question) []retention.Lifetime {
+	lives := []retention.Lifetime{}
+	for _, r := range c.Keys {
+		lives = append(lives, r.lifetime(q))
+	}
+	return lives
+}
+
+func (c *config) coversAll() bool {
+	return slices.ContainsFunc(c.Keys, func(r *rule) bool { return r.shadows(retention.Everything()) })
+}
+
+func uncoveredLife(q retention.Question, longest retention.Term) retention.Lifetime {
+	if q.From == retention.FromDeleted {
+		chains := []retention.Chain{retention.ChainOf(atOnce(q, whyDeleted))}
+		return retention.Lifetime{Longest: chains, Shortest: chains}
+	}
+	return retention.Lifetime{
+		Longest:  []retention.Chain{retention.ChainOf(longest)},
+		Shortest: []retention.Chain{retention.ChainOf(q.Unknown("keys that match no rule have whatever TTL the application gives them", "keys"))},
+	}
+}
+
+// Lifetimes implements retention.Forecaster.
+func (c *config) Lifetimes(q retention.Question) []retention.Lifetime {
+	lives := c.lifetimes(q)
+	if !c.coversAll() {
+		lives = append(lives, uncoveredLife(q, q.Endless("keys that match no rule need never expire", "keys")))
+	}
+	for i := range lives {
+		lives[i].Assumptions = append(lives[i].Assumptions, assumeSaved, "the server evicts no key")
+	}
+	return lives
+}
+
+const assumeSaved = "the server loses no key in a restart or a failover"
+
+// Lifetimes implements retention.Witness.
+func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
+	lives := s.lifetimes(q)
+	if longest, err := s.uncovered(ctx, run, q); err != nil {
+		return nil, err
+	} else if longest != nil {
+		lives = append(lives, uncoveredLife(q, *longest))
+	}
+	evictions, err := s.evictions(ctx, q)
+	for i := range lives {
+		lives[i].Shortest, lives[i].Assumptions = slices.Concat(lives[i].Shortest, evictions), append(lives[i].Assumptions, assumeSaved)
+	}
+	return lives, err
+}
+
+// uncovered says how long the keys that match no rule can stay, if there are any.
+func (s *store) uncovered(ctx context.Context, run retention.Run, q retention.Question) (longest *retention.Term, err error) {
+	if s.coversAll() {
+		return nil, nil
+	}
+	var immortal strays
+	err = s.eachScanned(ctx, "", func(_ *goredis.Client, keys []string) error {
+		keys = slices.DeleteFunc(s.byRule(keys)[nil], func(key string) bool { _, held := heldBy(run.Holds, key); return held })
+		if len(keys) == 0 {
+			return nil
+		}
+		longest = new(q.Unknown(fmt.Sprintf("keys such as %.*q match no rule, and their age cannot be told", exampleLength, keys[0]), "keys"))
+		if err := immortal.add(ctx, s.client, nil, keys); err != nil || immortal.keys == 0 {
+			return err
+		}
+		return errStopped
+	})
+	if errors.Is(err, errStopped) {
+		return new(q.Endless(fmt.Sprintf("keys such as %.*q match no rule and never expire", exampleLength, immortal.example), "keys")), nil
+	}
+	return longest, err
+}
+
+// evictions has a way out for each primary that can evict. No archive is sure to have such a key.
+func (s *store) evictions(ctx context.Context, q retention.Question) (chains []retention.Chain, err error) {
+	nodes, err := s.primaries(ctx)
+	for _, node := range nodes {
+		i, err := readInfo(ctx, node)
+		switch {
+		case refused(err):
+			chains = append(chains, retention.ChainOf(q.Unknown("the user may not run INFO, which tells whether the server evicts keys", "")))
+		case err != nil:
+			return nil, err
+		case i.evicts():
+			evicted := i.number("evicted_keys")
+			chain := retention.ChainOf(atOnce(q, fmt.Sprintf("maxmemory-policy %s on %s, which has used %d%% of maxmemory and evicted %s",
+				i.policy(), addressOf(node), i.number("used_memory")*100/i.number("maxmemory"), count(int(evicted)))))
+			chain.NotYet = evicted == 0
+			chains = append(chains, chain)
+		}
+	}
+	return chains, err
+}
