@@ -40,9 +40,9 @@ linters:
             - {pkg: github.com/keeptil/keeptil, desc: the vocabulary imports nothing of ours}
             - {pkg: os$, desc: the vocabulary does no I/O}
         plumbing:
-          files: ["**/internal/blob/**", "**/internal/sqldb/**", "**/internal/draft/**", "**/internal/localserver/**", "!$test"]
+          files: ["**/internal/blob/**", "**/internal/sqldb/**", "**/internal/stall/**", "**/internal/draft/**", "**/internal/localserver/**", "!$test"]
           list-mode: lax
-          allow: [github.com/keeptil/keeptil/internal/retention]
+          allow: [github.com/keeptil/keeptil/internal/stall, github.com/keeptil/keeptil/internal/retention]
           deny: &ours
             - {pkg: github.com/keeptil/keeptil, desc: imports point down the list in docs/architecture.md}
         ducklake:
@@ -52,6 +52,7 @@ linters:
             - github.com/keeptil/keeptil/internal/store/ducklake
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         lakefs:
@@ -61,6 +62,7 @@ linters:
             - github.com/keeptil/keeptil/internal/store/lakefs
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         dagster:
@@ -70,6 +72,7 @@ linters:
             - github.com/keeptil/keeptil/internal/store/dagster
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         redis:
@@ -80,6 +83,7 @@ linters:
             - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         jetstream:
@@ -90,6 +94,7 @@ linters:
             - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         mongodb:
@@ -100,6 +105,7 @@ linters:
             - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         policy:
@@ -108,6 +114,7 @@ linters:
           allow:
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         state:
@@ -117,6 +124,7 @@ linters:
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         archive:
@@ -127,6 +135,7 @@ linters:
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         audit:
@@ -138,6 +147,7 @@ linters:
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         obligation:
@@ -150,6 +160,7 @@ linters:
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         engine:
@@ -163,6 +174,7 @@ linters:
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         only-tests:

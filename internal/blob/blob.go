@@ -56,7 +56,7 @@ func Open(ctx context.Context, place Place, options Options) (Bucket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", place.Root(), err)
 	}
-	return bucket, nil
+	return watched{bucket, place.Root()}, nil
 }
 
 // parallelRequests hides a cloud's latency without tripping its rate limits.

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 // Process is what a command gets from whoever runs it, apart from the environment and the working directory.
@@ -85,6 +86,9 @@ func (a *app) rootCommand() *cobra.Command {
 			return err
 		}
 		a.started, a.fileGiven = true, cmd.Flags().Changed("file")
+		if err := stall.Check(); err != nil {
+			return retention.Usagef("%w", err)
+		}
 		return nil
 	}
 	a.addHelp(root)

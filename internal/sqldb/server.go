@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 const connectTimeout = 15 * time.Second
@@ -34,6 +35,11 @@ func DialectOf(address retention.URL) (Dialect, error) {
 
 // OpenServer connects to PostgreSQL or MySQL. The session is in UTC, whatever the server or the URL says.
 func OpenServer(ctx context.Context, address retention.URL) (*DB, error) {
+	return OpenSlowServer(ctx, address, 0)
+}
+
+// OpenSlowServer is OpenServer for statements that may be silent for longer than stall.Limit, by up to extra.
+func OpenSlowServer(ctx context.Context, address retention.URL, extra time.Duration) (*DB, error) {
 	dialect, err := DialectOf(address)
 	if err != nil {
 		return nil, err
@@ -42,7 +48,7 @@ func OpenServer(ctx context.Context, address retention.URL) (*DB, error) {
 	if dialect == MySQL {
 		open = openMySQL
 	}
-	db, err := open(address)
+	db, err := open(address, stall.Limit()+extra)
 	if err != nil {
 		return nil, err
 	}
@@ -59,12 +65,20 @@ func PostgresConfig(address retention.URL) (*pgx.ConnConfig, error) {
 	return config, nil
 }
 
-func openPostgres(address retention.URL) (*sql.DB, error) {
+func openPostgres(address retention.URL, silence time.Duration) (*sql.DB, error) {
 	config, err := PostgresConfig(address)
 	if err != nil {
 		return nil, err
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
+	dial := config.DialFunc
+	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return stall.Conn(conn, silence), nil
+	}
 	for name := range config.RuntimeParams {
 		if strings.EqualFold(name, "timezone") {
 			delete(config.RuntimeParams, name)
@@ -96,7 +110,7 @@ func MySQLConfig(address retention.URL) (*mysql.Config, error) {
 	return config, nil
 }
 
-func openMySQL(address retention.URL) (*sql.DB, error) {
+func openMySQL(address retention.URL, silence time.Duration) (*sql.DB, error) {
 	config, err := MySQLConfig(address)
 	if err != nil {
 		return nil, err
@@ -107,6 +121,7 @@ func openMySQL(address retention.URL) (*sql.DB, error) {
 	config.Params["time_zone"] = "'+00:00'"
 	config.ParseTime, config.Loc, config.Logger = true, time.UTC, &mysql.NopLogger{}
 	config.Timeout = cmp.Or(config.Timeout, connectTimeout)
+	config.ReadTimeout, config.WriteTimeout = cmp.Or(config.ReadTimeout, silence), cmp.Or(config.WriteTimeout, silence)
 	connector, err := mysql.NewConnector(config)
 	if err != nil {
 		return nil, err

@@ -30,6 +30,11 @@ type database struct {
 }
 
 func openServer(ctx context.Context, address retention.URL, lockTimeout time.Duration) (*database, error) {
+	return openSlowServer(ctx, address, lockTimeout, 0)
+}
+
+// openSlowServer gives each statement more time, on top of that for its locks.
+func openSlowServer(ctx context.Context, address retention.URL, lockTimeout, more time.Duration) (*database, error) {
 	if dialect, _ := sqldb.DialectOf(address); dialect == sqldb.MySQL {
 		joiner := "?"
 		if strings.Contains(address.Reveal(), "?") {
@@ -42,7 +47,7 @@ func openServer(ctx context.Context, address retention.URL, lockTimeout time.Dur
 			return nil, err
 		}
 	}
-	db, err := sqldb.OpenServer(ctx, address)
+	db, err := sqldb.OpenSlowServer(ctx, address, lockTimeout+more)
 	if err != nil {
 		return nil, err
 	}

@@ -90,7 +90,7 @@ func (a *applier) reclaimTable(ctx context.Context, first bool, owed int64) (don
 	if err != nil {
 		return false, err
 	}
-	how, work := "VACUUM, which frees space for new rows and rarely shrinks the file", db.vacuum
+	how, work := "VACUUM, which frees space for new rows and rarely shrinks the file", a.slowly((*database).vacuum)
 	switch {
 	case db.Dialect == sqldb.Postgres && a.Reclaim == vacuum:
 	case !first && owed < before.Bytes/worthCopying:
@@ -98,11 +98,13 @@ func (a *applier) reclaimTable(ctx context.Context, first bool, owed int64) (don
 	case a.Reclaim == repack:
 		how, work = "pg_repack", a.repack
 	default:
-		how, work = "OPTIMIZE TABLE", db.optimize
+		how, work = "OPTIMIZE TABLE", a.slowly((*database).optimize)
 	}
 	if err := a.lag.wait(ctx); err != nil {
 		return false, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, reclaimTimeout)
+	defer cancel()
 	if err := work(ctx); err != nil {
 		return false, err
 	}
@@ -111,6 +113,20 @@ func (a *applier) reclaimTable(ctx context.Context, first bool, owed int64) (don
 		a.reportReclaimed(how, before, after)
 	}
 	return true, err
+}
+
+// reclaimTimeout takes the place of the limit on a server's silence, since rewriting a large table is one long statement.
+const reclaimTimeout = retention.Day
+
+// slowly runs work on a connection of its own, which waits that long.
+func (s *store) slowly(work func(*database, context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		db, err := openSlowServer(ctx, s.URL, s.LockTimeout.Fixed, reclaimTimeout)
+		if err != nil {
+			return err
+		}
+		return errors.Join(work(db, ctx), db.Close())
+	}
 }
 
 func (a *applier) reportReclaimed(how string, before, after space) {

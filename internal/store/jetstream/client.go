@@ -12,6 +12,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 const (
@@ -44,7 +46,7 @@ func (c *config) connect() (*client, error) {
 		cl.prefix = "$JS." + c.Domain + ".API."
 	}
 	options := []nats.Option{
-		nats.Name("keeptil"), nats.Timeout(replyTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(50 * time.Millisecond),
+		nats.Name("keeptil"), nats.Timeout(stall.AtMost(replyTimeout)), nats.MaxReconnects(-1), nats.ReconnectWait(50 * time.Millisecond),
 		nats.ReconnectJitter(50*time.Millisecond, time.Second), nats.PingInterval(replyTimeout),
 		nats.ReconnectBufSize(-1), // a request that we gave up on must not go out later
 		nats.DisconnectErrHandler(func(*nats.Conn, error) { cl.interrupt(errDisconnected) }),
@@ -110,7 +112,7 @@ func (c *client) interrupt(err error) {
 func ask[R any](ctx context.Context, c *client, request *nats.Msg, timeout time.Duration) (reply R, err error) {
 	watched, stop := c.watch(ctx, request.Subject)
 	defer stop(nil)
-	timed, cancel := context.WithTimeoutCause(watched, timeout, nats.ErrTimeout)
+	timed, cancel := context.WithTimeoutCause(watched, stall.AtMost(timeout), nats.ErrTimeout)
 	defer cancel()
 	answer, err := c.conn.RequestMsgWithContext(timed, request)
 	if err != nil {
@@ -159,7 +161,7 @@ func patiently[R any](ctx context.Context, try func() (R, error)) (R, error) {
 			err = backoff.Permanent(err)
 		}
 		return result, err
-	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(patience))
+	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(stall.AtMost(patience)))
 }
 
 // The API's errors that the library has no name for.

@@ -10,6 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 const (
@@ -100,7 +102,7 @@ func await(ctx context.Context, arrived <-chan *nats.Msg) *nats.Msg {
 	select {
 	case delivery := <-arrived:
 		return delivery
-	case <-time.After(replyTimeout):
+	case <-time.After(stall.AtMost(replyTimeout)):
 	case <-ctx.Done():
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 // keeptil's own collections, in the store's database. Each is made when it is first needed.
@@ -24,11 +25,8 @@ const (
 	undoCollection collectionName = "keeptil_undo"
 )
 
-// The URL's serverSelectionTimeoutMS and timeoutMS override these.
-const (
-	connectTimeout   = 10 * time.Second
-	operationTimeout = 10 * time.Minute
-)
+// The URL's serverSelectionTimeoutMS overrides this, and its timeoutMS the limit for an operation.
+const connectTimeout = 10 * time.Second
 
 const identityID = "identity"
 
@@ -54,7 +52,7 @@ func (c *config) open(base *options.ClientOptions) (retention.Store, error) {
 func (c *config) connect(base *options.ClientOptions) (*store, error) {
 	// Whatever the URL says: a lagging secondary would hide a new message, and a write
 	// that a failover can roll back is neither an undo copy nor a deletion.
-	client, err := mongo.Connect(base.SetAppName("keeptil").SetServerSelectionTimeout(connectTimeout).SetTimeout(operationTimeout).
+	client, err := mongo.Connect(base.SetAppName("keeptil").SetServerSelectionTimeout(stall.AtMost(connectTimeout)).SetTimeout(stall.Limit()).
 		ApplyURI(c.URL.Reveal()).
 		SetReadPreference(readpref.Primary()).SetReadConcern(&readconcern.ReadConcern{}).SetWriteConcern(writeconcern.Majority()))
 	if err != nil {
@@ -64,7 +62,7 @@ func (c *config) connect(base *options.ClientOptions) (*store, error) {
 }
 
 func (s *store) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), stall.AtMost(connectTimeout))
 	defer cancel()
 	return s.db.Client().Disconnect(ctx)
 }

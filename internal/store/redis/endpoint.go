@@ -17,6 +17,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 // endpoint says how to reach the servers.
@@ -86,7 +87,8 @@ func (e *endpoint) readURL() error {
 		return errors.New(strings.TrimPrefix(err.Error(), "redis: "))
 	}
 	options.Username, options.Password = cmp.Or(e.Username, options.Username), cmp.Or(e.Password.Reveal(), options.Password)
-	options.DialTimeout, options.ReadTimeout = cmp.Or(options.DialTimeout, 10*time.Second), cmp.Or(options.ReadTimeout, 30*time.Second)
+	options.DialTimeout = cmp.Or(options.DialTimeout, stall.AtMost(10*time.Second))
+	options.ReadTimeout = cmp.Or(options.ReadTimeout, stall.AtMost(30*time.Second))
 	e.options = *options
 	return nil
 }

@@ -16,14 +16,14 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 const (
-	// requestTimeout leaves room for a merge in a very large repository.
-	requestTimeout = 5 * time.Minute
-	tries          = 8
-	firstPause     = 100 * time.Millisecond
-	longestWait    = time.Minute
+	tries       = 8
+	firstPause  = 100 * time.Millisecond
+	longestWait = time.Minute
 	// Parallel is how many requests a caller should have in flight.
 	Parallel = 8
 )
@@ -41,7 +41,7 @@ func New(endpoint, key, secret string) *Client {
 	return &Client{
 		base: strings.TrimSuffix(strings.TrimRight(endpoint, "/"), "/api/v1") + "/api/v1", key: key, secret: secret,
 		http: &http.Client{
-			Timeout:   requestTimeout,
+			Timeout:   stall.Limit(),
 			Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: Parallel, IdleConnTimeout: time.Minute},
 			// A redirected POST would turn into a GET, and seem to succeed.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -75,6 +75,8 @@ func (c *Client) Call(ctx context.Context, method, path string, query url.Values
 		case refused && refusal.Busy() && refusal.wait > 0 && attempt < tries:
 			err = errors.Join(err, &backoff.RetryAfterError{Duration: min(refusal.wait, longestWait)})
 		case refused && refusal.Busy():
+		case errors.Is(err, context.DeadlineExceeded): // it has had all of its time
+			err = backoff.Permanent(err)
 		case method == http.MethodGet && attempt < tries/2 && (lost || refused && refusal.Status > http.StatusNotImplemented):
 		case err != nil:
 			err = backoff.Permanent(err)
