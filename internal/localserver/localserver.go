@@ -41,6 +41,7 @@ type Spec struct {
 
 // Server is a running program.
 type Server struct {
+	spec       Spec
 	process    *os.Process
 	stopSignal syscall.Signal
 	exited     chan struct{}
@@ -57,7 +58,7 @@ func Start(ctx context.Context, spec Spec) (*Server, error) {
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, append(os.Environ(), spec.Env...), log, log
 	cmd.SysProcAttr = attributes(spec.User)
 
-	s := &Server{stopSignal: spec.StopSignal, exited: make(chan struct{})}
+	s := &Server{spec: spec, stopSignal: spec.StopSignal, exited: make(chan struct{})}
 	if s.stopSignal == 0 {
 		s.stopSignal = syscall.SIGTERM
 	}
@@ -116,6 +117,15 @@ func (s *Server) Stop() {
 func (s *Server) Kill() {
 	_ = s.process.Kill() // it may have exited already
 	<-s.exited
+}
+
+// Resume starts a server that has exited again, with its files and its port.
+func (s *Server) Resume(ctx context.Context) error {
+	next, err := Start(ctx, s.spec)
+	if err == nil {
+		s.process, s.exited = next.process, next.exited
+	}
+	return err
 }
 
 // FreePorts returns n different ports on which nothing listens now.

@@ -48,6 +48,14 @@ func NewBench(t testing.TB, kinds ...retention.Kind) *Bench {
 	return benchIn(t, t.TempDir(), kinds)
 }
 
+// BenchOn opens the state that a policy in dir has by default, to read what another process wrote there.
+func BenchOn(t testing.TB, dir string) *Bench {
+	t.Helper()
+	b := benchIn(t, dir, nil)
+	b.Policy = policy.Default(dir)
+	return b
+}
+
 func benchIn(t testing.TB, dir string, kinds []retention.Kind) *Bench {
 	t.Helper()
 	db, err := state.Open(t.Context(), policy.Default(dir).State)

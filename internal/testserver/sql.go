@@ -92,7 +92,7 @@ var mariadb = Share("mariadb-install-db", func(ctx context.Context, dir, install
 	if err := os.WriteFile(filepath.Join(dir, "init.sql"), []byte(grant), 0o644); err != nil {
 		return Database{}, nil, err
 	}
-	common := []string{"--no-defaults", "--datadir=" + dir + "/data", "--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync"}
+	common := []string{"--no-defaults", "--datadir=" + dir + "/data", "--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"}
 	return startSQL(ctx, dir, sqldb.MySQL, "mysql", append([]string{install}, append(common, "--skip-test-db")...),
 		func(port string) localserver.Spec {
 			return localserver.Spec{Program: "mariadbd", StopSignal: syscall.SIGKILL, Args: append(common,

@@ -22,6 +22,8 @@ var shared struct {
 	sync.Mutex
 	inMain   bool
 	cleanups []func()
+	// servers has each shared server under the program that Share was given.
+	servers sync.Map
 }
 
 // Main is the TestMain of a package that uses servers. It stops the shared ones at the end.
@@ -116,6 +118,7 @@ func Share[T any](program string, start func(ctx context.Context, dir, path stri
 			for _, server := range servers {
 				if server != nil {
 					atExit(server.Stop)
+					shared.servers.Store(program, server)
 				}
 			}
 		})
@@ -124,6 +127,13 @@ func Share[T any](program string, start func(ctx context.Context, dir, path stri
 		}
 		return value
 	}
+}
+
+// Shared returns the running server that Share started for a program. Every test of the package sees what is done to it.
+func Shared(program string) *localserver.Server {
+	found, _ := shared.servers.Load(program)
+	server, _ := found.(*localserver.Server)
+	return server
 }
 
 // Name returns a fresh name that suits a database or a bucket.
