@@ -44,6 +44,11 @@ func (g *guard) UnmarshalText(text []byte) error {
 
 func (rule *branchRule) heeds(g guard) bool { return !slices.Contains(rule.EvenIf, g) }
 
+// goesByAgeAlone reports whether max_age deletes a branch that is still being written to.
+func (rule *branchRule) goesByAgeAlone() bool {
+	return rule.MaxAge != nil && (rule.MaxIdle == nil || rule.When == whenAny)
+}
+
 // stale reports whether a branch is past the rule's limits, and the time that its age counts from.
 func (rule *branchRule) stale(s sighting, now time.Time) (since time.Time, stale bool) {
 	active := s.active()

@@ -164,3 +164,6 @@ const (
 
 // gc returns the settings that also bear on deleted branches when there is no gc stage.
 func (c *Config) gc() *GC { return cmp.Or(c.GC, &GC{}) }
+
+// collects reports whether gc covers a repository.
+func (c *Config) collects(r *repository) bool { return c.GC != nil && c.GC.covers(r.Name) }

@@ -33,12 +33,25 @@ type objectRule struct {
 	OlderThan retention.Duration `json:"older_than" policy:"required"`
 }
 
+func isHook(path string) bool { return strings.HasPrefix(path, hooksFolder) }
+
+// reaches leaves out hooks: removing one for its age would silently switch off the repository's checks.
+func (rule *objectRule) reaches(path string) bool {
+	return strings.HasPrefix(path, string(rule.Prefix)) && (!isHook(path) || isHook(string(rule.Prefix)))
+}
+
 // selects includes an object with no time, which decide then blocks.
 func (rule *objectRule) selects(o api.Object, now time.Time) bool {
-	if strings.HasPrefix(o.Path, hooksFolder) && !strings.HasPrefix(string(rule.Prefix), hooksFolder) {
-		return false // removing a hook for its age would silently switch off the repository's checks
+	return rule.reaches(o.Path) && o.Time().Before(rule.OlderThan.Before(now))
+}
+
+func (c *Config) objectRulesOn(r *repository, branch string) (rules []*objectRule) {
+	for i := range c.Objects {
+		if rule := &c.Objects[i]; rule.covers(r.Name) && rule.Branches.Match(branch) && !isWorkBranch(branch) {
+			rules = append(rules, rule)
+		}
 	}
-	return strings.HasPrefix(o.Path, string(rule.Prefix)) && o.Time().Before(rule.OlderThan.Before(now))
+	return rules
 }
 
 // decide gives the item for an object that a rule selects. obstacle is what stops any cleanup of its branch.
@@ -90,16 +103,11 @@ func (s objects) Scan(ctx context.Context, run retention.Run) iter.Seq2[retentio
 		}
 		s.warnOfMissingTargets(run, r, heads)
 		for _, head := range heads {
-			var earlier []*objectRule
-			for i := range s.config.Objects {
-				rule := &s.config.Objects[i]
-				if !rule.covers(r.Name) || !rule.Branches.Match(head.Name) || isWorkBranch(head.Name) {
-					continue
-				}
-				if err := s.scanBranch(ctx, run, r, head, rule, earlier, emit); err != nil && !r.Vanished(ctx, head.Name, err) {
+			rules := s.config.objectRulesOn(r, head.Name)
+			for i, rule := range rules {
+				if err := s.scanBranch(ctx, run, r, head, rule, rules[:i], emit); err != nil && !r.Vanished(ctx, head.Name, err) {
 					return err
 				}
-				earlier = append(earlier, rule)
 			}
 		}
 		return nil
@@ -141,7 +149,7 @@ func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repositor
 	}
 	if anyDue {
 		r.cleaned[head.Name] = append(r.cleaned[head.Name], rule)
-		if s.config.GC == nil || !s.config.GC.covers(r.Name) {
+		if !s.config.collects(r) {
 			run.Infof("frees_nothing", "removing objects from %s frees no storage: they stay in earlier commits, and no gc rule covers it", r.Name)
 		}
 	}
