@@ -121,6 +121,7 @@ linters:
           files: ["**/internal/state/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb

@@ -65,7 +65,7 @@ func (b book) add() error {
 	})
 }
 
-func (b book) keyFile() string { return filepath.Join(b.db.Dir(), keyFile) }
+func (b book) keyFile() string { return filepath.Join(b.db.Dir(), state.KeyFile) }
 
 func (b book) edit(script string) {
 	b.t.Helper()

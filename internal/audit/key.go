@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"context"
 	"crypto/ed25519"
 	"crypto/x509"
 	"encoding/pem"
@@ -11,16 +12,13 @@ import (
 	"os"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
 )
 
-const (
-	keyName = "keeptil-audit"
-	keyFile = "audit.key"
-)
+const keyName = "keeptil-audit"
 
 // key signs checkpoints. It implements note.Signer.
 type key struct {
@@ -67,11 +65,11 @@ func givenKey(given retention.Secret) (*key, error) {
 	return k, nil
 }
 
-// ownKey reads the key beside the state. With create, it makes one if there is none.
-func ownKey(path string, create bool) (*key, error) {
-	text, err := os.ReadFile(path)
+// ownKey reads the state's own key. With create, it makes one if there is none.
+func ownKey(ctx context.Context, tx state.Tx, create bool) (*key, error) {
+	text, err := tx.Key(ctx)
 	if errors.Is(err, fs.ErrNotExist) && create {
-		text, err = createKey(path)
+		text, err = createKey(ctx, tx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the audit log's signing key: %w", err)
@@ -79,7 +77,7 @@ func ownKey(path string, create bool) (*key, error) {
 	return parseKey(text)
 }
 
-func createKey(path string) ([]byte, error) {
+func createKey(ctx context.Context, tx state.Tx) ([]byte, error) {
 	_, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
@@ -89,5 +87,5 @@ func createKey(path string) ([]byte, error) {
 		return nil, err
 	}
 	text := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
-	return text, renameio.WriteFile(path, text, 0o600)
+	return text, tx.SaveKey(ctx, text)
 }

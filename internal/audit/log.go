@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -19,22 +18,28 @@ type Log struct {
 	key *key
 }
 
-// Open gets the signing key: the given one, else the one beside the state, which is made on first use.
-func Open(ctx context.Context, db *state.DB, given retention.Secret) (*Log, error) {
-	log := &Log{}
+// Open gets the signing key: the given one, else the state's own, which is made on first use.
+func Open(ctx context.Context, db *state.DB, given retention.Secret) (log *Log, err error) {
 	// The write lock keeps two first uses from making two keys.
-	err := db.Write(ctx, func(tx state.Tx) error {
-		checkpoint, err := tx.Checkpoint(ctx)
-		switch {
-		case err != nil:
-		case given != "":
-			log.key, err = givenKey(given)
-		default:
-			// A log that has begun never gets a new key: that would let a rewritten log be signed afresh.
-			log.key, err = ownKey(filepath.Join(db.Dir(), keyFile), checkpoint == nil)
-		}
+	err = db.Write(ctx, func(tx state.Tx) error {
+		log, err = OpenIn(ctx, tx, given)
 		return err
 	})
+	return log, err
+}
+
+// OpenIn is Open inside a transaction that writes.
+func OpenIn(ctx context.Context, tx state.Tx, given retention.Secret) (*Log, error) {
+	log := &Log{}
+	begun, err := tx.Begun(ctx)
+	switch {
+	case err != nil:
+	case given != "":
+		log.key, err = givenKey(given)
+	default:
+		// A log that has begun never gets a new key: that would let a rewritten log be signed afresh.
+		log.key, err = ownKey(ctx, tx, !begun)
+	}
 	return log, err
 }
 

@@ -12,7 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
 )
 
 type applyFlags struct {
@@ -27,7 +29,7 @@ func (a *app) applyCommand() *cobra.Command {
 		Example: "  keeptil apply\n  keeptil apply warehouse --yes\n  keeptil apply --plan tonight.plan",
 		RunE:    func(cmd *cobra.Command, names []string) error { return a.apply(cmd.Context(), names, flags) },
 	}
-	textFlag(cmd, &flags.plan, "plan", "do no more than the plan saved in `FILE`")
+	textFlag(cmd, &flags.plan, "plan", "do no more than the plan saved in `FILE`, or kept as state:ID")
 	cmd.Flags().BoolVar(&flags.overLimit, "unsafe-over-limit", false, "let the saved plan past the policy's limits; this is audited")
 	cmd.Flags().BoolVarP(&flags.yes, "yes", "y", false, "do not ask first")
 	return cmd
@@ -43,7 +45,7 @@ func (a *app) apply(ctx context.Context, names []string, flags applyFlags) error
 	}
 	request := engine.ApplyRequest{Command: "apply", OverLimit: flags.overLimit}
 	if flags.plan != "" {
-		if request.Saved, err = engine.OpenPlan(flags.plan); err != nil {
+		if request.Saved, err = a.openPlan(ctx, p, flags.plan); err != nil {
 			return err
 		}
 		defer request.Saved.Close()
@@ -68,6 +70,19 @@ func (a *app) apply(ctx context.Context, names []string, flags applyFlags) error
 		a.offerApproval(report, flags)
 		return outcome(report)
 	})
+}
+
+// openPlan opens a file, or a plan that the state keeps.
+func (a *app) openPlan(ctx context.Context, p *policy.Policy, where string) (plan *engine.Plan, err error) {
+	id, kept := strings.CutPrefix(where, state.PlanPrefix)
+	if !kept {
+		return engine.OpenPlan(where)
+	}
+	err = a.withReadingEngine(ctx, p, func(e *engine.Engine) error {
+		plan, err = e.PendingPlan(ctx, id)
+		return err
+	})
+	return plan, err
 }
 
 func (a *app) offerApproval(report *engine.Report, flags applyFlags) {

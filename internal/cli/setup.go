@@ -39,9 +39,12 @@ func (a *app) policyOrDefault() (*policy.Policy, error) {
 
 // withEngine runs work on the policy's state, which it makes if there is none.
 func (a *app) withEngine(ctx context.Context, p *policy.Policy, work func(*engine.Engine) error) error {
-	db, err := state.Open(ctx, p.State)
+	db, err := state.OpenFor(ctx, p)
 	if err != nil {
 		return err
+	}
+	if err := a.checkNothingLeftBehind(ctx, p, db); err != nil {
+		return errors.Join(err, db.Close())
 	}
 	e := &engine.Engine{Policy: p, State: db, Clock: a.Clock, Actor: actor(), Margins: engine.DefaultMargins()}
 	if isTerminal(a.Stderr) {
@@ -53,7 +56,7 @@ func (a *app) withEngine(ctx context.Context, p *policy.Policy, work func(*engin
 
 // withReadingEngine is withEngine for work that has nothing to remember: where there is no state, it leaves none behind.
 func (a *app) withReadingEngine(ctx context.Context, p *policy.Policy, work func(*engine.Engine) error) error {
-	if state.Exists(p.State) {
+	if !p.StateURL.IsZero() || state.Exists(p.State) {
 		return a.withEngine(ctx, p, work)
 	}
 	dir, err := os.MkdirTemp("", "keeptil-")

@@ -30,6 +30,7 @@ func (a *app) validateCommand() *cobra.Command {
 				}
 			}
 			a.warnOfBreaches(p)
+			a.warnOfSharedKey(p)
 			if a.json {
 				return a.emit(result)
 			}

@@ -40,7 +40,7 @@ type applying struct {
 	*Engine
 	ApplyRequest
 	id     string
-	leases *leases
+	leases *Leases
 	plan   *Plan
 }
 
@@ -50,16 +50,16 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 		return nil, err
 	}
 	a := &applying{Engine: e, ApplyRequest: request, id: e.newID(), plan: request.Saved}
-	if a.leases, err = e.newLeases(ctx, a.id); err != nil {
+	if a.leases, err = e.NewLeases(ctx, a.id); err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, a.leases.close(ctx)) }()
+	defer func() { err = errors.Join(err, a.leases.Close(ctx)) }()
 
 	// A store's identity is only known once it is open, and a rival may have locked its file.
 	// So there are two leases: one on its location now, and one on its identity later.
 	refused := map[string]error{}
 	for _, store := range request.Stores {
-		refused[store.Name] = a.leases.acquire(ctx, "at "+store.Config.Location())
+		refused[store.Name] = a.leases.Acquire(ctx, "at "+store.Config.Location())
 		if a.Yield && refused[store.Name] != nil {
 			return nil, refused[store.Name]
 		}
@@ -111,7 +111,7 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 				err = a.withSession(ctx, a.Stores[i], true, store.Report, func(s *session) error { return a.applyStore(ctx, s, store) })
 			}
 			if err != nil {
-				store.Report.fail(a.describe(err))
+				a.failStore(store.Report, err)
 			}
 		}
 		limited = limited || len(store.Report.OverLimit) > 0 && !a.OverLimit
@@ -122,7 +122,7 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 	err := a.record(ctx, audit.Record{Type: audit.Result, Run: a.id, Facts: statuses})
 	if limited && a.Saved == nil {
 		var unsaved error
-		report.SavedPlan, unsaved = a.saveForApproval(a.plan)
+		report.SavedPlan, unsaved = a.saveForApproval(ctx, a.plan)
 		err = errors.Join(err, unsaved)
 	}
 	return report, errors.Join(err, a.expireItemLists(ctx))
@@ -132,9 +132,10 @@ func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) 
 	if err := errors.Join(s.checkSkew(), s.matches(plan)); err != nil {
 		return err
 	}
-	if err := a.leases.acquire(ctx, s.identity); err != nil {
+	if err := a.leases.Acquire(ctx, s.identity); err != nil {
 		return err
 	}
+	s.workUnder(a.leases.holder.Claim(s.identity))
 	// Ages count from the plan's instant, but never from one that has not come yet.
 	if s.run.ID = a.id; plan.Report.Now.Before(s.run.Now) {
 		s.run.Now = plan.Report.Now
@@ -175,7 +176,7 @@ func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan,
 		if !planned || !chosen(info) {
 			continue
 		}
-		run := &stageRun{session: s, stage: stage, info: info, plan: plan, lease: a.leases.holder, onDone: a.OnDone}
+		run := &stageRun{session: s, stage: stage, info: info, plan: plan, onDone: a.OnDone}
 		err := run.apply(ctx, now.of(info, a.plan.spool.batches(at)))
 		if run.failure != nil {
 			plan.Report.fail(a.describe(fmt.Errorf("%s: %w", info.Name, run.failure)))

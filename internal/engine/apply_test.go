@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/storetest"
 )
 
@@ -74,17 +75,26 @@ func TestLeaseIsOnTheStoreByAnyRoute(t *testing.T) {
 	r.wantFiles("b", "young")
 }
 
-func TestRunThatLostItsLeaseActsNoMore(t *testing.T) {
-	r := newRig(t)
-	r.Margins.Lease = time.Hour
-	r.once(storetest.Checked, func() error {
-		rival, err := r.State.NewHolder("rival")
-		r.must(err)
-		t.Cleanup(func() { _ = rival.Close(context.Background()) })
-		return rival.Acquire(t.Context(), "folder:a", newYear.Add(time.Hour), newYear.Add(2*time.Hour))
-	})
-	r.wantFailure(r.apply().Stores[0], "lapsed")
-	r.wantFiles("a", everyFile)
+func TestRunThatLostItsLeaseFinishesOnlyWhatItRecorded(t *testing.T) {
+	for call, left := range map[storetest.Call]string{storetest.Checked: everyFile, storetest.Act: "4 5 6 young"} {
+		r := newRig(t)
+		r.once(call, func() error {
+			// As if the run had been paused for the whole term.
+			raw, err := sqldb.OpenSQLite(t.Context(), r.Policy.State, true)
+			r.must(err)
+			_, err = raw.ExecContext(t.Context(), "UPDATE leases SET expires_at = 0")
+			r.must(errors.Join(err, raw.Close()))
+			rival, err := r.NewLeases(t.Context(), "rival")
+			r.must(err)
+			t.Cleanup(func() { _ = rival.Close(context.Background()) })
+			return rival.Acquire(t.Context(), "folder:a")
+		})
+		r.wantFailure(r.apply().Stores[0], "lapsed")
+		r.wantFiles("a", left)
+		if memos, err := r.State.Memos("folder:a").Load(t.Context(), ""); len(memos) > 0 || err != nil {
+			t.Errorf("it went on to save %v (%v)", memos, err)
+		}
+	}
 }
 
 func TestFailedBatch(t *testing.T) {

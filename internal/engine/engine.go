@@ -5,6 +5,7 @@ package engine
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -75,6 +76,11 @@ func (e *Engine) newID() string {
 }
 
 func (e *Engine) describe(err error) string { return e.Policy.Secrets.Scrub(err.Error()) }
+
+func (e *Engine) failStore(report *StoreReport, err error) {
+	_, report.Busy = errors.AsType[state.LeaseError](err)
+	report.fail(e.describe(err))
+}
 
 // openLog must come before the first record. A plan writes none, and so needs no key.
 func (e *Engine) openLog(ctx context.Context) (err error) {

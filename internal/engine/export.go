@@ -61,6 +61,9 @@ func (r *stageRun) copyBatch(ctx context.Context, rule *RuleReport, planned rete
 	due := checked.Only(retention.Due)
 	kept := checked.Without(due)
 	if err == nil {
+		err = r.checkLease(ctx)
+	}
+	if err == nil {
 		due, err = r.export(ctx, due)
 	}
 	if err == nil {

@@ -111,14 +111,14 @@ func (s *session) awaitIntents(ctx context.Context) (waited bool, err error) {
 		return false, err
 	}
 	newest := inFlight[len(inFlight)-1].Seq
-	leases, err := s.newLeases(ctx, s.run.ID)
+	leases, err := s.NewLeases(ctx, s.run.ID)
 	if err != nil {
 		return true, err
 	}
-	defer func() { err = errors.Join(err, leases.close(ctx)) }()
+	defer func() { err = errors.Join(err, leases.Close(ctx)) }()
 	for deadline := time.After(s.Margins.HoldWait); len(inFlight) > 0; {
 		// If the lease is free their run is dead, and they are ours to settle.
-		err := leases.acquire(ctx, s.identity)
+		err := leases.Acquire(ctx, s.identity)
 		if err == nil {
 			return true, s.settle(ctx)
 		} else if _, taken := errors.AsType[state.LeaseError](err); !taken {

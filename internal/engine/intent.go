@@ -52,7 +52,7 @@ func (r *stageRun) intend(ctx context.Context, rule *RuleReport, batch retention
 }
 
 func (r *stageRun) guard(ctx context.Context, tx state.Tx) error {
-	if err := r.lease.Verify(ctx, tx, r.identity); err != nil {
+	if err := tx.Verify(ctx, r.claims...); err != nil {
 		return err
 	}
 	version, err := tx.HoldsVersion(ctx, r.identity)

@@ -10,44 +10,58 @@ import (
 	"github.com/keeptil/keeptil/internal/state"
 )
 
-// leases are one run's leases, renewed until they are closed.
-type leases struct {
-	engine   *Engine
+// Leases are one run's leases, renewed until they are closed.
+type Leases struct {
 	holder   *state.Holder
+	term     time.Duration
 	stop     context.CancelFunc
 	renewing sync.WaitGroup
 }
 
-func (e *Engine) newLeases(ctx context.Context, run string) (*leases, error) {
-	holder, err := e.State.NewHolder(fmt.Sprintf("%s (process %d, run %s)", e.Actor, os.Getpid(), run))
+// NewLeases starts a holder, which others see under the name of its run.
+func (e *Engine) NewLeases(ctx context.Context, run string) (*Leases, error) {
+	holder, err := e.State.NewHolder(ctx, fmt.Sprintf("%s (process %d, run %s)", e.Actor, os.Getpid(), run))
 	if err != nil {
 		return nil, err
 	}
-	l := &leases{engine: e, holder: holder}
+	l := &Leases{holder: holder, term: e.Margins.Lease}
 	// An interrupted run still needs its leases to finish the batch in hand.
 	ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	l.renewing.Go(func() {
-		ticker := time.NewTicker(e.Margins.Lease / 3)
+		ticker := time.NewTicker(l.term / 3)
 		defer ticker.Stop()
 		for {
 			select {
 			case <-ctx.Done():
 				return
 			case <-ticker.C:
-				_ = holder.Renew(ctx, e.Clock().Add(e.Margins.Lease)) // every intent checks the lease itself
+				ctx, cancel := context.WithTimeout(ctx, l.term/2) // so that a stalled connection leaves time for another
+				_ = holder.Renew(ctx, l.term)                     // every intent checks the lease itself
+				cancel()
 			}
 		}
 	})
 	return l, nil
 }
 
-func (l *leases) acquire(ctx context.Context, name string) error {
-	now := l.engine.Clock()
-	return l.holder.Acquire(ctx, name, now, now.Add(l.engine.Margins.Lease))
+// Acquire takes a lease, or fails with a state.LeaseError.
+func (l *Leases) Acquire(ctx context.Context, name string) error {
+	return l.holder.Acquire(ctx, name, l.term)
 }
 
-func (l *leases) close(ctx context.Context) error {
+// Close gives all the leases up.
+func (l *Leases) Close(ctx context.Context) error {
 	l.stop()
 	l.renewing.Wait()
 	return l.holder.Close(context.WithoutCancel(ctx))
+}
+
+// workUnder ties all that the session goes on to start or remember to some leases.
+func (s *session) workUnder(claims ...state.Claim) {
+	s.claims, s.run.Memos = claims, s.State.Memos(s.identity, claims...)
+}
+
+// checkLease comes before work that has no intent to check it.
+func (s *session) checkLease(ctx context.Context) error {
+	return s.State.Read(ctx, func(tx state.Tx) error { return tx.Verify(ctx, s.claims...) })
 }

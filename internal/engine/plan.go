@@ -62,7 +62,7 @@ func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[stri
 		}
 		if err != nil { // half a scan proves nothing
 			store.Rules, store.Stages, store.Report.OverLimit = nil, nil, nil
-			store.Report.fail(e.describe(err))
+			e.failStore(store.Report, err)
 		}
 	}
 	if err := errors.Join(interrupted(ctx), plan.seal()); err != nil {

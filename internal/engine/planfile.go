@@ -14,9 +14,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
 )
 
 // A plan file is JSON Lines: a header, the batches, a summary, and the SHA-256 of all before it.
@@ -72,6 +71,8 @@ func (s *spool) Write(p []byte) (int, error) {
 	return n, err
 }
 
+func (s *spool) content() io.Reader { return io.NewSectionReader(s.file, 0, s.size) }
+
 func (s *spool) batches(at extent) iter.Seq2[retention.Batch, error] {
 	return func(yield func(retention.Batch, error) bool) {
 		for decoder := json.NewDecoder(io.NewSectionReader(s.file, at.Start, at.End-at.Start)); ; {
@@ -105,15 +106,10 @@ func (p *Plan) Close() error { return p.spool.file.Close() }
 
 // Save writes the plan to a file that only its owner can read.
 func (p *Plan) Save(path string) error {
-	file, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o600))
-	if err != nil {
+	if err := state.WritePrivate(path, p.spool.content()); err != nil {
 		return fmt.Errorf("save the plan: %w", err)
 	}
-	defer file.Cleanup()
-	if _, err := io.Copy(file, io.NewSectionReader(p.spool.file, 0, p.spool.size)); err != nil {
-		return fmt.Errorf("save the plan: %w", err)
-	}
-	return file.CloseAtomicallyReplace()
+	return nil
 }
 
 // OpenPlan reads a saved plan, and checks that it is whole.
@@ -122,9 +118,16 @@ func OpenPlan(path string) (*Plan, error) {
 	if err != nil {
 		return nil, retention.Usagef("read the plan: %w", err)
 	}
+	return readPlan(file, path)
+}
+
+func readPlan(file *os.File, name string) (*Plan, error) {
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return nil, errors.Join(retention.Usagef("read the plan: %w", err), file.Close())
+	}
 	plan := &Plan{spool: &spool{file: file}}
 	if err := plan.read(); err != nil {
-		return nil, errors.Join(retention.Usagef("%s: %w", path, err), file.Close())
+		return nil, errors.Join(retention.Usagef("%s: %w", name, err), file.Close())
 	}
 	return plan, nil
 }

@@ -28,7 +28,7 @@ type Report struct {
 	AsOf   bool           `json:"as_of"`
 	Stores []*StoreReport `json:"stores"`
 	Rules  []*RuleReport  `json:"rules"`
-	// SavedPlan is where apply put a plan that a limit stopped.
+	// SavedPlan is where apply put a plan that a limit stopped, as --plan takes it.
 	SavedPlan string `json:"saved_plan,omitempty"`
 }
 
@@ -41,6 +41,8 @@ type StoreReport struct {
 	Now      time.Time `json:"now,omitzero"`
 	Status   Status    `json:"status"`
 	Error    string    `json:"error,omitempty"`
+	// Busy is set when the store failed because another run has its lease.
+	Busy bool `json:"busy,omitempty"`
 	// OverLimit describes each limit that the plan breaks.
 	OverLimit []string         `json:"over_limit,omitempty"`
 	Notes     []retention.Note `json:"notes,omitempty"`

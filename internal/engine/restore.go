@@ -44,11 +44,11 @@ func (e *Engine) Restore(ctx context.Context, request RestoreRequest) (report *R
 		return nil, err
 	}
 	id := e.newID()
-	leases, err := e.newLeases(ctx, id)
+	leases, err := e.NewLeases(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, leases.close(ctx)) }()
+	defer func() { err = errors.Join(err, leases.Close(ctx)) }()
 	var notes StoreReport
 	err = e.withSession(ctx, request.Store, true, &notes, func(s *session) error {
 		restorer, restores := retention.As[retention.Restorer](s.store)
@@ -68,7 +68,7 @@ func (e *Engine) Restore(ctx context.Context, request RestoreRequest) (report *R
 		}
 		// An open intent is settled by looking, so it must not find the restored items.
 		s.run.ID = id
-		if err := leases.acquire(ctx, s.identity); err != nil {
+		if err := leases.Acquire(ctx, s.identity); err != nil {
 			return err
 		} else if err := s.settle(ctx); err != nil {
 			return err

@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -47,7 +44,7 @@ func (a *applying) admit(ctx context.Context, refused map[string]error) error {
 			return err
 		} else if err != nil {
 			store.Report.Identity = "" // not seen now, so it vouches for no hold
-			store.Report.fail(a.describe(err))
+			a.failStore(store.Report, err)
 		}
 	}
 	a.plan.Stores = chosen
@@ -74,35 +71,33 @@ func (s *session) matches(plan *storePlan) error {
 	return nil
 }
 
-// planID matches the files that saveForApproval writes, and none that a user put there.
-var planID = regexp.MustCompile(`^\d{8}-\d{6}-\w{8}\.plan$`)
-
-func (e *Engine) plansDir() string { return filepath.Join(e.State.Dir(), "plans") }
-
 // saveForApproval keeps a plan that a limit stopped, so that approving it approves no more than it.
-func (e *Engine) saveForApproval(plan *Plan) (string, error) {
-	if err := os.MkdirAll(e.plansDir(), 0o700); err != nil {
-		return "", err
+func (e *Engine) saveForApproval(ctx context.Context, plan *Plan) (string, error) {
+	where, err := e.State.SavePlan(ctx, plan.ID, plan.spool.content())
+	if err != nil {
+		return "", fmt.Errorf("save the plan: %w", err)
 	}
-	path := filepath.Join(e.plansDir(), plan.ID+".plan")
-	if err := plan.Save(path); err != nil {
-		return "", err
+	return where, nil
+}
+
+// PendingPlan opens a plan that a limit stopped, on whichever machine that happened.
+func (e *Engine) PendingPlan(ctx context.Context, id string) (*Plan, error) {
+	spool, err := newSpool(e.State.Dir())
+	if err != nil {
+		return nil, err
 	}
-	return path, nil
+	if err := e.State.ReadPlan(ctx, id, spool.file); err != nil {
+		return nil, errors.Join(err, spool.file.Close())
+	}
+	return readPlan(spool.file, "plan "+id)
 }
 
 // expireItemLists applies audit.keep_items, also to the plans kept for approval, which name items too.
 func (e *Engine) expireItemLists(ctx context.Context) error {
-	cutoff := e.Policy.Audit.KeepItems.Before(e.Clock())
-	err := e.State.Write(ctx, func(tx state.Tx) error { return tx.ExpireItemLists(ctx, cutoff) })
-	entries, _ := os.ReadDir(e.plansDir()) // there may be no such folder
-	cutoff = e.PlanCutoff()
-	for _, entry := range entries {
-		if planID.MatchString(entry.Name()) && entry.Name() < cutoff.UTC().Format(idTimeLayout) {
-			err = errors.Join(err, os.Remove(filepath.Join(e.plansDir(), entry.Name())))
-		}
-	}
-	return err
+	return errors.Join(
+		e.State.Write(ctx, func(tx state.Tx) error { return tx.ExpireItemLists(ctx, e.Policy.Audit.KeepItems.Before(e.Clock())) }),
+		e.State.Write(ctx, func(tx state.Tx) error { return tx.ExpirePlans(ctx, e.PlanCutoff().UTC().Format(idTimeLayout)) }),
+	)
 }
 
 // PlanCutoff is the time from before which a plan is no longer kept for approval.

@@ -27,6 +27,8 @@ type session struct {
 	settings map[string]string
 	run      retention.Run
 	skew     time.Duration
+	// claims are the leases that a session which applies must still have.
+	claims []state.Claim
 
 	holds        []state.Hold // released ones too
 	holdsVersion int64

@@ -7,7 +7,6 @@ import (
 	"iter"
 
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/state"
 )
 
 // stageRun takes one stage's batches through check, intent, act, look and outcome.
@@ -16,7 +15,6 @@ type stageRun struct {
 	stage   retention.Stage
 	info    retention.StageInfo
 	plan    *storePlan
-	lease   *state.Holder
 	onDone  func(stage string, done retention.Batch)
 	applier retention.Applier
 	group   *group
@@ -37,6 +35,9 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 		}
 	}
 	r.progress(progress)
+	if err := r.checkLease(ctx); err != nil {
+		return errors.Join(interrupted(ctx), err)
+	}
 	if r.applier, err = r.stage.Open(ctx, r.run); err != nil {
 		return errors.Join(interrupted(ctx), err)
 	}

@@ -16,21 +16,21 @@ func (e *Engine) Ready(ctx context.Context) error { return e.openLog(ctx) }
 
 // Alone runs work while it holds the named lease. Where another has that, it fails with a state.LeaseError.
 func (e *Engine) Alone(ctx context.Context, name string, work func() error) error {
-	leases, err := e.newLeases(ctx, e.newID())
+	leases, err := e.NewLeases(ctx, e.newID())
 	if err != nil {
 		return err
 	}
-	if err = leases.acquire(ctx, name); err == nil {
+	if err = leases.Acquire(ctx, name); err == nil {
 		err = work()
 	}
-	return errors.Join(err, leases.close(ctx))
+	return errors.Join(err, leases.Close(ctx))
 }
 
 // yield takes the leases on the planned stores' identities early, while the run has left no record.
 func (a *applying) yield(ctx context.Context) error {
 	for _, store := range a.plan.Stores {
 		if a.Yield && store.Report.Status == OK {
-			if err := a.leases.acquire(ctx, store.Report.Identity); err != nil {
+			if err := a.leases.Acquire(ctx, store.Report.Identity); err != nil {
 				return err
 			}
 		}

@@ -29,8 +29,9 @@ type Policy struct {
 	File string
 	// Hash is the SHA-256 of the file's bytes.
 	Hash string
-	// State is the absolute path of the state file.
+	// State is the absolute path of the state file. With a StateURL it is not used, and is where the default one would be.
 	State       string
+	StateURL    retention.URL
 	Schedule    Schedule
 	Audit       Audit
 	Archives    []Archive
@@ -100,9 +101,7 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 	if doc.Version != 1 {
 		section.Failf("version", "this keeptil reads version 1, not %d", doc.Version)
 	}
-	if strings.Contains(doc.State, "://") {
-		section.Failf("state", "must be the path of a SQLite file")
-	}
+	p.readState(section, doc.State)
 	for path, value := range map[string]string{"state": doc.State, "audit.signing_key": doc.Audit.SigningKey.Reveal()} {
 		if strings.HasPrefix(value, "~") {
 			section.Failf(path, "~ is not expanded; write ${HOME}")
@@ -110,7 +109,7 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 	}
 	sum := sha256.Sum256(text)
 	p.File, p.Hash = source.File, hex.EncodeToString(sum[:])
-	p.State, p.Schedule, p.Audit, p.Obligations = section.Abs(doc.State), doc.Schedule, doc.Audit, doc.Obligations
+	p.Schedule, p.Audit, p.Obligations = doc.Schedule, doc.Audit, doc.Obligations
 	if key := p.Audit.SigningKey.Reveal(); key != "" && !strings.Contains(key, "-----BEGIN") {
 		p.Audit.SigningKey = retention.Secret(section.Abs(key))
 	}

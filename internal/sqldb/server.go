@@ -65,7 +65,8 @@ func PostgresConfig(address retention.URL) (*pgx.ConnConfig, error) {
 	return config, nil
 }
 
-func openPostgres(address retention.URL, silence time.Duration) (*sql.DB, error) {
+// PostgresSession is PostgresConfig with the settings that all our connections have. silence bounds the wait for an answer.
+func PostgresSession(address retention.URL, silence time.Duration) (*pgx.ConnConfig, error) {
 	config, err := PostgresConfig(address)
 	if err != nil {
 		return nil, err
@@ -86,6 +87,14 @@ func openPostgres(address retention.URL, silence time.Duration) (*sql.DB, error)
 	}
 	config.RuntimeParams["timezone"] = "UTC"
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "keeptil")
+	return config, nil
+}
+
+func openPostgres(address retention.URL, silence time.Duration) (*sql.DB, error) {
+	config, err := PostgresSession(address, silence)
+	if err != nil {
+		return nil, err
+	}
 	// Most statements carry their own id lists, so caching them would only fill the server's memory.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	return stdlib.OpenDB(*config), nil

@@ -49,14 +49,25 @@ func (t Tx) EachRecord(ctx context.Context, visit func(body []byte) error) error
 }
 
 // EachRecordIn visits, in order, the records numbered from first up to, but not including, end.
+// It reads them by the page, so that visit can ask the state too.
 func (t Tx) EachRecordIn(ctx context.Context, first, end int64, visit func(body []byte) error) error {
-	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		var body []byte
-		if err := rows.Scan(&body); err != nil {
+	type row struct {
+		seq  int64
+		body []byte
+	}
+	for {
+		page, err := sqldb.All(ctx, t.q, func(r *row) []any { return []any{&r.seq, &r.body} },
+			`SELECT seq, body FROM audit_records WHERE seq >= $1 AND seq < $2 ORDER BY seq LIMIT 1000`, first, end)
+		if err != nil || len(page) == 0 {
 			return err
 		}
-		return visit(body)
-	}, `SELECT body FROM audit_records WHERE seq >= $1 AND seq < $2 ORDER BY seq`, first, end)
+		for _, r := range page {
+			if err := visit(r.body); err != nil {
+				return err
+			}
+		}
+		first = page[len(page)-1].seq + 1
+	}
 }
 
 // ItemList is the list of items behind an audit record.

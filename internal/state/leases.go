@@ -3,26 +3,29 @@ package state
 import (
 	"context"
 	"crypto/rand"
-	"database/sql"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
 // Holder is a process that takes leases.
 //
-// It keeps a file beside the state locked. The kernel drops that lock when the process dies,
-// so a killed holder's leases are free at once. Those of one that hangs lapse with time.
+// It keeps a lock that ends with the process, so a killed holder's leases are free at once. Those of
+// one that hangs lapse with time, by the database's clock: the holders' clocks need not agree.
 type Holder struct {
 	db   *DB
 	id   string
 	who  string
-	life *flock.Flock
+	life life
+}
+
+// life is a holder's lock.
+type life interface {
+	keep(ctx context.Context) error
+	end(leasesGone bool) error
 }
 
 // LeaseError says who has a lease.
@@ -38,68 +41,87 @@ func (e LeaseError) Error() string {
 // ErrLeaseLost means that a lease lapsed and another process took it.
 var ErrLeaseLost = errors.New("the lease on this store lapsed and was taken by another run")
 
-func (d *DB) lifeFile(holder string) string { return d.path + "." + holder + ".lock" }
-
 // NewHolder registers this process under a description for others to see.
-func (d *DB) NewHolder(who string) (*Holder, error) {
-	h := &Holder{db: d, id: rand.Text(), who: who}
-	h.life = flock.New(d.lifeFile(h.id))
-	return h, h.life.Lock()
+func (d *DB) NewHolder(ctx context.Context, who string) (h *Holder, err error) {
+	h = &Holder{db: d, id: rand.Text(), who: who}
+	h.life, err = d.backend.signOfLife(ctx, h.id)
+	return h, err
 }
 
-// Acquire takes the named lease until the given time, or fails with a LeaseError.
-func (h *Holder) Acquire(ctx context.Context, name string, now, until time.Time) error {
-	return h.db.Write(ctx, func(t Tx) error {
-		var holder string
-		var taken LeaseError
-		var expires time.Time
-		err := t.q.QueryRowContext(ctx, `SELECT holder, who, since, expires_at FROM leases WHERE name = $1`, name).
-			Scan(&holder, &taken.Who, micros{&taken.Since}, micros{&expires})
-		switch {
-		case errors.Is(err, sql.ErrNoRows):
-		case err != nil:
-			return err
-		case holder != h.id && !h.db.reapIfDead(holder) && now.Before(expires):
-			return taken
-		default:
-			// All of the old holder's leases go, so that none is left to renew or to trust.
-			if err := t.exec(ctx, `DELETE FROM leases WHERE name = $1 OR holder = $2 AND holder <> $3`, name, holder, h.id); err != nil {
-				return err
-			}
-		}
-		return t.exec(ctx, `INSERT INTO leases VALUES ($1, $2, $3, $4, $5)`, name, h.id, h.who, now.UnixMicro(), until.UnixMicro())
-	})
+type lease struct {
+	LeaseError
+	holder string
+	lapsed bool
 }
 
-func (d *DB) reapIfDead(holder string) bool {
-	life := flock.New(d.lifeFile(holder), flock.SetFlag(os.O_RDONLY))
-	defer life.Close()
-	free, err := life.TryLock()
-	return err == nil && free && os.Remove(life.Path()) == nil
+func (t Tx) leases(ctx context.Context, where string, args ...any) ([]lease, error) {
+	return sqldb.All(ctx, t.q, func(l *lease) []any { return []any{&l.holder, &l.Who, micros{&l.Since}, &l.lapsed} },
+		`SELECT holder, who, since, expires_at <= `+t.backend.now()+` FROM leases WHERE `+where, args...)
 }
 
-// Renew extends all the leases that the holder still has.
-func (h *Holder) Renew(ctx context.Context, until time.Time) error {
-	return h.db.Write(ctx, func(t Tx) error {
-		return t.exec(ctx, `UPDATE leases SET expires_at = $1 WHERE holder = $2`, until.UnixMicro(), h.id)
-	})
-}
-
-// Verify fails with ErrLeaseLost unless the holder has the lease as t commits.
-func (h *Holder) Verify(ctx context.Context, t Tx, name string) error {
-	var held bool
-	err := t.q.QueryRowContext(ctx, `SELECT count(*) > 0 FROM leases WHERE name = $1 AND holder = $2`, name, h.id).Scan(&held)
-	if err == nil && !held {
-		return ErrLeaseLost
+// reclaim fails with a LeaseError while a lease is in force.
+func (t Tx) reclaim(ctx context.Context, l lease) error {
+	dead, err := t.backend.dead(ctx, t, l.holder)
+	if err != nil {
+		return err
+	} else if !dead && !l.lapsed {
+		return l.LeaseError
 	}
-	return err
+	// All of the old holder's leases go, so that none is left to renew or to trust.
+	return t.exec(ctx, `DELETE FROM leases WHERE holder = $1`, l.holder)
+}
+
+// Acquire takes the named lease for a term, or fails with a LeaseError.
+func (h *Holder) Acquire(ctx context.Context, name string, term time.Duration) error {
+	return h.db.Write(ctx, func(t Tx) error {
+		others, err := t.leases(ctx, `name = $1 AND holder <> $2`, name, h.id)
+		if err == nil && len(others) > 0 {
+			err = t.reclaim(ctx, others[0])
+		}
+		if err != nil {
+			return err
+		}
+		return t.exec(ctx, `INSERT INTO leases VALUES ($1, $2, $3, `+t.backend.now()+`, `+t.backend.now()+` + $4)
+			ON CONFLICT (name) DO UPDATE SET expires_at = excluded.expires_at`, name, h.id, h.who, term.Microseconds())
+	})
+}
+
+// Renew gives a new term to all the leases that the holder still has.
+func (h *Holder) Renew(ctx context.Context, term time.Duration) error {
+	err := h.db.Write(ctx, func(t Tx) error {
+		return t.exec(ctx, `UPDATE leases SET expires_at = `+t.backend.now()+` + $1 WHERE holder = $2`, term.Microseconds(), h.id)
+	})
+	if err != nil {
+		return err
+	}
+	return h.life.keep(ctx)
+}
+
+// Claim is a holder's hold on one lease. Other processes that work for the holder can check it.
+type Claim struct {
+	Name   string `json:"name"`
+	Holder string `json:"holder"`
+}
+
+// Claim names one of the holder's leases.
+func (h *Holder) Claim(name string) Claim { return Claim{Name: name, Holder: h.id} }
+
+// Verify fails with ErrLeaseLost unless the claims hold as t commits.
+func (t Tx) Verify(ctx context.Context, claims ...Claim) error {
+	for _, claim := range claims {
+		var held bool
+		err := t.q.QueryRowContext(ctx, `SELECT count(*) > 0 FROM leases WHERE name = $1 AND holder = $2`, claim.Name, claim.Holder).Scan(&held)
+		if err != nil {
+			return err
+		} else if !held {
+			return ErrLeaseLost
+		}
+	}
+	return nil
 }
 
 // Close gives up all the holder's leases.
 func (h *Holder) Close(ctx context.Context) error {
 	err := h.db.Write(ctx, func(t Tx) error { return t.exec(ctx, `DELETE FROM leases WHERE holder = $1`, h.id) })
-	if err == nil { // else the unlocked file is what tells the next run that we are gone
-		_ = os.Remove(h.life.Path()) // a rival may have reaped it
-	}
-	return errors.Join(err, h.life.Close())
+	return errors.Join(err, h.life.end(err == nil))
 }

@@ -11,10 +11,13 @@ import (
 type Memos struct {
 	db       *DB
 	identity string
+	claims   []Claim
 }
 
-// Memos returns the memos of the store with the given identity.
-func (d *DB) Memos(identity string) Memos { return Memos{db: d, identity: identity} }
+// Memos returns the memos of the store with the given identity. They can be saved only while the claims hold.
+func (d *DB) Memos(identity string, claims ...Claim) Memos {
+	return Memos{db: d, identity: identity, claims: claims}
+}
 
 // Load returns the memos whose keys start with prefix.
 func (m Memos) Load(ctx context.Context, prefix string) (map[string]string, error) {
@@ -38,6 +41,9 @@ func (m Memos) Save(ctx context.Context, memos map[string]string) error {
 		return nil
 	}
 	return m.db.Write(ctx, func(t Tx) error {
+		if err := t.Verify(ctx, m.claims...); err != nil {
+			return err
+		}
 		for name, value := range memos {
 			err := t.exec(ctx, `DELETE FROM memos WHERE identity = $1 AND name = $2`, m.identity, []byte(name))
 			if err == nil && value != "" {

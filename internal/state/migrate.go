@@ -7,47 +7,40 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-
-	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
-// A released migration is never edited: a change is a new file.
+// A released migration is never edited: a change is a new file. Each runs on both databases,
+// so it keeps to the SQL that they share, and to the types TEXT, BIGINT, BOOLEAN and BLOB.
 //
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// applicationID is "ktil". It tells a state from any other SQLite file, such as a lake's catalog.
-const applicationID = 0x6b74696c
+var errForeign = errors.New("this database is not a keeptil state")
 
-func migrate(ctx context.Context, db *sqldb.DB, files fs.FS) error {
+func (d *DB) migrate(ctx context.Context, files fs.FS) error {
 	names, err := fs.Glob(files, "migrations/*.sql")
 	if err != nil {
 		return err
 	}
-	return db.InTx(ctx, nil, func(tx *sql.Tx) error {
-		var version, application, tables int
-		err := tx.QueryRowContext(ctx, `SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master)
-			FROM pragma_user_version, pragma_application_id`).Scan(&version, &application, &tables)
+	return d.inTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, func(t Tx) error {
+		format, err := d.backend.format(ctx, t)
 		switch {
 		case err != nil:
 			return err
-		case application != applicationID && tables > 0 || version < 0:
-			return errors.New("this database is not a keeptil state")
-		case version > len(names):
-			return fmt.Errorf("it has format %d, newer than the %d that this keeptil knows; upgrade keeptil", version, len(names))
-		case version == len(names):
-			return nil
+		case format < 0:
+			return errForeign
+		case format > len(names):
+			return fmt.Errorf("it has format %d, newer than the %d that this keeptil knows; upgrade keeptil", format, len(names))
 		}
-		for _, name := range names[version:] {
+		for i, name := range names[format:] {
 			script, err := fs.ReadFile(files, name)
-			if err != nil {
-				return err
+			if err == nil {
+				err = d.backend.upgrade(ctx, t, string(script), format+i+1)
 			}
-			if _, err := tx.ExecContext(ctx, string(script)); err != nil {
+			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
 		}
-		_, err = tx.ExecContext(ctx, fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, len(names)))
-		return err
+		return nil
 	})
 }

@@ -1,95 +1,102 @@
-// Package state keeps holds, leases, memos, open intents and the audit log's rows in one database.
+// Package state keeps holds, leases, memos, open intents and the audit log's rows in SQLite or PostgreSQL.
 package state
 
 import (
 	"context"
 	"database/sql"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"io"
 	"time"
 
-	"github.com/gofrs/flock"
-
+	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
 // DB is the open state.
 type DB struct {
-	db   *sqldb.DB
-	path string
+	db      *sqldb.DB
+	backend backend
+	name    string
+	dir     string
+}
+
+// backend is all that differs between the two databases.
+type backend interface {
+	// begin is the first thing in a transaction. After it, one that writes is the only one.
+	begin(ctx context.Context, t Tx, write bool) error
+	// now is an expression for the database's time in microseconds.
+	now() string
+
+	// format returns how many migrations have run, as the only writer.
+	format(ctx context.Context, t Tx) (int, error)
+	// upgrade runs the migration that leads to a format.
+	upgrade(ctx context.Context, t Tx, script string, format int) error
+
+	// signOfLife takes a lock that ends with the process.
+	signOfLife(ctx context.Context, holder string) (life, error)
+	dead(ctx context.Context, t Tx, holder string) (bool, error)
+
+	key(ctx context.Context, t Tx) ([]byte, error)
+	saveKey(ctx context.Context, t Tx, key []byte) error
+
+	savePlan(ctx context.Context, t Tx, id string, plan io.Reader) (where string, err error)
+	readPlan(ctx context.Context, t Tx, id string, to io.Writer) error
+	plans(ctx context.Context, t Tx) (ids []string, err error)
+	dropPlan(ctx context.Context, t Tx, id string) error
 }
 
 // Tx is one transaction on the state.
-type Tx struct{ q sqldb.Querier }
-
-// Exists reports whether there is a state at path yet.
-func Exists(path string) bool {
-	_, err := os.Stat(path)
-	return !errors.Is(err, fs.ErrNotExist)
+type Tx struct {
+	q       sqldb.Querier
+	backend backend
 }
 
-// Open opens the state at an absolute path, creating and migrating it as needed.
-func Open(ctx context.Context, path string) (*DB, error) {
-	db, err := open(ctx, path)
-	if err != nil {
-		return nil, fmt.Errorf("state %s: %w", path, err)
+// OpenFor opens a policy's state, creating and migrating it as needed.
+func OpenFor(ctx context.Context, p *policy.Policy) (*DB, error) {
+	if p.StateURL.IsZero() {
+		return Open(ctx, p.State)
 	}
-	return db, nil
-}
-
-func open(ctx context.Context, path string) (*DB, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, err
-	}
-	// SQLite does not wait for a rival when it switches a new file to WAL.
-	setup := flock.New(path + ".lock")
-	if err := setup.Lock(); err != nil {
-		return nil, err
-	}
-	defer setup.Close()
-	// SQLite would make the file readable by all, and item lists may be personal.
-	if !Exists(path) {
-		if err := os.WriteFile(path, nil, 0o600); err != nil {
-			return nil, err
-		}
-	}
-	// FULL makes an intent survive a power cut; secure_delete makes an expired item list really go.
-	db, err := sqldb.OpenSQLite(ctx, path, true, "synchronous(FULL)", "secure_delete(ON)")
-	if err != nil {
-		return nil, err
-	}
-	if err = migrate(ctx, db, migrations); err == nil {
-		_, err = db.ExecContext(ctx, "PRAGMA journal_mode = WAL")
-	}
-	if err != nil {
-		return nil, errors.Join(err, db.Close())
-	}
-	return &DB{db: db, path: path}, nil
+	return OpenPostgres(ctx, p.StateURL)
 }
 
 // Close closes the state.
 func (d *DB) Close() error { return d.db.Close() }
 
-// Dir is the folder for files that belong with the state.
-func (d *DB) Dir() string { return filepath.Dir(d.path) }
+// Dir is a folder on this machine for scratch files. It is the state's own only for SQLite.
+func (d *DB) Dir() string { return d.dir }
 
 // Write runs work as the state's only writer. Its changes are durable when Write returns nil.
-func (d *DB) Write(ctx context.Context, work func(Tx) error) error {
-	return d.db.InTx(ctx, nil, func(tx *sql.Tx) error { return work(Tx{tx}) })
-}
+func (d *DB) Write(ctx context.Context, work func(Tx) error) error { return d.begun(ctx, true, work) }
 
 // Read runs work on one consistent view of the state.
-func (d *DB) Read(ctx context.Context, work func(Tx) error) error {
-	return d.db.InTx(ctx, &sql.TxOptions{ReadOnly: true}, func(tx *sql.Tx) error { return work(Tx{tx}) })
+func (d *DB) Read(ctx context.Context, work func(Tx) error) error { return d.begun(ctx, false, work) }
+
+func (d *DB) begun(ctx context.Context, write bool, work func(Tx) error) error {
+	options := &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead}
+	if write { // it must see what the writer before it did, which a view taken before the lock would not
+		options = &sql.TxOptions{Isolation: sql.LevelReadCommitted}
+	}
+	return d.inTx(ctx, options, func(t Tx) error {
+		if err := d.backend.begin(ctx, t, write); err != nil {
+			return err
+		}
+		return work(t)
+	})
+}
+
+func (d *DB) inTx(ctx context.Context, options *sql.TxOptions, work func(Tx) error) error {
+	return d.db.InTx(ctx, options, func(tx *sql.Tx) error { return work(Tx{tx, d.backend}) })
 }
 
 func (t Tx) exec(ctx context.Context, query string, args ...any) error {
 	_, err := t.q.ExecContext(ctx, query, args...)
 	return err
 }
+
+// Key returns the signing key that keeptil made for this state, or fs.ErrNotExist.
+func (t Tx) Key(ctx context.Context) ([]byte, error) { return t.backend.key(ctx, t) }
+
+// SaveKey keeps a new signing key.
+func (t Tx) SaveKey(ctx context.Context, key []byte) error { return t.backend.saveKey(ctx, t, key) }
 
 // micros scans a column of microseconds into a time; NULL is the zero time.
 type micros struct{ into *time.Time }

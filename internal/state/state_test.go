@@ -1,15 +1,28 @@
 package state
 
 import (
+	"bytes"
+	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
+	"io"
+	"io/fs"
 	"path/filepath"
+	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/testserver"
 )
+
+func TestMain(m *testing.M) { testserver.Main(m) }
 
 var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 
@@ -29,12 +42,27 @@ func same[T any](t *testing.T, want, got T) {
 
 // backends make the address of a state that does not exist yet. Every test in this file runs on each.
 var backends = map[string]func(*testing.T) string{
-	"sqlite": func(t *testing.T) string { return filepath.Join(t.TempDir(), "a b?#%", "state.db") },
+	"sqlite":   func(t *testing.T) string { return filepath.Join(t.TempDir(), "a b?#%", "state.db") },
+	"postgres": func(t *testing.T) string { return testserver.Postgres(t).URL() },
+}
+
+func open(ctx context.Context, address string) (*DB, error) {
+	if url, err := retention.ParseURL(address); err == nil {
+		return OpenPostgres(ctx, url)
+	}
+	return Open(ctx, address)
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) || strings.Contains(err.Error(), testserver.Password) {
+		t.Errorf("got %v, not %q", err, text)
+	}
 }
 
 func openAt(t *testing.T, address string) *DB {
 	t.Helper()
-	db, err := Open(t.Context(), address)
+	db, err := open(t.Context(), address)
 	must(t, err)
 	t.Cleanup(func() { _ = db.Close() })
 	return db
@@ -52,7 +80,7 @@ func onEachBackend(t *testing.T, test func(t *testing.T, connect func() *DB)) {
 
 func holder(t *testing.T, db *DB, who string) *Holder {
 	t.Helper()
-	h, err := db.NewHolder(who)
+	h, err := db.NewHolder(t.Context(), who)
 	must(t, err)
 	return h
 }
@@ -61,29 +89,147 @@ func TestLeases(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, connect func() *DB) {
 		ctx, db := t.Context(), connect()
 		ann, bob := holder(t, db, "ann"), holder(t, connect(), "bob")
-		acquire := func(h *Holder, name string, minute int) error {
-			now := noon.Add(time.Duration(minute) * time.Minute)
-			return h.Acquire(ctx, name, now, now.Add(time.Minute))
-		}
+		acquire := func(h *Holder, name string) error { return h.Acquire(ctx, name, time.Hour) }
 		verify := func(h *Holder, name string) error {
-			return db.Write(ctx, func(tx Tx) error { return h.Verify(ctx, tx, name) })
+			return db.Write(ctx, func(tx Tx) error { return tx.Verify(ctx, h.Claim(name)) })
 		}
-		must(t, errors.Join(acquire(ann, "a", 0), acquire(ann, "a", 0), acquire(ann, "b", 0), acquire(bob, "c", 0)))
-		must(t, ann.Renew(ctx, noon.Add(5*time.Minute)))
-		taken, _ := errors.AsType[LeaseError](acquire(bob, "a", 4))
-		same(t, LeaseError{Who: "ann", Since: noon}, taken)
+		must(t, errors.Join(acquire(ann, "a"), acquire(ann, "a"), acquire(ann, "b"), acquire(bob, "c")))
+		must(t, errors.Join(ann.Renew(ctx, 0), ann.Renew(ctx, time.Minute))) // one that lapsed and was not taken is still hers
+		if taken, _ := errors.AsType[LeaseError](acquire(bob, "a")); taken.Who != "ann" || time.Since(taken.Since).Abs() > time.Minute {
+			t.Errorf("the lease is %+v", taken)
+		}
 		must(t, verify(ann, "a"))
 
-		must(t, acquire(bob, "a", 5))
-		must(t, ann.Renew(ctx, noon.Add(time.Hour)))
-		for _, name := range []string{"a", "b"} {
-			if err := verify(ann, name); !errors.Is(err, ErrLeaseLost) {
-				t.Errorf("after one lease lapsed, %s gives %v", name, err)
+		must(t, errors.Join(ann.Renew(ctx, 0), acquire(bob, "a"), ann.Renew(ctx, time.Hour)))
+		for _, err := range []error{verify(ann, "a"), verify(ann, "b"), db.Memos("s", ann.Claim("a")).Save(ctx, map[string]string{"k": "v"})} {
+			if !errors.Is(err, ErrLeaseLost) {
+				t.Errorf("after one lease lapsed, got %v", err)
 			}
 		}
 		must(t, errors.Join(ann.Close(ctx), verify(bob, "a"), bob.Close(ctx)))
 		next := holder(t, db, "next")
-		must(t, errors.Join(acquire(next, "a", 5), next.Close(ctx)))
+		must(t, errors.Join(acquire(next, "a"), next.Close(ctx)))
+	})
+}
+
+// eventually waits for a server to notice that a connection has closed.
+func eventually(t *testing.T, try func() error) {
+	t.Helper()
+	err := try()
+	for deadline := time.Now().Add(20 * time.Second); err != nil && time.Now().Before(deadline); err = try() {
+		time.Sleep(20 * time.Millisecond)
+	}
+	must(t, err)
+}
+
+func TestADeadHoldersLeaseIsFreeAtOnce(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, connect func() *DB) {
+		dead, next := holder(t, connect(), "dead"), holder(t, connect(), "next")
+		must(t, dead.Acquire(t.Context(), "a", time.Hour))
+		must(t, dead.life.end(false)) // as the kernel does
+		eventually(t, func() error { return next.Acquire(t.Context(), "a", time.Hour) })
+		must(t, next.Close(t.Context()))
+	})
+}
+
+func TestRivalsMakeOneStateAndWriteInTurn(t *testing.T) {
+	for name, fresh := range backends {
+		t.Run(name, func(t *testing.T) {
+			ctx, address := t.Context(), fresh(t)
+			var rivals errgroup.Group
+			for range 4 {
+				rivals.Go(func() error {
+					db, err := open(ctx, address)
+					if err != nil {
+						return err
+					}
+					for range 10 {
+						err = errors.Join(err, db.Write(ctx, func(tx Tx) error {
+							open, err := tx.OpenIntents(ctx, "s")
+							return errors.Join(err, tx.OpenIntent(ctx, int64(len(open)), "s"))
+						}))
+					}
+					return errors.Join(err, db.Close())
+				})
+			}
+			must(t, rivals.Wait())
+		})
+	}
+}
+
+func TestMigrationsRunOnceAndWhole(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, connect func() *DB) {
+		ctx, db := t.Context(), connect()
+		must(t, db.Memos("s").Save(ctx, map[string]string{"k": "v"}))
+		later := fstest.MapFS{"migrations/998.sql": {Data: []byte("ALTER TABLE memos ADD extra BLOB")}, "migrations/999.sql": {Data: []byte("nonsense")}}
+		released, err := fs.Glob(migrations, "migrations/*")
+		must(t, err)
+		for _, name := range released {
+			later[name] = &fstest.MapFile{Data: []byte("must not run again")}
+		}
+		wantError(t, db.migrate(ctx, later), "999.sql")
+		connect() // it is still of the old format
+		delete(later, "migrations/999.sql")
+		must(t, errors.Join(db.migrate(ctx, later), db.migrate(ctx, later)))
+		values, err := sqldb.Column[string](ctx, db.db, "SELECT value FROM memos WHERE extra IS NULL")
+		must(t, err)
+		same(t, []string{"v"}, values)
+		wantError(t, db.migrate(ctx, migrations), "upgrade keeptil")
+	})
+}
+
+func TestAReaderSeesOneViewAndMayAskAsItGoes(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, connect func() *DB) {
+		ctx, db, other := t.Context(), connect(), connect()
+		add := func(from, to int64) error {
+			return other.Write(ctx, func(tx Tx) (err error) {
+				for seq := from; seq < to && err == nil; seq++ {
+					err = tx.exec(ctx, `INSERT INTO audit_records VALUES ($1, $2)`, seq, fmt.Sprint(seq))
+				}
+				return err
+			})
+		}
+		must(t, add(0, 1001))
+		seen := 0
+		must(t, db.Read(ctx, func(tx Tx) error {
+			return tx.EachRecord(ctx, func(body []byte) error {
+				same(t, fmt.Sprint(seen), string(body))
+				if seen++; seen > 1 {
+					return nil
+				}
+				_, err := tx.Record(ctx, 7)
+				return errors.Join(err, add(1001, 1002))
+			})
+		}))
+		same(t, 1001, seen)
+	})
+}
+
+func TestTheKeyAndThePlansAreThereForEveryProcess(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, connect func() *DB) {
+		ctx, db := t.Context(), connect()
+		const older, newer = "20300101-000000-aaaaaaaa", "20300102-000000-aaaaaaaa"
+		plan := strings.Repeat("0123456\xff", planPartBytes/4+1)
+		for _, id := range []string{older, newer} {
+			_, err := db.SavePlan(ctx, id, strings.NewReader(plan))
+			must(t, err)
+		}
+		must(t, db.Write(ctx, func(tx Tx) error {
+			if _, err := tx.Key(ctx); !errors.Is(err, fs.ErrNotExist) {
+				t.Errorf("with no key, got %v", err)
+			}
+			return errors.Join(tx.SaveKey(ctx, []byte("key")), tx.ExpirePlans(ctx, "20300102-"))
+		}))
+		var read bytes.Buffer
+		must(t, connect().ReadPlan(ctx, newer, &read))
+		same(t, true, read.String() == plan)
+		wantError(t, db.ReadPlan(ctx, older, io.Discard), "keeps no plan")
+		wantError(t, db.ReadPlan(ctx, "../plans/"+newer, io.Discard), "keeps no plan")
+		must(t, connect().Read(ctx, func(tx Tx) error {
+			key, err := tx.Key(ctx)
+			same(t, "key", string(key))
+			return err
+		}))
 	})
 }
 
@@ -155,11 +301,19 @@ func TestMemos(t *testing.T) {
 		ctx, db := t.Context(), connect()
 		must(t, db.Memos("s").Save(ctx, map[string]string{"é%/1": "old", "é%/2": "gone", "éx/3": "\x00\xff", "É%/4": "d"}))
 		must(t, db.Memos("s").Save(ctx, map[string]string{"é%/1": "new", "é%/2": ""}))
-		must(t, db.Memos("other").Save(ctx, map[string]string{"é%/5": "e"}))
+		must(t, db.Memos("other").Save(ctx, map[string]string{"é%/5": "e", longName(): "f"}))
 		for prefix, want := range map[string]map[string]string{"é%/": {"é%/1": "new"}, "": {"é%/1": "new", "éx/3": "\x00\xff", "É%/4": "d"}} {
 			got, err := connect().Memos("s").Load(ctx, prefix)
 			must(t, err)
 			same(t, want, got)
 		}
 	})
+}
+
+// longName does not compress.
+func longName() (name string) {
+	for range 400 {
+		name += rand.Text()
+	}
+	return name
 }

@@ -1,0 +1,9 @@
+package cli
+
+import (
+	"testing"
+
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+func TestMain(m *testing.M) { testserver.Main(m) }
