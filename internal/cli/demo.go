@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/demo"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
 type demoStep struct {
@@ -25,42 +27,67 @@ type demoJSON struct {
 	LeftOut []string   `json:"left_out"`
 	Steps   []demoStep `json:"steps"`
 	Try     []string   `json:"try"`
+	URL     string     `json:"url,omitempty"`
+}
+
+type demoFlags struct {
+	serve  bool
+	listen policy.ListenAddress
 }
 
 func (a *app) demoCommand() *cobra.Command {
-	return &cobra.Command{
+	var flags demoFlags
+	cmd := &cobra.Command{
 		Use: "demo [DIR]", Short: "Build sample stores and a policy in a new folder, and run on them",
-		Example: "  keeptil demo\n  keeptil demo /tmp/trial", Args: cobra.MaximumNArgs(1),
+		Example: "  keeptil demo\n  keeptil demo /tmp/trial\n  keeptil demo --serve", Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			d, err := demo.Build(cmd.Context(), append(args, "")[0], a.Clock().UTC())
-			if err != nil {
-				return err
-			}
-			result := demoJSON{Dir: d.Dir, Policy: d.Policy, LeftOut: append([]string{}, d.LeftOut...)}
-			if !a.json {
-				a.say("Made sample stores and a policy in %s.", d.Dir)
-			}
-			for _, why := range d.LeftOut {
-				a.log("Left out %s.", why)
-			}
-			result.Steps, err = a.runSteps(cmd.Context(), d)
-			if err = errors.Join(err, d.Close()); err != nil {
-				return err
-			}
-			for _, args := range d.Try {
-				result.Try = append(result.Try, commandLine(append(args, "-f", d.Policy)...))
-			}
-			if a.json {
-				return a.emit(result)
-			}
-			a.say("")
-			a.line(a.Stdout, color.Bold, "With the hold released, more is due. Try these (`go install ./cmd/keeptil` gives you the program):")
-			for _, line := range result.Try {
-				a.say("  %s", line)
-			}
-			return nil
+			return a.demo(cmd.Context(), append(args, "")[0], flags)
 		},
 	}
+	cmd.Flags().BoolVar(&flags.serve, "serve", false, "serve the samples, and open the web page")
+	listenFlag(cmd, &flags.listen, "with --serve, listen on `HOST:PORT` (default: a free port on loopback)")
+	return cmd
+}
+
+func (a *app) demo(ctx context.Context, dir string, flags demoFlags) error {
+	if flags.listen != "" && !flags.serve {
+		return retention.Usagef("--listen needs --serve")
+	}
+	d, err := demo.Build(ctx, dir, a.Clock().UTC())
+	if err != nil {
+		return err
+	}
+	result := demoJSON{Dir: d.Dir, Policy: d.Policy, LeftOut: append([]string{}, d.LeftOut...), Try: []string{}}
+	if !a.json {
+		a.say("Made sample stores and a policy in %s.", d.Dir)
+	}
+	for _, why := range d.LeftOut {
+		a.log("Left out %s.", why)
+	}
+	if flags.serve {
+		err = d.ForServing()
+	}
+	if err == nil {
+		result.Steps, err = a.runSteps(ctx, d)
+	}
+	if err == nil && flags.serve {
+		err = a.serveDemo(ctx, d, flags.listen, result)
+	}
+	if err = errors.Join(err, d.Close()); err != nil || flags.serve {
+		return err
+	}
+	for _, args := range d.Try {
+		result.Try = append(result.Try, commandLine(append(args, "-f", d.Policy)...))
+	}
+	if a.json {
+		return a.emit(result)
+	}
+	a.say("")
+	a.line(a.Stdout, color.Bold, "With the hold released, more is due. Try these (`go install ./cmd/keeptil` gives you the program):")
+	for _, line := range result.Try {
+		a.say("  %s", line)
+	}
+	return nil
 }
 
 // runSteps runs the real commands, as the user would.

@@ -41,6 +41,18 @@ func (d *DB) ReadPlan(ctx context.Context, id string, to io.Writer) error {
 	return err
 }
 
+// DropPlan drops a plan that SavePlan kept, if it is still there.
+func (d *DB) DropPlan(ctx context.Context, id string) error {
+	if !planID.MatchString(id) {
+		return nil
+	}
+	err := d.Write(ctx, func(t Tx) error { return d.backend.dropPlan(ctx, t, id) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
 // ExpirePlans drops the plans whose ids sort before a text.
 func (t Tx) ExpirePlans(ctx context.Context, before string) error {
 	ids, err := t.backend.plans(ctx, t)

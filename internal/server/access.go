@@ -1,0 +1,63 @@
+package server
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/policy"
+)
+
+// public is the access of what holds no data: the probes, and the page's own files.
+const public policy.Access = ""
+
+// crossOrigin is a second defence. The first is that a token comes only in a header, which no other site can make a browser send.
+var crossOrigin = http.NewCrossOriginProtection()
+
+// authorize returns the caller's token, which is empty where none is needed and none was given.
+func (s *Server) authorize(r *http.Request, needs policy.Access) (policy.Token, error) {
+	if needs == public {
+		return policy.Token{}, nil
+	}
+	if crossOrigin.Check(r) != nil {
+		return policy.Token{}, refuse(http.StatusForbidden, "a change cannot come from another site")
+	}
+	tokens := s.current.Load().Serve.Tokens
+	has := func(access policy.Access) bool {
+		return slices.ContainsFunc(tokens, func(t policy.Token) bool { return t.Access == access })
+	}
+	if header := r.Header.Get("Authorization"); header != "" {
+		token, found := match(tokens, header)
+		if !found {
+			return token, refuse(http.StatusUnauthorized, "the token is not one of the policy's serve.tokens")
+		} else if needs == policy.Write && token.Access != policy.Write {
+			return token, refuse(http.StatusForbidden, "token %s can only read, and a change needs a write token", token.Name)
+		}
+		return token, nil
+	}
+	switch {
+	case needs == policy.Write && !has(policy.Write):
+		return policy.Token{}, refuse(http.StatusUnauthorized, "a change needs a write token, and the policy's serve.tokens has none")
+	case needs == policy.Write || !s.Listen.IsLoopback() || has(policy.Read):
+		return policy.Token{}, refuse(http.StatusUnauthorized, "this needs a %s token, sent as Authorization: Bearer TOKEN", needs)
+	case !policy.IsLoopbackHost((&url.URL{Host: r.Host}).Hostname()):
+		// Any site can point its own name at 127.0.0.1, and then read this server as its own origin.
+		return policy.Token{}, refuse(http.StatusUnauthorized, "without a token, the server answers only to localhost and loopback addresses")
+	}
+	return policy.Token{}, nil
+}
+
+// match compares digests, so that the time taken tells neither a token's start nor its length.
+func match(tokens []policy.Token, header string) (token policy.Token, found bool) {
+	scheme, secret, _ := strings.Cut(header, " ")
+	given := sha256.Sum256([]byte(strings.TrimSpace(secret)))
+	for _, t := range tokens {
+		if known := sha256.Sum256([]byte(t.Token.Reveal())); subtle.ConstantTimeCompare(given[:], known[:]) == 1 && strings.EqualFold(scheme, "Bearer") {
+			token, found = t, true
+		}
+	}
+	return token, found
+}

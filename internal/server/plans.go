@@ -1,0 +1,132 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+const (
+	// planLife is how long a plan waits before a newer one may take its place. Were each run
+	// to replace it, the plan that someone is reading would be gone by the time they approve.
+	planLife    = retention.Day
+	sampleItems = 50
+)
+
+// pendingPlan is a plan that a limit stopped. A store has at most one, and the state keeps its items.
+type pendingPlan struct {
+	stamp
+	Plan planSummary `json:"plan"`
+}
+
+// planSummary is what there is to know before approving a plan.
+type planSummary struct {
+	ID        string               `json:"id"`
+	Store     string               `json:"store"`
+	Made      time.Time            `json:"made"`
+	OverLimit []string             `json:"over_limit"`
+	Rules     []*engine.RuleReport `json:"rules"`
+	// Sample has the first items that are due.
+	Sample []plannedItem `json:"sample"`
+	// Saved is what `keeptil apply --plan` takes for it.
+	Saved    string   `json:"saved_plan"`
+	Approval *request `json:"approval,omitempty"`
+}
+
+type plannedItem struct {
+	Rule  string       `json:"rule"`
+	Scope string       `json:"scope,omitempty"`
+	ID    retention.ID `json:"id"`
+	Time  time.Time    `json:"time,omitzero"`
+	Count int64        `json:"count"`
+}
+
+// withdraw takes a store's plan off the board, with any other changes, and then out of the state.
+func (s *Server) withdraw(ctx context.Context, plan planSummary, others ...change) error {
+	if err := s.post(ctx, append([]change{plans.remove(plan.Store)}, others...)...); err != nil {
+		return err
+	}
+	return s.Engine.State.DropPlan(context.WithoutCancel(ctx), plan.ID)
+}
+
+var errEnough = errors.New("enough")
+
+func (s *Server) summarise(ctx context.Context, stopped *engine.Report) (planSummary, error) {
+	plan, err := s.Engine.PendingPlan(ctx, stopped.Plan)
+	if err != nil {
+		return planSummary{}, err
+	}
+	defer plan.Close()
+	report := plan.Report()
+	summary := planSummary{
+		ID: report.Plan, Store: report.Stores[0].Name, Made: report.Now, OverLimit: stopped.Stores[0].OverLimit,
+		Rules: report.Rules, Sample: []plannedItem{}, Saved: stopped.SavedPlan,
+	}
+	err = plan.Each(func(e engine.Entry) error {
+		if len(summary.Sample) == sampleItems {
+			return errEnough
+		} else if e.Status == retention.Due && e.Rule.Action != retention.Archive {
+			summary.Sample = append(summary.Sample, plannedItem{Rule: e.Rule.Rule, Scope: e.Scope, ID: e.ID, Time: e.Time, Count: e.Things()})
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	return summary, err
+}
+
+// awaitApproval puts the plan of a limited run on the board, unless one is waiting there already.
+func (s *Server) awaitApproval(ctx context.Context, v *view, report *engine.Report) error {
+	store := report.Stores[0].Name
+	old, waiting := plans.get(v, store)
+	_, approved := approvals.get(v, store)
+	if waiting && (approved || v.now.Sub(old.At) < planLife && !v.policy.outdates(old.stamp)) {
+		return s.Engine.State.DropPlan(ctx, report.Plan)
+	}
+	summary, err := s.summarise(ctx, report)
+	if err != nil {
+		return err
+	}
+	s.Log.Warn("a limit stopped the run, and its plan waits for approval", "store", store, "plan", summary.ID, "saved_plan", summary.Saved)
+	return s.withdraw(ctx, old.Plan, plans.set(store, pendingPlan{v.stamp(), summary}),
+		s.message(event{Type: runLimited, Store: store, Plan: summary.ID, Detail: strings.Join(summary.OverLimit, "; ")}))
+}
+
+// applyApproved lets the approved plan, and no other, past its limits.
+func (s *Server) applyApproved(ctx context.Context, v *view, store policy.Store, pending pendingPlan, approval request) error {
+	if pending.Plan.ID != approval.Plan {
+		why := fmt.Sprintf("plan %s was withdrawn before the approval by %s could be carried out, so nothing was done", approval.Plan, approval.By)
+		s.Log.Warn(why, "store", store.Name)
+		return s.post(ctx, approvals.remove(store.Name), s.message(event{Type: runFailed, Store: store.Name, Plan: approval.Plan, Detail: why}))
+	}
+	plan, err := s.Engine.PendingPlan(ctx, approval.Plan)
+	if err == nil {
+		defer plan.Close()
+		err = s.apply(ctx, v, store, attempt{trigger: byApproval, by: approval.By, slot: v.now, approved: plan, answered: approvals.remove(store.Name)})
+	}
+	if _, unusable := errors.AsType[retention.UsageError](err); unusable {
+		// The store or its settings have changed, or the plan is damaged. A run makes a new one.
+		s.Log.Warn("the approved plan cannot be applied", "store", store.Name, "error", s.describe(err))
+		return s.withdraw(ctx, pending.Plan, approvals.remove(store.Name), requests.set(store.Name, request{Store: store.Name, By: approval.By, At: v.now}))
+	}
+	return err
+}
+
+// waiting lists the plans that can be approved, in the policy's order.
+func (v *view) waiting() []planSummary {
+	summaries := []planSummary{}
+	for _, store := range v.policy.Stores {
+		if pending, found := plans.get(v, store.Name); found && v.stores[store.Name].successSeq <= pending.AuditSize {
+			pending.Plan.Approval = approvals.find(v, store.Name)
+			summaries = append(summaries, pending.Plan)
+		}
+	}
+	return summaries
+}

@@ -1,0 +1,80 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"maps"
+	"os"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/policy"
+)
+
+// loaded is the policy in force.
+type loaded struct {
+	*policy.Policy
+	at time.Time
+	// rejected says why the file, as it is now, is not the policy in force.
+	rejected string
+}
+
+// outdates reports whether something was made under an earlier policy. While copies disagree on the policy,
+// this makes each redo the work once, and not over and over.
+func (l *loaded) outdates(made stamp) bool { return made.PolicyHash != l.Hash && !made.At.After(l.at) }
+
+// watcher has the file's hash at the last poll, and at the last attempt to load it.
+type watcher struct{ seen, tried string }
+
+// hashOf returns nothing for a file that cannot be read. Loading it will say why.
+func hashOf(path string) string {
+	file, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	sum := sha256.New()
+	if _, err := io.Copy(sum, io.LimitReader(file, policy.MaxBytes+1)); err != nil {
+		return ""
+	}
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
+// watchPolicy loads a file that has changed and then stayed the same for a whole poll. Half a
+// file can be a valid policy, without the limits and the keep rules that were to come.
+func (s *Server) watchPolicy(ctx context.Context) {
+	hash := hashOf(s.current.Load().File)
+	settled := hash == s.watcher.seen
+	if s.watcher.seen = hash; settled && hash != s.watcher.tried {
+		s.reload(ctx, hash)
+	}
+}
+
+func (s *Server) reload(ctx context.Context, hash string) {
+	old := s.current.Load()
+	p, err := s.Load()
+	if err == nil && p.Hash != hash {
+		return // it is changing again
+	} else if s.watcher.tried = hash; err == nil {
+		err = s.admit(p)
+	}
+	if err != nil {
+		why := s.describe(err)
+		s.current.Store(&loaded{Policy: old.Policy, at: old.at, rejected: why})
+		s.Log.Error("the policy file is rejected, and the old policy stays in force", "error", why)
+		if err := s.post(ctx, s.message(event{Type: policyRejected, Detail: why})); err != nil {
+			s.Log.Error("the message could not be queued", "error", s.describe(err))
+		}
+		return
+	}
+	s.current.Store(&loaded{Policy: p, at: s.now()})
+	s.Log.Info("policy loaded", "hash", p.Hash)
+	s.warnOfIdleStores()
+	// Whoever changes a rule may be trying to stop it.
+	for _, was := range old.Stores {
+		if is, _ := p.Store(was.Name); !maps.Equal(was.Settings, is.Settings) {
+			s.jobs.cancel(storeJob(was.Name))
+		}
+	}
+}

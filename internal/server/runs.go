@@ -1,0 +1,192 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/policy"
+)
+
+// What starts a run.
+const (
+	bySchedule = "schedule"
+	byRequest  = "request"
+	byApproval = "approval"
+)
+
+// request is someone's wish for a run, which whichever copy comes first carries out.
+type request struct {
+	Store string    `json:"store"`
+	Plan  string    `json:"plan,omitempty"`
+	By    string    `json:"by"`
+	At    time.Time `json:"at"`
+}
+
+// outcome is how the scheduler's last run on a store ended.
+type outcome struct {
+	stamp
+	Status engine.Status `json:"status"`
+	Error  string        `json:"error,omitempty"`
+	// Interrupted is set for a run that was told to stop. That is nobody's failure.
+	Interrupted bool           `json:"interrupted,omitempty"`
+	Report      *engine.Report `json:"report,omitempty"`
+}
+
+// copyOutcome is how the last pass of continuous archiving ended.
+type copyOutcome struct {
+	stamp
+	Error       string    `json:"error,omitempty"`
+	LastSuccess time.Time `json:"last_success,omitzero"`
+	// Needless is set for a store with no rule that only archives.
+	Needless bool `json:"needless,omitempty"`
+}
+
+// storeJob is all the work that changes one store, so that no two pieces of it meet.
+func (s *Server) storeJob(name string) job {
+	return job{storeJob(name), func(v *view) work {
+		store, inPolicy := v.policy.Store(name)
+		pending, waiting := plans.get(v, name)
+		if waiting && (pending.At.Before(s.engine().PlanCutoff()) || v.stores[name].successSeq > pending.AuditSize) {
+			return func(ctx context.Context) error { return s.withdraw(ctx, pending.Plan) }
+		} else if !inPolicy {
+			return nil
+		}
+		if _, seen := firstSeen.get(v, name); !seen {
+			return func(ctx context.Context) error { return s.post(ctx, firstSeen.set(name, v.now)) }
+		}
+		if approval, approved := approvals.get(v, name); approved {
+			return func(ctx context.Context) error { return s.applyApproved(ctx, v, store, pending, approval) }
+		}
+		if asked, found := requests.get(v, name); found {
+			return func(ctx context.Context) error {
+				return s.apply(ctx, v, store, attempt{trigger: byRequest, by: asked.By, slot: v.now, answered: requests.remove(name)})
+			}
+		}
+		if due := v.nextRun(store); !due.IsZero() && !v.now.Before(due) {
+			return func(ctx context.Context) error {
+				return s.apply(ctx, v, store, attempt{trigger: bySchedule, by: s.Engine.Actor, slot: slotFor(due, v.now, s.Poll)})
+			}
+		}
+		last, _ := copies.get(v, name)
+		if len(store.Archives) > 0 && (v.policy.outdates(last.stamp) || !last.Needless && !v.now.Before(v.policy.Serve.ArchiveEvery.After(last.At))) {
+			return func(ctx context.Context) error { return s.copyNew(ctx, v, store, last) }
+		}
+		return nil
+	}}
+}
+
+// engineFor is an engine under the very policy that the work was chosen by.
+func (s *Server) engineFor(v *view) *engine.Engine {
+	e := s.engine()
+	e.Policy = v.policy.Policy
+	return e
+}
+
+// attempt is a run to be made.
+type attempt struct {
+	trigger, by string
+	slot        time.Time
+	approved    *engine.Plan
+	// answered takes the request off the board. After an interruption it stays, for the next start.
+	answered change
+}
+
+func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attempt) error {
+	if err := s.post(ctx, running.set(store.Name, request{Store: store.Name, By: s.Engine.Actor, At: v.now})); err != nil {
+		return err
+	}
+	e := s.engineFor(v)
+	e.Actor = a.by
+	report, failure := e.Apply(ctx, engine.ApplyRequest{
+		Command: audit.ApplyCommand, Stores: []policy.Store{store}, Saved: a.approved, OverLimit: a.approved != nil, Yield: true,
+		Facts: map[string]string{slotFact: a.slot.Format(time.RFC3339Nano), triggerFact: a.trigger},
+	})
+	stopped := ctx.Err() != nil
+	if report == nil && (stopped || isTaken(failure)) {
+		return errors.Join(failure, s.post(ctx, running.remove(store.Name)))
+	}
+	result := outcome{stamp: v.stamp(), Report: report}
+	result.Status, result.Error = s.statusOf(report, failure)
+	if result.Interrupted = stopped && result.Status == engine.Failed; result.Interrupted {
+		a.answered = nil
+	}
+	s.logRun(ctx, store.Name, a.trigger, result)
+
+	since, err := s.look(context.WithoutCancel(ctx))
+	if err != nil {
+		return err
+	}
+	last, _ := lastRuns.get(since, store.Name)
+	if now, _ := running.get(since, store.Name); last.At.After(result.At) || now.At.After(result.At) {
+		return nil // this copy was paused, and another has taken over
+	}
+	err = s.post(ctx, running.remove(store.Name), a.answered, lastRuns.set(store.Name, result), s.news(store.Name, last, result))
+	if report != nil && report.SavedPlan != "" {
+		err = errors.Join(err, s.awaitApproval(context.WithoutCancel(ctx), since, report))
+	}
+	if failure != nil { // the audit log may have nothing of it, and then only an error keeps it from being tried again at once
+		return errors.Join(failure, err)
+	}
+	return errors.Join(err, s.measure(ctx, v, store))
+}
+
+func (s *Server) statusOf(report *engine.Report, err error) (engine.Status, string) {
+	switch {
+	case report != nil && report.Any(engine.Failed):
+		return engine.Failed, report.Stores[0].Error
+	case err != nil:
+		return engine.Failed, s.describe(err)
+	}
+	return report.Stores[0].Status, ""
+}
+
+func (s *Server) logRun(ctx context.Context, store, trigger string, result outcome) {
+	level, facts := slog.LevelInfo, []slog.Attr{slog.String("store", store), slog.String("status", string(result.Status)), slog.String("trigger", trigger)}
+	if result.Report != nil {
+		var done int64
+		for _, rule := range result.Report.Rules {
+			done += rule.Done.Items
+		}
+		facts = append(facts, slog.String("run", result.Report.Run), slog.Int64("done", done))
+	}
+	if result.Error != "" {
+		level, facts = slog.LevelError, append(facts, slog.String("error", result.Error))
+	}
+	s.Log.LogAttrs(ctx, level, "run ended", facts...)
+}
+
+// news tells of a failure once, and not at every run for as long as it lasts.
+func (s *Server) news(store string, last, result outcome) change {
+	told := last.Status == engine.Failed && !last.Interrupted
+	switch {
+	case result.Interrupted:
+	case result.Status == engine.Failed && (!told || result.Error != last.Error):
+		return s.message(event{Type: runFailed, Store: store, Detail: result.Error})
+	case result.Status == engine.OK && told:
+		return s.message(event{Type: runRecovered, Store: store})
+	}
+	return nil
+}
+
+func (s *Server) copyNew(ctx context.Context, v *view, store policy.Store, last copyOutcome) error {
+	report, err := s.engineFor(v).CopyNew(ctx, store)
+	if ctx.Err() != nil || isTaken(err) {
+		return err
+	}
+	result := copyOutcome{stamp: v.stamp(), LastSuccess: last.LastSuccess}
+	var news change
+	if _, result.Error = s.statusOf(report, err); result.Error == "" {
+		result.LastSuccess, result.Needless = v.now, len(report.Rules) == 0
+	} else if result.Error != last.Error {
+		s.Log.Error("archiving failed", "store", store.Name, "error", result.Error)
+	}
+	if result.Error != "" && last.Error == "" {
+		news = s.message(event{Type: runFailed, Store: store.Name, Detail: fmt.Sprint("archiving: ", result.Error)})
+	}
+	return s.post(ctx, copies.set(store.Name, result), news)
+}

@@ -1,0 +1,158 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+type eventType string
+
+const (
+	runFailed      eventType = "failed"
+	runRecovered   eventType = "recovered"
+	runLimited     eventType = "limited"
+	verdictChanged eventType = "verdict"
+	proveFailed    eventType = "prove_failed"
+	policyRejected eventType = "policy_rejected"
+)
+
+const (
+	webhookTimeout = 10 * time.Second
+	longestRetry   = 10 * time.Minute
+	messageLife    = retention.Day
+	// maxDetail is in characters, and well within what Slack takes.
+	maxDetail = 2000
+)
+
+// event is what a message tells of. Its ID is the same on every attempt.
+type event struct {
+	ID         string             `json:"id"`
+	Type       eventType          `json:"type"`
+	Time       time.Time          `json:"time"`
+	Store      string             `json:"store,omitempty"`
+	Plan       string             `json:"plan,omitempty"`
+	Obligation string             `json:"obligation,omitempty"`
+	Verdict    obligation.Verdict `json:"verdict,omitempty"`
+	Previous   obligation.Verdict `json:"previous,omitempty"`
+	Detail     string             `json:"detail,omitempty"`
+}
+
+// message waits in the state, so that it outlasts the copy that made it.
+type message struct {
+	Event    event     `json:"event"`
+	Attempts int       `json:"attempts"`
+	Next     time.Time `json:"next,omitzero"`
+}
+
+// message queues an event, if the policy has a webhook.
+func (s *Server) message(e event) change {
+	if s.current.Load().Serve.Webhook.Reveal() == "" {
+		return nil
+	}
+	e.Time, e.Detail = s.now(), fmt.Sprintf("%.*s", maxDetail, e.Detail)
+	e.ID = e.Time.Format("20060102-150405.000000-") + strings.ToLower(rand.Text()[:8])
+	return outbox.set(e.ID, message{Event: e})
+}
+
+// slackText keeps users' text from becoming a mention or a link.
+var slackText = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
+
+func (e event) text() string {
+	text := map[eventType]string{
+		runFailed:      "store " + e.Store + " failed",
+		runRecovered:   "store " + e.Store + " works again",
+		runLimited:     "a limit stopped store " + e.Store + ", and plan " + e.Plan + " waits for approval",
+		verdictChanged: "obligation " + e.Obligation + " is " + e.Verdict.Words(),
+		proveFailed:    "the obligations could not be checked",
+		policyRejected: "the policy file is rejected, and the old policy stays in force",
+	}[e.Type]
+	if e.Previous != "" {
+		text += " (it was " + e.Previous.Words() + ")"
+	}
+	if e.Detail != "" {
+		text += ": " + e.Detail
+	}
+	return slackText.Replace(retention.Printable("keeptil: " + text))
+}
+
+// nextDelivery sends the oldest message, so that a recovery never arrives before its failure.
+func (s *Server) nextDelivery(v *view) work {
+	queued := outbox.all(v)
+	if len(queued) == 0 {
+		return nil
+	}
+	m := queued[slices.Min(slices.Collect(maps.Keys(queued)))]
+	if v.now.Before(m.Next) {
+		return nil
+	}
+	return func(ctx context.Context) error {
+		address := v.policy.Serve.Webhook.Reveal()
+		if address == "" {
+			return s.post(ctx, outbox.remove(m.Event.ID))
+		}
+		wait, err := send(ctx, address, m.Event)
+		switch {
+		case err == nil:
+			return s.post(ctx, outbox.remove(m.Event.ID))
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, errRefused) || v.now.Sub(m.Event.Time) > messageLife:
+			s.dropped.Add(1)
+			s.Log.Error("a message to the webhook is given up", "text", m.Event.text(), "error", s.describe(err))
+			return s.post(ctx, outbox.remove(m.Event.ID))
+		}
+		m.Attempts, m.Next = m.Attempts+1, s.now().Add(min(max(wait, time.Second<<min(m.Attempts, 20)), longestRetry))
+		s.Log.Warn("the webhook failed", "error", s.describe(err), "again", m.Next)
+		return s.post(ctx, outbox.set(m.Event.ID, m))
+	}
+}
+
+var errRefused = errors.New("the webhook refused it")
+
+// A redirect would turn the POST into a GET, whose success would mean nothing.
+var webhookClient = &http.Client{Timeout: webhookTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+
+// send returns how long the receiver asked to be left alone.
+func send(ctx context.Context, address string, e event) (time.Duration, error) {
+	body, err := json.Marshal(struct {
+		Text  string `json:"text"`
+		Event event  `json:"keeptil"`
+	}{e.text(), e})
+	if err != nil {
+		return 0, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
+	if err != nil {
+		return 0, err
+	}
+	request.Header.Set("Content-Type", jsonType)
+	response, err := webhookClient.Do(request)
+	if quoting, ok := errors.AsType[*url.Error](err); ok {
+		return 0, quoting.Err // without the URL, which is a secret
+	} else if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	switch code := response.StatusCode; {
+	case code < http.StatusMultipleChoices:
+		return 0, nil
+	case code < http.StatusInternalServerError && code != http.StatusRequestTimeout && code != http.StatusTooManyRequests:
+		return 0, fmt.Errorf("%w with status %d", errRefused, code)
+	}
+	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16) // without one, the back-off decides
+	return time.Duration(seconds) * time.Second, fmt.Errorf("status %d", response.StatusCode)
+}

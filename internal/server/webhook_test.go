@@ -1,0 +1,59 @@
+package server
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+const promised = "obligations: [{name: gone, covers: [a], gone_within: 60d}]\n"
+
+func TestVerdictIsToldWhenItChanges(t *testing.T) {
+	r := newRig(t, "schedule: 1d\n"+storeA+withHook+promised)
+	s := r.start("one").settle().after(time.Hour)
+	r.wantEvents("")
+	r.putOld("a", "late")
+	// Someone else finds it first, so the audit log shows no change.
+	_, err := r.options("by hand").Engine.Prove(t.Context(), time.Time{}, time.Time{})
+	r.must(err)
+	s.after(time.Hour).after(time.Hour)
+	r.wantIn(r.wantEvents("verdict")[0].Text, "obligation gone is breached (it was met)")
+	r.wantIn(s.get("/metrics"), `keeptil_obligation_verdict{obligation="gone",verdict="breached"} 1`,
+		`keeptil_overdue_items{obligation="gone",rule="a/old"} 1`, `keeptil_oldest_overdue_timestamp_seconds{obligation="gone",rule="a/old"} 1.86192e+09`)
+	s.change(http.StatusAccepted, "/runs", `{"store": "a"}`)
+	s.settle()
+	r.wantIn(r.wantEvents("verdict")[0].Text, "is met (it was breached)")
+}
+
+func TestMessageIsRetriedAcrossARestart(t *testing.T) {
+	r := newRig(t, hourly+limitedA+withHook)
+	r.answers = []int{http.StatusTooManyRequests, http.StatusBadGateway}
+	r.start("one").settle().after(29 * time.Second)
+	first := r.wantEvents("limited")
+	s := r.start("two").after(time.Second).after(30 * time.Second).after(30 * time.Minute)
+	if again := r.wantEvents("limited limited"); again[1].Event.ID != first[0].Event.ID {
+		t.Errorf("the id went from %s to %s", first[0].Event.ID, again[1].Event.ID)
+	}
+	r.wantIn(s.get("/metrics"), "keeptil_webhook_queued 0", "keeptil_webhook_dropped_total 0")
+}
+
+func TestRefusedMessageIsGivenUp(t *testing.T) {
+	r := newRig(t, hourly+limitedA+withHook)
+	r.answers = []int{http.StatusGone}
+	r.wantIn(r.start("one").settle().after(time.Minute).get("/metrics"), "keeptil_webhook_dropped_total 1")
+	r.wantEvents("limited")
+}
+
+func TestWebhookAddressStaysSecret(t *testing.T) {
+	r := newRig(t, hourly+limitedA+withHook)
+	r.hook.Close()
+	s := r.start("one").settle()
+	r.wantIn(s.get("/metrics"), "keeptil_webhook_queued 1")
+	r.wantIn(r.log.String(), "the webhook failed")
+	if all := r.log.String() + s.get("/api/v1/status") + s.get("/api/v1/audit"); strings.Contains(all, testserver.Password) {
+		t.Errorf("the address is in:\n%s", all)
+	}
+}
