@@ -70,6 +70,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/dagster
+            - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
             - github.com/keeptil/keeptil/internal/stall

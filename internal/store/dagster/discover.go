@@ -7,11 +7,10 @@ import (
 	"os"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/draft"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
-
-const urlVariable = "DAGSTER_DB_URL"
 
 // The rules are on by default, so a draft must turn them off. A key of the mapping itself overrides a merged one.
 var suggestedRules = strings.ReplaceAll(fmt.Sprintf(`# Nothing is pruned until a line below replaces its "never".
@@ -30,20 +29,14 @@ GUESSreclaim: vacuum
 
 func discover(ctx context.Context, address string, _ retention.Prospect) ([]retention.Draft, error) {
 	s := &store{config: &config{document: defaults}}
-	draft := retention.Draft{Name: "pipelines"}
-	open := s.connect
 	url, _ := retention.ParseURL(address) // what is none has no dialect
 	s.URL = withoutDriver(url)
-	switch _, notServer := sqldb.DialectOf(s.URL); {
-	case notServer != nil:
+	first, open := draft.New("pipelines", s.URL, "DAGSTER_DB_URL").Finish(""), s.connect
+	if _, notServer := sqldb.DialectOf(s.URL); notServer != nil {
 		if s.Home, open = address, s.openHome; !isFolder(s.logDir()) {
 			return nil, nil
 		}
-		draft.Text = "home: " + retention.Quote(address)
-	case len(s.URL.Secrets()) > 0:
-		draft.Text, draft.Variables = retention.Comment("The database is "+s.URL.String())+"\nurl: ${"+urlVariable+"}", []string{urlVariable}
-	default:
-		draft.Text = "url: " + retention.Quote(s.URL.Reveal())
+		first.Text = "home: " + retention.Quote(address) + "\n"
 	}
 	defer s.Close()
 	if err := open(ctx); errors.Is(err, errNoEventLog) {
@@ -55,12 +48,12 @@ func discover(ctx context.Context, address string, _ retention.Prospect) ([]rete
 	if err != nil {
 		return nil, err
 	}
-	draft.Text += "\n" + retention.Comment(summary) + "\n" + suggestedRules
+	first.Text += retention.Comment(summary) + "\n" + suggestedRules
 	recorded, err := s.runs.has(ctx, "runs")
 	if !recorded {
-		draft.Text += "# The run records are elsewhere, so pruning cannot spare unfinished runs.\n" + retention.Guess + "protect: {unfinished_runs: false}\n"
+		first.Text += "# The run records are elsewhere, so pruning cannot spare unfinished runs.\n" + retention.Guess + "protect: {unfinished_runs: false}\n"
 	}
-	return []retention.Draft{draft}, err
+	return []retention.Draft{first}, err
 }
 
 func isFolder(path string) bool {
