@@ -23,7 +23,7 @@ func TestKeepRules(t *testing.T) {
 		all = append(all, catalog.Snapshot{ID: int64(id), Time: at})
 	}
 	now := all[9].Time.Add(time.Hour)
-	days := func(n time.Duration) *retention.Duration { return new(retention.Span(n * retention.Day)) }
+	days := func(n int) *retention.Duration { return new(retention.Span(time.Duration(n) * retention.Day)) }
 	old := Cutoff{Age: days(0)}
 	for name, c := range map[string]struct {
 		Expiry

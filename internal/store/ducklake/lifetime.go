@@ -32,7 +32,7 @@ type forecast struct {
 
 // Lifetimes implements retention.Forecaster.
 func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
-	return forecast{Question: q, job: c.Job}.lifetimes(c.RuleNames(), c.Job.Orphans == nil)
+	return forecast{Question: q, job: c.Job}.lifetimes(c.RuleNames(), false)
 }
 
 // Lifetimes implements retention.Witness.
@@ -77,6 +77,9 @@ func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifet
 		default:
 			life.Longest = f.afterLeaving(f.NextRun("rewrites its file"))
 			life.Assumptions = append(life.Assumptions, "the duckdb program works, and no table has auto_compact off")
+		}
+		if f.job.Orphans == nil && !f.resolved {
+			life.Assumptions = append(life.Assumptions, "no failed write has left a file behind, since nothing sweeps orphans")
 		}
 		all = append(all, life)
 	}

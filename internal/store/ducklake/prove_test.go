@@ -66,7 +66,7 @@ func TestOfflineVerdicts(t *testing.T) {
 		"the lake's age":     {"files: {older_than: 2d}", "files", within40, obligation.Unknown, "snapshots.older_than", "expire_older_than"},
 		"the lake's grace":   {"snapshots: {older_than: 30d}", "files", within40, obligation.Unknown, "files.older_than", "delete_older_than"},
 		"orphans":            {"orphans: {older_than: 7d}", "orphans", "gone_within: 8d", obligation.Met, "", "8d"},
-		"no sweep":           {thirtyDays + erasing, "", within40, obligation.Breached, "orphans.older_than", "no end"},
+		"no sweep":           {thirtyDays + erasing, "", within40, obligation.Met, "", "40d"},
 		"kept from creation": {thirtyDays + "orphans: {older_than: 1d}", "", "keep_at_least: 30d", obligation.Met, "", "30d"},
 		"kept too briefly":   {thirtyDays, "snapshots", "keep_at_least: 31d", obligation.Breached, "snapshots.older_than", "at least 31d"},
 		"no time travel":     {thirtyDays, "snapshots", atLeast20, obligation.Breached, "snapshots.time_travel", "at least 20d"},

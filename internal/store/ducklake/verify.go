@@ -100,7 +100,7 @@ func (c *census) lookForUnlisted(ctx context.Context, now time.Time) (result unl
 		return err
 	}
 	err = c.eachMention(ctx, nil, now, func(_ catalog.FileKind, m mention) error {
-		if m.unreachable != nil || c.files[digestOf(m.place)].found {
+		if reachable := m.unreachable == nil; !reachable || c.files[digestOf(m.place)].found {
 			return nil
 		}
 		if mentions = append(mentions, m); len(mentions) < batchSize {
