@@ -52,7 +52,9 @@ func Locate(address, dir string) (Place, error) {
 	default:
 		return Place{}, fmt.Errorf("%s:// address: %w", scheme, ErrUnknownScheme)
 	}
-	if place.Bucket == "" || strings.ContainsAny(place.Bucket, "@:?") {
+	// With no account before it, a container named like a host would read back as one.
+	likeHost := place.Scheme == "azblob" && place.Account == "" && strings.Contains(place.Bucket, ".core.")
+	if place.Bucket == "" || likeHost || strings.ContainsAny(place.Bucket+place.Account, "@:?") {
 		return Place{}, fmt.Errorf("%s:// address: it must start with a bucket's name, and carry no credentials", scheme)
 	}
 	return place, nil

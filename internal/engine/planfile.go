@@ -12,6 +12,7 @@ import (
 	"io"
 	"iter"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -162,7 +163,13 @@ func (p *Plan) read() error {
 	if json.Unmarshal(last, &seal) != nil || seal.SHA256 != hex.EncodeToString(sum.Sum(nil)) {
 		return errors.New("this plan was cut short or changed after it was saved; make a new one")
 	}
-	return json.Unmarshal(summary, &p.planSummary)
+	if err := json.Unmarshal(summary, &p.planSummary); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(p.Stores, func(s *storePlan) bool { return s == nil || s.Report == nil || slices.Contains(s.Rules, nil) }) {
+		return errors.New("this plan's summary is incomplete; make a new one")
+	}
+	return nil
 }
 
 // Report returns the plan's counts.

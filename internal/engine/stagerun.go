@@ -7,6 +7,7 @@ import (
 	"iter"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 // stageRun takes one stage's batches through check, intent, act, look and outcome.
@@ -174,6 +175,10 @@ func (r *stageRun) conclude(ctx context.Context, in *intent, acted retention.Bat
 	in.rule.Done.Add(outcome.Done)
 	in.rule.Failed.Add(outcome.Failed)
 	in.rule.Skipped.Add(outcome.Skipped.Without(in.kept.Tally()))
+	if len(left.Items) > 0 && stall.Unanswered(actErr) {
+		// The intent stays open: an outcome now would deny for ever what may happen in a moment.
+		return fmt.Errorf("the store gave no answer and may yet act on a batch, so the next run will look: %w", actErr)
+	}
 	if err := r.closeIntent(ctx, in.record, done, outcome, false); err != nil {
 		return err
 	}

@@ -37,9 +37,9 @@ var postgresTurn sync.Mutex
 
 var targets = []target{
 	{"jetstream", jetstreamWorld, nil, []*fault{stallAll, restart, fullArchive}},
-	{"mongodb", mongodbWorld, nil, []*fault{stallAll, kill, drop}},
-	{"dagster-postgres", dagsterOnPostgres, &postgresTurn, []*fault{stallAll, fullArchive}},
-	{"dagster-mysql", dagsterOnMySQL, nil, []*fault{stallAll}},
+	{"mongodb", mongodbWorld, nil, []*fault{stallAll, kill, late}},
+	{"dagster-postgres", dagsterOnPostgres, &postgresTurn, []*fault{stallAll, fullArchive, late}},
+	{"dagster-mysql", dagsterOnMySQL, nil, []*fault{stallAll, drop}},
 	{"ducklake-postgres", ducklakeOnDisk, &postgresTurn, []*fault{stallAll, kill, fullState}},
 	{"ducklake-s3", ducklakeOnS3, &postgresTurn, nil},
 	{"lakefs", lakefsWorld, nil, []*fault{stallAll, drop, fullState, stallOne}},
@@ -91,10 +91,13 @@ func (tg target) run(t *testing.T, program string, faults []*fault) {
 	}
 	// A clean run holds the model to account, and measures how many moments a run has.
 	var sample *world
-	var moments int64
+	var pieces, changes int64
 	if !t.Run("clean", func(t *testing.T) {
 		sample = tg.build(t)
-		moments = newTrial(t, program, sample, nil).clean()
+		pieces, changes = newTrial(t, program, sample, nil).clean()
+		if changes == 0 {
+			t.Error("no request was seen to change the store")
+		}
 	}) || sample == nil {
 		return
 	}
@@ -106,20 +109,27 @@ func (tg target) run(t *testing.T, program string, faults []*fault) {
 			name := fnv.New64()
 			name.Write([]byte(t.Name()))
 			random := rand.New(rand.NewPCG(*seed, name.Sum64()))
-			// The later of two, since the first part of a run only reads.
-			moment := 1 + max(random.Int64N(moments), random.Int64N(moments))
+			// Few pieces of traffic change anything, so those get half of the faults.
+			at, of := moment{changes: random.IntN(2) == 0 || f == late}, pieces
+			if at.changes {
+				of = changes
+			}
+			at.n = 1 + max(random.Int64N(of), random.Int64N(of)) // the later of two, since a run begins with reading
 			for draw := 1; ; draw++ {
 				fired := false
 				t.Run(fmt.Sprint("draw-", draw), func(t *testing.T) {
 					fired = true // for one that is skipped or fails, which needs no other draw
-					fired = newTrial(t, program, tg.build(t), f).suffer(moment, random)
+					fired = newTrial(t, program, tg.build(t), f).suffer(at, random)
 				})
 				if fired {
 					return
 				} else if draw == mostDraws {
 					t.Fatal("the fault never fired")
 				}
-				moment = 1 + moment*2/3
+				if at.n = at.n * 2 / 3; at.n == 0 && f != late {
+					at = moment{n: pieces / 2}
+				}
+				at.n = max(at.n, 1)
 			}
 		})
 	}

@@ -3,6 +3,7 @@ package faults
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -27,7 +28,11 @@ func dagsterOnMySQL(t *testing.T) *world {
 // dagsterWorld names a row by its id, or by its run if the writer made it.
 func dagsterWorld(t *testing.T, db testserver.Database) *world {
 	ctx, instance := t.Context(), sample.Instance{Server: db.DB}
-	w := &world{kind: "dagster", address: db.Address, keys: "url: " + db.URL() + "\narchive: {to: cold}\nreclaim: vacuum"}
+	w := &world{kind: "dagster", address: db.Address, keys: "url: " + db.URL() + "\narchive: {to: cold}"}
+	if *rounds > 0 { // a stall in this takes 36 times as long to notice
+		w.keys += "\nreclaim: vacuum"
+	}
+	w.changing = regexp.MustCompile(`(?i)\bcommit\b`)
 	must(t, instance.Create(ctx))
 	id := 0
 	for i, days := range []int{90, 80, 45, 10, 1} {

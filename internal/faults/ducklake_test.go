@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -47,6 +48,7 @@ func ducklakeOnS3(t *testing.T) *world {
 func ducklakeWorld(t *testing.T, data blob.Place, options blob.Options) (*world, *sample.Lake) {
 	ctx, db, row := t.Context(), testserver.Postgres(t), sample.Row{ID: 1, Customer: "ann"}
 	w := &world{kind: "ducklake", address: db.Address, keys: "catalog: " + db.URL() + "\nsnapshots: {older_than: 30d}\nfiles: {older_than: 0s}\norphans: {older_than: 7d}"}
+	w.changing = regexp.MustCompile(`(?i)\bcommit\b|<Delete`)
 	bucket, err := blob.Open(ctx, data, options)
 	must(t, err)
 	t.Cleanup(func() { _ = bucket.Close() })

@@ -33,7 +33,7 @@ type fault struct {
 	fatal bool
 }
 
-var allFaults = []*fault{kill, drop, stallOne, stallAll, restart, fullState, fullArchive}
+var allFaults = []*fault{kill, drop, late, stallOne, stallAll, restart, fullState, fullArchive}
 
 var (
 	// The delay takes the kill into the work between two requests, such as writing the state.
@@ -42,6 +42,7 @@ var (
 		return storetest.Pass
 	}}
 	drop     = &fault{name: "drop", strike: fate(storetest.Drop)}
+	late     = &fault{name: "late", strike: fate(storetest.Late)}
 	stallOne = &fault{name: "stall-one", impatient: true, strike: fate(storetest.Stall)}
 	stallAll = &fault{name: "stall-all", impatient: true, fatal: true, strike: fate(storetest.Stall), then: storetest.Stall}
 	restart  = &fault{name: "restart", applies: func(w *world) bool { return w.crash != nil }, strike: func(v *victim) storetest.Fate {

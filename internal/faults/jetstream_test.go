@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +25,7 @@ func jetstreamWorld(t *testing.T) *world {
 streams:
   - {name: capped, match: "agent_*", max_messages: %d, archive: {to: cold}}
   - {name: busy, match: %s, max_age: 30d, archive: {to: cold}}`, w.address, keep, busy)
+	w.changing = regexp.MustCompile(`STREAM\.UPDATE`)
 	conn, err := nats.Connect(server.ClientURL(), nats.ReconnectWait(20*time.Millisecond), nats.MaxReconnects(-1))
 	must(t, err)
 	t.Cleanup(conn.Close)

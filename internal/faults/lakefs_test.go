@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -48,6 +49,7 @@ objects: [{name: landing, branches: [main], prefix: landing/, older_than: 30d}]
 branches: [{name: ci, match: ["ci-*"], max_age: 14d, max_idle: 7d}]
 gc: {default_retention: 21d}`, endpoint, testserver.AccessKeyID, testserver.Password, name, root)
 
+	w.changing = regexp.MustCompile(`^(DELETE|POST) .*/(branches|merge)`)
 	client := api.New(endpoint, testserver.AccessKeyID, testserver.Password)
 	t.Cleanup(func() {
 		_ = client.Call(context.WithoutCancel(ctx), http.MethodDelete, "/repositories/"+name, nil, nil, nil) // only to keep a shared server's list short

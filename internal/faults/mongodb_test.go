@@ -2,6 +2,7 @@ package faults
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -27,6 +28,7 @@ collections:
   - {collection: threads, time: {field: at}, older_than: 30d, archive: {to: cold}, children: [{collection: messages, key: thread, time: {field: at}}]}
   - {collection: logs, time: {field: at}, older_than: 30d, archive: {to: cold}}`, server.URL(), db.Name())}
 
+	w.changing = regexp.MustCompile(`\bdeletes\b`)
 	collections := map[string][]bson.M{"keeptil_undo": nil}
 	for n := range 20 {
 		id, days := fmt.Sprint("t", n), 5*n

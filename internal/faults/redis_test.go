@@ -2,6 +2,7 @@ package faults
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -22,6 +23,7 @@ func redisWorld(t *testing.T) *world {
 keys:
   - {name: runs, match: "run_*", ttl: 50min, archive: {to: cold}}
   - {name: threads, match: "thread_*", ttl: 30d, sliding: true}`}
+	w.changing = regexp.MustCompile(`(?i)pexpire|unlink`)
 	server.Must("set", "other", "text")
 	w.add(false, "other")
 	dump := server.Must("dump", "other").Val()

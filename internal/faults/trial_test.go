@@ -74,7 +74,7 @@ func (tr *trial) start(env []string, args ...string) (*os.Process, func() result
 		_ = cmd.Wait() // the exit code tells
 		r := result{code: cmd.ProcessState.ExitCode(), killed: !cmd.ProcessState.Exited(), stdout: stdout.String(), output: stdout.String() + stderr.String()}
 		if ctx.Err() != nil {
-			tr.t.Errorf("keeptil %v still ran after %v:\n%s", args, hung, r.output)
+			tr.t.Errorf("keeptil %v still ran after %v:\n%s", args, hung, r.output[:min(len(r.output), 20_000)])
 		} else if strings.Contains(r.output, testserver.Password) {
 			tr.t.Errorf("keeptil %v printed the password:\n%s", args, r.output)
 		}
@@ -129,25 +129,44 @@ func (tr *trial) startWriter() (stop func()) {
 	return stop
 }
 
-// clean runs with no fault, and returns the number of pieces of traffic that this took.
-func (tr *trial) clean() int64 {
-	var pieces atomic.Int64
-	tr.proxy.Tap(func() storetest.Fate {
-		pieces.Add(1)
+// moment is a run's nth piece of traffic, or its nth request that changes the store.
+type moment struct {
+	n       int64
+	changes bool
+}
+
+func (m moment) String() string {
+	if m.changes {
+		return fmt.Sprint("change-", m.n)
+	}
+	return fmt.Sprint("piece-", m.n)
+}
+
+func (tr *trial) changes(piece storetest.Piece) bool {
+	return piece.Request && tr.changing.Match(piece.Data)
+}
+
+// clean runs with no fault, and returns how many moments of each sort that had.
+func (tr *trial) clean() (int64, int64) {
+	var pieces, changes atomic.Int64
+	tr.proxy.Tap(func(piece storetest.Piece) storetest.Fate {
+		if pieces.Add(1); tr.changes(piece) {
+			changes.Add(1)
+		}
 		return storetest.Pass
 	})
 	tr.finish(tr.startWriter())
-	return pieces.Load()
+	return pieces.Load(), changes.Load()
 }
 
-// suffer strikes a run at its nth piece of traffic, lets one more run follow, and reports whether the fault fired.
-func (tr *trial) suffer(moment int64, random *rand.Rand) (fired bool) {
+// suffer strikes a run at a moment, lets one more run follow, and reports whether the fault fired.
+func (tr *trial) suffer(at moment, random *rand.Rand) (fired bool) {
 	stopWriter := tr.startWriter()
-	r, struck := tr.strike(moment, random)
+	r, struck := tr.strike(at, random)
 	fired = struck && (tr.fault.felt == nil || tr.fault.felt(r))
 	defer func() {
 		if tr.t.Failed() {
-			tr.t.Logf("at piece %d, the run that was struck exited with %d:\n%s", moment, r.code, r.output)
+			tr.t.Logf("at %s, the run that was struck exited with %d:\n%s", at, r.code, r.output)
 		}
 	}()
 	switch {
@@ -159,12 +178,12 @@ func (tr *trial) suffer(moment int64, random *rand.Rand) (fired bool) {
 	// A stall that came after the last of the work has not shown that a wait ends in an error.
 	fired = fired && (!tr.fault.fatal || r.code == 1)
 	tr.finish(stopWriter)
-	tr.t.Logf("fault=%s fired=%v piece=%d exit=%d seconds=%.1f", tr.fault.name, fired, moment, r.code, tr.lasted.Seconds())
+	tr.t.Logf("fault=%s fired=%v at=%s exit=%d seconds=%.1f", tr.fault.name, fired, at, r.code, tr.lasted.Seconds())
 	return fired
 }
 
 // strike returns once the run has ended and the fault has been taken away.
-func (tr *trial) strike(moment int64, random *rand.Rand) (r result, struck bool) {
+func (tr *trial) strike(at moment, random *rand.Rand) (r result, struck bool) {
 	v := &victim{trial: tr}
 	v.draw(random)
 	var env []string
@@ -172,15 +191,18 @@ func (tr *trial) strike(moment int64, random *rand.Rand) (r result, struck bool)
 		env = []string{stall.Variable + "=1s"}
 	}
 	var turn sync.Mutex
-	var pieces int64
+	var passed int64
 	hit, ended := make(chan time.Time, 1), make(chan result, 1)
-	tr.proxy.Tap(func() storetest.Fate {
+	tr.proxy.Tap(func(piece storetest.Piece) storetest.Fate {
 		turn.Lock()
 		defer turn.Unlock()
-		if pieces++; pieces < moment || v.process == nil {
-			return storetest.Pass
-		} else if pieces > moment {
+		if passed >= at.n {
 			return tr.fault.then
+		} else if !at.changes || tr.changes(piece) {
+			passed++
+		}
+		if passed < at.n || v.process == nil {
+			return storetest.Pass
 		}
 		defer func() { hit <- time.Now() }()
 		return tr.fault.strike(v)
@@ -199,14 +221,16 @@ func (tr *trial) strike(moment int64, random *rand.Rand) (r result, struck bool)
 		close(hit)
 		ended <- r
 	}()
-	at, struck := <-hit
+	since, struck := <-hit
 	if tr.crashed.Load() {
 		tr.resume()
 	}
 	if r = <-ended; struck {
-		tr.lasted = time.Since(at)
+		tr.lasted = time.Since(since)
 	}
-	tr.proxy.Tap(nil)
+	if tr.proxy.Tap(nil); struck && tr.fault == late {
+		tr.proxy.Deliver()
+	}
 	if struck && tr.fault.disk != "" {
 		must(tr.t, os.Remove(tr.filler()))
 	}

@@ -3,6 +3,7 @@ package faults
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +28,8 @@ type world struct {
 	kind, keys, address string
 	// due must go and kept must stay. spared are due things that a restart rightly saves.
 	due, kept, spared []string
+	// changing matches the requests that change the store.
+	changing *regexp.Regexp
 	// present reads the store directly.
 	present func() ([]string, error)
 	// write adds young things with the given text in their names, as the application would.

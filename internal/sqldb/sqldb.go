@@ -9,6 +9,11 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 // Dialect is a SQL engine.
@@ -113,7 +118,14 @@ func (db *DB) InTx(ctx context.Context, options *sql.TxOptions, work func(*sql.T
 		_ = tx.Rollback() // work's error is the one that explains it
 		return err
 	}
-	return tx.Commit()
+	err = tx.Commit()
+	_, postgresRefused := errors.AsType[*pgconn.PgError](err)
+	_, mysqlRefused := errors.AsType[*mysql.MySQLError](err)
+	// The drivers' errors for a lost connection do not keep its cause.
+	if err != nil && (db.Dialect == Postgres && !postgresRefused || db.Dialect == MySQL && !mysqlRefused) {
+		return stall.MarkUnanswered(err)
+	}
+	return err
 }
 
 // Now reads the server's clock. It is zero for a database that is only a file.

@@ -5,6 +5,7 @@ import (
 	"net"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // Proxy stands between keeptil and a real server, and can cut a reply short, or drop or stall a connection.
@@ -13,10 +14,18 @@ type Proxy struct {
 	Address string
 
 	replies, cutAt atomic.Int64
-	tap            atomic.Pointer[func() Fate]
+	tap            atomic.Pointer[func(Piece) Fate]
+	// late delivers the request that is being kept back.
+	late chan func()
 }
 
-// Fate is what becomes of one piece of a request or a reply.
+// Piece is as much of a request or a reply as came at once.
+type Piece struct {
+	Data    []byte
+	Request bool
+}
+
+// Fate is what becomes of a piece.
 type Fate int
 
 // The fates.
@@ -24,14 +33,15 @@ const (
 	Pass  Fate = iota
 	Drop       // it is lost, and its connection closes
 	Stall      // it is lost with all that follows it, and its connection stays open
+	Late       // the client's connection closes, and the server gets the piece at Deliver; for one request at a time
 )
 
 // Tap has decide called for each piece in either direction, from many goroutines. Nil lets all pass.
-func (p *Proxy) Tap(decide func() Fate) { p.tap.Store(&decide) }
+func (p *Proxy) Tap(decide func(Piece) Fate) { p.tap.Store(&decide) }
 
-func (p *Proxy) fate() Fate {
+func (p *Proxy) fate(piece Piece) Fate {
 	if decide := p.tap.Load(); decide != nil && *decide != nil {
-		return (*decide)()
+		return (*decide)(piece)
 	}
 	return Pass
 }
@@ -42,7 +52,7 @@ func NewProxy(t testing.TB, server string) *Proxy {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
-	p := &Proxy{Address: listener.Addr().String()}
+	p := &Proxy{Address: listener.Addr().String(), late: make(chan func(), 1)}
 	go func() {
 		for {
 			client, err := listener.Accept()
@@ -60,42 +70,60 @@ func NewProxy(t testing.TB, server string) *Proxy {
 	return p
 }
 
+// Deliver sends a Late request on, and returns when the server has answered it or has had a second.
+func (p *Proxy) Deliver() { (<-p.late)() }
+
 func (p *Proxy) relay(client, server net.Conn) {
 	var stalled atomic.Bool
-	gone := make(chan struct{})
+	gone, answered := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(gone)
-		p.carry(client, server, &stalled, func() bool { return false })
-		_ = server.Close() // however it ends, the connection is over
+		late := p.carry(client, server, true, &stalled)
+		if late == nil {
+			_ = server.Close() // however it ends, the connection is over
+			return
+		}
+		_ = client.Close()
+		p.late <- func() {
+			defer server.Close()
+			_, _ = server.Write(late) // the server may have given up
+			select {
+			case <-answered:
+			case <-time.After(time.Second):
+			}
+		}
 	}()
-	p.carry(server, client, &stalled, func() bool { return p.replies.Add(1) == p.cutAt.Load() })
-	if stalled.Load() { // the client must not learn that the server has given up
+	p.carry(server, client, false, &stalled)
+	if close(answered); stalled.Load() { // the client must not learn that the server has given up
 		<-gone
 	}
 	_ = server.Close()
 }
 
-func (p *Proxy) carry(from, to net.Conn, stalled *atomic.Bool, cut func() bool) {
+// carry copies one direction until it ends. It returns the piece that is to be late, if any.
+func (p *Proxy) carry(from, to net.Conn, requests bool, stalled *atomic.Bool) []byte {
 	buffer := make([]byte, 64<<10)
 	for {
 		n, err := from.Read(buffer)
-		if n > 0 && cut() {
+		if n > 0 && !requests && p.replies.Add(1) == p.cutAt.Load() {
 			n, err = n/2, io.ErrUnexpectedEOF
 		}
 		if n > 0 && !stalled.Load() {
-			switch p.fate() {
+			switch p.fate(Piece{Data: buffer[:n], Request: requests}) {
 			case Drop:
-				return
+				return nil
+			case Late:
+				return buffer[:n]
 			case Stall:
 				stalled.Store(true)
 			case Pass:
 				if _, failed := to.Write(buffer[:n]); failed != nil {
-					return
+					return nil
 				}
 			}
 		}
 		if err != nil {
-			return
+			return nil
 		}
 	}
 }

@@ -8,9 +8,11 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 // reclaimMethod is how space is given back after rows are deleted. Empty is not at all.
@@ -103,7 +105,7 @@ func (a *applier) reclaimTable(ctx context.Context, first bool, owed int64) (don
 	if err := a.lag.wait(ctx); err != nil {
 		return false, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, reclaimTimeout)
+	ctx, cancel := context.WithTimeout(ctx, reclaimTimeout())
 	defer cancel()
 	if err := work(ctx); err != nil {
 		return false, err
@@ -116,12 +118,13 @@ func (a *applier) reclaimTable(ctx context.Context, first bool, owed int64) (don
 }
 
 // reclaimTimeout takes the place of the limit on a server's silence, since rewriting a large table is one long statement.
-const reclaimTimeout = retention.Day
+// By default it is six hours.
+func reclaimTimeout() time.Duration { return 36 * stall.Limit() }
 
 // slowly runs work on a connection of its own, which waits that long.
 func (s *store) slowly(work func(*database, context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
-		db, err := openSlowServer(ctx, s.URL, s.LockTimeout.Fixed, reclaimTimeout)
+		db, err := openSlowServer(ctx, s.URL, s.LockTimeout.Fixed, reclaimTimeout())
 		if err != nil {
 			return err
 		}

@@ -119,6 +119,9 @@ func ask[R any](ctx context.Context, c *client, request *nats.Msg, timeout time.
 		if timed.Err() != nil {
 			err = context.Cause(timed)
 		}
+		if errors.Is(err, errDisconnected) || errors.Is(err, nats.ErrTimeout) {
+			err = stall.MarkUnanswered(err)
+		}
 		return reply, err
 	}
 	var failure struct{ Error *js.APIError }

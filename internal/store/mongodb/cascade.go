@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 // cascade deletes conversations. With no transaction and no lock, it goes in steps that can all be undone:
@@ -33,9 +34,13 @@ func (a *applier) cascade(ctx context.Context, j *judge, batch retention.Batch) 
 	}
 
 	deleteErr := j.deleteConversations(ctx, units)
-	kept, err := j.db.putBack(ctx, undo)
+	var kept []retention.Item
+	// A parent's delete that gave no answer may land after its children are back, and would orphan them.
+	if !stall.Unanswered(deleteErr) {
+		kept, err = j.db.putBack(ctx, undo)
+	}
 	if deleteErr != nil || err != nil {
-		// The copy stays even if all is back: a delete that gave no answer may still be running.
+		// The copy stays even if all is back: a delete that failed may still be running.
 		return acted, fmt.Errorf("%w; the next run puts back whatever is still half deleted, from %s", errors.Join(deleteErr, err), undoCollection)
 	}
 	if err := j.db.dropCopy(ctx, undo.id); err != nil {

@@ -74,7 +74,7 @@ func (i info) hiddenSwitches() int64 {
 // replicas returns the addresses of the node's own replicas that are serving.
 func (i info) replicas() []string {
 	var addresses []string
-	for n := range i.number("connected_slaves") {
+	for n := range min(i.number("connected_slaves"), int64(len(i))) { // each has a field
 		if replica := fieldsOf(i[fmt.Sprint("slave", n)], ",", "="); replica["state"] == "online" {
 			addresses = append(addresses, net.JoinHostPort(replica["ip"], replica["port"]))
 		}

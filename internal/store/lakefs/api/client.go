@@ -97,12 +97,12 @@ func (c *Client) once(ctx context.Context, method, path string, query url.Values
 	}
 	reply, err := c.http.Do(request)
 	if err != nil {
-		return unreachableError{errors.Unwrap(err)} // without the URL, whose query holds users' paths
+		return stall.MarkUnanswered(unreachableError{errors.Unwrap(err)}) // without the URL, whose query holds users' paths
 	}
 	defer reply.Body.Close()
 	body, err := io.ReadAll(reply.Body)
 	if err != nil {
-		return unreachableError{err}
+		return stall.MarkUnanswered(unreachableError{err})
 	}
 	if date, err := http.ParseTime(reply.Header.Get("Date")); err == nil {
 		c.date.Store(date.Unix())
@@ -111,6 +111,9 @@ func (c *Client) once(ctx context.Context, method, path string, query url.Values
 		refusal := &Error{Call: method + " " + path, Status: reply.StatusCode, Message: messageIn(body)}
 		if seconds, err := strconv.Atoi(reply.Header.Get("Retry-After")); err == nil {
 			refusal.wait = time.Duration(seconds) * time.Second
+		}
+		if reply.StatusCode == http.StatusBadGateway || reply.StatusCode == http.StatusGatewayTimeout { // a proxy's word, not lakeFS's
+			return stall.MarkUnanswered(refusal)
 		}
 		return refusal
 	}
