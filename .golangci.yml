@@ -60,6 +60,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/lakefs
+            - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
             - github.com/keeptil/keeptil/internal/stall

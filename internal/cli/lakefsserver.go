@@ -83,16 +83,12 @@ func lakefsInPolicy(p *policy.Policy, name, repository string, lakectl *lakefs.C
 		return policy.Store{}, retention.Usagef("the policy has no lakefs store %s with repository %s", name, repository)
 	case lakectl == nil:
 		return policy.Store{}, retention.Usagef("no lakeFS server is known: run `lakectl config` to write ~/.lakectl.yaml, or set %s, %s and %s",
-			lakectlEndpoint, lakectlKey, lakectlSecret)
+			lakectlEndpoint, lakefs.LakectlKey, lakefs.LakectlSecret)
 	}
 	return policy.Store{Name: lakefs.Kind.Name, Kind: lakefs.Kind.Name, Config: lakectl}, nil
 }
 
-const (
-	lakectlEndpoint = "LAKECTL_SERVER_ENDPOINT_URL"
-	lakectlKey      = "LAKECTL_CREDENTIALS_ACCESS_KEY_ID"
-	lakectlSecret   = "LAKECTL_CREDENTIALS_SECRET_ACCESS_KEY"
-)
+const lakectlEndpoint = "LAKECTL_SERVER_ENDPOINT_URL"
 
 type lakectlFile struct {
 	Credentials struct {
@@ -121,8 +117,8 @@ func readLakectl() (*lakefs.Config, error) {
 	var missing []string
 	for _, setting := range []struct{ variable, key, value string }{
 		{lakectlEndpoint, "server.endpoint_url", file.Server.Endpoint},
-		{lakectlKey, "credentials.access_key_id", file.Credentials.Key},
-		{lakectlSecret, "credentials.secret_access_key", file.Credentials.Secret},
+		{lakefs.LakectlKey, "credentials.access_key_id", file.Credentials.Key},
+		{lakefs.LakectlSecret, "credentials.secret_access_key", file.Credentials.Secret},
 	} {
 		value := strings.TrimSpace(cmp.Or(os.Getenv(setting.variable), setting.value))
 		if values = append(values, value); value == "" {

@@ -66,6 +66,21 @@ func (rule *branchRule) stale(s sighting, now time.Time) (since time.Time, stale
 	return since, (old || rule.MaxAge == nil) && (idle || rule.MaxIdle == nil)
 }
 
+// staleFrom is when a branch will be past the rule's limits, if nobody writes to it.
+func (rule *branchRule) staleFrom(s sighting) time.Time {
+	var ends []time.Time
+	if rule.MaxAge != nil {
+		ends = append(ends, rule.MaxAge.After(s.Created))
+	}
+	if rule.MaxIdle != nil {
+		ends = append(ends, rule.MaxIdle.After(s.active()))
+	}
+	if rule.When == whenAny {
+		return slices.MinFunc(ends, time.Time.Compare)
+	}
+	return latest(ends...)
+}
+
 func (rule *branchRule) summary() string {
 	var limits []string
 	if rule.MaxAge != nil {

@@ -13,7 +13,7 @@ import (
 )
 
 // Kind is the lakefs kind of store.
-var Kind = retention.Kind{Name: "lakefs", Parse: parse}
+var Kind = retention.Kind{Name: "lakefs", Parse: parse, Discover: discover}
 
 // Config is a lakeFS server, some of its repositories, and their rules.
 type Config struct {

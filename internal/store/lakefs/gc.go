@@ -65,7 +65,8 @@ func (s *store) newMark(ctx context.Context, run retention.Run, r *repository) (
 	if err != nil {
 		return nil, err
 	}
-	return &mark{repository: r, namespace: ns, run: run}, nil
+	holds := slices.DeleteFunc(slices.Clone(run.Holds), func(hold retention.Hold) bool { return !r.concerns(hold) })
+	return &mark{repository: r, namespace: ns, run: run, holds: holds}, nil
 }
 
 // nests are the folders under data/ that are other repositories' namespaces.
@@ -120,6 +121,14 @@ func (n *namespace) list(ctx context.Context, files *spill.Set, nested nests) (n
 	return nested, nil
 }
 
+func listedFile(record spill.Record) blob.Object {
+	file := blob.Object{Key: string(record.Key), Size: record.Value[0]}
+	if record.Value[1] > 0 {
+		file.Modified = time.UnixMicro(record.Value[1]).UTC()
+	}
+	return file
+}
+
 // sift compares the listing with the mark.
 func (m *mark) sift(files *spill.Set, nested nests, emit emit) error {
 	at := m.site("")
@@ -140,10 +149,7 @@ func (m *mark) sift(files *spill.Set, nested nests, emit emit) error {
 			return err
 		}
 		batcher.Batch.Covered++
-		c, file := unpack(value), blob.Object{Key: string(record.Key), Size: record.Value[0]}
-		if record.Value[1] > 0 {
-			file.Modified = time.UnixMicro(record.Value[1]).UTC()
-		}
+		c, file := unpack(value), listedFile(record)
 		item, selected := m.decide(file, c)
 		if outlook.count(file, c, item, selected); selected && !batcher.Add(item) {
 			return errStop

@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
@@ -201,11 +202,15 @@ func TestForecastComesTrue(t *testing.T) {
 	})
 }
 
-func TestVersionedBucketGetsAWarning(t *testing.T) {
+func TestVersionedBucketGetsAWarningAndProvesNothing(t *testing.T) {
 	t.Parallel()
 	l := newLake(t, realS3)
 	must(l.s3.Client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 		Bucket: &l.s3.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 	}))
 	equal(t, "the note's level", note(t, l.use(tenDays).MakePlan().Report(), "versioned").Level, retention.Warning)
+
+	l.write("main", "landing/a", 10)
+	proof := l.promise(landingRule+usualGC, "landing", "gone_within: 180d").after(0, obligation.Unknown, "")
+	equal(t, "the pin", proof.Findings[0].Observation.Pinned[0].Pin, "versioned bucket "+l.s3.Name)
 }

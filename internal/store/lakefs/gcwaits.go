@@ -108,7 +108,11 @@ func (f reckoning) ownRetentions(scope Scope, branches retention.Globs) (all []r
 func (f reckoning) retentions(r *repository, branches retention.Globs) (all []retention.Term) {
 	gc, named := f.config.GC, map[string]bool{}
 	for _, pattern := range gc.patterns {
-		if named[pattern.String()] = true; overlap(branches, retention.Globs{pattern}) {
+		unnamed := slices.DeleteFunc(slices.Clone(branches), func(g retention.Glob) bool { // an exact name wins
+			_, exact := gc.Branches[g.String()]
+			return exact && g.IsLiteral() && g.String() != pattern.String()
+		})
+		if named[pattern.String()] = true; overlap(unnamed, retention.Globs{pattern}) {
 			all = append(all, f.Wait("the GC retention of "+pattern.String(), "gc.branches."+pattern.String(), gc.Branches[pattern.String()]))
 		}
 	}

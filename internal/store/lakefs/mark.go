@@ -41,24 +41,29 @@ type mark struct {
 
 // build reads what is staged before it reads commits, so that an entry which is committed meanwhile is seen in one or the other.
 func (m *mark) build(ctx context.Context) error {
-	m.holds = slices.DeleteFunc(slices.Clone(m.run.Holds), func(hold retention.Hold) bool { return !m.concerns(hold) })
 	m.claims.Combine, m.pins, m.listed, m.read = combineClaims, map[string]pin{}, map[string]bool{}, map[string]reach{}
 	heads, err := m.Branches(ctx)
 	if err == nil {
 		_, err = m.listBranches(ctx, heads)
 	}
 	if err == nil {
-		m.graph, err = m.namespace.readCommits(ctx, m.Repository)
-	}
-	if err == nil {
-		m.deleted, err = m.deletions(ctx, m.run)
-	}
-	if err == nil {
-		m.foreign, err = m.foreignWindows(ctx, m.run)
+		err = m.readHistory(ctx)
 	}
 	if err == nil {
 		_, err = m.update(ctx)
 	}
+	return err
+}
+
+// readHistory reads the commits, and the restore windows of deleted branches.
+func (m *mark) readHistory(ctx context.Context) (err error) {
+	if m.graph, err = m.namespace.readCommits(ctx, m.Repository); err != nil {
+		return err
+	}
+	if m.deleted, err = m.deletions(ctx, m.run); err != nil {
+		return err
+	}
+	m.foreign, err = m.foreignWindows(ctx, m.run)
 	return err
 }
 

@@ -41,8 +41,8 @@ func (r refs) with(deleted map[string]deletion) []api.Ref {
 	return all
 }
 
-// reachCommits returns the commits whose entries must be read: the active ones, and under a hold all.
-func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]reach, error) {
+// loadLines completes the graph under the refs, and returns the tips that no branch leads to.
+func (m *mark) loadLines(ctx context.Context, now refs) ([]string, error) {
 	for _, ref := range now.with(m.deleted) {
 		if err := m.graph.Load(ctx, m.Repository, ref.Commit); err != nil {
 			return nil, err
@@ -53,6 +53,15 @@ func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]
 		if err := m.graph.Load(ctx, m.Repository, tip); err != nil {
 			return nil, err
 		}
+	}
+	return dangling, nil
+}
+
+// reachCommits returns the commits whose entries must be read: the active ones, and under a hold all.
+func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]reach, error) {
+	dangling, err := m.loadLines(ctx, now)
+	if err != nil {
+		return nil, err
 	}
 	reached := map[*history.Commit]reach{}
 	add := func(c *history.Commit, how reach) { reached[c] = reached[c].and(how) }

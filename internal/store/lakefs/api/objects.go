@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 )
@@ -104,4 +105,18 @@ func (r Repository) Collected(ctx context.Context, ref, path string) (bool, erro
 		return gone, nil
 	}
 	return false, err
+}
+
+// Glance returns the first page of the branches, and the folders on the first page of the default branch's root.
+func (r Repository) Glance(ctx context.Context) (branches []Ref, folders []string, err error) {
+	if branches, _, err = listPage[Ref](ctx, r.client, r.path("branches"), nil, ""); err != nil {
+		return nil, nil, err
+	}
+	top, _, err := listPage[Object](ctx, r.client, r.path("refs", r.DefaultBranch, "objects", "ls"), url.Values{"delimiter": {"/"}, "user_metadata": {"false"}}, "")
+	for _, o := range top {
+		if folder, _, inFolder := strings.Cut(o.Path, "/"); inFolder {
+			folders = append(folders, folder+"/")
+		}
+	}
+	return branches, slices.Compact(folders), err
 }

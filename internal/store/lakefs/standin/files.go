@@ -59,7 +59,7 @@ func (c *call) writeMetaRange(values map[string]Message) string {
 		return ""
 	}
 	raggedness := uint32(8)
-	if len(values) > 1000 {
+	if len(values) > 100 {
 		raggedness = 512
 	}
 	var metaRange, current []Record

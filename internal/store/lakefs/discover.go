@@ -1,0 +1,150 @@
+package lakefs
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/draft"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+)
+
+// The variables in which lakectl takes a key.
+const (
+	LakectlKey    = "LAKECTL_CREDENTIALS_ACCESS_KEY_ID"
+	LakectlSecret = "LAKECTL_CREDENTIALS_SECRET_ACCESS_KEY"
+)
+
+const (
+	keyVariable         = "LAKEFS_ACCESS_KEY_ID"
+	secretVariable      = "LAKEFS_SECRET_ACCESS_KEY"
+	draftedRepositories = 50
+	draftedFolders      = 5
+)
+
+// passing are the usual starts of the names of branches that nobody means to keep.
+var passing = []string{"ci-", "tmp-", "temp-", "test-", "pr-"}
+
+func discover(ctx context.Context, address string, at retention.Prospect) ([]retention.Draft, error) {
+	if scheme, _, _ := strings.Cut(strings.ToLower(address), "://"); scheme != "http" && scheme != "https" {
+		return nil, nil
+	}
+	server, err := url.Parse(address)
+	if err != nil {
+		return nil, retention.Usagef("it is not a valid URL") // the cause would quote it
+	}
+	key, secret, variables, err := credentials(server.User, at)
+	if err != nil {
+		return nil, err
+	}
+	// An address from the browser leads to a page of the server's.
+	server.Path, _, _ = strings.Cut(server.Path, "/repositories")
+	endpoint := (&url.URL{Scheme: server.Scheme, Host: server.Host, Path: strings.TrimRight(server.Path, "/")}).String()
+	client := api.New(endpoint, key, secret)
+	defer client.Close()
+	all, err := client.Repositories(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d := &drafter{objects: &draft.Writer{}, branches: &draft.Writer{}}
+	for _, r := range all[:min(len(all), draftedRepositories)] {
+		if err := d.read(ctx, r); err != nil {
+			return nil, fmt.Errorf("repository %s: %w", r.Name, err)
+		}
+	}
+	if len(all) > draftedRepositories {
+		d.comment("%d more repositories were not read, and are left out.", len(all)-draftedRepositories)
+	}
+	head := fmt.Sprintf("endpoint: %s\naccess_key_id: ${%s}\nsecret_access_key: ${%s}\n", retention.Quote(endpoint), variables[0], variables[1])
+	return []retention.Draft{{Name: "lake", Text: head + d.finish(), Variables: variables}}, nil
+}
+
+// credentials returns the key from the address, or else from the environment, and the variables for the policy.
+func credentials(user *url.Userinfo, at retention.Prospect) (key, secret string, variables []string, err error) {
+	pairs := [][]string{{keyVariable, secretVariable}, {LakectlKey, LakectlSecret}}
+	if secret, _ = user.Password(); secret != "" {
+		return user.Username(), secret, pairs[0], nil
+	}
+	for _, pair := range pairs {
+		key, _ = at.LookupEnv(pair[0])
+		secret, _ = at.LookupEnv(pair[1])
+		if key, secret = strings.TrimSpace(key), strings.TrimSpace(secret); key != "" && secret != "" {
+			return key, secret, pair, nil
+		}
+	}
+	return "", "", nil, retention.Usagef("lakeFS needs a key: set %s and %s, or %s and %s", keyVariable, secretVariable, LakectlKey, LakectlSecret)
+}
+
+// drafter gathers what the repositories suggest.
+type drafter struct {
+	text              string
+	names, withRules  []string
+	local             bool
+	objects, branches *draft.Writer
+}
+
+func (d *drafter) comment(format string, args ...any) {
+	d.text += retention.Comment(fmt.Sprintf(format, args...)) + "\n"
+}
+
+func (d *drafter) read(ctx context.Context, r api.Repository) error {
+	if r.ReadOnly {
+		d.comment("%s is read-only, and is left out.", r.Name)
+		return nil
+	}
+	rules, err := r.GCRules(ctx)
+	if err != nil {
+		return err
+	}
+	heads, folders, err := r.Glance(ctx)
+	if err != nil {
+		return err
+	}
+	name, about := retention.Quote(retention.EscapeGlob(r.Name)), "no GC rules"
+	if d.names, d.local = append(d.names, name), d.local || strings.HasPrefix(r.Namespace, localScheme); rules != nil {
+		d.withRules, about = append(d.withRules, name), "GC rules: "+describeRules(rules)
+	}
+	d.comment("%s is in %s, and has %s.", r.Name, r.Namespace, about)
+	folders = slices.DeleteFunc(folders, func(folder string) bool { return isHook(folder) || strings.Contains(folder, "*") }) // no prefix can have a *
+	for _, folder := range folders[:min(len(folders), draftedFolders)] {
+		d.objects.Guess(r.Name+"_"+folder, fmt.Sprintf("repositories: [%s], branches: [%s], prefix: %s, older_than: 90d",
+			name, retention.Quote(r.DefaultBranch), retention.Quote(folder)))
+	}
+	for _, start := range passing {
+		if slices.ContainsFunc(heads, func(head api.Ref) bool { return strings.HasPrefix(head.Name, start) }) {
+			d.branches.Guess(r.Name+"_"+start, fmt.Sprintf("repositories: [%s], match: [%q], max_age: 7d, max_idle: 3d", name, start+"*"))
+		}
+	}
+	return nil
+}
+
+func (d *drafter) finish() string {
+	if d.names == nil {
+		d.names = []string{`"*"`}
+		d.comment("There is no repository to work on yet.")
+	}
+	d.text += "repositories: [" + strings.Join(d.names, ", ") + "]\n" + d.objects.Finish("objects").Text + d.branches.Finish("branches").Text
+	gc := "gc: {}"
+	switch {
+	case d.withRules == nil:
+		d.comment("Delete the files that nothing reaches any more, after keeping history for a while.")
+		gc = retention.Guess + "gc: {default_retention: 30d}"
+	case d.local:
+		d.comment("Delete the files that nothing reaches any more, by the repositories' own GC rules.")
+		gc = retention.Guess + gc // it cannot work without the folder
+	default:
+		d.comment("Delete the files that nothing reaches any more, by the repositories' own GC rules.")
+	}
+	if len(d.withRules) > 0 && len(d.withRules) < len(d.names) {
+		gc = strings.Replace(gc, "{}", "{repositories: ["+strings.Join(d.withRules, ", ")+"]}", 1)
+	}
+	if d.text += gc + "\n"; d.local {
+		d.comment("gc needs the folder in which this machine sees the server's blockstore.local.path.")
+		return d.text + retention.Guess + "storage: {local_root: /srv/lakefs/block}\n"
+	}
+	d.comment("gc reads the storage with the cloud's usual credentials. For MinIO and the like, add storage: {s3_endpoint: URL}.")
+	return d.text
+}

@@ -1,0 +1,175 @@
+package lakefs_test
+
+import (
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storetest"
+)
+
+// promise loads rules that run hourly, with one obligation.
+func (l *lake) promise(rules, covers, keys string) *lake {
+	l.t.Helper()
+	check(l.t, l.Err)
+	l.Load(l.policy(rules) + hourly + storetest.Promise(covers, keys))
+	return l
+}
+
+// after applies once some days have passed, and then proves.
+func (l *lake) after(days float64, verdict obligation.Verdict, culprit string) obligation.Result {
+	l.t.Helper()
+	l.skip(days)
+	l.MustApply()
+	return l.WantProof(verdict, culprit)
+}
+
+// rewritten writes an object and then replaces it. It returns the first version's file and commit.
+func (l *lake) rewritten(path string, written, replaced int) (key, commit string) {
+	key, commit = l.write("main", path, written)
+	l.write("main", path, replaced)
+	return key, commit
+}
+
+func (l *lake) wantDate(what string, got, want time.Time) {
+	l.t.Helper()
+	if got.Sub(want).Abs() > 10*time.Minute {
+		l.t.Errorf("%s is %s, and should be %s", what, got, want)
+	}
+}
+
+func TestAForgottenTagIsNamed(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.write("main", "tables/old", 400) // outside the rule
+		_, commit := l.rewritten("landing/a", 170, 60)
+		l.Tag("q2-report", commit)
+		l.promise(landingRule+usualGC, "landing", "gone_within: 180d").WantOffline(obligation.Met, "")
+		l.wantDate("the date of the breach", l.after(0, obligation.AtRisk, "tag q2-report").Date, l.ago(170).AddDate(0, 0, 180))
+		overdue := l.after(11, obligation.Breached, "tag q2-report").Findings[0].Observation.Overdue
+		equal(t, "what is overdue", overdue, []retention.Sighting{{Item: l.Name + "/landing/a", Time: l.ago(170).Truncate(time.Second), Count: 1, Pin: "tag q2-report"}})
+
+		l.promise(landingRule+"gc: {default_retention: 21d, tags: ignore}", "landing", "gone_within: 180d")
+		l.WantProof(obligation.Breached, "") // the file is still there
+		equal(t, "the oldest left", l.after(0, obligation.Met, "").Findings[0].Observation.Oldest.Time, l.ago(60).Truncate(time.Second))
+	})
+}
+
+func TestBranchesThatPinAreNamed(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.write("main", "landing/a", 80)
+		l.Branch("ci-1", "main")
+		l.promise(landingRule+ciRule("max_idle: 3d")+usualGC, "landing", "gone_within: 180d").after(0, obligation.Met, "")
+
+		l.Branch("dev", "main")
+		l.after(0, obligation.AtRisk, "branch dev, on which no rule covers it")
+		l.Drop("dev")
+		l.Pull("ci-1")
+		l.after(0, obligation.Met, "")
+		l.after(4, obligation.AtRisk, "branch ci-1 (the branch is the source of an open pull request)")
+		l.Drop("ci-1")
+
+		l.Put("main", "tables/x", "staged", l.now())
+		l.after(0, obligation.Met, "")
+		l.after(7, obligation.AtRisk, "dirty branch main")
+		l.after(90, obligation.Breached, "dirty branch main")
+	})
+}
+
+func TestAnObjectOfAnotherBranchIsNotTheRules(t *testing.T) {
+	l := newLake(t, standIn)
+	l.Branch("vault", "main")
+	l.write("vault", "landing/kept", 400)
+	l.promise(landingRule+usualGC, "landing", "gone_within: 180d").after(0, obligation.Met, "")
+	l.promise(landingRule+usualGC, "", "gone_within: 180d").WantProof(obligation.Breached, "")
+	l.Drop("vault")
+	l.after(0, obligation.Met, "") // nothing is left that no rule covers
+}
+
+func TestTheRepositorysRulesAreRead(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.write("main", "landing/a", 10)
+		l.promise(landingRule+"gc: {}", "landing", "gone_within: 120d").WantOffline(obligation.Unknown, "gc.default_retention")
+		l.after(0, obligation.Breached, "gc.default_retention")
+		l.Retain(7, api.GCRule{Branch: "main", Days: 28})
+		equal(t, "the bound", l.WantProof(obligation.Met, "").Findings[0].Total.String(), "118d 2h")
+		l.Retain(45, api.GCRule{Branch: "main", Days: 28})
+		equal(t, "the bound", l.WantProof(obligation.Breached, "").Findings[0].Total.String(), "135d 2h")
+	})
+}
+
+func TestAStoppedSchedulerIsNamedAndAHoldIsLawful(t *testing.T) {
+	l := newLake(t, standIn)
+	l.write("main", "landing/case/a", 200)
+	l.write("main", "landing/b", 80)
+	l.promise(landingRule+usualGC, "landing", "gone_within: 180d").Hold("dispute", l.Name+"/landing/case/*")
+	exceptions := l.after(0, obligation.Met, "").Findings[0].Observation.Exceptions
+	equal(t, "the exceptions", exceptions, []retention.Sighting{{Item: l.Name + "/landing/case/a", Time: l.ago(200).Truncate(time.Second), Count: 1, Hold: "dispute"}})
+	l.skip(1)
+	l.wantDate("the date of the breach", l.WantProof(obligation.AtRisk, "schedule").Date, l.ago(80).AddDate(0, 0, 180))
+	l.skip(100)
+	l.WantProof(obligation.Breached, "schedule")
+}
+
+func TestTheClockCanStartAtTheDelete(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.rewritten("tables/a", 300, 20)
+		l.promise(usualGC, "", "from: deleted, gone_within: 30d")
+		equal(t, "the oldest", l.after(0, obligation.Met, "").Findings[0].Observation.Oldest.Time, l.ago(20).Truncate(time.Second))
+		l.orphan(40) // it was dropped at some time since
+		l.WantProof(obligation.Unknown, "")
+		l.after(0, obligation.Met, "")
+
+		_, commit := l.rewritten("tables/b", 19, 18)
+		l.Branch("dev", commit)
+		l.after(13, obligation.Breached, "branch dev")
+	})
+}
+
+func TestADeletedBranchsFilesAreFollowed(t *testing.T) {
+	l := newLake(t, standIn)
+	l.write("main", "tables/a", 400)
+	l.Branch("ci-1", "main")
+	_, head := l.write("ci-1", "tmp/out", 10)
+	l.promise(ciRule("max_idle: 3d")+usualGC, "ci", "from: last_activity, gone_within: 40d")
+	equal(t, "the oldest", l.after(0, obligation.Met, "").Findings[0].Observation.Oldest.Item, l.Name+"/tmp/out")
+	l.requireBranches("main")
+	l.Tag("keep", head)
+	l.after(31, obligation.Breached, "tag keep")
+}
+
+func TestWhatCannotBeSeenIsNeverMet(t *testing.T) {
+	for name, c := range map[string]struct {
+		plant  func(*lake)
+		reason string
+	}{
+		"no mtime": {func(l *lake) {
+			l.Put("main", "landing/b", "undated", time.Unix(-1, 0))
+		}, "cannot be read"},
+		"an old import": {func(l *lake) {
+			l.Call(http.MethodPut, "/branches/main/objects", url.Values{"path": {"landing/b"}},
+				map[string]any{"physical_address": "s3://elsewhere/data/b", "checksum": "b", "mtime": l.ago(200).Unix()}, nil)
+		}, "cannot be read"},
+		"the wrong storage": {func(l *lake) {
+			l.storageKeys = "local_root: " + t.TempDir()
+		}, "not this repository's storage"},
+		"a lost range": {func(l *lake) {
+			check(t, os.Remove(l.file("_lakefs/"+must(l.GetCommit(t.Context(), "main")).MetaRange)))
+		}, "it is missing"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLake(t, standIn)
+			l.write("main", "landing/a", 10)
+			l.promise(landingRule+usualGC, "landing", "gone_within: 180d").after(0, obligation.Met, "")
+			c.plant(l)
+			if got := l.promise(landingRule+usualGC, "landing", "gone_within: 180d").WantProof(obligation.Unknown, ""); !strings.Contains(got.Reason, c.reason) {
+				t.Errorf("the reason is %q", got.Reason)
+			}
+		})
+	}
+}
