@@ -180,6 +180,10 @@ linters:
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
+        server:
+          files: ["**/internal/server/**", "!$test"]
+          deny:
+            - {pkg: github.com/keeptil/keeptil/internal/store/, desc: it names no kind}
         only-tests:
           files: ["!$test", "!**/internal/storetest/**", "!**/internal/testserver/**"]
           deny:

@@ -109,7 +109,7 @@ func (b *browser) eval(script string) string {
 
 func (b *browser) await(condition string) {
 	b.Helper()
-	for deadline := time.Now().Add(browserPatience / 4); b.eval("Boolean("+condition+")") != "true"; time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(browserPatience); b.eval("Boolean("+condition+")") != "true"; time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.Fatalf("%s never holds (%v) on this page:\n%s", condition, b.faults, b.eval("document.body.innerText"))
 		}

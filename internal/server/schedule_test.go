@@ -12,6 +12,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/state"
 	"github.com/keeptil/keeptil/internal/storetest"
 )
 
@@ -115,6 +116,22 @@ func TestOtherCopyShowsTheRunAndLeavesItAlone(t *testing.T) {
 	one.s.jobs.Wait()
 	two.after(time.Minute).wantRuns("a=ok@0")
 	r.wantEvents("")
+}
+
+func TestRunThatDiedIsMadeAgain(t *testing.T) {
+	s := newRig(t, hourly+storeA+withHook).start("next")
+	log, err := audit.Open(t.Context(), s.s.Engine.State, "")
+	s.must(err)
+	s.must(s.s.Engine.State.Write(t.Context(), func(tx state.Tx) error {
+		_, err := log.Append(t.Context(), tx, audit.Record{Type: audit.Run, Run: "died", Time: newYear, Facts: map[string]string{"command": audit.ApplyCommand}}, nil)
+		return err
+	}))
+	s.must(s.s.post(t.Context(), running.set("a", request{Store: "a", By: "the dead copy", At: newYear})))
+	s.after(time.Second).wantRuns("a=ok@0")
+	if shown := decoded[status](s.rig, s.get("/api/v1/status")).Stores[0].Running; shown != nil {
+		t.Errorf("%v still shows", shown)
+	}
+	s.wantEvents("")
 }
 
 func TestStopFinishesTheBatchInHand(t *testing.T) {

@@ -62,8 +62,14 @@ async function refresh() {
     if (turn !== newest) return;
     const refused = error.status === 401;
     main.hidden ||= refused;
+    if (refused && sessionStorage.token) return signOut();
     warn(byId("trouble"), refused ? `Sign in to see this page: ${error.message}.` : `What you see may be out of date: ${error.message}.`);
   }
+}
+
+function signOut() {
+  delete sessionStorage.token;
+  return refresh();
 }
 
 const notes = (report) => (report.notes ?? []).map((note) => ` Note: ${note.text}.`).join("");
@@ -144,11 +150,7 @@ document.addEventListener("click", ({ target }) => {
   }
 });
 
-byId("sign").addEventListener("click", () => {
-  if (!sessionStorage.token) return ask("token");
-  delete sessionStorage.token;
-  refresh();
-});
+byId("sign").addEventListener("click", () => (sessionStorage.token ? signOut() : ask("token")));
 
 byId("search").addEventListener("submit", (event) => {
   event.preventDefault();
