@@ -84,6 +84,8 @@ type overview struct {
 	// Coming is what the rules that remove data will find due by the last horizon.
 	Coming   retention.Tally
 	Horizons []int
+	// Quiet are the rules under which nothing falls due.
+	Quiet []string
 }
 
 type chart struct {
@@ -124,7 +126,9 @@ func (s *Server) serveOverview(w http.ResponseWriter, c call) error {
 	}
 	for _, f := range o.Storage.Forecasts {
 		for _, rule := range f.Rules {
-			if rule.Action == retention.Delete || rule.Action == retention.Unlink {
+			if rule.Furthest().Items == 0 {
+				o.Quiet = append(o.Quiet, rule.Rule)
+			} else if rule.Action == retention.Delete || rule.Action == retention.Unlink {
 				o.Coming.Add(rule.Furthest())
 			}
 		}
