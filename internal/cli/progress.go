@@ -2,6 +2,7 @@ package cli
 
 import (
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,8 @@ type progress struct {
 	mutex sync.Mutex
 	bar   *progressbar.ProgressBar
 	now   engine.Progress
+	// working has the latest news of each store at work. The bar stays with the first until that is finished.
+	working []engine.Progress
 	// quiet runs from the first news after a clear. It ends by itself, since one batch can take long.
 	quiet   *time.Timer
 	visible bool
@@ -42,7 +45,21 @@ func (a *app) showProgress(now engine.Progress) {
 	p := &a.bar
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	if now.Store != p.now.Store || now.Stage != p.now.Stage || now.Total != p.now.Total {
+	switch i := slices.IndexFunc(p.working, func(w engine.Progress) bool { return w.Store == now.Store }); {
+	case now.Finished && i >= 0:
+		p.working = slices.Delete(p.working, i, i+1)
+	case now.Finished:
+	case i >= 0:
+		p.working[i] = now
+	default:
+		p.working = append(p.working, now)
+	}
+	if len(p.working) == 0 {
+		p.drop()
+		p.quiet, p.visible = nil, false
+		return
+	}
+	if now = p.working[0]; now.Store != p.now.Store || now.Stage != p.now.Stage || now.Total != p.now.Total {
 		p.drop()
 	}
 	if p.now = now; p.visible {

@@ -103,17 +103,21 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 	for _, rule := range report.Rules {
 		rule.Outcome = &Outcome{}
 	}
-	statuses, limited := map[string]string{}, false
-	for i, store := range a.plan.Stores {
-		if store.Report.Status == OK {
-			err := interrupted(ctx)
-			if err == nil {
-				err = a.withSession(ctx, a.Stores[i], true, store.Report, func(s *session) error { return a.applyStore(ctx, s, store) })
-			}
-			if err != nil {
-				a.failStore(store.Report, err)
-			}
+	a.sideBySide(a.plan.Stores, func(i int) {
+		store := a.plan.Stores[i]
+		if store.Report.Status != OK {
+			return
 		}
+		err := interrupted(ctx)
+		if err == nil {
+			err = a.withSession(ctx, a.Stores[i], true, store.Report, func(s *session) error { return a.applyStore(ctx, s, store) })
+		}
+		if err != nil {
+			a.failStore(store.Report, err)
+		}
+	})
+	statuses, limited := map[string]string{}, false
+	for _, store := range a.plan.Stores {
 		limited = limited || len(store.Report.OverLimit) > 0 && !a.OverLimit
 		store.Report.conclude()
 		statuses[store.Report.Name] = string(store.Report.Status)

@@ -45,6 +45,8 @@ type Progress struct {
 	Store, Stage string
 	// Total is 0 while scanning, when it is not yet known.
 	Done, Total int64
+	// Finished says that nothing is being done to the store any more. Stores run side by side.
+	Finished bool
 }
 
 // Engine carries out commands under one policy.
@@ -54,7 +56,7 @@ type Engine struct {
 	Clock   retention.Clock
 	Actor   string
 	Margins Margins
-	// OnProgress may be nil.
+	// OnProgress may be nil. It is never called twice at once.
 	OnProgress func(Progress)
 	// WrapArchive, if set, stands in front of every archive's bucket. Tests inject faults with it.
 	WrapArchive func(blob.Bucket) blob.Bucket
@@ -64,6 +66,8 @@ type Engine struct {
 
 func (e *Engine) progress(p Progress) {
 	if e.OnProgress != nil {
+		hooks.Lock()
+		defer hooks.Unlock()
 		e.OnProgress(p)
 	}
 }

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/policy"
@@ -54,21 +56,50 @@ func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[stri
 	if err := json.NewEncoder(spool).Encode(plan.planHeader); err != nil {
 		return nil, errors.Join(err, plan.Close())
 	}
-	for _, config := range request.Stores {
-		store := &storePlan{Report: &StoreReport{Name: config.Name, Kind: config.Kind, Location: config.Config.Location(), Status: OK}}
-		plan.Stores = append(plan.Stores, store)
-		if err = refused[config.Name]; err == nil {
-			err = e.withSession(ctx, config, false, store.Report, func(s *session) error { return s.scan(ctx, plan, store) })
+	if err = e.scanStores(ctx, plan, request.Stores, refused); err == nil {
+		err = errors.Join(interrupted(ctx), plan.seal())
+	}
+	if err != nil {
+		return nil, errors.Join(err, plan.Close())
+	}
+	return plan, nil
+}
+
+// scanStores gives each store but the first a spool of its own, and joins them in the policy's order.
+func (e *Engine) scanStores(ctx context.Context, plan *Plan, configs []policy.Store, refused map[string]error) (err error) {
+	spools := make([]*spool, len(configs))
+	for i, config := range configs {
+		plan.Stores = append(plan.Stores, &storePlan{Report: &StoreReport{Name: config.Name, Kind: config.Kind, Location: config.Config.Location(), Status: OK}})
+		if spools[i] = plan.spool; i > 0 {
+			if spools[i], err = newSpool(e.State.Dir()); err != nil {
+				return fmt.Errorf("start the plan: %w", err)
+			}
+			defer spools[i].file.Close()
+		}
+	}
+	e.sideBySide(plan.Stores, func(i int) {
+		store := plan.Stores[i]
+		err := cmp.Or(refused[configs[i].Name], interrupted(ctx))
+		if err == nil {
+			err = e.withSession(ctx, configs[i], false, store.Report, func(s *session) error { return s.scan(ctx, plan, store, spools[i]) })
 		}
 		if err != nil { // half a scan proves nothing
 			store.Rules, store.Stages, store.Report.OverLimit = nil, nil, nil
 			e.failStore(store.Report, err)
 		}
+	})
+	for i, store := range plan.Stores {
+		if i == 0 || store.Stages == nil {
+			continue
+		}
+		for name, at := range store.Stages {
+			store.Stages[name] = extent{Start: plan.spool.size + at.Start, End: plan.spool.size + at.End}
+		}
+		if _, err := io.Copy(plan.spool, spools[i].content()); err != nil {
+			return fmt.Errorf("write the plan: %w", err)
+		}
 	}
-	if err := errors.Join(interrupted(ctx), plan.seal()); err != nil {
-		return nil, errors.Join(err, plan.Close())
-	}
-	return plan, nil
+	return nil
 }
 
 func (p *Plan) identities() map[string]string {
@@ -79,7 +110,7 @@ func (p *Plan) identities() map[string]string {
 	return identities
 }
 
-func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan) error {
+func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan, to *spool) error {
 	store.Report.Identity, store.Settings, store.Stages = s.identity, s.settings, map[string]extent{}
 	if err := s.checkSkew(); err != nil {
 		return err
@@ -115,11 +146,11 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan) error 
 				Store: s.config.Name, Stage: info.Name, Rule: ruleName(s.config.Name, rule.Name), Action: rule.Action, Summary: rule.Summary,
 			})
 		}
-		start := plan.spool.size
-		if err := s.scanStage(ctx, stage, plan.spool, store, blockAll); err != nil {
+		start := to.size
+		if err := s.scanStage(ctx, stage, to, store, blockAll); err != nil {
 			return fmt.Errorf("%s: %w", info.Name, err)
 		}
-		store.Stages[info.Name] = extent{Start: start, End: plan.spool.size}
+		store.Stages[info.Name] = extent{Start: start, End: to.size}
 	}
 	store.Report.OverLimit = s.overLimit(store)
 	return nil
@@ -155,6 +186,11 @@ func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spoo
 		}
 		progress.Done += max(batch.Covered, int64(len(batch.Items)))
 		s.progress(progress)
+		if rule.Action != retention.Archive {
+			if err := s.pacer.begin(ctx, batch); err != nil {
+				return err
+			}
+		}
 	}
 	return interrupted(ctx)
 }

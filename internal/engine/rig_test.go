@@ -67,9 +67,9 @@ func (r *rig) fill(path string) {
 	}
 }
 
-// stores loads a policy. Each store is "NAME FOLDER", and then any more keys.
+// stores loads a policy whose stores take turns, so that a test can tell which meets a fault. Each store is "NAME FOLDER", and then any more keys.
 func (r *rig) stores(stores ...string) *rig {
-	text := "version: 1\nstores:\n"
+	text := "version: 1\nengine: {stores_at_once: 1}\nstores:\n"
 	for _, store := range stores {
 		part := strings.SplitN(store+" ", " ", 3)
 		text += fmt.Sprintf("  %s: {kind: folder, path: %s, older_than: 30d, %s}\n", part[0], part[1], part[2])

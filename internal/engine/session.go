@@ -27,6 +27,7 @@ type session struct {
 	settings map[string]string
 	run      retention.Run
 	skew     time.Duration
+	pacer    pacer
 	// claims are the leases that a session which applies must still have.
 	claims []state.Claim
 
@@ -57,7 +58,7 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 		return nil, errors.Join(err, store.Close())
 	}
 	s := &session{Engine: e, config: config, store: store, identity: config.Kind + ":" + description.Identity}
-	s.report, s.archives = report, map[string]*archive.Archive{}
+	s.report, s.archives, s.pacer = report, map[string]*archive.Archive{}, pacer{rate: config.Rate}
 	s.settings = map[string]string{"location": config.Config.Location()}
 	maps.Copy(s.settings, config.Settings)
 	maps.Copy(s.settings, description.Resolved)
@@ -88,6 +89,7 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 
 // withSession runs work on an open store.
 func (e *Engine) withSession(ctx context.Context, config policy.Store, write bool, report *StoreReport, work func(*session) error) error {
+	defer e.progress(Progress{Store: config.Name, Finished: true})
 	s, err := e.openSession(ctx, config, write, report)
 	if err != nil {
 		return err

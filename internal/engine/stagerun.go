@@ -61,11 +61,13 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 		}
 		due := batch.Only(retention.Due)
 		if len(due.Items) > 0 {
-			if err := r.applyBatch(ctx, due); err != nil {
+			err := r.applyPaced(ctx, due, func(piece retention.Batch) {
+				progress.Done += piece.Tally().Items
+				r.progress(progress)
+			})
+			if err != nil {
 				return err
 			}
-			progress.Done += due.Tally().Items
-			r.progress(progress)
 		}
 		if !r.behind && r.group == nil {
 			if err := r.run.Memos.Save(context.WithoutCancel(ctx), batch.Watermarks); err != nil {
@@ -183,7 +185,9 @@ func (r *stageRun) conclude(ctx context.Context, in *intent, acted retention.Bat
 		return err
 	}
 	if r.onDone != nil {
+		hooks.Lock()
 		r.onDone(r.info.Name, done)
+		hooks.Unlock()
 	}
 	if actErr == nil && len(left.Items) > 0 {
 		actErr = fmt.Errorf("the store accepted the %s, but %d items are still as they were, such as %s", in.rule.Action, outcome.Failed.Items, left.Items[0].ID)

@@ -34,6 +34,7 @@ type Policy struct {
 	StateURL    retention.URL
 	Schedule    Schedule
 	Audit       Audit
+	Engine      Engine
 	Archives    []Archive
 	Stores      []Store
 	Obligations []Obligation
@@ -53,6 +54,7 @@ type document struct {
 	State       string          `json:"state"`
 	Schedule    Schedule        `json:"schedule"`
 	Audit       Audit           `json:"audit"`
+	Engine      Engine          `json:"engine"`
 	Archives    *retention.Node `json:"archives"`
 	Stores      *retention.Node `json:"stores" policy:"required"`
 	Obligations []Obligation    `json:"obligations"`
@@ -61,7 +63,7 @@ type document struct {
 
 // Default is the policy of a command that runs in dir with no policy file.
 func Default(dir string) *Policy {
-	return &Policy{State: filepath.Join(dir, defaultState), Audit: Audit{KeepItems: retention.Span(defaultKeepItems)}}
+	return &Policy{State: filepath.Join(dir, defaultState), Audit: Audit{KeepItems: retention.Span(defaultKeepItems)}, Engine: Engine{StoresAtOnce: defaultStoresAtOnce}}
 }
 
 // Load reads a policy file. A bad one gives retention.Problems, and a missing one wraps fs.ErrNotExist.
@@ -96,12 +98,13 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 
 	p := Default(source.Dir)
 	section := retention.NewSection(source, "", tree)
-	doc := document{State: p.State, Audit: p.Audit}
+	doc := document{State: p.State, Audit: p.Audit, Engine: p.Engine}
 	retention.Decode(section, &doc)
 	if doc.Version != 1 {
 		section.Failf("version", "this keeptil reads version 1, not %d", doc.Version)
 	}
 	p.readState(section, doc.State)
+	p.readEngine(section, doc.Engine)
 	for path, value := range map[string]string{"state": doc.State, "audit.signing_key": doc.Audit.SigningKey.Reveal()} {
 		if strings.HasPrefix(value, "~") {
 			section.Failf(path, "~ is not expanded; write ${HOME}")

@@ -13,6 +13,7 @@ type Store struct {
 	Kind   string
 	Config retention.Config
 	Limits retention.Limits
+	Rate   Rate
 	// Schedule is its own, or else the policy's. ScheduleKey is the key that sets it.
 	Schedule    Schedule
 	ScheduleKey string
@@ -28,10 +29,11 @@ type Store struct {
 type storeKeys struct {
 	Kind     string           `json:"kind" policy:"required"`
 	Limits   retention.Limits `json:"limits"`
+	Rate     Rate             `json:"rate"`
 	Schedule Schedule         `json:"schedule"`
 }
 
-var commonKeys = []string{"kind", "limits", "schedule"}
+var commonKeys = []string{"kind", "limits", "rate", "schedule"}
 
 // readStore hands the store's section to its kind, without the keys that all kinds share.
 func readStore(source retention.Source, node *retention.Node, kinds []retention.Kind) (Store, retention.Findings) {
@@ -51,7 +53,7 @@ func readStore(source retention.Source, node *retention.Node, kinds []retention.
 	}
 	var keys storeKeys
 	retention.Decode(section, &keys)
-	store := Store{Name: node.Key, Kind: strings.ToLower(strings.TrimSpace(keys.Kind)), Limits: keys.Limits}
+	store := Store{Name: node.Key, Kind: strings.ToLower(strings.TrimSpace(keys.Kind)), Limits: keys.Limits, Rate: keys.Rate}
 	if section.Has("schedule") {
 		store.Schedule, store.ScheduleKey = keys.Schedule, path+".schedule"
 	}
@@ -68,6 +70,7 @@ func readStore(source retention.Source, node *retention.Node, kinds []retention.
 		section.Problems = append(section.Problems, section.Unset...)
 	}
 	delete(section.Settings, "")
+	delete(section.Settings, "rate") // it changes when things go, not which
 	section.Settings["kind"] = store.Kind
 	store.Settings, store.Unset = section.Settings, section.Unset
 	return store, *section.Findings

@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// pacer holds a session to its store's rate. It saves up no credit, so a pause is never followed by a burst.
+type pacer struct {
+	rate policy.Rate
+	// paid fires when the work that was begun last has had its time.
+	paid <-chan time.Time
+}
+
+// begin waits until the work on a batch may start.
+func (p *pacer) begin(ctx context.Context, batch retention.Batch) error {
+	if p.rate.IsZero() || len(batch.Items) == 0 {
+		return nil
+	}
+	if p.paid != nil {
+		select {
+		case <-p.paid:
+		case <-ctx.Done():
+			return ErrInterrupted
+		}
+	}
+	// An item that stands for more is one request, such as a stream's new limit.
+	p.paid = time.After(p.rate.TimeFor(min(batch.Tally().Items, retention.MaxBatchItems)))
+	return nil
+}
+
+// seconds cuts a batch into pieces of a second's work each. An item is never cut.
+func (p *pacer) seconds(batch retention.Batch) iter.Seq[retention.Batch] {
+	return func(yield func(retention.Batch) bool) {
+		start, things := 0, int64(0)
+		for i, item := range batch.Items {
+			if i > start && things+item.Things() > p.rate.InOneSecond() {
+				if !yield(batch.With(batch.Items[start:i:i])) {
+					return
+				}
+				start, things = i, 0
+			}
+			things += item.Things()
+		}
+		yield(batch.With(batch.Items[start:]))
+	}
+}
+
+// applyPaced applies a batch's due items no faster than the store's rate.
+func (r *stageRun) applyPaced(ctx context.Context, due retention.Batch, applied func(retention.Batch)) error {
+	pieces := r.pacer.seconds(due)
+	rule := r.rule(due.Rule)
+	racing := rule.Rescues || rule.Action == retention.Archive // the server's own expiry will not wait
+	if r.pacer.rate.IsZero() || racing || rule.Action == retention.Rewrite {
+		pieces = func(yield func(retention.Batch) bool) { yield(due) }
+	}
+	for piece := range pieces {
+		if !racing {
+			if err := r.pacer.begin(ctx, piece); err != nil {
+				return err
+			}
+		}
+		if err := r.applyBatch(ctx, piece); err != nil {
+			return err
+		}
+		applied(piece)
+	}
+	return nil
+}

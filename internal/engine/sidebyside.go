@@ -1,0 +1,36 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// hooks keeps the stores of a run from calling OnProgress or OnDone at the same moment.
+var hooks sync.Mutex
+
+// sideBySide works on a plan's stores at once. Those that are one system under two names take turns in the
+// policy's order: they share a lease, open intents and memos, and perhaps a file that only one can lock.
+func (e *Engine) sideBySide(stores []*storePlan, work func(i int)) {
+	var group errgroup.Group
+	group.SetLimit(e.Policy.Engine.StoresAtOnce)
+	var reports []StoreReport
+	var done []chan struct{}
+	for _, store := range stores {
+		reports, done = append(reports, *store.Report), append(done, make(chan struct{}))
+	}
+	for i, own := range reports {
+		group.Go(func() error {
+			defer close(done[i])
+			for j, earlier := range slices.All(reports[:i]) {
+				if earlier.Location == own.Location || earlier.Identity == own.Identity && own.Identity != "" {
+					<-done[j]
+				}
+			}
+			work(i)
+			return nil
+		})
+	}
+	_ = group.Wait() // each store has its own error
+}
