@@ -19,10 +19,10 @@ type Writer struct {
 	inForce bool
 }
 
-// New starts with the url. One that has a secret in it is left to the variable.
+// New starts with the url. One that has credentials in it is left to the variable.
 func New(name string, url retention.URL, variable string) *Writer {
 	w := &Writer{draft: retention.Draft{Name: name}}
-	if len(url.Secrets()) == 0 {
+	if url.String() == url.Reveal() {
 		w.Key("url", url.Reveal())
 	} else {
 		w.draft.Text = fmt.Sprintf("url: ${%s}   %s\n", variable, retention.Comment(url.String()+", with its credentials"))

@@ -44,9 +44,11 @@ func (s *store) Explain(ctx context.Context, run retention.Run, name string) (re
 func (c covered) explain(run retention.Run, m message, rate rate, e *retention.Explanation) {
 	limits := c.reachable()
 	kept := c.obstacle(run, retention.Item{})
-	if kept.Status == retention.Held {
+	switch kept.Status {
+	case retention.Due:
+	case retention.Held:
 		limits = c.limits()
-	} else if kept.Status == retention.Blocked {
+	case retention.Blocked:
 		e.KeptBy = append(e.KeptBy, retention.Keeper{Kind: "stream", Name: c.Name + " (" + kept.Reason + ")"})
 	}
 	for _, hold := range run.Holds {
