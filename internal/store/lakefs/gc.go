@@ -47,7 +47,7 @@ func (s gc) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Bat
 			nested, err = m.namespace.list(ctx, &files, nested)
 		}
 		if err == nil {
-			err = m.build(ctx)
+			err = m.buildFor(ctx, &files)
 		}
 		if err != nil {
 			return err
@@ -66,7 +66,10 @@ func (s *store) newMark(ctx context.Context, run retention.Run, r *repository) (
 		return nil, err
 	}
 	holds := slices.DeleteFunc(slices.Clone(run.Holds), func(hold retention.Hold) bool { return !r.concerns(hold) })
-	return &mark{repository: r, namespace: ns, run: run, holds: holds}, nil
+	return &mark{
+		repository: r, namespace: ns, run: run, holds: holds,
+		claims: spill.Set{Combine: combineClaims}, pins: map[string]pin{}, listed: map[string]bool{}, read: map[string]reach{},
+	}, nil
 }
 
 // nests are the folders under data/ that are other repositories' namespaces.

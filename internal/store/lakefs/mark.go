@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -41,7 +40,6 @@ type mark struct {
 
 // build reads what is staged before it reads commits, so that an entry which is committed meanwhile is seen in one or the other.
 func (m *mark) build(ctx context.Context) error {
-	m.claims.Combine, m.pins, m.listed, m.read = combineClaims, map[string]pin{}, map[string]bool{}, map[string]reach{}
 	heads, err := m.Branches(ctx)
 	if err == nil {
 		_, err = m.listBranches(ctx, heads)
@@ -53,6 +51,46 @@ func (m *mark) build(ctx context.Context) error {
 		_, err = m.update(ctx)
 	}
 	return err
+}
+
+// buildFor is build for a plan. Listing every branch costs far more than reading the ranges, and can only add
+// claims, so it is left out where the commits alone keep every one of the files.
+func (m *mark) buildFor(ctx context.Context, files *spill.Set) (err error) {
+	if m.marked, err = m.refs(ctx); err != nil {
+		return err
+	}
+	if err := m.readHistory(ctx); err != nil {
+		return err
+	}
+	if err := m.readRanges(ctx, m.marked); err != nil {
+		return err
+	}
+	if kept, err := m.keepsAll(files); err != nil || kept {
+		return err
+	}
+	if _, err := m.listBranches(ctx, m.marked.branches); err != nil {
+		return err
+	}
+	now, err := m.refs(ctx)
+	if err == nil && !now.equal(m.marked) { // what was staged may now be in a commit that no ref leads to
+		if err = m.readHistory(ctx); err == nil {
+			_, err = m.update(ctx)
+		}
+	}
+	return err
+}
+
+func (m *mark) keepsAll(files *spill.Set) (bool, error) {
+	claims := m.claims.Cursor()
+	for record, err := range files.All() {
+		if err != nil {
+			return false, err
+		}
+		if value, _, err := claims.Get(record.Key); err != nil || !unpack(value).is(live) {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // readHistory reads the commits, and the restore windows of deleted branches.
@@ -76,7 +114,7 @@ func (m *mark) update(ctx context.Context) (changed bool, err error) {
 	if changed, err = m.listBranches(ctx, now.branches); err == nil && changed {
 		now, err = m.refs(ctx)
 	}
-	if err != nil || slices.Equal(now.branches, m.marked.branches) && slices.Equal(now.tags, m.marked.tags) {
+	if err != nil || now.equal(m.marked) {
 		return changed, err
 	}
 	if err := m.readRanges(ctx, now); err != nil {

@@ -25,6 +25,10 @@ func (r *repository) refs(ctx context.Context) (all refs, err error) {
 	return all, err
 }
 
+func (r refs) equal(other refs) bool {
+	return slices.Equal(r.branches, other.branches) && slices.Equal(r.tags, other.tags)
+}
+
 func (r refs) branch(name string) (api.Ref, bool) {
 	if i := slices.IndexFunc(r.branches, func(b api.Ref) bool { return b.Name == name }); i >= 0 {
 		return r.branches[i], true

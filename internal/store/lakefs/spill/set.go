@@ -23,7 +23,9 @@ type Set struct {
 
 	keys    []byte
 	records []record
-	// sorted counts the records that are in order and distinct.
+	// index finds a key that is in memory. Successive commits repeat most addresses, which then need no sorting.
+	index []uint32
+	// sorted counts the records that are in order.
 	sorted int
 
 	// file holds the runs one after another. It has no name, so a crash leaves nothing behind.
@@ -36,7 +38,8 @@ type record struct {
 	value      Value
 }
 
-const recordSize = 24
+// recordSize includes a record's share of the index.
+const recordSize = 32
 
 func (s *Set) key(r record) []byte { return s.keys[r.start:r.end] }
 
@@ -49,7 +52,14 @@ func (s *Set) combine(a, b Value) Value {
 
 // Add copies the key. It ends any Cursor's life.
 func (s *Set) Add(key []byte, value Value) error {
+	slot := s.slot(key)
+	if *slot != 0 {
+		known := &s.records[*slot-1]
+		known.value = s.combine(known.value, value)
+		return nil
+	}
 	start := len(s.keys)
+	*slot = uint32(len(s.records) + 1)
 	s.keys = append(s.keys, key...)
 	s.records = append(s.records, record{start: uint32(start), end: uint32(len(s.keys)), value: value})
 	if s.Memory == 0 {
@@ -69,15 +79,7 @@ func (s *Set) sort() {
 		return
 	}
 	slices.SortFunc(s.records, func(a, b record) int { return bytes.Compare(s.key(a), s.key(b)) })
-	distinct := s.records[:1]
-	for _, r := range s.records[1:] {
-		if last := &distinct[len(distinct)-1]; bytes.Equal(s.key(*last), s.key(r)) {
-			last.value = s.combine(last.value, r.value)
-		} else {
-			distinct = append(distinct, r)
-		}
-	}
-	s.records, s.sorted = distinct, len(distinct)
+	s.sorted, s.index = len(s.records), s.index[:0]
 }
 
 // Close frees the disk space. A nil Set has none.
