@@ -29,6 +29,8 @@ type serving struct {
 	listen policy.ListenAddress
 	// tokens are added to the policy's.
 	tokens []policy.Token
+	// hangups is nil for the demo, which ends with its terminal.
+	hangups chan os.Signal
 	// announce is called once the address takes connections.
 	announce func(url string) error
 }
@@ -44,7 +46,12 @@ func (a *app) serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "serve", Short: "Run the policy on its schedule, with a web page, an API and metrics", Args: cobra.NoArgs,
 		Example: "  keeptil serve\n  keeptil serve --listen :8737 --json",
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), how) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			how.hangups = make(chan os.Signal, 1)
+			signal.Notify(how.hangups, syscall.SIGHUP)
+			defer signal.Stop(how.hangups)
+			return a.serve(cmd.Context(), how)
+		},
 	}
 	listenFlag(cmd, &how.listen, "listen on `HOST:PORT` (default: the policy's serve.listen, else "+policy.DefaultListen+")")
 	return cmd
@@ -60,11 +67,8 @@ func (a *app) serve(ctx context.Context, how serving) error {
 		return err
 	}
 	p.Serve.Tokens = append(p.Serve.Tokens, how.tokens...)
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	defer signal.Stop(hangups)
 	options := server.Options{
-		Listen: cmp.Or(how.listen, p.Serve.Listen), Reload: hangups, Tables: lakeTables, ReadersBlock: isDuckDBFile, Poll: servePoll,
+		Listen: cmp.Or(how.listen, p.Serve.Listen), Reload: how.hangups, Tables: lakeTables, ReadersBlock: isDuckDBFile, Poll: servePoll,
 		Log: slog.New(slog.NewTextHandler(a.Stderr, nil)),
 		Load: func() (*policy.Policy, error) {
 			p, err := policy.Load(a.file, kinds, os.LookupEnv)
