@@ -193,7 +193,7 @@ func (s *Server) measure(ctx context.Context, v *view, store policy.Store) error
 	result := measure{At: v.now, Store: store.Name, Tables: append([]Table{}, tables[:min(len(tables), maxTables)]...), Unlisted: max(len(tables)-maxTables, 0)}
 	switch {
 	case ctx.Err() != nil:
-		return nil
+		return ctx.Err()
 	case err != nil:
 		result.Error = s.describe(err)
 	case len(tables) == 0:

@@ -22,8 +22,8 @@ func TestEachStoreKeepsItsOwnSchedule(t *testing.T) {
   b: {kind: folder, path: b, older_than: 30d, schedule: "30 1 * * *"}`).start("one").settle()
 	s.wantFiles("a", "young")
 	s.wantFiles("b", everyFile)
-	for _, minutes := range []time.Duration{59, 1, 29, 1, 30} {
-		s.after(minutes * time.Minute)
+	for _, minutes := range []int{59, 1, 29, 1, 30} {
+		s.after(time.Duration(minutes) * time.Minute)
 	}
 	s.wantRuns("a=ok@0 a=ok@60 a=ok@120 b=ok@90")
 	if command := s.records(audit.Run)[0].Facts["command"]; command != audit.ApplyCommand {

@@ -109,7 +109,7 @@ func (s *Server) nextDelivery(v *view) work {
 		case err == nil:
 			return s.post(ctx, outbox.remove(m.Event.ID))
 		case ctx.Err() != nil:
-			return nil
+			return ctx.Err()
 		case errors.Is(err, errRefused) || v.now.Sub(m.Event.Time) > messageLife:
 			s.dropped.Add(1)
 			s.Log.Error("a message to the webhook is given up", "text", m.Event.text(), "error", s.describe(err))
