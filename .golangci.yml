@@ -184,6 +184,14 @@ linters:
           files: ["**/internal/server/**", "!$test"]
           deny:
             - {pkg: github.com/keeptil/keeptil/internal/store/, desc: it names no kind}
+        cluster:
+          files: ["**/internal/cluster/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/keeptil/keeptil/internal/engine
+            - github.com/keeptil/keeptil/internal/policy
+            - github.com/keeptil/keeptil/internal/stall
+          deny: *ours
         only-tests:
           files: ["!$test", "!**/internal/storetest/**", "!**/internal/testserver/**"]
           deny:

@@ -64,6 +64,7 @@ need_servers() {
   need_redis
   from_conda valkey-server valkey-server || missing Valkey
   from_conda mongod mongodb || missing MongoDB
+  from_conda temporal temporalio-cli || missing Temporal
   from_debian chromium chromium || missing Chromium
 }
 

@@ -70,6 +70,14 @@ func TestBucketsKeepNamesAsTheyAre(t *testing.T) {
 		if got, err := list(t, bucket, prefix); !slices.Equal(got, names) {
 			t.Errorf("listed %q, %v", got, err)
 		}
+		var level []string
+		must(t, blob.Level(t.Context(), bucket, prefix, func(object blob.Object) error {
+			level = append(level, strings.TrimPrefix(object.Key, prefix))
+			return nil
+		}))
+		if slices.Sort(level); !slices.Equal(level, []string{"a b/", "k=a%20b%2Fc/", names[2], names[3]}) {
+			t.Errorf("directly under it are %q", level)
+		}
 		must(t, bucket.Delete(t.Context(), append(keys[1:], prefix+"never there")))
 		found, err := blob.StatAll(t.Context(), bucket, keys)
 		if len(found) != 1 || found[keys[0]].Size != int64(len(names[0])) || found[keys[0]].Modified.IsZero() {

@@ -9,6 +9,7 @@ import (
 	"os/user"
 	"path/filepath"
 
+	"github.com/keeptil/keeptil/internal/cluster"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -47,6 +48,11 @@ func (a *app) withEngine(ctx context.Context, p *policy.Policy, work func(*engin
 		return errors.Join(err, db.Close())
 	}
 	e := &engine.Engine{Policy: p, State: db, Clock: a.Clock, Actor: actor(), Margins: engine.DefaultMargins()}
+	if p.Engine.Temporal != "" {
+		workers := cluster.New(p.Engine)
+		defer workers.Close()
+		e.Workers = workers
+	}
 	if isTerminal(a.Stderr) {
 		e.OnProgress = a.showProgress
 	}

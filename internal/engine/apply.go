@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"strings"
 
@@ -42,6 +41,19 @@ type applying struct {
 	id     string
 	leases *Leases
 	plan   *Plan
+	// since is the run's first audit record.
+	since int64
+}
+
+// spreads is false for one job on a store that the workers' policy need not have.
+func (a *applying) spreads() bool { return a.Workers != nil && !a.AdHoc && a.OnDone == nil }
+
+func (a *applying) planRequest() PlanRequest {
+	request := PlanRequest{Stores: a.Stores, onlyCopies: a.onlyCopies}
+	if a.spreads() && !a.onlyCopies { // looking for new messages is cheap, and is done every few seconds
+		request.spreadUnder = a.leases
+	}
+	return request
 }
 
 // Apply carries out a plan. It returns a report whenever the run began, even with an error.
@@ -66,7 +78,7 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 	}
 	if a.Saved != nil {
 		err = a.admit(ctx, refused)
-	} else if a.plan, err = e.plan(ctx, PlanRequest{Stores: request.Stores, onlyCopies: a.onlyCopies}, refused); err == nil {
+	} else if a.plan, err = e.plan(ctx, a.planRequest(), refused); err == nil {
 		defer a.plan.Close()
 	}
 	if err != nil {
@@ -95,7 +107,11 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 func (a *applying) run(ctx context.Context) (*Report, error) {
 	facts := map[string]string{"command": a.Command, "plan": a.plan.ID}
 	maps.Copy(facts, a.Facts)
-	if err := a.record(ctx, audit.Record{Type: audit.Run, Run: a.id, Facts: facts}); err != nil {
+	err := a.State.Write(ctx, func(tx state.Tx) (err error) {
+		a.since, err = a.append(ctx, tx, audit.Record{Type: audit.Run, Run: a.id, Facts: facts}, nil)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	report := a.plan.Report()
@@ -123,7 +139,7 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 		statuses[store.Report.Name] = string(store.Report.Status)
 	}
 	ctx = context.WithoutCancel(ctx)
-	err := a.record(ctx, audit.Record{Type: audit.Result, Run: a.id, Facts: statuses})
+	err = a.record(ctx, audit.Record{Type: audit.Result, Run: a.id, Facts: statuses})
 	if limited && a.Saved == nil {
 		var unsaved error
 		report.SavedPlan, unsaved = a.saveForApproval(ctx, a.plan)
@@ -180,13 +196,16 @@ func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan,
 		if !planned || !chosen(info) {
 			continue
 		}
-		run := &stageRun{session: s, stage: stage, info: info, plan: plan, onDone: a.OnDone}
-		err := run.apply(ctx, now.of(info, a.plan.spool.batches(at)))
-		if run.failure != nil {
-			plan.Report.fail(a.describe(fmt.Errorf("%s: %w", info.Name, run.failure)))
+		var err error
+		if batches := now.of(info, a.plan.spool.batches(at)); a.spreads() {
+			err = a.applyOnWorkers(ctx, s, plan, info, batches)
+		} else {
+			run := &stageRun{session: s, stage: stage, info: info, plan: plan, onDone: a.OnDone}
+			err = run.apply(ctx, batches)
+			run.reportFailure()
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", info.Name, err)
+			return stageError(info, err)
 		}
 	}
 	return nil

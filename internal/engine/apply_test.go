@@ -79,11 +79,7 @@ func TestRunThatLostItsLeaseFinishesOnlyWhatItRecorded(t *testing.T) {
 	for call, left := range map[storetest.Call]string{storetest.Checked: everyFile, storetest.Act: "4 5 6 young"} {
 		r := newRig(t)
 		r.once(call, func() error {
-			// As if the run had been paused for the whole term.
-			raw, err := sqldb.OpenSQLite(t.Context(), r.Policy.State, true)
-			r.must(err)
-			_, err = raw.ExecContext(t.Context(), "UPDATE leases SET expires_at = 0")
-			r.must(errors.Join(err, raw.Close()))
+			r.expireLeases("TRUE")
 			rival, err := r.NewLeases(t.Context(), "rival")
 			r.must(err)
 			t.Cleanup(func() { _ = rival.Close(context.Background()) })
@@ -169,4 +165,12 @@ func TestAgesCountFromTheEarlierClock(t *testing.T) {
 			t.Errorf("at %v and %v the stores are %+v and %+v", c.ours, c.theirs, report.Stores[0], report.Stores[1])
 		}
 	}
+}
+
+// expireLeases is as if their holders had been paused for the whole term.
+func (r *rig) expireLeases(where string) {
+	raw, err := sqldb.OpenSQLite(r.t.Context(), r.Policy.State, true)
+	r.must(err)
+	_, err = raw.ExecContext(r.t.Context(), "UPDATE leases SET expires_at = 0 WHERE "+where)
+	r.must(errors.Join(err, raw.Close()))
 }

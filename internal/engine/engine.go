@@ -58,6 +58,8 @@ type Engine struct {
 	Margins Margins
 	// OnProgress may be nil. It is never called twice at once.
 	OnProgress func(Progress)
+	// Workers, if set, do the scans and batches of Apply.
+	Workers Workers
 	// WrapArchive, if set, stands in front of every archive's bucket. Tests inject faults with it.
 	WrapArchive func(blob.Bucket) blob.Bucket
 

@@ -79,7 +79,7 @@ func (r *stageRun) copyBatch(ctx context.Context, rule *RuleReport, planned rete
 	rule.Skipped.Add(outcome.Skipped)
 	return r.record(context.WithoutCancel(ctx), audit.Record{
 		Type: audit.Outcome, Run: r.run.ID, Store: r.config.Name, Identity: r.identity, Stage: rule.Stage, Rule: rule.Rule, Action: rule.Action,
-		Done: &outcome.Done, Failed: &outcome.Failed, Skipped: &outcome.Skipped, Facts: due.Facts,
+		Done: &outcome.Done, Failed: &outcome.Failed, Skipped: &outcome.Skipped, Facts: r.tagged(due.Facts),
 	})
 }
 

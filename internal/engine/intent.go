@@ -30,7 +30,7 @@ func (r *stageRun) intend(ctx context.Context, rule *RuleReport, batch retention
 	batch.Watermarks = nil
 	in := &intent{batch: batch, rule: rule, record: audit.Record{
 		Type: audit.Intent, Run: r.run.ID, Store: r.config.Name, Identity: r.identity,
-		Stage: rule.Stage, Rule: rule.Rule, Action: rule.Action, Items: new(batch.Tally()), Facts: batch.Facts,
+		Stage: rule.Stage, Rule: rule.Rule, Action: rule.Action, Items: new(batch.Tally()), Facts: r.tagged(batch.Facts),
 	}}
 	err := r.State.Write(ctx, func(tx state.Tx) error {
 		if err := r.guard(ctx, tx); err != nil {
@@ -114,11 +114,18 @@ func (s *session) settle(ctx context.Context) error {
 			return fmt.Errorf("undo what an earlier run left half done: %w", err)
 		}
 	}
+	return s.settleThose(ctx, func(audit.Record) bool { return true })
+}
+
+func (s *session) settleThose(ctx context.Context, chosen func(audit.Record) bool) error {
 	records, err := s.openIntents(ctx)
 	if err != nil {
 		return err
 	}
 	for _, record := range records {
+		if !chosen(record) {
+			continue
+		}
 		if err := s.settleOne(ctx, record); err != nil {
 			return fmt.Errorf("settle the open intent %d of run %s: %w", record.Seq, record.Run, err)
 		}

@@ -21,7 +21,8 @@ type PlanRequest struct {
 	// AdHoc is for one job on a store that need not be in the policy. Holds on other stores are not its business.
 	AdHoc bool
 
-	onlyCopies bool
+	onlyCopies  bool
+	spreadUnder *Leases
 }
 
 // Plan scans the stores and changes none. A store that fails is reported, and does not stop the others.
@@ -49,7 +50,7 @@ func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[stri
 	if err != nil {
 		return nil, fmt.Errorf("start the plan: %w", err)
 	}
-	plan := &Plan{spool: spool, onlyCopies: request.onlyCopies, planHeader: planHeader{Format: planFormat, ID: e.newID(), Now: e.Clock().UTC()}}
+	plan := &Plan{spool: spool, onlyCopies: request.onlyCopies, spreadUnder: request.spreadUnder, planHeader: planHeader{Format: planFormat, ID: e.newID(), Now: e.Clock().UTC()}}
 	if !request.AsOf.IsZero() {
 		plan.Now, plan.AsOf = request.AsOf, true
 	}
@@ -136,23 +137,32 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan, to *sp
 			return err
 		}
 	}
+	if plan.spreadUnder != nil {
+		err = s.scanOnWorkers(ctx, plan.spreadUnder, store, to, blockAll)
+	} else {
+		err = s.scanStages(ctx, plan, store, to, blockAll)
+	}
+	store.Report.OverLimit = s.overLimit(store)
+	return err
+}
+
+func stageError(stage retention.StageInfo, err error) error {
+	return fmt.Errorf("%s: %w", stage.Name, err)
+}
+
+func (s *session) scanStages(ctx context.Context, plan *Plan, store *storePlan, to *spool, blockAll string) error {
 	for _, stage := range s.stages() {
 		info := stage.Info()
 		if len(info.Rules) == 0 || plan.onlyCopies && !onlyCopies(info) {
 			continue
 		}
-		for _, rule := range info.Rules {
-			store.Rules = append(store.Rules, &RuleReport{
-				Store: s.config.Name, Stage: info.Name, Rule: ruleName(s.config.Name, rule.Name), Action: rule.Action, Summary: rule.Summary,
-			})
-		}
+		store.addRules(info)
 		start := to.size
 		if err := s.scanStage(ctx, stage, to, store, blockAll); err != nil {
-			return fmt.Errorf("%s: %w", info.Name, err)
+			return stageError(info, err)
 		}
 		store.Stages[info.Name] = extent{Start: start, End: to.size}
 	}
-	store.Report.OverLimit = s.overLimit(store)
 	return nil
 }
 

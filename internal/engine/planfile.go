@@ -92,6 +92,8 @@ type Plan struct {
 	planSummary
 	spool      *spool
 	onlyCopies bool
+	// spreadUnder, if set, are the leases of the run that has workers make the plan.
+	spreadUnder *Leases
 }
 
 func (p *Plan) seal() error {
@@ -213,6 +215,14 @@ func (p *Plan) Each(visit func(Entry) error) error {
 		}
 	}
 	return nil
+}
+
+func (s *storePlan) addRules(stage retention.StageInfo) {
+	for _, rule := range stage.Rules {
+		s.Rules = append(s.Rules, &RuleReport{
+			Store: s.Report.Name, Stage: stage.Name, Rule: ruleName(s.Report.Name, rule.Name), Action: rule.Action, Summary: rule.Summary,
+		})
+	}
 }
 
 func (s *storePlan) rule(stage, name string) (*RuleReport, error) {

@@ -86,14 +86,17 @@ func (r *RuleReport) count(item retention.Item) {
 	case retention.Blocked:
 		r.Blocked.Count(item)
 	}
+	r.addReason(item.Reason, item.Things())
+}
+
+func (r *RuleReport) addReason(reason string, items int64) {
 	if r.Reasons == nil {
 		r.Reasons = map[string]int64{}
 	}
-	reason := item.Reason
 	if _, seen := r.Reasons[reason]; !seen && len(r.Reasons) >= maxReasons {
 		reason = "other reasons"
 	}
-	r.Reasons[reason] += item.Things()
+	r.Reasons[reason] += items
 }
 
 func (s *StoreReport) fail(message string) {

@@ -30,6 +30,8 @@ type session struct {
 	pacer    pacer
 	// claims are the leases that a session which applies must still have.
 	claims []state.Claim
+	// tags are facts for the records of a worker's task.
+	tags map[string]string
 
 	holds        []state.Hold // released ones too
 	holdsVersion int64

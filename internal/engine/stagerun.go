@@ -78,6 +78,12 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 	return nil
 }
 
+func (r *stageRun) reportFailure() {
+	if r.failure != nil {
+		r.plan.Report.fail(r.describe(stageError(r.info, r.failure)))
+	}
+}
+
 func (r *stageRun) applyBatch(ctx context.Context, planned retention.Batch) error {
 	rule, err := r.plan.rule(r.info.Name, planned.Rule)
 	if err != nil {

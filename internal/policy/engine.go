@@ -1,16 +1,76 @@
 package policy
 
-import "github.com/keeptil/keeptil/internal/retention"
+import (
+	"net"
+	"strings"
 
-const defaultStoresAtOnce = 8
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+)
 
 // Engine says where and how widely the work is done.
 type Engine struct {
 	StoresAtOnce int `json:"stores_at_once"`
+	// Temporal is the server's host:port. Without it all stays in one process, and the keys below have no use.
+	Temporal  string           `json:"temporal"`
+	Namespace string           `json:"namespace"`
+	TaskQueue string           `json:"task_queue"`
+	APIKey    retention.Secret `json:"api_key"`
+	TLS       *TemporalTLS     `json:"tls"`
+	// Plans is the folder through which workers pass their batches, and PlansAt its place.
+	Plans   string `json:"plans"`
+	PlansAt blob.Place
+	blob.Options
+}
+
+// TemporalTLS has absolute paths. With none, the system's authorities are trusted.
+type TemporalTLS struct {
+	CAFile   string `json:"ca_file"`
+	CertFile string `json:"cert_file"`
+	KeyFile  string `json:"key_file"`
+}
+
+func defaultEngine() Engine {
+	return Engine{StoresAtOnce: 8, Namespace: "default", TaskQueue: "keeptil"}
 }
 
 func (p *Policy) readEngine(section *retention.Section, keys Engine) {
-	if p.Engine = keys; keys.StoresAtOnce == 0 {
+	e := &p.Engine
+	if *e = keys; e.StoresAtOnce == 0 {
 		section.Failf("engine.stores_at_once", "must be at least 1")
+	}
+	if keys.StoresAtOnce = defaultEngine().StoresAtOnce; e.Temporal == "" {
+		if keys != defaultEngine() {
+			section.Failf("engine.temporal", "is required with the other keys for Temporal")
+		}
+		return
+	}
+	e.Temporal = strings.TrimSpace(e.Temporal)
+	if _, port, err := net.SplitHostPort(e.Temporal); err != nil || port == "" || strings.ContainsAny(e.Temporal, "/@") {
+		section.Failf("engine.temporal", "must be HOST:PORT, such as temporal.internal:7233")
+	}
+	if p.StateURL.IsZero() {
+		section.Failf("state", "must be a postgres:// URL with engine.temporal, since every worker writes to it")
+	}
+	if t := e.TLS; t != nil {
+		if (t.CertFile == "") != (t.KeyFile == "") {
+			section.Failf("engine.tls", "needs both cert_file and key_file, or neither")
+		}
+		for _, path := range []*string{&t.CAFile, &t.CertFile, &t.KeyFile} {
+			if *path != "" {
+				*path = section.Abs(*path)
+			}
+		}
+	}
+	place, err := blob.Locate(strings.TrimSpace(e.Plans), section.Dir)
+	switch e.PlansAt = place.AsFolder(); {
+	case e.Plans == "":
+		section.Failf("engine.plans", "is required with engine.temporal: a bucket or folder that every worker can reach, such as s3://ops/keeptil")
+	case err != nil:
+		section.Failf("engine.plans", "%v", err)
+	case !place.IsLocal() && strings.Contains(place.Key, "?"):
+		section.Failf("engine.plans", "takes no ?options; use the keys s3_endpoint, region and path_style")
+	case strings.HasPrefix(e.Plans, "~"):
+		section.Failf("engine.plans", "~ is not expanded; write ${HOME}")
 	}
 }

@@ -63,7 +63,7 @@ type document struct {
 
 // Default is the policy of a command that runs in dir with no policy file.
 func Default(dir string) *Policy {
-	return &Policy{State: filepath.Join(dir, defaultState), Audit: Audit{KeepItems: retention.Span(defaultKeepItems)}, Engine: Engine{StoresAtOnce: defaultStoresAtOnce}}
+	return &Policy{State: filepath.Join(dir, defaultState), Audit: Audit{KeepItems: retention.Span(defaultKeepItems)}, Engine: defaultEngine()}
 }
 
 // Load reads a policy file. A bad one gives retention.Problems, and a missing one wraps fs.ErrNotExist.

@@ -140,8 +140,9 @@ func (s *Server) admit(p *policy.Policy) error {
 		return p.Unset()
 	case !s.Listen.IsLoopback() && len(p.Serve.Tokens) == 0:
 		return retention.Usagef("other machines can reach %s, so the policy needs serve.tokens", s.Listen)
-	case p.StateName() != first.StateName() || p.Audit.SigningKey != first.Audit.SigningKey || p.Serve.Listen != first.Serve.Listen:
-		return errors.New("a change of state, audit.signing_key or serve.listen needs a restart")
+	case p.StateName() != first.StateName() || p.Audit.SigningKey != first.Audit.SigningKey || p.Serve.Listen != first.Serve.Listen ||
+		p.Engine.Temporal != first.Engine.Temporal || p.Engine.Namespace != first.Engine.Namespace || p.Engine.TaskQueue != first.Engine.TaskQueue:
+		return errors.New("a change of state, audit.signing_key, serve.listen or the way to Temporal needs a restart")
 	}
 	return nil
 }

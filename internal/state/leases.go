@@ -71,12 +71,15 @@ func (t Tx) reclaim(ctx context.Context, l lease) error {
 	return t.exec(ctx, `DELETE FROM leases WHERE holder = $1`, l.holder)
 }
 
-// Acquire takes the named lease for a term, or fails with a LeaseError.
+// Under names a lease for part of the work that another lease covers.
+func Under(lease, part string) string { return lease + "\n" + part }
+
+// Acquire takes the named lease for a term. It fails with a LeaseError while another has it, or one Under it.
 func (h *Holder) Acquire(ctx context.Context, name string, term time.Duration) error {
 	return h.db.Write(ctx, func(t Tx) error {
-		others, err := t.leases(ctx, `name = $1 AND holder <> $2`, name, h.id)
-		if err == nil && len(others) > 0 {
-			err = t.reclaim(ctx, others[0])
+		others, err := t.leases(ctx, `holder <> $1 AND (name = $2 OR substr(name, 1, length(CAST($3 AS TEXT))) = $3)`, h.id, name, Under(name, ""))
+		for i := 0; err == nil && i < len(others); i++ {
+			err = t.reclaim(ctx, others[i])
 		}
 		if err != nil {
 			return err
@@ -101,6 +104,8 @@ func (h *Holder) Renew(ctx context.Context, term time.Duration) error {
 type Claim struct {
 	Name   string `json:"name"`
 	Holder string `json:"holder"`
+	// Alive ends the claim as soon as the holder is dead or its lease has lapsed. Otherwise it lasts until another takes the lease.
+	Alive bool `json:"-"`
 }
 
 // Claim names one of the holder's leases.
@@ -109,15 +114,25 @@ func (h *Holder) Claim(name string) Claim { return Claim{Name: name, Holder: h.i
 // Verify fails with ErrLeaseLost unless the claims hold as t commits.
 func (t Tx) Verify(ctx context.Context, claims ...Claim) error {
 	for _, claim := range claims {
-		var held bool
-		err := t.q.QueryRowContext(ctx, `SELECT count(*) > 0 FROM leases WHERE name = $1 AND holder = $2`, claim.Name, claim.Holder).Scan(&held)
+		held, err := t.leases(ctx, `name = $1 AND holder = $2`, claim.Name, claim.Holder)
+		lost := len(held) == 0 || claim.Alive && held[0].lapsed
+		if err == nil && !lost && claim.Alive {
+			lost, err = t.backend.dead(ctx, t, claim.Holder)
+		}
 		if err != nil {
 			return err
-		} else if !held {
+		} else if lost {
 			return ErrLeaseLost
 		}
 	}
 	return nil
+}
+
+// Revoke ends one lease.
+func (d *DB) Revoke(ctx context.Context, claim Claim) error {
+	return d.Write(ctx, func(t Tx) error {
+		return t.exec(ctx, `DELETE FROM leases WHERE name = $1 AND holder = $2`, claim.Name, claim.Holder)
+	})
 }
 
 // Close gives up all the holder's leases.

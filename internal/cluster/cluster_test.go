@@ -1,0 +1,240 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/workflowservice/v1"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/localserver"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/store/dagster"
+	"github.com/keeptil/keeptil/internal/store/jetstream"
+	"github.com/keeptil/keeptil/internal/store/lakefs"
+	"github.com/keeptil/keeptil/internal/store/redis"
+	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+// workerVariable makes the test program a worker, on the policy that it names.
+const workerVariable = "KEEPTIL_TEST_WORKER"
+
+var kinds = []retention.Kind{dagster.Kind, redis.Kind, jetstream.Kind, lakefs.Kind}
+
+func TestMain(m *testing.M) {
+	if file := os.Getenv(workerVariable); file == "" {
+		testserver.Main(m)
+	} else if err := beWorker(file); err != nil {
+		panic(err)
+	}
+}
+
+// beWorker kills itself if it is the first to have deleted Dagster rows, before it has looked or recorded the outcome.
+func beWorker(file string) error {
+	doomed := storetest.Intercept(dagster.Kind, func(step storetest.Step) error {
+		if step.Call == storetest.Look && os.Mkdir(file+".killed", 0o700) == nil {
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+			select {}
+		}
+		return nil
+	})
+	load := func() (*policy.Policy, error) {
+		return policy.Load(file, append([]retention.Kind{doomed}, kinds[1:]...), os.LookupEnv)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	p, err := load()
+	if err != nil {
+		return err
+	}
+	db, err := state.OpenFor(ctx, p)
+	if err != nil {
+		return err
+	}
+	e := &engine.Engine{Policy: p, State: db, Clock: time.Now, Actor: fmt.Sprint("worker", os.Getpid()), Margins: engine.DefaultMargins()}
+	return Worker{Cluster: quick(p), Engine: e, Reload: load, Tasks: 2, OnReady: func() { _ = os.Mkdir("ready", 0o700) }}.Serve(ctx)
+}
+
+func quick(p *policy.Policy) *Cluster {
+	c := New(p.Engine)
+	c.Silence, c.TasksPerHistory = 6*time.Second, 3
+	return c
+}
+
+// world is a bench on one store of each kind that can be spread.
+type world struct {
+	*storetest.Bench
+	sites map[string]site
+	text  string
+}
+
+func newWorld(t *testing.T, now time.Time) world {
+	w := world{Bench: storetest.NewBench(t, kinds...), sites: map[string]site{}, text: "version: 1\nschedule: 1h\narchives: {cold: {url: cold}}\nstores:\n"}
+	for i, fill := range []func(*testing.T, time.Time) site{dagsterSite, redisSite, jetstreamSite, lakefsSite} {
+		name := []string{storetest.StoreName, "memory", "events", "lake"}[i]
+		w.sites[name] = fill(t, now)
+		w.text += fmt.Sprintf("  %s: {%s}\n", name, w.sites[name].keys)
+	}
+	w.Load(w.text)
+	return w
+}
+
+// onTemporal gives the bench a PostgreSQL state and a task queue of its own, and returns its policy file.
+func onTemporal(t *testing.T, b *storetest.Bench, text, address string) (*Cluster, string) {
+	file := filepath.Join(b.Dir, "keeptil.yaml")
+	text += fmt.Sprintf("state: %s\nengine: {temporal: '%s', task_queue: %s, plans: shared}\n", testserver.Postgres(t).URL(), address, testserver.Name())
+	must(t, os.WriteFile(file, []byte(text), 0o600))
+	db, err := state.OpenFor(t.Context(), b.Load(text).Policy)
+	must(t, err)
+	c := quick(b.Policy)
+	t.Cleanup(func() {
+		c.Close()
+		_ = db.Close()
+	})
+	b.State, b.Workers = db, c
+	return c, file
+}
+
+func TestThreeWorkersOfWhichOneIsKilledDoWhatOneProcessDoes(t *testing.T) {
+	address, now := testserver.Temporal(t), time.Now()
+	alone, spread := newWorld(t, now), newWorld(t, now)
+	c, file := onTemporal(t, spread.Bench, spread.text, address)
+	program, err := os.Executable()
+	must(t, err)
+	for range 3 {
+		dir := t.TempDir()
+		worker, err := localserver.Start(t.Context(), localserver.Spec{Program: program, Dir: dir, Env: []string{workerVariable + "=" + file}, Ready: func(context.Context) error {
+			_, err := os.Stat(filepath.Join(dir, "ready"))
+			return err
+		}})
+		must(t, err)
+		t.Cleanup(worker.Stop)
+	}
+	alone.Hold("case", "run/"+personal+"1")
+	spread.Hold("case", "run/"+personal+"1")
+
+	want, got := alone.MustApply(), spread.MustApply()
+	if diff := cmp.Diff(want.Rules, got.Rules); diff != "" {
+		t.Errorf("the reports differ (-one process +workers):\n%s", diff)
+	}
+	for name, site := range alone.sites {
+		var done int64
+		for _, rule := range want.RulesOf(name) {
+			done += rule.Done.Items
+		}
+		if diff := cmp.Diff(site.left(), spread.sites[name].left()); diff != "" || done == 0 {
+			t.Errorf("%s had %d items done, and differs (-one process +workers):\n%s", name, done, diff)
+		}
+	}
+	censuses := func(w world, report *engine.Report) map[string]string {
+		memos, err := w.State.Memos(report.Stores[1].Identity).Load(t.Context(), "census/")
+		must(t, err)
+		return memos
+	}
+	if want := censuses(alone, want); len(want) == 0 || !cmp.Equal(want, censuses(spread, got)) {
+		t.Error("the nodes' censuses do not add up to the cluster's")
+	}
+	if !strings.Contains(spread.Output.String(), `"topic":"reclaimed"`) {
+		t.Error("no space was given back")
+	}
+	checkLog(t, spread.Records(), got)
+	checkHistories(t, c)
+	if left, err := os.ReadDir(filepath.Join(spread.Dir, "shared", "keeptil-jobs")); len(left) > 0 || err != nil {
+		t.Errorf("left behind are %v (%v)", left, err)
+	}
+}
+
+// checkLog takes records that have verified.
+func checkLog(t *testing.T, records []audit.Record, report *engine.Report) {
+	open, workers, done, settled := map[int64]bool{}, map[string]bool{}, map[string]int64{}, 0
+	for _, r := range records {
+		if r.Type == audit.Intent {
+			open[r.Seq], workers[r.Facts["worker"]] = true, true
+		} else if r.Type == audit.Outcome {
+			if done[r.Rule] += r.Done.Items; r.Intent != nil {
+				delete(open, *r.Intent)
+			}
+			if r.Settled && r.Done.Items > 0 {
+				settled++
+			}
+		}
+	}
+	if len(open) > 0 || len(workers) < 2 || workers[""] || settled == 0 {
+		t.Errorf("the log has the open intents %v, the workers %v and %d settled batches", open, workers, settled)
+	}
+	for _, rule := range report.Rules {
+		if done[rule.Rule] != rule.Done.Items {
+			t.Errorf("the log has %d done by %s, and the report %d", done[rule.Rule], rule.Rule, rule.Done.Items)
+		}
+	}
+}
+
+func checkHistories(t *testing.T, c *Cluster) {
+	list, err := c.client.ListWorkflow(t.Context(), &workflowservice.ListWorkflowExecutionsRequest{Query: "TaskQueue = '" + c.Config.TaskQueue + "'"})
+	must(t, err)
+	seen := map[enums.EventType]int{}
+	for _, run := range list.Executions {
+		tasks := 0
+		for history := c.client.GetWorkflowHistory(t.Context(), run.Execution.WorkflowId, run.Execution.RunId, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); history.HasNext(); {
+			event, err := history.Next()
+			must(t, err)
+			raw, err := event.Marshal()
+			must(t, err)
+			if text := string(raw); strings.Contains(text, personal) || strings.Contains(text, testserver.Password) || len(text) > 2000 {
+				t.Errorf("a history has %v", event)
+			}
+			if seen[event.EventType]++; event.EventType == enums.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED {
+				tasks++
+			}
+		}
+		if tasks > c.TasksPerHistory {
+			t.Errorf("%s has %d tasks", run.Execution.WorkflowId, tasks)
+		}
+	}
+	if seen[enums.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW] == 0 || seen[enums.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_COMPLETED] == 0 {
+		t.Errorf("the histories have %v", seen)
+	}
+}
+
+func TestWithNoWorkerOrNoServerNothingIsDeleted(t *testing.T) {
+	for address, want := range map[string]string{testserver.Temporal(t): "no worker has polled", localserver.Host + ":" + testserver.FreePort(t): "the Temporal server at"} {
+		site, b := dagsterSite(t, time.Now()), storetest.NewBench(t, kinds...)
+		before := site.left()
+		c, _ := onTemporal(t, b, "version: 1\nstores: {logs: {"+site.keys+"}}\n", address)
+		c.Patience = 2 * time.Second
+		if store := b.Try(engine.ApplyRequest{}).Stores[0]; !strings.Contains(store.Error, want) || !cmp.Equal(before, site.left()) {
+			t.Errorf("the store is %+v", store)
+		}
+	}
+}
+
+func TestThePolicyNamesWhatTemporalLacks(t *testing.T) {
+	const postgres = "state: postgres://127.0.0.1/x\n"
+	for keys, want := range map[string]string{
+		"engine: {temporal: 'h:1', plans: p}":                                "must be a postgres:// URL",
+		postgres + "engine: {temporal: 'h:1'}":                               "engine.plans: is required",
+		postgres + "engine: {temporal: 'http://h:1', plans: p}":              "HOST:PORT",
+		postgres + "engine: {plans: p}":                                      "engine.temporal: is required",
+		postgres + "engine: {temporal: 'h:1', plans: p, tls: {key_file: k}}": "both cert_file and key_file",
+		"engine: {stores_at_once: 0}":                                        "at least 1",
+	} {
+		_, err := storetest.NewBench(t, kinds...).Parse("version: 1\nstores: {s: {kind: dagster, home: h}}\n" + keys)
+		if problems, _ := errors.AsType[retention.Problems](err); len(problems) != 1 || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v", keys, err)
+		}
+	}
+}

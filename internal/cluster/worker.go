@@ -1,0 +1,91 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/policy"
+)
+
+// Worker does the tasks of any run on its task queue.
+type Worker struct {
+	*Cluster
+	Engine *engine.Engine
+	// Reload is called for each task, so that a worker follows the policy file as `serve` does.
+	Reload func() (*policy.Policy, error)
+	// Tasks is how many it does at once.
+	Tasks int
+	// OnReady is called once it polls.
+	OnReady func()
+}
+
+// Serve works until ctx ends. It then finishes the batches in hand, and leaves the rest of its tasks to other workers.
+func (w Worker) Serve(ctx context.Context) error {
+	if err := w.Engine.Ready(ctx); err != nil {
+		return err
+	}
+	server, err := w.connect(ctx)
+	if err != nil {
+		return err
+	}
+	fatal := make(chan error, 1)
+	poller := worker.New(server, w.Config.TaskQueue, worker.Options{
+		Identity: w.Engine.Actor, MaxConcurrentActivityExecutionSize: w.Tasks, WorkerStopTimeout: longestTask,
+		MaxHeartbeatThrottleInterval: w.Silence / 4,
+		OnFatalError: func(err error) {
+			select {
+			case fatal <- err:
+			default:
+			}
+		},
+	})
+	poller.RegisterWorkflowWithOptions(runSpan, workflow.RegisterOptions{Name: workflowName})
+	poller.RegisterActivityWithOptions(w.work, activity.RegisterOptions{Name: activityName})
+	if err := poller.Start(); err != nil {
+		return w.explain(err)
+	}
+	defer poller.Stop()
+	w.OnReady()
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-fatal:
+		return w.explain(err)
+	}
+}
+
+func (w Worker) work(ctx context.Context, task engine.Task) (next engine.Next, err error) {
+	working, interrupt := context.WithCancel(ctx)
+	defer interrupt()
+	done := make(chan struct{})
+	defer close(done)
+	go func() {
+		for stopping := activity.GetWorkerStopChannel(ctx); ; {
+			select {
+			case <-done:
+				return
+			case <-stopping:
+				interrupt()
+				stopping = nil
+			case <-time.After(w.Silence / 8):
+				activity.RecordHeartbeat(ctx)
+			}
+		}
+	}()
+	e := *w.Engine
+	if e.Policy, err = w.Reload(); err != nil {
+		w.Log.Error("the policy cannot be read", "error", w.Engine.Policy.Secrets.Scrub(err.Error()))
+		return next, errors.New("worker " + e.Actor + " cannot read its policy") // its problems can quote it
+	}
+	task.Again = activity.GetInfo(ctx).Attempt > 1
+	if next, err = e.Work(working, task); err != nil {
+		return next, errors.New(e.Policy.Secrets.Scrub(err.Error())) // Temporal would keep the whole chain of causes
+	}
+	return next, nil
+}

@@ -1,0 +1,154 @@
+package dagster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// maxParts bounds the parts of a scan, each of which loads all the summaries.
+const maxParts = 64
+
+// idSpan is a part of the log: whole ranges, from First to Last.
+type idSpan struct {
+	First int64 `json:"first"`
+	Last  int64 `json:"last"`
+	// The summaries of ranges from Low to High are this part's to remove. Together the parts leave none out.
+	Low  int64 `json:"low"`
+	High int64 `json:"high"`
+}
+
+// Split cuts a server's log by id. A SQLite instance is files on one machine, and stays whole.
+func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.Part, err error) {
+	if s.Home != "" {
+		return nil, nil
+	}
+	ends, err := query(ctx, s.central, func(e *idSpan) []any { return []any{&e.First, &e.Last} },
+		"SELECT COALESCE(MIN(id), 0), COALESCE(MAX(id), 0) FROM event_logs WHERE id >= 0")
+	if err != nil {
+		return nil, err
+	}
+	first, end := ends[0].First-ends[0].First%rangeSize, ends[0].Last
+	width := ((end-first)/rangeSize/maxParts + 1) * rangeSize
+	for low := int64(0); ; {
+		span := idSpan{First: first, Last: first + min(width-1, end-first), Low: low, High: math.MaxInt64}
+		if span.Last < end {
+			span.High = span.Last
+		}
+		data, err := json.Marshal(span)
+		parts = append(parts, retention.Part{Name: fmt.Sprintf("ids %d to %d", span.First, span.Last), Stages: []string{stage{s}.Info().Name}, Data: data})
+		if err != nil || span.Last == end {
+			return parts, err
+		}
+		first, low = span.Last+1, span.Last+1
+	}
+}
+
+func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Desk) iter.Seq2[retention.Batch, error] {
+	return func(yield func(retention.Batch, error) bool) {
+		sc := &scanner{
+			judge: s.newJudge(run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true}),
+			out:   &collector{yield: yield, anyRule: s.rules[0].name}, findings: findings{},
+		}
+		var span idSpan
+		err := json.Unmarshal(part.Data, &span)
+		if err == nil {
+			err = sc.scanSpan(ctx, span)
+		}
+		if err != nil && !errors.Is(err, errEnough) {
+			yield(retention.Batch{}, err)
+		}
+	}
+}
+
+func (s *scanner) scanSpan(ctx context.Context, span idSpan) error {
+	if _, err := s.hasRunRecords(ctx); err != nil {
+		return err
+	}
+	epoch, err := s.run.Memos.Load(ctx, epochMemo)
+	if err != nil {
+		return err
+	}
+	s.basis = s.config.basis(epoch[epochMemo])
+	if s.memos, err = s.run.Memos.Load(ctx, summaryPrefix); err != nil {
+		return err
+	}
+	maps.DeleteFunc(s.memos, func(key, _ string) bool {
+		first, err := strconv.ParseInt(strings.TrimPrefix(key, summaryPrefix+"/"), 10, 64)
+		return err != nil || first < span.Low || first > span.High
+	})
+	for first := span.First; ; first += rangeSize {
+		if _, known := s.memos[rangeKey("", first)]; !known {
+			next, err := column[int64](ctx, s.central, fmt.Sprintf("SELECT id FROM event_logs WHERE id BETWEEN %d AND %d ORDER BY id LIMIT 1", first, span.Last))
+			if err != nil {
+				return err
+			} else if len(next) == 0 {
+				break
+			}
+			first = next[0] - next[0]%rangeSize
+		}
+		last := first + min(rangeSize-1, span.Last-first)
+		if _, _, err := s.scanRange(ctx, s.central, first, last); err != nil {
+			return err
+		} else if last == span.Last {
+			break
+		}
+	}
+	for key := range s.memos {
+		s.out.mark(key, "")
+	}
+	if s.findings.report(s.run); span.Low == 0 {
+		if s.space, err = s.central.space(ctx); err != nil {
+			return err
+		}
+		s.space.report(s.run, s.config)
+	}
+	return s.out.flush()
+}
+
+func (s *store) Sharing(string) retention.Sharing {
+	if s.Home != "" {
+		return retention.Unshared
+	}
+	return retention.ByBatch
+}
+
+// sharer leaves giving space back to Finish.
+type sharer struct{ *applier }
+
+func (s sharer) Close(context.Context) error { return s.lag.close() }
+
+func (s *store) newSharer(ctx context.Context, run retention.Run) (sharer, error) {
+	lag, err := s.newLagGuard(ctx, run)
+	return sharer{&applier{judge: s.newJudge(run, s.Protect), lag: lag, freed: map[string]int64{}, interrupted: ctx.Done()}}, err
+}
+
+func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.Stage, _ json.RawMessage, _ retention.Shelf) (retention.Applier, error) {
+	return s.newSharer(ctx, run)
+}
+
+// Finish gives space back, once for all the workers.
+func (s *store) Finish(ctx context.Context, run retention.Run, _ string, done retention.Tally) error {
+	if s.Home != "" {
+		return nil
+	}
+	a, err := s.newSharer(ctx, run)
+	if err != nil {
+		return err
+	}
+	a.freed[""] = done.Bytes
+	return a.applier.Close(context.WithoutCancel(ctx))
+}
+
+var _ interface {
+	retention.Spreader
+	retention.Finisher
+} = (*store)(nil)

@@ -1,0 +1,70 @@
+package jetstream
+
+import (
+	"context"
+	"encoding/json"
+	"iter"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+func (s *store) isCopying(stage string) bool { return stage == copyStage{s}.Info().Name }
+
+// Split gives each covered stream a part, named after it.
+func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.Part, err error) {
+	names, err := s.streamNames(ctx)
+	for _, name := range names {
+		if s.ruleFor(name) != nil && !strings.HasPrefix(name, markerPrefix) {
+			parts = append(parts, retention.Part{Name: name, Stages: []string{copyStage{s}.Info().Name, limitStage{s}.Info().Name}})
+		}
+	}
+	return parts, err
+}
+
+// ScanPart leaves streams that have vanished to Finish.
+func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, _ retention.Desk) iter.Seq2[retention.Batch, error] {
+	return func(yield func(retention.Batch, error) bool) {
+		var batches [2]retention.Batch
+		found, err := s.stream(ctx, part.Name)
+		switch c := (covered{found, s.ruleFor(part.Name)}); {
+		case err != nil || found == nil || c.rule == nil:
+		case s.isCopying(stage) && c.rule.archived():
+			batches[0], err = copyStage{s}.plan(ctx, run, c)
+		case !s.isCopying(stage) && c.rule.want != limits{}:
+			batches[0], batches[1], err = limitStage{s}.plan(ctx, run, c)
+		}
+		if err != nil {
+			yield(retention.Batch{}, err)
+			return
+		}
+		for _, batch := range batches {
+			if batch.Rule != "" && !yield(batch, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Sharing keeps each stream, and so its cursor, with one worker.
+func (*store) Sharing(string) retention.Sharing { return retention.ByScope }
+
+func (s *store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Shelf) (retention.Applier, error) {
+	if s.isCopying(stage.Info().Name) {
+		return copier{s, run}, nil
+	}
+	return stage.Open(ctx, run)
+}
+
+// Finish does what opening the archive stage does for all streams, once no worker is moving a cursor.
+func (s *store) Finish(ctx context.Context, run retention.Run, stage string, _ retention.Tally) (err error) {
+	if s.isCopying(stage) {
+		_, err = copyStage{s}.Open(ctx, run)
+	}
+	return err
+}
+
+var _ interface {
+	retention.Spreader
+	retention.Finisher
+} = (*store)(nil)

@@ -1,0 +1,139 @@
+package lakefs
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"encoding/json"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+)
+
+// pieceClaims is how many claims one file of a published mark has. Only tests change it.
+var pieceClaims = 100_000
+
+// liveSet is a mark as one worker publishes it for the others. It is written last and names every piece by its
+// hash, so a worker has either all the claims on the keys in its hands or an error.
+type liveSet struct {
+	Pieces []piece `json:"pieces"`
+	// Holds are those that the claims' numbers refer to.
+	Holds      retention.Holds `json:"holds"`
+	MetaFolder string          `json:"meta_folder"`
+	Witness    string          `json:"witness"`
+	// Progress lets a sweep go on with the mark when refs move.
+	Progress string `json:"progress,omitempty"`
+}
+
+// piece has the claims from its First key up to the next piece's.
+type piece struct {
+	First []byte `json:"first"`
+	Ref   string `json:"ref"`
+}
+
+// progress is what a mark has taken in.
+type progress struct {
+	Graph          history.Graph
+	Deleted        map[string]deletion
+	Foreign        windows
+	Branches, Tags []api.Ref
+	Listed         map[string]bool
+	Read           map[string]readFile
+}
+
+type readFile struct {
+	Claim spill.Value
+	Holds []int
+}
+
+// publish puts a built mark on the shelf.
+func (m *mark) publish(ctx context.Context, shelf retention.Shelf, forSweep bool) (ref string, err error) {
+	set := liveSet{Holds: m.holds, MetaFolder: m.namespace.metaFolder, Witness: m.namespace.witness}
+	var records []spill.Record
+	flush := func() error {
+		var file bytes.Buffer
+		if err := gob.NewEncoder(&file).Encode(records); err != nil || len(records) == 0 {
+			return err
+		}
+		ref, err := shelf.Put(ctx, file.Bytes())
+		set.Pieces, records = append(set.Pieces, piece{First: records[0].Key, Ref: ref}), records[:0]
+		return err
+	}
+	for record, err := range m.claims.All() {
+		if records = append(records, spill.Record{Key: bytes.Clone(record.Key), Value: record.Value}); err == nil && len(records) == pieceClaims {
+			err = flush()
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	if err = flush(); err == nil && forSweep {
+		p := progress{Graph: m.graph, Deleted: m.deleted, Foreign: m.foreign, Branches: m.marked.branches, Tags: m.marked.tags, Listed: m.listed, Read: map[string]readFile{}}
+		for id, how := range m.read {
+			p.Read[id] = readFile{how.claim.pack(), how.holds}
+		}
+		set.Progress, err = shelf.Put(ctx, encode(p))
+	}
+	if err != nil {
+		return "", err
+	}
+	return shelf.Put(ctx, encode(set))
+}
+
+// borrowed is a mark that another worker made. It knows only the claims that have been loaded.
+type borrowed struct {
+	*mark
+	shelf  retention.Shelf
+	pieces []piece
+	loaded map[int]bool
+}
+
+func getJSON[T liveSet | progress](ctx context.Context, shelf retention.Shelf, ref string) (value T, err error) {
+	text, err := shelf.Get(ctx, ref)
+	if err == nil {
+		err = json.Unmarshal(text, &value)
+	}
+	return value, err
+}
+
+// borrow makes a new mark into a published one.
+func (m *mark) borrow(ctx context.Context, shelf retention.Shelf, set liveSet) (*borrowed, error) {
+	m.holds = set.Holds
+	m.namespace.metaFolder, m.namespace.witness = set.MetaFolder, set.Witness
+	if set.Progress != "" {
+		p, err := getJSON[progress](ctx, shelf, set.Progress)
+		if err != nil {
+			return nil, err
+		}
+		m.graph, m.deleted, m.foreign, m.marked, m.listed, m.read = p.Graph, p.Deleted, p.Foreign, refs{p.Branches, p.Tags}, p.Listed, map[string]reach{}
+		for id, file := range p.Read {
+			m.read[id] = reach{claim: unpack(file.Claim), holds: file.Holds}
+		}
+	}
+	// This worker too must be looking at the repository's own storage.
+	return &borrowed{mark: m, shelf: shelf, pieces: set.Pieces, loaded: map[int]bool{}}, m.namespace.requireWitness(ctx)
+}
+
+// load takes in the piece that would have a claim on key.
+func (b *borrowed) load(ctx context.Context, key []byte) error {
+	i, found := slices.BinarySearchFunc(b.pieces, key, func(p piece, key []byte) int { return bytes.Compare(p.First, key) })
+	if !found {
+		i--
+	}
+	if i < 0 || b.loaded[i] {
+		return nil
+	}
+	file, err := b.shelf.Get(ctx, b.pieces[i].Ref)
+	var records []spill.Record
+	if err == nil {
+		err = gob.NewDecoder(bytes.NewReader(file)).Decode(&records)
+	}
+	for j := 0; err == nil && j < len(records); j++ {
+		err = b.claims.Add(records[j].Key, records[j].Value)
+	}
+	b.loaded[i] = err == nil
+	return err
+}
