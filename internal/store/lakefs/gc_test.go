@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -213,4 +214,30 @@ func TestVersionedBucketGetsAWarningAndProvesNothing(t *testing.T) {
 	l.write("main", "landing/a", 10)
 	proof := l.promise(landingRule+usualGC, "landing", "gone_within: 180d").after(0, obligation.Unknown, "")
 	equal(t, "the pin", proof.Findings[0].Observation.Pinned[0].Pin, "versioned bucket "+l.s3.Name)
+}
+
+func TestAPlanListsBranchesOnlyForAFileThatNoCommitKeeps(t *testing.T) {
+	l := newLake(t, standIn)
+	l.write("main", "a", 5)
+	var listings atomic.Int64
+	l.hook.Store(new(hook(func(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter)) {
+		if strings.HasSuffix(r.URL.Path, "/objects/ls") {
+			listings.Add(1)
+		}
+		next(w)
+	})))
+	equal(t, "the plan", l.use(tenDays).decisions(), nil)
+	equal(t, "the listings", listings.Load(), 0)
+	l.Put("main", "staged", "old", l.ago(5))
+	equal(t, "the plan", l.decisions(), nil)
+	equal(t, "the listings", listings.Load(), 1)
+
+	// It is committed just before the listing, and then only history that no branch leads to has it.
+	l.Branch("side", "main")
+	l.Put("side", "moving", "old", l.ago(5))
+	l.before(1, http.MethodGet, "/side/objects/ls", func() {
+		l.CommitAt("side", l.now())
+		l.Drop("side")
+	})
+	equal(t, "the plan", l.decisions(), nil)
 }

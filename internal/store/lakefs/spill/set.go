@@ -52,14 +52,16 @@ func (s *Set) combine(a, b Value) Value {
 
 // Add copies the key. It ends any Cursor's life.
 func (s *Set) Add(key []byte, value Value) error {
-	slot := s.slot(key)
-	if *slot != 0 {
+	if n := len(s.records); s.sorted == n && len(s.index) == 0 && (n == 0 || bytes.Compare(s.key(s.records[n-1]), key) < 0) {
+		s.sorted++ // a listing comes in order, and needs no index
+	} else if slot := s.slot(key); *slot == 0 {
+		*slot = uint32(n + 1)
+	} else {
 		known := &s.records[*slot-1]
 		known.value = s.combine(known.value, value)
 		return nil
 	}
 	start := len(s.keys)
-	*slot = uint32(len(s.records) + 1)
 	s.keys = append(s.keys, key...)
 	s.records = append(s.records, record{start: uint32(start), end: uint32(len(s.keys)), value: value})
 	if s.Memory == 0 {
@@ -70,7 +72,7 @@ func (s *Set) Add(key []byte, value Value) error {
 	}
 	s.sort()
 	err := s.writeRun()
-	s.keys, s.records, s.sorted = s.keys[:0], s.records[:0], 0
+	s.keys, s.records, s.sorted, s.index = s.keys[:0], s.records[:0], 0, s.index[:0]
 	return err
 }
 
