@@ -71,7 +71,8 @@ type writer struct {
 	manifest Manifest
 	start    func() error
 
-	lines    *json.Encoder
+	lines    io.Writer
+	line     []byte
 	layers   []io.Closer // innermost first
 	pipe     *io.PipeWriter
 	stored   digest
@@ -113,8 +114,7 @@ func (w *writer) upload(ctx context.Context) error {
 		return err
 	}
 	w.layers = append(w.layers, compressed)
-	w.lines = json.NewEncoder(compressed)
-	w.lines.SetEscapeHTML(false)
+	w.lines = compressed
 	return nil
 }
 
@@ -125,7 +125,8 @@ func (w *writer) Add(record retention.Record) error {
 	record.Time = record.Time.UTC()
 	if record.ID == "" || record.Name == "" || len(record.Data) == 0 {
 		w.err = errors.New("a record has no id, name or data, which is a fault in keeptil")
-	} else if w.err = w.lines.Encode(&record); w.err == nil {
+	} else if w.line, w.err = appendLine(w.line[:0], record); w.err == nil {
+		_, w.err = w.lines.Write(w.line)
 		w.manifest.count(record)
 	}
 	return w.err

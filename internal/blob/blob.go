@@ -2,12 +2,14 @@
 package blob
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"iter"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -62,23 +64,42 @@ func Open(ctx context.Context, place Place, options Options) (Bucket, error) {
 // parallelRequests hides a cloud's latency without tripping its rate limits.
 const parallelRequests = 16
 
+// eachIndex calls work for 0 to n-1 on a few goroutines, and returns an error if any call did.
+// One goroutine for each would cost more than a local file's stat.
+func eachIndex(n int, work func(i int) error) error {
+	var next atomic.Int64
+	var group errgroup.Group
+	for range min(n, parallelRequests) {
+		group.Go(func() (first error) {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				first = cmp.Or(first, work(i))
+			}
+			return first
+		})
+	}
+	return group.Wait()
+}
+
 // StatAll returns those of the keys that exist.
 func StatAll(ctx context.Context, bucket Bucket, keys []string) (map[string]Object, error) {
 	objects := make([]*Object, len(keys))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelRequests)
-	for i, key := range keys {
-		group.Go(func() error {
-			object, err := bucket.Stat(ctx, key)
-			if errors.Is(err, fs.ErrNotExist) {
-				return nil
-			}
-			objects[i] = &object
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	failed := eachIndex(len(keys), func(i int) error {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		object, err := bucket.Stat(ctx, keys[i])
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			stop(err)
+		}
+		objects[i] = new(object)
+		return err
+	})
+	if failed != nil {
+		return nil, context.Cause(ctx)
 	}
 	found := map[string]Object{}
 	for i, object := range objects {
@@ -92,17 +113,12 @@ func StatAll(ctx context.Context, bucket Bucket, keys []string) (map[string]Obje
 // deleteEach tries every key, and sums up the failures.
 func deleteEach(keys []string, remove func(key string) error) error {
 	failures := make([]error, len(keys))
-	var group errgroup.Group
-	group.SetLimit(parallelRequests)
-	for i, key := range keys {
-		group.Go(func() error {
-			if err := remove(key); !errors.Is(err, fs.ErrNotExist) {
-				failures[i] = err
-			}
-			return failures[i]
-		})
-	}
-	first := group.Wait()
+	first := eachIndex(len(keys), func(i int) error {
+		if err := remove(keys[i]); !errors.Is(err, fs.ErrNotExist) {
+			failures[i] = err
+		}
+		return failures[i]
+	})
 	if first == nil {
 		return nil
 	}

@@ -1,6 +1,9 @@
 package retention
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"slices"
+)
 
 // MaxBatchItems bounds a batch, and so the memory and the work between two records.
 const MaxBatchItems = 20_000
@@ -34,17 +37,22 @@ func (b Batch) With(items []Item) Batch {
 // Keep returns the batch with only the items for which keep is true.
 func (b Batch) Keep(keep func(Item) bool) Batch {
 	var items []Item
-	for _, item := range b.Items {
+	for i, item := range b.Items {
 		if keep(item) {
-			items = append(items, item)
+			items = append(slices.Grow(items, len(b.Items)-i), item)
 		}
 	}
 	return b.With(items)
 }
 
-// Only returns the batch with only the items of one status.
+// Only returns the batch with only the items of one status. If that is all of them, the two batches share them.
 func (b Batch) Only(status Status) Batch {
-	return b.Keep(func(item Item) bool { return item.Status == status })
+	for i := range b.Items {
+		if b.Items[i].Status != status {
+			return b.Keep(func(item Item) bool { return item.Status == status })
+		}
+	}
+	return b.With(slices.Clip(b.Items))
 }
 
 // Tally counts the batch's items.
@@ -62,10 +70,15 @@ type Batcher struct {
 	Batch Batch
 	Size  int
 	Yield func(Batch, error) bool
+	// last is the length of the batch before, and so the likely one of the next.
+	last int
 }
 
 // Add takes one item. It returns false when the scan must stop.
 func (b *Batcher) Add(item Item) bool {
+	if b.Batch.Items == nil {
+		b.Batch.Items = make([]Item, 0, b.last)
+	}
 	b.Batch.Items = append(b.Batch.Items, item)
 	return len(b.Batch.Items) < b.Size || b.Flush()
 }
@@ -73,12 +86,31 @@ func (b *Batcher) Add(item Item) bool {
 // Flush yields what is in hand. It returns false when the scan must stop.
 func (b *Batcher) Flush() bool {
 	full := b.Batch
+	b.last = len(full.Items)
 	b.Batch.Items, b.Batch.Covered, b.Batch.Watermarks = nil, 0, nil
 	return len(full.Items) == 0 && full.Covered == 0 && full.Watermarks == nil || b.Yield(full, nil)
 }
 
-// Without returns what is left of the batch when a part of it is taken out.
+// whole reports whether part has all of the batch's items, whole and in order. That is the usual case, and needs no map.
+func (b Batch) whole(part Batch) bool {
+	if len(part.Items) != len(b.Items) {
+		return false
+	}
+	for i := range b.Items {
+		if mine, its := &b.Items[i], &part.Items[i]; mine.ID != its.ID || mine.Count != its.Count {
+			return false
+		}
+	}
+	return true
+}
+
+// Without returns what is left of the batch when a part of it is taken out. If that is empty, the two batches share their items.
 func (b Batch) Without(part Batch) Batch {
+	if b.whole(part) {
+		return b.With(nil)
+	} else if len(part.Items) == 0 {
+		return b.With(slices.Clip(b.Items))
+	}
 	taken := make(map[ID]Item, len(part.Items))
 	for _, item := range part.Items {
 		taken[item.ID] = item
@@ -102,6 +134,13 @@ func (b Batch) Without(part Batch) Batch {
 
 // Includes reports whether part is what shrinking the batch could give: no new item, and none larger or twice.
 func (b Batch) Includes(part Batch) bool {
+	if len(part.Items) == 0 {
+		return true
+	} else if part.Rule != b.Rule || part.Scope != b.Scope {
+		return false
+	} else if b.whole(part) {
+		return true
+	}
 	room := make(map[ID]int64, len(b.Items))
 	for _, item := range b.Items {
 		room[item.ID] += item.Things()
@@ -111,5 +150,5 @@ func (b Batch) Includes(part Batch) bool {
 			return false
 		}
 	}
-	return part.Rule == b.Rule && part.Scope == b.Scope || len(part.Items) == 0
+	return true
 }

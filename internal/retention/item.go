@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/parquet-go/jsonlite"
 )
 
 // Action is what a rule does to its items.
@@ -44,9 +46,22 @@ type ID string
 
 const binaryPrefix = "base64:"
 
+func (id ID) isPlain() bool {
+	return utf8.ValidString(string(id)) && !strings.HasPrefix(string(id), binaryPrefix)
+}
+
+// AppendJSON writes the ID as a JSON string, for code that writes too many to go through encoding/json.
+func (id ID) AppendJSON(to []byte) []byte {
+	if !id.isPlain() {
+		text, _ := id.MarshalText() // it never fails
+		id = ID(text)
+	}
+	return jsonlite.AppendQuote(to, string(id))
+}
+
 // MarshalText keeps bytes that JSON would replace.
 func (id ID) MarshalText() ([]byte, error) {
-	if utf8.ValidString(string(id)) && !strings.HasPrefix(string(id), binaryPrefix) {
+	if id.isPlain() {
 		return []byte(id), nil
 	}
 	return base64.StdEncoding.AppendEncode([]byte(binaryPrefix), []byte(id)), nil

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // Shape is what a Node holds.
@@ -143,11 +144,11 @@ func (s *Section) fail(at Position, path, message string) {
 
 func joinPath(a, b string) string { return strings.Trim(a+"."+b, ".") }
 
-var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]{0,127}$`)
+var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]*$`)
 
 // CheckName says what is wrong with the name of a store, rule or obligation.
 func CheckName(name string) error {
-	if !namePattern.MatchString(name) {
+	if !namePattern.MatchString(name) || utf8.RuneCountInString(name) > 128 { // as {0,127}, it would take longer to compile than keeptil to start
 		return fmt.Errorf("name %q must be 1 to 128 letters, digits, _ . or -, and not start with . or -", name)
 	}
 	return nil

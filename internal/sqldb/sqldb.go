@@ -63,6 +63,19 @@ func IDList(ids []int64) string {
 	return string(text)
 }
 
+// Among is the condition that a column holds one of the ids, of which there is at least one.
+func (d Dialect) Among(column string, ids []int64) string {
+	// One constant is much less to parse than thousands.
+	switch d {
+	case Postgres:
+		return column + " = ANY('{" + IDList(ids) + "}'::bigint[])"
+	case DuckDB:
+		return column + " IN (SELECT unnest('[" + IDList(ids) + "]'::BIGINT[]))"
+	default:
+		return column + " IN (" + IDList(ids) + ")"
+	}
+}
+
 // DB is an open database.
 type DB struct {
 	*sql.DB

@@ -34,7 +34,7 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 	}
 	return a.eachLog(ctx, batch, func(log *database, ps parts) ([]retention.Item, error) {
 		ids := ps.ids()
-		rows, err := log.rows(ctx, log.among("id", ids), len(ids))
+		rows, err := log.rows(ctx, log.Dialect.Among("id", ids), len(ids))
 		if err != nil {
 			return nil, err
 		}
@@ -113,7 +113,7 @@ func (a *applier) Close(ctx context.Context) error {
 
 func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	return s.eachLog(ctx, batch, func(log *database, ps parts) (items []retention.Item, err error) {
-		rows, err := log.rows(ctx, log.among("id", ps.ids()), 0)
+		rows, err := log.rows(ctx, log.Dialect.Among("id", ps.ids()), 0)
 		for _, p := range ps {
 			if left := filter(p.pick(rows), p.owns); len(left) > 0 {
 				items = append(items, itemOf(p.File, left))

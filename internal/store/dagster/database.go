@@ -156,14 +156,6 @@ func contended(err error) error {
 	return sqldb.Contended(err)
 }
 
-// among is the condition that a column holds one of the ids, of which there is at least one.
-func (d *database) among(column string, ids []int64) string {
-	if d.Dialect == sqldb.Postgres { // one constant is much less to parse than thousands
-		return column + " = ANY('{" + sqldb.IDList(ids) + "}'::bigint[])"
-	}
-	return column + " IN (" + sqldb.IDList(ids) + ")"
-}
-
 // maxValues keeps a list of placeholders within what every engine takes.
 const maxValues = 500
 

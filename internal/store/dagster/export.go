@@ -80,7 +80,7 @@ func (d *database) eachWhole(ctx context.Context, table, key string, ids idSet, 
 			return err
 		}
 		return visit(id, t)
-	}, fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY id", strings.Join(columns, ", "), table, d.among(key, ids)))
+	}, fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY id", strings.Join(columns, ", "), table, d.Dialect.Among(key, ids)))
 }
 
 // Export implements retention.Exporter.

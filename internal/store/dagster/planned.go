@@ -20,7 +20,7 @@ func (s *store) unanswered(ctx context.Context, log *database, rows []row) (map[
 	if len(rows) == 0 {
 		return map[int64]bool{}, nil
 	}
-	own := log.among("e.id", idsOf(rows))
+	own := log.Dialect.Among("e.id", idsOf(rows))
 	indexed, err := s.central.has(ctx, "event_logs")
 	if err != nil {
 		return nil, err

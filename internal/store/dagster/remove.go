@@ -30,7 +30,7 @@ func (d *database) remove(ctx context.Context, r *rule, ps parts) (left []row, e
 		}
 		deleted, err := result.RowsAffected()
 		if err == nil && deleted != int64(len(ids)) {
-			left, err = d.rowsIn(ctx, tx, d.among("id", ids), 0)
+			left, err = d.rowsIn(ctx, tx, d.Dialect.Among("id", ids), 0)
 		}
 		if err != nil || !tagged {
 			return err
@@ -59,7 +59,7 @@ func (d *database) deletion(r *rule, ids idSet, latest time.Time) string {
 		age = "julianday(timestamp) <= julianday(" + bound + ")"
 	case sqldb.Postgres, sqldb.DuckDB:
 	}
-	return fmt.Sprintf("DELETE %s WHERE %s AND %s AND %s", from, d.among("id", ids), kind, age)
+	return fmt.Sprintf("DELETE %s WHERE %s AND %s AND %s", from, d.Dialect.Among("id", ids), kind, age)
 }
 
 // removeTags does what a foreign key did in older schemas. Few events have tags, so it first asks which.
@@ -72,6 +72,6 @@ func (d *database) removeTags(ctx context.Context, tx sqldb.Querier, events idSe
 	if tagged = slices.DeleteFunc(tagged, func(id int64) bool { return !events.has(id) }); err != nil || len(tagged) == 0 {
 		return err
 	}
-	_, err = tx.ExecContext(ctx, "DELETE FROM "+tagsTable+" WHERE "+d.among("event_id", tagged))
+	_, err = tx.ExecContext(ctx, "DELETE FROM "+tagsTable+" WHERE "+d.Dialect.Among("event_id", tagged))
 	return err
 }

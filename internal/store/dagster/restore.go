@@ -75,7 +75,7 @@ func (d *database) hasID(ctx context.Context, tx sqldb.Querier, table string, t 
 	if err != nil {
 		return false, err
 	}
-	found, err := sqldb.Column[int64](ctx, tx, "SELECT id FROM "+table+" WHERE "+d.among("id", []int64{id}))
+	found, err := sqldb.Column[int64](ctx, tx, "SELECT id FROM "+table+" WHERE "+d.Dialect.Among("id", []int64{id}))
 	return len(found) > 0, err
 }
 

@@ -152,7 +152,7 @@ func (d *database) readEntries(ctx context.Context, rows []row, inDoubt func(row
 		r, e := find(rows, id), readEntry(text)
 		r.level, r.at, r.exact = e.level, e.trueTime(r.stamp), true
 		return nil
-	}, "SELECT id, event FROM event_logs WHERE "+d.among("id", ids))
+	}, "SELECT id, event FROM event_logs WHERE "+d.Dialect.Among("id", ids))
 }
 
 func filter(rows []row, keep func(row) bool) []row {

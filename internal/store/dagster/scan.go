@@ -153,7 +153,7 @@ func (s *scanner) scanRange(ctx context.Context, log *database, first, last int6
 	left, holds, replace := s.recall(rangeKey(log.file, first))
 	var rows []row
 	if holds {
-		if rows, err = log.rows(ctx, fmt.Sprintf("%s OR id > %d AND id <= %d", log.among("id", left.toRead()), left.Last.ID, last), 0); err != nil {
+		if rows, err = log.rows(ctx, fmt.Sprintf("%s OR id > %d AND id <= %d", log.Dialect.Among("id", left.toRead()), left.Last.ID, last), 0); err != nil {
 			return left, false, err
 		}
 		holds = left.confirmedBy(rows)

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -96,9 +97,11 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 
 func rowsOf(items ...retention.Item) (ids []int64) {
 	for _, item := range items {
-		var own []int64
-		_ = json.Unmarshal(item.Data, &own) // an item with no rows is not in the queue, and so is left alone
-		ids = append(ids, own...)
+		for text := range strings.SplitSeq(strings.Trim(string(item.Data), "[]"), ",") {
+			if id, err := strconv.ParseInt(text, 10, 64); err == nil { // an item with no rows is not in the queue, and so is left alone
+				ids = append(ids, id)
+			}
+		}
 	}
 	return ids
 }

@@ -73,11 +73,19 @@ type digest [16]byte
 
 // digestOf errs towards calling two names the same file, which keeps both.
 func digestOf(place blob.Place) digest {
-	key := path.Clean("/" + place.Key)
+	key := place.Key
+	if !strings.HasPrefix(key, "/") {
+		key = "/" + key
+	}
+	key = path.Clean(key)
 	if place.IsLocal() && runtime.GOOS != "linux" {
 		key = strings.ToLower(key)
 	}
-	sum := sha256.Sum256([]byte(place.Scheme + "://" + place.Bucket + key))
+	name := make([]byte, 0, 512) // on the stack
+	for _, part := range []string{place.Scheme, "://", place.Bucket, key} {
+		name = append(name, part...)
+	}
+	sum := sha256.Sum256(name)
 	return digest(sum[:])
 }
 
@@ -148,6 +156,9 @@ func (s *storage) delete(ctx context.Context, batch retention.Batch) error {
 // stillThere is Look for files.
 func (s *storage) stillThere(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	found, err := s.stat(ctx, placesOf(batch))
+	if len(found) == 0 {
+		return batch.With(nil), err
+	}
 	return batch.Keep(func(item retention.Item) bool {
 		_, there := found[placeOf(item)]
 		return there

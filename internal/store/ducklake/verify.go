@@ -99,7 +99,15 @@ func (c *census) lookForUnlisted(ctx context.Context, now time.Time) (result unl
 		mentions = nil
 		return err
 	}
-	err = c.eachMention(ctx, nil, now, func(_ catalog.FileKind, m mention) error {
+	// Usually the listing had every file of the census, and only those committed since are left to read.
+	after := c.newest
+	for _, u := range c.files {
+		if !u.found {
+			after = nil
+			break
+		}
+	}
+	err = c.eachMention(ctx, after, now, func(_ catalog.FileKind, m mention) error {
 		if reachable := m.unreachable == nil; !reachable || c.files[digestOf(m.place)].found {
 			return nil
 		}

@@ -56,10 +56,8 @@ func (s *store) fill(ctx context.Context, job copying, at *position, to retentio
 		if !job.wanted(m) {
 			return nil
 		}
-		record, err := job.record(m)
-		if err == nil {
-			err = to.Add(record)
-		}
+		record := job.record(m)
+		err := to.Add(record)
 		copied, bytes = copied+1, bytes+len(record.Data)
 		if full = copied == segmentMessages || bytes >= segmentBytes; full && err == nil {
 			return errEnough

@@ -1,13 +1,15 @@
 package jetstream
 
 import (
-	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/parquet-go/jsonlite"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -52,22 +54,40 @@ type archived struct {
 	Payload   retention.Bytes              `json:"payload"`
 }
 
-func (s *stream) record(m message) (retention.Record, error) {
-	data := archived{Stream: s.Name, Subject: retention.ID(m.subject), RawHeader: m.rawHeader, Payload: m.payload}
-	for key, values := range m.header {
-		if data.Headers == nil {
-			data.Headers = map[string][]retention.Bytes{}
-		}
-		// JSON takes a key of any string type as it is, and would replace its bytes.
-		text, _ := retention.ID(key).MarshalText()
-		for _, value := range values {
-			data.Headers[string(text)] = append(data.Headers[string(text)], retention.Bytes(value))
-		}
+// record writes an archived by hand, since encoding/json would take longer than reading the message did.
+func (s *stream) record(m message) retention.Record {
+	data := make([]byte, 0, 100+len(s.Name)+len(m.subject)+len(m.payload)*5/4+m.headerSize*2)
+	data = jsonlite.AppendQuote(append(data, `{"stream":`...), s.Name)
+	data = retention.ID(m.subject).AppendJSON(append(data, `,"subject":`...))
+	if len(m.header) > 0 {
+		data = appendHeaders(append(data, `,"headers":`...), m.header)
 	}
-	text, err := json.Marshal(data)
+	if len(m.rawHeader) > 0 {
+		data = retention.ID(m.rawHeader).AppendJSON(append(data, `,"raw_headers":`...))
+	}
+	data = append(retention.ID(m.payload).AppendJSON(append(data, `,"payload":`...)), '}')
 	// A stream that is made again starts at 1 again, so the time is part of the id.
 	id := s.Name + "/" + strconv.FormatUint(m.seq, 10) + "@" + strconv.FormatInt(m.time.UnixNano(), 10)
-	return retention.Record{ID: retention.ID(id), Name: retention.ID(s.name(m)), Time: m.time, Seq: m.seq, Data: text}, err
+	return retention.Record{ID: retention.ID(id), Name: retention.ID(s.name(m)), Time: m.time, Seq: m.seq, Data: data}
+}
+
+// appendHeaders sorts the names, so that a message always gives the same data.
+func appendHeaders(data []byte, header nats.Header) []byte {
+	data = append(data, '{')
+	for i, name := range slices.Sorted(maps.Keys(header)) {
+		if i > 0 {
+			data = append(data, ',')
+		}
+		data = append(retention.ID(name).AppendJSON(data), ":["...)
+		for j, value := range header[name] {
+			if j > 0 {
+				data = append(data, ',')
+			}
+			data = retention.ID(value).AppendJSON(data)
+		}
+		data = append(data, ']')
+	}
+	return append(data, '}')
 }
 
 func (a archived) header() (nats.Header, error) {

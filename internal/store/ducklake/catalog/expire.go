@@ -121,10 +121,10 @@ func (t Tx) releaseFiles(ctx context.Context, tables Tables, gone []int64, bound
 	for _, kind := range FileKinds {
 		conditions := []string{t.dead("f", bound)}
 		for chunk := range slices.Chunk(gone, idsAtOnce) {
-			conditions = append(conditions, among("table_id", chunk))
+			conditions = append(conditions, t.among("table_id", chunk))
 		}
 		for chunk := range slices.Chunk(ids[DataFile], idsAtOnce) {
-			conditions = append(conditions, among("data_file_id", chunk))
+			conditions = append(conditions, t.among("data_file_id", chunk))
 		}
 		for _, where := range conditions {
 			if err := t.eachFile(ctx, tables, kind, where, take); err != nil {

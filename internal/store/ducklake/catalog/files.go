@@ -64,9 +64,10 @@ func (t Tx) eachFile(ctx context.Context, tables Tables, kind FileKind, where st
 	}
 	query := fmt.Sprintf("SELECT %s, table_id, data_file_id, %s, path, path_is_relative, coalesce(file_size_bytes, 0), footer_size FROM %s f WHERE %s",
 		kind.idColumn(), spanColumns, t.table(string(kind)), where)
+	f := File{Kind: kind}
+	fields := []any{&f.ID, &f.TableID, &f.DataFileID, &f.Begin, &f.End, &f.Path.Text, &f.Path.Relative, &f.Size, &f.FooterSize}
 	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		f := File{Kind: kind}
-		if err := rows.Scan(&f.ID, &f.TableID, &f.DataFileID, &f.Begin, &f.End, &f.Path.Text, &f.Path.Relative, &f.Size, &f.FooterSize); err != nil {
+		if err := rows.Scan(fields...); err != nil {
 			return fmt.Errorf("%s %d: %w", kind, f.ID, err)
 		}
 		dir, known := dirs[f.TableID]
@@ -93,7 +94,7 @@ func (t Tx) EachQueued(ctx context.Context, after int64, visit func(Queued) erro
 // EachQueuedOf visits the queue's rows for some files.
 func (t Tx) EachQueuedOf(ctx context.Context, ids []int64, visit func(Queued) error) error {
 	for chunk := range slices.Chunk(ids, idsAtOnce) {
-		if err := t.eachQueued(ctx, among("data_file_id", chunk), visit); err != nil {
+		if err := t.eachQueued(ctx, t.among("data_file_id", chunk), visit); err != nil {
 			return err
 		}
 	}
@@ -117,11 +118,22 @@ func (t Tx) Unqueue(ctx context.Context, ids []int64) error {
 
 func (t Tx) enqueue(ctx context.Context, files []File, now time.Time) error {
 	since := TimeValue(t.Address.Dialect, now)
+	columns := []string{"data_file_id", "path", "path_is_relative", "schedule_start"}
+	if dialect := t.Address.Dialect; len(files) > 0 && (dialect == sqldb.Postgres || dialect == sqldb.DuckDB) {
+		// These two take lists, and bind three of them much faster than thousands of values.
+		ids, paths, relative := make([]int64, len(files)), make([]string, len(files)), make([]bool, len(files))
+		for i, f := range files {
+			ids[i], paths[i], relative[i] = f.ID, f.Path.Text, f.Path.Relative
+		}
+		_, err := t.q.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) SELECT unnest($1::bigint[]), unnest($2::text[]), unnest($3::boolean[]), $4::timestamptz",
+			t.table(queueTable), strings.Join(columns, ",")), ids, paths, relative, since)
+		return err
+	}
 	rows := make([][]any, len(files))
 	for i, f := range files {
 		rows[i] = []any{f.ID, f.Path.Text, f.Path.Relative, since}
 	}
-	return t.insert(ctx, queueTable, []string{"data_file_id", "path", "path_is_relative", "schedule_start"}, rows)
+	return t.insert(ctx, queueTable, columns, rows)
 }
 
 // argsAtOnce is well under every database's limit, where binding is still cheap.
@@ -150,14 +162,23 @@ func (t Tx) insert(ctx context.Context, table string, columns []string, rows [][
 }
 
 // among adds the range, with which a database that has no index on the column can still skip most rows.
-func among(column string, ids []int64) string {
-	return fmt.Sprintf("%s BETWEEN %d AND %d AND %[1]s IN (%[4]s)", column, slices.Min(ids), slices.Max(ids), sqldb.IDList(ids))
+func (c *Catalog) among(column string, ids []int64) string {
+	first, last := slices.Min(ids), slices.Max(ids)
+	between := fmt.Sprintf("%s BETWEEN %d AND %d", column, first, last)
+	unbroken := true
+	for i, id := range ids {
+		unbroken = unbroken && id == first+int64(i)
+	}
+	if unbroken {
+		return between
+	}
+	return between + " AND " + c.Address.Dialect.Among(column, ids)
 }
 
 // deleteBy removes rows by id from those of the tables that have the column.
 func (t Tx) deleteBy(ctx context.Context, column string, ids []int64, tables ...string) error {
 	for chunk := range slices.Chunk(ids, idsAtOnce) {
-		where := among(column, chunk)
+		where := t.among(column, chunk)
 		for _, table := range tables {
 			if !t.has(table, column) {
 				continue
