@@ -103,6 +103,7 @@ func (k Keep) spared(all []catalog.Snapshot, now time.Time) map[int64]string {
 func (e Expiry) choose(all []catalog.Snapshot, now time.Time) (chosen []catalog.Snapshot, saved map[string]int) {
 	spared, saved := e.Keep.spared(all, now), map[string]int{}
 	versions := slices.Sorted(slices.Values(e.Versions))
+	chosen = make([]catalog.Snapshot, 0, len(all)) // growing would take several times as much
 	// The newest always stays: it carries the lake's id counters.
 	for _, s := range all[:len(all)-1] {
 		_, listed := slices.BinarySearch(versions, s.ID)

@@ -139,7 +139,7 @@ func (s fileStage) check(ctx context.Context, run retention.Run, c *census, batc
 	if err := errors.Join(c.verify(ctx, run.Now), c.refresh(ctx, run.Now)); err != nil {
 		return batch, err
 	}
-	queued := map[retention.ID]mention{}
+	queued := make(map[retention.ID]mention, len(batch.Items))
 	err := s.catalog.Read(ctx, func(tx catalog.Tx) error {
 		return tx.EachQueuedOf(ctx, rowsOf(batch.Items...), func(q catalog.Queued) error {
 			m := c.mention(q.FileID, q.Path)
@@ -149,7 +149,7 @@ func (s fileStage) check(ctx context.Context, run retention.Run, c *census, batc
 			return nil
 		})
 	})
-	var items []retention.Item
+	items := make([]retention.Item, 0, len(batch.Items))
 	holds := s.fileHolds(run.Holds, c.tables)
 	for _, item := range batch.Items {
 		if m, still := queued[item.ID]; still && s.graceOver(run, c.files[digestOf(m.place)]) {

@@ -131,10 +131,15 @@ func (s snapshotStage) Look(ctx context.Context, batch retention.Batch) (left re
 func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	// Deciding once will do: new snapshots can only make the keep rules spare fewer old ones.
 	v, err := s.decide(ctx, run)
+	v.all = nil
+	var after int64
 	return applier{
 		check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			batch, err := s.Look(ctx, batch)
-			var items []retention.Item
+			if err == nil && len(v.chosen) > 2*batchSize {
+				err = s.catalog.MapPages(ctx)
+			}
+			items := make([]retention.Item, 0, len(batch.Items))
 			for _, planned := range batch.Items {
 				if i, chosen := slices.BinarySearchFunc(v.chosen, SnapshotID(planned), byID); chosen && v.chosen[i].Time.Equal(planned.Time) {
 					items = append(items, s.item(run, v.holds, v.chosen[i]))
@@ -143,11 +148,15 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 			return batch.With(items), err
 		},
 		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			expiry := catalog.Expiry{Thorough: batch.Data != nil, Held: v.holds.tableIDs(), Now: run.Clock()}
+			expiry := catalog.Expiry{Thorough: batch.Data != nil, After: after, Held: v.holds.tableIDs(), Now: run.Clock()}
 			for _, item := range batch.Items {
 				expiry.Snapshots = append(expiry.Snapshots, SnapshotID(item))
 			}
-			return batch, s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Expire(ctx, expiry) })
+			err := s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Expire(ctx, expiry) })
+			if err == nil {
+				after = expiry.Snapshots[len(expiry.Snapshots)-1]
+			}
+			return batch, err
 		},
 	}, err
 }

@@ -57,7 +57,7 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 	if err != nil {
 		return batch, err
 	}
-	_, checked, err := j.reread(ctx, batch, nil)
+	_, checked, err := j.recheck(ctx, batch)
 	return checked, err
 }
 
@@ -71,7 +71,7 @@ func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Bat
 	if len(j.rule.Children) > 0 {
 		return a.cascade(ctx, j, batch)
 	}
-	units, checked, err := j.reread(ctx, batch, nil)
+	units, checked, err := j.recheck(ctx, batch)
 	if err != nil {
 		return batch, err
 	}
@@ -97,7 +97,12 @@ func (j *judge) deleteOwn(ctx context.Context, units []*unit) (int64, error) {
 	for i, u := range units {
 		members[i] = u.own
 	}
-	return j.delete(ctx, j.rule.Collection, j.rule.Time, j.rule.selects(), members)
+	var deleted [2]int64
+	err := inHalves(members, func(i int, half []member) (err error) {
+		deleted[i], err = j.delete(ctx, j.rule.Collection, j.rule.Time, j.rule.selects(), half)
+		return err
+	})
+	return deleted[0] + deleted[1], err
 }
 
 // delete removes documents by their ids, and has the server test each again as it does so.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"time"
 
@@ -69,7 +70,7 @@ func (s *store) judge(ctx context.Context, run retention.Run, r *rule) (*judge, 
 // verdict returns the unit as a plan's item, unless it is simply too young.
 func (j *judge) verdict(u *unit) (retention.Item, bool) {
 	item := u.Item
-	item.Version = fmt.Sprintf("%016x", u.digest)
+	item.Version = hex.EncodeToString(binary.BigEndian.AppendUint64(nil, u.digest))
 	switch {
 	case u.spared || !u.Time.Before(j.cutoff):
 		return item, false
@@ -158,12 +159,11 @@ func (j *judge) reread(ctx context.Context, batch retention.Batch, to sink) ([]*
 	if err != nil {
 		return nil, batch, err
 	}
-	planned := map[retention.ID]string{}
+	planned := make(map[retention.ID]string, len(ids))
 	for _, item := range batch.Items {
 		planned[item.ID] = item.Version
 	}
-	var due []*unit
-	var items []retention.Item
+	due, items := make([]*unit, 0, len(ids)), make([]retention.Item, 0, len(ids))
 	err = j.readByID(ctx, ids, to, func(units []*unit) error {
 		for _, u := range units {
 			item, selected := j.verdict(u)

@@ -117,7 +117,7 @@ func (v value) exact() string { return fmt.Sprintf("%02x:%x", byte(v.kind), v.da
 
 func newItem(collection collectionName, id value) retention.Item {
 	item := retention.Item{ID: retention.ID(nameOf(collection, id))}
-	if likeliest(id.String()) != id {
+	if id.kind != bson.TypeObjectID && likeliest(id.String()) != id {
 		item.Data = fmt.Appendf(nil, `{"_id":%q}`, id.exact())
 	}
 	return item

@@ -100,7 +100,7 @@ func (a keysApplier) Check(ctx context.Context, batch retention.Batch) (retentio
 	if err != nil {
 		return batch, err
 	}
-	var items []retention.Item
+	items := make([]retention.Item, 0, len(batch.Items))
 	err = a.eachPage(ctx, batch.Items, func(node *goredis.Client, page []retention.Item) error {
 		decisions, err := d.decide(ctx, node, r, keysOf(page))
 		for _, found := range decisions {
@@ -144,7 +144,10 @@ func (a keysApplier) Act(ctx context.Context, batch retention.Batch) (retention.
 		}
 		return err
 	})
-	return batch.Keep(func(item retention.Item) bool { return !spared[item.ID] }), err
+	if len(spared) > 0 {
+		batch = batch.Keep(func(item retention.Item) bool { return !spared[item.ID] })
+	}
+	return batch, err
 }
 
 // send acts on a page of keys, and reads each back in the same pipeline.

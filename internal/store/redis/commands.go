@@ -129,7 +129,7 @@ func (s *server) eachPage(ctx context.Context, items []retention.Item, visit fun
 				return err
 			}
 			if byNode[node] == nil {
-				nodes = append(nodes, node)
+				nodes, byNode[node] = append(nodes, node), make([]retention.Item, 0, len(page))
 			}
 			byNode[node] = append(byNode[node], item)
 		}

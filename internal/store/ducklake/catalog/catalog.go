@@ -33,6 +33,8 @@ type Catalog struct {
 	write  bool
 	// columns has every table whose name starts with ducklake_, by the rest of its name.
 	columns map[string][]string
+	// pages is set by MapPages.
+	pages map[mappedColumn]pageMap
 }
 
 // Open opens a catalog that exists. schema may be empty.
@@ -148,7 +150,7 @@ func (c *Catalog) Write(ctx context.Context, work func(Tx) error) error {
 	turn := "SELECT 1 FROM " + c.table("metadata") + " WHERE " + c.quote("key") + " = 'version' FOR UPDATE"
 	switch c.Address.Dialect {
 	case sqldb.Postgres:
-		options, first = &sql.TxOptions{Isolation: sql.LevelReadCommitted}, []string{"SET LOCAL lock_timeout = '10s'", turn}
+		options, first = &sql.TxOptions{Isolation: sql.LevelReadCommitted}, []string{"SET LOCAL lock_timeout = '10s'", "SET LOCAL jit = off", turn}
 	case sqldb.MySQL:
 		options, first = &sql.TxOptions{Isolation: sql.LevelReadCommitted}, []string{turn}
 	case sqldb.SQLite, sqldb.DuckDB: // the file's own lock does it

@@ -15,6 +15,8 @@ type Expiry struct {
 	Snapshots []int64
 	// Thorough also sweeps what was dead already beyond these snapshots, which costs a probe for every ended row.
 	Thorough bool
+	// After is the last snapshot of the batch before, which swept what had ended by then. It is 0 for the first.
+	After int64
 	// Held are tables whose dead inlined rows must stay.
 	Held map[int64]bool
 	// Now starts the grace of the files that are queued.
@@ -63,7 +65,7 @@ func (t Tx) Expire(ctx context.Context, e Expiry) error {
 	if err != nil {
 		return err
 	}
-	released, err := t.releaseFiles(ctx, tables, gone, bound, e.Now)
+	released, err := t.releaseFiles(ctx, e, tables, gone, bound)
 	if err != nil {
 		return err
 	}
@@ -105,7 +107,7 @@ func (t Tx) goneTables(ctx context.Context, tables Tables, bound int64) ([]int64
 }
 
 // releaseFiles moves files from the catalog to the queue. It returns the data files' ids by table.
-func (t Tx) releaseFiles(ctx context.Context, tables Tables, gone []int64, bound int64, now time.Time) (map[int64][]int64, error) {
+func (t Tx) releaseFiles(ctx context.Context, e Expiry, tables Tables, gone []int64, bound int64) (map[int64][]int64, error) {
 	var files []File
 	ids, byTable, seen := map[FileKind][]int64{}, map[int64][]int64{}, map[FileKind]map[int64]bool{DataFile: {}, DeleteFile: {}}
 	take := func(f File) error {
@@ -120,6 +122,13 @@ func (t Tx) releaseFiles(ctx context.Context, tables Tables, gone []int64, bound
 	}
 	for _, kind := range FileKinds {
 		conditions := []string{t.dead("f", bound)}
+		if kind == DataFile && !e.Thorough {
+			pages, err := t.onPages(ctx, endsOfFiles, e.After, bound)
+			if err != nil {
+				return nil, err
+			}
+			conditions[0] += pages
+		}
 		for chunk := range slices.Chunk(gone, idsAtOnce) {
 			conditions = append(conditions, t.among("table_id", chunk))
 		}
@@ -132,7 +141,7 @@ func (t Tx) releaseFiles(ctx context.Context, tables Tables, gone []int64, bound
 			}
 		}
 	}
-	if err := t.enqueue(ctx, files, now); err != nil {
+	if err := t.enqueue(ctx, files, e.Now); err != nil {
 		return nil, err
 	}
 	if err := t.deleteBy(ctx, "data_file_id", ids[DataFile], perDataFile...); err != nil {

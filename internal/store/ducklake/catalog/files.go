@@ -183,7 +183,11 @@ func (t Tx) deleteBy(ctx context.Context, column string, ids []int64, tables ...
 			if !t.has(table, column) {
 				continue
 			}
-			if err := t.execAll(ctx, "DELETE FROM "+t.table(table)+" WHERE "+where); err != nil {
+			pages, err := t.onPages(ctx, mappedColumn{table, column}, slices.Min(chunk), slices.Max(chunk))
+			if err == nil {
+				err = t.execAll(ctx, "DELETE FROM "+t.table(table)+" WHERE "+where+pages)
+			}
+			if err != nil {
 				return err
 			}
 		}
