@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -91,10 +92,13 @@ func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
 	}
 	w.insert("logs", all...)
 	var deletes int
+	var turn sync.Mutex // the full batch goes in two halves at once
 	w.atCommand = func(e *event.CommandStartedEvent) {
 		if e.CommandName != "delete" {
 			return
 		}
+		turn.Lock()
+		defer turn.Unlock()
 		if _, err := e.Command.LookupErr("deletes", "0", "hint", "_id"); (err != nil) != w.db.FerretDB {
 			t.Errorf("MongoDB needs a hint and FerretDB may refuse one, but looking for it gives the error %v", err)
 		}
@@ -106,7 +110,7 @@ func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
 		}
 	}
 	rule := w.MustApply().Rules[0]
-	if left := w.contents(); deletes != 2 || len(without(left, "logs/1", "logs/2", "logs/3", "logs/4")) > 0 || rule.Skipped.Items != 4 {
+	if left := w.contents(); deletes != 3 || len(without(left, "logs/1", "logs/2", "logs/3", "logs/4")) > 0 || rule.Skipped.Items != 4 {
 		t.Errorf("%d deletes left %d documents: %+v", deletes, len(left), rule.Outcome)
 	}
 }
