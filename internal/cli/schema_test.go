@@ -113,9 +113,16 @@ func policySchema() *schema {
 	for _, name := range names {
 		store.AllOf = append(store.AllOf, &schema{If: &schema{Properties: map[string]*schema{"kind": {Enum: []string{name}}}}, Then: objectOf(types["stores."+name]...)})
 	}
+	// Dagster also takes a level's window alone.
+	for _, level := range store.AllOf[slices.Index(names, "dagster")].Then.Properties["logs"].Properties {
+		if level.Properties["older_than"] != nil {
+			level.Type = append(level.Type, "string")
+		}
+	}
 	root := objectOf(types[""]...)
 	root.Schema, root.Title, root.Patterns = "http://json-schema.org/draft-07/schema#", "keeptil policy", map[string]*schema{"^x-": {}}
 	root.Properties["stores"], root.Properties["archives"] = mapOf(store), mapOf(objectOf(types["archives.one"]...))
+	root.Properties["serve"] = objectOf(reflect.TypeFor[policy.Serve]())
 	return root
 }
 

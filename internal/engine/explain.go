@@ -47,12 +47,6 @@ type Copy struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
-// Tracer is an Explainer whose item lists can have an item under another name, such as a range or a parent, which only its archived records tell.
-type Tracer interface {
-	// Trace returns the part of a batch that has some of the records. They come without their Data.
-	Trace(batch retention.Batch, records []retention.Record) retention.Batch
-}
-
 // maxTraced bounds the records of one item that are kept for a Tracer.
 const maxTraced = 10_000
 
@@ -76,7 +70,7 @@ func (e *Engine) Explain(ctx context.Context, config policy.Store, name string) 
 			return err
 		}
 		records, err := s.traceCopies(ctx, story)
-		if tracer, ok := retention.As[Tracer](s.store); ok && len(records) > 0 {
+		if tracer, ok := retention.As[retention.Tracer](s.store); ok && len(records) > 0 {
 			named := story.In
 			story.In = func(stage string, batch retention.Batch) retention.Batch {
 				if found := named(stage, batch); len(found.Items) > 0 {

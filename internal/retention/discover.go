@@ -2,8 +2,8 @@ package retention
 
 import (
 	"context"
-	"encoding/json"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -33,10 +33,7 @@ type Draft struct {
 const Guess = "#? "
 
 // Quote writes any text as one YAML value, which is not taken for a variable.
-func Quote(text string) string {
-	quoted, _ := json.Marshal(strings.ReplaceAll(text, "${", "$${")) // text always encodes
-	return string(quoted)
-}
+func Quote(text string) string { return strconv.Quote(strings.ReplaceAll(text, "${", "$${")) }
 
 // Comment writes any text as one line of comment.
 func Comment(text string) string { return "# " + Printable(text) }

@@ -47,3 +47,9 @@ type Explanation struct {
 type Explainer interface {
 	Explain(ctx context.Context, run Run, name string) (Explanation, error)
 }
+
+// Tracer is an Explainer whose item lists can have an item under another name, such as a range or a parent, which only its archived records tell.
+type Tracer interface {
+	// Trace returns the part of a batch that has some of the records. They come without their Data.
+	Trace(batch Batch, records []Record) Batch
+}

@@ -112,7 +112,7 @@ func (u URL) split() (public string, secrets []string) {
 			user, password, both := strings.Cut(authority[:at], ":")
 			if both {
 				secrets = append(secrets, password)
-			} else if u.Scheme() == "nats" || u.Scheme() == "tls" { // there a lone user name is a token
+			} else if slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme()) { // to NATS a lone user name is a token
 				secrets = append(secrets, user)
 			}
 			authority = authority[at+1:]
