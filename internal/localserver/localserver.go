@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"syscall"
 	"time"
 )
@@ -126,20 +125,6 @@ func (s *Server) Resume(ctx context.Context) error {
 		s.process, s.exited = next.process, next.exited
 	}
 	return err
-}
-
-// FreePorts returns n different ports on which nothing listens now.
-func FreePorts(ctx context.Context, n int) ([]string, error) {
-	var ports []string
-	for range n {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", Host+":0")
-		if err != nil {
-			return nil, err
-		}
-		defer listener.Close()
-		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
-	}
-	return ports, nil
 }
 
 // Listening is a Ready function for a server that is ready once its port is open.
