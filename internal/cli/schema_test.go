@@ -59,17 +59,17 @@ func schemaOf(t reflect.Type) *schema {
 		}
 		return s
 	}
-	switch kind := t.Kind(); {
-	case kind == reflect.Pointer:
+	switch t.Kind() {
+	case reflect.Pointer:
 		return schemaOf(t.Elem())
-	case kind == reflect.Slice: // a single value counts as a list of one
+	case reflect.Slice: // a single value counts as a list of one
 		item := schemaOf(t.Elem())
 		return &schema{Type: append([]string{"array"}, slices.DeleteFunc(slices.Clone(item.Type), func(t string) bool { return t == "object" })...), Items: item}
-	case kind == reflect.Map:
+	case reflect.Map:
 		return mapOf(schemaOf(t.Elem()))
-	case kind == reflect.Struct:
+	case reflect.Struct:
 		return objectOf(t)
-	case kind == reflect.Bool:
+	case reflect.Bool:
 		return &schema{Type: []string{"boolean", "string"}}
 	}
 	return &schema{Type: []string{"string", "number"}}

@@ -164,7 +164,8 @@ func checkLog(t *testing.T, records []audit.Record, report *engine.Report) {
 	for _, r := range records {
 		if r.Type == audit.Intent {
 			open[r.Seq], workers[r.Facts["worker"]] = true, true
-		} else if r.Type == audit.Outcome {
+		}
+		if r.Type == audit.Outcome {
 			if done[r.Rule] += r.Done.Items; r.Intent != nil {
 				delete(open, *r.Intent)
 			}

@@ -69,7 +69,7 @@ func (j *job) carryOut(ctx context.Context, title string) ([]taskResult, error) 
 	if err := j.leases.Acquire(ctx, j.order.Claim.Name); err != nil {
 		return nil, errors.Join(interrupted(ctx), err)
 	}
-	failure := j.Workers.Run(ctx, Job{ID: j.shelf.job, Title: j.order.Run + " " + j.order.Store + " " + title, Tasks: len(j.order.Chores)})
+	failure := j.Workers.Run(ctx, Job{ID: j.job, Title: j.order.Run + " " + j.order.Store + " " + title, Tasks: len(j.order.Chores)})
 	if failure != nil {
 		failure = cmp.Or(interrupted(ctx), error(workersError{failure}))
 	}

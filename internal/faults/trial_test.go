@@ -172,7 +172,7 @@ func (tr *trial) suffer(at moment, random *rand.Rand) (fired bool) {
 	switch {
 	case r.code == 0: // it must not claim a success that it did not have
 		tr.requireGone("after a run that exited with 0")
-	case r.code != 1 && !(r.killed && tr.fault == kill):
+	case r.code != 1 && (!r.killed || tr.fault != kill):
 		tr.t.Errorf("the run exited with %d", r.code)
 	}
 	// A stall that came after the last of the work has not shown that a wait ends in an error.
