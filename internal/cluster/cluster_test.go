@@ -94,9 +94,10 @@ func newWorld(t *testing.T, now time.Time) world {
 }
 
 // onTemporal gives the bench a PostgreSQL state and a task queue of its own, and returns its policy file.
+// Stores take turns, so that a worker is killed at the step that a test chose, and in no other store's batch.
 func onTemporal(t *testing.T, b *storetest.Bench, text, address string) (*Cluster, string) {
 	file := filepath.Join(b.Dir, "keeptil.yaml")
-	text += fmt.Sprintf("state: %s\nengine: {temporal: '%s', task_queue: %s, plans: shared}\n", testserver.Postgres(t).URL(), address, testserver.Name())
+	text += fmt.Sprintf("state: %s\nengine: {temporal: '%s', task_queue: %s, plans: shared, stores_at_once: 1}\n", testserver.Postgres(t).URL(), address, testserver.Name())
 	must(t, os.WriteFile(file, []byte(text), 0o600))
 	db, err := state.OpenFor(t.Context(), b.Load(text).Policy)
 	must(t, err)

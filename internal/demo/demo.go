@@ -130,7 +130,10 @@ func (d *Demo) writePolicy() error {
 	if archives != "" {
 		text += "archives:\n" + archives + "\n"
 	}
-	return os.WriteFile(d.Policy, []byte(text+"stores:\n"+strings.Join(stores, "\n")+"\nobligations:\n"+obligations), 0o600)
+	if text += "stores:\n" + strings.Join(stores, "\n"); obligations != "" {
+		text += "\nobligations:\n" + obligations
+	}
+	return os.WriteFile(d.Policy, []byte(text), 0o600)
 }
 
 // Close stops the servers, and takes their stores out of the policy.
