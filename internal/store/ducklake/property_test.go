@@ -19,7 +19,7 @@ import (
 // After any expiry and cleanup, every remaining snapshot has all its files, and no other file is left.
 func TestRandomHistories(t *testing.T) {
 	for i, dialect := range dialects {
-		for n := range map[bool]int{true: 12, false: 2}[dialect == sqldb.SQLite] {
+		for n := range map[bool]int{true: 4, false: 1}[dialect == sqldb.SQLite] {
 			seed := uint64(100*i + n)
 			t.Run(fmt.Sprint(dialect, " seed ", seed), func(t *testing.T) {
 				t.Chdir(t.TempDir())

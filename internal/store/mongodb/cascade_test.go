@@ -1,9 +1,9 @@
 package mongodb
 
 import (
-	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -69,21 +69,17 @@ func (w *world) commands() (sent []string) {
 	return sent
 }
 
-var errDied = errors.New("the process died")
-
 // dieBefore abandons a run ahead of one of Act's commands. Nothing of Act runs after that, and no outcome is recorded.
 func (w *world) dieBefore(place int) {
 	w.t.Helper()
+	died := false
 	w.before(place, func() {
-		w.atStep, w.atCommand = nil, nil
-		panic(errDied)
+		w.atStep, w.atCommand, died = nil, nil, true
+		runtime.Goexit() // each store has a goroutine of its own
 	})
-	defer func() {
-		if err, _ := recover().(error); !errors.Is(err, errDied) {
-			w.t.Fatalf("the run did not die as planned: %v", err)
-		}
-	}()
-	w.Try(engine.ApplyRequest{})
+	if w.Try(engine.ApplyRequest{}); !died {
+		w.t.Fatal("the run did not die as planned")
+	}
 }
 
 // arrive adds a message to conversation 1, and returns want with it.
