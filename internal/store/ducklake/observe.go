@@ -49,7 +49,8 @@ func (l *Lake) Observe(ctx context.Context, run retention.Run, inquiry retention
 			_, err := FindDuckDB(ctx, l.config.DuckDB)
 			return err == nil
 		})
-		return errors.Join(o.seeTables(ctx, tx), o.seeQueue(ctx, tx))
+		departed, err := loadDepartures(ctx, run.Memos)
+		return errors.Join(err, o.seeTables(ctx, tx), o.seeQueue(ctx, tx, departed))
 	})
 }
 
@@ -192,7 +193,7 @@ const sameCommit = time.Hour
 // seeQueue dates a file by more than the queue, or a run after a long stop would make overdue files look new.
 // One that an expiry queued had left its table by the first snapshot after the last gap. A merge, and a
 // delete that replaces a delete file, queue files by themselves.
-func (o observer) seeQueue(ctx context.Context, tx catalog.Tx) error {
+func (o observer) seeQueue(ctx context.Context, tx catalog.Tx, departed departures) error {
 	merges, err := tx.MergeTimes(ctx)
 	if err != nil {
 		return err
@@ -215,6 +216,9 @@ func (o observer) seeQueue(ctx context.Context, tx catalog.Tx) error {
 		merged := i < len(merges) && merges[i].Before(q.Since.Add(sameCommit))
 		if !merged && !positionsOnly && all[first].ID > 0 && all[first].Time.Before(q.Since) {
 			item.Time = all[first].Time
+		}
+		if !merged && !item.Time.Before(o.Cutoff) && departed.mayPredate(q.Since, o.Cutoff) {
+			item.Time = time.Time{} // it may be on either side
 		}
 		o.see(sightingOf(fileStage{o.Lake}.judge(o.census, holds, item, m)))
 		return nil

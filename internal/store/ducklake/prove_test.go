@@ -115,6 +115,29 @@ func TestTheQueueDoesNotMakeAnOverdueFileNew(t *testing.T) {
 	judged(t, prove(t, b), obligation.Met, "")
 }
 
+func TestALateExpiryIsNotMetUntilItsFilesAreGone(t *testing.T) {
+	w := newWorld(t, sqldb.SQLite)
+	w.replace("t", 100, 90, 35, 5)
+	b := w.promised(thirtyDays, "files")
+	judged(t, prove(t, b), obligation.Breached, "schedule")
+	b.MustApply()
+	judged(t, prove(t, b), obligation.Unknown, "")
+	b.SetNow(w.now.AddDate(0, 0, 3))
+	b.MustApply()
+	judged(t, prove(t, b), obligation.Met, "")
+
+	// A snapshot that was the newest for long is old, but its files have only just left.
+	idle := newWorld(t, sqldb.SQLite)
+	idle.replace("t", 100)
+	b = idle.promised(thirtyDays, "files")
+	b.SetNow(w.ago(10))
+	b.MustApply()
+	idle.replace("t", 1)
+	b.SetNow(w.now)
+	b.MustApply()
+	judged(t, prove(t, b), obligation.Met, "")
+}
+
 func TestHeldFilesAreLawfulExceptions(t *testing.T) {
 	w := newWorld(t, sqldb.SQLite)
 	w.replace("t", 100, 90)

@@ -152,6 +152,9 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 			for _, item := range batch.Items {
 				expiry.Snapshots = append(expiry.Snapshots, SnapshotID(item))
 			}
+			if err := s.noteDepartures(ctx, run, batch.Items[0], expiry.Now); err != nil {
+				return batch, err
+			}
 			err := s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Expire(ctx, expiry) })
 			if err == nil {
 				after = expiry.Snapshots[len(expiry.Snapshots)-1]
