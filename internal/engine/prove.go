@@ -6,8 +6,10 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -66,6 +68,7 @@ func (s *session) witness(ctx context.Context, subjects []*obligation.Subject) e
 		return err
 	}
 	s.run.ID, s.run.Memos = s.newID(), forgetful{s.run.Memos}
+	segments := sync.OnceValues(func() (archive.Catalog, error) { return s.segments(ctx) })
 	for _, subject := range subjects {
 		lifetimes, err := witness.Lifetimes(ctx, s.run, subject.Question)
 		if err != nil {
@@ -80,7 +83,7 @@ func (s *session) witness(ctx context.Context, subjects []*obligation.Subject) e
 			seen := obligation.NewObservation(s.run.Now, *window)
 			inquiry := retention.Inquiry{Rule: life.Rule, From: subject.Question.From, Cutoff: seen.Cutoff()}
 			seen.Method, err = witness.Observe(ctx, s.run, inquiry, seen.See)
-			if err = errors.Join(err, s.observeArchives(ctx, inquiry, seen)); err != nil {
+			if err = errors.Join(err, s.observeArchives(ctx, segments, inquiry, seen)); err != nil {
 				seen.Error = s.describe(err)
 			}
 			subject.Observations[life.Rule] = seen
@@ -89,8 +92,8 @@ func (s *session) witness(ctx context.Context, subjects []*obligation.Subject) e
 	return nil
 }
 
-func (s *session) observeArchives(ctx context.Context, inquiry retention.Inquiry, seen *obligation.Observation) error {
-	segments, err := s.segments(ctx)
+func (s *session) observeArchives(ctx context.Context, catalog func() (archive.Catalog, error), inquiry retention.Inquiry, seen *obligation.Observation) error {
+	segments, err := catalog()
 	if err != nil {
 		return err
 	}

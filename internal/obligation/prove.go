@@ -91,7 +91,7 @@ func (s *Subject) findings(history *History, now time.Time) (findings []Finding)
 			f := p.reckon(life, basis)
 			f.Rule = s.name(life.Rule)
 			// What fails by the policy alone is a fault of the policy, whatever else was seen.
-			if f.Verdict == Breached && slices.ContainsFunc(forecast, func(l retention.Lifetime) bool {
+			if basis == Observed && f.Verdict == Breached && slices.ContainsFunc(forecast, func(l retention.Lifetime) bool {
 				return l.Rule == life.Rule && p.reckon(l, ByPolicy).Verdict == Breached
 			}) {
 				f.Basis = ByPolicy
