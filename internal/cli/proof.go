@@ -47,7 +47,11 @@ func (a *app) printProof(report *obligation.Report) {
 			totals = append(totals, fmt.Sprint(counts[verdict], " ", verdict.Words()))
 		}
 	}
-	a.line(a.Stdout, color.Bold, "Obligations: "+strings.Join(totals, ", ")+map[bool]string{true: ". No store was looked at.", false: "."}[report.Offline])
+	summary := "Obligations: " + strings.Join(totals, ", ") + "."
+	if report.Offline {
+		summary += " No store was looked at."
+	}
+	a.line(a.Stdout, color.Bold, summary)
 }
 
 func (a *app) printFinding(from retention.Start, f obligation.Finding) {
@@ -87,7 +91,11 @@ func (a *app) printObservation(o *obligation.Observation) {
 		a.say("    oldest: %s", example(*o.Oldest))
 	}
 	for _, s := range o.Overdue {
-		a.say("    overdue: %s, such as %s%s", number(s.Count), example(s), strings.Repeat(", kept by "+s.Pin, min(len(s.Pin), 1)))
+		text := example(s)
+		if s.Pin != "" {
+			text += ", kept by " + s.Pin
+		}
+		a.say("    overdue: %s, such as %s", number(s.Count), text)
 	}
 	for _, s := range o.Pinned {
 		a.say("    kept by %s: %s, such as %s", s.Pin, number(s.Count), example(s))

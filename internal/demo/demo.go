@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/localserver"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -30,6 +32,23 @@ type site struct {
 	// dir is absolute, and holds the policy. A sample keeps to a file or folder of its own in it.
 	dir string
 	now time.Time
+}
+
+// place is the program, the folder and the port for a sample's server.
+type place struct{ program, dir, port string }
+
+// prepare leaves a sample out if its program is not on PATH. Its folder is named after it.
+func (at site) prepare(ctx context.Context, name, program string) (place, error) {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return place{}, leftOutError(name + ": " + program + " is not on PATH")
+	}
+	ports, err := localserver.FreePorts(ctx, 1)
+	if err != nil {
+		return place{}, err
+	}
+	dir := filepath.Join(at.dir, strings.ToLower(name))
+	return place{path, dir, ports[0]}, os.Mkdir(dir, 0o700)
 }
 
 // sample is one store of the demo.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
@@ -17,18 +15,11 @@ import (
 
 // lakefsSample is a server with half a year of daily loads, a tag, and some forgotten branches.
 func lakefsSample(ctx context.Context, at site) (sample, error) {
-	program, err := exec.LookPath("lakefs")
-	if err != nil {
-		return sample{}, leftOutError("lakeFS: lakefs is not on PATH")
-	}
-	ports, err := localserver.FreePorts(ctx, 1)
+	p, err := at.prepare(ctx, "lakeFS", "lakefs")
 	if err != nil {
 		return sample{}, err
 	}
-	lake := localserver.LakeFS{Program: program, Dir: filepath.Join(at.dir, "lakefs"), Port: ports[0], Key: "demo-key", Secret: rand.Text()}
-	if err := os.Mkdir(lake.Dir, 0o700); err != nil {
-		return sample{}, err
-	}
+	lake := localserver.LakeFS{Program: p.program, Dir: p.dir, Port: p.port, Key: "demo-key", Secret: rand.Text()}
 	server, err := lake.Start(ctx)
 	if err != nil {
 		return sample{}, err

@@ -3,12 +3,9 @@ package demo
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -41,24 +38,19 @@ history:
 
 // mongodbSample is three years of chat history, on a mongod that runs as long as the demo.
 func mongodbSample(ctx context.Context, at site) (sample, error) {
-	program, err := exec.LookPath("mongod")
+	p, err := at.prepare(ctx, "MongoDB", "mongod")
 	if err != nil {
-		return sample{}, leftOutError("MongoDB: mongod is not on PATH")
-	}
-	dir := filepath.Join(at.dir, "mongodb")
-	ports, err := localserver.FreePorts(ctx, 1)
-	if err = errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
 		return sample{}, err
 	}
-	server, err := localserver.MongoDB(ctx, program, dir, ports[0])
+	server, err := localserver.MongoDB(ctx, p.program, p.dir, p.port)
 	if err != nil {
 		return sample{}, err
 	}
 	stop := func() {
 		server.Stop()
-		_ = os.RemoveAll(dir) // its journal alone is 200 MB, and nothing will open it again
+		_ = os.RemoveAll(p.dir) // its journal alone is 200 MB, and nothing will open it again
 	}
-	url := "mongodb://" + net.JoinHostPort(localserver.Host, ports[0])
+	url := "mongodb://" + net.JoinHostPort(localserver.Host, p.port)
 	if err := fillHistory(ctx, url, at.now); err != nil {
 		stop()
 		return sample{}, fmt.Errorf("fill the sample MongoDB: %w", err)

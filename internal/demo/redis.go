@@ -4,9 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 
 	"github.com/redis/go-redis/v9"
 
@@ -16,18 +13,11 @@ import (
 
 // redisSample is an agent's memory: runs, some without a TTL, and threads that were last read up to 58 days ago.
 func redisSample(ctx context.Context, at site) (sample, error) {
-	program, err := exec.LookPath("redis-server")
-	if err != nil {
-		return sample{}, leftOutError("Redis: redis-server is not on PATH")
-	}
-	ports, err := localserver.FreePorts(ctx, 1)
+	p, err := at.prepare(ctx, "Redis", "redis-server")
 	if err != nil {
 		return sample{}, err
 	}
-	spec := localserver.Redis{Program: program, Dir: filepath.Join(at.dir, "redis"), Port: ports[0], Password: rand.Text()}
-	if err := os.Mkdir(spec.Dir, 0o700); err != nil {
-		return sample{}, err
-	}
+	spec := localserver.Redis{Program: p.program, Dir: p.dir, Port: p.port, Password: rand.Text()}
 	server, err := spec.Start(ctx)
 	if err != nil {
 		return sample{}, err

@@ -23,6 +23,16 @@ func see(verb, setting string) string {
 	return "; " + verb + " " + setting
 }
 
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
+}
+
 // longestFirst lists the terms that a setting can change.
 func longestFirst(terms []retention.Term) []retention.Term {
 	terms = slices.DeleteFunc(slices.Clone(terms), func(t retention.Term) bool { return t.Setting == "" || t.Open != "" })
@@ -75,14 +85,12 @@ func (p promise) reckon(life retention.Lifetime, basis Basis) Finding {
 		chains = []retention.Chain{retention.ChainOf(retention.Term{What: "nothing removes the data", Open: retention.Endless})}
 	}
 	// Among chains with the same verdict, the first is taken: the one that misses by most, or comes nearest to missing.
-	rank := func(c retention.Chain) (int, int64) {
+	endIsWorst := func(c retention.Chain) bool {
 		_, endless := openTerm(c.Terms, retention.Endless)
-		return map[bool]int{true: 1}[endless != p.keep], int64(p.excess(c.Terms))
+		return endless != p.keep
 	}
 	slices.SortStableFunc(chains, func(a, b retention.Chain) int {
-		endA, missA := rank(a)
-		endB, missB := rank(b)
-		return cmp.Or(cmp.Compare(endB, endA), cmp.Compare(missB, missA))
+		return cmp.Or(trueFirst(endIsWorst(a), endIsWorst(b)), cmp.Compare(p.excess(b.Terms), p.excess(a.Terms)))
 	})
 	for _, chain := range chains {
 		before := f.Judgement
@@ -120,7 +128,7 @@ func (p promise) fixes(chains []retention.Chain) (fixes []Fix) {
 			}
 		}
 	}
-	slices.SortStableFunc(fixes, func(a, b Fix) int { return map[bool]int{true: 1}[b.Enough] - map[bool]int{true: 1}[a.Enough] })
+	slices.SortStableFunc(fixes, func(a, b Fix) int { return trueFirst(a.Enough, b.Enough) })
 	return fixes
 }
 

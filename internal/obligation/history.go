@@ -112,7 +112,9 @@ func (h *History) Add(r audit.Record) {
 
 func (r *Runs) add(result audit.Record, succeeded, inPeriod bool) {
 	if !succeeded {
-		r.Failed += map[bool]int{true: 1}[inPeriod]
+		if inPeriod {
+			r.Failed++
+		}
 		return
 	}
 	if inPeriod {

@@ -48,7 +48,7 @@ func (s Schedule) String() string { return s.text }
 // LongestGap is the most time that can pass between two runs; zero when there is no schedule.
 func (s Schedule) LongestGap() time.Duration {
 	if s.cron == nil {
-		return time.Duration(s.every.Months/12*366+s.every.Months%12*31)*retention.Day + s.every.Fixed
+		return s.every.AtMost()
 	}
 	// Every day that has runs has the same ones, so only the first is walked run by run.
 	var longest time.Duration

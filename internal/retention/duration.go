@@ -34,6 +34,11 @@ func (d Duration) Before(t time.Time) time.Time { return addMonths(t, -d.Months)
 // After returns the instant d after t.
 func (d Duration) After(t time.Time) time.Time { return addMonths(t, d.Months).Add(d.Fixed) }
 
+// AtMost is a time that d never exceeds: each year counts as 366 days, and each further month as 31.
+func (d Duration) AtMost() time.Duration {
+	return time.Duration(d.Months/12*366+d.Months%12*31)*Day + d.Fixed
+}
+
 // addMonths clamps to the month's end, where time.AddDate would spill into the next month.
 func addMonths(t time.Time, months int) time.Time {
 	t = t.UTC()

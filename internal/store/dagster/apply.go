@@ -20,6 +20,14 @@ type applier struct {
 }
 
 func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	a, err := s.newApplier(ctx, run)
+	if err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+func (s *store) newApplier(ctx context.Context, run retention.Run) (*applier, error) {
 	lag, err := s.newLagGuard(ctx, run)
 	if err != nil {
 		return nil, err

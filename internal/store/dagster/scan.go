@@ -29,18 +29,27 @@ type scanner struct {
 }
 
 func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
+	return s.scanning(ctx, run, func(sc *scanner) error { return sc.scan(ctx) })
+}
+
+// scanning makes a scan of work, which gets a scanner that has its memos.
+func (s *store) scanning(ctx context.Context, run retention.Run, work func(*scanner) error) iter.Seq2[retention.Batch, error] {
 	return func(yield func(retention.Batch, error) bool) {
 		sc := &scanner{
 			judge: s.newJudge(run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true}),
 			out:   &collector{yield: yield, anyRule: s.rules[0].name}, findings: findings{},
 		}
-		if err := sc.scan(ctx); err != nil && !errors.Is(err, errEnough) {
+		err := sc.begin(ctx)
+		if err == nil {
+			err = work(sc)
+		}
+		if err != nil && !errors.Is(err, errEnough) {
 			yield(retention.Batch{}, err)
 		}
 	}
 }
 
-func (s *scanner) scan(ctx context.Context) (err error) {
+func (s *scanner) begin(ctx context.Context) error {
 	if _, err := s.hasRunRecords(ctx); err != nil {
 		return err
 	}
@@ -49,9 +58,11 @@ func (s *scanner) scan(ctx context.Context) (err error) {
 		return err
 	}
 	s.basis = s.config.basis(epoch[epochMemo])
-	if s.memos, err = s.run.Memos.Load(ctx, summaryPrefix); err != nil {
-		return err
-	}
+	s.memos, err = s.run.Memos.Load(ctx, summaryPrefix)
+	return err
+}
+
+func (s *scanner) scan(ctx context.Context) error {
 	files, err := s.files()
 	if err != nil {
 		return err
@@ -123,29 +134,32 @@ func (s *scanner) scanFile(ctx context.Context, file string) error {
 
 func rangeKey(file string, first int64) string { return fmt.Sprint(summaryPrefix, file, "/", first) }
 
-// eachRange visits each range that has rows. It jumps gaps, and does not chase rows that arrive meanwhile.
-// A range that has a summary among the memos is taken to have rows.
+// eachRange visits each range that has rows. It does not chase rows that arrive meanwhile.
 func (d *database) eachRange(ctx context.Context, memos map[string]string, visit func(first, last int64) error) error {
 	end, err := column[int64](ctx, d, "SELECT id FROM event_logs ORDER BY id DESC LIMIT 1")
 	if err != nil || len(end) == 0 {
 		return err
 	}
-	for first := int64(0); ; first += rangeSize {
+	return d.eachRangeIn(ctx, memos, 0, end[0], visit)
+}
+
+// eachRangeIn goes from the start of a range up to an id, and jumps gaps.
+// A range that has a summary among the memos is taken to have rows.
+func (d *database) eachRangeIn(ctx context.Context, memos map[string]string, start, end int64, visit func(first, last int64) error) error {
+	for first := start; first <= end; first += rangeSize {
 		if _, known := memos[rangeKey(d.file, first)]; !known {
-			next, err := column[int64](ctx, d, fmt.Sprintf("SELECT id FROM event_logs WHERE id >= %d ORDER BY id LIMIT 1", first))
+			next, err := column[int64](ctx, d, fmt.Sprintf("SELECT id FROM event_logs WHERE id BETWEEN %d AND %d ORDER BY id LIMIT 1", first, end))
 			if err != nil || len(next) == 0 {
 				return err
 			}
 			first = next[0] - next[0]%rangeSize
 		}
-		if first > end[0] {
-			return nil
-		}
-		last := first + min(rangeSize-1, end[0]-first)
-		if err := visit(first, last); err != nil || last == end[0] {
+		last := first + min(rangeSize-1, end-first)
+		if err := visit(first, last); err != nil || last == end {
 			return err
 		}
 	}
+	return nil
 }
 
 // scanRange plans one range. It returns what will be left, and whether any row was due, held or blocked.

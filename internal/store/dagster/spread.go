@@ -3,7 +3,6 @@ package dagster
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -53,54 +52,26 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 }
 
 func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Desk) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
-		sc := &scanner{
-			judge: s.newJudge(run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true}),
-			out:   &collector{yield: yield, anyRule: s.rules[0].name}, findings: findings{},
-		}
+	return s.scanning(ctx, run, func(sc *scanner) error {
 		var span idSpan
-		err := json.Unmarshal(part.Data, &span)
-		if err == nil {
-			err = sc.scanSpan(ctx, span)
+		if err := json.Unmarshal(part.Data, &span); err != nil {
+			return err
 		}
-		if err != nil && !errors.Is(err, errEnough) {
-			yield(retention.Batch{}, err)
-		}
-	}
+		return sc.scanSpan(ctx, span)
+	})
 }
 
 func (s *scanner) scanSpan(ctx context.Context, span idSpan) error {
-	if _, err := s.hasRunRecords(ctx); err != nil {
-		return err
-	}
-	epoch, err := s.run.Memos.Load(ctx, epochMemo)
-	if err != nil {
-		return err
-	}
-	s.basis = s.config.basis(epoch[epochMemo])
-	if s.memos, err = s.run.Memos.Load(ctx, summaryPrefix); err != nil {
-		return err
-	}
 	maps.DeleteFunc(s.memos, func(key, _ string) bool {
 		first, err := strconv.ParseInt(strings.TrimPrefix(key, summaryPrefix+"/"), 10, 64)
 		return err != nil || first < span.Low || first > span.High
 	})
-	for first := span.First; ; first += rangeSize {
-		if _, known := s.memos[rangeKey("", first)]; !known {
-			next, err := column[int64](ctx, s.central, fmt.Sprintf("SELECT id FROM event_logs WHERE id BETWEEN %d AND %d ORDER BY id LIMIT 1", first, span.Last))
-			if err != nil {
-				return err
-			} else if len(next) == 0 {
-				break
-			}
-			first = next[0] - next[0]%rangeSize
-		}
-		last := first + min(rangeSize-1, span.Last-first)
-		if _, _, err := s.scanRange(ctx, s.central, first, last); err != nil {
-			return err
-		} else if last == span.Last {
-			break
-		}
+	err := s.central.eachRangeIn(ctx, s.memos, span.First, span.Last, func(first, last int64) error {
+		_, _, err := s.scanRange(ctx, s.central, first, last)
+		return err
+	})
+	if err != nil {
+		return err
 	}
 	for key := range s.memos {
 		s.out.mark(key, "")
@@ -126,13 +97,9 @@ type sharer struct{ *applier }
 
 func (s sharer) Close(context.Context) error { return s.lag.close() }
 
-func (s *store) newSharer(ctx context.Context, run retention.Run) (sharer, error) {
-	lag, err := s.newLagGuard(ctx, run)
-	return sharer{&applier{judge: s.newJudge(run, s.Protect), lag: lag, freed: map[string]int64{}, interrupted: ctx.Done()}}, err
-}
-
 func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.Stage, _ json.RawMessage, _ retention.Shelf) (retention.Applier, error) {
-	return s.newSharer(ctx, run)
+	a, err := s.newApplier(ctx, run)
+	return sharer{a}, err
 }
 
 // Finish gives space back, once for all the workers.
@@ -140,12 +107,12 @@ func (s *store) Finish(ctx context.Context, run retention.Run, _ string, done re
 	if s.Home != "" {
 		return nil
 	}
-	a, err := s.newSharer(ctx, run)
+	a, err := s.newApplier(ctx, run)
 	if err != nil {
 		return err
 	}
 	a.freed[""] = done.Bytes
-	return a.applier.Close(context.WithoutCancel(ctx))
+	return a.Close(context.WithoutCancel(ctx))
 }
 
 var _ interface {

@@ -26,7 +26,7 @@ const (
 
 // promise is a daily schedule and one obligation. rule is empty for the whole store.
 func promise(rule, terms string) string {
-	return fmt.Sprintf("schedule: 1d\nobligations: [{name: promise, covers: [%s], %s}]\n", strings.TrimSuffix(storetest.StoreName+"/"+rule, "/"), terms)
+	return "schedule: 1d\n" + storetest.Promise(rule, terms)
 }
 
 func prove(t *testing.T, b *storetest.Bench) obligation.Result {

@@ -30,19 +30,11 @@ func (s gc) Info() retention.StageInfo {
 }
 
 func (s gc) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scanEach(run, gcStage, func(r *repository, emit emit) error {
-		if !s.config.GC.covers(r.Name) {
-			return nil
-		}
-		m, err := s.newMark(ctx, run, r)
-		if err != nil {
-			return err
-		}
-		defer m.close()
+	return s.scanMarks(ctx, run, func(m *mark, emit emit) error {
 		// Storage is listed first, so that every file in the list was there to be named when the mark was made.
 		var files spill.Set
 		defer files.Close()
-		nested, err := s.nestedIn(r, m.namespace)
+		nested, err := s.nestedIn(m.repository, m.namespace)
 		if err == nil {
 			nested, err = m.namespace.list(ctx, &files, nested)
 		}
@@ -54,6 +46,21 @@ func (s gc) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Bat
 		}
 		m.advise(ctx, nested)
 		return m.sift(&files, nested, emit)
+	})
+}
+
+// scanMarks gives work an empty mark for each repository that gc covers.
+func (s *store) scanMarks(ctx context.Context, run retention.Run, work func(*mark, emit) error) iter.Seq2[retention.Batch, error] {
+	return s.scanEach(run, gcStage, func(r *repository, emit emit) error {
+		if !s.config.GC.covers(r.Name) {
+			return nil
+		}
+		m, err := s.newMark(ctx, run, r)
+		if err != nil {
+			return err
+		}
+		defer m.close()
+		return work(m, emit)
 	})
 }
 

@@ -65,15 +65,7 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, p
 			note(n)
 		}
 	}
-	return s.scanEach(run, gcStage, func(r *repository, emit emit) error {
-		if !s.config.GC.covers(r.Name) {
-			return nil
-		}
-		m, err := s.newMark(ctx, run, r)
-		if err != nil {
-			return err
-		}
-		defer m.close()
+	return s.scanMarks(ctx, run, func(m *mark, emit emit) error {
 		if own.LiveSet == "" {
 			return s.markAndDelegate(ctx, m, desk, emit)
 		}

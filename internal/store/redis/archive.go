@@ -54,7 +54,7 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[ret
 		var scans []*archiveScan
 		for _, r := range a.rules() {
 			scans = append(scans, &archiveScan{rule: r, batcher: newBatcher(retention.Batch{Rule: r.line(copyOut)}, yield)})
-			if reach := min(r.lead(run), length(r.TTL)); run.Interval == 0 || run.Interval > reach/2 {
+			if reach := min(r.lead(run), r.TTL.AtMost()); run.Interval == 0 || run.Interval > reach/2 {
 				run.Warnf("short_lead", "%s: a key is copied in the last %s of its life, so keeptil must run at least every %s; set `schedule` or `archive.before` to match",
 					r.Name, retention.Span(reach), retention.Span(reach/2))
 			}

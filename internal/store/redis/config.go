@@ -63,7 +63,7 @@ func (c *config) ruleFor(key string) *rule {
 // longestSliding returns the rule with the longest window that rests on idle times, or nil.
 func (c *config) longestSliding() (longest *rule) {
 	for _, r := range c.Keys {
-		if r.Sliding == byIdleTime && (longest == nil || length(r.TTL) > length(longest.TTL)) {
+		if r.Sliding == byIdleTime && (longest == nil || r.TTL.AtMost() > longest.TTL.AtMost()) {
 			longest = r
 		}
 	}

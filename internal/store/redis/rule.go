@@ -53,11 +53,6 @@ const longestSlide = 190 * retention.Day
 
 const useAppSliding = "use `sliding: app`, where the application reads with GETEX and keeptil only caps the TTL"
 
-// length is the most time that a duration can span.
-func length(d retention.Duration) time.Duration {
-	return time.Duration(d.Months/12*366+d.Months%12*31)*retention.Day + d.Fixed
-}
-
 func (r *rule) check(s *retention.Section, path string, names *retention.Names, earlier []*rule) {
 	r.Name, r.path = names.Claim(path, r.Name), path
 	if r.Sliding == "" {
@@ -71,10 +66,10 @@ func (r *rule) check(s *retention.Section, path string, names *retention.Names, 
 	if r.Archive != nil {
 		r.checkArchive(s, path)
 	}
-	if length(r.TTL) < time.Second {
+	if r.TTL.AtMost() < time.Second {
 		s.Failf(path+".ttl", "must be at least 1s")
 	}
-	if r.Sliding == byIdleTime && length(r.TTL) > longestSlide {
+	if r.Sliding == byIdleTime && r.TTL.AtMost() > longestSlide {
 		s.Failf(path+".ttl", "is too long for `sliding: true`, which reaches %s since the server's idle time wraps round soon after; %s",
 			retention.Span(longestSlide), useAppSliding)
 	}
@@ -82,7 +77,7 @@ func (r *rule) check(s *retention.Section, path string, names *retention.Names, 
 	case r.Margin == nil:
 	case r.Sliding != byIdleTime:
 		s.Failf(path+".sliding", "must be true in a rule with a margin")
-	case length(*r.Margin) < time.Second:
+	case r.Margin.AtMost() < time.Second:
 		s.Failf(path+".margin", "must be at least 1s")
 	}
 	for _, pattern := range r.Match {
@@ -129,7 +124,7 @@ func (r *rule) window(t time.Time) int64 { return r.end(t).Sub(t).Milliseconds()
 // fewRuns returns a time that the policy gives, or else three schedule intervals and at least an hour.
 func fewRuns(given *retention.Duration, interval time.Duration) time.Duration {
 	if given != nil {
-		return length(*given)
+		return given.AtMost()
 	}
 	return max(3*interval, time.Hour)
 }

@@ -43,7 +43,7 @@ func TestSlidingPromise(t *testing.T) {
 			if accesses--; accesses < 0 {
 				return now.AddDate(100, 0, 0)
 			}
-			return key.access.Add(max(length(ttl)-3*interval+time.Duration(random.Int64N(int64(4*interval))), 10*time.Second))
+			return key.access.Add(max(ttl.AtMost()-3*interval+time.Duration(random.Int64N(int64(4*interval))), 10*time.Second))
 		}
 		for next := nextAccess(); ; {
 			for now = now.Add(interval); next.Before(now); next = nextAccess() {

@@ -89,7 +89,7 @@ func (s *store) survey(ctx context.Context, run retention.Run) (map[string]trust
 		if !known {
 			was = shard.firstSight(len(before) > 0)
 		}
-		t := shard.update(was, length(longest.TTL))
+		t := shard.update(was, longest.TTL.AtMost())
 		after[shard.signature()], byAddress[addressOf(primary)] = t, t
 		if own := shard.members[0]; !own.recordsReads() {
 			refusal = refuse("%s has maxmemory-policy %s, and an LFU or LRM policy keeps no time of the last read", addressOf(primary), own.policy())
