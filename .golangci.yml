@@ -40,9 +40,9 @@ linters:
             - {pkg: github.com/keeptil/keeptil, desc: the vocabulary imports nothing of ours}
             - {pkg: os$, desc: the vocabulary does no I/O}
         plumbing:
-          files: ["**/internal/blob/**", "**/internal/sqldb/**", "**/internal/stall/**", "**/internal/draft/**", "**/internal/localserver/**", "!$test"]
+          files: ["**/internal/blob/**", "**/internal/sqldb/**", "**/internal/stall/**", "**/internal/overlap/**", "**/internal/tlsfiles/**", "**/internal/draft/**", "**/internal/localserver/**", "!$test"]
           list-mode: lax
-          allow: [github.com/keeptil/keeptil/internal/stall, github.com/keeptil/keeptil/internal/retention]
+          allow: [github.com/keeptil/keeptil/internal/overlap, github.com/keeptil/keeptil/internal/stall, github.com/keeptil/keeptil/internal/retention]
           deny: &ours
             - {pkg: github.com/keeptil/keeptil, desc: imports point down the list in docs/architecture.md}
         ducklake:
@@ -52,6 +52,8 @@ linters:
             - github.com/keeptil/keeptil/internal/store/ducklake
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -63,6 +65,8 @@ linters:
             - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -74,6 +78,8 @@ linters:
             - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -85,6 +91,8 @@ linters:
             - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -96,6 +104,8 @@ linters:
             - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -107,6 +117,8 @@ linters:
             - github.com/keeptil/keeptil/internal/draft
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -116,6 +128,8 @@ linters:
           allow:
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -123,10 +137,11 @@ linters:
           files: ["**/internal/state/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -138,6 +153,8 @@ linters:
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -150,6 +167,8 @@ linters:
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -163,6 +182,8 @@ linters:
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -177,6 +198,8 @@ linters:
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/retention
           deny: *ours
@@ -190,6 +213,8 @@ linters:
           allow:
             - github.com/keeptil/keeptil/internal/engine
             - github.com/keeptil/keeptil/internal/policy
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
             - github.com/keeptil/keeptil/internal/stall
           deny: *ours
         only-tests:

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 
 	"github.com/klauspost/compress/snappy"
@@ -26,7 +25,7 @@ func digest(list state.ItemList) string {
 }
 
 func saveItems(ctx context.Context, tx state.Tx, record Record, items retention.Batch) (string, error) {
-	text, err := json.Marshal(items)
+	text, err := items.Encode()
 	if err != nil {
 		return "", err
 	}
@@ -56,5 +55,5 @@ func Items(ctx context.Context, tx state.Tx, record Record) (batch retention.Bat
 	if err != nil {
 		return batch, err
 	}
-	return batch, json.Unmarshal(text, &batch)
+	return retention.DecodeBatch(text)
 }

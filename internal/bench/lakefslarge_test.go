@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"sort"
 	"strconv"
 	"strings"
 	"testing"
@@ -21,8 +22,7 @@ type generatedLake struct {
 }
 
 // eachOnPage writes up to a page of lines from a position, and returns the next one; 0 after the last.
-func eachOnPage(from string, total int, line func(n int)) (next int) {
-	start, _ := strconv.Atoi(from) // the first page has none
+func eachOnPage(start, total int, line func(n int)) (next int) {
 	for next = start; next < min(start+api.MaxPage, total); next++ {
 		line(next)
 	}
@@ -33,13 +33,19 @@ func (g generatedLake) listBranch(w http.ResponseWriter, r *http.Request) {
 	out, comma := bufio.NewWriterSize(w, 1<<16), ""
 	defer out.Flush()
 	fmt.Fprint(out, `{"results":[`)
-	next := eachOnPage(r.FormValue("after"), len(g.live)*g.perLoad, func(n int) {
-		path, key := g.entry(g.live[n/g.perLoad], n%g.perLoad)
+	entry := func(n int) (path, key string) { return g.entry(g.live[n/g.perLoad], n%g.perLoad) }
+	total, last := len(g.live)*g.perLoad, ""
+	start := sort.Search(total, func(n int) bool {
+		path, _ := entry(n)
+		return path > r.FormValue("after")
+	})
+	next := eachOnPage(start, total, func(n int) {
+		path, key := entry(n)
 		fmt.Fprintf(out, `%s{"checksum":"d41d8cd98f00b204e9800998ecf8427e","content_type":"application/octet-stream","mtime":%d,"path":"%s","path_type":"object",`+
 			`"physical_address":"s3://bucket/bench/%s","size_bytes":0}`, comma, g.written.Unix(), path, key)
-		comma = ","
+		comma, last = ",", path
 	})
-	fmt.Fprintf(out, `],"pagination":{"has_more":%t,"next_offset":"%d"}}`, next > 0, next)
+	fmt.Fprintf(out, `],"pagination":{"has_more":%t,"next_offset":"%s"}}`, next > 0, last)
 }
 
 func (g generatedLake) listBucket(w http.ResponseWriter, r *http.Request) {
@@ -50,7 +56,8 @@ func (g generatedLake) listBucket(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	fmt.Fprint(out, "<ListBucketResult>")
-	next := eachOnPage(r.FormValue("continuation-token"), (len(g.live)+len(g.expired))*g.perLoad, func(n int) {
+	start, _ := strconv.Atoi(r.FormValue("continuation-token")) // the first page has none
+	next := eachOnPage(start, (len(g.live)+len(g.expired))*g.perLoad, func(n int) {
 		fmt.Fprintf(out, "<Contents><Key>bench/%s</Key><LastModified>%s</LastModified><Size>0</Size></Contents>", g.key(n/g.perLoad, n%g.perLoad), modified)
 	})
 	if next > 0 {

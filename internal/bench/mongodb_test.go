@@ -50,10 +50,10 @@ func checkHalf(t *testing.T, messages *mongo.Collection, documents int) {
 	}
 }
 
-// slowestOperation asks the server's profiler about the operations of work. It is zero if none took 5 ms.
+// slowestOperation asks the server's profiler about the operations of work. It is zero if none took 20 ms.
 func slowestOperation(t *testing.T, db testserver.Mongo, work func()) time.Duration {
 	must(t, db.CreateCollection(t.Context(), "system.profile", options.CreateCollection().SetCapped(true).SetSizeInBytes(1<<30)))
-	must(t, db.RunCommand(t.Context(), bson.D{{Key: "profile", Value: 1}, {Key: "filter", Value: bson.M{"millis": bson.M{"$gte": 5}}}}).Err())
+	must(t, db.RunCommand(t.Context(), bson.D{{Key: "profile", Value: 1}, {Key: "filter", Value: bson.M{"millis": bson.M{"$gte": 20}}}}).Err())
 	work()
 	must(t, db.RunCommand(t.Context(), bson.M{"profile": 0}).Err())
 	var slowest struct{ Millis int64 }

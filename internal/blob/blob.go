@@ -2,18 +2,15 @@
 package blob
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"iter"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -64,28 +61,12 @@ func Open(ctx context.Context, place Place, options Options) (Bucket, error) {
 // parallelRequests hides a cloud's latency without tripping its rate limits.
 const parallelRequests = 16
 
-// eachIndex calls work for 0 to n-1 on a few goroutines, and returns an error if any call did.
-// One goroutine for each would cost more than a local file's stat.
-func eachIndex(n int, work func(i int) error) error {
-	var next atomic.Int64
-	var group errgroup.Group
-	for range min(n, parallelRequests) {
-		group.Go(func() (first error) {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-				first = cmp.Or(first, work(i))
-			}
-			return first
-		})
-	}
-	return group.Wait()
-}
-
 // StatAll returns those of the keys that exist.
 func StatAll(ctx context.Context, bucket Bucket, keys []string) (map[string]Object, error) {
 	objects := make([]*Object, len(keys))
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	failed := eachIndex(len(keys), func(i int) error {
+	failed := overlap.Each(len(keys), parallelRequests, func(i int) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -113,7 +94,7 @@ func StatAll(ctx context.Context, bucket Bucket, keys []string) (map[string]Obje
 // deleteEach tries every key, and sums up the failures.
 func deleteEach(keys []string, remove func(key string) error) error {
 	failures := make([]error, len(keys))
-	first := eachIndex(len(keys), func(i int) error {
+	first := overlap.Each(len(keys), parallelRequests, func(i int) error {
 		if err := remove(keys[i]); !errors.Is(err, fs.ErrNotExist) {
 			failures[i] = err
 		}

@@ -5,11 +5,9 @@ package cluster
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync"
 	"time"
 
@@ -21,6 +19,7 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
 // Cluster implements engine.Workers. It connects on first use, so that a command with no job needs no Temporal.
@@ -66,25 +65,12 @@ func (c *Cluster) connect(ctx context.Context) (client.Client, error) {
 	return connected, nil
 }
 
-func tlsConfig(files *policy.TemporalTLS) (*tls.Config, error) {
+func tlsConfig(files *tlsfiles.Files) (*tls.Config, error) {
 	if files == nil {
 		return nil, nil
 	}
 	config := &tls.Config{}
-	if files.CAFile != "" {
-		text, err := os.ReadFile(files.CAFile)
-		if config.RootCAs = x509.NewCertPool(); err != nil {
-			return nil, err
-		} else if !config.RootCAs.AppendCertsFromPEM(text) {
-			return nil, fmt.Errorf("%s has no certificate in PEM form", files.CAFile)
-		}
-	}
-	if files.CertFile == "" {
-		return config, nil
-	}
-	certificate, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
-	config.Certificates = []tls.Certificate{certificate}
-	return config, err
+	return config, files.Load(config)
 }
 
 // explain leaves out the layers of workflow and activity around a task's own error.

@@ -231,8 +231,9 @@ func TestThePolicyNamesWhatTemporalLacks(t *testing.T) {
 		postgres + "engine: {temporal: 'h:1'}":                               "engine.plans: is required",
 		postgres + "engine: {temporal: 'http://h:1', plans: p}":              "HOST:PORT",
 		postgres + "engine: {plans: p}":                                      "engine.temporal: is required",
-		postgres + "engine: {temporal: 'h:1', plans: p, tls: {key_file: k}}": "both cert_file and key_file",
-		"engine: {stores_at_once: 0}":                                        "at least 1",
+		postgres + "engine: {temporal: 'h:1', plans: p, tls: {key_file: k}}": "cert_file and key_file go together",
+		postgres + "engine: {temporal: 'h:1', plans: p, tls: {cert_file: c, key_file: '-----BEGIN PRIVATE KEY-----'}}": "not what is in it",
+		"engine: {stores_at_once: 0}": "at least 1",
 	} {
 		_, err := storetest.NewBench(t, kinds...).Parse("version: 1\nstores: {s: {kind: dagster, home: h}}\n" + keys)
 		if problems, _ := errors.AsType[retention.Problems](err); len(problems) != 1 || !strings.Contains(err.Error(), want) {

@@ -116,3 +116,13 @@ func (e *Engine) record(ctx context.Context, record audit.Record) error {
 		return err
 	})
 }
+
+// ErrInterrupted means that the run was asked to stop.
+var ErrInterrupted = errors.New("interrupted")
+
+func interrupted(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return ErrInterrupted
+	}
+	return nil
+}

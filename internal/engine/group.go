@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"maps"
 
@@ -28,7 +27,7 @@ func (r *stageRun) stageInGroup(in *intent, acted retention.Batch) error {
 		r.group = &group{name: in.batch.Group, acted: spool}
 	}
 	r.group.intents = append(r.group.intents, &intent{record: in.record, rule: in.rule})
-	return json.NewEncoder(r.group.acted).Encode(acted)
+	return r.group.acted.add(acted)
 }
 
 // endGroup commits the staged batches or gives them up, and records what became of each.

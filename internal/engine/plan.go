@@ -169,7 +169,6 @@ func (s *session) scanStages(ctx context.Context, plan *Plan, store *storePlan, 
 func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spool, store *storePlan, blockAll string) error {
 	progress := Progress{Store: s.config.Name, Stage: stage.Info().Name}
 	s.progress(progress)
-	encoder := json.NewEncoder(to)
 	for batch, err := range stage.Scan(ctx, s.run) {
 		if err = errors.Join(err, interrupted(ctx)); err != nil {
 			return err
@@ -191,7 +190,7 @@ func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spoo
 			rule.count(batch.Items[i])
 		}
 		rule.Covered += batch.Covered
-		if err := encoder.Encode(batch); err != nil {
+		if err := to.add(batch); err != nil {
 			return fmt.Errorf("write the plan: %w", err)
 		}
 		progress.Done += max(batch.Covered, int64(len(batch.Items)))
@@ -203,14 +202,4 @@ func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spoo
 		}
 	}
 	return interrupted(ctx)
-}
-
-// ErrInterrupted means that the run was asked to stop.
-var ErrInterrupted = errors.New("interrupted")
-
-func interrupted(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return ErrInterrupted
-	}
-	return nil
 }

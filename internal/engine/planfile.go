@@ -8,9 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
-	"iter"
 	"os"
 	"slices"
 	"time"
@@ -48,42 +46,6 @@ type storePlan struct {
 type extent struct {
 	Start int64 `json:"start"`
 	End   int64 `json:"end"`
-}
-
-// spool is a file of JSON lines that has no name, so that nothing is left of it after a crash.
-type spool struct {
-	file *os.File
-	sum  hash.Hash
-	size int64
-}
-
-func newSpool(dir string) (*spool, error) {
-	file, err := os.CreateTemp(dir, "spool-*")
-	if err != nil {
-		return nil, err
-	}
-	return &spool{file: file, sum: sha256.New()}, os.Remove(file.Name())
-}
-
-func (s *spool) Write(p []byte) (int, error) {
-	n, err := s.file.Write(p)
-	s.sum.Write(p[:n])
-	s.size += int64(n)
-	return n, err
-}
-
-func (s *spool) content() io.Reader { return io.NewSectionReader(s.file, 0, s.size) }
-
-func (s *spool) batches(at extent) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
-		for decoder := json.NewDecoder(io.NewSectionReader(s.file, at.Start, at.End-at.Start)); ; {
-			var batch retention.Batch
-			err := decoder.Decode(&batch)
-			if errors.Is(err, io.EOF) || !yield(batch, err) || err != nil {
-				return
-			}
-		}
-	}
 }
 
 // Plan is a value that can be shown, saved and applied. Its batches stay on disk.

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"iter"
 	"maps"
@@ -122,7 +121,7 @@ func (c *cutter) chores(ctx context.Context, j *job, batches iter.Seq2[retention
 			}
 		}
 		if err == nil {
-			err = json.NewEncoder(open).Encode(due)
+			err = open.add(due)
 		}
 		if err != nil {
 			return nil, errors.Join(err, open.file.Close())

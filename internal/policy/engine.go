@@ -6,6 +6,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
 // Engine says where and how widely the work is done.
@@ -16,18 +17,11 @@ type Engine struct {
 	Namespace string           `json:"namespace"`
 	TaskQueue string           `json:"task_queue"`
 	APIKey    retention.Secret `json:"api_key"`
-	TLS       *TemporalTLS     `json:"tls"`
+	TLS       *tlsfiles.Files  `json:"tls"`
 	// Plans is the folder through which workers pass their batches, and PlansAt its place.
 	Plans   string `json:"plans"`
 	PlansAt blob.Place
 	blob.Options
-}
-
-// TemporalTLS has absolute paths. With none, the system's authorities are trusted.
-type TemporalTLS struct {
-	CAFile   string `json:"ca_file"`
-	CertFile string `json:"cert_file"`
-	KeyFile  string `json:"key_file"`
 }
 
 func defaultEngine() Engine {
@@ -52,15 +46,8 @@ func (p *Policy) readEngine(section *retention.Section, keys Engine) {
 	if p.StateURL.IsZero() {
 		section.Failf("state", "must be a postgres:// URL with engine.temporal, since every worker writes to it")
 	}
-	if t := e.TLS; t != nil {
-		if (t.CertFile == "") != (t.KeyFile == "") {
-			section.Failf("engine.tls", "needs both cert_file and key_file, or neither")
-		}
-		for _, path := range []*string{&t.CAFile, &t.CertFile, &t.KeyFile} {
-			if *path != "" {
-				*path = section.Abs(*path)
-			}
-		}
+	if e.TLS != nil {
+		e.TLS.Check(section, "engine.tls")
 	}
 	place, err := blob.Locate(strings.TrimSpace(e.Plans), section.Dir)
 	switch e.PlansAt = place.AsFolder(); {

@@ -64,33 +64,6 @@ func (b Batch) Tally() Tally {
 	return t
 }
 
-// Batcher cuts a stream of items into batches for a Scan.
-type Batcher struct {
-	// Batch is the one being filled. Set its Rule and Scope first, and add to its Covered.
-	Batch Batch
-	Size  int
-	Yield func(Batch, error) bool
-	// last is the length of the batch before, and so the likely one of the next.
-	last int
-}
-
-// Add takes one item. It returns false when the scan must stop.
-func (b *Batcher) Add(item Item) bool {
-	if b.Batch.Items == nil {
-		b.Batch.Items = make([]Item, 0, b.last)
-	}
-	b.Batch.Items = append(b.Batch.Items, item)
-	return len(b.Batch.Items) < b.Size || b.Flush()
-}
-
-// Flush yields what is in hand. It returns false when the scan must stop.
-func (b *Batcher) Flush() bool {
-	full := b.Batch
-	b.last = len(full.Items)
-	b.Batch.Items, b.Batch.Covered, b.Batch.Watermarks = nil, 0, nil
-	return len(full.Items) == 0 && full.Covered == 0 && full.Watermarks == nil || b.Yield(full, nil)
-}
-
 // whole reports whether part has all of the batch's items, whole and in order. That is the usual case, and needs no map.
 func (b Batch) whole(part Batch) bool {
 	if len(part.Items) != len(b.Items) {

@@ -3,8 +3,6 @@ package retention
 import (
 	"encoding/json"
 	"testing"
-
-	"github.com/google/go-cmp/cmp"
 )
 
 func TestBatchMayOnlyShrink(t *testing.T) {
@@ -36,24 +34,6 @@ func TestBatchWithout(t *testing.T) {
 	text, err := json.Marshal(whole.Without(Batch{Items: []Item{{ID: "run", Count: 2}}}).Tally())
 	if string(text) != `{"items":5,"bytes":null}` || err != nil {
 		t.Errorf("without a part of unknown size: %s (%v)", text, err)
-	}
-}
-
-func TestBatcher(t *testing.T) {
-	var got []Batch
-	b := Batcher{Batch: Batch{Rule: "r"}, Size: 2, Yield: func(batch Batch, _ error) bool {
-		got = append(got, batch)
-		return true
-	}}
-	for _, id := range []ID{"a", "b"} {
-		b.Batch.Covered++
-		b.Add(Item{ID: id})
-	}
-	b.Flush()
-	b.Batch.Covered++ // a young item
-	b.Flush()
-	if diff := cmp.Diff([]Batch{{Rule: "r", Covered: 2, Items: []Item{{ID: "a"}, {ID: "b"}}}, {Rule: "r", Covered: 1}}, got); diff != "" {
-		t.Error(diff)
 	}
 }
 

@@ -55,8 +55,6 @@ func (s *Server) withdraw(ctx context.Context, plan planSummary, others ...chang
 	return s.Engine.State.DropPlan(context.WithoutCancel(ctx), plan.ID)
 }
 
-var errEnough = errors.New("enough")
-
 func (s *Server) summarise(ctx context.Context, stopped *engine.Report) (planSummary, error) {
 	plan, err := s.Engine.PendingPlan(ctx, stopped.Plan)
 	if err != nil {
@@ -70,13 +68,13 @@ func (s *Server) summarise(ctx context.Context, stopped *engine.Report) (planSum
 	}
 	err = plan.Each(func(e engine.Entry) error {
 		if len(summary.Sample) == sampleItems {
-			return errEnough
+			return retention.ErrEnough
 		} else if e.Status == retention.Due && e.Rule.Action != retention.Archive {
 			summary.Sample = append(summary.Sample, plannedItem{Rule: e.Rule.Rule, Scope: e.Scope, ID: e.ID, Time: e.Time, Count: e.Things()})
 		}
 		return nil
 	})
-	if errors.Is(err, errEnough) {
+	if errors.Is(err, retention.ErrEnough) {
 		err = nil
 	}
 	return summary, err

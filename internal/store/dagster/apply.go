@@ -40,7 +40,7 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 	if err := a.lag.wait(ctx); err != nil {
 		return batch, err
 	}
-	return a.eachLog(ctx, batch, func(log *database, ps parts) ([]retention.Item, error) {
+	return a.eachLog(ctx, batch, inHalves(func(log *database, ps parts) (items []retention.Item, err error) {
 		ids := ps.ids()
 		rows, err := log.rows(ctx, log.Dialect.Among("id", ids), len(ids))
 		if err != nil {
@@ -50,16 +50,9 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 		if err != nil {
 			return nil, err
 		}
-		byID := make(map[int64]verdict, len(rows))
-		for i, v := range verdicts {
-			if v.selected() && v.rule.name == batch.Rule {
-				byID[rows[i].id] = v
-			}
-		}
-		var items []retention.Item
 		due := 0
 		for _, p := range ps {
-			if item, ok := p.recheck(rows, byID); ok {
+			if item, ok := p.recheck(batch.Rule, rows, verdicts); ok {
 				if items = append(items, item); item.Status == retention.Due {
 					due += int(item.Count)
 				}
@@ -69,18 +62,29 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 			return items, startOver(ctx, a.run)
 		}
 		return items, nil
-	})
+	}))
 }
 
-// recheck returns the item's rows that are still due, or else those that are now kept.
-func (p part) recheck(rows []row, verdicts map[int64]verdict) (retention.Item, bool) {
-	rows = slices.DeleteFunc(p.pick(rows), func(r row) bool { return !p.owns(r) || !verdicts[r.id].selected() })
-	if len(rows) == 0 {
+// recheck returns the item's rows that are still due under its rule, or else those that are now kept.
+func (p part) recheck(rule string, rows []row, verdicts []verdict) (retention.Item, bool) {
+	var outcome verdict
+	taken := make([]row, 0, len(p.IDs))
+	for i := range p.among(rows) {
+		v := verdicts[i].outcome()
+		if !p.owns(rows[i]) || !v.selected() || v.rule.name != rule {
+			continue
+		}
+		if len(taken) == 0 || v.due() && !outcome.due() {
+			outcome, taken = v, taken[:0]
+		}
+		if v == outcome {
+			taken = append(taken, rows[i])
+		}
+	}
+	if len(taken) == 0 {
 		return retention.Item{}, false
 	}
-	firstDue := slices.IndexFunc(rows, func(r row) bool { return verdicts[r.id].due() })
-	outcome := verdicts[rows[max(firstDue, 0)].id].outcome()
-	item := itemOf(p.File, slices.DeleteFunc(rows, func(r row) bool { return verdicts[r.id].outcome() != outcome }))
+	item := itemOf(p.File, taken)
 	item.Status, item.Reason = outcome.status, outcome.reason
 	return item, true
 }
@@ -120,7 +124,7 @@ func (a *applier) Close(ctx context.Context) error {
 }
 
 func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	return s.eachLog(ctx, batch, func(log *database, ps parts) (items []retention.Item, err error) {
+	return s.eachLog(ctx, batch, inHalves(func(log *database, ps parts) (items []retention.Item, err error) {
 		rows, err := log.rows(ctx, log.Dialect.Among("id", ps.ids()), 0)
 		for _, p := range ps {
 			if left := filter(p.pick(rows), p.owns); len(left) > 0 {
@@ -128,5 +132,5 @@ func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch
 			}
 		}
 		return items, err
-	})
+	}))
 }

@@ -1,7 +1,6 @@
 package dagster
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -10,12 +9,10 @@ import (
 // maxRanges bounds the ranges, and so the SQLite files, that share a batch.
 const maxRanges = 200
 
-var errEnough = errors.New("the scan's reader has stopped")
-
 // collector makes batches of verdicts. Ranges with few selected rows share
 // them, or each small file of a SQLite instance would cost its own audit records.
 type collector struct {
-	yield func(retention.Batch, error) bool
+	emit retention.Emit
 	// anyRule is for a batch that carries nothing but watermarks.
 	anyRule string
 
@@ -110,10 +107,10 @@ func (c *collector) flush() error {
 		c.batches = append(c.batches, retention.Batch{Rule: c.anyRule, Watermarks: c.marks})
 	}
 	batches := c.batches
-	*c = collector{yield: c.yield, anyRule: c.anyRule}
+	*c = collector{emit: c.emit, anyRule: c.anyRule}
 	for _, batch := range batches {
-		if !c.yield(batch, nil) {
-			return errEnough
+		if err := c.emit(batch); err != nil {
+			return err
 		}
 	}
 	return nil

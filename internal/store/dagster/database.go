@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -24,7 +25,9 @@ type database struct {
 	// file is empty on a server.
 	file        string
 	lockTimeout time.Duration
-	tables      map[string][]string
+	// tables has the columns of those that were asked about, under tablesLock.
+	tables     map[string][]string
+	tablesLock sync.Mutex
 	// stillSound is set for a file that is read without locks, and fails once the file has changed.
 	stillSound func() error
 }
@@ -107,6 +110,8 @@ func (d *database) each(ctx context.Context, visit func(*sql.Rows) error, text s
 // columns returns nil for a table that this version of Dagster lacks. It asks the table
 // and not the catalog, where one that we may not read would look the same as none.
 func (d *database) columns(ctx context.Context, table string) ([]string, error) {
+	d.tablesLock.Lock()
+	defer d.tablesLock.Unlock()
 	columns, known := d.tables[table]
 	if known {
 		return columns, nil

@@ -3,6 +3,7 @@ package dagster
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -87,7 +88,8 @@ type judge struct {
 	// ask is the protections to evaluate. A plan asks about those that are off too, to say what that costs.
 	ask protections
 	// ancestors is read once, when first needed.
-	ancestors map[string]bool
+	ancestors     map[string]bool
+	ancestorsLock sync.Mutex
 }
 
 func (s *store) newJudge(run retention.Run, ask protections) *judge {
@@ -104,15 +106,15 @@ func (j *judge) weigh(ctx context.Context, log *database, rows []row) ([]verdict
 		return nil, err
 	}
 	verdicts := make([]verdict, len(rows))
-	selected := make([]row, 0, len(rows))
-	for i, r := range rows {
-		rule := j.rules.covering(r)
-		verdicts[i] = verdict{rule: rule, young: rule != nil && !r.at.Before(j.cutoffs[rule])}
-		if verdicts[i].selected() {
-			selected = append(selected, r)
+	var needs wanted
+	for i := range rows {
+		r := &rows[i]
+		rule := j.rules.covering(*r)
+		if verdicts[i] = (verdict{rule: rule, young: rule != nil && !r.at.Before(j.cutoffs[rule])}); verdicts[i].selected() {
+			needs.add(r)
 		}
 	}
-	c, err := j.gather(ctx, log, selected)
+	c, err := j.gather(ctx, log, needs)
 	if err != nil {
 		return nil, err
 	}
@@ -138,21 +140,47 @@ func near(a, b time.Time) bool {
 	return max(a.Unix()-b.Unix(), b.Unix()-a.Unix()) <= int64(maxZoneOffset/time.Second)
 }
 
-func (j *judge) gather(ctx context.Context, log *database, rows []row) (c circumstances, err error) {
-	retries := j.ask.Retries && slices.ContainsFunc(rows, func(r row) bool { return r.kind == stepOutput })
-	if len(rows) > 0 && (j.ask.UnfinishedRuns || retries) {
-		if c.statuses, err = j.statusesOf(ctx, rows); err != nil {
+// wanted is what some selected rows need to be decided.
+type wanted struct {
+	// runs may have one twice.
+	runs    []string
+	outputs bool
+	planned []row
+}
+
+func (w *wanted) add(r *row) {
+	if len(w.runs) == 0 || w.runs[len(w.runs)-1] != r.run {
+		w.runs = append(w.runs, r.run)
+	}
+	if w.outputs = w.outputs || r.kind == stepOutput; r.kind == planned {
+		w.planned = append(w.planned, *r)
+	}
+}
+
+func (j *judge) gather(ctx context.Context, log *database, needs wanted) (c circumstances, err error) {
+	retries := j.ask.Retries && needs.outputs
+	if len(needs.runs) > 0 && (j.ask.UnfinishedRuns || retries) {
+		slices.Sort(needs.runs)
+		if c.statuses, err = j.statusesOf(ctx, slices.Compact(needs.runs)); err != nil {
 			return c, err
 		}
 	}
-	if retries && j.ancestors == nil {
-		if j.ancestors, err = j.ancestorsOfRetriable(ctx); err != nil {
+	if retries {
+		if c.ancestors, err = j.knownAncestors(ctx); err != nil {
 			return c, err
 		}
 	}
-	c.ancestors = j.ancestors
 	if j.ask.PartitionStatus {
-		c.unanswered, err = j.unanswered(ctx, log, filter(rows, func(r row) bool { return r.kind == planned }))
+		c.unanswered, err = j.unanswered(ctx, log, needs.planned)
 	}
 	return c, err
+}
+
+func (j *judge) knownAncestors(ctx context.Context) (_ map[string]bool, err error) {
+	j.ancestorsLock.Lock()
+	defer j.ancestorsLock.Unlock()
+	if j.ancestors == nil {
+		j.ancestors, err = j.ancestorsOfRetriable(ctx)
+	}
+	return j.ancestors, err
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -57,13 +60,28 @@ type part struct {
 // owns is false for a row that has one of the item's ids and is not the row that was planned. SQLite reuses ids.
 func (p part) owns(r row) bool { return r.run == p.run && !r.stamp.After(p.latest) }
 
-// pick returns the rows that have the item's ids, from rows in id order.
-func (p part) pick(rows []row) []row {
-	picked := make([]row, 0, min(len(p.IDs), len(rows)))
-	for _, id := range p.IDs {
-		if r := find(rows, id); r != nil {
-			picked = append(picked, *r)
+// among yields the places of the item's ids in rows that are in id order.
+func (p part) among(rows []row) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		at := 0
+		for _, id := range p.IDs {
+			if at < len(rows) && rows[at].id != id { // a run's rows mostly follow each other
+				at += sort.Search(len(rows)-at, func(i int) bool { return rows[at+i].id >= id })
+			}
+			if at < len(rows) && rows[at].id == id {
+				if !yield(at) {
+					return
+				}
+				at++
+			}
 		}
+	}
+}
+
+// pick returns the rows that have the item's ids, from rows in id order.
+func (p part) pick(rows []row) (picked []row) {
+	for i := range p.among(rows) {
+		picked = append(picked, rows[i])
 	}
 	return picked
 }
@@ -97,8 +115,30 @@ func (ps parts) ids() idSet {
 	return ids
 }
 
+// logWork is work on a batch's items in one log.
+type logWork func(*database, parts) ([]retention.Item, error)
+
+// inHalves gives a large read on a server two connections, since the server gives each only one core.
+func inHalves(read logWork) logWork {
+	return func(log *database, ps parts) ([]retention.Item, error) {
+		rows := 0
+		for _, p := range ps {
+			rows += len(p.IDs)
+		}
+		if log.file != "" || len(ps) < 2 || rows < rangeSize/10 {
+			return read(log, ps)
+		}
+		halves, items := [...]parts{ps[:len(ps)/2], ps[len(ps)/2:]}, [2][]retention.Item{}
+		err := overlap.Each(len(halves), len(halves), func(i int) (err error) {
+			items[i], err = read(log, halves[i])
+			return err
+		})
+		return slices.Concat(items[:]...), err
+	}
+}
+
 // eachLog gives work the items of one log after another, and returns the batch with the items that it gave back.
-func (s *store) eachLog(ctx context.Context, batch retention.Batch, work func(*database, parts) ([]retention.Item, error)) (retention.Batch, error) {
+func (s *store) eachLog(ctx context.Context, batch retention.Batch, work logWork) (retention.Batch, error) {
 	var files []string
 	byFile := map[string]parts{}
 	for _, item := range batch.Items {

@@ -60,11 +60,11 @@ func (s *store) Lifetimes(ctx context.Context, _ retention.Run, q retention.Ques
 		if err := log.readEntries(ctx, rows, row.lacksLevel); err != nil {
 			return err
 		} else if slices.ContainsFunc(rows, func(r row) bool { return s.rules.covering(r) == nil }) {
-			return errEnough
+			return retention.ErrEnough
 		}
 		return nil
 	})
-	if errors.Is(err, errEnough) {
+	if errors.Is(err, retention.ErrEnough) {
 		return all, nil
 	}
 	return all[:len(s.rules)], err

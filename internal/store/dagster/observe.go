@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -45,13 +46,20 @@ func (s *store) eachPage(ctx context.Context, visit func(*database, []row) error
 	files, err := s.files()
 	for i := 0; err == nil && i < len(files); i++ {
 		err = s.withLog(ctx, files[i], func(log *database) error {
-			return log.eachRange(ctx, nil, func(first, last int64) error {
-				rows, err := log.between(ctx, first, last)
+			end, err := log.lastID(ctx)
+			if err != nil {
+				return err
+			}
+			read := func(ctx context.Context, ids idRange) ([]row, error) { return log.between(ctx, ids.first, ids.last) }
+			for rows, err := range overlap.Map(ctx, rangesAhead, log.ranges(ctx, nil, idRange{0, end}), read) {
+				if err == nil {
+					err = visit(log, rows)
+				}
 				if err != nil {
 					return err
 				}
-				return visit(log, rows)
-			})
+			}
+			return nil
 		})
 	}
 	return err

@@ -64,6 +64,11 @@ func (d *database) attempts(ctx context.Context, onlyLast bool, where string, ar
 		return nil, err // a Dagster that old plans nothing
 	}
 	partition := d.Dialect.Quote("partition")
+	from, fence := "event_logs e", ""
+	if d.Dialect == sqldb.Postgres { // left to itself, it reads the whole index of assets for every range
+		fence = " OFFSET 0"
+		from, where = "(SELECT * FROM event_logs e WHERE "+where+fence+") e", "TRUE"
+	}
 	where += fmt.Sprintf(" AND e.dagster_event_type = '%s' AND e.asset_key IS NOT NULL", planned)
 	conditions := []string{where}
 	if onlyLast {
@@ -71,14 +76,14 @@ func (d *database) attempts(ctx context.Context, onlyLast bool, where string, ar
 		later := fmt.Sprintf(" AND NOT EXISTS (SELECT 1 FROM event_logs l WHERE %s AND l.dagster_event_type IN ('%s', '%s') AND l.id > e.id AND ",
 			d.same("asset_key"), planned, materialized)
 		conditions = []string{
-			where + " AND e." + partition + " IS NOT NULL" + later + d.same(partition) + ")",
-			where + " AND e." + partition + " IS NULL" + later + "l." + partition + " IS NULL)",
+			where + " AND e." + partition + " IS NOT NULL" + later + d.same(partition) + fence + ")",
+			where + " AND e." + partition + " IS NULL" + later + "l." + partition + " IS NULL" + fence + ")",
 		}
 	}
 	var all []attempt
 	for _, condition := range conditions {
 		found, err := query(ctx, d, func(a *attempt) []any { return []any{&a.id, &a.of.run, &a.of.asset, &a.of.partition} },
-			"SELECT e.id, COALESCE(e.run_id, ''), e.asset_key, COALESCE(e."+partition+", '') FROM event_logs e WHERE "+condition, args...)
+			"SELECT e.id, COALESCE(e.run_id, ''), e.asset_key, COALESCE(e."+partition+", '') FROM "+from+" WHERE "+condition, args...)
 		if err != nil {
 			return nil, err
 		}

@@ -34,12 +34,12 @@ func runsOf(rows []row) []string {
 	return slices.Sorted(maps.Keys(runs))
 }
 
-func (s *store) statusesOf(ctx context.Context, rows []row) (map[string]runStatus, error) {
+func (s *store) statusesOf(ctx context.Context, all []string) (map[string]runStatus, error) {
 	statuses := map[string]runStatus{}
 	if found, err := s.hasRunRecords(ctx); !found || err != nil {
 		return statuses, err
 	}
-	for runs := range slices.Chunk(runsOf(rows), maxValues) {
+	for runs := range slices.Chunk(all, maxValues) {
 		list, args := s.runs.list(runs)
 		err := s.runs.each(ctx, func(rows *sql.Rows) error {
 			var run, status string

@@ -66,10 +66,7 @@ func (s *scanner) scanSpan(ctx context.Context, span idSpan) error {
 		first, err := strconv.ParseInt(strings.TrimPrefix(key, summaryPrefix+"/"), 10, 64)
 		return err != nil || first < span.Low || first > span.High
 	})
-	err := s.central.eachRangeIn(ctx, s.memos, span.First, span.Last, func(first, last int64) error {
-		_, _, err := s.scanRange(ctx, s.central, first, last)
-		return err
-	})
+	err := s.scanRanges(ctx, s.central, idRange{span.First, span.Last}, func(summary, bool) {})
 	if err != nil {
 		return err
 	}

@@ -14,8 +14,7 @@ type census struct {
 	*Lake
 	files  map[digest]usage
 	tables catalog.Tables
-	// newest is the highest id seen of each kind. Writers only use higher ones.
-	newest map[catalog.FileKind]int64
+	newest catalog.Seen
 
 	// The rest is set by verify.
 	verified bool
@@ -50,7 +49,7 @@ func (l *Lake) takeCensus(ctx context.Context, now time.Time) (*census, error) {
 	if l.census != nil {
 		return l.census, nil
 	}
-	c := &census{Lake: l, files: map[digest]usage{}, newest: map[catalog.FileKind]int64{}}
+	c := &census{Lake: l, files: map[digest]usage{}, newest: catalog.Seen{}}
 	if l.storage.rootErr != nil {
 		return nil, l.storage.rootErr
 	}
@@ -109,41 +108,34 @@ func (c *census) mention(id int64, p catalog.Path) mention {
 	return mention{id: id, place: place, unreachable: err}
 }
 
-// queueKind stands for the deletion queue where a kind of file is expected.
-const queueKind catalog.FileKind = "queue"
-
-// eachMention visits, in one view of the catalog, the files with ids above after. Nil means all.
-func (c *census) eachMention(ctx context.Context, after map[catalog.FileKind]int64, now time.Time, visit func(catalog.FileKind, mention) error) error {
-	start := func(kind catalog.FileKind) int64 {
-		if id, known := after[kind]; known {
-			return id
-		}
-		return -1
-	}
-	return c.catalog.Read(ctx, func(tx catalog.Tx) (err error) {
-		if c.tables, err = tx.Tables(ctx); err != nil {
+// eachMention visits the files that come after what was seen. Nil means all.
+func (c *census) eachMention(ctx context.Context, seen catalog.Seen, now time.Time, visit func(catalog.FileKind, mention) error) error {
+	release := catalog.NewRelease(c.remaining)
+	for w, err := range c.catalog.Windows(ctx, seen) {
+		if err != nil {
 			return err
 		}
-		release, liveTables := catalog.NewRelease(c.tables, c.remaining), c.tables.SeenBy(nil)
-		for _, kind := range catalog.FileKinds {
-			err := tx.EachFile(ctx, c.tables, kind, start(kind), func(f catalog.File) error {
-				m := c.mention(f.ID, f.Path)
-				if c.remaining != nil && release.Frees(f) {
-					m.queued = now
-				} else {
-					m.live = f.End == catalog.Current && liveTables[f.TableID]
-				}
-				return visit(kind, m)
-			})
-			if err != nil {
+		c.tables = w.Tables
+		liveTables := c.tables.SeenBy(nil)
+		release.Consider(c.tables)
+		for _, f := range w.Files {
+			m := c.mention(f.ID, f.Path)
+			if c.remaining != nil && release.Frees(f) {
+				m.queued = now
+			} else {
+				m.live = f.End == catalog.Current && liveTables[f.TableID]
+			}
+			if err := visit(f.Kind, m); err != nil {
 				return err
 			}
 		}
-		// A file that was written and replaced between two reads is only in the queue.
-		return tx.EachQueued(ctx, max(start(catalog.DataFile), start(catalog.DeleteFile), start(queueKind)), func(q catalog.Queued) error {
+		for _, q := range w.Queued {
 			m := c.mention(q.FileID, q.Path)
 			m.queued = q.Since
-			return visit(queueKind, m)
-		})
-	})
+			if err := visit(catalog.Queue, m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }

@@ -146,7 +146,7 @@ func (s compactStage) item(table catalog.Table, work tableWork, hold string) ret
 }
 
 func (s compactStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageCompact, 1, func(out *emitter) error {
+	return s.scan(StageCompact, 1, func(out *retention.Batcher) error {
 		chosen, err := s.chooseTables(ctx, s.job.Compact.Schema, s.job.Compact.Table)
 		if err != nil {
 			return err
@@ -163,7 +163,7 @@ func (s compactStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[ret
 			if missing != nil && items[i].Status == retention.Due {
 				items[i] = items[i].Block("needs the duckdb program with the DuckLake extension")
 			}
-			err = out.add(items[i])
+			err = out.Add(items[i])
 		}
 		return err
 	})

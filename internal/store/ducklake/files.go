@@ -53,7 +53,7 @@ func (s fileStage) judge(c *census, holds fileHolds, item retention.Item, m ment
 }
 
 func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageFiles, batchSize, func(out *emitter) error {
+	return s.scan(StageFiles, batchSize, func(out *retention.Batcher) error {
 		c, err := s.takeCensus(ctx, run.Now)
 		if err == nil {
 			err = c.verify(ctx, run.Now)
@@ -63,7 +63,7 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 		}
 		s.storage.warnIfVersioned(ctx, run)
 		out.Batch.Covered = int64(len(c.files))
-		holds, inBatch := s.fileHolds(run.Holds, c.tables), map[retention.ID]int{}
+		holds := s.fileHolds(run.Holds, c.tables)
 		var waiting retention.Tally
 		err = c.eachMention(ctx, nil, run.Now, func(_ catalog.FileKind, m mention) error {
 			if m.queued.IsZero() {
@@ -75,16 +75,12 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 				waiting.Count(item)
 				return nil
 			}
-			if len(out.Batch.Items) == 0 {
-				clear(inBatch)
-			}
-			if i, twice := inBatch[item.ID]; twice {
-				addRow(&out.Batch.Items[i], m.id)
+			if twice := out.Find(item.ID); twice != nil {
+				addRow(twice, m.id)
 				return nil
 			}
-			inBatch[item.ID] = len(out.Batch.Items)
 			addRow(&item, m.id)
-			return out.add(s.judge(c, holds, item, m))
+			return out.Add(s.judge(c, holds, item, m))
 		})
 		if waiting.Items > 0 {
 			data, _ := json.Marshal(waiting)

@@ -112,32 +112,18 @@ func (l *Lake) info(stage string, action retention.Action, summary func() string
 	return info
 }
 
-var errStopped = errors.New("the scan was stopped")
-
-// emitter takes a scan's items.
-type emitter struct{ retention.Batcher }
-
-func (e *emitter) add(item retention.Item) error {
-	if !e.Add(item) {
-		return errStopped
-	}
-	return nil
-}
-
-// scan makes a Scan of a function that emits items.
-func (l *Lake) scan(stage string, size int, find func(*emitter) error) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
-		out := &emitter{retention.Batcher{Batch: retention.Batch{Rule: stage}, Size: size, Yield: yield}}
-		err := l.catalog.CheckFormat()
-		if err == nil {
-			err = find(out)
+// scan makes a Scan of a function that finds items.
+func (l *Lake) scan(stage string, size int, find func(*retention.Batcher) error) iter.Seq2[retention.Batch, error] {
+	return retention.Walking(func(emit retention.Emit) error {
+		if err := l.catalog.CheckFormat(); err != nil {
+			return err
 		}
-		if err == nil {
-			out.Flush()
-		} else if !errors.Is(err, errStopped) {
-			yield(retention.Batch{}, err)
+		out := &retention.Batcher{Batch: retention.Batch{Rule: stage}, Size: size, Emit: emit}
+		if err := find(out); err != nil {
+			return err
 		}
-	}
+		return out.Flush()
+	})
 }
 
 // applier is a retention.Applier with nothing to close.

@@ -86,7 +86,7 @@ func (s optionStage) Info() retention.StageInfo {
 }
 
 func (s optionStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageOptions, 1, func(out *emitter) error {
+	return s.scan(StageOptions, 1, func(out *retention.Batcher) error {
 		setting := s.job.SetOption
 		scope, err := s.scopeOf(ctx, setting.Schema, setting.Table)
 		if err != nil {
@@ -105,7 +105,7 @@ func (s optionStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[rete
 			return err
 		}
 		out.Batch.Covered, out.Batch.Facts = 1, map[string]string{setting.Key: setting.Value}
-		return out.add(retention.Item{ID: retention.ID("option/" + setting.Key), Bytes: new(int64(0)), Data: data})
+		return out.Add(retention.Item{ID: retention.ID("option/" + setting.Key), Bytes: new(int64(0)), Data: data})
 	})
 }
 

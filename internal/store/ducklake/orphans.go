@@ -50,7 +50,7 @@ func (s orphanStage) judge(run retention.Run, c *census, holds fileHolds, object
 }
 
 func (s orphanStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageOrphans, batchSize, func(out *emitter) error {
+	return s.scan(StageOrphans, batchSize, func(out *retention.Batcher) error {
 		c, err := s.takeCensus(ctx, run.Now)
 		if err != nil {
 			return err
@@ -64,7 +64,7 @@ func (s orphanStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[rete
 		holds := s.fileHolds(run.Holds, c.tables)
 		for i := 0; err == nil && i < len(c.strays); i++ {
 			if item, selected := s.judge(run, c, holds, c.strays[i]); selected {
-				err = out.add(folders.apply(item, c.strays[i].Key))
+				err = out.Add(folders.apply(item, c.strays[i].Key))
 			}
 		}
 		return err

@@ -44,15 +44,12 @@ type verdicts struct {
 }
 
 func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v verdicts, err error) {
-	err = s.catalog.Read(ctx, func(tx catalog.Tx) error {
-		if v.all, err = tx.Snapshots(ctx); err != nil {
-			return err
-		}
-		tables, err := tx.Tables(ctx)
-		v.chosen, v.saved = s.job.Expire.choose(v.all, run.Now)
-		v.holds = resolveHolds(run.Holds, tables)
-		return err
-	})
+	if v.all, err = s.catalog.SnapshotsInTurn(ctx); err != nil {
+		return v, err
+	}
+	tables, err := catalog.Get(ctx, s.catalog, catalog.Tx.Tables)
+	v.chosen, v.saved = s.job.Expire.choose(v.all, run.Now)
+	v.holds = resolveHolds(run.Holds, tables)
 	return v, err
 }
 
@@ -65,7 +62,7 @@ func (s snapshotStage) item(run retention.Run, holds holds, snapshot catalog.Sna
 }
 
 func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageSnapshots, batchSize, func(out *emitter) error {
+	return s.scan(StageSnapshots, batchSize, func(out *retention.Batcher) error {
 		v, err := s.decide(ctx, run)
 		if err != nil {
 			return err
@@ -81,7 +78,7 @@ func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[re
 			if i == len(v.chosen)-1 {
 				out.Batch.Data = lastBatch
 			}
-			if err := out.add(item); err != nil {
+			if err := out.Add(item); err != nil {
 				return err
 			}
 		}

@@ -3,9 +3,9 @@ package ducklake
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"path"
 	"path/filepath"
 	"runtime"
@@ -68,8 +68,11 @@ func (s *storage) canonical(place blob.Place) blob.Place {
 	return place.At(s.folders[folder] + name)
 }
 
-// digest stands for a file, in less memory than its name.
-type digest [16]byte
+// digest stands for a file, in less memory than its name. Two of a million files share one with a chance of 1 in 30 million.
+// That keeps both, and only for one run, since the seed changes.
+type digest uint64
+
+var digestSeed = maphash.MakeSeed()
 
 // digestOf errs towards calling two names the same file, which keeps both.
 func digestOf(place blob.Place) digest {
@@ -77,16 +80,13 @@ func digestOf(place blob.Place) digest {
 	if !strings.HasPrefix(key, "/") {
 		key = "/" + key
 	}
-	key = path.Clean(key)
+	if strings.Contains(key, "/.") || strings.Contains(key, "//") || strings.HasSuffix(key, "/") { // cleaning is slow, even of a clean path
+		key = path.Clean(key)
+	}
 	if place.IsLocal() && runtime.GOOS != "linux" {
 		key = strings.ToLower(key)
 	}
-	name := make([]byte, 0, 512) // on the stack
-	for _, part := range []string{place.Scheme, "://", place.Bucket, key} {
-		name = append(name, part...)
-	}
-	sum := sha256.Sum256(name)
-	return digest(sum[:])
+	return digest(maphash.Comparable(digestSeed, [...]string{place.Scheme, place.Bucket, key}))
 }
 
 func (s *storage) bucket(ctx context.Context, place blob.Place) (bucket blob.Bucket, err error) {

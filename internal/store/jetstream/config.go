@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
 // Kind is the jetstream kind of store.
@@ -29,10 +30,8 @@ type config struct {
 }
 
 type tlsKeys struct {
-	CAFile         string `json:"ca_file"`
-	CertFile       string `json:"cert_file"`
-	KeyFile        string `json:"key_file"`
-	HandshakeFirst bool   `json:"handshake_first"`
+	tlsfiles.Files
+	HandshakeFirst bool `json:"handshake_first"`
 }
 
 // rule gives a plan up to three lines: NAME for the messages that a lower limit deletes,
@@ -93,14 +92,10 @@ func (c *config) checkConnection(s *retention.Section) {
 	if c.Password != "" && !s.Has("user") {
 		s.Failf("password", "needs user")
 	}
-	files := map[string]*string{"credentials_file": &c.CredentialsFile, "nkey_file": &c.NKeyFile}
 	if c.TLS != nil {
-		files["tls.ca_file"], files["tls.cert_file"], files["tls.key_file"] = &c.TLS.CAFile, &c.TLS.CertFile, &c.TLS.KeyFile
-		if (c.TLS.CertFile == "") != (c.TLS.KeyFile == "") {
-			s.Failf("tls", "cert_file and key_file go together")
-		}
+		c.TLS.Check(s, "tls")
 	}
-	for key, file := range files {
+	for key, file := range map[string]*string{"credentials_file": &c.CredentialsFile, "nkey_file": &c.NKeyFile} {
 		if strings.Contains(*file, "-----BEGIN") || len(*file) == seedLength && strings.HasPrefix(*file, "SU") {
 			s.Failf(key, "must be the path of a file, not what is in it")
 		} else if *file != "" {

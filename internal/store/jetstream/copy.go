@@ -60,7 +60,7 @@ func (s *store) fill(ctx context.Context, job copying, at *position, to retentio
 		err := to.Add(record)
 		copied, bytes = copied+1, bytes+len(record.Data)
 		if full = copied == segmentMessages || bytes >= segmentBytes; full && err == nil {
-			return errEnough
+			return retention.ErrEnough
 		}
 		return err
 	}}.read(ctx)

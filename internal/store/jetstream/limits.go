@@ -91,7 +91,7 @@ func (c *client) measure(ctx context.Context, s *stream, l limits, now time.Time
 		switch seen = m.seq; {
 		case over():
 		case !old(m.time):
-			return errEnough
+			return retention.ErrEnough
 		case s.outlivesMaxAge(m):
 			d.immortal++
 			return nil

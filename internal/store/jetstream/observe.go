@@ -55,7 +55,7 @@ func (s *store) observe(ctx context.Context, run retention.Run, c covered, inqui
 			seen.Hold = hold.Name
 		}
 		if see(seen); !held && !m.time.Before(horizon) {
-			return errEnough
+			return retention.ErrEnough
 		}
 		return nil
 	}}.read(ctx)

@@ -9,13 +9,12 @@ import (
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // singly is how many messages are fetched one by one before a consumer is worth making, or trying again.
 const singly = 64
-
-// errEnough, from a visitor, ends a read without an error.
-var errEnough = errors.New("enough")
 
 // reading is one pass over the messages of a stream that lie after one sequence and up to another.
 type reading struct {
@@ -54,7 +53,7 @@ func (r reading) read(ctx context.Context) error {
 			}
 		}
 	}
-	if errors.Is(err, errEnough) {
+	if errors.Is(err, retention.ErrEnough) {
 		return nil
 	}
 	return err
@@ -72,7 +71,7 @@ func (r reading) exactSubject(ctx context.Context, m message) string {
 
 func (r *reading) take(m message) error {
 	if r.after = m.seq; m.seq > r.upTo {
-		return errEnough
+		return retention.ErrEnough
 	}
 	return r.visit(m)
 }

@@ -23,7 +23,7 @@ func (s branches) Info() retention.StageInfo {
 }
 
 func (s branches) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scanEach(run, branchesStage, func(r *repository, emit emit) error {
+	return s.scanEach(run, branchesStage, func(r *repository, emit retention.Emit) error {
 		if !slices.ContainsFunc(s.config.Branches, func(rule branchRule) bool { return rule.covers(r.Name) }) {
 			return nil
 		}

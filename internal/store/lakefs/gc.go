@@ -30,7 +30,7 @@ func (s gc) Info() retention.StageInfo {
 }
 
 func (s gc) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scanMarks(ctx, run, func(m *mark, emit emit) error {
+	return s.scanMarks(ctx, run, func(m *mark, emit retention.Emit) error {
 		// Storage is listed first, so that every file in the list was there to be named when the mark was made.
 		var files spill.Set
 		defer files.Close()
@@ -50,8 +50,8 @@ func (s gc) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Bat
 }
 
 // scanMarks gives work an empty mark for each repository that gc covers.
-func (s *store) scanMarks(ctx context.Context, run retention.Run, work func(*mark, emit) error) iter.Seq2[retention.Batch, error] {
-	return s.scanEach(run, gcStage, func(r *repository, emit emit) error {
+func (s *store) scanMarks(ctx context.Context, run retention.Run, work func(*mark, retention.Emit) error) iter.Seq2[retention.Batch, error] {
+	return s.scanEach(run, gcStage, func(r *repository, emit retention.Emit) error {
 		if !s.config.GC.covers(r.Name) {
 			return nil
 		}
@@ -140,12 +140,12 @@ func listedFile(record spill.Record) blob.Object {
 }
 
 // sift compares the listing with the mark.
-func (m *mark) sift(files *spill.Set, nested nests, emit emit) error {
+func (m *mark) sift(files *spill.Set, nested nests, emit retention.Emit) error {
 	at := m.site("")
 	at.Namespace, at.Witness = m.Namespace, m.namespace.witness
 	batcher := retention.Batcher{
 		Batch: retention.Batch{Rule: gcStage, Scope: m.Name, Data: encode(at), Facts: map[string]string{"repository": m.Name}},
-		Size:  batchSize, Yield: func(batch retention.Batch, _ error) bool { return emit(batch) == nil },
+		Size:  batchSize, Emit: emit,
 	}
 	outlook, claims := newForecast(m), m.claims.Cursor()
 	for record, err := range files.All() {
@@ -161,14 +161,14 @@ func (m *mark) sift(files *spill.Set, nested nests, emit emit) error {
 		batcher.Batch.Covered++
 		c, file := unpack(value), listedFile(record)
 		item, selected := m.decide(file, c)
-		if outlook.count(file, c, item, selected); selected && !batcher.Add(item) {
-			return errStop
+		if outlook.count(file, c, item, selected); selected {
+			if err := batcher.Add(item); err != nil {
+				return err
+			}
 		}
 	}
-	if outlook.report(); !batcher.Flush() {
-		return errStop
-	}
-	return nil
+	outlook.report()
+	return batcher.Flush()
 }
 
 // decide returns the item for a file, and whether it is both unused and past its grace.

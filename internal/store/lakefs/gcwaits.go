@@ -33,7 +33,7 @@ func (f reckoning) untilCollected(scope Scope, first ...retention.Term) (all []r
 	for _, p := range f.periodsIn(scope) {
 		waits = union(waits, f.retentions(p, nil))
 	}
-	if slices.ContainsFunc(f.config.Branches, func(rule branchRule) bool { return overlap(rule.Repositories, scope.Repositories) }) {
+	if slices.ContainsFunc(f.config.Branches, func(rule branchRule) bool { return mayOverlap(rule.Repositories, scope.Repositories) }) {
 		waits = append(waits, f.restoreWindow())
 	}
 	for _, wait := range waits {
@@ -112,7 +112,7 @@ func (f reckoning) retentions(r *repository, branches retention.Globs) (all []re
 			_, exact := gc.Branches[g.String()]
 			return exact && g.IsLiteral() && g.String() != pattern.String()
 		})
-		if named[pattern.String()] = true; overlap(unnamed, retention.Globs{pattern}) {
+		if named[pattern.String()] = true; mayOverlap(unnamed, retention.Globs{pattern}) {
 			all = append(all, f.Wait("the GC retention of "+pattern.String(), "gc.branches."+pattern.String(), gc.Branches[pattern.String()]))
 		}
 	}

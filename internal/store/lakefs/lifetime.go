@@ -75,13 +75,13 @@ func (f reckoning) ofObjects(i int) retention.Lifetime {
 	life.Longest = f.untilCollected(rule.Scope, f.olderThan(i), f.NextRun("removes it from its branch"))
 	life.Assumptions = append(life.Assumptions, "nobody deletes or overwrites it sooner")
 	for j, other := range f.config.Objects {
-		if nested(string(rule.Prefix), string(other.Prefix)) && overlap(rule.Repositories, other.Repositories) && overlap(rule.Branches, other.Branches) {
+		if nested(string(rule.Prefix), string(other.Prefix)) && mayOverlap(rule.Repositories, other.Repositories) && mayOverlap(rule.Branches, other.Branches) {
 			life.Shortest = append(life.Shortest, retention.ChainOf(f.olderThan(j)))
 		}
 	}
 	deletable := slices.DeleteFunc(slices.Clone(rule.Branches), f.isDefaultBranch)
 	for j, other := range f.config.Branches {
-		if len(deletable) > 0 && overlap(rule.Repositories, other.Repositories) && overlap(deletable, other.Match) {
+		if len(deletable) > 0 && mayOverlap(rule.Repositories, other.Repositories) && mayOverlap(deletable, other.Match) {
 			life.Shortest = append(life.Shortest, retention.ChainOf(f.afterLastWrite(j)))
 		}
 	}
@@ -98,8 +98,8 @@ func (f reckoning) isDefaultBranch(g retention.Glob) bool {
 
 func nested(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) }
 
-// overlap reports whether some name may match both lists. A nil one matches all.
-func overlap(these, those retention.Globs) bool {
+// mayOverlap reports whether some name may match both lists. A nil one matches all.
+func mayOverlap(these, those retention.Globs) bool {
 	return these == nil || those == nil || slices.ContainsFunc(these, func(a retention.Glob) bool {
 		return slices.ContainsFunc(those, func(b retention.Glob) bool {
 			switch {

@@ -1,15 +1,14 @@
 package lakefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
 	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
@@ -124,40 +123,6 @@ func (m *mark) update(ctx context.Context) (changed bool, err error) {
 	return true, nil
 }
 
-// listBranches lists each new branch in full: a diff misses an upload whose content equals the committed object's.
-func (m *mark) listBranches(ctx context.Context, heads []api.Ref) (anyNew bool, err error) {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(api.Parallel)
-	for _, head := range heads {
-		if m.listed[head.Name] {
-			continue
-		}
-		m.listed[head.Name], anyNew = true, true
-		group.Go(func() error {
-			if err := m.listBranch(ctx, head); err != nil && !m.Vanished(ctx, head.Name, err) {
-				return err
-			}
-			return nil
-		})
-	}
-	return anyNew, group.Wait()
-}
-
-func (m *mark) listBranch(ctx context.Context, head api.Ref) error {
-	for o, err := range m.Objects(ctx, head.Name, "") {
-		if err != nil {
-			return err
-		}
-		m.lock.Lock()
-		err = m.claim([]byte(o.Address), ranges.Unstated, m.claimOnEntry(head, o))
-		m.lock.Unlock()
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (m *mark) claim(address []byte, kind ranges.AddressType, c claim) error {
 	return eachKey(address, kind, func(key []byte) error { return m.claims.Add(key, c.pack()) })
 }
@@ -178,15 +143,7 @@ func (m *mark) readRanges(ctx context.Context, now refs) error {
 		return err
 	}
 	maps.DeleteFunc(all, func(r ranges.Range, how reach) bool { return m.alreadyRead(r.ID, how) })
-	var current ranges.Range
-	var how reach
-	err = m.namespace.eachEntry(ctx, maps.Keys(all), func(r ranges.Range, e ranges.Entry) error {
-		if r != current {
-			current, how = r, all[r]
-		}
-		return m.claim(e.Address, e.AddressType, m.claimOnCommitted(how, e, now))
-	})
-	if err != nil {
+	if err := m.claimRanges(ctx, all, now); err != nil {
 		return err
 	}
 	for id, how := range metaRanges {
@@ -196,6 +153,20 @@ func (m *mark) readRanges(ctx context.Context, now refs) error {
 		m.read[r.ID] = m.read[r.ID].and(how)
 	}
 	return nil
+}
+
+// claimRanges takes the longest claims first, so that most blocks have nothing new when they come again.
+func (m *mark) claimRanges(ctx context.Context, all map[ranges.Range]reach, now refs) error {
+	inOrder := slices.SortedFunc(maps.Keys(all), func(a, b ranges.Range) int { return cmp.Compare(all[b].claim.until, all[a].claim.until) })
+	skimmer := ranges.Skimmer[claim]{Join: claim.and}
+	return eachFile(ctx, m.namespace, slices.Values(inOrder), rangeID, func(r ranges.Range, file []byte) error {
+		how := all[r]
+		visit := func(e ranges.Entry) error { return m.claim(e.Address, e.AddressType, m.claimOnCommitted(how, e, now)) }
+		if m.variesByEntry(how) {
+			return r.EachEntry(file, visit)
+		}
+		return skimmer.EachEntry(r, file, how.claim, visit)
+	})
 }
 
 func (m *mark) alreadyRead(id string, how reach) bool {

@@ -1,21 +1,21 @@
 package lakefs
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"iter"
 	"maps"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
@@ -118,42 +118,43 @@ func (n *namespace) eachEntry(ctx context.Context, all iter.Seq[ranges.Range], v
 
 func rangeID(r ranges.Range) string { return r.ID }
 
-// eachFile fetches several files at once, and hands them to use one at a time. An empty id is an empty tree.
+// eachFile fetches several files at once, and hands them to use in order. An empty id is an empty tree.
 func eachFile[T any](ctx context.Context, n *namespace, things iter.Seq[T], idOf func(T) string, use func(T, []byte) error) error {
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(api.Parallel)
-	var turn sync.Mutex
-	for thing := range things {
-		id := idOf(thing)
-		if id == "" || groupCtx.Err() != nil {
-			continue
+	wanted := slices.DeleteFunc(slices.Collect(things), func(thing T) bool { return idOf(thing) == "" })
+	files := overlap.Map(ctx, api.Parallel, overlap.Values(wanted), func(ctx context.Context, thing T) (*bytes.Buffer, error) {
+		file := buffers.Get().(*bytes.Buffer)
+		file.Reset()
+		return file, n.read(ctx, idOf(thing), file)
+	})
+	for file, err := range files {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		} else if err == nil {
+			err = use(wanted[0], file.Bytes())
 		}
-		group.Go(func() error {
-			file, err := n.read(groupCtx, id)
-			if err == nil {
-				turn.Lock()
-				defer turn.Unlock()
-				err = use(thing, file)
-			}
-			if err != nil {
-				return repositoryErrorf("range file %s: %w", n.place.At(n.place.Key+n.metaFolder+id), err)
-			}
-			return nil
-		})
+		if err != nil {
+			return repositoryErrorf("range file %s: %w", n.place.At(n.place.Key+n.metaFolder+idOf(wanted[0])), err)
+		}
+		buffers.Put(file)
+		wanted = wanted[1:]
 	}
-	return errors.Join(group.Wait(), ctx.Err())
+	return nil
 }
 
-func (n *namespace) read(ctx context.Context, id string) ([]byte, error) {
+// A mark reads gigabytes of ranges, a few megabytes at a time.
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func (n *namespace) read(ctx context.Context, id string, into *bytes.Buffer) error {
 	if !ranges.IsID(id) {
-		return nil, errors.New("that is not the name of one")
+		return errors.New("that is not the name of one")
 	}
 	reader, err := n.bucket.Read(ctx, n.place.Key+n.metaFolder+id)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errors.New("it is missing")
+		return errors.New("it is missing")
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	defer reader.Close()
-	return io.ReadAll(reader)
+	_, err = into.ReadFrom(reader)
+	return err
 }

@@ -96,7 +96,7 @@ func (s objects) Info() retention.StageInfo {
 }
 
 func (s objects) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scanEach(run, objectsStage, func(r *repository, emit emit) error {
+	return s.scanEach(run, objectsStage, func(r *repository, emit retention.Emit) error {
 		heads, err := r.Branches(ctx)
 		if err != nil {
 			return err
@@ -123,7 +123,7 @@ func (s objects) warnOfMissingTargets(run retention.Run, r *repository, heads []
 }
 
 // scanBranch lists the head commit, which leaves out what is staged. An object goes to the first rule that selects it.
-func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repository, head api.Ref, rule *objectRule, earlier []*objectRule, emit emit) error {
+func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repository, head api.Ref, rule *objectRule, earlier []*objectRule, emit retention.Emit) error {
 	obstacle, err := r.obstacleToCleanup(ctx, head.Name, run.ID)
 	if err != nil {
 		return err
@@ -131,7 +131,7 @@ func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repositor
 	scope := r.Name + "@" + head.Name
 	batcher := retention.Batcher{
 		Batch: retention.Batch{Rule: rule.Name, Scope: scope, Group: rule.Name + " " + scope, Data: encode(r.site(head.Name))},
-		Size:  batchSize, Yield: func(batch retention.Batch, _ error) bool { return emit(batch) == nil },
+		Size:  batchSize, Emit: emit,
 	}
 	anyDue := false
 	for o, err := range r.Objects(ctx, head.Commit, string(rule.Prefix)) {
@@ -143,8 +143,9 @@ func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repositor
 			continue
 		}
 		item := r.decide(head.Name, o, run.Holds, obstacle)
-		if anyDue = anyDue || item.Status == retention.Due; !batcher.Add(item) {
-			return errStop
+		anyDue = anyDue || item.Status == retention.Due
+		if err := batcher.Add(item); err != nil {
+			return err
 		}
 	}
 	if anyDue {
@@ -153,10 +154,7 @@ func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repositor
 			run.Infof("frees_nothing", "removing objects from %s frees no storage: they stay in earlier commits, and no gc rule covers it", r.Name)
 		}
 	}
-	if !batcher.Flush() {
-		return errStop
-	}
-	return nil
+	return batcher.Flush()
 }
 
 func selectedBy(rules []*objectRule, o api.Object, now time.Time) bool {

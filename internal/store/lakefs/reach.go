@@ -196,10 +196,12 @@ func (m *mark) claimOnEntry(head api.Ref, o api.Object) claim {
 	return m.claimOnHead(head)
 }
 
+func (m *mark) variesByEntry(how reach) bool { return len(how.cleaned) > 0 || len(m.holds) > 0 }
+
 // claimOnCommitted is the claim on an entry of a range.
 func (m *mark) claimOnCommitted(how reach, e ranges.Entry, now refs) claim {
 	c := how.claim.and(claim{flags: committed})
-	if len(how.cleaned) == 0 && len(m.holds) == 0 {
+	if !m.variesByEntry(how) {
 		return c
 	}
 	o := api.Object{Path: string(e.Path), Mtime: e.Mtime}

@@ -38,7 +38,7 @@ func (s restoring) Info() retention.StageInfo {
 
 func (s restoring) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
 	request := s.config.Restore
-	return s.scanEach(run, restoreStage, func(r *repository, emit emit) error {
+	return s.scanEach(run, restoreStage, func(r *repository, emit retention.Emit) error {
 		if head, err := r.Head(ctx, request.As); err != nil {
 			return err
 		} else if head != "" {

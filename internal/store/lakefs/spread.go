@@ -51,7 +51,7 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, p
 	var own portion
 	r, _, err := s.locate(retention.Batch{Data: part.Data})
 	if err = errors.Join(err, json.Unmarshal(part.Data, &own)); err != nil || r == nil {
-		return func(yield func(retention.Batch, error) bool) { _ = err != nil && yield(retention.Batch{}, err) }
+		return retention.Walking(func(retention.Emit) error { return err })
 	}
 	if s.selected = []*repository{r}; stage == branchesStage {
 		return branches{s}.Scan(ctx, run)
@@ -65,7 +65,7 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, p
 			note(n)
 		}
 	}
-	return s.scanMarks(ctx, run, func(m *mark, emit emit) error {
+	return s.scanMarks(ctx, run, func(m *mark, emit retention.Emit) error {
 		if own.LiveSet == "" {
 			return s.markAndDelegate(ctx, m, desk, emit)
 		}
@@ -90,25 +90,21 @@ func (n namespace) listOnly(ctx context.Context, objects iter.Seq2[blob.Object, 
 // markAndDelegate itself sifts only the files that lie directly in data/.
 //
 // The folders are listed after the mark. A file that comes between the two is younger than the run's instant, so its grace keeps it.
-func (s *store) markAndDelegate(ctx context.Context, m *mark, desk retention.Desk, emit emit) error {
+func (s *store) markAndDelegate(ctx context.Context, m *mark, desk retention.Desk, emit retention.Emit) error {
 	var loose spill.Set
 	defer loose.Close()
 	var folders []string
 	data := m.namespace.place.Key + dataFolder
-	level := func(yield func(blob.Object, error) bool) {
-		err := blob.Level(ctx, m.namespace.bucket, data, func(object blob.Object) error {
+	level := retention.Walking(func(found func(blob.Object) error) error {
+		return blob.Level(ctx, m.namespace.bucket, data, func(object blob.Object) error {
 			// data/_lakefs/ goes to list, which then knows all of data/ for another repository's namespace.
-			if strings.HasSuffix(object.Key, "/") && object.Key != data+metaFolder {
-				folders = append(folders, strings.TrimPrefix(object.Key, m.namespace.place.Key))
-			} else if !yield(object, nil) {
-				return errStop
+			if !strings.HasSuffix(object.Key, "/") || object.Key == data+metaFolder {
+				return found(object)
 			}
+			folders = append(folders, strings.TrimPrefix(object.Key, m.namespace.place.Key))
 			return nil
 		})
-		if err != nil && !errors.Is(err, errStop) {
-			yield(blob.Object{}, err)
-		}
-	}
+	})
 	nested, err := s.nestedIn(m.repository, m.namespace)
 	if err == nil {
 		nested, err = m.namespace.listOnly(ctx, level, &loose, nested)
@@ -136,7 +132,7 @@ func (s *store) markAndDelegate(ctx context.Context, m *mark, desk retention.Des
 	return nil
 }
 
-func (m *mark) siftFolders(ctx context.Context, own portion, shelf retention.Shelf, emit emit) error {
+func (m *mark) siftFolders(ctx context.Context, own portion, shelf retention.Shelf, emit retention.Emit) error {
 	set, err := getJSON[liveSet](ctx, shelf, own.LiveSet)
 	if err != nil {
 		return err

@@ -109,15 +109,9 @@ func repositoryErrorf(format string, args ...any) error {
 	return repositoryError{fmt.Errorf(format, args...)}
 }
 
-// errStop is how a scan unwinds when its reader wants no more.
-var errStop = errors.New("the scan was stopped")
-
-// emit hands a batch to the engine.
-type emit func(retention.Batch) error
-
 // scanEach runs a stage's scan on each repository that can be changed.
-func (s *store) scanEach(run retention.Run, stage string, scan func(*repository, emit) error) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
+func (s *store) scanEach(run retention.Run, stage string, scan func(*repository, retention.Emit) error) iter.Seq2[retention.Batch, error] {
+	return retention.Walking(func(emit retention.Emit) error {
 		if len(s.selected) == 0 {
 			run.Warnf("no_repository", "no repository matches %s", patterns(s.config.Repositories))
 		}
@@ -126,22 +120,15 @@ func (s *store) scanEach(run retention.Run, stage string, scan func(*repository,
 				s.reportReadOnly(run, r)
 				continue
 			}
-			err := scan(r, func(batch retention.Batch) error {
-				if !yield(batch, nil) {
-					return errStop
-				}
-				return nil
-			})
+			err := scan(r, emit)
 			if _, alone := errors.AsType[repositoryError](err); alone {
 				run.Failf("repository_failed", "%s is stopped for repository %s: %v", stage, r.Name, err)
 			} else if err != nil {
-				if !errors.Is(err, errStop) {
-					yield(retention.Batch{}, fmt.Errorf("repository %s: %w", r.Name, err))
-				}
-				return
+				return fmt.Errorf("repository %s: %w", r.Name, err)
 			}
 		}
-	}
+		return nil
+	})
 }
 
 // reportReadOnly fails the run only for a repository that was asked for by name.

@@ -97,18 +97,20 @@ func (j *judge) deleteOwn(ctx context.Context, units []*unit) (int64, error) {
 	for i, u := range units {
 		members[i] = u.own
 	}
-	var deleted [2]int64
-	err := inHalves(members, func(i int, half []member) (err error) {
-		deleted[i], err = j.delete(ctx, j.rule.Collection, j.rule.Time, j.rule.selects(), half)
-		return err
+	counts, err := inShares(members, func(share []member) (int64, error) {
+		return j.delete(ctx, j.rule.Collection, j.rule.Time, j.rule.selects(), share)
 	})
-	return deleted[0] + deleted[1], err
+	var deleted int64
+	for _, count := range counts {
+		deleted += count
+	}
+	return deleted, err
 }
 
 // delete removes documents by their ids, and has the server test each again as it does so.
 func (j *judge) delete(ctx context.Context, name collectionName, f timeField, condition bson.D, members []member) (int64, error) {
 	var deleted int64
-	for chunk := range slices.Chunk(members, documentsPerBatch) {
+	for chunk := range slices.Chunk(members, documentsAtOnce) {
 		var ids, times []value
 		for _, m := range chunk {
 			ids, times = append(ids, m.id), append(times, m.time)

@@ -164,7 +164,7 @@ func TestLargeConversationIsPutBack(t *testing.T) {
 	w := newWorld(t, conversations)
 	w.conversation(1, 90)
 	var messages []bson.D
-	for i := range documentsPerBatch + 10 {
+	for i := range documentsAtOnce + 10 {
 		messages = append(messages, w.message(fmt.Sprint(i), 1, 80))
 	}
 	messages[5] = append(messages[5], d("attachment", strings.Repeat("x", undoPartBytes+1000))...)

@@ -37,7 +37,7 @@ func (n *inserter) add(ctx context.Context, collection collectionName, document 
 		n.waiting = map[collectionName][]bson.Raw{}
 	}
 	n.waiting[collection] = append(n.waiting[collection], document)
-	if n.count, n.bytes = n.count+1, n.bytes+len(document); n.count < documentsPerBatch && n.bytes < undoPartBytes {
+	if n.count, n.bytes = n.count+1, n.bytes+len(document); n.count < documentsAtOnce && n.bytes < undoPartBytes {
 		return nil
 	}
 	return n.flush(ctx)

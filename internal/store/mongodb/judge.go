@@ -138,7 +138,7 @@ func (j *judge) read(ctx context.Context, query bson.D, to sink, visit func([]*u
 			key, _ := r.OrphansOf.Key.valuesIn(document)
 			keys = append(keys, key)
 		}
-		if units = append(units, u); len(units) < r.batchSize() {
+		if units = append(units, u); len(units) < r.readSize() {
 			return nil
 		}
 		return flush()

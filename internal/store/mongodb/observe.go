@@ -84,7 +84,7 @@ func (o observer) look(ctx context.Context, horizon time.Time) error {
 	o.cutoff = latest
 	young := noneOf([]bson.D{f.notYoung(horizon)})
 	return o.read(ctx, and(doc(string(f.Field), f.compare("$gte", horizon)), young), nil, o.reporter(ctx),
-		options.Find().SetSort(doc(string(f.Field), 1)).SetLimit(documentsPerBatch))
+		options.Find().SetSort(doc(string(f.Field), 1)).SetLimit(documentsAtOnce))
 }
 
 func (o observer) reporter(ctx context.Context) func([]*unit) error {

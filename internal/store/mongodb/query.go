@@ -3,6 +3,7 @@ package mongodb
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -86,15 +87,21 @@ func (d database) in(name collectionName) *mongo.Collection { return d.Collectio
 
 // each visits the documents that match. A document is valid only during its visit.
 func (d database) each(ctx context.Context, name collectionName, query bson.D, visit func(bson.Raw) error, opts ...options.Lister[options.FindOptions]) error {
-	// One more than a batch, so that the server sees the end of a batch's documents without being asked again.
-	cursor, err := d.in(name).Find(ctx, query, append(opts, options.Find().SetBatchSize(documentsPerBatch+1))...)
+	// One more than we name at once, so that the server sees the end of those without being asked again.
+	cursor, err := d.in(name).Find(ctx, query, slices.Insert(opts, 0, options.Lister[options.FindOptions](options.Find().SetBatchSize(documentsAtOnce+1)))...)
 	if err != nil {
 		return fmt.Errorf("read %s: %w", name, err)
 	}
 	defer cursor.Close(ctx)
-	for cursor.Next(ctx) {
+	// Without a deadline, the driver sets up a timer even for a document that has already come.
+	inHand, cancel := context.WithTimeout(ctx, math.MaxInt64)
+	defer cancel()
+	for next := ctx; cursor.Next(next); {
 		if err := visit(cursor.Current); err != nil {
 			return err
+		}
+		if next = ctx; cursor.RemainingBatchLength() > 0 {
+			next = inHand
 		}
 	}
 	if err := cursor.Err(); err != nil {
@@ -110,12 +117,10 @@ func (d database) atLeast(ctx context.Context, n int64, name collectionName, que
 	return found >= n, err
 }
 
-func (d database) count(ctx context.Context, name collectionName, query bson.D) (int64, error) {
-	n, err := d.in(name).CountDocuments(ctx, query)
-	if err != nil {
-		return 0, fmt.Errorf("count %s: %w", name, err)
-	}
-	return n, nil
+// count goes through a cursor. The server's own count is one operation however long it takes, and its estimate can be too high.
+func (d database) count(ctx context.Context, name collectionName, query bson.D) (n int64, err error) {
+	err = d.each(ctx, name, query, func(bson.Raw) error { n++; return nil }, only().SetBatchSize(25*documentsAtOnce))
+	return n, err
 }
 
 // present returns the documents' ids that are among the given ones, by their key.

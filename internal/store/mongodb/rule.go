@@ -10,9 +10,11 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// Batches are small enough that no delete holds the server for long.
 const (
-	documentsPerBatch     = 1000
+	// documentsAtOnce is few enough that no operation holds the server for long.
+	documentsAtOnce = 1000
+	// documentsPerBatch is for documents that go each by itself, with no archive. They take several operations at once.
+	documentsPerBatch     = 2 * connections * documentsAtOnce
 	conversationsPerBatch = 250
 )
 
@@ -85,9 +87,17 @@ func (r *rule) selects() bson.D { return and(r.filter, noneOf(r.taken)) }
 // cutoff is a whole second, so that it is the same instant in every time format.
 func (r *rule) cutoff(now time.Time) time.Time { return r.OlderThan.Before(now).Truncate(time.Second) }
 
-func (r *rule) batchSize() int {
+// readSize is how many units are read together.
+func (r *rule) readSize() int {
 	if len(r.Children) > 0 {
 		return conversationsPerBatch
+	}
+	return documentsAtOnce
+}
+
+func (r *rule) batchSize() int {
+	if len(r.links()) > 0 || r.archive != "" {
+		return r.readSize()
 	}
 	return documentsPerBatch
 }

@@ -2,10 +2,10 @@ package mongodb
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
 
+	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -25,23 +25,19 @@ func (s stage) Info() retention.StageInfo {
 	return info
 }
 
-var errStopped = errors.New("the scan was stopped")
-
 func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
+	return retention.Walking(func(emit retention.Emit) error {
 		unfinished, err := s.db.unfinished(ctx)
 		for _, r := range s.ordered() {
 			if err == nil {
-				err = s.scan(ctx, run, r, unfinished, yield)
+				err = s.scan(ctx, run, r, unfinished, emit)
 			}
 		}
-		if err != nil && !errors.Is(err, errStopped) {
-			yield(retention.Batch{}, err)
-		}
-	}
+		return err
+	})
 }
 
-func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished []undo, yield func(retention.Batch, error) bool) error {
+func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished []undo, emit retention.Emit) error {
 	j, err := s.judge(ctx, run, r)
 	if err != nil {
 		return err
@@ -51,57 +47,57 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 	}
 	var faults faults
 	j.onFault = faults.add
-	batcher := retention.Batcher{Batch: retention.Batch{Rule: r.Name, Scope: string(r.Collection)}, Size: r.batchSize(), Yield: yield}
+	batcher := retention.Batcher{Batch: retention.Batch{Rule: r.Name, Scope: string(r.Collection)}, Size: r.batchSize(), Emit: emit}
 	if batcher.Batch.Covered, err = s.db.count(ctx, r.Collection, r.selects()); err != nil {
 		return err
 	}
 	whole := wholeItems(unfinished)
-	inBatch := map[retention.ID]bool{}
-	err = j.read(ctx, r.Time.notYoung(j.cutoff), nil, func(units []*unit) error {
-		for _, u := range units {
-			item, selected := j.verdict(u)
-			// Apply will first put back what a dead run deleted, so this is planned as it was then.
-			if was, ok := whole[item.ID]; ok && selected {
-				item.Version, item.Time, item.Bytes, selected = was.Version, was.Time, was.Bytes, was.Time.Before(j.cutoff)
-			}
-			if !selected {
-				continue
-			}
-			// An ObjectId and its hex string have one name, so they go in different batches.
-			if inBatch[item.ID] && !batcher.Flush() {
-				return errStopped
-			}
-			if len(batcher.Batch.Items) == 0 {
-				clear(inBatch)
-			}
-			if inBatch[item.ID] = true; !batcher.Add(item) {
-				return errStopped
-			}
+	reads := retention.Walking(func(visit func([]*unit) error) error { return j.read(ctx, r.Time.notYoung(j.cutoff), nil, visit) })
+	for units, err := range overlap.Ahead(reads) {
+		for i := 0; err == nil && i < len(units); i++ {
+			err = j.plan(units[i], whole, &batcher)
 		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	if !batcher.Flush() {
-		return errStopped
+		if err != nil {
+			return err
+		}
 	}
 	faults.report(run, r)
-	return nil
+	return batcher.Flush()
+}
+
+// plan adds a unit to the batch if it is selected. whole has those that a dead run left half deleted.
+func (j *judge) plan(u *unit, whole map[retention.ID]retention.Item, batcher *retention.Batcher) error {
+	item, selected := j.verdict(u)
+	// Apply will first put back what a dead run deleted, so this is planned as it was then.
+	if was, ok := whole[item.ID]; ok && selected {
+		item.Version, item.Time, item.Bytes, selected = was.Version, was.Time, was.Bytes, was.Time.Before(j.cutoff)
+	}
+	if !selected {
+		return nil
+	}
+	// An ObjectId and its hex string have one name, so they go in different batches.
+	if batcher.Find(item.ID) != nil {
+		if err := batcher.Flush(); err != nil {
+			return err
+		}
+	}
+	return batcher.Add(item)
 }
 
 // Look need not look for children: a parent is deleted only when they were seen to be gone.
 func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	ids, err := idsOf(batch)
-	if err != nil {
-		return batch, err
-	}
-	there, err := s.db.present(ctx, collectionName(batch.Scope), ids)
-	var left []retention.Item
-	for i, item := range batch.Items {
-		if there[ids[i].key()] {
-			left = append(left, item)
+	shares, err := inShares(batch.Items, func(share []retention.Item) (left []retention.Item, err error) {
+		ids, err := idsOf(batch.With(share))
+		if err != nil {
+			return nil, err
 		}
-	}
-	return batch.With(left), retryable(err)
+		there, err := s.db.present(ctx, collectionName(batch.Scope), ids)
+		for i := 0; i < len(share) && len(there) > 0; i++ {
+			if there[ids[i].key()] {
+				left = append(left, share[i])
+			}
+		}
+		return left, retryable(err)
+	})
+	return batch.With(slices.Concat(shares...)), err
 }

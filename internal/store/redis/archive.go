@@ -46,14 +46,14 @@ type archiveScan struct {
 }
 
 func (a archiveStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return scanning(func(yield func(retention.Batch, error) bool) error {
+	return retention.Walking(func(emit retention.Emit) error {
 		known, _, err := loadCopies(ctx, run)
 		if err != nil {
 			return err
 		}
 		var scans []*archiveScan
 		for _, r := range a.rules() {
-			scans = append(scans, &archiveScan{rule: r, batcher: newBatcher(retention.Batch{Rule: r.line(copyOut)}, yield)})
+			scans = append(scans, &archiveScan{rule: r, batcher: newBatcher(retention.Batch{Rule: r.line(copyOut)}, emit)})
 			if reach := min(r.lead(run), r.TTL.AtMost()); run.Interval == 0 || run.Interval > reach/2 {
 				run.Warnf("short_lead", "%s: a key is copied in the last %s of its life, so keeptil must run at least every %s; set `schedule` or `archive.before` to match",
 					r.Name, retention.Span(reach), retention.Span(reach/2))

@@ -47,13 +47,13 @@ func discover(ctx context.Context, address string, _ retention.Prospect) ([]rete
 			families[prefix] = f
 		}
 		if seen += len(keys); err == nil && seen >= sampledKeys {
-			return errStopped
+			return retention.ErrEnough
 		}
 		return err
 	})
 	w := draft.New("memory", e.URL, "REDIS_URL")
 	switch {
-	case errors.Is(err, errStopped):
+	case errors.Is(err, retention.ErrEnough):
 		w.Comment("These figures are of the first %s.", count(seen))
 	case err != nil:
 		return nil, err

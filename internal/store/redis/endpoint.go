@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
@@ -18,6 +16,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
 // endpoint says how to reach the servers.
@@ -28,7 +27,7 @@ type endpoint struct {
 	// Addresses are more sentinels or cluster nodes, for when the URL's is down.
 	Addresses []string  `json:"addresses"`
 	Sentinel  *sentinel `json:"sentinel"`
-	TLS       *tlsFiles `json:"tls"`
+	TLS       *tlsKeys  `json:"tls"`
 
 	options goredis.Options
 }
@@ -39,10 +38,8 @@ type sentinel struct {
 	Password retention.Secret `json:"password"`
 }
 
-type tlsFiles struct {
-	CA         string `json:"ca_file"`
-	Cert       string `json:"cert_file"`
-	Key        string `json:"key_file"`
+type tlsKeys struct {
+	tlsfiles.Files
 	ServerName string `json:"server_name"`
 }
 
@@ -59,16 +56,8 @@ func (e *endpoint) check(s *retention.Section) {
 			s.Failf(fmt.Sprintf("addresses.%d", i), "must be HOST:PORT")
 		}
 	}
-	if e.TLS == nil {
-		return
-	}
-	if (e.TLS.Cert == "") != (e.TLS.Key == "") {
-		s.Failf("tls", "cert_file and key_file go together")
-	}
-	for _, path := range []*string{&e.TLS.CA, &e.TLS.Cert, &e.TLS.Key} {
-		if *path != "" {
-			*path = s.Abs(*path)
-		}
+	if e.TLS != nil {
+		e.TLS.Check(s, "tls")
 	}
 }
 
@@ -117,9 +106,9 @@ func (e *endpoint) dialer() (dialer, error) {
 	if e.options.TLSConfig == nil {
 		return plain.DialContext, nil
 	}
-	files := cmp.Or(e.TLS, &tlsFiles{})
+	files := cmp.Or(e.TLS, &tlsKeys{})
 	base := e.options.TLSConfig.Clone()
-	if err := files.load(base); err != nil {
+	if err := files.Load(base); err != nil {
 		return nil, err
 	}
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -136,24 +125,4 @@ func (e *endpoint) dialer() (dialer, error) {
 func isIP(host string) bool {
 	_, err := netip.ParseAddr(host)
 	return err == nil
-}
-
-func (f *tlsFiles) load(into *tls.Config) error {
-	if f.CA != "" {
-		pem, err := os.ReadFile(f.CA)
-		if err != nil {
-			return fmt.Errorf("tls.ca_file: %w", err)
-		}
-		if into.RootCAs = x509.NewCertPool(); !into.RootCAs.AppendCertsFromPEM(pem) {
-			return fmt.Errorf("tls.ca_file: %s holds no PEM certificate", f.CA)
-		}
-	}
-	if f.Cert != "" {
-		pair, err := tls.LoadX509KeyPair(f.Cert, f.Key)
-		if err != nil {
-			return fmt.Errorf("tls.cert_file and key_file: %w", err)
-		}
-		into.Certificates = []tls.Certificate{pair}
-	}
-	return nil
 }

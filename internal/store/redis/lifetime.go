@@ -162,9 +162,9 @@ func (s *store) uncovered(ctx context.Context, run retention.Run, q retention.Qu
 		if err := immortal.add(ctx, s.client, nil, keys); err != nil || immortal.keys == 0 {
 			return err
 		}
-		return errStopped
+		return retention.ErrEnough
 	})
-	if errors.Is(err, errStopped) {
+	if errors.Is(err, retention.ErrEnough) {
 		return new(q.Endless(fmt.Sprintf("keys such as %.*q match no rule and never expire", exampleLength, immortal.example), "keys")), nil
 	}
 	return longest, err

@@ -38,14 +38,14 @@ type ruleScan struct {
 }
 
 func (k *keysStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return scanning(func(yield func(retention.Batch, error) bool) error {
+	return retention.Walking(func(emit retention.Emit) error {
 		d := decider{store: k.store, run: run}
 		if err := d.inspect(ctx); err != nil {
 			return err
 		}
 		scans := map[*rule]*ruleScan{}
 		for _, r := range k.Keys {
-			scan, err := startRule(ctx, run, r, yield)
+			scan, err := startRule(ctx, run, r, emit)
 			if err != nil {
 				return err
 			}
@@ -103,11 +103,11 @@ func (d *decider) inspect(ctx context.Context) error {
 	return err
 }
 
-func startRule(ctx context.Context, run retention.Run, r *rule, yield func(retention.Batch, error) bool) (scan *ruleScan, err error) {
+func startRule(ctx context.Context, run retention.Run, r *rule, emit retention.Emit) (scan *ruleScan, err error) {
 	scan = &ruleScan{rule: r, batchers: map[part]*batcher{}}
 	facts := map[string]string{"ttl": r.TTL.String(), "sliding": string(r.Sliding)}
 	start := func(p part, op operation) {
-		scan.batchers[p] = newBatcher(retention.Batch{Rule: r.line(p), Facts: facts, Data: encode(op)}, yield)
+		scan.batchers[p] = newBatcher(retention.Batch{Rule: r.line(p), Facts: facts, Data: encode(op)}, emit)
 	}
 	if r.Sliding != byIdleTime {
 		start(shorten, operation{Verb: capping, Window: r.window(run.Now)})

@@ -33,7 +33,7 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 
 // ScanPart scans a cluster as if the part's node were its only primary.
 func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Desk) iter.Seq2[retention.Batch, error] {
-	return scanning(func(yield func(retention.Batch, error) bool) error {
+	return retention.Walking(func(emit retention.Emit) error {
 		nodes, err := s.primaries(ctx)
 		if err == nil && s.longestSliding() != nil {
 			_, err = s.survey(ctx, run) // it keeps the trust in all shards, and connects to their replicas as a cluster's
@@ -52,8 +52,11 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part 
 			for name, value := range batch.Watermarks {
 				own[nodeMemo+part.Name+" "+name] = value
 			}
-			if batch.Watermarks = own; !yield(batch, err) {
-				break
+			if batch.Watermarks = own; err == nil {
+				err = emit(batch)
+			}
+			if err != nil {
+				return err
 			}
 		}
 		return nil

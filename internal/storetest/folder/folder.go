@@ -133,8 +133,8 @@ func (s stage) decide(run retention.Run, id retention.ID) ([]retention.Item, err
 }
 
 func (s stage) Scan(_ context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
-		batcher := retention.Batcher{Batch: retention.Batch{Rule: rule}, Size: s.BatchSize, Yield: yield}
+	return retention.Walking(func(emit retention.Emit) error {
+		batcher := retention.Batcher{Batch: retention.Batch{Rule: rule}, Size: s.BatchSize, Emit: emit}
 		if s.Together {
 			batcher.Batch.Group = "all"
 		}
@@ -144,16 +144,15 @@ func (s stage) Scan(_ context.Context, run retention.Run) iter.Seq2[retention.Ba
 			items, err = s.decide(run, retention.ID(entries[i].Name()))
 			batcher.Batch.Covered++
 			batcher.Batch.Watermarks = map[string]string{"last": entries[i].Name()}
-			if len(items) > 0 && !batcher.Add(items[0]) {
-				return
+			if err == nil && len(items) > 0 {
+				err = batcher.Add(items[0])
 			}
 		}
 		if err != nil {
-			yield(retention.Batch{}, err)
-			return
+			return err
 		}
-		batcher.Flush()
-	}
+		return batcher.Flush()
+	})
 }
 
 func (s stage) Look(_ context.Context, batch retention.Batch) (retention.Batch, error) {

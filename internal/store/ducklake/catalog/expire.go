@@ -168,24 +168,3 @@ func (c *Catalog) sweepStatements(bound int64) []string {
 	}
 	return statements
 }
-
-// Release is Expire's choice of files as a plain function, for a plan. Show it the data files first.
-type Release struct {
-	remaining []int64
-	tables    map[int64]bool
-	dataFiles map[int64]bool
-}
-
-// NewRelease takes the ids of the snapshots that will remain, in order.
-func NewRelease(tables Tables, remaining []int64) *Release {
-	return &Release{remaining: remaining, tables: tables.SeenBy(remaining), dataFiles: map[int64]bool{}}
-}
-
-// Frees reports whether the file would be queued.
-func (r *Release) Frees(f File) bool {
-	frees := f.End != Current && !f.HasAny(r.remaining) || !r.tables[f.TableID] || f.Kind == DeleteFile && r.dataFiles[f.DataFileID]
-	if frees && f.Kind == DataFile {
-		r.dataFiles[f.ID] = true
-	}
-	return frees
-}

@@ -24,7 +24,12 @@ const (
 // FileKinds lists them, data files first.
 var FileKinds = []FileKind{DataFile, DeleteFile}
 
-func (k FileKind) idColumn() string { return string(k) + "_id" }
+func (k FileKind) idColumn() string {
+	if k == Queue {
+		k = DataFile
+	}
+	return string(k) + "_id"
+}
 
 // File is a data file or a delete file. Its encryption key is never read.
 type File struct {

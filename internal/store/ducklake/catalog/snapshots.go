@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -18,23 +19,49 @@ type Snapshot struct {
 
 // Snapshots returns all of them, by id. There is at least one.
 func (t Tx) Snapshots(ctx context.Context) ([]Snapshot, error) {
-	all, err := t.SnapshotsIn(ctx, Span{End: Current})
-	if err == nil && len(all) == 0 {
-		err = errors.New("the catalog has no snapshot at all")
+	return snapshotPages(func(from int64) ([]Snapshot, error) { return t.snapshotPage(ctx, from) })
+}
+
+// SnapshotsInTurn is Snapshots in short transactions. It can return some that another program has expired meanwhile.
+func (c *Catalog) SnapshotsInTurn(ctx context.Context) ([]Snapshot, error) {
+	return snapshotPages(func(from int64) ([]Snapshot, error) {
+		return Get(ctx, c, func(t Tx, ctx context.Context) ([]Snapshot, error) { return t.snapshotPage(ctx, from) })
+	})
+}
+
+func (t Tx) snapshotPage(ctx context.Context, from int64) ([]Snapshot, error) {
+	return t.snapshotsWhere(ctx, fmt.Sprintf("snapshot_id >= %d ORDER BY 1 LIMIT %d", from, RowsAtOnce))
+}
+
+func snapshotPages(read func(from int64) ([]Snapshot, error)) ([]Snapshot, error) {
+	var pages [][]Snapshot
+	for from := int64(0); ; {
+		page, err := read(from)
+		if pages = append(pages, page); err == nil && len(pages[0]) == 0 {
+			err = errors.New("the catalog has no snapshot at all")
+		}
+		if err != nil || len(page) < RowsAtOnce {
+			return slices.Concat(pages...), err
+		}
+		from = page[len(page)-1].ID + 1
 	}
-	return all, err
 }
 
 // SnapshotsIn returns those in a span, by id.
-func (t Tx) SnapshotsIn(ctx context.Context, span Span) (all []Snapshot, err error) {
+func (t Tx) SnapshotsIn(ctx context.Context, span Span) ([]Snapshot, error) {
+	return t.snapshotsWhere(ctx, fmt.Sprintf("snapshot_id >= %d AND snapshot_id < %d ORDER BY 1", span.Begin, span.End))
+}
+
+func (t Tx) snapshotsWhere(ctx context.Context, where string) (all []Snapshot, err error) {
+	var s Snapshot
+	fields := []any{&s.ID, instant{&s.Time}}
 	err = sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		var s Snapshot
-		if err := rows.Scan(&s.ID, instant{&s.Time}); err != nil {
+		if err := rows.Scan(fields...); err != nil {
 			return fmt.Errorf("snapshot %d: %w", s.ID, errors.Unwrap(err))
 		}
 		all = append(all, s)
 		return nil
-	}, fmt.Sprintf("SELECT snapshot_id, snapshot_time FROM %s WHERE snapshot_id >= %d AND snapshot_id < %d ORDER BY 1", t.table("snapshot"), span.Begin, span.End))
+	}, "SELECT snapshot_id, snapshot_time FROM "+t.table("snapshot")+" WHERE "+where)
 	return all, err
 }
 

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	quickjson "github.com/segmentio/encoding/json"
 
 	"github.com/keeptil/keeptil/internal/stall"
 )
@@ -120,7 +121,7 @@ func (c *Client) once(ctx context.Context, method, path string, query url.Values
 	if out == nil {
 		return nil
 	}
-	err = json.Unmarshal(body, out)
+	err = quickjson.Unmarshal(body, out) // a listing has millions of entries
 	if checked, ok := out.(interface{ complete() bool }); err != nil || ok && !checked.complete() {
 		return fmt.Errorf("%s %s: the reply is not what lakeFS sends, so is the endpoint right? (%d %s)", method, path, reply.StatusCode, messageIn(body))
 	}

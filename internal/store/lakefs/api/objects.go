@@ -33,6 +33,11 @@ func (r Repository) Objects(ctx context.Context, ref, prefix string) iter.Seq2[O
 	return list[Object](ctx, r.client, r.path("refs", ref, "objects", "ls"), url.Values{"prefix": {prefix}, "user_metadata": {"false"}})
 }
 
+// ObjectsAfter returns one page of a ref's entries, and where the next starts; nothing after the last.
+func (r Repository) ObjectsAfter(ctx context.Context, ref, after string) (objects []Object, next string, err error) {
+	return listPage[Object](ctx, r.client, r.path("refs", ref, "objects", "ls"), url.Values{"user_metadata": {"false"}}, after)
+}
+
 // Cursor looks up paths in ascending order. Paths that are close share a request, and gaps are skipped.
 type Cursor struct {
 	repository Repository
@@ -60,8 +65,7 @@ func (c *Cursor) At(ctx context.Context, path string) (Object, error) {
 		// A listing starts after a key, so ask for one just before the path.
 		_, last := utf8.DecodeLastRuneInString(path)
 		var err error
-		c.page, c.next, err = listPage[Object](ctx, c.repository.client, c.repository.path("refs", c.ref, "objects", "ls"),
-			url.Values{"user_metadata": {"false"}}, max(c.next, path[:len(path)-last]))
+		c.page, c.next, err = c.repository.ObjectsAfter(ctx, c.ref, max(c.next, path[:len(path)-last]))
 		if err != nil {
 			return Object{}, err
 		}

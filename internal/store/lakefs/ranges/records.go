@@ -42,7 +42,7 @@ func IsID(id string) bool { return fileID.MatchString(id) }
 // ReadMetaRange returns the ranges that a metarange lists.
 func ReadMetaRange(file []byte) ([]Range, error) {
 	var all []Range
-	err := eachValue(file, func(_, identity, data []byte) error {
+	err := table(file).each(values(func(_, identity, data []byte) error {
 		r := Range{ID: string(identity)}
 		err := eachField(data, func(f field) {
 			if f.number == 4 {
@@ -51,7 +51,7 @@ func ReadMetaRange(file []byte) ([]Range, error) {
 		})
 		all = append(all, r)
 		return err
-	})
+	}))
 	if err == nil && slices.ContainsFunc(all, func(r Range) bool { return !IsID(r.ID) }) {
 		err = corrupt("it is not a metarange")
 	}
@@ -60,7 +60,11 @@ func ReadMetaRange(file []byte) ([]Range, error) {
 
 // EachEntry visits the objects in the range's file. After an error, what was visited is not the whole.
 func (r Range) EachEntry(file []byte, visit func(Entry) error) error {
-	return r.each(file, func(path, data []byte) error {
+	return r.each(file, entries(visit))
+}
+
+func entries(visit func(Entry) error) visitor {
+	return func(path, data []byte) error {
 		entry := Entry{Path: path}
 		err := eachField(data, func(f field) {
 			switch f.number {
@@ -78,7 +82,16 @@ func (r Range) EachEntry(file []byte, visit func(Entry) error) error {
 			return err
 		}
 		return visit(entry)
+	}
+}
+
+// LastPaths returns the path at which each range of a metarange ends.
+func LastPaths(file []byte) (paths []string, err error) {
+	err = table(file).each(func(key, _ []byte) error {
+		paths = append(paths, string(key))
+		return nil
 	})
+	return paths, err
 }
 
 // EachCommit visits the commits in the file of a range that a dump wrote.
@@ -104,29 +117,39 @@ func (r Range) EachCommit(file []byte, visit func(api.Commit)) error {
 	})
 }
 
-// each holds the file to the count in its metarange, which a sound but different file would miss.
 func (r Range) each(file []byte, visit visitor) error {
 	var count uint64
-	err := eachValue(file, func(key, _, data []byte) error {
-		count++
-		return visit(key, data)
-	})
-	// Early releases recorded no count.
-	if err == nil && count != r.Count && (r.Count != 0 || count == 0) {
-		err = corrupt(fmt.Sprintf("it has %d records where its metarange says %d", count, r.Count))
+	if err := table(file).each(counting(&count, visit)); err != nil {
+		return err
 	}
-	return err
+	return r.holdTo(count)
 }
 
-func eachValue(file []byte, visit func(key, identity, data []byte) error) error {
-	return table(file).each(func(key, value []byte) error {
+func counting(count *uint64, visit visitor) visitor {
+	return values(func(key, _, data []byte) error {
+		*count++
+		return visit(key, data)
+	})
+}
+
+// holdTo holds a file to the count in its metarange, which a sound but different file would miss.
+func (r Range) holdTo(count uint64) error {
+	// Early releases recorded no count.
+	if count != r.Count && (r.Count != 0 || count == 0) {
+		return corrupt(fmt.Sprintf("it has %d records where its metarange says %d", count, r.Count))
+	}
+	return nil
+}
+
+func values(visit func(key, identity, data []byte) error) visitor {
+	return func(key, value []byte) error {
 		identity, rest, whole := cutSized(value)
 		data, _, wholeData := cutSized(rest)
 		if !whole || !wholeData {
 			return corrupt("a value is cut short")
 		}
 		return visit(key, identity, data)
-	})
+	}
 }
 
 func cutSized(b []byte) (part, rest []byte, ok bool) {

@@ -1,0 +1,49 @@
+package ranges
+
+import "crypto/sha256"
+
+// maxBlocks bounds a Skimmer's memory to some 20 MB. That covers a few million entries.
+const maxBlocks = 100_000
+
+// Skimmer reads many ranges for one purpose, and passes over the blocks that have nothing new for it.
+// A commit rewrites each range that it touches, but the blocks before its first change come out the same.
+type Skimmer[T comparable] struct {
+	// Join gives what an entry has learnt from two visits together.
+	Join func(a, b T) T
+
+	known  map[[sha256.Size]byte]visited[T]
+	buffer []byte
+}
+
+type visited[T comparable] struct {
+	with    T
+	entries uint64
+}
+
+// EachEntry is Range.EachEntry, less the entries whose earlier visits have covered `with`.
+func (s *Skimmer[T]) EachEntry(r Range, file []byte, with T, visit func(Entry) error) error {
+	var total uint64
+	err := table(file).eachBlock(func(stored block) error {
+		id := sha256.Sum256(stored)
+		before, known := s.known[id]
+		if known && s.Join(before.with, with) == before.with {
+			total += before.entries
+			return nil
+		}
+		now := visited[T]{with: with}
+		if err := stored.eachRecord(&s.buffer, counting(&now.entries, entries(visit))); err != nil {
+			return err
+		}
+		if known {
+			now.with = s.Join(before.with, with)
+		} else if s.known == nil || len(s.known) >= maxBlocks {
+			s.known = map[[sha256.Size]byte]visited[T]{}
+		}
+		s.known[id], total = now, total+now.entries
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return r.holdTo(total)
+}

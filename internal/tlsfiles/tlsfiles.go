@@ -1,0 +1,54 @@
+// Package tlsfiles reads the policy keys that name a connection's certificates.
+package tlsfiles
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Files are the keys that every `tls` section has. With none, the system's authorities are trusted.
+type Files struct {
+	CAFile   string `json:"ca_file"`
+	CertFile string `json:"cert_file"`
+	KeyFile  string `json:"key_file"`
+}
+
+// Check reports the problems of the keys under path, and makes the files' paths absolute.
+func (f *Files) Check(s *retention.Section, path string) {
+	if (f.CertFile == "") != (f.KeyFile == "") {
+		s.Failf(path, "cert_file and key_file go together")
+	}
+	for key, file := range map[string]*string{"ca_file": &f.CAFile, "cert_file": &f.CertFile, "key_file": &f.KeyFile} {
+		if strings.Contains(*file, "-----BEGIN") { // the error of opening it would print a private key
+			s.Failf(path+"."+key, "must be the path of a file, not what is in it")
+		} else if *file != "" {
+			*file = s.Abs(*file)
+		}
+	}
+}
+
+// Load reads the files into a configuration.
+func (f Files) Load(into *tls.Config) error {
+	if f.CAFile != "" {
+		pem, err := os.ReadFile(f.CAFile)
+		if err != nil {
+			return fmt.Errorf("tls.ca_file: %w", err)
+		}
+		if into.RootCAs = x509.NewCertPool(); !into.RootCAs.AppendCertsFromPEM(pem) {
+			return fmt.Errorf("tls.ca_file: %s holds no PEM certificate", f.CAFile)
+		}
+	}
+	if f.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(f.CertFile, f.KeyFile)
+		if err != nil {
+			return fmt.Errorf("tls.cert_file and key_file: %w", err)
+		}
+		into.Certificates = []tls.Certificate{pair}
+	}
+	return nil
+}
