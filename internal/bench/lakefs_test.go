@@ -134,16 +134,20 @@ func TestLakeFS_mark(t *testing.T) {
 
 	var live map[string]bool
 	baseline := timed(func() { live = l.listCommits(t, retained) })
-	row := func(job string) {
+	row := func(job string, result func(cost) string) {
 		ours, rule := l.plan()
 		stored := l.stored()
 		same(t, "files that the plan covers", int(rule.Covered), len(stored))
 		l.requireDue(slices.DeleteFunc(stored, func(key string) bool { return live[key] }))
-		printRow(job, ours, baseline.of("Listing each retained commit through the API"), speed(ours, baseline, 20))
+		printRow(job, ours, baseline.of("Listing each retained commit through the API"), result(ours))
 	}
-	row(fmt.Sprintf("lakeFS: mark %s committed objects, in %d commits on %d branches", count(len(live)), commits, branches))
+	row(fmt.Sprintf("lakeFS: mark %s committed objects, in %d commits on %d branches", count(len(live)), commits, branches),
+		func(ours cost) string { return speed(ours, baseline, 20) })
 	l.store([]int{commits}, true)
-	row(fmt.Sprintf("lakeFS: the same with %s files that no commit has, so that each branch is listed too", count(perLoad)))
+	row(fmt.Sprintf("lakeFS: the same with %s files that no commit has, so that each branch is listed too", count(perLoad)),
+		func(ours cost) string {
+			return fmt.Sprintf("%.2fx its speed (no target: the baseline reads nothing staged)", ratio(baseline.wall, ours.wall))
+		})
 }
 
 // listAndDelete reads each file's size and time, as any collector must.

@@ -30,9 +30,27 @@ type share struct {
 
 // List fails with fs.ErrNotExist when the folder itself is missing.
 func (local) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
+	return listLocal(ctx, prefix, statShare)
+}
+
+// Keys is List for a caller that needs neither sizes nor times, which may then be missing.
+func Keys(ctx context.Context, bucket Bucket, prefix string) iter.Seq2[Object, error] {
+	if _, isLocal := bucket.(local); !isLocal {
+		return bucket.List(ctx, prefix)
+	}
+	return listLocal(ctx, prefix, func(_ context.Context, s share) ([]Object, error) {
+		objects := make([]Object, len(s.names))
+		for i, name := range s.names {
+			objects[i].Key = s.folder + name
+		}
+		return objects, nil
+	})
+}
+
+func listLocal(ctx context.Context, prefix string, describe func(context.Context, share) ([]Object, error)) iter.Seq2[Object, error] {
 	return retention.Walking(func(emit func(Object) error) error {
 		shares := retention.Walking(func(found func(share) error) error { return walk(ctx, prefix, found) })
-		for objects, err := range overlap.Map(ctx, sharesAhead, shares, statShare) {
+		for objects, err := range overlap.Map(ctx, sharesAhead, shares, describe) {
 			for i := 0; err == nil && i < len(objects); i++ {
 				err = emit(objects[i])
 			}

@@ -16,6 +16,9 @@ type census struct {
 	tables catalog.Tables
 	newest catalog.Seen
 
+	// applying is set by a stage that acts, for which verify need not learn sizes.
+	applying bool
+
 	// The rest is set by verify.
 	verified bool
 	listed   int64
@@ -23,15 +26,23 @@ type census struct {
 	strays []blob.Object
 }
 
-// usage is what is known of one file.
+// usage is what is known of one file. There is one for each file of the lake, so it is packed.
 type usage struct {
-	// needed is set if some snapshot that stays has the file.
-	needed bool
-	found  bool
-	size   int64
-	// queued is when it last entered the deletion queue, in microseconds.
-	queued int64
+	size int64
+	// state has two flags, and above them when the file last entered the deletion queue, in microseconds.
+	state int64
 }
+
+const (
+	// isNeeded is set if some snapshot that stays has the file, and isFound if storage has.
+	isNeeded = 1 << iota
+	isFound
+	flagBits = iota
+)
+
+func (u usage) needed() bool  { return u.state&isNeeded != 0 }
+func (u usage) found() bool   { return u.state&isFound != 0 }
+func (u usage) queued() int64 { return u.state >> flagBits }
 
 // mention is one catalog row that names a file.
 type mention struct {
@@ -63,6 +74,16 @@ func (l *Lake) takeCensus(ctx context.Context, now time.Time) (*census, error) {
 // refresh adds the files that writers have committed since the last read.
 func (c *census) refresh(ctx context.Context, now time.Time) error { return c.readNew(ctx, now, true) }
 
+// noteAdded is refresh for the files that are in use, and so spares reading the whole queue. The next refresh reads them again.
+func (c *census) noteAdded(ctx context.Context) error {
+	return c.catalog.EachAdded(ctx, c.newest, func(f catalog.File) error {
+		m := c.mention(f.ID, f.Path)
+		c.note(m)
+		c.noteTarget(m)
+		return nil
+	})
+}
+
 func (c *census) readNew(ctx context.Context, now time.Time, followLinks bool) error {
 	newest := map[catalog.FileKind]int64{}
 	err := c.eachMention(ctx, c.newest, now, func(kind catalog.FileKind, m mention) error {
@@ -83,8 +104,10 @@ func (c *census) readNew(ctx context.Context, now time.Time, followLinks bool) e
 func (c *census) note(m mention) {
 	key := digestOf(m.place)
 	u := c.files[key]
-	if u.needed = u.needed || m.queued.IsZero(); !m.queued.IsZero() {
-		u.queued = max(u.queued, m.queued.UnixMicro())
+	if m.queued.IsZero() {
+		u.state |= isNeeded
+	} else if later := m.queued.UnixMicro() - u.queued(); later > 0 {
+		u.state += later << flagBits
 	}
 	c.files[key] = u
 }

@@ -35,7 +35,7 @@ func (s fileStage) Info() retention.StageInfo {
 // graceOver takes a grace of zero as no wait at all, so that one run can expire and delete.
 func (s fileStage) graceOver(run retention.Run, u usage) bool {
 	grace := s.job.Cleanup
-	return grace.Age != nil && grace.Age.IsZero() || grace.passed(time.UnixMicro(u.queued), run.Now)
+	return grace.Age != nil && grace.Age.IsZero() || grace.passed(time.UnixMicro(u.queued()), run.Now)
 }
 
 // judge decides on a queued file whose grace is over.
@@ -43,7 +43,7 @@ func (s fileStage) judge(c *census, holds fileHolds, item retention.Item, m ment
 	switch {
 	case m.unreachable != nil:
 		return item.Block(m.unreachable.Error())
-	case c.files[digestOf(m.place)].needed:
+	case c.files[digestOf(m.place)].needed():
 		return item.Block("another table or snapshot still uses the file")
 	case strings.HasSuffix(m.place.Key, "/") || m.place.Key == s.config.Catalog.File,
 		!s.storage.root.Contains(m.place) && !slices.Contains([]string{".parquet", ".puffin"}, strings.ToLower(path.Ext(m.place.Key))):
@@ -53,7 +53,7 @@ func (s fileStage) judge(c *census, holds fileHolds, item retention.Item, m ment
 }
 
 func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageFiles, batchSize, func(out *retention.Batcher) error {
+	return s.scan(StageFiles, filesPerBatch, func(out *retention.Batcher) error {
 		c, err := s.takeCensus(ctx, run.Now)
 		if err == nil {
 			err = c.verify(ctx, run.Now)
@@ -107,14 +107,22 @@ func addRow(item *retention.Item, id int64) {
 }
 
 func (s fileStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	if seen := s.lastLook; seen != nil && seen.batch.Includes(batch) && batch.Includes(seen.batch) {
+		s.lastLook = nil
+		return seen.left, nil
+	}
 	return s.storage.stillThere(ctx, batch)
 }
+
+// look is what Act saw after its delete. Look takes it once, since on a bucket each file costs a request.
+type look struct{ batch, left retention.Batch }
 
 func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	c, err := s.takeCensus(ctx, run.Now)
 	if err != nil {
 		return nil, err
 	}
+	c.applying = true
 	return applier{
 		check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			return s.check(ctx, run, c, batch)
@@ -122,8 +130,10 @@ func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			deleteErr := c.deleteFiles(ctx, run, batch)
 			// A row goes only once its file is seen to be gone, so that a failure leaks nothing.
-			left, err := s.Look(ctx, batch)
+			s.lastLook = nil
+			left, err := s.storage.stillThere(ctx, batch)
 			if err == nil {
+				s.lastLook = &look{batch, left}
 				err = s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Unqueue(ctx, rowsOf(batch.Without(left).Items...)) })
 			}
 			return batch, errors.Join(deleteErr, err)
@@ -165,7 +175,7 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *cens
 	err := s.catalog.Write(ctx, func(tx catalog.Tx) error {
 		shared = nil
 		err := tx.EachQueued(ctx, -1, func(q catalog.Queued) error {
-			if u := c.files[digestOf(c.mention(q.FileID, q.Path).place)]; u.needed && u.queued >= q.Since.UnixMicro() {
+			if u := c.files[digestOf(c.mention(q.FileID, q.Path).place)]; u.needed() && u.queued() >= q.Since.UnixMicro() {
 				shared = append(shared, q.FileID)
 			}
 			return nil
@@ -180,7 +190,7 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *cens
 
 func (c *census) anyShared() bool {
 	for _, u := range c.files {
-		if u.needed && u.queued != 0 {
+		if u.needed() && u.queued() != 0 {
 			return true
 		}
 	}
@@ -190,11 +200,11 @@ func (c *census) anyShared() bool {
 // deleteFiles deletes, and then looks for the one race that DuckLake gives no lock for:
 // a writer who commits one of these files between our check and the delete.
 func (c *census) deleteFiles(ctx context.Context, run retention.Run, batch retention.Batch) error {
-	if err := errors.Join(c.storage.delete(ctx, batch), c.refresh(ctx, run.Now)); err != nil {
+	if err := errors.Join(c.storage.delete(ctx, batch), c.noteAdded(ctx)); err != nil {
 		return err
 	}
 	for _, place := range placesOf(batch) {
-		if c.files[digestOf(place)].needed {
+		if c.files[digestOf(place)].needed() {
 			return fmt.Errorf("a writer added %s to the lake while it was being deleted; restore the file, or remove it from its table", place)
 		}
 	}

@@ -14,6 +14,9 @@ import (
 // batchSize keeps a transaction short beside a live writer.
 const batchSize = 5000
 
+// filesPerBatch is larger, since each batch of them reads the whole deletion queue, which has no index.
+const filesPerBatch = 10_000
+
 // Lake is an open DuckLake. It implements retention.Store.
 type Lake struct {
 	config  *Config
@@ -26,6 +29,7 @@ type Lake struct {
 	// remaining are the snapshots that a planned expiry leaves; nil if it expires none.
 	remaining []int64
 	census    *census
+	lastLook  *look
 	// placeVerified is set once compaction has seen that the data path is right.
 	placeVerified bool
 }

@@ -149,7 +149,7 @@ func (o observer) seeTables(ctx context.Context, tx catalog.Tx) (err error) {
 // isThere takes a file that could not be looked for, or that is newer than the listing, to be there.
 func (o observer) isThere(m mention) bool {
 	u, named := o.files[digestOf(m.place)]
-	return u.found || !named || m.unreachable != nil
+	return u.found() || !named || m.unreachable != nil
 }
 
 func (o observer) seeStored(s stored) {
@@ -208,7 +208,7 @@ func (o observer) seeQueue(ctx context.Context, tx catalog.Tx, departed departur
 	return tx.EachQueued(ctx, -1, func(q catalog.Queued) error {
 		m := o.mention(q.FileID, q.Path)
 		positionsOnly := strings.HasSuffix(m.place.Key, "-delete.parquet") || strings.HasSuffix(m.place.Key, ".puffin")
-		if !o.isThere(m) || o.files[digestOf(m.place)].needed || positionsOnly && o.Rule != StageFiles {
+		if !o.isThere(m) || o.files[digestOf(m.place)].needed() || positionsOnly && o.Rule != StageFiles {
 			return nil
 		}
 		item := retention.Item{ID: retention.ID(m.place.String()), Time: q.Since}

@@ -84,6 +84,7 @@ func (s orphanStage) Open(_ context.Context, run retention.Run) (retention.Appli
 				if c, err = s.takeCensus(ctx, run.Now); err != nil {
 					return batch, err
 				}
+				c.applying = true
 				if err := c.verify(ctx, run.Now); err != nil {
 					return batch, err
 				}

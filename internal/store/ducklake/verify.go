@@ -27,7 +27,11 @@ func (c *census) verify(ctx context.Context, now time.Time) error {
 	}
 	c.listed, c.strays = 0, nil
 	confirmed, absent := false, false
-	for object, err := range bucket.List(ctx, root.Key) {
+	listing := bucket.List(ctx, root.Key)
+	if c.applying { // the plan has the sizes, and an orphan is looked at again by itself
+		listing = blob.Keys(ctx, bucket, root.Key)
+	}
+	for object, err := range listing {
 		if absent = errors.Is(err, fs.ErrNotExist); absent {
 			break
 		} else if err != nil {
@@ -62,7 +66,7 @@ func (c *census) saw(place blob.Place, object blob.Object) bool {
 	key := digestOf(place)
 	u, named := c.files[key]
 	if named {
-		u.found, u.size = true, object.Size
+		u.state, u.size = u.state|isFound, object.Size
 		c.files[key] = u
 	}
 	return named
@@ -102,13 +106,13 @@ func (c *census) lookForUnlisted(ctx context.Context, now time.Time) (result unl
 	// Usually the listing had every file of the census, and only those committed since are left to read.
 	after := c.newest
 	for _, u := range c.files {
-		if !u.found {
+		if !u.found() {
 			after = nil
 			break
 		}
 	}
 	err = c.eachMention(ctx, after, now, func(_ catalog.FileKind, m mention) error {
-		if reachable := m.unreachable == nil; !reachable || c.files[digestOf(m.place)].found {
+		if reachable := m.unreachable == nil; !reachable || c.files[digestOf(m.place)].found() {
 			return nil
 		}
 		if mentions = append(mentions, m); len(mentions) < batchSize {

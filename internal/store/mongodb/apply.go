@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -16,7 +17,18 @@ type applier struct {
 	judges map[string]*judge
 	// putBack are the conversations that were half deleted and are whole again.
 	putBack []retention.Item
+	last    lastCheck
 }
+
+// lastCheck is what the last Check found due, and when it began.
+type lastCheck struct {
+	at    time.Time
+	due   retention.Batch
+	units []*unit
+}
+
+// fresh is how old a check may be for Act to go by it. Recording an intent takes a few milliseconds.
+const fresh = 500 * time.Millisecond
 
 func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	if err := s.keepIdentity(ctx); err != nil {
@@ -57,12 +69,26 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 	if err != nil {
 		return batch, err
 	}
-	_, checked, err := j.recheck(ctx, batch)
+	at := a.run.Clock()
+	units, checked, err := j.recheck(ctx, batch)
+	if a.last = (lastCheck{}); err == nil {
+		a.last = lastCheck{at, checked.Only(retention.Due), units}
+	}
 	return checked, err
 }
 
-// Act reads the batch once more, since an archive and an intent have been written since Check.
-// No error after a write is transient: a second try would take what the first deleted for someone else's work.
+// recall reads a batch once more, unless it was checked a moment ago and the delete's own condition covers all that decides.
+// That is not so where a document's content bears on a hold, a parent or what an archive has of it.
+func (a *applier) recall(ctx context.Context, j *judge, batch retention.Batch) ([]*unit, retention.Batch, error) {
+	last := a.last
+	a.last = lastCheck{}
+	if j.rule.isPlain() && len(a.run.Holds) == 0 && a.run.Clock().Sub(last.at).Abs() < fresh && batch.Includes(last.due) && last.due.Includes(batch) {
+		return last.units, batch, nil
+	}
+	return j.recheck(ctx, batch)
+}
+
+// Act gives no transient error after a write: a second try would take what the first deleted for someone else's work.
 func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	j, err := a.judgeOf(ctx, batch)
 	if err != nil {
@@ -71,7 +97,7 @@ func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Bat
 	if len(j.rule.Children) > 0 {
 		return a.cascade(ctx, j, batch)
 	}
-	units, checked, err := j.recheck(ctx, batch)
+	units, checked, err := a.recall(ctx, j, batch)
 	if err != nil {
 		return batch, err
 	}

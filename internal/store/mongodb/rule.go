@@ -13,7 +13,7 @@ import (
 const (
 	// documentsAtOnce is few enough that no operation holds the server for long.
 	documentsAtOnce = 1000
-	// documentsPerBatch is for documents that go each by itself, with no archive. They take several operations at once.
+	// documentsPerBatch is for a plain rule, whose batch takes several operations at once.
 	documentsPerBatch     = 2 * connections * documentsAtOnce
 	conversationsPerBatch = 250
 )
@@ -96,11 +96,14 @@ func (r *rule) readSize() int {
 }
 
 func (r *rule) batchSize() int {
-	if len(r.links()) > 0 || r.archive != "" {
-		return r.readSize()
+	if r.isPlain() {
+		return documentsPerBatch
 	}
-	return documentsPerBatch
+	return r.readSize()
 }
+
+// isPlain is true where each document goes by itself, and to no archive.
+func (r *rule) isPlain() bool { return len(r.links()) == 0 && r.archive == "" }
 
 func (r *rule) info() retention.Rule {
 	summary := fmt.Sprintf("%s older than %s by %s", r.Collection, r.OlderThan, r.Time)

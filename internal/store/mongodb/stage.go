@@ -5,6 +5,8 @@ import (
 	"iter"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -48,9 +50,17 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 	var faults faults
 	j.onFault = faults.add
 	batcher := retention.Batcher{Batch: retention.Batch{Rule: r.Name, Scope: string(r.Collection)}, Size: r.batchSize(), Emit: emit}
-	if batcher.Batch.Covered, err = s.db.count(ctx, r.Collection, r.selects()); err != nil {
+	counting, stop := context.WithCancel(ctx)
+	var counter errgroup.Group
+	var covered int64
+	defer func() {
+		stop()
+		_ = counter.Wait() // it only matters to a scan that went well
+	}()
+	counter.Go(func() (err error) {
+		covered, err = s.db.count(counting, r.Collection, r.selects())
 		return err
-	}
+	})
 	whole := wholeItems(unfinished)
 	reads := retention.Walking(func(visit func([]*unit) error) error { return j.read(ctx, r.Time.notYoung(j.cutoff), nil, visit) })
 	for units, err := range overlap.Ahead(reads) {
@@ -61,6 +71,10 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 			return err
 		}
 	}
+	if err := counter.Wait(); err != nil {
+		return err
+	}
+	batcher.Batch.Covered = covered
 	faults.report(run, r)
 	return batcher.Flush()
 }

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -19,32 +18,25 @@ type Snapshot struct {
 
 // Snapshots returns all of them, by id. There is at least one.
 func (t Tx) Snapshots(ctx context.Context) ([]Snapshot, error) {
-	return snapshotPages(func(from int64) ([]Snapshot, error) { return t.snapshotPage(ctx, from) })
-}
-
-// SnapshotsInTurn is Snapshots in short transactions. It can return some that another program has expired meanwhile.
-func (c *Catalog) SnapshotsInTurn(ctx context.Context) ([]Snapshot, error) {
-	return snapshotPages(func(from int64) ([]Snapshot, error) {
-		return Get(ctx, c, func(t Tx, ctx context.Context) ([]Snapshot, error) { return t.snapshotPage(ctx, from) })
-	})
-}
-
-func (t Tx) snapshotPage(ctx context.Context, from int64) ([]Snapshot, error) {
-	return t.snapshotsWhere(ctx, fmt.Sprintf("snapshot_id >= %d ORDER BY 1 LIMIT %d", from, RowsAtOnce))
-}
-
-func snapshotPages(read func(from int64) ([]Snapshot, error)) ([]Snapshot, error) {
-	var pages [][]Snapshot
-	for from := int64(0); ; {
-		page, err := read(from)
-		if pages = append(pages, page); err == nil && len(pages[0]) == 0 {
+	var count int
+	if err := t.q.QueryRowContext(ctx, "SELECT count(*) FROM "+t.table("snapshot")).Scan(&count); err != nil {
+		return nil, err
+	}
+	all := make([]Snapshot, 0, count+count/100) // growing would take several times as much
+	for from := int64(0); ; from = all[len(all)-1].ID + 1 {
+		page, err := t.snapshotsWhere(ctx, fmt.Sprintf("snapshot_id >= %d ORDER BY 1 LIMIT %d", from, RowsAtOnce))
+		if all = append(all, page...); err == nil && len(all) == 0 {
 			err = errors.New("the catalog has no snapshot at all")
 		}
 		if err != nil || len(page) < RowsAtOnce {
-			return slices.Concat(pages...), err
+			return all, err
 		}
-		from = page[len(page)-1].ID + 1
 	}
+}
+
+// SnapshotsInTurn is Snapshots in many short transactions. It can return some that another program has expired meanwhile.
+func (c *Catalog) SnapshotsInTurn(ctx context.Context) ([]Snapshot, error) {
+	return Tx{c, c.db}.Snapshots(ctx)
 }
 
 // SnapshotsIn returns those in a span, by id.
