@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -47,6 +48,21 @@ func (e *Engine) NewLeases(ctx context.Context, run string) (*Leases, error) {
 // Acquire takes a lease, or fails with a state.LeaseError.
 func (l *Leases) Acquire(ctx context.Context, name string) error {
 	return l.holder.Acquire(ctx, name, l.term)
+}
+
+// await takes a lease as soon as nobody else has it, or any lease under it.
+func (l *Leases) await(ctx context.Context, name string) error {
+	for {
+		err := l.Acquire(ctx, name)
+		if _, taken := errors.AsType[state.LeaseError](err); !taken {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ErrInterrupted
+		case <-time.After(l.term / 200):
+		}
+	}
 }
 
 // Close gives all the leases up.

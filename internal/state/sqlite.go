@@ -4,20 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
-
-// KeyFile is the signing key's name, beside a SQLite state.
-const KeyFile = "audit.key"
 
 // The application id tells a state ("ktil") and one that was moved ("ktmv") from any other SQLite file, such as a lake's catalog.
 const (
@@ -141,58 +135,3 @@ func (s sqlite) dead(_ context.Context, _ Tx, holder string) (bool, error) {
 	free, err := lock.TryLock()
 	return err == nil && free && os.Remove(lock.Path()) == nil, nil
 }
-
-func (s sqlite) beside(name string) string { return filepath.Join(filepath.Dir(string(s)), name) }
-
-func (s sqlite) key(context.Context, Tx) ([]byte, error) { return os.ReadFile(s.beside(KeyFile)) }
-
-func (s sqlite) saveKey(_ context.Context, _ Tx, key []byte) error {
-	return renameio.WriteFile(s.beside(KeyFile), key, 0o600)
-}
-
-func (s sqlite) planPath(id string) string { return filepath.Join(s.beside("plans"), id+".plan") }
-
-func (s sqlite) savePlan(_ context.Context, _ Tx, id string, plan io.Reader) (string, error) {
-	if err := os.MkdirAll(s.beside("plans"), 0o700); err != nil {
-		return "", err
-	}
-	return s.planPath(id), WritePrivate(s.planPath(id), plan)
-}
-
-// WritePrivate writes a file, whole or not at all, that only its owner can read.
-func WritePrivate(path string, content io.Reader) error {
-	file, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o600))
-	if err != nil {
-		return err
-	}
-	defer file.Cleanup()
-	if _, err := io.Copy(file, content); err != nil {
-		return err
-	}
-	return file.CloseAtomicallyReplace()
-}
-
-func (s sqlite) readPlan(_ context.Context, _ Tx, id string, to io.Writer) error {
-	file, err := os.Open(s.planPath(id))
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	_, err = io.Copy(to, file)
-	return err
-}
-
-func (s sqlite) plans(context.Context, Tx) (ids []string, err error) {
-	entries, err := os.ReadDir(s.beside("plans"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, entry := range entries {
-		if id, isPlan := strings.CutSuffix(entry.Name(), ".plan"); isPlan && planID.MatchString(id) {
-			ids = append(ids, id)
-		}
-	}
-	return ids, err
-}
-
-func (s sqlite) dropPlan(_ context.Context, _ Tx, id string) error { return os.Remove(s.planPath(id)) }
