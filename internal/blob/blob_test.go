@@ -145,6 +145,35 @@ func TestLocalListing(t *testing.T) {
 	}
 }
 
+func TestLongLocalListing(t *testing.T) {
+	bucket, prefix := open(t, t.TempDir(), "")
+	var want []blob.Object
+	for i := range 2500 {
+		key := fmt.Sprintf("%s%04d", prefix, i)
+		if i%1100 < 2 { // folders fall at the start of a share and inside one
+			must(t, os.Mkdir(key, 0o700))
+			key += "/inner"
+		}
+		must(t, os.WriteFile(key, make([]byte, i%3), 0o600))
+		want = append(want, blob.Object{Key: key, Size: int64(i % 3)})
+	}
+	var objects, keys []blob.Object
+	for object, err := range bucket.List(t.Context(), prefix) {
+		must(t, err)
+		objects = append(objects, object)
+	}
+	for object, err := range blob.Keys(t.Context(), bucket, prefix) {
+		must(t, err)
+		keys = append(keys, object)
+	}
+	if !slices.EqualFunc(objects, want, func(a, b blob.Object) bool { return a.Key == b.Key && a.Size == b.Size && !a.Modified.IsZero() }) {
+		t.Errorf("List gives %d files, or gives them wrongly", len(objects))
+	}
+	if !slices.EqualFunc(keys, want, func(a, b blob.Object) bool { return a.Key == b.Key }) {
+		t.Errorf("Keys gives %d files, or gives them wrongly", len(keys))
+	}
+}
+
 func TestLocate(t *testing.T) {
 	for address, want := range map[string]string{
 		"data/":                 "/base/data/",

@@ -47,7 +47,10 @@ func Main(clock retention.Clock) int {
 	defer stop()
 	defer context.AfterFunc(ctx, func() {
 		stop() // so that a second signal ends the process
-		fmt.Fprintln(os.Stderr, "\nStopping. A batch in hand is finished and recorded first; Ctrl-C again stops at once.")
+		// Anywhere else, stderr may be a log of JSON lines.
+		if isTerminal(os.Stderr) {
+			fmt.Fprintln(os.Stderr, "\nStopping. A batch in hand is finished and recorded first; Ctrl-C again stops at once.")
+		}
 	})()
 	return Run(ctx, Process{Args: os.Args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Clock: clock})
 }

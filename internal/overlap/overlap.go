@@ -74,6 +74,9 @@ func Values[T any](list []T) iter.Seq2[T, error] {
 
 // Each calls work for 0 to n-1, on at most `width` goroutines, and returns the first error. One call's failure stops no other.
 func Each(n, width int, work func(i int) error) error {
+	if n == 1 {
+		return work(0)
+	}
 	var next atomic.Int64
 	var group errgroup.Group
 	for range min(n, width) {

@@ -18,3 +18,16 @@ func FuzzSchedule(f *testing.F) {
 		}
 	})
 }
+
+// A rate that gave a batch no time, or a second no item, would cap nothing or never end.
+func FuzzRate(f *testing.F) {
+	for _, seed := range []string{"500", "30_000/min", "1 per hour", "999999999/s", "0/s", "5/day"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var rate policy.Rate
+		if rate.UnmarshalText([]byte(text)) == nil && (rate.InOneSecond() < 1 || rate.TimeFor(1000) <= 0) {
+			t.Errorf("%q allows %d in a second, and takes %v for a thousand", text, rate.InOneSecond(), rate.TimeFor(1000))
+		}
+	})
+}

@@ -230,7 +230,10 @@ func TestLongestGap(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{clean, bad, "x-a: &a {<<: *a}", clean + "schedule: '@daily'\narchives: {cold: {url: x, keep: 1y}}", "? [a]\n: b"} {
+	for _, seed := range []string{
+		clean, bad, "x-a: &a {<<: *a}", clean + "schedule: '@daily'\narchives: {cold: {url: x, keep: 1y}}", "? [a]\n: b",
+		clean + "serve: {listen: '127.0.0.1:1', tokens: [{name: a, access: read, token: b}]}\nengine: {temporal: 'localhost:1', plans: p, tls: {}}",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

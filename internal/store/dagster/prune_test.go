@@ -151,6 +151,26 @@ func TestWhatChangesAfterThePlanIsSpared(t *testing.T) {
 	})
 }
 
+func TestBothHalvesOfALargeBatchAreChecked(t *testing.T) {
+	t.Parallel()
+	onEach(t, func(t *testing.T, f *fixture) {
+		left := []int64{400, 0, 0, 400}
+		for i := range left {
+			f.add(fmt.Sprint("r", i), "FAILURE")
+			f.fill(fmt.Sprint("r", i), 1+400*i, 400, f.log("", 10, 99))
+		}
+		b := f.bench("")
+		plan := b.SavedPlan()
+		f.exec(sample.RunsFile, "UPDATE runs SET status = 'STARTED' WHERE run_id IN ('r0', 'r3')")
+		if rule := storetest.RequireOK(t, b.Try(engine.ApplyRequest{Saved: plan})).Rules[0]; rule.Done.Items != 800 || rule.Blocked.Items != 800 {
+			t.Errorf("%+v are done and %+v blocked", rule.Done, rule.Blocked)
+		}
+		for i, rows := range left {
+			f.requireRows(fmt.Sprint("r", i), rows)
+		}
+	}, sqldb.Postgres, sqldb.MySQL)
+}
+
 func TestASavedPlanIsRefusedWhenAVariableChanges(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, sqldb.SQLite)

@@ -69,7 +69,7 @@ func (s *storage) canonical(place blob.Place) blob.Place {
 }
 
 // digest stands for a file, in less memory than its name. Two of a million files share one with a chance of 1 in 30 million.
-// That keeps both, and only for one run, since the seed changes.
+// That can keep a file, and never deletes one.
 type digest uint64
 
 var digestSeed = maphash.MakeSeed()

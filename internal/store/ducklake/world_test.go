@@ -22,13 +22,18 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 	"github.com/keeptil/keeptil/internal/storetest"
 	"github.com/keeptil/keeptil/internal/testserver"
 )
 
-func TestMain(m *testing.M) { testserver.Main(m) }
+// TestMain lowers a limit, so that small lakes are read in several windows.
+func TestMain(m *testing.M) {
+	catalog.RowsAtOnce = 7
+	testserver.Main(m)
+}
 
 const planted = "planted-customer"
 

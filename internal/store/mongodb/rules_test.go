@@ -6,11 +6,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/event"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/storetest"
 	"github.com/keeptil/keeptil/internal/testserver"
 )
 
@@ -92,7 +94,7 @@ func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
 	}
 	w.insert("logs", all...)
 	var deletes int
-	var turn sync.Mutex // the full batch goes in two halves at once
+	var turn sync.Mutex // several shares of a batch go at once
 	w.atCommand = func(e *event.CommandStartedEvent) {
 		if e.CommandName != "delete" {
 			return
@@ -110,8 +112,24 @@ func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
 		}
 	}
 	rule := w.MustApply().Rules[0]
-	if left := w.contents(); deletes != 3 || len(without(left, "logs/1", "logs/2", "logs/3", "logs/4")) > 0 || rule.Skipped.Items != 4 {
+	if left := w.contents(); deletes != documentsPerBatch/documentsAtOnce+1 || len(without(left, "logs/1", "logs/2", "logs/3", "logs/4")) > 0 || rule.Skipped.Items != 4 {
 		t.Errorf("%d deletes left %d documents: %+v", deletes, len(left), rule.Outcome)
+	}
+}
+
+// An edit that leaves a document due is not seen by the delete's own condition.
+func TestAnOldCheckIsMadeAgain(t *testing.T) {
+	w := newWorld(t, logs)
+	w.insert("logs", d("_id", 1, "at", w.ago(50)), d("_id", 2, "at", w.ago(50)))
+	w.atStep = func(step storetest.Step) error {
+		if step.Call == storetest.Act {
+			w.set("logs", 1, "note", "edited")
+			time.Sleep(fresh)
+		}
+		return nil
+	}
+	if rule, left := w.MustApply().Rules[0], w.contents(); rule.Skipped.Items != 1 || len(without(left, "logs/1")) > 0 {
+		t.Errorf("%d documents are left: %+v", len(left), rule.Outcome)
 	}
 }
 

@@ -28,6 +28,9 @@ const (
 // The URL's serverSelectionTimeoutMS overrides this, and its timeoutMS the limit for an operation.
 const connectTimeout = 10 * time.Second
 
+// heartbeat is shorter than the driver's 10 seconds, so that a server is asked several times before the wait for it ends.
+const heartbeat = connectTimeout / 4
+
 const identityID = "identity"
 
 type store struct {
@@ -53,7 +56,7 @@ func (c *config) connect(base *options.ClientOptions) (*store, error) {
 	// Whatever the URL says: a lagging secondary would hide a new message, and a write
 	// that a failover can roll back is neither an undo copy nor a deletion.
 	client, err := mongo.Connect(base.SetAppName("keeptil").SetServerSelectionTimeout(stall.AtMost(connectTimeout)).SetTimeout(stall.Limit()).
-		ApplyURI(c.URL.Reveal()).
+		SetHeartbeatInterval(heartbeat).ApplyURI(c.URL.Reveal()).
 		SetReadPreference(readpref.Primary()).SetReadConcern(&readconcern.ReadConcern{}).SetWriteConcern(writeconcern.Majority()))
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", c.URL, err)

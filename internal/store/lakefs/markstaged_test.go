@@ -1,0 +1,40 @@
+package lakefs_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Every gap between two committed paths has a staged file, so one that fell between two stretches would be deleted.
+func TestStretchesOfABranchLeaveNoGap(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		var kept []string
+		for i := range 90 {
+			kept = append(kept, l.Put("main", fmt.Sprintf("é/%02d", i), "committed", l.ago(9)))
+		}
+		l.CommitAt("main", l.ago(9))
+		kept = append(kept, l.Put("main", "a", "before all", l.ago(9)), l.Put("main", "ü", "after all", l.ago(9)))
+		for i := range 90 {
+			kept = append(kept, l.Put("main", fmt.Sprintf("é/%02d ", i), "staged", l.ago(9)))
+		}
+		l.orphan(9)
+
+		var open atomic.Int64
+		var overlapped atomic.Bool
+		l.hook.Store(new(hook(func(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter)) {
+			if strings.HasSuffix(r.URL.Path, "/objects/ls") {
+				overlapped.CompareAndSwap(false, open.Add(1) > 1)
+				time.Sleep(20 * time.Millisecond)
+				open.Add(-1)
+			}
+			next(w)
+		})))
+		l.use(tenDays).MustApply()
+		l.requireFiles(kept...)
+		equal(t, "whether two pages were read at once", overlapped.Load(), true)
+	})
+}
