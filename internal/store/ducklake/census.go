@@ -22,27 +22,28 @@ type census struct {
 	// The rest is set by verify.
 	verified bool
 	listed   int64
+	// sizes has those of the unsized files.
+	sizes map[digest]int64
 	// strays are the files under the data path that the catalog did not name.
 	strays []blob.Object
 }
 
-// usage is what is known of one file. There is one for each file of the lake, so it is packed.
-type usage struct {
-	size int64
-	// state has two flags, and above them when the file last entered the deletion queue, in microseconds.
-	state int64
-}
+// usage is what is known of one file. There is one for each file of the lake, so it is packed:
+// some flags, and above them when the file last entered the deletion queue, in microseconds.
+type usage int64
 
 const (
-	// isNeeded is set if some snapshot that stays has the file, and isFound if storage has.
+	// isNeeded is set if some snapshot that stays has the file, isFound if storage has, and isUnsized if a row of the queue has.
 	isNeeded = 1 << iota
 	isFound
+	isUnsized
 	flagBits = iota
 )
 
-func (u usage) needed() bool  { return u.state&isNeeded != 0 }
-func (u usage) found() bool   { return u.state&isFound != 0 }
-func (u usage) queued() int64 { return u.state >> flagBits }
+func (u usage) needed() bool  { return u&isNeeded != 0 }
+func (u usage) found() bool   { return u&isFound != 0 }
+func (u usage) unsized() bool { return u&isUnsized != 0 }
+func (u usage) queued() int64 { return int64(u >> flagBits) }
 
 // mention is one catalog row that names a file.
 type mention struct {
@@ -53,6 +54,9 @@ type mention struct {
 	// live is set if the newest snapshot has the file. queued is zero unless it is in the queue, or about to be.
 	live   bool
 	queued time.Time
+	// size is what the catalog says. A row of the queue says nothing.
+	size    int64
+	unsized bool
 }
 
 // takeCensus reads the catalog once for each opening of the lake. now is when a planned expiry would queue its files.
@@ -105,11 +109,31 @@ func (c *census) note(m mention) {
 	key := digestOf(m.place)
 	u := c.files[key]
 	if m.queued.IsZero() {
-		u.state |= isNeeded
+		u |= isNeeded
 	} else if later := m.queued.UnixMicro() - u.queued(); later > 0 {
-		u.state += later << flagBits
+		u += usage(later) << flagBits
+	}
+	if m.unsized {
+		u |= isUnsized
 	}
 	c.files[key] = u
+}
+
+// sizeOf is what deleting a file would free.
+func (c *census) sizeOf(m mention) int64 {
+	if key := digestOf(m.place); m.unsized || !c.files[key].found() {
+		return c.sizes[key]
+	}
+	return m.size
+}
+
+func (c *census) anyIs(is func(usage) bool) bool {
+	for _, u := range c.files {
+		if is(u) {
+			return true
+		}
+	}
+	return false
 }
 
 // noteTarget protects the file that a needed link points to.
@@ -144,7 +168,7 @@ func (c *census) eachMention(ctx context.Context, seen catalog.Seen, now time.Ti
 		for _, f := range w.Files {
 			m := c.mention(f.ID, f.Path)
 			if c.remaining != nil && release.Frees(f) {
-				m.queued = now
+				m.queued, m.size = now, f.Size
 			} else {
 				m.live = f.End == catalog.Current && liveTables[f.TableID]
 			}
@@ -154,7 +178,7 @@ func (c *census) eachMention(ctx context.Context, seen catalog.Seen, now time.Ti
 		}
 		for _, q := range w.Queued {
 			m := c.mention(q.FileID, q.Path)
-			m.queued = q.Since
+			m.queued, m.unsized = q.Since, true
 			if err := visit(catalog.Queue, m); err != nil {
 				return err
 			}

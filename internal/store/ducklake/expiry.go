@@ -100,19 +100,19 @@ func (k Keep) spared(all []catalog.Snapshot, now time.Time) map[int64]string {
 }
 
 // choose returns the snapshots to expire, and counts those that each keep rule saved. It does no I/O.
-func (e Expiry) choose(all []catalog.Snapshot, now time.Time) (chosen []catalog.Snapshot, saved map[string]int) {
+func (e Expiry) choose(all []catalog.Snapshot, now time.Time) (chosen []*catalog.Snapshot, saved map[string]int) {
 	spared, saved := e.Keep.spared(all, now), map[string]int{}
 	versions := slices.Sorted(slices.Values(e.Versions))
-	chosen = make([]catalog.Snapshot, 0, len(all)) // growing would take several times as much
+	chosen = make([]*catalog.Snapshot, 0, len(all)) // copies, or growing, would take several times as much
 	// The newest always stays: it carries the lake's id counters.
-	for _, s := range all[:len(all)-1] {
+	for i, s := range all[:len(all)-1] {
 		_, listed := slices.BinarySearch(versions, s.ID)
 		switch {
 		case !listed && (len(versions) > 0 || !e.OlderThan.passed(s.Time, now)):
 		case spared[s.ID] != "":
 			saved[spared[s.ID]]++
 		default:
-			chosen = append(chosen, s)
+			chosen = append(chosen, &all[i])
 		}
 	}
 	return chosen, saved

@@ -43,8 +43,8 @@ func TestKeepRules(t *testing.T) {
 	} {
 		chosen, _ := c.choose(all, now)
 		var stay []int64
-		for _, s := range all {
-			if !slices.Contains(chosen, s) {
+		for i, s := range all {
+			if !slices.Contains(chosen, &all[i]) {
 				stay = append(stay, s.ID)
 			}
 		}

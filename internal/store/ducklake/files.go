@@ -53,7 +53,7 @@ func (s fileStage) judge(c *census, holds fileHolds, item retention.Item, m ment
 }
 
 func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageFiles, filesPerBatch, func(out *retention.Batcher) error {
+	return s.scan(StageFiles, batchSize, func(out *retention.Batcher) error {
 		c, err := s.takeCensus(ctx, run.Now)
 		if err == nil {
 			err = c.verify(ctx, run.Now)
@@ -70,7 +70,7 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 				return nil
 			}
 			u, named := c.files[digestOf(m.place)]
-			item := retention.Item{ID: retention.ID(m.place.String()), Time: m.queued, Bytes: &u.size}
+			item := retention.Item{ID: retention.ID(m.place.String()), Time: m.queued, Bytes: new(c.sizeOf(m))}
 			if !named || !s.graceOver(run, u) {
 				waiting.Count(item)
 				return nil
@@ -145,6 +145,11 @@ func (s fileStage) check(ctx context.Context, run retention.Run, c *census, batc
 	if err := errors.Join(c.verify(ctx, run.Now), c.refresh(ctx, run.Now)); err != nil {
 		return batch, err
 	}
+	if len(c.files) > 2*batchSize {
+		if err := s.catalog.MapQueue(ctx); err != nil {
+			return batch, err
+		}
+	}
 	queued := make(map[retention.ID]mention, len(batch.Items))
 	err := s.catalog.Read(ctx, func(tx catalog.Tx) error {
 		return tx.EachQueuedOf(ctx, rowsOf(batch.Items...), func(q catalog.Queued) error {
@@ -168,7 +173,8 @@ func (s fileStage) check(ctx context.Context, run retention.Run, c *census, batc
 // unqueueShared takes files that are still in use out of the queue, where DuckDB's own cleanup would delete them.
 // Each is queued again when its last user expires.
 func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *census) error {
-	if c.verified || !c.anyShared() { // once verified, the census is too old to say that a file is still in use
+	isShared := func(u usage) bool { return u.needed() && u.queued() != 0 }
+	if c.verified || !c.anyIs(isShared) { // once verified, the census is too old to say that a file is still in use
 		return nil
 	}
 	var shared []int64
@@ -186,15 +192,6 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *cens
 		run.Infof("shared_file", "took %d files that are still in use out of the deletion queue", len(shared))
 	}
 	return err
-}
-
-func (c *census) anyShared() bool {
-	for _, u := range c.files {
-		if u.needed() && u.queued() != 0 {
-			return true
-		}
-	}
-	return false
 }
 
 // deleteFiles deletes, and then looks for the one race that DuckLake gives no lock for:

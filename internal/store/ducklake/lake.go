@@ -14,9 +14,6 @@ import (
 // batchSize keeps a transaction short beside a live writer.
 const batchSize = 5000
 
-// filesPerBatch is larger, since each batch of them reads the whole deletion queue, which has no index.
-const filesPerBatch = 10_000
-
 // Lake is an open DuckLake. It implements retention.Store.
 type Lake struct {
 	config  *Config

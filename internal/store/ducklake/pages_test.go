@@ -2,6 +2,7 @@ package ducklake_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -55,4 +56,20 @@ func TestMappedPagesMissNoRow(t *testing.T) {
 	exec("VACUUM ducklake_data_file")
 	write(3001, 3400)
 	expire("with newer rows in freed pages", 3300)
+
+	must(t, c.MapQueue(ctx))
+	for _, ids := range [][]int64{{1}, {2, 700, 1900}, {3299, 3300}} {
+		queued := func() (found []int64) {
+			must(t, c.Read(ctx, func(tx catalog.Tx) error {
+				return tx.EachQueuedOf(ctx, ids, func(q catalog.Queued) error {
+					found = append(found, q.FileID)
+					return nil
+				})
+			}))
+			return slices.Sorted(slices.Values(found))
+		}
+		equal(t, "the queue's rows", ids, queued())
+		must(t, c.Write(ctx, func(tx catalog.Tx) error { return tx.Unqueue(ctx, ids) }))
+		equal(t, "what is left of them", nil, queued())
+	}
 }

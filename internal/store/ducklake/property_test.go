@@ -3,6 +3,7 @@ package ducklake_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
@@ -86,6 +88,24 @@ func TestPlanForetellsTheFilesThatAnExpiryFrees(t *testing.T) {
 		equal(t, "what stays and what was planned", before, w.needed(w.snapshots(), planned...))
 		equal(t, "what stays", w.needed(w.snapshots()), w.stored())
 	}
+}
+
+func TestPlannedBytesAreThoseThatGo(t *testing.T) {
+	t.Chdir(t.TempDir())
+	w := newWorld(t, sqldb.SQLite)
+	w.replace("t", 90, 80, 70, 60)
+	w.verb("expire-snapshots", "--older-than", "85d").exits(0) // so that one file is in the queue already
+	must(t, os.Remove(w.Data.Key+w.needed([]int64{w.Snapshot - 1})[0]))
+	size := func() (total int64) {
+		for object, err := range w.Bucket.List(t.Context(), w.Data.Key) {
+			must(t, err)
+			total += object.Size
+		}
+		return total
+	}
+	before := size()
+	rules := w.bench("snapshots: {older_than: 9d}\nfiles: {older_than: 0s}").MustApply().Rules
+	equal(t, "what is done", retention.Tally{Items: 3, Bytes: before - size()}, rules[len(rules)-1].Done)
 }
 
 func TestBesideALiveWriter(t *testing.T) {

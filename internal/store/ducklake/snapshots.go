@@ -38,9 +38,10 @@ func (s snapshotStage) Info() retention.StageInfo {
 
 // verdicts is the decision on a lake's snapshots.
 type verdicts struct {
-	all, chosen []catalog.Snapshot
-	saved       map[string]int
-	holds       holds
+	all    []catalog.Snapshot
+	chosen []*catalog.Snapshot
+	saved  map[string]int
+	holds  holds
 }
 
 func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v verdicts, err error) {
@@ -71,7 +72,7 @@ func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[re
 		out.Batch.Covered = int64(len(v.all))
 		var expired []int64
 		for i, snapshot := range v.chosen {
-			item := s.item(run, v.holds, snapshot)
+			item := s.item(run, v.holds, *snapshot)
 			if item.Status == retention.Due {
 				expired = append(expired, snapshot.ID)
 			}
@@ -128,7 +129,6 @@ func (s snapshotStage) Look(ctx context.Context, batch retention.Batch) (left re
 func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	// Deciding once will do: new snapshots can only make the keep rules spare fewer old ones.
 	v, err := s.decide(ctx, run)
-	v.all = nil
 	var after int64
 	return applier{
 		check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -138,8 +138,9 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 			}
 			items := make([]retention.Item, 0, len(batch.Items))
 			for _, planned := range batch.Items {
-				if i, chosen := slices.BinarySearchFunc(v.chosen, SnapshotID(planned), byID); chosen && v.chosen[i].Time.Equal(planned.Time) {
-					items = append(items, s.item(run, v.holds, v.chosen[i]))
+				i, chosen := slices.BinarySearchFunc(v.chosen, SnapshotID(planned), func(s *catalog.Snapshot, id int64) int { return byID(*s, id) })
+				if chosen && v.chosen[i].Time.Equal(planned.Time) {
+					items = append(items, s.item(run, v.holds, *v.chosen[i]))
 				}
 			}
 			return batch.With(items), err

@@ -25,10 +25,11 @@ func (c *census) verify(ctx context.Context, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	c.listed, c.strays = 0, nil
+	c.listed, c.strays, c.sizes = 0, nil, map[digest]int64{}
 	confirmed, absent := false, false
 	listing := bucket.List(ctx, root.Key)
-	if c.applying { // the plan has the sizes, and an orphan is looked at again by itself
+	// When applying, the plan has the sizes, and an orphan is looked at again by itself.
+	if c.applying || c.job.Orphans == nil && !c.anyIs(usage.unsized) {
 		listing = blob.Keys(ctx, bucket, root.Key)
 	}
 	for object, err := range listing {
@@ -66,8 +67,10 @@ func (c *census) saw(place blob.Place, object blob.Object) bool {
 	key := digestOf(place)
 	u, named := c.files[key]
 	if named {
-		u.state, u.size = u.state|isFound, object.Size
-		c.files[key] = u
+		c.files[key] = u | isFound
+	}
+	if u.unsized() && !c.applying {
+		c.sizes[key] = object.Size
 	}
 	return named
 }
@@ -105,11 +108,8 @@ func (c *census) lookForUnlisted(ctx context.Context, now time.Time) (result unl
 	}
 	// Usually the listing had every file of the census, and only those committed since are left to read.
 	after := c.newest
-	for _, u := range c.files {
-		if !u.found() {
-			after = nil
-			break
-		}
+	if c.anyIs(func(u usage) bool { return !u.found() }) {
+		after = nil
 	}
 	err = c.eachMention(ctx, after, now, func(_ catalog.FileKind, m mention) error {
 		if reachable := m.unreachable == nil; !reachable || c.files[digestOf(m.place)].found() {

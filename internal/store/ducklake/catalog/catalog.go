@@ -33,7 +33,7 @@ type Catalog struct {
 	write  bool
 	// columns has every table whose name starts with ducklake_, by the rest of its name.
 	columns map[string][]string
-	// pages is set by MapPages.
+	// pages is set by MapPages and MapQueue.
 	pages map[mappedColumn]pageMap
 }
 

@@ -99,7 +99,11 @@ func (t Tx) EachQueued(ctx context.Context, after int64, visit func(Queued) erro
 // EachQueuedOf visits the queue's rows for some files.
 func (t Tx) EachQueuedOf(ctx context.Context, ids []int64, visit func(Queued) error) error {
 	for chunk := range slices.Chunk(ids, idsAtOnce) {
-		if err := t.eachQueued(ctx, t.among("data_file_id", chunk), visit); err != nil {
+		pages, err := t.onPages(ctx, queuedIDs, slices.Min(chunk), slices.Max(chunk))
+		if err == nil {
+			err = t.eachQueued(ctx, t.among("data_file_id", chunk)+pages, visit)
+		}
+		if err != nil {
 			return err
 		}
 	}

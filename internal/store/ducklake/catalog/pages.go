@@ -12,9 +12,9 @@ import (
 const zonePages = 64
 
 // pageMap knows which pages of a PostgreSQL table have which values of a column. DuckLake makes
-// no index, so without it each batch of a long expiry would read whole tables, and its time would be quadratic.
+// no index, so without it each batch of a long expiry or cleanup would read whole tables, and its time would be quadratic.
 //
-// It holds for rows that writers have finished with: the statistics of a committed file, and a file that has ended.
+// It holds for rows that writers have finished with: the statistics of a committed file, and a file that has ended or is queued.
 type pageMap struct {
 	// file changes when the table is rewritten, which moves every row.
 	file int64
@@ -28,49 +28,50 @@ type zone struct{ least, greatest int64 }
 
 type mappedColumn struct{ table, column string }
 
-var endsOfFiles = mappedColumn{"data_file", "end_snapshot"}
+var (
+	endsOfFiles = mappedColumn{"data_file", "end_snapshot"}
+	queuedIDs   = mappedColumn{queueTable, "data_file_id"}
+)
 
-// MapPages prepares for an expiry of many batches. It reads a zone at a time, so that no transaction is long.
+// MapPages prepares for an expiry of many batches.
 func (c *Catalog) MapPages(ctx context.Context) error {
-	if c.Address.Dialect != sqldb.Postgres || c.pages != nil {
+	err := c.mapColumn(ctx, endsOfFiles, mappedColumn{"snapshot", "snapshot_id"})
+	for _, table := range perDataFile {
+		if err == nil && table != "data_file" && c.has(table, "data_file_id") {
+			err = c.mapColumn(ctx, mappedColumn{table, "data_file_id"}, mappedColumn{"data_file", "data_file_id"})
+		}
+	}
+	return err
+}
+
+// MapQueue prepares for a cleanup of many batches. EachQueuedOf may miss a file that is queued later, which then waits for the next run.
+func (c *Catalog) MapQueue(ctx context.Context) error { return c.mapColumn(ctx, queuedIDs, queuedIDs) }
+
+// mapColumn maps a column once, up to the highest value that another has now. It reads a zone at a time, so that no transaction is long.
+func (c *Catalog) mapColumn(ctx context.Context, at, upTo mappedColumn) error {
+	if _, done := c.pages[at]; done || c.Address.Dialect != sqldb.Postgres {
 		return nil
 	}
-	var snapshot, file int64
-	var rangeScans bool
-	err := c.db.QueryRowContext(ctx, fmt.Sprintf(
-		"SELECT (SELECT max(snapshot_id) FROM %s), (SELECT coalesce(max(data_file_id), -1) FROM %s), current_setting('server_version_num')::int >= 140000",
-		c.table("snapshot"), c.table("data_file"))).Scan(&snapshot, &file, &rangeScans)
-	if err != nil || !rangeScans {
-		return err
+	var m pageMap
+	var size int64
+	// A partitioned table or a view has no file, a table with heirs has rows in others, and before 14 no scan takes a range of pages.
+	err := c.db.QueryRowContext(ctx, fmt.Sprintf(`SELECT (SELECT coalesce(max(%s), -1) FROM %s), coalesce(pg_relation_filenode(oid), 0),
+		CASE WHEN relhassubclass OR current_setting('server_version_num')::int < 140000 THEN 0
+		ELSE pg_relation_size(oid) / current_setting('block_size')::int END FROM pg_class WHERE oid = $1::regclass`, upTo.column, c.table(upTo.table)),
+		c.table(at.table)).Scan(&m.upTo, &m.file, &size)
+	for i := 0; err == nil && int64(i)*zonePages < size; i++ {
+		var z zone
+		err = c.db.QueryRowContext(ctx, fmt.Sprintf("SELECT coalesce(min(%s), %d), coalesce(max(%[1]s), -1) FROM %[3]s WHERE %s",
+			at.column, int64(math.MaxInt64), c.table(at.table), inZones(i, i))).Scan(&z.least, &z.greatest)
+		m.zones = append(m.zones, z)
 	}
-	upTo := map[mappedColumn]int64{endsOfFiles: snapshot}
-	for _, table := range perDataFile {
-		if table != "data_file" && c.has(table, "data_file_id") {
-			upTo[mappedColumn{table, "data_file_id"}] = file
-		}
+	if err != nil {
+		return fmt.Errorf("map the pages of %s%s: %w", tablePrefix, at.table, err)
 	}
-	pages := map[mappedColumn]pageMap{}
-	for at := range upTo {
-		m := pageMap{upTo: upTo[at]}
-		var size int64
-		// A partitioned table or a view has no file, and a table with heirs has rows in others.
-		err := c.db.QueryRowContext(ctx, `SELECT coalesce(pg_relation_filenode(oid), 0),
-			CASE WHEN relhassubclass THEN 0 ELSE pg_relation_size(oid) / current_setting('block_size')::int END FROM pg_class WHERE oid = $1::regclass`,
-			c.table(at.table)).Scan(&m.file, &size)
-		for i := 0; err == nil && int64(i)*zonePages < size; i++ {
-			var z zone
-			err = c.db.QueryRowContext(ctx, fmt.Sprintf("SELECT coalesce(min(%s), %d), coalesce(max(%[1]s), -1) FROM %[3]s WHERE %s",
-				at.column, int64(math.MaxInt64), c.table(at.table), inZones(i, i))).Scan(&z.least, &z.greatest)
-			m.zones = append(m.zones, z)
-		}
-		if err != nil {
-			return fmt.Errorf("map the pages of %s%s: %w", tablePrefix, at.table, err)
-		}
-		if len(m.zones) > 1 {
-			pages[at] = m
-		}
+	if c.pages == nil {
+		c.pages = map[mappedColumn]pageMap{}
 	}
-	c.pages = pages
+	c.pages[at] = m
 	return nil
 }
 
@@ -80,8 +81,8 @@ func inZones(first, last int) string {
 
 // onPages returns a condition, with its AND, that every row meets whose value lies from least to greatest. It may be empty.
 func (t Tx) onPages(ctx context.Context, at mappedColumn, least, greatest int64) (string, error) {
-	m, mapped := t.pages[at]
-	if !mapped || greatest > m.upTo {
+	m := t.pages[at]
+	if len(m.zones) < 2 || greatest > m.upTo {
 		return "", nil
 	}
 	// The lock is the one that a delete takes. It keeps out a rewrite from here on.
