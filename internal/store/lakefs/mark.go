@@ -159,11 +159,11 @@ func (m *mark) readRanges(ctx context.Context, now refs) error {
 func (m *mark) claimRanges(ctx context.Context, all map[ranges.Range]reach, now refs) error {
 	inOrder := slices.SortedFunc(maps.Keys(all), func(a, b ranges.Range) int { return cmp.Compare(all[b].claim.until, all[a].claim.until) })
 	skimmer := ranges.Skimmer[claim]{Join: claim.and}
-	return eachFile(ctx, m.namespace, slices.Values(inOrder), rangeID, func(r ranges.Range, file []byte) error {
+	return eachFileAs(ctx, m.namespace, slices.Values(inOrder), rangeID, ranges.Hash, func(r ranges.Range, file ranges.Hashed) error {
 		how := all[r]
 		visit := func(e ranges.Entry) error { return m.claim(e.Address, e.AddressType, m.claimOnCommitted(how, e, now)) }
 		if m.variesByEntry(how) {
-			return r.EachEntry(file, visit)
+			return r.EachEntry(file.File, visit)
 		}
 		return skimmer.EachEntry(r, file, how.claim, visit)
 	})

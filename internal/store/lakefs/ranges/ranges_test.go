@@ -103,7 +103,9 @@ func TestMetaRangeNamesOnlyRanges(t *testing.T) {
 func readEveryWay(t *testing.T, file []byte) {
 	_, asMetaRange := ranges.ReadMetaRange(file)
 	_, asEntries := lines(ranges.Range{}, file)
-	for _, err := range []error{asMetaRange, asEntries, ranges.Range{}.EachCommit(file, func(api.Commit) {})} {
+	skimmer := ranges.Skimmer[bool]{Join: func(a, b bool) bool { return a || b }}
+	skimmed := skimmer.EachEntry(ranges.Range{}, ranges.Hash(file), true, func(ranges.Entry) error { return nil })
+	for _, err := range []error{asMetaRange, asEntries, skimmed, ranges.Range{}.EachCommit(file, func(api.Commit) {})} {
 		if err != nil && !errors.Is(err, ranges.ErrCorrupt) {
 			t.Errorf("the error is %v", err)
 		}

@@ -20,11 +20,28 @@ type visited[T comparable] struct {
 	entries uint64
 }
 
+// Hashed is a range's file with the sums of its blocks. Hashing is most of a Skimmer's work, and many files can be hashed at once.
+type Hashed struct {
+	File []byte
+	sums [][sha256.Size]byte
+}
+
+// Hash prepares a file for a Skimmer.
+func Hash(file []byte) Hashed {
+	h := Hashed{File: file}
+	_ = table(file).eachBlock(func(stored block) error { // EachEntry meets the same fault at the same block
+		h.sums = append(h.sums, sha256.Sum256(stored))
+		return nil
+	})
+	return h
+}
+
 // EachEntry is Range.EachEntry, less the entries whose earlier visits have covered `with`.
-func (s *Skimmer[T]) EachEntry(r Range, file []byte, with T, visit func(Entry) error) error {
+func (s *Skimmer[T]) EachEntry(r Range, h Hashed, with T, visit func(Entry) error) error {
 	var total uint64
-	err := table(file).eachBlock(func(stored block) error {
-		id := sha256.Sum256(stored)
+	err := table(h.File).eachBlock(func(stored block) error {
+		id := h.sums[0]
+		h.sums = h.sums[1:]
 		before, known := s.known[id]
 		if known && s.Join(before.with, with) == before.with {
 			total += before.entries

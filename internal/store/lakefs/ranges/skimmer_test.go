@@ -10,12 +10,12 @@ import (
 )
 
 // packed returns a range of n entries, 24 to a block, in which one may have been rewritten.
-func packed(n, rewritten int) (ranges.Range, []byte) {
+func packed(n, rewritten int) (ranges.Range, ranges.Hashed) {
 	var records []standin.Record
 	for i := range n {
 		records = append(records, standin.NewRecord(fmt.Sprintf("%03d", i), "", standin.Message{}.Text(1, fmt.Sprint("data/", i, i == rewritten))))
 	}
-	return ranges.Range{Count: uint64(n)}, standin.Packed(records)
+	return ranges.Range{Count: uint64(n)}, ranges.Hash(standin.Packed(records))
 }
 
 func TestSkimmerSkipsOnlyWhatIsCovered(t *testing.T) {
