@@ -1,26 +1,21 @@
 package dagster
 
 import (
-	"slices"
-
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// maxRanges bounds the ranges, and so the SQLite files, that share a batch.
+// maxRanges bounds the ranges, and so the SQLite files, that share a batch or wait for their watermarks.
 const maxRanges = 200
 
-// collector makes batches of verdicts. Ranges with few selected rows share
-// them, or each small file of a SQLite instance would cost its own audit records.
+// collector makes batches of verdicts. A batch gathers rows from many ranges, since each costs two audit records.
 type collector struct {
 	emit retention.Emit
 	// anyRule is for a batch that carries nothing but watermarks.
 	anyRule string
 
-	batches      []retention.Batch
-	at           map[batchKey]int
-	taken        map[itemKey]bool
-	rows, ranges int
-	marks        map[string]string
+	open   []*openBatch
+	ranges int
+	marks  map[string]string
 }
 
 // batchKey keeps verdicts apart, so that a run is one item in each batch.
@@ -30,9 +25,18 @@ type batchKey struct {
 	reason      string
 }
 
-type itemKey struct {
+// openBatch is one that is still being filled.
+type openBatch struct {
 	batchKey
-	run string
+	runs map[string]*runRows
+	// order has the runs as they first came.
+	order       []*runRows
+	rows, young int64
+}
+
+type runRows struct {
+	file string
+	rows []row
 }
 
 // scopeOf names the part of a SQLite instance that a file belongs to.
@@ -48,49 +52,58 @@ func scopeOf(file string) string {
 
 // add takes the verdicts on one range.
 func (c *collector) add(file string, rows []row, verdicts []verdict) error {
-	var keys []itemKey
-	groups, selected := map[itemKey][]row{}, 0
-	for i, v := range verdicts {
-		if !v.selected() {
-			continue
-		}
-		key := itemKey{batchKey{rule: v.rule.name, scope: scopeOf(file), status: v.status, reason: v.outcome().reason}, rows[i].run}
-		group := groups[key]
-		if group == nil {
-			keys = append(keys, key)
-		}
-		groups[key] = append(group, rows[i])
-		selected++
-	}
-	if c.rows+selected > rangeSize || c.ranges >= maxRanges || slices.ContainsFunc(keys, func(k itemKey) bool { return c.taken[k] }) {
+	if c.ranges >= maxRanges {
 		if err := c.flush(); err != nil {
 			return err
 		}
 	}
-	c.rows, c.ranges = c.rows+selected, c.ranges+1
-	for _, key := range keys {
-		item, batch := itemOf(file, groups[key]), c.batch(key.batchKey)
-		item.Status, item.Reason, c.taken[key] = key.status, key.reason, true
-		batch.Items = append(batch.Items, item)
-		batch.Covered += item.Count
+	c.ranges++
+	for i, v := range verdicts {
+		if !v.selected() {
+			continue
+		}
+		b := c.batch(batchKey{rule: v.rule.name, scope: scopeOf(file), status: v.status, reason: v.outcome().reason})
+		run := b.runs[rows[i].run]
+		if b.rows >= rangeSize || run != nil && run.file != file {
+			if err := c.emit(b.take()); err != nil {
+				return err
+			}
+			run = nil
+		}
+		if run == nil {
+			run = &runRows{file: file}
+			b.runs[rows[i].run], b.order = run, append(b.order, run)
+		}
+		run.rows, b.rows = append(run.rows, rows[i]), b.rows+1
 	}
 	return nil
 }
 
-func (c *collector) batch(key batchKey) *retention.Batch {
-	if c.at == nil {
-		c.at, c.taken = map[batchKey]int{}, map[itemKey]bool{}
+func (c *collector) batch(key batchKey) *openBatch {
+	for _, b := range c.open {
+		if b.batchKey == key {
+			return b
+		}
 	}
-	if _, begun := c.at[key]; !begun {
-		c.at[key] = len(c.batches)
-		c.batches = append(c.batches, retention.Batch{Rule: key.rule, Scope: key.scope})
+	c.open = append(c.open, &openBatch{batchKey: key, runs: map[string]*runRows{}})
+	return c.open[len(c.open)-1]
+}
+
+// take returns the batch, and begins the next.
+func (b *openBatch) take() retention.Batch {
+	batch := retention.Batch{Rule: b.rule, Scope: b.scope, Covered: b.rows + b.young}
+	for _, run := range b.order {
+		item := itemOf(run.file, run.rows)
+		item.Status, item.Reason = b.status, b.reason
+		batch.Items = append(batch.Items, item)
 	}
-	return &c.batches[c.at[key]]
+	*b = openBatch{batchKey: b.batchKey, runs: map[string]*runRows{}}
+	return batch
 }
 
 func (c *collector) cover(young map[string]youngRows) {
 	for rule, rows := range young {
-		c.batch(batchKey{rule: rule}).Covered += rows.Count
+		c.batch(batchKey{rule: rule}).young += rows.Count
 	}
 }
 
@@ -103,15 +116,15 @@ func (c *collector) mark(key, value string) {
 }
 
 func (c *collector) flush() error {
-	if c.marks != nil {
-		c.batches = append(c.batches, retention.Batch{Rule: c.anyRule, Watermarks: c.marks})
-	}
-	batches := c.batches
+	open, marks := c.open, c.marks
 	*c = collector{emit: c.emit, anyRule: c.anyRule}
-	for _, batch := range batches {
-		if err := c.emit(batch); err != nil {
+	for _, b := range open {
+		if err := c.emit(b.take()); err != nil {
 			return err
 		}
 	}
-	return nil
+	if marks == nil {
+		return nil
+	}
+	return c.emit(retention.Batch{Rule: c.anyRule, Watermarks: marks})
 }

@@ -10,7 +10,7 @@ import (
 
 const (
 	// rangeSize is how many ids are read at once, and the most rows that one transaction deletes.
-	rangeSize = 10_000
+	rangeSize = 4000
 	// fewRows are as quick to read again as a summary of them is to confirm.
 	fewRows = 100
 )

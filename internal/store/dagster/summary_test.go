@@ -184,6 +184,22 @@ func TestABacklogDrainsInBoundedBatches(t *testing.T) {
 	}, sqldb.Postgres, sqldb.MySQL)
 }
 
+func TestABatchGathersARunFromSeveralRanges(t *testing.T) {
+	t.Parallel()
+	onEach(t, func(t *testing.T, f *fixture) {
+		f.add("r", "SUCCESS")
+		for i := range 3 {
+			f.fill("r", 1+i*rangeSize, 10, f.log("", 10, 99))
+		}
+		b := f.bench("")
+		if entries := b.Entries(b.MakePlan()); len(entries) != 1 || entries[0].Count != 30 {
+			t.Errorf("the plan has %+v", entries)
+		}
+		b.MustApply()
+		f.requireRows("r", 0)
+	}, sqldb.Postgres)
+}
+
 func TestAnUnchangedFileIsNotOpened(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, sqldb.SQLite)
