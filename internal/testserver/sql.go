@@ -119,6 +119,9 @@ func startSQL(ctx context.Context, dir string, dialect sqldb.Dialect, name strin
 	run := spec(ports[0])
 	run.Dir, run.User, run.Ready = dir, owner, admin.connect
 	server, err := localserver.Start(ctx, run)
+	if err == nil {
+		admin.SetMaxIdleConns(0) // one that a restart has broken would fail the next test
+	}
 	return admin, []*localserver.Server{server}, err
 }
 
