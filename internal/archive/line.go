@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"strconv"
 
-	"github.com/parquet-go/jsonlite"
+	quickjson "github.com/segmentio/encoding/json"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -28,7 +28,7 @@ func appendLine(line []byte, r retention.Record) (_ []byte, err error) {
 	}
 	line = append(line, `,"data":`...)
 	// Data that could not be read back must fail here, before its item is deleted.
-	if len(r.Data) < shallow && bytes.IndexByte(r.Data, '\n') < 0 && jsonlite.Valid(string(r.Data)) {
+	if len(r.Data) < shallow && bytes.IndexByte(r.Data, '\n') < 0 && quickjson.Valid(r.Data) {
 		return append(append(line, r.Data...), "}\n"...), nil
 	}
 	compact := bytes.NewBuffer(line)
@@ -36,5 +36,5 @@ func appendLine(line []byte, r retention.Record) (_ []byte, err error) {
 	return append(compact.Bytes(), "}\n"...), err
 }
 
-// shallow is a length at which JSON cannot nest deeper than encoding/json reads, which jsonlite does not check.
+// shallow is a length at which JSON cannot nest deeper than encoding/json reads, which quickjson does not check.
 const shallow = 19_000

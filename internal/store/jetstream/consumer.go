@@ -5,12 +5,15 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"iter"
 	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/keeptil/keeptil/internal/overlap"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
 )
 
@@ -26,7 +29,8 @@ var errNoConsumer = errors.New("the server refuses a consumer")
 
 // consumer is a pull consumer of our own that lives in memory and acknowledges nothing.
 type consumer struct {
-	*reading
+	// reading is a copy, whose `after` runs ahead of the visitor.
+	reading
 	api       string // STREAM.NAME
 	delivered uint64
 }
@@ -34,7 +38,7 @@ type consumer struct {
 // consume takes messages for as long as a consumer gives them. Whatever stops it, the pass can go on from r.after.
 func (r *reading) consume(ctx context.Context) error {
 	name := "keeptil-" + rand.Text()[:10]
-	c := consumer{reading: r, api: r.stream.Name + "." + name}
+	c := consumer{reading: *r, api: r.stream.Name + "." + name}
 	type request struct {
 		Stream string            `json:"stream_name"`
 		Config js.ConsumerConfig `json:"config"`
@@ -51,16 +55,34 @@ func (r *reading) consume(ctx context.Context) error {
 	defer func() { // if this fails, it lapses by itself
 		_, _ = callOnce[struct{}](context.WithoutCancel(ctx), r.client, "CONSUMER.DELETE."+c.api, nil)
 	}()
-	for r.after < r.upTo {
-		if more, err := c.pull(ctx); err != nil || !more {
+	pulling, stop := context.WithCancel(ctx)
+	defer stop()
+	for messages, err := range overlap.Ahead(c.pulls(pulling)) {
+		for i := 0; err == nil && i < len(messages); i++ {
+			err = r.take(messages[i])
+		}
+		if err != nil {
+			stop() // or leaving the loop would wait for the next batch
 			return err
 		}
 	}
 	return nil
 }
 
-// pull takes one batch. Its error is the visitor's, or errNoConsumer.
-func (c *consumer) pull(ctx context.Context) (more bool, err error) {
+// pulls yields batches until one is cut short. Its only error is errNoConsumer.
+func (c *consumer) pulls(ctx context.Context) iter.Seq2[[]message, error] {
+	return retention.Walking(func(emit func([]message) error) (err error) {
+		for more := true; more && err == nil && c.after < c.upTo; {
+			var messages []message
+			if messages, more, err = c.pull(ctx); err == nil {
+				err = emit(messages)
+			}
+		}
+		return err
+	})
+}
+
+func (c *consumer) pull(ctx context.Context) (messages []message, more bool, err error) {
 	subject, batch := c.prefix+"CONSUMER.MSG.NEXT."+c.api, min(c.upTo-c.after, pullMessages)
 	ctx, stop := c.watch(ctx, subject)
 	defer stop(nil)
@@ -72,26 +94,25 @@ func (c *consumer) pull(ctx context.Context) (more bool, err error) {
 		err = c.conn.PublishRequest(subject, inbox.Subject, fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, batch, pullBytes))
 	}
 	if err != nil {
-		return false, nil // single fetches wait for the connection, and report its loss
+		return nil, false, nil // single fetches wait for the connection, and report its loss
 	}
-	for taken := range batch {
+	for messages = make([]message, 0, batch); uint64(len(messages)) < batch; {
 		delivery := await(ctx, arrived)
 		switch {
 		case errors.Is(context.Cause(ctx), nats.ErrPermissionViolation):
-			return false, errNoConsumer
+			return nil, false, errNoConsumer
 		case delivery == nil:
-			return false, nil
+			return messages, false, nil
 		case delivery.Reply == "": // a status: the batch is at its end
-			return taken > 0, nil
+			return messages, len(messages) > 0, nil
 		}
 		m, inTurn := c.decode(delivery)
 		if !inTurn {
-			return false, nil
-		} else if err := c.take(m); err != nil {
-			return false, err
+			return messages, false, nil
 		}
+		messages, c.after = append(messages, m), m.seq
 	}
-	return true, nil
+	return messages, true, nil
 }
 
 // await returns nil when nothing more comes.

@@ -14,7 +14,7 @@ const (
 	// documentsAtOnce is few enough that no operation holds the server for long.
 	documentsAtOnce = 1000
 	// documentsPerBatch is for a plain rule, whose batch takes several operations at once.
-	documentsPerBatch     = 2 * connections * documentsAtOnce
+	documentsPerBatch     = 4 * connections * documentsAtOnce
 	conversationsPerBatch = 250
 )
 
