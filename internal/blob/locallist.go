@@ -50,15 +50,7 @@ func Keys(ctx context.Context, bucket Bucket, prefix string) iter.Seq2[Object, e
 func listLocal(ctx context.Context, prefix string, describe func(context.Context, share) ([]Object, error)) iter.Seq2[Object, error] {
 	return retention.Walking(func(emit func(Object) error) error {
 		shares := retention.Walking(func(found func(share) error) error { return walk(ctx, prefix, found) })
-		for objects, err := range overlap.Map(ctx, sharesAhead, shares, describe) {
-			for i := 0; err == nil && i < len(objects); i++ {
-				err = emit(objects[i])
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+		return overlap.Drain(overlap.Map(ctx, sharesAhead, shares, describe), emit)
 	})
 }
 

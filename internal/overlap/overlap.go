@@ -61,6 +61,19 @@ func Ahead[T any](values iter.Seq2[T, error]) iter.Seq2[T, error] {
 	return Map(context.Background(), 1, values, func(_ context.Context, value T) (T, error) { return value, nil })
 }
 
+// Drain visits the values of each list in turn, and ends at the first error.
+func Drain[T any](lists iter.Seq2[[]T, error], visit func(T) error) error {
+	for list, err := range lists {
+		for i := 0; err == nil && i < len(list); i++ {
+			err = visit(list[i])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Values makes the inputs of Map from a list.
 func Values[T any](list []T) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {

@@ -105,6 +105,9 @@ func (b Batch) Without(part Batch) Batch {
 	return b.With(left)
 }
 
+// SameItems reports whether neither batch has anything that the other lacks.
+func (b Batch) SameItems(other Batch) bool { return b.Includes(other) && other.Includes(b) }
+
 // Includes reports whether part is what shrinking the batch could give: no new item, and none larger or twice.
 func (b Batch) Includes(part Batch) bool {
 	if len(part.Items) == 0 {

@@ -107,7 +107,7 @@ func addRow(item *retention.Item, id int64) {
 }
 
 func (s fileStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	if seen := s.lastLook; seen != nil && seen.batch.Includes(batch) && batch.Includes(seen.batch) {
+	if seen := s.lastLook; seen != nil && batch.SameItems(seen.batch) {
 		s.lastLook = nil
 		return seen.left, nil
 	}
@@ -128,7 +128,7 @@ func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 			return s.check(ctx, run, c, batch)
 		},
 		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			deleteErr := c.deleteFiles(ctx, run, batch)
+			deleteErr := c.deleteFiles(ctx, batch)
 			// A row goes only once its file is seen to be gone, so that a failure leaks nothing.
 			s.lastLook = nil
 			left, err := s.storage.stillThere(ctx, batch)
@@ -196,7 +196,7 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *cens
 
 // deleteFiles deletes, and then looks for the one race that DuckLake gives no lock for:
 // a writer who commits one of these files between our check and the delete.
-func (c *census) deleteFiles(ctx context.Context, run retention.Run, batch retention.Batch) error {
+func (c *census) deleteFiles(ctx context.Context, batch retention.Batch) error {
 	if err := errors.Join(c.storage.delete(ctx, batch), c.noteAdded(ctx)); err != nil {
 		return err
 	}

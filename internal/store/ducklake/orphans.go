@@ -107,7 +107,7 @@ func (s orphanStage) Open(_ context.Context, run retention.Run) (retention.Appli
 			return batch.With(items), nil
 		},
 		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			return batch, c.deleteFiles(ctx, run, batch)
+			return batch, c.deleteFiles(ctx, batch)
 		},
 	}, nil
 }

@@ -57,16 +57,13 @@ func (r *reading) consume(ctx context.Context) error {
 	}()
 	pulling, stop := context.WithCancel(ctx)
 	defer stop()
-	for messages, err := range overlap.Ahead(c.pulls(pulling)) {
-		for i := 0; err == nil && i < len(messages); i++ {
-			err = r.take(messages[i])
-		}
+	return overlap.Drain(overlap.Ahead(c.pulls(pulling)), func(m message) error {
+		err := r.take(m)
 		if err != nil {
-			stop() // or leaving the loop would wait for the next batch
-			return err
+			stop() // or returning would wait for the next batch
 		}
-	}
-	return nil
+		return err
+	})
 }
 
 // pulls yields batches until one is cut short. Its only error is errNoConsumer.

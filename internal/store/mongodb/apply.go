@@ -82,7 +82,7 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 func (a *applier) recall(ctx context.Context, j *judge, batch retention.Batch) ([]*unit, retention.Batch, error) {
 	last := a.last
 	a.last = lastCheck{}
-	if j.rule.isPlain() && len(a.run.Holds) == 0 && a.run.Clock().Sub(last.at).Abs() < fresh && batch.Includes(last.due) && last.due.Includes(batch) {
+	if j.rule.isPlain() && len(a.run.Holds) == 0 && a.run.Clock().Sub(last.at).Abs() < fresh && batch.SameItems(last.due) {
 		return last.units, batch, nil
 	}
 	return j.recheck(ctx, batch)

@@ -63,13 +63,8 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 	})
 	whole := wholeItems(unfinished)
 	reads := retention.Walking(func(visit func([]*unit) error) error { return j.read(ctx, r.Time.notYoung(j.cutoff), nil, visit) })
-	for units, err := range overlap.Ahead(reads) {
-		for i := 0; err == nil && i < len(units); i++ {
-			err = j.plan(units[i], whole, &batcher)
-		}
-		if err != nil {
-			return err
-		}
+	if err := overlap.Drain(overlap.Ahead(reads), func(u *unit) error { return j.plan(u, whole, &batcher) }); err != nil {
+		return err
 	}
 	if err := counter.Wait(); err != nil {
 		return err

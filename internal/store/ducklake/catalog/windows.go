@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/overlap"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
@@ -39,25 +40,26 @@ type Window struct {
 // Windows yields the files that come after what was seen, by rising ids. The last window has no end, so
 // it has all that was committed meanwhile. No transaction stays open while the reader works.
 func (c *Catalog) Windows(ctx context.Context, seen Seen) iter.Seq2[Window, error] {
-	return func(yield func(Window, error) bool) {
+	return overlap.Ahead(retention.Walking(func(emit func(Window) error) (err error) {
 		var ends []int64
 		if len(seen) == 0 { // what has come since an earlier read is little
-			var err error
 			if ends, err = c.windowEnds(ctx); err != nil {
-				yield(Window{}, err)
-				return
+				return err
 			}
 		}
-		overlap.Ahead(func(yield func(Window, error) bool) {
-			after := int64(-1)
-			for _, end := range append(ends, math.MaxInt64) {
-				w, err := Get(ctx, c, func(t Tx, ctx context.Context) (Window, error) { return t.window(ctx, seen, after, end) })
-				if after = end; !yield(w, err) || err != nil {
-					return
-				}
+		after := int64(-1)
+		for _, end := range append(ends, math.MaxInt64) {
+			w, err := Get(ctx, c, func(t Tx, ctx context.Context) (Window, error) { return t.window(ctx, seen, after, end) })
+			if err == nil {
+				err = emit(w)
 			}
-		})(yield)
-	}
+			if err != nil {
+				return err
+			}
+			after = end
+		}
+		return nil
+	}))
 }
 
 // windowEnds cuts the ids so that no table has more than RowsAtOnce between two cuts.
