@@ -108,7 +108,14 @@ func (a *app) archiveRestoreCommand() *cobra.Command {
 	textFlag(cmd, &flags.store, "store", "the `STORE` that archived them, and gets them back")
 	flags.addIdentity(cmd)
 	a.queryFlags(cmd, &request.Query)
-	textFlag(cmd, &request.Into, "into", "for JetStream, the `STREAM` to make (default: RESTORED_ and the old name)")
+	textFlag(cmd, &request.Into, "into", "the `NAME` of another MongoDB database, or of the stream to make (default: RESTORED_ and the old name)")
+	request.Keep = retention.Span(engine.DefaultRestoreKeep)
+	singleFlag(cmd, "keep", "the `DURATION` for which the restored data stays (default 7d)", func(text string) error {
+		if err := request.Keep.UnmarshalText([]byte(text)); err != nil || !request.Keep.IsZero() {
+			return err
+		}
+		return errors.New("restored data must stay for some time")
+	})
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	require(cmd, "store")
 	return cmd
@@ -126,7 +133,7 @@ func (a *app) showRestore(report *engine.RestoreReport, err error) error {
 	}
 	a.notes(a.Stderr, "", report.Notes)
 	if report.Written > 0 {
-		a.log("The policy applies to restored data too. Place a hold on what a rule would remove again.")
+		a.log("The restored data stays until %s. To keep it longer, place a hold.", when(report.Until))
 	}
 	if damage := a.showCaveats(report.Caveats); err == nil {
 		return damage

@@ -186,7 +186,10 @@ func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) 
 			return err
 		}
 	}
-	return a.applyStages(ctx, s, plan, ordinary, func(retention.StageInfo) bool { return true })
+	if err := a.applyStages(ctx, s, plan, ordinary, func(retention.StageInfo) bool { return true }); err != nil {
+		return err
+	}
+	return s.forgetRestored(ctx, plan)
 }
 
 func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan, now pass, chosen func(retention.StageInfo) bool) error {

@@ -141,11 +141,7 @@ func (s *session) intact(ctx context.Context, rule, scope string, first, last ui
 		if segment.Identity != s.identity || segment.Scope != scope || segment.LastSeq < first || segment.FirstSeq > last {
 			continue
 		}
-		m, err := a.Manifest(ctx, name)
-		if err == nil {
-			m.SHA256 = segment.SHA256
-			err = a.Check(ctx, m)
-		}
+		err := s.checkSegment(ctx, segment)
 		if damage, ok := errors.AsType[archive.DamageError](err); ok {
 			s.run.Warnf("damaged_segment", "%v", damage)
 			return false, nil
@@ -155,6 +151,20 @@ func (s *session) intact(ctx context.Context, rule, scope string, first, last ui
 		}
 	}
 	return true, nil
+}
+
+// checkSegment reads a segment again. One that is not as this state wrote it gives an archive.DamageError.
+func (s *session) checkSegment(ctx context.Context, segment state.Segment) error {
+	a, err := s.archive(ctx, segment.Archive)
+	if err != nil {
+		return err
+	}
+	m, err := a.Manifest(ctx, segment.Name)
+	if err != nil {
+		return err
+	}
+	m.SHA256 = segment.SHA256
+	return a.Check(ctx, m)
 }
 
 func (e *Engine) knownSegments(ctx context.Context, archive string) (known map[string]state.Segment, err error) {

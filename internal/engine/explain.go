@@ -59,7 +59,7 @@ func (e *Engine) Explain(ctx context.Context, config policy.Store, name string) 
 		if !ok {
 			return fmt.Errorf("a %s store cannot explain its items", config.Kind)
 		}
-		s.run.Memos = forgetful{s.run.Memos}
+		s.forget()
 		if story.Explanation, err = explainer.Explain(ctx, s.run, name); err != nil {
 			return err
 		}

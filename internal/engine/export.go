@@ -24,6 +24,7 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 	var exported retention.Batch
 	m, err := r.writeSegment(ctx, rule, batch, func(to retention.Segment) (err error) {
 		counted := countingSegment{Segment: to, records: map[retention.ID]int64{}}
+		counted.archivedBefore = func(record retention.Record) (bool, error) { return r.archivedBefore(ctx, record) }
 		if exported, err = exporter.Export(ctx, batch.With(slices.Clone(batch.Items)), counted); err != nil {
 			return err
 		} else if !batch.Includes(exported) {
@@ -44,14 +45,19 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 	return exported, err
 }
 
-// countingSegment counts each item's records.
+// countingSegment counts each item's records, and leaves out those that the archive has had already.
 type countingSegment struct {
 	retention.Segment
-	records map[retention.ID]int64
+	records        map[retention.ID]int64
+	archivedBefore func(retention.Record) (bool, error)
 }
 
 func (c countingSegment) Add(record retention.Record) error {
 	c.records[record.Item]++
+	before, err := c.archivedBefore(record)
+	if err != nil || before {
+		return err
+	}
 	return c.Segment.Add(record)
 }
 

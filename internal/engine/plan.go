@@ -118,7 +118,8 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan, to *sp
 	}
 	s.run.ID = plan.ID
 	if plan.AsOf {
-		s.run.Now, s.run.AsOf, s.run.Memos = plan.Now, true, forgetful{s.run.Memos}
+		s.run.Now, s.run.AsOf = plan.Now, true
+		s.forget()
 	} else if plan.Now.Before(s.run.Now) {
 		s.run.Now = plan.Now
 	}

@@ -67,7 +67,8 @@ func (s *session) witness(ctx context.Context, subjects []*obligation.Subject) e
 	if err := s.checkSkew(); err != nil {
 		return err
 	}
-	s.run.ID, s.run.Memos = s.newID(), forgetful{s.run.Memos}
+	s.run.ID = s.newID()
+	s.forget()
 	segments := sync.OnceValues(func() (archive.Catalog, error) { return s.segments(ctx) })
 	for _, subject := range subjects {
 		lifetimes, err := witness.Lifetimes(ctx, s.run, subject.Question)

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/audit"
@@ -17,6 +19,9 @@ const (
 	chunkBytes   = 16 << 20
 )
 
+// DefaultRestoreKeep is how long restored data stays unless the user says otherwise.
+const DefaultRestoreKeep = 7 * retention.Day
+
 // RestoreRequest says what to put back.
 type RestoreRequest struct {
 	Store policy.Store
@@ -25,6 +30,8 @@ type RestoreRequest struct {
 	Query   archive.Query
 	// Into is another place than the kind's usual one.
 	Into string
+	// Keep is how long the restored data stays. Zero means DefaultRestoreKeep.
+	Keep retention.Duration
 	// Confirm, if set, learns how many records were found before anything changes. Its error ends the restore.
 	Confirm func(records int64) error
 }
@@ -34,6 +41,8 @@ type RestoreReport struct {
 	Store string `json:"store"`
 	Found int64  `json:"found"`
 	retention.Restored
+	// Until is how long the restored data stays.
+	Until time.Time `json:"until"`
 	archive.Caveats
 	Notes []retention.Note `json:"notes,omitempty"`
 }
@@ -73,8 +82,9 @@ func (e *Engine) Restore(ctx context.Context, request RestoreRequest) (report *R
 		} else if err := s.settle(ctx); err != nil {
 			return err
 		}
-		report = &RestoreReport{Store: s.config.Name, Found: answer.Records, Caveats: answer.Caveats}
-		return s.restore(ctx, restorer, answer, request.Into, &report.Restored)
+		keep := cmp.Or(request.Keep, retention.Span(DefaultRestoreKeep))
+		report = &RestoreReport{Store: s.config.Name, Found: answer.Records, Until: keep.After(e.Clock()), Caveats: answer.Caveats}
+		return s.restore(ctx, restorer, answer, retention.Restoration{Into: request.Into, Until: report.Until}, &report.Restored)
 	})
 	if report != nil {
 		report.Notes = notes.Notes
@@ -85,28 +95,36 @@ func (e *Engine) Restore(ctx context.Context, request RestoreRequest) (report *R
 	return report, err
 }
 
-func (s *session) restore(ctx context.Context, to retention.Restorer, answer *archive.Answer, into string, total *retention.Restored) error {
+func (s *session) restore(ctx context.Context, to retention.Restorer, answer *archive.Answer, request retention.Restoration, total *retention.Restored) error {
 	record := audit.Record{
 		Type: audit.Run, Run: s.run.ID, Store: s.config.Name, Identity: s.identity,
-		Items: &retention.Tally{Items: answer.Records, Unsized: true}, Facts: map[string]string{"command": "archive restore"},
+		Items: &retention.Tally{Items: answer.Records, Unsized: true}, Facts: map[string]string{"command": "archive restore", "until": retention.FormatTime(request.Until)},
 	}
 	if err := s.record(ctx, record); err != nil {
 		return err
 	}
 	var chunk []retention.Record
 	var size int
+	sources := map[retention.ID]string{}
+	request.Remember = func(ctx context.Context, records []retention.Record) error {
+		return s.rememberRestored(ctx, records, sources, request.Until)
+	}
 	flush := func() error {
 		if len(chunk) == 0 {
 			return nil
 		}
-		restored, err := to.Restore(ctx, s.run, chunk, into)
+		restored, err := to.Restore(ctx, s.run, chunk, request)
 		total.Written, total.Present = total.Written+restored.Written, total.Present+restored.Present
 		chunk, size = nil, 0
+		clear(sources)
 		s.progress(Progress{Store: s.config.Name, Stage: "restore", Done: total.Written + total.Present, Total: answer.Records})
 		return err
 	}
 	err := answer.Each(ctx, func(found archive.Found) error {
-		if chunk, size = append(chunk, found.Record), size+len(found.Data); len(chunk) < chunkRecords && size < chunkBytes {
+		chunk = append(chunk, found.Record)
+		size += len(found.Data)
+		sources[found.ID] = found.Segment
+		if len(chunk) < chunkRecords && size < chunkBytes {
 			return nil
 		}
 		return flush()

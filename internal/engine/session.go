@@ -38,6 +38,8 @@ type session struct {
 	// ended were released on other identities. A store that was restored or copied may still carry their markers.
 	ended []state.Hold
 
+	restored restoredRecords
+
 	report   *StoreReport
 	archives map[string]*archive.Archive // those that are open
 	expiring []policy.Archive
@@ -51,7 +53,12 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 	if len(config.Unset) > 0 {
 		return nil, config.Unset
 	}
-	store, err := config.Config.Open(ctx, retention.Access{Write: write, Clock: e.Clock})
+	// This comes first, since it may open the very file that the store is about to lock.
+	obliged, err := e.obligedStores(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	store, err := config.Config.Open(ctx, e.access(config, write))
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +66,7 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	s := &session{Engine: e, config: config, store: store, identity: config.Kind + ":" + description.Identity}
+	s := &session{Engine: e, config: config, store: store, identity: identityOf(config, description)}
 	s.report, s.archives, s.pacer = report, map[string]*archive.Archive{}, pacer{rate: config.Rate}
 	s.settings = map[string]string{"location": config.Config.Location()}
 	maps.Copy(s.settings, config.Settings)
@@ -73,6 +80,7 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 	s.run = retention.Run{
 		Store: config.Name, Now: now.Add(min(s.skew, 0)), Clock: e.Clock,
 		Interval: cmp.Or(config.Schedule.LongestGap(), e.Policy.Schedule.LongestGap()), Memos: e.State.Memos(s.identity),
+		KindMemos: e.State.Memos("kind " + config.Kind), Minimums: e.minimums(obliged, config, s.identity),
 		Note: func(note retention.Note) {
 			notes.Lock()
 			defer notes.Unlock()
@@ -83,7 +91,7 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 	if write {
 		s.run.Copy, s.run.Intact = s.copySegment, s.intact
 	}
-	if err := errors.Join(s.loadHolds(ctx), s.loadExpiring(ctx)); err != nil {
+	if err := errors.Join(s.loadHolds(ctx), s.loadExpiring(ctx), s.loadRestored(ctx), s.rememberIdentity(ctx, write)); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	return s, nil
@@ -146,7 +154,12 @@ func (s *session) stage(name string) (retention.Stage, error) {
 	return nil, fmt.Errorf("a %s store has no stage %q", s.config.Kind, name)
 }
 
-// forgetful reads memos and drops writes, for a plan made --as-of.
+// forget makes the session drop what its store would remember.
+func (s *session) forget() {
+	s.run.Memos, s.run.KindMemos = forgetful{s.run.Memos}, forgetful{s.run.KindMemos}
+}
+
+// forgetful reads memos and drops writes.
 type forgetful struct{ retention.Memos }
 
 func (forgetful) Save(context.Context, map[string]string) error { return nil }

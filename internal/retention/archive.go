@@ -104,18 +104,3 @@ type Copy func(ctx context.Context, rule, scope string, fill func(Segment) error
 // Intact reads again the segments of a scope that have records with a Seq from first to last, and reports whether
 // they are all as they were written. It is for a kind that removes data long after it was copied.
 type Intact func(ctx context.Context, rule, scope string, first, last uint64) (bool, error)
-
-// Restorer is a Store that can take archived records back.
-type Restorer interface {
-	// Restore is called with one chunk after another, oldest first, and with only the newest version of each ID.
-	// It never changes what is in the store already. into is the user's --into, and empty means
-	// the kind's usual place; a kind that has no other returns a UsageError.
-	Restore(ctx context.Context, run Run, records []Record, into string) (Restored, error)
-}
-
-// Restored is what became of records that were handed back to a store.
-type Restored struct {
-	Written int64 `json:"written"`
-	// Present were left out, because the store has something under their id.
-	Present int64 `json:"present"`
-}

@@ -22,7 +22,11 @@ type Run struct {
 	// Interval is the longest gap between two scheduled runs; zero when the policy has no schedule.
 	Interval time.Duration
 	Holds    Holds
+	Minimums Minimums
+	Restored RestoredUntil
 	Memos    Memos
+	// KindMemos are shared by all the stores of this kind that use the state, in the policy or not.
+	KindMemos Memos
 	// Note adds a line to the report.
 	Note func(Note)
 	// Copy and Intact are nil unless the store was opened to write.

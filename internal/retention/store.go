@@ -30,6 +30,15 @@ type Access struct {
 	// Write is false for a plan, which must work with read-only credentials.
 	Write bool
 	Clock Clock
+	// Peers are the policy's stores of this kind. They include the store itself, unless a verb opens one outside the policy.
+	Peers []Peer
+}
+
+// Peer is a store in the policy.
+type Peer struct {
+	Name string
+	// Config is nil while one of the store's variables is not set.
+	Config Config
 }
 
 // Store is an open connection to one system. The engine opens it once to plan and again to apply.

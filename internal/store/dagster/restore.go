@@ -14,7 +14,8 @@ import (
 
 // Restore implements retention.Restorer. A row comes back under its own id, which orders it
 // among its run's events and keeps it behind the sensors' cursors, or not at all.
-func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, into string) (total retention.Restored, err error) {
+func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (total retention.Restored, err error) {
+	into := request.Into
 	if into != "" {
 		return total, retention.Usagef("Dagster's events can only go back where they came from, so leave out --into")
 	}

@@ -32,7 +32,8 @@ var orders = []string{"Nats-Expected-", "Nats-Rollup", "Nats-TTL", "Nats-Schedul
 func inlet(stream string) string { return "keeptil-restore." + stream + "." }
 
 // Restore puts messages in a stream of their own. Back in the old one they would be new messages, and its consumers would act on them again.
-func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, into string) (restored retention.Restored, err error) {
+func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (restored retention.Restored, err error) {
+	into := request.Into
 	if strings.ContainsAny(into, ".*>/\\ \t\r\n") {
 		return restored, retention.Usagef("--into %q is not the name of a stream", into)
 	}

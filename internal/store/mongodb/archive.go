@@ -71,7 +71,8 @@ func (a *applier) Export(ctx context.Context, batch retention.Batch, to retentio
 }
 
 // Restore implements retention.Restorer. into is another database on the same server.
-func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, into string) (retention.Restored, error) {
+func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (retention.Restored, error) {
+	into := request.Into
 	inserter := inserter{db: s.db}
 	if into != "" {
 		if err := new(databaseName).UnmarshalText([]byte(into)); err != nil {

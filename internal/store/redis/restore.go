@@ -13,7 +13,8 @@ import (
 )
 
 // Restore writes the keys that are absent, with no TTL. The next apply starts a new window for them.
-func (s *store) Restore(ctx context.Context, _ retention.Run, records []retention.Record, into string) (restored retention.Restored, err error) {
+func (s *store) Restore(ctx context.Context, _ retention.Run, records []retention.Record, request retention.Restoration) (restored retention.Restored, err error) {
+	into := request.Into
 	if into != "" {
 		return restored, retention.Usagef("a Redis key is restored under its own name, so --into has no meaning")
 	}
