@@ -158,6 +158,7 @@ func TestFixtures(t *testing.T) {
 func (f fixture) replay(t *testing.T, name string, answer fixture) {
 	d, exact := f.restore(t), answer.dir == f.dir
 	equal(t, "the restored catalog", readDump(t, f.read(t, "before/catalog.json")).lines(everything), d.dump().lines(everything))
+	f.carryQueueToToday(t, d)
 	var differences []string
 	for i, s := range f.Steps {
 		clock := func() time.Time { return s.Now }
@@ -207,6 +208,16 @@ func (f fixture) replay(t *testing.T, name string, answer fixture) {
 		}
 	}
 	equal(t, "the intended differences", intended[name], slices.Compact(slices.Sorted(slices.Values(differences))))
+}
+
+// carryQueueToToday makes the entries of the deletion queue as old by a server's clock as they were in the recording.
+func (f fixture) carryQueueToToday(t *testing.T, d database) {
+	if f.Backend != sqldb.Postgres {
+		return
+	}
+	const statement = "UPDATE public.ducklake_files_scheduled_for_deletion SET schedule_start = schedule_start + (now() - $1::timestamptz)"
+	_, err := d.server.ExecContext(t.Context(), statement, f.Steps[0].Now)
+	must(t, err)
 }
 
 // finishErasure compares only the end: the dead inlined row is gone already, so DuckDB has other files to write than in the recording.
