@@ -40,6 +40,11 @@ type Policy struct {
 	Obligations []Obligation
 	Serve       Serve
 	Secrets     retention.Scrubber
+
+	// The rest is what it takes to make a Snapshot, and to read one.
+	tree   *retention.Node
+	source retention.Source
+	kinds  []retention.Kind
 }
 
 // Audit holds the audit log's settings.
@@ -96,7 +101,14 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 	// Keys that start with x- are a place for anchors, as in Compose files.
 	tree.Children = slices.DeleteFunc(tree.Children, func(n *retention.Node) bool { return strings.HasPrefix(n.Key, "x-") })
 
+	sum := sha256.Sum256(text)
+	return read(source, tree, kinds, hex.EncodeToString(sum[:]), problems)
+}
+
+// read makes a policy of a tree, whose parsing had the given problems.
+func read(source retention.Source, tree *retention.Node, kinds []retention.Kind, hash string, problems retention.Problems) (*Policy, error) {
 	p := Default(source.Dir)
+	p.tree, p.source, p.kinds = tree, source, kinds
 	section := retention.NewSection(source, "", tree)
 	doc := document{State: p.State, Audit: p.Audit, Engine: p.Engine}
 	retention.Decode(section, &doc)
@@ -110,8 +122,7 @@ func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Polic
 			section.Failf(path, "~ is not expanded; write ${HOME}")
 		}
 	}
-	sum := sha256.Sum256(text)
-	p.File, p.Hash = source.File, hex.EncodeToString(sum[:])
+	p.File, p.Hash = source.File, hash
 	p.Schedule, p.Audit, p.Obligations = doc.Schedule, doc.Audit, doc.Obligations
 	if key := p.Audit.SigningKey.Reveal(); key != "" && !strings.Contains(key, "-----BEGIN") {
 		p.Audit.SigningKey = retention.Secret(section.Abs(key))

@@ -25,6 +25,8 @@ type Serve struct {
 	ArchiveEvery  retention.Duration `json:"archive_every"`
 	ProveEvery    retention.Duration `json:"prove_every"`
 	ForecastEvery retention.Duration `json:"forecast_every"`
+	// ApproveChanges makes a plan wait for approval when a changed policy would delete more than the one before.
+	ApproveChanges bool `json:"approve_changes"`
 	// Unset are its missing variables, which no other command needs.
 	Unset retention.Problems `json:"-"`
 }
@@ -90,6 +92,7 @@ var tokenPattern = regexp.MustCompile(`^[!-~]{16,512}$`)
 func (p *Policy) readServe(source retention.Source, node *retention.Node) retention.Problems {
 	p.Serve = Serve{
 		Listen: DefaultListen, ArchiveEvery: retention.Span(time.Minute), ProveEvery: retention.Span(time.Hour), ForecastEvery: retention.Span(retention.Day),
+		ApproveChanges: true,
 	}
 	if node == nil {
 		return nil

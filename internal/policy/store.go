@@ -23,6 +23,10 @@ type Store struct {
 	Settings map[string]string
 	// Unset are its missing variables. While there are any, Config must not be opened.
 	Unset retention.Problems
+
+	// windows are the Settings that keep more the larger they are, and variables are those that the kind read by itself.
+	windows   map[string]bool
+	variables map[string]string
 }
 
 // storeKeys are the keys that every kind has.
@@ -46,6 +50,15 @@ func readStore(source retention.Source, node *retention.Node, kinds []retention.
 		} else {
 			own.Children = append(own.Children, child)
 		}
+	}
+	variables := map[string]string{}
+	lookupEnv := source.LookupEnv
+	source.LookupEnv = func(name string) (string, bool) {
+		value, set := lookupEnv(name)
+		if set {
+			variables[name] = value
+		}
+		return value, set
 	}
 	section := retention.NewSection(source, path, &common)
 	if err := retention.CheckName(node.Key); err != nil {
@@ -73,5 +86,6 @@ func readStore(source retention.Source, node *retention.Node, kinds []retention.
 	delete(section.Settings, "rate") // it changes when things go, not which
 	section.Settings["kind"] = store.Kind
 	store.Settings, store.Unset = section.Settings, section.Unset
+	store.windows, store.variables = section.Windows, variables
 	return store, *section.Findings
 }

@@ -18,6 +18,8 @@ import (
 // the value that into already has; use a pointer to tell "left out" from zero. A value can be text, a bool, a
 // whole number (never negative), a TextUnmarshaler, a struct, a map, a list (a single value counts as a list
 // of one), or a *Node, which is taken as it is. No value may be empty, so a blank never selects everything.
+//
+// A longer Duration must never delete more. `policy:"window"` says the same of a larger number.
 func Decode[T any](s *Section, into *T) {
 	if s.OnDecode != nil {
 		s.OnDecode(s.path, reflect.TypeFor[T]())
@@ -117,12 +119,15 @@ func (s *Section) decodeStruct(n *Node, path string, v reflect.Value) {
 	for _, child := range n.Children {
 		if field, ok := fields[child.Key]; ok {
 			s.decode(child, joinPath(path, child.Key), v.FieldByIndex(field.Index))
+			if field.Tag.Get("policy") == "window" {
+				s.Windows[joinPath(path, child.Key)] = true
+			}
 		} else {
 			s.failUnknown(child, path, known)
 		}
 	}
 	for _, key := range known {
-		if fields[key].Tag.Get("policy") == "required" && n.child(key) == nil {
+		if fields[key].Tag.Get("policy") == "required" && n.Child(key) == nil {
 			s.fail(n.start(), joinPath(path, key), "is required")
 		}
 	}
@@ -151,6 +156,10 @@ func (s *Section) decodeScalar(n *Node, path string, v reflect.Value) {
 	}
 	if sensitive, ok := reflect.TypeAssert[Sensitive](v); ok {
 		s.Secrets = append(s.Secrets, sensitive.Secrets()...)
+		n.Sensitive = true
+	}
+	if v.Type().Implements(reflect.TypeFor[interface{ Covers(Duration) bool }]()) {
+		s.Windows[path] = true
 	}
 	s.Settings[path] = fmt.Sprint(v.Interface())
 }

@@ -39,6 +39,15 @@ func (d Duration) AtMost() time.Duration {
 	return time.Duration(d.Months/12*366+d.Months%12*31)*Day + d.Fixed
 }
 
+// Covers reports whether d is at least as long as other, whatever day they start on.
+func (d Duration) Covers(other Duration) bool {
+	common := min(d.Months, other.Months)
+	d.Months -= common
+	other.Months -= common
+	atLeast := time.Duration(d.Months/12*365+d.Months%12*28)*Day + d.Fixed
+	return atLeast >= other.AtMost()
+}
+
 // addMonths clamps to the month's end, where time.AddDate would spill into the next month.
 func addMonths(t time.Time, months int) time.Time {
 	t = t.UTC()

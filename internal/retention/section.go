@@ -35,15 +35,29 @@ type Node struct {
 	Children []*Node
 	// Variables are the environment variables that Text was made from; Unset are the missing ones.
 	Variables, Unset []string
+	// Sensitive is set, once the node has been decoded, if its Text may have a secret.
+	Sensitive bool
 }
 
-func (n *Node) child(key string) *Node {
-	for i, c := range n.Children {
-		if n.Shape == Mapping && c.Key == key || n.Shape == List && strconv.Itoa(i) == key {
-			return c
+// Child returns the value under a key or a list's index, or nil. So does a nil node.
+func (n *Node) Child(key string) *Node {
+	if n == nil {
+		return nil
+	}
+	for i, child := range n.Children {
+		if n.ChildKey(i) == key {
+			return child
 		}
 	}
 	return nil
+}
+
+// ChildKey is the part of a path that leads to one of the node's children.
+func (n *Node) ChildKey(i int) string {
+	if n.Shape == List {
+		return strconv.Itoa(i)
+	}
+	return n.Children[i].Key
 }
 
 // Findings is all that reading a section has turned up.
@@ -53,6 +67,8 @@ type Findings struct {
 	Unset Problems
 	// Settings holds each value that was read, by its path, in one spelling and without secrets.
 	Settings map[string]string
+	// Windows are the paths of the settings that keep more data the larger they are.
+	Windows  map[string]bool
 	Secrets  Scrubber
 	Archives []ArchiveUse
 }
@@ -81,7 +97,7 @@ type Section struct {
 
 // NewSection starts reading node, which stands at the given key path.
 func NewSection(source Source, path string, node *Node) *Section {
-	return &Section{Source: source, Findings: &Findings{Settings: map[string]string{}}, node: node, path: path, faulty: map[string]bool{}}
+	return &Section{Source: source, Findings: &Findings{Settings: map[string]string{}, Windows: map[string]bool{}}, node: node, path: path, faulty: map[string]bool{}}
 }
 
 // Reading returns a section that reads another node at the same path, into the same Findings.
@@ -113,7 +129,7 @@ func (s *Section) Failf(path, format string, args ...any) {
 func (s *Section) nearest(path string) *Node {
 	node := s.node
 	for key := range strings.SplitSeq(path, ".") {
-		next := node.child(key)
+		next := node.Child(key)
 		if next == nil {
 			break
 		}
@@ -123,7 +139,7 @@ func (s *Section) nearest(path string) *Node {
 }
 
 // Has reports whether the section itself has the key, whatever its value.
-func (s *Section) Has(key string) bool { return s.node.child(key) != nil }
+func (s *Section) Has(key string) bool { return s.node.Child(key) != nil }
 
 // start is where a reader would look for the node: at its key, if its value is on the lines below.
 func (n *Node) start() Position {
