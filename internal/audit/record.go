@@ -23,6 +23,9 @@ const (
 	Proof    Type = "proof"   // prove's verdicts have changed; the facts have them all
 )
 
+// Resolution is the record of a new hold's store answering for it. It has the store's identity, and what the hold matched.
+const Resolution Type = "resolution"
+
 // ApplyCommand is the "command" fact of a run that carries out the policy, whoever starts it.
 const ApplyCommand = "apply"
 

@@ -165,8 +165,8 @@ func TestAuditCommands(t *testing.T) {
 	d.write("audit.pub", d.run(0, "audit key").stdout)
 	d.write("monday", d.run(0, "audit export --checkpoint-only").json().stdout)
 	d.run(0, "audit export --out log --json").json(`{"file":"log"}`)
-	d.run(0, "audit verify --checkpoint monday --json").json(`"ok":true,"records":7`, `"earlier_checkpoints":1`)
-	d.run(0, "audit verify --export log --key audit.pub").out("verifies: 7 records")
+	d.run(0, "audit verify --checkpoint monday --json").json(`"ok":true,"records":8`, `"earlier_checkpoints":1`)
+	d.run(0, "audit verify --export log --key audit.pub").out("verifies: 8 records")
 
 	d.write("log", strings.Replace(d.read("log"), "dispute", "whim", 1))
 	d.run(4, "audit verify --export log --key audit.pub --json").json(`"ok":false`)

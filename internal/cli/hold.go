@@ -39,6 +39,10 @@ func (a *app) holdAddCommand() *cobra.Command {
 					return err
 				}
 				return errors.Join(err, a.showHolds(report, func(h state.Hold) {
+					if report.Matched == nil {
+						a.say("Hold %s is in force on %s. What %s matches has not been counted.", h.Name, h.Store, h.Match)
+						return
+					}
 					a.say("Hold %s is in force on %s. %s matches %s now.", h.Name, h.Store, h.Match, plural(report.Matched.Items, "item"))
 				}))
 			})
@@ -59,11 +63,13 @@ func (a *app) withStore(ctx context.Context, name string, work func(*engine.Engi
 	if err != nil {
 		return err
 	}
-	stores, err := p.Select(name)
-	if err != nil {
+	// A variable that is not set is reported when the store is opened, which is after a new hold is recorded.
+	store, found := p.Store(name)
+	if !found {
+		_, err := p.Select(name)
 		return err
 	}
-	return a.withEngine(ctx, p, func(e *engine.Engine) error { return work(e, stores[0]) })
+	return a.withEngine(ctx, p, func(e *engine.Engine) error { return work(e, store) })
 }
 
 func (a *app) showHolds(report *engine.HoldReport, say func(state.Hold)) error {
@@ -95,6 +101,9 @@ func (a *app) holdListCommand() *cobra.Command {
 					a.log("There are no holds.")
 				}
 				return emitRows(a, holds, []string{"NAME", "STORE", "MATCH", "FROM", "TO", "OWNER", "PLACED", "RELEASED", "REASON"}, func(h state.Hold) []string {
+					if h.Active() && h.Unresolved != nil {
+						h.Store += " (not reached yet)"
+					}
 					return []string{h.Name, h.Store, h.Match.String(), when(h.From), when(h.To), h.Owner, when(h.PlacedAt), when(h.ReleasedAt), h.Reason}
 				})
 			})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"strings"
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/policy"
@@ -30,9 +29,13 @@ type ApplyRequest struct {
 	OnDone func(stage string, done retention.Batch)
 	// Yield ends the run with a state.LeaseError, and no record, where another has a store's lease. Otherwise that store fails.
 	Yield bool
+	// Unattended is for a run that nobody has seen the plan of. If its policy has changed so as to delete more, it waits for approval.
+	Unattended bool
 
 	onlyCopies bool
 }
+
+func locationLease(store policy.Store) string { return "at " + store.Config.Location() }
 
 // applying is one run of apply.
 type applying struct {
@@ -43,13 +46,15 @@ type applying struct {
 	plan   *Plan
 	// since is the run's first audit record.
 	since int64
+	// lostHold stops deletion in every store.
+	lostHold error
 }
 
 // spreads is false for one job on a store that the workers' policy need not have.
 func (a *applying) spreads() bool { return a.Workers != nil && !a.AdHoc && a.OnDone == nil }
 
 func (a *applying) planRequest() PlanRequest {
-	request := PlanRequest{Stores: a.Stores, onlyCopies: a.onlyCopies}
+	request := PlanRequest{Stores: a.Stores, onlyCopies: a.onlyCopies, toApply: true}
 	if a.spreads() && !a.onlyCopies { // looking for new messages is cheap, and is done every few seconds
 		request.spreadUnder = a.leases
 	}
@@ -71,7 +76,7 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 	// So there are two leases: one on its location now, and one on its identity later.
 	refused := map[string]error{}
 	for _, store := range request.Stores {
-		refused[store.Name] = a.leases.Acquire(ctx, "at "+store.Config.Location())
+		refused[store.Name] = a.leases.Acquire(ctx, locationLease(store))
 		if a.Yield && refused[store.Name] != nil {
 			return nil, refused[store.Name]
 		}
@@ -80,6 +85,7 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 		err = a.admit(ctx, refused)
 	} else if a.plan, err = e.plan(ctx, a.planRequest(), refused); err == nil {
 		defer a.plan.Close()
+		err = errors.Join(a.reviewChanges(ctx), a.plan.seal())
 	}
 	if err != nil {
 		return nil, err
@@ -91,10 +97,8 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 	if err != nil {
 		return nil, err
 	}
-	for _, store := range a.plan.Stores {
-		if lost != "" {
-			store.Report.fail("stopped: " + lost)
-		}
+	if lost != "" {
+		a.lostHold = errors.New("stopped: " + lost)
 	}
 	if a.Confirm != nil {
 		if err := a.Confirm(a.plan); err != nil {
@@ -146,78 +150,4 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 		err = errors.Join(err, unsaved)
 	}
 	return report, errors.Join(err, a.expireItemLists(ctx))
-}
-
-func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) error {
-	if err := errors.Join(s.checkSkew(), s.matches(plan)); err != nil {
-		return err
-	}
-	if err := a.leases.Acquire(ctx, s.identity); err != nil {
-		return err
-	}
-	s.workUnder(a.leases.holder.Claim(s.identity))
-	// Ages count from the plan's instant, but never from one that has not come yet.
-	if s.run.ID = a.id; plan.Report.Now.Before(s.run.Now) {
-		s.run.Now = plan.Report.Now
-	}
-	if err := s.settle(ctx); err != nil {
-		return err
-	}
-	if err := s.syncHolds(ctx); err != nil {
-		return err
-	}
-	if err := a.applyStages(ctx, s, plan, rescuing, canRescue); err != nil {
-		return err
-	}
-	if err := errors.Join(a.followRename(ctx, s), s.claimSegments(ctx), s.probeArchives(ctx)); err != nil {
-		return err
-	}
-	if plan.Report.OverLimit = s.overLimit(plan); len(plan.Report.OverLimit) > 0 {
-		if !a.OverLimit {
-			// The server goes on expiring data while a plan waits for approval, so copying goes on too.
-			plan.Report.Status = Limited
-			return a.applyStages(ctx, s, plan, ordinary, onlyCopies)
-		}
-		err := a.record(ctx, audit.Record{
-			Type: audit.Approval, Run: a.id, Store: s.config.Name, Identity: s.identity,
-			Facts: map[string]string{"plan": a.plan.ID, "flag": "--unsafe-over-limit", "over_limit": strings.Join(plan.Report.OverLimit, "; ")},
-		})
-		if err != nil {
-			return err
-		}
-	}
-	if err := a.applyStages(ctx, s, plan, ordinary, func(retention.StageInfo) bool { return true }); err != nil {
-		return err
-	}
-	return s.forgetRestored(ctx, plan)
-}
-
-func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan, now pass, chosen func(retention.StageInfo) bool) error {
-	for _, stage := range s.stages() {
-		info := stage.Info()
-		at, planned := plan.Stages[info.Name]
-		if !planned || !chosen(info) {
-			continue
-		}
-		var err error
-		if batches := now.of(info, a.plan.spool.batches(at)); a.spreads() {
-			err = a.applyOnWorkers(ctx, s, plan, info, batches)
-		} else {
-			run := &stageRun{session: s, stage: stage, info: info, plan: plan, onDone: a.OnDone}
-			err = run.apply(ctx, batches)
-			run.reportFailure()
-		}
-		if err != nil {
-			return stageError(info, err)
-		}
-	}
-	return nil
-}
-
-// followRename keeps `hold list` and the search for lost holds pointing at a renamed store.
-func (a *applying) followRename(ctx context.Context, s *session) error {
-	if a.AdHoc || len(s.holds) == 0 {
-		return nil
-	}
-	return a.State.Write(ctx, func(tx state.Tx) error { return tx.RenameHeldStore(ctx, s.identity, s.config.Name) })
 }

@@ -19,7 +19,7 @@ func TestEveryRecordSaysWhoWhenAndUnderWhichPolicy(t *testing.T) {
 	r.Hold("case", "1")
 	r.MustApply()
 	r.Release("case")
-	r.wantLog("hold run intent outcome intent outcome result release")
+	r.wantLog("hold resolution run intent outcome intent outcome result release")
 	for _, record := range r.Records() {
 		if record.Actor != "tester" || !record.Time.Equal(newYear) || record.PolicyHash != r.Policy.Hash {
 			t.Errorf("got %+v", record)

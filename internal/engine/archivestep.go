@@ -60,17 +60,18 @@ func (s *session) segments(ctx context.Context) (archive.Catalog, error) {
 }
 
 // probeArchives comes before a store's first action, so that no rule deletes while another cannot archive.
-func (s *session) probeArchives(ctx context.Context) error {
+func (s *session) probeArchives(ctx context.Context) (failures error) {
 	for _, name := range s.config.Archives {
 		a, err := s.archive(ctx, name)
 		if err == nil {
 			err = a.Probe(ctx)
 		}
 		if err != nil {
-			return fmt.Errorf("nothing is deleted while the archive does not work: %w", err)
+			s.archivesDown[name] = true
+			failures = errors.Join(failures, fmt.Errorf("nothing is deleted while the archive does not work: %w", err))
 		}
 	}
-	return nil
+	return failures
 }
 
 func (s *session) rule(name string) retention.Rule {
@@ -94,7 +95,7 @@ func (s *session) writeSegment(ctx context.Context, rule retention.Rule, batch r
 	origin := archive.Origin{Store: s.config.Name, Kind: s.config.Kind, Identity: s.identity, Rule: rule.Name, Scope: scope, Run: s.run.ID, OldestItem: oldest(batch)}
 	m, err := retrying(ctx, s.Margins, func() (*archive.Manifest, error) { return a.Write(ctx, origin, s.Clock(), fill) })
 	if _, down := errors.AsType[archive.WriteError](err); down {
-		s.archiveDown = err
+		s.archivesDown[a.Name] = true
 	}
 	if err != nil || m == nil {
 		return nil, err
@@ -146,7 +147,7 @@ func (s *session) intact(ctx context.Context, rule, scope string, first, last ui
 			s.run.Warnf("damaged_segment", "%v", damage)
 			return false, nil
 		} else if err != nil {
-			s.archiveDown = err
+			s.archivesDown[a.Name] = true
 			return false, err
 		}
 	}

@@ -87,7 +87,7 @@ func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retentio
 	return old, nil
 }
 
-// decide marks the segments that a hold keeps.
+// decide marks the segments that a hold or an obligation keeps.
 func (e expiry) decide(ctx context.Context, run retention.Run, name string, entries []archive.Entry) ([]retention.Item, error) {
 	a, err := e.archive(ctx, name)
 	if err != nil {
@@ -113,6 +113,10 @@ func (e expiry) decide(ctx context.Context, run retention.Run, name string, entr
 		item := retention.Item{ID: retention.ID(segment.Segment), Time: segment.ArchivedAt, Bytes: &segment.Bytes}
 		if items[i], err = segment.Pin(ctx, item, holds); err != nil {
 			return nil, err
+		}
+		minimum, obliged := e.keepingSegment(segment, run.Now)
+		if obliged && items[i].Status == retention.Due {
+			items[i] = item.Block(minimum.Reason())
 		}
 	}
 	return items, nil

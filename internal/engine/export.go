@@ -88,8 +88,3 @@ func (r *stageRun) copyBatch(ctx context.Context, rule *RuleReport, planned rete
 		Done: &outcome.Done, Failed: &outcome.Failed, Skipped: &outcome.Skipped, Facts: r.tagged(due.Facts),
 	})
 }
-
-// onlyCopies reports whether a stage can do no harm, so that a limit need not stop it.
-func onlyCopies(info retention.StageInfo) bool {
-	return !slices.ContainsFunc(info.Rules, func(rule retention.Rule) bool { return rule.Action != retention.Archive })
-}

@@ -18,9 +18,11 @@ import (
 // HoldReport is the result of placing or releasing a hold.
 type HoldReport struct {
 	Holds []state.Hold `json:"holds"`
-	// Matched is what a new hold matches now.
+	// Matched is what a new hold matches now. It is nil when the store could not be asked.
 	Matched *retention.Tally `json:"matched,omitempty"`
-	Notes   []retention.Note `json:"notes,omitempty"`
+	// InFlight is what batches that began before a new hold have acted on since.
+	InFlight []InFlight       `json:"in_flight,omitempty"`
+	Notes    []retention.Note `json:"notes,omitempty"`
 }
 
 // maxHoldName keeps a name short enough for every store's marker.
@@ -43,106 +45,187 @@ func (e *Engine) Holds(ctx context.Context) (holds []state.Hold, err error) {
 	return holds, err
 }
 
+// placing is one call of AddHold.
+type placing struct {
+	*Engine
+	config policy.Store
+	hold   state.Hold
+	// since is the size of the audit log when the hold was recorded, and inFlight are the intents that were open then.
+	since    int64
+	inFlight []audit.Record
+	matched  *retention.Tally
+	notes    StoreReport
+	// contacted is set once the store is open, and refusal if it cannot keep such a hold.
+	contacted bool
+	refusal   error
+}
+
 // AddHold places a hold. It returns a report whenever the hold is in force, even with an error.
-func (e *Engine) AddHold(ctx context.Context, config policy.Store, hold retention.Hold) (report *HoldReport, err error) {
+//
+// The hold is recorded before the store is contacted, since a run may be deleting meanwhile and the store may be slow,
+// locked or down. Resolving it, marking the store and counting come afterwards. If they fail, the next run does them.
+func (e *Engine) AddHold(ctx context.Context, config policy.Store, hold retention.Hold) (*HoldReport, error) {
 	if err := e.openLog(ctx); err != nil {
 		return nil, err
 	}
-	var notes StoreReport
-	err = e.withSession(ctx, config, true, &notes, func(s *session) error {
-		hold.ID = e.newID()
-		s.run.ID = hold.ID
-		match, err := s.store.Resolve(ctx, s.run, hold)
-		if err != nil {
-			return err
-		}
-		hold.Pins = match.Pins
-		placed, err := s.recordHold(ctx, hold, match.Tally)
-		if err != nil {
-			return err
-		}
-		report = &HoldReport{Holds: []state.Hold{placed}, Matched: &match.Tally}
-		// The store is told last, so that no batch in flight undoes it, and whether or not they finish.
-		waited, err := s.awaitIntents(ctx)
-		err = errors.Join(err, s.loadHolds(context.WithoutCancel(ctx)))
-		if err := errors.Join(err, s.store.Enforce(context.WithoutCancel(ctx), s.run, placed.Hold)); err != nil {
-			return fmt.Errorf("hold %s is recorded and binds keeptil from now on, but: %w", hold.Name, err)
-		}
-		if waited {
-			match, err = s.store.Resolve(ctx, s.run, placed.Hold)
-		}
-		if err == nil && match.Tally.Items == 0 {
-			s.run.Warnf("matched_nothing", "hold %s matches nothing now; it will cover whatever matches later", hold.Name)
-		}
-		return err
-	})
-	if report != nil {
-		report.Notes = notes.Notes
+	p := &placing{Engine: e, config: config}
+	if err := p.recordHold(ctx, hold); err != nil {
+		return nil, err
 	}
-	if notes.conclude(); err == nil && notes.Error != "" {
-		err = errors.New(notes.Error)
+	err := p.tellStore(ctx)
+	if !p.contacted {
+		err = p.awaitRun(ctx, err)
 	}
-	return report, err
+	if p.refusal != nil {
+		return nil, p.refusal
+	}
+	report := &HoldReport{Holds: []state.Hold{p.hold}, Matched: p.matched}
+	err = errors.Join(err, p.reportInFlight(context.WithoutCancel(ctx), report))
+	p.notes.conclude()
+	report.Notes = p.notes.Notes
+	if err == nil && p.notes.Error != "" {
+		err = errors.New(p.notes.Error)
+	}
+	if err != nil {
+		// The cause is only text here: a variable that is not set must not make this look like a refusal.
+		return report, fmt.Errorf("hold %s is recorded and binds keeptil from now on, but: %s", hold.Name, err.Error())
+	}
+	return report, nil
 }
 
 // recordHold stores the hold, unless its very twin is in force already.
-func (s *session) recordHold(ctx context.Context, hold retention.Hold, matched retention.Tally) (state.Hold, error) {
-	for _, h := range s.holds {
-		if h.Active() && h.Name == hold.Name && h.Match.String() == hold.Match.String() && h.From.Equal(hold.From) && h.To.Equal(hold.To) &&
-			h.Owner == hold.Owner && h.Reason == hold.Reason && slices.Equal(h.Pins, hold.Pins) {
-			return h, nil
-		}
+func (p *placing) recordHold(ctx context.Context, hold retention.Hold) error {
+	last, err := p.lastIdentity(ctx, p.config)
+	if err != nil {
+		return err
 	}
-	placed := state.Hold{Hold: hold, Store: s.config.Name, Kind: s.config.Kind, Identity: s.identity, PlacedAt: s.Clock().UTC()}
-	hold.Pins = nil // they name items, which the log must not
-	return placed, s.State.Write(ctx, func(tx state.Tx) error {
-		record := audit.Record{Type: audit.Hold, Store: placed.Store, Identity: s.identity, Hold: &hold, Reason: hold.Reason, Items: &matched}
-		if _, err := s.append(ctx, tx, record, nil); err != nil {
+	hold.ID, hold.Pins = p.newID(), nil
+	target := &state.Target{Address: addressOf(p.config), LastIdentity: last}
+	p.hold = state.Hold{Hold: hold, Store: p.config.Name, Kind: p.config.Kind, Unresolved: target, PlacedAt: p.Clock().UTC()}
+	return p.State.Write(ctx, func(tx state.Tx) error {
+		holds, err := tx.Holds(ctx)
+		if err != nil {
 			return err
 		}
-		return tx.AddHold(ctx, placed)
+		twin := slices.IndexFunc(holds, p.isTwin)
+		if twin >= 0 {
+			p.hold = holds[twin]
+			return p.noteInFlight(ctx, tx)
+		}
+		record := audit.Record{Type: audit.Hold, Store: p.config.Name, Identity: last, Hold: new(hold), Reason: hold.Reason}
+		if _, err := p.append(ctx, tx, record, nil); err != nil {
+			return err
+		}
+		return errors.Join(tx.AddHold(ctx, p.hold), p.noteInFlight(ctx, tx))
 	})
 }
 
-// awaitIntents waits until no batch that was checked without the new hold is in flight.
-func (s *session) awaitIntents(ctx context.Context) (waited bool, err error) {
-	inFlight, err := s.openIntents(ctx)
-	if err != nil || len(inFlight) == 0 {
-		return false, err
-	}
-	newest := inFlight[len(inFlight)-1].Seq
-	leases, err := s.NewLeases(ctx, s.run.ID)
-	if err != nil {
-		return true, err
-	}
-	defer func() { err = errors.Join(err, leases.Close(ctx)) }()
-	for deadline := time.After(s.Margins.HoldWait); len(inFlight) > 0; {
-		// If the lease is free their run is dead, and they are ours to settle.
-		err := leases.Acquire(ctx, s.identity)
-		if err == nil {
-			return true, s.settle(ctx)
-		} else if _, taken := errors.AsType[state.LeaseError](err); !taken {
-			return true, err
-		}
-		select {
-		case <-time.After(min(s.Margins.HoldWait/10, 100*time.Millisecond)):
-		case <-deadline:
-			return true, stillOpen(inFlight)
-		case <-ctx.Done():
-			return true, stillOpen(inFlight)
-		}
-		if inFlight, err = s.openIntents(ctx); err != nil {
-			return true, err
-		}
-		inFlight = slices.DeleteFunc(inFlight, func(r audit.Record) bool { return r.Seq > newest })
-	}
-	return true, nil
+func (p *placing) isTwin(h state.Hold) bool {
+	mine := p.hold
+	sameStore := h.Unresolved == nil && h.Identity == mine.Unresolved.LastIdentity ||
+		h.Unresolved != nil && h.Unresolved.Address == mine.Unresolved.Address
+	return h.Active() && sameStore && h.Name == mine.Name && h.Owner == mine.Owner && h.Reason == mine.Reason &&
+		h.Match.String() == mine.Match.String() && h.From.Equal(mine.From) && h.To.Equal(mine.To)
 }
 
-func stillOpen(intents []audit.Record) error {
-	var names []string
-	for _, r := range intents {
-		names = append(names, fmt.Sprintf("intent %d of run %s (%s, %d items)", r.Seq, r.Run, r.Rule, r.Items.Items))
+// tellStore resolves the hold, waits for the batches in flight, and marks the store.
+func (p *placing) tellStore(ctx context.Context) error {
+	return p.withSession(ctx, p.config, true, &p.notes, func(s *session) error {
+		p.contacted = true
+		// The twin is on the store that was at this address before, so this one needs a hold of its own.
+		if p.hold.Unresolved == nil && p.hold.Identity != s.identity {
+			if err := p.recordHold(ctx, p.hold.Hold); err != nil {
+				return err
+			}
+		}
+		s.run.ID = p.hold.ID
+		match, err := s.store.Resolve(ctx, s.run, p.hold.Hold)
+		if _, refused := errors.AsType[retention.UsageError](err); refused && p.hold.Unresolved != nil {
+			return p.withdraw(context.WithoutCancel(ctx), err)
+		} else if err != nil {
+			return err
+		}
+		p.matched = new(match.Tally)
+		if p.hold, err = s.bind(context.WithoutCancel(ctx), p.hold.ID, match); err != nil {
+			return err
+		}
+		// The store is told last, so that no batch in flight undoes it, and whether or not they finish.
+		p.inFlight = slices.DeleteFunc(p.inFlight, func(r audit.Record) bool { return !p.concerns(r) })
+		err = s.awaitIntents(ctx, p.inFlight)
+		if err = errors.Join(err, s.enforceAgain(context.WithoutCancel(ctx), p.hold.ID)); err != nil {
+			return err
+		}
+		if len(p.inFlight) > 0 {
+			if match, err = s.store.Resolve(ctx, s.run, p.hold.Hold); err != nil {
+				return err
+			}
+			p.matched = new(match.Tally)
+		}
+		if match.Tally.Items == 0 {
+			s.run.Warnf("matched_nothing", "hold %s matches nothing now; it will cover whatever matches later", p.hold.Name)
+		}
+		return nil
+	})
+}
+
+// withdraw ends a hold that its store refuses. Left in force, it would stop all deletion there and keep nothing that it names.
+func (p *placing) withdraw(ctx context.Context, refusal error) error {
+	err := p.State.Write(ctx, func(tx state.Tx) error {
+		_, err := p.release(ctx, tx, p.hold, "the store cannot keep this hold as it was given")
+		return err
+	})
+	if err != nil {
+		return errors.Join(refusal, err)
 	}
-	return fmt.Errorf("these batches began before it, are still open, and may remove held items: %s", strings.Join(names, ", "))
+	p.refusal = refusal
+	return nil
+}
+
+// awaitRun is for a store that would not open. A run may have its file locked. That run
+// resolves the hold before its next batch, or else it ends and the store can be opened.
+func (p *placing) awaitRun(ctx context.Context, unopened error) (err error) {
+	leases, err := p.NewLeases(ctx, p.hold.ID)
+	if err != nil {
+		return errors.Join(unopened, err)
+	}
+	defer func() { err = errors.Join(err, leases.Close(ctx)) }()
+	deadline := time.After(p.Margins.HoldWait)
+	for waited := false; ; waited = true {
+		err := leases.Acquire(ctx, locationLease(p.config))
+		if err == nil && waited {
+			return p.tellStore(ctx)
+		}
+		if _, running := errors.AsType[state.LeaseError](err); !running {
+			return errors.Join(untold(unopened), err)
+		}
+		resolved, err := p.findResolution(ctx)
+		if resolved || err != nil {
+			return err
+		}
+		if !p.pauseUntil(ctx, deadline) {
+			return untold(unopened)
+		}
+	}
+}
+
+func untold(cause error) error {
+	return fmt.Errorf("the store could not be told, so its own expiry goes on until a run reaches it: %w", cause)
+}
+
+// findResolution takes over the count of a run that has resolved the hold.
+func (p *placing) findResolution(ctx context.Context) (found bool, err error) {
+	err = p.State.Read(ctx, func(tx state.Tx) error {
+		records, err := p.recordsSince(ctx, tx)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(records, func(r audit.Record) bool { return r.Type == audit.Resolution && r.Facts[holdFact] == p.hold.ID })
+		if i < 0 {
+			return nil
+		}
+		found, p.matched = true, records[i].Items
+		p.hold, err = tx.Hold(ctx, p.hold.ID)
+		return err
+	})
+	return found, err
 }

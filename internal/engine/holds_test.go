@@ -99,7 +99,7 @@ func TestOneNameHasManyPatternsAndOneRelease(t *testing.T) {
 	r.wantMarkers("a", 3)
 	r.Release("case")
 	r.wantMarkers("a", 1)
-	r.wantLog("hold hold hold release release")
+	r.wantLog("hold resolution hold resolution hold resolution release release")
 	if got := r.recordsOf(audit.Release)[0]; got.Reason != "settled" || got.Hold.Owner != "legal" {
 		t.Errorf("the release is %+v", got)
 	}

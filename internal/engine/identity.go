@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -16,6 +17,11 @@ func identityOf(config policy.Store, description retention.Description) string {
 func addressOf(config policy.Store) string { return config.Kind + " at " + config.Config.Location() }
 
 func sameAddress(a, b policy.Store) bool { return addressOf(a) == addressOf(b) }
+
+// hasAddress reports whether some store in the policy is at the same address.
+func (e *Engine) hasAddress(config policy.Store) bool {
+	return slices.ContainsFunc(e.Policy.Stores, func(store policy.Store) bool { return sameAddress(store, config) })
+}
 
 // identities has, for each address, the identity of the store that keeptil last changed there.
 func (e *Engine) identities() retention.Memos { return e.State.Memos("identities") }

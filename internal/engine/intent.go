@@ -56,7 +56,11 @@ func (r *stageRun) guard(ctx context.Context, tx state.Tx) error {
 		return err
 	}
 	version, err := tx.HoldsVersion(ctx, r.identity)
-	if err == nil && version != r.holdsVersion {
+	if err != nil {
+		return err
+	}
+	added, err := r.hasNewUnresolved(ctx, tx)
+	if err == nil && (added || version != r.holdsVersion) {
 		return errHoldsChanged
 	}
 	return err

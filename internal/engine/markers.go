@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -43,12 +44,24 @@ func (s *session) checkMarkers(ctx context.Context) error {
 	return nil
 }
 
-// syncHolds brings the store in line with the state: after a restore, a crash, or a release while it was down.
-func (s *session) syncHolds(ctx context.Context) error {
-	// Before anything is lifted: another state's hold may need the same items.
-	if err := s.checkMarkers(ctx); err != nil {
-		return err
+// enforceHolds tells the store of each hold in force, again in every run: after a restore or a crash, and for new items.
+func (s *session) enforceHolds(ctx context.Context) (failures error) {
+	for _, h := range s.holds {
+		if !h.Active() {
+			continue
+		}
+		if err := s.store.Enforce(ctx, s.run, h.Hold); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("hold %s: %w", h.Name, err))
+		}
+		if endsSaving(failures) {
+			break
+		}
 	}
+	return failures
+}
+
+// liftReleased tells the store of the releases that it has missed.
+func (s *session) liftReleased(ctx context.Context) error {
 	markers, err := s.store.Markers(ctx)
 	if err != nil {
 		return err
@@ -57,7 +70,6 @@ func (s *session) syncHolds(ctx context.Context) error {
 		marked := slices.ContainsFunc(markers, func(m retention.Marker) bool { return m.ID == h.ID })
 		switch {
 		case h.Active():
-			err = s.store.Enforce(ctx, s.run, h.Hold)
 		case h.Identity == s.identity && !h.Lifted:
 			err = s.lift(ctx, h.Hold)
 		case marked:
@@ -86,12 +98,8 @@ func (e *Engine) lostHolds(ctx context.Context, seen map[string]string, adHoc bo
 	}
 	var lost []string
 	for _, h := range holds {
-		identity, atHand := seen[h.Store]
-		named, inPolicy := e.Policy.Store(h.Store)
-		switch {
-		case !h.Active() || adHoc && !atHand:
-		case identity == "" && inPolicy && named.Kind == h.Kind: // its store is there, and this run leaves it alone
-		case e.storeOf(ctx, h, seen) == "":
+		_, atHand := seen[h.Store]
+		if h.Active() && (atHand || !adHoc) && e.isLost(ctx, h, seen) {
 			lost = append(lost, fmt.Sprintf("%q (placed on %s store %s)", h.Name, h.Kind, h.Store))
 		}
 	}
@@ -100,6 +108,18 @@ func (e *Engine) lostHolds(ctx context.Context, seen map[string]string, adHoc bo
 	}
 	return "legal hold " + strings.Join(slices.Compact(lost), ", ") + " can no longer be matched to any store in the policy; " +
 		"bring that store back, or place a new hold where the data is now and release this one", nil
+}
+
+func (e *Engine) isLost(ctx context.Context, h state.Hold, seen map[string]string) bool {
+	if h.Unresolved != nil {
+		_, found := e.targetOf(h)
+		return !found
+	}
+	named, inPolicy := e.Policy.Store(h.Store)
+	if seen[h.Store] == "" && inPolicy && named.Kind == h.Kind {
+		return false // its store is there, and this run leaves it alone
+	}
+	return e.storeOf(ctx, h, seen) == ""
 }
 
 // storeOf returns the name that a hold's store has now. It contacts those not in seen, and adds them.

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -44,7 +47,7 @@ func (e *Engine) obligedStores(ctx context.Context, config policy.Store) ([]obli
 			return nil, err
 		}
 		// A verb can name a system in any way, so its state may never have seen the policy's way.
-		if !sameAddress(store, config) && !slices.ContainsFunc(e.Policy.Stores, func(s policy.Store) bool { return sameAddress(s, config) }) {
+		if !e.hasAddress(config) {
 			if answer, err := e.askIdentity(ctx, store); err == nil {
 				identity = answer
 			}
@@ -63,6 +66,53 @@ func (e *Engine) minimums(obliged []obligedStore, config policy.Store, identity 
 		}
 	}
 	return minimums
+}
+
+// keepingSegment finds an obligation that still covers some record in a segment, which may be its last copy.
+func (s *session) keepingSegment(segment archive.Listed, now time.Time) (retention.Minimum, bool) {
+	m := segment.Manifest
+	minimums := s.run.Minimums
+	if m != nil && m.Identity != s.identity {
+		owner, _ := s.Policy.Store(segment.Store)
+		minimums = s.minimumsOn(owner)
+	}
+	for _, minimum := range minimums {
+		// Where the segment does not tell, no clock started later than the archiving.
+		newest := segment.ArchivedAt
+		if m != nil && (m.Records == 0 || !coversRule(minimum, m.Rule)) {
+			continue
+		}
+		// Records without a time had their rule's window before they were archived, which only the arithmetic knows of.
+		if m != nil && (m.Untimed == 0 || s.keepsByArithmetic(minimum.Obligation, now)) {
+			newest = m.To
+		}
+		times := retention.Times{Created: newest, LastActivity: newest, Deleted: segment.ArchivedAt}
+		if !newest.IsZero() && minimum.Keeps(times, now) {
+			return minimum, true
+		}
+	}
+	return retention.Minimum{}, false
+}
+
+// coversRule reports whether a minimum covers what a rule archived. One that has left the policy may have been renamed.
+func coversRule(minimum retention.Minimum, archivedBy string) bool {
+	isPartOf := func(rule string) bool { return archivedBy == rule || strings.HasPrefix(archivedBy, rule+".") }
+	return minimum.Rule == "" || isPartOf(minimum.Rule) || !slices.ContainsFunc(minimum.Config.RuleNames(), isPartOf)
+}
+
+// keepsByArithmetic reports whether the policy alone meets an obligation's keep_at_least.
+func (s *session) keepsByArithmetic(name string, now time.Time) bool {
+	if s.arithmetic == nil {
+		s.arithmetic = obligation.Offline(s.Policy, now)
+	}
+	for _, result := range s.arithmetic.Obligations {
+		for _, finding := range result.Findings {
+			if result.Name == name && finding.Promise == obligation.KeepAtLeast && finding.Verdict != obligation.Met {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func (e *Engine) askIdentity(ctx context.Context, config policy.Store) (string, error) {

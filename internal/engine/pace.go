@@ -54,7 +54,7 @@ func (p *pacer) seconds(batch retention.Batch) iter.Seq[retention.Batch] {
 func (r *stageRun) applyPaced(ctx context.Context, due retention.Batch, applied func(retention.Batch)) error {
 	pieces := r.pacer.seconds(due)
 	rule := r.rule(due.Rule)
-	racing := rule.Rescues || rule.Action == retention.Archive // the server's own expiry will not wait
+	racing := saves(rule) // the server's own expiry will not wait
 	if r.pacer.rate.IsZero() || racing || rule.Action == retention.Rewrite {
 		pieces = func(yield func(retention.Batch) bool) { yield(due) }
 	}

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/policy"
@@ -23,6 +25,10 @@ type PlanRequest struct {
 
 	onlyCopies  bool
 	spreadUnder *Leases
+	// toApply keeps the stages that save data when another stage's scan fails.
+	toApply bool
+	// comparedWith, if set, is the plan that this one is only compared with. It has that plan's instant, and remembers nothing.
+	comparedWith *Plan
 }
 
 // Plan scans the stores and changes none. A store that fails is reported, and does not stop the others.
@@ -31,7 +37,11 @@ func (e *Engine) Plan(ctx context.Context, request PlanRequest) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	lost, err := e.lostHolds(ctx, plan.identities(), request.AdHoc)
+	err = plan.seal()
+	lost := ""
+	if err == nil {
+		lost, err = e.lostHolds(ctx, plan.identities(), request.AdHoc)
+	}
 	if err != nil {
 		return nil, errors.Join(err, plan.Close())
 	}
@@ -44,21 +54,24 @@ func (e *Engine) Plan(ctx context.Context, request PlanRequest) (*Plan, error) {
 	return plan, nil
 }
 
-// plan reports the stores in refused as failed, without contacting them.
+// plan reports the stores in refused as failed, without contacting them. The caller seals the plan.
 func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[string]error) (*Plan, error) {
 	spool, err := newSpool(e.State.Dir())
 	if err != nil {
 		return nil, fmt.Errorf("start the plan: %w", err)
 	}
-	plan := &Plan{spool: spool, onlyCopies: request.onlyCopies, spreadUnder: request.spreadUnder, planHeader: planHeader{Format: planFormat, ID: e.newID(), Now: e.Clock().UTC()}}
+	plan := &Plan{spool: spool, request: request, planHeader: planHeader{Format: planFormat, ID: e.newID(), Now: e.Clock().UTC()}}
 	if !request.AsOf.IsZero() {
 		plan.Now, plan.AsOf = request.AsOf, true
+	}
+	if request.comparedWith != nil {
+		plan.Now = request.comparedWith.Now
 	}
 	if err := json.NewEncoder(spool).Encode(plan.planHeader); err != nil {
 		return nil, errors.Join(err, plan.Close())
 	}
 	if err = e.scanStores(ctx, plan, request.Stores, refused); err == nil {
-		err = errors.Join(interrupted(ctx), plan.seal())
+		err = interrupted(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, plan.Close())
@@ -123,23 +136,31 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan, to *sp
 	} else if plan.Now.Before(s.run.Now) {
 		s.run.Now = plan.Now
 	}
+	if plan.request.comparedWith != nil {
+		s.forget()
+	}
 	store.Report.Now = s.run.Now
+	store.Terms = s.Policy.Terms(s.config).Digest()
 
 	var blockAll string
 	err := s.checkMarkers(ctx)
 	if foreign, ok := errors.AsType[foreignHoldError](err); ok {
 		blockAll = "hold " + foreign.Name + " of another state"
 		s.run.Warnf("foreign_hold", "%v", foreign)
-	} else if err != nil {
+	} else if err := plan.keepSaving(store, err); err != nil {
 		return err
 	}
-	if surveyor, ok := retention.As[retention.Surveyor](s.store); ok && !plan.onlyCopies {
-		if err := surveyor.Survey(ctx, s.run); err != nil {
+	for _, h := range s.unresolved {
+		s.run.Warnf("unresolved_hold", "hold %s on store %s is not resolved yet; apply resolves it first, or deletes nothing", h.Name, h.Store)
+	}
+	surveyor, surveys := retention.As[retention.Surveyor](s.store)
+	if surveys && !plan.request.onlyCopies && plan.request.comparedWith == nil {
+		if err := plan.keepSaving(store, surveyor.Survey(ctx, s.run)); err != nil {
 			return err
 		}
 	}
-	if plan.spreadUnder != nil {
-		err = s.scanOnWorkers(ctx, plan.spreadUnder, store, to, blockAll)
+	if plan.request.spreadUnder != nil && store.unscanned == nil {
+		err = s.scanOnWorkers(ctx, plan.request.spreadUnder, store, to, blockAll)
 	} else {
 		err = s.scanStages(ctx, plan, store, to, blockAll)
 	}
@@ -147,23 +168,48 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan, to *sp
 	return err
 }
 
+// keepSaving returns a scan's error, unless the plan can still be of use for the stages that save data.
+func (p *Plan) keepSaving(store *storePlan, err error) error {
+	if err == nil || !p.request.toApply || endsSaving(err) {
+		return err
+	}
+	store.unscanned = errors.Join(store.unscanned, err)
+	return nil
+}
+
 func stageError(stage retention.StageInfo, err error) error {
 	return fmt.Errorf("%s: %w", stage.Name, err)
 }
 
 func (s *session) scanStages(ctx context.Context, plan *Plan, store *storePlan, to *spool, blockAll string) error {
+	var saving []string
 	for _, stage := range s.stages() {
 		info := stage.Info()
-		if len(info.Rules) == 0 || plan.onlyCopies && !onlyCopies(info) {
+		canSave := canRescue(info) || onlyCopies(info)
+		if len(info.Rules) == 0 || plan.request.onlyCopies && !onlyCopies(info) || store.unscanned != nil && !canSave {
 			continue
 		}
 		store.addRules(info)
 		start := to.size
 		if err := s.scanStage(ctx, stage, to, store, blockAll); err != nil {
-			return stageError(info, err)
+			if err := plan.keepSaving(store, stageError(info, err)); err != nil {
+				return err
+			}
+			continue
 		}
 		store.Stages[info.Name] = extent{Start: start, End: to.size}
+		if canSave {
+			saving = append(saving, info.Name)
+		}
 	}
+	if store.unscanned == nil {
+		return nil
+	}
+	if len(saving) == 0 {
+		return store.unscanned
+	}
+	maps.DeleteFunc(store.Stages, func(stage string, _ extent) bool { return !slices.Contains(saving, stage) })
+	store.Rules = slices.DeleteFunc(store.Rules, func(rule *RuleReport) bool { return !slices.Contains(saving, rule.Stage) })
 	return nil
 }
 
@@ -181,11 +227,13 @@ func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spoo
 		if len(batch.Items) > retention.MaxBatchItems {
 			return fmt.Errorf("a batch has %d items, over the limit of %d", len(batch.Items), retention.MaxBatchItems)
 		}
-		if blockAll != "" {
+		saving := saves(s.rule(batch.Rule))
+		blocked := blockAll != "" && !saving
+		if blocked {
 			batch.Watermarks = nil
 		}
 		for i, item := range batch.Items {
-			if blockAll != "" && item.Status == retention.Due {
+			if blocked && item.Status == retention.Due {
 				batch.Items[i] = item.Block(blockAll)
 			}
 			rule.count(batch.Items[i])
@@ -196,7 +244,7 @@ func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spoo
 		}
 		progress.Done += max(batch.Covered, int64(len(batch.Items)))
 		s.progress(progress)
-		if rule.Action != retention.Archive {
+		if !saving {
 			if err := s.pacer.begin(ctx, batch); err != nil {
 				return err
 			}

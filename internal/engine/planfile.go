@@ -41,6 +41,13 @@ type storePlan struct {
 	Rules    []*RuleReport     `json:"rules"`
 	// Stages says where each stage's batches lie in the file.
 	Stages map[string]extent `json:"stages"`
+	// Terms is the digest of all in the policy that bears on the store.
+	Terms string `json:"terms,omitempty"`
+
+	// unscanned is the error of a scan that failed part-way. The plan then has only the stages that save data.
+	unscanned error
+	// declared are the store's rules as it gave them, by the names in Rules. A plan that was read from a file has none.
+	declared map[string]retention.Rule
 }
 
 type extent struct {
@@ -52,10 +59,9 @@ type extent struct {
 type Plan struct {
 	planHeader
 	planSummary
-	spool      *spool
-	onlyCopies bool
-	// spreadUnder, if set, are the leases of the run that has workers make the plan.
-	spreadUnder *Leases
+	spool *spool
+	// request is empty for a plan that was read from a file.
+	request PlanRequest
 }
 
 func (p *Plan) seal() error {
@@ -156,23 +162,30 @@ type Entry struct {
 // Each visits the plan's items in the order in which apply would take them.
 func (p *Plan) Each(visit func(Entry) error) error {
 	for _, store := range p.Stores {
-		stage := ""
-		for _, first := range store.Rules {
-			if first.Stage == stage {
-				continue
+		if err := p.eachOf(store, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Plan) eachOf(store *storePlan, visit func(Entry) error) error {
+	stage := ""
+	for _, first := range store.Rules {
+		if first.Stage == stage {
+			continue
+		}
+		stage = first.Stage
+		for batch, err := range p.spool.batches(store.Stages[stage]) {
+			if err != nil {
+				return err
 			}
-			stage = first.Stage
-			for batch, err := range p.spool.batches(store.Stages[stage]) {
-				if err != nil {
-					return err
-				}
-				rule, err := store.rule(stage, batch.Rule)
-				for i := 0; err == nil && i < len(batch.Items); i++ {
-					err = visit(Entry{Rule: rule, Scope: batch.Scope, Item: batch.Items[i]})
-				}
-				if err != nil {
-					return err
-				}
+			rule, err := store.rule(stage, batch.Rule)
+			for i := 0; err == nil && i < len(batch.Items); i++ {
+				err = visit(Entry{Rule: rule, Scope: batch.Scope, Item: batch.Items[i]})
+			}
+			if err != nil {
+				return err
 			}
 		}
 	}
@@ -180,7 +193,11 @@ func (p *Plan) Each(visit func(Entry) error) error {
 }
 
 func (s *storePlan) addRules(stage retention.StageInfo) {
+	if s.declared == nil {
+		s.declared = map[string]retention.Rule{}
+	}
 	for _, rule := range stage.Rules {
+		s.declared[ruleName(s.Report.Name, rule.Name)] = rule
 		s.Rules = append(s.Rules, &RuleReport{
 			Store: s.Report.Name, Stage: stage.Name, Rule: ruleName(s.Report.Name, rule.Name), Action: rule.Action, Summary: rule.Summary,
 		})

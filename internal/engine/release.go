@@ -29,13 +29,7 @@ func (e *Engine) ReleaseHold(ctx context.Context, name, reason string) (*HoldRep
 				others = append(others, h.Name)
 				continue
 			}
-			h.ReleasedAt, h.ReleasedBy, h.ReleaseReason = e.Clock().UTC(), e.Actor, reason
-			logged := h.Hold
-			logged.Pins = nil
-			if _, err := e.append(ctx, tx, audit.Record{Type: audit.Release, Store: h.Store, Identity: h.Identity, Hold: &logged, Reason: reason}, nil); err != nil {
-				return err
-			}
-			if err := tx.ReleaseHold(ctx, h); err != nil {
+			if h, err = e.release(ctx, tx, h, reason); err != nil {
 				return err
 			}
 			report.Holds = append(report.Holds, h)
@@ -51,6 +45,9 @@ func (e *Engine) ReleaseHold(ctx context.Context, name, reason string) (*HoldRep
 	var notes StoreReport
 	seen := map[string]string{}
 	for _, h := range report.Holds {
+		if h.Unresolved != nil {
+			continue // its store was never told of it
+		}
 		err := fmt.Errorf("no store in the policy answered as %s", h.Identity)
 		if config, found := e.Policy.Store(e.storeOf(ctx, h, seen)); found {
 			err = e.withSession(ctx, config, true, &notes, func(s *session) error { return s.lift(ctx, h.Hold) })
@@ -62,6 +59,17 @@ func (e *Engine) ReleaseHold(ctx context.Context, name, reason string) (*HoldRep
 	}
 	report.Notes = notes.Notes
 	return report, nil
+}
+
+// release ends one hold, with its record.
+func (e *Engine) release(ctx context.Context, tx state.Tx, h state.Hold, reason string) (state.Hold, error) {
+	h.ReleasedAt, h.ReleasedBy, h.ReleaseReason = e.Clock().UTC(), e.Actor, reason
+	logged := h.Hold
+	logged.Pins = nil // they name items, which the log must not
+	if _, err := e.append(ctx, tx, audit.Record{Type: audit.Release, Store: h.Store, Identity: h.Identity, Hold: &logged, Reason: reason}, nil); err != nil {
+		return h, err
+	}
+	return h, tx.ReleaseHold(ctx, h)
 }
 
 // RemoveMarker releases a hold whose state is lost, by taking its markers out of a store.

@@ -15,7 +15,7 @@ type Status string
 const (
 	OK     Status = "ok"
 	Failed Status = "failed"
-	// Limited means that a limit stopped the store before its first action. A plan is never Limited.
+	// Limited means that a limit, or a change of policy, stopped the store before its first action. A plan is never Limited.
 	Limited Status = "limited"
 )
 
@@ -43,9 +43,11 @@ type StoreReport struct {
 	Error    string    `json:"error,omitempty"`
 	// Busy is set when the store failed because another run has its lease.
 	Busy bool `json:"busy,omitempty"`
-	// OverLimit describes each limit that the plan breaks.
-	OverLimit []string         `json:"over_limit,omitempty"`
-	Notes     []retention.Note `json:"notes,omitempty"`
+	// OverLimit describes each limit that the plan breaks. In a run that needs approval it has the PolicyChange too.
+	OverLimit []string `json:"over_limit,omitempty"`
+	// PolicyChange says what a changed policy would delete that the one before it would not.
+	PolicyChange string           `json:"policy_change,omitempty"`
+	Notes        []retention.Note `json:"notes,omitempty"`
 }
 
 // RuleReport is one rule's counts.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -37,15 +38,20 @@ type session struct {
 	holdsVersion int64
 	// ended were released on other identities. A store that was restored or copied may still carry their markers.
 	ended []state.Hold
+	// unresolved are the new holds that might be on this store. unresolvable says, by their ids, why some stay so.
+	unresolved   []state.Hold
+	unresolvable map[string]error
 
 	restored restoredRecords
+	// arithmetic is worked out when it is first needed.
+	arithmetic *obligation.Report
 
 	report   *StoreReport
 	archives map[string]*archive.Archive // those that are open
 	expiring []policy.Archive
 	owners   []state.Segment
-	// archiveDown stops the store at its next batch, whatever the stage made of the error.
-	archiveDown error
+	// archivesDown stop deletion at the next batch, whatever the stage made of their errors.
+	archivesDown map[string]bool
 }
 
 // openSession connects to a store. Its notes go to report.
@@ -68,6 +74,7 @@ func (e *Engine) openSession(ctx context.Context, config policy.Store, write boo
 	}
 	s := &session{Engine: e, config: config, store: store, identity: identityOf(config, description)}
 	s.report, s.archives, s.pacer = report, map[string]*archive.Archive{}, pacer{rate: config.Rate}
+	s.archivesDown, s.unresolvable = map[string]bool{}, map[string]error{}
 	s.settings = map[string]string{"location": config.Config.Location()}
 	maps.Copy(s.settings, config.Settings)
 	maps.Copy(s.settings, description.Resolved)
@@ -125,14 +132,20 @@ func (s *session) loadHolds(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.holds, s.ended, s.run.Holds = nil, nil, nil
+		s.holds, s.ended, s.unresolved, s.run.Holds = nil, nil, nil, nil
 		for _, h := range all {
-			if h.Identity == s.identity {
+			switch {
+			case h.Identity == s.identity:
 				s.holds = append(s.holds, h)
-			} else if !h.Active() {
+			case !h.Active():
 				s.ended = append(s.ended, h)
+			case s.mightBeBoundBy(h):
+				s.unresolved = append(s.unresolved, h)
 			}
-			if h.Identity == s.identity && h.Active() {
+		}
+		for _, h := range slices.Concat(s.holds, s.unresolved) {
+			// A hold that is only perhaps on this store stops deletion, but must not have its items copied or changed.
+			if h.Active() && (h.Unresolved == nil || s.isTargetOf(h)) {
 				s.run.Holds = append(s.run.Holds, h.Hold)
 			}
 		}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,6 +51,8 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 			err = errors.Join(err, r.applier.Close(ctx))
 		}
 	}()
+	var unsaved error
+	failedScopes := map[[2]string]bool{}
 	for batch, err := range batches {
 		if err = errors.Join(err, interrupted(ctx)); err != nil {
 			return err
@@ -60,13 +63,23 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 			}
 		}
 		due := batch.Only(retention.Due)
-		if len(due.Items) > 0 {
+		if unsaved != nil && !saves(r.rule(batch.Rule)) {
+			continue
+		}
+		scope := [2]string{batch.Rule, batch.Scope}
+		if len(due.Items) > 0 && !failedScopes[scope] {
 			err := r.applyPaced(ctx, due, func(piece retention.Batch) {
 				progress.Done += piece.Tally().Items
 				r.progress(progress)
 			})
-			if err != nil {
+			if err != nil && (!saves(r.rule(batch.Rule)) || endsSaving(err) || r.applier == nil) {
 				return err
+			}
+			// One stream's or node's fault is no reason to let the others' data expire.
+			if err != nil {
+				failedScopes[scope] = true
+				unsaved = cmp.Or(unsaved, err)
+				r.behind = true
 			}
 		}
 		if !r.behind && r.group == nil {
@@ -75,7 +88,7 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 			}
 		}
 	}
-	return nil
+	return unsaved
 }
 
 func (r *stageRun) reportFailure() {
@@ -89,9 +102,11 @@ func (r *stageRun) applyBatch(ctx context.Context, planned retention.Batch) erro
 	if err != nil {
 		return err
 	}
-	if r.archiveDown != nil {
+	declared := r.rule(planned.Rule)
+	if r.archivesDown[declared.Archive] || len(r.archivesDown) > 0 && !saves(declared) {
 		return errors.New("stopped, since the archive does not work")
-	} else if rule.Action == retention.Archive {
+	}
+	if rule.Action == retention.Archive {
 		return r.copyBatch(ctx, rule, planned)
 	}
 	in, err := r.checkAndIntend(ctx, rule, planned)
@@ -130,7 +145,7 @@ func (r *stageRun) checkAndIntend(ctx context.Context, rule *RuleReport, planned
 		kept.Items = append(kept.Items, exported.Without(due).Items...)
 		var in *intent
 		if len(due.Items) > 0 {
-			if err = r.checkMarkers(ctx); err == nil {
+			if err = r.checkHolds(ctx, planned.Rule); err == nil {
 				in, err = r.intend(ctx, rule, due)
 			}
 		}
@@ -148,6 +163,17 @@ func (r *stageRun) checkAndIntend(ctx context.Context, rule *RuleReport, planned
 	}
 }
 
+// checkHolds stops a rule that could remove data while there is a hold whose reach is not known.
+func (r *stageRun) checkHolds(ctx context.Context, rule string) error {
+	if saves(r.rule(rule)) {
+		return nil
+	}
+	if err := r.checkResolved(); err != nil {
+		return err
+	}
+	return r.checkMarkers(ctx)
+}
+
 // recount moves items that were planned as due to held or blocked.
 func (r *stageRun) recount(rule *RuleReport, kept retention.Batch) {
 	rule.Due = rule.Due.Without(kept.Tally())
@@ -162,6 +188,9 @@ func (r *stageRun) reopen(ctx context.Context) error {
 	err := r.applier.Close(ctx)
 	r.applier = nil
 	if err = errors.Join(err, r.loadHolds(ctx)); err != nil {
+		return err
+	}
+	if err := r.resolveHolds(ctx); err != nil {
 		return err
 	}
 	applier, err := r.stage.Open(ctx, r.run)

@@ -75,7 +75,8 @@ type Description struct {
 
 // Holder is a store's side of legal holds.
 type Holder interface {
-	// Resolve finds what a hold matches now, and changes nothing. An error refuses the hold.
+	// Resolve finds what a hold matches now, and changes nothing. The hold is recorded by then, and any run may be
+	// the one that asks. A UsageError refuses the hold. After another error it stays in force, and the store deletes nothing.
 	Resolve(ctx context.Context, run Run, hold Hold) (Match, error)
 	// Enforce leaves the hold's marker, and stops the server's own expiry of held items where it can.
 	// It is called when the hold is placed and on every apply.

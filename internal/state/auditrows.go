@@ -91,3 +91,9 @@ func (t Tx) ItemList(ctx context.Context, seq int64) (list ItemList, found bool,
 func (t Tx) ExpireItemLists(ctx context.Context, before time.Time) error {
 	return t.exec(ctx, `DELETE FROM item_lists WHERE created_at < $1 AND seq NOT IN (SELECT seq FROM open_intents)`, before.UnixMicro())
 }
+
+// AuditSize returns the number of records.
+func (t Tx) AuditSize(ctx context.Context) (size int64, err error) {
+	err = t.q.QueryRowContext(ctx, `SELECT coalesce(max(seq) + 1, 0) FROM audit_records`).Scan(&size)
+	return size, err
+}

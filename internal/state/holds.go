@@ -1,9 +1,11 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -14,9 +16,11 @@ import (
 type Hold struct {
 	retention.Hold
 	// Store is the name that the store last had; Identity is what binds the hold to it.
-	Store         string    `json:"store"`
-	Kind          string    `json:"kind"`
-	Identity      string    `json:"identity"`
+	Store    string `json:"store"`
+	Kind     string `json:"kind"`
+	Identity string `json:"identity"`
+	// Unresolved is set, and Identity is empty, until the store has answered for the hold.
+	Unresolved    *Target   `json:"unresolved,omitempty"`
 	PlacedAt      time.Time `json:"placed_at"`
 	ReleasedAt    time.Time `json:"released_at,omitzero"`
 	ReleasedBy    string    `json:"released_by,omitempty"`
@@ -25,26 +29,57 @@ type Hold struct {
 	Lifted bool `json:"-"`
 }
 
+// Target is what is known of a new hold's store without contacting it.
+type Target struct {
+	Address string `json:"address"`
+	// LastIdentity is that of the store which keeptil last changed there, if it has.
+	LastIdentity string `json:"last_identity,omitempty"`
+}
+
+// holdBody is what a hold's row keeps as JSON.
+type holdBody struct {
+	retention.Hold
+	Unresolved *Target `json:"unresolved,omitempty"`
+}
+
 // Active reports whether the hold is still in force.
 func (h Hold) Active() bool { return h.ReleasedAt.IsZero() }
 
 // Holds returns every hold, released ones too, oldest first.
-func (t Tx) Holds(ctx context.Context) ([]Hold, error) {
+func (t Tx) Holds(ctx context.Context) ([]Hold, error) { return t.holdsWhere(ctx, "TRUE") }
+
+// UnresolvedHolds returns the holds in force whose stores have not answered for them.
+func (t Tx) UnresolvedHolds(ctx context.Context) ([]Hold, error) {
+	return t.holdsWhere(ctx, "identity = '' AND released_at IS NULL")
+}
+
+// Hold returns the hold with an id.
+func (t Tx) Hold(ctx context.Context, id string) (Hold, error) {
+	holds, err := t.holdsWhere(ctx, "id = $1", id)
+	if len(holds) == 0 {
+		return Hold{}, cmp.Or(err, fmt.Errorf("the state has no hold %s", id))
+	}
+	return holds[0], err
+}
+
+func (t Tx) holdsWhere(ctx context.Context, condition string, args ...any) ([]Hold, error) {
 	var holds []Hold
 	err := sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
 		var h Hold
-		var body []byte
-		err := rows.Scan(&body, &h.Store, &h.Kind, &h.Identity, micros{&h.PlacedAt}, micros{&h.ReleasedAt}, &h.ReleasedBy, &h.ReleaseReason, &h.Lifted)
+		var text []byte
+		var body holdBody
+		err := rows.Scan(&text, &h.Store, &h.Kind, &h.Identity, micros{&h.PlacedAt}, micros{&h.ReleasedAt}, &h.ReleasedBy, &h.ReleaseReason, &h.Lifted)
 		if err == nil {
-			err = json.Unmarshal(body, &h.Hold)
+			err = json.Unmarshal(text, &body)
 		}
+		h.Hold, h.Unresolved = body.Hold, body.Unresolved
 		holds = append(holds, h)
 		return err
-	}, `SELECT body, store, kind, identity, placed_at, released_at, released_by, release_reason, lifted FROM holds ORDER BY placed_at, id`)
+	}, `SELECT body, store, kind, identity, placed_at, released_at, released_by, release_reason, lifted FROM holds WHERE `+condition+` ORDER BY placed_at, id`, args...)
 	return holds, err
 }
 
-// HoldsVersion grows whenever a hold on the store is added or released.
+// HoldsVersion grows whenever a hold on the store is resolved or released.
 func (t Tx) HoldsVersion(ctx context.Context, identity string) (version int64, err error) {
 	err = t.q.QueryRowContext(ctx, `SELECT count(*) + count(released_at) FROM holds WHERE identity = $1`, identity).Scan(&version)
 	return version, err
@@ -52,12 +87,21 @@ func (t Tx) HoldsVersion(ctx context.Context, identity string) (version int64, e
 
 // AddHold stores a new hold.
 func (t Tx) AddHold(ctx context.Context, h Hold) error {
-	body, err := json.Marshal(h.Hold)
+	body, err := json.Marshal(holdBody{h.Hold, h.Unresolved})
 	if err != nil {
 		return err
 	}
 	return t.exec(ctx, `INSERT INTO holds (id, name, store, kind, identity, body, placed_at) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
 		h.ID, h.Name, h.Store, h.Kind, h.Identity, string(body), h.PlacedAt.UnixMicro())
+}
+
+// ResolveHold stores a hold's identity and pins.
+func (t Tx) ResolveHold(ctx context.Context, h Hold) error {
+	body, err := json.Marshal(holdBody{Hold: h.Hold})
+	if err != nil {
+		return err
+	}
+	return t.exec(ctx, `UPDATE holds SET identity = $1, body = $2 WHERE id = $3`, h.Identity, string(body), h.ID)
 }
 
 // ReleaseHold stores a hold's release fields.

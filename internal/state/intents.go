@@ -20,3 +20,8 @@ func (t Tx) CloseIntent(ctx context.Context, seq int64) error {
 func (t Tx) OpenIntents(ctx context.Context, identity string) ([]int64, error) {
 	return sqldb.Column[int64](ctx, t.q, `SELECT seq FROM open_intents WHERE identity = $1 ORDER BY seq`, identity)
 }
+
+// AllOpenIntents returns those of every store.
+func (t Tx) AllOpenIntents(ctx context.Context) ([]int64, error) {
+	return sqldb.Column[int64](ctx, t.q, `SELECT seq FROM open_intents ORDER BY seq`)
+}

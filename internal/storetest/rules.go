@@ -54,7 +54,9 @@ func (s suite) holdAfterPlan(t *testing.T) {
 		if !strings.Contains(report.Stores[0].Error, "dispute") {
 			t.Errorf("a run without the hold's state does not name the hold: %+v", report.Stores[0])
 		}
-		tr.requireContents("after a run without the hold's state", held)
+		rescued := maps.Clone(held)
+		maps.Copy(rescued, tr.Case.Rescued)
+		held = tr.requireBetween("after a run without the hold's state", held, rescued)
 	}
 	RequireOK(t, tr.Try(engine.ApplyRequest{Saved: plan}))
 	tr.requireBetween("after the saved plan", held, tr.Case.WantHeld)

@@ -31,7 +31,7 @@ func (a *applier) Export(_ context.Context, batch retention.Batch, to retention.
 	return batch, nil
 }
 
-func (s store) Restore(_ context.Context, _ retention.Run, records []retention.Record, _ string) (restored retention.Restored, err error) {
+func (s store) Restore(ctx context.Context, _ retention.Run, records []retention.Record, request retention.Restoration) (restored retention.Restored, err error) {
 	for _, record := range records {
 		var data archived
 		if err := json.Unmarshal(record.Data, &data); err != nil {
@@ -40,6 +40,9 @@ func (s store) Restore(_ context.Context, _ retention.Run, records []retention.R
 		if _, err := os.Stat(stage(s).file(record.ID)); !errors.Is(err, fs.ErrNotExist) {
 			restored.Present++
 			continue
+		}
+		if err := request.Remember(ctx, []retention.Record{record}); err != nil {
+			return restored, err
 		}
 		if err := os.WriteFile(stage(s).file(record.ID), data.Content, 0o600); err != nil {
 			return restored, err

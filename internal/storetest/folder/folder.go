@@ -31,6 +31,8 @@ type config struct {
 	Ordered   bool               `json:"ordered"`
 	// Together puts all batches in one group.
 	Together bool `json:"together"`
+	// Saves adds the rules of a store whose server would expire data by itself.
+	Saves bool `json:"saves"`
 	// Clock is the store's own time.
 	Clock      time.Time            `json:"clock"`
 	Password   retention.Secret     `json:"password"`
@@ -76,10 +78,19 @@ func (s store) Describe(context.Context) (retention.Description, error) {
 	return retention.Description{Identity: string(identity), Now: s.Clock}, err
 }
 
-func (s store) Stages() []retention.Stage { return []retention.Stage{stage(s)} }
-func (store) Close() error                { return nil }
+func (s store) Stages() []retention.Stage {
+	if s.Saves {
+		return []retention.Stage{saving{s.config, extendRule}, saving{s.config, copyRule}, stage(s)}
+	}
+	return []retention.Stage{stage(s)}
+}
+
+func (store) Close() error { return nil }
 
 func (s store) Resolve(_ context.Context, _ retention.Run, hold retention.Hold) (match retention.Match, err error) {
+	if strings.Contains(hold.Match.Prefix(), "/") {
+		return match, retention.Usagef("a hold in a folder names a file, with no /")
+	}
 	files, err := Read(s.Path, "data")
 	for name := range files {
 		if hold.Match.Match(name) {
@@ -128,8 +139,19 @@ func (s stage) decide(run retention.Run, id retention.ID) ([]retention.Item, err
 		return nil, err
 	} else if hold, held := run.Holds.Covering(string(id), at); held {
 		item = item.Hold(hold.Name)
+	} else if reason, kept := s.keeping(run, id, at); kept {
+		item = item.Block(reason)
 	}
 	return []retention.Item{item}, err
+}
+
+// keeping says what keeps an old file that no hold names.
+func (s stage) keeping(run retention.Run, id retention.ID, at time.Time) (reason string, kept bool) {
+	minimum, obliged := run.Minimums.Keeping(retention.Times{Created: at, LastActivity: at, Deleted: run.Now}, run.Now)
+	if obliged && s.archive == "" {
+		return minimum.Reason(), true
+	}
+	return run.Restored.Keeping(id, run.Now)
 }
 
 func (s stage) Scan(_ context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
