@@ -24,7 +24,7 @@ var (
 
 func (s *Server) operations() []operation {
 	approve := operation{
-		id: "approvePlan", method: http.MethodPost, path: "/plans/{id}/approve", summary: "Let this very plan past its limits, and apply it", status: http.StatusAccepted,
+		id: "approvePlan", method: http.MethodPost, path: "/plans/{id}/approve", summary: "Apply this very plan, past its limits and under its changed policy", status: http.StatusAccepted,
 	}
 	return []operation{
 		get(s, "getStatus", "/status", "The policy in force, and how each store stands", func(_ call, v *view) (status, error) { return v.status(), nil }),
@@ -124,7 +124,7 @@ func getPlan(c call, v *view) (planSummary, error) {
 			return plan, nil
 		}
 	}
-	return planSummary{}, refuse(http.StatusNotFound, "plan %q does not wait for approval; it may have been applied, or replaced by a newer one", c.PathValue("id"))
+	return planSummary{}, refuse(http.StatusNotFound, "plan %q does not wait for approval; it may have been applied, replaced by a newer one, or withdrawn because its store's settings changed", c.PathValue("id"))
 }
 
 func (s *Server) approve(c call, v *view) (request, error) {

@@ -19,10 +19,29 @@ const (
 	sampleItems = 50
 )
 
-// pendingPlan is a plan that a limit stopped. A store has at most one, and the state keeps its items.
+// pendingPlan is a plan that a limit, or a change of policy, stopped. A store has at most one, and the state keeps its items.
 type pendingPlan struct {
 	stamp
 	Plan planSummary `json:"plan"`
+	// Terms is the digest of what the policy said about its store. Version 1 of the state has plans without one.
+	Terms string `json:"terms,omitempty"`
+}
+
+// termsOf returns the digest of a store's terms, and nothing for one that is not in the policy.
+func termsOf(p *policy.Policy, name string) string {
+	store, found := p.Store(name)
+	if !found {
+		return ""
+	}
+	return p.Terms(store).Digest()
+}
+
+// fits reports whether a plan is still what this policy would make.
+func (l *loaded) fits(pending pendingPlan) bool {
+	if pending.Terms == "" {
+		return pending.PolicyHash == l.Hash
+	}
+	return pending.Terms == termsOf(l.Policy, pending.Plan.Store)
 }
 
 // planSummary is what there is to know before approving a plan.
@@ -81,19 +100,21 @@ func (s *Server) summarise(ctx context.Context, stopped *engine.Report) (planSum
 }
 
 // awaitApproval puts the plan of a limited run on the board, unless one is waiting there already.
-func (s *Server) awaitApproval(ctx context.Context, v *view, report *engine.Report) error {
+func (s *Server) awaitApproval(ctx context.Context, v *view, madeUnder *policy.Policy, report *engine.Report) error {
 	store := report.Stores[0].Name
 	old, waiting := plans.get(v, store)
 	_, approved := approvals.get(v, store)
-	if waiting && (approved || v.now.Sub(old.At) < planLife && !v.policy.outdates(old.stamp)) {
+	terms := termsOf(madeUnder, store)
+	changedSince := terms != termsOf(v.policy.Policy, store)
+	if changedSince || waiting && (approved || v.now.Sub(old.At) < planLife && !v.policy.outdates(old.stamp)) {
 		return s.Engine.State.DropPlan(ctx, report.Plan)
 	}
 	summary, err := s.summarise(ctx, report)
 	if err != nil {
 		return err
 	}
-	s.Log.Warn("a limit stopped the run, and its plan waits for approval", "store", store, "plan", summary.ID, "saved_plan", summary.Saved)
-	return s.withdraw(ctx, old.Plan, plans.set(store, pendingPlan{v.stamp(), summary}),
+	s.Log.Warn("the run has stopped, and its plan waits for approval", "store", store, "why", strings.Join(summary.OverLimit, "; "), "plan", summary.ID, "saved_plan", summary.Saved)
+	return s.withdraw(ctx, old.Plan, plans.set(store, pendingPlan{v.stamp(), summary, terms}),
 		s.message(event{Type: runLimited, Store: store, Plan: summary.ID, Detail: strings.Join(summary.OverLimit, "; ")}))
 }
 
@@ -110,9 +131,9 @@ func (s *Server) applyApproved(ctx context.Context, v *view, store policy.Store,
 		err = s.apply(ctx, v, store, attempt{trigger: byApproval, by: approval.By, slot: v.now, approved: plan, answered: approvals.remove(store.Name)})
 	}
 	if _, unusable := errors.AsType[retention.UsageError](err); unusable {
-		// The store or its settings have changed, or the plan is damaged. A run makes a new one.
+		// The store or its settings have changed, or the plan is damaged. Nobody has asked for another run.
 		s.Log.Warn("the approved plan cannot be applied", "store", store.Name, "error", s.describe(err))
-		return s.withdraw(ctx, pending.Plan, approvals.remove(store.Name), requests.set(store.Name, request{Store: store.Name, By: approval.By, At: v.now}))
+		return s.withdraw(ctx, pending.Plan, approvals.remove(store.Name))
 	}
 	return err
 }
@@ -121,7 +142,8 @@ func (s *Server) applyApproved(ctx context.Context, v *view, store policy.Store,
 func (v *view) waiting() []planSummary {
 	summaries := []planSummary{}
 	for _, store := range v.policy.Stores {
-		if pending, found := plans.get(v, store.Name); found && v.stores[store.Name].successSeq <= pending.AuditSize {
+		pending, found := plans.get(v, store.Name)
+		if found && v.policy.fits(pending) && v.stores[store.Name].successSeq <= pending.AuditSize {
 			pending.Plan.Approval = approvals.find(v, store.Name)
 			summaries = append(summaries, pending.Plan)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/storetest/folder"
 )
 
 func TestApprovalIsOfThatVeryPlan(t *testing.T) {
@@ -47,15 +48,33 @@ func TestPlanIsReplacedAfterADay(t *testing.T) {
 	s.wantEvents("limited limited")
 }
 
-func TestPlanOfOtherSettingsIsNotApplied(t *testing.T) {
-	s := newRig(t, hourly+limitedA+withToken).start("one").settle()
-	old := s.pending()
-	s.reload(hourly + strings.Replace(limitedA, "30d", "40d", 1) + withToken)
-	s.change(http.StatusAccepted, "/plans/"+old.ID+"/approve", "")
-	if s.settle().pending().ID == old.ID {
-		t.Error("the old plan still waits")
-	}
-	s.wantFiles("a", everyFile)
+func TestPlanOfOtherSettingsIsWithdrawnAndStartsNothing(t *testing.T) {
+	larger := hourly + strings.Replace(storeA, "30d", "1d", 1) + withHook
+	t.Run("approved after the change", func(t *testing.T) {
+		s := newRig(t, hourly+limitedA+withHook).start("one").settle()
+		old := s.pending()
+		s.reload(larger)
+		s.wantIn(s.change(http.StatusNotFound, "/plans/"+old.ID+"/approve", ""), "settings changed")
+		s.wantIn(s.settle().get("/api/v1/plans"), `"plans":[]`)
+		s.wantRuns("a=limited@0")
+		s.wantFiles("a", everyFile)
+	})
+	t.Run("approved before the change", func(t *testing.T) {
+		s := newRig(t, hourly+limitedA+withHook).start("one").settle()
+		s.change(http.StatusAccepted, "/plans/"+s.pending().ID+"/approve", "")
+		s.reload(larger)
+		s.settle().wantRuns("a=limited@0")
+		s.wantFiles("a", everyFile)
+		s.wantEvents("limited failed")
+	})
+	t.Run("the store itself has changed", func(t *testing.T) {
+		s := newRig(t, hourly+limitedA+withHook).start("one").settle()
+		s.must(folder.Create(s.path("a"), "another"))
+		s.change(http.StatusAccepted, "/plans/"+s.pending().ID+"/approve", "")
+		s.wantIn(s.settle().get("/api/v1/plans"), `"plans":[]`)
+		s.wantRuns("a=limited@0")
+		s.wantEvents("limited failed")
+	})
 }
 
 func TestPlanGoesOnceAnyRunSucceeds(t *testing.T) {

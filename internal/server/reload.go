@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
-	"maps"
 	"os"
 	"time"
 
@@ -73,7 +72,7 @@ func (s *Server) reload(ctx context.Context, hash string) {
 	s.warnOfIdleStores()
 	// Whoever changes a rule may be trying to stop it.
 	for _, was := range old.Stores {
-		if is, _ := p.Store(was.Name); !maps.Equal(was.Settings, is.Settings) {
+		if termsOf(old.Policy, was.Name) != termsOf(p, was.Name) {
 			s.jobs.cancel(storeJob(was.Name))
 		}
 	}

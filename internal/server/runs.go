@@ -51,7 +51,9 @@ func (s *Server) storeJob(name string) job {
 	return job{storeJob(name), func(v *view) work {
 		store, inPolicy := v.policy.Store(name)
 		pending, waiting := plans.get(v, name)
-		if waiting && (pending.At.Before(s.engine().PlanCutoff()) || v.stores[name].successSeq > pending.AuditSize) {
+		// A plan that is newer than this copy's policy is another copy's, which may have a newer policy too.
+		outdated := inPolicy && !v.policy.fits(pending) && !pending.At.After(v.policy.at)
+		if waiting && (outdated || pending.At.Before(s.engine().PlanCutoff()) || v.stores[name].successSeq > pending.AuditSize) {
 			return func(ctx context.Context) error { return s.withdraw(ctx, pending.Plan) }
 		} else if !inPolicy {
 			return nil
@@ -103,7 +105,7 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	e := s.engineFor(v)
 	e.Actor = a.by
 	report, failure := e.Apply(ctx, engine.ApplyRequest{
-		Command: audit.ApplyCommand, Stores: []policy.Store{store}, Saved: a.approved, OverLimit: a.approved != nil, Yield: true,
+		Command: audit.ApplyCommand, Stores: []policy.Store{store}, Saved: a.approved, OverLimit: a.approved != nil, Yield: true, Unattended: true,
 		Facts: map[string]string{slotFact: a.slot.Format(time.RFC3339Nano), triggerFact: a.trigger},
 	})
 	stopped := ctx.Err() != nil
@@ -127,7 +129,7 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	}
 	err = s.post(ctx, running.remove(store.Name), a.answered, lastRuns.set(store.Name, result), s.news(store.Name, last, result))
 	if report != nil && report.SavedPlan != "" {
-		err = errors.Join(err, s.awaitApproval(context.WithoutCancel(ctx), since, report))
+		err = errors.Join(err, s.awaitApproval(context.WithoutCancel(ctx), since, v.policy.Policy, report))
 	}
 	if failure != nil { // the audit log may have nothing of it, and then only an error keeps it from being tried again at once
 		return errors.Join(failure, err)

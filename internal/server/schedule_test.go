@@ -184,9 +184,8 @@ func TestReload(t *testing.T) {
 	s.s.watchPolicy(t.Context())
 	s.settle().wantFiles("b", everyFile) // it could be half written
 	s.s.watchPolicy(t.Context())
-	s.settle().wantFiles("b", "young")
+	s.change(http.StatusUnauthorized, "/plans/"+s.settle().pending().ID+"/approve", "") // the new store waits, and the token has gone
 	s.wantIn(s.get("/metrics"), "keeptil_policy_rejected 0")
-	s.change(http.StatusUnauthorized, "/runs", `{"store": "a"}`)
 }
 
 func TestChangedRuleStopsItsRun(t *testing.T) {

@@ -72,7 +72,10 @@ func New(ctx context.Context, options Options) (*Server, error) {
 	if err := s.admit(p); err != nil {
 		return nil, err
 	}
-	return s, options.Engine.Ready(ctx)
+	if err := options.Engine.Ready(ctx); err != nil {
+		return nil, err
+	}
+	return s, options.Engine.AdoptPolicy(ctx)
 }
 
 // engine returns an engine for one piece of work, under the policy as it is now.
