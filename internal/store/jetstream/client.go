@@ -141,13 +141,19 @@ func callOnce[R any](ctx context.Context, c *client, api string, request any) (r
 			return reply, err
 		}
 	}
-	if strings.HasPrefix(api, "STREAM.UPDATE.") {
+	if strings.HasPrefix(api, "STREAM.UPDATE.") || strings.HasPrefix(api, "STREAM.PURGE.") {
 		timeout = updateTimeout
 	}
 	if reply, err = ask[R](ctx, c, message, timeout); err != nil {
 		err = fmt.Errorf("%s: %w", message.Subject, err)
 	}
 	return reply, err
+}
+
+// encode is for the package's own structs, which always have a JSON form.
+func encode[T any](value T) json.RawMessage {
+	data, _ := json.Marshal(value)
+	return data
 }
 
 // call repeats a request while a connection or a leader is being replaced.
@@ -169,9 +175,10 @@ func patiently[R any](ctx context.Context, try func() (R, error)) (R, error) {
 
 // The API's errors that the library has no name for.
 const (
-	codeUnavailable   js.ErrorCode = 10008
-	codeNoLeader      js.ErrorCode = 10009
-	codeStreamOffline js.ErrorCode = 10118
+	codeUnavailable      js.ErrorCode = 10008
+	codeNoLeader         js.ErrorCode = 10009
+	codeMaxBytesRequired js.ErrorCode = 10113
+	codeStreamOffline    js.ErrorCode = 10118
 )
 
 func passing(err error) bool {

@@ -160,13 +160,17 @@ func isBucket(stream string) bool {
 	return strings.HasPrefix(stream, "KV_") || strings.HasPrefix(stream, "OBJ_")
 }
 
+// isServers is true for the streams in which the server keeps MQTT's sessions, retained values and messages in flight.
+// They are the only ones that it makes for itself.
+func isServers(stream string) bool { return strings.HasPrefix(stream, "$MQTT_") }
+
 // names reports whether the rule spells the stream's name out.
 func (r *rule) names(stream string) bool {
 	return slices.ContainsFunc(r.Match, func(g retention.Glob) bool { return g.IsLiteral() && g.Prefix() == stream })
 }
 
 func (r *rule) covers(stream string) bool {
-	return r.names(stream) || r.Match.Match(stream) && !isBucket(stream)
+	return r.names(stream) || r.Match.Match(stream) && !isBucket(stream) && !isServers(stream)
 }
 
 // ruleFor returns the first rule that covers a stream, or nil.
@@ -176,6 +180,9 @@ func (c *config) ruleFor(stream string) *rule {
 	}
 	return nil
 }
+
+// setsLimits reports whether there is a rule, and it has a limit.
+func (r *rule) setsLimits() bool { return r != nil && r.want != limits{} }
 
 // archived reports whether there is a rule, and it has an archive.
 func (r *rule) archived() bool { return r != nil && r.Archive != nil }

@@ -22,6 +22,7 @@ const (
 	pullBytes    = 16 << 20
 	// consumerLinger is how long the consumer of a killed run stays.
 	consumerLinger = 30 * time.Second
+	consumerPrefix = "keeptil-"
 	sizeHeader     = "Nats-Msg-Size"
 )
 
@@ -37,7 +38,7 @@ type consumer struct {
 
 // consume takes messages for as long as a consumer gives them. Whatever stops it, the pass can go on from r.after.
 func (r *reading) consume(ctx context.Context) error {
-	name := "keeptil-" + rand.Text()[:10]
+	name := consumerPrefix + rand.Text()[:10]
 	c := consumer{reading: *r, api: r.stream.Name + "." + name}
 	type request struct {
 		Stream string            `json:"stream_name"`

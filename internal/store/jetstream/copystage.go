@@ -19,6 +19,12 @@ type span struct {
 	Last uint64 `json:"last"`
 }
 
+func lastSeq(item retention.Item) (uint64, error) {
+	var planned span
+	err := json.Unmarshal(item.Data, &planned)
+	return planned.Last, err
+}
+
 func rangeID(stream string, first, last uint64) retention.ID {
 	return retention.ID(fmt.Sprintf("%s/#%d-%d", stream, first, last))
 }
@@ -39,30 +45,27 @@ func (s copyStage) Info() retention.StageInfo {
 }
 
 func (s copyStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
-		streams, err := s.streams(ctx, withArchive)
-		var gone []vanished
-		if err == nil {
-			gone, err = s.vanished(ctx, run, streams)
-		}
+	return retention.Walking(func(emit retention.Emit) error {
+		var streams []covered
+		plan := emitting(ctx, run, s.plan, emit)
+		err := s.visit(ctx, run, withArchive, func(c covered) error {
+			streams = append(streams, c)
+			return plan(c)
+		})
 		if err != nil {
-			yield(retention.Batch{}, err)
-			return
+			return err
 		}
+		gone, err := s.vanished(ctx, run, streams)
 		for _, v := range gone {
-			if !v.inherited {
+			if !v.harmless {
 				run.Warnf("gap", "stream %s: %s; apply records that as a gap, and fails", v.stream, v.gap.Reason)
 			}
 		}
-		for _, c := range streams {
-			if batch, err := s.plan(ctx, run, c); !yield(batch, err) || err != nil {
-				return
-			}
-		}
-	}
+		return err
+	})
 }
 
-func (s copyStage) plan(ctx context.Context, run retention.Run, c covered) (retention.Batch, error) {
+func (s copyStage) plan(ctx context.Context, run retention.Run, c covered) ([]retention.Batch, error) {
 	batch := retention.Batch{Rule: c.rule.archiveName(), Scope: c.Name, Covered: int64(c.State.Msgs)}
 	at, err := s.position(ctx, run, c)
 	for _, gap := range at.gaps {
@@ -78,14 +81,13 @@ func (s copyStage) plan(ctx context.Context, run retention.Run, c covered) (rete
 		}
 	}
 	if err != nil || at.Copied >= c.State.LastSeq {
-		return batch, err
+		return []retention.Batch{batch}, err
 	}
 	item := retention.Item{
 		ID: rangeID(c.Name, at.Copied+1, c.State.LastSeq), Version: c.version(), Time: c.State.LastTime,
-		Count: int64(min(c.State.LastSeq-at.Copied, c.State.Msgs)),
+		Count: int64(min(c.State.LastSeq-at.Copied, c.State.Msgs)), Data: encode(span{c.State.LastSeq}),
 	}
-	item.Data, err = json.Marshal(span{c.State.LastSeq})
-	return batch.With([]retention.Item{item}), err
+	return []retention.Batch{batch.With([]retention.Item{item})}, nil
 }
 
 // Look is never asked, since copying leaves no intent.
@@ -95,7 +97,15 @@ func (copyStage) Look(_ context.Context, batch retention.Batch) (retention.Batch
 
 // Open records what was lost, and gives each stream a cursor, so that a later loss is noticed in an empty one too.
 func (s copyStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	streams, err := s.streams(ctx, withArchive)
+	// A stream's old cursor is forgotten only once it has a new one.
+	var streams []covered
+	failed := map[string]bool{}
+	err := s.visit(ctx, run, withArchive, func(c covered) error {
+		streams = append(streams, c)
+		_, err := s.catchUp(ctx, run, c, 0)
+		failed[c.Name] = err != nil
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -103,22 +113,11 @@ func (s copyStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 	if err != nil {
 		return nil, err
 	}
-	for _, c := range streams {
-		if _, err := s.catchUp(ctx, run, c, 0); err != nil {
-			return nil, err
-		}
-	}
 	for _, v := range gone {
-		if !v.inherited {
-			err = run.Copy(ctx, v.rule.archiveName(), v.stream, func(to retention.Segment) error {
-				to.Gap(v.gap)
-				return nil
-			})
+		if failed[v.stream] {
+			continue
 		}
-		if err == nil {
-			err = run.Memos.Save(context.WithoutCancel(ctx), map[string]string{v.key: ""})
-		}
-		if err != nil {
+		if err := s.isolate(ctx, run, v.stream, v.record(ctx, run)); err != nil {
 			return nil, err
 		}
 	}
@@ -152,19 +151,18 @@ func (copier) Check(_ context.Context, batch retention.Batch) (retention.Batch, 
 
 func (a copier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	item := batch.Items[0]
-	var planned span
-	if err := json.Unmarshal(item.Data, &planned); err != nil {
+	last, err := lastSeq(item)
+	if err != nil {
 		return batch, err
 	}
+	var copied int64
 	c, err := a.planned(ctx, batch)
-	if err != nil || c == nil || !c.rule.archived() {
-		return batch.With(nil), err
+	if c != nil && c.rule.archived() {
+		copied, err = a.catchUp(ctx, a.run, *c, last)
 	}
-	copied, err := a.catchUp(ctx, a.run, *c, planned.Last)
-	if item.Count = min(copied, item.Things()); copied == 0 {
-		return batch.With(nil), err
-	}
-	return batch.With([]retention.Item{item}), err
+	item.Count = min(copied, item.Things())
+	done := batch.With([]retention.Item{item}).Keep(func(retention.Item) bool { return copied > 0 })
+	return done, a.isolate(ctx, a.run, batch.Scope, err)
 }
 
 func (copier) Close(context.Context) error { return nil }

@@ -17,11 +17,10 @@ func discover(ctx context.Context, address string, _ retention.Prospect) ([]rete
 	if ours := c.URL.UnmarshalText([]byte(address)) == nil && slices.Contains(schemes, c.URL.Scheme()); !ours {
 		return nil, nil
 	}
-	client, err := c.connect()
+	s, err := c.open()
 	if err != nil {
 		return nil, err
 	}
-	s := &store{config: c, client: client}
 	defer s.Close()
 	if _, err := s.identity(ctx); err != nil { // it says at once if JetStream is off
 		return nil, err
@@ -49,6 +48,10 @@ func (s *stream) draft(w *draft.Writer) {
 	switch {
 	case isBucket(s.Name):
 		w.Comment("%s; a key-value or object store, where a limit would remove live values", about)
+	case isServers(s.Name):
+		w.Comment("%s; the server's own, where a limit would remove MQTT sessions and retained values", about)
+	case s.isRestored():
+		w.Comment("%s; restored from an archive, so no rule applies to it", about)
 	case s.isQueue():
 		w.Comment("%s; %s, where a limit would drop what is not yet consumed", about, s.queueKind())
 	case s.Sealed:

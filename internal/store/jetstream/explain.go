@@ -36,9 +36,21 @@ func (s *store) Explain(ctx context.Context, run retention.Run, name string) (re
 	}
 	e.Standing, e.Time = retention.Live, m.time
 	e.Details = []string{fmt.Sprintf("this is of the oldest message on the subject, which has sequence %d", m.seq)}
+	if found.isRestored() {
+		found.asRestored().explain(run, *m, &e)
+		return e, nil
+	}
 	rate, err := sampleRate(ctx, run, found)
-	covered{found, r.orZero()}.explain(run, *m, rate, &e)
-	return e, err
+	if err != nil {
+		return e, err
+	}
+	p, err := s.permit(ctx, run, covered{found, r.orZero()})
+	if err != nil {
+		return e, err
+	}
+	p.settled().explain(run, *m, rate, &e)
+	p.explainMinimums(run, *m, &e)
+	return e, nil
 }
 
 func (c covered) explain(run retention.Run, m message, rate rate, e *retention.Explanation) {
@@ -65,7 +77,7 @@ func (c covered) explain(run retention.Run, m message, rate rate, e *retention.E
 	} else if limits.MaxAge > 0 {
 		e.Earliest = m.time.Add(limits.MaxAge)
 	}
-	w := covered{c.stream, &rule{want: limits}}.window(rate)
+	w := c.given(limits).window(rate)
 	room := w.capacity - float64(c.State.LastSeq-min(m.seq, c.State.LastSeq))
 	if c.Sealed || w.capacity == 0 || w.rejects || room > 0 && w.Rate == 0 {
 		return

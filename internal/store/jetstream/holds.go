@@ -43,19 +43,19 @@ func (s *store) Resolve(ctx context.Context, run retention.Run, hold retention.H
 	if hold.Match.IsLiteral() && !strings.Contains(hold.Match.Prefix(), "/") {
 		return match, retention.Usagef("--match is compared with STREAM/SUBJECT; for a whole stream write %q", hold.Match.String()+"/*")
 	}
+	named, _, isNamed := strings.Cut(hold.Match.Prefix(), "/")
+	if isNamed && !s.ruleFor(named).archived() && !slices.Contains(s.restoredStreams, named) {
+		return match, retention.Usagef(cannotHold+"no rule archives stream %s", named)
+	}
 	streams, err := s.streams(ctx, func(name string, _ *rule) bool { return hold.Match.MayMatchUnder(name + "/") })
 	if err != nil {
 		return match, err
-	}
-	named, _, isNamed := strings.Cut(hold.Match.Prefix(), "/")
-	if isNamed && !s.ruleFor(named).archived() {
-		return match, retention.Usagef(cannotHold+"no rule archives stream %s", named)
 	}
 	var outside []string
 	reachable := false
 	for _, c := range streams {
 		switch {
-		case c.rule.archived():
+		case c.rule.archived(), c.isRestored(): // keeptil itself deletes restored messages, so it can spare them
 			reachable = reachable || mayHold(hold, c.Name)
 			err = errors.Join(err, s.count(ctx, c.stream, hold, &match.Tally))
 		case !mayHold(hold, c.Name):
@@ -74,24 +74,26 @@ func (s *store) Resolve(ctx context.Context, run retention.Run, hold retention.H
 }
 
 func (c *client) count(ctx context.Context, s *stream, hold retention.Hold, tally *retention.Tally) error {
-	return reading{client: c, stream: s, after: s.before(), upTo: s.State.LastSeq, sizesOnly: true, visit: func(m message) error {
+	return c.eachSize(ctx, s, s.before(), s.State.LastSeq, func(m message) error {
 		if holds(hold, s, m) {
 			tally.Add(retention.Tally{Items: 1, Bytes: s.size(m)})
 		}
 		return nil
-	}}.read(ctx)
+	})
 }
 
 // Enforce copies what the hold matches. The engine keeps a segment for as long as a hold matches any record in it.
 func (s *store) Enforce(ctx context.Context, run retention.Run, hold retention.Hold) error {
-	streams, err := s.streams(ctx, func(name string, r *rule) bool { return r != nil && hold.Match.MayMatchUnder(name+"/") })
-	for i := 0; err == nil && i < len(streams); i++ {
-		if c := streams[i]; c.rule.archived() {
-			err = s.copyHeld(ctx, run, c, hold)
-		} else if mayHold(hold, c.Name) {
+	wanted := func(name string, r *rule) bool { return r != nil && hold.Match.MayMatchUnder(name+"/") }
+	err := s.visit(ctx, run, wanted, func(c covered) error {
+		if c.rule.archived() {
+			return s.copyHeld(ctx, run, c, hold)
+		}
+		if mayHold(hold, c.Name) {
 			run.Failf("not_held", "hold %s matches stream %s, whose rule has no archive, so the stream's limits go on deleting held messages", hold.Name, c.Name)
 		}
-	}
+		return nil
+	})
 	return errors.Join(err, s.mark(ctx, hold))
 }
 
@@ -149,7 +151,7 @@ func (c *client) mark(ctx context.Context, hold retention.Hold) error {
 }
 
 func (s *store) Lift(ctx context.Context, run retention.Run, hold retention.Hold) error {
-	if _, err := call[struct{}](ctx, s.client, "STREAM.DELETE."+markerPrefix+hold.ID, nil); err != nil && !errors.Is(err, js.ErrStreamNotFound) {
+	if err := s.deleteStream(ctx, markerPrefix+hold.ID); err != nil {
 		return err
 	}
 	memos, err := run.Memos.Load(ctx, holdMemo+hold.ID+"/")

@@ -144,7 +144,7 @@ func (c *config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
 		}
 		if slices.ContainsFunc(of.Match, func(g retention.Glob) bool { return g.String() == "*" }) {
 			coversAll = true
-			r.assume("there is no key-value or object store, which * leaves out")
+			r.assume("there is no key-value store, object store or MQTT stream, which * leaves out")
 		}
 		lives = append(lives, r.lines()...)
 	}
@@ -177,12 +177,17 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 			r.assume("the rule covers no stream now")
 		}
 		for i := 0; limited && i < len(own); i++ {
+			if own[i].isRestored() {
+				r.longest(r.wait("restored messages have the age of their originals, which is observed", "", 0))
+				continue
+			}
 			rate, err := sampleRate(ctx, run, own[i].stream)
 			if err != nil {
 				return nil, err
 			}
 			c := covered{own[i].stream, r.rule}
 			r.longestIn(c)
+			r.longestUnderMinimum(run, c)
 			r.shortestIn(c, rate)
 		}
 		lives = append(lives, r.lines()...)
@@ -226,6 +231,20 @@ func (r *reckoning) longestIn(c covered) {
 	}
 }
 
+// longestUnderMinimum adds the wait of a stream whose rule's max_age is withheld.
+func (r *reckoning) longestUnderMinimum(run retention.Run, c covered) {
+	broken, found := c.brokenBy(run, c.rule.want.MaxAge)
+	switch {
+	case c.rule.want.MaxAge == 0 || !found:
+	case broken.From == retention.FromDeleted || c.DenyPurge:
+		r.longest(r.q.Endless(fmt.Sprintf("%s keeps max_age off stream %s", broken.Reason(), c.Name), r.key("max_age")))
+	case c.allArchived():
+		r.longest(r.wait("max_age", "max_age", c.rule.want.MaxAge), r.q.NextRun("purges it"))
+	default:
+		r.longest(r.q.Wait(broken.Reason(), "", broken.Length), r.q.NextRun("purges it"))
+	}
+}
+
 // allArchived reports whether the archive takes whatever the stream can have.
 func (c covered) allArchived() bool {
 	subjects := c.Subjects
@@ -250,7 +269,7 @@ func (r *reckoning) shortestIn(c covered, rate rate) {
 	}
 	// A limit that the policy raises binds until a run has done so.
 	own, want := c.limits(), c.want()
-	w := covered{c.stream, &rule{want: c.lowered()}}.window(rate)
+	w := c.given(c.lowered()).window(rate)
 	raised := map[string]bool{
 		"max_age":      own.MaxAge > 0 && own.MaxAge < want.MaxAge,
 		"max_messages": own.MaxMessages > 0 && own.MaxMessages < want.MaxMessages,

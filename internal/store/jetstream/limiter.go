@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strconv"
 
@@ -15,19 +16,29 @@ const growthPercent = 10
 type limiter struct {
 	*store
 	run retention.Run
-	// checked is the stream as Check last saw it, and staged the one that waits for Commit.
-	checked, staged *covered
+	// checked is what Check last allowed, and staged what waits for Commit.
+	checked, staged *correction
+}
+
+// correction is what is to be done to one stream.
+type correction struct {
+	// covered has the stream as Check saw it, and the limits to set.
+	covered
+	// purge is the last message that keeptil deletes itself; zero if there is none.
+	purge uint64
 }
 
 func (a *limiter) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	if a.staged != nil {
-		return batch, nil // the change itself, after its messages
+	item := batch.Items[0]
+	if a.staged != nil { // the change itself, after its messages
+		item.Data, batch.Facts = a.staged.change(0), a.staged.facts()
+		return batch.With([]retention.Item{item}).Keep(func(retention.Item) bool { return a.staged.want() != a.staged.limits() }), nil
 	}
 	c, err := a.planned(ctx, batch)
 	if err != nil || c == nil || c.rule == nil || c.want() == c.limits() {
 		return batch.With(nil), err
 	}
-	item := c.obstacle(a.run, batch.Items[0])
+	item = c.obstacle(a.run, item)
 	if item.Status != retention.Due {
 		return batch.With([]retention.Item{item}), nil
 	}
@@ -37,25 +48,68 @@ func (a *limiter) Check(ctx context.Context, batch retention.Batch) (retention.B
 	if c.stream, err = a.again(ctx, c.stream); err != nil {
 		return batch, err
 	}
-	goes, err := a.measure(ctx, c.stream, c.lowered(), c.Now, c.State.LastSeq)
+	p, err := a.permit(ctx, a.run, *c)
 	if err != nil {
 		return batch, err
 	}
-	var planned int64
+	a.checked, batch.Facts = &correction{covered: p.covered}, p.facts()
 	if batch.Rule == c.rule.Name {
-		planned = item.Things()
+		batch.Items, err = a.checkMessages(ctx, p, item)
+	} else {
+		batch.Items, err = a.checkSetting(ctx, p, item)
 	}
-	switch {
-	case goes.messages > planned+planned*growthPercent/100:
-		item = item.Block(fmt.Sprintf("the lower limit would now delete %d messages, more than was planned", goes.messages))
-	case planned > 0 && goes.messages == 0:
-		return batch.With(nil), nil
-	case planned > 0:
-		item.Count, item.Bytes, item.Data = min(planned, goes.messages), new(min(goes.bytes, *item.Bytes)), c.change(goes.last)
-		err = a.recheck(ctx, a.run, *c, goes.last)
+	return batch, err
+}
+
+// notDue is what becomes of an item for which nothing is left to do.
+func (p permit) notDue(item retention.Item) []retention.Item {
+	if p.withheld == (limits{}) {
+		return nil
 	}
-	a.checked, batch.Facts = c, c.facts()
-	return batch.With([]retention.Item{item}), err
+	return []retention.Item{item.Block(p.reason())}
+}
+
+func outgrown(item retention.Item, goes drop) []retention.Item {
+	return []retention.Item{item.Block(fmt.Sprintf("the lower limit would now delete %d messages, more than was planned", goes.messages))}
+}
+
+// checkSetting is for a change of limits that was planned to delete nothing.
+func (a *limiter) checkSetting(ctx context.Context, p permit, item retention.Item) ([]retention.Item, error) {
+	if p.want() == p.limits() {
+		return p.notDue(item), nil
+	}
+	goes, err := a.measure(ctx, p.stream, p.lowered(), p.Now, p.State.LastSeq)
+	if goes.messages > 0 {
+		return outgrown(item, goes), err
+	}
+	item.Data = p.change(0)
+	return []retention.Item{item}, err
+}
+
+func (a *limiter) checkMessages(ctx context.Context, p permit, item retention.Item) ([]retention.Item, error) {
+	var planned change
+	if err := json.Unmarshal(item.Data, &planned); err != nil {
+		return nil, err
+	}
+	goes, err := a.measure(ctx, p.stream, p.lowered(), p.Now, p.State.LastSeq)
+	if err != nil {
+		return nil, err
+	}
+	if goes.messages > item.Things()+item.Things()*growthPercent/100 {
+		return outgrown(item, goes), nil
+	}
+	if p.trim != (limits{}) {
+		goes, err = a.measureWithTrim(ctx, p, p.lowered(), p.Now, max(planned.Last, goes.last))
+		if err != nil {
+			return nil, err
+		}
+		a.checked.purge = goes.unbroken
+	}
+	if goes.messages == 0 {
+		return p.notDue(item), nil
+	}
+	item.Count, item.Bytes, item.Data = min(item.Things(), goes.messages), new(min(goes.bytes, *item.Bytes)), p.change(goes.last)
+	return []retention.Item{item}, a.recheck(ctx, a.run, p.covered, goes.last)
 }
 
 func (a *limiter) Act(_ context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -73,21 +127,35 @@ func (a *limiter) Commit(ctx context.Context, _ string) (map[string]string, erro
 	}
 	c := *a.staged
 	a.staged = nil
-	// Each try starts from the stream as it is then, so that no stale config is sent.
-	is, err := patiently(ctx, func() (_ *stream, err error) {
-		if err = a.secure(ctx, a.run, c); err == nil {
-			var fresh *stream
-			if fresh, err = a.again(ctx, c.stream); err == nil {
-				return a.update(ctx, a.run, covered{fresh, c.rule})
-			}
-		}
-		return nil, err
-	})
+	is, err := patiently(ctx, func() (*stream, error) { return a.correct(ctx, c) })
 	if err != nil {
 		return nil, err
 	}
 	facts := map[string]string{"first_seq_was": strconv.FormatUint(c.State.FirstSeq, 10), "first_seq": strconv.FormatUint(is.State.FirstSeq, 10)}
-	return facts, a.secure(ctx, a.run, c)
+	return facts, a.secure(ctx, a.run, c.covered)
+}
+
+// correct starts from the stream as it is then, so that no stale config is sent. It returns the stream as it is afterwards.
+func (a *limiter) correct(ctx context.Context, c correction) (*stream, error) {
+	if err := a.secure(ctx, a.run, c.covered); err != nil {
+		return nil, err
+	}
+	fresh, err := a.again(ctx, c.stream)
+	if err != nil {
+		return nil, err
+	}
+	if fresh.Discard != c.Discard {
+		return nil, fmt.Errorf("the discard policy of stream %s changed during the run, so its limits stay as they are", c.Name)
+	}
+	if c.purge > 0 {
+		if err := a.purge(ctx, fresh, c.purge); err != nil {
+			return nil, err
+		}
+	}
+	if c.want() == c.limits() {
+		return a.again(ctx, fresh)
+	}
+	return a.update(ctx, a.run, covered{fresh, c.rule})
 }
 
 func (*limiter) Close(context.Context) error { return nil }

@@ -22,10 +22,42 @@ type limits struct {
 	MaxBytes    int64         `json:"max_bytes,omitempty"`
 }
 
+// unlimited, in place of a rule's limit, takes the stream's own away.
+const unlimited = -1
+
+// or fills in what l leaves out.
+func (l limits) or(other limits) limits {
+	return limits{cmp.Or(l.MaxAge, other.MaxAge), cmp.Or(l.MaxMessages, other.MaxMessages), cmp.Or(l.MaxBytes, other.MaxBytes)}
+}
+
+// without leaves out the limits that other has.
+func (l limits) without(other limits) limits {
+	if other.MaxAge != 0 {
+		l.MaxAge = 0
+	}
+	if other.MaxMessages != 0 {
+		l.MaxMessages = 0
+	}
+	if other.MaxBytes != 0 {
+		l.MaxBytes = 0
+	}
+	return l
+}
+
+// capacity returns only the limits on size.
+func (l limits) capacity() limits { return limits{MaxMessages: l.MaxMessages, MaxBytes: l.MaxBytes} }
+
+// given returns the stream under a copy of its rule that has other limits.
+func (c covered) given(want limits) covered {
+	other := *c.rule.orZero()
+	other.want = want
+	return covered{c.stream, &other}
+}
+
 // want is what the stream's limits are to be.
 func (c covered) want() limits {
-	own, given := c.limits(), c.rule.want
-	return limits{cmp.Or(given.MaxAge, own.MaxAge), cmp.Or(given.MaxMessages, own.MaxMessages), cmp.Or(given.MaxBytes, own.MaxBytes)}
+	l := c.rule.want.or(c.limits())
+	return limits{max(l.MaxAge, 0), max(l.MaxMessages, 0), max(l.MaxBytes, 0)}
 }
 
 // lowered returns only those limits that become stricter.
@@ -70,10 +102,17 @@ type drop struct {
 	newest          time.Time
 	// immortal are past max_age, and stay.
 	immortal int64
+	// unbroken is the last message that goes before the first of those.
+	unbroken uint64
 }
 
 // measure walks a stream from its oldest message as the server would under the limits, up to a sequence at most.
-func (c *client) measure(ctx context.Context, s *stream, l limits, now time.Time, upTo uint64) (d drop, err error) {
+func (c *client) measure(ctx context.Context, s *stream, l limits, now time.Time, upTo uint64) (drop, error) {
+	return c.measureUntil(ctx, s, l, now, upTo, func(message) bool { return false })
+}
+
+// measureUntil also ends at the first message that the limits would take and that must stay.
+func (c *client) measureUntil(ctx context.Context, s *stream, l limits, now time.Time, upTo uint64, stays func(message) bool) (d drop, err error) {
 	messages, size := int64(s.State.Msgs), int64(s.State.Bytes)
 	over := func() bool {
 		return l.MaxMessages > 0 && messages > l.MaxMessages || l.MaxBytes > 0 && size > l.MaxBytes
@@ -83,24 +122,27 @@ func (c *client) measure(ctx context.Context, s *stream, l limits, now time.Time
 		return d, nil
 	}
 	seen := s.before()
-	err = reading{client: c, stream: s, after: seen, upTo: upTo, sizesOnly: true, visit: func(m message) error {
+	err = c.eachSize(ctx, s, seen, upTo, func(m message) error {
 		// What the old limits have removed since the stream was counted does not count either.
 		if seen == s.before() && s.State.NumDeleted == 0 {
 			messages -= int64(m.seq - seen - 1)
 		}
-		switch seen = m.seq; {
-		case over():
-		case !old(m.time):
+		seen = m.seq
+		if !over() && !old(m.time) || stays(m) {
 			return retention.ErrEnough
-		case s.outlivesMaxAge(m):
+		}
+		if !over() && s.outlivesMaxAge(m) {
 			d.immortal++
 			return nil
+		}
+		if d.immortal == 0 {
+			d.unbroken = m.seq
 		}
 		messages, size = messages-1, size-s.size(m)
 		d.first, d.last, d.newest = cmp.Or(d.first, m.seq), m.seq, m.time
 		d.messages, d.bytes = d.messages+1, d.bytes+s.size(m)
 		return nil
-	}}.read(ctx)
+	})
 	return d, err
 }
 
@@ -108,13 +150,16 @@ func (c *client) measure(ctx context.Context, s *stream, l limits, now time.Time
 func (c *client) update(ctx context.Context, run retention.Run, was covered) (*stream, error) {
 	want, raw := was.rule.want, maps.Clone(was.Raw)
 	changes := map[string]int64{"max_age": int64(want.MaxAge), "max_msgs": want.MaxMessages, "max_bytes": want.MaxBytes}
-	if want.MaxAge != 0 && was.DuplicateWindow > want.MaxAge { // the server refuses the one without the other
+	if want.MaxAge > 0 && was.DuplicateWindow > want.MaxAge { // the server refuses the one without the other
 		changes["duplicate_window"] = int64(want.MaxAge)
 	}
 	for key, value := range changes {
 		if value != 0 {
 			raw[key] = strconv.AppendInt(nil, value, 10)
 		}
+	}
+	if want.MaxAge == unlimited { // the server takes -1 only for the other two
+		raw["max_age"] = []byte("0")
 	}
 	if _, err := callOnce[struct{}](ctx, c, "STREAM.UPDATE."+was.Name, raw); err != nil {
 		return nil, err
@@ -129,6 +174,12 @@ func (c *client) update(ctx context.Context, run retention.Run, was covered) (*s
 		}
 	}
 	return is, nil
+}
+
+// purge deletes a stream's messages up to a sequence.
+func (c *client) purge(ctx context.Context, s *stream, upTo uint64) error {
+	_, err := callOnce[struct{}](ctx, c, "STREAM.PURGE."+s.Name, map[string]uint64{"seq": upTo + 1})
+	return err
 }
 
 func (c covered) facts() map[string]string {

@@ -29,7 +29,7 @@ type change struct {
 func (s limitStage) Info() retention.StageInfo {
 	info := retention.StageInfo{Name: "limits"}
 	for _, r := range s.Streams {
-		if r.want != (limits{}) {
+		if r.setsLimits() {
 			info.Rules = append(info.Rules,
 				retention.Rule{Name: r.Name, Action: retention.Delete, Limits: r.Limits, Summary: "messages of " + r.selection() + " that go at once under " + r.want.String()},
 				retention.Rule{Name: r.limitsName(), Action: retention.Configure, Harmless: true, Summary: "streams to set to " + r.want.String()})
@@ -39,63 +39,92 @@ func (s limitStage) Info() retention.StageInfo {
 }
 
 func (s limitStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
-		streams, err := s.streams(ctx, func(_ string, r *rule) bool { return r != nil && r.want != limits{} })
-		for i := 0; err == nil && i < len(streams); i++ {
-			var messages, setting retention.Batch
-			if messages, setting, err = s.plan(ctx, run, streams[i]); err == nil && (!yield(messages, nil) || !yield(setting, nil)) {
-				return
-			}
-		}
-		if err != nil {
-			yield(retention.Batch{}, err)
-		}
-	}
+	return retention.Walking(func(emit retention.Emit) error {
+		return s.visit(ctx, run, withLimits, emitting(ctx, run, s.plan, emit))
+	})
 }
 
-func (s limitStage) plan(ctx context.Context, run retention.Run, c covered) (messages, setting retention.Batch, err error) {
-	messages = retention.Batch{Rule: c.rule.Name, Scope: c.Name, Group: c.Name, Covered: int64(c.State.Msgs), Facts: c.facts()}
-	setting = retention.Batch{Rule: c.rule.limitsName(), Scope: c.Name, Group: c.Name, Covered: 1, Facts: c.facts()}
-	// The server deletes by its own clock.
-	bite, now := c.lowered(), c.Now
-	if run.AsOf {
-		bite, now = c.want(), run.Now
-	}
-	goes, err := s.measure(ctx, c.stream, bite, now, c.State.LastSeq)
+func (s limitStage) plan(ctx context.Context, run retention.Run, c covered) ([]retention.Batch, error) {
+	p, err := s.permit(ctx, run, c)
 	if err != nil {
-		return messages, setting, err
+		return nil, err
+	}
+	messages := retention.Batch{Rule: c.rule.Name, Scope: c.Name, Group: c.Name, Covered: int64(c.State.Msgs), Facts: p.facts()}
+	messages.Items, err = s.planMessages(ctx, run, c, p)
+	setting := retention.Batch{Rule: c.rule.limitsName(), Scope: c.Name, Group: c.Name, Covered: 1, Facts: p.facts(), Items: planSetting(run, c, p)}
+	return []retention.Batch{messages, setting}, err
+}
+
+func (s limitStage) planMessages(ctx context.Context, run retention.Run, c covered, p permit) (items []retention.Item, err error) {
+	// The server deletes by its own clock.
+	bite, now := p.lowered(), c.Now
+	if run.AsOf {
+		bite, now = p.settled().want(), run.Now
+	}
+	if c.refusesWhenFull() {
+		bite = limits{MaxAge: bite.MaxAge}
+	}
+	goes, err := s.measureWithTrim(ctx, p, bite, now, c.State.LastSeq)
+	if err != nil {
+		return nil, err
 	}
 	immortal := goes.immortal
 	if goes.messages > 0 {
-		messages.Items = append(messages.Items, c.obstacle(run, c.itemOf(goes)))
-	} else if bite.MaxAge == 0 {
+		item := c.obstacle(run, p.itemOf(goes))
+		items = append(items, item)
+		if item.Status == retention.Due {
+			s.warnOfUnread(ctx, run, c.stream, goes.last)
+		}
+	} else if bite.MaxAge == 0 && p.withheld.MaxAge == 0 {
 		// A setting is only a promise: the oldest message shows whether the server keeps it.
 		late, err := s.measure(ctx, c.stream, limits{MaxAge: c.want().MaxAge}, now.Add(-expiryLag), c.State.LastSeq)
-		if immortal = late.immortal; err != nil {
-			return messages, setting, err
-		} else if late.messages > 0 {
-			messages.Items = append(messages.Items, c.itemOf(late).Block("past max_age, and the server has not expired them"))
+		if err != nil {
+			return nil, err
+		}
+		immortal = late.immortal
+		if late.messages > 0 {
+			items = append(items, c.itemOf(late).Block("past max_age, and the server has not expired them"))
 			run.Warnf("overdue", "stream %s still has a message from %s, which is past its max_age", c.Name, retention.FormatTime(c.State.FirstTime))
+		}
+	}
+	if p.withheld != (limits{}) {
+		asked, err := s.measure(ctx, c.stream, p.withheld.or(bite), now, c.State.LastSeq)
+		if err != nil {
+			return nil, err
+		}
+		if asked.messages > goes.messages {
+			item := retention.Item{ID: retention.ID(c.Name + "/#kept"), Version: c.version(), Count: asked.messages - goes.messages, Bytes: new(asked.bytes - goes.bytes)}
+			items = append(items, item.Block(p.reason()))
 		}
 	}
 	if immortal > 0 {
 		item := retention.Item{ID: retention.ID(c.Name + "/#never"), Version: c.version(), Count: immortal}
-		messages.Items = append(messages.Items, item.Block("their Nats-TTL is never, which outlives max_age"))
+		items = append(items, item.Block("their Nats-TTL is never, which outlives max_age"))
 	}
-	if c.want() != c.limits() {
-		item := retention.Item{ID: retention.ID(c.Name), Version: c.version(), Bytes: new(int64(0)), Data: c.change(0)}
-		setting.Items = append(setting.Items, c.obstacle(run, item))
-		run.Infof("drift", "stream %s has %s, and the policy asks for %s", c.Name, c.limits(), c.want())
-		if age := c.rule.want.MaxAge; age != 0 && c.DuplicateWindow > age {
+	return items, nil
+}
+
+func planSetting(run retention.Run, c covered, p permit) (items []retention.Item) {
+	if p.want() != c.limits() {
+		item := retention.Item{ID: retention.ID(c.Name), Version: c.version(), Bytes: new(int64(0)), Data: p.change(0)}
+		items = append(items, c.obstacle(run, item))
+		if age := p.rule.want.MaxAge; age != 0 && c.DuplicateWindow > age {
 			run.Warnf("duplicate_window", "stream %s: its duplicate window of %s must fall to max_age too", c.Name, retention.Span(c.DuplicateWindow))
 		}
 	}
-	return messages, setting, nil
+	if c.want() != c.limits() {
+		run.Infof("drift", "stream %s has %s, and the policy asks for %s", c.Name, c.limits(), c.want())
+	}
+	if p.withheld != (limits{}) {
+		item := retention.Item{ID: retention.ID(c.Name + "/#withheld"), Version: c.version(), Bytes: new(int64(0))}
+		items = append(items, item.Block(p.reason()))
+		run.Warnf("withheld", "stream %s is not given %s: %s", c.Name, p.withheld, p.reason())
+	}
+	return items
 }
 
 func (c covered) change(last uint64) json.RawMessage {
-	data, _ := json.Marshal(change{Want: c.rule.want, Last: last}) // it has only numbers
-	return data
+	return encode(change{Want: c.rule.want, Last: last})
 }
 
 func (c covered) itemOf(d drop) retention.Item {
@@ -132,8 +161,7 @@ func (s limitStage) Look(ctx context.Context, batch retention.Batch) (retention.
 		if err != nil || c == nil {
 			return batch.With(nil), err
 		}
-		c.rule = &rule{want: planned.Want}
-		set := c.want() == c.limits()
+		set := c.given(planned.Want).want() == c.limits()
 		if planned.Last == 0 {
 			return batch.Keep(func(retention.Item) bool { return !set }), nil
 		}

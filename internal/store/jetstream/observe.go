@@ -20,9 +20,18 @@ func (s *store) Observe(ctx context.Context, run retention.Run, inquiry retentio
 		method.How = "read no message, since a stream lists none that was deleted"
 		return method, nil
 	}
-	streams, err := s.streams(ctx, func(_ string, r *rule) bool { return slices.Contains(r.orZero().lines(), inquiry.Rule) })
+	streams, err := s.streams(ctx, func(name string, r *rule) bool {
+		return slices.Contains(r.orZero().lines(), inquiry.Rule) || slices.Contains(s.restoredStreams, name)
+	})
 	for i := 0; err == nil && i < len(streams); i++ {
 		c := covered{streams[i].stream, streams[i].rule.orZero()}
+		if c.isRestored() {
+			err = s.observeRestored(ctx, run, c.asRestored(), inquiry, see)
+			continue
+		}
+		if !slices.Contains(c.rule.lines(), inquiry.Rule) {
+			continue
+		}
 		if c.AllowTTL {
 			method.NotObserved = append(method.NotObserved, pinNever+" on the messages of stream "+c.Name+" that are within max_age")
 		}
@@ -44,7 +53,7 @@ func (s *store) observe(ctx context.Context, run retention.Run, c covered, inqui
 	if aged := run.Now.Add(-c.MaxAge); c.AllowTTL && c.MaxAge > 0 && aged.After(horizon) {
 		horizon = aged
 	}
-	return reading{client: s.client, stream: c.stream, after: c.before(), upTo: c.State.LastSeq, sizesOnly: true, visit: func(m message) error {
+	return s.eachSize(ctx, c.stream, c.before(), c.State.LastSeq, func(m message) error {
 		seen := all
 		seen.Item, seen.Time = c.name(m), m.time
 		if c.outlivesMaxAge(m) {
@@ -58,5 +67,5 @@ func (s *store) observe(ctx context.Context, run retention.Run, c covered, inqui
 			return retention.ErrEnough
 		}
 		return nil
-	}}.read(ctx)
+	})
 }

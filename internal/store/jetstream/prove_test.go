@@ -85,8 +85,9 @@ func TestAHundredMessagesASecondAgainstThirtyDays(t *testing.T) {
 	f.promise(usual+", archive: {to: cold, subjects: s.>}", month).WantProof(met, "")
 	f.promise(usual+", archive: {to: cold, subjects: s.t1.>}", month).WantProof(atRisk, "max_messages")
 
-	f.promise("match: s, max_age: 30d, max_messages: 100", month).MustApply()
-	if got := f.WantProof(breached, "streams.0.max_messages"); got.Basis != obligation.Observed || len(got.Findings[0].Fixes) > 0 || !strings.Contains(got.Reason, "30d would take") {
+	const tight = "match: s, max_age: 30d, max_messages: 100"
+	f.rule(tight).MustApply()
+	if got := f.promise(tight, month).WantProof(breached, "streams.0.max_messages"); got.Basis != obligation.Observed || len(got.Findings[0].Fixes) > 0 || !strings.Contains(got.Reason, "30d would take") {
 		t.Errorf("%+v", got)
 	}
 	// The stream does not last from one run to the next.
@@ -194,7 +195,7 @@ func TestDiscover(t *testing.T) {
 	f.Drafted(jetstream.Kind, address)
 	f.create(js.StreamConfig{Name: "odd", MaxAge: 90 * time.Minute, MaxMsgs: 5000, MaxBytes: 1 << 20}, 1)
 	plain, guessed := f.Drafted(jetstream.Kind, address)
-	if report := f.MustApply(); strings.Contains(plain, "hunter2") || len(report.Rules) != 2 || ruleOf(t, report, "odd_2.limits").Due.Items > 0 {
+	if report := f.MustApply(); strings.Contains(plain, "hunter2") || len(report.Rules) != 3 || ruleOf(t, report, "odd_2.limits").Due.Items > 0 {
 		t.Errorf("the draft should have one rule, which changes nothing:\n%s", plain)
 	}
 	if f.Load(guessed).MustApply(); f.info("${odd}[#").Config.MaxAge != 30*retention.Day || f.info("KV_a").Config.MaxAge != 0 {

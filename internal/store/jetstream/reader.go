@@ -59,6 +59,11 @@ func (r reading) read(ctx context.Context) error {
 	return err
 }
 
+// eachSize is a pass that leaves the payloads on the server.
+func (c *client) eachSize(ctx context.Context, s *stream, after, upTo uint64, visit func(message) error) error {
+	return reading{client: c, stream: s, after: after, upTo: upTo, sizesOnly: true, visit: visit}.read(ctx)
+}
+
 // exactSubject asks a consumer, since the server's JSON replaces bytes that are not UTF-8.
 func (r reading) exactSubject(ctx context.Context, m message) string {
 	r.after, r.upTo, r.visit = m.seq-1, m.seq, func(exact message) error {

@@ -17,6 +17,7 @@ import (
 
 const (
 	restoredPrefix = "RESTORED_"
+	inletPrefix    = "keeptil-restore."
 	restoredKey    = "keeptil.restored"
 	idHeader       = "Keeptil-Id"
 	timeHeader     = "Keeptil-Time"
@@ -29,7 +30,7 @@ var orders = []string{"Nats-Expected-", "Nats-Rollup", "Nats-TTL", "Nats-Schedul
 
 // inlet is what a restored message is published under. The stream takes it off again,
 // so the message has its old subject, and no subscriber or stream of that subject sees it.
-func inlet(stream string) string { return "keeptil-restore." + stream + "." }
+func inlet(stream string) string { return inletPrefix + stream + "." }
 
 // Restore puts messages in a stream of their own. Back in the old one they would be new messages, and its consumers would act on them again.
 func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (restored retention.Restored, err error) {
@@ -42,49 +43,93 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 		if err := json.Unmarshal(record.Data, &data); err != nil || data.Stream == "" {
 			return restored, fmt.Errorf("record %s is not a JetStream message", record.ID)
 		}
-		target := cmp.Or(into, restoredPrefix+data.Stream)
-		if s.restored[target] == nil {
-			if s.restored[target], err = s.prepare(ctx, target); err != nil {
+		name := cmp.Or(into, restoredPrefix+data.Stream)
+		target := s.targets[name]
+		if target == nil {
+			if target, err = s.prepare(ctx, name, request.Until); err != nil {
 				return restored, err
 			}
-			run.Infof("restored_into", "the messages are in stream %s, which has no limits; delete it when you are done", target)
+			s.targets[name] = target
+			run.Infof("restored_into", "the messages are in stream %s, and the first apply after %s deletes them", name, retention.FormatTime(request.Until))
 		}
-		if s.restored[target][record.ID] {
+		if seq, present := target.present[record.ID]; present {
 			restored.Present++
+			target.extended = target.deadlines.extend(seq, request.Until) || target.extended
 			continue
 		}
 		if data.RawHeader != nil {
 			run.Warnf("raw_headers", "some messages have headers that are not well formed; they are restored without them, and `archive cat` shows them")
 		}
-		if err := s.publish(ctx, target, record, data); err != nil {
+		if err := s.publish(ctx, name, record, data); err != nil {
 			return restored, fmt.Errorf("message %s: %w", record.ID, err)
 		}
 		restored.Written++
 	}
+	for name, target := range s.targets {
+		if !target.extended {
+			continue
+		}
+		if err := s.saveDeadlines(ctx, name, target.deadlines); err != nil {
+			return restored, err
+		}
+		target.extended = false
+	}
 	return restored, nil
 }
 
-// prepare makes a stream to restore into, or reads the ids in one that an earlier restore made.
-func (c *client) prepare(ctx context.Context, name string) (map[retention.ID]bool, error) {
-	present := map[retention.ID]bool{}
+// restoreTarget is a stream that is being restored into.
+type restoreTarget struct {
+	// present has the sequence of each record that earlier restores put there.
+	present   map[retention.ID]uint64
+	deadlines deadlines
+	// extended is set while the stream lacks a change to the deadlines.
+	extended bool
+}
+
+// prepare makes a stream to restore into, or reads one that an earlier restore made. Either way it then has this restore's deadline.
+func (c *client) prepare(ctx context.Context, name string, until time.Time) (*restoreTarget, error) {
+	target := &restoreTarget{present: map[retention.ID]uint64{}}
 	found, err := c.stream(ctx, name)
 	switch {
 	case err != nil:
 		return nil, err
 	case found == nil:
+		target.deadlines.begin(&stream{}, until)
 		_, err := call[struct{}](ctx, c, "STREAM.CREATE."+name, js.StreamConfig{
-			Name: name, Description: "Messages that keeptil restored from an archive.", Metadata: map[string]string{restoredKey: "true"},
+			Name: name, Description: "Messages that keeptil restored from an archive.",
+			Metadata: map[string]string{restoredKey: "true", deadlinesKey: string(encode(target.deadlines))},
 			Subjects: []string{inlet(name) + ">"}, SubjectTransform: &js.SubjectTransformConfig{Source: inlet(name) + ">", Destination: ">"},
 			Duplicates: shortestDuplicateWindow,
 		})
-		return present, err
-	case found.Metadata[restoredKey] == "":
+		return target, err
+	case !found.isRestored():
 		return nil, retention.Usagef("stream %s exists, and no restore made it; messages go into a stream of their own, so that no consumer acts on them twice", name)
 	}
-	return present, reading{client: c, stream: found, after: found.before(), upTo: found.State.LastSeq, sizesOnly: true, visit: func(m message) error {
-		present[retention.ID(m.header.Get(idHeader))] = true
+	target.deadlines = found.deadlines()
+	target.deadlines.begin(found, until)
+	if err := c.saveDeadlines(ctx, name, target.deadlines); err != nil {
+		return nil, err
+	}
+	return target, c.eachSize(ctx, found, found.before(), found.State.LastSeq, func(m message) error {
+		target.present[retention.ID(m.header.Get(idHeader))] = m.seq
 		return nil
-	}}.read(ctx)
+	})
+}
+
+// saveDeadlines also takes the stream's limits away, which would drop restored messages before their time.
+func (c *client) saveDeadlines(ctx context.Context, name string, d deadlines) error {
+	found, err := c.stream(ctx, name)
+	if err != nil {
+		return err
+	}
+	if found == nil || !found.isRestored() {
+		return fmt.Errorf("stream %s was deleted or replaced during the restore", name)
+	}
+	found.Metadata[deadlinesKey] = string(encode(d))
+	found.Raw["metadata"] = encode(found.Metadata)
+	found.Raw["max_age"], found.Raw["max_msgs"], found.Raw["max_bytes"] = encode(0), encode(unlimited), encode(unlimited)
+	_, err = call[struct{}](ctx, c, "STREAM.UPDATE."+name, found.Raw)
+	return err
 }
 
 // publish is not repeated after a lost answer, which could store the message twice. Another restore takes up from there.

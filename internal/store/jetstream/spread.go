@@ -24,26 +24,13 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 
 // ScanPart leaves streams that have vanished to Finish.
 func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, _ retention.Desk) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
-		var batches [2]retention.Batch
-		found, err := s.stream(ctx, part.Name)
-		switch c := (covered{found, s.ruleFor(part.Name)}); {
-		case err != nil || found == nil || c.rule == nil:
-		case s.isCopying(stage) && c.rule.archived():
-			batches[0], err = copyStage{s}.plan(ctx, run, c)
-		case !s.isCopying(stage) && c.rule.want != limits{}:
-			batches[0], batches[1], err = limitStage{s}.plan(ctx, run, c)
-		}
-		if err != nil {
-			yield(retention.Batch{}, err)
-			return
-		}
-		for _, batch := range batches {
-			if batch.Rule != "" && !yield(batch, nil) {
-				return
-			}
-		}
+	wanted, plan := choice(withLimits), planner(limitStage{s}.plan)
+	if s.isCopying(stage) {
+		wanted, plan = withArchive, copyStage{s}.plan
 	}
+	return retention.Walking(func(emit retention.Emit) error {
+		return s.visitOne(ctx, run, part.Name, wanted, emitting(ctx, run, plan, emit))
+	})
 }
 
 // Sharing keeps each stream, and so its cursor, with one worker.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -16,16 +17,28 @@ import (
 type store struct {
 	*config
 	*client
-	// restored has, for each stream that is being restored into, the ids of what is in it.
-	restored map[string]map[retention.ID]bool
+	// restoredStreams names those that there were when the store was opened.
+	restoredStreams []string
+	// targets are the streams that are being restored into.
+	targets map[string]*restoreTarget
+	// unreadable has the error of each stream that could not be read.
+	unreadable map[string]error
 }
 
 func (c *config) Open(context.Context, retention.Access) (retention.Store, error) {
+	s, err := c.open()
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (c *config) open() (*store, error) {
 	client, err := c.connect()
 	if err != nil {
 		return nil, err
 	}
-	return &store{config: c, client: client, restored: map[string]map[retention.ID]bool{}}, nil
+	return &store{config: c, client: client, targets: map[string]*restoreTarget{}, unreadable: map[string]error{}}, nil
 }
 
 func (s *store) Close() error {
@@ -33,21 +46,25 @@ func (s *store) Close() error {
 	return nil
 }
 
-func (s *store) Stages() []retention.Stage { return []retention.Stage{copyStage{s}, limitStage{s}} }
+func (s *store) Stages() []retention.Stage {
+	return []retention.Stage{raiseStage{s}, copyStage{s}, limitStage{s}, restoredStage{s}}
+}
 
 func (s *store) Describe(ctx context.Context) (d retention.Description, err error) {
 	if d.Identity, err = s.identity(ctx); err != nil {
 		return d, err
 	}
-	// Only a stream's info tells the server's time.
+	if s.restoredStreams, err = s.restoredNames(ctx); err != nil {
+		return d, err
+	}
+	// Only a stream's info tells the server's time. One that cannot be read is reported where it is needed.
 	names, err := s.streamNames(ctx)
 	for _, name := range names {
-		if s.ruleFor(name) == nil {
+		if s.ruleFor(name) == nil && !slices.Contains(s.restoredStreams, name) {
 			continue
 		}
-		if found, err := s.stream(ctx, name); err != nil {
-			return d, err
-		} else if found != nil {
+		found, err := s.readStream(ctx, name)
+		if err == nil && found != nil {
 			d.Now = found.Now
 			break
 		}
@@ -97,42 +114,4 @@ func (s *store) place(domain string) (string, error) {
 		return "address/localhost:" + parsed.Port(), nil
 	}
 	return "address/" + strings.ToLower(parsed.Host), nil
-}
-
-// covered is a stream with the rule that covers it.
-type covered struct {
-	*stream
-	rule *rule
-}
-
-// streams reads those streams for which wanted is true. The rule of one that none covers is nil.
-func (s *store) streams(ctx context.Context, wanted func(name string, r *rule) bool) ([]covered, error) {
-	names, err := s.streamNames(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var all []covered
-	for _, name := range names {
-		r := s.ruleFor(name)
-		if strings.HasPrefix(name, markerPrefix) || !wanted(name, r) {
-			continue
-		}
-		if found, err := s.stream(ctx, name); err != nil {
-			return nil, err
-		} else if found != nil {
-			all = append(all, covered{found, r})
-		}
-	}
-	return all, nil
-}
-
-func withArchive(_ string, r *rule) bool { return r.archived() }
-
-// planned reads the stream of a batch. It returns nil unless that is still the stream that was planned.
-func (s *store) planned(ctx context.Context, batch retention.Batch) (*covered, error) {
-	found, err := s.stream(ctx, batch.Scope)
-	if err != nil || found == nil || found.version() != batch.Items[0].Version {
-		return nil, err
-	}
-	return &covered{found, s.ruleFor(found.Name)}, nil
 }

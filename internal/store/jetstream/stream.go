@@ -39,6 +39,8 @@ type settings struct {
 	DuplicateWindow   time.Duration     `json:"duplicate_window"`
 	FirstSeq          uint64            `json:"first_seq"`
 	Sealed            bool              `json:"sealed"`
+	DenyDelete        bool              `json:"deny_delete"`
+	DenyPurge         bool              `json:"deny_purge"`
 	AllowTTL          bool              `json:"allow_msg_ttl"`
 	AllowRollup       bool              `json:"allow_rollup_hdrs"`
 	RefusesPerSubject bool              `json:"discard_new_per_subject"`
@@ -107,8 +109,24 @@ func (c *client) again(ctx context.Context, was *stream) (*stream, error) {
 	return is, err
 }
 
+// deleteStream takes a stream that is gone already for deleted.
+func (c *client) deleteStream(ctx context.Context, name string) error {
+	_, err := call[struct{}](ctx, c, "STREAM.DELETE."+name, nil)
+	if errors.Is(err, js.ErrStreamNotFound) {
+		return nil
+	}
+	return err
+}
+
 // streamNames lists the account's streams in order, keeptil's markers included.
-func (c *client) streamNames(ctx context.Context) ([]string, error) {
+func (c *client) streamNames(ctx context.Context) ([]string, error) { return c.streamNamesOn(ctx, "") }
+
+// streamNamesOn lists only the streams that take some subject of a filter, if one is given.
+func (c *client) streamNamesOn(ctx context.Context, filter string) ([]string, error) {
+	type request struct {
+		Offset  int    `json:"offset"`
+		Subject string `json:"subject,omitempty"`
+	}
 	type page struct {
 		Total   int      `json:"total"`
 		Streams []string `json:"streams"`
@@ -116,7 +134,7 @@ func (c *client) streamNames(ctx context.Context) ([]string, error) {
 	for range 3 {
 		var names []string
 		for total := -1; ; {
-			got, err := call[page](ctx, c, "STREAM.NAMES", map[string]int{"offset": len(names)})
+			got, err := call[page](ctx, c, "STREAM.NAMES", request{len(names), filter})
 			if err != nil {
 				return nil, err
 			}

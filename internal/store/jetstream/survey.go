@@ -17,24 +17,31 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 	if err != nil {
 		return err
 	}
-	var buckets []string
+	var buckets, servers []string
 	used := map[*rule]bool{}
 	for _, name := range names {
 		r := s.ruleFor(name)
-		switch used[r] = true; {
-		case strings.HasPrefix(name, markerPrefix):
+		switch {
+		case strings.HasPrefix(name, markerPrefix), slices.Contains(s.restoredStreams, name):
 		case r == nil && isBucket(name):
 			buckets = append(buckets, name)
+		case r == nil && isServers(name):
+			servers = append(servers, name)
 		case r == nil:
 			s.surveyUncovered(ctx, run, name)
 		default:
-			if err := s.surveyCovered(ctx, run, name, r); err != nil {
+			used[r] = true
+			err := s.visitOne(ctx, run, name, withRule, func(c covered) error { return s.surveyCovered(ctx, run, c) })
+			if err != nil {
 				return err
 			}
 		}
 	}
 	if len(buckets) > 0 {
 		run.Infof("buckets", "left alone, as key-value and object stores are unless a rule spells out their name: %s", some(buckets))
+	}
+	if len(servers) > 0 {
+		run.Infof("server_streams", "left alone, as the server's own streams are unless a rule spells out their name: %s", some(servers))
 	}
 	for _, r := range s.Streams {
 		if !used[r] {
@@ -58,12 +65,11 @@ func (s *store) surveyUncovered(ctx context.Context, run retention.Run, name str
 	}
 }
 
-func (s *store) surveyCovered(ctx context.Context, run retention.Run, name string, r *rule) error {
-	found, err := s.stream(ctx, name)
-	if err != nil || found == nil {
-		return err
+func (s *store) surveyCovered(ctx context.Context, run retention.Run, c covered) error {
+	name, r := c.Name, c.rule
+	if c.isFull() {
+		run.Warnf("refusing", "stream %s is at its limit (%s) and has discard: new, so it refuses messages", name, c.limits().capacity())
 	}
-	c := covered{found, r}
 	for _, later := range s.Streams[slices.Index(s.Streams, r)+1:] {
 		if later.covers(name) {
 			run.Infof("overlap", "stream %s matches rules %s and %s; the first one applies", name, r.Name, later.Name)
@@ -85,11 +91,26 @@ func (s *store) surveyCovered(ctx context.Context, run retention.Run, name strin
 	if c.MaxPerSubject > 0 {
 		run.Infof("per_subject", "stream %s keeps only the last %d messages of each subject, whatever their age", name, c.MaxPerSubject)
 	}
-	rate, err := sampleRate(ctx, run, found)
-	if err == nil {
-		run.Note(c.window(rate).note())
+	rate, err := sampleRate(ctx, run, c.stream)
+	if err != nil {
+		return err
 	}
-	return err
+	p, err := s.permit(ctx, run, c)
+	if err != nil {
+		return err
+	}
+	run.Note(c.window(rate).note())
+	w := p.settled().window(rate)
+	if broken, found := c.brokenBy(run, seconds(w.Window)); found && w.Binds != "" && !w.rejects && (w.full || w.Binds == "max_age" || c.hasRate()) {
+		run.Warnf("minimum", "stream %s keeps a message for %s under its own %s, which is too short for %s", name, roughly(w.Window), w.Binds, broken.Reason())
+	}
+	return nil
+}
+
+// isFull is true for a stream that has no room for another message of the usual size, and makes none.
+func (s *stream) isFull() bool {
+	messages, size := int64(s.State.Msgs), int64(s.State.Bytes)
+	return s.refusesWhenFull() && messages > 0 && (s.MaxMessages > 0 && messages >= s.MaxMessages || s.MaxBytes > 0 && size+size/messages > s.MaxBytes)
 }
 
 func (s *stream) contents() string {

@@ -16,8 +16,8 @@ type vanished struct {
 	key, stream string
 	rule        *rule
 	gap         retention.Gap
-	// inherited is set where the stream goes on under another creation time, so that there is no gap.
-	inherited bool
+	// harmless is set where there is no gap, as when the stream goes on under another creation time.
+	harmless bool
 }
 
 // vanished finds the streams that were archived, and have been deleted or made anew since.
@@ -41,23 +41,49 @@ func (s *store) vanished(ctx context.Context, run retention.Run, present []cover
 		if !r.archived() || r.Archive.To != archive || at.Store != run.Store && at.Location != s.Location() {
 			continue
 		}
-		gap := retention.Gap{Reason: fmt.Sprintf("the stream was deleted, and had been archived up to sequence %d", at.Seen), From: at.Time, To: run.Clock().UTC()}
-		var inherited bool
-		now, err := s.stream(ctx, name)
-		switch {
-		case err != nil:
-			return nil, err
-		case now != nil && now.version() == version:
-			continue
-		case now != nil:
-			gap.Reason, gap.To = fmt.Sprintf("the stream was recreated, and the old one had been archived up to sequence %d", at.Seen), now.Created
-			if inherited, err = s.continues(ctx, now, at); err != nil {
-				return nil, err
-			}
+		v := vanished{key: key, stream: name, rule: r}
+		gone, err := s.checkVanished(ctx, run, &v, version, at)
+		if gone && err == nil {
+			found = append(found, v)
 		}
-		found = append(found, vanished{key: key, stream: name, rule: r, gap: gap, inherited: inherited})
+		if err := s.isolate(ctx, run, name, err); err != nil {
+			return nil, err
+		}
 	}
 	return found, nil
+}
+
+// checkVanished reports whether the stream that a cursor was made in is gone, and fills in the gap.
+func (s *store) checkVanished(ctx context.Context, run retention.Run, v *vanished, version string, at cursor) (bool, error) {
+	now, err := s.readStream(ctx, v.stream)
+	if err != nil {
+		return false, err
+	}
+	if now != nil && now.version() == version {
+		// A glob once matched restored streams too. Their cursors must go, or their end would count as a loss.
+		v.harmless = now.isRestored()
+		return v.harmless, nil
+	}
+	v.gap = retention.Gap{Reason: fmt.Sprintf("the stream was deleted, and had been archived up to sequence %d", at.Seen), From: at.Time, To: run.Clock().UTC()}
+	if now != nil {
+		v.gap.Reason, v.gap.To = fmt.Sprintf("the stream was recreated, and the old one had been archived up to sequence %d", at.Seen), now.Created
+		v.harmless, err = s.continues(ctx, now, at)
+	}
+	return true, err
+}
+
+// record puts the gap in the archive, and forgets the cursor.
+func (v vanished) record(ctx context.Context, run retention.Run) error {
+	if !v.harmless {
+		err := run.Copy(ctx, v.rule.archiveName(), v.stream, func(to retention.Segment) error {
+			to.Gap(v.gap)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return run.Memos.Save(context.WithoutCancel(ctx), map[string]string{v.key: ""})
 }
 
 // continues reports whether a stream has the history that a cursor was made in, although its creation time is another.

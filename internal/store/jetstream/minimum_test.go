@@ -1,0 +1,96 @@
+package jetstream_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storetest"
+)
+
+func TestNoLimitTakesWhatAMinimumKeeps(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		rule, promise string
+		// left counts what stays of 30 messages, and blocked what the obligation keeps.
+		left    uint64
+		blocked int64
+		set     bool
+	}{
+		"max_age":                     {"max_age: 100ms", "keep_at_least: 1y", 30, 30, false},
+		"max_messages":                {"max_messages: 10", "keep_at_least: 1y", 30, 20, false},
+		"max_bytes":                   {"max_bytes: 1", "keep_at_least: 1y", 30, 30, false},
+		"a limit not yet reached":     {"max_messages: 40", "keep_at_least: 1y", 30, 0, false},
+		"an age not yet reached":      {"max_age: 1d", "keep_at_least: 1y", 30, 0, false},
+		"from the delete":             {"max_age: 9y", "keep_at_least: 1d, from: deleted", 30, 0, false},
+		"an archive of some subjects": {"max_messages: 10, archive: {to: cold, subjects: [s.t0.>, s.t1.>]}", "keep_at_least: 1y", 28, 18, false},
+		"an archive that is too late": {"max_messages: 10, archive: {to: cold}", "keep_at_least: 1y", 10, 0, false},
+		"an archive in time":          {"max_age: 2h, archive: {to: cold}", "keep_at_least: 1y", 30, 0, true},
+		"limits that keep it":         {"max_age: 1y, max_messages: 100_000_000", "keep_at_least: 1y", 30, 0, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t)
+			f.create(js.StreamConfig{Name: "s"}, 30)
+			time.Sleep(150 * time.Millisecond)
+			report := f.promise("match: s, "+c.rule, c.promise).MustApply()
+			f.requireMessages("s", c.left)
+			requireBlocked(t, report, "r", "obligation promise", c.blocked)
+			config := f.info("s").Config
+			if set := config.MaxAge > 0 || config.MaxMsgs > 0 || config.MaxBytes > 0; set != c.set || ruleOf(t, report, "r").Done.Items != int64(30-c.left) {
+				t.Errorf("the stream has %+v, after %+v", config, ruleOf(t, report, "r").Outcome)
+			}
+			if !c.set {
+				requireBlocked(t, report, "r.limits", "obligation promise", 1)
+			}
+		})
+	}
+}
+
+func TestWhatIsPastTheMinimumStillGoes(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s"}, 10)
+	time.Sleep(2100 * time.Millisecond)
+	// The server dates messages, so a slow machine can age the later ones too.
+	f.promise("match: s, max_age: 100ms", "keep_at_least: 2s")
+	f.publish("s", 5)
+	young := f.info("s").State.LastTime
+	report := f.MustApply()
+	left := f.info("s").State
+	if left.FirstSeq < 11 || left.Msgs == 0 && time.Since(young) < 2*time.Second || ruleOf(t, report, "r").Done.Items != int64(15-left.Msgs) {
+		t.Errorf("the stream has %+v, after %+v", left, ruleOf(t, report, "r").Outcome)
+	}
+}
+
+func TestAMaxAgeFromBeforeTheMinimumIsRaised(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s"}, 3)
+	f.rule("match: s, max_age: 7d").MustApply()
+	f.promise("match: s, max_age: 7d", "keep_at_least: 30d").MustApply()
+	f.MustApply()
+	if age := f.info("s").Config.MaxAge; age != 30*retention.Day {
+		t.Errorf("max_age is %s", age)
+	}
+	story := f.WantStanding("s/s.t0.e0", retention.Live)
+	until := story.Time.Add(30 * retention.Day)
+	if len(story.KeptBy) != 1 || story.KeptBy[0].Kind != "obligation" || !story.KeptBy[0].Until.Equal(until) || !story.Earliest.Equal(until) {
+		t.Errorf("%+v", story)
+	}
+}
+
+func TestAMinimumBindsASecondStoreAndOnlyItsOwnStreams(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "kept"}, 30)
+	f.create(js.StreamConfig{Name: "free"}, 30)
+	second := fmt.Sprintf("  second: {kind: jetstream, url: %s, streams: [{match: '*', max_messages: 10}]}\n", f.url)
+	f.Load(storetest.Policy("jetstream", "url: "+f.url+"\nstreams: [{name: r, match: kept, max_age: 1y}]") + second + storetest.Promise("r", "keep_at_least: 1y"))
+	f.MustApply()
+	f.requireMessages("kept", 30)
+	f.requireMessages("free", 10)
+}

@@ -1,0 +1,123 @@
+package jetstream
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// permit is how much of a rule a stream may be given. Two things stand in a limit's way:
+// it would make the stream refuse its publishers, or drop what a keep_at_least obligation covers.
+type permit struct {
+	// covered has a rule with only the limits that may be set.
+	covered
+	// withheld are the rule's other limits, and reasons say why.
+	withheld limits
+	reasons  []string
+	// trim are those of them that keeptil enforces by a purge, which can stop at a message where the server cannot.
+	trim limits
+	// raise are new values for limits that do such harm already.
+	raise    limits
+	minimums retention.Minimums
+}
+
+func (s *store) permit(ctx context.Context, run retention.Run, c covered) (permit, error) {
+	p := permit{covered: c.given(c.rule.want), minimums: minimumsOn(run, c.Name)}
+	if c.Sealed || !c.refusesWhenFull() && len(p.minimums) == 0 {
+		return p, nil
+	}
+	sampled, err := sampleRate(ctx, run, c.stream)
+	if err != nil {
+		return p, err
+	}
+	perSecond := c.expectedRate(sampled)
+	p.spareYoungFromMaxAge(run)
+	if c.refusesWhenFull() {
+		p.sparePublishers(perSecond)
+		return p, nil
+	}
+	err = s.spareYoungFromCapacity(ctx, run, &p, perSecond)
+	return p, err
+}
+
+func (p *permit) withhold(l limits, reason string) {
+	if l == (limits{}) {
+		return
+	}
+	p.withheld = p.withheld.or(l)
+	p.rule.want = p.rule.want.without(l)
+	if !slices.Contains(p.reasons, reason) {
+		p.reasons = append(p.reasons, reason)
+	}
+}
+
+// settled is the stream with all the limits that a run gives it.
+func (p permit) settled() covered { return p.given(p.raise.or(p.rule.want)) }
+
+func (p permit) reason() string { return strings.Join(p.reasons, "; ") }
+
+const reasonRefuses = "the stream has discard: new, so the limit would make it refuse messages"
+
+// refusesWhenFull is true for a stream on which only max_age removes messages.
+func (s *stream) refusesWhenFull() bool { return s.Discard == "new" && !s.Sealed }
+
+func (p *permit) sparePublishers(perSecond float64) {
+	// A stream cannot grow past its limit, so one that is over it was left so by an update.
+	messages, size := int64(p.State.Msgs), int64(p.State.Bytes)
+	var overfull limits
+	if p.MaxMessages > 0 && messages > p.MaxMessages && p.rule.want.MaxMessages != 0 && p.rule.want.MaxMessages <= messages {
+		overfull.MaxMessages = p.rule.want.MaxMessages
+		p.raise.MaxMessages = unlimited
+	}
+	if p.MaxBytes > 0 && size > p.MaxBytes && p.rule.want.MaxBytes != 0 && p.rule.want.MaxBytes <= size {
+		overfull.MaxBytes = p.rule.want.MaxBytes
+		p.raise.MaxBytes = unlimited
+	}
+	p.withhold(overfull.or(p.lowered().capacity()), reasonRefuses)
+
+	// Messages that stay longer take more room, and hold a subject's places for longer.
+	after := p.settled().want()
+	longer := p.MaxAge > 0 && (after.MaxAge == 0 || after.MaxAge > p.MaxAge)
+	fills := after.capacity() != limits{} && (after.MaxAge == 0 || p.lasts(after, perSecond) < after.MaxAge)
+	if longer && (fills || p.RefusesPerSubject) {
+		p.raise.MaxAge = 0
+		p.withhold(limits{MaxAge: p.rule.want.MaxAge}, reasonRefuses)
+	}
+}
+
+// expectedRate is the measured rate. Before there is one, it takes what little has arrived for a minute's worth.
+func (s *stream) expectedRate(sampled rate) float64 {
+	if s.State.Msgs == 0 {
+		return 1 / max(s.Now.Sub(s.Created).Seconds(), rateSeconds)
+	}
+	if !s.hasRate() {
+		return float64(s.State.Msgs) / rateSeconds
+	}
+	return sampled.perSecond
+}
+
+func (s *stream) hasRate() bool {
+	return s.State.Msgs >= rateMessages || s.State.Msgs > 0 && s.Now.Sub(s.State.FirstTime).Seconds() >= rateSeconds
+}
+
+// guessedSize stands for the size of a message while a stream has none.
+const guessedSize = 1024
+
+// lasts is how long it takes to fill the room that some limits give.
+func (s *stream) lasts(l limits, perSecond float64) time.Duration {
+	room, size := math.Inf(1), float64(guessedSize)
+	if s.State.Msgs > 0 {
+		size = float64(s.State.Bytes) / float64(s.State.Msgs)
+	}
+	if l.MaxMessages > 0 {
+		room = float64(l.MaxMessages)
+	}
+	if l.MaxBytes > 0 {
+		room = min(room, float64(l.MaxBytes)/size)
+	}
+	return seconds(room / perSecond)
+}
