@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // Place is an address taken apart, in one spelling.
@@ -21,11 +23,33 @@ type Place struct {
 // ErrUnknownScheme is for an address in storage that this package cannot reach.
 var ErrUnknownScheme = errors.New("only directories, s3://, gs:// and azblob:// (or az://, abfss://) are supported")
 
+var errCredentials = errors.New("it must be a folder or a bucket's address, with no credentials in it; write ./ before a folder that has : and @ in its name")
+
+// LocateFolder reads a folder's address as a user wrote it. Unlike a file's, it may have nothing in it that could be a secret.
+func LocateFolder(address, dir string) (Place, error) {
+	address = strings.TrimSpace(address)
+	place, err := Locate(address, dir)
+	switch {
+	case err != nil:
+		return Place{}, err
+	case place.IsLocal() && retention.HasCredentials(strings.TrimPrefix(address, "file://")):
+		return Place{}, errCredentials
+	case !place.IsLocal() && strings.Contains(place.Key, "?"):
+		return Place{}, errors.New("takes no ?options; use the keys s3_endpoint, region and path_style")
+	case strings.HasPrefix(address, "~"):
+		return Place{}, errors.New("~ is not expanded; write ${HOME}")
+	}
+	return place.AsFolder(), nil
+}
+
 // Locate reads an address. A relative path starts from dir. A trailing slash is kept.
 func Locate(address, dir string) (Place, error) {
 	scheme, rest, isURL := strings.Cut(address, "://")
 	if !isURL || strings.Contains(scheme, "/") {
 		return localPlace(address, dir), nil
+	}
+	if strings.ContainsAny(scheme, ":@") { // the errors below quote the scheme
+		return Place{}, errCredentials
 	}
 	host, key, _ := strings.Cut(rest, "/")
 	place := Place{Bucket: host, Key: key}

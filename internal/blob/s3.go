@@ -3,6 +3,7 @@ package blob
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -12,6 +13,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
 	"gocloud.dev/blob/s3blob"
+
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // maxBulkDelete is S3's limit for one DeleteObjects.
@@ -39,6 +42,12 @@ func openS3(ctx context.Context, place Place, options Options) (Bucket, error) {
 		// Servers such as MinIO seldom have a DNS name for each bucket.
 		o.UsePathStyle = *cmp.Or(options.PathStyle, new(o.BaseEndpoint != nil))
 	})
+	// The AWS variables and files can name an endpoint too.
+	if endpoint := client.Options().BaseEndpoint; endpoint != nil {
+		if _, err := retention.ParseURL(*endpoint); err != nil {
+			return nil, fmt.Errorf("the S3 endpoint: %w", err)
+		}
+	}
 	bucket, err := s3blob.OpenBucket(ctx, client, place.Bucket, &s3blob.Options{RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired})
 	return s3Bucket{cloud: cloud{bucket: bucket, root: place.Root()}, client: client}, err
 }

@@ -57,7 +57,7 @@ func Main(clock retention.Clock) int {
 
 // Run runs one command line, and returns its exit code.
 func Run(ctx context.Context, process Process) int {
-	a := &app{Process: process}
+	a := &app{Process: process, secrets: retention.SecretsIn(process.Args)}
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, process.Args...))
 	root.SetIn(process.Stdin)

@@ -93,17 +93,12 @@ func readArchive(section *retention.Section, name string, others []Archive) Arch
 	if keys.URL == "" {
 		return a
 	}
-	place, err := blob.Locate(strings.TrimSpace(keys.URL), section.Dir)
-	switch {
-	case err != nil:
+	place, err := blob.LocateFolder(keys.URL, section.Dir)
+	if err != nil {
 		section.Failf("url", "%v", err)
 		return a
-	case !place.IsLocal() && strings.Contains(place.Key, "?"):
-		section.Failf("url", "takes no ?options; use the keys s3_endpoint, region and path_style")
-	case strings.HasPrefix(keys.URL, "~"):
-		section.Failf("url", "~ is not expanded; write ${HOME}")
 	}
-	a.Place = place.AsFolder()
+	a.Place = place
 	for _, other := range others {
 		// One's keep would delete the other's segments.
 		if other.Place != (blob.Place{}) && other.Options.S3Endpoint == a.Options.S3Endpoint && (other.Place.Contains(a.Place) || a.Place.Contains(other.Place)) {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"net"
+	"strconv"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/blob"
@@ -40,7 +41,7 @@ func (p *Policy) readEngine(section *retention.Section, keys Engine) {
 		return
 	}
 	e.Temporal = strings.TrimSpace(e.Temporal)
-	if _, port, err := net.SplitHostPort(e.Temporal); err != nil || port == "" || strings.ContainsAny(e.Temporal, "/@") {
+	if !isHostAndPort(e.Temporal) {
 		section.Failf("engine.temporal", "must be HOST:PORT, such as temporal.internal:7233")
 	}
 	if p.StateURL.IsZero() {
@@ -49,15 +50,18 @@ func (p *Policy) readEngine(section *retention.Section, keys Engine) {
 	if e.TLS != nil {
 		e.TLS.Check(section, "engine.tls")
 	}
-	place, err := blob.Locate(strings.TrimSpace(e.Plans), section.Dir)
-	switch e.PlansAt = place.AsFolder(); {
-	case e.Plans == "":
+	var err error
+	e.PlansAt, err = blob.LocateFolder(e.Plans, section.Dir)
+	if e.Plans == "" {
 		section.Failf("engine.plans", "is required with engine.temporal: a bucket or folder that every worker can reach, such as s3://ops/keeptil")
-	case err != nil:
+	} else if err != nil {
 		section.Failf("engine.plans", "%v", err)
-	case !place.IsLocal() && strings.Contains(place.Key, "?"):
-		section.Failf("engine.plans", "takes no ?options; use the keys s3_endpoint, region and path_style")
-	case strings.HasPrefix(e.Plans, "~"):
-		section.Failf("engine.plans", "~ is not expanded; write ${HOME}")
 	}
+}
+
+// isHostAndPort wants a number for the port, where USER:PASSWORD would have a word.
+func isHostAndPort(address string) bool {
+	_, port, _ := net.SplitHostPort(address) // a bad address has no port
+	_, err := strconv.ParseUint(port, 10, 16)
+	return err == nil && !strings.ContainsAny(address, "/@")
 }

@@ -83,7 +83,8 @@ func (w *WebhookURL) UnmarshalText(text []byte) error {
 	if u, err := url.Parse(w.Reveal()); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return errors.New("expected an http:// or https:// URL")
 	}
-	return nil
+	_, err := retention.ParseURL(w.Reveal())
+	return err
 }
 
 // tokenPattern is what a header carries unchanged, at a length that cannot be guessed.

@@ -12,7 +12,7 @@ import (
 var notAPath = regexp.MustCompile(`(?i)^(postgres(ql)?|jdbc|sqlite3?):|(^|\s)(host|dbname|user|password)\s*=`)
 
 func (p *Policy) readState(section *retention.Section, address string) {
-	if !strings.Contains(address, "://") && !notAPath.MatchString(address) {
+	if !strings.Contains(address, "://") && !notAPath.MatchString(address) && !retention.HasCredentials(address) {
 		p.State = section.Abs(address)
 		return
 	}
