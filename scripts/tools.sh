@@ -59,6 +59,7 @@ need_redis() {
 need_servers() {
   need_postgres
   from_debian pg_repack "postgresql-$(initdb --version | grep -Eo '[0-9]+' | head -n 1)-repack" || missing pg_repack
+  from_debian pgbouncer pgbouncer || missing PgBouncer
   from_debian mariadbd mariadb-server || missing MariaDB
   from_conda weed seaweedfs || missing SeaweedFS
   need_redis

@@ -61,7 +61,7 @@ func (a *app) moveState(ctx context.Context, from string) error {
 	}
 	a.say("Moved %s, %s and %s to %s. The log verifies there.",
 		plural(verified.Records, "audit record"), plural(moved.Rows["holds"], "hold"), plural(int64(moved.Plans), "saved plan"), moved.To)
-	a.say("%s now refuses to be used. It still names items, so delete it and the plans beside it once no policy points to it.", from)
+	a.say("%s now refuses to be used. Its item lists and plans are erased. It still has the holds and memos, so delete its folder once no policy points to it.", from)
 	a.warnOfSharedKey(p)
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
@@ -97,7 +98,35 @@ func openPostgres(address retention.URL, silence time.Duration) (*sql.DB, error)
 	}
 	// Most statements carry their own id lists, so caching them would only fill the server's memory.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	return stdlib.OpenDB(*config), nil
+	return stdlib.OpenDB(*config, stdlib.OptionAfterConnect(checkSearchPath)), nil
+}
+
+var (
+	searchPathOption = regexp.MustCompile(`(?i)^.*search[_-]path=((?:\\.|\S)+)`)
+	pathSpelling     = strings.NewReplacer(`"`, "", `\`, "", " ", "")
+)
+
+// checkSearchPath refuses a connection that is not in the schema that the URL names. A pooler can be
+// set to drop that parameter without a word, and we would then delete from another schema's tables.
+func checkSearchPath(ctx context.Context, conn *pgx.Conn) error {
+	parameters := conn.Config().RuntimeParams
+	wanted := parameters["search_path"]
+	option := searchPathOption.FindStringSubmatch(parameters["options"])
+	if wanted == "" && option != nil {
+		wanted = option[1]
+	}
+	if wanted == "" {
+		return nil
+	}
+	var got string
+	err := conn.QueryRow(ctx, "SHOW search_path").Scan(&got)
+	if err == nil && pathSpelling.Replace(got) != pathSpelling.Replace(wanted) {
+		err = fmt.Errorf("the connection's search_path is %s and not %s, as when a pooler drops it; connect directly, or set it with ALTER ROLE", got, wanted)
+	}
+	if err != nil {
+		return errors.Join(err, conn.Close(ctx))
+	}
+	return nil
 }
 
 // MySQLConfig reads a mysql:// URL, whose parameters are go-sql-driver's.

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/testserver"
@@ -45,5 +47,52 @@ func TestServers(t *testing.T) {
 				t.Errorf("a wrong password gave %v", err)
 			}
 		})
+	}
+}
+
+func TestBehindAPooler(t *testing.T) {
+	ctx := t.Context()
+	pooler := testserver.PgBouncer(t, testserver.Postgres(t), "ignore_startup_parameters = search_path, options")
+	open := func(parameters string) (*sqldb.DB, error) {
+		address, err := retention.ParseURL(pooler.URL() + parameters)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return sqldb.OpenServer(ctx, address)
+	}
+	before := testserver.Session(t, pooler)
+	db, err := open("&default_query_exec_mode=cache_statement")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	zone, err := sqldb.Column[string](ctx, db, "SELECT current_setting($1)", "timezone")
+	if err != nil || zone[0] != "UTC" {
+		t.Errorf("the time zone is %v (%v)", zone, err)
+	}
+	if diff := cmp.Diff(before, testserver.Session(t, pooler)); diff != "" {
+		t.Errorf("the next client finds (-before +after):\n%s", diff)
+	}
+
+	// This pooler drops the schema, so the statements would run on the tables of another.
+	for _, parameters := range []string{"&search_path=staging", "&options=-c%20search_path%3Dstaging", "&options=--search_path%3Dstaging"} {
+		if _, err := open(parameters); err == nil || !strings.Contains(err.Error(), "search_path") {
+			t.Errorf("%s gives %v", parameters, err)
+		}
+	}
+}
+
+func TestTheURLChoosesTheSchema(t *testing.T) {
+	server := testserver.Postgres(t)
+	for _, parameters := range []string{"&search_path=staging,public", "&options=-c%20search_path%3Dstaging,public%20-c%20jit%3Doff"} {
+		address, _ := retention.ParseURL(server.URL() + parameters)
+		db, err := sqldb.OpenServer(t.Context(), address)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer db.Close()
+		if path, err := sqldb.Column[string](t.Context(), db, "SHOW search_path"); err != nil || path[0] != "staging,public" {
+			t.Errorf("%s gives %v (%v)", parameters, path, err)
+		}
 	}
 }

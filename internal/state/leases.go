@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -15,6 +16,7 @@ import (
 //
 // It keeps a lock that ends with the process, so a killed holder's leases are free at once. Those of
 // one that hangs lapse with time, by the database's clock: the holders' clocks need not agree.
+// Behind a connection pooler it can keep no lock, so there a killed holder's leases lapse with time too.
 type Holder struct {
 	db   *DB
 	id   string
@@ -26,6 +28,22 @@ type Holder struct {
 type life interface {
 	keep(ctx context.Context) error
 	end(leasesGone bool) error
+}
+
+// unlockedPrefix starts the id of a holder that keeps no lock, so that others do not take it for dead.
+const unlockedPrefix = "unlocked-"
+
+type noLock struct{}
+
+func (noLock) keep(context.Context) error { return nil }
+func (noLock) end(bool) error             { return nil }
+
+// isDead reports whether a holder is known to have ended.
+func (t Tx) isDead(ctx context.Context, holder string) (bool, error) {
+	if strings.HasPrefix(holder, unlockedPrefix) {
+		return false, nil
+	}
+	return t.backend.dead(ctx, t, holder)
 }
 
 // LeaseError says who has a lease.
@@ -45,6 +63,10 @@ var ErrLeaseLost = errors.New("the lease on this store lapsed and was taken by a
 func (d *DB) NewHolder(ctx context.Context, who string) (h *Holder, err error) {
 	h = &Holder{db: d, id: rand.Text(), who: who}
 	h.life, err = d.backend.signOfLife(ctx, h.id)
+	if errors.Is(err, errPooled) {
+		h.id, h.life = unlockedPrefix+h.id, noLock{}
+		return h, nil
+	}
 	return h, err
 }
 
@@ -61,7 +83,7 @@ func (t Tx) leases(ctx context.Context, where string, args ...any) ([]lease, err
 
 // reclaim fails with a LeaseError while a lease is in force.
 func (t Tx) reclaim(ctx context.Context, l lease) error {
-	dead, err := t.backend.dead(ctx, t, l.holder)
+	dead, err := t.isDead(ctx, l.holder)
 	if err != nil {
 		return err
 	} else if !dead && !l.lapsed {
@@ -117,7 +139,7 @@ func (t Tx) Verify(ctx context.Context, claims ...Claim) error {
 		held, err := t.leases(ctx, `name = $1 AND holder = $2`, claim.Name, claim.Holder)
 		lost := len(held) == 0 || claim.Alive && held[0].lapsed
 		if err == nil && !lost && claim.Alive {
-			lost, err = t.backend.dead(ctx, t, claim.Holder)
+			lost, err = t.isDead(ctx, claim.Holder)
 		}
 		if err != nil {
 			return err

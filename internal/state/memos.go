@@ -3,8 +3,6 @@ package state
 import (
 	"context"
 	"database/sql"
-
-	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
 // Memos are one store's memos. They implement retention.Memos.
@@ -26,7 +24,7 @@ func (m Memos) Load(ctx context.Context, prefix string) (map[string]string, erro
 	if prefix != "" {
 		query, args = query+` AND name >= $2 AND substr(name, 1, $3) = $2`, append(args, []byte(prefix), len(prefix))
 	}
-	err := sqldb.Each(ctx, m.db.db, func(rows *sql.Rows) error {
+	err := m.db.each(ctx, func(rows *sql.Rows) error {
 		var name, value string
 		err := rows.Scan(&name, &value)
 		memos[name] = value

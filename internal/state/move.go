@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -69,7 +71,26 @@ func (d *DB) MoveFrom(ctx context.Context, path string, withKey bool, verify fun
 	if err != nil {
 		return nil, err
 	}
+	if err := old.eraseItemLists(ctx); err != nil {
+		return nil, fmt.Errorf("the state is moved, but %s still names items, so delete it: %w", path, err)
+	}
 	return &m.Moved, nil
+}
+
+// eraseItemLists takes the item lists and the stopped plans out of a retired file, where nothing would expire them.
+func (d *DB) eraseItemLists(ctx context.Context) error {
+	err := d.inTx(ctx, nil, func(t Tx) error {
+		plans, err := t.backend.plans(ctx, t)
+		for _, id := range plans {
+			err = errors.Join(err, t.backend.dropPlan(ctx, t, id))
+		}
+		return errors.Join(err, t.ExpireItemLists(ctx, time.UnixMicro(math.MaxInt64)))
+	})
+	if err != nil {
+		return err
+	}
+	_, err = d.db.ExecContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`)
+	return err
 }
 
 type move struct {

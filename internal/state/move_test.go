@@ -1,7 +1,11 @@
 package state
 
 import (
+	"bytes"
 	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -67,6 +71,10 @@ func TestMove(t *testing.T) {
 	ctx, path, address := t.Context(), backends["sqlite"](t), backends["postgres"](t)
 	old, db := openAt(t, path), openAt(t, address)
 	fill(t, old)
+	const item = "run_ann@example.com"
+	must(t, old.Write(ctx, func(tx Tx) error {
+		return tx.AddItemList(ctx, insertValues, noon, ItemList{[]byte("salt"), []byte(item)})
+	}))
 	want := read(t, old)
 	move := func(to *DB, verify func(Tx) error) error {
 		_, err := to.MoveFrom(ctx, path, true, verify)
@@ -79,10 +87,10 @@ func TestMove(t *testing.T) {
 	wantError(t, move(db, agree), "in use by ann")
 	must(t, running.Close(ctx))
 	wantError(t, move(db, func(Tx) error { return errors.New("does not verify") }), "does not verify")
-	_, err := db.db.ExecContext(ctx, `CREATE RULE lose AS ON INSERT TO memos DO INSTEAD NOTHING`)
+	_, err := db.db.ExecContext(ctx, `CREATE RULE lose AS ON INSERT TO keeptil.memos DO INSTEAD NOTHING`)
 	must(t, err)
 	wantError(t, move(openAt(t, address), agree), "table memos: the copy differs")
-	_, err = db.db.ExecContext(ctx, `DROP RULE lose ON memos`)
+	_, err = db.db.ExecContext(ctx, `DROP RULE lose ON keeptil.memos`)
 	must(t, err)
 	same(t, want, read(t, old))
 
@@ -95,6 +103,13 @@ func TestMove(t *testing.T) {
 	wantError(t, move(openAt(t, address+"&search_path=other"), agree), "already been moved")
 	must(t, move(db, agree))
 	same(t, want, read(t, db))
+	must(t, filepath.WalkDir(filepath.Dir(path), func(name string, _ fs.DirEntry, err error) error {
+		content, _ := os.ReadFile(name) // a folder has none
+		if bytes.Contains(content, []byte(item)) || filepath.Ext(name) == ".plan" {
+			t.Errorf("%s still names items", name)
+		}
+		return err
+	}))
 
 	wantError(t, move(db, agree), "already been moved")
 	wantError(t, old.Read(ctx, agree), "was moved to postgres://")

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"database/sql"
-	"database/sql/driver"
 	_ "embed"
 	"encoding/binary"
 	"errors"
@@ -57,15 +56,9 @@ func OpenPostgres(ctx context.Context, address retention.URL) (*DB, error) {
 		return nil, retention.Usagef("state: search_path must be the name of one schema, in lower case")
 	}
 	delete(config.RuntimeParams, "search_path") // a pooler may refuse it there
-	pool := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
-		// An intent must be durable before the act. A reader may be slow, and a holder's connection is idle by design.
-		_, err := conn.Exec(ctx, `SET search_path = `+sqldb.Postgres.Quote(schema)+`;
-			SET lock_timeout = '2min'; SET idle_in_transaction_session_timeout = 0;
-			SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4;
-			SELECT set_config(name, 'on', false) FROM pg_settings WHERE name = 'synchronous_commit' AND setting = 'off';
-			SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'`)
-		return err
-	}))
+	// The default would leave named statements on the session.
+	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	pool := stdlib.OpenDB(*config)
 	pool.SetMaxIdleConns(4)
 	db, err := sqldb.Connect(ctx, pool, sqldb.Postgres, "the state at "+address.String())
 	if err != nil {
@@ -87,12 +80,20 @@ func (p postgres) lockID(name string) int64 {
 	return int64(binary.BigEndian.Uint64(sum[:]))
 }
 
+// begin makes its settings for this transaction alone. Behind a pooler the next one may be on another
+// session, and this session goes on to serve other programs.
 func (p postgres) begin(ctx context.Context, t Tx, write bool) error {
-	if !write {
-		return nil
+	// Unless it is named, pg_temp comes first, with any temporary tables that another client left.
+	// An intent must be durable before the act.
+	settings := `SET LOCAL search_path = ` + sqldb.Postgres.Quote(p.schema) + `, pg_temp; SET LOCAL lock_timeout = '2min';
+		SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';`
+	if write {
+		return t.exec(ctx, settings+fmt.Sprintf(`SET LOCAL idle_in_transaction_session_timeout = %d; SELECT pg_advisory_xact_lock(%d)`,
+			writerPatience.Milliseconds(), p.lockID("writer")))
 	}
-	return t.exec(ctx, `SELECT set_config('idle_in_transaction_session_timeout', $1, true), pg_advisory_xact_lock($2)`,
-		fmt.Sprint(writerPatience.Milliseconds()), p.lockID("writer"))
+	// A reader may be slow, so only the loss of its machine ends it.
+	return t.exec(ctx, settings+`SET LOCAL idle_in_transaction_session_timeout = 0;
+		SET LOCAL tcp_keepalives_idle = 20; SET LOCAL tcp_keepalives_interval = 5; SET LOCAL tcp_keepalives_count = 4`)
 }
 
 func (postgres) now() string { return `(extract(epoch FROM clock_timestamp()) * 1000000)::bigint` }
@@ -127,50 +128,6 @@ func (postgres) upgrade(ctx context.Context, t Tx, script string, format int) er
 	return t.exec(ctx, `INSERT INTO keeptil_format VALUES ($1)`, format)
 }
 
-// lockSession is a connection that holds an advisory lock. The server drops the lock when the connection ends.
-type lockSession struct {
-	db   *sqldb.DB
-	lock int64
-	conn *sql.Conn
-}
-
-func (p postgres) signOfLife(ctx context.Context, holder string) (life, error) {
-	session := &lockSession{db: p.db, lock: p.lockID(holder)}
-	return session, session.keep(ctx)
-}
-
-// keep takes the lock again after the server has restarted.
-func (s *lockSession) keep(ctx context.Context) (err error) {
-	if s.conn != nil && s.conn.PingContext(ctx) == nil {
-		return nil
-	}
-	s.drop()
-	if s.conn, err = s.db.Conn(ctx); err != nil {
-		return err
-	}
-	if _, err = s.conn.ExecContext(ctx, `SELECT pg_advisory_lock($1)`, s.lock); err != nil {
-		s.drop()
-	}
-	return err
-}
-
-func (s *lockSession) drop() {
-	if s.conn != nil {
-		_ = s.conn.Raw(func(any) error { return driver.ErrBadConn }) // closes it, where Close would return it to the pool with its lock
-		s.conn = nil
-	}
-}
-
-func (s *lockSession) end(bool) error {
-	s.drop()
-	return nil
-}
-
-func (p postgres) dead(ctx context.Context, t Tx, holder string) (free bool, err error) {
-	err = t.q.QueryRowContext(ctx, `SELECT pg_try_advisory_xact_lock($1)`, p.lockID(holder)).Scan(&free)
-	return free, err
-}
-
 func (postgres) key(ctx context.Context, t Tx) (key []byte, err error) {
 	if err = t.q.QueryRowContext(ctx, `SELECT pem FROM signing_key`).Scan(&key); errors.Is(err, sql.ErrNoRows) {
 		err = fmt.Errorf("the state has none, so the policy must give it as audit.signing_key: %w", fs.ErrNotExist)
@@ -182,7 +139,11 @@ func (postgres) saveKey(ctx context.Context, t Tx, key []byte) error {
 	return t.exec(ctx, `INSERT INTO signing_key VALUES (1, $1)`, string(key))
 }
 
-func (postgres) savePlan(ctx context.Context, t Tx, id string, plan io.Reader) (string, error) {
+// savePlan does not begin as a writer, since a large plan would hold up the others.
+func (p postgres) savePlan(ctx context.Context, t Tx, id string, plan io.Reader) (string, error) {
+	if err := p.begin(ctx, t, false); err != nil {
+		return "", err
+	}
 	for part := 0; ; part++ {
 		var data bytes.Buffer
 		n, err := data.ReadFrom(io.LimitReader(plan, planPartBytes))

@@ -24,7 +24,7 @@ func TestAWriterThatIsPausedHoldsNobodyUpAndWritesNothing(t *testing.T) {
 	if err == nil {
 		t.Error("the paused writer committed")
 	}
-	writers, err := sqldb.Column[string](ctx, other.db, "SELECT identity FROM open_intents")
+	writers, err := sqldb.Column[string](ctx, other.db, "SELECT identity FROM keeptil.open_intents")
 	must(t, err)
 	same(t, []string{"other"}, writers)
 }
@@ -50,10 +50,11 @@ func TestEachSchemaIsAStateOfItsOwn(t *testing.T) {
 	plain := strings.Replace(server.URL(), "keeptil:", user+":", 1)
 	for _, address := range []string{server.URL(), plain + "&search_path=staging"} {
 		db := openAt(t, address)
-		must(t, db.Write(ctx, func(tx Tx) error { return tx.OpenIntent(ctx, 1, "s") }))
-		durable, err := sqldb.Column[string](ctx, db.db, "SHOW synchronous_commit")
-		must(t, err)
-		same(t, []string{"on"}, durable)
+		must(t, db.Write(ctx, func(tx Tx) error {
+			durable, err := sqldb.Column[string](ctx, tx.q, "SHOW synchronous_commit")
+			same(t, []string{"on"}, durable)
+			return errors.Join(err, tx.OpenIntent(ctx, 1, "s"))
+		}))
 	}
 	for address, want := range map[string]string{
 		server.URL() + "&search_path=public":                    "not a keeptil state",

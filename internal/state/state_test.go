@@ -171,9 +171,11 @@ func TestMigrationsRunOnceAndWhole(t *testing.T) {
 		connect() // it is still of the old format
 		delete(later, "migrations/999.sql")
 		must(t, errors.Join(db.migrate(ctx, later), db.migrate(ctx, later)))
-		values, err := sqldb.Column[string](ctx, db.db, "SELECT value FROM memos WHERE extra IS NULL")
-		must(t, err)
-		same(t, []string{"v"}, values)
+		must(t, db.Read(ctx, func(tx Tx) error {
+			values, err := sqldb.Column[string](ctx, tx.q, "SELECT value FROM memos WHERE extra IS NULL")
+			same(t, []string{"v"}, values)
+			return err
+		}))
 		wantError(t, db.migrate(ctx, migrations), "upgrade keeptil")
 	})
 }
