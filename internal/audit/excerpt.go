@@ -24,27 +24,36 @@ type Proved struct {
 	Proof  tlog.RecordProof `json:"proof"`
 }
 
-// Excerpt proves some records, and the newest one.
-func (l *Log) Excerpt(ctx context.Context, tx state.Tx, records []int64) (e Excerpt, err error) {
+// Excerpt proves some records, and the newest one. It leaves out any that names items.
+func (l *Log) Excerpt(ctx context.Context, tx state.Tx, records []int64) (Excerpt, error) {
+	e := Excerpt{Records: []Proved{}}
 	hashes := storedHashes(ctx, tx)
 	tree, err := l.head(ctx, tx, hashes)
-	if e.Records = []Proved{}; err != nil || tree.N == 0 {
+	if err != nil || tree.N == 0 {
 		return e, err
 	}
 	checkpoint, err := tx.Checkpoint(ctx)
-	e.Checkpoint = string(checkpoint)
-	for _, seq := range slices.Compact(slices.Sorted(slices.Values(append(records, tree.N-1)))) {
-		proved := Proved{Seq: seq}
-		if err == nil {
-			proved.Record, err = tx.Record(ctx, seq)
-		}
-		if err == nil {
-			proved.Proof, err = tlog.ProveRecord(tree.N, seq, hashes)
-		}
-		e.Records = append(e.Records, proved)
-	}
 	if err != nil {
 		return e, err
+	}
+	e.Checkpoint = string(checkpoint)
+	for _, seq := range slices.Compact(slices.Sorted(slices.Values(append(records, tree.N-1)))) {
+		body, err := tx.Record(ctx, seq)
+		if err != nil {
+			return e, err
+		}
+		var record Record
+		if err := json.Unmarshal(body, &record); err != nil {
+			return e, tampered("record %d cannot be read (%v)", seq, err)
+		}
+		if record.namesItems() {
+			continue
+		}
+		proof, err := tlog.ProveRecord(tree.N, seq, hashes)
+		if err != nil {
+			return e, err
+		}
+		e.Records = append(e.Records, Proved{Seq: seq, Record: body, Proof: proof})
 	}
 	return e, e.Verify(l.PublicKey())
 }

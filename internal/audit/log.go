@@ -54,6 +54,11 @@ func (l *Log) Append(ctx context.Context, tx state.Tx, record Record, items *ret
 		return 0, err
 	}
 	record.Seq = tree.N
+	if record.Hold != nil {
+		if record.Hold, err = withoutNames(ctx, tx, *record.Hold); err != nil {
+			return 0, err
+		}
+	}
 	if items != nil {
 		if record.Digest, err = saveItems(ctx, tx, record, *items); err != nil {
 			return 0, err

@@ -61,6 +61,7 @@ type Record struct {
 	// Gaps are what was lost before a segment could take it.
 	Gaps []retention.Gap `json:"gaps,omitempty"`
 
+	// Hold has no pins, and its Match is what Salt.Pattern gives.
 	Hold   *retention.Hold   `json:"hold,omitempty"`
 	Reason string            `json:"reason,omitempty"`
 	Facts  map[string]string `json:"facts,omitempty"`

@@ -18,7 +18,8 @@ func (a *app) explainCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "explain STORE ITEM", Short: "Say why an item is still here, or when and why it went", Args: cobra.ExactArgs(2),
 		Long: "ITEM is named as for a hold. lakeFS: REPO/PATH or REPO@BRANCH. DuckLake: snapshot/ID or table/SCHEMA.TABLE. Redis: the key.\n" +
-			"JetStream: STREAM/SUBJECT. MongoDB: COLLECTION/ID. Dagster: run/RUN_ID.",
+			"JetStream: STREAM/SUBJECT. MongoDB: COLLECTION/ID. Dagster: run/RUN_ID.\n" +
+			"It can also be a digest from evidence, a webhook or the audit log.",
 		Example: "  keeptil explain warehouse snapshot/12\n  keeptil explain lake analytics/landing/2026-01-31.csv",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if strings.TrimSpace(args[1]) == "" {
@@ -49,6 +50,9 @@ func (a *app) explainCommand() *cobra.Command {
 func (a *app) tell(story *engine.Story) {
 	a.line(a.Stdout, color.Bold, fmt.Sprintf("%s in %s: %s", story.Item, story.Store, story.Standing))
 	fact := func(label, format string, args ...any) { a.say("  %-9s %s", label, fmt.Sprintf(format, args...)) }
+	if story.Digest != "" {
+		fact("Digest", "%s", story.Digest)
+	}
 	there := story.Standing != retention.Gone
 	if len(story.Rules) > 0 {
 		fact("Rule", "%s", strings.Join(story.Rules, ", "))

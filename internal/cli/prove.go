@@ -20,6 +20,7 @@ import (
 
 type proveFlags struct {
 	offline  bool
+	names    bool
 	out      string
 	from, to time.Time
 }
@@ -33,6 +34,7 @@ func (a *app) proveCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&flags.offline, "offline", false, "do the arithmetic from the policy alone, with no secrets")
 	textFlag(cmd, &flags.out, "out", "write signed evidence to `FILE`: a page if it ends in .html, else JSON")
+	cmd.Flags().BoolVar(&flags.names, "names", false, "name the items in the evidence, which otherwise has their digests")
 	a.timeFlag(cmd, &flags.from, "from", "list past breaches from this `TIME` on")
 	a.untilFlag(cmd, &flags.to, "to", "list past breaches up to this `TIME`")
 	cmd.MarkFlagsMutuallyExclusive("offline", "from")
@@ -83,7 +85,11 @@ func (a *app) prove(ctx context.Context, flags proveFlags) error {
 			return err
 		}
 		if flags.out != "" {
-			file, err := e.Evidence(ctx, report, slices.Contains([]string{".html", ".htm"}, strings.ToLower(filepath.Ext(flags.out))))
+			evidence := e.Evidence
+			if flags.names {
+				evidence = e.EvidenceWithNames
+			}
+			file, err := evidence(ctx, report, slices.Contains([]string{".html", ".htm"}, strings.ToLower(filepath.Ext(flags.out))))
 			if err == nil {
 				err = os.WriteFile(flags.out, file, 0o600)
 			}

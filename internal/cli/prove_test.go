@@ -1,10 +1,15 @@
 package cli
 
 import (
+	"encoding/json"
+	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/keeptil/keeptil/internal/state"
 	"github.com/keeptil/keeptil/internal/storetest/folder"
 	"github.com/keeptil/keeptil/internal/testserver"
 )
@@ -43,7 +48,7 @@ func TestEvidenceVerifiesElsewhereUntilItIsChanged(t *testing.T) {
 	d.promise(", password: hunter2", within("60d"))
 	d.must(folder.Put("a", "<b>x", deskClock().AddDate(-5, 0, 0), "payload"))
 	d.run(4, "prove --out e.json").out("overdue: 5, such as <b>x")
-	d.run(4, "prove --out e.html")
+	d.run(4, "prove --names --out e.html")
 	d.run(2, "prove --out keeptil.yaml").err("not replaced")
 	key, bundle, page := strings.TrimSpace(d.run(0, "audit key").stdout), d.read("e.json"), d.read("e.html")
 	d.wantIn(page, "<svg", "&lt;b&gt;x", "Not observed: backups", "stores.a.older_than", "prove found it breached")
@@ -83,4 +88,58 @@ func TestExplainFollowsAnItemToTheEnd(t *testing.T) {
 func TestTheSharedExampleMeetsItsObligationsOffline(t *testing.T) {
 	file := testserver.Fixture(t, "keeptil.example.yaml")
 	newDesk(t).run(0, "prove --offline -f", file).out("Obligations: 3 met")
+}
+
+func TestOnlyTheOperatorSeesNames(t *testing.T) {
+	const overdue, held = "run_someone@example.com", "run_held@example.com"
+	d := newDesk(t)
+	d.promise(", archive: {to: cold}", within("10y")+"archives: {cold: {url: cold, keep: 1y}}\n")
+	d.must(folder.Put("a", overdue, deskClock().AddDate(-11, 0, 0), "payload"))
+	d.must(folder.Put("a", held, deskClock().AddDate(-11, 0, 0), "payload"))
+	digestOf := func(item string) string {
+		t.Helper()
+		var story struct{ Digest string }
+		d.must(json.Unmarshal([]byte(d.run(0, "explain --json a", item).stdout), &story))
+		return story.Digest
+	}
+	if digest := digestOf(overdue); digest != "" {
+		t.Errorf("with no state, the digest is %s", digest)
+	}
+	d.run(0, "hold add case --store a --reason dispute --match", held)
+	d.run(0, "hold add wide --store a --reason dispute --match ann*@example.com")
+	d.run(0, "hold release wide --reason settled")
+	d.run(4, "prove --json --out e.json").out(overdue, held)
+	d.run(4, "prove --out e.html").out(overdue, held)
+	digest, export := digestOf(overdue), d.run(0, "audit export").stdout
+	d.wantIn(d.read("e.json"), digest, digestOf(held), `"digests":true`)
+	d.wantIn(d.read("e.html"), digest, digestOf(held))
+	d.wantIn(export, `"match":"`+digestOf(held))
+	key := strings.TrimSpace(d.run(0, "audit key").stdout)
+	insidePage := d.run(0, "audit verify --json --bundle e.html --key", key).stdout
+	if sent := d.read("e.json") + d.read("e.html") + insidePage + export; strings.Contains(sent, "example.com") {
+		t.Errorf("a name is in:\n%s", sent)
+	}
+	d.run(4, "prove --names --out e.json")
+	d.wantIn(d.read("e.json"), overdue, held)
+	d.run(0, "audit verify --bundle e.json --key", key)
+
+	// The name is found in the store, then in an item list, and at last only in the archive.
+	d.run(0, "explain a", digest).out(overdue+" in a: live", "Digest    "+digest)
+	d.run(0, "apply --yes")
+	d.run(0, "explain a", digest).out(overdue + " in a: gone")
+	path, err := filepath.Abs(".keeptil/state.db")
+	d.must(err)
+	db, err := state.Open(t.Context(), path)
+	d.must(err)
+	d.must(errors.Join(db.Write(t.Context(), func(tx state.Tx) error { return tx.ExpireItemLists(t.Context(), deskClock().Add(time.Hour)) }), db.Close()))
+	d.run(0, "explain a", digest).out(overdue + " in a: gone")
+	d.run(0, "explain a", digestOf(held)).out("Kept by   hold case")
+	d.run(2, "explain a", digestOf("ann*@example.com")).err("ann*@example.com, the pattern of hold wide")
+	d.run(2, "explain a", digestOf("never")).err("no name that this state knows")
+
+	d = newDesk(t)
+	d.run(0, "apply --yes")
+	if digestOf(overdue) == digest {
+		t.Error("another state gives the same digest, so anyone can test a guess")
+	}
 }

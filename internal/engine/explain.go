@@ -18,6 +18,8 @@ import (
 type Story struct {
 	Store string       `json:"store"`
 	Item  retention.ID `json:"item"`
+	// Digest stands for the item in evidence, in webhooks and in the audit log. A state that was never used gives none.
+	Digest string `json:"digest,omitempty"`
 	retention.Explanation
 	// History is what keeptil did to it, oldest first. It reaches back no further than ListsSince, where item lists have expired.
 	History    []Event   `json:"history"`
@@ -50,17 +52,28 @@ type Copy struct {
 // maxTraced bounds the records of one item that are kept for a Tracer.
 const maxTraced = 10_000
 
-// Explain says why an item is still in a store, or when and why it went. It changes nothing.
+// Explain says why an item is still in a store, or when and why it went. It changes no store.
+// The item can be given by its digest.
 func (e *Engine) Explain(ctx context.Context, config policy.Store, name string) (*Story, error) {
 	story := &Story{Store: config.Name, Item: retention.ID(name), History: []Event{}, Archived: []Copy{}}
+	salt, err := e.saltIfUsed(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var notes StoreReport
-	err := e.withSession(ctx, config, false, &notes, func(s *session) (err error) {
+	err = e.withSession(ctx, config, false, &notes, func(s *session) (err error) {
 		explainer, ok := retention.As[retention.Explainer](s.store)
 		if !ok {
 			return fmt.Errorf("a %s store cannot explain its items", config.Kind)
 		}
 		s.forget()
-		if story.Explanation, err = explainer.Explain(ctx, s.run, name); err != nil {
+		if err := s.identifyItem(ctx, story, salt); err != nil {
+			return err
+		}
+		story.Explanation, err = explainer.Explain(ctx, s.run, string(story.Item))
+		if err != nil && string(story.Item) != name {
+			return fmt.Errorf("%s stands for %s: %w", name, story.Item, err)
+		} else if err != nil {
 			return err
 		}
 		err = s.checkMarkers(ctx)
@@ -90,6 +103,25 @@ func (e *Engine) Explain(ctx context.Context, config policy.Store, name string) 
 	}
 	story.Rules, story.KeptBy = rules, append([]retention.Keeper{}, story.KeptBy...)
 	return story, err
+}
+
+// identifyItem gives the story both the item's name and its digest, whichever of them it was asked by.
+func (s *session) identifyItem(ctx context.Context, story *Story, salt audit.Salt) error {
+	given := string(story.Item)
+	if audit.IsDigest(given) {
+		name, err := s.nameOf(ctx, salt, given)
+		if err != nil {
+			return err
+		}
+		if name == "" {
+			return retention.Usagef("no name that this state knows in store %s has that digest; to test a name, explain it and compare the digests", s.config.Name)
+		}
+		story.Item = retention.ID(name)
+	}
+	if salt != nil {
+		story.Digest = salt.Digest(string(story.Item))
+	}
+	return nil
 }
 
 func (s *session) traceHistory(ctx context.Context, story *Story) error {

@@ -138,19 +138,48 @@ func (s *session) reportsOn(rule, archivedBy string) bool {
 	return isPartOf(rule) || rule == "" && !slices.ContainsFunc(s.config.Config.RuleNames(), isPartOf)
 }
 
-// Evidence signs a report: as a page, or as a bundle.
-func (e *Engine) Evidence(ctx context.Context, report *obligation.Report, page bool) (file []byte, err error) {
+// Evidence signs a report, with digests in place of the items' names: as a page, or as a bundle.
+func (e *Engine) Evidence(ctx context.Context, report *obligation.Report, page bool) ([]byte, error) {
+	report, err := e.WithDigests(ctx, report)
+	if err != nil {
+		return nil, err
+	}
+	return e.sign(ctx, report, page, true)
+}
+
+// EvidenceWithNames is Evidence for a reader who may know the names.
+func (e *Engine) EvidenceWithNames(ctx context.Context, report *obligation.Report, page bool) ([]byte, error) {
+	return e.sign(ctx, report, page, false)
+}
+
+// WithDigests returns a report of Prove's as it may be sent away.
+func (e *Engine) WithDigests(ctx context.Context, report *obligation.Report) (*obligation.Report, error) {
+	var salt audit.Salt
+	err := e.State.Write(ctx, func(tx state.Tx) (err error) {
+		salt, err = audit.OpenSalt(ctx, tx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return report.WithDigests(salt), nil
+}
+
+func (e *Engine) sign(ctx context.Context, report *obligation.Report, page, digests bool) ([]byte, error) {
 	if err := e.openLog(ctx); err != nil {
 		return nil, err
 	}
-	err = e.State.Read(ctx, func(tx state.Tx) error {
-		evidence, err := obligation.Gather(ctx, tx, e.log, e.Policy, report, e.Actor)
-		if err == nil && page {
-			file, err = evidence.Page(e.log)
-		} else if err == nil {
-			file, err = evidence.Bundle(e.log)
-		}
+	var evidence obligation.Evidence
+	err := e.State.Read(ctx, func(tx state.Tx) (err error) {
+		evidence, err = obligation.Gather(ctx, tx, e.log, e.Policy, report, e.Actor)
 		return err
 	})
-	return file, err
+	if err != nil {
+		return nil, err
+	}
+	evidence.Digests = digests
+	if page {
+		return evidence.Page(e.log)
+	}
+	return evidence.Bundle(e.log)
 }

@@ -29,6 +29,8 @@ type Evidence struct {
 	PublicKey string        `json:"public_key"`
 	Policy    PolicyCopy    `json:"policy"`
 	Audit     audit.Excerpt `json:"audit"`
+	// Digests is set where digests stand for the items' names.
+	Digests bool `json:"digests,omitempty"`
 	// PageSHA256 is that of the page that the bundle comes in, if any.
 	PageSHA256 string `json:"page_sha256,omitempty"`
 }

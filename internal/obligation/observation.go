@@ -11,6 +11,9 @@ import (
 // maxGroups bounds a report when every item has a pin of its own.
 const maxGroups = 20
 
+// otherPins is the group of all that are beyond maxGroups.
+const otherPins = "other pins"
+
 // Observation sums up what was seen under one rule. Each Sighting is the oldest of its group, with the group's count.
 type Observation struct {
 	Time time.Time `json:"time"`
@@ -67,7 +70,7 @@ func (o *Observation) See(s retention.Sighting) {
 func group(groups []retention.Sighting, s retention.Sighting) []retention.Sighting {
 	at := slices.IndexFunc(groups, func(g retention.Sighting) bool { return g.Pin == s.Pin && g.Hold == s.Hold })
 	if at < 0 && len(groups) >= maxGroups && s.Hold == "" {
-		s.Pin = "other pins"
+		s.Pin = otherPins
 		at = slices.IndexFunc(groups, func(g retention.Sighting) bool { return g.Pin == s.Pin })
 	}
 	switch {
@@ -82,6 +85,20 @@ func group(groups []retention.Sighting, s retention.Sighting) []retention.Sighti
 	}
 	slices.SortStableFunc(groups, func(a, b retention.Sighting) int { return a.Time.Compare(b.Time) })
 	return groups
+}
+
+// Items lists the names that the observation has.
+func (o *Observation) Items() []string {
+	var names []string
+	for _, s := range slices.Concat(o.Overdue, o.Pinned, o.Exceptions) {
+		names = append(names, s.Item)
+	}
+	for _, s := range []*retention.Sighting{o.Oldest, o.Unreadable} {
+		if s != nil {
+			names = append(names, s.Item)
+		}
+	}
+	return names
 }
 
 // OverdueItems counts them.

@@ -151,6 +151,7 @@ func (s *Subject) needsRuns(p promise, life retention.Lifetime) bool {
 // Judge gives the verdicts. With no history they are offline: from the policy alone.
 func Judge(p *policy.Policy, subjects []*Subject, history *History, now time.Time) *Report {
 	report := &Report{Time: now.UTC(), PolicyHash: p.Hash, Offline: history == nil, Obligations: []Result{}}
+	report.judged = inputs{p, subjects, history, now}
 	for _, o := range p.Obligations {
 		result := Result{Name: o.Name, Covers: o.Covers, From: o.From, GoneWithin: o.GoneWithin, KeepAtLeast: o.KeepAtLeast}
 		for _, s := range subjects {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -61,6 +62,16 @@ type Report struct {
 	Obligations []Result  `json:"obligations"`
 	// Period is nil offline.
 	Period *Period `json:"period,omitempty"`
+
+	judged inputs
+}
+
+// inputs are what Judge made a report from.
+type inputs struct {
+	policy   *policy.Policy
+	subjects []*Subject
+	history  *History
+	now      time.Time
 }
 
 // Fails reports whether some obligation is breached or unknown.

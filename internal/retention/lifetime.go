@@ -24,6 +24,7 @@ func (s *Start) UnmarshalText(text []byte) error {
 // Term is one wait in the life of some data.
 type Term struct {
 	// What names the wait, such as "the GC grace". For an open term it says why the wait has no end, or is not known.
+	// Write an item's name with %q, here and in assumptions and methods: evidence digests what is in quotes.
 	What   string   `json:"what"`
 	Length Duration `json:"length"`
 	// Setting is the policy key that sets it, or would, such as stores.lake.gc.grace. It is empty where there is none.

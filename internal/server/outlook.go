@@ -107,7 +107,11 @@ func (s *Server) prove(ctx context.Context, v *view, last proof) error {
 		return s.post(ctx, proofs.set(lastProof, failed), s.message(event{Type: proveFailed, Detail: failed.Error}))
 	}
 	changes := []change{proofs.set(lastProof, proof{stamp: v.stamp(), Report: report})}
-	for _, o := range report.Obligations {
+	sendable, err := s.engineFor(v).WithDigests(ctx, report)
+	if err != nil {
+		return err
+	}
+	for n, o := range report.Obligations {
 		// The audit log has the last verdict, but `keeptil prove` may have put it there, and told nobody.
 		told := o.Previous
 		if last.Report != nil {
@@ -117,7 +121,7 @@ func (s *Server) prove(ctx context.Context, v *view, last proof) error {
 		}
 		if o.Verdict != cmp.Or(told, obligation.Met) {
 			s.Log.Warn("a verdict has changed", "obligation", o.Name, "verdict", o.Verdict, "reason", o.Reason)
-			changes = append(changes, s.message(event{Type: verdictChanged, Obligation: o.Name, Verdict: o.Verdict, Previous: told, Detail: o.Reason}))
+			changes = append(changes, s.message(event{Type: verdictChanged, Obligation: o.Name, Verdict: o.Verdict, Previous: told, Detail: sendable.Obligations[n].Reason}))
 		}
 	}
 	return s.post(ctx, changes...)

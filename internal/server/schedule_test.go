@@ -64,7 +64,7 @@ func TestFailureIsRetriedAndToldOnce(t *testing.T) {
 	for range 30 {
 		s.after(time.Minute)
 	}
-	s.wantIn(s.wantEvents("failed")[0].Text, "store a failed: no route to &lt;!channel&gt;")
+	s.wantIn(s.wantEvents("failed")[0].Text, "store a failed: the error is left out")
 	s.wantIn(s.get("/metrics"), `keeptil_last_run_status{status="failed",store="a"} 1`)
 	r.intercept(nil)
 	s.after(51 * time.Minute).wantRuns("a=failed@0 a=failed@1 a=failed@6 a=failed@21 a=ok@81")

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"math"
 	"slices"
 	"strings"
@@ -30,6 +31,10 @@ func (s *Server) searchAudit(c call, v *view) (auditList, error) {
 	}
 	query := c.URL.Query()
 	words := strings.Fields(strings.ToLower(query.Get("q")))
+	patterns, err := s.holdPatterns(c.Context())
+	if err != nil {
+		return found, err
+	}
 	is := func(name, value string) bool { return query.Get(name) == "" || query.Get(name) == value }
 	found.Next = min(before, v.size)
 	for last := max(found.Next-maxSearched, 0); found.Next > last; {
@@ -41,7 +46,7 @@ func (s *Server) searchAudit(c call, v *view) (auditList, error) {
 		for _, r := range slices.Backward(records) {
 			// A result names its stores in its facts.
 			ofStore := is("store", r.Store) || r.Type == audit.Result && r.Facts[query.Get("store")] != ""
-			if !ofStore || !is("type", string(r.Type)) || !is("run", r.Run) || !hasWords(r, words) {
+			if !ofStore || !is("type", string(r.Type)) || !is("run", r.Run) || !hasWords(r, patterns, words) {
 				continue
 			} else if int64(len(found.Records)) == limit {
 				found.Next = r.Seq + 1
@@ -54,10 +59,23 @@ func (s *Server) searchAudit(c call, v *view) (auditList, error) {
 	return found, nil
 }
 
-func hasWords(r audit.Record, words []string) bool {
+// holdPatterns has each hold's pattern by its id. A record has only the digest, and should still be found by the pattern.
+func (s *Server) holdPatterns(ctx context.Context) (map[string]string, error) {
+	holds, err := s.engine().Holds(ctx)
+	patterns := map[string]string{}
+	for _, hold := range holds {
+		patterns[hold.ID] = hold.Match.String()
+	}
+	return patterns, err
+}
+
+func hasWords(r audit.Record, patterns map[string]string, words []string) bool {
 	if len(words) == 0 {
 		return true
 	}
 	text := strings.ToLower(strings.Join([]string{retention.FormatTime(r.Time), string(r.Type), r.Actor, r.Run, r.Store, string(r.Action), r.Summary()}, " "))
+	if r.Hold != nil {
+		text += " " + strings.ToLower(patterns[r.Hold.ID])
+	}
 	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }

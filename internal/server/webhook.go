@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -62,6 +63,10 @@ type message struct {
 func (s *Server) message(e event) change {
 	if s.current.Load().Serve.Webhook.Reveal() == "" {
 		return nil
+	}
+	// A limit's detail has only rules and counts, and a verdict's has digests. Any other is an error's text.
+	if e.Detail != "" && e.Type != runLimited && e.Type != verdictChanged {
+		e.Detail = audit.Cause(e.Detail)
 	}
 	e.Time, e.Detail = s.now(), fmt.Sprintf("%.*s", maxDetail, e.Detail)
 	e.ID = e.Time.Format("20060102-150405.000000-") + strings.ToLower(rand.Text()[:8])

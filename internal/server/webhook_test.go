@@ -1,11 +1,14 @@
 package server
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/storetest"
 	"github.com/keeptil/keeptil/internal/testserver"
 )
 
@@ -55,5 +58,37 @@ func TestWebhookAddressStaysSecret(t *testing.T) {
 	r.wantIn(r.log.String(), "the webhook failed")
 	if all := r.log.String() + s.get("/api/v1/status") + s.get("/api/v1/audit"); strings.Contains(all, testserver.Password) {
 		t.Errorf("the address is in:\n%s", all)
+	}
+}
+
+func TestMessagesNameNoItem(t *testing.T) {
+	const item = "run_someone@example.com"
+	r := newRig(t, "schedule: 1d\n"+storeA+withHook+promised)
+	s := r.start("one").settle()
+	r.putOld("a", item)
+	s.after(time.Hour).after(time.Hour)
+	told := r.wantEvents("verdict")
+	e := r.options("by hand").Engine
+	story, err := e.Explain(t.Context(), e.Policy.Stores[0], item)
+	r.must(err)
+	r.wantIn(told[0].Text, "1 overdue, the oldest being "+story.Digest+" from")
+
+	r.intercept(func(storetest.Step) error { return fmt.Errorf("remove %s: %w", item, syscall.EACCES) })
+	s.change(http.StatusAccepted, "/runs", `{"store": "a"}`)
+	r.wantIn(s.settle().get("/api/v1/status"), "remove "+item)
+	s.reload("stores: {a: {kind: folder, path: a, older_than: " + item + "}}\n")
+	s.settle()
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	sent := fmt.Sprint(told, r.received)
+	r.wantIn(sent, "store a failed: permission denied", "the policy file is rejected")
+	if strings.Contains(sent, "someone") {
+		t.Errorf("the webhook got: %s", sent)
+	}
+}
+
+func TestTextIsNoMention(t *testing.T) {
+	if text := (event{Type: runLimited, Detail: "<!channel>"}).text(); !strings.HasSuffix(text, "&lt;!channel&gt;") {
+		t.Error(text)
 	}
 }

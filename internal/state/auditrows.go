@@ -97,3 +97,20 @@ func (t Tx) AuditSize(ctx context.Context) (size int64, err error) {
 	err = t.q.QueryRowContext(ctx, `SELECT coalesce(max(seq) + 1, 0) FROM audit_records`).Scan(&size)
 	return size, err
 }
+
+// The salt is a memo, under an identity that no store can have.
+const saltIdentity, saltName = "audit log", "salt"
+
+// Salt returns the secret under which names are digested, or nothing if there is none yet.
+func (t Tx) Salt(ctx context.Context) (salt []byte, err error) {
+	err = t.q.QueryRowContext(ctx, `SELECT value FROM memos WHERE identity = $1 AND name = $2`, saltIdentity, []byte(saltName)).Scan(&salt)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil, nil
+	}
+	return salt, err
+}
+
+// SaveSalt keeps the state's first and only salt.
+func (t Tx) SaveSalt(ctx context.Context, salt []byte) error {
+	return t.exec(ctx, `INSERT INTO memos (identity, name, value) VALUES ($1, $2, $3)`, saltIdentity, []byte(saltName), salt)
+}

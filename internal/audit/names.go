@@ -1,0 +1,70 @@
+package audit
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Salt turns names into digests, for what is signed, sent away or kept for ever. A state has one for life, and
+// it never leaves the state, so nobody else can test a guessed name against a digest.
+type Salt []byte
+
+const (
+	digestPrefix = "salted:"
+	digestBytes  = 12
+)
+
+var digestPattern = regexp.MustCompile(`^` + digestPrefix + `[0-9a-f]{24}$`)
+
+// IsDigest reports whether text has the form of a name's digest.
+func IsDigest(text string) bool { return digestPattern.MatchString(text) }
+
+// Digest stands for a name.
+func (s Salt) Digest(name string) string {
+	mac := hmac.New(sha256.New, s)
+	mac.Write([]byte(name))
+	return digestPrefix + hex.EncodeToString(mac.Sum(nil)[:digestBytes])
+}
+
+// Pattern stands for a hold's pattern. That of a whole store names nothing, and stays as it is.
+func (s Salt) Pattern(match retention.Glob) string {
+	if match.String() == wholeStore {
+		return wholeStore
+	}
+	return s.Digest(match.String())
+}
+
+const wholeStore = "*"
+
+// OpenSalt returns the state's salt, and makes it on first use. tx must be one that writes.
+func OpenSalt(ctx context.Context, tx state.Tx) (Salt, error) {
+	salt, err := tx.Salt(ctx)
+	if err != nil || salt != nil {
+		return salt, err
+	}
+	salt = []byte(rand.Text())
+	return salt, tx.SaveSalt(ctx, salt)
+}
+
+// withoutNames gives a hold as the log has it. The state's own row of the hold keeps the pattern and the pins.
+func withoutNames(ctx context.Context, tx state.Tx, hold retention.Hold) (*retention.Hold, error) {
+	salt, err := OpenSalt(ctx, tx)
+	if err != nil {
+		return nil, err
+	}
+	hold.Pins = nil
+	hold.Match, err = retention.ParseGlob(salt.Pattern(hold.Match))
+	return &hold, err
+}
+
+// namesItems reports whether the record has a hold's pattern itself, as those of an older keeptil do.
+func (r Record) namesItems() bool {
+	return r.Hold != nil && r.Hold.Match.String() != wholeStore && !IsDigest(r.Hold.Match.String())
+}

@@ -1,0 +1,124 @@
+package obligation
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// WithDigests returns the report with a digest in place of each item's name, for those who may not know the names.
+// It takes the names out of what the stores said and judges again, so that no sentence can be made from one.
+// The report must come from Judge, and not from JSON.
+func (r *Report) WithDigests(salt audit.Salt) *Report {
+	var subjects []*Subject
+	for _, s := range r.judged.subjects {
+		subjects = append(subjects, s.withDigests(salt))
+	}
+	return Judge(r.judged.policy, subjects, r.judged.history, r.judged.now)
+}
+
+func (s Subject) withDigests(salt audit.Salt) *Subject {
+	d := digester{salt}
+	s.Error = d.failure(s.Error)
+	s.Lifetimes = each(s.Lifetimes, d.lifetime)
+	observations := map[string]*Observation{}
+	for rule, seen := range s.Observations {
+		observations[rule] = d.observation(*seen)
+	}
+	s.Observations = observations
+	return &s
+}
+
+// each returns a changed copy of a list. One that is nil stays so.
+func each[T any](list []T, change func(T) T) []T {
+	list = slices.Clone(list)
+	for i := range list {
+		list[i] = change(list[i])
+	}
+	return list
+}
+
+type digester struct{ salt audit.Salt }
+
+func (d digester) lifetime(life retention.Lifetime) retention.Lifetime {
+	life.Longest = each(life.Longest, d.chain)
+	life.Shortest = each(life.Shortest, d.chain)
+	life.Assumptions = each(life.Assumptions, d.sentence)
+	return life
+}
+
+func (d digester) chain(chain retention.Chain) retention.Chain {
+	chain.Terms = each(chain.Terms, func(term retention.Term) retention.Term {
+		term.What = d.sentence(term.What)
+		return term
+	})
+	return chain
+}
+
+func (d digester) observation(o Observation) *Observation {
+	o.Error = d.failure(o.Error)
+	o.How = d.sentence(o.How)
+	o.NotObserved = each(o.NotObserved, d.sentence)
+	o.Overdue = each(o.Overdue, d.sighting)
+	o.Pinned = each(o.Pinned, d.sighting)
+	o.Exceptions = each(o.Exceptions, d.sighting)
+	if o.Oldest != nil {
+		o.Oldest = new(d.sighting(*o.Oldest))
+	}
+	if o.Unreadable != nil {
+		o.Unreadable = new(d.sighting(*o.Unreadable))
+	}
+	return &o
+}
+
+func (d digester) sighting(s retention.Sighting) retention.Sighting {
+	s.Item = d.salt.Digest(s.Item)
+	s.Pin = d.pin(s.Pin)
+	return s
+}
+
+func (digester) failure(text string) string {
+	if text == "" {
+		return ""
+	}
+	return audit.Cause(text)
+}
+
+var quoted = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// sentence digests what is in quotes, which is how a kind must write an item's name in a term, an assumption or a method.
+func (d digester) sentence(text string) string {
+	return quoted.ReplaceAllStringFunc(text, func(literal string) string {
+		name, err := strconv.Unquote(literal)
+		if err != nil {
+			name = literal
+		}
+		return d.salt.Digest(name)
+	})
+}
+
+// pinKinds are the openings of pins that say what sort of thing keeps an item.
+var pinKinds = []string{
+	otherPins, "tag", "branch", "dirty branch", "deleted branch", "history", "stream", "folder", "archive", "obligation", "versioned bucket",
+	"snapshots.keep_last", "snapshots.keep_daily", "snapshots.keep_weekly", "snapshots.keep_monthly", "snapshots.keep_yearly",
+	"unfinished run", "output that a retry needs", "Nats-TTL: never", "a live file that nothing rewrites", "the lack of a parent",
+	"its lack of an expiry within the rule's ttl", "the loss of its expiry since the last run, as after a plain SET",
+}
+
+// pin keeps at most a known opening, since the rest may name a tag, a branch or a folder in any form.
+func (d digester) pin(text string) string {
+	if text == "" || slices.Contains(pinKinds, text) {
+		return text
+	}
+	for _, kind := range pinKinds {
+		name, found := strings.CutPrefix(text, kind+" ")
+		if found {
+			return kind + " " + d.salt.Digest(name)
+		}
+	}
+	return d.salt.Digest(text)
+}

@@ -1,0 +1,102 @@
+package obligation_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/redis"
+	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testserver"
+)
+
+func TestMain(m *testing.M) { testserver.Main(m) }
+
+func asJSON(t *testing.T, value any) string {
+	t.Helper()
+	text, err := json.Marshal(value)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestEvidenceOfARedisNamesNoKey(t *testing.T) {
+	const covered, stray = "run_someone@example.com", "cart_other@example.com"
+	ctx, server := t.Context(), testserver.Redis(t, "redis-server")
+	s := site{storetest.NewBench(t, redis.Kind), t}
+	s.must(server.MSet(ctx, covered, "value", stray, "value", "run_held@example.com", "value").Err())
+	s.Load(storetest.Policy("redis", "url: "+server.URL()+"\nkeys: [{name: runs, match: 'run_*', ttl: 30d}]") +
+		"schedule: 1d\nobligations: [{name: o, covers: [subject], gone_within: 40d}]\n")
+	s.Hold("case", "run_held@example.com")
+	report, err := s.Prove(ctx, time.Time{}, time.Time{})
+	s.must(err)
+
+	for _, page := range []bool{false, true} {
+		file, err := s.Evidence(ctx, report, page)
+		s.must(err)
+		if strings.Contains(string(file), "example.com") {
+			t.Errorf("the evidence names a key:\n%s", file)
+		}
+		for _, key := range []string{covered, stray} {
+			story, err := s.Explain(ctx, s.Policy.Stores[0], key)
+			s.must(err)
+			if !audit.IsDigest(story.Digest) || !strings.Contains(string(file), story.Digest) {
+				t.Errorf("the evidence lacks %q, the digest of %s", story.Digest, key)
+			}
+		}
+	}
+	if told := asJSON(t, report); !strings.Contains(told, covered) || !strings.Contains(told, stray) {
+		t.Errorf("the operator's own report has lost its names: %s", told)
+	}
+}
+
+func TestDigestsReachEveryTextOfAStore(t *testing.T) {
+	s, salt := newSite(t, "", ""), audit.Salt("salt")
+	see := func(subject *obligation.Subject, sightings ...retention.Sighting) *obligation.Observation {
+		seen := obligation.NewObservation(day0, *subject.Obligation.GoneWithin)
+		for _, sighting := range sightings {
+			seen.See(sighting)
+		}
+		subject.Observations["old"] = seen
+		return seen
+	}
+	for want, fill := range map[string]func(*obligation.Subject){
+		"kept by tag " + salt.Digest("ann's"): func(subject *obligation.Subject) {
+			see(subject, retention.Sighting{Item: "ann/1", Time: day(-50), Pin: "tag ann's"}, retention.Sighting{Item: "ann/2", Time: day(-50), Hold: "case"})
+		},
+		salt.Digest("ann/1") + " is kept by " + salt.Digest("a link to ann/2"): func(subject *obligation.Subject) {
+			see(subject, retention.Sighting{Item: "ann/1", Time: day(-5), Pin: "a link to ann/2"})
+		},
+		"such as " + salt.Digest("ann/1"): func(subject *obligation.Subject) {
+			see(subject, retention.Sighting{Item: "ann/1"}).Method = retention.Method{How: `read "ann/1"`, NotObserved: []string{`copies of "ann/1"`}}
+		},
+		"it could not be read: permission denied": func(subject *obligation.Subject) { see(subject).Error = "open ann/1: permission denied" },
+		"the store could not be read: the error":  func(subject *obligation.Subject) { subject.Error = "bad document {who: ann/1}" },
+		"keys such as " + salt.Digest(`ann/"1`): func(subject *obligation.Subject) {
+			endless := retention.ChainOf(subject.Question.Endless(`keys such as "ann/\"1" never expire`, ""))
+			subject.Lifetimes = []retention.Lifetime{{Rule: "old", Longest: []retention.Chain{endless}, Assumptions: []string{`nobody renews "ann/1"`}}}
+		},
+	} {
+		subjects := obligation.Subjects(s.Policy)
+		fill(subjects[0])
+		history := obligation.NewHistory(s.Policy, time.Time{}, day0)
+		history.Add(audit.Record{Type: audit.Run, Run: "1", Facts: map[string]string{"command": audit.ApplyCommand}})
+		history.Add(audit.Record{Type: audit.Result, Run: "1", Time: day0, Facts: map[string]string{"subject": "ok"}})
+		report := obligation.Judge(s.Policy, subjects, history, day0)
+		before := asJSON(t, report)
+
+		sent := report.WithDigests(salt)
+		got := sent.Obligations[0]
+		if strings.Contains(asJSON(t, sent), "ann/") || strings.Contains(asJSON(t, sent), "ann's") || !strings.Contains(got.Reason, want) {
+			t.Errorf("wanted %q and no name in: %s", want, asJSON(t, sent))
+		}
+		if got.Verdict != report.Obligations[0].Verdict || asJSON(t, report) != before {
+			t.Errorf("the verdict became %s, or the original changed: %s", got.Verdict, before)
+		}
+	}
+}
