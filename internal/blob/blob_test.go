@@ -174,6 +174,22 @@ func TestLongLocalListing(t *testing.T) {
 	}
 }
 
+func TestAFoldersAddressHasNoSecret(t *testing.T) {
+	for _, address := range []string{
+		"s3://key:hunter2@bucket/a", "s3:/key:hunter2@bucket/a", "key:hunter2@bucket/a", "file://me:hunter2@host/a", "me:hunter2://bucket",
+		"s3://bucket/a?s3_secret_access_key=hunter2", "https://account.blob.core.windows.net/container/a?sig=hunter2",
+	} {
+		if place, err := blob.LocateFolder(address, "/base"); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s is %s (%v)", address, place, err)
+		}
+	}
+	for address, want := range map[string]string{"./a:b@c": "/base/a:b@c/", "me@corp/a": "/base/me@corp/a/", " s3://bucket/me@corp\n": "s3://bucket/me@corp/"} {
+		if place, err := blob.LocateFolder(address, "/base"); err != nil || place.String() != want {
+			t.Errorf("%s is %s (%v)", address, place, err)
+		}
+	}
+}
+
 func TestLocate(t *testing.T) {
 	for address, want := range map[string]string{
 		"data/":                 "/base/data/",
