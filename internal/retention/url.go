@@ -18,7 +18,7 @@ var (
 	errNoScheme  = errors.New("not a URL: it must start with a scheme, like postgres://")
 	errAmbiguous = errors.New("not a valid URL: it is ambiguous where its user name and password end; " +
 		"percent-encode @ / ? # % , and spaces in them (@ is %40), and any @ after the host")
-	errBadHost = errors.New("not a valid URL: expected HOST or HOST:PORT, after any USER:PASSWORD@; " +
+	errBadHost = errors.New("it is not a URL like SCHEME://USER:PASSWORD@HOST:PORT; " +
 		"percent-encode @ / ? # % , and spaces in the user name and password")
 	errSecretParameter = errors.New("not a valid URL: percent-encode & and ; in a parameter that has a password")
 )
