@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/keeptil/keeptil/internal/testserver"
 )
 
@@ -58,5 +60,28 @@ func TestStateMovesToPostgres(t *testing.T) {
 	} {
 		t.Setenv("STATE", address)
 		run(code, "plan --json").json(`"error"`)
+	}
+}
+
+func TestCommandsWorkBehindAPoolerAndLeaveNothingThere(t *testing.T) {
+	pooler := testserver.PgBouncer(t, testserver.Postgres(t), "query_wait_timeout = 30")
+	before := testserver.Session(t, pooler)
+	d := newDesk(t)
+	t.Setenv("STATE", pooler.URL())
+	d.promise(", archive: {to: cold}, limits: {max_items: 1}", within("10y")+"archives: {cold: {url: cold, keep: 1y}}\n")
+	d.run(0, "hold add first --store a --match 1 --reason dispute")
+	digest := regexp.MustCompile(`salted:\w+`).FindString(d.run(0, "audit list").stdout)
+
+	d.write("keeptil.yaml", d.read("keeptil.yaml")+"state: ${STATE}\n")
+	d.run(0, "state move")
+	d.run(0, "hold add second --store a --match 2 --reason dispute")
+	stopped := regexp.MustCompile(`state:\S+`).FindString(d.run(3, "apply --yes").stderr)
+	d.run(0, "apply --yes --unsafe-over-limit --plan", stopped)
+	d.wantFiles("a", "1 2 young")
+	d.run(0, "prove --out e.json")
+	d.run(0, "explain a", digest).out("1 in a: live")
+	d.run(0, "audit verify")
+	if diff := cmp.Diff(before, testserver.Session(t, pooler)); diff != "" {
+		t.Errorf("the next client finds (-before +after):\n%s", diff)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/audit"
@@ -101,11 +102,18 @@ func (d *digestSearch) inStore(ctx context.Context) error {
 		return nil
 	}
 	err := d.witness(ctx, subjects)
+	var sightings []retention.Sighting
 	for _, subject := range subjects {
 		for _, seen := range subject.Observations {
-			for _, name := range seen.Items() {
-				d.try(name)
-			}
+			sightings = append(sightings, seen.Sightings()...)
+		}
+	}
+	for _, s := range sightings {
+		d.try(s.Item)
+	}
+	for _, s := range sightings {
+		if d.name == "" && strings.HasSuffix(obligation.DigestPin(d.salt, s.Pin), d.digest) {
+			return retention.Usagef("%s stands for %s, which is no item; it keeps %s", d.digest, s.Pin, s.Item)
 		}
 	}
 	return err

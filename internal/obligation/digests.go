@@ -77,7 +77,7 @@ func (d digester) observation(o Observation) *Observation {
 
 func (d digester) sighting(s retention.Sighting) retention.Sighting {
 	s.Item = d.salt.Digest(s.Item)
-	s.Pin = d.pin(s.Pin)
+	s.Pin = DigestPin(d.salt, s.Pin)
 	return s
 }
 
@@ -109,16 +109,16 @@ var pinKinds = []string{
 	"its lack of an expiry within the rule's ttl", "the loss of its expiry since the last run, as after a plain SET",
 }
 
-// pin keeps at most a known opening, since the rest may name a tag, a branch or a folder in any form.
-func (d digester) pin(text string) string {
+// DigestPin keeps at most a known opening, since the rest may name a tag, a branch or a folder in any form.
+func DigestPin(salt audit.Salt, text string) string {
 	if text == "" || slices.Contains(pinKinds, text) {
 		return text
 	}
 	for _, kind := range pinKinds {
 		name, found := strings.CutPrefix(text, kind+" ")
 		if found {
-			return kind + " " + d.salt.Digest(name)
+			return kind + " " + salt.Digest(name)
 		}
 	}
-	return d.salt.Digest(text)
+	return salt.Digest(text)
 }

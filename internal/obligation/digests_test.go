@@ -100,3 +100,14 @@ func TestDigestsReachEveryTextOfAStore(t *testing.T) {
 		}
 	}
 }
+
+func TestExplainTellsWhatAPinsDigestStandsFor(t *testing.T) {
+	s := newSite(t, "", "")
+	s.put("y", -41, "pinned")
+	sent, err := s.WithDigests(t.Context(), s.proves(obligation.Breached, "a pin", ""))
+	s.must(err)
+	_, err = s.Explain(t.Context(), s.Policy.Stores[0], sent.Obligations[0].Culprit)
+	if err == nil || !strings.Contains(err.Error(), "stands for a pin, which is no item; it keeps y") {
+		t.Error("it gives", err)
+	}
+}

@@ -87,18 +87,15 @@ func group(groups []retention.Sighting, s retention.Sighting) []retention.Sighti
 	return groups
 }
 
-// Items lists the names that the observation has.
-func (o *Observation) Items() []string {
-	var names []string
-	for _, s := range slices.Concat(o.Overdue, o.Pinned, o.Exceptions) {
-		names = append(names, s.Item)
-	}
+// Sightings lists all that the observation names.
+func (o *Observation) Sightings() []retention.Sighting {
+	all := slices.Concat(o.Overdue, o.Pinned, o.Exceptions)
 	for _, s := range []*retention.Sighting{o.Oldest, o.Unreadable} {
 		if s != nil {
-			names = append(names, s.Item)
+			all = append(all, *s)
 		}
 	}
-	return names
+	return all
 }
 
 // OverdueItems counts them.
