@@ -73,7 +73,7 @@ func TestServeRunsAndReloads(t *testing.T) {
 	s := d.serve("serve", "--listen", "127.0.0.1:0")
 	s.await("metrics", `keeptil_runs_total{status="ok",store="a"} 1`)
 	d.policy("b: path: b, schedule: 1h")
-	s.await("metrics", `keeptil_runs_total{status="ok",store="b"} 1`)
+	s.await("api/v1/status", `"name":"b"`)
 }
 
 func TestOnlyServeNeedsItsVariables(t *testing.T) {

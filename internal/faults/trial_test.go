@@ -48,9 +48,13 @@ func newTrial(t *testing.T, program string, w *world, f *fault) *trial {
 	if w.archived != nil {
 		policy += "archives: {cold: {url: " + archiveFolder + "}}\n"
 	}
-	must(t, os.WriteFile(filepath.Join(tr.dir, "keeptil.yaml"), []byte(policy), 0o600))
+	tr.writePolicy(policy)
 	tr.requireAll("before any run", w.due, w.kept)
 	return tr
+}
+
+func (tr *trial) writePolicy(text string) {
+	must(tr.t, os.WriteFile(filepath.Join(tr.dir, "keeptil.yaml"), []byte(text), 0o600))
 }
 
 // result is how a command ended.

@@ -23,6 +23,8 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
+	"github.com/keeptil/keeptil/internal/store/mongodb"
+	"github.com/keeptil/keeptil/internal/store/redis"
 	"github.com/keeptil/keeptil/internal/storetest"
 	"github.com/keeptil/keeptil/internal/storetest/folder"
 	"github.com/keeptil/keeptil/internal/testserver"
@@ -141,7 +143,7 @@ func (r *rig) load() (*policy.Policy, error) {
 		}
 		return nil
 	})
-	return policy.Load(r.path("keeptil.yaml"), []retention.Kind{kind, jetstream.Kind}, func(name string) (string, bool) {
+	return policy.Load(r.path("keeptil.yaml"), []retention.Kind{kind, jetstream.Kind, mongodb.Kind, redis.Kind}, func(name string) (string, bool) {
 		return r.hook.URL + "/" + testserver.Password, name == "HOOK"
 	})
 }
