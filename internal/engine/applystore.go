@@ -38,7 +38,7 @@ func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) 
 	if obstacle != nil || plan.Report.Status == Limited {
 		return errors.Join(obstacle, a.applyStages(ctx, s, plan, copying))
 	}
-	if err := a.applyStages(ctx, s, plan, ordinary); err != nil {
+	if err := a.applyStages(ctx, s, plan, ordinary); err != nil || a.onlyCopies || a.AdHoc {
 		return err
 	}
 	return s.forgetRestored(ctx, plan)
@@ -49,6 +49,9 @@ func (a *applying) catchUp(ctx context.Context, s *session) error {
 	doubt := errors.Join(a.lostHold, s.resolveHolds(ctx))
 	if doubt == nil {
 		doubt = errors.Join(s.checkResolved(), s.checkMarkers(ctx))
+	}
+	if doubt != nil && a.onlyCopies {
+		return s.enforceHolds(ctx) // the doubt is about deleting, and is no failure of a run that only archives
 	}
 	if doubt != nil {
 		// Finishing a batch or lifting a hold could take what the doubtful hold covers. Enforcing one cannot.

@@ -145,3 +145,14 @@ func TestNewHoldSettlesADeadRunsBatch(t *testing.T) {
 		t.Errorf("the outcomes are %+v", got)
 	}
 }
+
+func TestReleaseLiftsNothingUnderAnotherStatesHold(t *testing.T) {
+	r := newRig(t)
+	r.Hold("case", "1")
+	r.must(os.WriteFile(r.path("a/holds/elsewhere"), []byte("theirs"), 0o600))
+	r.Release("case")
+	r.wantMarkers("a", 2)
+	r.must(os.Remove(r.path("a/holds/elsewhere")))
+	r.MustApply()
+	r.wantMarkers("a", 0)
+}

@@ -50,7 +50,13 @@ func (e *Engine) ReleaseHold(ctx context.Context, name, reason string) (*HoldRep
 		}
 		err := fmt.Errorf("no store in the policy answered as %s", h.Identity)
 		if config, found := e.Policy.Store(e.storeOf(ctx, h, seen)); found {
-			err = e.withSession(ctx, config, true, &notes, func(s *session) error { return s.lift(ctx, h.Hold) })
+			err = e.withSession(ctx, config, true, &notes, func(s *session) error {
+				// Lifting gives items back to the server's expiry, and a hold whose reach is not known may need them.
+				if err := s.checkMarkers(ctx); err != nil {
+					return err
+				}
+				return s.lift(ctx, h.Hold)
+			})
 		}
 		if err != nil {
 			notes.note(retention.Note{Level: retention.Warning, Topic: "not_lifted",

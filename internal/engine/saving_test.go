@@ -77,3 +77,12 @@ func TestSavingGoesOnPastAScopeThatFails(t *testing.T) {
 	r.wantSaved("a", "1 3 4 5 6 young")
 	r.wantFiles("a", everyFile)
 }
+
+func TestLostHoldIsNoFailureOfArchiving(t *testing.T) {
+	r := newRig(t)
+	r.stores("subject b").Hold("case", "1")
+	r.stores("other a saves: true")
+	report, err := r.CopyNew(t.Context(), r.Policy.Stores[0])
+	r.must(err)
+	r.wantCounts(storetest.RequireOK(t, report).Rules[0], "due 7 held 0 done 7 failed 0 skipped 0")
+}

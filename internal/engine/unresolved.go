@@ -42,6 +42,36 @@ func (s *session) mightBeBoundBy(h state.Hold) bool {
 	return s.isTargetOf(h) || h.Unresolved.LastIdentity == s.identity || !s.hasAddress(s.config)
 }
 
+// UnresolvedHolds returns the holds in force whose stores have not answered for them, by the names of those stores.
+func (e *Engine) UnresolvedHolds(ctx context.Context) (map[string][]state.Hold, error) {
+	byStore := map[string][]state.Hold{}
+	err := e.State.Read(ctx, func(tx state.Tx) error {
+		holds, err := tx.UnresolvedHolds(ctx)
+		for _, h := range holds {
+			target, found := e.targetOf(h)
+			if found {
+				byStore[target.Name] = append(byStore[target.Name], h)
+			}
+		}
+		return err
+	})
+	return byStore, err
+}
+
+// ResolveHolds resolves and enforces the new holds on a store, without a run.
+func (e *Engine) ResolveHolds(ctx context.Context, config policy.Store) error {
+	if err := e.openLog(ctx); err != nil {
+		return err
+	}
+	return e.withSession(ctx, config, true, &StoreReport{}, func(s *session) error {
+		s.run.ID = e.newID()
+		if err := s.resolveHolds(ctx); err != nil {
+			return err
+		}
+		return s.checkResolved()
+	})
+}
+
 // resolveHolds resolves and enforces each new hold on the store. One that fails is left in s.unresolvable.
 func (s *session) resolveHolds(ctx context.Context) error {
 	for _, h := range s.unresolved {

@@ -109,12 +109,17 @@ type view struct {
 	*ledger
 	policy *loaded
 	board  map[string]string
-	now    time.Time
+	// unresolved are the holds that their stores have not been told of, by store.
+	unresolved map[string][]state.Hold
+	now        time.Time
 }
 
 func (s *Server) look(ctx context.Context) (v *view, err error) {
 	v = &view{policy: s.current.Load()}
 	if v.board, err = s.memos().Load(ctx, boardPrefix); err != nil {
+		return nil, err
+	}
+	if v.unresolved, err = s.engineFor(v).UnresolvedHolds(ctx); err != nil {
 		return nil, err
 	}
 	v.ledger, err = s.books.read(ctx, s.Engine.State)

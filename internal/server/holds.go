@@ -2,13 +2,17 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
 )
 
 // newHold has the flags of `keeptil hold add`.
@@ -67,6 +71,18 @@ func (s *Server) addHold(c call, in newHold) (*engine.HoldReport, error) {
 		return nil, refuse(http.StatusBadGateway, "the hold was not placed: %w", err)
 	}
 	return report, err
+}
+
+// holdsJob tells a store of the holds that were placed while it was down. Its next run may be a day away,
+// and its server expires held data until then. A hold that is just being placed is left to whoever places it.
+func (s *Server) holdsJob(store policy.Store) job {
+	return job{"serve holds " + store.Name, func(v *view) work {
+		left := slices.ContainsFunc(v.unresolved[store.Name], func(h state.Hold) bool { return v.now.Sub(h.PlacedAt) >= pauseAfterError })
+		if !left {
+			return nil
+		}
+		return func(ctx context.Context) error { return s.engineFor(v).ResolveHolds(ctx, store) }
+	}}
 }
 
 // release has the name in the body, since a path cannot carry every name.

@@ -120,6 +120,7 @@ func (s *Server) tick(ctx context.Context) (started bool, err error) {
 		}
 	}
 	for _, store := range v.policy.Stores {
+		start(s.holdsJob(store))
 		start(s.forecastJob(store))
 	}
 	start(job{proveJob, s.nextProof})

@@ -88,6 +88,38 @@ func (s suite) holdInMidRun(t *testing.T) {
 	tr.finish()
 }
 
+func (s suite) holdWhileDown(t *testing.T) {
+	tr := s.start(t, 0)
+	match, err := retention.ParseGlob(tr.Case.Hold)
+	must(t, err)
+	tr.at = func(Step) error { return errors.New("it is down") }
+	report, err := tr.AddHold(t.Context(), tr.Policy.Stores[0], retention.Hold{Name: "dispute", Match: match})
+	if report == nil || err == nil {
+		t.Fatalf("the hold gives %+v (%v)", report, err)
+	}
+	tr.at = nil
+	tr.MustApply()
+	tr.requireContents("after the first run that reaches the store", tr.Case.WantHeld)
+	tr.finish()
+}
+
+// harmlessChange makes an unattended run plan the store under an earlier policy too. The two plans must
+// agree on every item, and the earlier policy must be kept without its secrets.
+func (s suite) harmlessChange(t *testing.T) {
+	tr := s.start(t, 0)
+	tr.Load(withStoreKey(tr.Case.Policy, "limits: {max_items: 1_000_000}"))
+	must(t, tr.AdoptPolicy(t.Context()))
+	tr.keep(tr.Policy.Snapshot())
+	tr.Load(tr.Case.Policy)
+	RequireOK(t, tr.Try(engine.ApplyRequest{Unattended: true}))
+	tr.requireContents("after the run", tr.Case.Want)
+	tr.finish()
+}
+
+func withStoreKey(policy, key string) string {
+	return strings.Replace(policy, "  "+StoreName+":\n", "  "+StoreName+":\n    "+key+"\n", 1)
+}
+
 func (s suite) ceiling(t *testing.T) {
 	tr := s.start(t, 0)
 	plan := tr.SavedPlan()
@@ -113,7 +145,7 @@ func (s suite) ceiling(t *testing.T) {
 
 func (s suite) limits(t *testing.T) {
 	tr := s.start(t, 0)
-	tr.Load(strings.Replace(tr.Case.Policy, "  "+StoreName+":\n", "  "+StoreName+":\n    limits: {max_items: 0}\n", 1))
+	tr.Load(withStoreKey(tr.Case.Policy, "limits: {max_items: 0}"))
 	if report := RequireOK(t, tr.MakePlan().Report()); len(report.Stores[0].OverLimit) == 0 {
 		t.Error("the plan does not say that it is over the limit")
 	}

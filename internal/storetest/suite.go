@@ -68,6 +68,8 @@ func Run(t *testing.T, kind retention.Kind, build Build) {
 	t.Run("histories match the model", s.histories)
 	t.Run("a hold between plan and apply", s.holdAfterPlan)
 	t.Run("a hold in mid-run", s.holdInMidRun)
+	t.Run("a hold while the store is down", s.holdWhileDown)
+	t.Run("a change of policy that deletes no more", s.harmlessChange)
 	t.Run("a saved plan is a ceiling", s.ceiling)
 	t.Run("limits stop apply and not plan", s.limits)
 	t.Run("each failed call", s.failedCalls)

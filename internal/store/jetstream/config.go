@@ -40,8 +40,8 @@ type rule struct {
 	Name        string              `json:"name"`
 	Match       retention.Globs     `json:"match" policy:"required"`
 	MaxAge      *retention.Duration `json:"max_age"`
-	MaxMessages *int64              `json:"max_messages"`
-	MaxBytes    *retention.ByteSize `json:"max_bytes"`
+	MaxMessages *int64              `json:"max_messages" policy:"window"`
+	MaxBytes    *retention.ByteSize `json:"max_bytes" policy:"window"`
 	Archive     *archiveKeys        `json:"archive"`
 	Limits      retention.Limits    `json:"limits"`
 
