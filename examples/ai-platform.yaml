@@ -11,6 +11,7 @@ stores:
     keys:
       - {name: runs, match: "run_context_*", ttl: 30d}
       # Each read or write restarts the window. This needs Redis 7.2 or Valkey.
+      # Where background saves take over 0.1% of the server's time, these keys go only if the rule has an `archive`.
       - {name: threads, match: "thread_context_*", ttl: 30d, sliding: true}
 
   events:

@@ -25,13 +25,17 @@ const (
 	capping  verb = "cap"
 	arming   verb = "arm"
 	deleting verb = "delete"
+	// discarding deletes a restored key.
+	discarding verb = "discard"
 )
 
 func operationOf(batch retention.Batch) (op operation, err error) {
-	if json.Unmarshal(batch.Data, &op) != nil || op.Verb != arming && op.Verb != deleting && (op.Verb != capping || op.Window <= 0) {
-		err = fmt.Errorf("a batch has the unknown operation %s", batch.Data)
+	err = json.Unmarshal(batch.Data, &op)
+	known := op.Verb == arming || op.Verb == deleting || op.Verb == discarding || op.Verb == capping && op.Window > 0
+	if err != nil || !known {
+		return op, fmt.Errorf("a batch has the unknown operation %s", batch.Data)
 	}
-	return op, err
+	return op, nil
 }
 
 // evidence is the question whose answer shows whether the operation took effect.
@@ -47,6 +51,10 @@ func (op operation) tookEffect(item retention.Item, evidence int64) bool {
 	case capping:
 		return within(evidence, op.Window)
 	case arming:
+		var data slideData
+		if json.Unmarshal(item.Data, &data) == nil && data.Persist {
+			return evidence == noExpiry || evidence == missing
+		}
 		return evidence != noExpiry && version(time.UnixMilli(evidence)) != item.Version
 	default:
 		return evidence == missing
@@ -80,52 +88,98 @@ func (k *keysStage) Look(ctx context.Context, batch retention.Batch) (retention.
 type keysApplier struct {
 	*keysStage
 	run retention.Run
+	// fingerprints are those of the restored keys in the last Check.
+	fingerprints map[string]string
 }
 
-func (k *keysStage) Open(ctx context.Context, run retention.Run) (_ retention.Applier, err error) {
+func (k *keysStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	if k.longestSliding() != nil {
-		_, err = k.survey(ctx, run) // a refusal comes before the first action
+		d, err := k.newDecider(ctx, run, k.Keys...)
+		if err != nil {
+			return nil, err
+		}
+		d.reportFaults()
 	}
-	return keysApplier{k, run}, err
+	return &keysApplier{keysStage: k, run: run}, forgetRestored(ctx, run)
 }
 
-func (keysApplier) Close(context.Context) error { return nil }
+func (*keysApplier) Close(context.Context) error { return nil }
 
-func (a keysApplier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	r, planned, err := a.ruleOn(batch.Rule)
-	d := decider{store: a.store, run: a.run}
-	if err == nil && r.Sliding == byIdleTime {
-		d.trust, err = a.survey(ctx, a.run) // a save or a failover may have begun since the last batch
-	}
+func (a *keysApplier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	op, err := operationOf(batch)
 	if err != nil {
 		return batch, err
 	}
+	r, planned, err := a.ruleOn(batch.Rule)
+	if err != nil {
+		return batch, err
+	}
+	if op.Verb == discarding {
+		planned = discard
+	}
+	d, err := a.newDecider(ctx, a.run, r) // a save or a failover may have begun since the last batch
+	if err != nil {
+		return batch, err
+	}
+	d.reportFaults()
+	a.fingerprints = map[string]string{}
 	items := make([]retention.Item, 0, len(batch.Items))
 	err = a.eachPage(ctx, batch.Items, func(node *goredis.Client, page []retention.Item) error {
-		decisions, err := d.decide(ctx, node, r, keysOf(page))
-		for _, found := range decisions {
-			item := found.on(planned)
-			if found.held {
-				item = found.shorten
-			} else if item == nil && planned == shorten {
-				item = found.extend // it was read meanwhile, and its expiry may be near
-			}
-			if item != nil {
-				items = append(items, *item)
-			}
+		checked, err := a.checkPage(ctx, d, node, r, planned, keysOf(page))
+		items = append(items, checked...)
+		if err == nil || planned != extend || !a.confined(ctx, err) {
+			return err
 		}
-		return err
+		a.noteDown(node, err)
+		a.run.Failf(topicPartial, "%s: keys on %s were not extended: %v", r.Name, addressOf(node), err)
+		for _, item := range page {
+			items = append(items, item.Block("it could not be read"))
+		}
+		return nil
 	})
 	return batch.With(items), transient(err)
 }
 
-// deleteScript removes a key unless it was touched since its idle time was read. It returns 0 for a key that it spares.
+func (a *keysApplier) checkPage(ctx context.Context, d *decider, node *goredis.Client, r *rule, planned part, keys []string) ([]retention.Item, error) {
+	if err := a.down[addressOf(node)]; err != nil {
+		return nil, err
+	}
+	if planned == discard {
+		if err := a.takeFingerprints(ctx, keys); err != nil {
+			return nil, err
+		}
+	}
+	decisions, err := d.decide(ctx, node, r, keys)
+	var items []retention.Item
+	for _, found := range decisions {
+		item := found.on(planned)
+		switch {
+		case found.held:
+			item = found.shorten
+		case found.discard != nil && !isDue(found.discard):
+			item = found.discard
+		case item == nil && planned == shorten:
+			item = found.extend // it was read meanwhile, and its expiry may be near
+		}
+		if item != nil {
+			items = append(items, *item)
+		}
+	}
+	return items, err
+}
+
+// deleteScript removes a key unless it may have been touched since its idle time was read. It returns 0 for a key that it spares.
+// During a background save not even a write shows in the idle time, so it also spares the key if one has begun since.
 const deleteScript = `local idle = redis.call('OBJECT', 'IDLETIME', KEYS[1])
-if idle and (idle < tonumber(ARGV[1]) or redis.call('OBJECT', 'REFCOUNT', KEYS[1]) >= tonumber(ARGV[2])) then return 0 end
+if not idle then return 1 end
+if idle < tonumber(ARGV[1]) or redis.call('OBJECT', 'REFCOUNT', KEYS[1]) >= tonumber(ARGV[2]) then return 0 end
+local stats = redis.call('INFO', 'stats')
+local _, last = string.find(stats, 'total_forks:', 1, true)
+if last and string.match(stats, '^%d+', last + 1) ~= ARGV[3] then return 0 end
 redis.call('UNLINK', KEYS[1])
 return 1`
 
-func (a keysApplier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+func (a *keysApplier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	op, err := operationOf(batch)
 	if err != nil {
 		return batch, err
@@ -151,7 +205,7 @@ func (a keysApplier) Act(ctx context.Context, batch retention.Batch) (retention.
 }
 
 // send acts on a page of keys, and reads each back in the same pipeline.
-func (a keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, op operation, page []retention.Item, spared map[retention.ID]bool) (err error) {
+func (a *keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, op operation, page []retention.Item, spared map[retention.ID]bool) (err error) {
 	var now time.Time
 	if op.Verb == arming {
 		if now, err = node.Time(ctx).Result(); err != nil {
@@ -161,21 +215,27 @@ func (a keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, op
 	pipe, deletions, evidence := a.client.Pipeline(), map[retention.ID]*goredis.Cmd{}, make([]*goredis.IntCmd, len(page))
 	for i, item := range page {
 		key, data := string(item.ID), slideData{}
-		if op.Verb != capping && (json.Unmarshal(item.Data, &data) != nil || data.Until+data.Idle <= 0) {
-			return fmt.Errorf("an item has the unknown data %s", item.Data)
+		if op.Verb == arming || op.Verb == deleting {
+			if err := json.Unmarshal(item.Data, &data); err != nil || data.Until+data.Idle <= 0 && !data.Persist {
+				return fmt.Errorf("an item has the unknown data %s", item.Data)
+			}
 		}
-		switch op.Verb {
-		case capping:
+		switch {
+		case op.Verb == capping:
 			a.capTTL(ctx, pipe, key, op.Window)
-		case arming:
-			s := r.slide(a.run.Interval)
+		case op.Verb == arming && data.Persist:
+			pipe.Persist(ctx, key)
+		case op.Verb == arming:
+			s := r.slideOf(a.run, key)
 			deadline := s.deadline(time.UnixMilli(data.Until), now)
 			if data.Signed {
 				deadline = s.sign(deadline, now)
 			}
 			pipe.PExpireAt(ctx, key, deadline)
-		case deleting:
-			deletions[item.ID] = pipe.Eval(ctx, deleteScript, []string{key}, data.Idle, sharedReferences)
+		case op.Verb == deleting:
+			deletions[item.ID] = pipe.Eval(ctx, deleteScript, []string{key}, data.Idle, sharedReferences, data.Forks)
+		case op.Verb == discarding:
+			deletions[item.ID] = pipe.Eval(ctx, discardScript, []string{key}, a.fingerprints[key])
 		}
 		evidence[i] = op.evidence().about(ctx, key)
 		_ = pipe.Process(ctx, evidence[i]) // it only queues

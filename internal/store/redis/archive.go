@@ -11,7 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// archiveStage copies the keys of fixed windows a few runs before the server expires them.
+// archiveStage copies keys a few runs before the server expires them. A rule with `sliding: true` has no part in it: keeptil deletes its keys.
 type archiveStage struct{ *store }
 
 // A memo under uncopiedPrefix is the soonest that a key can expire which the rule's last run did not copy.
@@ -26,7 +26,7 @@ func (r *rule) copiesAtOnce(run retention.Run) bool {
 }
 
 func (a archiveStage) rules() []*rule {
-	return slices.DeleteFunc(slices.Clone(a.Keys), func(r *rule) bool { return r.Archive == nil })
+	return slices.DeleteFunc(slices.Clone(a.Keys), func(r *rule) bool { return r.Archive == nil || r.Sliding == byIdleTime })
 }
 
 func (a archiveStage) Info() retention.StageInfo {
@@ -51,32 +51,55 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[ret
 		if err != nil {
 			return err
 		}
-		var scans []*archiveScan
+		restored, err := loadRestored(ctx, run)
+		if err != nil {
+			return err
+		}
+		nodes, err := a.primaries(ctx)
+		if err != nil {
+			return err
+		}
+		scans := map[*rule]*archiveScan{}
 		for _, r := range a.rules() {
-			scans = append(scans, &archiveScan{rule: r, batcher: newBatcher(retention.Batch{Rule: r.line(copyOut)}, emit)})
+			scans[r] = &archiveScan{rule: r, batcher: newBatcher(retention.Batch{Rule: r.line(copyOut)}, emit)}
 			if reach := min(r.lead(run), r.TTL.AtMost()); run.Interval == 0 || run.Interval > reach/2 {
 				run.Warnf("short_lead", "%s: a key is copied in the last %s of its life, so keeptil must run at least every %s; set `schedule` or `archive.before` to match",
 					r.Name, retention.Span(reach), retention.Span(reach/2))
 			}
 		}
-		err = a.eachScanned(ctx, "", func(_ *goredis.Client, keys []string) error {
-			byRule := a.byRule(keys)
-			for _, scan := range scans {
-				if err := a.scanPage(ctx, run, scan, known, byRule[scan.rule]); err != nil {
-					return err
-				}
+		failed, err := a.scanRules(ctx, run, nodes, a.rules(), func(_ *goredis.Client, r *rule, keys []string) error {
+			// A restored key is in the archive already, and does not expire.
+			_, keys, err := a.splitRestored(ctx, run, restored, keys)
+			if err != nil {
+				return err
 			}
-			return nil
+			return a.scanPage(ctx, run, scans[r], known, keys)
 		})
-		for i := 0; err == nil && i < len(scans); i++ {
-			soonest := ""
-			if scans[i].soonest > 0 {
-				soonest = retention.FormatTime(run.Now.Add(time.Duration(scans[i].soonest) * time.Millisecond))
-			}
-			err = scans[i].finish(map[string]string{uncopiedPrefix + scans[i].Name: soonest})
+		if err != nil {
+			return err
 		}
-		return err
+		a.uncopied = map[*rule]bool{}
+		for _, r := range a.rules() {
+			var watermarks map[string]string
+			if whole(failed, r) {
+				watermarks = scans[r].memo(run.Now)
+			} else {
+				a.uncopied[r] = true
+			}
+			if err := scans[r].finish(watermarks); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
+}
+
+func (s *archiveScan) memo(now time.Time) map[string]string {
+	soonest := ""
+	if s.soonest > 0 {
+		soonest = retention.FormatTime(now.Add(time.Duration(s.soonest) * time.Millisecond))
+	}
+	return map[string]string{uncopiedPrefix + s.Name: soonest}
 }
 
 func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *archiveScan, known copies, keys []string) error {
@@ -182,15 +205,32 @@ func (c *copier) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 
 func (*copier) Close(context.Context) error { return nil }
 
-// Export copies, before they get a window too short for another run, the keys that came or changed since the archive stage.
-func (a keysApplier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {
-	r, _, err := a.ruleOn(batch.Rule)
-	if err != nil || !r.copiesAtOnce(a.run) {
+// Export copies the keys that are about to be deleted, and those that must be in the archive before they get their TTL.
+func (a *keysApplier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {
+	r, p, err := a.ruleOn(batch.Rule)
+	if err != nil {
 		return batch, err
 	}
-	known, _, err := loadCopies(ctx, a.run)
-	if err == nil {
-		err = a.eachUncopied(ctx, r, known, keysOf(batch.Items), func(record retention.Record, _ copyID) error { return to.Add(record) })
+	if p == shorten {
+		return batch, a.exportBeforeTTL(ctx, r, keysOf(batch.Items), to)
 	}
-	return batch, err
+	added := map[retention.ID]bool{}
+	err = a.eachUncopied(ctx, r, nil, keysOf(batch.Items), func(record retention.Record, _ copyID) error {
+		added[record.Item] = true
+		return to.Add(record)
+	})
+	return batch.Keep(func(item retention.Item) bool { return added[item.ID] }), err
+}
+
+// exportBeforeTTL leaves out the values that the archive stage has copied.
+func (a *keysApplier) exportBeforeTTL(ctx context.Context, r *rule, keys []string, to retention.Segment) error {
+	keys = slices.DeleteFunc(keys, func(key string) bool { return !r.copiesFirst(a.run, key) })
+	if len(keys) == 0 {
+		return nil
+	}
+	known, _, err := loadCopies(ctx, a.run)
+	if err != nil {
+		return err
+	}
+	return a.eachUncopied(ctx, r, known, keys, func(record retention.Record, _ copyID) error { return to.Add(record) })
 }

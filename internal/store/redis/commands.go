@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
@@ -24,26 +23,26 @@ const (
 	missing  int64 = -2
 )
 
-// scanKeys yields a node's keys that start with prefix, without keeptil's own. A key may come twice.
-func scanKeys(ctx context.Context, node *goredis.Client, prefix string) iter.Seq2[[]string, error] {
+// scanNode visits a node's keys that start with prefix, without keeptil's own. A key may come twice.
+func scanNode(ctx context.Context, node *goredis.Client, prefix string, visit func(keys []string) error) error {
 	pattern := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`).Replace(prefix) + "*"
-	return func(yield func([]string, error) bool) {
-		// One connection: a new one could reach a restarted server, where the cursor would skip keys.
-		conn := node.Conn()
-		defer conn.Close()
-		for cursor := uint64(0); ; {
-			keys, next, err := conn.Scan(ctx, cursor, pattern, pageSize).Result()
-			if err != nil {
-				yield(nil, fmt.Errorf("scan %s: %w", addressOf(node), err))
-				return
-			}
-			slices.Sort(keys)
-			keys = slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return key == markersKey })
-			if len(keys) > 0 && !yield(keys, nil) || next == 0 {
-				return
-			}
-			cursor = next
+	// One connection: a new one could reach a restarted server, where the cursor would skip keys.
+	conn := node.Conn()
+	defer conn.Close()
+	for cursor := uint64(0); ; {
+		keys, next, err := conn.Scan(ctx, cursor, pattern, pageSize).Result()
+		if err != nil {
+			return fmt.Errorf("scan %s: %w", addressOf(node), err)
 		}
+		slices.Sort(keys)
+		keys = slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return key == markersKey })
+		if len(keys) > 0 {
+			err = visit(keys)
+		}
+		if err != nil || next == 0 {
+			return err
+		}
+		cursor = next
 	}
 }
 
@@ -149,13 +148,8 @@ func (s *server) eachScanned(ctx context.Context, prefix string, visit func(node
 		return err
 	}
 	for _, node := range nodes {
-		for keys, err := range scanKeys(ctx, node, prefix) {
-			if err == nil {
-				err = visit(node, keys)
-			}
-			if err != nil {
-				return err
-			}
+		if err := scanNode(ctx, node, prefix, func(keys []string) error { return visit(node, keys) }); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -23,7 +23,6 @@ func TestPolicyProblems(t *testing.T) {
 		url + "keys: [{match: a, ttl: 1d, sliding: reading}]": "not one of true, false, app",
 
 		url + "keys: [{match: a, ttl: 1d, sliding: yes, margin: 0s}]":                                "margin: must be at least 1s",
-		url + "keys: [{match: a, ttl: 1d, sliding: app, archive: {to: cold}}]":                       "needs a fixed window",
 		url + "keys: [{match: a, ttl: 1d, archive: {to: warm}}]":                                     `"warm"`,
 		url + "keys: [{match: 'a*', ttl: 1d}, {match: 'ab*', ttl: 9d}]":                              "would never apply",
 		url + "keys: [{name: a, match: a, ttl: 1d, sliding: on}, {name: a.idle, match: b, ttl: 1d}]": "duplicate name",

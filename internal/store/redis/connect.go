@@ -26,6 +26,8 @@ type server struct {
 	// options reach any node, once they have its address.
 	options  goredis.Options
 	replicas map[string]*goredis.Client
+	// down has the primaries of a cluster that gave no answer, by address, so that no later batch waits for them again.
+	down map[string]error
 
 	greeting
 }
@@ -52,7 +54,7 @@ func (e *endpoint) connect(ctx context.Context) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &server{replicas: map[string]*goredis.Client{}, options: goredis.Options{
+	s := &server{replicas: map[string]*goredis.Client{}, down: map[string]error{}, options: goredis.Options{
 		Network: e.options.Network, Dialer: dial, Username: e.options.Username, Password: e.options.Password, DB: e.options.DB,
 		DialTimeout: e.options.DialTimeout, ReadTimeout: e.options.ReadTimeout, WriteTimeout: e.options.WriteTimeout,
 		Protocol: 2, DialerRetries: 1, ContextTimeoutEnabled: true, DisableIdentity: true,

@@ -12,11 +12,34 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// copyID is a digest of an archive's name, a key and its value.
+// copyID is a digest of a key, its value and a label, such as an archive's name.
 type copyID [8]byte
+
+func newCopyID(label, key string, data []byte) copyID {
+	sum := sha256.New()
+	sum.Write(fmt.Appendf(nil, "%q %q ", label, key))
+	sum.Write(data)
+	return copyID(sum.Sum(nil))
+}
+
+// joinIDs makes the value of a memo.
+func joinIDs(ids []copyID) string {
+	var data []byte
+	for _, id := range ids {
+		data = append(data, id[:]...)
+	}
+	return string(data)
+}
 
 // copies are the values that are in an archive already, so that a key is copied again only when it has changed.
 type copies map[copyID]bool
+
+// add takes the value of a memo.
+func (c copies) add(ids string) {
+	for size := len(copyID{}); len(ids) >= size; ids = ids[size:] {
+		c[copyID([]byte(ids[:size]))] = true
+	}
+}
 
 // A memo under copiesPrefix holds one batch's copyIDs. Its name goes on with the time by which their keys expire.
 const copiesPrefix = "copies/"
@@ -30,19 +53,13 @@ func loadCopies(ctx context.Context, run retention.Run) (known copies, stale map
 			stale[name] = ""
 			continue
 		}
-		for size := len(copyID{}); len(ids) >= size; ids = ids[size:] {
-			known[copyID([]byte(ids[:size]))] = true
-		}
+		known.add(ids)
 	}
 	return known, stale, err
 }
 
 func saveCopies(ctx context.Context, memos retention.Memos, until time.Time, ids []copyID) error {
-	var data []byte
-	for _, id := range ids {
-		data = append(data, id[:]...)
-	}
-	return memos.Save(ctx, map[string]string{copiesPrefix + retention.FormatTime(until) + "/" + rand.Text(): string(data)})
+	return memos.Save(ctx, map[string]string{copiesPrefix + retention.FormatTime(until) + "/" + rand.Text(): joinIDs(ids)})
 }
 
 // eachUncopied visits the keys whose present value is not in the rule's archive.
@@ -52,12 +69,10 @@ func (s *store) eachUncopied(ctx context.Context, r *rule, known copies, keys []
 		if err != nil {
 			return err
 		}
-		sum := sha256.New()
-		sum.Write(fmt.Appendf(nil, "%q %q ", r.Archive.To, key))
-		sum.Write(data)
-		if id, name := copyID(sum.Sum(nil)), retention.ID(key); !known[id] {
-			return visit(retention.Record{Item: name, ID: name, Name: name, Data: data}, id)
+		id, name := newCopyID(r.Archive.To, key, data), retention.ID(key)
+		if known[id] {
+			return nil
 		}
-		return nil
+		return visit(retention.Record{Item: name, ID: name, Name: name, Data: data}, id)
 	})
 }

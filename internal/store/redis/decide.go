@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -18,7 +19,9 @@ type decision struct {
 	// expires is whether the key has an expiry now.
 	expires, held, shared bool
 	// The key's items on the rule's lines; nil where it has none.
-	shorten, extend, remove *retention.Item
+	shorten, extend, remove, discard *retention.Item
+	// keeper is what blocks its TTL, or keeps it as a restored key.
+	keeper retention.Keeper
 }
 
 func (d decision) on(p part) *retention.Item {
@@ -27,10 +30,19 @@ func (d decision) on(p part) *retention.Item {
 		return d.extend
 	case remove:
 		return d.remove
+	case discard:
+		return d.discard
 	default:
 		return d.shorten
 	}
 }
+
+func (d *decision) blockTTL(reason string, keeper retention.Keeper) {
+	d.shorten = new(d.shorten.Block(reason))
+	d.keeper = keeper
+}
+
+func isDue(item *retention.Item) bool { return item != nil && item.Status == retention.Due }
 
 // slideData is the Data of a sliding rule's item.
 type slideData struct {
@@ -38,31 +50,88 @@ type slideData struct {
 	Until int64 `json:"until,omitempty"`
 	// Signed is set where replicas will take the write for an access.
 	Signed bool `json:"signed,omitempty"`
-	// Idle is the idle time, in seconds, on which a deletion was decided.
-	Idle int64 `json:"idle,omitempty"`
+	// Persist is set for a key that is to have no expiry at all.
+	Persist bool `json:"persist,omitempty"`
+	// Idle is the idle time, in seconds, on which a deletion was decided. Forks is the primary's count of child processes then.
+	Idle  int64 `json:"idle,omitempty"`
+	Forks int64 `json:"forks,omitempty"`
 }
 
 // decider reads keys and decides them, the same way for a plan and for the check before an action.
 type decider struct {
 	*store
-	run   retention.Run
-	trust map[string]trust
+	run retention.Run
+	// trust has the primaries by their addresses, and is nil where no idle time is needed.
+	trust    map[string]trust
+	margins  map[string]string
+	restored copies
+	memory   map[*goredis.Client]*memory
+}
+
+// newDecider reads what it takes to decide the keys of the given rules.
+func (s *store) newDecider(ctx context.Context, run retention.Run, rules ...*rule) (d *decider, err error) {
+	d = &decider{store: s, run: run, memory: map[*goredis.Client]*memory{}}
+	d.restored, err = loadRestored(ctx, run)
+	if err != nil {
+		return nil, err
+	}
+	needsIdleTimes := func(r *rule) bool {
+		return r.Sliding == byIdleTime || r.Archive == nil && len(r.outlasting(run.Minimums, run.Now)) > 0
+	}
+	if !slices.ContainsFunc(rules, needsIdleTimes) {
+		return d, nil
+	}
+	d.margins, err = run.Memos.Load(ctx, marginPrefix)
+	if err != nil {
+		return nil, err
+	}
+	d.trust, err = s.survey(ctx, run)
+	return d, err
+}
+
+// A memo under marginPrefix is the margin that all the keys of a rule have on one primary.
+const marginPrefix = "margin/"
+
+func marginMemo(run retention.Run, r *rule, node *goredis.Client) (name, value string) {
+	s := r.slide(run.Interval)
+	return marginPrefix + r.Name + " " + addressOf(node), fmt.Sprint(s.margin, s.under(run.Minimums).margin)
 }
 
 // decide takes keys of one rule on one primary, and leaves out those that are gone.
-func (d decider) decide(ctx context.Context, node *goredis.Client, r *rule, keys []string) (decisions []decision, err error) {
-	if r.Sliding == byIdleTime {
-		decisions, err = d.decideSliding(ctx, node, r.slide(d.run.Interval), keys)
-	} else {
-		decisions, err = d.decideCapped(ctx, r, keys)
+func (d *decider) decide(ctx context.Context, node *goredis.Client, r *rule, keys []string) ([]decision, error) {
+	restored, keys, err := d.splitRestored(ctx, d.run, d.restored, keys)
+	if err != nil {
+		return nil, err
 	}
-	for i, found := range decisions {
-		if hold, held := heldBy(d.run.Holds, found.key); held {
-			item := retention.Item{ID: retention.ID(found.key)}.Hold(hold.Name)
-			decisions[i] = decision{key: found.key, expires: found.expires, held: true, shorten: &item}
+	var ofRestored []decision
+	for _, key := range restored {
+		found, decided := d.decideRestored(r, key)
+		if decided {
+			ofRestored = append(ofRestored, found)
+		} else {
+			keys = append(keys, key)
 		}
 	}
-	return decisions, err
+	decideByRule := d.decideCapped
+	if r.Sliding == byIdleTime {
+		decideByRule = d.decideSliding
+	}
+	decisions, err := decideByRule(ctx, node, r, keys)
+	if err != nil {
+		return nil, err
+	}
+	decisions = append(decisions, ofRestored...)
+	for i, found := range decisions {
+		hold, held := heldBy(d.run.Holds, found.key)
+		if held {
+			item := retention.Item{ID: retention.ID(found.key)}.Hold(hold.Name)
+			decisions[i] = decision{key: found.key, expires: found.expires, held: true, shorten: &item, keeper: found.keeper}
+		}
+	}
+	if err := d.blockEvictable(ctx, node, decisions); err != nil {
+		return nil, err
+	}
+	return decisions, nil
 }
 
 // remaining returns each key's TTL in milliseconds, as it would be at the time that a forecast asks about.
@@ -81,8 +150,13 @@ func (s *store) remaining(ctx context.Context, run retention.Run, keys []string)
 	return ttls, err
 }
 
-func (d decider) decideCapped(ctx context.Context, r *rule, keys []string) ([]decision, error) {
+const reasonUncopied = "the rule's keys could not be read for its archive"
+
+func (d *decider) decideCapped(ctx context.Context, node *goredis.Client, r *rule, keys []string) ([]decision, error) {
 	ttls, err := d.remaining(ctx, d.run, keys)
+	if err != nil {
+		return nil, err
+	}
 	window, decisions := r.window(d.run.Now), make([]decision, 0, len(ttls))
 	for i, ttl := range ttls {
 		if ttl == missing {
@@ -91,54 +165,72 @@ func (d decider) decideCapped(ctx context.Context, r *rule, keys []string) ([]de
 		found := decision{key: keys[i], expires: ttl != noExpiry}
 		if !within(ttl, window) {
 			found.shorten = &retention.Item{ID: retention.ID(keys[i])}
+			if d.uncopied[r] {
+				found.blockTTL(reasonUncopied, retention.Keeper{})
+			}
 		}
 		decisions = append(decisions, found)
 	}
-	return decisions, err
+	return decisions, d.blockTooSoon(ctx, node, r, decisions)
 }
 
 // within reports whether a key with that reply to PTTL is gone, or will be within the window.
 func within(ttl, window int64) bool { return ttl != noExpiry && ttl <= window }
 
-func (d decider) decideSliding(ctx context.Context, node *goredis.Client, s slide, keys []string) ([]decision, error) {
-	sightings, t, err := d.sightWithTrust(ctx, node, keys)
+func (d *decider) decideSliding(ctx context.Context, node *goredis.Client, r *rule, keys []string) ([]decision, error) {
+	t, err := d.trustIn(node)
+	if err != nil || d.major() < 7 { // the survey has refused such a server, which cannot even tell a key's expiry
+		return nil, err
+	}
+	// A key that the user may not read must not keep the others in its page from being extended.
+	denied := func(err error) bool {
+		if !goredis.IsPermissionError(err) {
+			return false
+		}
+		d.run.Failf(topicPartial, "%s: some keys on %s were left out: %v", r.Name, addressOf(node), err)
+		return true
+	}
+	sightings, err := d.sightSliding(ctx, node, r, t, keys, denied)
 	var decisions []decision
 	for i, key := range sightings {
 		if key == nil {
 			continue
 		}
-		f := s.judge(*key, t)
-		found := decision{key: keys[i], expires: !key.expiry.IsZero(), shared: key.shared}
-		item := retention.Item{ID: retention.ID(keys[i]), Time: f.seen.UTC()}
-		switch {
-		case over(f.until, d.run.Now) && !key.shared: // a forecast looks past the window that each run restarts
-			item.Data = encode(slideData{Idle: int64(key.idle / time.Second)})
-			found.remove = &item
-			decisions = append(decisions, found)
-			continue
-		case over(s.end(f.seen), d.run.Now):
-			found.remove = new(item.Block(f.doubt))
-		}
-		if !s.armed(*key, f) {
-			item.Version, item.Data = version(key.expiry), encode(slideData{Until: f.until.UnixMilli(), Signed: len(t.replicas) > 0})
-			if found.expires && key.expiry.Before(s.deadline(f.until, key.to)) {
-				found.extend = &item
-			} else {
-				found.shorten = &item
-			}
+		found := r.slideOf(d.run, keys[i]).decide(keys[i], *key, t, d.run.Now)
+		if t.fault != nil { // with no idle times to go by, all that can be done is to keep keys from expiring
+			found.shorten, found.remove = nil, nil
 		}
 		decisions = append(decisions, found)
 	}
 	return decisions, err
 }
 
-func (d decider) sightWithTrust(ctx context.Context, node *goredis.Client, keys []string) ([]*sighting, trust, error) {
-	t, surveyed := d.trust[addressOf(node)]
-	if !surveyed {
-		return nil, t, fmt.Errorf("%s has just become a primary", addressOf(node))
+// decide says whether a key goes, and what expiry it needs if it stays.
+func (s slide) decide(name string, key sighting, t trust, now time.Time) decision {
+	f := s.judge(key, t)
+	found := decision{key: name, expires: !key.expiry.IsZero(), shared: key.shared}
+	item := retention.Item{ID: retention.ID(name), Time: f.seen.UTC()}
+	with := func(version string, data slideData) *retention.Item {
+		return &retention.Item{ID: item.ID, Time: item.Time, Version: version, Data: encode(data)}
 	}
-	sightings, err := d.sight(ctx, node, t.replicas, keys)
-	return sightings, t, err
+	switch {
+	case over(f.until, now) && !f.endless && !key.shared: // a forecast looks past the window that each run restarts
+		found.remove = with("", slideData{Idle: int64(key.idle / time.Second), Forks: t.primaryForks})
+	case over(s.rule.end(f.seen), now):
+		found.remove = new(item.Block(s.reason(f, now)))
+	}
+	switch {
+	case (f.endless || s.Archive != nil) && found.expires:
+		found.extend = with(version(key.expiry), slideData{Persist: true})
+	case f.endless && found.remove == nil:
+		found.shorten = new(item.Block(s.reason(f, now)))
+	case f.endless || s.Archive != nil || isDue(found.remove) || s.armed(key, f):
+	case found.expires && key.expiry.Before(s.deadline(f.until, key.to)):
+		found.extend = with(version(key.expiry), slideData{Until: f.until.UnixMilli(), Signed: len(t.replicas) > 0})
+	default:
+		found.shorten = with(version(key.expiry), slideData{Until: f.until.UnixMilli(), Signed: len(t.replicas) > 0})
+	}
+	return found
 }
 
 // version is the expiry that a sliding key had when it was found wanting.
@@ -153,61 +245,3 @@ func encode[T slideData | operation | ttlLoss](value T) json.RawMessage {
 	text, _ := json.Marshal(value) // these types always can be
 	return text
 }
-
-// sight asks a primary and its replicas about keys. A key that is gone is nil.
-func (s *store) sight(ctx context.Context, node *goredis.Client, replicas []*goredis.Client, keys []string) ([]*sighting, error) {
-	from, err := node.Time(ctx).Result()
-	if err != nil {
-		return nil, err
-	}
-	expiries, err := expiryTime.ask(ctx, s.client, keys)
-	if err != nil {
-		return nil, err
-	}
-	shared := make([]bool, len(keys))
-	idleOn := func(client goredis.Cmdable, excused ...func(error) bool) ([]int64, error) {
-		counts, err := references.ask(ctx, client, keys, excused...)
-		for i, n := range counts {
-			shared[i] = shared[i] || n >= sharedReferences
-		}
-		if err != nil {
-			return nil, err
-		}
-		return idleTime.ask(ctx, client, keys, excused...)
-	}
-	idles, err := idleOn(s.client)
-	if err != nil {
-		return nil, err
-	}
-	onReplicas := make([][]time.Duration, len(keys))
-	for _, replica := range replicas {
-		seconds, err := idleOn(replica, moved)
-		if err != nil {
-			return nil, fmt.Errorf("replica %s: %w", addressOf(replica), err)
-		}
-		for i, idle := range seconds {
-			if idle != missing {
-				onReplicas[i] = append(onReplicas[i], time.Duration(idle)*time.Second)
-			}
-		}
-	}
-	to, err := node.Time(ctx).Result()
-	if err != nil {
-		return nil, err
-	}
-	sightings := make([]*sighting, len(keys))
-	for i, idle := range idles {
-		if idle == missing || expiries[i] == missing {
-			continue
-		}
-		sightings[i] = &sighting{from: from, to: to, idle: time.Duration(idle) * time.Second, onReplicas: onReplicas[i], shared: shared[i]}
-		if expiries[i] != noExpiry {
-			sightings[i].expiry = time.UnixMilli(expiries[i])
-		}
-	}
-	return sightings, nil
-}
-
-// A shared object claims the largest count that its field can hold, which differs between versions.
-// Any other has a few references at most, from replies and commands in flight.
-const sharedReferences = 1 << 20

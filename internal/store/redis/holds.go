@@ -18,17 +18,17 @@ func heldBy(holds retention.Holds, key string) (retention.Hold, bool) {
 }
 
 // eachMatch visits the keys that fit a pattern, a page at a time.
-func (s *store) eachMatch(ctx context.Context, pattern retention.Glob, visit func(keys []string) error) error {
-	return s.eachScanned(ctx, pattern.Prefix(), func(_ *goredis.Client, keys []string) error {
+func (s *store) eachMatch(ctx context.Context, pattern retention.Glob, visit func(node *goredis.Client, keys []string) error) error {
+	return s.eachScanned(ctx, pattern.Prefix(), func(node *goredis.Client, keys []string) error {
 		if keys = slices.DeleteFunc(keys, func(key string) bool { return !pattern.Match(key) }); len(keys) == 0 {
 			return nil
 		}
-		return visit(keys)
+		return visit(node, keys)
 	})
 }
 
 func (s *store) Resolve(ctx context.Context, run retention.Run, hold retention.Hold) (match retention.Match, err error) {
-	err = s.eachMatch(ctx, hold.Match, func(keys []string) error {
+	err = s.eachMatch(ctx, hold.Match, func(_ *goredis.Client, keys []string) error {
 		match.Tally.Add(retention.Tally{Items: int64(len(keys)), Unsized: true})
 		return nil
 	})
@@ -48,7 +48,7 @@ func (s *store) Enforce(ctx context.Context, run retention.Run, hold retention.H
 		return errors.Join(unmarked, err)
 	}
 	lifted := 0
-	err = s.eachMatch(ctx, hold.Match, func(keys []string) error {
+	err = s.eachMatch(ctx, hold.Match, func(_ *goredis.Client, keys []string) error {
 		replies, err := question{"persist"}.ask(ctx, s.client, keys)
 		for _, reply := range replies {
 			lifted += int(max(reply, 0))
@@ -128,32 +128,56 @@ func (s *store) Lift(ctx context.Context, run retention.Run, hold retention.Hold
 	return s.client.HDel(ctx, markersKey, hold.ID).Err()
 }
 
+// restartWindows gives a TTL to those of a hold's keys that a run would give one.
 func (s *store) restartWindows(ctx context.Context, run retention.Run, hold retention.Hold) error {
+	d, err := s.newDecider(ctx, run, s.Keys...)
+	if err != nil {
+		return err
+	}
 	unruled := 0
-	err := s.eachMatch(ctx, hold.Match, func(keys []string) error {
+	err = s.eachMatch(ctx, hold.Match, func(node *goredis.Client, keys []string) error {
 		ttls, err := timeToLive.ask(ctx, s.client, keys)
 		if err != nil {
 			return err
 		}
-		pipe := s.client.Pipeline()
+		var bare []string
 		for i, key := range keys {
-			if _, held := heldBy(run.Holds, key); held || ttls[i] != noExpiry {
-				continue
-			}
-			switch r := s.ruleFor(key); {
-			case r == nil:
-				unruled++
-			case r.Sliding == byIdleTime:
-				s.capTTL(ctx, pipe, key, r.window(run.Now)+r.slide(run.Interval).margin.Milliseconds())
-			case !r.copiesAtOnce(run): // else it waits for an apply, which archives it first
-				s.capTTL(ctx, pipe, key, r.window(run.Now))
+			_, held := heldBy(run.Holds, key)
+			if !held && ttls[i] == noExpiry {
+				bare = append(bare, key)
 			}
 		}
-		_, err = pipe.Exec(ctx)
-		return err
+		for r, keys := range s.byRule(bare) {
+			if r == nil {
+				unruled += len(keys)
+			} else if err := d.restartWindow(ctx, node, r, keys); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 	if unruled > 0 {
 		run.Warnf("no_rule_to_restore", "%s of hold %s had no rule to go back to, and will not expire", count(unruled), hold.Name)
 	}
+	return err
+}
+
+func (d *decider) restartWindow(ctx context.Context, node *goredis.Client, r *rule, keys []string) error {
+	decisions, err := d.decide(ctx, node, r, keys)
+	if err != nil {
+		return err
+	}
+	now, pipe := d.run.Now, d.client.Pipeline()
+	for _, found := range decisions {
+		switch {
+		case !isDue(found.shorten):
+		case r.Sliding == byIdleTime:
+			s := r.slideOf(d.run, found.key)
+			d.capTTL(ctx, pipe, found.key, s.deadline(s.end(now), now).Sub(now).Milliseconds())
+		case !r.copiesFirst(d.run, found.key): // else it waits for an apply, which archives it first
+			d.capTTL(ctx, pipe, found.key, r.window(now))
+		}
+	}
+	_, err = pipe.Exec(ctx)
 	return err
 }

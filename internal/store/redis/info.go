@@ -8,10 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	goredis "github.com/redis/go-redis/v9"
-
-	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // info is the reply to INFO. Managed hosts allow it, and mostly block CONFIG.
@@ -42,8 +39,6 @@ func (i info) number(name string) int64 {
 }
 
 func (i info) policy() string { return i["maxmemory_policy"] }
-
-func (i info) evicts() bool { return i.number("maxmemory") > 0 && i.policy() != "noeviction" }
 
 // recordsReads is false where the server counts accesses (LFU), or notes only writes (LRM), in place of the idle time.
 func (i info) recordsReads() bool {
@@ -80,25 +75,4 @@ func (i info) replicas() []string {
 		}
 	}
 	return addresses
-}
-
-// warnOfEviction says so if a primary can drop keys before their time.
-func warnOfEviction(ctx context.Context, run retention.Run, node *goredis.Client) error {
-	i, err := readInfo(ctx, node)
-	if refused(err) {
-		run.Warnf("eviction_unknown", "keeptil cannot tell whether eviction can drop keys before their window ends: %v", err)
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if !i.evicts() {
-		return nil
-	}
-	limit, exposed := i.number("maxmemory"), "any key, held ones too,"
-	if strings.HasPrefix(i.policy(), "volatile-") {
-		exposed = "any key that has a TTL, and so each key that keeptil gives one,"
-	}
-	run.Warnf("eviction", "%s has maxmemory %s (%d%% used) and maxmemory-policy %s, so it can evict %s before its window ends; it has evicted %d keys",
-		addressOf(node), humanize.IBytes(uint64(limit)), i.number("used_memory")*100/limit, i.policy(), exposed, i.number("evicted_keys"))
-	return nil
 }

@@ -21,14 +21,17 @@ func atOnce(q retention.Question, why string) retention.Term {
 const whyDeleted = "a deleted key cannot be read"
 
 func (r *rule) longest(q retention.Question) retention.Chain {
-	terms := []retention.Term{q.NextRun("gives it its expiry"), q.Wait("the key's window", r.key("ttl"), r.TTL)}
+	window := q.Wait("the key's window", r.key("ttl"), r.TTL)
+	terms := []retention.Term{q.NextRun("gives it its expiry"), window}
 	switch {
 	case q.From == retention.FromDeleted:
 		terms = []retention.Term{atOnce(q, whyDeleted)}
 	case q.From == retention.FromCreated && r.Sliding != fixed:
 		return retention.ChainOf(q.Endless("a sliding key stays for as long as it is used, so only `from: last_activity` has a bound", r.key("sliding")))
 	case r.Sliding == byIdleTime:
-		terms = append(terms, q.Wait("the margin", r.key("margin"), retention.Span(r.slide(q.Interval).margin)))
+		// The margin is no part of this: a run deletes the key long before its expiry.
+		slack := q.Wait("the error in a window that is read from a key's expiry", "", retention.Span(r.slide(q.Interval).slack()))
+		terms = []retention.Term{q.NextRun("sees its last access"), window, slack, q.NextRun("deletes it")}
 	}
 	if r.Archive != nil {
 		terms = append(terms, q.InArchive(r.Archive.To), q.NextRun("deletes its segment"))
@@ -44,9 +47,12 @@ func leastLength(d retention.Duration) time.Duration {
 // shortest also returns how long runs can stop, where the life rests on them.
 func (r *rule) shortest(q retention.Question) (retention.Chain, *retention.Duration) {
 	window := q.Wait("the key's window", r.key("ttl"), r.TTL)
-	switch reach := r.slide(q.Interval).margin / 2; {
+	reach := r.slide(q.Interval).reach()
+	switch {
 	case q.From == retention.FromDeleted:
 		return retention.ChainOf(atOnce(q, whyDeleted)), nil
+	case r.Sliding == byIdleTime && r.Archive != nil: // it has no expiry, so only a run that has archived it takes it
+		return retention.ChainOf(window, q.InArchive(r.Archive.To)), nil
 	case r.Sliding == fixed && q.From == retention.FromLastActivity:
 		return r.archived(q, atOnce(q, "a fixed window ends however lately the key was used"))
 	case r.Sliding != byIdleTime || q.From == retention.FromCreated:
@@ -158,14 +164,15 @@ func (s *store) uncovered(ctx context.Context, run retention.Run, q retention.Qu
 		if len(keys) == 0 {
 			return nil
 		}
-		longest = new(q.Unknown(fmt.Sprintf("keys such as %.*q match no rule, and their age cannot be told", exampleLength, keys[0]), "keys"))
+		// A term is signed as evidence, so it names no key. The plan gives an example.
+		longest = new(q.Unknown("some keys match no rule, and their age cannot be told", "keys"))
 		if err := immortal.add(ctx, s.client, nil, keys); err != nil || immortal.keys == 0 {
 			return err
 		}
 		return retention.ErrEnough
 	})
 	if errors.Is(err, retention.ErrEnough) {
-		return new(q.Endless(fmt.Sprintf("keys such as %.*q match no rule and never expire", exampleLength, immortal.example), "keys")), nil
+		return new(q.Endless("some keys match no rule and never expire", "keys")), nil
 	}
 	return longest, err
 }
@@ -174,17 +181,17 @@ func (s *store) uncovered(ctx context.Context, run retention.Run, q retention.Qu
 func (s *store) evictions(ctx context.Context, q retention.Question) (chains []retention.Chain, err error) {
 	nodes, err := s.primaries(ctx)
 	for _, node := range nodes {
-		i, err := readInfo(ctx, node)
+		m, err := s.readMemory(ctx, node)
 		switch {
-		case refused(err):
-			chains = append(chains, retention.ChainOf(q.Unknown("the user may not run INFO, which tells whether the server evicts keys", "")))
 		case err != nil:
 			return nil, err
-		case i.evicts():
-			evicted := i.number("evicted_keys")
+		case m.harmless():
+		case !m.known() || m.evicted < 0:
+			chains = append(chains, retention.ChainOf(q.Unknown("the user may not run INFO, or its reply does not tell whether the server evicts keys", "")))
+		default:
 			chain := retention.ChainOf(atOnce(q, fmt.Sprintf("maxmemory-policy %s on %s, which has used %d%% of maxmemory and evicted %s",
-				i.policy(), addressOf(node), i.number("used_memory")*100/i.number("maxmemory"), count(int(evicted)))))
-			chain.NotYet = evicted == 0
+				m.policy, addressOf(node), m.percent(), count(int(m.evicted)))))
+			chain.NotYet = m.evicted == 0
 			chains = append(chains, chain)
 		}
 	}

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -14,6 +15,7 @@ import (
 const (
 	pinNoExpiry = "its lack of an expiry within the rule's ttl"
 	pinLost     = "the loss of its expiry since the last run, as after a plain SET"
+	pinRestored = "the time for which it was restored"
 )
 
 // Observe implements retention.Witness. None of its commands counts as an access, whoever the user is.
@@ -28,14 +30,19 @@ func (s *store) Observe(ctx context.Context, run retention.Run, inquiry retentio
 		method.How = "scanned every primary for keys that match no rule; Redis does not record when a key was created"
 		return method, nil
 	}
-	o := &observer{decider: decider{store: s, run: run}, rule: s.Keys[at], inquiry: inquiry, see: see, servers: map[*goredis.Client]info{}}
-	var err error
+	d, err := s.newDecider(ctx, run, s.Keys[at])
+	if err != nil {
+		return method, err
+	}
+	o := &observer{decider: d, rule: s.Keys[at], inquiry: inquiry, see: see, servers: map[*goredis.Client]info{}}
 	look := o.lookAtCapped
 	if o.rule.Sliding == byIdleTime {
 		method.How = "scanned every primary, and read each key's idle time without touching it; Redis does not record when a key was created"
 		method.NotObserved = append(method.NotObserved, "how long a key had been idle before the server last started")
 		look = o.lookAtSliding
-		o.trust, err = s.survey(ctx, run)
+		for _, t := range d.trust {
+			err = cmp.Or(err, t.fault)
+		}
 	} else {
 		method.How = "scanned every primary, and read each key's expiry and idle time without touching it; Redis does not record when a key was created, " +
 			"so its time is the start of the window that its expiry implies, or its last access"
@@ -46,8 +53,14 @@ func (s *store) Observe(ctx context.Context, run retention.Run, inquiry retentio
 		return method, err
 	}
 	err = s.eachScanned(ctx, "", func(node *goredis.Client, keys []string) error {
-		if keys = s.byRule(keys)[o.rule]; len(keys) == 0 {
-			return nil
+		restored, keys, err := s.splitRestored(ctx, run, d.restored, s.byRule(keys)[o.rule])
+		for _, key := range restored {
+			seen := o.sighting(key, time.Time{}) // it is older than it looks, by how much nobody knows
+			seen.Pin = pinRestored
+			see(seen)
+		}
+		if err != nil || len(keys) == 0 {
+			return err
 		}
 		return look(ctx, node, keys)
 	})
@@ -58,7 +71,7 @@ func (s *store) Observe(ctx context.Context, run retention.Run, inquiry retentio
 }
 
 type observer struct {
-	decider
+	*decider
 	rule    *rule
 	inquiry retention.Inquiry
 	see     func(retention.Sighting)
@@ -75,17 +88,27 @@ func (o *observer) sighting(key string, t time.Time) retention.Sighting {
 }
 
 func (o *observer) lookAtSliding(ctx context.Context, node *goredis.Client, keys []string) error {
-	s, window := o.rule.slide(o.run.Interval), o.run.Now.Sub(o.inquiry.Cutoff)
-	sightings, t, err := o.sightWithTrust(ctx, node, keys)
+	t, err := o.trustIn(node)
+	if err != nil {
+		return err
+	}
+	window := o.run.Now.Sub(o.inquiry.Cutoff)
+	sightings, err := o.sightSliding(ctx, node, o.rule, t, keys)
 	for i, key := range sightings {
 		if key == nil {
 			continue
 		}
+		s := o.rule.slideOf(o.run, keys[i])
 		f := s.judge(*key, t)
 		seen := o.sighting(keys[i], f.seen)
-		if key.shared {
+		deadline := f.seen.Add(window)
+		m, obliged := s.keeping(f, deadline.Add(2*tick))
+		switch {
+		case key.shared:
 			seen.Time, seen.Pin = time.Time{}, doubtShared
-		} else if f.doubt != "" && f.until.After(f.seen.Add(window)) {
+		case obliged:
+			seen.Pin = m.Reason()
+		case f.endless || f.doubt != "" && f.until.After(deadline):
 			seen.Pin = "a doubt of its idle time: " + f.doubt
 		}
 		o.see(seen)
@@ -102,6 +125,10 @@ func (o *observer) lookAtCapped(ctx context.Context, node *goredis.Client, keys 
 	if err != nil {
 		return err
 	}
+	blocked, err := o.blockedTTLs(ctx, node, keys)
+	if err != nil {
+		return err
+	}
 	// A long scan must not make its last keys look older.
 	now, created := later(o.run.Now, o.run.Clock()), o.inquiry.From == retention.FromCreated
 	for i, ttl := range ttls {
@@ -115,12 +142,29 @@ func (o *observer) lookAtCapped(ctx context.Context, node *goredis.Client, keys 
 			if used.IsZero() || created && began.Before(used) {
 				seen.Time = began
 			}
+		} else if blocked[keys[i]] != "" {
+			seen.Pin = blocked[keys[i]]
+			if created && !used.Before(o.inquiry.Cutoff) {
+				seen.Time = time.Time{}
+			}
 		} else {
 			o.unarmed(&seen)
 		}
 		o.see(seen)
 	}
 	return nil
+}
+
+// blockedTTLs returns the reason for each key that a run would not give its TTL.
+func (o *observer) blockedTTLs(ctx context.Context, node *goredis.Client, keys []string) (map[string]string, error) {
+	decisions, err := o.decide(ctx, node, o.rule, keys)
+	reasons := map[string]string{}
+	for _, found := range decisions {
+		if found.shorten != nil && found.shorten.Status == retention.Blocked {
+			reasons[found.key] = found.shorten.Reason
+		}
+	}
+	return reasons, err
 }
 
 // unarmed judges a key that waits for its expiry. That is as it should be for one that came since the last run.

@@ -48,8 +48,12 @@ func TestVerdictsByThePolicyAlone(t *testing.T) {
 		{"sliding: true", "gone_within: 99y", breached, "keys.0.sliding"},
 		{"sliding: app", "gone_within: 99y", breached, "keys.0.sliding"},
 		{"sliding: true", "gone_within: 1s, from: deleted", met, ""},
-		{"sliding: true", "gone_within: 30d 4h, keep_at_least: 30d, from: last_activity", met, ""},
-		{"sliding: true, margin: 90d", "gone_within: 100d, from: last_activity", breached, "keys.0.margin"},
+		{"sliding: true", "gone_within: 30d 2h 45min, keep_at_least: 30d, from: last_activity", met, ""},
+		{"sliding: true", "gone_within: 30d 1h, from: last_activity", breached, "keys.0.ttl"},
+		{"sliding: true, margin: 90d", "gone_within: 31d, from: last_activity", met, ""},
+		{"sliding: true, archive: {to: cold}", "gone_within: 1y 34d, keep_at_least: 1y 27d, from: last_activity", met, ""},
+		{"sliding: true, archive: {to: cold}", "gone_within: 1y, from: last_activity", breached, "archives.cold.keep"},
+		{"sliding: app, archive: {to: cold}", "keep_at_least: 1y 26d, from: last_activity", met, ""},
 		{"sliding: true, margin: 1h", "keep_at_least: 1d, from: last_activity", breached, "half the margin"},
 		{"archive: {to: cold}", "gone_within: 1y 34d, keep_at_least: 1y 26d", met, ""},
 		{"archive: {to: cold}", "keep_at_least: 364d, from: last_activity", met, ""},
@@ -114,7 +118,9 @@ func TestWhatProveSeesOfASlidingWindow(t *testing.T) {
 		s.put("other", day, 0)
 		b.WantProof(unknown, "subject.keys")
 		s.put("stray", 0, 0)
-		b.WantProof(breached, "subject.keys")
+		if reason := b.WantProof(breached, "subject.keys").Reason; strings.Contains(reason, "stray") {
+			t.Errorf("the evidence names a key: %s", reason)
+		}
 
 		s.do("bgsave")
 		s.nodes[0].Await("rdb_bgsave_in_progress:0", "info", "persistence")

@@ -12,12 +12,72 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// Restore writes the keys that are absent, with no TTL. The next apply starts a new window for them.
-func (s *store) Restore(ctx context.Context, _ retention.Run, records []retention.Record, request retention.Restoration) (restored retention.Restored, err error) {
-	into := request.Into
-	if into != "" {
-		return restored, retention.Usagef("a Redis key is restored under its own name, so --into has no meaning")
+// Restore writes the keys that are absent, with no TTL; see restoredPrefix for what becomes of them.
+func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (retention.Restored, error) {
+	if request.Into != "" {
+		return retention.Restored{}, retention.Usagef("a Redis key is restored under its own name, so --into has no meaning")
 	}
+	// A key that is there is the application's, even if it has the archived value. It must not be remembered as restored.
+	absent, err := s.absent(ctx, records)
+	if err != nil {
+		return retention.Restored{}, err
+	}
+	present := retention.Restored{Present: int64(len(records) - len(absent))}
+	values := make([]value, len(absent))
+	for i, record := range absent {
+		if err := json.Unmarshal(record.Data, &values[i]); err != nil {
+			return present, fmt.Errorf("the record of key %q holds no Redis value", record.ID)
+		}
+	}
+	if err := s.checkRoom(ctx, absent); err != nil {
+		return present, err
+	}
+	if err := rememberRestored(ctx, run, absent, values, request); err != nil {
+		return present, err
+	}
+	restored, err := s.writeValues(ctx, absent, values)
+	restored.Present += present.Present
+	return restored, err
+}
+
+func (s *store) absent(ctx context.Context, records []retention.Record) ([]retention.Record, error) {
+	keys := make([]string, len(records))
+	for i, record := range records {
+		keys[i] = string(record.ID)
+	}
+	ttls, err := timeToLive.ask(ctx, s.client, keys)
+	var absent []retention.Record
+	for i, ttl := range ttls {
+		if ttl == missing {
+			absent = append(absent, records[i])
+		}
+	}
+	return absent, err
+}
+
+// checkRoom refuses records for which a server would evict other keys.
+func (s *store) checkRoom(ctx context.Context, records []retention.Record) error {
+	bytes := map[*goredis.Client]int64{}
+	for _, record := range records {
+		node, err := s.primaryOf(ctx, string(record.ID))
+		if err != nil {
+			return err
+		}
+		bytes[node] += int64(len(record.ID) + len(record.Data))
+	}
+	for node, needed := range bytes {
+		m, err := s.readMemory(ctx, node)
+		if err != nil {
+			return err
+		}
+		if !m.reserve(needed) {
+			return fmt.Errorf("%s would be over %d%% of its maxmemory, and would soon evict other keys to make room; raise maxmemory, or restore less", addressOf(node), fullPercent)
+		}
+	}
+	return nil
+}
+
+func (s *store) writeValues(ctx context.Context, records []retention.Record, values []value) (restored retention.Restored, err error) {
 	tally := func(written bool) {
 		if written {
 			restored.Written++
@@ -27,12 +87,8 @@ func (s *store) Restore(ctx context.Context, _ retention.Run, records []retentio
 	}
 	pipe := s.client.Pipeline()
 	var plain []*goredis.BoolCmd
-	for _, record := range records {
-		var v value
-		key := string(record.ID)
-		if err := json.Unmarshal(record.Data, &v); err != nil {
-			return restored, fmt.Errorf("the record of key %q holds no Redis value", key)
-		}
+	for i, v := range values {
+		key := string(records[i].ID)
 		if v.Type == "string" && v.Value != nil {
 			plain = append(plain, pipe.SetNX(ctx, key, []byte(*v.Value), 0))
 			continue

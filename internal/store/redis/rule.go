@@ -92,9 +92,6 @@ func (r *rule) check(s *retention.Section, path string, names *retention.Names, 
 
 func (r *rule) checkArchive(s *retention.Section, path string) {
 	s.UseArchive(path+".archive", &r.Archive.ArchiveTo)
-	if r.Sliding != fixed {
-		s.Failf(path+".archive", "needs a fixed window; remove `sliding` or `archive`")
-	}
 	if r.Archive.Before != nil && r.Archive.Before.IsZero() {
 		s.Failf(path+".archive.before", "must be more than no time at all")
 	}
@@ -108,15 +105,17 @@ func (r *rule) shadows(pattern retention.Glob) bool {
 	})
 }
 
-// end returns when a window that starts at t ends. It never falls as t rises: where a month is too short
+// windowEnd returns when a window that starts at t ends. It never falls as t rises: where a month is too short
 // for the day, 31 January at 01:00 must not end before 30 January at 23:00.
-func (r *rule) end(t time.Time) time.Time {
-	end := retention.Duration{Months: r.TTL.Months}.After(t)
+func windowEnd(window retention.Duration, t time.Time) time.Time {
+	end := retention.Duration{Months: window.Months}.After(t)
 	if end.Day() != t.UTC().Day() {
 		end = end.Truncate(retention.Day).Add(retention.Day)
 	}
-	return end.Add(r.TTL.Fixed)
+	return end.Add(window.Fixed)
 }
+
+func (r *rule) end(t time.Time) time.Time { return windowEnd(r.TTL, t) }
 
 // window returns the TTL, in milliseconds, of a key whose window starts at t.
 func (r *rule) window(t time.Time) int64 { return r.end(t).Sub(t).Milliseconds() }

@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"iter"
+	"slices"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -39,42 +40,45 @@ type ruleScan struct {
 
 func (k *keysStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
 	return retention.Walking(func(emit retention.Emit) error {
-		d := decider{store: k.store, run: run}
-		if err := d.inspect(ctx); err != nil {
+		nodes, err := k.primaries(ctx)
+		if err != nil {
+			return err
+		}
+		d, err := k.newDecider(ctx, run, k.Keys...)
+		if err != nil {
+			return err
+		}
+		if err := d.inspect(ctx, nodes); err != nil {
 			return err
 		}
 		scans := map[*rule]*ruleScan{}
 		for _, r := range k.Keys {
-			scan, err := startRule(ctx, run, r, emit)
+			scans[r], err = startRule(ctx, run, r, emit)
 			if err != nil {
 				return err
 			}
-			scans[r] = scan
 		}
 		var immortal strays
-		err := k.eachScanned(ctx, "", func(node *goredis.Client, keys []string) error {
-			byRule := k.byRule(keys)
-			for _, r := range k.Keys {
-				if len(byRule[r]) == 0 {
-					continue
-				}
-				decisions, err := d.decide(ctx, node, r, byRule[r])
-				if err == nil {
-					err = scans[r].add(decisions)
-				}
-				if err != nil {
-					return err
-				}
+		failed, err := k.scanRules(ctx, run, nodes, append(slices.Clone(k.Keys), nil), func(node *goredis.Client, r *rule, keys []string) error {
+			if r == nil {
+				return immortal.add(ctx, k.client, run.Holds, keys)
 			}
-			return immortal.add(ctx, k.client, run.Holds, byRule[nil])
+			decisions, err := d.decide(ctx, node, r, keys)
+			if err != nil {
+				return err
+			}
+			return scans[r].add(decisions)
 		})
-		for i := 0; err == nil && i < len(k.Keys); i++ {
-			err = scans[k.Keys[i]].finish(run)
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			immortal.warn(run)
+		for _, r := range k.Keys {
+			if err := scans[r].finish(run, nodes, failed); err != nil {
+				return err
+			}
 		}
-		return err
+		immortal.warn(run)
+		return nil
 	})
 }
 
@@ -89,18 +93,29 @@ func (c *config) byRule(keys []string) map[*rule][]string {
 }
 
 // inspect looks at the servers themselves, and reports what bears on the rules.
-func (d *decider) inspect(ctx context.Context) error {
-	nodes, err := d.primaries(ctx)
+func (d *decider) inspect(ctx context.Context, nodes []*goredis.Client) error {
+	d.reportFaults()
 	sliding := d.longestSliding()
-	if err == nil && sliding != nil {
-		d.trust, err = d.survey(ctx, d.run)
+	if sliding != nil && goredis.IsPermissionError(d.touches) {
+		d.run.Warnf("touching_user", "apply will refuse rule %s as this user: %v", sliding.Name, errTouching)
 	}
-	for i := 0; err == nil && i < len(nodes); i++ {
-		if err = warnOfEviction(ctx, d.run, nodes[i]); sliding != nil {
-			d.trust[addressOf(nodes[i])].warn(d.run, addressOf(nodes[i]), sliding)
+	for _, node := range nodes {
+		m, err := d.memoryOf(ctx, node)
+		if err != nil && !d.confined(ctx, err) {
+			return err
+		}
+		if err != nil {
+			d.run.Failf(topicPartial, "%v", err)
+			continue
+		}
+		m.warn(d.run, addressOf(node))
+		for _, r := range d.Keys {
+			if r.Sliding == byIdleTime {
+				d.trust[addressOf(node)].warn(d.run, addressOf(node), r)
+			}
 		}
 	}
-	return err
+	return nil
 }
 
 func startRule(ctx context.Context, run retention.Run, r *rule, emit retention.Emit) (scan *ruleScan, err error) {
@@ -109,6 +124,7 @@ func startRule(ctx context.Context, run retention.Run, r *rule, emit retention.E
 	start := func(p part, op operation) {
 		scan.batchers[p] = newBatcher(retention.Batch{Rule: r.line(p), Facts: facts, Data: encode(op)}, emit)
 	}
+	start(discard, operation{Verb: discarding})
 	if r.Sliding != byIdleTime {
 		start(shorten, operation{Verb: capping, Window: r.window(run.Now)})
 		scan.census, err = loadCensus(ctx, run.Memos, r)
@@ -116,21 +132,35 @@ func startRule(ctx context.Context, run retention.Run, r *rule, emit retention.E
 	}
 	s := r.slide(run.Interval)
 	s.state(run)
-	facts["margin"] = retention.Span(s.margin).String()
+	if r.Archive == nil {
+		facts["margin"] = retention.Span(s.margin).String()
+	}
 	start(shorten, operation{Verb: arming})
 	start(extend, operation{Verb: arming})
 	start(remove, operation{Verb: deleting})
 	return scan, nil
 }
 
+// batchOrder is fixed, so that two scans of the same keys give the same plan.
+var batchOrder = []part{shorten, extend, remove, discard}
+
 func (r *ruleScan) add(decisions []decision) error {
-	for p, b := range r.batchers {
-		b.Batch.Covered += int64(len(decisions))
+	for _, p := range batchOrder {
+		b := r.batchers[p]
+		if b == nil {
+			continue
+		}
+		if slices.Contains(r.parts(), p) {
+			b.Batch.Covered += int64(len(decisions))
+		}
 		for _, d := range decisions {
-			if item := d.on(p); item != nil {
-				if err := b.add(*item); err != nil {
-					return err
-				}
+			item := d.on(p)
+			if item == nil {
+				continue
+			}
+			item.Data = nil // it varies with the second, and Check works it out again
+			if err := b.add(*item); err != nil {
+				return err
 			}
 		}
 	}
@@ -138,26 +168,40 @@ func (r *ruleScan) add(decisions []decision) error {
 		if d.shared {
 			r.shared++
 		}
-		if r.census != nil && !d.held {
+		if r.census != nil && d.discard == nil && (d.shorten == nil || isDue(d.shorten)) {
 			r.census.add(d.key, d.expires)
 		}
 	}
 	return nil
 }
 
-func (r *ruleScan) finish(run retention.Run) (err error) {
-	if r.census != nil {
+// finish emits what is in hand. A memo vouches only for keys that the scan has seen all of.
+func (r *ruleScan) finish(run retention.Run, nodes []*goredis.Client, failed map[ruleOnNode]bool) error {
+	watermarks := map[part]map[string]string{}
+	if r.census != nil && whole(failed, r.rule) {
 		r.census.report(run)
-		return r.batchers[shorten].finish(r.census.memo())
+		watermarks[shorten] = r.census.memo()
+	}
+	if r.Sliding == byIdleTime {
+		watermarks[extend] = map[string]string{}
+		for _, node := range nodes {
+			if !failed[ruleOnNode{r.rule, node}] {
+				name, margin := marginMemo(run, r.rule, node)
+				watermarks[extend][name] = margin
+			}
+		}
 	}
 	if r.shared > 0 {
 		run.Warnf("shared_values", "%s: this server keeps no idle time for a small integer, so %s with such a value will stay; for those, %s",
 			r.Name, count(r.shared), useAppSliding)
 	}
-	for _, p := range r.parts() {
-		if err == nil {
-			err = r.batchers[p].finish(nil)
+	for _, p := range batchOrder {
+		if r.batchers[p] == nil {
+			continue
+		}
+		if err := r.batchers[p].finish(watermarks[p]); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

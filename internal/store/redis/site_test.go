@@ -3,6 +3,7 @@ package redis_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -22,11 +23,12 @@ func TestMain(m *testing.M) { testserver.Main(m) }
 const (
 	day     = retention.Day
 	payload = "planted-payload"
-	// bothRules are the example policy's. Under its schedule the margin is three hours.
+	// bothRules are the example policy's. Under its schedule an expiry may lack 45 minutes of its margin.
 	bothRules = `
   - {name: runs, match: "run_*", ttl: 30d}
   - {name: threads, match: "thread_*", ttl: 30d, sliding: true}`
-	margin = 3 * time.Hour
+	margin = 30 * day
+	slack  = 45 * time.Minute
 	none   = time.Duration(-1)
 	gone   = time.Duration(-2)
 )
@@ -133,7 +135,7 @@ func (s site) wantTTL(key string, want time.Duration) {
 // wantWindow is for a sliding key with that much of its window left.
 func (s site) wantWindow(key string, left time.Duration) {
 	s.t.Helper()
-	if got := s.ttl(key); got < left+margin*3/4-slowness || got > left+margin+5*time.Second {
+	if got := s.ttl(key); got < left+margin-slack-slowness || got > left+margin+5*time.Second {
 		s.t.Errorf("%q has the TTL %s, want %s and most of the margin", key, got, left)
 	}
 }
@@ -156,6 +158,30 @@ func wantDone(t *testing.T, report *engine.Report, want map[string]int64) {
 			t.Errorf("%s did %d items, want %d", name, rule.Done.Items, want[name])
 		}
 	}
+}
+
+// wantBlocked checks that a line has that many blocked keys, all for reasons that have the given words.
+func wantBlocked(t *testing.T, report *engine.Report, name string, keys int64, reason string) {
+	t.Helper()
+	rule := line(t, report, name)
+	if rule.Blocked.Items != keys {
+		t.Errorf("%s has %d blocked keys, want %d", name, rule.Blocked.Items, keys)
+	}
+	for got := range rule.Reasons {
+		wantText(t, got, reason)
+	}
+}
+
+func wantKeeper(t *testing.T, story *engine.Story, kind, name string) {
+	t.Helper()
+	if !slices.ContainsFunc(story.KeptBy, func(k retention.Keeper) bool { return k.Kind == kind && strings.Contains(k.Name, name) }) {
+		t.Errorf("the key is kept by %+v, want %s %s", story.KeptBy, kind, name)
+	}
+}
+
+func applySaved(t *testing.T, b *storetest.Bench, plan *engine.Plan) *engine.Report {
+	t.Helper()
+	return storetest.RequireOK(t, b.Try(engine.ApplyRequest{Saved: plan}))
 }
 
 func note(notes []retention.Note, topic string) retention.Note {

@@ -1,7 +1,6 @@
 package redis
 
 import (
-	"hash/crc32"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -10,11 +9,13 @@ import (
 // slide decides a sliding window. It does no I/O.
 //
 // A TTL alone cannot slide: a key that is read after the last run and just before its TTL ends would be lost.
-// So keeptil deletes an idle key itself, in a script that looks at the idle time once more. The TTL is set a margin
-// later, where it ends only if keeptil has stopped.
+// So keeptil deletes an idle key itself, in a script that looks at the idle time once more. The key's expiry is only
+// a backstop. It lies a margin past the end of the window, and is reached only if keeptil has stopped for that long.
 type slide struct {
 	*rule
-	margin time.Duration
+	interval, margin time.Duration
+	// minimums are the obligations that keep a key for longer than its rule does.
+	minimums retention.Minimums
 }
 
 const (
@@ -25,27 +26,46 @@ const (
 )
 
 func (r *rule) slide(interval time.Duration) slide {
-	return slide{r, max(fewRuns(r.Margin, interval), leastMargin)}
+	margin := max(r.TTL.AtMost(), fewRuns(nil, interval))
+	if r.Margin != nil {
+		margin = max(r.Margin.AtMost(), leastMargin)
+	}
+	return slide{rule: r, interval: interval, margin: margin}
+}
+
+// under returns the window of a key that the given minimums cover.
+func (s slide) under(minimums retention.Minimums) slide {
+	if s.Archive != nil {
+		return s
+	}
+	for _, m := range minimums {
+		if m.From == retention.FromLastActivity && !s.onSchedule() {
+			s.margin = max(s.margin, fewRuns(nil, s.interval))
+		}
+		if !s.TTL.Covers(m.Length) || m.From == retention.FromDeleted && !m.Length.IsZero() {
+			s.minimums = append(s.minimums, m)
+		}
+	}
+	return s
+}
+
+// end returns when a key that was last used at t may go. No key was created after its last use, so a minimum counts from t too.
+func (s slide) end(t time.Time) time.Time {
+	end := s.rule.end(t)
+	for _, m := range s.minimums {
+		end = later(end, windowEnd(m.Length, t))
+	}
+	return end
 }
 
 // slack is how much of the margin an expiry may lack. It saves rewriting the expiry after every read.
-func (s slide) slack() time.Duration { return s.margin / 4 }
+func (s slide) slack() time.Duration { return min(s.margin, fewRuns(nil, s.interval)) / 4 }
 
-// sighting is what the servers said of one key.
-type sighting struct {
-	// The answers were given between from and to, by the primary's clock.
-	from, to time.Time
-	// expiry is zero when the key has none.
-	expiry time.Time
-	idle   time.Duration
-	// onReplicas are the key's idle times there.
-	onReplicas []time.Duration
-	// shared is set when the value is an object that other keys use too, and so has no idle time of its own.
-	shared bool
-}
+// reach is the least TTL that a run leaves a key with, and so how long runs can stop before a key in use expires.
+func (s slide) reach() time.Duration { return s.margin - 2*s.slack() }
 
-// access returns the second in which a key with that idle time was touched, erring late.
-func (k sighting) access(idle time.Duration) time.Time { return k.to.Truncate(time.Second).Add(-idle) }
+// onSchedule reports whether the next run is sure to come before any expiry does.
+func (s slide) onSchedule() bool { return s.interval > 0 && s.interval <= s.reach() }
 
 // fate is how long a key must stay.
 type fate struct {
@@ -54,9 +74,16 @@ type fate struct {
 	// until is the end of its window. Where that is later than seen would give, doubt says why.
 	until time.Time
 	doubt string
+	// endless is set where nothing may take the key, whatever until says.
+	endless bool
 }
 
-const doubtShared = "its value is a small integer, which this server shares between keys"
+const (
+	doubtShared  = "its value is a small integer, which this server shares between keys"
+	doubtReplica = "it may have been read on a replica"
+	doubtForking = "a background save is running, during which reads are not recorded"
+	doubtSaves   = "background saves take over 0.1% of the server's time, and it records no read during one"
+)
 
 func (s slide) judge(key sighting, t trust) fate {
 	f := fate{seen: key.access(key.idle)}
@@ -75,29 +102,72 @@ func (s slide) judge(key sighting, t trust) fate {
 			f.until, f.doubt = until, doubt
 		}
 	}
-	// A read up to `at` may be unrecorded. The key keeps the expiry that it has, but gains no more:
+	// A read up to `at` may be unrecorded. The key keeps the window that its expiry stands for, but gains no more:
 	// these causes recur, and restarting the window each time would keep every key for ever.
 	keepExpiry := func(at time.Time, doubt string) {
 		until := s.end(at)
-		if standing := key.expiry.Add(s.slack() - s.margin); !key.expiry.IsZero() && standing.Before(until) {
-			until = standing
+		if !key.expiry.IsZero() {
+			until = earlier(until, s.standing(key, f.seen))
 		}
 		keep(until, doubt)
 	}
-	keepExpiry(masked, "it may have been read on a replica")
-	keepExpiry(t.LastFork, causeFork)
+	keepExpiry(masked, doubtReplica)
+	if s.Archive == nil { // an archive makes up for a read that a save has hidden
+		keepExpiry(t.LastFork, causeFork)
+		keep(s.end(t.LoneFork), causeFork)
+	}
 	keepExpiry(t.LastSwitch, causeSwitch)
 	keep(s.end(t.Restart), t.Cause)
-	if at, found := counterTime(key, t.uptime); found && !t.loaded && t.uptime < counterWrap {
-		keep(s.end(at), causePolicy)
-	}
+	keep(s.end(t.countedAccess(key)), causePolicy)
 	if t.Forking {
-		keep(key.to, "a background save is running, during which reads are not recorded")
+		keep(key.to, doubtForking)
+	}
+	if key.unread != "" {
+		keep(s.end(key.to), key.unread)
 	}
 	if key.shared {
 		keep(s.end(key.to), doubtShared)
 	}
+	if s.Archive == nil && t.savesOften[s.TTL] {
+		f.endless, f.doubt = true, doubtSaves
+	}
+	for _, m := range s.minimums {
+		f.endless = f.endless || m.From == retention.FromDeleted
+	}
 	return f
+}
+
+// standing returns the end of the window that a key's expiry stands for.
+//
+// An expiry that keeptil wrote is a margin past that end. Any other is the end itself, such as one that the application
+// wrote during a save. It gives itself away by being too near, unless the key has just been read and awaits its extension.
+func (s slide) standing(key sighting, seen time.Time) time.Time {
+	until := key.expiry.Add(s.slack() - s.margin)
+	tooNear := until.Add(s.slack() + 2*tick).Before(s.end(seen))
+	justRead := key.to.Sub(seen) <= fewRuns(nil, s.interval)
+	if key.otherMargin || tooNear && !justRead {
+		return key.expiry
+	}
+	return until
+}
+
+// keeping returns the minimum that forbids a key to go now.
+func (s slide) keeping(f fate, now time.Time) (retention.Minimum, bool) {
+	for _, m := range s.minimums {
+		if m.From == retention.FromDeleted || !over(windowEnd(m.Length, f.seen), now) {
+			return m, true
+		}
+	}
+	return retention.Minimum{}, false
+}
+
+// reason says what keeps a key beyond its rule's window.
+func (s slide) reason(f fate, now time.Time) string {
+	m, keeps := s.keeping(f, now)
+	if keeps {
+		return m.Reason()
+	}
+	return f.doubt
 }
 
 // over reports whether a window that ends at until is certainly over.
@@ -106,51 +176,12 @@ func over(until, now time.Time) bool { return until.Add(tick).Before(now) }
 // deadline is the expiry for a key that must stay until then. It is never less than a margin away.
 func (s slide) deadline(until, now time.Time) time.Time { return later(until, now).Add(s.margin) }
 
-// armed reports whether a key's expiry will do. One whose window has only just ended need only last until the next run:
+// armed reports whether a key's expiry will do. One whose window has only just ended need only be out of reach:
 // were it given a new margin, keepExpiry would take that for a later window, again and again.
 func (s slide) armed(key sighting, f fate) bool {
-	least := later(f.until.Add(s.margin-s.slack()), key.to.Add(s.margin/2))
+	least := later(f.until.Add(s.margin-s.slack()), key.to.Add(s.reach()))
 	return !key.expiry.Before(least) && !key.expiry.After(s.deadline(f.until, key.to).Add(2*tick))
 }
-
-// sign moves a deadline earlier, by less than the slack, so that its milliseconds tell in which second it was written.
-//
-// A replica counts our write as an access. If we did too, each run would extend the key on the strength of
-// the one before, for ever. The signature lets a later run tell that touch from a read, with no memory per key.
-func (s slide) sign(deadline, now time.Time) time.Time {
-	return time.UnixMilli(deadline.UnixMilli() - s.offset(deadline, now.Unix()))
-}
-
-// signed reports whether a replica's idle time dates from our writing the key's expiry.
-func (s slide) signed(key sighting, idle time.Duration) bool {
-	first, last := key.from.Add(-idle-tick).Unix(), key.to.Add(tick-idle).Unix()
-	return !key.expiry.IsZero() && s.offset(key.expiry, first) <= last-first
-}
-
-func (s slide) offset(expiry time.Time, second int64) int64 {
-	// The expiry of a changed rule says nothing of when the key was read, so its signature must not fit.
-	salt := int64(crc32.ChecksumIEEE([]byte(s.TTL.String())))
-	return modulo(expiry.UnixMilli()-second-salt, s.slack().Milliseconds())
-}
-
-// counterWrap is when the minutes in an LFU counter wrap round.
-const counterWrap = (1 << 16) * time.Minute
-
-// counterTime reads an idle time as what an LFU policy left behind, if it can be that.
-//
-// The 24 bits that hold the second of the last access hold, under LFU, its minute and an 8-bit count. After a switch
-// they read as a wild idle time: mostly longer than the uptime, and with a minute that lies within it.
-func counterTime(key sighting, uptime time.Duration) (time.Time, bool) {
-	next := key.to.Truncate(time.Minute).Add(time.Minute)
-	age := time.Duration(modulo(next.Unix()/60-key.access(key.idle).Unix()>>8, 1<<16)) * time.Minute
-	at := next.Add(time.Minute - age)
-	if at.After(key.to) {
-		at = key.to
-	}
-	return at, key.idle > uptime+2*tick && age <= uptime+2*time.Minute
-}
-
-func modulo(n, m int64) int64 { return (n%m + m) % m }
 
 func later(a, b time.Time) time.Time {
 	if b.After(a) {
@@ -159,12 +190,26 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
 // state tells the reader of a report what the rule promises under this schedule.
 func (s slide) state(run retention.Run) {
+	if s.Archive != nil {
+		run.Infof("margin", "%s: a run archives and deletes a key %s after its last access; it gets no expiry, which could take it unarchived", s.Name, s.TTL)
+		if s.Margin != nil || s.Archive.Before != nil {
+			run.Warnf("unused_key", "%s: its keys get no expiry, so `margin` and `archive.before` have no effect", s.Name)
+		}
+		return
+	}
 	margin := retention.Span(s.margin)
-	run.Infof("margin", "%s: a key goes between %s and %s plus a margin of %s after its last access", s.Name, s.TTL, s.TTL, margin)
-	if run.Interval == 0 || run.Interval > s.margin/2 {
+	run.Infof("margin", "%s: a run deletes a key %s after its last access; should none come, it expires a margin of %s later", s.Name, s.TTL, margin)
+	if !s.onSchedule() {
 		run.Warnf("short_margin", "%s: with a margin of %s, keeptil must run at least every %s, or a key that was just read can expire; "+
-			"set `schedule` or the rule's `margin` to match", s.Name, margin, retention.Span(s.margin/2))
+			"set `schedule` or the rule's `margin` to match", s.Name, margin, retention.Span(s.reach()))
 	}
 }

@@ -32,9 +32,17 @@ func TestSlidingPromise(t *testing.T) {
 			{retention.Span(90 * time.Minute), time.Hour, 3 * time.Hour, time.Minute},
 			{retention.Span(retention.Day), 5 * time.Minute, time.Hour, 4 * time.Minute},
 			{retention.Span(time.Minute), time.Second, 8 * time.Second, time.Millisecond},
-		}[random.IntN(4)]
+			{retention.Duration{Months: 1}, time.Hour, 0, time.Minute},
+			{retention.Span(retention.Day), 5 * time.Minute, 0, 4 * time.Minute},
+		}[random.IntN(6)]
 		ttl, interval := c.ttl, c.interval
-		s, replicated, saving := slide{&rule{TTL: ttl}, c.margin}, seed%2 == 0, seed%5 == 0
+		r := &rule{TTL: ttl}
+		if c.margin > 0 {
+			r.Margin = new(retention.Span(c.margin))
+		}
+		s, replicated, saving := r.slide(interval), seed%2 == 0, seed%5 == 0
+		// This is what prove reckons with, and the time that a run takes.
+		latest := 2*interval + s.slack() + c.lag + 2*tick
 		now := time.Date(2030, 1, 25, 0, 0, 0, 0, time.UTC).Add(time.Duration(random.Int64N(int64(10 * retention.Day))))
 		key := modelKey{access: now, primary: now, replica: now}
 		// Accesses crowd round the end of the window, where a mistake would show. Then they stop.
@@ -71,7 +79,7 @@ func TestSlidingPromise(t *testing.T) {
 			}
 			f := s.judge(seen, trusted)
 			late := now.Sub(s.end(key.access))
-			if ended := over(f.until, now.Add(-time.Duration(random.Int64N(int64(c.lag))))); ended && late < 0 || late > s.margin {
+			if ended := over(f.until, now.Add(-time.Duration(random.Int64N(int64(c.lag))))); ended && late < 0 || late > latest {
 				t.Fatalf("seed %d: %s after its window, the key is ended: %v: %+v", seed, late, ended, key)
 			} else if ended {
 				closest = min(closest, late)
@@ -113,17 +121,54 @@ func TestConfigSetOnAnOldServerShortensNoLife(t *testing.T) {
 	at := func(now time.Time, calls int) shard {
 		return shard{now: now, members: []info{{"uptime_in_seconds": "9000000", "cmdstat_config|set": fmt.Sprintf("calls=%d,usec=9", calls)}}}
 	}
-	key := sighting{from: now, to: now, idle: 80 * retention.Day, expiry: now.Add(5 * retention.Day)}
-	if f := s.judge(key, at(now, 1).update(at(now, 1).firstSight(false), 0)); !f.until.Equal(s.end(now)) {
+	key := sighting{from: now, to: now, idle: 80 * retention.Day, expiry: now.Add(5*retention.Day + s.margin)}
+	if f := s.judge(key, at(now, 1).update(at(now, 1).firstSight(false), nil)); !f.until.Equal(s.end(now)) {
 		t.Errorf("at first sight the fate is %+v", f)
 	}
 	before := at(now.Add(-time.Hour), 0)
-	known := before.update(before.firstSight(false), 0)
-	if f := s.judge(key, at(now, 1).update(known, 0)); !s.armed(key, f) || over(f.until, now) {
+	known := before.update(before.firstSight(false), nil)
+	if f := s.judge(key, at(now, 1).update(known, nil)); !s.armed(key, f) || over(f.until, now) {
 		t.Errorf("between two runs the fate is %+v", f)
 	}
-	if f := s.judge(key, at(now, 0).update(known, 0)); !over(f.until, now) {
+	if f := s.judge(key, at(now, 0).update(known, nil)); !over(f.until, now) {
 		t.Errorf("without CONFIG SET the fate is %+v", f)
+	}
+}
+
+func TestShareOfTimeInSaves(t *testing.T) {
+	t.Parallel()
+	month, hour := retention.Span(30*retention.Day), retention.Span(time.Hour)
+	start := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	for _, c := range []struct {
+		every           time.Duration
+		seconds         string
+		rewrites        bool
+		inMonth, inHour bool
+	}{
+		{time.Hour, "3", false, false, false},
+		{time.Hour, "4", false, true, true},
+		{time.Hour, "4", true, true, true},
+		{5 * time.Minute, "0", false, false, false},
+		{time.Minute, "0", false, true, true},
+		{retention.Day, "60", false, false, true},
+	} {
+		at := func(uptime time.Duration) shard {
+			saves := fmt.Sprint(int64(uptime / c.every))
+			member := info{"hz": "10", "uptime_in_seconds": fmt.Sprint(int64(uptime.Seconds())), "total_forks": saves, "rdb_last_bgsave_time_sec": c.seconds}
+			if c.rewrites {
+				member["aof_rewrites"], member["aof_last_rewrite_time_sec"], member["rdb_last_bgsave_time_sec"] = saves, c.seconds, "-1"
+			}
+			return shard{now: start.Add(uptime), members: []info{member}}
+		}
+		windows := []retention.Duration{month, hour}
+		first := at(10*retention.Day).update(trust{}, windows)
+		watched := first
+		for uptime := 10*retention.Day + time.Hour; uptime <= 50*retention.Day; uptime += time.Hour {
+			watched = at(uptime).update(watched, windows)
+		}
+		if first.savesOften[month] != c.inMonth || watched.savesOften[month] != c.inMonth || watched.savesOften[hour] != c.inHour {
+			t.Errorf("%+v gives %v at first, and then %v", c, first.savesOften, watched.savesOften)
+		}
 	}
 }
 

@@ -22,7 +22,7 @@ func TestSlidingWindow(t *testing.T) {
 
 		report := b.MustApply()
 		wantDone(t, report, map[string]int64{"threads": 2, "threads.extend": 1, "threads.idle": 1})
-		wantNote(t, report, "margin", "margin of 3h")
+		wantNote(t, report, "margin", "margin of 30d")
 		s.wantTTL("thread_idle", gone)
 		s.wantWindow("thread_nearly", time.Hour)
 		s.wantWindow("thread_old", 20*day)
@@ -76,9 +76,10 @@ func TestMargin(t *testing.T) {
 		want           time.Duration
 		warns          bool
 	}{
-		{"schedule: 5min", "", time.Hour, false},
+		{"schedule: 5min", "", day, false},
 		{`schedule: "0 3 * * *"`, "", 3 * day, false},
-		{"", "", time.Hour, true},
+		{"", "", day, true},
+		{"schedule: 1h", ", margin: 3h", 3 * time.Hour, false},
 		{"schedule: 1h", ", margin: 30min", 30 * time.Minute, true},
 	} {
 		s.put("thread_1", none, 0)
@@ -168,29 +169,27 @@ func TestReadDuringBackgroundSave(t *testing.T) {
 			s.do("flushall") // which ends the child
 			server.Await("rdb_bgsave_in_progress:0", "info", "persistence")
 		}
+		b.MustApply()
+		watchedFor(t, b, 20*day)
 		s.put("thread_1", none, 40*day)
 		s.do("bgsave")
 		server.Must("get", "thread_1")
-		b.MustApply()
+		wantNote(t, b.MustApply(), "idle_untrusted", "background save")
 		s.wantWindow("thread_1", 30*day)
 		endSave()
 
-		// Where saves are routine, a key keeps the expiry that it has and gains nothing.
+		// Where saves are routine, a key keeps the time that it has left and gains nothing.
 		b = bench(t, policy(server.URL(), bothRules))
 		s.put("thread_ending", time.Minute, 40*day)
 		s.put("thread_long", 5*day, 40*day)
 		s.do("bgsave")
-		wantDone(t, b.MustApply(), map[string]int64{"threads.extend": 1})
-		s.wantTTL("thread_long", 5*day)
-		s.wantWindow("thread_ending", 0)
-		endSave()
-
-		s.put("thread_ending", time.Hour, 40*day)
-		s.put("thread_bare", none, 40*day)
+		watchedFor(t, b, 20*day)
 		report := b.MustApply()
 		wantNote(t, report, "background_saves", "`sliding: app`")
-		s.wantTTL("thread_ending", gone)
-		s.wantWindow("thread_bare", 30*day)
+		wantDone(t, report, map[string]int64{"threads.extend": 2})
+		s.wantWindow("thread_long", 5*day)
+		s.wantWindow("thread_ending", time.Minute)
+		endSave()
 	})
 }
 

@@ -35,8 +35,8 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Desk) iter.Seq2[retention.Batch, error] {
 	return retention.Walking(func(emit retention.Emit) error {
 		nodes, err := s.primaries(ctx)
-		if err == nil && s.longestSliding() != nil {
-			_, err = s.survey(ctx, run) // it keeps the trust in all shards, and connects to their replicas as a cluster's
+		if err == nil {
+			_, err = s.newDecider(ctx, run, s.Keys...) // it keeps the trust in all shards, and connects to their replicas as a cluster's
 		}
 		if err != nil {
 			return err
@@ -50,7 +50,10 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part 
 		for batch, err := range (&keysStage{store: &store{config: s.config, server: &alone, write: s.write}}).Scan(ctx, run) {
 			own := map[string]string{}
 			for name, value := range batch.Watermarks {
-				own[nodeMemo+part.Name+" "+name] = value
+				if !strings.HasPrefix(name, marginPrefix) { // which is one node's already
+					name = nodeMemo + part.Name + " " + name
+				}
+				own[name] = value
 			}
 			if batch.Watermarks = own; err == nil {
 				err = emit(batch)
@@ -70,7 +73,7 @@ func (readOnly) Save(context.Context, map[string]string) error { return nil }
 
 // Sharing stops at an archive, since the memos of what has been copied are one worker's.
 func (s *store) Sharing(stage string) retention.Sharing {
-	if stage != s.keysStageName() || len(archiveStage{s}.rules()) > 0 {
+	if stage != s.keysStageName() || slices.ContainsFunc(s.Keys, func(r *rule) bool { return r.Archive != nil }) {
 		return retention.Unshared
 	}
 	return retention.ByBatch
@@ -85,7 +88,7 @@ func (s *store) Finish(ctx context.Context, run retention.Run, stage string, _ r
 	if stage != s.keysStageName() {
 		return nil
 	}
-	if _, err := (&keysStage{store: s}).Open(ctx, run); err != nil { // it refuses also when nothing is due
+	if _, err := (&keysStage{store: s}).Open(ctx, run); err != nil { // it reports a refusal also when nothing is due
 		return err
 	}
 	memos, err := run.Memos.Load(ctx, nodeMemo)

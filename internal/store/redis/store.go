@@ -3,9 +3,11 @@ package redis
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -16,6 +18,8 @@ type store struct {
 	*config
 	*server
 	write bool
+	// uncopied has the rules whose keys the archive stage could not read. They must not be given an expiry.
+	uncopied map[*rule]bool
 }
 
 // markersKey is the only key that keeptil adds: a hash from hold ids to markers, there only while a hold is.
@@ -35,14 +39,28 @@ func (s *store) Stages() []retention.Stage {
 // must bind the keys that refill a flushed one. While there are holds, their markers carry that name to other routes.
 func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	markers, err := s.readMarkers(ctx)
-	if err != nil {
+	// While the node that has the markers is down, Markers fails and nothing is deleted. Keys on the others must still be extended.
+	nodeDown := s.mode == "cluster" && !refused(err) && !errors.Is(err, errNoMarker)
+	if err != nil && !nodeDown {
 		return retention.Description{}, err
 	}
-	now, err := s.client.Time(ctx).Result()
+	now, err := s.now(ctx)
 	if err != nil && !goredis.IsPermissionError(err) { // a fixed window needs no clock, since a TTL is relative
 		return retention.Description{}, fmt.Errorf("TIME: %w", err)
 	}
 	return retention.Description{Identity: s.identity(markers), Now: now.UTC()}, nil
+}
+
+// now is the time on the first primary that answers.
+func (s *store) now(ctx context.Context) (now time.Time, err error) {
+	nodes, err := s.primaries(ctx)
+	for _, node := range nodes {
+		now, err = node.Time(ctx).Result()
+		if err == nil || refused(err) {
+			break
+		}
+	}
+	return now, err
 }
 
 func (s *store) identity(markers map[string]marker) string {
@@ -51,6 +69,8 @@ func (s *store) identity(markers map[string]marker) string {
 	}
 	return markers[slices.Min(slices.Collect(maps.Keys(markers)))].Store
 }
+
+var errNoMarker = errors.New("is not such a marker")
 
 func (s *store) readMarkers(ctx context.Context) (map[string]marker, error) {
 	fields, err := s.client.HGetAll(ctx, markersKey).Result()
@@ -63,7 +83,7 @@ func (s *store) readMarkers(ctx context.Context) (map[string]marker, error) {
 	for id, text := range fields {
 		var m marker
 		if json.Unmarshal([]byte(text), &m) != nil || m.Store == "" {
-			return nil, fmt.Errorf("the key %s is where keeptil marks legal holds, and its field %q is not such a marker", markersKey, id)
+			return nil, fmt.Errorf("the key %s is where keeptil marks legal holds, and its field %q %w", markersKey, id, errNoMarker)
 		}
 		markers[id] = m
 	}

@@ -1,10 +1,12 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -35,7 +37,7 @@ func (s *store) readShard(ctx context.Context, primary *goredis.Client) (shard, 
 			member, err := readInfo(ctx, replica)
 			// Behind NAT, the address that a replica announces can lead to some other server.
 			if err != nil || member["role"] == "master" || member["master_replid"] != own["master_replid"] {
-				found.unread = "replica " + address + " cannot be asked about its reads (if the application never reads from replicas, set `replica_reads: false`)"
+				found.unread = causeUnread(address)
 				continue
 			}
 			if found.members = append(found.members, member); member.recordsReads() {
@@ -47,29 +49,55 @@ func (s *store) readShard(ctx context.Context, primary *goredis.Client) (shard, 
 	return found, errors.Join(err, ctx.Err())
 }
 
-// survey returns the trust in each primary's idle times, by address. It refuses a server that cannot slide a window.
-func (s *store) survey(ctx context.Context, run retention.Run) (map[string]trust, error) {
+// refuseSliding says why idle times cannot be used.
+func (s *store) refuseSliding(reason error) error {
 	longest := s.longestSliding()
-	refuse := func(format string, args ...any) error {
-		return fmt.Errorf("rule %s cannot have `sliding: true`: %s; %s", longest.Name, fmt.Sprintf(format, args...), useAppSliding)
+	if longest == nil {
+		return reason
 	}
-	const mayNot = "the user may not run CLIENT NO-TOUCH (allow +client|no-touch), without which keeptil's own writes count as access"
+	return fmt.Errorf("rule %s cannot have `sliding: true`: %w; %s", longest.Name, reason, useAppSliding)
+}
+
+var errTouching = errors.New("the user may not run CLIENT NO-TOUCH (allow +client|no-touch), without which keeptil's own writes count as access")
+
+// touchingFault is set where keeptil's own commands would spoil the idle times.
+func (s *store) touchingFault() error {
 	switch {
 	case s.touches == nil:
-	case goredis.IsPermissionError(s.touches) && !s.write:
-		run.Warnf("touching_user", "apply will refuse rule %s as this user: %s", longest.Name, mayNot)
-	case goredis.IsPermissionError(s.touches):
-		return nil, refuse(mayNot)
-	default:
-		return nil, refuse("%s %s lacks CLIENT NO-TOUCH, which came in 7.2, so keeptil's own commands would count as access", s.product, s.version)
+		return nil
+	case !goredis.IsPermissionError(s.touches):
+		return s.refuseSliding(fmt.Errorf("%s %s lacks CLIENT NO-TOUCH, which came in 7.2, so keeptil's own commands would count as access", s.product, s.version))
+	case s.write:
+		return s.refuseSliding(errTouching)
 	}
+	return nil
+}
+
+// windows lists the lengths of time over which idle times must be right.
+func (s *store) windows(run retention.Run) []retention.Duration {
+	var windows []retention.Duration
+	for _, r := range s.Keys {
+		if r.Sliding == byIdleTime {
+			windows = append(windows, r.TTL)
+		}
+	}
+	for _, m := range run.Minimums {
+		if m.From == retention.FromLastActivity {
+			windows = append(windows, m.Length)
+		}
+	}
+	return windows
+}
+
+// survey returns the trust in each primary's idle times, by address. One that cannot slide a window has a fault.
+func (s *store) survey(ctx context.Context, run retention.Run) (map[string]trust, error) {
 	memos, err := run.Memos.Load(ctx, trustMemo)
 	if err != nil {
 		return nil, err
 	}
 	before, after, byAddress := map[string]trust{}, map[string]trust{}, map[string]trust{}
-	if memo := memos[trustMemo]; memo != "" {
-		if err := json.Unmarshal([]byte(memo), &before); err != nil {
+	if memos[trustMemo] != "" {
+		if err := json.Unmarshal([]byte(memos[trustMemo]), &before); err != nil {
 			return nil, fmt.Errorf("read the memo %s: %w", trustMemo, err)
 		}
 	}
@@ -77,28 +105,66 @@ func (s *store) survey(ctx context.Context, run retention.Run) (map[string]trust
 	if err != nil {
 		return nil, transient(err)
 	}
-	var refusal error
+	unread := map[string]bool{}
 	for _, primary := range primaries {
-		shard, err := s.readShard(ctx, primary)
-		if goredis.IsPermissionError(err) {
-			return nil, refuse("%v", err)
-		} else if err != nil {
+		address := addressOf(primary)
+		shard, err := s.reachShard(ctx, primary)
+		if err != nil && !s.confined(ctx, err) {
 			return nil, transient(err)
+		}
+		if err != nil {
+			byAddress[address] = trust{fault: cmp.Or(s.touchingFault(), err)}
+			unread[address] = true
+			continue
 		}
 		was, known := before[shard.signature()]
 		if !known {
 			was = shard.firstSight(len(before) > 0)
 		}
-		t := shard.update(was, longest.TTL.AtMost())
-		after[shard.signature()], byAddress[addressOf(primary)] = t, t
-		if own := shard.members[0]; !own.recordsReads() {
-			refusal = refuse("%s has maxmemory-policy %s, and an LFU or LRM policy keeps no time of the last read", addressOf(primary), own.policy())
+		t := shard.update(was, s.windows(run))
+		t.Address, t.fault = address, s.touchingFault()
+		own := shard.members[0]
+		if !own.recordsReads() {
+			t.fault = s.refuseSliding(fmt.Errorf("%s has maxmemory-policy %s, and an LFU or LRM policy keeps no time of the last read", address, own.policy()))
+		}
+		after[shard.signature()], byAddress[address] = t, t
+	}
+	// A primary that could not be read keeps its memo, or its keys would all count as read when it is back.
+	for signature, t := range before {
+		_, updated := after[signature]
+		if !updated && (unread[t.Address] || t.Address == "" && len(unread) > 0) {
+			after[signature] = t
 		}
 	}
-	// Also before a refusal: the run after the policy is put right must know that it was wrong.
+	// Also with a fault: the run after the eviction policy is put right must know that it was wrong.
 	memo, err := json.Marshal(after)
-	if err == nil && string(memo) != memos[trustMemo] {
-		err = run.Memos.Save(ctx, map[string]string{trustMemo: string(memo)})
+	if err != nil {
+		return nil, err
 	}
-	return byAddress, errors.Join(refusal, err)
+	return byAddress, run.Memos.Save(ctx, map[string]string{trustMemo: string(memo)})
+}
+
+// reachShard is readShard, but waits only once for a node that is down.
+func (s *store) reachShard(ctx context.Context, primary *goredis.Client) (shard, error) {
+	if err := s.down[addressOf(primary)]; err != nil {
+		return shard{}, err
+	}
+	found, err := s.readShard(ctx, primary)
+	if goredis.IsPermissionError(err) {
+		return found, s.refuseSliding(err)
+	}
+	s.noteDown(primary, err)
+	return found, err
+}
+
+// reportFaults fails the run, without stopping it, for each primary on which a sliding rule cannot work.
+func (d *decider) reportFaults() {
+	if d.longestSliding() == nil {
+		return
+	}
+	for _, address := range slices.Sorted(maps.Keys(d.trust)) {
+		if err := d.trust[address].fault; err != nil {
+			d.run.Failf(topicPartial, "%v", err)
+		}
+	}
 }

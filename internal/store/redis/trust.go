@@ -15,6 +15,8 @@ import (
 
 // trust is what is known of the reads that a primary and its replicas did not record. Its exported fields are a memo.
 type trust struct {
+	// Address is the primary's.
+	Address string `json:"address,omitempty"`
 	// Every key counts as read at Restart, because of Cause.
 	Restart time.Time `json:"restart,omitzero"`
 	Cause   string    `json:"cause,omitempty"`
@@ -22,15 +24,26 @@ type trust struct {
 	Forks    int64     `json:"forks"`
 	LastFork time.Time `json:"last_fork,omitzero"`
 	Forking  bool      `json:"forking,omitempty"`
+	// LoneFork is the last that came after a whole window without one. Every key counts as read then, unless it is archived.
+	LoneFork time.Time `json:"lone_fork,omitzero"`
+	saveLog
 	// Switches and LastSwitch are the same for changes of configuration.
 	Switches   int64     `json:"switches,omitempty"`
 	LastSwitch time.Time `json:"last_switch,omitzero"`
 	// Unrecorded is set while an eviction policy keeps no idle times.
 	Unrecorded bool `json:"unrecorded,omitempty"`
 
-	uptime   time.Duration
-	loaded   bool
-	replicas []*goredis.Client
+	// fault is why the idle times cannot be used at all.
+	fault error
+	// primaryForks is the primary's part of Forks.
+	primaryForks int64
+	uptime       time.Duration
+	loaded       bool
+	replicas     []*goredis.Client
+}
+
+func causeUnread(replica string) string {
+	return "replica " + replica + " cannot be asked about its reads (if the application never reads from replicas, set `replica_reads: false`)"
 }
 
 const (
@@ -84,9 +97,14 @@ func (s shard) firstSight(others bool) trust {
 	return t
 }
 
-// update brings an earlier trust up to now. A fork after `quiet` had passed without one stands alone.
-func (s shard) update(was trust, quiet time.Duration) trust {
+// update brings an earlier trust up to now, for the windows that rest on it.
+func (s shard) update(was trust, windows []retention.Duration) trust {
+	var quiet time.Duration
+	for _, window := range windows {
+		quiet = max(quiet, window.AtMost())
+	}
 	t := was
+	t.primaryForks = s.members[0].number("total_forks")
 	t.Forks, t.Forking, t.Unrecorded = 0, false, false
 	t.uptime, t.loaded, t.replicas = s.members[0].uptime(), s.members[0].loaded(), s.replicas
 	if t.Switches = s.members[0].hiddenSwitches(); t.Switches != was.Switches {
@@ -100,10 +118,11 @@ func (s shard) update(was trust, quiet time.Duration) trust {
 	if forks := t.Forks - was.Forks; forks != 0 || t.Forking || was.Forking {
 		t.LastFork = s.now
 		// A lone save can have the full benefit of the doubt. Routine ones cannot, or no key would ever go.
-		if forks == 1 && s.now.Sub(was.LastFork) > quiet || forks == 0 && was.Forking && was.Restart.Equal(was.LastFork) {
-			t.Restart, t.Cause = s.now, causeFork
+		if forks == 1 && s.now.Sub(was.LastFork) > quiet || forks == 0 && was.Forking && was.LoneFork.Equal(was.LastFork) {
+			t.LoneFork = s.now
 		}
 	}
+	t.saveLog = s.logSaves(was.saveLog, t.LastFork, windows)
 	if t.Unrecorded || was.Unrecorded {
 		t.Restart, t.Cause = s.now, causePolicy
 	}
@@ -113,13 +132,23 @@ func (s shard) update(was trust, quiet time.Duration) trust {
 	return t
 }
 
-// warn tells of the doubts that still bear on a window.
+// warn tells of the doubts that still bear on a rule's window.
 func (t trust) warn(run retention.Run, address string, r *rule) {
-	if r.end(t.Restart).After(run.Now) {
-		run.Warnf("idle_untrusted", "every sliding key on %s counts as read at %s: %s", address, retention.FormatTime(t.Restart), t.Cause)
+	countsAsRead := func(at time.Time, cause string) {
+		run.Warnf("idle_untrusted", "every sliding key on %s counts as read at %s: %s", address, retention.FormatTime(at), cause)
 	}
-	if r.end(t.LastFork).After(run.Now) && !t.LastFork.Equal(t.Restart) {
-		run.Warnf("background_saves", "%s saves in the background and records no read meanwhile, so a sliding key whose only reads for a whole window "+
-			"fall in saves goes as if unread; if that matters, %s", address, useAppSliding)
+	if r.end(t.Restart).After(run.Now) {
+		countsAsRead(t.Restart, t.Cause)
+	}
+	switch {
+	case r.Archive != nil || !r.end(t.LastFork).After(run.Now):
+	case t.savesOften[r.TTL]:
+		run.Warnf("background_saves", "%s: %s spends over 0.1%% of its time in background saves and records no read meanwhile, "+
+			"so no key there goes or gets an expiry; give the rule an `archive`, or %s", r.Name, address, useAppSliding)
+	case t.LastFork.Equal(t.LoneFork):
+		countsAsRead(t.LoneFork, causeFork)
+	default:
+		run.Warnf("background_saves", "%s spends up to 0.1%% of its time in background saves and records no read meanwhile, so a sliding key whose only reads "+
+			"for a whole window fall in saves goes as if unread; if that matters, give the rule an `archive`, or %s", address, useAppSliding)
 	}
 }

@@ -1,0 +1,107 @@
+package redis
+
+import (
+	"context"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// minimumsOn returns the minimums that cover a key. One may come from another store on this database, with rules of its own.
+func minimumsOn(run retention.Run, key string) retention.Minimums {
+	if len(run.Minimums) == 0 {
+		return nil
+	}
+	return run.Minimums.Where(func(m retention.Minimum) bool {
+		covered, known := retention.As[*config](m.Config)
+		if m.Rule == "" || !known {
+			return true
+		}
+		r := covered.ruleFor(key)
+		return r != nil && r.Name == m.Rule
+	})
+}
+
+// slideOf returns the window of one key of a sliding rule.
+func (r *rule) slideOf(run retention.Run, key string) slide {
+	return r.slide(run.Interval).under(minimumsOn(run, key))
+}
+
+// capEnds is the time by which a minimum must be over for a key to get the rule's TTL now.
+// A fixed TTL ends however lately the key was used, so no part of it counts towards a minimum from the last activity.
+func (r *rule) capEnds(m retention.Minimum, now time.Time) time.Time {
+	if r.Sliding == fixed && m.From == retention.FromLastActivity {
+		return now
+	}
+	return r.end(now)
+}
+
+// outlasting returns those of the minimums that the rule's TTL is too short for, on a key that has just been written.
+func (r *rule) outlasting(minimums retention.Minimums, now time.Time) retention.Minimums {
+	return minimums.Where(func(m retention.Minimum) bool {
+		ends := r.capEnds(m, now)
+		return m.Keeps(retention.Times{Created: now, LastActivity: now, Deleted: ends}, ends)
+	})
+}
+
+// copiesFirst reports whether a key must be in the archive before it gets its TTL.
+func (r *rule) copiesFirst(run retention.Run, key string) bool {
+	return r.copiesAtOnce(run) || r.Archive != nil && len(r.outlasting(minimumsOn(run, key), run.Now)) > 0
+}
+
+// blockTooSoon blocks the TTLs that would end before a minimum does.
+func (d *decider) blockTooSoon(ctx context.Context, node *goredis.Client, r *rule, decisions []decision) error {
+	if r.Archive != nil || len(r.outlasting(d.run.Minimums, d.run.Now)) == 0 {
+		return nil
+	}
+	var due []*decision
+	var keys []string
+	for i, found := range decisions {
+		if isDue(found.shorten) {
+			due = append(due, &decisions[i])
+			keys = append(keys, found.key)
+		}
+	}
+	t, err := d.trustIn(node)
+	if err != nil || len(keys) == 0 {
+		return err
+	}
+	sightings := make([]*sighting, len(keys))
+	if t.fault == nil {
+		sightings, err = d.sight(ctx, node, t, keys)
+		if err != nil {
+			return err
+		}
+	}
+	for i, found := range due {
+		for _, m := range r.outlasting(minimumsOn(d.run, found.key), d.run.Now) {
+			if m.Keeps(t.latestTimes(sightings[i], m.Length), r.capEnds(m, d.run.Now)) {
+				found.blockTTL(m.Reason(), retention.Keeper{Kind: "obligation", Name: m.Obligation})
+				break
+			}
+		}
+	}
+	return nil
+}
+
+// latestTimes returns the latest that a key can have been created and used, as far as a window of that length goes.
+// Redis records no creation, but a key is at least as old as its idle time.
+func (t trust) latestTimes(key *sighting, window retention.Duration) retention.Times {
+	if key == nil || key.shared {
+		return retention.Times{}
+	}
+	created := key.access(key.idle)
+	for _, doubt := range []time.Time{t.Restart, t.LastSwitch, t.countedAccess(*key)} {
+		created = later(created, doubt)
+	}
+	used := later(created, t.LoneFork)
+	for _, idle := range key.onReplicas {
+		used = later(used, key.access(idle))
+	}
+	if t.Forking || t.savesOften[window] || key.unread != "" {
+		used = key.to
+	}
+	return retention.Times{Created: created, LastActivity: used}
+}
