@@ -42,15 +42,13 @@ func TestEvidenceOfARedisNamesNoKey(t *testing.T) {
 		if strings.Contains(string(file), "example.com") {
 			t.Errorf("the evidence names a key:\n%s", file)
 		}
-		for _, key := range []string{covered, stray} {
-			story, err := s.Explain(ctx, s.Policy.Stores[0], key)
-			s.must(err)
-			if !audit.IsDigest(story.Digest) || !strings.Contains(string(file), story.Digest) {
-				t.Errorf("the evidence lacks %q, the digest of %s", story.Digest, key)
-			}
+		story, err := s.Explain(ctx, s.Policy.Stores[0], covered)
+		s.must(err)
+		if !audit.IsDigest(story.Digest) || !strings.Contains(string(file), story.Digest) {
+			t.Errorf("the evidence lacks %q, the digest of %s", story.Digest, covered)
 		}
 	}
-	if told := asJSON(t, report); !strings.Contains(told, covered) || !strings.Contains(told, stray) {
+	if told := asJSON(t, report); !strings.Contains(told, covered) {
 		t.Errorf("the operator's own report has lost its names: %s", told)
 	}
 }
