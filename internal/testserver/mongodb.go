@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -21,8 +22,9 @@ const FerretDBVariable = "KEEPTIL_TEST_FERRETDB"
 type Mongo struct {
 	*mongo.Database
 	// Address is host:port.
-	Address  string
-	FerretDB bool
+	Address    string
+	FerretDB   bool
+	ReplicaSet bool
 }
 
 // URL includes Password.
@@ -32,6 +34,9 @@ func (m Mongo) URL() string { return m.URLAt(m.Address) }
 func (m Mongo) URLAt(address string) string {
 	if m.FerretDB {
 		return "mongodb://" + address
+	}
+	if m.ReplicaSet { // the driver would otherwise go round a proxy, to the address that the node has for itself
+		return "mongodb://" + address + "/?directConnection=true"
 	}
 	return "mongodb://keeptil:" + Password + "@" + address
 }
@@ -48,6 +53,16 @@ func MongoDB(t testing.TB) Mongo {
 			t.Fatal(err)
 		}
 	}
+	return m.newDatabase(t)
+}
+
+// MongoReplicaSet is MongoDB on a replica set of one node, which has transactions. It asks for no password.
+func MongoReplicaSet(t testing.TB) Mongo {
+	t.Helper()
+	return replicaSet(t).newDatabase(t)
+}
+
+func (m Mongo) newDatabase(t testing.TB) Mongo {
 	m.Database = m.Client().Database(Name())
 	t.Cleanup(func() { _ = m.Drop(context.WithoutCancel(t.Context())) })
 	return m
@@ -81,6 +96,39 @@ var mongod = Share("mongod", func(ctx context.Context, dir, path string) (Mongo,
 	}
 	return m, []*localserver.Server{server}, err
 })
+
+var replicaSet = Share("mongod", func(ctx context.Context, dir, path string) (Mongo, []*localserver.Server, error) {
+	ports, err := localserver.FreePorts(ctx, 1)
+	if err != nil {
+		return Mongo{}, nil, err
+	}
+	server, err := localserver.MongoDB(ctx, path, dir, ports[0], "--replSet", "one", "--oplogSize", "200")
+	m := Mongo{Address: net.JoinHostPort(localserver.Host, ports[0]), ReplicaSet: true}
+	if err == nil {
+		m, err = m.connect()
+	}
+	if err == nil {
+		err = m.initiate(ctx)
+	}
+	return m, []*localserver.Server{server}, err
+})
+
+// initiate returns once the node has elected itself.
+func (m Mongo) initiate(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	set := bson.M{"_id": "one", "members": bson.A{bson.M{"_id": 0, "host": m.Address}}}
+	if err := m.RunCommand(ctx, bson.M{"replSetInitiate": set}).Err(); err != nil {
+		return err
+	}
+	for {
+		hello, err := m.RunCommand(ctx, bson.M{"hello": 1}).Raw()
+		if err != nil || hello.Lookup("isWritablePrimary").Boolean() {
+			return err
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+}
 
 // createFirstUser needs no password, since a server with no users lets loopback create one.
 func createFirstUser(ctx context.Context, address string) error {

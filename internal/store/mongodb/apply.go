@@ -6,18 +6,20 @@ import (
 	"slices"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 type applier struct {
 	*store
-	run    retention.Run
-	judges map[string]*judge
+	run     retention.Run
+	judges  map[string]*judge
+	deleter deleter
 	// putBack are the conversations that were half deleted and are whole again.
 	putBack []retention.Item
 	last    lastCheck
+	// lostServer is set while the last Check or Act has had no answer.
+	lostServer bool
 }
 
 // lastCheck is what the last Check found due, and when it began.
@@ -34,16 +36,20 @@ func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, 
 	if err := s.keepIdentity(ctx); err != nil {
 		return nil, err
 	}
-	return &applier{store: s.store, run: run, judges: map[string]*judge{}}, nil
+	deleter, err := s.db.newDeleter(ctx)
+	return &applier{store: s.store, run: run, judges: map[string]*judge{}, deleter: deleter}, err
 }
 
 // Close fails the run for what was put back. Nothing is lost, but for a moment readers could miss the messages.
-func (a *applier) Close(context.Context) error {
+func (a *applier) Close(ctx context.Context) error {
 	if len(a.putBack) > 0 {
 		a.run.Failf("put_back", "%s changed while being deleted, or did not go; all was put back whole, such as %s",
 			counted(len(a.putBack), "conversation"), a.putBack[0].ID)
 	}
-	return nil
+	if a.lostServer { // it would only wait for the server again
+		return nil
+	}
+	return a.rememberDrained(ctx, a.run)
 }
 
 func (a *applier) judgeOf(ctx context.Context, batch retention.Batch) (*judge, error) {
@@ -51,17 +57,21 @@ func (a *applier) judgeOf(ctx context.Context, batch retention.Batch) (*judge, e
 	if i < 0 {
 		return nil, fmt.Errorf("the policy has no rule %s on %s", batch.Rule, batch.Scope)
 	}
-	if a.judges[batch.Rule] == nil {
-		j, err := a.judge(ctx, a.run, a.Rules[i])
-		if err == nil {
-			j.deleting, err = a.db.deletingByID(ctx)
-		}
-		if err != nil {
+	if a.judges[batch.Rule] != nil {
+		return a.judges[batch.Rule], nil
+	}
+	// Every link is tried before the first delete, which may take the last pair that it links.
+	for _, l := range a.links() {
+		if _, err := a.wasLinked(ctx, l); err != nil {
 			return nil, retryable(err)
 		}
-		a.judges[batch.Rule] = j
 	}
-	return a.judges[batch.Rule], nil
+	j, err := a.judge(ctx, a.run, a.Rules[i])
+	if err != nil {
+		return nil, retryable(err)
+	}
+	a.judges[batch.Rule] = j
+	return j, nil
 }
 
 func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -71,82 +81,78 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 	}
 	at := a.run.Clock()
 	units, checked, err := j.recheck(ctx, batch)
-	if a.last = (lastCheck{}); err == nil {
+	a.last, a.lostServer = lastCheck{}, stall.Unanswered(err)
+	if err == nil {
 		a.last = lastCheck{at, checked.Only(retention.Due), units}
 	}
 	return checked, err
 }
 
-// recall reads a batch once more, unless it was checked a moment ago and the delete's own condition covers all that decides.
-// That is not so where a document's content bears on a hold, a parent or what an archive has of it.
+// conditionSuffices reports whether a delete that repeats the rule's filter and cutoff spares all that must stay. That is
+// not so where an edit that leaves a document due bears on a hold, an obligation, a parent or what an archive has of it.
+func (j *judge) conditionSuffices() bool {
+	return j.rule.isPlain() && len(j.holds.all) == 0 && len(j.coverages) == 0
+}
+
+// recall reads a batch once more, unless it was checked a moment ago and no other document bears on it.
 func (a *applier) recall(ctx context.Context, j *judge, batch retention.Batch) ([]*unit, retention.Batch, error) {
 	last := a.last
 	a.last = lastCheck{}
-	if j.rule.isPlain() && len(a.run.Holds) == 0 && a.run.Clock().Sub(last.at).Abs() < fresh && batch.SameItems(last.due) {
+	alone := len(j.rule.links()) == 0 && len(j.coverages) == 0
+	if alone && a.run.Clock().Sub(last.at).Abs() < fresh && batch.SameItems(last.due) {
 		return last.units, batch, nil
 	}
 	return j.recheck(ctx, batch)
 }
 
-// Act gives no transient error after a write: a second try would take what the first deleted for someone else's work.
 func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	j, err := a.judgeOf(ctx, batch)
 	if err != nil {
 		return batch, err
 	}
+	act := a.deleteDocuments
 	if len(j.rule.Children) > 0 {
-		return a.cascade(ctx, j, batch)
+		act = a.cascade
 	}
+	acted, err := act(ctx, j, batch)
+	a.lostServer = stall.Unanswered(err)
+	return acted, err
+}
+
+func (a *applier) deleteDocuments(ctx context.Context, j *judge, batch retention.Batch) (retention.Batch, error) {
 	units, checked, err := a.recall(ctx, j, batch)
 	if err != nil {
 		return batch, err
 	}
 	acted := checked.Only(retention.Due)
-	deleted, err := j.deleteOwn(ctx, units)
+	counts, err := inShares(ownMembers(units), func(share []member) (int64, error) { return a.deleteShare(ctx, j, share) })
+	var deleted int64
+	for _, count := range counts {
+		deleted += count
+	}
 	if err != nil || deleted == int64(len(units)) {
 		return acted, err
 	}
-	// The condition spared some. Those that are still due were not spared but kept, which is a failure for Look to find.
+	// The delete spared some. Those that are still due were not spared but kept, which is a failure for Look to find.
 	left, err := stage{a.store}.Look(ctx, acted)
 	if err == nil {
 		_, checked, err = j.reread(ctx, left, nil)
 	}
 	if err != nil {
-		return acted, fmt.Errorf("look at what the delete left: %v", err) //nolint:errorlint // it must not count as transient
+		return acted, final(fmt.Errorf("look at what the delete left: %w", err))
 	}
 	return acted.Without(left.Without(checked)), nil
 }
 
-// deleteOwn deletes the units' own documents, if the rule still selects them and they are still old.
-func (j *judge) deleteOwn(ctx context.Context, units []*unit) (int64, error) {
-	members := make([]member, len(units))
-	for i, u := range units {
-		members[i] = u.own
+// deleteShare has the server test each document again as it deletes it.
+func (a *applier) deleteShare(ctx context.Context, j *judge, share []member) (int64, error) {
+	r := j.rule
+	if !j.conditionSuffices() {
+		return a.deleter.deleteUnchanged(ctx, r.Collection, share)
 	}
-	counts, err := inShares(members, func(share []member) (int64, error) {
-		return j.delete(ctx, j.rule.Collection, j.rule.Time, j.rule.selects(), share)
-	})
-	var deleted int64
-	for _, count := range counts {
-		deleted += count
+	times := make([]value, len(share))
+	for i, m := range share {
+		times[i] = m.time
 	}
-	return deleted, err
-}
-
-// delete removes documents by their ids, and has the server test each again as it does so.
-func (j *judge) delete(ctx context.Context, name collectionName, f timeField, condition bson.D, members []member) (int64, error) {
-	var deleted int64
-	for chunk := range slices.Chunk(members, documentsAtOnce) {
-		var ids, times []value
-		for _, m := range chunk {
-			ids, times = append(ids, m.id), append(times, m.time)
-		}
-		query := and(among(idField, ids), condition, f.stillOld(j.cutoff, times))
-		result, err := j.db.in(name).DeleteMany(ctx, query, j.deleting)
-		if err != nil {
-			return deleted, fmt.Errorf("delete from %s: %w", name, err)
-		}
-		deleted += result.DeletedCount
-	}
-	return deleted, nil
+	return a.deleter.deleteWhere(ctx, r.Collection, memberIDs(share), and(r.selects(), r.Time.stillOld(j.cutoff, times)))
 }

@@ -5,7 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -49,18 +49,15 @@ func (a *applier) Export(ctx context.Context, batch retention.Batch, to retentio
 	if err != nil {
 		return batch, err
 	}
+	parents := parentNames{}
 	_, exported, err := j.reread(ctx, batch, func(u *unit, collection collectionName, document bson.Raw, t time.Time) (err error) {
 		id := idOf(document)
-		record := retention.Record{
-			Item: u.ID, ID: retention.ID(string(collection) + "/" + id.exact()), Name: retention.ID(nameOf(collection, id)), Time: t,
-		}
-		for _, l := range j.holds.parentsOf(collection) {
-			if keys, _ := l.Key.valuesIn(document); len(keys) > 0 {
-				record.Parent = retention.ID(nameOf(l.Parent, keys[0]))
+		record := retention.Record{Item: u.ID, ID: recordID(collection, id), Name: retention.ID(nameOf(collection, id)), Parent: u.ID, Time: t}
+		if collection == j.rule.Collection {
+			record.Parent, err = parents.of(ctx, j, document)
+			if err != nil {
+				return err
 			}
-		}
-		if collection != j.rule.Collection {
-			record.Parent = u.ID
 		}
 		if record.Data, err = recordData(collection, document); err != nil {
 			return err
@@ -70,33 +67,32 @@ func (a *applier) Export(ctx context.Context, batch retention.Batch, to retentio
 	return exported.Only(retention.Due), err
 }
 
-// Restore implements retention.Restorer. into is another database on the same server.
-func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (retention.Restored, error) {
-	into := request.Into
-	inserter := inserter{db: s.db}
-	if into != "" {
-		if err := new(databaseName).UnmarshalText([]byte(into)); err != nil {
-			return retention.Restored{}, retention.Usagef("--into: %w", err)
+func recordID(collection collectionName, id value) retention.ID {
+	return retention.ID(string(collection) + "/" + id.exact())
+}
+
+// parentNames has the name of each parent that has been looked up by its key.
+type parentNames map[parentKey]retention.ID
+
+// of names the parent of one of the rule's own documents, if it has one. It uses the
+// parent's _id, as holds and --match do. A parent that is gone is named by the child's key.
+func (names parentNames) of(ctx context.Context, j *judge, document bson.Raw) (retention.ID, error) {
+	for _, l := range slices.Backward(j.holds.parentsOf(j.rule.Collection)) {
+		keys, _ := l.Key.valuesIn(document)
+		if len(keys) == 0 {
+			continue
 		}
-		inserter.db = database{s.db.Client().Database(into)}
+		name := retention.ID(nameOf(l.Parent, keys[0]))
+		if l.ParentKey == "" || !keys[0].isPlainID() {
+			return name, nil
+		}
+		key := parentKey{l, keys[0].String()}
+		if names[key] != "" {
+			return names[key], nil
+		}
+		names[key] = name
+		err := j.db.eachParent(ctx, l, keys[:1], func(id value, _ []int) { names[key] = retention.ID(nameOf(l.Parent, id)) })
+		return names[key], err
 	}
-	for _, record := range records {
-		var a archived
-		var document bson.Raw
-		err := json.Unmarshal(record.Data, &a)
-		if err == nil {
-			document, err = a.document()
-		}
-		if err != nil {
-			return inserter.Restored, fmt.Errorf("read the record of %s: %w", record.Name, err)
-		}
-		if err := inserter.add(ctx, a.Collection, document); err != nil {
-			return inserter.Restored, err
-		}
-	}
-	err := inserter.flush(ctx)
-	if refusal := inserter.refusal(); refusal != nil {
-		run.Failf("not_restored", "%v", refusal)
-	}
-	return inserter.Restored, err
+	return "", nil
 }

@@ -24,8 +24,11 @@ func archiving(t *testing.T, policy string) string {
 }
 
 func newArchivingWorld(t *testing.T, rules string) *world {
-	w := newWorld(t, "")
-	w.Load(archiving(t, policyFor(w.db.URL(), w.db.Name(), rules)))
+	return newWorld(t, "").archivingRules(rules)
+}
+
+func (w *world) archivingRules(rules string) *world {
+	w.Load(archiving(w.t, policyFor(w.db.URL(), w.db.Name(), rules)))
 	return w
 }
 
@@ -136,7 +139,7 @@ func TestWhatChangesAfterItsExportStays(t *testing.T) {
 func TestOrphansAreFoundByTheirConversation(t *testing.T) {
 	w := newArchivingWorld(t, orphans)
 	w.twoDue()
-	w.remove("threads", d())
+	w.remove("threads", d("_id", oid(1)))
 	w.MustApply()
 	var query archive.Query
 	w.must(query.Match.UnmarshalText([]byte(threadName(1))))

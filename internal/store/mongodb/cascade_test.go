@@ -38,7 +38,8 @@ func (w *world) inAct(before func(command string) bool) {
 		if step.Call == storetest.Act {
 			w.atCommand = func(e *event.CommandStartedEvent) {
 				collection, _ := e.Command.Index(0).Value().StringValueOK()
-				if before(e.CommandName + " " + collection) {
+				name := strings.Replace(e.CommandName, "findAndModify", "delete", 1) // FerretDB's way
+				if before(name + " " + collection) {
 					w.atStep, w.atCommand = nil, nil
 				}
 			}
@@ -103,6 +104,9 @@ func TestChildrenGoFirstAndAfterTheirCopy(t *testing.T) {
 	w := newWorld(t, conversations)
 	writes := slices.DeleteFunc(w.commands(), func(command string) bool { return strings.HasPrefix(command, "find") })
 	want := []string{"insert keeptil_undo", "insert keeptil_undo", "delete events", "delete threads", "delete keeptil_undo", "delete keeptil_undo"}
+	if w.db.FerretDB { // it takes one document at a time
+		writes, want = slices.Compact(writes), slices.Compact(want)
+	}
 	if !slices.Equal(writes, want) {
 		t.Errorf("got %q, want %q", writes, want)
 	}

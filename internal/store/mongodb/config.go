@@ -1,5 +1,5 @@
 // Package mongodb expires documents, and conversations with their messages, in MongoDB and FerretDB.
-// It uses only what both support: no transactions, $lookup or $expr.
+// Its queries use only what both support. Only the way of deleting depends on the server.
 package mongodb
 
 import (
@@ -25,7 +25,7 @@ func parse(section *retention.Section) retention.Config {
 	if !c.knownScheme() {
 		section.Failf("url", "must start with mongodb:// or mongodb+srv://")
 	}
-	names := retention.Names{Section: section}
+	names := retention.Names{Section: section, Taken: []string{copiesRule}}
 	for i := range c.Rules {
 		if c.Rules[i] == nil { // Decode has said what is wrong with it
 			c.Rules[i] = &rule{}
@@ -128,5 +128,5 @@ func (n *collectionName) UnmarshalText(text []byte) error {
 }
 
 func (n collectionName) internal() bool {
-	return n == metaCollection || n == undoCollection || strings.HasPrefix(string(n), "system.")
+	return n == metaCollection || n == undoCollection || n == copiesCollection || strings.HasPrefix(string(n), "system.")
 }

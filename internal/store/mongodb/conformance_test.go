@@ -3,6 +3,7 @@ package mongodb
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +15,10 @@ import (
 
 func TestConformance(t *testing.T) { storetest.Run(t, Kind, build) }
 
+func TestConformanceInTransactions(t *testing.T) {
+	storetest.Run(t, Kind, func(t *testing.T, seed uint64) storetest.Case { return buildOn(t, testserver.MongoReplicaSet(t), seed) })
+}
+
 func TestArchiveConformance(t *testing.T) {
 	storetest.RunArchive(t, Kind, func(t *testing.T, seed uint64) storetest.Case {
 		c := build(t, seed)
@@ -22,9 +27,11 @@ func TestArchiveConformance(t *testing.T) {
 	})
 }
 
-// build has conversations, orphans and plain documents. Conversations 0 and 1 are always due, and the hold is on 1.
-func build(t *testing.T, seed uint64) storetest.Case {
-	w := &world{t: t, db: testserver.MongoDB(t), now: time.Now()}
+func build(t *testing.T, seed uint64) storetest.Case { return buildOn(t, testserver.MongoDB(t), seed) }
+
+// buildOn has conversations, orphans and plain documents. Conversations 0 and 1 are always due, and the hold is on 1.
+func buildOn(t *testing.T, db testserver.Mongo, seed uint64) storetest.Case {
+	w := &world{t: t, db: db, now: time.Now()}
 	random := rand.New(rand.NewPCG(seed, 0))
 	var threads, events, plain []bson.D
 	var due, saved []string
@@ -62,10 +69,11 @@ func build(t *testing.T, seed uint64) storetest.Case {
 	w.insert("logs", plain...)
 
 	proxy := storetest.NewProxy(t, w.db.Address)
+	address, _, _ := strings.Cut(db.URLAt(proxy.Address), "/?")
 	held := without(w.contents(), due...)
 	return storetest.Case{
 		// The driver would otherwise hide every cut read by trying it again.
-		Policy:  policyFor(w.db.URLAt(proxy.Address)+"/?retryReads=false", w.db.Name(), conversations+orphans+filterRule("{pinned: {$ne: true}}")),
+		Policy:  policyFor(address+"/?directConnection=true&retryReads=false", w.db.Name(), conversations+orphans+filterRule("{pinned: {$ne: true}}")),
 		Observe: w.contents, Want: without(held, saved...), WantHeld: held, Hold: threadName(1),
 		Rewrite: func() []string {
 			w.set("events", "0.1", "data.text", "edited")

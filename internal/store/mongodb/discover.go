@@ -189,31 +189,60 @@ func pathsIn(document bson.Raw, under string) (paths []fieldPath) {
 	return paths
 }
 
-// adopt makes a collection the child of one such as threads, if its thread_id or threadId holds an id from there.
+// keySuffixes follow the parent's name in a child's key, as in thread_id.
+var keySuffixes = []string{"_id", "Id", "_uuid", "Uuid", "UUID"}
+
+// adopt makes a collection the child of one such as threads, if its thread_id holds the _id of one, or another field.
 func (d database) adopt(ctx context.Context, parent, child *sampled) error {
 	if parent == child || parent.parent != nil || child.parent != nil || len(child.children) > 0 {
 		return nil
 	}
 	stem := strings.TrimSuffix(string(parent.name), "s")
 	for _, key := range pathsIn(child.documents[0], "") {
-		if key != fieldPath(stem+"_id") && key != fieldPath(stem+"Id") {
+		suffix, named := strings.CutPrefix(string(key), stem)
+		if !named || !slices.Contains(keySuffixes, suffix) {
 			continue
 		}
-		var ids []value
-		for _, document := range child.documents {
-			if found, _ := key.valuesIn(document); len(found) == 1 && found[0].isPlainID() {
-				ids = append(ids, found[0].forms()...)
+		for _, field := range pathsIn(parent.documents[0], "") { // the server puts _id first
+			l := reference{Key: key, ParentKey: field}.link(parent.name, child.name)
+			keys, err := d.linkKeys(ctx, l, parent, child)
+			if err != nil {
+				return err
+			}
+			if keys != "" {
+				child.parent = parent
+				parent.children = append(parent.children, "{"+child.keys()+", "+keys+"}")
+				return nil
 			}
 		}
-		if linked, err := d.atLeast(ctx, 1, parent.name, among(idField, ids)); err != nil || !linked {
-			return err
-		}
-		form := keySame
-		if ids[0].kind == bson.TypeString && idOf(parent.documents[0]).kind != bson.TypeString {
-			form = keyString
-		}
-		child.parent, parent.children = parent, append(parent.children, fmt.Sprintf("{%s, key: %s, key_as: %s}", child.keys(), retention.Quote(string(key)), form))
-		break
 	}
 	return nil
+}
+
+// idLike keeps a count or a name from passing for the parent's key.
+var idLike = regexp.MustCompile(`(?i)(id|key)$`)
+
+// linkKeys returns the policy's keys for a link, or nothing if no sampled child has a parent by it.
+func (d database) linkKeys(ctx context.Context, l link, parent, child *sampled) (string, error) {
+	parentKey := l.keyIn(parent.documents[0])
+	if parentKey.isZero() || !idLike.MatchString(string(l.parentField())) {
+		return "", nil
+	}
+	var named []value
+	for _, document := range child.documents {
+		named = append(named, l.namedBy(document)...)
+	}
+	linked, err := d.atLeast(ctx, 1, l.Parent, among(l.parentField(), named))
+	if err != nil || !linked {
+		return "", err
+	}
+	form := keySame
+	if named[0].kind == bson.TypeString && parentKey.kind != bson.TypeString {
+		form = keyString
+	}
+	keys := fmt.Sprintf("key: %s, key_as: %s", retention.Quote(string(l.Key)), form)
+	if l.ParentKey != "" {
+		keys += ", parent_key: " + retention.Quote(string(l.ParentKey))
+	}
+	return keys, nil
 }

@@ -20,7 +20,7 @@ func TestSlipsInThePolicyDeleteNothing(t *testing.T) {
 		{conversations, "data.at", "data.time", "data.time is missing"},
 		{conversations, "nanos", "micros", "implausible"},
 		{orphans, "collection: threads", "collection: thread", "collection thread does not exist"},
-		{orphans, "key: thread_id", "key: threadId", "threadId is missing"},
+		{orphans, "key: thread_id", "key: threadId", "no document in events has the key threadId"},
 	} {
 		rule := w.rules(strings.Replace(c.rules, c.from, c.to, 1)).applyRemoves().Rules[0]
 		if !strings.Contains(fmt.Sprint(rule.Reasons), c.reason) {
@@ -37,12 +37,12 @@ func TestSlipsInThePolicyDeleteNothing(t *testing.T) {
 
 func TestKeyOfSomethingElseDeletesNothing(t *testing.T) {
 	w := newWorld(t, strings.ReplaceAll(conversations+orphans, "thread_id", "run_id"))
-	for n := range linkEvidence {
+	for n := range 20 {
 		w.insert("threads", w.thread(n, 90))
 		w.insert("events", append(w.message(fmt.Sprint(n), n, 20+n), d("run_id", oid(100+n).Hex())...))
 	}
 	w.requireNotes(w.applyRemoves().Stores[0].Notes, "rule_blocked",
-		"rule conversations deletes nothing: run_id of events does not seem to hold the _id of threads", "rule orphans deletes nothing")
+		"rule conversations deletes nothing: run_id of events links no document to the _id of threads", "rule orphans deletes nothing")
 	w.requireCounts(w.rules(conversations).plan().Rules[0], 9, 0, 0)
 }
 

@@ -35,10 +35,19 @@ func (s *store) Explain(ctx context.Context, run retention.Run, name string) (re
 	x := explaining{store: s, run: run, Explanation: retention.Explanation{Standing: retention.Gone, In: func(_ string, batch retention.Batch) retention.Batch {
 		return batch.Keep(func(item retention.Item) bool { return names[string(item.ID)] })
 	}}}
+	err = s.db.eachCopy(ctx, where("collection", "$eq", collection), func(c restoredCopy) error {
+		if c.document != nil && names[nameOf(collection, c.id())] {
+			x.Details = append(x.Details, "a restore left a copy in database "+string(c.Database)+", to stay until "+retention.FormatTime(c.Until))
+		}
+		return nil
+	})
+	if err != nil {
+		return x.Explanation, err
+	}
 	if _, exists := catalog[collection]; !exists {
-		x.Details = []string{"there is no collection " + string(collection) + catalog.suggest(string(collection))}
+		x.Details = append(x.Details, "there is no collection "+string(collection)+catalog.suggest(string(collection)))
 		return x.Explanation, nil
-	} else if x.holds, err = s.resolveHolds(catalog, run.Holds); err != nil {
+	} else if x.holds, err = s.resolveHolds(ctx, catalog, run.Holds); err != nil {
 		return x.Explanation, err
 	}
 	var document bson.Raw
@@ -110,20 +119,18 @@ func (x *explaining) explain(ctx context.Context, c collection, document bson.Ra
 }
 
 func (x *explaining) byRule(ctx context.Context, r *rule, name collectionName, document bson.Raw) error {
-	ids := []value{idOf(document)}
-	if at := slices.IndexFunc(r.Children, func(c child) bool { return c.Collection == name }); at >= 0 {
-		keys, _ := r.Children[at].Key.valuesIn(document)
-		ids = nil
-		for _, key := range keys {
-			ids = append(ids, key.forms()...)
-		}
+	query := among(idField, []value{idOf(document)})
+	child := r.childIn(name)
+	if child >= 0 {
+		l := r.links()[child]
+		query = among(l.parentField(), l.namedBy(document))
 	}
 	j, err := x.store.judge(ctx, x.run, r)
 	if err != nil {
 		return err
 	}
 	j.cutoff = latest // so that young units are read whole too
-	return j.read(ctx, among(idField, ids), x.noteHolds, func(units []*unit) error {
+	return j.read(ctx, query, x.noteHolds, func(units []*unit) error {
 		for _, u := range units {
 			x.take(j, u, name)
 		}
@@ -152,10 +159,18 @@ func (x *explaining) take(j *judge, u *unit, name collectionName) {
 		x.Time = u.Time
 		x.keep("rule", r.Name, due)
 	}
-	if doubt := j.blocks(u); doubt != "" {
-		x.keep("doubt", doubt, time.Time{})
-	} else if u.hold == "" {
-		x.canGo(due)
+	stuck, ends := u.hold != "", []time.Time{due}
+	for _, d := range u.delays {
+		if d.Until.IsZero() || d.Until.After(due) {
+			x.keep(d.Kind, d.Name, d.Until)
+			stuck = stuck || d.Until.IsZero()
+			ends = append(ends, d.Until)
+		}
+	}
+	if j.blocks(u) != "" {
+		x.keep("doubt", j.blocks(u), time.Time{})
+	} else if !stuck {
+		x.canGo(slices.MaxFunc(ends, time.Time.Compare))
 	}
 }
 

@@ -8,17 +8,30 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // pin is one of a hold's Pins, as JSON. It is either a collection's UUID, by which the hold follows
 // a rename, or a link, by which it covers a conversation's messages whatever the policy says later.
+// A link with a parent_key is pinned once more for each held Parent, since its messages do not tell its _id.
 type pin struct {
 	Collection collectionName `json:"collection,omitempty"`
 	UUID       string         `json:"uuid,omitempty"`
 	Link       *link          `json:"link,omitempty"`
+	Parent     *heldParent    `json:"parent,omitempty"`
+}
+
+// heldParent is a conversation that a hold names by its _id, and its messages by another field. Both are as names spell them.
+type heldParent struct {
+	ID  retention.ID `json:"id"`
+	Key retention.ID `json:"key"`
+}
+
+// parentKey is the text of a key, on one link.
+type parentKey struct {
+	link link
+	text string
 }
 
 // holds tells which documents are under a legal hold.
@@ -27,10 +40,12 @@ type holds struct {
 	links []link
 	// former has the names that renamed collections had when holds were placed.
 	former map[collectionName][]collectionName
+	// parents has the _id of each heldParent.
+	parents map[parentKey][]retention.ID
 }
 
-func (s *store) resolveHolds(catalog catalog, all retention.Holds) (holds, error) {
-	h := holds{all: all, links: s.links(), former: map[collectionName][]collectionName{}}
+func (s *store) resolveHolds(ctx context.Context, catalog catalog, all retention.Holds) (holds, error) {
+	h := holds{all: all, links: s.links(), former: map[collectionName][]collectionName{}, parents: map[parentKey][]retention.ID{}}
 	for _, hold := range all {
 		for _, text := range hold.Pins {
 			var p pin
@@ -40,6 +55,9 @@ func (s *store) resolveHolds(catalog catalog, all retention.Holds) (holds, error
 			if p.Link != nil && !slices.Contains(h.links, *p.Link) {
 				h.links = append(h.links, *p.Link)
 			}
+			if p.Link != nil && p.Parent != nil {
+				h.addParent(*p.Link, *p.Parent)
+			}
 			for name, c := range catalog {
 				if p.UUID != "" && c.uuid() == p.UUID && name != p.Collection {
 					h.former[name] = append(h.former[name], p.Collection)
@@ -47,7 +65,63 @@ func (s *store) resolveHolds(catalog catalog, all retention.Holds) (holds, error
 			}
 		}
 	}
+	for _, l := range h.links {
+		for _, hold := range all {
+			if err := h.findParents(ctx, s.db, l, hold); err != nil {
+				return holds{}, err
+			}
+		}
+	}
 	return h, nil
+}
+
+func (h holds) addParent(l link, parent heldParent) {
+	key := parentKey{l, string(parent.Key)}
+	if !slices.Contains(h.parents[key], parent.ID) {
+		h.parents[key] = append(h.parents[key], parent.ID)
+	}
+}
+
+// findParents reads the keys of the parents that the hold names. It leaves out those
+// whose key the pattern matches too, so that a hold on all of them costs no memory.
+func (h holds) findParents(ctx context.Context, db database, l link, hold retention.Hold) error {
+	mayMatch := func(name collectionName) bool { return hold.Match.MayMatchUnder(string(name) + "/") }
+	if l.ParentKey == "" || !slices.ContainsFunc(h.namesOf(l.Parent), mayMatch) {
+		return nil
+	}
+	query := bson.D{}
+	if len(h.former[l.Parent]) == 0 {
+		query = narrow(hold.Match, l.Parent, nil)
+	}
+	one := h
+	one.all = retention.Holds{hold}
+	return db.each(ctx, l.Parent, query, func(document bson.Raw) error {
+		id := idOf(document)
+		if one.on(l.Parent, id, time.Time{}) == "" {
+			return nil
+		}
+		keys, _ := l.ParentKey.valuesIn(document)
+		for _, key := range keys {
+			if key.isPlainID() && one.on(l.Parent, key, time.Time{}) == "" {
+				h.addParent(l, heldParent{ID: retention.ID(id.String()), Key: retention.ID(key.String())})
+			}
+		}
+		return nil
+	}, only(l.ParentKey))
+}
+
+// parentIDs returns the ids that a child's key stands for: itself, and those of the held parents that have it.
+func (h holds) parentIDs(l link, key value) []value {
+	ids := []value{key}
+	if l.ParentKey == "" {
+		return ids
+	}
+	for _, form := range key.forms() {
+		for _, id := range h.parents[parentKey{l, form.String()}] {
+			ids = append(ids, likeliest(string(id)))
+		}
+	}
+	return ids
 }
 
 func (h holds) namesOf(collection collectionName) []collectionName {
@@ -71,8 +145,11 @@ func (h holds) covering(collection collectionName, document bson.Raw, t time.Tim
 	for _, l := range h.parentsOf(collection) {
 		keys, _ := l.Key.valuesIn(document)
 		for _, key := range keys {
-			if name := h.on(l.Parent, key, t); name != "" {
-				return name
+			for _, id := range h.parentIDs(l, key) {
+				name := h.on(l.Parent, id, t)
+				if name != "" {
+					return name
+				}
 			}
 		}
 	}
@@ -108,37 +185,4 @@ func (h holds) reaching(collection collectionName) string {
 		}
 	}
 	return ""
-}
-
-// marker is a hold's trace in metaCollection. It leaves out the pattern, which may name a person.
-type marker struct {
-	Hold string `bson:"hold"`
-	Name string `bson:"name"`
-}
-
-func markerOf(hold retention.Hold) bson.D { return doc("_id", "hold/"+hold.ID) }
-
-// Enforce leaves TTL indexes alone: they are the application's, which would only create them again.
-func (s *store) Enforce(ctx context.Context, _ retention.Run, hold retention.Hold) error {
-	if err := s.keepIdentity(ctx); err != nil {
-		return err
-	}
-	_, err := s.db.in(metaCollection).UpdateOne(ctx, markerOf(hold),
-		doc("$set", marker{Hold: hold.ID, Name: hold.Name}), options.UpdateOne().SetUpsert(true))
-	return err
-}
-
-func (s *store) Lift(ctx context.Context, _ retention.Run, hold retention.Hold) error {
-	_, err := s.db.in(metaCollection).DeleteOne(ctx, markerOf(hold))
-	return err
-}
-
-func (s *store) Markers(ctx context.Context) (markers []retention.Marker, err error) {
-	err = s.db.each(ctx, metaCollection, where("hold", "$exists", true), func(document bson.Raw) error {
-		var m marker
-		err := bson.Unmarshal(document, &m)
-		markers = append(markers, retention.Marker{ID: m.Hold, Name: m.Name})
-		return err
-	})
-	return markers, err
 }

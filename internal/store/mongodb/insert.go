@@ -37,7 +37,7 @@ func (n *inserter) add(ctx context.Context, collection collectionName, document 
 		n.waiting = map[collectionName][]bson.Raw{}
 	}
 	n.waiting[collection] = append(n.waiting[collection], document)
-	if n.count, n.bytes = n.count+1, n.bytes+len(document); n.count < documentsAtOnce && n.bytes < undoPartBytes {
+	if n.count, n.bytes = n.count+1, n.bytes+len(document); n.count < documentsAtOnce && n.bytes < bytesAtOnce {
 		return nil
 	}
 	return n.flush(ctx)
@@ -94,7 +94,7 @@ func (n *inserter) insert(ctx context.Context, collection collectionName, all []
 		document := all[failure.Index]
 		if failure.Code == codeFailedValidation && !bypassing {
 			outdated = append(outdated, document)
-		} else if err := n.failed(ctx, collection, document, failure.Code); err != nil {
+		} else if err := n.refuse(ctx, collection, document, describeRefusal(failure.Code)); err != nil {
 			return err
 		}
 	}
@@ -102,18 +102,36 @@ func (n *inserter) insert(ctx context.Context, collection collectionName, all []
 	return n.insert(ctx, collection, outdated, true)
 }
 
-func (n *inserter) failed(ctx context.Context, collection collectionName, document bson.Raw, code int) error {
+func describeRefusal(code int) string {
+	if code == codeDuplicateKey {
+		return "has the same value as another document in a unique index"
+	}
+	return fmt.Sprintf("the server refuses with error %d", code)
+}
+
+// refuse counts a document that is not inserted. That is no loss if the collection has one with its _id.
+func (n *inserter) refuse(ctx context.Context, collection collectionName, document bson.Raw, why string) error {
 	absent, err := n.absent(ctx, collection, []bson.Raw{document})
-	if len(absent) == 0 || err != nil { // the application was quicker
+	if len(absent) == 0 || err != nil {
 		n.Present++
 		return err
 	}
-	why := fmt.Sprintf("the server refuses with error %d", code)
-	if code == codeDuplicateKey {
-		why = "has the same value as another document in a unique index"
-	}
-	if n.refused++; n.refused == 1 {
+	n.refused++
+	if n.refused == 1 {
 		n.firstRefusal = nameOf(collection, idOf(document)) + ", which " + why
 	}
 	return nil
+}
+
+// insertAll puts back documents that are in hand, and fails if the server refuses any.
+func (d database) insertAll(ctx context.Context, documents map[collectionName][]bson.Raw) error {
+	n := inserter{db: d}
+	for collection, all := range documents {
+		for _, document := range all {
+			if err := n.add(ctx, collection, document); err != nil {
+				return err
+			}
+		}
+	}
+	return errors.Join(n.flush(ctx), n.refusal())
 }

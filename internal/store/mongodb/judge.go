@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
@@ -14,29 +13,6 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// unit is what goes or stays as one: a document, with its children if the rule has any.
-type unit struct {
-	// Item has no Status; see verdict.
-	retention.Item
-	own member
-	// children has the members from each of the rule's child collections.
-	children [][]member
-	// digest is the sum of the members' digests, which no order of reading changes.
-	digest uint64
-	// parent is the id that a would-be orphan names.
-	parent value
-	// spared is set for a would-be orphan that has a parent.
-	spared bool
-	hold   string
-	doubt  string
-}
-
-// member is all that a delete needs of a document.
-type member struct {
-	id, time value
-	digest   uint64
-}
-
 // judge reads documents as one rule sees them.
 type judge struct {
 	db     database
@@ -45,8 +21,10 @@ type judge struct {
 	holds  holds
 	// doubt blocks all that the rule selects.
 	doubt string
-	// deleting is set for an apply.
-	deleting *options.DeleteManyOptionsBuilder
+	// now is the plan's instant, at which coverages and restored keep what they keep.
+	now       time.Time
+	coverages []coverage
+	restored  retention.RestoredUntil
 	// onFault, if set, is told of each document that keeps its unit from going.
 	onFault func(fault, name string)
 }
@@ -59,18 +37,27 @@ func (s *store) judge(ctx context.Context, run retention.Run, r *rule) (*judge, 
 	if err != nil {
 		return nil, err
 	}
-	j := &judge{db: s.db, rule: r, cutoff: r.cutoff(run.Now)}
-	if j.holds, err = s.resolveHolds(catalog, run.Holds); err != nil {
+	j := &judge{db: s.db, rule: r, cutoff: r.cutoff(run.Now), now: run.Now, restored: run.Restored}
+	j.holds, err = s.resolveHolds(ctx, catalog, run.Holds)
+	if err != nil {
 		return nil, err
 	}
-	j.doubt, err = s.db.doubt(ctx, catalog, r, run.Clock())
+	j.coverages, err = s.coverages(ctx, run, catalog, r)
+	if err != nil {
+		return nil, err
+	}
+	j.doubt, err = s.doubt(ctx, run, catalog, r)
 	return j, err
+}
+
+func versionOf(digest uint64) string {
+	return hex.EncodeToString(binary.BigEndian.AppendUint64(nil, digest))
 }
 
 // verdict returns the unit as a plan's item, unless it is simply too young.
 func (j *judge) verdict(u *unit) (retention.Item, bool) {
 	item := u.Item
-	item.Version = hex.EncodeToString(binary.BigEndian.AppendUint64(nil, u.digest))
+	item.Version = versionOf(u.digest)
 	switch {
 	case u.spared || !u.Time.Before(j.cutoff):
 		return item, false
@@ -80,6 +67,8 @@ func (j *judge) verdict(u *unit) (retention.Item, bool) {
 		return item.Block(j.doubt), true
 	case u.doubt != "":
 		return item.Block(u.doubt), true
+	case len(u.delays) > 0:
+		return item.Block(u.delays[0].reason), true
 	}
 	return item, true
 }
@@ -96,9 +85,8 @@ func (j *judge) fault(u *unit, collection collectionName, id value, fault string
 
 // take adds a document to its unit. The unit is as young as the youngest of its documents.
 func (j *judge) take(u *unit, collection collectionName, f timeField, document bson.Raw, to sink) (member, error) {
-	sum := sha256.Sum256(document)
 	written, t, fault := f.read(document)
-	m := member{id: idOf(document), time: written, digest: binary.BigEndian.Uint64(sum[:])}
+	m := member{id: idOf(document), time: written, digest: digestOf(document)}
 	u.digest += m.digest
 	*u.Bytes += int64(len(document))
 	if fault != "" {
@@ -109,23 +97,36 @@ func (j *judge) take(u *unit, collection collectionName, f timeField, document b
 	if u.hold == "" {
 		u.hold = j.holds.covering(collection, document, t)
 	}
+	if len(j.restored) > 0 {
+		j.delayIfRestored(u, recordID(collection, m.id))
+	}
 	if to == nil {
 		return m, nil
 	}
 	return m, to(u, collection, document, t)
 }
 
+func (j *judge) delayIfRestored(u *unit, record retention.ID) {
+	reason, keeps := j.restored.Keeping(record, j.now)
+	if keeps {
+		u.delay(retention.Keeper{Kind: "restore", Name: "archive restore", Until: j.restored[record]}, reason)
+	}
+}
+
 // read hands the units whose own document matches to visit, a batch at a time. It keeps no payload.
 func (j *judge) read(ctx context.Context, query bson.D, to sink, visit func([]*unit) error, opts ...options.Lister[options.FindOptions]) error {
 	r := j.rule
 	var units []*unit
-	var keys [][]value
+	links := r.links()
 	flush := func() error {
-		err := j.relate(ctx, units, keys, to)
+		err := j.relate(ctx, units, to)
+		if err == nil {
+			err = j.delayByMinimums(ctx, units)
+		}
 		if err == nil {
 			err = visit(units)
 		}
-		units, keys = nil, nil
+		units = nil
 		return err
 	}
 	err := j.db.each(ctx, r.Collection, and(r.selects(), query), func(document bson.Raw) (err error) {
@@ -134,11 +135,9 @@ func (j *judge) read(ctx context.Context, query bson.D, to sink, visit func([]*u
 		if u.own, err = j.take(u, r.Collection, r.Time, document, to); err != nil || !u.Time.Before(j.cutoff) {
 			return err
 		}
-		if r.OrphansOf != nil {
-			key, _ := r.OrphansOf.Key.valuesIn(document)
-			keys = append(keys, key)
-		}
-		if units = append(units, u); len(units) < r.readSize() {
+		j.readKeys(u, links, document)
+		units = append(units, u)
+		if len(units) < r.readSize() {
 			return nil
 		}
 		return flush()
@@ -177,12 +176,4 @@ func (j *judge) reread(ctx context.Context, batch retention.Batch, to sink) ([]*
 		return nil
 	})
 	return due, batch.With(items), retryable(err)
-}
-
-func ownIDs(units []*unit) []value {
-	ids := make([]value, len(units))
-	for i, u := range units {
-		ids[i] = u.own.id
-	}
-	return ids
 }

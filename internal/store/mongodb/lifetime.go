@@ -63,7 +63,7 @@ func (c *config) overlaps(a, b *rule) bool {
 	if a.Collection == b.Collection && a.OrphansOf == nil || slices.Contains(c.parentRules(a), b) || slices.Contains(c.parentRules(b), a) {
 		return false
 	}
-	return slices.ContainsFunc(a.deletesFrom(), func(name collectionName) bool { return slices.Contains(b.deletesFrom(), name) })
+	return a.sharesCollectionWith(b)
 }
 
 func (c *config) shortest(q retention.Question, r *rule) (chains []retention.Chain) {
@@ -173,7 +173,7 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 	lives := []retention.Lifetime{}
 	for _, r := range s.Rules {
 		life := s.lifetime(q, r)
-		if doubt, err := s.db.doubt(ctx, catalog, r, run.Clock()); err != nil {
+		if doubt, err := s.doubt(ctx, run, catalog, r); err != nil {
 			return nil, err
 		} else if doubt != "" {
 			open := retention.ChainOf(q.Unknown("the rule deletes nothing: "+doubt, r.path))

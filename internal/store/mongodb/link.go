@@ -1,7 +1,9 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -9,7 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// keyForm is how a child writes its parent's _id.
+// keyForm is how a child writes its parent's key.
 type keyForm string
 
 const (
@@ -31,6 +33,49 @@ type link struct {
 	Child  collectionName `json:"child"`
 	Key    fieldPath      `json:"key"`
 	AsText bool           `json:"as_text,omitempty"`
+	// ParentKey is the parent's field that Key holds. It is empty for _id.
+	ParentKey fieldPath `json:"parent_key,omitempty"`
+}
+
+func (l link) parentField() fieldPath { return cmp.Or(l.ParentKey, idField) }
+
+// keyIn returns the value by which children name a parent. It is zero where the parent has not exactly one.
+func (l link) keyIn(parent bson.Raw) value {
+	if l.ParentKey == "" {
+		return idOf(parent)
+	}
+	keys, inArray := l.ParentKey.valuesIn(parent)
+	if inArray || len(keys) != 1 || !keys[0].isPlainID() {
+		return value{}
+	}
+	return keys[0]
+}
+
+// namedBy returns every form of the keys that a child has. It leaves out
+// null and patterns, which in a query would match what they are not equal to.
+func (l link) namedBy(child bson.Raw) []value {
+	keys, _ := l.Key.valuesIn(child)
+	forms, _ := formsOf(slices.DeleteFunc(keys, func(key value) bool {
+		return key.kind == bson.TypeNull || key.kind == bson.TypeUndefined || key.kind == bson.TypeRegex
+	}))
+	return forms
+}
+
+// formsOf returns every form of the keys that are not zero, and for each form the places of the keys that have it.
+func formsOf(keys []value) (forms []value, places map[valueKey][]int) {
+	places = map[valueKey][]int{}
+	for i, key := range keys {
+		if key.isZero() {
+			continue
+		}
+		for _, form := range key.forms() {
+			if places[form.key()] == nil {
+				forms = append(forms, form)
+			}
+			places[form.key()] = append(places[form.key()], i)
+		}
+	}
+	return forms, places
 }
 
 // keyOf returns the key that a parent's children are declared to have.
@@ -41,25 +86,20 @@ func (l link) keyOf(parent value) value {
 	return parent
 }
 
-// eachChild visits the children of the given parents, with the places in parents of those that each refers to.
+// eachChild visits the children of the parents that have the given keys, with the places in parents of those that each refers to.
 //
-// It looks for every form of the parents' ids, not only the declared one: with a wrong key_as a busy conversation
+// It looks for every form of the keys, not only the declared one: with a wrong key_as a busy conversation
 // would seem to have no messages, and so be as old as its first day. declared is false for a child found that way.
 func (d database) eachChild(ctx context.Context, l link, parents []value,
 	visit func(document bson.Raw, owners []int, declared bool) error, opts ...options.Lister[options.FindOptions],
 ) error {
-	if len(parents) == 0 {
+	keys, byKey := formsOf(parents)
+	if len(keys) == 0 {
 		return nil
 	}
-	var keys []value
-	var everyone []int
-	byKey := map[valueKey][]int{}
-	for i, parent := range parents {
-		for _, form := range parent.forms() {
-			keys = append(keys, form)
-			byKey[form.key()] = append(byKey[form.key()], i)
-		}
-		everyone = append(everyone, i)
+	everyone := make([]int, len(parents))
+	for i := range everyone {
+		everyone[i] = i
 	}
 	return d.each(ctx, l.Child, among(l.Key, keys), func(document bson.Raw) error {
 		found, inArray := l.Key.valuesIn(document)

@@ -30,7 +30,7 @@ func (s *store) Observe(ctx context.Context, run retention.Run, inquiry retentio
 	if err != nil {
 		return method, err
 	}
-	o := observer{judge: *j, from: inquiry.From, now: run.Now, see: see}
+	o := observer{judge: *j, from: inquiry.From, window: run.Now.Sub(inquiry.Cutoff), see: see}
 	switch {
 	case inquiry.From != retention.FromDeleted:
 		err = o.look(ctx, horizon)
@@ -48,6 +48,9 @@ func (s *store) Observe(ctx context.Context, run retention.Run, inquiry retentio
 			err = o.orphans(c).lookBefore(ctx, horizon)
 		}
 	}
+	if err == nil && inquiry.From != retention.FromDeleted {
+		err = j.observeCopies(ctx, see)
+	}
 	if err != nil {
 		return method, err
 	}
@@ -58,14 +61,18 @@ func (s *store) Observe(ctx context.Context, run retention.Run, inquiry retentio
 type observer struct {
 	judge
 	from retention.Start
-	now  time.Time
-	see  func(retention.Sighting)
+	// window is how long the obligation lets data stay.
+	window time.Duration
+	see    func(retention.Sighting)
 }
 
 // orphans observes the children that have lost their parent.
 func (o observer) orphans(c child) observer {
 	o.doubt = "the lack of a parent in " + string(o.rule.Collection) + ", and of a rule with orphans_of"
-	o.rule = &rule{Collection: c.Collection, Time: c.Time, OrphansOf: &reference{Collection: o.rule.Collection, Key: c.Key, KeyAs: c.KeyAs}}
+	parents := c.reference
+	parents.Collection = o.rule.Collection
+	o.coverages = nil
+	o.rule = &rule{Collection: c.Collection, Time: c.Time, OrphansOf: &parents}
 	return o
 }
 
@@ -96,16 +103,29 @@ func (o observer) reporter(ctx context.Context) func([]*unit) error {
 			}
 		}
 		for _, u := range units {
-			o.see(retention.Sighting{Item: string(u.ID), Time: o.start(u).UTC(), Hold: u.hold, Pin: o.blocks(u)})
+			o.see(retention.Sighting{Item: string(u.ID), Time: o.start(u).UTC(), Hold: u.hold, Pin: o.pin(u)})
 		}
 		return nil
 	}
 }
 
+// pin says what keeps the unit beyond the window, if anything does.
+func (o observer) pin(u *unit) string {
+	if o.blocks(u) != "" {
+		return o.blocks(u)
+	}
+	for _, d := range u.delays {
+		if d.Until.IsZero() || d.Until.After(o.start(u).Add(o.window)) {
+			return d.reason
+		}
+	}
+	return ""
+}
+
 // start is when the inquiry's clock started for a unit; zero if that is not known.
 func (o observer) start(u *unit) (t time.Time) {
 	switch {
-	case o.from == retention.FromDeleted && o.blocks(u) == "" && u.hold == "": // the next run takes it
+	case o.from == retention.FromDeleted && o.blocks(u) == "" && u.hold == "" && len(u.delays) == 0: // the next run takes it
 		t = o.now
 	case o.from == retention.FromCreated && u.own.timed():
 		t, _ = o.rule.Time.decode(u.own.time.raw())
@@ -120,7 +140,7 @@ func (o observer) dateBySiblings(ctx context.Context, units []*unit) error {
 	key, newest := o.rule.OrphansOf.Key, map[valueKey]time.Time{}
 	var parents []value
 	for _, u := range units {
-		if u.parent != (value{}) {
+		if !u.parent.isZero() {
 			parents = append(parents, u.parent)
 		}
 	}
@@ -158,11 +178,4 @@ func (j *judge) blocks(u *unit) string {
 		return j.doubt
 	}
 	return u.doubt
-}
-
-func (m member) timed() bool { return m.time != value{} }
-
-// timed reports whether each of the unit's documents has a time that can be read.
-func (u *unit) timed() bool {
-	return u.own.timed() && !slices.ContainsFunc(slices.Concat(u.children...), func(m member) bool { return !m.timed() })
 }

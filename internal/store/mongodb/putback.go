@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -79,14 +80,18 @@ func (d database) survivors(ctx context.Context, u undo) (map[retention.ID]bool,
 			alive[item.ID] = true
 		}
 	}
-	type place struct {
+	type child struct {
 		collection collectionName
 		id         valueKey
 	}
-	children := map[place][]int{}
+	children := map[child][]int{}
 	for _, l := range u.Links {
-		err := d.eachChild(ctx, l, ids, func(document bson.Raw, owners []int, _ bool) error {
-			children[place{l.Child, idOf(document).key()}] = owners
+		keys, err := d.copiedKeys(ctx, u, l, ids)
+		if err != nil {
+			return nil, err
+		}
+		err = d.eachChild(ctx, l, keys, func(document bson.Raw, owners []int, _ bool) error {
+			children[child{l.Child, idOf(document).key()}] = owners
 			return nil
 		}, only(l.Key))
 		if err != nil {
@@ -97,7 +102,7 @@ func (d database) survivors(ctx context.Context, u undo) (map[retention.ID]bool,
 		return alive, nil
 	}
 	err = d.eachCopied(ctx, u, func(_ retention.ID, collection collectionName, document bson.Raw) error {
-		delete(children, place{collection, idOf(document).key()})
+		delete(children, child{collection, idOf(document).key()})
 		return nil
 	})
 	for _, owners := range children {
@@ -106,4 +111,20 @@ func (d database) survivors(ctx context.Context, u undo) (map[retention.ID]bool,
 		}
 	}
 	return alive, err
+}
+
+// copiedKeys returns the key of each of the copy's parents, whose ids are given.
+func (d database) copiedKeys(ctx context.Context, u undo, l link, ids []value) ([]value, error) {
+	if l.ParentKey == "" {
+		return ids, nil
+	}
+	keys := make([]value, len(ids))
+	err := d.eachCopied(ctx, u, func(_ retention.ID, collection collectionName, document bson.Raw) error {
+		i := slices.Index(ids, idOf(document))
+		if collection == l.Parent && i >= 0 {
+			keys[i] = l.keyIn(document)
+		}
+		return nil
+	})
+	return keys, err
 }

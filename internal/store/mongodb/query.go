@@ -2,6 +2,7 @@ package mongodb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
 )
 
 const idField fieldPath = "_id"
@@ -30,6 +32,14 @@ func among(field fieldPath, values []value) bson.D {
 		list.AppendValue(bsoncore.Value{Type: bsoncore.Type(v.kind), Data: []byte(v.data)})
 	}
 	return where(field, "$in", bson.RawValue{Type: bson.TypeArray, Value: list.Build()})
+}
+
+// withID uses no operator where the id cannot be read as one, since only then does FerretDB 1 use its index.
+func withID(id value) bson.D {
+	if id.isPlainID() {
+		return doc(string(idField), id.raw())
+	}
+	return where(idField, "$eq", id.raw())
 }
 
 // and leaves out empty queries, which match everything.
@@ -67,18 +77,6 @@ func only(fields ...fieldPath) *options.FindOptionsBuilder {
 // byID is the hint for a query on a list of ids. The server would as soon take the index of
 // the time or the filter, and walk ever more of it with each batch.
 func byID() bson.D { return doc(string(idField), 1) }
-
-// deletingByID has that hint, except on FerretDB: 2.0 to 2.4 refuse it in a delete, and the others ignore it.
-func (d database) deletingByID(ctx context.Context) (*options.DeleteManyOptionsBuilder, error) {
-	build, err := d.RunCommand(ctx, doc("buildInfo", 1)).Raw()
-	if err != nil {
-		return nil, fmt.Errorf("read the server's version: %w", err)
-	}
-	if build.Lookup("ferretdb").IsZero() && build.Lookup("ferretdbVersion").IsZero() {
-		return options.DeleteMany().SetHint(byID()), nil
-	}
-	return options.DeleteMany(), nil
-}
 
 // database is the few operations that the store needs.
 type database struct{ *mongo.Database }
@@ -139,4 +137,12 @@ func retryable(err error) error {
 		return retention.Transient(err)
 	}
 	return err
+}
+
+// final undoes retryable, for an error after a write. A second try would take what the first deleted for someone else's work.
+func final(err error) error {
+	if !retention.IsTransient(err) {
+		return err
+	}
+	return stall.MarkUnanswered(errors.New(err.Error()))
 }

@@ -8,16 +8,36 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// relate completes the units with what other collections say of them. keys has each unit's references to its parent.
-func (j *judge) relate(ctx context.Context, units []*unit, keys [][]value, to sink) error {
+func notOneID(field fieldPath) string { return fmt.Sprintf("%s is missing, or is not one id", field) }
+
+// readKeys takes from the unit's own document its end of each of the rule's links.
+func (j *judge) readKeys(u *unit, links []link, document bson.Raw) {
+	for _, l := range links {
+		if j.rule.OrphansOf != nil {
+			keys, _ := l.Key.valuesIn(document)
+			if len(keys) == 1 && keys[0].isPlainID() {
+				u.parent = keys[0]
+			} else {
+				j.fault(u, l.Child, u.own.id, notOneID(l.Key))
+			}
+			continue
+		}
+		key := l.keyIn(document)
+		if key.isZero() {
+			j.fault(u, l.Parent, u.own.id, notOneID(l.ParentKey))
+		}
+		u.keys = append(u.keys, key)
+	}
+}
+
+// relate completes the units with what other collections say of them.
+func (j *judge) relate(ctx context.Context, units []*unit, to sink) error {
 	if j.rule.OrphansOf != nil {
-		return j.findParents(ctx, units, keys)
+		return j.findParents(ctx, units)
 	}
-	if len(j.rule.Children) == 0 {
-		return nil
-	}
+	unique := map[fieldPath]bool{}
 	for i, l := range j.rule.links() {
-		err := j.db.eachChild(ctx, l, ownIDs(units), func(document bson.Raw, owners []int, declared bool) error {
+		err := j.db.eachChild(ctx, l, parentKeys(units, i), func(document bson.Raw, owners []int, declared bool) error {
 			if !declared {
 				for _, owner := range owners {
 					j.fault(units[owner], l.Child, idOf(document), fmt.Sprintf("%s does not name one parent in the way that key_as declares", l.Key))
@@ -29,58 +49,61 @@ func (j *judge) relate(ctx context.Context, units []*unit, keys [][]value, to si
 			u.children[i] = append(u.children[i], m)
 			return err
 		})
+		if err == nil && !unique[l.ParentKey] {
+			unique[l.ParentKey] = true
+			err = j.findTwins(ctx, l, units, parentKeys(units, i))
+		}
 		if err != nil {
 			return err
 		}
 	}
-	return j.findTwins(ctx, units)
+	return nil
 }
 
-// findTwins blocks a parent whose id another has in a different type. Their children cannot be told apart.
-func (j *judge) findTwins(ctx context.Context, units []*unit) error {
-	var others []value
-	for _, u := range units {
-		others = append(others, u.own.id.forms()[1:]...)
-	}
-	twins, err := j.db.present(ctx, j.rule.Collection, others)
-	for _, u := range units {
-		if slices.ContainsFunc(u.own.id.forms()[1:], func(form value) bool { return twins[form.key()] }) {
-			j.fault(u, j.rule.Collection, u.own.id, "another document has the same _id in another type")
+// eachParent visits the parents that have one of the keys, in any form, with the places in keys of those that each has.
+// These are none for a parent that matches only loosely, under its collection's collation for one.
+func (d database) eachParent(ctx context.Context, l link, keys []value, visit func(id value, places []int)) error {
+	forms, places := formsOf(keys)
+	return d.each(ctx, l.Parent, among(l.parentField(), forms), func(document bson.Raw) error {
+		var matched []int
+		found, _ := l.parentField().valuesIn(document)
+		for _, key := range found {
+			matched = append(matched, places[key.key()]...)
 		}
-	}
-	return err
+		visit(idOf(document), matched)
+		return nil
+	}, only(l.parentField()))
+}
+
+// findTwins blocks a parent whose key another has too, if only in a different type. Their children cannot be told apart.
+func (j *judge) findTwins(ctx context.Context, l link, units []*unit, keys []value) error {
+	return j.db.eachParent(ctx, l, keys, func(id value, places []int) {
+		for i, u := range units {
+			if u.own.id != id && (len(places) == 0 || slices.Contains(places, i)) {
+				j.fault(u, l.Parent, u.own.id, fmt.Sprintf("another document has the same %s, perhaps in another type", l.parentField()))
+			}
+		}
+	})
 }
 
 // findParents spares the documents that have a parent, under any form of their key.
-func (j *judge) findParents(ctx context.Context, units []*unit, keys [][]value) error {
-	of := j.rule.OrphansOf
-	wanted := map[valueKey][]*unit{}
-	var ids []value
+func (j *judge) findParents(ctx context.Context, units []*unit) error {
+	l := j.rule.links()[0]
+	keys := make([]value, len(units))
 	for i, u := range units {
-		if len(keys[i]) != 1 || !keys[i][0].isPlainID() {
-			j.fault(u, j.rule.Collection, u.own.id, fmt.Sprintf("%s is missing, or is not one id", of.Key))
-			continue
-		}
-		u.parent = keys[i][0]
-		for _, form := range u.parent.forms() {
-			if wanted[form.key()] == nil {
-				ids = append(ids, form)
-			}
-			wanted[form.key()] = append(wanted[form.key()], u)
-		}
+		keys[i] = u.parent
 	}
-	parents, err := j.db.present(ctx, of.Collection, ids)
-	for parent := range parents {
-		for _, u := range wanted[parent] {
-			u.spared = true
+	return j.db.eachParent(ctx, l, keys, func(_ value, places []int) {
+		for _, i := range places {
+			units[i].spared = true
 		}
-		if wanted[parent] == nil { // the server saw a match that we do not, so any of them may have a parent
-			for _, u := range units {
-				j.fault(u, j.rule.Collection, u.own.id, fmt.Sprintf("%s matches an _id of %s only loosely", of.Key, of.Collection))
-			}
+		if len(places) > 0 {
+			return
 		}
-	}
-	return err
+		for _, u := range units { // any of them may be this parent's
+			j.fault(u, l.Child, u.own.id, fmt.Sprintf("%s matches the %s of %s only loosely", l.Key, l.parentField(), l.Parent))
+		}
+	})
 }
 
 // isPlainID is false for null, and for a reference such as a DBRef, which would never equal its parent's _id.

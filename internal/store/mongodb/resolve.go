@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -23,7 +24,7 @@ func (s *store) Resolve(ctx context.Context, run retention.Run, hold retention.H
 	if _, bare := catalog[collectionName(hold.Match.String())]; bare {
 		return retention.Match{}, retention.Usagef("a hold is on COLLECTION/ID; for the whole collection write %s/*", hold.Match)
 	}
-	h, err := s.resolveHolds(catalog, retention.Holds{hold})
+	h, err := s.resolveHolds(ctx, catalog, retention.Holds{hold})
 	if err != nil {
 		return retention.Match{}, err
 	}
@@ -50,12 +51,18 @@ func (s *store) Resolve(ctx context.Context, run retention.Run, hold retention.H
 			pins = append(pins, pin{Link: &l})
 		}
 	}
+	for key, ids := range h.parents {
+		for _, id := range ids {
+			pins = append(pins, pin{Link: &key.link, Parent: &heldParent{ID: id, Key: retention.ID(key.text)}})
+		}
+	}
 	match := retention.Match{Tally: retention.Tally{Items: count.documents + int64(len(count.conversations))}}
 	match.Tally.Unsized = match.Tally.Items > 0
 	for _, p := range pins {
 		text, _ := json.Marshal(p) // it holds only text
 		match.Pins = append(match.Pins, string(text))
 	}
+	slices.Sort(match.Pins)
 	return match, nil
 }
 
@@ -69,7 +76,7 @@ type matchCount struct {
 
 func (c *matchCount) add(ctx context.Context, name collectionName, pattern retention.Glob) error {
 	parents := c.holds.parentsOf(name)
-	isParent := slices.ContainsFunc(c.holds.links, func(l link) bool { return l.Parent == name })
+	asParent := slices.IndexFunc(c.holds.links, func(l link) bool { return l.Parent == name })
 	f, timed := c.timeFieldOf(name)
 	var fields []fieldPath
 	if timed {
@@ -78,7 +85,16 @@ func (c *matchCount) add(ctx context.Context, name collectionName, pattern reten
 	for _, l := range parents {
 		fields = append(fields, l.Key)
 	}
-	return c.db.each(ctx, name, narrow(pattern, name, parents), func(document bson.Raw) error {
+	if asParent >= 0 {
+		fields = append(fields, c.holds.links[asParent].parentField())
+	}
+	query := narrow(pattern, name, parents)
+	for key := range c.holds.parents {
+		if len(query) > 0 && slices.Contains(parents, key.link) {
+			query = or(query, among(key.link.Key, readings(key.text)))
+		}
+	}
+	return c.db.each(ctx, name, query, func(document bson.Raw) error {
 		var t time.Time
 		if timed {
 			_, t, _ = f.read(document)
@@ -92,8 +108,9 @@ func (c *matchCount) add(ctx context.Context, name collectionName, pattern reten
 				return nil
 			}
 		}
-		if isParent {
-			c.conversations[nameOf(name, idOf(document))] = true
+		if asParent >= 0 {
+			key := cmp.Or(c.holds.links[asParent].keyIn(document), idOf(document))
+			c.conversations[nameOf(name, key)] = true
 		} else {
 			c.documents++
 		}

@@ -2,6 +2,7 @@ package mongodb
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,11 +39,20 @@ type rule struct {
 	taken []bson.D
 }
 
-// reference names the collection at the other end of a link, and the child's field that holds the parent's _id.
+// reference names the collection at the other end of a link, the child's field, and the parent's field that it holds.
 type reference struct {
 	Collection collectionName `json:"collection" policy:"required"`
 	Key        fieldPath      `json:"key" policy:"required"`
 	KeyAs      keyForm        `json:"key_as"`
+	ParentKey  fieldPath      `json:"parent_key"`
+}
+
+func (r reference) link(parent, child collectionName) link {
+	l := link{Parent: parent, Child: child, Key: r.Key, AsText: r.KeyAs.isText()}
+	if r.ParentKey != idField {
+		l.ParentKey = r.ParentKey
+	}
+	return l
 }
 
 type child struct {
@@ -52,12 +62,12 @@ type child struct {
 
 // links has one link for each of Children, in their order, or the one of OrphansOf.
 func (r *rule) links() []link {
-	if of := r.OrphansOf; of != nil {
-		return []link{{Parent: of.Collection, Child: r.Collection, Key: of.Key, AsText: of.KeyAs.isText()}}
+	if r.OrphansOf != nil {
+		return []link{r.OrphansOf.link(r.OrphansOf.Collection, r.Collection)}
 	}
 	var links []link
 	for _, c := range r.Children {
-		links = append(links, link{Parent: r.Collection, Child: c.Collection, Key: c.Key, AsText: c.KeyAs.isText()})
+		links = append(links, c.link(r.Collection, c.Collection))
 	}
 	return links
 }
@@ -69,6 +79,15 @@ func (r *rule) deletesFrom() []collectionName {
 		names = append(names, c.Collection)
 	}
 	return names
+}
+
+func (r *rule) sharesCollectionWith(other *rule) bool {
+	return slices.ContainsFunc(r.deletesFrom(), func(name collectionName) bool { return slices.Contains(other.deletesFrom(), name) })
+}
+
+// childIn returns the place of a collection among Children, or -1.
+func (r *rule) childIn(name collectionName) int {
+	return slices.IndexFunc(r.Children, func(c child) bool { return c.Collection == name })
 }
 
 // timeIn returns the time field of one of deletesFrom.

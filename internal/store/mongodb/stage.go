@@ -11,7 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// stage is the store's only one. A batch's Scope is its rule's collection.
+// stage applies the policy's rules. A batch's Scope is its rule's collection.
 type stage struct{ *store }
 
 // ordered puts conversations first. A rule on their messages would otherwise change them between plan and apply.
@@ -95,12 +95,17 @@ func (j *judge) plan(u *unit, whole map[retention.ID]retention.Item, batcher *re
 
 // Look need not look for children: a parent is deleted only when they were seen to be gone.
 func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	return s.db.left(ctx, collectionName(batch.Scope), batch)
+}
+
+// left returns the batch's items that are still in the collection.
+func (d database) left(ctx context.Context, name collectionName, batch retention.Batch) (retention.Batch, error) {
 	shares, err := inShares(batch.Items, func(share []retention.Item) (left []retention.Item, err error) {
-		ids, err := idsOf(batch.With(share))
+		ids, err := idsIn(name, share)
 		if err != nil {
 			return nil, err
 		}
-		there, err := s.db.present(ctx, collectionName(batch.Scope), ids)
+		there, err := d.present(ctx, name, ids)
 		for i := 0; i < len(share) && len(there) > 0; i++ {
 			if there[ids[i].key()] {
 				left = append(left, share[i])

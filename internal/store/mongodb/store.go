@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
@@ -23,6 +24,8 @@ const (
 	metaCollection collectionName = "keeptil_meta"
 	// undoCollection has copies of the conversations that are being deleted, and is otherwise empty.
 	undoCollection collectionName = "keeptil_undo"
+	// copiesCollection lists the documents that were restored into other databases.
+	copiesCollection collectionName = "keeptil_restored"
 )
 
 // The URL's serverSelectionTimeoutMS overrides this, and its timeoutMS the limit for an operation.
@@ -36,8 +39,11 @@ const identityID = "identity"
 type store struct {
 	*config
 	db database
-	// identity is set by Describe.
-	identity string
+	// identity and hasCopies are set by Describe.
+	identity  string
+	hasCopies bool
+	// linked tells of each link that has been tried whether it led from a child to a parent.
+	linked map[link]bool
 }
 
 func (c *config) Open(context.Context, retention.Access) (retention.Store, error) {
@@ -61,7 +67,7 @@ func (c *config) connect(base *options.ClientOptions) (*store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", c.URL, err)
 	}
-	return &store{config: c, db: database{client.Database(string(c.Database))}}, nil
+	return &store{config: c, db: database{client.Database(string(c.Database))}, linked: map[link]bool{}}, nil
 }
 
 func (s *store) Close() error {
@@ -70,11 +76,15 @@ func (s *store) Close() error {
 	return s.db.Client().Disconnect(ctx)
 }
 
-func (s *store) Stages() []retention.Stage { return []retention.Stage{stage{s}} }
+func (s *store) Stages() []retention.Stage { return []retention.Stage{stage{s}, copyStage{s}} }
 
 func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	var err error
 	if s.identity, err = s.identify(ctx); err != nil {
+		return retention.Description{}, err
+	}
+	s.hasCopies, err = s.db.atLeast(ctx, 1, copiesCollection, bson.D{})
+	if err != nil {
 		return retention.Description{}, err
 	}
 	var hello struct {

@@ -27,7 +27,7 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 	if err != nil {
 		return err
 	}
-	holds, err := s.resolveHolds(catalog, run.Holds)
+	holds, err := s.resolveHolds(ctx, catalog, run.Holds)
 	if err != nil {
 		return err
 	}
@@ -98,24 +98,37 @@ func (s *store) reportUncovered(ctx context.Context, run retention.Run, name col
 	return nil
 }
 
-// warnOfIndexes looks at the fields by which rules find documents: their own time, and their children's key.
+// warnOfIndexes looks at the fields by which rules find documents: their own time, and the two ends of their links.
 func (s *store) warnOfIndexes(ctx context.Context, run retention.Run, name collectionName) error {
+	type lookup struct {
+		field  fieldPath
+		filter bson.D
+		cost   string
+	}
+	var lookups []lookup
 	for _, r := range s.Rules {
-		if !slices.Contains(r.deletesFrom(), name) {
-			continue
+		if r.Collection == name {
+			lookups = append(lookups, lookup{r.Time.Field, r.filter, "every plan"})
 		}
-		field, filter, cost := r.Time.Field, r.filter, "every plan"
-		for _, c := range r.Children {
-			if c.Collection == name {
-				field, filter, cost = c.Key, nil, fmt.Sprintf("every batch of %d conversations", r.batchSize())
+		for _, l := range r.links() {
+			if l.Child == name && r.OrphansOf == nil {
+				lookups = append(lookups, lookup{l.Key, nil, fmt.Sprintf("every batch of %d conversations", r.batchSize())})
+			}
+			if l.Parent == name && l.ParentKey != "" {
+				lookups = append(lookups, lookup{l.ParentKey, nil, "every batch of rule " + r.Name})
 			}
 		}
-		indexes, err := s.db.indexes(ctx, name)
-		if err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(indexes, func(i index) bool { return i.leadsTo(field, filter) }) {
-			run.Warnf("no_index", "%s has no index on %s, so %s reads the whole collection; add one with createIndex({%q: 1})", name, field, cost, field)
+	}
+	if len(lookups) == 0 {
+		return nil
+	}
+	indexes, err := s.db.indexes(ctx, name)
+	if err != nil {
+		return err
+	}
+	for _, l := range lookups {
+		if !slices.ContainsFunc(indexes, func(i index) bool { return i.leadsTo(l.field, l.filter) }) {
+			run.Warnf("no_index", "%s has no index on %s, so %s reads the whole collection; add one with createIndex({%q: 1})", name, l.field, l.cost, l.field)
 		}
 	}
 	return nil

@@ -27,6 +27,8 @@ func idOf(document bson.Raw) value { return valueOf(document.Lookup(string(idFie
 
 func textValue(s string) value { return value{bson.TypeString, string(bsoncore.AppendString(nil, s))} }
 
+func (v value) isZero() bool { return v.kind == 0 }
+
 func (v value) raw() bson.RawValue { return bson.RawValue{Type: v.kind, Value: []byte(v.data)} }
 
 // String gives the ID of COLLECTION/ID. An ObjectId and its hex string have the same one.
@@ -125,9 +127,13 @@ func newItem(collection collectionName, id value) retention.Item {
 
 // idsOf returns the _id of each of the batch's items. The batch's Scope is their collection.
 func idsOf(batch retention.Batch) ([]value, error) {
-	ids := make([]value, len(batch.Items))
-	for i, item := range batch.Items {
-		name, ok := strings.CutPrefix(string(item.ID), batch.Scope+"/")
+	return idsIn(collectionName(batch.Scope), batch.Items)
+}
+
+func idsIn(collection collectionName, items []retention.Item) ([]value, error) {
+	ids := make([]value, len(items))
+	for i, item := range items {
+		name, ok := strings.CutPrefix(string(item.ID), string(collection)+"/")
 		ids[i] = likeliest(name)
 		if item.Data != nil {
 			var data itemData
@@ -138,7 +144,7 @@ func idsOf(batch retention.Batch) ([]value, error) {
 			}
 		}
 		if !ok || ids[i].raw().Validate() != nil {
-			return nil, fmt.Errorf("item %s does not name a document of %s", item.ID, batch.Scope)
+			return nil, fmt.Errorf("item %s does not name a document of %s", item.ID, collection)
 		}
 	}
 	return ids, nil

@@ -68,7 +68,18 @@ func (c watched) Open(context.Context, retention.Access) (retention.Store, error
 
 func newWorld(t *testing.T, rules string) *world {
 	t.Helper()
-	w := &world{t: t, db: testserver.MongoDB(t), now: time.Now()}
+	return newWorldOn(t, testserver.MongoDB(t), rules)
+}
+
+// onEachServer runs a test on a server without transactions, and on one with them.
+func onEachServer(t *testing.T, rules string, test func(*testing.T, *world)) {
+	t.Run("standalone", func(t *testing.T) { test(t, newWorld(t, rules)) })
+	t.Run("replica set", func(t *testing.T) { test(t, newWorldOn(t, testserver.MongoReplicaSet(t), rules)) })
+}
+
+func newWorldOn(t *testing.T, db testserver.Mongo, rules string) *world {
+	t.Helper()
+	w := &world{t: t, db: db, now: time.Now()}
 	kind := Kind
 	kind.Parse = func(s *retention.Section) retention.Config { return watched{parse(s).(*config), w} }
 	w.Bench = storetest.NewBench(t, storetest.Intercept(kind, func(step storetest.Step) error {

@@ -1,0 +1,137 @@
+package mongodb
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// restorable is a record with its document.
+type restorable struct {
+	retention.Record
+	collection collectionName
+	document   bson.Raw
+}
+
+// Restore implements retention.Restorer. request.Into is another database on the same server.
+func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (retention.Restored, error) {
+	target, err := s.restoreTarget(ctx, request.Into)
+	if err != nil {
+		return retention.Restored{}, err
+	}
+	all, err := readRecords(records)
+	if err != nil {
+		return retention.Restored{}, err
+	}
+	inserter := inserter{db: target}
+	all, err = inserter.withoutDoomed(ctx, all, request.Until)
+	if err != nil {
+		return retention.Restored{}, err
+	}
+	if target.Name() == s.db.Name() {
+		err = request.Remember(ctx, recordsOf(all))
+	} else {
+		err = s.listCopies(ctx, target, all, request.Until)
+	}
+	if err != nil {
+		return retention.Restored{}, err
+	}
+	for _, r := range all {
+		if err := inserter.add(ctx, r.collection, r.document); err != nil {
+			return inserter.Restored, err
+		}
+	}
+	err = inserter.flush(ctx)
+	if err := inserter.refusal(); err != nil {
+		run.Failf("not_restored", "%v", err)
+	}
+	return inserter.Restored, err
+}
+
+func (s *store) restoreTarget(ctx context.Context, into string) (database, error) {
+	if into == "" || into == s.db.Name() {
+		return s.db, nil
+	}
+	if err := new(databaseName).UnmarshalText([]byte(into)); err != nil {
+		return database{}, retention.Usagef("--into: %w", err)
+	}
+	target := s.db.sibling(databaseName(into))
+	managed, err := target.isStore(ctx)
+	if err == nil && managed {
+		err = retention.Usagef("--into: database %s is a store of keeptil's, whose rules would take the copies for their own; name another", into)
+	}
+	return target, err
+}
+
+func readRecords(records []retention.Record) ([]restorable, error) {
+	all := make([]restorable, len(records))
+	for i, record := range records {
+		var a archived
+		var document bson.Raw
+		err := json.Unmarshal(record.Data, &a)
+		if err == nil {
+			document, err = a.document()
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read the record of %s: %w", record.Name, err)
+		}
+		all[i] = restorable{Record: record, collection: a.Collection, document: document}
+	}
+	return all, nil
+}
+
+func recordsOf(all []restorable) []retention.Record {
+	records := make([]retention.Record, len(all))
+	for i, r := range all {
+		records[i] = r.Record
+	}
+	return records
+}
+
+// withoutDoomed refuses the documents that the server would delete before until, or delete others to make room for.
+func (n *inserter) withoutDoomed(ctx context.Context, all []restorable, until time.Time) ([]restorable, error) {
+	catalog, err := n.db.catalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	expiries := map[collectionName][]expiry{}
+	var kept []restorable
+	for _, r := range all {
+		c, exists := catalog[r.collection]
+		_, asked := expiries[r.collection]
+		if exists && !asked && !c.isView() {
+			expiries[r.collection], err = n.db.expiries(ctx, c)
+			if err != nil {
+				return nil, err
+			}
+		}
+		i := slices.IndexFunc(expiries[r.collection], func(e expiry) bool { return e.mayTake(r.document, until) })
+		if i < 0 {
+			kept = append(kept, r)
+			continue
+		}
+		why := expiries[r.collection][i].what + " does not let stay; restore it to a new database with --into"
+		if err := n.refuse(ctx, r.collection, r.document, why); err != nil {
+			return nil, err
+		}
+	}
+	return kept, nil
+}
+
+// mayTake reports whether the server can delete the document before the given time. Of several dates, the earliest counts.
+func (e expiry) mayTake(document bson.Raw, before time.Time) bool {
+	if e.field == "" {
+		return true
+	}
+	values, _ := e.field.valuesIn(document)
+	return slices.ContainsFunc(values, func(v value) bool {
+		t, isDate := v.raw().TimeOK()
+		return isDate && t.Add(e.after).Before(before)
+	})
+}
