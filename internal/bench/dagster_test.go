@@ -61,7 +61,8 @@ func TestDagster(t *testing.T) {
 	recipe := watchTransactions(t, theirs.DB, func() { baseline = timed(func() { execAll(t, theirs.DB, dagsterRecipe...) }) })
 
 	db := newDagster(t, rows, now)
-	p := newProject(t, "dagster", "stores: {pipelines: {kind: dagster, url: %q}}", db.URL())
+	// The recipe deletes every planned materialization, and both sides must leave the same rows.
+	p := newProject(t, "dagster", "stores: {pipelines: {kind: dagster, url: %q, protect: {partition_status: false}}}", db.URL())
 	var ours cost
 	var deleted int
 	seen := watchTransactions(t, db.DB, func() { ours, deleted = p.apply() })

@@ -28,7 +28,6 @@ func dagsterSample(ctx context.Context, at site) (sample, error) {
 pipelines:
   kind: dagster
   home: dagster_home        # the default windows: 7 days for DEBUG, 60 for INFO and WARNING, 30 for events
-  protect: {retries: true}
   reclaim: vacuum
 `}, nil
 }

@@ -100,7 +100,7 @@ func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Bat
 		return batch, fmt.Errorf("the policy has no rule %s", batch.Rule)
 	}
 	return a.eachLog(ctx, batch, func(log *database, ps parts) ([]retention.Item, error) {
-		left, err := log.remove(ctx, rule, ps)
+		ps, left, err := a.removeUnprotected(ctx, log, rule, ps)
 		if err != nil {
 			return nil, err
 		}
@@ -117,6 +117,27 @@ func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Bat
 		}
 		return items, nil
 	})
+}
+
+// removeUnprotected returns the parts that it deleted from, and their rows that stayed.
+// It leaves out whole a run that has become protected, for the next plan to judge.
+func (a *applier) removeUnprotected(ctx context.Context, log *database, rule *rule, ps parts) (parts, []row, error) {
+	for len(ps) > 0 {
+		guard, err := a.guard(ctx, log, ps)
+		if err != nil {
+			return nil, nil, err
+		}
+		left, err := log.remove(ctx, rule, ps, guard)
+		protected, rolledBack := errors.AsType[protectedRuns](err)
+		if !rolledBack {
+			return ps, left, err
+		}
+		if err := startOver(ctx, a.run); err != nil {
+			return nil, nil, err
+		}
+		ps = slices.DeleteFunc(ps, func(p part) bool { return slices.Contains(protected, p.run) })
+	}
+	return nil, nil, nil
 }
 
 func (a *applier) Close(ctx context.Context) error {

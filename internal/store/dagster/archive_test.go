@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -20,6 +21,44 @@ func (f *fixture) archiving(keys string) *storetest.Bench {
 	return f.bench("").Load(f.policy(keys) + storetest.Archives(f.t))
 }
 
+// restoreDaysAgo restores with the clock set back, since ages never count from later than the server's.
+func (f *fixture) restoreDaysAgo(b *storetest.Bench, days float64, query archive.Query) {
+	f.t.Helper()
+	b.Margins.MaxSkew = 30 * retention.Day
+	b.SetNow(f.ago(days))
+	b.MustRestore(query)
+	b.Clock = time.Now
+}
+
+func TestRestoredRowsStayAndAreNotArchivedAgain(t *testing.T) {
+	t.Parallel()
+	onEach(t, func(t *testing.T, f *fixture) {
+		f.add("stays", "SUCCESS", sample.Event{Message: "<stays>", Level: 10, Time: f.ago(99).Add(999999000)})
+		f.add("goes", "SUCCESS", f.log("goes", 10, 99), f.asset("tagged", planned, "a", "", 99), f.event("end", "PIPELINE_SUCCESS", 99))
+		b := f.archiving("archive: {to: cold}\n" + unprotected)
+		b.MustApply()
+		archived := func() int64 {
+			check, err := b.VerifyArchive(t.Context(), b.Catalog())
+			f.must(err)
+			return check.Records
+		}
+		before := archived()
+		// In SQLite, this event's tag takes the id of the archived one.
+		f.add("new", "SUCCESS", f.asset("new", materialized, "a", "", 0))
+		for run, days := range map[string]float64{"run/stays": 6, "run/goes": 8} {
+			var query archive.Query
+			f.must(query.Match.UnmarshalText([]byte(run)))
+			f.restoreDaysAgo(b, days, query)
+		}
+		f.requireLeft("stays", "goes", "tagged", "end", "new")
+		requireIn(t, fmt.Sprint(reasons(b.MustApply())), "restored, and kept until")
+		f.requireLeft("stays", "end", "new")
+		requireSame(t, before, archived())
+		story := b.WantStanding("run/stays", retention.Expired)
+		requireSame(t, []retention.Keeper{{Kind: "restore", Name: "archive restore", Until: story.Earliest}}, story.KeptBy)
+	})
+}
+
 func TestArchivedRowsComeBackExactly(t *testing.T) {
 	t.Parallel()
 	onEach(t, func(t *testing.T, f *fixture) {
@@ -30,10 +69,10 @@ func TestArchivedRowsComeBackExactly(t *testing.T) {
 		f.add("r", "SUCCESS", sample.Event{Time: f.ago(99).Add(123456000), Text: odd}, f.asset("tagged", planned, "a", "", 99), f.log("error", 40, 99))
 		f.change("r", "tagged", "step_key = ''")
 		f.add("", "", f.log("runless", 10, 99))
-		before, b := f.contents(), f.archiving("archive: {to: cold}")
+		before, b := f.contents(), f.archiving("archive: {to: cold}\n"+unprotected)
 		b.MustApply()
 		f.requireLeft("error")
-		b.MustRestore(archive.Query{})
+		f.restoreDaysAgo(b, 8, archive.Query{})
 		if diff := cmp.Diff(before, f.contents()); diff != "" {
 			t.Error(diff)
 		}
@@ -77,7 +116,7 @@ func TestRestoredRowsAreSeenByTheNextRun(t *testing.T) {
 	b.MustApply()
 	match, err := retention.ParseGlob("run/b")
 	f.must(err)
-	b.MustRestore(archive.Query{Match: match})
+	f.restoreDaysAgo(b, 8, archive.Query{Match: match})
 	f.requireLeft("b")
 	b.MustApply()
 	f.requireLeft()
@@ -87,7 +126,7 @@ func TestRestoreKeepsATagWhoseIDWasReused(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, sqldb.SQLite)
 	f.add("r", "SUCCESS", f.asset("old", planned, "a", "", 99), f.event("end", "PIPELINE_SUCCESS", 99))
-	b := f.archiving("events: {archive: {to: cold}}")
+	b := f.archiving("events: {archive: {to: cold}}\n" + unprotected)
 	b.MustApply()
 	f.add("s", "SUCCESS", f.asset("new", materialized, "a", "", 0))
 	b.MustRestore(archive.Query{})

@@ -45,7 +45,7 @@ type config struct {
 }
 
 var defaults = document{
-	Protect:       protections{UnfinishedRuns: true},
+	Protect:       protections{UnfinishedRuns: true, Retries: true, PartitionStatus: true},
 	LockTimeout:   retention.Span(2 * time.Second),
 	MaxReplicaLag: retention.Span(10 * time.Second),
 	MaxPause:      retention.Span(10 * time.Minute),

@@ -107,6 +107,9 @@ func modelDue(f *fixture, runs []sample.Run, protect protections) map[string]str
 			forRetry[run.ID] = true
 			forRetry[run.Parent] = forRetry[run.Parent] || run.Status != "" // a run with no record names no parent
 		}
+		if run.Status == "STARTED" {
+			forRetry[run.Parent] = true
+		}
 	}
 	for _, run := range runs {
 		for _, e := range run.Events {

@@ -61,7 +61,12 @@ func wholeSeconds(d time.Duration) int { return int((d + time.Second - 1) / time
 
 // transact commits all of work or none.
 func (d *database) transact(ctx context.Context, work func(sqldb.Querier) error) error {
-	return contended(d.InTx(ctx, nil, func(tx *sql.Tx) error {
+	// Whatever the database's default, a delete's guard must see what others committed after the delete began.
+	var options *sql.TxOptions
+	if d.Dialect == sqldb.Postgres {
+		options = &sql.TxOptions{Isolation: sql.LevelReadCommitted}
+	}
+	return contended(d.InTx(ctx, options, func(tx *sql.Tx) error {
 		// Not a session setting: behind PgBouncer that would pass to Dagster's own connections.
 		if d.Dialect == sqldb.Postgres {
 			if _, err := tx.ExecContext(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d", d.lockTimeout.Milliseconds())); err != nil {

@@ -16,6 +16,7 @@ const (
 	noType      = "framework event without a type"
 	unfinished  = "unfinished run (protect.unfinished_runs)"
 	forRetry    = "output that a retry needs (protect.retries)"
+	fannedOut   = "dynamic output that a re-execution needs (protect.retries)"
 	lastAttempt = "newest unanswered planned materialization (protect.partition_status)"
 )
 
@@ -47,6 +48,18 @@ type circumstances struct {
 	ancestors map[string]bool
 	// unanswered are the PLANNED events that are the last word on their asset and partition.
 	unanswered map[int64]bool
+	// dynamic are the STEP_OUTPUT events that have a mapping key.
+	dynamic map[int64]bool
+}
+
+func (c circumstances) isUnfinished(run string) bool {
+	status, recorded := c.statuses[run]
+	return recorded && !status.finished()
+}
+
+// feedsRetry reports whether another run reads this one's outputs, or a retry from failure would.
+func (c circumstances) feedsRetry(run string) bool {
+	return c.statuses[run].retriable() || c.ancestors[run]
 }
 
 // decide says what becomes of a row that its rule has selected.
@@ -62,7 +75,7 @@ func decide(r row, c circumstances, protect protections, holds retention.Holds) 
 		}
 		return retention.Due, reason
 	}
-	status, recorded := c.statuses[r.run]
+	_, recorded := c.statuses[r.run]
 	switch {
 	case r.at.IsZero():
 		return retention.Blocked, badTime
@@ -70,10 +83,12 @@ func decide(r row, c circumstances, protect protections, holds retention.Holds) 
 		return retention.Blocked, badLevel
 	case !r.typed && r.level == frameworkLevel:
 		return retention.Blocked, noType
-	case protect.UnfinishedRuns && recorded && !status.finished():
+	case protect.UnfinishedRuns && c.isUnfinished(r.run):
 		return retention.Blocked, unfinished
-	case r.kind == stepOutput && (status.retriable() || c.ancestors[r.run]):
+	case r.kind == stepOutput && c.feedsRetry(r.run):
 		return keepIf(protect.Retries, forRetry)
+	case c.dynamic[r.id] && recorded: // a deleted run cannot be executed again
+		return keepIf(protect.Retries, fannedOut)
 	case c.unanswered[r.id]:
 		return keepIf(protect.PartitionStatus, lastAttempt)
 	}
@@ -87,13 +102,13 @@ type judge struct {
 	cutoffs map[*rule]time.Time
 	// ask is the protections to evaluate. A plan asks about those that are off too, to say what that costs.
 	ask protections
-	// ancestors is read once, when first needed.
-	ancestors     map[string]bool
-	ancestorsLock sync.Mutex
+	// ancestry is read when first needed. An apply brings it up to date in each delete.
+	ancestry     ancestry
+	ancestryLock sync.Mutex
 }
 
 func (s *store) newJudge(run retention.Run, ask protections) *judge {
-	j := &judge{store: s, run: run, ask: ask, cutoffs: map[*rule]time.Time{}}
+	j := &judge{store: s, run: run, ask: ask, cutoffs: map[*rule]time.Time{}, ancestry: newAncestry()}
 	for _, r := range s.rules {
 		j.cutoffs[r] = r.window.Before(run.Now)
 	}
@@ -102,6 +117,21 @@ func (s *store) newJudge(run retention.Run, ask protections) *judge {
 
 // weigh returns a verdict for each of the rows, which are in id order. It completes their levels and times.
 func (j *judge) weigh(ctx context.Context, log *database, rows []row) ([]verdict, error) {
+	verdicts, err := j.weighWithoutDelays(ctx, log, rows)
+	for i, v := range verdicts {
+		if !v.due() {
+			continue
+		}
+		delays := j.delays(log.file, rows[i], v.rule)
+		if len(delays) > 0 {
+			verdicts[i].status, verdicts[i].reason = retention.Blocked, delays[0].reason
+		}
+	}
+	return verdicts, err
+}
+
+// weighWithoutDelays is for those who tell a delay, which ends by itself, from a protection.
+func (j *judge) weighWithoutDelays(ctx context.Context, log *database, rows []row) ([]verdict, error) {
 	if err := log.readEntries(ctx, rows, j.inDoubt); err != nil {
 		return nil, err
 	}
@@ -132,7 +162,7 @@ func (j *judge) inDoubt(r row) bool {
 		return true
 	}
 	rule := j.rules.covering(r)
-	return rule != nil && (near(r.stamp, j.cutoffs[rule]) ||
+	return rule != nil && (near(r.stamp, j.cutoffs[rule]) || j.nearAMinimum(r) ||
 		slices.ContainsFunc(j.run.Holds, func(h retention.Hold) bool { return near(r.stamp, h.From) || near(r.stamp, h.To) }))
 }
 
@@ -144,7 +174,7 @@ func near(a, b time.Time) bool {
 type wanted struct {
 	// runs may have one twice.
 	runs    []string
-	outputs bool
+	outputs idSet
 	planned []row
 }
 
@@ -152,21 +182,33 @@ func (w *wanted) add(r *row) {
 	if len(w.runs) == 0 || w.runs[len(w.runs)-1] != r.run {
 		w.runs = append(w.runs, r.run)
 	}
-	if w.outputs = w.outputs || r.kind == stepOutput; r.kind == planned {
+	if r.kind == stepOutput {
+		w.outputs = append(w.outputs, r.id)
+	}
+	if r.kind == planned {
 		w.planned = append(w.planned, *r)
 	}
 }
 
 func (j *judge) gather(ctx context.Context, log *database, needs wanted) (c circumstances, err error) {
-	retries := j.ask.Retries && needs.outputs
+	retries := j.ask.Retries && len(needs.outputs) > 0
 	if len(needs.runs) > 0 && (j.ask.UnfinishedRuns || retries) {
 		slices.Sort(needs.runs)
-		if c.statuses, err = j.statusesOf(ctx, slices.Compact(needs.runs)); err != nil {
+		err := j.readRuns(ctx, func(records runRecords) (err error) {
+			c.statuses, err = records.statusesOf(ctx, slices.Compact(needs.runs))
+			return err
+		})
+		if err != nil {
 			return c, err
 		}
 	}
 	if retries {
-		if c.ancestors, err = j.knownAncestors(ctx); err != nil {
+		c.ancestors, err = j.knownAncestors(ctx)
+		if err != nil {
+			return c, err
+		}
+		c.dynamic, err = log.dynamicOutputs(ctx, needs.outputs)
+		if err != nil {
 			return c, err
 		}
 	}
@@ -176,11 +218,12 @@ func (j *judge) gather(ctx context.Context, log *database, needs wanted) (c circ
 	return c, err
 }
 
-func (j *judge) knownAncestors(ctx context.Context) (_ map[string]bool, err error) {
-	j.ancestorsLock.Lock()
-	defer j.ancestorsLock.Unlock()
-	if j.ancestors == nil {
-		j.ancestors, err = j.ancestorsOfRetriable(ctx)
+func (j *judge) knownAncestors(ctx context.Context) (map[string]bool, error) {
+	j.ancestryLock.Lock()
+	defer j.ancestryLock.Unlock()
+	if j.ancestry.complete {
+		return j.ancestry.ancestors, nil
 	}
-	return j.ancestors, err
+	err := j.readRuns(ctx, func(records runRecords) error { return j.ancestry.update(ctx, records) })
+	return j.ancestry.ancestors, err
 }

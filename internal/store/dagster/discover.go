@@ -20,6 +20,7 @@ logs:
   GUESSinfo: %dd
   GUESSwarning: %dd
 # Routine events. Errors, materializations and the results of steps and runs always stay.
+# So do the outputs that a re-execution needs, and the plans that show a partition as failed.
 events:
   <<: {older_than: never}
   GUESSolder_than: %dd
@@ -51,7 +52,8 @@ func discover(ctx context.Context, address string, _ retention.Prospect) ([]rete
 	first.Text += retention.Comment(summary) + "\n" + suggestedRules
 	recorded, err := s.runs.has(ctx, "runs")
 	if !recorded {
-		first.Text += "# The run records are elsewhere, so pruning cannot spare unfinished runs.\n" + retention.Guess + "protect: {unfinished_runs: false}\n"
+		first.Text += "# The run records are elsewhere, so pruning cannot spare unfinished runs, or the outputs that a retry needs.\n" +
+			retention.Guess + "protect: {unfinished_runs: false, retries: false}\n"
 	}
 	return []retention.Draft{first}, err
 }

@@ -34,7 +34,7 @@ func TestDiscover(t *testing.T) {
 		b.Load(storetest.Policy("dagster", draft.Text)).MustApply()
 		f.requireLeft("planned", "debug", "young")
 		b.Load(storetest.Policy("dagster", strings.ReplaceAll(draft.Text, retention.Guess, ""))).MustApply()
-		f.requireLeft("young")
+		f.requireLeft("planned", "young")
 	})
 }
 

@@ -19,6 +19,8 @@ type account struct {
 	counts map[*rule]ruleCount
 	// stuck is set when a covered row cannot go.
 	stuck bool
+	// delayed is when the last delay ends.
+	delayed time.Time
 }
 
 type ruleCount struct {
@@ -46,10 +48,13 @@ func (s *store) Explain(ctx context.Context, run retention.Run, name string) (re
 		if err := log.readEntries(ctx, rows, judge.inDoubt); err != nil {
 			return err
 		}
-		verdicts, err := ahead.weigh(ctx, log, rows)
+		verdicts, err := ahead.weighWithoutDelays(ctx, log, rows)
 		for i, v := range verdicts {
 			v.young = v.rule != nil && !rows[i].at.Before(judge.cutoffs[v.rule])
 			a.add(rows[i], v, run.Holds)
+			if v.rule != nil {
+				a.addDelays(judge.delays(log.file, rows[i], v.rule), v.rule.window.After(rows[i].at))
+			}
 		}
 		return err
 	})
@@ -104,9 +109,24 @@ func (a *account) add(r row, v verdict, holds retention.Holds) {
 	}
 }
 
+// addDelays takes those that outlast a row's window.
+func (a *account) addDelays(delays []delay, due time.Time) {
+	for _, d := range delays {
+		if d.Until.IsZero() || d.Until.After(due) {
+			a.keep(d.Keeper)
+			a.stuck = a.stuck || d.Until.IsZero()
+			a.delayed = later(a.delayed, d.Until)
+		}
+	}
+}
+
+// keep lists each keeper once, with the latest time at which it lets a row go.
 func (a *account) keep(keeper retention.Keeper) {
-	if !slices.Contains(a.KeptBy, keeper) {
+	i := slices.IndexFunc(a.KeptBy, func(k retention.Keeper) bool { return k.Kind == keeper.Kind && k.Name == keeper.Name })
+	if i < 0 {
 		a.KeptBy = append(a.KeptBy, keeper)
+	} else {
+		a.KeptBy[i].Until = later(a.KeptBy[i].Until, keeper.Until)
 	}
 }
 
@@ -127,7 +147,7 @@ func (a *account) conclude(now time.Time) {
 			a.keep(retention.Keeper{Kind: "rule", Name: r.name, Until: until})
 		}
 		if !a.stuck {
-			a.Earliest = later(later(a.Earliest, until), now)
+			a.Earliest = slices.MaxFunc([]time.Time{a.Earliest, until, a.delayed, now}, time.Time.Compare)
 		}
 		a.Rules, a.Details = append(a.Rules, r.name), append(a.Details, fmt.Sprintf("rows under %s: %d, with %d past its window of %s", r.name, count.rows, count.due, r.window))
 	}

@@ -83,36 +83,43 @@ func (d *database) eachWhole(ctx context.Context, table, key string, ids idSet, 
 	}, fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY id", strings.Join(columns, ", "), table, d.Dialect.Among(key, ids)))
 }
 
+// eachArchived visits rows as an archive has them.
+func (d *database) eachArchived(ctx context.Context, ids idSet, visit func(row, json.RawMessage) error) error {
+	tags := map[int64][]texts{}
+	err := d.eachWhole(ctx, tagsTable, "event_id", ids, func(event int64, tag texts) error {
+		tags[event] = append(tags[event], tag)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return d.eachWhole(ctx, "event_logs", "id", ids, func(id int64, t texts) error {
+		r := row{id: id, run: t.text("run_id"), stamp: parseStamp(t.text("timestamp")), bytes: int64(len(t.text("event")))}
+		r.at = readEntry([]byte(t.text("event"))).trueTime(r.stamp)
+		return visit(r, json.RawMessage(encode(archived{File: d.file, Row: t, Tags: tags[id]})))
+	})
+}
+
 // Export implements retention.Exporter.
 func (a *applier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {
 	return a.eachLog(ctx, batch, func(log *database, ps parts) (items []retention.Item, err error) {
-		owners, tags := map[int64]*part{}, map[int64][]texts{}
+		owners := map[int64]*part{}
 		for i, p := range ps {
 			for _, id := range p.IDs {
 				owners[id] = &ps[i]
 			}
 		}
-		ids := ps.ids()
-		err = log.eachWhole(ctx, tagsTable, "event_id", ids, func(event int64, tag texts) error {
-			tags[event] = append(tags[event], tag)
-			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
 		var added []row
 		changed := false
-		err = log.eachWhole(ctx, "event_logs", "id", ids, func(id int64, t texts) error {
-			r := row{id: id, run: t.text("run_id"), stamp: parseStamp(t.text("timestamp")), bytes: int64(len(t.text("event")))}
-			if !owners[id].owns(r) || r.stamp.IsZero() {
+		err = log.eachArchived(ctx, ps.ids(), func(r row, data json.RawMessage) error {
+			owner := owners[r.id]
+			if !owner.owns(r) || r.stamp.IsZero() {
 				changed = true
 				return nil
 			}
-			r.at = readEntry([]byte(t.text("event"))).trueTime(r.stamp)
 			added = append(added, r)
 			return to.Add(retention.Record{
-				Item: owners[id].item.ID, ID: recordID(log.file, r), Name: retention.ID(r.name()), Time: r.at, Seq: uint64(max(id, 0)),
-				Data: json.RawMessage(encode(archived{File: log.file, Row: t, Tags: tags[id]})),
+				Item: owner.item.ID, ID: recordID(log.file, r), Name: retention.ID(r.name()), Time: r.at, Seq: uint64(max(r.id, 0)), Data: data,
 			})
 		})
 		if err == nil && changed {

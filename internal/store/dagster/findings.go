@@ -38,8 +38,10 @@ var explanations = []struct {
 	findingKey
 	topic, text string
 }{
-	{findingKey{retention.Due, forRetry}, "retries", "STEP_OUTPUT events of failed or cancelled runs and their ancestors are due. " +
+	{findingKey{retention.Due, forRetry}, "retries", "STEP_OUTPUT events of failed or cancelled runs, or of the ancestors of runs that have not succeeded, are due. " +
 		"Without them a retry from failure cannot find those outputs, and skips dynamic steps. protect: {retries: true} keeps them"},
+	{findingKey{retention.Due, fannedOut}, "retries", "STEP_OUTPUT events of dynamic outputs are due. " +
+		"Without them a re-execution reads those outputs as empty. protect: {retries: true} keeps them"},
 	{findingKey{retention.Due, lastAttempt}, "partition_status", "ASSET_MATERIALIZATION_PLANNED events with no later materialization are due. " +
 		"Without them a failed partition can show as missing or as materialized. protect: {partition_status: true} keeps them"},
 	{findingKey{retention.Blocked, badLevel}, "unreadable_level", "log entries are kept because their level cannot be read"},

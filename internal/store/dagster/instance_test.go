@@ -89,7 +89,7 @@ func TestConsolidatedSQLite(t *testing.T) {
 	f.add("r", "FAILURE", f.asset("superseded", planned, "a", "", 99), f.asset("newest", planned, "a", "", 98))
 	f.must(os.Rename(filepath.Join(f.Home, sample.IndexFile), filepath.Join(f.Home, "history", "runs", consolidatedFile)))
 	f.must(os.Remove(filepath.Join(f.Home, sample.FileOf("r"))))
-	b := f.bench("protect: {partition_status: true}")
+	b := f.bench("")
 	b.MustApply()
 	if f.requireLeft("newest"); b.Hold("case", "run/r").Matched.Items != 1 {
 		t.Error("the hold did not find the run")
@@ -119,7 +119,7 @@ func TestOldSchemaWithoutRunRecords(t *testing.T) {
 		b := f.bench("")
 		requireIn(t, b.Try(engine.ApplyRequest{}).Stores[0].Error, "set protect.unfinished_runs")
 		f.requireRows("r", 3)
-		b.Load(f.policy("protect: {unfinished_runs: false}"))
+		b.Load(f.policy("protect: {unfinished_runs: false, retries: false}"))
 		if notes := b.Hold("case", "run/other").Notes; notes[0].Topic != "no_marker" {
 			t.Errorf("got %+v", notes)
 		}
@@ -179,15 +179,15 @@ func TestGrants(t *testing.T) {
 	onEach(t, func(t *testing.T, f *fixture) {
 		f.add("r", "SUCCESS", f.asset("planned", planned, "a", "", 99), f.event("output", stepOutput, 99))
 		f.exec("", "DELETE FROM instance_info")
-		const read = "SELECT ON event_logs runs run_tags instance_info kvs"
+		const keys, read = "protect: {partition_status: false}", "SELECT ON event_logs runs run_tags instance_info kvs"
 		b := f.bench("")
-		if due := b.Load(f.asUser("", read)).SavedPlan().Report().Rules[3].Due.Items; due != 2 {
+		if due := b.Load(f.asUser(keys, read)).SavedPlan().Report().Rules[3].Due.Items; due != 2 {
 			t.Errorf("a reader's plan has %d rows due", due)
 		}
 		// Tags that cannot be seen must not be taken for no tags.
-		requireIn(t, b.Load(f.asUser("", read, "DELETE ON event_logs")).Try(engine.ApplyRequest{}).Stores[0].Error, "denied", tagsTable)
+		requireIn(t, b.Load(f.asUser(keys, read, "DELETE ON event_logs")).Try(engine.ApplyRequest{}).Stores[0].Error, "denied", tagsTable)
 		f.requireLeft("planned", "output")
-		b.Load(f.asUser("", read, "SELECT, DELETE ON event_logs "+tagsTable)).MustApply()
+		b.Load(f.asUser(keys, read, "SELECT, DELETE ON event_logs "+tagsTable)).MustApply()
 		f.requireLeft()
 	}, sqldb.Postgres, sqldb.MySQL)
 }
@@ -196,7 +196,7 @@ func TestGrantsForHoldsRestoreAndOptimize(t *testing.T) {
 	t.Parallel()
 	onEach(t, func(t *testing.T, f *fixture) {
 		f.add("r", "SUCCESS", f.asset("planned", planned, "a", "", 99))
-		keys, grants := "archive: {to: cold}", []string{"SELECT ON runs run_tags instance_info", "SELECT, INSERT, DELETE ON event_logs kvs " + tagsTable}
+		keys, grants := "archive: {to: cold}\n"+unprotected, []string{"SELECT ON runs run_tags instance_info", "SELECT, INSERT, DELETE ON event_logs kvs " + tagsTable}
 		if f.dialect == sqldb.Postgres {
 			grants = append(grants, "USAGE ON kvs_id_seq", "USAGE, UPDATE ON event_logs_id_seq asset_event_tags_id_seq")
 		} else {
@@ -220,7 +220,7 @@ func TestPostgresCascadeAndATriggerThatKeepsRows(t *testing.T) {
 	f.exec("", "ALTER TABLE asset_event_tags ADD FOREIGN KEY (event_id) REFERENCES event_logs ON DELETE CASCADE")
 	f.exec("", "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'")
 	f.exec("", "CREATE TRIGGER keep BEFORE DELETE ON event_logs FOR EACH ROW WHEN (OLD.id = 1) EXECUTE FUNCTION keep()")
-	report := f.bench("").Try(engine.ApplyRequest{})
+	report := f.bench(unprotected).Try(engine.ApplyRequest{})
 	if events := report.Rules[3]; !report.Any(engine.Failed) || events.Done.Items != 1 || events.Failed.Items != 1 || f.count("", tagsTable) != 1 {
 		t.Errorf("got %+v", events.Outcome)
 	}

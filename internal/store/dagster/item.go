@@ -115,6 +115,14 @@ func (ps parts) ids() idSet {
 	return ids
 }
 
+func (ps parts) runs() []string {
+	runs := make([]string, len(ps))
+	for i, p := range ps {
+		runs[i] = p.run
+	}
+	return runs
+}
+
 // logWork is work on a batch's items in one log.
 type logWork func(*database, parts) ([]retention.Item, error)
 

@@ -37,7 +37,7 @@ func (c *config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 			life.Assumptions = append(life.Assumptions, r.variable+" is the same here as where apply runs")
 		}
 		if c.Protect.Retries && slices.Contains(r.types, stepOutput) {
-			life.Longest = append(life.Longest, retention.ChainOf(q.Endless("the STEP_OUTPUT events of a failed run are kept for a retry", "protect.retries")))
+			life.Longest = append(life.Longest, retention.ChainOf(q.Endless("dynamic outputs and the outputs of a failed run are kept for a re-execution", "protect.retries")))
 		}
 		if c.Protect.PartitionStatus && slices.Contains(r.types, planned) {
 			life.Longest = append(life.Longest, retention.ChainOf(q.Endless("a planned materialization is kept until another follows it", "protect.partition_status")))

@@ -71,13 +71,15 @@ func (s *store) survey(ctx context.Context, run retention.Run, cutoff time.Time)
 		if err := log.readEntries(ctx, rows, func(r row) bool { return near(r.stamp, cutoff) }); err != nil {
 			return err
 		}
-		verdicts, err := judge.weigh(ctx, log, rows)
+		verdicts, err := judge.weighWithoutDelays(ctx, log, rows)
 		for i, v := range verdicts {
 			r := rows[i]
 			key := class{overdue: r.at.Before(cutoff), undated: r.at.IsZero()}
 			// Only a row that is past its rule counts as pinned: every run is unfinished at first.
 			if v.status == retention.Blocked {
 				key.pin = v.reason
+			} else if v.due() {
+				key.pin = outlasting(judge.delays(log.file, r, v.rule), r.at.Add(run.Now.Sub(cutoff)))
 			}
 			if len(run.Holds) > 0 {
 				hold, _ := run.Holds.Covering(r.name(), r.at)
@@ -95,6 +97,16 @@ func (s *store) survey(ctx context.Context, run retention.Run, cutoff time.Time)
 		}
 		return err
 	})
+}
+
+// outlasting returns the reason of a delay that keeps a row beyond its deadline, if there is one.
+func outlasting(delays []delay, deadline time.Time) string {
+	for _, d := range delays {
+		if d.Until.IsZero() || d.Until.After(deadline) {
+			return d.reason
+		}
+	}
+	return ""
 }
 
 func (s survey) add(key class, r row) {

@@ -52,15 +52,15 @@ func TestOfflineVerdicts(t *testing.T) {
 		culprit, says     string
 	}{
 		"default":           {"", "logs.debug", "gone_within: 8d", obligation.Met, "", "8d"},
-		"activity":          {"", "events", "from: last_activity, gone_within: 30d", obligation.Breached, "events.older_than", "at most 29d"},
+		"activity":          {unprotected, "events", "from: last_activity, gone_within: 30d", obligation.Breached, "events.older_than", "at most 29d"},
 		"short form":        {"logs: {info: 90d}", "logs.info", "gone_within: 30d", obligation.Breached, "logs.info", "at most 29d"},
 		"unset":             {"logs:\n  info: ${DAYS}", "logs.info", "gone_within: 99d", obligation.Unknown, "logs.info.older_than", "DAYS"},
-		"whole store":       {"", "", "gone_within: 9y", obligation.Breached, "", "no rule covers"},
-		"retries":           {"protect: {retries: true}", "events", "gone_within: 9y", obligation.Breached, "protect.retries", "no end"},
-		"partitions":        {"protect: {partition_status: true}", "events", "gone_within: 9y", obligation.Breached, "protect.partition_status", "no end"},
-		"nothing to spare":  {"protect: {retries: true}\nevents: {types: [ENGINE_EVENT]}", "events", "gone_within: 9y", obligation.Met, "", "31d"},
-		"archived":          {"archive: {to: year}", "events", "gone_within: 9y", obligation.Met, "", "397d"},
-		"archived for ever": {"archive: {to: always}", "events", "gone_within: 9y", obligation.Breached, "archives.always.keep", "no end"},
+		"whole store":       {unprotected, "", "gone_within: 9y", obligation.Breached, "", "no rule covers"},
+		"retries":           {"", "events", "gone_within: 9y", obligation.Breached, "protect.retries", "no end"},
+		"partitions":        {"protect: {retries: false}", "events", "gone_within: 9y", obligation.Breached, "protect.partition_status", "no end"},
+		"nothing to spare":  {"events: {types: [ENGINE_EVENT]}", "events", "gone_within: 9y", obligation.Met, "", "31d"},
+		"archived":          {"archive: {to: year}\n" + unprotected, "events", "gone_within: 9y", obligation.Met, "", "397d"},
+		"archived for ever": {"archive: {to: always}\n" + unprotected, "events", "gone_within: 9y", obligation.Breached, "archives.always.keep", "no end"},
 		"deleted":           {"", "", "from: deleted, gone_within: 1d", obligation.Met, "", "0s"},
 		"deleted, archived": {"archive: {to: year}", "events", "from: deleted, gone_within: 9y", obligation.Met, "", "366d"},
 		"too brief":         {"", "", "keep_at_least: 30d", obligation.Breached, "logs.debug.older_than", "at least 30d"},
@@ -104,7 +104,7 @@ func TestProveAWholeInstance(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, sqldb.SQLite)
 	f.add("r", "SUCCESS", f.log("young", 20, 1))
-	b := f.bench("").Load(f.policy("") + promise("", "gone_within: 90d"))
+	b := f.bench("").Load(f.policy(unprotected) + promise("", "gone_within: 90d"))
 	b.MustApply()
 	f.prove(b, obligation.Met, "")
 	f.add("failed", "FAILURE", f.log("error", 40, 1))

@@ -110,17 +110,17 @@ func TestProtections(t *testing.T) {
 			f.asset("other-asset", planned, "b", "tue", 99), f.asset("other-case", planned, "a", "TUE", 99), f.asset("before", materialized, "a", "mon", 99))
 		f.add("two", "FAILURE", f.asset("newest", planned, "a", "mon", 98), f.asset("answer", materialized, "a", "tue", 98), f.asset("whole", planned, "a", "", 98))
 
-		b := f.bench("")
+		b := f.bench(unprotected)
 		cost := b.MakePlan().Report()
 		requireIn(t, noteOn(cost, "retries"), "(5 in all", "retries: true")
 		requireIn(t, noteOn(cost, "partition_status"), map[bool]string{false: "(4 in all", true: "(8 in all"}[f.Home != ""])
 
-		report := b.Load(f.policy("protect: {retries: true, partition_status: true}")).MustApply()
+		report := b.Load(f.policy("")).MustApply()
 		f.requireLeft("grandparent", "parent", "failed", "cancelled", "tagged", "running", "other-asset", "other-case", "newest", "whole", "before", "answer")
 		if note := noteOn(report, "retries") + noteOn(report, "partition_status"); note != "" || reasons(report)[unfinished] != 1 {
 			t.Errorf("with the protections on: %s %v", note, reasons(report))
 		}
-		b.Load(f.policy("protect: {unfinished_runs: false}")).MustApply()
+		b.Load(f.policy("protect: {unfinished_runs: false, retries: false, partition_status: false}")).MustApply()
 		f.requireLeft("before", "answer")
 	})
 }
@@ -130,7 +130,7 @@ func TestWhatChangesAfterThePlanIsSpared(t *testing.T) {
 	onEach(t, func(t *testing.T, f *fixture) {
 		f.add("resumed", "FAILURE", f.log("resumed", 10, 99))
 		f.add("r", "SUCCESS", f.asset("retimed", planned, "a", "", 99), f.event("retyped", "ENGINE_EVENT", 99), f.event("due", "ENGINE_EVENT", 99))
-		b := f.bench("")
+		b := f.bench(unprotected)
 		plan := b.SavedPlan()
 		f.exec(sample.RunsFile, "UPDATE runs SET status = 'STARTED' WHERE run_id = 'resumed'")
 		f.at = func(step storetest.Step) error {

@@ -13,12 +13,17 @@ import (
 const tagsTable = "asset_event_tags"
 
 // remove deletes the items' rows and their tags in one transaction, and returns the rows that stayed.
-func (d *database) remove(ctx context.Context, r *rule, ps parts) (left []row, err error) {
+func (d *database) remove(ctx context.Context, r *rule, ps parts, guard guard) (left []row, err error) {
 	tagged, err := d.has(ctx, tagsTable)
 	if err != nil {
 		return nil, err
 	}
 	ids := ps.ids()
+	// This stays out of the transaction, whose first read fixes what MySQL lets the guard see.
+	withOutputs, err := d.runsWithOutputs(ctx, r, ids)
+	if err != nil {
+		return nil, err
+	}
 	var latest time.Time
 	for _, p := range ps {
 		latest = later(latest, p.latest)
@@ -32,15 +37,27 @@ func (d *database) remove(ctx context.Context, r *rule, ps parts) (left []row, e
 		if err == nil && deleted != int64(len(ids)) {
 			left, err = d.rowsIn(ctx, tx, d.Dialect.Among("id", ids), 0)
 		}
-		if err != nil || !tagged {
+		if err == nil && tagged {
+			err = d.removeTags(ctx, tx, slices.DeleteFunc(ids, idsOf(left).has))
+		}
+		if err != nil {
 			return err
 		}
-		return d.removeTags(ctx, tx, slices.DeleteFunc(ids, idsOf(left).has))
+		return guard(tx, withOutputs)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("delete from event_logs: %w", err)
 	}
 	return left, nil
+}
+
+// runsWithOutputs returns the runs that have a STEP_OUTPUT among the ids.
+func (d *database) runsWithOutputs(ctx context.Context, r *rule, ids idSet) ([]string, error) {
+	if !slices.Contains(r.types, stepOutput) {
+		return nil, nil
+	}
+	return column[string](ctx, d, fmt.Sprintf("SELECT DISTINCT COALESCE(run_id, '') FROM event_logs WHERE %s AND dagster_event_type = '%s'",
+		d.Dialect.Among("id", ids), stepOutput))
 }
 
 // deletion repeats what SQL can of the condition, for a row that changed after it was checked.

@@ -12,11 +12,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/stdlib"
+
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
 // repack has pg_repack copy the table while Dagster goes on writing to it.
 func (s *store) repack(ctx context.Context) error {
+	if err := s.central.refusePooler(ctx); err != nil {
+		return err
+	}
 	var table string
 	var before, after int64
 	const file = `SELECT format('%I.%I', nspname, relname), pg_relation_filenode(c.oid)::bigint
@@ -44,6 +49,27 @@ func (s *store) repack(ctx context.Context) error {
 		return fmt.Errorf("pg_repack, which must be on PATH and have its extension in the database: %w: %s", err, bytes.TrimSpace(output))
 	}
 	return nil
+}
+
+// refusePooler keeps pg_repack off shared sessions. It sets search_path and its timeouts for the whole session, and takes
+// an advisory lock. A pooler gives its clients process ids of its own making, by which it is told from the server.
+func (d *database) refusePooler(ctx context.Context) error {
+	conn, err := d.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	var backend uint32
+	if err := conn.QueryRowContext(ctx, "SELECT pg_backend_pid()").Scan(&backend); err != nil {
+		return err
+	}
+	return conn.Raw(func(driver any) error {
+		postgres, ok := driver.(*stdlib.Conn)
+		if ok && postgres.Conn().PgConn().PID() == backend {
+			return nil
+		}
+		return errors.New("url leads to a connection pooler, whose other clients would get pg_repack's session settings; give the server's own address, or use vacuum")
+	})
 }
 
 // libpqVariables pass the connection on, and keep the password off the command line.

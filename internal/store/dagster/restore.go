@@ -1,6 +1,7 @@
 package dagster
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -15,8 +16,7 @@ import (
 // Restore implements retention.Restorer. A row comes back under its own id, which orders it
 // among its run's events and keeps it behind the sensors' cursors, or not at all.
 func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (total retention.Restored, err error) {
-	into := request.Into
-	if into != "" {
+	if request.Into != "" {
 		return total, retention.Usagef("Dagster's events can only go back where they came from, so leave out --into")
 	}
 	byFile := map[string][]archived{}
@@ -30,11 +30,18 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 	if err := startOver(ctx, run); err != nil {
 		return total, err
 	}
+	if err := request.Remember(ctx, records); err != nil {
+		return total, err
+	}
 	for _, file := range slices.Sorted(maps.Keys(byFile)) {
 		var restored retention.Restored
-		err := s.withLog(ctx, file, func(log *database) (err error) {
-			restored, err = log.restore(ctx, byFile[file])
-			return err
+		err := s.withLog(ctx, file, func(log *database) error {
+			written, err := log.restore(ctx, byFile[file])
+			if err != nil {
+				return err
+			}
+			restored = retention.Restored{Written: int64(len(written)), Present: int64(len(byFile[file]) - len(written))}
+			return log.rememberAsWritten(ctx, written, records, request)
 		})
 		if err != nil {
 			return total, err
@@ -47,7 +54,32 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 	return total, nil
 }
 
-func (d *database) restore(ctx context.Context, events []archived) (restored retention.Restored, err error) {
+// rememberAsWritten remembers again the rows that do not read back as they were archived, because a tag got
+// a new id or the table a new column. They would otherwise pass for edited, and be archived with a fresh keep.
+func (d *database) rememberAsWritten(ctx context.Context, written idSet, records []retention.Record, request retention.Restoration) error {
+	if len(written) == 0 {
+		return nil
+	}
+	was := map[retention.ID]json.RawMessage{}
+	for _, record := range records {
+		was[record.ID] = record.Data
+	}
+	var changed []retention.Record
+	err := d.eachArchived(ctx, written, func(r row, data json.RawMessage) error {
+		id := recordID(d.file, r)
+		if !bytes.Equal(was[id], data) {
+			changed = append(changed, retention.Record{ID: id, Name: retention.ID(r.name()), Time: r.at, Data: data})
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return request.Remember(ctx, changed)
+}
+
+// restore returns the ids of the events that it wrote. The others' ids are taken.
+func (d *database) restore(ctx context.Context, events []archived) (written idSet, err error) {
 	err = d.transact(ctx, func(tx sqldb.Querier) error {
 		for _, event := range events {
 			taken, err := d.hasID(ctx, tx, "event_logs", event.Row)
@@ -55,20 +87,21 @@ func (d *database) restore(ctx context.Context, events []archived) (restored ret
 				return err
 			}
 			if taken {
-				restored.Present++
 				continue
 			}
 			if err := d.insertEvent(ctx, tx, event); err != nil {
 				return err
 			}
-			restored.Written++
+			id, _ := event.Row.number("id") // hasID has read it
+			written = append(written, id)
 		}
 		return nil
 	})
 	if err != nil {
-		return retention.Restored{}, fmt.Errorf("restore into event_logs: %w", err)
+		return nil, fmt.Errorf("restore into event_logs: %w", err)
 	}
-	return restored, nil
+	slices.Sort(written)
+	return written, nil
 }
 
 func (d *database) hasID(ctx context.Context, tx sqldb.Querier, table string, t texts) (bool, error) {

@@ -45,7 +45,7 @@ func (s *store) scanning(ctx context.Context, run retention.Run, work func(*scan
 }
 
 func (s *scanner) begin(ctx context.Context) error {
-	if _, err := s.hasRunRecords(ctx); err != nil {
+	if _, err := s.runRecords(ctx); err != nil {
 		return err
 	}
 	epoch, err := s.run.Memos.Load(ctx, epochMemo)

@@ -1,0 +1,88 @@
+package dagster
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// ancestry has the runs whose outputs an unfinished run reads, or a retry of a failed or cancelled one would.
+type ancestry struct {
+	ancestors map[string]bool
+	// followed are the runs whose parents have been read. A run's parent never changes.
+	followed map[string]bool
+	// complete is set by the first update that succeeds.
+	complete bool
+}
+
+func newAncestry() ancestry {
+	return ancestry{ancestors: map[string]bool{}, followed: map[string]bool{}}
+}
+
+// update adds the ancestors of runs that have come, or been resumed, since it was last called.
+func (a *ancestry) update(ctx context.Context, records runRecords) error {
+	next, err := sqldb.Column[string](ctx, records, "SELECT run_id FROM runs WHERE run_id IS NOT NULL AND (status <> 'SUCCESS' OR status IS NULL)")
+	if err != nil {
+		return fmt.Errorf("read the runs that have not succeeded: %w", err)
+	}
+	// Only a walk that ends counts, or a second try would take its runs for followed.
+	walked := map[string]bool{}
+	for len(next) > 0 {
+		runs := slices.DeleteFunc(next, func(run string) bool { return a.followed[run] || walked[run] })
+		for _, run := range runs {
+			walked[run] = true
+		}
+		next, err = records.parentsOf(ctx, runs)
+		if err != nil {
+			return fmt.Errorf("read the runs' parents: %w", err)
+		}
+		for _, parent := range next {
+			a.ancestors[parent] = true
+		}
+	}
+	maps.Copy(a.followed, walked)
+	a.complete = true
+	return nil
+}
+
+// A run's config may use the same key. Taking every match can only keep more.
+var parentInBody = regexp.MustCompile(`"parent_run_id":\s*"([^"]+)"`)
+
+// parentsOf returns the parents of some runs. Dagster names a parent in the run's body, and usually in a tag too.
+func (r runRecords) parentsOf(ctx context.Context, all []string) ([]string, error) {
+	var parents []string
+	for runs := range slices.Chunk(all, maxValues) {
+		list, args := r.db.list(runs)
+		err := sqldb.Each(ctx, r, func(rows *sql.Rows) error {
+			var body sql.RawBytes
+			err := rows.Scan(&body)
+			for _, match := range parentInBody.FindAllSubmatch(body, -1) {
+				parents = append(parents, string(match[1]))
+			}
+			return err
+		}, "SELECT run_body FROM runs WHERE run_id IN "+list+" AND "+hasText("run_body", "parent_run_id"), args...)
+		if err != nil {
+			return nil, err
+		}
+		if !r.tagged {
+			continue
+		}
+		inTags, err := sqldb.Column[string](ctx, r,
+			"SELECT value FROM run_tags WHERE run_id IN "+list+" AND "+r.db.Dialect.Quote("key")+" = 'dagster/parent_run_id' AND value <> ''", args...)
+		if err != nil {
+			return nil, err
+		}
+		parents = append(parents, inTags...)
+	}
+	return parents, nil
+}
+
+// hasText is the condition that a column of JSON has the key with a string for its value, at any depth.
+func hasText(column, key string) string {
+	return fmt.Sprintf(`(%[1]s LIKE '%%"%[2]s": "%%' OR %[1]s LIKE '%%"%[2]s":"%%')`, column, key)
+}
