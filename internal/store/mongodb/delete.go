@@ -130,11 +130,12 @@ func (x deleter) deleteEqual(ctx context.Context, name collectionName, members [
 	var size int
 	var deleted int64
 	flush := func() error {
-		place := doc("$indexOfArray", bson.A{doc("$literal", documents), "$$ROOT"})
-		isOneOfThem := doc("$expr", doc("$gte", bson.A{place, 0}))
+		place := doc("$indexOfArray", bson.A{doc("$literal", arrayOf(ids)), "$_id"})
+		asRead := doc("$arrayElemAt", bson.A{doc("$literal", documents), place})
+		unchanged := doc("$expr", doc("$eq", bson.A{"$$ROOT", asRead}))
 		// Under the collection's own collation, an edit of case or accents could be no difference.
 		bytewise := options.DeleteMany().SetCollation(&options.Collation{Locale: "simple"})
-		n, err := x.deleteWhere(ctx, name, ids, isOneOfThem, bytewise)
+		n, err := x.deleteWhere(ctx, name, ids, unchanged, bytewise)
 		deleted += n
 		ids, documents, size = nil, nil, 0
 		return err

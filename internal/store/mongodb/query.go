@@ -26,12 +26,14 @@ func where[T any](field fieldPath, operator string, operand T) bson.D {
 }
 
 // among matches nothing when there are no values.
-func among(field fieldPath, values []value) bson.D {
+func among(field fieldPath, values []value) bson.D { return where(field, "$in", arrayOf(values)) }
+
+func arrayOf(values []value) bson.RawValue {
 	list := bsoncore.NewArrayBuilder()
 	for _, v := range values {
 		list.AppendValue(bsoncore.Value{Type: bsoncore.Type(v.kind), Data: []byte(v.data)})
 	}
-	return where(field, "$in", bson.RawValue{Type: bson.TypeArray, Value: list.Build()})
+	return bson.RawValue{Type: bson.TypeArray, Value: list.Build()}
 }
 
 // withID uses no operator where the id cannot be read as one, since only then does FerretDB 1 use its index.
