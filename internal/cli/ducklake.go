@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,7 +25,10 @@ type lakeVerbs struct {
 	catalog, s3Endpoint              string
 	dataPath, metadataSchema, duckdb string
 	schema, table                    string
-	dryRun                           bool
+	ownedPaths, ignoreLakes          []string
+	// minAge is nil unless it was given.
+	minAge *retention.Duration
+	dryRun bool
 }
 
 func (a *app) ducklakeCommand() *cobra.Command {
@@ -49,6 +54,23 @@ func (v *lakeVerbs) changing(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// deleting adds the flags that say which files are the lake's to delete.
+func (v *lakeVerbs) deleting(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringArrayVar(&v.ownedPaths, "owned-path", nil, "a folder's `PATH` or URL, outside the data path, whose scheduled files are the lake's to delete")
+	cmd.Flags().StringArrayVar(&v.ignoreLakes, "ignore-lake", nil, "the `ID` of another lake that cannot be read, and is gone for good or keeps its files elsewhere")
+	return cmd
+}
+
+// guardingWriters adds --min-age to a verb.
+func (v *lakeVerbs) guardingWriters(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().Func("min-age", "the longest `DURATION` of a writer's transaction (default: the policy's min_age, else 1h)", func(text string) error {
+		age, err := retention.ParseDuration(text)
+		v.minAge = &age
+		return err
+	})
+	return cmd
+}
+
 // narrowing adds --schema and --table to a verb.
 func (v *lakeVerbs) narrowing(cmd *cobra.Command) *cobra.Command {
 	textFlag(cmd, &v.schema, "schema", "only this `SCHEMA`")
@@ -62,6 +84,8 @@ type lakeTarget struct {
 	// name is the policy's for the lake, if it has one.
 	name   string
 	config ducklake.Config
+	// orphans is the policy's rule for them, if it has one.
+	orphans *ducklake.Cutoff
 }
 
 // target starts from the policy's settings for the lake, if it has any, and lets the flags override them.
@@ -100,16 +124,36 @@ func (v *lakeVerbs) target() (t lakeTarget, err error) {
 			return t, err
 		}
 	}
-	t.config.MetadataSchema, t.config.Job = cmp.Or(v.metadataSchema, t.config.MetadataSchema), ducklake.Job{MinAge: t.config.Job.MinAge}
-	if err = t.config.SetPaths(v.dataPath, v.duckdb, dir); err == nil && v.s3Endpoint != "" {
-		err = t.config.Storage.S3Endpoint.UnmarshalText([]byte(v.s3Endpoint))
-	}
-	if err != nil {
+	t.orphans = t.config.Job.Orphans
+	if err := v.override(&t.config, dir); err != nil {
 		return t, retention.UsageError{Err: err}
 	}
 	secrets := append(t.config.Catalog.Secrets(), t.config.Storage.S3Endpoint.Secrets()...)
 	t.policy.Secrets, v.secrets = append(t.policy.Secrets, secrets...), append(v.secrets, secrets...)
 	return t, nil
+}
+
+// override applies the flags to a lake's settings, and leaves of its job only the minimum age.
+func (v *lakeVerbs) override(config *ducklake.Config, dir string) error {
+	config.MetadataSchema = cmp.Or(v.metadataSchema, config.MetadataSchema)
+	config.Job = ducklake.Job{MinAge: *cmp.Or(v.minAge, &config.Job.MinAge)}
+	if err := config.SetPaths(v.dataPath, v.duckdb, dir); err != nil {
+		return fmt.Errorf("--data-path: %w", err)
+	}
+	if err := config.AddOwnedPaths(v.ownedPaths, dir); err != nil {
+		return fmt.Errorf("--owned-path: %w", err)
+	}
+	for _, text := range v.ignoreLakes {
+		var id ducklake.LakeID
+		if err := id.UnmarshalText([]byte(text)); err != nil {
+			return fmt.Errorf("--ignore-lake: %w", err)
+		}
+		config.IgnoreLakes = append(slices.Clip(config.IgnoreLakes), id)
+	}
+	if v.s3Endpoint == "" {
+		return nil
+	}
+	return config.Storage.S3Endpoint.UnmarshalText([]byte(v.s3Endpoint))
 }
 
 func (t lakeTarget) read(ctx context.Context, work func(*ducklake.Lake) error) error {
@@ -136,9 +180,13 @@ func (v *lakeVerbs) again(t lakeTarget, args ...string) string {
 	args = append([]string{"ducklake"}, args...)
 	catalog := v.catalog
 	if catalog != "" && t.config.Catalog.File == "" {
-		catalog = v.secrets.Scrub(catalog)
+		catalog = t.config.Catalog.WithoutSecrets()
 	}
-	for _, flag := range [][2]string{{"--catalog", catalog}, {"--data-path", v.dataPath}, {"--metadata-schema", v.metadataSchema}, {"--s3-endpoint", v.secrets.Scrub(v.s3Endpoint)}} {
+	endpoint := v.s3Endpoint
+	if endpoint != "" {
+		endpoint = t.config.Storage.S3Endpoint.String()
+	}
+	for _, flag := range [][2]string{{"--catalog", catalog}, {"--data-path", v.dataPath}, {"--metadata-schema", v.metadataSchema}, {"--s3-endpoint", endpoint}} {
 		if flag[1] != "" {
 			args = append(args, flag[:]...)
 		}

@@ -19,17 +19,19 @@ type checkpointRow struct {
 }
 
 func (v *lakeVerbs) checkpointCommand() *cobra.Command {
+	var sweep bool
 	cmd := &cobra.Command{
 		Use: "checkpoint", Short: "Do all the maintenance, by the lake's own options", Args: cobra.NoArgs,
 		Example: "  keeptil ducklake set-option expire_older_than \"90 days\" --catalog lake.ducklake\n  keeptil ducklake checkpoint --catalog lake.ducklake",
-		RunE:    func(cmd *cobra.Command, _ []string) error { return v.checkpoint(cmd.Context()) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return v.checkpoint(cmd.Context(), sweep) },
 	}
 	v.duckdbFlag(cmd)
-	return v.changing(cmd)
+	cmd.Flags().BoolVar(&sweep, "orphans", false, "also delete orphaned files, which is otherwise done only if the policy has orphans for the lake")
+	return v.changing(v.deleting(v.guardingWriters(cmd)))
 }
 
 // checkpointSteps are those of DuckDB's CHECKPOINT, in its order.
-func checkpointSteps(dryRun bool) []lakeJob {
+func checkpointSteps(dryRun bool, orphans *ducklake.Cutoff) []lakeJob {
 	compact := func(verb string, work ducklake.Compaction) lakeJob {
 		return lakeJob{verb: verb, stage: ducklake.StageCompact, job: ducklake.Job{Compact: &work}}
 	}
@@ -43,11 +45,11 @@ func checkpointSteps(dryRun bool) []lakeJob {
 		compact("merge-adjacent-files", ducklake.Compaction{Merge: &ducklake.Merge{}}),
 		compact("rewrite-data-files", ducklake.Compaction{Rewrite: &ducklake.Rewrite{}}),
 		{verb: "cleanup-old-files", stage: ducklake.StageFiles, job: cleanup},
-		{verb: "delete-orphaned-files", stage: ducklake.StageOrphans, job: ducklake.Job{Orphans: &ducklake.Cutoff{}}},
+		{verb: "delete-orphaned-files", stage: ducklake.StageOrphans, job: ducklake.Job{Orphans: orphans}},
 	}
 }
 
-func (v *lakeVerbs) checkpoint(ctx context.Context) error {
+func (v *lakeVerbs) checkpoint(ctx context.Context, sweep bool) error {
 	t, err := v.target()
 	if err != nil {
 		return err
@@ -61,10 +63,18 @@ func (v *lakeVerbs) checkpoint(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if sweep && t.orphans == nil {
+		t.orphans = &ducklake.Cutoff{}
+	}
 	_, noDuckDB := ducklake.FindDuckDB(ctx, t.config.DuckDB)
 	var rows []checkpointRow
 	var skipped []string
-	for _, step := range checkpointSteps(v.dryRun) {
+	for _, step := range checkpointSteps(v.dryRun, t.orphans) {
+		if step.stage == ducklake.StageOrphans && t.orphans == nil {
+			v.log("note: orphaned files stay; to delete them too, add --orphans")
+			rows = append(rows, checkpointRow{Step: step.verb, Skipped: true})
+			continue
+		}
 		row := checkpointRow{Step: step.verb, Skipped: step.stage == ducklake.StageCompact && noDuckDB != nil}
 		if row.Skipped {
 			rows, skipped = append(rows, row), append(skipped, row.Step)

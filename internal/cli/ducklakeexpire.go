@@ -63,7 +63,7 @@ func (v *lakeVerbs) expireCommand() *cobra.Command {
 		return err
 	})
 	v.olderThanFlag(cmd, &expiry.OlderThan, "versions")
-	return v.changing(cmd)
+	return v.changing(v.guardingWriters(cmd))
 }
 
 func (v *lakeVerbs) expire(ctx context.Context, expiry ducklake.Expiry) error {
@@ -99,8 +99,9 @@ func (v *lakeVerbs) cleanupCommand() *cobra.Command {
 }
 
 func (v *lakeVerbs) orphansCommand() *cobra.Command {
-	return v.deletingCommand("delete-orphaned-files", "Delete the Parquet files under the data path that the catalog does not name", ducklake.StageOrphans,
+	cmd := v.deletingCommand("delete-orphaned-files", "Delete the Parquet files under the data path that the catalog does not name", ducklake.StageOrphans,
 		func(cutoff *ducklake.Cutoff) ducklake.Job { return ducklake.Job{Orphans: cutoff} })
+	return v.guardingWriters(cmd)
 }
 
 type pathRow struct {
@@ -123,7 +124,7 @@ func (v *lakeVerbs) deletingCommand(verb, short, stage string, job func(*ducklak
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "whatever their age")
 	v.olderThanFlag(cmd, &cutoff, "all")
-	return v.changing(cmd)
+	return v.changing(v.deleting(cmd))
 }
 
 func (v *lakeVerbs) deleteFiles(ctx context.Context, job lakeJob) error {

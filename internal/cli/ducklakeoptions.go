@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -55,5 +56,8 @@ func (v *lakeVerbs) setOption(ctx context.Context, setting ducklake.Setting) err
 		return err
 	}
 	items, err := v.run(ctx, t, lakeJob{verb: "set-option", stage: ducklake.StageOptions, job: ducklake.Job{SetOption: &setting}})
+	if err == nil && len(items) == 0 {
+		return errors.New("the option is left as it is: by it, DuckDB's own CHECKPOINT could take what must be kept")
+	}
 	return conclude(v, []ducklake.OptionRow{row}[:len(items)], err, v.showOptions, "Set", "set", "option")
 }

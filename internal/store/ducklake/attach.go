@@ -3,66 +3,56 @@ package ducklake
 import (
 	"cmp"
 	"fmt"
-	"net"
-	"net/url"
+	"slices"
 	"strings"
 
 	"golang.org/x/mod/semver"
 
 	"github.com/keeptil/keeptil/internal/blob"
-	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 )
 
-// attach starts a script that opens this lake, at the data path that we resolved, and never migrates it.
-func (l *Lake) attach(version string) (script, error) {
-	s := script{program: l.config.DuckDB, dir: l.storage.base, setup: []string{"LOAD ducklake"}}
-	target, err := s.catalogTarget(l.catalog.Address)
-	if err != nil {
-		return s, err
+// attach starts a script that opens a DuckDB file as this lake's catalog, at the data path that we resolved, and never migrates it.
+// The statements in first come before that.
+func (l *Lake) attach(first []string, file, option string) script {
+	s := script{program: l.config.DuckDB, dir: l.storage.base, setup: append([]string{"LOAD ducklake"}, first...), columns: 5}
+	options := []string{option, "CREATE_IF_NOT_EXISTS false"}
+	if semver.MajorMinor(l.duckDBVersion) == "v1.4" {
+		options = append(options, "MIGRATE_IF_REQUIRED false")
+	} else {
+		options = append(options, "AUTOMATIC_MIGRATION false")
 	}
-	options := "CREATE_IF_NOT_EXISTS false, AUTOMATIC_MIGRATION false"
-	if semver.MajorMinor(version) == "v1.4" {
-		options = "CREATE_IF_NOT_EXISTS false, MIGRATE_IF_REQUIRED false"
-	}
-	if l.config.DataPath != "" {
-		options += ", OVERRIDE_DATA_PATH true, DATA_PATH " + duckfile.Literal(l.config.DataPath)
-	}
-	if l.catalog.Schema != "" {
-		options += ", METADATA_SCHEMA " + duckfile.Literal(l.catalog.Schema)
+	recorded, _ := l.options.Global("data_path")
+	if l.config.DataPath != "" || !duckDBReads(recorded) {
+		options = append(options, "OVERRIDE_DATA_PATH true", "DATA_PATH "+duckfile.Literal(forDuckDB(l.storage.root)))
 	}
 	s.addS3Secret(l)
-	s.setup = append(s.setup, fmt.Sprintf("ATTACH %s AS lake (%s)", duckfile.Literal("ducklake:"+target), options))
-	return s, nil
+	s.setup = append(s.setup, fmt.Sprintf("ATTACH %s AS lake (%s)", duckfile.Literal("ducklake:duckdb:"+file), strings.Join(options, ", ")))
+	return s
 }
 
-func (s *script) catalogTarget(address catalog.Address) (string, error) {
-	switch address.Dialect {
-	case sqldb.Postgres:
-		config, err := sqldb.PostgresConfig(address.URL)
-		if err != nil {
-			return "", err
-		}
-		s.env = append(s.env, "PGUSER="+config.User, "PGPASSWORD="+config.Password)
-		public, _, _ := strings.Cut(address.URL.String(), "?")
-		query := url.Values{}
-		if parsed, err := url.Parse(address.URL.String()); err == nil {
-			query = parsed.Query()
-			query.Del("search_path") // libpq refuses it, and METADATA_SCHEMA says the same
-		}
-		return "postgres:" + public + "?" + strings.ReplaceAll(query.Encode(), "+", "%20"), nil
-	case sqldb.MySQL:
-		config, err := sqldb.MySQLConfig(address.URL)
-		if err != nil {
-			return "", err
-		}
-		host, port, err := net.SplitHostPort(config.Addr)
-		s.env = append(s.env, "MYSQL_HOST="+host, "MYSQL_TCP_PORT="+port, "MYSQL_USER="+config.User, "MYSQL_PWD="+config.Passwd, "MYSQL_DATABASE="+config.DBName)
-		return "mysql:", err
-	default:
-		return string(address.Dialect) + ":" + address.File, nil
+// duckDBSchemes are those for which DuckDB loads a file system that can write, or fails. It takes an address
+// with any other scheme, and one of these in capitals, for a local folder.
+var duckDBSchemes = []string{"file", "s3", "s3a", "s3n", "r2", "gs", "gcs", "az", "azure", "abfss"}
+
+// duckDBReads reports whether DuckDB takes an address for the place that we take it for.
+func duckDBReads(address string) bool {
+	scheme, _, isURL := strings.Cut(address, "://")
+	return !isURL || strings.Contains(scheme, "/") || slices.Contains(duckDBSchemes, scheme)
+}
+
+// forDuckDB spells a place as DuckDB reads it.
+func forDuckDB(place blob.Place) string {
+	if place.Scheme == "azblob" {
+		return "az" + strings.TrimPrefix(place.String(), place.Scheme)
 	}
+	return place.String()
+}
+
+// duckDBReaches reports whether DuckDB would write a table's files to the table's folder. Only the data path can be respelt for it.
+func duckDBReaches(table catalog.Table) bool {
+	return table.Dir.Relative || duckDBReads(table.Dir.Text)
 }
 
 // addS3Secret passes on the policy's storage keys. Without them DuckDB uses its own secrets.

@@ -3,6 +3,7 @@ package ducklake
 import (
 	"context"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
@@ -18,6 +19,10 @@ type census struct {
 
 	// applying is set by a stage that acts, for which verify need not learn sizes.
 	applying bool
+
+	// others are set by readOthers.
+	others       otherLakes
+	othersListed bool
 
 	// The rest is set by verify.
 	verified bool
@@ -51,6 +56,8 @@ type mention struct {
 	place blob.Place
 	// unreachable is set for storage that keeptil cannot reach, where place is only a name.
 	unreachable error
+	// outside is set for a file that is not under the data path.
+	outside bool
 	// live is set if the newest snapshot has the file. queued is zero unless it is in the queue, or about to be.
 	live   bool
 	queued time.Time
@@ -150,9 +157,11 @@ func (c *census) noteTarget(m mention) {
 func (c *census) mention(id int64, p catalog.Path) mention {
 	place, err := c.storage.locate(p)
 	if err != nil {
-		place = blob.Place{Scheme: "unreachable", Key: p.Text}
+		place = blob.Place{Scheme: "unreachable", Key: withoutCredentials(p.Text)}
 	}
-	return mention{id: id, place: place, unreachable: err}
+	// A link can lead a folder of the lake's elsewhere, and it is the lake's still.
+	inside := p.Relative && !strings.Contains(p.Text, "../") || c.storage.root.Contains(place)
+	return mention{id: id, place: place, unreachable: err, outside: !inside}
 }
 
 // eachMention visits the files that come after what was seen. Nil means all.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"strconv"
@@ -141,6 +142,8 @@ func (s compactStage) item(table catalog.Table, work tableWork, hold string) ret
 		return item.Hold(hold)
 	} else if value, set := s.options.For("auto_compact", table); set && value != "true" {
 		return item.Block("the lake's auto_compact option is off for the table")
+	} else if !duckDBReaches(table) {
+		return item.Block("DuckDB would take the address of the table's folder for a local path")
 	}
 	return item
 }
@@ -185,7 +188,10 @@ func (s compactStage) Look(ctx context.Context, batch retention.Batch) (left ret
 	return left, err
 }
 
-func (s compactStage) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
+func (s compactStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	if err := s.remember(ctx, run); err != nil {
+		return nil, err
+	}
 	var table catalog.Table
 	var work tableWork
 	return applier{
@@ -203,16 +209,14 @@ func (s compactStage) Open(_ context.Context, run retention.Run) (retention.Appl
 			return batch.With(items), err
 		},
 		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			results, err := s.delegate(ctx, run, table)
-			if err != nil {
+			worked, err := s.delegate(ctx, run, table)
+			switch {
+			case errors.Is(err, catalog.ErrTouched):
+				run.Warnf("table_busy", "table %s is left for the next run, since writers changed it during each of %d tries", table.FullName(), compactionTries)
+				return batch.With(nil), nil
+			case err != nil:
 				return batch, fmt.Errorf("table %s: %w", table.FullName(), err)
-			}
-			for _, result := range results {
-				if s.job.Compact.OnResult != nil {
-					s.job.Compact.OnResult(result)
-				}
-			}
-			if len(results) == 0 && (!work.Erase || !work.Before.Deleted()) {
+			case !worked && (!work.Erase || !work.Before.Deleted()):
 				return batch.With(nil), nil // DuckDB found nothing worth doing
 			}
 			return batch, nil

@@ -3,6 +3,8 @@ package ducklake
 
 import (
 	"cmp"
+	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,6 +39,10 @@ type Config struct {
 	// DataPath replaces the one that the catalog records.
 	DataPath string       `json:"data_path"`
 	Storage  blob.Options `json:"storage"`
+	// OwnedPaths are folders outside the data path from which the lake may delete the files that it is done with.
+	OwnedPaths []string `json:"owned_paths"`
+	// IgnoreLakes are other lakes that block nothing when they cannot be read.
+	IgnoreLakes []LakeID `json:"ignore_lakes"`
 	// DuckDB is the program that writes Parquet: a path, or a name on PATH.
 	DuckDB string `json:"duckdb"`
 	Job    Job    `json:"-"`
@@ -75,6 +81,10 @@ func parse(s *retention.Section) retention.Config {
 	if err := c.SetPaths(c.DataPath, c.DuckDB, s.Dir); err != nil {
 		s.Failf("data_path", "%v", err)
 	}
+	c.OwnedPaths = nil
+	if err := c.AddOwnedPaths(k.OwnedPaths, s.Dir); err != nil {
+		s.Failf("owned_paths", "%v", err)
+	}
 	c.Job = Job{
 		Expire:  &Expiry{OlderThan: Cutoff{Age: k.Snapshots.OlderThan}, Keep: k.Snapshots.Keep},
 		Cleanup: &Cutoff{Age: k.Files.OlderThan},
@@ -97,7 +107,7 @@ func parse(s *retention.Section) retention.Config {
 }
 
 // SetPaths sets those of the data path and the duckdb program that are given, taking relative ones from dir.
-func (c *Config) SetPaths(dataPath, program, dir string) error {
+func (c *Config) SetPaths(dataPath, program, dir string) (err error) {
 	if strings.Contains(program, "/") {
 		place, _ := blob.Locate(program, dir) // a program that is not there is reported when it is needed
 		program = place.Key
@@ -106,9 +116,35 @@ func (c *Config) SetPaths(dataPath, program, dir string) error {
 	if dataPath == "" {
 		return nil
 	}
-	place, err := blob.Locate(dataPath, dir)
-	c.DataPath = place.AsFolder().String()
+	c.DataPath, err = folderAt(dataPath, dir)
 	return err
+}
+
+// AddOwnedPaths takes relative ones from dir.
+func (c *Config) AddOwnedPaths(paths []string, dir string) error {
+	for _, path := range paths {
+		folder, err := folderAt(path, dir)
+		if err != nil {
+			return err
+		}
+		c.OwnedPaths = append(slices.Clip(c.OwnedPaths), folder)
+	}
+	return nil
+}
+
+// folderAt checks an address that a user gave for a folder, and never quotes it.
+func folderAt(address, dir string) (string, error) {
+	if strings.TrimSpace(address) == "" {
+		return "", errors.New("it names no folder")
+	}
+	place, err := blob.LocateFolder(address, dir)
+	if err != nil {
+		return "", err
+	}
+	if place.IsLocal() && catalog.LooksLikeServer(strings.TrimPrefix(address, "file://")) {
+		return "", errors.New("it reads like the address of a database, and not of a folder")
+	}
+	return place.String(), nil
 }
 
 // Location implements retention.Config.

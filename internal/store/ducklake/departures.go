@@ -3,6 +3,7 @@ package ducklake
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,60 +12,80 @@ import (
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 )
 
-// departurePrefix starts a memo for each second in which an expiry queued files. The catalog forgets
-// when they left their tables, so without it a late expiry would make overdue files look young.
-const departurePrefix = "departed/"
+// The catalog forgets the times of expired snapshots, so there are two memos for each second in which an expiry queued files.
+const (
+	// departurePrefix has the earliest time at which the files can have left their tables. Without it, a late expiry would make overdue files look young.
+	departurePrefix = "departed/"
+	// expiredPrefix has the time of the latest snapshot that expired. None of the files' rows is younger.
+	expiredPrefix = "expired/"
+)
 
 // departureMargin is how long after the grace a memo is kept.
 const departureMargin = 30 * retention.Day
 
-// departures has the earliest time at which a queued file can have left its table, by the second of its queueing.
-type departures map[int64]time.Time
+// timesBySecond has the memos of one prefix.
+type timesBySecond map[int64]time.Time
 
-func loadDepartures(ctx context.Context, memos retention.Memos) (departures, error) {
-	saved, err := memos.Load(ctx, departurePrefix)
-	all := departures{}
+func loadTimesBySecond(ctx context.Context, memos retention.Memos, prefix string) (timesBySecond, error) {
+	saved, err := memos.Load(ctx, prefix)
+	all := timesBySecond{}
 	for key, value := range saved {
-		second, badKey := strconv.ParseInt(strings.TrimPrefix(key, departurePrefix), 10, 64)
-		earliest, badValue := retention.ParseTime(value)
-		all[second], err = earliest, errors.Join(err, badKey, badValue)
+		second, badKey := strconv.ParseInt(strings.TrimPrefix(key, prefix), 10, 64)
+		at, badValue := retention.ParseTime(value)
+		all[second], err = at, errors.Join(err, badKey, badValue)
 	}
 	return all, err
 }
 
-// mayPredate reports whether a file that was queued then can have left its table before the cutoff.
-func (d departures) mayPredate(queued, cutoff time.Time) bool {
+// at returns the times that were noted for files that were queued then.
+func (t timesBySecond) at(queued time.Time) (times []time.Time) {
 	for _, second := range []int64{queued.Unix(), queued.Unix() - 1} { // MySQL rounds to the nearest second
-		if earliest, known := d[second]; known && earliest.Before(cutoff) {
-			return true
+		if at, known := t[second]; known {
+			times = append(times, at)
 		}
 	}
-	return false
+	return times
 }
 
-// noteDepartures comes before an expiry, whose files left their tables after its first snapshot.
-func (l *Lake) noteDepartures(ctx context.Context, run retention.Run, first retention.Item, now time.Time) error {
-	earliest, next := first.Time, SnapshotID(first)+1
+// anyBefore reports whether a time before the cutoff was noted for files that were queued then.
+func (t timesBySecond) anyBefore(queued, cutoff time.Time) bool {
+	return slices.ContainsFunc(t.at(queued), cutoff.After)
+}
+
+// noteDepartures comes before the expiry of a batch, whose files left their tables after its first snapshot.
+func (l *Lake) noteDepartures(ctx context.Context, run retention.Run, batch retention.Batch, now time.Time) error {
+	first := batch.Items[0]
+	departed, next := first.Time, SnapshotID(first)+1
 	err := l.catalog.Read(ctx, func(tx catalog.Tx) error {
 		found, err := tx.SnapshotsIn(ctx, catalog.Span{Begin: next, End: next + 1})
 		if len(found) > 0 {
-			earliest = found[0].Time
+			departed = found[0].Time
 		}
 		return err
 	})
-	known, unread := loadDepartures(ctx, run.Memos)
-	if err = errors.Join(err, unread); err != nil {
+	if err != nil {
 		return err
 	}
-	key := func(second int64) string { return departurePrefix + strconv.FormatInt(second, 10) }
+	youngest := slices.MaxFunc(batch.Items, func(a, b retention.Item) int { return a.Time.Compare(b.Time) })
+
 	memos := map[string]string{}
-	for second := range known {
-		if grace := l.job.Cleanup; grace != nil && grace.passed(time.Unix(second, 0).Add(departureMargin), now) {
-			memos[key(second)] = ""
+	// note keeps one of the times that are noted in the same second, and drops memos that are of no more use.
+	note := func(prefix string, at time.Time, choose func(...time.Time) time.Time) error {
+		known, err := loadTimesBySecond(ctx, run.Memos, prefix)
+		key := func(second int64) string { return prefix + strconv.FormatInt(second, 10) }
+		for second := range known {
+			if l.job.Cleanup != nil && l.job.Cleanup.passed(time.Unix(second, 0).Add(departureMargin), now) {
+				memos[key(second)] = ""
+			}
 		}
+		if same, noted := known[now.Unix()]; noted {
+			at = choose(at, same)
+		}
+		memos[key(now.Unix())] = retention.FormatTime(at)
+		return err
 	}
-	if same, noted := known[now.Unix()]; !noted || earliest.Before(same) {
-		memos[key(now.Unix())] = retention.FormatTime(earliest)
+	if err := errors.Join(note(departurePrefix, departed, earliest), note(expiredPrefix, youngest.Time, latest)); err != nil {
+		return err
 	}
 	return run.Memos.Save(ctx, memos)
 }

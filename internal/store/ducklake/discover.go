@@ -97,7 +97,7 @@ func draftOf(ctx context.Context, c *Config) (retention.Draft, error) {
 			add(retention.Comment(rule.what), fmt.Sprintf("%s%s: {older_than: %s}", retention.Guess, rule.key, rule.guess))
 		}
 	}
-	add(retention.Comment("Delete Parquet files that the catalog does not name. Never where two lakes share a data path."),
+	add(retention.Comment("Delete Parquet files that the catalog does not name. Never where a lake that keeptil does not know shares the data path."),
 		retention.Guess+"orphans: {older_than: 7d}",
 		retention.Comment("Rewrite files without their deleted rows. This needs the duckdb program."),
 		retention.Guess+"compact: {erase_deleted: true}")

@@ -7,15 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"syscall"
 
 	"golang.org/x/mod/semver"
-
-	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 )
 
 // answerMark parts our results from whatever the user's start-up file prints.
@@ -64,75 +59,4 @@ func askDuckDB(ctx context.Context, s script) (rows [][]string, err error) {
 		return nil, fmt.Errorf("read the answer of %s: %w", s.program, err)
 	}
 	return rows, nil
-}
-
-// compacted reads a row of the five columns that each query gives.
-func compacted(row []string) Compacted {
-	count := func(column int) *int64 {
-		if n, err := strconv.ParseInt(row[column], 10, 64); err == nil {
-			return &n
-		}
-		return nil
-	}
-	return Compacted{Schema: row[0], Table: row[1], FilesProcessed: count(2), FilesCreated: count(3), RowsFlushed: count(4)}
-}
-
-// delegate has DuckDB compact one table.
-func (s compactStage) delegate(ctx context.Context, run retention.Run, table catalog.Table) (results []Compacted, err error) {
-	version, err := FindDuckDB(ctx, s.config.DuckDB)
-	if err != nil {
-		return nil, err
-	}
-	// DuckDB would write into a wrong data path as readily as into the right one.
-	if !s.placeVerified {
-		c, err := s.takeCensus(ctx, run.Now)
-		if err == nil {
-			err = c.verify(ctx, run.Now)
-		}
-		if s.census = nil; err != nil { // it is out of date once DuckDB has run
-			return nil, err
-		}
-		s.placeVerified = true
-	}
-	job, err := s.attach(version)
-	if err != nil {
-		return nil, err
-	}
-	job.queries, job.columns = s.job.Compact.queries(table), 5
-	err = s.catalog.Lend(ctx, func() error {
-		rows, err := askDuckDB(ctx, job)
-		for _, row := range rows {
-			results = append(results, compacted(row))
-		}
-		return err
-	})
-	return results, err
-}
-
-func (c Compaction) queries(table catalog.Table) (queries []string) {
-	schema, name := duckfile.Literal(table.Schema), duckfile.Literal(table.Name)
-	call := func(columns, function string) {
-		queries = append(queries, "SELECT schema_name, table_name, "+columns+" FROM "+function)
-	}
-	const files = "files_processed, files_created, NULL"
-	if c.Flush {
-		call("NULL, NULL, rows_flushed", fmt.Sprintf("ducklake_flush_inlined_data('lake', schema_name => %s, table_name => %s)", schema, name))
-	}
-	if c.Rewrite != nil {
-		var threshold string
-		if c.Rewrite.Threshold != nil {
-			threshold = fmt.Sprint(", delete_threshold => ", *c.Rewrite.Threshold)
-		}
-		call(files, fmt.Sprintf("ducklake_rewrite_data_files('lake', %s, schema => %s%s)", name, schema, threshold))
-	}
-	if m := c.Merge; m != nil {
-		var sizes string
-		for i, n := range []int64{m.MaxCompactedFiles, m.MinFileSize, m.MaxFileSize} {
-			if n > 0 {
-				sizes += fmt.Sprintf(", %s => %d", []string{"max_compacted_files", "min_file_size", "max_file_size"}[i], n)
-			}
-		}
-		call(files, fmt.Sprintf("ducklake_merge_adjacent_files('lake', %s, schema => %s%s)", name, schema, sizes))
-	}
-	return queries
 }

@@ -126,6 +126,12 @@ func (d dump) isDead(r row) bool {
 	})
 }
 
+// withoutTombstones leaves out the changes that we keep of a recent snapshot that has expired, and the extension does not.
+func (d dump) withoutTombstones() dump {
+	d["snapshot_changes"] = slices.DeleteFunc(d["snapshot_changes"], func(r row) bool { return r["commit_message"] == "expired by keeptil" })
+	return d
+}
+
 // The ways in which we clean more than the extension does.
 const (
 	deadInlinedRows = "dead inlined rows"

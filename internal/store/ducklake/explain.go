@@ -22,7 +22,7 @@ func (l *Lake) Explain(ctx context.Context, run retention.Run, name string) (e r
 	}
 	err = l.catalog.Read(ctx, func(tx catalog.Tx) error {
 		h, err := l.readHistory(ctx, tx, run)
-		if x := (explainer{l, h, run.Now}); err == nil && isTable {
+		if x := (explainer{l, h, run.Now, run.Minimums}); err == nil && isTable {
 			e, err = x.table(ctx, tx, table, run.Holds)
 		} else if err == nil {
 			e = x.snapshot(int64(id))
@@ -35,7 +35,8 @@ func (l *Lake) Explain(ctx context.Context, run retention.Run, name string) (e r
 type explainer struct {
 	*Lake
 	history
-	now time.Time
+	now      time.Time
+	minimums retention.Minimums
 }
 
 func (x explainer) snapshot(id int64) retention.Explanation {
@@ -83,6 +84,21 @@ func (x explainer) keepers(i int) (keepers []retention.Keeper) {
 		rule(keyOlderThan+" is not set", time.Time{})
 	}
 	rule(keyMinAge, x.job.MinAge.After(s.Time))
+	return append(keepers, x.obligations(i)...)
+}
+
+// obligations are those that keep the snapshot at an index. None is needed for the newest.
+func (x explainer) obligations(i int) (keepers []retention.Keeper) {
+	if i == len(x.snapshots)-1 {
+		return nil
+	}
+	times := timesOfSnapshot(x.snapshots, i)
+	for _, m := range x.minimums {
+		keeper := retention.Keeper{Kind: "obligation", Name: m.Obligation, Until: m.Length.After(times.Start(m.From))}
+		if m.Keeps(times, x.now) && !slices.Contains(keepers, keeper) {
+			keepers = append(keepers, keeper)
+		}
+	}
 	return keepers
 }
 

@@ -110,6 +110,9 @@ func (x explainer) describeTable(ctx context.Context, tx catalog.Tx, table catal
 	for _, i := range in {
 		snapshots = append(snapshots, retention.Keeper{Kind: "snapshot", Name: snapshotName(x.snapshots[i].ID), Until: lastOf(x.keepers(i), x.now)})
 	}
+	if len(in) > 0 { // an obligation keeps the last of them longest
+		e.KeptBy = append(e.KeptBy, x.obligations(in[len(in)-1])...)
+	}
 	e.Earliest = x.afterGrace(lastOf(slices.Concat(e.KeptBy, snapshots), x.now))
 	e.KeptBy = append(e.KeptBy, snapshots[max(len(snapshots)-maxSnapshotsNamed, 0):]...)
 	e.Details = append(e.Details, fmt.Sprintf("it was dropped in %s; snapshots that still have it: %d", snapshotName(table.End), len(snapshots)))

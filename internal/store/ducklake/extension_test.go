@@ -2,6 +2,7 @@ package ducklake_test
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
+	"github.com/keeptil/keeptil/internal/testserver"
 )
 
 // withExtension is a lake in a DuckDB file, for the real extension to work on.
@@ -87,4 +89,47 @@ func TestEraseDeletedErasesUnlessHeld(t *testing.T) {
 	b.MustApply()
 	equal(t, "where the row is at the end", nil, stillStored())
 	equal(t, "the rows", "50\n50", w.ask(w.file, "SELECT count(*) FROM free; SELECT count(*) FROM held"))
+}
+
+// DuckDB needs no driver for these, since it only sees a copy.
+func TestCompactionOnSQLiteAndMySQL(t *testing.T) {
+	needExtension(t)
+	for _, dialect := range []sqldb.Dialect{sqldb.SQLite, sqldb.MySQL} {
+		t.Run(string(dialect), func(t *testing.T) {
+			w := twoFiles(t, dialect)
+			w.commit(7, func(c *sample.Commit) { c.Delete("t", func(r sample.Row) bool { return r.ID == 0 }) })
+			w.exec("inlined_data_1_1", "CREATE TABLE {} (row_id BIGINT, begin_snapshot BIGINT, end_snapshot BIGINT, id BIGINT, customer TEXT, cents BIGINT)")
+			w.exec("inlined_data_1_1", "INSERT INTO {} VALUES (4, 2, NULL, 4, 'it''s', 0), (5, 2, 3, 5, 'deleted', 0)")
+			w.exec("inlined_data_tables", "INSERT INTO {} VALUES (1, 'ducklake_inlined_data_1_1', 1)")
+			report := w.bench("compact: {erase_deleted: true, merge: true}").MustApply()
+			equal(t, "the tables compacted", 1, report.Rules[0].Done.Items)
+
+			files := rowsIn[ducklake.ListedFile](w.verb("list-files", "--json"))
+			equal(t, "the live files", 1, len(files))
+			output, err := exec.CommandContext(t.Context(), "duckdb", "-list", "-noheader", "-c",
+				"SELECT id, customer FROM read_parquet("+duckfile.Literal(files[0].Path)+") ORDER BY id").CombinedOutput()
+			must(t, err)
+			equal(t, "its rows", strings.ReplaceAll("1|%\n2|%\n3|%\n4|it's\n", "%", planted), string(output))
+			equal(t, "the inlined rows", nil, w.column("inlined_data_1_1", "SELECT id FROM {}"))
+		})
+	}
+}
+
+func TestCompactionOfAnEncryptedLakeInABucket(t *testing.T) {
+	needExtension(t)
+	t.Chdir(t.TempDir())
+	bucket := testserver.S3(t)
+	w := newWorld(t, sqldb.Postgres)
+	w.exec("metadata", "UPDATE {} SET value = 'true' WHERE key = 'encrypted'")
+	w.exec("metadata", "UPDATE {} SET value = 's3://"+bucket.Name+"/lake/' WHERE key = 'data_path'")
+	secret := fmt.Sprintf("CREATE SECRET (TYPE s3, KEY_ID '%s', SECRET '%s', ENDPOINT '%s', USE_SSL false, URL_STYLE 'path')",
+		testserver.AccessKeyID, testserver.Password, bucket.Address)
+	session := w.newWriter(t)
+	session.do(secret)
+	session.fill("t")
+	report := w.bench(fmt.Sprintf("compact: {erase_deleted: true, merge: true}\nstorage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s}",
+		bucket.Endpoint(), testserver.AccessKeyID, testserver.Password)).MustApply()
+	equal(t, "the tables compacted", 1, report.Rules[0].Done.Items)
+	session.matchesModel("t")
+	equal(t, "the live files that have a key", []string{"1"}, w.column("data_file", "SELECT count(encryption_key) FROM {} WHERE end_snapshot IS NULL"))
 }

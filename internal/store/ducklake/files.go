@@ -46,10 +46,12 @@ func (s fileStage) judge(c *census, holds fileHolds, item retention.Item, m ment
 	case c.files[digestOf(m.place)].needed():
 		return item.Block("another table or snapshot still uses the file")
 	case strings.HasSuffix(m.place.Key, "/") || m.place.Key == s.config.Catalog.File,
-		!s.storage.root.Contains(m.place) && !slices.Contains([]string{".parquet", ".puffin"}, strings.ToLower(path.Ext(m.place.Key))):
+		m.outside && !slices.Contains([]string{".parquet", ".puffin"}, strings.ToLower(path.Ext(m.place.Key))):
 		return item.Block("not a Parquet file")
+	case m.outside && !inAny(s.owned, m.place):
+		return item.Block("outside the data path, so it may be someone else's; if its folder is the lake's, name that in owned_paths or --owned-path")
 	}
-	return holds.apply(item, m.place)
+	return holds.apply(c.others.spareQueued(item, m.place), m.place)
 }
 
 func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
@@ -60,6 +62,23 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 		}
 		if err != nil {
 			return err
+		}
+		if c.anyIs(func(u usage) bool { return u.queued() != 0 && s.graceOver(run, u) }) {
+			if err := c.readOthers(ctx, run); err != nil {
+				return err
+			}
+		}
+		guard, err := c.guardQueue(ctx, run)
+		if err != nil {
+			return err
+		}
+		emit := out.Emit
+		out.Emit = func(batch retention.Batch) error {
+			batch, err := guard.apply(ctx, batch)
+			if err != nil {
+				return err
+			}
+			return emit(batch)
 		}
 		s.storage.warnIfVersioned(ctx, run)
 		out.Batch.Covered = int64(len(c.files))
@@ -118,14 +137,25 @@ func (s fileStage) Look(ctx context.Context, batch retention.Batch) (retention.B
 type look struct{ batch, left retention.Batch }
 
 func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	if err := s.remember(ctx, run); err != nil {
+		return nil, err
+	}
 	c, err := s.takeCensus(ctx, run.Now)
 	if err != nil {
 		return nil, err
 	}
 	c.applying = true
+	guard, err := c.guardQueue(ctx, run)
+	if err != nil {
+		return nil, err
+	}
 	return applier{
 		check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			return s.check(ctx, run, c, batch)
+			batch, err := s.check(ctx, run, c, batch)
+			if err != nil {
+				return batch, err
+			}
+			return guard.apply(ctx, batch)
 		},
 		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			deleteErr := c.deleteFiles(ctx, batch)
@@ -142,7 +172,7 @@ func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 }
 
 func (s fileStage) check(ctx context.Context, run retention.Run, c *census, batch retention.Batch) (retention.Batch, error) {
-	if err := errors.Join(c.verify(ctx, run.Now), c.refresh(ctx, run.Now)); err != nil {
+	if err := errors.Join(c.verify(ctx, run.Now), c.readOthers(ctx, run), c.refresh(ctx, run.Now)); err != nil {
 		return batch, err
 	}
 	if len(c.files) > 2*batchSize {
@@ -164,6 +194,7 @@ func (s fileStage) check(ctx context.Context, run retention.Run, c *census, batc
 	holds := s.fileHolds(run.Holds, c.tables)
 	for _, item := range batch.Items {
 		if m, still := queued[item.ID]; still && s.graceOver(run, c.files[digestOf(m.place)]) {
+			item.Time = m.queued // the plan could only guess it for a file that was yet to be queued
 			items = append(items, s.judge(c, holds, item, m))
 		}
 	}
@@ -197,7 +228,7 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *cens
 // deleteFiles deletes, and then looks for the one race that DuckLake gives no lock for:
 // a writer who commits one of these files between our check and the delete.
 func (c *census) deleteFiles(ctx context.Context, batch retention.Batch) error {
-	if err := errors.Join(c.storage.delete(ctx, batch), c.noteAdded(ctx)); err != nil {
+	if err := errors.Join(c.storage.delete(ctx, placesOf(batch)), c.noteAdded(ctx)); err != nil {
 		return err
 	}
 	for _, place := range placesOf(batch) {

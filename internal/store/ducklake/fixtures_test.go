@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -28,6 +29,9 @@ var rightAnswer = map[string]string{"dml-sqlite": "dml", "same-day-sqlite": "sam
 
 // sharedFile is what the extension wrongly deletes in the case shared-file.
 const sharedFile = "ext/shared.parquet"
+
+// usersFile is what it deletes in the case orphans, though it is in no schema's folder and not named like a file of DuckLake's.
+const usersFile = "data/top.parquet"
 
 type fixture struct {
 	Backend sqldb.Dialect
@@ -96,7 +100,7 @@ var (
 // command turns a recorded call into ours.
 func command(statement string) []string {
 	if statement == "CHECKPOINT" {
-		return []string{"checkpoint"}
+		return []string{"checkpoint", "--orphans"}
 	}
 	if option := setOption.FindStringSubmatch(statement); option != nil && option[3] != "" {
 		return []string{"set-option", option[1], option[2], "--table", option[3]}
@@ -184,15 +188,20 @@ func (f fixture) replay(t *testing.T, name string, answer fixture) {
 		for _, file := range decode[[]storedFile](t, answer.read(t, want.State, "files.json")) {
 			files = append(files, file.Path)
 		}
-		if name == "shared-file" && want.State == "after" {
-			files = append(files, sharedFile)
-			want.Output = slices.DeleteFunc(want.Output, func(r map[string]json.RawMessage) bool { return decode[string](t, r["path"]) == sharedFile })
+		if spared := map[string]string{"shared-file": sharedFile, "orphans": usersFile}[name]; spared != "" {
+			if !slices.Contains(files, spared) {
+				files = append(files, spared)
+			}
+			want.Output = slices.DeleteFunc(want.Output, func(r map[string]json.RawMessage) bool { return string(r["path"]) == strconv.Quote(spared) })
 		}
 		// The extension stores an expiry age for one table, and then ignores it. We refuse it.
 		catalog["metadata"] = slices.DeleteFunc(catalog["metadata"], func(r row) bool { return r["key"] == "expire_older_than" && r["scope"] == "table" })
 
 		for statement := range strings.SplitSeq(s.SQL, "; ") {
 			args := command(statement)
+			if args[0] == "cleanup-old-files" { // the extension deletes an added file wherever it lies
+				args = append(args, "--owned-path", "ext")
+			}
 			got := run(t, clock, slices.Concat([]string{"ducklake"}, args, []string{"--catalog", d.address(), "--json"})...)
 			if refused := s.Error != "" || slices.Contains(args, "--table") || slices.Equal(args, []string{"expire-snapshots"}); refused {
 				got.exits(2)
@@ -200,7 +209,7 @@ func (f fixture) replay(t *testing.T, name string, answer fixture) {
 				equal(t, "the rows of "+s.SQL, outputLines(t, want.Output, shown), outputLines(t, output, shown))
 			}
 		}
-		equal(t, "the catalog after "+s.SQL, catalog.lines(shown), d.dump().lines(shown))
+		equal(t, "the catalog after "+s.SQL, catalog.lines(shown), d.dump().withoutTombstones().lines(shown))
 		if stored := filesUnder(t, "data", "ext"); exact {
 			equal(t, "the files after "+s.SQL, slices.Sorted(slices.Values(files)), stored)
 		} else {

@@ -18,14 +18,14 @@ type folders struct {
 	foreign map[string]bool
 }
 
-func (s orphanStage) surveyFolders(ctx context.Context, c *census) (*folders, error) {
-	schemas, err := catalog.Get(ctx, s.catalog, catalog.Tx.Schemas)
+func (c *census) surveyFolders(ctx context.Context) (*folders, error) {
+	schemas, err := catalog.Get(ctx, c.catalog, catalog.Tx.Schemas)
 	if err != nil {
 		return nil, err
 	}
-	f := &folders{root: s.storage.root.Key, known: map[string]bool{}, schemas: map[string]bool{}, foreign: map[string]bool{}}
+	f := &folders{root: c.storage.root.Key, known: map[string]bool{}, schemas: map[string]bool{}, foreign: map[string]bool{}}
 	know := func(dir catalog.Path) string {
-		place, _ := s.storage.locate(dir) // a folder out of reach is not under the data path
+		place, _ := c.storage.locate(dir) // a folder out of reach is not under the data path
 		for i, char := range place.Key {
 			if char == '/' {
 				f.known[place.Key[:i+1]] = true
@@ -50,6 +50,16 @@ func (s orphanStage) surveyFolders(ctx context.Context, c *census) (*folders, er
 		}
 	}
 	return f, nil
+}
+
+// inSchema reports whether a file is in the folder of one of the lake's schemas. The data path itself does not count as one.
+func (f *folders) inSchema(key string) bool {
+	for end := strings.LastIndex(key, "/"); end >= len(f.root); end = strings.LastIndex(key[:end], "/") {
+		if f.schemas[key[:end+1]] {
+			return true
+		}
+	}
+	return false
 }
 
 // split returns the first folder on the way to a file that is not known, and the folders below it. Partition folders do not count.

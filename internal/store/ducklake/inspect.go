@@ -126,7 +126,7 @@ func (l *Lake) optionRows(ctx context.Context, options ...catalog.Option) (rows 
 		return err
 	})
 	for _, option := range options {
-		row := OptionRow{Name: option.Key, Value: option.Value, Scope: strings.ToUpper(option.Scope.Kind), Entry: names[option.Scope]}
+		row := OptionRow{Name: option.Key, Value: withoutCredentials(option.Value), Scope: strings.ToUpper(option.Scope.Kind), Entry: names[option.Scope]}
 		if row.Scope == "" {
 			row.Scope = "GLOBAL"
 		}

@@ -17,7 +17,7 @@ type Job struct {
 	Orphans   *Cutoff
 	// MinAge protects what open transactions need: recent snapshots, and files that are not yet committed.
 	MinAge retention.Duration
-	// Direct is for a verb, which does as it is told. It only warns when it goes under MinAge.
+	// Direct is for a verb. It goes under MinAge where that cannot harm a writer.
 	Direct bool
 
 	limits map[string]retention.Limits
@@ -32,16 +32,15 @@ func (j Job) has(stage string) bool {
 	}[stage]
 }
 
-// underMinAge applies MinAge to something due.
-func (j Job) underMinAge(run retention.Run, item retention.Item, risk string) retention.Item {
-	switch {
-	case item.Status != retention.Due || j.MinAge.IsZero() || item.Time.Before(j.MinAge.Before(run.Now)):
-	case j.Direct:
-		run.Warnf("min_age", "this goes under the minimum age of %s: %s", j.MinAge, risk)
-	default:
-		return item.Block(fmt.Sprintf("younger than min_age (%s)", j.MinAge))
+// underMinAge blocks something due that is younger than MinAge.
+func (j Job) underMinAge(run retention.Run, item retention.Item) retention.Item {
+	if item.Status != retention.Due || j.MinAge.IsZero() || item.Time.Before(j.MinAge.Before(run.Now)) {
+		return item
 	}
-	return item
+	if j.Direct {
+		return item.Block(fmt.Sprintf("younger than --min-age (%s), so an open transaction may need it", j.MinAge))
+	}
+	return item.Block(fmt.Sprintf("younger than min_age (%s)", j.MinAge))
 }
 
 // Cutoff says how old something must be. At most one field is set; with none, the lake's own option decides.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 )
@@ -22,13 +23,18 @@ type Lake struct {
 	storage *storage
 	// job has its cutoffs filled in from the lake's options.
 	job Job
+	// owned are the folders outside the data path whose files are the lake's too.
+	owned []blob.Place
+	peers []retention.Peer
+	// remembered is set once the state knows of the lake.
+	remembered bool
 
 	// remaining are the snapshots that a planned expiry leaves; nil if it expires none.
 	remaining []int64
 	census    *census
 	lastLook  *look
-	// placeVerified is set once compaction has seen that the data path is right.
-	placeVerified bool
+	// duckDBVersion is set once compaction has found its program, and has seen that the data path is right.
+	duckDBVersion string
 }
 
 // Open implements retention.Config.
@@ -37,6 +43,7 @@ func (c *Config) Open(ctx context.Context, access retention.Access) (retention.S
 	if err != nil {
 		return nil, err
 	}
+	lake.peers = access.Peers
 	return lake, nil
 }
 
@@ -46,7 +53,7 @@ func (c *Config) OpenLake(ctx context.Context, write bool) (*Lake, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lake{config: c, catalog: cat, job: c.Job}
+	l := &Lake{config: c, catalog: cat, job: c.Job, owned: canonicalFolders(c.OwnedPaths)}
 	if err := l.resolve(ctx); err != nil {
 		return nil, errors.Join(err, cat.Close())
 	}

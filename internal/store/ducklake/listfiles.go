@@ -74,7 +74,7 @@ func (l *Lake) listTable(ctx context.Context, tx catalog.Tx, table catalog.Table
 	address := func(f catalog.File) string {
 		place, err := l.storage.locate(f.Path)
 		if err != nil {
-			return f.Path.Text
+			return withoutCredentials(f.Path.Text)
 		}
 		return l.Shorten(place.String())
 	}

@@ -34,6 +34,11 @@ func (l *Lake) Observe(ctx context.Context, run retention.Run, inquiry retention
 	if err != nil {
 		return method, err
 	}
+	if c.anyIs(usage.unsized) {
+		if err := c.readOthers(ctx, run); err != nil {
+			return method, err
+		}
+	}
 	return method, l.catalog.Read(ctx, func(tx catalog.Tx) error {
 		h, err := l.readHistory(ctx, tx, run)
 		if err != nil {
@@ -49,7 +54,7 @@ func (l *Lake) Observe(ctx context.Context, run retention.Run, inquiry retention
 			_, err := FindDuckDB(ctx, l.config.DuckDB)
 			return err == nil
 		})
-		departed, err := loadDepartures(ctx, run.Memos)
+		departed, err := loadTimesBySecond(ctx, run.Memos, departurePrefix)
 		return errors.Join(err, o.seeTables(ctx, tx), o.seeQueue(ctx, tx, departed))
 	})
 }
@@ -71,7 +76,7 @@ func (l *Lake) seeOrphans(ctx context.Context, run retention.Run, see func(reten
 	if err != nil {
 		return err
 	}
-	folders, err := orphanStage{l}.surveyFolders(ctx, c)
+	folders, err := c.surveyStrays(ctx, run)
 	if err != nil {
 		return err
 	}
@@ -79,14 +84,14 @@ func (l *Lake) seeOrphans(ctx context.Context, run retention.Run, see func(reten
 	for _, object := range c.strays {
 		place := l.storage.root.At(object.Key)
 		// One under the minimum age may be a writer's that has yet to commit.
-		if _, named := c.files[digestOf(place)]; named || !mayBeOrphan(object) || object.Modified.After(l.job.MinAge.Before(run.Now)) {
+		if !c.isOrphan(folders, object) || object.Modified.After(l.job.MinAge.Before(run.Now)) {
 			continue
 		}
 		item := retention.Item{ID: retention.ID(place.String())}
 		if object.Modified.Unix() > 0 {
 			item.Time = object.Modified.UTC()
 		}
-		see(sightingOf(holds.apply(folders.apply(item, object.Key), place)))
+		see(sightingOf(c.spareOrphan(folders, holds, item)))
 	}
 	return nil
 }
@@ -193,31 +198,27 @@ const sameCommit = time.Hour
 // seeQueue dates a file by more than the queue, or a run after a long stop would make overdue files look new.
 // One that an expiry queued had left its table by the first snapshot after the last gap. A merge, and a
 // delete that replaces a delete file, queue files by themselves.
-func (o observer) seeQueue(ctx context.Context, tx catalog.Tx, departed departures) error {
+func (o observer) seeQueue(ctx context.Context, tx catalog.Tx, departed timesBySecond) error {
 	merges, err := tx.MergeTimes(ctx)
 	if err != nil {
 		return err
 	}
 	slices.SortFunc(merges, time.Time.Compare)
-	all := o.history.snapshots
-	first := len(all) - 1
-	for first > 0 && all[first-1].ID == all[first].ID-1 {
-		first--
-	}
+	first := firstAfterGaps(o.history.snapshots)
 	holds := o.fileHolds(o.run.Holds, o.history.tables)
 	return tx.EachQueued(ctx, -1, func(q catalog.Queued) error {
 		m := o.mention(q.FileID, q.Path)
-		positionsOnly := strings.HasSuffix(m.place.Key, "-delete.parquet") || strings.HasSuffix(m.place.Key, ".puffin")
+		positionsOnly := holdsOnlyPositions(m.place)
 		if !o.isThere(m) || o.files[digestOf(m.place)].needed() || positionsOnly && o.Rule != StageFiles {
 			return nil
 		}
 		item := retention.Item{ID: retention.ID(m.place.String()), Time: q.Since}
 		i, _ := slices.BinarySearchFunc(merges, q.Since.Add(-sameCommit), time.Time.Compare)
 		merged := i < len(merges) && merges[i].Before(q.Since.Add(sameCommit))
-		if !merged && !positionsOnly && all[first].ID > 0 && all[first].Time.Before(q.Since) {
-			item.Time = all[first].Time
+		if !merged && !positionsOnly && first.ID > 0 && first.Time.Before(q.Since) {
+			item.Time = first.Time
 		}
-		if !merged && !item.Time.Before(o.Cutoff) && departed.mayPredate(q.Since, o.Cutoff) {
+		if !merged && !item.Time.Before(o.Cutoff) && departed.anyBefore(q.Since, o.Cutoff) {
 			item.Time = time.Time{} // it may be on either side
 		}
 		o.see(sightingOf(fileStage{o.Lake}.judge(o.census, holds, item, m)))

@@ -96,17 +96,31 @@ func (s optionStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[rete
 			if age.Before(run.Now).After(s.job.MinAge.Before(run.Now)) {
 				run.Warnf("min_age", "DuckDB reads %q as %s, which is under the minimum age of %s", setting.Value, age, s.job.MinAge)
 			}
-			if len(run.Holds) > 0 {
-				run.Warnf("checkpoint_ignores_holds", "hold %s is on this lake, and DuckDB's own CHECKPOINT would apply this option regardless", run.Holds[0].Name)
-			}
 		}
-		data, err := json.Marshal(catalog.Option{Key: setting.Key, Value: setting.Value, Scope: scope})
+		option := catalog.Option{Key: setting.Key, Value: setting.Value, Scope: scope}
+		data, err := json.Marshal(option)
 		if err != nil {
 			return err
 		}
 		out.Batch.Covered, out.Batch.Facts = 1, map[string]string{setting.Key: setting.Value}
-		return out.Add(retention.Item{ID: retention.ID("option/" + setting.Key), Bytes: new(int64(0)), Data: data})
+		item := retention.Item{ID: retention.ID("option/" + setting.Key), Bytes: new(int64(0)), Data: data}
+		return out.Add(judgeOption(run, item, option))
 	})
+}
+
+// judgeOption stops an age by which DuckDB's own CHECKPOINT, which knows neither holds nor obligations, would take what they keep.
+func judgeOption(run retention.Run, item retention.Item, option catalog.Option) retention.Item {
+	age, notAge := catalog.ParseInterval(option.Value)
+	if notAge != nil || !strings.HasSuffix(option.Key, "_older_than") {
+		return item
+	}
+	if len(run.Holds) > 0 {
+		return item.Hold(run.Holds[0].Name)
+	}
+	if m, broken := minimumAgainstExpiry(run, age); broken && option.Key == "expire_older_than" {
+		return item.Block(m.Reason())
+	}
+	return item
 }
 
 func (s optionStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -116,9 +130,16 @@ func (s optionStage) Look(ctx context.Context, batch retention.Batch) (retention
 	return batch.Keep(func(retention.Item) bool { return !slices.Contains(options, want) }), err
 }
 
-func (s optionStage) Open(context.Context, retention.Run) (retention.Applier, error) {
+func (s optionStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	if err := s.remember(ctx, run); err != nil {
+		return nil, err
+	}
 	return applier{
-		check: func(_ context.Context, batch retention.Batch) (retention.Batch, error) { return batch, nil },
+		check: func(_ context.Context, batch retention.Batch) (retention.Batch, error) {
+			var option catalog.Option
+			err := json.Unmarshal(batch.Items[0].Data, &option)
+			return batch.With([]retention.Item{judgeOption(run, batch.Items[0], option)}), err
+		},
 		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			var option catalog.Option
 			if err := json.Unmarshal(batch.Items[0].Data, &option); err != nil {

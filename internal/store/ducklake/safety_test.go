@@ -84,7 +84,7 @@ func TestOrphansSpareWhatIsNotThisLakesLitter(t *testing.T) {
 	equal(t, "the blocked orphans", 2, report.Rules[2].Blocked.Items)
 }
 
-func TestMinAgeBindsThePolicyAndOnlyWarnsAVerb(t *testing.T) {
+func TestMinAgeBindsThePolicyAndAVerbThatCouldHarmAWriter(t *testing.T) {
 	w := aged(t)
 	w.replace("t", 0, 0)
 	uncommitted := w.stray("main/t/ducklake-being-written.parquet", 0)
@@ -92,8 +92,15 @@ func TestMinAgeBindsThePolicyAndOnlyWarnsAVerb(t *testing.T) {
 	equal(t, "the snapshots", []int64{5, 6}, w.snapshots())
 	equal(t, "the files", w.needed([]int64{5, 6}, uncommitted), w.stored())
 
-	w.verb("expire-snapshots", "--older-than", "now").exits(0, "under the minimum age of 1h", "cleanup-old-files --older-than 2d")
+	w.verb("expire-snapshots", "--older-than", "now").exits(0, "cleanup-old-files --older-than 2d")
 	equal(t, "the snapshots", []int64{6}, w.snapshots())
+	w.verb("delete-orphaned-files", "--all").exits(0, "Deleted 0 files", "younger than --min-age (1h)")
+	w.verb("delete-orphaned-files", "--all", "--min-age", "0s").exits(0, uncommitted)
+
+	// Without these columns, as in format 0.2, a snapshot can leave no tombstone.
+	w.replace("t", 0)
+	w.exec("snapshot_changes", "ALTER TABLE {} DROP COLUMN commit_message")
+	w.verb("expire-snapshots", "--older-than", "now").exits(0, "Expired 0 snapshots", "younger than --min-age (1h)")
 }
 
 func TestFilesWaitOutTheirGrace(t *testing.T) {

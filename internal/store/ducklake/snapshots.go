@@ -54,12 +54,21 @@ func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v verdict
 	return v, err
 }
 
-func (s snapshotStage) item(run retention.Run, holds holds, snapshot catalog.Snapshot) retention.Item {
+func (s snapshotStage) item(run retention.Run, v verdicts, snapshot catalog.Snapshot) retention.Item {
 	item := retention.Item{ID: retention.ID(snapshotName(snapshot.ID)), Time: snapshot.Time, Bytes: new(int64(0))}
-	if name, held := holds.onSnapshot(snapshot); held {
+	if name, held := v.holds.onSnapshot(snapshot); held {
 		return item.Hold(name)
 	}
-	return s.job.underMinAge(run, item, "a transaction that is open now could commit over a conflict that it can no longer see")
+	if len(run.Minimums) > 0 {
+		i, _ := slices.BinarySearchFunc(v.all, snapshot.ID, byID)
+		if m, kept := run.Minimums.Keeping(timesOfSnapshot(v.all, i), run.Now); kept {
+			return item.Block(m.Reason())
+		}
+	}
+	if s.job.Direct && s.catalog.GuardsWriters() {
+		return item
+	}
+	return s.job.underMinAge(run, item)
 }
 
 func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
@@ -72,7 +81,7 @@ func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[re
 		out.Batch.Covered = int64(len(v.all))
 		var expired []int64
 		for i, snapshot := range v.chosen {
-			item := s.item(run, v.holds, *snapshot)
+			item := s.item(run, v, *snapshot)
 			if item.Status == retention.Due {
 				expired = append(expired, snapshot.ID)
 			}
@@ -127,6 +136,9 @@ func (s snapshotStage) Look(ctx context.Context, batch retention.Batch) (left re
 }
 
 func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	if err := s.remember(ctx, run); err != nil {
+		return nil, err
+	}
 	// Deciding once will do: new snapshots can only make the keep rules spare fewer old ones.
 	v, err := s.decide(ctx, run)
 	var after int64
@@ -140,7 +152,7 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 			for _, planned := range batch.Items {
 				i, chosen := slices.BinarySearchFunc(v.chosen, SnapshotID(planned), func(s *catalog.Snapshot, id int64) int { return byID(*s, id) })
 				if chosen && v.chosen[i].Time.Equal(planned.Time) {
-					items = append(items, s.item(run, v.holds, *v.chosen[i]))
+					items = append(items, s.item(run, v, *v.chosen[i]))
 				}
 			}
 			return batch.With(items), err
@@ -149,8 +161,11 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 			expiry := catalog.Expiry{Thorough: batch.Data != nil, After: after, Held: v.holds.tableIDs(), Now: run.Clock()}
 			for _, item := range batch.Items {
 				expiry.Snapshots = append(expiry.Snapshots, SnapshotID(item))
+				if item.Time.After(run.Now.Add(-catalog.TombstoneAge)) {
+					expiry.Recent = append(expiry.Recent, SnapshotID(item))
+				}
 			}
-			if err := s.noteDepartures(ctx, run, batch.Items[0], expiry.Now); err != nil {
+			if err := s.noteDepartures(ctx, run, batch, expiry.Now); err != nil {
 				return batch, err
 			}
 			err := s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Expire(ctx, expiry) })

@@ -8,6 +8,7 @@ import (
 	"hash/maphash"
 	"path"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 
@@ -50,6 +51,20 @@ func (s *storage) locate(p catalog.Path) (blob.Place, error) {
 	}
 	place, err := blob.Locate(p.Text, s.base)
 	return s.canonical(place), err
+}
+
+// credentials are the parts of a URL that can hold some: all up to its last @, and its query.
+var credentials = regexp.MustCompile(`(?s)(://)[^?]*@|\?.*`)
+
+// withoutCredentials is for showing a path from the catalog, which a writer may have stored with its keys.
+func withoutCredentials(address string) string {
+	if !strings.Contains(address, "://") {
+		return address
+	}
+	if _, err := blob.Locate(address, "/"); err == nil && !strings.Contains(address, "?") {
+		return address
+	}
+	return credentials.ReplaceAllString(address, "$1")
 }
 
 // canonical resolves the links in a local file's folder. A bucket's keys are taken as they are.
@@ -149,8 +164,8 @@ func placesOf(batch retention.Batch) []blob.Place {
 	return places
 }
 
-func (s *storage) delete(ctx context.Context, batch retention.Batch) error {
-	return s.inBuckets(ctx, placesOf(batch), func(_ blob.Place, bucket blob.Bucket, keys []string) error { return bucket.Delete(ctx, keys) })
+func (s *storage) delete(ctx context.Context, places []blob.Place) error {
+	return s.inBuckets(ctx, places, func(_ blob.Place, bucket blob.Bucket, keys []string) error { return bucket.Delete(ctx, keys) })
 }
 
 // stillThere is Look for files.

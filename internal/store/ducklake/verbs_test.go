@@ -125,7 +125,7 @@ func TestWithoutDuckDB(t *testing.T) {
 		w.verb(verb, "--duckdb", absent).exits(1, "INSTALL ducklake")
 	}
 	w.stray("main/t/ducklake-lost.parquet", 3)
-	w.verb("checkpoint", "--duckdb", absent).exits(0, "nothing expires", "skipped flush-inlined-data, merge-adjacent-files, rewrite-data-files")
+	w.verb("checkpoint", "--orphans", "--duckdb", absent).exits(0, "nothing expires", "skipped flush-inlined-data, merge-adjacent-files, rewrite-data-files")
 	equal(t, "the files, with no option set", w.needed([]int64{1, 2, 3, 4}), w.stored())
 	w.verb("set-option", "expire_older_than", "30 days").exits(0)
 	w.verb("set-option", "delete_older_than", "0 seconds").exits(0, "under the minimum age")

@@ -18,10 +18,24 @@ type Address struct {
 	URL     retention.URL
 }
 
-var connectionString = regexp.MustCompile(`(?i)^(postgres|postgresql|mysql|md|quack):|\b(password|passwd|dbname|host)=`)
+var serverForms = regexp.MustCompile(`(?is)` + strings.Join([]string{
+	`^(postgres|postgresql|mysql|mariadb|md|motherduck|quack):`,           // DuckDB's prefixes
+	`(^|[\s?&;:'"])(host|hostaddr|port|user|dbname|database|service)\s*=`, // libpq's key=value
+	`(password|passwd|pwd|token|secret|secret_access_key|accountkey)\s*=`,
+}, "|"))
+
+// LooksLikeServer reports whether text that should be a path reads like a server's address, which can have a password in it.
+func LooksLikeServer(path string) bool {
+	return strings.Contains(path, "://") || retention.HasCredentials(path) || serverForms.MatchString(path)
+}
 
 // UnmarshalText also takes the ducklake: that DuckDB's ATTACH puts in front.
 func (a *Address) UnmarshalText(text []byte) (err error) {
+	defer func() {
+		if err != nil { // what was refused may have a password, and must not be shown as a file's name
+			*a = Address{}
+		}
+	}()
 	rest := strings.TrimPrefix(strings.TrimSpace(string(text)), "ducklake:")
 	*a = Address{File: rest}
 	for _, dialect := range []sqldb.Dialect{sqldb.SQLite, sqldb.DuckDB} {
@@ -34,14 +48,14 @@ func (a *Address) UnmarshalText(text []byte) (err error) {
 		return errors.New("is ambiguous: write sqlite:PATH or duckdb:PATH, without the //")
 	case a.File == "":
 		return errors.New("names no file")
-	case a.Dialect != "":
-	case strings.Contains(rest, "://"):
+	case a.Dialect == "" && strings.Contains(rest, "://"):
 		a.File = ""
 		if a.URL, err = retention.ParseURL(strings.Replace(rest, "postgres:postgres", "postgres", 1)); err == nil {
 			a.Dialect, err = sqldb.DialectOf(a.URL)
 		}
-	case connectionString.MatchString(rest):
+	case LooksLikeServer(a.File):
 		return errors.New("a catalog on a server is written as a URL: postgres://USER:PASSWORD@HOST/DATABASE or mysql://USER:PASSWORD@HOST/DATABASE")
+	case a.Dialect != "":
 	case slices.Contains([]string{".sqlite", ".sqlite3"}, strings.ToLower(filepath.Ext(rest))):
 		a.Dialect = sqldb.SQLite
 	default:
@@ -62,6 +76,17 @@ func (a Address) From(dir string) Address {
 
 // String leaves out the credentials.
 func (a Address) String() string { return a.File + a.URL.String() }
+
+// WithoutSecrets gives text that UnmarshalText reads back. It has the user's name only where that came without a secret.
+func (a Address) WithoutSecrets() string {
+	switch {
+	case a.File != "":
+		return string(a.Dialect) + ":" + a.File
+	case len(a.Secrets()) > 0:
+		return a.URL.String()
+	}
+	return a.URL.Reveal()
+}
 
 // Secrets implements retention.Sensitive.
 func (a Address) Secrets() []string { return a.URL.Secrets() }

@@ -13,6 +13,8 @@ import (
 type Expiry struct {
 	// Snapshots are in order. There is at least one.
 	Snapshots []int64
+	// Recent are those of them that are younger than TombstoneAge, in order.
+	Recent []int64
 	// Thorough also sweeps what was dead already beyond these snapshots, which costs a probe for every ended row.
 	Thorough bool
 	// After is the last snapshot of the batch before, which swept what had ended by then. It is 0 for the first.
@@ -47,7 +49,7 @@ func (t Tx) Expire(ctx context.Context, e Expiry) error {
 	if t.columns, err = t.listColumns(ctx); err != nil {
 		return err
 	}
-	if err := t.deleteBy(ctx, "snapshot_id", e.Snapshots, "snapshot", "snapshot_changes"); err != nil {
+	if err := t.removeSnapshots(ctx, e); err != nil {
 		return err
 	}
 	bound := newest

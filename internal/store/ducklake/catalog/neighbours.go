@@ -1,0 +1,78 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
+)
+
+// Siblings names the other schemas of the database that have a lake, whether or not this user may read them.
+// SQLite has no schemas, and a MySQL schema is a database of its own.
+func (c *Catalog) Siblings(ctx context.Context) ([]string, error) {
+	var query string
+	switch c.Address.Dialect {
+	case sqldb.Postgres:
+		query = "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = 'ducklake_metadata' AND relkind = 'r'"
+	case sqldb.DuckDB:
+		query = "SELECT table_schema FROM information_schema.tables WHERE table_name = 'ducklake_metadata' AND table_catalog = '" + duckfile.Database + "'"
+	case sqldb.SQLite, sqldb.MySQL:
+		return nil, nil
+	}
+	schemas, err := sqldb.Column[string](ctx, c.db, query+" ORDER BY 1")
+	return slices.DeleteFunc(schemas, func(schema string) bool { return schema == c.Schema }), err
+}
+
+// Fingerprint tells one catalog, reached by two addresses, from a catalog and its copy.
+type Fingerprint struct {
+	// Lake is the Identity, which a copy shares.
+	Lake string `json:"lake"`
+	// Database is the catalog's file, or what its server calls it. Only a copy of the whole server shares it.
+	Database string `json:"database"`
+	// Server tells such copies apart. It does not last, and so is never stored.
+	Server string `json:"-"`
+}
+
+// Fingerprint reads it.
+func (t Tx) Fingerprint(ctx context.Context) (f Fingerprint, err error) {
+	if f.Lake, err = t.Identity(ctx); err != nil {
+		return f, err
+	}
+	switch t.Address.Dialect {
+	case sqldb.Postgres:
+		err = t.q.QueryRowContext(ctx, `SELECT oid || '/' || $1::regclass::oid, extract(epoch FROM pg_postmaster_start_time())::text
+			FROM pg_database WHERE datname = current_database()`, t.table("metadata")).Scan(&f.Database, &f.Server)
+	case sqldb.MySQL:
+		f.Database = t.Schema
+		err = t.q.QueryRowContext(ctx, "SELECT concat(@@hostname, ':', @@port)").Scan(&f.Server)
+	case sqldb.SQLite, sqldb.DuckDB:
+		f.Database, err = filepath.EvalSymlinks(t.Address.File)
+	}
+	return f, err
+}
+
+// EachOutside visits the files that may lie outside the data path. isInside tells whether a table's folder is within it.
+func (c *Catalog) EachOutside(ctx context.Context, isInside func(Table) bool, visit func(File) error) error {
+	return c.Read(ctx, func(t Tx) error {
+		tables, err := t.Tables(ctx)
+		if err != nil {
+			return err
+		}
+		outside := []int64{-1} // a list must not be empty
+		for _, table := range tables {
+			if !isInside(table) {
+				outside = append(outside, table.ID)
+			}
+		}
+		where := fmt.Sprintf("NOT path_is_relative OR path LIKE '%%..%%' OR table_id IN (%s)", sqldb.IDList(outside))
+		for _, kind := range FileKinds {
+			if err := t.eachFile(ctx, tables, kind, where, visit); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,180 @@
+package ducklake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+// otherLake is a lake that may name files which this one would delete.
+type otherLake struct {
+	id LakeID
+	// name is for people.
+	name string
+	// config is nil for a store of the policy whose variables are not set, which has only its name in store.
+	config *Config
+	store  string
+	// base and lacksSecret come from the memo of a lake that is only remembered, and lastSeen from any memo.
+	base        string
+	lacksSecret bool
+	lastSeen    catalog.Fingerprint
+	// places are its data path and its owned paths. There are none while they are not known.
+	places []blob.Place
+
+	// census has the files that it names. Of a lake in another place, those are only the files outside its data path.
+	census census
+	// isSelf is set for this very lake, at another address.
+	isSelf bool
+	// doubtful is set if the last try to read it failed.
+	doubtful bool
+	hasHold  bool
+}
+
+// otherLakes are all that keeptil knows of.
+type otherLakes []*otherLake
+
+// readOthers learns which files the other lakes name. It can be called again, and then adds what they have committed since.
+func (c *census) readOthers(ctx context.Context, run retention.Run) (err error) {
+	if !c.othersListed {
+		if c.others, err = c.listOtherLakes(ctx, run); err != nil {
+			return err
+		}
+		c.othersListed = true
+	}
+	if len(c.others) == 0 {
+		return nil
+	}
+	self, err := catalog.Get(ctx, c.catalog, catalog.Tx.Fingerprint)
+	if err != nil {
+		return err
+	}
+	for _, other := range c.others {
+		err := other.read(ctx, c.Lake, self, run)
+		other.isSelf = other.isSelf || err != nil && other.hasMoved(self, err)
+		doubtful := err != nil && !other.isSelf && !slices.Contains(c.config.IgnoreLakes, other.id)
+		if doubtful && !other.doubtful && (len(other.places) == 0 || other.overlaps(c.Lake)) {
+			run.Warnf("other_lake", "%s cannot be read, so files that it may use stay: %v", other.name, err)
+		}
+		other.doubtful = doubtful
+	}
+	c.others = slices.DeleteFunc(c.others, func(o *otherLake) bool { return o.isSelf })
+	return ctx.Err()
+}
+
+// hasMoved reports whether a lake that cannot be read is this one, at an address that it had before.
+func (o *otherLake) hasMoved(self catalog.Fingerprint, err error) bool {
+	fileIsGone := o.config != nil && o.config.Catalog.File != "" && errors.Is(err, fs.ErrNotExist)
+	return o.lastSeen.Lake == self.Lake && (o.lastSeen.Database == self.Database || fileIsGone)
+}
+
+func (o *otherLake) overlaps(l *Lake) bool {
+	ours := append([]blob.Place{l.storage.root}, l.owned...)
+	return slices.ContainsFunc(o.places, func(place blob.Place) bool { return inAny(ours, place) }) ||
+		slices.ContainsFunc(ours, func(place blob.Place) bool { return inAny(o.places, place) })
+}
+
+// read keeps the catalog open no longer than it must, since a DuckDB file lets no writer in meanwhile.
+func (o *otherLake) read(ctx context.Context, ours *Lake, self catalog.Fingerprint, run retention.Run) (err error) {
+	switch {
+	case o.config == nil:
+		return errors.New("a variable in its settings is not set")
+	case o.config.Catalog.Dialect == "":
+		return errors.New("its address is not valid")
+	case o.lacksSecret && !o.overlaps(ours): // a login that is bound to fail is not worth a try in every run
+		return errors.New("keeptil keeps no passwords")
+	}
+	lake, err := o.config.OpenLake(ctx, false)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, lake.Close()) }()
+	if o.base != "" {
+		lake.storage.base = o.base
+	}
+	fingerprint, err := catalog.Get(ctx, lake.catalog, catalog.Tx.Fingerprint)
+	o.isSelf = err == nil && fingerprint == self
+	if err != nil || o.isSelf {
+		return err
+	}
+	if lake.storage.rootErr == nil {
+		o.addPlaces(lake.storage.root.String(), o.config.OwnedPaths)
+	}
+	markers, err := lake.Markers(ctx)
+	if err != nil {
+		return err
+	}
+	o.hasHold = len(markers) > 0
+	return o.readFiles(ctx, lake, o.overlaps(ours), run)
+}
+
+func (o *otherLake) readFiles(ctx context.Context, lake *Lake, overlaps bool, run retention.Run) error {
+	c := &o.census
+	if c.Lake == nil {
+		c.files, c.newest = map[digest]usage{}, catalog.Seen{}
+	}
+	c.Lake = lake
+	if overlaps {
+		// A format that we do not know could name files in ways that we do not see.
+		return errors.Join(c.refresh(ctx, run.Now), lake.catalog.CheckFormat())
+	}
+	isInside := func(table catalog.Table) bool {
+		dir, err := lake.storage.locate(table.Dir)
+		return err != nil || lake.storage.root.Contains(dir)
+	}
+	return lake.catalog.EachOutside(ctx, isInside, func(f catalog.File) error {
+		m := c.mention(f.ID, f.Path)
+		c.note(m)
+		c.noteTarget(m)
+		return nil
+	})
+}
+
+// name reports whether any of the lakes names a file, if only in its deletion queue.
+func (lakes otherLakes) name(place blob.Place) bool {
+	return slices.ContainsFunc(lakes, func(o *otherLake) bool {
+		_, named := o.census.files[digestOf(place)]
+		return named
+	})
+}
+
+// share reports whether a place is also in the data path of one of the lakes.
+func (lakes otherLakes) share(place blob.Place) bool {
+	return slices.ContainsFunc(lakes, func(o *otherLake) bool { return inAny(o.places, place) })
+}
+
+// spareQueued blocks a file that this lake is done with, if another lake uses it or may.
+func (lakes otherLakes) spareQueued(item retention.Item, place blob.Place) retention.Item {
+	for _, o := range lakes {
+		switch {
+		case o.census.files[digestOf(place)].needed():
+			return item.Block(o.name + " still uses the file")
+		case o.doubtful && inAny(o.places, place):
+			return item.Block(o.doubt())
+		}
+	}
+	return item
+}
+
+// spareOrphan blocks a file that no lake is seen to name, if it may be another lake's. Nothing says that
+// an orphan was ever this lake's, so a lake whose place is not known could have it too.
+func (lakes otherLakes) spareOrphan(item retention.Item, place blob.Place) retention.Item {
+	for _, o := range lakes {
+		switch {
+		case o.doubtful && (len(o.places) == 0 || inAny(o.places, place)):
+			return item.Block(o.doubt())
+		case o.hasHold && inAny(o.places, place):
+			return item.Block(o.name + " shares the folder, and has a hold that may cover the file")
+		}
+	}
+	return item
+}
+
+func (o *otherLake) doubt() string {
+	return fmt.Sprintf("%s may use the file, and cannot be read; if it is gone for good or keeps its files elsewhere, name %s in ignore_lakes or --ignore-lake", o.name, o.id)
+}
