@@ -27,11 +27,12 @@ func (c *config) rules() []*rule { return c.Rules }
 
 // coverages lists the obligations that can keep a document from the rule.
 func (s *store) coverages(ctx context.Context, run retention.Run, catalog catalog, taker *rule) ([]coverage, error) {
-	if taker.archive != "" { // what it deletes is not the last copy
-		return nil, nil
-	}
 	var all []coverage
 	for _, m := range run.Minimums {
+		// The engine keeps the segments of a covered rule for as long as the obligation asks. Another rule's may go sooner.
+		if taker.archive != "" && (m.Rule == "" || m.Rule == taker.Name) {
+			continue
+		}
 		config, ok := retention.As[rulesOf](m.Config)
 		if !ok {
 			return nil, fmt.Errorf("obligation %s is not on a MongoDB store", m.Obligation)

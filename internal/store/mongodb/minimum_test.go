@@ -53,6 +53,9 @@ func TestAMinimumOnMessagesBindsTheRuleOfTheirParents(t *testing.T) {
 	}
 	w.conversation(4, 90, 80)
 	w.requireCounts(w.applyRemoves(threadName(2), "events/2.0", threadName(4), "events/4.0").Rules[0], 2, 0, 2)
+
+	// The obligation does not cover the segments of the parents' rule.
+	w.requireCounts(w.promise(archivedConversations+invoices, "invoices", "keep_at_least: 1y").applyRemoves().Rules[0], 0, 0, 2)
 }
 
 func TestAMinimumIsCheckedAgainBeforeTheDelete(t *testing.T) {
