@@ -24,6 +24,7 @@ type lakefsGCFlags struct {
 	tags                lakefs.Tags
 	localRoot, region   string
 	s3Endpoint          retention.URL
+	ignored             retention.Globs
 	dryRun, yes, listed bool
 }
 
@@ -48,6 +49,11 @@ func (a *app) lakefsGCCommand() *cobra.Command {
 	textFlag(cmd, &flags.localRoot, "local-root", "the `FOLDER` of the server's local blockstore")
 	cmd.Flags().Func("s3-endpoint", "the `URL` of an S3 server other than Amazon's", func(text string) error { return flags.s3Endpoint.UnmarshalText([]byte(text)) })
 	textFlag(cmd, &flags.region, "region", "the S3 `REGION`")
+	cmd.Flags().Func("ignore-references-from", "do not read the repositories that this `GLOB` matches for addresses in this one; can be repeated", func(text string) error {
+		glob, err := retention.ParseGlob(text)
+		flags.ignored = append(flags.ignored, glob)
+		return err
+	})
 	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "show what would go, and delete nothing")
 	cmd.Flags().BoolVar(&flags.listed, "list", false, "with --dry-run, list every file")
 	cmd.Flags().BoolVarP(&flags.yes, "yes", "y", false, "do not ask first")
@@ -68,6 +74,9 @@ func (a *app) lakefsGC(cmd *cobra.Command, flags lakefsGCFlags) error {
 	rule.DefaultRetention, rule.Grace, rule.Tags = cmp.Or(flags.retention, rule.DefaultRetention), cmp.Or(flags.grace, rule.Grace), cmp.Or(flags.tags, rule.Tags)
 	rule.AdHoc = rule.AdHoc || flags.retention != nil
 	config.GC = &rule
+	if flags.ignored != nil {
+		config.IgnoreReferencesFrom = flags.ignored
+	}
 	config.Storage.S3Endpoint, config.Storage.Region = cmp.Or(flags.s3Endpoint, config.Storage.S3Endpoint), cmp.Or(flags.region, config.Storage.Region)
 	a.secrets = append(a.secrets, flags.s3Endpoint.Secrets()...)
 	if flags.localRoot != "" {

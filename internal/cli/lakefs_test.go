@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -112,6 +114,39 @@ func TestLakeFSGCWithNoPolicy(t *testing.T) {
 	u.requireCollected(true)
 	u.run("audit list", 0, "lakefs/gc")
 	u.run("audit verify", 0, "")
+}
+
+func TestLakeFSGCObeysThePolicysMinimum(t *testing.T) {
+	u := newLakefsUser(t)
+	u.save(".lakectl.yaml", u.lakectl(testserver.Password))
+	u.savePolicy("gc: {default_retention: 1y}")
+	policy, err := os.ReadFile("keeptil.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, promise := range []string{"covers: [lake], keep_at_least: 1y", "covers: [lake/gc], keep_at_least: 45d, from: deleted"} {
+		u.save("keeptil.yaml", string(policy)+"obligations: [{name: books, "+promise+"}]\n")
+		u.run(lakefsGC+"--retention 7d --tags ignore --yes", 0, "obligation books")
+		u.requireCollected(false)
+	}
+	u.save("keeptil.yaml", string(policy)+"obligations: [{name: books, covers: [lake], keep_at_least: 35d, from: deleted}]\n")
+	u.run(lakefsGC+"--retention 7d --yes", 0, "")
+	u.requireCollected(true)
+}
+
+func TestLakeFSGCSparesWhatAnotherRepositoryHas(t *testing.T) {
+	u := newLakefsUser(t)
+	u.save(".lakectl.yaml", u.lakectl(testserver.Password))
+	other := seed.Create(t.Context(), u.Client, "reports", "local://reports")
+	object := map[string]string{"physical_address": "local://" + filepath.Join(u.root, "analytics", u.expired), "checksum": "c"}
+	other.Call(http.MethodPut, "/branches/main/objects", url.Values{"path": {"imported"}}, object, nil)
+	if other.Err != nil {
+		t.Fatal(other.Err)
+	}
+	u.run(lakefsGC+"--retention 7d --yes", 0, "reports")
+	u.requireCollected(false)
+	u.run(lakefsGC+"--retention 7d --ignore-references-from rep* --yes", 0, "")
+	u.requireCollected(true)
 }
 
 func TestLakeFSGCRefusals(t *testing.T) {

@@ -31,16 +31,7 @@ func eachKey(address []byte, kind ranges.AddressType, visit func(key []byte) err
 	case !full:
 		rest = address
 	}
-	spellings := [][]byte{rest}
-	if bytes.Contains(rest, []byte("%")) {
-		if decoded, err := url.PathUnescape(string(rest)); err == nil {
-			spellings = append(spellings, []byte(decoded))
-		}
-	}
-	if bytes.Contains(rest, []byte("./")) || bytes.Contains(rest, []byte("//")) { // a file system would tidy it
-		spellings = append(spellings, []byte(path.Clean(string(rest))))
-	}
-	for _, rest := range spellings {
+	for _, rest := range spellings(rest) {
 		for found := bytes.HasPrefix(rest, dataPart[1:]); ; {
 			if found {
 				if err := visit(rest); err != nil {
@@ -55,6 +46,20 @@ func eachKey(address []byte, kind ranges.AddressType, visit func(key []byte) err
 		}
 	}
 	return nil
+}
+
+// spellings returns an address as it is, and as storage may read it.
+func spellings(address []byte) [][]byte {
+	all := [][]byte{address}
+	if bytes.Contains(address, []byte("%")) {
+		if decoded, err := url.PathUnescape(string(address)); err == nil {
+			all = append(all, []byte(decoded))
+		}
+	}
+	if bytes.Contains(address, []byte("./")) || bytes.Contains(address, []byte("//")) { // a file system would tidy it
+		all = append(all, []byte(path.Clean(string(address))))
+	}
+	return all
 }
 
 // foreignName reports whether a key has a character that lakeFS never puts in one, such as the dot of a file type.

@@ -35,7 +35,7 @@ func (s branches) Scan(ctx context.Context, run retention.Run) iter.Seq2[retenti
 		if err != nil {
 			return err
 		}
-		judge := &judge{repository: r, holds: run.Holds}
+		judge := &judge{repository: r, run: run}
 		for _, head := range heads {
 			rule := s.config.ruleFor(r, head.Name)
 			sighting, there := seen[head.Name]
@@ -72,13 +72,25 @@ func branchVersion(s sighting) string { return strings.TrimSpace(s.Head + " " + 
 // judge decides what keeps a stale branch. lakeFS itself deletes any branch but the default one.
 type judge struct {
 	*repository
-	holds retention.Holds
+	run retention.Run
 	// These are read once, when first needed.
 	protection  []string
 	pullSources map[string]bool
 }
 
-func (j *judge) decide(ctx context.Context, rule *branchRule, branch string, s sighting, item retention.Item) (_ retention.Item, err error) {
+func (j *judge) decide(ctx context.Context, rule *branchRule, branch string, s sighting, item retention.Item) (retention.Item, error) {
+	item, err := j.checkHoldsAndGuards(ctx, rule, branch, s, item)
+	if err != nil || item.Status != retention.Due {
+		return item, err
+	}
+	obliged, err := j.obligationOnBranch(ctx, j.run, branch, s)
+	if obliged.keeps(j.run.Now) {
+		item = item.Block(obliged.Reason())
+	}
+	return item, err
+}
+
+func (j *judge) checkHoldsAndGuards(ctx context.Context, rule *branchRule, branch string, s sighting, item retention.Item) (_ retention.Item, err error) {
 	if j.pullSources == nil {
 		if j.protection, err = j.Protection(ctx); err != nil {
 			return item, err
@@ -87,7 +99,7 @@ func (j *judge) decide(ctx context.Context, rule *branchRule, branch string, s s
 			return item, err
 		}
 	}
-	switch hold, held, err := j.holdOnBranch(ctx, j.holds, branch, s); {
+	switch hold, held, err := j.holdOnBranch(ctx, j.run.Holds, branch, s); {
 	case err != nil:
 		return item, err
 	case held:

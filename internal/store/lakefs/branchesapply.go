@@ -57,7 +57,7 @@ func (a branchesApplier) Check(ctx context.Context, batch retention.Batch) (rete
 		return batch.With(nil), nil
 	}
 	remembered.Staged = now.Staged
-	item, err = (&judge{repository: r, holds: a.run.Holds}).decide(ctx, rule, at.Branch, remembered, item)
+	item, err = (&judge{repository: r, run: a.run}).decide(ctx, rule, at.Branch, remembered, item)
 	if r.Vanished(ctx, at.Branch, err) || err == nil && item.Status == retention.Due && item.Version != branchVersion(now) {
 		return batch.With(nil), nil
 	}

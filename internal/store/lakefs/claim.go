@@ -13,7 +13,9 @@ type claim struct {
 	flags flags
 	// hold is one more than the index of a hold on it.
 	hold int
-	pin  pin
+	// minimum is one more than the index of a keep_at_least obligation that still covers it.
+	minimum int
+	pin     pin
 }
 
 type flags uint8
@@ -21,14 +23,19 @@ type flags uint8
 const (
 	// live is what decides: the file is in use now.
 	live flags = 1 << iota
-	// committed is known of every file only under a hold, when expired commits are read too.
+	// committed is known of every file only under a hold or a short grace, when expired commits are read too.
 	committed
+	// referenced is set when another repository has it.
+	referenced
 	// This plan starts its clock, by removing it from a branch or by deleting a branch that has it.
 	afterCleanup
 	afterDeletion
 )
 
 func (c claim) is(f flags) bool { return c.flags&f != 0 }
+
+// keeps reports whether the file must stay.
+func (c claim) keeps() bool { return c.is(live|referenced) || c.hold > 0 || c.minimum > 0 }
 
 // pin says which refs keep a file with no end. From firstPin on, it is those at one commit.
 type pin int
@@ -41,7 +48,7 @@ const (
 )
 
 func (c claim) and(other claim) claim {
-	both := claim{until: max(c.until, other.until), flags: c.flags | other.flags, hold: max(c.hold, other.hold)}
+	both := claim{until: max(c.until, other.until), flags: c.flags | other.flags, hold: max(c.hold, other.hold), minimum: max(c.minimum, other.minimum)}
 	switch {
 	case c.pin == other.pin || c.pin == unpinned || other.pin == unpinned:
 		both.pin = max(c.pin, other.pin)
@@ -54,11 +61,11 @@ func (c claim) and(other claim) claim {
 }
 
 func (c claim) pack() spill.Value {
-	return spill.Value{c.until, int64(c.pin)<<32 | int64(c.hold)<<8 | int64(c.flags)}
+	return spill.Value{c.until, int64(c.pin)<<40 | int64(c.minimum)<<28 | int64(c.hold)<<8 | int64(c.flags)}
 }
 
 func unpack(v spill.Value) claim {
-	return claim{until: v[0], flags: flags(v[1] & 0xff), hold: int(v[1] >> 8 & 0xffffff), pin: pin(v[1] >> 32)}
+	return claim{until: v[0], flags: flags(v[1] & 0xff), hold: int(v[1] >> 8 & 0xfffff), minimum: int(v[1] >> 28 & 0xfff), pin: pin(v[1] >> 40)}
 }
 
 func combineClaims(a, b spill.Value) spill.Value { return unpack(a).and(unpack(b)).pack() }
@@ -70,16 +77,17 @@ type reach struct {
 	// cleaned are the branches whose head it is and from which this plan removes objects. Their claims vary by entry.
 	cleaned []string
 	// holds are the indexes of the holds on a branch that it is in the history of.
-	holds []int
+	holds    []int
+	minimums minimumEnds
 }
 
 func (r reach) and(other reach) reach {
-	return reach{claim: r.claim.and(other.claim), cleaned: union(r.cleaned, other.cleaned), holds: union(r.holds, other.holds)}
+	return reach{claim: r.claim.and(other.claim), cleaned: union(r.cleaned, other.cleaned), holds: union(r.holds, other.holds), minimums: r.minimums.and(other.minimums)}
 }
 
 // covers reports whether reading a file again, as reached the other way, could keep nothing more.
 func (r reach) covers(other reach) bool {
-	return r.claim.is(live) || !other.claim.is(live) && len(union(r.holds, other.holds)) == len(r.holds)
+	return r.claim.is(live) || !other.claim.is(live) && len(union(r.holds, other.holds)) == len(r.holds) && r.minimums.covers(other.minimums)
 }
 
 // union changes neither of its arguments, which many reaches share.

@@ -25,6 +25,8 @@ type Config struct {
 	Objects         []objectRule     `json:"objects"`
 	Branches        []branchRule     `json:"branches"`
 	GC              *GC              `json:"gc"`
+	// IgnoreReferencesFrom are repositories that gc does not read for addresses in the store's: NAME, or STORE/NAME on another store's server.
+	IgnoreReferencesFrom retention.Globs `json:"ignore_references_from"`
 
 	// Restore is set by the command of that name, never by a policy.
 	Restore *Restore `json:"-"`
@@ -157,8 +159,9 @@ func (c *Config) RuleNames() []string {
 }
 
 const (
-	// defaultGrace is the 24 hours for which lakeFS lets an upload be linked, and a margin.
-	defaultGrace         = 25 * time.Hour
+	// linkWindow is how long lakeFS lets an upload be linked to a path.
+	linkWindow           = 24 * time.Hour
+	defaultGrace         = linkWindow + time.Hour
 	defaultRestoreWindow = 7 * retention.Day
 )
 

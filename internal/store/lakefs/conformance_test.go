@@ -29,8 +29,12 @@ func conformanceCase(t *testing.T, b backend, seed uint64) storetest.Case {
 	}
 	m := newModel(newLake(t, b), seed, steps)
 	before, proxy := m.snapshot(), storetest.NewProxy(t, strings.TrimPrefix(m.direct, "http://"))
+	rules := m.rules()
+	if b != standIn { // other tests share the server, and break their repositories
+		rules += "\nignore_references_from: ['*']"
+	}
 	return storetest.Case{
-		Policy: policyText("http://"+proxy.Address, m.Name, m.storageKeys, m.rules()), Proxies: []*storetest.Proxy{proxy}, Cuts: 12,
+		Policy: policyText("http://"+proxy.Address, m.Name, m.storageKeys, rules), Proxies: []*storetest.Proxy{proxy}, Cuts: 12,
 		Observe: m.observe, Want: m.after(before, false), WantHeld: m.after(before, true), Hold: m.Name + "/landing/*",
 		HasClock: true, HasMarkers: true, Secrets: []string{payload, testserver.Password},
 		Rewrite: func() []string {

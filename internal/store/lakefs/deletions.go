@@ -20,6 +20,9 @@ type deletion struct {
 	At     time.Time `json:"at"`
 	// Until is the Unix second to which the settings of that day kept its data.
 	Until int64 `json:"until"`
+	// Created and Active are the branch's own clocks. Where they are missing, its last commit's date stands for both.
+	Created time.Time `json:"created,omitzero"`
+	Active  time.Time `json:"active,omitzero"`
 }
 
 const deletionPrefix = "deleted/"
@@ -52,8 +55,12 @@ func (p periods) keptUntil(d deletion) int64 {
 }
 
 func (r *repository) recordDeletion(ctx context.Context, run retention.Run, head api.Ref) error {
-	now := run.Clock().UTC()
-	d := deletion{Branch: head.Name, Head: head.Commit, At: now, Until: r.periods.restorableUntil(head.Name, now)}
+	sightings, err := loadMemos[sighting](ctx, run.Memos, r.sightingKey(head.Name))
+	if err != nil {
+		return err
+	}
+	now, seen := run.Clock().UTC(), sightings[""]
+	d := deletion{Branch: head.Name, Head: head.Commit, At: now, Until: r.periods.restorableUntil(head.Name, now), Created: seen.Created, Active: seen.active()}
 	if err := run.Memos.Save(ctx, map[string]string{r.deletionKey(head): string(encode(d))}); err != nil {
 		return err
 	}

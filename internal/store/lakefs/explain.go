@@ -58,7 +58,11 @@ func (s *store) explainPath(ctx context.Context, run retention.Run, r *repositor
 			} else if err != nil {
 				return err
 			} else {
-				versions = append(versions, t.judge(found, file))
+				v, err := t.judge(ctx, found, file)
+				if err != nil {
+					return err
+				}
+				versions = append(versions, v)
 			}
 		}
 		return nil
@@ -80,8 +84,17 @@ func (s *store) explainPath(ctx context.Context, run retention.Run, r *repositor
 	return e, err
 }
 
-func (t *tracer) judge(found trace, file blob.Object) pathVersion {
+func (t *tracer) judge(ctx context.Context, found trace, file blob.Object) (pathVersion, error) {
 	v := pathVersion{trace: found, standing: retention.Unreferenced, keepers: t.keepers(found, file)}
+	if len(found.branches) == 0 && t.config.collects(t.repository) {
+		holder, err := t.references.holderOf(ctx, t.repository, found.key)
+		if err != nil {
+			return v, err
+		}
+		if holder != "" {
+			v.keepers = append(v.keepers, retention.Keeper{Kind: byRepository, Name: holder})
+		}
+	}
 	if slices.ContainsFunc(v.keepers, func(k retention.Keeper) bool { return k.Kind != byGrace && k.Kind != byStorage }) {
 		v.standing = retention.Expired
 	}
@@ -90,7 +103,7 @@ func (t *tracer) judge(found trace, file blob.Object) pathVersion {
 			v.standing = retention.Live
 		}
 	}
-	return v
+	return v, nil
 }
 
 // sumUp takes the standing of the version that is least far gone, and the date of the one that goes last.
@@ -171,6 +184,9 @@ func (s *store) explainRef(ctx context.Context, run retention.Run, r *repository
 		}
 		e.Details = append(e.Details, fmt.Sprintf("it was last written to by %s, and is past its rule from %s", retention.FormatTime(stay.active()), retention.FormatTime(stay.until)))
 		keep("rule", stay.rule.Name+", and then its restore window", r.periods.restorableUntil(name, latest(stay.until, run.Now)))
+		if stay.obliged.keeps(run.Now) {
+			e.KeptBy = append(e.KeptBy, stay.obliged.keeper())
+		}
 		if stay.obstacle != "" {
 			keep(byBranch, name+" ("+stay.obstacle+")", history.Never)
 		}

@@ -68,7 +68,7 @@ func (f *forecast) count(file blob.Object, c claim, item retention.Item, selecte
 		tally.Add(one)
 		f.pinned[c.pin] = tally
 	}
-	if c.until == history.Never || c.hold > 0 || item.Status != retention.Due {
+	if c.until == history.Never || c.hold > 0 || item.Status != retention.Due && c.minimum == 0 {
 		return
 	}
 	shares := []*Freed{&f.figures.Freed}
@@ -80,7 +80,7 @@ func (f *forecast) count(file blob.Object, c claim, item retention.Item, selecte
 	now := f.mark.run.Now
 	free := max(c.until, f.mark.periods.policy.grace().After(file.Modified).Unix())
 	for _, share := range shares {
-		if selected {
+		if selected && c.minimum == 0 {
 			share.Now.Add(one)
 		}
 		if free <= now.AddDate(0, 0, 30).Unix() {
@@ -159,8 +159,8 @@ func (m *mark) advise(ctx context.Context, nested nests) {
 			run.Warnf("no_branch", "gc.branches names %s, and %s has no such branch", pattern, m.Name)
 		}
 	}
-	if rule.grace().After(run.Now).Before(run.Now.Add(retention.Day)) {
-		run.Warnf("short_grace", "grace is %s, and lakeFS lets an upload be linked for 24 hours: an upload that takes longer than grace can be deleted", rule.grace())
+	if rule.graceIsShort() {
+		run.Infof("short_grace", "grace is %s, but a file that was never committed stays for 24 hours, in which lakeFS lets an upload be linked", rule.grace())
 	}
 	if m.foreign[""] > run.Now.Unix() {
 		run.Warnf("restorable", "another keeptil state has deleted too many branches of %s to list, so no committed data goes until their restore windows end", m.Name)

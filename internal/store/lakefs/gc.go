@@ -73,8 +73,9 @@ func (s *store) newMark(ctx context.Context, run retention.Run, r *repository) (
 		return nil, err
 	}
 	holds := slices.DeleteFunc(slices.Clone(run.Holds), func(hold retention.Hold) bool { return !r.concerns(hold) })
+	minimums := r.minimums(run)
 	return &mark{
-		repository: r, namespace: ns, run: run, holds: holds,
+		repository: r, namespace: ns, run: run, holds: holds, minimums: minimums, reasons: reasonsOf(minimums), references: s.references,
 		claims: spill.Set{Combine: combineClaims}, pins: map[string]pin{}, listed: map[string]bool{}, read: map[string]reach{},
 	}, nil
 }
@@ -95,7 +96,7 @@ func (s *store) nestedIn(r *repository, ns *namespace) (nests, error) {
 		}
 		switch folder := strings.TrimPrefix(place.Key, ns.place.Key); {
 		case folder == "":
-			return nil, repositoryErrorf("repository %s has the same storage namespace, and may need any of its files", other.Name)
+			return nil, sharedNamespaceError(other.Name)
 		case strings.HasPrefix(folder, dataFolder):
 			nested = append(nested, folder)
 		}
@@ -180,12 +181,18 @@ func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected 
 	switch {
 	case c.hold > 0:
 		item = item.Hold(m.holds[c.hold-1].Name)
+	case c.is(referenced):
+		item = item.Block("another repository has it by its full address")
+	case c.minimum > 0:
+		item = item.Block(m.reasons[c.minimum-1])
 	case foreignName([]byte(file.Key)):
 		item = item.Block("lakeFS did not name this file, so it may be an import's or someone else's")
 	case file.Modified.IsZero():
 		item = item.Block("the storage gives no time for it")
 	case len(m.holds) > 0 && !c.is(committed):
 		item = item.Block("it was never committed, so it cannot be told from what hold " + m.holds[0].Name + " covers")
+	case !c.is(committed) && m.periods.policy.graceIsShort() && m.run.Now.Sub(file.Modified) < linkWindow:
+		item = item.Block("it may be an upload in progress, which lakeFS gives 24 hours")
 	}
 	return item, !file.Modified.After(m.periods.policy.grace().Before(m.run.Now))
 }

@@ -56,6 +56,9 @@ func (g *GC) parseBranches(section *retention.Section) {
 
 func (g *GC) grace() retention.Duration { return *cmp.Or(g.Grace, new(retention.Span(defaultGrace))) }
 
+// graceIsShort is true of a grace that ends while an upload can still be linked. Only a file that was committed then goes so soon.
+func (g *GC) graceIsShort() bool { return g.grace().AtMost() < linkWindow }
+
 func (g *GC) restoreWindow() retention.Duration {
 	return *cmp.Or(g.RestoreWindow, new(retention.Span(defaultRestoreWindow)))
 }

@@ -14,14 +14,16 @@ import (
 
 // The kinds of keeper.
 const (
-	byHold    = "hold"
-	byTag     = "tag"
-	byBranch  = "branch"
-	byDirty   = "dirty branch"
-	byDeleted = "deleted branch"
-	byHistory = "history"
-	byGrace   = "grace"
-	byStorage = "storage"
+	byHold       = "hold"
+	byObligation = "obligation"
+	byRepository = "repository"
+	byTag        = "tag"
+	byBranch     = "branch"
+	byDirty      = "dirty branch"
+	byDeleted    = "deleted branch"
+	byHistory    = "history"
+	byGrace      = "grace"
+	byStorage    = "storage"
 )
 
 // stay is how long a branch that a rule covers will be there, as things stand.
@@ -32,6 +34,8 @@ type stay struct {
 	until time.Time
 	// hold and obstacle name what would keep it then.
 	hold, obstacle string
+	// obliged is set where a minimum outlasts the rule.
+	obliged obligation
 }
 
 // stays returns those of the branches that a rule covers.
@@ -44,19 +48,26 @@ func (s *store) stays(ctx context.Context, run retention.Run, r *repository, hea
 	if err != nil {
 		return nil, err
 	}
-	all, judge := map[string]stay{}, &judge{repository: r, holds: run.Holds}
+	all, judge := map[string]stay{}, &judge{repository: r, run: run}
 	for name, sighting := range seen {
 		rule := s.config.ruleFor(r, name)
 		if rule == nil {
 			continue
 		}
-		item, err := judge.decide(ctx, rule, name, sighting, retention.Item{})
+		item, err := judge.checkHoldsAndGuards(ctx, rule, name, sighting, retention.Item{})
+		var obliged obligation
+		if err == nil {
+			obliged, err = r.obligationOnBranch(ctx, run, name, sighting)
+		}
 		if r.Vanished(ctx, name, err) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
 		found := stay{sighting: sighting, rule: rule, until: rule.staleFrom(sighting)}
+		if obliged.keeps(latest(found.until, run.Now)) {
+			found.obliged = obliged
+		}
 		// A pull request or a staged change is ordinary on a branch that is in use.
 		switch found.stale = found.until.Before(run.Now); {
 		case item.Status == retention.Held:
@@ -115,6 +126,27 @@ func (t *tracer) keeperOn(branch string, o api.Object) retention.Keeper {
 	return keeper
 }
 
+// obligationOnFile returns the minimum that keeps a file for longer than the rules would.
+func (t *tracer) obligationOnFile(found trace) (longest obligation) {
+	if found.paths == nil {
+		return longest
+	}
+	o := found.object()
+	if len(found.branches) == 0 {
+		longest, _ = t.obligationOnEntry(found.minimums, o)
+	}
+	for _, branch := range found.branches {
+		due, onObject := t.dueOn(branch, o), obligationOn(t.minimums, branch, o)
+		if !due.IsZero() && onObject.keeps(due) && onObject.until > longest.until {
+			longest = onObject
+		}
+		if onBranch := t.stays[branch].obliged; onBranch.until > longest.until {
+			longest = onBranch
+		}
+	}
+	return longest
+}
+
 // keepers returns all that keeps a file now. Holds come first, and then what someone could remove.
 func (t *tracer) keepers(found trace, file blob.Object) (all []retention.Keeper) {
 	add := func(kind, name string, until int64) {
@@ -128,6 +160,9 @@ func (t *tracer) keepers(found trace, file blob.Object) (all []retention.Keeper)
 		if found.paths == nil || named && hold.Spans(found.object().Time()) { // with no path, it cannot be told from what is held
 			add(byHold, hold.Name, history.Never)
 		}
+	}
+	if obliged := t.obligationOnFile(found); obliged.keeps(t.run.Now) {
+		all = append(all, obliged.keeper())
 	}
 	for _, tag := range slices.Sorted(slices.Values(found.tags)) {
 		add(byTag, tag, history.Never)
@@ -152,6 +187,8 @@ func (t *tracer) keepers(found trace, file blob.Object) (all []retention.Keeper)
 		add(byStorage, "under a name that lakeFS did not give, which gc leaves alone", history.Never)
 	case file.Modified.IsZero():
 		add(byStorage, "that gives no time for it", history.Never)
+	case found.paths == nil && t.periods.policy.graceIsShort():
+		add(byGrace, "of an upload", file.Modified.Add(linkWindow).Unix())
 	default:
 		add(byGrace, "of gc", t.periods.policy.grace().After(file.Modified).Unix())
 	}

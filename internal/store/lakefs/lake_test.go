@@ -147,6 +147,9 @@ func (l *lake) startFront() {
 			query.Set("amount", fmt.Sprint(l.page.Load()))
 			r.URL.RawQuery = query.Encode()
 		}
+		if l.backend != standIn && r.URL.Path == "/api/v1/repositories" { // other tests share the server, and break their repositories
+			r.URL.RawQuery += "&prefix=" + l.Name
+		}
 		next := func(w http.ResponseWriter) { proxy.ServeHTTP(w, r) }
 		if h := l.hook.Load(); h != nil {
 			(*h)(w, r, next)

@@ -45,7 +45,7 @@ func (f reckoning) lifetimes() (all []retention.Lifetime) {
 
 // takenForGranted is what only a look at the server can tell.
 func (f reckoning) takenForGranted() []string {
-	all := []string{"no other branch has the data for longer", "no branch stays dirty", "the data was not imported, and its bucket is not versioned"}
+	all := []string{"no other branch has the data for longer", "no branch stays dirty", "no other repository has the data", "the data was not imported, and its bucket is not versioned"}
 	if f.config.gc().Tags != IgnoreTags {
 		all = append(all, "no tag has the data")
 	}
@@ -189,6 +189,10 @@ func (f reckoning) ofGC() retention.Lifetime {
 	life := retention.Lifetime{Rule: gcStage, Longest: f.untilCollected(scope), Shortest: chains(f.ownRetentions(scope, nil)...), Assumptions: []string{
 		"what must be kept was committed, and nobody but keeptil deletes its branch",
 	}}
+	if f.config.GC.graceIsShort() {
+		dropped := f.Wait("the time in which lakeFS lets an upload be linked", "", retention.Span(linkWindow))
+		life.Longest = append(life.Longest, retention.ChainOf(dropped, f.NextRun("deletes the file")))
+	}
 	switch {
 	case f.From == retention.FromDeleted:
 	case f.hasUnruledObjects():

@@ -21,9 +21,11 @@ var pieceClaims = 100_000
 type liveSet struct {
 	Pieces []piece `json:"pieces"`
 	// Holds are those that the claims' numbers refer to.
-	Holds      retention.Holds `json:"holds"`
-	MetaFolder string          `json:"meta_folder"`
-	Witness    string          `json:"witness"`
+	Holds retention.Holds `json:"holds"`
+	// Reasons are those of the minimums that the claims' numbers refer to.
+	Reasons    []string `json:"reasons,omitempty"`
+	MetaFolder string   `json:"meta_folder"`
+	Witness    string   `json:"witness"`
 	// Progress lets a sweep go on with the mark when refs move.
 	Progress string `json:"progress,omitempty"`
 }
@@ -45,13 +47,14 @@ type progress struct {
 }
 
 type readFile struct {
-	Claim spill.Value
-	Holds []int
+	Claim    spill.Value
+	Holds    []int
+	Minimums minimumEnds `json:",omitempty"`
 }
 
 // publish puts a built mark on the shelf.
 func (m *mark) publish(ctx context.Context, shelf retention.Shelf, forSweep bool) (ref string, err error) {
-	set := liveSet{Holds: m.holds, MetaFolder: m.namespace.metaFolder, Witness: m.namespace.witness}
+	set := liveSet{Holds: m.holds, Reasons: m.reasons, MetaFolder: m.namespace.metaFolder, Witness: m.namespace.witness}
 	var records []spill.Record
 	flush := func() error {
 		var file bytes.Buffer
@@ -73,7 +76,7 @@ func (m *mark) publish(ctx context.Context, shelf retention.Shelf, forSweep bool
 	if err = flush(); err == nil && forSweep {
 		p := progress{Graph: m.graph, Deleted: m.deleted, Foreign: m.foreign, Branches: m.marked.branches, Tags: m.marked.tags, Listed: m.listed, Read: map[string]readFile{}}
 		for id, how := range m.read {
-			p.Read[id] = readFile{how.claim.pack(), how.holds}
+			p.Read[id] = readFile{how.claim.pack(), how.holds, how.minimums}
 		}
 		set.Progress, err = shelf.Put(ctx, encode(p))
 	}
@@ -101,7 +104,7 @@ func getJSON[T liveSet | progress](ctx context.Context, shelf retention.Shelf, r
 
 // borrow makes a new mark into a published one.
 func (m *mark) borrow(ctx context.Context, shelf retention.Shelf, set liveSet) (*borrowed, error) {
-	m.holds = set.Holds
+	m.holds, m.reasons = set.Holds, set.Reasons
 	m.namespace.metaFolder, m.namespace.witness = set.MetaFolder, set.Witness
 	if set.Progress != "" {
 		p, err := getJSON[progress](ctx, shelf, set.Progress)
@@ -110,7 +113,7 @@ func (m *mark) borrow(ctx context.Context, shelf retention.Shelf, set liveSet) (
 		}
 		m.graph, m.deleted, m.foreign, m.marked, m.listed, m.read = p.Graph, p.Deleted, p.Foreign, refs{p.Branches, p.Tags}, p.Listed, map[string]reach{}
 		for id, file := range p.Read {
-			m.read[id] = reach{claim: unpack(file.Claim), holds: file.Holds}
+			m.read[id] = reach{claim: unpack(file.Claim), holds: file.Holds, minimums: file.Minimums}
 		}
 	}
 	// This worker too must be looking at the repository's own storage.

@@ -20,10 +20,14 @@ type mark struct {
 	namespace *namespace
 	run       retention.Run
 	// holds are those that may match in this repository.
-	holds   retention.Holds
-	graph   history.Graph
-	deleted map[string]deletion
-	foreign windows
+	holds retention.Holds
+	// minimums are the obligations in this repository, and reasons what a file that each keeps is blocked with.
+	minimums   []minimum
+	reasons    []string
+	references *references
+	graph      history.Graph
+	deleted    map[string]deletion
+	foreign    windows
 
 	// lock guards claims and pins while branches are listed side by side.
 	lock   sync.Mutex
@@ -39,6 +43,9 @@ type mark struct {
 
 // build reads what is staged before it reads commits, so that an entry which is committed meanwhile is seen in one or the other.
 func (m *mark) build(ctx context.Context) error {
+	if err := m.claimReferenced(ctx); err != nil {
+		return err
+	}
 	heads, err := m.Branches(ctx)
 	if err == nil {
 		_, err = m.listBranches(ctx, heads)
@@ -76,7 +83,14 @@ func (m *mark) buildFor(ctx context.Context, files *spill.Set) (err error) {
 			_, err = m.update(ctx)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	// Reading the other repositories costs more still, and is left out likewise.
+	if kept, err := m.keepsAll(files); err != nil || kept {
+		return err
+	}
+	return m.claimReferenced(ctx)
 }
 
 func (m *mark) keepsAll(files *spill.Set) (bool, error) {

@@ -133,7 +133,7 @@ func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repositor
 		Batch: retention.Batch{Rule: rule.Name, Scope: scope, Group: rule.Name + " " + scope, Data: encode(r.site(head.Name))},
 		Size:  batchSize, Emit: emit,
 	}
-	anyDue := false
+	anyDue, decide := false, r.objectDecider(ctx, run, head.Name, obstacle)
 	for o, err := range r.Objects(ctx, head.Commit, string(rule.Prefix)) {
 		if err != nil {
 			return err
@@ -142,7 +142,10 @@ func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repositor
 		if !rule.selects(o, run.Now) || selectedBy(earlier, o, run.Now) {
 			continue
 		}
-		item := r.decide(head.Name, o, run.Holds, obstacle)
+		item, err := decide(o)
+		if err != nil {
+			return err
+		}
 		anyDue = anyDue || item.Status == retention.Due
 		if err := batcher.Add(item); err != nil {
 			return err
@@ -173,7 +176,7 @@ func (r *repository) obstacleToCleanup(ctx context.Context, branch, run string) 
 }
 
 // unchanged returns the batch's items that a ref has as they were planned, each decided again by the function.
-func (r *repository) unchanged(ctx context.Context, ref string, batch retention.Batch, decide func(api.Object) retention.Item) (retention.Batch, error) {
+func (r *repository) unchanged(ctx context.Context, ref string, batch retention.Batch, decide func(api.Object) (retention.Item, error)) (retention.Batch, error) {
 	var items []retention.Item
 	cursor := r.Cursor(ref)
 	for _, planned := range slices.SortedFunc(slices.Values(batch.Items), byID) {
@@ -181,7 +184,14 @@ func (r *repository) unchanged(ctx context.Context, ref string, batch retention.
 		if err != nil {
 			return batch, err
 		}
-		if item := decide(o); o.Path != "" && item.Version == planned.Version {
+		if o.Path == "" {
+			continue
+		}
+		item, err := decide(o)
+		if err != nil {
+			return batch, err
+		}
+		if item.Version == planned.Version {
 			items = append(items, item)
 		}
 	}
@@ -192,7 +202,7 @@ func byID(a, b retention.Item) int { return cmp.Compare(a.ID, b.ID) }
 
 // inCommit returns the batch's items that a commit still has.
 func (r *repository) inCommit(ctx context.Context, commit string, batch retention.Batch) (retention.Batch, error) {
-	return r.unchanged(ctx, commit, batch, func(o api.Object) retention.Item { return r.decide("", o, nil, "") })
+	return r.unchanged(ctx, commit, batch, func(o api.Object) (retention.Item, error) { return r.decide("", o, nil, ""), nil })
 }
 
 func (s objects) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {

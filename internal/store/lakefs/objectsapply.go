@@ -6,7 +6,6 @@ import (
 	"strconv"
 
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 )
 
 // objectsApplier gathers a group's batches, and removes their objects in one commit.
@@ -40,7 +39,7 @@ func (a *objectsApplier) Check(ctx context.Context, batch retention.Batch) (rete
 	}
 	if err == nil {
 		a.current.stayedDirty = obstacle == reasonDirty
-		batch, err = r.unchanged(ctx, at.Branch, batch, func(o api.Object) retention.Item { return r.decide(at.Branch, o, a.run.Holds, obstacle) })
+		batch, err = r.unchanged(ctx, at.Branch, batch, r.objectDecider(ctx, a.run, at.Branch, obstacle))
 	}
 	if r.Vanished(ctx, at.Branch, err) {
 		return batch.With(nil), nil

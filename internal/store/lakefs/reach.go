@@ -61,7 +61,7 @@ func (m *mark) loadLines(ctx context.Context, now refs) ([]string, error) {
 	return dangling, nil
 }
 
-// reachCommits returns the commits whose entries must be read: the active ones, and under a hold all.
+// reachCommits returns the commits whose entries must be read: the active ones, those that a minimum covers, and under a hold or a short grace all.
 func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]reach, error) {
 	dangling, err := m.loadLines(ctx, now)
 	if err != nil {
@@ -69,10 +69,14 @@ func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]
 	}
 	reached := map[*history.Commit]reach{}
 	add := func(c *history.Commit, how reach) { reached[c] = reached[c].and(how) }
-	for c, end := range m.ends(now, dangling) {
+	retained := m.ends(now, dangling)
+	for c, end := range retained {
 		if end > m.run.Now.Unix() {
 			add(c, reach{claim: claim{until: end, flags: live}})
 		}
+	}
+	for c, ends := range m.obligedCommits(now, dangling, retained) {
+		add(c, reach{minimums: ends})
 	}
 	for _, head := range now.branches {
 		if len(m.cleaned[head.Name]) > 0 {
@@ -91,7 +95,7 @@ func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]
 			add(c, reach{holds: []int{i}})
 		}
 	}
-	if len(m.holds) > 0 {
+	if len(m.holds) > 0 || m.periods.policy.graceIsShort() {
 		for _, c := range m.graph {
 			add(c, reach{})
 		}
@@ -188,7 +192,7 @@ func (m *mark) claimOnHead(head api.Ref) claim {
 
 // claimOnEntry is a branch's claim on one object, which this plan may be about to remove from it.
 func (m *mark) claimOnEntry(head api.Ref, o api.Object) claim {
-	if selectedBy(m.cleaned[head.Name], o, m.run.Now) && !o.Time().IsZero() {
+	if selectedBy(m.cleaned[head.Name], o, m.run.Now) && !o.Time().IsZero() && !obligationOn(m.minimums, head.Name, o).keeps(m.run.Now) {
 		if _, held := m.holdOn(m.holds, head.Name, o); !held {
 			return claim{until: m.periods.of(head.Name).End(m.run.Now.Unix()), flags: live | afterCleanup}
 		}
@@ -196,7 +200,9 @@ func (m *mark) claimOnEntry(head api.Ref, o api.Object) claim {
 	return m.claimOnHead(head)
 }
 
-func (m *mark) variesByEntry(how reach) bool { return len(how.cleaned) > 0 || len(m.holds) > 0 }
+func (m *mark) variesByEntry(how reach) bool {
+	return len(how.cleaned) > 0 || len(m.holds) > 0 || how.minimums != nil
+}
 
 // claimOnCommitted is the claim on an entry of a range.
 func (m *mark) claimOnCommitted(how reach, e ranges.Entry, now refs) claim {
@@ -213,6 +219,9 @@ func (m *mark) claimOnCommitted(how reach, e ranges.Entry, now refs) claim {
 		if hold.Spans(o.Time()) && (slices.Contains(how.holds, i) || hold.Match.Match(m.Name+"/"+o.Path)) {
 			c.hold = i + 1
 		}
+	}
+	if obliged, i := m.obligationOnEntry(how.minimums, o); obliged.keeps(m.run.Now) {
+		c = c.and(claim{until: obliged.until, minimum: i + 1})
 	}
 	return c
 }

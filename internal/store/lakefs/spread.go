@@ -224,8 +224,9 @@ func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.St
 		return nil, fmt.Errorf("read the mark of %s: %w", r.Name, err)
 	}
 	concerning := slices.DeleteFunc(slices.Clone(run.Holds), func(hold retention.Hold) bool { return !r.concerns(hold) })
-	if !slices.EqualFunc(set.Holds, concerning, func(a, b retention.Hold) bool { return a.ID == b.ID }) {
-		return own, nil // the mark knows nothing of a new hold, so the sweeper makes its own
+	sameHolds := slices.EqualFunc(set.Holds, concerning, func(a, b retention.Hold) bool { return a.ID == b.ID })
+	if !sameHolds || !slices.Equal(set.Reasons, reasonsOf(r.minimums(run))) {
+		return own, nil // the mark knows nothing of a new hold or obligation, so the sweeper makes its own
 	}
 	if own.mark, err = s.newMark(ctx, run, r); err != nil {
 		return nil, err

@@ -20,7 +20,8 @@ type store struct {
 	// all are the server's repositories, and selected those that the policy names.
 	all, selected []*repository
 	// inHand is the repository of the batch that was checked last.
-	inHand *repository
+	inHand     *repository
+	references *references
 }
 
 // repository is one repository during one plan or apply.
@@ -36,12 +37,17 @@ type repository struct {
 func (r *repository) key() string { return fmt.Sprintf("%s:%d", r.Name, r.Created) }
 
 // Open implements retention.Config.
-func (c *Config) Open(ctx context.Context, _ retention.Access) (retention.Store, error) {
-	s := &store{config: c, client: api.New(c.Endpoint.Reveal(), c.AccessKeyID.Reveal(), c.SecretAccessKey.Reveal())}
+func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
+	s := &store{config: c, client: c.connect()}
+	s.references = &references{store: s, peers: access.Peers}
 	if err := s.findRepositories(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+func (c *Config) connect() *api.Client {
+	return api.New(c.Endpoint.Reveal(), c.AccessKeyID.Reveal(), c.SecretAccessKey.Reveal())
 }
 
 func (s *store) findRepositories(ctx context.Context) error {
@@ -97,7 +103,7 @@ func (s *store) Stages() []retention.Stage {
 
 func (s *store) Close() error {
 	s.client.Close()
-	return nil
+	return s.references.close()
 }
 
 // repositoryError ends the work on one repository. The others go on, and the run fails at its end.

@@ -102,7 +102,7 @@ func (m *mark) stillUnused(ctx context.Context, batch retention.Batch) (retentio
 	if changed, err := m.update(ctx); err != nil || !changed {
 		return batch, err
 	}
-	return m.filter(batch, func(item retention.Item, c claim) (retention.Item, bool) { return item, !c.is(live) && c.hold == 0 })
+	return m.filter(batch, func(item retention.Item, c claim) (retention.Item, bool) { return item, !c.keeps() })
 }
 
 // Act cannot lock the repository: a branch or tag can be made from an expired commit at any moment.

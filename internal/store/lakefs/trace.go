@@ -82,25 +82,35 @@ func (s *store) withTracer(ctx context.Context, run retention.Run, r *repository
 	return then()
 }
 
-func (t *tracer) readStaged(ctx context.Context, branch string) error {
-	cursor, index := t.Cursor(branch), len(t.uses)
+func (t *tracer) readStaged(ctx context.Context, branch string) (err error) {
+	index := len(t.uses)
 	t.uses = append(t.uses, t.onBranch(branch))
-	for change, err := range t.Staged(ctx, branch) {
+	t.dirty[branch], err = t.eachStaged(ctx, branch, t.wanted, func(o api.Object) error {
+		return t.add(index, ranges.Entry{Path: []byte(o.Path), Address: []byte(o.Address), Mtime: o.Mtime})
+	})
+	return err
+}
+
+// eachStaged visits the wanted objects that are staged on a branch, and reports whether it has any staged change.
+func (r *repository) eachStaged(ctx context.Context, branch string, wanted func(path string) bool, visit func(api.Object) error) (dirty bool, err error) {
+	cursor := r.Cursor(branch)
+	for change, err := range r.Staged(ctx, branch) {
 		if err != nil {
-			return err
+			return dirty, err
 		}
-		if t.dirty[branch] = true; change.Type == api.Removed || !t.wanted(change.Path) {
+		dirty = true
+		if change.Type == api.Removed || !wanted(change.Path) {
 			continue
 		}
 		o, err := cursor.At(ctx, change.Path)
 		if err == nil && o.Path != "" {
-			err = t.add(index, ranges.Entry{Path: []byte(o.Path), Address: []byte(o.Address), Mtime: o.Mtime})
+			err = visit(o)
 		}
 		if err != nil {
-			return err
+			return dirty, err
 		}
 	}
-	return nil
+	return dirty, nil
 }
 
 func (t *tracer) readCommitted(ctx context.Context) error {

@@ -13,7 +13,8 @@ type use struct {
 	branches, tags []string
 	deleted        []deletion
 	// holds are the indexes of the holds on a branch that it is in the history of.
-	holds []int
+	holds    []int
+	minimums minimumEnds
 	// retained is when no commit that has it is within a retention any more.
 	retained int64
 	// leftTrunk is when it left the default branch, and left when it left the last of all. Each is Never until then.
@@ -31,6 +32,7 @@ func (u use) and(other use) use {
 		branches: union(u.branches, other.branches), tags: union(u.tags, other.tags), deleted: union(u.deleted, other.deleted), holds: union(u.holds, other.holds),
 		retained: max(u.retained, other.retained), leftTrunk: max(u.leftTrunk, other.leftTrunk), left: max(u.left, other.left),
 		abandoned: max(u.abandoned, other.abandoned), chosen: u.chosen || other.chosen, others: u.others || other.others, active: max(u.active, other.active),
+		minimums: u.minimums.and(other.minimums),
 	}
 }
 
@@ -54,8 +56,12 @@ func (t *tracer) commitUses(ctx context.Context) (map[*history.Commit]use, error
 	}
 	uses, walked := map[*history.Commit]use{}, map[*history.Commit]bool{}
 	add := func(c *history.Commit, u use) { uses[c] = uses[c].and(u) }
-	for c, end := range t.ends(t.now, dangling) {
+	retained := t.ends(t.now, dangling)
+	for c, end := range retained {
 		add(c, use{retained: end})
+	}
+	for c, ends := range t.obligedCommits(t.now, dangling, retained) {
+		add(c, use{minimums: ends})
 	}
 	// A commit is left when its child is made. A walk ends where an earlier one has said all that it would.
 	walk := func(tip string, line use) {

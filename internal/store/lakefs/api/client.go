@@ -61,7 +61,7 @@ func (c *Client) Now() time.Time {
 	return time.Time{}
 }
 
-// Call sends in as JSON, or as it is if it is a []byte, and reads the reply into out. Either may be nil.
+// Call sends in as JSON, or as it is if it is a []byte, and reads the reply into out likewise. Either may be nil.
 // It backs off on 429 and 503. Only a GET is also repeated when its reply is lost.
 func (c *Client) Call(ctx context.Context, method, path string, query url.Values, in, out any) error {
 	pause := backoff.NewExponentialBackOff()
@@ -119,6 +119,10 @@ func (c *Client) once(ctx context.Context, method, path string, query url.Values
 		return refusal
 	}
 	if out == nil {
+		return nil
+	}
+	if file, raw := out.(*[]byte); raw {
+		*file = body
 		return nil
 	}
 	err = quickjson.Unmarshal(body, out) // a listing has millions of entries

@@ -126,6 +126,12 @@ func (r Repository) MetaRangeLocation(ctx context.Context, id string) (string, e
 	return reply.Location, err
 }
 
+// RangeFile returns the file of a "meta_range" or a "range".
+func (r Repository) RangeFile(ctx context.Context, kind, id string) (file []byte, err error) {
+	err = r.client.get(ctx, r.path("metadata", "object", kind, id), nil, &file)
+	return file, err
+}
+
 const dumpTimeout = 2 * time.Hour
 
 // DumpCommits has the server write all commits to a metarange, and returns its id.

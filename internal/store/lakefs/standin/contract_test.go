@@ -25,7 +25,8 @@ import (
 
 // notReplayed are the recordings of what the stand-in does not do. It must match all the others.
 var notReplayed = map[string][]int{
-	"keeptil never makes this call":          {1, 2, 3, 4, 26, 36, 44, 48, 49, 52, 54, 69, 83},
+	"keeptil never makes this call":          {1, 2, 3, 4, 26, 36, 44, 49, 52, 54, 69, 83},
+	"the recording lacks the file's bytes":   {48},
 	"keeptil does without the server's GC":   {35, 40, 41, 42, 43, 81, 86, 93, 94},
 	"the stand-in runs no hooks":             {89, 90, 91},
 	"the stand-in's blockstore is not on S3": {97, 98, 99, 100, 101, 102, 103},

@@ -3,6 +3,7 @@ package standin
 import (
 	"maps"
 	"net/http"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -100,4 +101,11 @@ var settingRoutes = map[string]func(*call) reply{
 		return ok(object{"id": c.query("task_id"), "done": true, "refs": object{"commits_meta_range_id": c.query("task_id")}})
 	},
 	"GET /metadata/meta_range/{id}": func(c *call) reply { return ok(object{"location": "_lakefs/" + c.PathValue("id")}) },
+	"GET /metadata/object/{kind}/{id}": func(c *call) reply {
+		file, err := os.ReadFile(filepath.Join(c.folder, "_lakefs", filepath.Base(c.PathValue("id"))))
+		if err != nil {
+			return refuse(http.StatusGone, "No data")
+		}
+		return ok(string(file))
+	},
 }
