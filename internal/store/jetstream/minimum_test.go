@@ -55,14 +55,16 @@ func TestWhatIsPastTheMinimumStillGoes(t *testing.T) {
 	f := newFixture(t)
 	f.create(js.StreamConfig{Name: "s"}, 10)
 	time.Sleep(2100 * time.Millisecond)
-	// The server dates messages, so a slow machine can age the later ones too.
 	f.promise("match: s, max_age: 100ms", "keep_at_least: 2s")
 	f.publish("s", 5)
 	young := f.info("s").State.LastTime
+	time.Sleep(150 * time.Millisecond)
 	report := f.MustApply()
-	left := f.info("s").State
-	if left.FirstSeq < 11 || left.Msgs == 0 && time.Since(young) < 2*time.Second || ruleOf(t, report, "r").Done.Items != int64(15-left.Msgs) {
-		t.Errorf("the stream has %+v, after %+v", left, ruleOf(t, report, "r").Outcome)
+	// On a slow machine the later ones are past the minimum too by now, and may go.
+	after := f.info("s")
+	tooEarly := after.State.Msgs == 0 && time.Since(young) < 2*time.Second
+	if after.State.FirstSeq < 11 || tooEarly || after.Config.MaxAge != 0 || ruleOf(t, report, "r").Done.Items != int64(15-after.State.Msgs) {
+		t.Errorf("the stream is %+v, after %+v", after, ruleOf(t, report, "r").Outcome)
 	}
 }
 

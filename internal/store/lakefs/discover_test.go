@@ -1,7 +1,6 @@
 package lakefs_test
 
 import (
-	"net/http"
 	"net/url"
 	"strings"
 	"testing"
@@ -22,12 +21,6 @@ func TestDiscoverDraftsAPolicy(t *testing.T) {
 		l.Branch("ci-1", "main")
 		l.Retain(21, api.GCRule{Branch: "main", Days: 28})
 		l.page.Store(1000)
-		l.hook.Store(new(hook(func(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter)) {
-			if strings.HasSuffix(r.URL.Path, "/repositories") { // the real server has other tests' too
-				r.URL.RawQuery += "&prefix=" + l.Name
-			}
-			next(w)
-		})))
 		withKey := strings.Replace(l.front, "://", "://"+testserver.AccessKeyID+":"+url.QueryEscape(testserver.Password)+"@", 1)
 		plain, guessed := l.Drafted(lakefs.Kind, withKey+"/repositories/"+l.Name)
 		for _, want := range []string{`endpoint: "` + l.front + `"`, "${LAKEFS_SECRET_ACCESS_KEY}", "GC rules: default 21d, main 28d", "#? gc: {}", `match: ["ci-*"]`} {

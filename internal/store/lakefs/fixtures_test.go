@@ -51,6 +51,9 @@ type fixture struct {
 func (f *fixture) read(name string) []byte { return must(os.ReadFile(filepath.Join(f.dir, name))) }
 func (f *fixture) now() time.Time          { return time.Unix(f.Now, 0).UTC() }
 
+// written is within the default grace, and past the time in which an upload can be linked.
+func (f *fixture) written() time.Time { return f.now().Add(-24 * time.Hour) }
+
 func decode[T any](text []byte) T {
 	value := new(T)
 	return *must(value, json.Unmarshal(text, value))
@@ -95,7 +98,7 @@ func (f *fixture) takeReads() []int {
 	return slices.Sorted(maps.Values(f.reads))
 }
 
-// restoreStorage puts a copy of the namespace, dated as when it was recorded, on disk or on SeaweedFS.
+// restoreStorage puts a copy of the namespace, dated a day before it was recorded, on disk or on SeaweedFS.
 func (f *fixture) restoreStorage(t *testing.T) (storageKeys string, list func() []string) {
 	var options blob.Options
 	root := t.TempDir()
@@ -111,7 +114,7 @@ func (f *fixture) restoreStorage(t *testing.T) (storageKeys string, list func() 
 		check(t, bucket.Delete(t.Context(), []string{place.Key + file.Key}))
 		check(t, bucket.Create(t.Context(), place.Key+file.Key, bytes.NewReader(f.read("namespace/"+file.Key))))
 		if place.IsLocal() {
-			check(t, os.Chtimes(place.Key+file.Key, f.now(), f.now()))
+			check(t, os.Chtimes(place.Key+file.Key, f.written(), f.written()))
 		}
 	}
 	return storageKeys, func() (keys []string) {
@@ -129,9 +132,9 @@ var lastModified = regexp.MustCompile(`<LastModified>[^<]*`)
 func (f *fixture) backDate(t *testing.T, endpoint string) string {
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(endpoint)))
 	proxy.ModifyResponse = func(reply *http.Response) error {
-		reply.Header.Set("Last-Modified", f.now().Format(http.TimeFormat))
+		reply.Header.Set("Last-Modified", f.written().Format(http.TimeFormat))
 		if reply.Request.URL.Query().Has("list-type") {
-			listing := lastModified.ReplaceAll(must(io.ReadAll(reply.Body)), []byte("<LastModified>"+f.now().Format(time.RFC3339)))
+			listing := lastModified.ReplaceAll(must(io.ReadAll(reply.Body)), []byte("<LastModified>"+f.written().Format(time.RFC3339)))
 			reply.Body = io.NopCloser(bytes.NewReader(listing))
 			reply.Header.Del("Content-Length")
 		} else if reply.Request.Method == http.MethodGet {

@@ -248,7 +248,8 @@ func (m *model) after(s snapshot, held bool) storetest.Contents {
 	}
 	for key, file := range m.files() {
 		young := m.grace > 0 && m.within(m.grace, file.Modified.Unix())
-		if !needed[key] && !young && (named[key] || !held) {
+		linkable := !named[key] && m.within(1, file.Modified.Unix())
+		if !needed[key] && !young && !linkable && (named[key] || !held) {
 			delete(want, key)
 		}
 	}

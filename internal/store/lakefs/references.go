@@ -41,6 +41,8 @@ type source struct {
 	// label is its name, or STORE/NAME on another store's server.
 	label   string
 	storage Storage
+	// err is why it could not be read.
+	err error
 }
 
 // sameRepository also recognises one that is reached by two routes.
@@ -51,12 +53,26 @@ func sameRepository(a, b api.Repository) bool {
 // referenceMemory is less than a set's usual share, since each repository has one.
 const referenceMemory = 1 << 20
 
-// load returns the same answer each time.
-func (x *references) load(ctx context.Context) error {
-	if x.read {
-		return x.err
+// load reads the repositories, the first time. It fails unless all that could point into r were read.
+func (x *references) load(ctx context.Context, r *repository) error {
+	if !x.read {
+		x.read, x.err = true, x.readAll(ctx)
 	}
-	x.read, x.files, x.byFolder = true, map[*repository]*spill.Set{}, map[string][]*repository{}
+	err := x.err
+	for _, other := range x.sources {
+		if err == nil && other.err != nil && !sameRepository(other.Repository, r.Repository) {
+			err = fmt.Errorf("repository %s: %w", other.label, other.err)
+		}
+	}
+	if err != nil {
+		return repositoryErrorf("it cannot be told whether another repository has its files: %w; "+
+			"name one that has none in ignore_references_from, or with --ignore-references-from", err)
+	}
+	return nil
+}
+
+func (x *references) readAll(ctx context.Context) error {
+	x.files, x.byFolder = map[*repository]*spill.Set{}, map[string][]*repository{}
 	for _, r := range x.store.selected {
 		folder := path.Base(r.Namespace)
 		x.files[r], x.byFolder[folder] = &spill.Set{Memory: referenceMemory}, append(x.byFolder[folder], r)
@@ -65,11 +81,7 @@ func (x *references) load(ctx context.Context) error {
 	for i := 0; err == nil && i < len(x.peers); i++ {
 		err = x.readPeer(ctx, x.peers[i])
 	}
-	if err != nil {
-		x.err = repositoryErrorf("it cannot be told whether another repository has its files: %w; "+
-			"name one that has none in ignore_references_from, or with --ignore-references-from", err)
-	}
-	return x.err
+	return err
 }
 
 func (x *references) readPeer(ctx context.Context, peer retention.Peer) error {
@@ -119,8 +131,11 @@ func (x *references) readServer(ctx context.Context, client *api.Client, storage
 		}
 		// One that has been deleted meanwhile has no files.
 		now, listErr := client.Repositories(ctx)
-		if listErr != nil || slices.ContainsFunc(now, isFound) {
-			return fmt.Errorf("repository %s: %w", from.label, err)
+		if listErr != nil {
+			return listErr
+		}
+		if slices.ContainsFunc(now, isFound) {
+			x.sources[len(x.sources)-1].err = err
 		}
 	}
 	return nil
@@ -227,7 +242,7 @@ func (s served) Read(ctx context.Context, key string) (io.ReadCloser, error) {
 
 // holderOf returns the repository that has a file of one of the store's, if there is one.
 func (x *references) holderOf(ctx context.Context, r *repository, key string) (label string, err error) {
-	if err := x.load(ctx); err != nil {
+	if err := x.load(ctx, r); err != nil {
 		return "", err
 	}
 	value, found, err := x.files[r].Cursor().Get([]byte(key))
@@ -251,7 +266,7 @@ func sharedNamespaceError(other string) error {
 // claimReferenced keeps the files that other repositories have, for as long as they do.
 func (m *mark) claimReferenced(ctx context.Context) error {
 	x := m.references
-	if err := x.load(ctx); err != nil {
+	if err := x.load(ctx, m.repository); err != nil {
 		return err
 	}
 	for _, other := range x.sources {
