@@ -15,12 +15,6 @@ import (
 	"github.com/keeptil/keeptil/internal/testserver"
 )
 
-// newRealRig is on the wall clock, which a real server's must agree with. Its runs are ten seconds apart.
-func newRealRig(t *testing.T) *rig {
-	r := newRig(t, "")
-	r.clock.Store(time.Now().UnixNano())
-	return r
-}
 
 const everyTenSeconds = "schedule: 10s\n" + withToken
 

@@ -96,6 +96,16 @@ func newRig(t *testing.T, text string) *rig {
 	return r
 }
 
+// newRealRig is on the wall clock, which a real server's must agree with. Its folder a has one young file.
+func newRealRig(t *testing.T) *rig {
+	r := newRig(t, "")
+	r.clock.Store(time.Now().UnixNano())
+	r.must(os.RemoveAll(r.path("a")))
+	r.must(folder.Create(r.path("a"), "a"))
+	r.must(folder.Put(r.path("a"), "young", r.now().AddDate(0, 0, -10), "payload"))
+	return r
+}
+
 func (r *rig) must(err error) {
 	r.Helper()
 	if err != nil {

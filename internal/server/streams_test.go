@@ -17,9 +17,9 @@ import (
 	"github.com/keeptil/keeptil/internal/testserver"
 )
 
-// withStream adds the store events to the folder a, on the wall clock that a real server needs.
+// withStream adds the store events to the folder a.
 func withStream(t *testing.T, more string) (s instance, publish func(n int), server *testserver.NATSServer) {
-	r := newRig(t, "")
+	r := newRealRig(t)
 	server = testserver.NATS(t, "")
 	conn, err := nats.Connect(server.ClientURL())
 	r.must(err)
@@ -28,7 +28,6 @@ func withStream(t *testing.T, more string) (s instance, publish func(n int), ser
 	r.must(err)
 	_, err = streams.CreateStream(t.Context(), jetstream.StreamConfig{Name: "work", Subjects: []string{"work.>"}})
 	r.must(err)
-	r.clock.Store(time.Now().UnixNano())
 	r.policy(fmt.Sprintf(`schedule: 1d
 serve: {archive_every: 5s, prove_every: 5s, webhook: '${HOOK}'}
 archives: {cold: {url: cold, keep: 1d}}
