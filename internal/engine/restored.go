@@ -131,7 +131,8 @@ func (s *session) segmentDamaged(ctx context.Context, name string) (bool, error)
 // is over have gone in it, or else no rule has them due and they are ordinary data again.
 func (s *session) forgetRestored(ctx context.Context, plan *storePlan) error {
 	unfinished := func(rule *RuleReport) bool { return rule.Held.Items+rule.Failed.Items > 0 }
-	if plan.Report.Status != OK || slices.ContainsFunc(plan.Rules, unfinished) {
+	leftOut := func(note retention.Note) bool { return note.Level == retention.Failure }
+	if plan.Report.Status != OK || slices.ContainsFunc(plan.Report.Notes, leftOut) || slices.ContainsFunc(plan.Rules, unfinished) {
 		return nil
 	}
 	over := map[string]string{}

@@ -138,7 +138,10 @@ func (e *Engine) planToCompare(ctx context.Context, store policy.Store, with *Pl
 	if err != nil {
 		return nil, err
 	}
-	if report := plan.Stores[0].Report; report.Status != OK {
+	// A part of the store that was left out would pass for one with nothing due.
+	report := plan.Stores[0].Report
+	report.conclude()
+	if report.Status != OK {
 		return nil, errors.Join(errors.New(report.Error), plan.Close())
 	}
 	return plan, nil

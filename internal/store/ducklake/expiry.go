@@ -19,12 +19,12 @@ type Expiry struct {
 
 // Keep spares snapshots that are old enough to go. Days, weeks, months and years are UTC ones.
 type Keep struct {
-	Last int `json:"keep_last"`
+	Last int `json:"keep_last" policy:"window"`
 	// These keep the last snapshot of each of the most recent periods that have one.
-	Daily   int `json:"keep_daily"`
-	Weekly  int `json:"keep_weekly"`
-	Monthly int `json:"keep_monthly"`
-	Yearly  int `json:"keep_yearly"`
+	Daily   int `json:"keep_daily" policy:"window"`
+	Weekly  int `json:"keep_weekly" policy:"window"`
+	Monthly int `json:"keep_monthly" policy:"window"`
+	Yearly  int `json:"keep_yearly" policy:"window"`
 	// TimeTravel keeps all that a query at any instant of that window needs.
 	TimeTravel *retention.Duration `json:"time_travel"`
 }
