@@ -2,6 +2,8 @@ package jetstream_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -33,5 +35,22 @@ func TestAFaultInOneStreamDoesNotStopTheArchivingOfOthers(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestABrokenArchiveDoesNotStopTheOtherRulesArchiving(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "a"}, 9)
+	f.create(js.StreamConfig{Name: "b"}, 9)
+	notAFolder := filepath.Join(t.TempDir(), "file")
+	f.must(os.WriteFile(notAFolder, nil, 0o600))
+	working := f.archives
+	f.archives += fmt.Sprintf("  broken: {url: %q}\n", filepath.Join(notAFolder, "archive"))
+	f.rule("match: a, max_messages: 5, archive: {to: broken}}\n  - {match: b, archive: {to: cold}").applyFails("broken")
+	f.requireMessages("a", 9)
+	f.archives = working
+	if archived := len(f.rule("match: b, archive: {to: cold}").archivedSeqs("b/*")); archived != 9 {
+		t.Errorf("%d messages of the other stream are archived", archived)
 	}
 }

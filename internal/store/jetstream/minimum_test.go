@@ -96,3 +96,12 @@ func TestAMinimumBindsASecondStoreAndOnlyItsOwnStreams(t *testing.T) {
 	f.requireMessages("kept", 30)
 	f.requireMessages("free", 10)
 }
+
+func TestAStreamThatDeniesPurgesKeepsAllUnderAMinimum(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s", DenyPurge: true}, 30)
+	report := f.promise("match: s, max_messages: 10, archive: {to: cold, subjects: s.t0.>}", "keep_at_least: 1y").MustApply()
+	requireBlocked(t, report, "r", "obligation promise", 20)
+	f.requireMessages("s", 30)
+}

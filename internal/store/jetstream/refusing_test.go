@@ -6,10 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/testserver"
 )
 
 // requireBlocked checks how many of a rule's items are kept for a reason that has the given words.
@@ -118,5 +120,20 @@ func TestAPlanNamesTheConsumersThatHaveNotReadWhatGoes(t *testing.T) {
 	note := noteOf(t, f.rule("match: s, max_messages: 5").MakePlan().Report(), "unread")
 	if want := `{"stream":"s","consumers":["idle","slow","unsure"]}`; string(note.Data) != want || !strings.Contains(note.Text, "idle, slow, unsure") {
 		t.Errorf("the note is %q, with %s", note.Text, note.Data)
+	}
+}
+
+func TestAnAccountThatRequiresMaxBytesGetsRoomInstead(t *testing.T) {
+	t.Parallel()
+	server := testserver.NATS(t, "accounts {A {jetstream {max_bytes_required: true}, users: [{user: a, password: p}]}}")
+	f := fixtureOn(t, server, nats.UserInfo("a", "p"))
+	f.create(js.StreamConfig{Name: "s", Discard: js.DiscardNew, MaxBytes: 1 << 20}, 20)
+	before := f.info("s")
+	before.Config.MaxBytes = 300
+	get(f.js.UpdateStream(t.Context(), before.Config))
+	done := ruleOf(t, f.rule("match: s, max_bytes: 300", "user: a\npassword: p").MustApply(), "limits.raised").Done.Items
+	f.send("s.more", nil, planted)
+	if limit := f.info("s").Config.MaxBytes; done != 1 || limit != 2*int64(before.State.Bytes) {
+		t.Errorf("%d streams were raised, and max_bytes is %d", done, limit)
 	}
 }

@@ -131,3 +131,19 @@ func TestRestoredMessagesKeepTheirAgeInEvidence(t *testing.T) {
 		t.Errorf("%+v", seen)
 	}
 }
+
+func TestWorkersRaiseLimitsAndDeleteRestoredStreams(t *testing.T) {
+	f := archivedThirty(t)
+	f.restore("*", "", instant)
+	f.create(js.StreamConfig{Name: "stuck", Discard: js.DiscardNew}, 9)
+	config := f.info("stuck").Config
+	config.MaxMsgs = 3
+	get(f.js.UpdateStream(t.Context(), config))
+	f.OnWorkers(func(engine.Job, []int) {})
+	f.MustApply()
+	f.requireNoStream("RESTORED_s")
+	f.send("stuck.more", nil, planted)
+	if f.stored() != 39 {
+		t.Errorf("%d records are archived", f.stored())
+	}
+}
