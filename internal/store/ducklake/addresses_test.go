@@ -15,7 +15,8 @@ func TestAnAddressInAnyFormIsRefusedUnseen(t *testing.T) {
 	const secret = "hunter-two"
 	unseen := func(got result) {
 		t.Helper()
-		if said := got.stdout + got.stderr; strings.Contains(said, secret) || got.code != 2 {
+		said := got.stdout + got.stderr
+		if strings.Contains(said, secret) || got.code != 2 {
 			t.Errorf("exit code %d: %s", got.code, said)
 		}
 	}

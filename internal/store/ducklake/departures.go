@@ -40,7 +40,8 @@ func loadTimesBySecond(ctx context.Context, memos retention.Memos, prefix string
 // at returns the times that were noted for files that were queued then.
 func (t timesBySecond) at(queued time.Time) (times []time.Time) {
 	for _, second := range []int64{queued.Unix(), queued.Unix() - 1} { // MySQL rounds to the nearest second
-		if at, known := t[second]; known {
+		at, known := t[second]
+		if known {
 			times = append(times, at)
 		}
 	}
@@ -78,7 +79,8 @@ func (l *Lake) noteDepartures(ctx context.Context, run retention.Run, batch rete
 				memos[key(second)] = ""
 			}
 		}
-		if same, noted := known[now.Unix()]; noted {
+		same, noted := known[now.Unix()]
+		if noted {
 			at = choose(at, same)
 		}
 		memos[key(now.Unix())] = retention.FormatTime(at)

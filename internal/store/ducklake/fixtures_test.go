@@ -188,7 +188,8 @@ func (f fixture) replay(t *testing.T, name string, answer fixture) {
 		for _, file := range decode[[]storedFile](t, answer.read(t, want.State, "files.json")) {
 			files = append(files, file.Path)
 		}
-		if spared := map[string]string{"shared-file": sharedFile, "orphans": usersFile}[name]; spared != "" {
+		spared := map[string]string{"shared-file": sharedFile, "orphans": usersFile}[name]
+		if spared != "" {
 			if !slices.Contains(files, spared) {
 				files = append(files, spared)
 			}

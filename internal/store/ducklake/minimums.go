@@ -73,7 +73,8 @@ func (c *census) guardQueue(ctx context.Context, run retention.Run) (g queueGuar
 		return g, err
 	}
 	g.firstKept = firstAfterGaps(snapshots)
-	if g.merges, err = catalog.Get(ctx, c.catalog, catalog.Tx.MergeTimes); err != nil {
+	g.merges, err = catalog.Get(ctx, c.catalog, catalog.Tx.MergeTimes)
+	if err != nil {
 		return g, err
 	}
 	slices.SortFunc(g.merges, time.Time.Compare)
@@ -104,7 +105,8 @@ func (g queueGuard) apply(ctx context.Context, batch retention.Batch) (retention
 		if object.Modified.Unix() <= 0 { // storage gives no time
 			object.Modified = item.Time
 		}
-		if m, kept := g.keeping(item, object.Modified); kept {
+		m, kept := g.keeping(item, object.Modified)
+		if kept {
 			items[i] = item.Block(m.Reason())
 		}
 	}
@@ -123,7 +125,8 @@ func (g queueGuard) keeping(item retention.Item, written time.Time) (retention.M
 	}
 	left := earliest(queued, g.firstKept.Time)
 	created := earliest(left, written)
-	if expired := g.expired.at(queued); len(expired) > 0 {
+	expired := g.expired.at(queued)
+	if len(expired) > 0 {
 		created = earliest(created, latest(expired...))
 	}
 	return g.run.Minimums.Keeping(retention.Times{Created: created, LastActivity: created, Deleted: left}, g.run.Now)

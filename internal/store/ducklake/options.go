@@ -117,7 +117,8 @@ func judgeOption(run retention.Run, item retention.Item, option catalog.Option) 
 	if len(run.Holds) > 0 {
 		return item.Hold(run.Holds[0].Name)
 	}
-	if m, broken := minimumAgainstExpiry(run, age); broken && option.Key == "expire_older_than" {
+	m, broken := minimumAgainstExpiry(run, age)
+	if broken && option.Key == "expire_older_than" {
 		return item.Block(m.Reason())
 	}
 	return item

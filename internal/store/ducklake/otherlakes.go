@@ -42,7 +42,8 @@ type otherLakes []*otherLake
 // readOthers learns which files the other lakes name. It can be called again, and then adds what they have committed since.
 func (c *census) readOthers(ctx context.Context, run retention.Run) (err error) {
 	if !c.othersListed {
-		if c.others, err = c.listOtherLakes(ctx, run); err != nil {
+		c.others, err = c.listOtherLakes(ctx, run)
+		if err != nil {
 			return err
 		}
 		c.othersListed = true

@@ -61,7 +61,8 @@ func (s snapshotStage) item(run retention.Run, v verdicts, snapshot catalog.Snap
 	}
 	if len(run.Minimums) > 0 {
 		i, _ := slices.BinarySearchFunc(v.all, snapshot.ID, byID)
-		if m, kept := run.Minimums.Keeping(timesOfSnapshot(v.all, i), run.Now); kept {
+		m, kept := run.Minimums.Keeping(timesOfSnapshot(v.all, i), run.Now)
+		if kept {
 			return item.Block(m.Reason())
 		}
 	}

@@ -61,7 +61,8 @@ func withoutCredentials(address string) string {
 	if !strings.Contains(address, "://") {
 		return address
 	}
-	if _, err := blob.Locate(address, "/"); err == nil && !strings.Contains(address, "?") {
+	_, err := blob.Locate(address, "/")
+	if err == nil && !strings.Contains(address, "?") {
 		return address
 	}
 	return credentials.ReplaceAllString(address, "$1")

@@ -243,10 +243,20 @@ func TestWritesBesideBackToBackRunsAreNeitherLostNorDoubled(t *testing.T) {
 			reports <- report
 		}
 	}()
+	defer func() {
+		for range reports { // a test that has failed must not end under a run
+		}
+	}()
 	var writes, conflicts, compactions int64
-	write := func(change string) {
+	write := func(change string, open time.Duration) {
 		writes++
-		if session.commits(strings.ReplaceAll(change, "{}", "t")) {
+		statement := strings.ReplaceAll(change, "{}", "t")
+		if open > 0 {
+			session.do("BEGIN; " + statement)
+			time.Sleep(open)
+			statement = "COMMIT"
+		}
+		if session.commits(statement) {
 			session.do(strings.ReplaceAll(change, "{}", "memory.model"))
 		} else if strings.HasPrefix(change, "INSERT") {
 			t.Error("an insert was refused")
@@ -255,15 +265,16 @@ func TestWritesBesideBackToBackRunsAreNeitherLostNorDoubled(t *testing.T) {
 		}
 	}
 	for run := range runs {
-		// In some runs the writer is busy all the time. In others it pauses for longer and longer, so that its
-		// writes fall on every part of a compaction. In the rest it stops early, so that one surely gets through.
+		// In some runs the writer is busy all the time. In others its transactions grow longer and longer, so that
+		// compactions fall inside them. In the rest it stops early, so that one surely gets through.
 		for burst := 0; len(reports) == 0 && (run%3 < 2 || burst == 0); burst++ {
+			var open time.Duration
 			if run%3 == 1 {
-				time.Sleep(time.Duration(burst) * 300 * time.Millisecond)
+				open = 500 * time.Millisecond << burst
 			}
-			write(fmt.Sprintf("DELETE FROM {} WHERE id = %d", writes*7%400))
-			write(fmt.Sprintf("UPDATE {} SET n = n + 1 WHERE id = %d", writes*11%400))
-			write(fmt.Sprintf("INSERT INTO {} VALUES (%d, 0)", 1000+writes))
+			write(fmt.Sprintf("DELETE FROM {} WHERE id = %d", writes*7%400), open)
+			write(fmt.Sprintf("UPDATE {} SET n = n + 1 WHERE id = %d", writes*11%400), open)
+			write(fmt.Sprintf("INSERT INTO {} VALUES (%d, 0)", 1000+writes), 0)
 		}
 		report, open := <-reports
 		if !open {

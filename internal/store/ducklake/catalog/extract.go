@@ -58,7 +58,8 @@ func (c *Catalog) Extract(ctx context.Context, table int64, dir string) (*Extrac
 				return err
 			}
 		}
-		if e.base, err = t.Head(ctx); err != nil {
+		e.base, err = t.Head(ctx)
+		if err != nil {
 			return err
 		}
 		query := fmt.Sprintf("SELECT coalesce(max(next_row_id), 0) FROM %s WHERE table_id = %d", t.table("table_stats"), table)

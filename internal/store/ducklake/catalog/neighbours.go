@@ -38,7 +38,8 @@ type Fingerprint struct {
 
 // Fingerprint reads it.
 func (t Tx) Fingerprint(ctx context.Context) (f Fingerprint, err error) {
-	if f.Lake, err = t.Identity(ctx); err != nil {
+	f.Lake, err = t.Identity(ctx)
+	if err != nil {
 		return f, err
 	}
 	switch t.Address.Dialect {
@@ -46,8 +47,7 @@ func (t Tx) Fingerprint(ctx context.Context) (f Fingerprint, err error) {
 		err = t.q.QueryRowContext(ctx, `SELECT oid || '/' || $1::regclass::oid, extract(epoch FROM pg_postmaster_start_time())::text
 			FROM pg_database WHERE datname = current_database()`, t.table("metadata")).Scan(&f.Database, &f.Server)
 	case sqldb.MySQL:
-		f.Database = t.Schema
-		err = t.q.QueryRowContext(ctx, "SELECT concat(@@hostname, ':', @@port)").Scan(&f.Server)
+		err = t.q.QueryRowContext(ctx, "SELECT concat(@@hostname, ':', @@port, '/', ?)", t.Schema).Scan(&f.Database)
 	case sqldb.SQLite, sqldb.DuckDB:
 		f.Database, err = filepath.EvalSymlinks(t.Address.File)
 	}
