@@ -30,7 +30,8 @@ func TestAFaultInOneStreamDoesNotStopTheArchivingOfOthers(t *testing.T) {
 				f.publish("b", 9)
 				f.rule(`match: "*", max_messages: 5, archive: {to: cold, subjects: "*.*.*"}`, "user: most\npassword: p").applyFails("Permissions Violation")
 				f.requireMessages("a", 9)
-				if archived := len(f.archivedSeqs("b/*")); archived != 9 || len(f.gaps()) > 0 {
+				archived := len(f.archivedSeqs("b/*"))
+				if archived != 9 || len(f.gaps()) > 0 {
 					t.Errorf("%d messages of the other stream are archived, with the gaps %v", archived, f.gaps())
 				}
 			})
@@ -50,7 +51,8 @@ func TestABrokenArchiveDoesNotStopTheOtherRulesArchiving(t *testing.T) {
 	f.rule("match: a, max_messages: 5, archive: {to: broken}}\n  - {match: b, archive: {to: cold}").applyFails("broken")
 	f.requireMessages("a", 9)
 	f.archives = working
-	if archived := len(f.rule("match: b, archive: {to: cold}").archivedSeqs("b/*")); archived != 9 {
+	archived := len(f.rule("match: b, archive: {to: cold}").archivedSeqs("b/*"))
+	if archived != 9 {
 		t.Errorf("%d messages of the other stream are archived", archived)
 	}
 }

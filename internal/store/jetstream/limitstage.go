@@ -108,7 +108,8 @@ func planSetting(run retention.Run, c covered, p permit) (items []retention.Item
 	if p.want() != c.limits() {
 		item := retention.Item{ID: retention.ID(c.Name), Version: c.version(), Bytes: new(int64(0)), Data: p.change(0)}
 		items = append(items, c.obstacle(run, item))
-		if age := p.rule.want.MaxAge; age != 0 && c.DuplicateWindow > age {
+		age := p.rule.want.MaxAge
+		if age != 0 && c.DuplicateWindow > age {
 			run.Warnf("duplicate_window", "stream %s: its duplicate window of %s must fall to max_age too", c.Name, retention.Span(c.DuplicateWindow))
 		}
 	}

@@ -40,7 +40,8 @@ func TestNoLimitTakesWhatAMinimumKeeps(t *testing.T) {
 			f.requireMessages("s", c.left)
 			requireBlocked(t, report, "r", "obligation promise", c.blocked)
 			config := f.info("s").Config
-			if set := config.MaxAge > 0 || config.MaxMsgs > 0 || config.MaxBytes > 0; set != c.set || ruleOf(t, report, "r").Done.Items != int64(30-c.left) {
+			set := config.MaxAge > 0 || config.MaxMsgs > 0 || config.MaxBytes > 0
+			if set != c.set || ruleOf(t, report, "r").Done.Items != int64(30-c.left) {
 				t.Errorf("the stream has %+v, after %+v", config, ruleOf(t, report, "r").Outcome)
 			}
 			if !c.set {
@@ -75,7 +76,8 @@ func TestAMaxAgeFromBeforeTheMinimumIsRaised(t *testing.T) {
 	f.rule("match: s, max_age: 7d").MustApply()
 	f.promise("match: s, max_age: 7d", "keep_at_least: 30d").MustApply()
 	f.MustApply()
-	if age := f.info("s").Config.MaxAge; age != 30*retention.Day {
+	age := f.info("s").Config.MaxAge
+	if age != 30*retention.Day {
 		t.Errorf("max_age is %s", age)
 	}
 	story := f.WantStanding("s/s.t0.e0", retention.Live)

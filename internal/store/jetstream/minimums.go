@@ -66,7 +66,8 @@ func (p *permit) spareYoungFromMaxAge(run retention.Run) {
 	if p.allArchived() {
 		enough = min(enough, 2*run.Interval)
 	}
-	switch _, tooShort := p.brokenBy(run, p.MaxAge); {
+	_, tooShort := p.brokenBy(run, p.MaxAge)
+	switch {
 	case p.MaxAge == 0 || !tooShort:
 	case enough == seconds(forever):
 		p.raise.MaxAge = unlimited
@@ -108,7 +109,8 @@ func (s *store) measureWithTrim(ctx context.Context, p permit, set limits, now t
 
 // explainMinimums names the obligations that keep a message from its rule.
 func (p permit) explainMinimums(run retention.Run, m message, e *retention.Explanation) {
-	if _, kept := p.keeping(m, run.Now); !kept || !slices.ContainsFunc(p.minimums, p.withholdsFor) {
+	_, kept := p.keeping(m, run.Now)
+	if !kept || !slices.ContainsFunc(p.minimums, p.withholdsFor) {
 		return
 	}
 	free := m.time.Add(p.trim.MaxAge)

@@ -67,11 +67,13 @@ func (c mqttClient) receive() []byte {
 func TestGlobsAndInitLeaveOutTheServersOwnStreams(t *testing.T) {
 	t.Parallel()
 	f, address := withMQTT(t)
-	if _, guessed := f.Drafted(jetstream.Kind, f.url); strings.Contains(guessed, "match") {
+	_, guessed := f.Drafted(jetstream.Kind, f.url)
+	if strings.Contains(guessed, "match") {
 		t.Errorf("init drafts a rule:\n%s", guessed)
 	}
 	report := f.rule(`match: "*", max_age: 30d, max_messages: 1, archive: {to: cold}`).MustApply()
-	if covered := ruleOf(t, report, "r.limits").Covered; covered > 0 || f.stored() > 0 {
+	covered := ruleOf(t, report, "r.limits").Covered
+	if covered > 0 || f.stored() > 0 {
 		t.Fatalf("the rule covers %d streams, and archived %d messages", covered, f.stored())
 	}
 	noteOf(t, report, "server_streams")
@@ -82,7 +84,8 @@ func TestGlobsAndInitLeaveOutTheServersOwnStreams(t *testing.T) {
 	client, resumed := f.connectMQTT(address, "device0")
 	defer client.conn.Close()
 	client.ask(mqttSubscribe, "\x00\x03"+mqttString("state/0")+"\x00")
-	if retained := client.receive(); !resumed || !bytes.HasSuffix(retained, []byte("on")) {
+	retained := client.receive()
+	if !resumed || !bytes.HasSuffix(retained, []byte("on")) {
 		t.Errorf("the session is resumed: %t, and the retained value is %q", resumed, retained)
 	}
 }
@@ -94,7 +97,8 @@ func TestLimitsThatAGlobLeftOnTheServersOwnStreamsAreLifted(t *testing.T) {
 	config.MaxAge, config.MaxMsgs = 30*24*time.Hour, 500
 	get(f.js.UpdateStream(t.Context(), config))
 	f.rule(`match: "*", max_age: 30d, max_messages: 100`).MustApply()
-	if got := f.info("$MQTT_rmsgs").Config; got.MaxAge != 0 || got.MaxMsgs != 500 {
+	got := f.info("$MQTT_rmsgs").Config
+	if got.MaxAge != 0 || got.MaxMsgs != 500 {
 		t.Errorf("it has max_age %s, which was the rule's, and max_msgs %d, which was not", got.MaxAge, got.MaxMsgs)
 	}
 }

@@ -133,7 +133,8 @@ func (a *raiser) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 		}
 		c := covered{fresh, a.checked.rule}
 		is, err := a.update(ctx, a.run, c)
-		if refusal, refused := errors.AsType[*js.APIError](err); refused && refusal.ErrorCode == codeMaxBytesRequired {
+		refusal, refused := errors.AsType[*js.APIError](err)
+		if refused && refusal.ErrorCode == codeMaxBytesRequired {
 			return a.update(ctx, a.run, c.given(limits{MaxBytes: 2 * max(int64(c.State.Bytes), c.MaxBytes)}.or(c.rule.want)))
 		}
 		return is, err

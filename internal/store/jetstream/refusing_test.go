@@ -40,7 +40,8 @@ func TestNoLimitMakesAStreamRefusePublishes(t *testing.T) {
 			f.send("s.more", nil, planted)
 		}
 		f.requireMessages("s", 40)
-		if age := f.info("s").Config.MaxAge; age != 30*retention.Day {
+		age := f.info("s").Config.MaxAge
+		if age != 30*retention.Day {
 			t.Errorf("beside %s, max_age is %s", limit, age)
 		}
 	}
@@ -54,7 +55,8 @@ func TestALongerMaxAgeDoesNotFillAStreamThatRefuses(t *testing.T) {
 	f.create(js.StreamConfig{Name: "roomy", Discard: js.DiscardNew, MaxAge: time.Hour, MaxMsgs: 100_000_000}, 20)
 	requireBlocked(t, f.rule(`match: "*", max_age: 1y`).MustApply(), "r.limits", "discard: new", 2)
 	for name, want := range map[string]time.Duration{"tight": time.Hour, "locks": time.Hour, "roomy": 366 * retention.Day} {
-		if got := f.info(name).Config.MaxAge; got != want {
+		got := f.info(name).Config.MaxAge
+		if got != want {
 			t.Errorf("stream %s has max_age %s, not %s", name, got, want)
 		}
 	}
@@ -118,7 +120,8 @@ func TestAPlanNamesTheConsumersThatHaveNotReadWhatGoes(t *testing.T) {
 		}
 	}
 	note := noteOf(t, f.rule("match: s, max_messages: 5").MakePlan().Report(), "unread")
-	if want := `{"stream":"s","consumers":["idle","slow","unsure"]}`; string(note.Data) != want || !strings.Contains(note.Text, "idle, slow, unsure") {
+	want := `{"stream":"s","consumers":["idle","slow","unsure"]}`
+	if string(note.Data) != want || !strings.Contains(note.Text, "idle, slow, unsure") {
 		t.Errorf("the note is %q, with %s", note.Text, note.Data)
 	}
 }
@@ -133,7 +136,8 @@ func TestAnAccountThatRequiresMaxBytesGetsRoomInstead(t *testing.T) {
 	get(f.js.UpdateStream(t.Context(), before.Config))
 	done := ruleOf(t, f.rule("match: s, max_bytes: 300", "user: a\npassword: p").MustApply(), "limits.raised").Done.Items
 	f.send("s.more", nil, planted)
-	if limit := f.info("s").Config.MaxBytes; done != 1 || limit != 2*int64(before.State.Bytes) {
+	limit := f.info("s").Config.MaxBytes
+	if done != 1 || limit != 2*int64(before.State.Bytes) {
 		t.Errorf("%d streams were raised, and max_bytes is %d", done, limit)
 	}
 }

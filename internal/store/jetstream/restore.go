@@ -46,13 +46,15 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 		name := cmp.Or(into, restoredPrefix+data.Stream)
 		target := s.targets[name]
 		if target == nil {
-			if target, err = s.prepare(ctx, name, request.Until); err != nil {
+			target, err = s.prepare(ctx, name, request.Until)
+			if err != nil {
 				return restored, err
 			}
 			s.targets[name] = target
 			run.Infof("restored_into", "the messages are in stream %s, and the first apply after %s deletes them", name, retention.FormatTime(request.Until))
 		}
-		if seq, present := target.present[record.ID]; present {
+		seq, present := target.present[record.ID]
+		if present {
 			restored.Present++
 			target.extended = target.deadlines.extend(seq, request.Until) || target.extended
 			continue

@@ -67,10 +67,12 @@ func keptUntil(deadline, now time.Time) (reason string, kept bool) {
 // holdOn returns a hold that matches a message by its old name or its new one.
 func (r restoredStream) holdOn(holds retention.Holds, m message) (retention.Hold, bool) {
 	from, _ := originOf(m)
-	if hold, held := holds.Covering(from.stream+"/"+m.subject, from.time); held {
+	hold, held := holds.Covering(from.stream+"/"+m.subject, from.time)
+	if held {
 		return hold, true
 	}
-	if hold, held := holds.Covering(r.name(m), from.time); held {
+	hold, held = holds.Covering(r.name(m), from.time)
+	if held {
 		return hold, true
 	}
 	return holds.Covering(r.name(m), m.time)
@@ -108,7 +110,8 @@ func (r restoredStream) explain(run retention.Run, m message, e *retention.Expla
 	if held {
 		e.KeptBy = append(e.KeptBy, retention.Keeper{Kind: "hold", Name: hold.Name})
 	}
-	switch reason, kept := keptUntil(deadline, run.Now); {
+	reason, kept := keptUntil(deadline, run.Now)
+	switch {
 	case item.Status != retention.Blocked:
 		e.Standing = retention.Expired
 	case kept && item.Reason == reason:
@@ -136,12 +139,14 @@ func (s *store) observeRestored(ctx context.Context, run retention.Run, r restor
 			return nil
 		}
 		seen := retention.Sighting{Item: r.name(m), Time: from.time}
-		if hold, held := r.holdOn(run.Holds, m); held {
+		hold, held := r.holdOn(run.Holds, m)
+		if held {
 			seen.Hold = hold.Name
 		}
 		// As the message stands at the end of the obligation's window, or now if that is past.
 		atEnd := retention.Run{Now: run.Now.Add(max(from.time.Sub(inquiry.Cutoff), 0))}
-		if item := r.decide(atEnd, m); item.Status == retention.Blocked {
+		item := r.decide(atEnd, m)
+		if item.Status == retention.Blocked {
 			seen.Pin = "stream " + r.Name + ": " + item.Reason
 		}
 		see(seen)

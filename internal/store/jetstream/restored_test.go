@@ -60,7 +60,8 @@ func TestARestoredStreamStaysForItsKeepAndThenGoes(t *testing.T) {
 	audited := slices.ContainsFunc(f.Records(), func(r audit.Record) bool {
 		return r.Type == audit.Outcome && r.Rule == "subject/"+restoredRule && r.Done.Items == 30
 	})
-	if limit := f.info("RESTORED_s").Config.MaxMsgs; limit > 0 || f.stored() != 30 || !audited {
+	limit := f.info("RESTORED_s").Config.MaxMsgs
+	if limit > 0 || f.stored() != 30 || !audited {
 		t.Errorf("it has max_msgs %d, %d records are archived, and the deletion is audited: %t", limit, f.stored(), audited)
 	}
 	story := f.WantStanding("RESTORED_s/s.t0.e0", retention.Live)
@@ -77,7 +78,8 @@ func TestEachRestoreHasItsOwnKeep(t *testing.T) {
 	// Restoring a message again makes it stay longer, and never shorter.
 	f.restore("s/s.t2.e2", "", time.Hour)
 	f.restore("s/s.t0.e0", "", instant)
-	if done := ruleOf(t, f.MustApply(), restoredRule).Done.Items; done != 19 {
+	done := ruleOf(t, f.MustApply(), restoredRule).Done.Items
+	if done != 19 {
 		t.Errorf("%d went", done)
 	}
 	f.requireMessages("RESTORED_s", 11)

@@ -64,11 +64,13 @@ func (c *client) decideWhole(ctx context.Context, run retention.Run, r restoredS
 	item = retention.Item{
 		ID: retention.ID(r.Name), Version: r.version(), Count: int64(r.State.Msgs), Bytes: new(int64(r.State.Bytes)), Data: encode(span{r.State.LastSeq}),
 	}
-	if obstacle := r.obstacle(); obstacle != "" {
+	obstacle := r.obstacle()
+	if obstacle != "" {
 		return item.Block(obstacle), true, nil
 	}
 	soonest := slices.MinFunc(r.deadlines.Spans, func(a, b deadline) int { return a.Until.Compare(b.Until) })
-	if reason, kept := keptUntil(soonest.Until, run.Now); kept {
+	reason, kept := keptUntil(soonest.Until, run.Now)
+	if kept {
 		return item.Block(reason), true, nil
 	}
 	err = c.eachSize(ctx, r.stream, r.before(), r.State.LastSeq, func(m message) error {
@@ -97,7 +99,8 @@ func (c *client) present(ctx context.Context, run retention.Run, r restoredStrea
 	slices.Sort(seqs)
 	var items []retention.Item
 	err := c.eachSize(ctx, r.stream, max(seqs[0], 1)-1, seqs[len(seqs)-1], func(m message) error {
-		if _, planned := slices.BinarySearch(seqs, m.seq); planned {
+		_, planned := slices.BinarySearch(seqs, m.seq)
+		if planned {
 			items = append(items, r.decide(run, m))
 		}
 		return nil

@@ -54,7 +54,8 @@ func (s *store) Describe(ctx context.Context) (d retention.Description, err erro
 	if d.Identity, err = s.identity(ctx); err != nil {
 		return d, err
 	}
-	if s.restoredStreams, err = s.restoredNames(ctx); err != nil {
+	s.restoredStreams, err = s.restoredNames(ctx)
+	if err != nil {
 		return d, err
 	}
 	// Only a stream's info tells the server's time. One that cannot be read is reported where it is needed.

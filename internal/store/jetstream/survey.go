@@ -101,7 +101,8 @@ func (s *store) surveyCovered(ctx context.Context, run retention.Run, c covered)
 	}
 	run.Note(c.window(rate).note())
 	w := p.settled().window(rate)
-	if broken, found := c.brokenBy(run, seconds(w.Window)); found && w.Binds != "" && !w.rejects && (w.full || w.Binds == "max_age" || c.hasRate()) {
+	broken, found := c.brokenBy(run, seconds(w.Window))
+	if found && w.Binds != "" && !w.rejects && (w.full || w.Binds == "max_age" || c.hasRate()) {
 		run.Warnf("minimum", "stream %s keeps a message for %s under its own %s, which is too short for %s", name, roughly(w.Window), w.Binds, broken.Reason())
 	}
 	return nil

@@ -52,7 +52,8 @@ func eachKey(address []byte, kind ranges.AddressType, visit func(key []byte) err
 func spellings(address []byte) [][]byte {
 	all := [][]byte{address}
 	if bytes.Contains(address, []byte("%")) {
-		if decoded, err := url.PathUnescape(string(address)); err == nil {
+		decoded, err := url.PathUnescape(string(address))
+		if err == nil {
 			all = append(all, []byte(decoded))
 		}
 	}

@@ -140,7 +140,8 @@ func (t *tracer) obligationOnFile(found trace) (longest obligation) {
 		if !due.IsZero() && onObject.keeps(due) && onObject.until > longest.until {
 			longest = onObject
 		}
-		if onBranch := t.stays[branch].obliged; onBranch.until > longest.until {
+		onBranch := t.stays[branch].obliged
+		if onBranch.until > longest.until {
 			longest = onBranch
 		}
 	}
@@ -161,7 +162,8 @@ func (t *tracer) keepers(found trace, file blob.Object) (all []retention.Keeper)
 			add(byHold, hold.Name, history.Never)
 		}
 	}
-	if obliged := t.obligationOnFile(found); obliged.keeps(t.run.Now) {
+	obliged := t.obligationOnFile(found)
+	if obliged.keeps(t.run.Now) {
 		all = append(all, obliged.keeper())
 	}
 	for _, tag := range slices.Sorted(slices.Values(found.tags)) {

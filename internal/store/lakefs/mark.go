@@ -87,7 +87,8 @@ func (m *mark) buildFor(ctx context.Context, files *spill.Set) (err error) {
 		return err
 	}
 	// Reading the other repositories costs more still, and is left out likewise.
-	if kept, err := m.keepsAll(files); err != nil || kept {
+	kept, err := m.keepsAll(files)
+	if err != nil || kept {
 		return err
 	}
 	return m.claimReferenced(ctx)

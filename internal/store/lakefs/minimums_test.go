@@ -167,7 +167,8 @@ func TestTheAuditLogNamesNoPathAndNoBranch(t *testing.T) {
 		for _, rule := range l.use(landing + ci + tenDays).MustApply().Rules {
 			equal(t, "what "+rule.Rule+" did", rule.Done.Items, 1)
 		}
-		if log := string(must(json.Marshal(l.Records()))); strings.Contains(log, "someone") || !strings.Contains(log, `"head"`) {
+		log := string(must(json.Marshal(l.Records())))
+		if strings.Contains(log, "someone") || !strings.Contains(log, `"head"`) {
 			t.Errorf("the log is %s", log)
 		}
 	})

@@ -220,7 +220,8 @@ func (m *mark) claimOnCommitted(how reach, e ranges.Entry, now refs) claim {
 			c.hold = i + 1
 		}
 	}
-	if obliged, i := m.obligationOnEntry(how.minimums, o); obliged.keeps(m.run.Now) {
+	obliged, i := m.obligationOnEntry(how.minimums, o)
+	if obliged.keeps(m.run.Now) {
 		c = c.and(claim{until: obliged.until, minimum: i + 1})
 	}
 	return c

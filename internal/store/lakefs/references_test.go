@@ -59,13 +59,15 @@ func TestAFileThatAnotherRepositoryHasStays(t *testing.T) {
 		l.lend(other, "main", "staged", staged)
 
 		plan := l.use(tenDays).SavedPlan()
-		if text := note(t, plan.Report(), "referenced").Text; !strings.Contains(text, other.Name) || plan.Report().Rules[0].Blocked.Items != 4 {
+		text := note(t, plan.Report(), "referenced").Text
+		if !strings.Contains(text, other.Name) || plan.Report().Rules[0].Blocked.Items != 4 {
 			t.Errorf("the note is %q, and the rule %+v", text, plan.Report().Rules[0])
 		}
 		l.lend(other, "main", "late", sinceThePlan)
 		storetest.RequireOK(t, l.Try(engine.ApplyRequest{Saved: plan}))
 		l.requireFiles(current, inHistory, onHead, staged, tagged, sinceThePlan)
-		if story := l.WantStanding(l.Name+"/table", retention.Live); !strings.Contains(strings.Join(story.Details, "\n"), "repository "+other.Name) {
+		story := l.WantStanding(l.Name+"/table", retention.Live)
+		if !strings.Contains(strings.Join(story.Details, "\n"), "repository "+other.Name) {
 			t.Errorf("%+v", story)
 		}
 

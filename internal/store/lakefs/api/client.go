@@ -121,7 +121,8 @@ func (c *Client) once(ctx context.Context, method, path string, query url.Values
 	if out == nil {
 		return nil
 	}
-	if file, raw := out.(*[]byte); raw {
+	file, raw := out.(*[]byte)
+	if raw {
 		*file = body
 		return nil
 	}
