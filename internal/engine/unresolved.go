@@ -99,15 +99,16 @@ func (s *session) resolveHolds(ctx context.Context) error {
 
 // checkResolved comes before all that does not save data.
 func (s *session) checkResolved() error {
-	for _, h := range s.unresolved {
-		cause := s.unresolvable[h.ID]
-		if cause == nil {
-			return errHoldsChanged
-		}
-		// The cause is only text here: the store's refusal of the hold is no misuse of this command.
-		return fmt.Errorf("nothing is deleted until legal hold %q is resolved, or placed anew and released: %s", h.Name, cause.Error())
+	if len(s.unresolved) == 0 {
+		return nil
 	}
-	return nil
+	h := s.unresolved[0]
+	cause := s.unresolvable[h.ID]
+	if cause == nil {
+		return errHoldsChanged
+	}
+	// The cause is only text here: the store's refusal of the hold is no misuse of this command.
+	return fmt.Errorf("nothing is deleted until legal hold %q is resolved, or placed anew and released: %s", h.Name, cause.Error())
 }
 
 // hasNewUnresolved reports whether a hold has been recorded for this store since the holds were loaded.

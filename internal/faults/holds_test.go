@@ -19,7 +19,6 @@ import (
 	"github.com/keeptil/keeptil/internal/testserver"
 )
 
-
 // holdInMidRun places a hold on everything from another process, once a slow apply has done its first batch.
 // No batch may begin after that. It returns how many items the run has on record as done.
 func (tr *trial) holdInMidRun() (done int64) {

@@ -63,7 +63,8 @@ func (t Terms) Changes(earlier Terms, uses func(archive string) bool) []string {
 		was, is := earlier.Settings[key], t.Settings[key]
 		inArchive, isArchive := strings.CutPrefix(key, "archives.")
 		unused := isArchive && !uses(inArchive[:max(strings.LastIndex(inArchive, "."), 0)])
-		if was != is && !unused && !(t.windows[key] && grew(was, is)) {
+		keepsMore := t.windows[key] && grew(was, is)
+		if was != is && !unused && !keepsMore {
 			changed = append(changed, key)
 		}
 	}

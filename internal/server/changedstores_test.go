@@ -15,7 +15,6 @@ import (
 	"github.com/keeptil/keeptil/internal/testserver"
 )
 
-
 const everyTenSeconds = "schedule: 10s\n" + withToken
 
 func (i instance) nextRunUnder(policy string) instance {
@@ -70,9 +69,10 @@ func TestShorterRedisWindowWaitsAndALongerOneDoesNot(t *testing.T) {
 	policy := func(ttl string) string {
 		return fmt.Sprintf("stores: {memory: {kind: redis, url: %q, keys: [{match: 'run_*', ttl: %s}]}}\n", redis.URL(), ttl)
 	}
-	wantDays := func(key string, want time.Duration) {
+	wantDays := func(key string, want int) {
 		t.Helper()
-		if got := redis.TTL(t.Context(), key).Val().Round(retention.Day) / retention.Day; got != want {
+		got := int(redis.TTL(t.Context(), key).Val().Round(retention.Day) / retention.Day)
+		if got != want {
 			t.Errorf("%s has %d days, not %d", key, got, want)
 		}
 	}
@@ -100,11 +100,11 @@ func TestLowerStreamLimitWaitsAndAHigherOneDoesNot(t *testing.T) {
 	policy := func(limits string) string {
 		return fmt.Sprintf("stores: {events: {kind: jetstream, url: %q, streams: [{match: work, %s}]}}\n", server.ClientURL(), limits)
 	}
-	wantLimits := func(days time.Duration, messages int64) {
+	wantLimits := func(days int, messages int64) {
 		t.Helper()
 		info, err := stream.Info(t.Context())
 		r.must(err)
-		if info.Config.MaxAge != days*retention.Day || info.Config.MaxMsgs != messages {
+		if info.Config.MaxAge != time.Duration(days)*retention.Day || info.Config.MaxMsgs != messages {
 			t.Errorf("the stream keeps %d messages for %v", info.Config.MaxMsgs, info.Config.MaxAge)
 		}
 	}

@@ -128,7 +128,7 @@ func (a *applier) removeUnprotected(ctx context.Context, log *database, rule *ru
 			return nil, nil, err
 		}
 		left, err := log.remove(ctx, rule, ps, guard)
-		protected, rolledBack := errors.AsType[protectedRuns](err)
+		protected, rolledBack := errors.AsType[protectedRunsError](err)
 		if !rolledBack {
 			return ps, left, err
 		}

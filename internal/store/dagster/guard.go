@@ -8,10 +8,10 @@ import (
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
-// protectedRuns is the error that rolls a delete back. It has the runs that a protection has come to cover since the check.
-type protectedRuns []string
+// protectedRunsError is the error that rolls a delete back. It has the runs that a protection has come to cover since the check.
+type protectedRunsError []string
 
-func (runs protectedRuns) Error() string {
+func (runs protectedRunsError) Error() string {
 	return fmt.Sprintf("%d runs have become protected", len(runs))
 }
 
@@ -54,7 +54,7 @@ func (a *applier) refuseProtected(ctx context.Context, records runRecords, runs,
 		return !keptWhole && !keepsOutputs
 	})
 	if len(protected) > 0 {
-		return protectedRuns(protected)
+		return protectedRunsError(protected)
 	}
 	return nil
 }

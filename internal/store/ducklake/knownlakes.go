@@ -71,7 +71,8 @@ func loadLakeMemos(ctx context.Context, run retention.Run) (map[string]lakeMemo,
 
 // remember tells the state's other lakes of this one, and forgets those that are to be ignored. Every stage calls it before it acts.
 func (l *Lake) remember(ctx context.Context, run retention.Run) error {
-	if l.remembered || l.storage.rootErr != nil {
+	hasDataPath := l.storage.rootErr == nil
+	if l.remembered || !hasDataPath {
 		return nil
 	}
 	known, err := loadLakeMemos(ctx, run)
