@@ -30,7 +30,8 @@ func (p *Policy) Snapshot() Snapshot {
 
 func withoutSecrets(n *retention.Node) *retention.Node {
 	clean := *n
-	if n.Sensitive {
+	// A value with a variable that is not set was never decoded, so nothing has said whether it has a secret.
+	if n.Sensitive || len(n.Unset) > 0 {
 		clean.Text = ""
 	}
 	clean.Children = nil

@@ -37,7 +37,9 @@ func (n *inserter) add(ctx context.Context, collection collectionName, document 
 		n.waiting = map[collectionName][]bson.Raw{}
 	}
 	n.waiting[collection] = append(n.waiting[collection], document)
-	if n.count, n.bytes = n.count+1, n.bytes+len(document); n.count < documentsAtOnce && n.bytes < bytesAtOnce {
+	n.count++
+	n.bytes += len(document)
+	if n.count < documentsAtOnce && n.bytes < bytesAtOnce {
 		return nil
 	}
 	return n.flush(ctx)
