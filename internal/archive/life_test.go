@@ -106,15 +106,15 @@ func TestFromArchivingToExpiry(t *testing.T) {
 			}
 			w.applyAfter(0)
 
-			// The items are years old, and the keep counts from archiving.
+			// The items are years old, and the keep counts from archiving. The restored ones go, and are not archived again.
 			if rule := w.applyAfter(99); rule.Due.Items != 0 {
 				t.Errorf("%d segments are due early", rule.Due.Items)
 			}
 			w.Hold("case", "b0")
-			if rule := w.applyAfter(101); rule.Done.Items != 4 || rule.Held.Items != 2 {
+			if rule := w.applyAfter(101); rule.Done.Items != 2 || rule.Held.Items != 1 {
 				t.Errorf("%d segments went, and %d are held", rule.Done.Items, rule.Held.Items)
 			}
-			w.requireArchived("a1 a2 b0 b1 b2")
+			w.requireArchived("b0 b1 b2")
 			w.Release("case")
 			w.applyAfter(102)
 			for object, err := range a.Bucket.List(t.Context(), a.Place.Key) {
@@ -130,7 +130,7 @@ func TestFromArchivingToExpiry(t *testing.T) {
 					logged += r.Done.Items
 				}
 			}
-			if logged != 6 || len(w.Catalog()) > 0 {
+			if logged != 3 || len(w.Catalog()) > 0 {
 				t.Errorf("the log has %d expired segments, and the catalog is %v", logged, w.Catalog())
 			}
 		})
