@@ -40,6 +40,13 @@ func (a *Archive) newSegment(origin Origin, now time.Time) (string, time.Time) {
 	return strings.Join([]string{origin.Store, origin.Rule, now.Format(time.DateOnly), name}, "/"), now
 }
 
+// RuleOf returns the rule that wrote a segment, which its name tells even when its manifest is gone.
+func RuleOf(segment string) string {
+	_, inStore, _ := strings.Cut(segment, "/")
+	rule, _, _ := strings.Cut(inStore, "/")
+	return rule
+}
+
 // Entry is a segment as a listing shows it.
 type Entry struct {
 	Segment string

@@ -22,13 +22,12 @@ func (l Listed) Pin(ctx context.Context, item retention.Item, holds retention.Ho
 	}
 	errHeld := errors.New("held")
 	visit := func(record retention.Record) error {
-		for _, hold := range relevant {
-			if hold.Spans(record.Time) && matches(hold.Match, record) {
-				item = item.Hold(hold.Name)
-				return errHeld
-			}
+		hold, held := holding(relevant, record)
+		if !held {
+			return nil
 		}
-		return nil
+		item = item.Hold(hold.Name)
+		return errHeld
 	}
 	var err error
 	if m != nil {
@@ -46,6 +45,27 @@ func (l Listed) Pin(ctx context.Context, item retention.Item, holds retention.Ho
 		return item.Block("it cannot be read, so hold " + relevant[0].Name + " may cover it"), nil
 	}
 	return item, err
+}
+
+func holding(holds retention.Holds, record retention.Record) (retention.Hold, bool) {
+	for _, hold := range holds {
+		if hold.Spans(record.Time) && matches(hold.Match, record) {
+			return hold, true
+		}
+	}
+	return retention.Hold{}, false
+}
+
+// Unheld reads a finished segment, and gives the count and the times of the records that no hold names.
+func (l Listed) Unheld(ctx context.Context, holds retention.Holds) (unheld Manifest, err error) {
+	err = l.Archive.Read(ctx, *l.Manifest, func(record retention.Record) error {
+		_, held := holding(holds, record)
+		if !held {
+			unheld.count(record)
+		}
+		return nil
+	})
+	return unheld, err
 }
 
 func (a *Archive) readUnfinished(ctx context.Context, entry Entry, visit func(retention.Record) error) error {

@@ -12,19 +12,21 @@ type Type string
 
 // The types of record.
 const (
-	Run      Type = "run"      // an apply, or a verb that changes a store, has begun
-	Approval Type = "approval" // a plan was let past its limits
-	Intent   Type = "intent"   // a batch is about to be acted on
-	Outcome  Type = "outcome"  // what was seen of that batch afterwards
-	Result   Type = "result"   // how a run ended
-	Hold     Type = "hold"
-	Release  Type = "release"
-	Segment  Type = "segment" // a file of an archive was written and read back
-	Proof    Type = "proof"   // prove's verdicts have changed; the facts have them all
+	Run        Type = "run"      // an apply, or a verb that changes a store, has begun
+	Approval   Type = "approval" // a plan was let past its limits
+	Intent     Type = "intent"   // a batch is about to be acted on
+	Outcome    Type = "outcome"  // what was seen of that batch afterwards
+	Result     Type = "result"   // how a run ended
+	Hold       Type = "hold"
+	Release    Type = "release"
+	Resolution Type = "resolution" // a new hold's store has answered for it, with its identity and what the hold matches
+	Retirement Type = "retirement" // someone has said that an archive which left the policy has no data any more
+	Segment    Type = "segment"    // a file of an archive was written and read back
+	Proof      Type = "proof"      // prove's verdicts have changed; the facts have them all
 )
 
-// Resolution is the record of a new hold's store answering for it. It has the store's identity, and what the hold matched.
-const Resolution Type = "resolution"
+// ArchiveFact names an archive. An outcome has it if its items went there first.
+const ArchiveFact = "archive"
 
 // ApplyCommand is the "command" fact of a run that carries out the policy, whoever starts it.
 const ApplyCommand = "apply"
@@ -51,8 +53,9 @@ type Record struct {
 	Done    *retention.Tally `json:"done,omitempty"`
 	Failed  *retention.Tally `json:"failed,omitempty"`
 	Skipped *retention.Tally `json:"skipped,omitempty"`
-	// Oldest is the earliest time of the items that an outcome saw deleted or unlinked.
+	// Oldest and Newest are the earliest and the latest time of the items that an outcome saw deleted or unlinked.
 	Oldest time.Time `json:"oldest,omitzero"`
+	Newest time.Time `json:"newest,omitzero"`
 	// Settled marks an outcome that a later run found by looking.
 	Settled bool `json:"settled,omitempty"`
 	// Digest commits to the record's item list. An outcome has one only when some, but not all, were done.

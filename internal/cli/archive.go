@@ -17,7 +17,7 @@ import (
 
 func (a *app) archiveCommand() *cobra.Command {
 	return group("archive", "List, read, verify and restore what was archived",
-		a.archiveListCommand(), a.archiveCatCommand(), a.archiveVerifyCommand(), a.archiveRestoreCommand())
+		a.archiveListCommand(), a.archiveCatCommand(), a.archiveVerifyCommand(), a.archiveRestoreCommand(), a.archiveRetireCommand())
 }
 
 // archiveFlags are what all the archive commands take. Their arguments name archives; none means all.

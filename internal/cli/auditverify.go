@@ -93,6 +93,21 @@ func (a *app) verifyBundle(flags verifyFlags) error {
 	a.say("The bundle verifies. It was made at %s by %s, and says:", when(evidence.Time), evidence.Actor)
 	for _, o := range evidence.Obligations {
 		a.line(a.Stdout, verdictStyles[o.Verdict], "  "+o.Name+": "+o.Verdict.Words())
+		if o.Verdict != obligation.Met {
+			a.say("    %s", o.Reason)
+		}
+	}
+	if evidence.Offline {
+		a.say("No store was looked at.")
+	}
+	if evidence.Period == nil {
+		return nil
+	}
+	for _, breach := range evidence.Period.Breaches {
+		a.say("  Past breach of %s, at %s: %s", breach.Obligation, when(breach.Time), breach.What)
+	}
+	if evidence.Period.Unlisted > 0 {
+		a.say("  It counts %s more.", number(int64(evidence.Period.Unlisted)))
 	}
 	return nil
 }

@@ -1,6 +1,10 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/obligation"
+)
 
 type validation struct {
 	Valid      bool     `json:"valid"`
@@ -8,6 +12,8 @@ type validation struct {
 	PolicyHash string   `json:"policy_hash"`
 	Stores     []string `json:"stores"`
 	Rules      []string `json:"rules"`
+	// Contradictions leave the policy valid: it can be applied, but cannot keep all its promises.
+	Contradictions []obligation.Contradiction `json:"contradictions,omitempty"`
 }
 
 func (a *app) validateCommand() *cobra.Command {
@@ -28,6 +34,10 @@ func (a *app) validateCommand() *cobra.Command {
 				for _, rule := range store.Config.RuleNames() {
 					result.Rules = append(result.Rules, store.Name+"/"+rule)
 				}
+			}
+			result.Contradictions = obligation.Contradictions(p)
+			for _, contradiction := range result.Contradictions {
+				a.warn("no policy can keep these promises, which contradict each other: %s.", contradiction.Reason)
 			}
 			a.warnOfBreaches(p)
 			a.warnOfSharedKey(p)

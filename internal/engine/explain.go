@@ -61,12 +61,14 @@ func (e *Engine) Explain(ctx context.Context, config policy.Store, name string) 
 		return nil, err
 	}
 	var notes StoreReport
+	hasLimits := false
 	err = e.withSession(ctx, config, false, &notes, func(s *session) (err error) {
 		explainer, ok := retention.As[retention.Explainer](s.store)
 		if !ok {
 			return fmt.Errorf("a %s store cannot explain its items", config.Kind)
 		}
 		s.forget()
+		hasLimits = s.hasLimits()
 		if err := s.identifyItem(ctx, story, salt); err != nil {
 			return err
 		}
@@ -97,12 +99,28 @@ func (e *Engine) Explain(ctx context.Context, config policy.Store, name string) 
 	if notes.conclude(); err == nil && notes.Error != "" {
 		err = errors.New(notes.Error)
 	}
+	if err == nil && hasLimits && !story.Earliest.IsZero() {
+		err = e.explainLimits(ctx, config, story)
+	}
 	rules := []string{}
 	for _, rule := range story.Rules {
 		rules = append(rules, ruleName(config.Name, rule))
 	}
 	story.Rules, story.KeptBy = rules, append([]retention.Keeper{}, story.KeptBy...)
 	return story, err
+}
+
+// explainLimits plans the store, since an item cannot go while a limit stops every run.
+func (e *Engine) explainLimits(ctx context.Context, config policy.Store, story *Story) error {
+	plan, err := e.dryPlan(ctx, config, e.Clock().UTC())
+	if err != nil {
+		return err
+	}
+	for _, limit := range plan.Stores[0].Report.OverLimit {
+		story.KeptBy = append(story.KeptBy, retention.Keeper{Kind: "limit", Name: limit})
+		story.Earliest = time.Time{}
+	}
+	return plan.Close()
 }
 
 // identifyItem gives the story both the item's name and its digest, whichever of them it was asked by.

@@ -37,11 +37,13 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 		}
 		return nil
 	})
+	// Restored records were archived before, so a batch of them has no segment of its own.
+	facts := map[string]string{audit.ArchiveFact: rule.Archive}
 	if m != nil {
-		facts := map[string]string{"archive": rule.Archive, "segment": m.Segment}
-		maps.Copy(facts, exported.Facts)
-		exported.Facts = facts
+		facts["segment"] = m.Segment
 	}
+	maps.Copy(facts, exported.Facts)
+	exported.Facts = facts
 	return exported, err
 }
 

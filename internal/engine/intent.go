@@ -75,7 +75,7 @@ func (s *session) closeIntent(ctx context.Context, intent audit.Record, done ret
 	}
 	// A segment's time is that of its archiving, which says nothing of the data's age.
 	if (intent.Action == retention.Delete || intent.Action == retention.Unlink) && intent.Stage != expiryStage {
-		record.Oldest = oldest(done)
+		record.Oldest, record.Newest = oldest(done), newest(done)
 	}
 	var items *retention.Batch
 	if outcome.Done.Items > 0 && outcome.Done.Items != intent.Items.Items {
@@ -96,6 +96,15 @@ func oldest(batch retention.Batch) (first time.Time) {
 		}
 	}
 	return first
+}
+
+func newest(batch retention.Batch) (last time.Time) {
+	for _, item := range batch.Items {
+		if item.Time.After(last) {
+			last = item.Time.UTC()
+		}
+	}
+	return last
 }
 
 func (s *session) openIntents(ctx context.Context) (records []audit.Record, err error) {

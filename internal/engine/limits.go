@@ -17,6 +17,18 @@ func (s *session) overLimit(plan *storePlan) []string {
 	return overLimit(plan, s.config.Limits, rules)
 }
 
+func (s *session) hasLimits() bool {
+	none := retention.Limits{}
+	for _, stage := range s.stages() {
+		for _, rule := range stage.Info().Rules {
+			if rule.Limits != none {
+				return true
+			}
+		}
+	}
+	return s.config.Limits != none
+}
+
 // overLimit holds a plan to a store's limits, and to those of the rules, which are given by their names.
 //
 // A store's max_percent applies to each of its rules, since their items cannot be added up as shares.

@@ -27,7 +27,7 @@ func (s *session) owns(segment state.Segment) bool {
 // loadExpiring finds the archives with a keep in which the store has segments, or will have.
 func (s *session) loadExpiring(ctx context.Context) error {
 	// One job on a store outside the policy leaves the policy's archives alone.
-	if named, found := s.Policy.Store(s.config.Name); !found || len(s.Policy.Archives) == 0 || !maps.Equal(named.Settings, s.config.Settings) {
+	if named, found := s.Policy.Store(s.config.Name); !found || !maps.Equal(named.Settings, s.config.Settings) {
 		return nil
 	}
 	return s.State.Read(ctx, func(tx state.Tx) (err error) {

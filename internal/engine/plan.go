@@ -25,8 +25,8 @@ type PlanRequest struct {
 	spreadUnder *Leases
 	// toApply keeps the stages that save data when another stage's scan fails.
 	toApply bool
-	// comparedWith, if set, is the plan that this one is only compared with. It has that plan's instant, and remembers nothing.
-	comparedWith *Plan
+	// dryAt, if set, is the instant of a plan that is only read: it remembers nothing, and makes no survey.
+	dryAt time.Time
 }
 
 // Plan scans the stores and changes none. A store that fails is reported, and does not stop the others.
@@ -62,8 +62,8 @@ func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[stri
 	if !request.AsOf.IsZero() {
 		plan.Now, plan.AsOf = request.AsOf, true
 	}
-	if request.comparedWith != nil {
-		plan.Now = request.comparedWith.Now
+	if !request.dryAt.IsZero() {
+		plan.Now = request.dryAt
 	}
 	if err := json.NewEncoder(spool).Encode(plan.planHeader); err != nil {
 		return nil, errors.Join(err, plan.Close())

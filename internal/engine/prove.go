@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -75,7 +74,16 @@ func (s *session) witness(ctx context.Context, subjects []*obligation.Subject) e
 		if err != nil {
 			return err
 		}
-		subject.Lifetimes = lifetimes
+		subject.Identity, subject.Lifetimes = s.identity, lifetimes
+		if subject.Obligation.KeepAtLeast != nil {
+			catalog, err := segments()
+			if err != nil {
+				return err
+			}
+			for _, life := range subject.Covered(lifetimes) {
+				subject.Damage[life.Rule] = s.damageUnder(life.Rule, catalog)
+			}
+		}
 		window := subject.Obligation.GoneWithin
 		if window == nil {
 			continue
@@ -91,51 +99,6 @@ func (s *session) witness(ctx context.Context, subjects []*obligation.Subject) e
 		}
 	}
 	return nil
-}
-
-func (s *session) observeArchives(ctx context.Context, catalog func() (archive.Catalog, error), inquiry retention.Inquiry, seen *obligation.Observation) error {
-	segments, err := catalog()
-	if err != nil {
-		return err
-	}
-	var archives []string
-	for _, segment := range segments {
-		sighting := retention.Sighting{Item: "archive " + segment.Archive.Name + ", segment " + segment.Segment, Time: segment.ArchivedAt}
-		if m := segment.Manifest; m != nil {
-			if m.Records == 0 || !s.reportsOn(inquiry.Rule, m.Rule) {
-				continue
-			}
-			// Where the segment does not tell, the clock started no later than the archiving.
-			sighting.Count, sighting.Time = m.Records, cmp.Or(map[retention.Start]time.Time{
-				retention.FromCreated: m.From, retention.FromLastActivity: cmp.Or(m.OldestItem, m.From),
-			}[inquiry.From], segment.ArchivedAt)
-		} else if segment.Damage != nil {
-			sighting.Time = time.Time{}
-		}
-		if sighting.Time.Before(inquiry.Cutoff) {
-			item, err := segment.Pin(ctx, retention.Item{}, s.run.Holds)
-			if err != nil {
-				return err
-			} else if sighting.Pin = item.Reason; item.Status == retention.Held {
-				sighting.Hold = strings.TrimPrefix(item.Reason, "hold ")
-			}
-		}
-		if segment.Archive.Keep == nil {
-			sighting.Pin = "archive " + segment.Archive.Name + ", which has no keep"
-		}
-		seen.See(sighting)
-		archives = append(archives, segment.Archive.Name)
-	}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(archives))) {
-		seen.How += "; read the manifests in archive " + name
-	}
-	return nil
-}
-
-// reportsOn reports whether a segment's rule is the given one or a line of it. One that has left the policy goes with the data that no rule covers.
-func (s *session) reportsOn(rule, archivedBy string) bool {
-	isPartOf := func(name string) bool { return archivedBy == name || strings.HasPrefix(archivedBy, name+".") }
-	return isPartOf(rule) || rule == "" && !slices.ContainsFunc(s.config.Config.RuleNames(), isPartOf)
 }
 
 // Evidence signs a report, with digests in place of the items' names: as a page, or as a bundle.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -89,7 +90,7 @@ func (a *applying) excessOver(ctx context.Context, past pastPolicy, store policy
 		return "", err
 	}
 	storeBefore, _ := before.Policy.Store(past.Store)
-	earlier, err := before.planToCompare(ctx, storeBefore, a.plan)
+	earlier, err := before.dryPlan(ctx, storeBefore, a.plan.Now)
 	if err != nil {
 		return "", err
 	}
@@ -117,7 +118,7 @@ func (a *applying) excessOver(ctx context.Context, past pastPolicy, store policy
 	}
 	// On a busy store, things come and go between two scans. What was due
 	// both before and after the earlier policy's scan was there during it.
-	again, err := a.planToCompare(ctx, store, a.plan)
+	again, err := a.dryPlan(ctx, store, a.plan.Now)
 	if err != nil {
 		return "", err
 	}
@@ -133,8 +134,9 @@ func (a *applying) excessOver(ctx context.Context, past pastPolicy, store policy
 	return fmt.Sprintf("%d items are due that the earlier one would have kept, archived or given more time", items), nil
 }
 
-func (e *Engine) planToCompare(ctx context.Context, store policy.Store, with *Plan) (*Plan, error) {
-	plan, err := e.plan(ctx, PlanRequest{Stores: []policy.Store{store}, comparedWith: with}, nil)
+// dryPlan plans one store for an instant that has come, and remembers nothing.
+func (e *Engine) dryPlan(ctx context.Context, store policy.Store, now time.Time) (*Plan, error) {
+	plan, err := e.plan(ctx, PlanRequest{Stores: []policy.Store{store}, dryAt: now}, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan, to *sp
 	} else if plan.Now.Before(s.run.Now) {
 		s.run.Now = plan.Now
 	}
-	if plan.request.comparedWith != nil {
+	if !plan.request.dryAt.IsZero() {
 		s.forget()
 	}
 	store.Report.Now = s.run.Now
@@ -37,11 +37,12 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan, to *sp
 	} else if err := plan.keepSaving(store, err); err != nil {
 		return err
 	}
+	s.warnOfDepartedArchives()
 	for _, h := range s.unresolved {
 		s.run.Warnf("unresolved_hold", "hold %s on store %s is not resolved yet; apply resolves it first, or deletes nothing", h.Name, h.Store)
 	}
 	surveyor, surveys := retention.As[retention.Surveyor](s.store)
-	if surveys && !plan.request.onlyCopies && plan.request.comparedWith == nil {
+	if surveys && !plan.request.onlyCopies && plan.request.dryAt.IsZero() {
 		if err := plan.keepSaving(store, surveyor.Survey(ctx, s.run)); err != nil {
 			return err
 		}

@@ -103,7 +103,7 @@ func (d digester) sentence(text string) string {
 
 // pinKinds are the openings of pins that say what sort of thing keeps an item.
 var pinKinds = []string{
-	otherPins, "tag", "branch", "dirty branch", "deleted branch", "history", "stream", "folder", "archive", "obligation", "versioned bucket",
+	otherPins, HeldNeighbour, "tag", "branch", "dirty branch", "deleted branch", "history", "stream", "folder", "archive", "obligation", "versioned bucket",
 	"snapshots.keep_last", "snapshots.keep_daily", "snapshots.keep_weekly", "snapshots.keep_monthly", "snapshots.keep_yearly",
 	"unfinished run", "output that a retry needs", "Nats-TTL: never", "a live file that nothing rewrites", "the lack of a parent",
 	"its lack of an expiry within the rule's ttl", "the loss of its expiry since the last run, as after a plain SET",

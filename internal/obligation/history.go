@@ -71,11 +71,14 @@ type History struct {
 	verdicts map[string]string
 	// applying are the runs of the whole policy that have no result yet. A verb on one store is no scheduled run.
 	applying map[string]bool
+	// losses are of all time, whatever the period.
+	losses map[lossKey]loss
 }
 
 // NewHistory starts on a period. Give it every record, in order.
 func NewHistory(p *policy.Policy, from, to time.Time) *History {
 	h := &History{Period: Period{From: from, To: to, Breaches: []Breach{}}, policy: p, runs: map[string]*Runs{}, applying: map[string]bool{}}
+	h.losses = map[lossKey]loss{}
 	for _, store := range p.Stores {
 		h.runs[store.Name] = &Runs{Setting: store.ScheduleKey, Interval: retention.Span(store.Schedule.LongestGap())}
 	}
@@ -99,7 +102,8 @@ func (h *History) Add(r audit.Record) {
 		delete(h.applying, r.Run)
 	case audit.Proof:
 		h.verdicts = r.Facts
-	case audit.Approval, audit.Intent, audit.Outcome, audit.Hold, audit.Release, audit.Segment:
+	case audit.Outcome, audit.Segment:
+		h.noteLosses(r)
 	}
 	for _, o := range h.policy.Obligations {
 		if what := breachIn(r, o); what != "" && inPeriod && len(h.Breaches) < maxBreaches {

@@ -14,6 +14,9 @@ const maxGroups = 20
 // otherPins is the group of all that are beyond maxGroups.
 const otherPins = "other pins"
 
+// HeldNeighbour is the pin of data that no hold names, and that stays because it shares a file with some that is held.
+const HeldNeighbour = "held data in the same file"
+
 // Observation sums up what was seen under one rule. Each Sighting is the oldest of its group, with the group's count.
 type Observation struct {
 	Time time.Time `json:"time"`

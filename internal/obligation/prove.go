@@ -20,6 +20,9 @@ type Subject struct {
 	// Observations are by rule. Error is set for a store that could not be read.
 	Observations map[string]*Observation
 	Error        string
+	// Identity is the store's, and Damage is what its archives lack, by rule.
+	Identity string
+	Damage   map[string][]Damage
 
 	unset retention.Problems
 }
@@ -33,7 +36,7 @@ func Subjects(p *policy.Policy) (subjects []*Subject) {
 	for _, o := range p.Obligations {
 		for _, store := range p.Stores {
 			if slices.ContainsFunc(o.Covers, func(name string) bool { return name == store.Name || strings.HasPrefix(name, store.Name+"/") }) {
-				subjects = append(subjects, &Subject{Obligation: o, Store: store, unset: p.Unset(), Observations: map[string]*Observation{}, Question: retention.Question{
+				subjects = append(subjects, &Subject{Obligation: o, Store: store, unset: p.Unset(), Observations: map[string]*Observation{}, Damage: map[string][]Damage{}, Question: retention.Question{
 					Store: store.Name, From: o.From, Interval: store.Schedule.LongestGap(), Schedule: store.ScheduleKey, Keep: keep,
 				}})
 			}
@@ -99,6 +102,9 @@ func (s *Subject) findings(history *History, now time.Time) (findings []Finding)
 			if history != nil {
 				f.Runs = history.runsOf(s.Store.Name, now)
 				s.weigh(&f, p, life, now)
+			}
+			if history != nil && p.keep {
+				f.worsen(s.judgeLosses(p, life, history, now))
 			}
 			findings = append(findings, f)
 		}

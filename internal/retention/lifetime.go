@@ -61,6 +61,9 @@ type Lifetime struct {
 	Longest []Chain `json:"longest"`
 	// Shortest are the ways to the data being out of reach; the soonest counts. With none, nothing takes it away.
 	Shortest []Chain `json:"shortest"`
+	// TakenBy are the rules whose action puts this data out of reach, unless they archive it, and whose
+	// items have the time at which it was made. The audit log then shows if any went too early.
+	TakenBy []string `json:"taken_by,omitempty"`
 	// Unattended is set where only keeptil's runs keep data from going sooner: it is how long they can stop before some does.
 	Unattended *Duration `json:"unattended,omitempty"`
 	// Assumptions are what the chains take for granted, such as "no tag pins the data".

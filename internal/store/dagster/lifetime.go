@@ -25,7 +25,7 @@ func atOnce(q retention.Question) retention.Term {
 }
 
 func (c *config) lifetime(q retention.Question, r *rule) retention.Lifetime {
-	life := retention.Lifetime{Rule: r.name, Assumptions: []string{"nobody deletes a run in Dagster, which takes its events with it"}}
+	life := retention.Lifetime{Rule: r.name, TakenBy: []string{r.name}, Assumptions: []string{"nobody deletes a run in Dagster, which takes its events with it"}}
 	longest, shortest := []retention.Term{atOnce(q)}, []retention.Term{atOnce(q)}
 	if q.From != retention.FromDeleted {
 		window := q.Wait("the window of "+r.name+" ("+r.source+")", r.key, r.window)

@@ -63,6 +63,7 @@ func (l *Lake) isVersioned(ctx context.Context) bool {
 func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifetime) {
 	for _, rule := range rules {
 		life := retention.Lifetime{Rule: rule, Shortest: f.shortest(), Assumptions: []string{"nothing else, such as DuckDB's CHECKPOINT, expires snapshots"}}
+		life.TakenBy = []string{StageSnapshots}
 		switch {
 		case rule == StageOrphans:
 			life.Longest = f.ofOrphans()

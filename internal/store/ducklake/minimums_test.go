@@ -31,6 +31,18 @@ func TestAMinimumBindsTheVerbsAndThePolicy(t *testing.T) {
 	}
 }
 
+func TestHistoryThatKeeptilRemovedBreachesAMinimum(t *testing.T) {
+	w := aged(t)
+	w.verb("expire-snapshots", "--older-than", "30d").exits(0)
+	w.oblige("snapshots: {older_than: 1y}", "keep_at_least: 45d")
+	run(t, time.Now, "prove").exits(0)
+
+	w.oblige("snapshots: {older_than: 1y}", "keep_at_least: 75d")
+	run(t, time.Now, "prove", "--out", "evidence.json").exits(4, "snapshots removed data from")
+	key := run(t, time.Now, "audit", "key").stdout
+	run(t, time.Now, "audit", "verify", "--bundle", "evidence.json", "--key", key).exits(0, "books: breached", "snapshots removed data from")
+}
+
 func TestAPolicyThatMeetsItsMinimumIsNotBlocked(t *testing.T) {
 	for terms, keys := range map[string]string{"keep_at_least: 30d": "older_than: 30d", "from: deleted, keep_at_least: 15d": "older_than: 0s, time_travel: 15d"} {
 		t.Run(terms, func(t *testing.T) {

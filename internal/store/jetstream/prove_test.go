@@ -205,3 +205,17 @@ func TestDiscover(t *testing.T) {
 		t.Error(drafts, err)
 	}
 }
+
+func TestAGapBreachesAMinimumThatCoversIt(t *testing.T) {
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s"}, 5)
+	f.promise("match: s, max_age: 30d, archive: {to: cold}", "keep_at_least: 29d").MustApply()
+	f.WantProof(obligation.Met, "")
+	f.publish("s", 5)
+	f.must(f.stream("s").Purge(t.Context()))
+	f.applyFails("gap")
+	f.MustApply()
+	if got := f.WantProof(breached, "audit record"); !strings.Contains(got.Reason, "lost data before it was archived") {
+		t.Errorf("the reason is %q", got.Reason)
+	}
+}

@@ -98,7 +98,7 @@ func (c *config) leavesOrphans(of child) bool {
 }
 
 func (c *config) lifetime(q retention.Question, r *rule) retention.Lifetime {
-	life := retention.Lifetime{Rule: r.Name, Longest: c.longest(q, r), Shortest: c.shortest(q, r)}
+	life := retention.Lifetime{Rule: r.Name, TakenBy: []string{r.Name}, Longest: c.longest(q, r), Shortest: c.shortest(q, r)}
 	assume := func(format string, args ...any) {
 		life.Assumptions = append(life.Assumptions, fmt.Sprintf(format, args...))
 	}

@@ -21,7 +21,7 @@ func (c *config) Lifetimes(q retention.Question) []retention.Lifetime {
 		longest.Terms = append(longest.Terms, q.InArchive(c.archive), q.NextRun("expires the segment"))
 		shortest.Terms = append(shortest.Terms, q.InArchive(c.archive))
 	}
-	return []retention.Lifetime{{Rule: rule, Longest: []retention.Chain{longest}, Shortest: []retention.Chain{shortest}}}
+	return []retention.Lifetime{{Rule: rule, TakenBy: []string{rule}, Longest: []retention.Chain{longest}, Shortest: []retention.Chain{shortest}}}
 }
 
 func (s store) Lifetimes(_ context.Context, _ retention.Run, q retention.Question) ([]retention.Lifetime, error) {
