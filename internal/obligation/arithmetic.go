@@ -74,8 +74,8 @@ func (p promise) judge(chain retention.Chain) Judgement {
 	return j
 }
 
-// reckon holds a rule's lifetime to the promise.
-func (p promise) reckon(life retention.Lifetime, basis Basis) Finding {
+// reckon holds a rule's lifetime to the promise. Its fixes keep to the constraints.
+func (p promise) reckon(life retention.Lifetime, basis Basis, constraints []constraint) Finding {
 	f := Finding{Promise: GoneWithin, Window: p.window, Assumptions: life.Assumptions}
 	chains := slices.Clone(life.Longest)
 	if p.keep {
@@ -101,45 +101,15 @@ func (p promise) reckon(life retention.Lifetime, basis Basis) Finding {
 	if !slices.ContainsFunc(f.Terms, func(t retention.Term) bool { return t.Open != "" }) {
 		f.Total = new(sum(f.Terms))
 	}
-	if f.Basis, f.Fixes = basis, p.fixes(chains); f.Verdict == Breached && f.Total != nil && len(f.Fixes) > 0 {
-		f.Culprit, f.Reason = f.Fixes[0].Setting, f.Reason+"; "+f.Fixes[0].Advice(f.Promise)
+	fixes, wouldBreak := p.fixes(chains, constraints)
+	f.Basis, f.Fixes = basis, fixes
+	switch {
+	case f.Verdict != Breached || f.Total == nil:
+	case len(fixes) > 0:
+		f.Culprit = fixes[0].Setting
+		f.Reason += "; " + fixes[0].Advice(f.Promise)
+	case wouldBreak != "":
+		f.Reason += "; the change that mends it would break obligation " + wouldBreak
 	}
 	return f
-}
-
-// fixes finds the settings that can mend a chain that misses. Those that are enough on their own come first.
-func (p promise) fixes(chains []retention.Chain) (fixes []Fix) {
-	missing := slices.DeleteFunc(slices.Clone(chains), func(c retention.Chain) bool { return p.judge(c).Verdict != Breached })
-	for _, chain := range missing {
-		// A way with a beginning is a capacity, whose setting is no length of time.
-		if _, endless := openTerm(chain.Terms, retention.Endless); endless || !chain.Begins.IsZero() {
-			continue
-		}
-		for _, term := range longestFirst(chain.Terms) {
-			if slices.ContainsFunc(fixes, func(f Fix) bool { return f.Setting == term.Setting }) {
-				continue
-			}
-			// The chain that misses by most comes first, so its value does for the others that have the setting.
-			value, found := p.limit(chain.Terms, term.Setting, term.Length.Months > 0)
-			if found && !value.IsZero() {
-				fixes = append(fixes, Fix{Setting: term.Setting, Value: value, Enough: !slices.ContainsFunc(missing, func(c retention.Chain) bool {
-					return p.judge(retention.ChainOf(with(c.Terms, term.Setting, value)...)).Verdict == Breached
-				})})
-			}
-		}
-	}
-	slices.SortStableFunc(fixes, func(a, b Fix) int { return trueFirst(a.Enough, b.Enough) })
-	return fixes
-}
-
-// Advice is the fix in words.
-func (f Fix) Advice(promise string) string {
-	text := fmt.Sprintf("set %s to at most %s", f.Setting, f.Value)
-	if promise == KeepAtLeast {
-		text = fmt.Sprintf("set %s to at least %s", f.Setting, f.Value)
-	}
-	if !f.Enough {
-		text += ", and change another setting too"
-	}
-	return text
 }

@@ -38,27 +38,27 @@ func chains(t *testing.T, text string) (all []retention.Chain) {
 
 func TestVerdictsCulpritsAndFixes(t *testing.T) {
 	for _, c := range []struct{ promise, chains, want string }{
-		{"within 100d", "age=90d+run=1h+gc=28d+run=1h", "breached age [{age 71d 22h true} {gc 9d 22h true}]"},
+		{"within 100d", "age=90d+run=1h+gc=28d+run=1h", "breached age [{age 71d 22h true []} {gc 9d 22h true []}]"},
 		{"within 118d 2h", "age=90d+run=1h+gc=28d+run=1h", "met  []"},
-		{"within 100d", "age=90d+default=21d | age=90d+main=28d", "breached age [{age 72d true} {main 10d false} {default 10d false}]"},
-		{"within 10d", "age=9d+run=1d+run=1d", "breached age [{age 8d true} {run 12h true}]"},
-		{"within 3y", "age=3y+run=1h", "breached age [{age 2y 11mo 26d 23h 59min true}]"},
+		{"within 100d", "age=90d+default=21d | age=90d+main=28d", "breached age [{age 72d true []} {main 10d false [{age 79d false []}]} {default 10d false [{age 72d false []}]}]"},
+		{"within 10d", "age=9d+run=1d+run=1d", "breached age [{age 8d true []} {run 12h true []}]"},
+		{"within 3y", "age=3y+run=1h", "breached age [{age 2y 11mo 26d 23h 59min true []}]"},
 		{"within 3y 1mo", "age=2y+run=1h+keep=1y+run=1h", "met  []"},
-		{"within 1mo", "age=30d", "breached age [{age 28d true}]"},
+		{"within 1mo", "age=30d", "breached age [{age 28d true []}]"},
 		{"within 1y", "age=1d | age=1d+keep=endless", "breached keep []"},
 		{"within 1y", "age=90d+gc=unknown", "unknown gc []"},
-		{"within 30d", "age=90d+gc=unknown", "breached age [{age 30d true}]"},
+		{"within 30d", "age=90d+gc=unknown", "breached age [{age 30d true []}]"},
 		{"keep 30d", "age=30d | ttl=90d", "met  []"},
 		{"keep 1y", "age=1y", "met  []"},
-		{"keep 30d", "age=1mo", "breached age [{age 1mo 2d true}]"},
-		{"keep 30d", "age=90d | ttl=7d", "breached ttl [{ttl 30d true}]"},
+		{"keep 30d", "age=1mo", "breached age [{age 1mo 2d true []}]"},
+		{"keep 30d", "age=90d | ttl=7d", "breached ttl [{ttl 30d true []}]"},
 		{"keep 30d", "age=7d+keep=endless", "met  []"},
 		{"keep 30d", "age=30d+rate=unknown", "met  []"},
 		{"keep 30d", "age=30d | rate=unknown", "unknown rate []"},
 	} {
 		sort, window, _ := strings.Cut(c.promise, " ")
 		all := chains(t, c.chains)
-		f := promise{duration(t, window), sort == "keep"}.reckon(retention.Lifetime{Longest: all, Shortest: all}, ByPolicy)
+		f := promise{duration(t, window), sort == "keep"}.reckon(retention.Lifetime{Longest: all, Shortest: all}, ByPolicy, nil)
 		if got := fmt.Sprint(f.Verdict, " ", f.Culprit, " ", f.Fixes); got != c.want {
 			t.Errorf("%s against %s: %s, not %s", c.chains, c.promise, got, c.want)
 		}
@@ -68,7 +68,7 @@ func TestVerdictsCulpritsAndFixes(t *testing.T) {
 func TestAWayNotYetTakenIsARiskWithItsDate(t *testing.T) {
 	all := chains(t, "max_age=30d | max_messages=27h")
 	all[1].NotYet, all[1].Begins = true, starts[9]
-	f := promise{duration(t, "30d"), true}.reckon(retention.Lifetime{Shortest: all}, Observed)
+	f := promise{duration(t, "30d"), true}.reckon(retention.Lifetime{Shortest: all}, Observed, nil)
 	if f.Verdict != AtRisk || !f.Date.Equal(starts[9]) || f.Culprit != "max_messages" {
 		t.Errorf("%+v", f.Judgement)
 	}

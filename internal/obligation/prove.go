@@ -78,24 +78,51 @@ func (s *Subject) promises() (promises []promise) {
 	return promises
 }
 
-// findings are from the policy alone where history is nil.
-func (s *Subject) findings(history *History, now time.Time) (findings []Finding) {
-	var forecast []retention.Lifetime
-	if forecaster, ok := retention.As[retention.Forecaster](s.Store.Config); ok {
-		forecast = forecaster.Lifetimes(s.Question)
-		s.doubtUnset(forecast)
+// forecast gives the lifetimes by the policy alone.
+func (s *Subject) forecast() []retention.Lifetime {
+	forecaster, ok := retention.As[retention.Forecaster](s.Store.Config)
+	if !ok {
+		return nil
 	}
+	lifetimes := forecaster.Lifetimes(s.Question)
+	s.doubtUnset(lifetimes)
+	return lifetimes
+}
+
+// constraints lists every chain that the subject's promises rest on.
+func (s *Subject) constraints() (all []constraint) {
+	lifetimes := s.Lifetimes
+	if lifetimes == nil {
+		lifetimes = s.forecast()
+	}
+	for _, life := range s.Covered(lifetimes) {
+		for _, p := range s.promises() {
+			chains := life.Longest
+			if p.keep {
+				chains = life.Shortest
+			}
+			for _, chain := range chains {
+				all = append(all, constraint{obligation: s.Obligation.Name, promise: p, chain: chain})
+			}
+		}
+	}
+	return all
+}
+
+// findings are from the policy alone where history is nil.
+func (s *Subject) findings(history *History, constraints []constraint, now time.Time) (findings []Finding) {
+	forecast := s.forecast()
 	lifetimes, basis := forecast, ByPolicy
 	if s.Lifetimes != nil {
 		lifetimes, basis = s.Lifetimes, Observed
 	}
 	for _, life := range s.Covered(lifetimes) {
 		for _, p := range s.promises() {
-			f := p.reckon(life, basis)
+			f := p.reckon(life, basis, constraints)
 			f.Rule = s.name(life.Rule)
 			// What fails by the policy alone is a fault of the policy, whatever else was seen.
 			if basis == Observed && f.Verdict == Breached && slices.ContainsFunc(forecast, func(l retention.Lifetime) bool {
-				return l.Rule == life.Rule && p.reckon(l, ByPolicy).Verdict == Breached
+				return l.Rule == life.Rule && p.reckon(l, ByPolicy, nil).Verdict == Breached
 			}) {
 				f.Basis = ByPolicy
 			}
@@ -158,11 +185,15 @@ func (s *Subject) needsRuns(p promise, life retention.Lifetime) bool {
 func Judge(p *policy.Policy, subjects []*Subject, history *History, now time.Time) *Report {
 	report := &Report{Time: now.UTC(), PolicyHash: p.Hash, Offline: history == nil, Obligations: []Result{}}
 	report.judged = inputs{p, subjects, history, now}
+	var constraints []constraint
+	for _, s := range subjects {
+		constraints = append(constraints, s.constraints()...)
+	}
 	for _, o := range p.Obligations {
 		result := Result{Name: o.Name, Covers: o.Covers, From: o.From, GoneWithin: o.GoneWithin, KeepAtLeast: o.KeepAtLeast}
 		for _, s := range subjects {
 			if s.Obligation.Name == o.Name {
-				result.Findings = append(result.Findings, s.findings(history, now)...)
+				result.Findings = append(result.Findings, s.findings(history, constraints, now)...)
 			}
 		}
 		for _, f := range result.Findings {

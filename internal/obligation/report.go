@@ -113,12 +113,3 @@ type Finding struct {
 	Observation *Observation        `json:"observation,omitempty"`
 	Runs        *Runs               `json:"runs,omitempty"`
 }
-
-// Fix is a change that would mend a chain.
-type Fix struct {
-	Setting string `json:"setting"`
-	// Value is the largest that passes, or for keep_at_least the smallest.
-	Value retention.Duration `json:"value"`
-	// Enough is set if no other change is needed for this rule.
-	Enough bool `json:"enough"`
-}
