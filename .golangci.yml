@@ -36,114 +36,152 @@ linters:
       rules:
         retention:
           files: ["**/internal/retention/**", "!$test"]
-          deny:
-            - {pkg: github.com/keeptil/keeptil, desc: the vocabulary imports nothing of ours}
-            - {pkg: os$, desc: the vocabulary does no I/O}
-        plumbing:
-          files: ["**/internal/blob/**", "**/internal/sqldb/**", "**/internal/stall/**", "**/internal/overlap/**", "**/internal/tlsfiles/**", "**/internal/draft/**", "**/internal/localserver/**", "!$test"]
-          list-mode: lax
-          allow: [github.com/keeptil/keeptil/internal/overlap, github.com/keeptil/keeptil/internal/stall, github.com/keeptil/keeptil/internal/retention]
           deny: &ours
             - {pkg: github.com/keeptil/keeptil, desc: imports point down the list in docs/architecture.md}
+        no-io:
+          files: ["**/internal/retention/**", "**/internal/config/**", "!$test"]
+          deny:
+            - {pkg: os$, desc: the vocabulary and the decoder do no I/O}
+        plumbing:
+          files: ["**/internal/config/**", "**/internal/blob/**", "**/internal/sqldb/**", "**/internal/retry/**", "**/internal/stall/**", "**/internal/overlap/**", "**/internal/tlsfiles/**", "**/internal/localserver/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
+            - github.com/keeptil/keeptil/internal/overlap
+          deny: *ours
+        storekit:
+          files: ["**/internal/storekit/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/keeptil/keeptil/internal/storekit
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
+            - github.com/keeptil/keeptil/internal/blob
+            - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
+          deny: *ours
         ducklake:
           files: ["**/internal/store/ducklake/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/ducklake
+            - github.com/keeptil/keeptil/internal/storekit
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         lakefs:
           files: ["**/internal/store/lakefs/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/lakefs
-            - github.com/keeptil/keeptil/internal/draft
+            - github.com/keeptil/keeptil/internal/storekit
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         dagster:
           files: ["**/internal/store/dagster/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/dagster
-            - github.com/keeptil/keeptil/internal/draft
+            - github.com/keeptil/keeptil/internal/storekit
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         redis:
           files: ["**/internal/store/redis/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/redis
-            - github.com/keeptil/keeptil/internal/draft
+            - github.com/keeptil/keeptil/internal/storekit
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         jetstream:
           files: ["**/internal/store/jetstream/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/jetstream
-            - github.com/keeptil/keeptil/internal/draft
+            - github.com/keeptil/keeptil/internal/storekit
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         mongodb:
           files: ["**/internal/store/mongodb/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/store/mongodb
-            - github.com/keeptil/keeptil/internal/draft
+            - github.com/keeptil/keeptil/internal/storekit
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         policy:
           files: ["**/internal/policy/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         state:
           files: ["**/internal/state/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/policy
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         archive:
           files: ["**/internal/archive/**", "!$test"]
@@ -151,12 +189,14 @@ linters:
           allow:
             - github.com/keeptil/keeptil/internal/state
             - github.com/keeptil/keeptil/internal/policy
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         audit:
           files: ["**/internal/audit/**", "!$test"]
@@ -165,12 +205,14 @@ linters:
             - github.com/keeptil/keeptil/internal/archive
             - github.com/keeptil/keeptil/internal/state
             - github.com/keeptil/keeptil/internal/policy
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
         obligation:
           files: ["**/internal/obligation/**", "!$test"]
@@ -180,15 +222,17 @@ linters:
             - github.com/keeptil/keeptil/internal/archive
             - github.com/keeptil/keeptil/internal/state
             - github.com/keeptil/keeptil/internal/policy
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
-        engine:
-          files: ["**/internal/engine/**", "!$test"]
+        session:
+          files: ["**/internal/session/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/obligation
@@ -196,41 +240,56 @@ linters:
             - github.com/keeptil/keeptil/internal/archive
             - github.com/keeptil/keeptil/internal/state
             - github.com/keeptil/keeptil/internal/policy
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/blob
             - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/retention
           deny: *ours
+        engine:
+          files: ["**/internal/engine/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/keeptil/keeptil/internal/session
+            - github.com/keeptil/keeptil/internal/obligation
+            - github.com/keeptil/keeptil/internal/audit
+            - github.com/keeptil/keeptil/internal/archive
+            - github.com/keeptil/keeptil/internal/state
+            - github.com/keeptil/keeptil/internal/policy
+            - github.com/keeptil/keeptil/internal/retention
+            - github.com/keeptil/keeptil/internal/config
+            - github.com/keeptil/keeptil/internal/blob
+            - github.com/keeptil/keeptil/internal/sqldb
+            - github.com/keeptil/keeptil/internal/retry
+            - github.com/keeptil/keeptil/internal/stall
+            - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
+          deny: *ours
+        commands:
+          files: ["**/internal/inspect/**", "**/internal/legalhold/**", "**/internal/restore/**", "**/internal/cluster/**", "!$test"]
+          deny:
+            - {pkg: github.com/keeptil/keeptil/internal/store/, desc: it names no kind}
+            - {pkg: github.com/keeptil/keeptil/internal/server, desc: imports point down the list in docs/architecture.md}
         server:
           files: ["**/internal/server/**", "!$test"]
           deny:
             - {pkg: github.com/keeptil/keeptil/internal/store/, desc: it names no kind}
-        cluster:
-          files: ["**/internal/cluster/**", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/keeptil/keeptil/internal/engine
-            - github.com/keeptil/keeptil/internal/policy
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-            - github.com/keeptil/keeptil/internal/stall
-          deny: *ours
         only-tests:
-          files: ["!$test", "!**/internal/storetest/**", "!**/internal/testserver/**"]
+          files: ["!$test", "!**/internal/testing/**"]
           deny:
-            - {pkg: github.com/keeptil/keeptil/internal/storetest, desc: only tests import it}
-            - {pkg: github.com/keeptil/keeptil/internal/testserver, desc: only tests import it}
+            - {pkg: github.com/keeptil/keeptil/internal/testing, desc: only tests import it}
         nothing-imports-cli:
-          files: ["**/internal/**", "!$test"]
+          files: ["**/internal/**", "!**/internal/cli/**", "!$test"]
           deny:
             - {pkg: github.com/keeptil/keeptil/internal/cli, desc: it is the top of the list}
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {path: '_test\.go$|^cmd/|^internal/(storetest|testserver)/', linters: [forbidigo]}
-      - {path: 'internal/(retention/problem|cli/exit)\.go', linters: [errname]} # a list of problems and an exit code are errors only in passing
+      - {path: '_test\.go$|^cmd/|^internal/testing/', linters: [forbidigo]}
+      - {path: 'internal/(config/problem|cli/exit)\.go', linters: [errname]} # a list of problems and an exit code are errors only in passing
 
 formatters:
   enable: [gofmt]

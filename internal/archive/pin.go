@@ -22,7 +22,7 @@ func (l Listed) Pin(ctx context.Context, item retention.Item, holds retention.Ho
 	}
 	errHeld := errors.New("held")
 	visit := func(record retention.Record) error {
-		hold, held := holding(relevant, record)
+		hold, held := relevant.Covering(record.Names()...)
 		if !held {
 			return nil
 		}
@@ -47,27 +47,6 @@ func (l Listed) Pin(ctx context.Context, item retention.Item, holds retention.Ho
 	return item, err
 }
 
-func holding(holds retention.Holds, record retention.Record) (retention.Hold, bool) {
-	for _, hold := range holds {
-		if hold.Spans(record.Time) && matches(hold.Match, record) {
-			return hold, true
-		}
-	}
-	return retention.Hold{}, false
-}
-
-// Unheld reads a finished segment, and gives the count and the times of the records that no hold names.
-func (l Listed) Unheld(ctx context.Context, holds retention.Holds) (unheld Manifest, err error) {
-	err = l.Archive.Read(ctx, *l.Manifest, func(record retention.Record) error {
-		_, held := holding(holds, record)
-		if !held {
-			unheld.count(record)
-		}
-		return nil
-	})
-	return unheld, err
-}
-
 func (a *Archive) readUnfinished(ctx context.Context, entry Entry, visit func(retention.Record) error) error {
 	file, err := a.Bucket.Read(ctx, a.key(entry.File))
 	if err != nil {
@@ -78,7 +57,7 @@ func (a *Archive) readUnfinished(ctx context.Context, entry Entry, visit func(re
 }
 
 func matches(pattern retention.Glob, record retention.Record) bool {
-	return pattern.Match(string(record.Name)) || record.Parent != "" && pattern.Match(string(record.Parent))
+	return retention.Hold{Match: pattern}.Covers(record.Names()...)
 }
 
 // Each reads a finished segment, and visits the records that a pattern names.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/state"
@@ -43,7 +44,7 @@ type book struct {
 	path string
 }
 
-func newBook(t *testing.T, key retention.Secret, records int) book {
+func newBook(t *testing.T, key config.Secret, records int) book {
 	t.Helper()
 	b := book{t: t, path: filepath.Join(t.TempDir(), "state.db")}
 	var err error
@@ -198,12 +199,12 @@ func TestGivenKey(t *testing.T) {
 	text, err := os.ReadFile(first.keyFile())
 	must(t, err)
 	for _, given := range []string{first.keyFile(), string(text), "\ufeff" + strings.ReplaceAll(string(text), "\n", "\r\n")} {
-		b := newBook(t, retention.Secret(given), 1)
+		b := newBook(t, config.Secret(given), 1)
 		if _, err := os.Stat(b.keyFile()); b.PublicKey() != first.PublicKey() || err == nil {
 			t.Error("the given key is not the only one")
 		}
 	}
-	for _, given := range []retention.Secret{"hunter2", "-----BEGIN hunter2"} {
+	for _, given := range []config.Secret{"hunter2", "-----BEGIN hunter2"} {
 		_, err := Open(t.Context(), first.db, given)
 		if _, usage := errors.AsType[retention.UsageError](err); !usage || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("a bad key gives %v", err)

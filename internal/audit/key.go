@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/mod/sumdb/note"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 )
@@ -49,7 +50,7 @@ func parseKey(text []byte) (*key, error) {
 }
 
 // givenKey reads the policy's key: PEM text, or the path of a file with it.
-func givenKey(given retention.Secret) (*key, error) {
+func givenKey(given config.Secret) (*key, error) {
 	text := []byte(given.Reveal())
 	if !strings.Contains(given.Reveal(), "-----BEGIN") {
 		var err error

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 )
@@ -19,7 +20,7 @@ type Log struct {
 }
 
 // Open gets the signing key: the given one, else the state's own, which is made on first use.
-func Open(ctx context.Context, db *state.DB, given retention.Secret) (log *Log, err error) {
+func Open(ctx context.Context, db *state.DB, given config.Secret) (log *Log, err error) {
 	// The write lock keeps two first uses from making two keys.
 	err = db.Write(ctx, func(tx state.Tx) error {
 		log, err = OpenIn(ctx, tx, given)
@@ -29,7 +30,7 @@ func Open(ctx context.Context, db *state.DB, given retention.Secret) (log *Log, 
 }
 
 // OpenIn is Open inside a transaction that writes.
-func OpenIn(ctx context.Context, tx state.Tx, given retention.Secret) (*Log, error) {
+func OpenIn(ctx context.Context, tx state.Tx, given config.Secret) (*Log, error) {
 	log := &Log{}
 	begun, err := tx.Begun(ctx)
 	switch {

@@ -10,8 +10,8 @@ import (
 	"iter"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/overlap"
-	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // Object is one stored file.
@@ -39,11 +39,11 @@ type Bucket interface {
 
 // Options are the policy keys for S3. Left out, the AWS variables and files apply.
 type Options struct {
-	S3Endpoint      retention.URL    `json:"s3_endpoint"`
-	Region          string           `json:"region"`
-	PathStyle       *bool            `json:"path_style"`
-	AccessKeyID     retention.Secret `json:"access_key_id"`
-	SecretAccessKey retention.Secret `json:"secret_access_key"`
+	S3Endpoint      config.URL    `json:"s3_endpoint"`
+	Region          string        `json:"region"`
+	PathStyle       *bool         `json:"path_style"`
+	AccessKeyID     config.Secret `json:"access_key_id"`
+	SecretAccessKey config.Secret `json:"secret_access_key"`
 }
 
 // Open opens the bucket that a place is in.

@@ -15,9 +15,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/keeptil/keeptil/internal/blob"
-	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
@@ -33,7 +33,7 @@ func open(t *testing.T, address, endpoint string) (blob.Bucket, string) {
 	t.Helper()
 	place, err := blob.Locate(address, "/")
 	must(t, err)
-	url, _ := retention.ParseURL(endpoint)
+	url, _ := config.ParseURL(endpoint)
 	bucket, err := blob.Open(t.Context(), place, blob.Options{S3Endpoint: url, AccessKeyID: testserver.AccessKeyID, SecretAccessKey: testserver.Password})
 	must(t, err)
 	t.Cleanup(func() { _ = bucket.Close() })

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 )
 
 // Place is an address taken apart, in one spelling.
@@ -32,7 +32,7 @@ func LocateFolder(address, dir string) (Place, error) {
 	switch {
 	case err != nil:
 		return Place{}, err
-	case place.IsLocal() && retention.HasCredentials(strings.TrimPrefix(address, "file://")):
+	case place.IsLocal() && config.HasCredentials(strings.TrimPrefix(address, "file://")):
 		return Place{}, errCredentials
 	case !place.IsLocal() && strings.Contains(place.Key, "?"):
 		return Place{}, errors.New("takes no ?options; use the keys s3_endpoint, region and path_style")

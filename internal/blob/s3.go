@@ -7,14 +7,13 @@ import (
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/config"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
+	"github.com/keeptil/keeptil/internal/config"
 	"gocloud.dev/blob/s3blob"
-
-	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // maxBulkDelete is S3's limit for one DeleteObjects.
@@ -27,7 +26,7 @@ type s3Bucket struct {
 }
 
 func openS3(ctx context.Context, place Place, options Options) (Bucket, error) {
-	settings, err := config.LoadDefaultConfig(ctx, config.WithRegion(options.Region), config.WithLogger(logging.Nop{}))
+	settings, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithRegion(options.Region), awsconfig.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +43,7 @@ func openS3(ctx context.Context, place Place, options Options) (Bucket, error) {
 	})
 	// The AWS variables and files can name an endpoint too.
 	if endpoint := client.Options().BaseEndpoint; endpoint != nil {
-		if _, err := retention.ParseURL(*endpoint); err != nil {
+		if _, err := config.ParseURL(*endpoint); err != nil {
 			return nil, fmt.Errorf("the S3 endpoint: %w", err)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/blob"
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/stall"
 )
 
@@ -31,7 +31,7 @@ func TestSilentCloudEndsEveryCall(t *testing.T) {
 		<-ctx.Done()
 	}))
 	t.Cleanup(server.Close)
-	endpoint, err := retention.ParseURL(server.URL)
+	endpoint, err := config.ParseURL(server.URL)
 	if err != nil {
 		t.Fatal(err)
 	}

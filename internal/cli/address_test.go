@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // Each of these passwords has an @ or a / that is not encoded. However it is split, every host in it is this machine.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -178,7 +179,7 @@ func (a *app) archiveVerifyCommand() *cobra.Command {
 		Use: "verify [ARCHIVE...]", Short: "Read every segment, and check it against its manifest and the state", Example: "  keeptil archive verify cold",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return a.readArchives(cmd.Context(), flags, names, func(e *engine.Engine, catalog archive.Catalog) error {
-				check, err := e.VerifyArchive(cmd.Context(), catalog)
+				check, err := inspect.VerifyArchive(cmd.Context(), &e.Env, catalog)
 				if err == nil && a.json {
 					err = a.emit(check)
 				} else if err == nil {

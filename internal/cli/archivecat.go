@@ -13,6 +13,7 @@ import (
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/restore"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -83,7 +84,7 @@ func (a *app) cat(ctx context.Context, catalog archive.Catalog, query archive.Qu
 
 func (a *app) archiveRestoreCommand() *cobra.Command {
 	var flags archiveFlags
-	var request engine.RestoreRequest
+	var request restore.Request
 	var yes bool
 	cmd := &cobra.Command{
 		Use: "restore [ARCHIVE...] --store STORE", Short: "Put archived records back, and overwrite nothing",
@@ -100,7 +101,7 @@ func (a *app) archiveRestoreCommand() *cobra.Command {
 			return a.withStore(ctx, flags.store, func(e *engine.Engine, store policy.Store) error {
 				return flags.withCatalog(ctx, e, names, func(catalog archive.Catalog) error {
 					request.Store, request.Catalog = store, catalog
-					return a.showRestore(e.Restore(ctx, request))
+					return a.showRestore(restore.Run(ctx, &e.Env, request))
 				})
 			})
 		},
@@ -109,7 +110,7 @@ func (a *app) archiveRestoreCommand() *cobra.Command {
 	flags.addIdentity(cmd)
 	a.queryFlags(cmd, &request.Query)
 	textFlag(cmd, &request.Into, "into", "the `NAME` of another MongoDB database, or of the stream to make (default: RESTORED_ and the old name)")
-	request.Keep = retention.Span(engine.DefaultRestoreKeep)
+	request.Keep = retention.Span(restore.DefaultKeep)
 	singleFlag(cmd, "keep", "the `DURATION` for which the restored data stays (default 7d)", func(text string) error {
 		if err := request.Keep.UnmarshalText([]byte(text)); err != nil || !request.Keep.IsZero() {
 			return err
@@ -121,7 +122,7 @@ func (a *app) archiveRestoreCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) showRestore(report *engine.RestoreReport, err error) error {
+func (a *app) showRestore(report *restore.Report, err error) error {
 	if _, refused := errors.AsType[retention.UsageError](err); report == nil || refused && report.Written == 0 {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestBadUsageExitsWith2(t *testing.T) {

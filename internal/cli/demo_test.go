@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -59,6 +60,6 @@ func TestInitOnTheDemosStores(t *testing.T) {
 	t.Setenv("PATH", "") // so that only the stores without a server of their own are built
 	d.onWallClock("demo here")
 	d.wantIn(string(d.onWallClock("init -f first.yaml here/warehouse.ducklake here/dagster_home")), "Wrote first.yaml")
-	d.wantIn(d.read("first.yaml"), "kind: ducklake", "kind: dagster", retention.Guess)
+	d.wantIn(d.read("first.yaml"), "kind: ducklake", "kind: dagster", config.Guess)
 	d.onWallClock("plan -f first.yaml")
 }

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 // folderFault, if set, stands in front of every folder store.

@@ -8,6 +8,7 @@ import (
 	"github.com/fatih/color"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -36,8 +37,8 @@ func outcome(report *engine.Report) error {
 }
 
 type errorJSON struct {
-	Error    string             `json:"error"`
-	Problems retention.Problems `json:"problems,omitempty"`
+	Error    string          `json:"error"`
+	Problems config.Problems `json:"problems,omitempty"`
 }
 
 // exit reports a command's error, and returns its exit code.
@@ -49,7 +50,7 @@ func (a *app) exit(err error) int {
 		return int(code)
 	}
 	message := strings.ReplaceAll(a.secrets.Scrub(err.Error()), "\n", "; ")
-	problems, badPolicy := errors.AsType[retention.Problems](err)
+	problems, badPolicy := errors.AsType[config.Problems](err)
 	for _, problem := range problems {
 		a.log("%s", problem)
 	}

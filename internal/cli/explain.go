@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -34,7 +35,7 @@ func (a *app) explainCommand() *cobra.Command {
 				return err
 			}
 			return a.withReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
-				story, err := e.Explain(cmd.Context(), stores[0], args[1])
+				story, err := inspect.Explain(cmd.Context(), e, stores[0], args[1])
 				if err != nil {
 					return err
 				} else if a.json {
@@ -47,7 +48,7 @@ func (a *app) explainCommand() *cobra.Command {
 	}
 }
 
-func (a *app) tell(story *engine.Story) {
+func (a *app) tell(story *inspect.Story) {
 	a.line(a.Stdout, color.Bold, fmt.Sprintf("%s in %s: %s", story.Item, story.Store, story.Standing))
 	fact := func(label, format string, args ...any) { a.say("  %-9s %s", label, fmt.Sprintf(format, args...)) }
 	if story.Digest != "" {

@@ -7,14 +7,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
-	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // FuzzStoreSection reaches each kind's own keys, MongoDB's filters among them. It opens no store.
 func FuzzStoreSection(f *testing.F) {
 	read := func(section string) (*policy.Policy, error) {
-		source := retention.Source{File: "keeptil.yaml", Dir: "/nowhere", LookupEnv: func(string) (string, bool) { return "", false }}
+		source := config.Source{File: "keeptil.yaml", Dir: "/nowhere", LookupEnv: func(string) (string, bool) { return "", false }}
 		return policy.Parse(source, []byte("version: 1\narchives: {cold: {url: cold}}\nstores:\n  s: {kind: "+section+"}"), kinds)
 	}
 	for _, seed := range []string{
@@ -34,7 +34,7 @@ func FuzzStoreSection(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, section string) {
 		p, err := read(section)
-		if problems, _ := errors.AsType[retention.Problems](err); (p == nil) != (len(problems) > 0) {
+		if problems, _ := errors.AsType[config.Problems](err); (p == nil) != (len(problems) > 0) {
 			t.Fatalf("the policy is %v, with the error %v", p, err)
 		} else if p == nil {
 			return

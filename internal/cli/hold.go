@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -27,14 +28,14 @@ func (a *app) holdAddCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			hold.Name, hold.Owner = args[0], cmp.Or(hold.Owner, actor())
-			if err := engine.CheckHoldName(hold.Name); err != nil {
+			if err := legalhold.CheckName(hold.Name); err != nil {
 				return err
 			}
 			if !hold.To.IsZero() && hold.To.Before(hold.From) {
 				return retention.Usagef("--to is before --from, so the hold would cover nothing")
 			}
 			return a.withStore(cmd.Context(), store, func(e *engine.Engine, store policy.Store) error {
-				report, err := e.AddHold(cmd.Context(), store, hold)
+				report, err := legalhold.Add(cmd.Context(), &e.Env, store, hold)
 				if report == nil {
 					return err
 				}
@@ -72,7 +73,7 @@ func (a *app) withStore(ctx context.Context, name string, work func(*engine.Engi
 	return a.withEngine(ctx, p, func(e *engine.Engine) error { return work(e, store) })
 }
 
-func (a *app) showHolds(report *engine.HoldReport, say func(state.Hold)) error {
+func (a *app) showHolds(report *legalhold.Report, say func(state.Hold)) error {
 	defer a.notes(a.Stderr, "", report.Notes)
 	if a.json {
 		return a.emit(report)
@@ -120,7 +121,7 @@ func (a *app) holdReleaseCommand() *cobra.Command {
 		Example: `  keeptil hold release case-17 --reason "Settled"`, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			show := func(report *engine.HoldReport, err error) error {
+			show := func(report *legalhold.Report, err error) error {
 				if err != nil {
 					return err
 				}
@@ -128,14 +129,14 @@ func (a *app) holdReleaseCommand() *cobra.Command {
 			}
 			if markerIn != "" {
 				return a.withStore(ctx, markerIn, func(e *engine.Engine, store policy.Store) error {
-					return show(e.RemoveMarker(ctx, store, args[0], reason))
+					return show(legalhold.RemoveMarker(ctx, &e.Env, store, args[0], reason))
 				})
 			}
 			p, err := a.policy()
 			if err != nil {
 				return err
 			}
-			return a.withEngine(ctx, p, func(e *engine.Engine) error { return show(e.ReleaseHold(ctx, args[0], reason)) })
+			return a.withEngine(ctx, p, func(e *engine.Engine) error { return show(legalhold.Release(ctx, &e.Env, args[0], reason)) })
 		},
 	}
 	textFlag(cmd, &reason, "reason", "why, as `TEXT` that stays in the audit log")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -41,7 +42,7 @@ func (a *app) initPolicy(ctx context.Context, addresses []string) error {
 	if err != nil {
 		return err
 	}
-	at := retention.Prospect{Source: retention.Source{File: a.file, Dir: dir, LookupEnv: os.LookupEnv}, Clock: a.Clock}
+	at := config.Environment{Source: config.Source{File: a.file, Dir: dir, LookupEnv: os.LookupEnv}, Clock: a.Clock}
 	var first policy.First
 	for i, address := range addresses {
 		if !slices.Contains(addresses[:i], address) {
@@ -67,7 +68,7 @@ func (a *app) initPolicy(ctx context.Context, addresses []string) error {
 	if a.json {
 		return a.emit(initJSON{a.file, first.Stores, append([]string{}, first.Variables...)})
 	}
-	a.say("Wrote %s, with %s. Guessed rules are commented out with %q: take in those that you want.", a.file, strings.Join(first.Stores, ", "), strings.TrimSpace(retention.Guess))
+	a.say("Wrote %s, with %s. Guessed rules are commented out with %q: take in those that you want.", a.file, strings.Join(first.Stores, ", "), strings.TrimSpace(config.Guess))
 	if len(first.Variables) > 0 {
 		a.say("Set these in the environment: %s.", strings.Join(first.Variables, ", "))
 	}
@@ -76,11 +77,11 @@ func (a *app) initPolicy(ctx context.Context, addresses []string) error {
 }
 
 // discover asks every kind, since one database can hold both a lake and Dagster's tables.
-func (a *app) discover(ctx context.Context, address string, at retention.Prospect, first *policy.First) (err error) {
+func (a *app) discover(ctx context.Context, address string, at config.Environment, first *policy.First) (err error) {
 	address = strings.TrimPrefix(strings.TrimSpace(address), "ducklake:")
 	shown := address
 	if strings.Contains(address, "://") {
-		url, err := retention.ParseURL(address)
+		url, err := config.ParseURL(address)
 		if err != nil {
 			return retention.UsageError{Err: err}
 		}

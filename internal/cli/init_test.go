@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestInitWritesAPolicyThatValidates(t *testing.T) {
@@ -22,7 +22,7 @@ func TestInitWritesAPolicyThatValidates(t *testing.T) {
 	t.Setenv("FOLDER_PASSWORD", "one")
 	t.Setenv("FOLDER_PASSWORD_2", "two")
 	d.run(0, "validate -f first.yaml")
-	d.write("first.yaml", strings.ReplaceAll(d.read("first.yaml"), "  "+retention.Guess, "  "))
+	d.write("first.yaml", strings.ReplaceAll(d.read("first.yaml"), "  "+config.Guess, "  "))
 	d.run(0, "plan -f first.yaml").out("files_2/old")
 }
 

@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/store/dagster"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
@@ -11,7 +11,7 @@ import (
 )
 
 // kinds are the stores that a policy can name.
-var kinds = []retention.Kind{
+var kinds = []config.Kind{
 	lakefs.Kind,
 	ducklake.Kind,
 	redis.Kind,

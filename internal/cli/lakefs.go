@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
@@ -23,7 +24,7 @@ type lakefsGCFlags struct {
 	retention, grace    *retention.Duration
 	tags                lakefs.Tags
 	localRoot, region   string
-	s3Endpoint          retention.URL
+	s3Endpoint          config.URL
 	ignored             retention.Globs
 	dryRun, yes, listed bool
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/seed"
 	"github.com/keeptil/keeptil/internal/store/lakefs/standin"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // lakefsUser has an empty folder, which is also their home, and a repository with one file that expired 40 days ago.

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
@@ -130,9 +131,9 @@ func readLakectl() (*lakefs.Config, error) {
 	} else if len(missing) > 0 {
 		return nil, retention.Usagef("lakectl's settings lack %s", strings.Join(missing, " and "))
 	}
-	endpoint, err := retention.ParseURL(values[0])
+	endpoint, err := config.ParseURL(values[0])
 	if err != nil || lakefs.CheckEndpoint(endpoint) != nil {
 		return nil, retention.Usagef("lakectl's endpoint %w", lakefs.CheckEndpoint(endpoint))
 	}
-	return &lakefs.Config{Endpoint: endpoint, AccessKeyID: retention.Secret(values[1]), SecretAccessKey: retention.Secret(values[2])}, nil
+	return &lakefs.Config{Endpoint: endpoint, AccessKeyID: config.Secret(values[1]), SecretAccessKey: config.Secret(values[2])}, nil
 }

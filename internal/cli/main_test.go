@@ -3,7 +3,7 @@ package cli
 import (
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 
-	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 )
 
 // quietFor keeps the bar from flashing up on short work.
@@ -19,9 +19,9 @@ const quietFor = 500 * time.Millisecond
 type progress struct {
 	mutex sync.Mutex
 	bar   *progressbar.ProgressBar
-	now   engine.Progress
+	now   session.Progress
 	// working has the latest news of each store at work. The bar stays with the first until that is finished.
-	working []engine.Progress
+	working []session.Progress
 	// quiet runs from the first news after a clear. It ends by itself, since one batch can take long.
 	quiet   *time.Timer
 	visible bool
@@ -41,11 +41,11 @@ func (p *progress) drop() {
 	}
 }
 
-func (a *app) showProgress(now engine.Progress) {
+func (a *app) showProgress(now session.Progress) {
 	p := &a.bar
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	switch i := slices.IndexFunc(p.working, func(w engine.Progress) bool { return w.Store == now.Store }); {
+	switch i := slices.IndexFunc(p.working, func(w session.Progress) bool { return w.Store == now.Store }); {
 	case now.Finished && i >= 0:
 		p.working = slices.Delete(p.working, i, i+1)
 	case now.Finished:

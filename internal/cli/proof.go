@@ -86,7 +86,7 @@ func (a *app) printFinding(from retention.Start, f obligation.Finding) {
 }
 
 func (a *app) printObservation(o *obligation.Observation) {
-	example := func(s retention.Sighting) string { return s.Item + " from " + when(s.Time) }
+	example := func(s obligation.Sighting) string { return s.Item + " from " + when(s.Time) }
 	if o.Oldest != nil {
 		a.say("    oldest: %s", example(*o.Oldest))
 	}

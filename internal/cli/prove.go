@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -81,15 +82,15 @@ func (a *app) prove(ctx context.Context, flags proveFlags) error {
 		var report *obligation.Report
 		if flags.offline {
 			report = obligation.Offline(p, a.Clock())
-		} else if report, err = e.Prove(ctx, flags.from, flags.to); err != nil {
+		} else if report, err = inspect.Prove(ctx, &e.Env, flags.from, flags.to); err != nil {
 			return err
 		}
 		if flags.out != "" {
-			evidence := e.Evidence
+			evidence := inspect.Evidence
 			if flags.names {
-				evidence = e.EvidenceWithNames
+				evidence = inspect.EvidenceWithNames
 			}
-			file, err := evidence(ctx, report, slices.Contains([]string{".html", ".htm"}, strings.ToLower(filepath.Ext(flags.out))))
+			file, err := evidence(ctx, &e.Env, report, slices.Contains([]string{".html", ".htm"}, strings.ToLower(filepath.Ext(flags.out))))
 			if err == nil {
 				err = os.WriteFile(flags.out, file, 0o600)
 			}

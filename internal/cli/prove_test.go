@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/state"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func (d desk) promise(keys, rest string) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
 )
@@ -37,7 +38,7 @@ type app struct {
 	emitted bool
 	// unwritten is why a line did not get to stdout.
 	unwritten error
-	secrets   retention.Scrubber
+	secrets   config.Scrubber
 	bar       progress
 }
 
@@ -57,7 +58,7 @@ func Main(clock retention.Clock) int {
 
 // Run runs one command line, and returns its exit code.
 func Run(ctx context.Context, process Process) int {
-	a := &app{Process: process, secrets: retention.SecretsIn(process.Args)}
+	a := &app{Process: process, secrets: config.SecretsIn(process.Args)}
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, process.Args...))
 	root.SetIn(process.Stdin)

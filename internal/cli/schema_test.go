@@ -16,10 +16,11 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 const schemaFile = "../../keeptil.schema.json"
@@ -45,9 +46,9 @@ type schema struct {
 	AllOf      []*schema          `json:"allOf,omitempty"`
 }
 
-// schemaOf follows retention.Decode. Any single value may be text, since it may be quoted or a ${VARIABLE}.
+// schemaOf follows config.Decode. Any single value may be text, since it may be quoted or a ${VARIABLE}.
 func schemaOf(t reflect.Type) *schema {
-	if t == reflect.TypeFor[*retention.Node]() {
+	if t == reflect.TypeFor[*config.Node]() {
 		return &schema{}
 	}
 	if parser, parses := reflect.TypeAssert[encoding.TextUnmarshaler](reflect.New(t)); parses {
@@ -101,7 +102,7 @@ func policySchema() *schema {
 			text, stores[kind.Name] = text+"  "+kind.Name+": {kind: "+kind.Name+"}\n", true
 		}
 	}
-	source := retention.Source{LookupEnv: func(string) (string, bool) { return "", false }, OnDecode: func(path string, t reflect.Type) {
+	source := config.Source{LookupEnv: func(string) (string, bool) { return "", false }, OnDecode: func(path string, t reflect.Type) {
 		if t.Kind() == reflect.Struct {
 			types[path] = append(types[path], t)
 		}

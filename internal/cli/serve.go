@@ -16,7 +16,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/server"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
@@ -102,12 +101,12 @@ func (a *app) serve(ctx context.Context, how serving) error {
 
 // isDuckDBFile picks the stores that no writer can open beside a reader.
 func isDuckDBFile(store policy.Store) bool {
-	lake, ok := retention.As[*ducklake.Config](store.Config)
+	lake, ok := store.Config.(*ducklake.Config)
 	return ok && lake.Catalog.File != "" && lake.Catalog.Dialect != sqldb.SQLite
 }
 
 func lakeTables(ctx context.Context, store policy.Store) (tables []server.Table, err error) {
-	config, ok := retention.As[*ducklake.Config](store.Config)
+	config, ok := store.Config.(*ducklake.Config)
 	if !ok {
 		return nil, nil
 	}

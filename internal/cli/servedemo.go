@@ -8,9 +8,9 @@ import (
 	"github.com/fatih/color"
 	"github.com/pkg/browser"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/demo"
 	"github.com/keeptil/keeptil/internal/policy"
-	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // serveDemo serves the samples until it is stopped. Its write token lives only as long, and is in no file.
@@ -18,7 +18,7 @@ func (a *app) serveDemo(ctx context.Context, d *demo.Demo, listen policy.ListenA
 	token := rand.Text()
 	a.file, a.fileGiven = d.Policy, true
 	return a.serve(ctx, serving{
-		listen: cmp.Or(listen, "127.0.0.1:0"), tokens: []policy.Token{{Name: "demo", Access: policy.Write, Token: retention.Secret(token)}},
+		listen: cmp.Or(listen, "127.0.0.1:0"), tokens: []policy.Token{{Name: "demo", Access: policy.Write, Token: config.Secret(token)}},
 		announce: func(url string) error {
 			if result.URL = url + "#token=" + token; a.json {
 				return a.emit(result)

@@ -10,9 +10,11 @@ import (
 	"path/filepath"
 
 	"github.com/keeptil/keeptil/internal/cluster"
+	"github.com/keeptil/keeptil/internal/cluster/jobs"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
@@ -47,11 +49,11 @@ func (a *app) withEngine(ctx context.Context, p *policy.Policy, work func(*engin
 	if err := a.checkNothingLeftBehind(ctx, p, db); err != nil {
 		return errors.Join(err, db.Close())
 	}
-	e := &engine.Engine{Policy: p, State: db, Clock: a.Clock, Actor: actor(), Margins: engine.DefaultMargins()}
+	e := &engine.Engine{Env: session.Env{Policy: p, State: db, Clock: a.Clock, Actor: actor(), Margins: session.DefaultMargins()}}
 	if p.Engine.Temporal != "" {
 		workers := cluster.New(p.Engine)
 		defer workers.Close()
-		e.Workers = workers
+		e.Workers = jobs.Workers{Queue: workers}
 	}
 	if isTerminal(a.Stderr) {
 		e.OnProgress = a.showProgress

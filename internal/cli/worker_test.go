@@ -5,7 +5,7 @@ import (
 	"io"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestApplyGivesItsWorkToAWorker(t *testing.T) {

@@ -16,13 +16,13 @@ import (
 	"go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/temporal"
 
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/cluster/jobs"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/stall"
 	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
-// Cluster implements engine.Workers. It connects on first use, so that a command with no job needs no Temporal.
+// Cluster implements jobs.Queue. It connects on first use, so that a command with no job needs no Temporal.
 type Cluster struct {
 	Config policy.Engine
 	// Silence is how long a worker may be silent before its task goes to another.
@@ -88,8 +88,8 @@ func (c *Cluster) Close() {
 	}
 }
 
-// Run implements engine.Workers.
-func (c *Cluster) Run(ctx context.Context, job engine.Job) error {
+// Run implements jobs.Queue.
+func (c *Cluster) Run(ctx context.Context, job jobs.Job) error {
 	server, err := c.connect(ctx)
 	if err != nil {
 		return err

@@ -17,23 +17,25 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/cluster/jobs"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/localserver"
 	"github.com/keeptil/keeptil/internal/policy"
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 	"github.com/keeptil/keeptil/internal/store/dagster"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/redis"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // workerVariable makes the test program a worker, on the policy that it names.
 const workerVariable = "KEEPTIL_TEST_WORKER"
 
-var kinds = []retention.Kind{dagster.Kind, redis.Kind, jetstream.Kind, lakefs.Kind}
+var kinds = []config.Kind{dagster.Kind, redis.Kind, jetstream.Kind, lakefs.Kind}
 
 func TestMain(m *testing.M) {
 	if file := os.Getenv(workerVariable); file == "" {
@@ -53,7 +55,7 @@ func beWorker(file string) error {
 		return nil
 	})
 	load := func() (*policy.Policy, error) {
-		return policy.Load(file, append([]retention.Kind{doomed}, kinds[1:]...), os.LookupEnv)
+		return policy.Load(file, append([]config.Kind{doomed}, kinds[1:]...), os.LookupEnv)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
@@ -65,7 +67,7 @@ func beWorker(file string) error {
 	if err != nil {
 		return err
 	}
-	e := &engine.Engine{Policy: p, State: db, Clock: time.Now, Actor: fmt.Sprint("worker", os.Getpid()), Margins: engine.DefaultMargins()}
+	e := &engine.Engine{Env: session.Env{Policy: p, State: db, Clock: time.Now, Actor: fmt.Sprint("worker", os.Getpid()), Margins: session.DefaultMargins()}}
 	return Worker{Cluster: quick(p), Engine: e, Reload: load, Tasks: 2, OnReady: func() { _ = os.Mkdir("ready", 0o700) }}.Serve(ctx)
 }
 
@@ -106,7 +108,7 @@ func onTemporal(t *testing.T, b *storetest.Bench, text, address string) (*Cluste
 		c.Close()
 		_ = db.Close()
 	})
-	b.State, b.Workers = db, c
+	b.State, b.Workers = db, jobs.Workers{Queue: c}
 	return c, file
 }
 
@@ -236,7 +238,7 @@ func TestThePolicyNamesWhatTemporalLacks(t *testing.T) {
 		"engine: {stores_at_once: 0}": "at least 1",
 	} {
 		_, err := storetest.NewBench(t, kinds...).Parse("version: 1\nstores: {s: {kind: dagster, home: h}}\n" + keys)
-		if problems, _ := errors.AsType[retention.Problems](err); len(problems) != 1 || !strings.Contains(err.Error(), want) {
+		if problems, _ := errors.AsType[config.Problems](err); len(problems) != 1 || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v", keys, err)
 		}
 	}

@@ -8,15 +8,16 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // BenchmarkRecordingABatch is what workers cannot do side by side: the intent and the outcome of 5,000 lakeFS files.
 func BenchmarkRecordingABatch(b *testing.B) {
 	ctx, server := b.Context(), testserver.Postgres(b)
-	url, err := retention.ParseURL(server.URL())
+	url, err := config.ParseURL(server.URL())
 	must(b, err)
 	db, err := state.OpenPostgres(ctx, url)
 	must(b, err)

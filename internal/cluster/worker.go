@@ -9,6 +9,7 @@ import (
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/keeptil/keeptil/internal/cluster/jobs"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 )
@@ -27,7 +28,7 @@ type Worker struct {
 
 // Serve works until ctx ends. It then finishes the batches in hand, and leaves the rest of its tasks to other workers.
 func (w Worker) Serve(ctx context.Context) error {
-	if err := w.Engine.Ready(ctx); err != nil {
+	if err := w.Engine.OpenLog(ctx); err != nil {
 		return err
 	}
 	server, err := w.connect(ctx)
@@ -60,7 +61,7 @@ func (w Worker) Serve(ctx context.Context) error {
 	}
 }
 
-func (w Worker) work(ctx context.Context, task engine.Task) (next engine.Next, err error) {
+func (w Worker) work(ctx context.Context, task jobs.Task) (next jobs.Next, err error) {
 	working, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	done := make(chan struct{})
@@ -84,7 +85,7 @@ func (w Worker) work(ctx context.Context, task engine.Task) (next engine.Next, e
 		return next, errors.New("worker " + e.Actor + " cannot read its policy") // its problems can quote it
 	}
 	task.Again = activity.GetInfo(ctx).Attempt > 1
-	if next, err = e.Work(working, task); err != nil {
+	if next, err = jobs.Work(working, &e, task); err != nil {
 		return next, errors.New(e.Policy.Secrets.Scrub(err.Error())) // Temporal would keep the whole chain of causes
 	}
 	return next, nil

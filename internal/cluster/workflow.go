@@ -5,10 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/cluster/jobs"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
-
-	"github.com/keeptil/keeptil/internal/engine"
 )
 
 // The names under which Temporal knows them. A change that old histories cannot replay needs a new one.
@@ -51,10 +50,10 @@ func runSpan(ctx workflow.Context, s span) (stop bool, failure error) {
 		} else if stop {
 			break
 		}
-		task := engine.Task{Job: s.Job, Path: append(slices.Clip(s.Parent), s.From)}
+		task := jobs.Task{Job: s.Job, Path: append(slices.Clip(s.Parent), s.From)}
 		working++
 		workflow.Go(ctx, func(ctx workflow.Context) {
-			var next engine.Next
+			var next jobs.Next
 			err := workflow.ExecuteActivity(ctx, activityName, task).Get(ctx, &next)
 			if err == nil && !next.Stop && next.Tasks > 0 {
 				children := span{Job: s.Job, Parent: task.Path, To: next.Tasks, Silence: s.Silence, PerHistory: s.PerHistory}

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/store/lakefs"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestLakeFSSample(t *testing.T) {

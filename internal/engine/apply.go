@@ -8,6 +8,7 @@ import (
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
@@ -35,14 +36,12 @@ type ApplyRequest struct {
 	onlyCopies bool
 }
 
-func locationLease(store policy.Store) string { return "at " + store.Config.Location() }
-
 // applying is one run of apply.
 type applying struct {
 	*Engine
 	ApplyRequest
 	id     string
-	leases *Leases
+	leases *session.Leases
 	plan   *Plan
 	// since is the run's first audit record.
 	since int64
@@ -63,10 +62,10 @@ func (a *applying) planRequest() PlanRequest {
 
 // Apply carries out a plan. It returns a report whenever the run began, even with an error.
 func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Report, err error) {
-	if err := e.openLog(ctx); err != nil {
+	if err := e.OpenLog(ctx); err != nil {
 		return nil, err
 	}
-	a := &applying{Engine: e, ApplyRequest: request, id: e.newID(), plan: request.Saved}
+	a := &applying{Engine: e, ApplyRequest: request, id: e.NewID(), plan: request.Saved}
 	if a.leases, err = e.NewLeases(ctx, a.id); err != nil {
 		return nil, err
 	}
@@ -76,7 +75,7 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 	// So there are two leases: one on its location now, and one on its identity later.
 	refused := map[string]error{}
 	for _, store := range request.Stores {
-		refused[store.Name] = a.leases.Acquire(ctx, locationLease(store))
+		refused[store.Name] = a.leases.Acquire(ctx, session.LocationLease(store))
 		if a.Yield && refused[store.Name] != nil {
 			return nil, refused[store.Name]
 		}
@@ -93,7 +92,7 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 	if err := a.yield(ctx); err != nil {
 		return nil, err
 	}
-	lost, err := e.lostHolds(ctx, a.plan.identities(), a.AdHoc)
+	lost, err := e.LostHolds(ctx, a.plan.identities(), a.AdHoc)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +111,7 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 	facts := map[string]string{"command": a.Command, "plan": a.plan.ID}
 	maps.Copy(facts, a.Facts)
 	err := a.State.Write(ctx, func(tx state.Tx) (err error) {
-		a.since, err = a.append(ctx, tx, audit.Record{Type: audit.Run, Run: a.id, Facts: facts}, nil)
+		a.since, err = a.Append(ctx, tx, audit.Record{Type: audit.Run, Run: a.id, Facts: facts}, nil)
 		return err
 	})
 	if err != nil {
@@ -121,16 +120,16 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 	report := a.plan.Report()
 	report.Run = a.id
 	for _, rule := range report.Rules {
-		rule.Outcome = &Outcome{}
+		rule.Outcome = &retention.Outcome{}
 	}
 	a.sideBySide(a.plan.Stores, func(i int) {
 		store := a.plan.Stores[i]
 		if store.Report.Status != OK {
 			return
 		}
-		err := interrupted(ctx)
+		err := session.Interrupted(ctx)
 		if err == nil {
-			err = a.withSession(ctx, a.Stores[i], true, store.Report, func(s *session) error { return a.applyStore(ctx, s, store) })
+			err = a.WithStore(ctx, a.Stores[i], session.ReadWrite, store.Report, func(s *StoreRun) error { return a.applyStore(ctx, s, store) })
 		}
 		if err != nil {
 			a.failStore(store.Report, err)
@@ -143,7 +142,7 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 		statuses[store.Report.Name] = string(store.Report.Status)
 	}
 	ctx = context.WithoutCancel(ctx)
-	err = a.record(ctx, audit.Record{Type: audit.Result, Run: a.id, Facts: statuses})
+	err = a.Record(ctx, audit.Record{Type: audit.Result, Run: a.id, Facts: statuses})
 	if limited && a.Saved == nil {
 		var unsaved error
 		report.SavedPlan, unsaved = a.saveForApproval(ctx, a.plan)

@@ -10,8 +10,9 @@ import (
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestEveryRecordSaysWhoWhenAndUnderWhichPolicy(t *testing.T) {
@@ -57,7 +58,7 @@ func TestCtrlCWhilePlanningChangesNothing(t *testing.T) {
 		interrupt()
 		return nil
 	})
-	if _, err := r.Apply(ctx, engine.ApplyRequest{Stores: r.Policy.Stores}); !errors.Is(err, engine.ErrInterrupted) {
+	if _, err := r.Apply(ctx, engine.ApplyRequest{Stores: r.Policy.Stores}); !errors.Is(err, session.ErrInterrupted) {
 		t.Errorf("got %v", err)
 	}
 	r.wantFiles("a", everyFile)

@@ -3,36 +3,38 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
 // applyStore saves what it can in any case, and deletes only if nothing at all is against that.
-func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) error {
-	if err := errors.Join(s.checkSkew(), s.matches(plan)); err != nil {
+func (a *applying) applyStore(ctx context.Context, s *StoreRun, plan *StorePlan) error {
+	if err := errors.Join(s.CheckSkew(), s.CheckUnchanged(plan)); err != nil {
 		return err
 	}
-	if err := a.leases.Acquire(ctx, s.identity); err != nil {
+	if err := a.leases.Acquire(ctx, s.Identity); err != nil {
 		return err
 	}
-	s.workUnder(a.leases.holder.Claim(s.identity))
-	s.run.ID = a.id
+	s.WorkUnder(a.leases.Claim(s.Identity))
+	s.Run.ID = a.id
 	// Ages count from the plan's instant, but never from one that has not come yet.
-	if plan.Report.Now.Before(s.run.Now) {
-		s.run.Now = plan.Report.Now
+	if plan.Report.Now.Before(s.Run.Now) {
+		s.Run.Now = plan.Report.Now
 	}
 
 	obstacle := errors.Join(plan.unscanned, a.catchUp(ctx, s))
 	obstacle = errors.Join(obstacle, a.applyStages(ctx, s, plan, rescuing))
 	if obstacle == nil {
-		obstacle = errors.Join(a.followRename(ctx, s), s.claimSegments(ctx), s.probeArchives(ctx))
+		obstacle = errors.Join(a.followRename(ctx, s), s.ClaimSegments(ctx), s.ProbeArchives(ctx))
 	}
 	if obstacle == nil {
 		obstacle = a.checkApproval(ctx, s, plan)
 	}
-	if endsSaving(obstacle) {
+	if session.EndsSaving(obstacle) {
 		return obstacle
 	}
 	if obstacle != nil || plan.Report.Status == Limited {
@@ -41,30 +43,39 @@ func (a *applying) applyStore(ctx context.Context, s *session, plan *storePlan) 
 	if err := a.applyStages(ctx, s, plan, ordinary); err != nil || a.onlyCopies || a.AdHoc {
 		return err
 	}
-	return s.forgetRestored(ctx, plan)
+	if !plan.isComplete() {
+		return nil
+	}
+	return s.ForgetRestored(ctx)
+}
+
+// isComplete reports whether a run did all that was due, and left nothing for a hold.
+func (p *StorePlan) isComplete() bool {
+	unfinished := func(rule *RuleReport) bool { return rule.Held.Items+rule.Failed.Items > 0 }
+	return p.Report.Status == OK && p.Report.Notes.Err() == nil && !slices.ContainsFunc(p.Rules, unfinished)
 }
 
 // catchUp does what has been waiting for the store: new holds, a dead run's batches, and releases.
-func (a *applying) catchUp(ctx context.Context, s *session) error {
-	doubt := errors.Join(a.lostHold, s.resolveHolds(ctx))
+func (a *applying) catchUp(ctx context.Context, s *StoreRun) error {
+	doubt := errors.Join(a.lostHold, s.ResolveNewHolds(ctx))
 	if doubt == nil {
-		doubt = errors.Join(s.checkResolved(), s.checkMarkers(ctx))
+		doubt = errors.Join(s.CheckResolved(), s.CheckMarkers(ctx))
 	}
 	if doubt != nil && a.onlyCopies {
-		return s.enforceHolds(ctx) // the doubt is about deleting, and is no failure of a run that only archives
+		return s.EnforceHolds(ctx) // the doubt is about deleting, and is no failure of a run that only archives
 	}
 	if doubt != nil {
 		// Finishing a batch or lifting a hold could take what the doubtful hold covers. Enforcing one cannot.
-		return errors.Join(doubt, s.enforceHolds(ctx))
+		return errors.Join(doubt, s.EnforceHolds(ctx))
 	}
-	if err := s.settle(ctx); err != nil {
-		return errors.Join(err, s.enforceHolds(ctx))
+	if err := s.Settle(ctx); err != nil {
+		return errors.Join(err, s.EnforceHolds(ctx))
 	}
-	return errors.Join(s.enforceHolds(ctx), s.liftReleased(ctx))
+	return errors.Join(s.EnforceHolds(ctx), s.LiftReleased(ctx))
 }
 
 // checkApproval marks the store as Limited if its plan must wait for someone, and records an approval that lets it through.
-func (a *applying) checkApproval(ctx context.Context, s *session, plan *storePlan) error {
+func (a *applying) checkApproval(ctx context.Context, s *StoreRun, plan *StorePlan) error {
 	plan.Report.OverLimit = s.overLimit(plan)
 	// To apply a plan by hand is to approve its policy, so there the change only goes on the record.
 	if plan.Report.PolicyChange != "" && (a.Unattended || a.OverLimit) {
@@ -77,8 +88,8 @@ func (a *applying) checkApproval(ctx context.Context, s *session, plan *storePla
 		plan.Report.Status = Limited
 		return nil
 	}
-	err := a.record(ctx, audit.Record{
-		Type: audit.Approval, Run: a.id, Store: s.config.Name, Identity: s.identity,
+	err := a.Record(ctx, audit.Record{
+		Type: audit.Approval, Run: a.id, Store: s.Config.Name, Identity: s.Identity,
 		Facts: map[string]string{"plan": a.plan.ID, "flag": "--unsafe-over-limit", "over_limit": strings.Join(plan.Report.OverLimit, "; ")},
 	})
 	if err != nil {
@@ -87,28 +98,26 @@ func (a *applying) checkApproval(ctx context.Context, s *session, plan *storePla
 	return a.advanceBaseline(ctx, s, plan)
 }
 
-func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan, now pass) error {
+func (a *applying) applyStages(ctx context.Context, s *StoreRun, plan *StorePlan, now pass) error {
 	var failures error
-	for _, stage := range s.stages() {
+	for _, stage := range s.Stages() {
 		info := stage.Info()
 		at, planned := plan.Stages[info.Name]
 		if !planned || !now.visits(info) {
 			continue
 		}
+		work := StageWork{Plan: plan, Info: info, Batches: now.of(info, a.plan.spool.Batches(at)), Since: a.since, OnDone: a.OnDone}
 		var err error
-		batches := now.of(info, a.plan.spool.batches(at))
 		if a.spreads() {
-			err = a.applyOnWorkers(ctx, s, plan, info, batches)
+			err = a.Workers.Apply(ctx, s, a.leases, work)
 		} else {
-			run := &stageRun{session: s, stage: stage, info: info, plan: plan, onDone: a.OnDone}
-			err = run.apply(ctx, batches)
-			run.reportFailure()
+			_, err = s.ApplyStage(ctx, stage, work)
 		}
 		if err == nil {
 			continue
 		}
-		failures = errors.Join(failures, stageError(info, err))
-		if endsSaving(err) {
+		failures = errors.Join(failures, StageError(info, err))
+		if session.EndsSaving(err) {
 			break
 		}
 		if now == ordinary {
@@ -119,9 +128,9 @@ func (a *applying) applyStages(ctx context.Context, s *session, plan *storePlan,
 }
 
 // followRename keeps `hold list` and the search for lost holds pointing at a renamed store.
-func (a *applying) followRename(ctx context.Context, s *session) error {
-	if a.AdHoc || len(s.holds) == 0 {
+func (a *applying) followRename(ctx context.Context, s *StoreRun) error {
+	if a.AdHoc || len(s.OwnHolds) == 0 {
 		return nil
 	}
-	return a.State.Write(ctx, func(tx state.Tx) error { return tx.RenameHeldStore(ctx, s.identity, s.config.Name) })
+	return a.State.Write(ctx, func(tx state.Tx) error { return tx.RenameHeldStore(ctx, s.Identity, s.Config.Name) })
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
@@ -54,7 +55,7 @@ func (e *Engine) findBaseline(ctx context.Context, store policy.Store, identity 
 	if err != nil {
 		return "", baseline{}, err
 	}
-	departed := slices.DeleteFunc(slices.Sorted(maps.Keys(memos)), e.inPolicy)
+	departed := slices.DeleteFunc(slices.Sorted(maps.Keys(memos)), e.InPolicy)
 	for _, name := range slices.Insert(departed, 0, store.Name) {
 		if memos[name] == "" {
 			continue
@@ -63,7 +64,7 @@ func (e *Engine) findBaseline(ctx context.Context, store policy.Store, identity 
 		if err := json.Unmarshal([]byte(memos[name]), &b); err != nil {
 			return "", baseline{}, fmt.Errorf("read the policy last applied to store %s: %w", name, err)
 		}
-		if b.Address == addressOf(store) || b.Identity == identity {
+		if b.Address == session.AddressOf(store) || b.Identity == identity {
 			return name, b, nil
 		}
 	}
@@ -71,16 +72,16 @@ func (e *Engine) findBaseline(ctx context.Context, store policy.Store, identity 
 }
 
 // advanceBaseline follows the decision to let a plan delete.
-func (a *applying) advanceBaseline(ctx context.Context, s *session, plan *storePlan) error {
+func (a *applying) advanceBaseline(ctx context.Context, s *StoreRun, plan *StorePlan) error {
 	if a.AdHoc || a.onlyCopies {
 		return nil
 	}
-	terms := a.Policy.Terms(s.config)
+	terms := a.Policy.Terms(s.Config)
 	// A saved plan that was made under other obligations or archives shows nobody what these would delete.
 	if plan.Terms != terms.Digest() {
 		return nil
 	}
-	name, b, err := a.findBaseline(ctx, s.config, s.identity)
+	name, b, err := a.findBaseline(ctx, s.Config, s.Identity)
 	if err != nil {
 		return err
 	}
@@ -89,11 +90,11 @@ func (a *applying) advanceBaseline(ctx context.Context, s *session, plan *storeP
 	}
 	last := b.policies()[len(b.policies())-1]
 	approves := !a.reviews() || len(plan.changesSince(terms, b.Approved)) == 0
-	unchanged := name == s.config.Name && b.Identity == s.identity && last.Terms.Digest() == plan.Terms
+	unchanged := name == s.Config.Name && b.Identity == s.Identity && last.Terms.Digest() == plan.Terms
 	if unchanged && (b.Applied == nil || !approves) {
 		return nil
 	}
-	b.Address, b.Identity, b.Applied = addressOf(s.config), s.identity, new(a.policyNow(s.config))
+	b.Address, b.Identity, b.Applied = session.AddressOf(s.Config), s.Identity, new(a.policyNow(s.Config))
 	if approves {
 		b.Approved, b.Applied = *b.Applied, nil
 	}
@@ -102,7 +103,7 @@ func (a *applying) advanceBaseline(ctx context.Context, s *session, plan *storeP
 		return err
 	}
 	memos := map[string]string{name: ""}
-	memos[s.config.Name] = string(text)
+	memos[s.Config.Name] = string(text)
 	return a.baselineMemos().Save(ctx, memos)
 }
 
@@ -132,7 +133,7 @@ func (e *Engine) AdoptPolicy(ctx context.Context) error {
 	}
 	adopted := map[string]string{}
 	for _, store := range unknown {
-		text, err := json.Marshal(baseline{Address: addressOf(store), Approved: e.policyNow(store)})
+		text, err := json.Marshal(baseline{Address: session.AddressOf(store), Approved: e.policyNow(store)})
 		if err != nil {
 			return err
 		}

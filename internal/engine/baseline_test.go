@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/engine"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestBaselineHasNoSecretOfAStoreThatLacksAVariable(t *testing.T) {

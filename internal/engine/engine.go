@@ -1,128 +1,71 @@
-// Package engine plans and applies a policy. It owns limits, holds, leases, retries and
-// the audit log for every kind of store, and names none of them.
+// Package engine plans and applies a policy. It owns limits, approval and the
+// order of check, intent, act and look for every kind of store, and names none of them.
 package engine
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
-	"strings"
-	"time"
+	"iter"
+	"maps"
 
-	"github.com/keeptil/keeptil/internal/audit"
-	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
-// Margins are all the engine's safety margins.
-type Margins struct {
-	// MaxSkew is how far a store's clock may be from ours.
-	MaxSkew time.Duration
-	// Lease is how long a holder that hangs keeps a store. It is renewed three times as often.
-	Lease time.Duration
-	// HoldWait is how long a new hold waits for open intents.
-	HoldWait time.Duration
-	// Tries and FirstRetry shape the back-off after a transient error.
-	Tries      uint
-	FirstRetry time.Duration
-	// FailedBatches is how many batches in a row may fail outright before an unordered stage gives up.
-	FailedBatches int
-}
-
-// DefaultMargins are what the program runs with.
-func DefaultMargins() Margins {
-	return Margins{
-		MaxSkew: 5 * time.Minute, Lease: time.Minute, HoldWait: 30 * time.Second,
-		Tries: 6, FirstRetry: 200 * time.Millisecond, FailedBatches: 3,
-	}
-}
-
-// Progress is how far the work on one stage has come.
-type Progress struct {
-	Store, Stage string
-	// Total is 0 while scanning, when it is not yet known.
-	Done, Total int64
-	// Finished says that nothing is being done to the store any more. Stores run side by side.
-	Finished bool
-}
-
-// Engine carries out commands under one policy.
+// Engine plans and applies one policy.
 type Engine struct {
-	Policy  *policy.Policy
-	State   *state.DB
-	Clock   retention.Clock
-	Actor   string
-	Margins Margins
-	// OnProgress may be nil. It is never called twice at once.
-	OnProgress func(Progress)
+	session.Env
 	// Workers, if set, do the scans and batches of Apply.
 	Workers Workers
-	// WrapArchive, if set, stands in front of every archive's bucket. Tests inject faults with it.
-	WrapArchive func(blob.Bucket) blob.Bucket
-
-	log *audit.Log
 }
 
-func (e *Engine) progress(p Progress) {
-	if e.OnProgress != nil {
-		hooks.Lock()
-		defer hooks.Unlock()
-		e.OnProgress(p)
-	}
+// Workers do a run's scans and batches in other processes. The run keeps its leases, limits and report.
+type Workers interface {
+	// Scan is ScanStage for each of a store's stages, with the same plan as its result.
+	Scan(ctx context.Context, s *StoreRun, leases *session.Leases, plan *StorePlan, to *Spool, blockAll string) error
+	// Apply is ApplyStage.
+	Apply(ctx context.Context, s *StoreRun, leases *session.Leases, work StageWork) error
 }
 
-const idTimeLayout = "20060102-150405-"
-
-// newID sorts by time, and is safe in a file or branch name.
-func (e *Engine) newID() string {
-	return e.Clock().UTC().Format(idTimeLayout) + strings.ToLower(rand.Text()[:8])
+// StageWork is one stage of a plan, to be applied.
+type StageWork struct {
+	Plan    *StorePlan
+	Info    retention.StageInfo
+	Batches iter.Seq2[retention.Batch, error]
+	// Since is the run's first audit record.
+	Since int64
+	// OnDone is ApplyRequest.OnDone. Work that has one is not given to Workers.
+	OnDone func(stage string, done retention.Batch)
 }
 
-func (e *Engine) describe(err error) string { return e.Policy.Secrets.Scrub(err.Error()) }
-
-func (e *Engine) failStore(report *StoreReport, err error) {
-	_, report.Busy = errors.AsType[state.LeaseError](err)
-	report.fail(e.describe(err))
+// StoreRun is an open store that is being planned or applied.
+type StoreRun struct {
+	*session.Session
+	// Facts are added to the records of its batches. They tell a worker's from the run's own.
+	Facts map[string]string
+	pacer pacer
 }
 
-// openLog must come before the first record. A plan writes none, and so needs no key.
-func (e *Engine) openLog(ctx context.Context) (err error) {
-	if e.log == nil {
-		var log *audit.Log
-		if log, err = audit.Open(ctx, e.State, e.Policy.Audit.SigningKey); err == nil {
-			e.log = log
-		}
-	}
-	return err
-}
-
-// append stamps a record and adds it to the audit log.
-func (e *Engine) append(ctx context.Context, tx state.Tx, record audit.Record, items *retention.Batch) (int64, error) {
-	record.Time, record.Actor, record.PolicyHash = e.Clock().UTC(), e.Actor, e.Policy.Hash
-	seq, err := e.log.Append(ctx, tx, record, items)
-	if err != nil {
-		return 0, fmt.Errorf("record the %s: %w", record.Type, err)
-	}
-	return seq, nil
-}
-
-// record adds a record that goes with no other change to the state.
-func (e *Engine) record(ctx context.Context, record audit.Record) error {
-	return e.State.Write(ctx, func(tx state.Tx) error {
-		_, err := e.append(ctx, tx, record, nil)
-		return err
+// WithStore runs work on an open store, whose notes go to the report.
+func (e *Engine) WithStore(ctx context.Context, store policy.Store, mode session.Mode, report *StoreReport, work func(*StoreRun) error) error {
+	return e.WithSession(ctx, store, mode, &report.Notes, func(s *session.Session) error {
+		return work(&StoreRun{Session: s, pacer: pacer{rate: store.Rate}})
 	})
 }
 
-// ErrInterrupted means that the run was asked to stop.
-var ErrInterrupted = errors.New("interrupted")
-
-func interrupted(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return ErrInterrupted
+// withFacts adds the run's Facts to a record's own.
+func (s *StoreRun) withFacts(facts map[string]string) map[string]string {
+	if s.Facts == nil {
+		return facts
 	}
-	return nil
+	all := maps.Clone(s.Facts)
+	maps.Copy(all, facts)
+	return all
+}
+
+func (e *Engine) failStore(report *StoreReport, err error) {
+	_, report.Busy = errors.AsType[state.LeaseError](err)
+	report.Fail(e.ErrorText(err))
 }

@@ -9,26 +9,27 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 )
 
 // export archives a checked batch, if its rule asks for that, and returns what may now be acted on.
 func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	rule := r.rule(batch.Rule)
-	exporter, exports := retention.As[retention.Exporter](r.applier)
+	rule := r.Rule(batch.Rule)
+	exports := r.applier.Export != nil
 	switch {
 	case rule.Archive == "" || len(batch.Items) == 0 || !exports && rule.Action == retention.Archive:
 		return batch, nil
 	case !exports:
-		return batch, fmt.Errorf("a %s store cannot archive what rule %s removes", r.config.Kind, rule.Name)
+		return batch, fmt.Errorf("a %s store cannot archive what rule %s removes", r.Config.Kind, rule.Name)
 	}
 	var exported retention.Batch
-	m, err := r.writeSegment(ctx, rule, batch, func(to retention.Segment) (err error) {
+	m, err := r.WriteSegment(ctx, rule, batch, func(to retention.Segment) (err error) {
 		counted := countingSegment{Segment: to, records: map[retention.ID]int64{}}
-		counted.archivedBefore = func(record retention.Record) (bool, error) { return r.archivedBefore(ctx, record) }
-		if exported, err = exporter.Export(ctx, batch.With(slices.Clone(batch.Items)), counted); err != nil {
+		counted.archivedBefore = func(record retention.Record) (bool, error) { return r.ArchivedBefore(ctx, record) }
+		if exported, err = r.applier.Export(ctx, batch.With(slices.Clone(batch.Items)), counted); err != nil {
 			return err
 		} else if !batch.Includes(exported) {
-			return errBeyondBatch
+			return session.ErrBeyondBatch
 		}
 		for _, item := range exported.Only(retention.Due).Items {
 			if removes := rule.Action == retention.Delete || rule.Action == retention.Unlink; removes && counted.records[item.ID] < item.Things() {
@@ -65,28 +66,28 @@ func (c countingSegment) Add(record retention.Record) error {
 
 // copyBatch is applyBatch for a rule that only archives. It changes nothing in the store, so it needs no intent.
 func (r *stageRun) copyBatch(ctx context.Context, rule *RuleReport, planned retention.Batch) error {
-	checked, err := r.retry(ctx, planned, r.applier.Check)
+	checked, err := r.RunStep(ctx, planned, r.applier.Check)
 	due := checked.Only(retention.Due)
 	kept := checked.Without(due)
 	if err == nil {
-		err = r.checkLease(ctx)
+		err = r.CheckLease(ctx)
 	}
 	if err == nil {
 		due, err = r.export(ctx, due)
 	}
 	if err == nil {
-		due, err = r.retry(ctx, due.Only(retention.Due), r.applier.Act)
+		due, err = r.RunStep(ctx, due.Only(retention.Due), r.applier.Act)
 	}
 	if err != nil {
 		rule.Failed.Add(planned.Tally())
-		return errors.Join(interrupted(ctx), err)
+		return errors.Join(session.Interrupted(ctx), err)
 	}
 	r.recount(rule, kept)
-	outcome := Outcome{Done: due.Tally(), Skipped: planned.Without(kept).Without(due).Tally()}
+	outcome := retention.Outcome{Done: due.Tally(), Skipped: planned.Without(kept).Without(due).Tally()}
 	rule.Done.Add(outcome.Done)
 	rule.Skipped.Add(outcome.Skipped)
-	return r.record(context.WithoutCancel(ctx), audit.Record{
-		Type: audit.Outcome, Run: r.run.ID, Store: r.config.Name, Identity: r.identity, Stage: rule.Stage, Rule: rule.Rule, Action: rule.Action,
-		Done: &outcome.Done, Failed: &outcome.Failed, Skipped: &outcome.Skipped, Facts: r.tagged(due.Facts),
+	return r.Record(context.WithoutCancel(ctx), audit.Record{
+		Type: audit.Outcome, Run: r.Run.ID, Store: r.Config.Name, Identity: r.Identity, Stage: rule.Stage, Rule: rule.Rule, Action: rule.Action,
+		Done: &outcome.Done, Failed: &outcome.Failed, Skipped: &outcome.Skipped, Facts: r.withFacts(due.Facts),
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -26,7 +27,7 @@ func formatRig(t *testing.T) *rig {
 	r.Policy.Stores[0].Config = relocated{r.Policy.Stores[0].Config}
 	der, err := x509.MarshalPKCS8PrivateKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)))
 	r.must(err)
-	r.Policy.Audit.SigningKey = retention.Secret(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
+	r.Policy.Audit.SigningKey = config.Secret(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
 	return r
 }
 

@@ -15,19 +15,19 @@ type group struct {
 	name    string
 	intents []*intent
 	// acted holds what Act staged of each, on disk, since a group has no bound.
-	acted *spool
+	acted *Spool
 }
 
 func (r *stageRun) stageInGroup(in *intent, acted retention.Batch) error {
 	if r.group == nil {
-		spool, err := newSpool(r.State.Dir())
+		spool, err := NewSpool(r.State.Dir())
 		if err != nil {
 			return err
 		}
 		r.group = &group{name: in.batch.Group, acted: spool}
 	}
 	r.group.intents = append(r.group.intents, &intent{record: in.record, rule: in.rule})
-	return r.group.acted.add(acted)
+	return r.group.acted.Add(acted)
 }
 
 // endGroup commits the staged batches or gives them up, and records what became of each.
@@ -37,20 +37,20 @@ func (r *stageRun) endGroup(ctx context.Context, commit bool) error {
 		return nil
 	}
 	r.group = nil
-	defer g.acted.file.Close()
+	defer g.acted.Close()
 
 	var facts map[string]string
 	var stopped error
 	commitErr := errors.New("the staged changes were given up")
-	if committer, ok := retention.As[retention.Committer](r.applier); ok && commit {
+	if r.applier != nil && commit {
 		if commitErr = r.mayCommit(ctx); commitErr == nil {
-			facts, commitErr = committer.Commit(ctx, g.name)
+			facts, commitErr = r.applier.Commit(ctx, g.name)
 		} else {
 			stopped = commitErr
 		}
 	}
 	i := 0
-	for acted, err := range g.acted.batches(extent{End: g.acted.size}) {
+	for acted, err := range g.acted.Batches(Extent{End: g.acted.size}) {
 		in := g.intents[i]
 		i++
 		if err == nil {
@@ -80,11 +80,10 @@ func (r *stageRun) endGroup(ctx context.Context, commit bool) error {
 
 // committed returns the part of a staged batch that a commit took.
 func (r *stageRun) committed(ctx context.Context, in *intent, staged retention.Batch) (retention.Batch, error) {
-	partial, ok := retention.As[retention.PartialCommitter](r.applier)
-	if !ok {
+	if r.applier.Committed == nil {
 		return staged, nil
 	}
-	taken, err := r.retry(ctx, staged, partial.Committed)
+	taken, err := r.RunStep(ctx, staged, r.applier.Committed)
 	if err != nil {
 		return staged, err
 	}
@@ -96,8 +95,8 @@ func (r *stageRun) committed(ctx context.Context, in *intent, staged retention.B
 
 // mayCommit repeats an intent's guards, since a group takes effect long after its first intent.
 func (r *stageRun) mayCommit(ctx context.Context) error {
-	if err := r.checkMarkers(ctx); err != nil {
+	if err := r.CheckMarkers(ctx); err != nil {
 		return err
 	}
-	return r.State.Read(ctx, func(tx state.Tx) error { return r.guard(ctx, tx) })
+	return r.State.Read(ctx, func(tx state.Tx) error { return r.Guard(ctx, tx) })
 }

@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
-func (r *rig) tryHold(pattern string) (*engine.HoldReport, error) {
+func (r *rig) tryHold(pattern string) (*legalhold.Report, error) {
 	match, err := retention.ParseGlob(pattern)
 	r.must(err)
 	store, _ := r.Policy.Store(storetest.StoreName)
@@ -111,7 +112,7 @@ func TestHoldThatTheStoreRefusesIsNotLeftInForce(t *testing.T) {
 
 func TestHoldSaysWhatTheBatchInFlightTook(t *testing.T) {
 	r := newRig(t)
-	placed := make(chan *engine.HoldReport, 1)
+	placed := make(chan *legalhold.Report, 1)
 	legal := *r.Engine
 	store := r.Policy.Stores[0]
 	first := true
@@ -121,7 +122,7 @@ func TestHoldSaysWhatTheBatchInFlightTook(t *testing.T) {
 		}
 		first = false
 		go func() {
-			report, err := legal.AddHold(t.Context(), store, retention.Hold{Name: "case", Match: retention.Everything()})
+			report, err := legalhold.Add(t.Context(), &legal.Env, store, retention.Hold{Name: "case", Match: retention.Everything()})
 			if err != nil {
 				t.Error(err)
 			}

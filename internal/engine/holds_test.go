@@ -9,9 +9,10 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestHoldFollowsTheStoreAndNotItsName(t *testing.T) {
@@ -113,7 +114,7 @@ func TestMarkerOfALostState(t *testing.T) {
 	if rule := r.MakePlan().Report().Rules[0]; rule.Due.Items != 0 || rule.Blocked.Items != 6 {
 		t.Errorf("the plan is %+v", rule)
 	}
-	_, err := r.RemoveMarker(t.Context(), r.Policy.Stores[0], "case", "the state is lost")
+	_, err := legalhold.RemoveMarker(t.Context(), &r.Engine.Env, r.Policy.Stores[0], "case", "the state is lost")
 	r.must(err)
 	r.wantLog("release")
 

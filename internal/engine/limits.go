@@ -7,33 +7,33 @@ import (
 )
 
 // overLimit describes each of the store's limits that a plan breaks.
-func (s *session) overLimit(plan *storePlan) []string {
+func (s *StoreRun) overLimit(plan *StorePlan) []string {
 	rules := map[string]retention.Rule{}
-	for _, stage := range s.stages() {
+	for _, stage := range s.Stages() {
 		for _, rule := range stage.Info().Rules {
 			rules[rule.Name] = rule
 		}
 	}
-	return overLimit(plan, s.config.Limits, rules)
+	return overLimit(plan, s.Config.Limits, rules)
 }
 
-func (s *session) hasLimits() bool {
+func (s *StoreRun) HasLimits() bool {
 	none := retention.Limits{}
-	for _, stage := range s.stages() {
+	for _, stage := range s.Stages() {
 		for _, rule := range stage.Info().Rules {
 			if rule.Limits != none {
 				return true
 			}
 		}
 	}
-	return s.config.Limits != none
+	return s.Config.Limits != none
 }
 
 // overLimit holds a plan to a store's limits, and to those of the rules, which are given by their names.
 //
 // A store's max_percent applies to each of its rules, since their items cannot be added up as shares.
 // Its max_items and max_bytes apply to their sum. A rule that removes no data is bound only by its own limits.
-func overLimit(plan *storePlan, store retention.Limits, rules map[string]retention.Rule) []string {
+func overLimit(plan *StorePlan, store retention.Limits, rules map[string]retention.Rule) []string {
 	var broken []string
 	check := func(name string, limits retention.Limits, due retention.Tally, covered int64) {
 		for _, text := range limits.Exceeded(due, covered) {

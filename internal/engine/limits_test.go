@@ -10,7 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/state"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
 )
 
 func TestLimitsStopOnlyTheirStore(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/engine"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const keepsTwoYears = "obligations: [{name: books, covers: subject, keep_at_least: 2y}]\n"

@@ -7,6 +7,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 )
 
 // pacer holds a session to its store's rate. It saves up no credit, so a pause is never followed by a burst.
@@ -25,7 +26,7 @@ func (p *pacer) begin(ctx context.Context, batch retention.Batch) error {
 		select {
 		case <-p.paid:
 		case <-ctx.Done():
-			return ErrInterrupted
+			return session.ErrInterrupted
 		}
 	}
 	// An item that stands for more is one request, such as a stream's new limit.
@@ -53,8 +54,8 @@ func (p *pacer) seconds(batch retention.Batch) iter.Seq[retention.Batch] {
 // applyPaced applies a batch's due items no faster than the store's rate.
 func (r *stageRun) applyPaced(ctx context.Context, due retention.Batch, applied func(retention.Batch)) error {
 	pieces := r.pacer.seconds(due)
-	rule := r.rule(due.Rule)
-	racing := saves(rule) // the server's own expiry will not wait
+	rule := r.Rule(due.Rule)
+	racing := rule.Saves() // the server's own expiry will not wait
 	if r.pacer.rate.IsZero() || racing || rule.Action == retention.Rewrite {
 		pieces = func(yield func(retention.Batch) bool) { yield(due) }
 	}

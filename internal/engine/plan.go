@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 )
 
 // PlanRequest says what to plan.
@@ -22,7 +23,7 @@ type PlanRequest struct {
 	AdHoc bool
 
 	onlyCopies  bool
-	spreadUnder *Leases
+	spreadUnder *session.Leases
 	// toApply keeps the stages that save data when another stage's scan fails.
 	toApply bool
 	// dryAt, if set, is the instant of a plan that is only read: it remembers nothing, and makes no survey.
@@ -38,14 +39,14 @@ func (e *Engine) Plan(ctx context.Context, request PlanRequest) (*Plan, error) {
 	err = plan.seal()
 	lost := ""
 	if err == nil {
-		lost, err = e.lostHolds(ctx, plan.identities(), request.AdHoc)
+		lost, err = e.LostHolds(ctx, plan.identities(), request.AdHoc)
 	}
 	if err != nil {
 		return nil, errors.Join(err, plan.Close())
 	}
 	for _, store := range plan.Stores {
 		if lost != "" {
-			store.Report.note(retention.Note{Level: retention.Warning, Topic: "lost_hold", Text: "apply will stop: " + lost})
+			store.Report.Notes.Add(retention.Note{Level: retention.Warning, Topic: "lost_hold", Text: "apply will stop: " + lost})
 		}
 		store.Report.conclude()
 	}
@@ -54,11 +55,11 @@ func (e *Engine) Plan(ctx context.Context, request PlanRequest) (*Plan, error) {
 
 // plan reports the stores in refused as failed, without contacting them. The caller seals the plan.
 func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[string]error) (*Plan, error) {
-	spool, err := newSpool(e.State.Dir())
+	spool, err := NewSpool(e.State.Dir())
 	if err != nil {
 		return nil, fmt.Errorf("start the plan: %w", err)
 	}
-	plan := &Plan{spool: spool, request: request, planHeader: planHeader{Format: planFormat, ID: e.newID(), Now: e.Clock().UTC()}}
+	plan := &Plan{spool: spool, request: request, planHeader: planHeader{Format: planFormat, ID: e.NewID(), Now: e.Clock().UTC()}}
 	if !request.AsOf.IsZero() {
 		plan.Now, plan.AsOf = request.AsOf, true
 	}
@@ -69,7 +70,7 @@ func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[stri
 		return nil, errors.Join(err, plan.Close())
 	}
 	if err = e.scanStores(ctx, plan, request.Stores, refused); err == nil {
-		err = interrupted(ctx)
+		err = session.Interrupted(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, plan.Close())
@@ -79,21 +80,21 @@ func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[stri
 
 // scanStores gives each store but the first a spool of its own, and joins them in the policy's order.
 func (e *Engine) scanStores(ctx context.Context, plan *Plan, configs []policy.Store, refused map[string]error) (err error) {
-	spools := make([]*spool, len(configs))
+	spools := make([]*Spool, len(configs))
 	for i, config := range configs {
-		plan.Stores = append(plan.Stores, &storePlan{Report: &StoreReport{Name: config.Name, Kind: config.Kind, Location: config.Config.Location(), Status: OK}})
+		plan.Stores = append(plan.Stores, &StorePlan{Report: &StoreReport{Name: config.Name, Kind: config.Kind, Location: config.Config.Location(), Status: OK}})
 		if spools[i] = plan.spool; i > 0 {
-			if spools[i], err = newSpool(e.State.Dir()); err != nil {
+			if spools[i], err = NewSpool(e.State.Dir()); err != nil {
 				return fmt.Errorf("start the plan: %w", err)
 			}
-			defer spools[i].file.Close()
+			defer spools[i].Close()
 		}
 	}
 	e.sideBySide(plan.Stores, func(i int) {
 		store := plan.Stores[i]
-		err := cmp.Or(refused[configs[i].Name], interrupted(ctx))
+		err := cmp.Or(refused[configs[i].Name], session.Interrupted(ctx))
 		if err == nil {
-			err = e.withSession(ctx, configs[i], false, store.Report, func(s *session) error { return s.scan(ctx, plan, store, spools[i]) })
+			err = e.WithStore(ctx, configs[i], session.ReadOnly, store.Report, func(s *StoreRun) error { return s.scan(ctx, plan, store, spools[i], e.Workers) })
 		}
 		if err != nil { // half a scan proves nothing
 			store.Rules, store.Stages, store.Report.OverLimit = nil, nil, nil
@@ -105,9 +106,9 @@ func (e *Engine) scanStores(ctx context.Context, plan *Plan, configs []policy.St
 			continue
 		}
 		for name, at := range store.Stages {
-			store.Stages[name] = extent{Start: plan.spool.size + at.Start, End: plan.spool.size + at.End}
+			store.Stages[name] = Extent{Start: plan.spool.size + at.Start, End: plan.spool.size + at.End}
 		}
-		if _, err := io.Copy(plan.spool, spools[i].content()); err != nil {
+		if _, err := io.Copy(plan.spool, spools[i].Content()); err != nil {
 			return fmt.Errorf("write the plan: %w", err)
 		}
 	}

@@ -28,19 +28,19 @@ type planHeader struct {
 }
 
 type planSummary struct {
-	Stores []*storePlan `json:"stores"`
+	Stores []*StorePlan `json:"stores"`
 }
 
 type planSeal struct {
 	SHA256 string `json:"sha256"`
 }
 
-type storePlan struct {
+type StorePlan struct {
 	Report   *StoreReport      `json:"report"`
 	Settings map[string]string `json:"settings"`
 	Rules    []*RuleReport     `json:"rules"`
 	// Stages says where each stage's batches lie in the file.
-	Stages map[string]extent `json:"stages"`
+	Stages map[string]Extent `json:"stages"`
 	// Terms is the digest of all in the policy that bears on the store.
 	Terms string `json:"terms,omitempty"`
 
@@ -50,7 +50,7 @@ type storePlan struct {
 	declared map[string]retention.Rule
 }
 
-type extent struct {
+type Extent struct {
 	Start int64 `json:"start"`
 	End   int64 `json:"end"`
 }
@@ -59,7 +59,7 @@ type extent struct {
 type Plan struct {
 	planHeader
 	planSummary
-	spool *spool
+	spool *Spool
 	// request is empty for a plan that was read from a file.
 	request PlanRequest
 }
@@ -69,15 +69,15 @@ func (p *Plan) seal() error {
 	if err := encoder.Encode(p.planSummary); err != nil {
 		return err
 	}
-	return encoder.Encode(planSeal{hex.EncodeToString(p.spool.sum.Sum(nil))})
+	return encoder.Encode(planSeal{p.spool.Digest()})
 }
 
 // Close frees the plan's disk space.
-func (p *Plan) Close() error { return p.spool.file.Close() }
+func (p *Plan) Close() error { return p.spool.Close() }
 
 // Save writes the plan to a file that only its owner can read.
 func (p *Plan) Save(path string) error {
-	if err := state.WritePrivate(path, p.spool.content()); err != nil {
+	if err := state.WritePrivate(path, p.spool.Content()); err != nil {
 		return fmt.Errorf("save the plan: %w", err)
 	}
 	return nil
@@ -96,7 +96,7 @@ func readPlan(file *os.File, name string) (*Plan, error) {
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return nil, errors.Join(retention.Usagef("read the plan: %w", err), file.Close())
 	}
-	plan := &Plan{spool: &spool{file: file}}
+	plan := &Plan{spool: &Spool{file: file}}
 	if err := plan.read(); err != nil {
 		return nil, errors.Join(retention.Usagef("%s: %w", name, err), file.Close())
 	}
@@ -136,7 +136,7 @@ func (p *Plan) read() error {
 	if err := json.Unmarshal(summary, &p.planSummary); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(p.Stores, func(s *storePlan) bool { return s == nil || s.Report == nil || slices.Contains(s.Rules, nil) }) {
+	if slices.ContainsFunc(p.Stores, func(s *StorePlan) bool { return s == nil || s.Report == nil || slices.Contains(s.Rules, nil) }) {
 		return errors.New("this plan's summary is incomplete; make a new one")
 	}
 	return nil
@@ -169,22 +169,34 @@ func (p *Plan) Each(visit func(Entry) error) error {
 	return nil
 }
 
-func (p *Plan) eachOf(store *storePlan, visit func(Entry) error) error {
+func (p *Plan) eachOf(store *StorePlan, visit func(Entry) error) error {
+	return p.EachBatch(store, func(rule *RuleReport, batch retention.Batch) error {
+		for _, item := range batch.Items {
+			if err := visit(Entry{Rule: rule, Scope: batch.Scope, Item: item}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// EachBatch visits one store's batches in their order.
+func (p *Plan) EachBatch(store *StorePlan, visit func(*RuleReport, retention.Batch) error) error {
 	stage := ""
 	for _, first := range store.Rules {
 		if first.Stage == stage {
 			continue
 		}
 		stage = first.Stage
-		for batch, err := range p.spool.batches(store.Stages[stage]) {
+		for batch, err := range p.spool.Batches(store.Stages[stage]) {
 			if err != nil {
 				return err
 			}
 			rule, err := store.rule(stage, batch.Rule)
-			for i := 0; err == nil && i < len(batch.Items); i++ {
-				err = visit(Entry{Rule: rule, Scope: batch.Scope, Item: batch.Items[i]})
-			}
 			if err != nil {
+				return err
+			}
+			if err := visit(rule, batch); err != nil {
 				return err
 			}
 		}
@@ -192,21 +204,21 @@ func (p *Plan) eachOf(store *storePlan, visit func(Entry) error) error {
 	return nil
 }
 
-func (s *storePlan) addRules(stage retention.StageInfo) {
+func (s *StorePlan) AddRules(stage retention.StageInfo) {
 	if s.declared == nil {
 		s.declared = map[string]retention.Rule{}
 	}
 	for _, rule := range stage.Rules {
-		s.declared[ruleName(s.Report.Name, rule.Name)] = rule
+		s.declared[retention.RuleName(s.Report.Name, rule.Name)] = rule
 		s.Rules = append(s.Rules, &RuleReport{
-			Store: s.Report.Name, Stage: stage.Name, Rule: ruleName(s.Report.Name, rule.Name), Action: rule.Action, Summary: rule.Summary,
+			Store: s.Report.Name, Stage: stage.Name, Rule: retention.RuleName(s.Report.Name, rule.Name), Action: rule.Action, Summary: rule.Summary,
 		})
 	}
 }
 
-func (s *storePlan) rule(stage, name string) (*RuleReport, error) {
+func (s *StorePlan) rule(stage, name string) (*RuleReport, error) {
 	for _, rule := range s.Rules {
-		if rule.Stage == stage && rule.Rule == ruleName(s.Report.Name, name) {
+		if rule.Stage == stage && rule.Rule == retention.RuleName(s.Report.Name, name) {
 			return rule, nil
 		}
 	}

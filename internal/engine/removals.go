@@ -52,7 +52,7 @@ func asAllowed(e Entry, rule retention.Rule) []removal {
 	return allowed
 }
 
-func (p *Plan) removals(store *storePlan, as func(Entry, retention.Rule) []removal) (removals, error) {
+func (p *Plan) removals(store *StorePlan, as func(Entry, retention.Rule) []removal) (removals, error) {
 	all := removals{}
 	err := p.eachOf(store, func(e Entry) error {
 		rule := store.declared[e.Rule.Rule]
@@ -71,7 +71,7 @@ func (p *Plan) removals(store *storePlan, as func(Entry, retention.Rule) []remov
 }
 
 // excess counts, by removal, the things that a store's plan takes beyond what is allowed.
-func (p *Plan) excess(store *storePlan, allowed removals) (map[uint64]int64, error) {
+func (p *Plan) excess(store *StorePlan, allowed removals) (map[uint64]int64, error) {
 	planned, err := p.removals(store, asPlanned)
 	excess := map[uint64]int64{}
 	for key, takes := range planned {
@@ -86,7 +86,7 @@ func (p *Plan) excess(store *storePlan, allowed removals) (map[uint64]int64, err
 }
 
 // rulesByName has the rules under their own names, which do not change with the store's.
-func (p *storePlan) rulesByName() map[string]retention.Rule {
+func (p *StorePlan) rulesByName() map[string]retention.Rule {
 	rules := map[string]retention.Rule{}
 	for _, rule := range p.declared {
 		rules[rule.Name] = rule

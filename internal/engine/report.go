@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -46,8 +47,8 @@ type StoreReport struct {
 	// OverLimit describes each limit that the plan breaks. In a run that needs approval it has the PolicyChange too.
 	OverLimit []string `json:"over_limit,omitempty"`
 	// PolicyChange says what a changed policy would delete that the one before it would not.
-	PolicyChange string           `json:"policy_change,omitempty"`
-	Notes        []retention.Note `json:"notes,omitempty"`
+	PolicyChange string          `json:"policy_change,omitempty"`
+	Notes        retention.Notes `json:"notes,omitempty"`
 }
 
 // RuleReport is one rule's counts.
@@ -64,15 +65,7 @@ type RuleReport struct {
 	// Reasons counts the held and blocked items by why they are kept.
 	Reasons map[string]int64 `json:"reasons,omitempty"`
 	// Outcome is nil in a plan.
-	*Outcome
-}
-
-// Outcome is what became of due items.
-type Outcome struct {
-	Done   retention.Tally `json:"done"`
-	Failed retention.Tally `json:"failed"`
-	// Skipped were gone, changed or no longer due when their turn came.
-	Skipped retention.Tally `json:"skipped"`
+	*retention.Outcome
 }
 
 // maxReasons bounds a report when every item has a reason of its own. --list shows them all.
@@ -101,7 +94,8 @@ func (r *RuleReport) addReason(reason string, items int64) {
 	r.Reasons[reason] += items
 }
 
-func (s *StoreReport) fail(message string) {
+// Fail adds to the store's error.
+func (s *StoreReport) Fail(message string) {
 	if s.Error != "" {
 		message = s.Error + "; " + message
 	}
@@ -112,14 +106,8 @@ func (s *StoreReport) fail(message string) {
 func (s *StoreReport) conclude() {
 	for _, note := range s.Notes {
 		if note.Level == retention.Failure && !strings.Contains(s.Error, note.Text) {
-			s.fail(note.Text)
+			s.Fail(note.Text)
 		}
-	}
-}
-
-func (s *StoreReport) note(note retention.Note) {
-	if !slices.ContainsFunc(s.Notes, func(n retention.Note) bool { return n.Text == note.Text }) {
-		s.Notes = append(s.Notes, note)
 	}
 }
 
@@ -133,5 +121,20 @@ func (r *Report) RulesOf(store string) []*RuleReport {
 	return slices.DeleteFunc(slices.Clone(r.Rules), func(rule *RuleReport) bool { return rule.Store != store })
 }
 
-// ruleName is how a rule is known outside its store.
-func ruleName(store, rule string) string { return store + "/" + rule }
+// Add takes one task's counts: those of a scan, or what applying changed.
+func (r *RuleReport) Add(part *RuleReport) {
+	r.Held.Add(part.Held)
+	r.Blocked.Add(part.Blocked)
+	for _, reason := range slices.Sorted(maps.Keys(part.Reasons)) {
+		r.addReason(reason, part.Reasons[reason])
+	}
+	if part.Outcome == nil {
+		r.Covered += part.Covered
+		r.Due.Add(part.Due)
+		return
+	}
+	r.Due = r.Due.Without(part.Held).Without(part.Blocked)
+	r.Done.Add(part.Done)
+	r.Failed.Add(part.Failed)
+	r.Skipped.Add(part.Skipped)
+}

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/archive"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 // newRestoredRig has archived, deleted and restored the numbered files.

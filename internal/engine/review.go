@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 )
 
 // reviews reports whether the run must hold its policy against the one before, since nobody has seen its plan.
@@ -28,7 +29,7 @@ func (a *applying) reviewChanges(ctx context.Context) error {
 			continue
 		}
 		change, err := a.review(ctx, a.Stores[i], plan)
-		if err = errors.Join(err, interrupted(ctx)); err != nil {
+		if err = errors.Join(err, session.Interrupted(ctx)); err != nil {
 			return err
 		}
 		plan.Report.PolicyChange = change
@@ -37,7 +38,7 @@ func (a *applying) reviewChanges(ctx context.Context) error {
 }
 
 // review says what a plan would delete that the store's baseline would not. The text goes into the audit log, so it names no item.
-func (a *applying) review(ctx context.Context, store policy.Store, plan *storePlan) (string, error) {
+func (a *applying) review(ctx context.Context, store policy.Store, plan *StorePlan) (string, error) {
 	name, b, err := a.findBaseline(ctx, store, plan.Report.Identity)
 	if err != nil {
 		return "", err
@@ -56,7 +57,7 @@ func (a *applying) review(ctx context.Context, store policy.Store, plan *storePl
 		}
 		excess, err := a.excessOver(ctx, past, store, plan)
 		if err != nil {
-			plan.Report.note(retention.Note{Level: retention.Warning, Topic: "not_compared", Text: "the earlier policy could not be planned: " + a.describe(err)})
+			plan.Report.Notes.Add(retention.Note{Level: retention.Warning, Topic: "not_compared", Text: "the earlier policy could not be planned: " + a.ErrorText(err)})
 			excess = "what the earlier one would delete could not be found out"
 		}
 		if excess != "" {
@@ -66,7 +67,7 @@ func (a *applying) review(ctx context.Context, store policy.Store, plan *storePl
 	return "", nil
 }
 
-func (p *storePlan) changesSince(terms policy.Terms, past pastPolicy) []string {
+func (p *StorePlan) changesSince(terms policy.Terms, past pastPolicy) []string {
 	return terms.Changes(past.Terms, func(archive string) bool { return p.Settings["archives."+archive+".url"] != "" })
 }
 
@@ -76,21 +77,21 @@ func archivesLess(changes []string) bool {
 }
 
 // removes reports whether a rule takes data away, or has the server do that later.
-func removes(rule retention.Rule) bool { return !saves(rule) && rule.Action != retention.Rewrite }
+func removes(rule retention.Rule) bool { return !rule.Saves() && rule.Action != retention.Rewrite }
 
-func (p *storePlan) removesAnything() bool {
+func (p *StorePlan) removesAnything() bool {
 	return slices.ContainsFunc(p.Rules, func(r *RuleReport) bool { return r.Due.Items > 0 && removes(p.declared[r.Rule]) })
 }
 
 // excessOver plans the store under an earlier policy, and describes what the run's plan does beyond that.
-func (a *applying) excessOver(ctx context.Context, past pastPolicy, store policy.Store, plan *storePlan) (string, error) {
+func (a *applying) excessOver(ctx context.Context, past pastPolicy, store policy.Store, plan *StorePlan) (string, error) {
 	before := *a.Engine
 	var err error
 	if before.Policy, err = a.Policy.Earlier(past.Snapshot, past.Store, store.Name); err != nil {
 		return "", err
 	}
 	storeBefore, _ := before.Policy.Store(past.Store)
-	earlier, err := before.dryPlan(ctx, storeBefore, a.plan.Now)
+	earlier, err := before.DryPlan(ctx, storeBefore, a.plan.Now)
 	if err != nil {
 		return "", err
 	}
@@ -118,7 +119,7 @@ func (a *applying) excessOver(ctx context.Context, past pastPolicy, store policy
 	}
 	// On a busy store, things come and go between two scans. What was due
 	// both before and after the earlier policy's scan was there during it.
-	again, err := a.dryPlan(ctx, store, a.plan.Now)
+	again, err := a.DryPlan(ctx, store, a.plan.Now)
 	if err != nil {
 		return "", err
 	}
@@ -134,8 +135,8 @@ func (a *applying) excessOver(ctx context.Context, past pastPolicy, store policy
 	return fmt.Sprintf("%d items are due that the earlier one would have kept, archived or given more time", items), nil
 }
 
-// dryPlan plans one store for an instant that has come, and remembers nothing.
-func (e *Engine) dryPlan(ctx context.Context, store policy.Store, now time.Time) (*Plan, error) {
+// DryPlan plans one store for an instant that has come, and remembers nothing.
+func (e *Engine) DryPlan(ctx context.Context, store policy.Store, now time.Time) (*Plan, error) {
 	plan, err := e.plan(ctx, PlanRequest{Stores: []policy.Store{store}, dryAt: now}, nil)
 	if err != nil {
 		return nil, err

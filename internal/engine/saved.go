@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
@@ -28,7 +29,7 @@ func (a *applying) admit(ctx context.Context, refused map[string]error) error {
 	if a.plan.AsOf {
 		return retention.Usagef("the plan was made with --as-of, so it is a forecast and cannot be applied")
 	}
-	var chosen []*storePlan
+	var chosen []*StorePlan
 	for _, config := range a.Stores {
 		i := slices.Index(a.plan.StoreNames(), config.Name)
 		if i < 0 {
@@ -38,7 +39,7 @@ func (a *applying) admit(ctx context.Context, refused map[string]error) error {
 		chosen = append(chosen, store)
 		err := refused[config.Name]
 		if err == nil && store.Report.Status == OK {
-			err = a.withSession(ctx, config, false, store.Report, func(s *session) error { return s.matches(store) })
+			err = a.WithStore(ctx, config, session.ReadOnly, store.Report, func(s *StoreRun) error { return s.CheckUnchanged(store) })
 		}
 		if _, stale := errors.AsType[retention.UsageError](err); stale {
 			return err
@@ -51,29 +52,29 @@ func (a *applying) admit(ctx context.Context, refused map[string]error) error {
 	return nil
 }
 
-// matches checks that the store is still the one that was planned, with the same settings.
-func (s *session) matches(plan *storePlan) error {
-	if plan.Report.Identity != s.identity {
+// CheckUnchanged checks that the store is still the one that was planned, with the same settings.
+func (s *StoreRun) CheckUnchanged(plan *StorePlan) error {
+	if plan.Report.Identity != s.Identity {
 		return retention.Usagef("the identity of store %s has changed since the plan was made (it was %s, and is %s); make a new plan",
-			s.config.Name, plan.Report.Identity, s.identity)
+			s.Config.Name, plan.Report.Identity, s.Identity)
 	}
-	all := maps.Clone(s.settings)
+	all := maps.Clone(s.Settings)
 	maps.Copy(all, plan.Settings)
 	var changes []string
 	for _, key := range slices.Sorted(maps.Keys(all)) {
-		if was, is := plan.Settings[key], s.settings[key]; was != is {
+		if was, is := plan.Settings[key], s.Settings[key]; was != is {
 			changes = append(changes, fmt.Sprintf("%s was %q and is %q", key, was, is))
 		}
 	}
 	if len(changes) > 0 {
-		return retention.Usagef("the plan was made with other settings for store %s (%s); make a new plan", s.config.Name, strings.Join(changes, ", "))
+		return retention.Usagef("the plan was made with other settings for store %s (%s); make a new plan", s.Config.Name, strings.Join(changes, ", "))
 	}
 	return nil
 }
 
 // saveForApproval keeps a plan that a limit stopped, so that approving it approves no more than it.
 func (e *Engine) saveForApproval(ctx context.Context, plan *Plan) (string, error) {
-	where, err := e.State.SavePlan(ctx, plan.ID, plan.spool.content())
+	where, err := e.State.SavePlan(ctx, plan.ID, plan.spool.Content())
 	if err != nil {
 		return "", fmt.Errorf("save the plan: %w", err)
 	}
@@ -82,12 +83,12 @@ func (e *Engine) saveForApproval(ctx context.Context, plan *Plan) (string, error
 
 // PendingPlan opens a plan that a limit stopped, on whichever machine that happened.
 func (e *Engine) PendingPlan(ctx context.Context, id string) (*Plan, error) {
-	spool, err := newSpool(e.State.Dir())
+	spool, err := NewSpool(e.State.Dir())
 	if err != nil {
 		return nil, err
 	}
 	if err := e.State.ReadPlan(ctx, id, spool.file); err != nil {
-		return nil, errors.Join(err, spool.file.Close())
+		return nil, errors.Join(err, spool.Close())
 	}
 	return readPlan(spool.file, "plan "+id)
 }
@@ -96,7 +97,7 @@ func (e *Engine) PendingPlan(ctx context.Context, id string) (*Plan, error) {
 func (e *Engine) expireItemLists(ctx context.Context) error {
 	return errors.Join(
 		e.State.Write(ctx, func(tx state.Tx) error { return tx.ExpireItemLists(ctx, e.Policy.Audit.KeepItems.Before(e.Clock())) }),
-		e.State.Write(ctx, func(tx state.Tx) error { return tx.ExpirePlans(ctx, e.PlanCutoff().UTC().Format(idTimeLayout)) }),
+		e.State.Write(ctx, func(tx state.Tx) error { return tx.ExpirePlans(ctx, e.PlanCutoff().UTC().Format(session.IDTimeLayout)) }),
 	)
 }
 

@@ -1,22 +1,11 @@
 package engine
 
 import (
-	"errors"
 	"iter"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/stall"
-	"github.com/keeptil/keeptil/internal/state"
 )
-
-// saves reports whether a rule only keeps data from being lost. Nothing that stops deletion stops such a rule.
-func saves(rule retention.Rule) bool { return rule.Rescues || rule.Action == retention.Archive }
-
-// endsSaving reports whether an error leaves no point in trying the next scope or stage. After a stall, each would stall again.
-func endsSaving(err error) bool {
-	return errors.Is(err, ErrInterrupted) || errors.Is(err, state.ErrLeaseLost) || errors.Is(err, stall.Err)
-}
 
 func canRescue(info retention.StageInfo) bool {
 	return slices.ContainsFunc(info.Rules, func(rule retention.Rule) bool { return rule.Rescues })

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 // wantSaved checks which files each of the rules that save data has got to.

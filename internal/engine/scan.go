@@ -8,47 +8,47 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 )
 
 // scan makes one store's part of a plan.
-func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan, to *spool) error {
-	store.Report.Identity, store.Settings, store.Stages = s.identity, s.settings, map[string]extent{}
-	if err := s.checkSkew(); err != nil {
+func (s *StoreRun) scan(ctx context.Context, plan *Plan, store *StorePlan, to *Spool, workers Workers) error {
+	store.Report.Identity, store.Settings, store.Stages = s.Identity, s.Settings, map[string]Extent{}
+	if err := s.CheckSkew(); err != nil {
 		return err
 	}
-	s.run.ID = plan.ID
+	s.Run.ID = plan.ID
 	if plan.AsOf {
-		s.run.Now, s.run.AsOf = plan.Now, true
-		s.forget()
-	} else if plan.Now.Before(s.run.Now) {
-		s.run.Now = plan.Now
+		s.Run.Now, s.Run.AsOf = plan.Now, true
+		s.DropMemoWrites()
+	} else if plan.Now.Before(s.Run.Now) {
+		s.Run.Now = plan.Now
 	}
 	if !plan.request.dryAt.IsZero() {
-		s.forget()
+		s.DropMemoWrites()
 	}
-	store.Report.Now = s.run.Now
-	store.Terms = s.Policy.Terms(s.config).Digest()
+	store.Report.Now = s.Run.Now
+	store.Terms = s.Policy.Terms(s.Config).Digest()
 
 	var blockAll string
-	err := s.checkMarkers(ctx)
-	if foreign, ok := errors.AsType[foreignHoldError](err); ok {
+	err := s.CheckMarkers(ctx)
+	if foreign, ok := errors.AsType[session.ForeignHoldError](err); ok {
 		blockAll = "hold " + foreign.Name + " of another state"
-		s.run.Warnf("foreign_hold", "%v", foreign)
+		s.Run.Warnf("foreign_hold", "%v", foreign)
 	} else if err := plan.keepSaving(store, err); err != nil {
 		return err
 	}
-	s.warnOfDepartedArchives()
-	for _, h := range s.unresolved {
-		s.run.Warnf("unresolved_hold", "hold %s on store %s is not resolved yet; apply resolves it first, or deletes nothing", h.Name, h.Store)
+	s.WarnOfDepartedArchives()
+	for _, h := range s.Unresolved {
+		s.Run.Warnf("unresolved_hold", "hold %s on store %s is not resolved yet; apply resolves it first, or deletes nothing", h.Name, h.Store)
 	}
-	surveyor, surveys := retention.As[retention.Surveyor](s.store)
-	if surveys && !plan.request.onlyCopies && plan.request.dryAt.IsZero() {
-		if err := plan.keepSaving(store, surveyor.Survey(ctx, s.run)); err != nil {
+	if s.Features.Survey != nil && !plan.request.onlyCopies && plan.request.dryAt.IsZero() {
+		if err := plan.keepSaving(store, s.Features.Survey(ctx, s.Run)); err != nil {
 			return err
 		}
 	}
 	if plan.request.spreadUnder != nil && store.unscanned == nil {
-		err = s.scanOnWorkers(ctx, plan.request.spreadUnder, store, to, blockAll)
+		err = workers.Scan(ctx, s, plan.request.spreadUnder, store, to, blockAll)
 	} else {
 		err = s.scanStages(ctx, plan, store, to, blockAll)
 	}
@@ -57,35 +57,36 @@ func (s *session) scan(ctx context.Context, plan *Plan, store *storePlan, to *sp
 }
 
 // keepSaving returns a scan's error, unless the plan can still be of use for the stages that save data.
-func (p *Plan) keepSaving(store *storePlan, err error) error {
-	if err == nil || !p.request.toApply || endsSaving(err) {
+func (p *Plan) keepSaving(store *StorePlan, err error) error {
+	if err == nil || !p.request.toApply || session.EndsSaving(err) {
 		return err
 	}
 	store.unscanned = errors.Join(store.unscanned, err)
 	return nil
 }
 
-func stageError(stage retention.StageInfo, err error) error {
+// StageError names the stage that an error came from.
+func StageError(stage retention.StageInfo, err error) error {
 	return fmt.Errorf("%s: %w", stage.Name, err)
 }
 
-func (s *session) scanStages(ctx context.Context, plan *Plan, store *storePlan, to *spool, blockAll string) error {
+func (s *StoreRun) scanStages(ctx context.Context, plan *Plan, store *StorePlan, to *Spool, blockAll string) error {
 	var saving []string
-	for _, stage := range s.stages() {
+	for _, stage := range s.Stages() {
 		info := stage.Info()
 		canSave := canRescue(info) || onlyCopies(info)
 		if len(info.Rules) == 0 || plan.request.onlyCopies && !onlyCopies(info) || store.unscanned != nil && !canSave {
 			continue
 		}
-		store.addRules(info)
+		store.AddRules(info)
 		start := to.size
-		if err := s.scanStage(ctx, stage, to, store, blockAll); err != nil {
-			if err := plan.keepSaving(store, stageError(info, err)); err != nil {
+		if err := s.ScanStage(ctx, stage, to, store, blockAll); err != nil {
+			if err := plan.keepSaving(store, StageError(info, err)); err != nil {
 				return err
 			}
 			continue
 		}
-		store.Stages[info.Name] = extent{Start: start, End: to.size}
+		store.Stages[info.Name] = Extent{Start: start, End: to.size}
 		if canSave {
 			saving = append(saving, info.Name)
 		}
@@ -96,16 +97,17 @@ func (s *session) scanStages(ctx context.Context, plan *Plan, store *storePlan, 
 	if len(saving) == 0 {
 		return store.unscanned
 	}
-	maps.DeleteFunc(store.Stages, func(stage string, _ extent) bool { return !slices.Contains(saving, stage) })
+	maps.DeleteFunc(store.Stages, func(stage string, _ Extent) bool { return !slices.Contains(saving, stage) })
 	store.Rules = slices.DeleteFunc(store.Rules, func(rule *RuleReport) bool { return !slices.Contains(saving, rule.Stage) })
 	return nil
 }
 
-func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spool, store *storePlan, blockAll string) error {
-	progress := Progress{Store: s.config.Name, Stage: stage.Info().Name}
-	s.progress(progress)
-	for batch, err := range stage.Scan(ctx, s.run) {
-		if err = errors.Join(err, interrupted(ctx)); err != nil {
+// ScanStage writes a stage's batches to a spool, and counts them. blockAll, if set, is the reason why nothing may go.
+func (s *StoreRun) ScanStage(ctx context.Context, stage retention.Stage, to *Spool, store *StorePlan, blockAll string) error {
+	progress := session.Progress{Store: s.Config.Name, Stage: stage.Info().Name}
+	s.ShowProgress(progress)
+	for batch, err := range stage.Scan(ctx, s.Run) {
+		if err = errors.Join(err, session.Interrupted(ctx)); err != nil {
 			return err
 		}
 		rule, err := store.rule(progress.Stage, batch.Rule)
@@ -115,7 +117,8 @@ func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spoo
 		if len(batch.Items) > retention.MaxBatchItems {
 			return fmt.Errorf("a batch has %d items, over the limit of %d", len(batch.Items), retention.MaxBatchItems)
 		}
-		saving := saves(s.rule(batch.Rule))
+		s.markHeld(stage.Info(), batch)
+		saving := s.Rule(batch.Rule).Saves()
 		blocked := blockAll != "" && !saving
 		if blocked {
 			batch.Watermarks = nil
@@ -127,16 +130,36 @@ func (s *session) scanStage(ctx context.Context, stage retention.Stage, to *spoo
 			rule.count(batch.Items[i])
 		}
 		rule.Covered += batch.Covered
-		if err := to.add(batch); err != nil {
+		if err := to.Add(batch); err != nil {
 			return fmt.Errorf("write the plan: %w", err)
 		}
 		progress.Done += max(batch.Covered, int64(len(batch.Items)))
-		s.progress(progress)
+		s.ShowProgress(progress)
 		if !saving {
 			if err := s.pacer.begin(ctx, batch); err != nil {
 				return err
 			}
 		}
 	}
-	return interrupted(ctx)
+	return session.Interrupted(ctx)
+}
+
+// markHeld checks a batch against the holds after the kind has, so that one fault in a kind cannot lose held data.
+func (s *StoreRun) markHeld(stage retention.StageInfo, batch retention.Batch) {
+	if len(s.Run.Holds) == 0 || stage.Names == nil {
+		return
+	}
+	rule := s.Rule(batch.Rule)
+	if rule.Saves() || rule.Harmless {
+		return
+	}
+	for i, item := range batch.Items {
+		if item.Status != retention.Due {
+			continue
+		}
+		hold, held := s.Run.Holds.Covering(stage.Names(batch, item)...)
+		if held {
+			batch.Items[i] = item.Hold(hold.Name)
+		}
+	}
 }

@@ -2,17 +2,13 @@ package engine
 
 import (
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 )
 
-// hooks keeps the stores of a run from calling OnProgress or OnDone at the same moment.
-var hooks sync.Mutex
-
 // sideBySide works on a plan's stores at once. Those that are one system under two names take turns in the
 // policy's order: they share a lease, open intents and memos, and perhaps a file that only one can lock.
-func (e *Engine) sideBySide(stores []*storePlan, work func(i int)) {
+func (e *Engine) sideBySide(stores []*StorePlan, work func(i int)) {
 	var group errgroup.Group
 	group.SetLimit(e.Policy.Engine.StoresAtOnce)
 	var reports []StoreReport

@@ -13,7 +13,8 @@ import (
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/session"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestStoresRunSideBySideAndAreReportedInOrder(t *testing.T) {
@@ -43,7 +44,7 @@ func TestStoresRunSideBySideAndAreReportedInOrder(t *testing.T) {
 		inHook.Unlock()
 	}
 	working := map[string]bool{}
-	r.OnProgress = func(p engine.Progress) { alone(); working[p.Store] = !p.Finished }
+	r.OnProgress = func(p session.Progress) { alone(); working[p.Store] = !p.Finished }
 
 	plan := r.SavedPlan()
 	var order []string
@@ -103,7 +104,7 @@ func TestRateSlowsTheScanAndItsWaitCanBeInterrupted(t *testing.T) {
 		scanned += len(step.Batch.Items)
 		return nil
 	}
-	if _, err := r.Plan(ctx, engine.PlanRequest{Stores: r.Policy.Stores}); !errors.Is(err, engine.ErrInterrupted) || scanned > 2 {
+	if _, err := r.Plan(ctx, engine.PlanRequest{Stores: r.Policy.Stores}); !errors.Is(err, session.ErrInterrupted) || scanned > 2 {
 		t.Errorf("it scanned %d, and gave %v", scanned, err)
 	}
 }

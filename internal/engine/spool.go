@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"crypto/sha256"
+	"encoding/hex"
 	"hash"
 	"io"
 	"iter"
@@ -14,31 +15,31 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// spool is a file of JSON lines that has no name, so that nothing is left of it after a crash.
-type spool struct {
+// Spool is a file of JSON lines that has no name, so that nothing is left of it after a crash.
+type Spool struct {
 	file *os.File
 	sum  hash.Hash
 	size int64
 }
 
-func newSpool(dir string) (*spool, error) {
+func NewSpool(dir string) (*Spool, error) {
 	file, err := os.CreateTemp(dir, "spool-*")
 	if err != nil {
 		return nil, err
 	}
-	return &spool{file: file, sum: sha256.New()}, os.Remove(file.Name())
+	return &Spool{file: file, sum: sha256.New()}, os.Remove(file.Name())
 }
 
-func (s *spool) Write(p []byte) (int, error) {
+func (s *Spool) Write(p []byte) (int, error) {
 	n, err := s.file.Write(p)
 	s.sum.Write(p[:n])
 	s.size += int64(n)
 	return n, err
 }
 
-func (s *spool) content() io.Reader { return io.NewSectionReader(s.file, 0, s.size) }
+func (s *Spool) Content() io.Reader { return io.NewSectionReader(s.file, 0, s.size) }
 
-func (s *spool) add(batch retention.Batch) error {
+func (s *Spool) Add(batch retention.Batch) error {
 	text, err := batch.Encode()
 	if err == nil {
 		_, err = s.Write(append(text, '\n'))
@@ -46,8 +47,8 @@ func (s *spool) add(batch retention.Batch) error {
 	return err
 }
 
-// batches decodes the next batch while its reader works on the last.
-func (s *spool) batches(at extent) iter.Seq2[retention.Batch, error] {
+// Batches decodes the next batch while its reader works on the last.
+func (s *Spool) Batches(at Extent) iter.Seq2[retention.Batch, error] {
 	return overlap.Ahead(retention.Walking(func(emit retention.Emit) error {
 		lines := bufio.NewScanner(io.NewSectionReader(s.file, at.Start, at.End-at.Start))
 		for lines.Buffer(nil, math.MaxInt); lines.Scan(); {
@@ -62,3 +63,12 @@ func (s *spool) batches(at extent) iter.Seq2[retention.Batch, error] {
 		return lines.Err()
 	}))
 }
+
+// Size is where the next batch will start.
+func (s *Spool) Size() int64 { return s.size }
+
+// Digest is the SHA-256 of all that has been written, in hexadecimal.
+func (s *Spool) Digest() string { return hex.EncodeToString(s.sum.Sum(nil)) }
+
+// Close frees the file's space.
+func (s *Spool) Close() error { return s.file.Close() }

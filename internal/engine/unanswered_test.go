@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/audit"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestADeleteThatLandsAfterItsConnectionWasLostIsLogged(t *testing.T) {

@@ -11,21 +11,6 @@ import (
 // CopyCommand is the "command" fact of a run that only archives.
 const CopyCommand = "copy"
 
-// Ready checks that the engine can write to the audit log. Copies of it made afterwards share the key.
-func (e *Engine) Ready(ctx context.Context) error { return e.openLog(ctx) }
-
-// Alone runs work while it holds the named lease. Where another has that, it fails with a state.LeaseError.
-func (e *Engine) Alone(ctx context.Context, name string, work func() error) error {
-	leases, err := e.NewLeases(ctx, e.newID())
-	if err != nil {
-		return err
-	}
-	if err = leases.Acquire(ctx, name); err == nil {
-		err = work()
-	}
-	return errors.Join(err, leases.Close(ctx))
-}
-
 // yield takes the leases on the planned stores' identities early, while the run has left no record.
 func (a *applying) yield(ctx context.Context) error {
 	for _, store := range a.plan.Stores {

@@ -9,14 +9,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/cluster/jobs"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/state"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestWorkersKeepToLimitsHoldsAndSavedPlans(t *testing.T) {
 	r := newRig(t).stores("subject a limits: {max_items: 1}")
-	r.OnWorkers(func(engine.Job, []int) {})
+	r.OnWorkers(func(jobs.Job, []int) {})
 	r.Hold("before", "1")
 	stopped := r.apply()
 	r.wantFiles("a", everyFile)
@@ -30,10 +31,10 @@ func TestWorkersKeepToLimitsHoldsAndSavedPlans(t *testing.T) {
 
 func TestAnInterruptedRunsWorkersFinishTheBatchInHand(t *testing.T) {
 	r := newRig(t)
-	r.OnWorkers(func(engine.Job, []int) {})
+	r.OnWorkers(func(jobs.Job, []int) {})
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	r.Workers = detached{r.Workers}
+	r.Workers = jobs.Workers{Queue: detached{r.Workers.(jobs.Workers).Queue}}
 	r.once(storetest.Act, func() error {
 		interrupt()
 		time.Sleep(time.Second) // the run revokes the job, and must then wait
@@ -48,11 +49,11 @@ func TestAnInterruptedRunsWorkersFinishTheBatchInHand(t *testing.T) {
 }
 
 // detached are workers that know nothing of the run's context, as on another machine.
-type detached struct{ engine.Workers }
+type detached struct{ jobs.Queue }
 
-func (d detached) Run(ctx context.Context, job engine.Job) error {
+func (d detached) Run(ctx context.Context, job jobs.Job) error {
 	done := make(chan error, 1)
-	go func() { done <- d.Workers.Run(context.WithoutCancel(ctx), job) }()
+	go func() { done <- d.Queue.Run(context.WithoutCancel(ctx), job) }()
 	select {
 	case err := <-done:
 		return err
@@ -63,7 +64,7 @@ func (d detached) Run(ctx context.Context, job engine.Job) error {
 
 func TestATaskInFlightKeepsItsStoreAndStopsWithItsRun(t *testing.T) {
 	r := newRig(t)
-	r.OnWorkers(func(engine.Job, []int) {})
+	r.OnWorkers(func(jobs.Job, []int) {})
 	r.once(storetest.Act, func() error {
 		r.expireLeases("name NOT LIKE '%' || char(10) || '%'") // the run's own, and not the task's
 		err := r.Alone(t.Context(), "folder:a", func() error { return nil })
@@ -82,10 +83,10 @@ func TestWorkersWithAnotherViewDoNothing(t *testing.T) {
 	for want, change := range map[string]func(*rig){
 		"another policy file": func(r *rig) { r.Policy.Hash += "changed" },
 		"identity of store":   func(r *rig) { r.must(os.WriteFile(r.path("a/identity"), []byte("a copy"), 0o600)) },
-		"is not in":           func(r *rig) { r.must(os.RemoveAll(filepath.Join(r.Dir, "shelf"))) },
+		"is not in":           func(r *rig) { r.must(os.RemoveAll(filepath.Join(r.Dir, "scratch"))) },
 	} {
 		r := newRig(t)
-		r.OnWorkers(func(job engine.Job, _ []int) {
+		r.OnWorkers(func(job jobs.Job, _ []int) {
 			if !strings.HasSuffix(job.Title, "scan") {
 				change(r)
 			}

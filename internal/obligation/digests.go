@@ -4,7 +4,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -75,10 +74,15 @@ func (d digester) observation(o Observation) *Observation {
 	return &o
 }
 
-func (d digester) sighting(s retention.Sighting) retention.Sighting {
+func (d digester) sighting(s Sighting) Sighting {
 	s.Item = d.salt.Digest(s.Item)
-	s.Pin = DigestPin(d.salt, s.Pin)
-	return s
+	keeper := s.Keeper
+	if keeper.IsReference() && keeper.Name != "" {
+		keeper.Name = d.salt.Digest(keeper.Name)
+	} else {
+		keeper.Name = d.sentence(keeper.Name)
+	}
+	return s.keptBy(keeper)
 }
 
 func (digester) failure(text string) string {
@@ -99,26 +103,4 @@ func (d digester) sentence(text string) string {
 		}
 		return d.salt.Digest(name)
 	})
-}
-
-// pinKinds are the openings of pins that say what sort of thing keeps an item.
-var pinKinds = []string{
-	otherPins, HeldNeighbour, "tag", "branch", "dirty branch", "deleted branch", "history", "stream", "folder", "archive", "obligation", "versioned bucket",
-	"snapshots.keep_last", "snapshots.keep_daily", "snapshots.keep_weekly", "snapshots.keep_monthly", "snapshots.keep_yearly",
-	"unfinished run", "output that a retry needs", "Nats-TTL: never", "a live file that nothing rewrites", "the lack of a parent",
-	"its lack of an expiry within the rule's ttl", "the loss of its expiry since the last run, as after a plain SET",
-}
-
-// DigestPin keeps at most a known opening, since the rest may name a tag, a branch or a folder in any form.
-func DigestPin(salt audit.Salt, text string) string {
-	if text == "" || slices.Contains(pinKinds, text) {
-		return text
-	}
-	for _, kind := range pinKinds {
-		name, found := strings.CutPrefix(text, kind+" ")
-		if found {
-			return kind + " " + salt.Digest(name)
-		}
-	}
-	return salt.Digest(text)
 }

@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/redis"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
@@ -23,6 +24,10 @@ func asJSON(t *testing.T, value any) string {
 		t.Fatal(err)
 	}
 	return string(text)
+}
+
+func finding(name string, created time.Time, keepers ...retention.Keeper) retention.Finding {
+	return retention.Finding{Names: retention.Named(name, created), Times: retention.Times{Created: created}, Keepers: keepers}
 }
 
 func TestEvidenceOfARedisNamesNoKey(t *testing.T) {
@@ -37,7 +42,7 @@ func TestEvidenceOfARedisNamesNoKey(t *testing.T) {
 	s.must(err)
 
 	for _, page := range []bool{false, true} {
-		file, err := s.Evidence(ctx, report, page)
+		file, err := inspect.Evidence(ctx, &s.Engine.Env, report, page)
 		s.must(err)
 		if strings.Contains(string(file), "example.com") {
 			t.Errorf("the evidence names a key:\n%s", file)
@@ -55,23 +60,24 @@ func TestEvidenceOfARedisNamesNoKey(t *testing.T) {
 
 func TestDigestsReachEveryTextOfAStore(t *testing.T) {
 	s, salt := newSite(t, "", ""), audit.Salt("salt")
-	see := func(subject *obligation.Subject, sightings ...retention.Sighting) *obligation.Observation {
-		seen := obligation.NewObservation(day0, *subject.Obligation.GoneWithin)
-		for _, sighting := range sightings {
-			seen.See(sighting)
+	see := func(subject *obligation.Subject, findings ...retention.Finding) *obligation.Observation {
+		seen := obligation.NewObservation(day0, retention.FromCreated, *subject.Obligation.GoneWithin)
+		for _, finding := range findings {
+			seen.See(finding)
 		}
 		subject.Observations["old"] = seen
 		return seen
 	}
 	for want, fill := range map[string]func(*obligation.Subject){
 		"kept by tag " + salt.Digest("ann's"): func(subject *obligation.Subject) {
-			see(subject, retention.Sighting{Item: "ann/1", Time: day(-50), Pin: "tag ann's"}, retention.Sighting{Item: "ann/2", Time: day(-50), Hold: "case"})
+			see(subject, finding("ann/1", day(-50), retention.Keeper{Kind: "tag", Name: "ann's"}),
+				finding("ann/2", day(-50), retention.Keeper{Kind: retention.ByHold, Name: "case"}))
 		},
-		salt.Digest("ann/1") + " is kept by " + salt.Digest("a link to ann/2"): func(subject *obligation.Subject) {
-			see(subject, retention.Sighting{Item: "ann/1", Time: day(-5), Pin: "a link to ann/2"})
+		salt.Digest("ann/1") + " is kept by a link to " + salt.Digest("ann/2"): func(subject *obligation.Subject) {
+			see(subject, finding("ann/1", day(-5), retention.Keeper{Kind: retention.ByDoubt, Name: `a link to "ann/2"`}))
 		},
 		"such as " + salt.Digest("ann/1"): func(subject *obligation.Subject) {
-			see(subject, retention.Sighting{Item: "ann/1"}).Method = retention.Method{How: `read "ann/1"`, NotObserved: []string{`copies of "ann/1"`}}
+			see(subject, finding("ann/1", time.Time{})).Method = retention.Method{How: `read "ann/1"`, NotObserved: []string{`copies of "ann/1"`}}
 		},
 		"it could not be read: permission denied": func(subject *obligation.Subject) { see(subject).Error = "open ann/1: permission denied" },
 		"the store could not be read: the error":  func(subject *obligation.Subject) { subject.Error = "bad document {who: ann/1}" },
@@ -102,10 +108,10 @@ func TestDigestsReachEveryTextOfAStore(t *testing.T) {
 func TestExplainTellsWhatAPinsDigestStandsFor(t *testing.T) {
 	s := newSite(t, "", "")
 	s.put("y", -41, "pinned")
-	sent, err := s.WithDigests(t.Context(), s.proves(obligation.Breached, "a pin", ""))
+	sent, err := inspect.WithDigests(t.Context(), &s.Engine.Env, s.proves(obligation.Breached, "pin on y", ""))
 	s.must(err)
 	_, err = s.Explain(t.Context(), s.Policy.Stores[0], sent.Obligations[0].Culprit)
-	if err == nil || !strings.Contains(err.Error(), "stands for a pin, which is no item; it keeps y") {
+	if err == nil || !strings.Contains(err.Error(), "stands for pin on y, which is no item; it keeps y") {
 		t.Error("it gives", err)
 	}
 }

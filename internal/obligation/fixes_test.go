@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/obligation"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestNoFixBreaksAnotherObligation(t *testing.T) {

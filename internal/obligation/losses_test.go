@@ -8,7 +8,8 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/obligation"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const archiving = "archive: {to: cold}"
@@ -79,7 +80,7 @@ func TestRecordThatSharesAHeldOnesSegmentIsNoLawfulException(t *testing.T) {
 	s.MustApply()
 	s.Hold("case", "held")
 	s.on(20).MustApply()
-	seen := s.proves(obligation.Breached, obligation.HeldNeighbour, "2 overdue").Obligations[0].Findings[0].Observation
+	seen := s.proves(obligation.Breached, retention.Neighbour("case", "segment").Name, "2 overdue").Obligations[0].Findings[0].Observation
 	if len(seen.Exceptions) != 1 || seen.Exceptions[0].Count != 1 {
 		t.Errorf("the exceptions are %+v", seen.Exceptions)
 	}

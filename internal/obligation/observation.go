@@ -12,10 +12,28 @@ import (
 const maxGroups = 20
 
 // otherPins is the group of all that are beyond maxGroups.
-const otherPins = "other pins"
+var otherPins = retention.Keeper{Kind: retention.ByDoubt, Name: "other pins"}
 
-// HeldNeighbour is the pin of data that no hold names, and that stays because it shares a file with some that is held.
-const HeldNeighbour = "held data in the same file"
+// Sighting is a finding as evidence has it.
+type Sighting struct {
+	// Item is the name that holds and explain use. Of several, it is the oldest.
+	Item string `json:"item"`
+	// Time is when the obligation's clock started for it; zero if that cannot be read.
+	Time  time.Time `json:"time,omitzero"`
+	Count int64     `json:"count"`
+	// Hold names a legal hold that keeps it.
+	Hold string `json:"hold,omitempty"`
+	// Pin is Keeper in words.
+	Pin string `json:"pin,omitempty"`
+	// Keeper keeps it past its deadline. Its Kind is empty where nothing does.
+	Keeper retention.Keeper `json:"-"`
+}
+
+func (s Sighting) keptBy(keeper retention.Keeper) Sighting {
+	s.Keeper = keeper
+	s.Pin = keeper.String()
+	return s
+}
 
 // Observation sums up what was seen under one rule. Each Sighting is the oldest of its group, with the group's count.
 type Observation struct {
@@ -24,32 +42,63 @@ type Observation struct {
 	// Error says why the store could not be read.
 	Error string `json:"error,omitempty"`
 	// Oldest leaves out what is held. Its count is its own.
-	Oldest *retention.Sighting `json:"oldest"`
+	Oldest *Sighting `json:"oldest"`
 	// Overdue and Pinned have a group for each pin. Pinned items are not overdue yet.
-	Overdue []retention.Sighting `json:"overdue"`
-	Pinned  []retention.Sighting `json:"pinned"`
+	Overdue []Sighting `json:"overdue"`
+	Pinned  []Sighting `json:"pinned"`
 	// Exceptions would be overdue but for a legal hold.
-	Exceptions []retention.Sighting `json:"lawful_exceptions"`
-	Unreadable *retention.Sighting  `json:"unreadable,omitempty"`
+	Exceptions []Sighting `json:"lawful_exceptions"`
+	Unreadable *Sighting  `json:"unreadable,omitempty"`
 
+	from   retention.Start
+	window retention.Duration
 	cutoff time.Time
 }
 
 // NewObservation starts one against a window.
-func NewObservation(now time.Time, window retention.Duration) *Observation {
-	none := []retention.Sighting{}
-	return &Observation{Time: now, cutoff: window.Before(now), Overdue: none, Pinned: none, Exceptions: none}
+func NewObservation(now time.Time, from retention.Start, window retention.Duration) *Observation {
+	none := []Sighting{}
+	return &Observation{Time: now, from: from, window: window, cutoff: window.Before(now), Overdue: none, Pinned: none, Exceptions: none}
 }
 
 // Cutoff is the time from before which an item is overdue.
 func (o *Observation) Cutoff() time.Time { return o.cutoff }
 
-// See takes one sighting.
-func (o *Observation) See(s retention.Sighting) {
-	s.Count = max(s.Count, 1)
-	switch overdue := s.Time.Before(o.cutoff); {
+// See takes one finding, whose keepers include the holds that name it.
+func (o *Observation) See(f retention.Finding) {
+	clockStarted := o.from != retention.FromDeleted || !f.Current
+	if f.Standing != retention.Gone && clockStarted {
+		o.add(o.sighting(f))
+	}
+}
+
+func (o *Observation) sighting(f retention.Finding) Sighting {
+	s := Sighting{Item: f.Names.Own().Text, Time: f.Times.Start(o.from).UTC(), Count: max(f.Count, 1)}
+	for _, keeper := range f.Keepers {
+		if keeper.Kind == retention.ByHold {
+			s.Hold = keeper.Name
+			return s
+		}
+	}
+	deadline := o.window.After(s.Time)
+	if !f.Expires.IsZero() && !f.Expires.After(deadline) {
+		return s
+	}
+	for _, keeper := range f.Keepers {
+		// A rule's window that ends too late is the arithmetic's to report.
+		isWindow := keeper.Kind == retention.ByRule && !keeper.Until.IsZero()
+		if !isWindow && keeper.Keeps(deadline) {
+			return s.keptBy(keeper)
+		}
+	}
+	return s
+}
+
+func (o *Observation) add(s Sighting) {
+	overdue := s.Time.Before(o.cutoff)
+	switch {
 	case s.Hold != "":
-		if s.Pin = ""; overdue {
+		if overdue {
 			o.Exceptions = group(o.Exceptions, s)
 		}
 		return
@@ -70,11 +119,11 @@ func (o *Observation) See(s retention.Sighting) {
 }
 
 // group keeps the groups in order, oldest first.
-func group(groups []retention.Sighting, s retention.Sighting) []retention.Sighting {
-	at := slices.IndexFunc(groups, func(g retention.Sighting) bool { return g.Pin == s.Pin && g.Hold == s.Hold })
+func group(groups []Sighting, s Sighting) []Sighting {
+	at := slices.IndexFunc(groups, func(g Sighting) bool { return g.Pin == s.Pin && g.Hold == s.Hold })
 	if at < 0 && len(groups) >= maxGroups && s.Hold == "" {
-		s.Pin = otherPins
-		at = slices.IndexFunc(groups, func(g retention.Sighting) bool { return g.Pin == s.Pin })
+		s = s.keptBy(otherPins)
+		at = slices.IndexFunc(groups, func(g Sighting) bool { return g.Pin == s.Pin })
 	}
 	switch {
 	case at < 0:
@@ -86,14 +135,14 @@ func group(groups []retention.Sighting, s retention.Sighting) []retention.Sighti
 		groups[at].Count += s.Count
 		return groups
 	}
-	slices.SortStableFunc(groups, func(a, b retention.Sighting) int { return a.Time.Compare(b.Time) })
+	slices.SortStableFunc(groups, func(a, b Sighting) int { return a.Time.Compare(b.Time) })
 	return groups
 }
 
 // Sightings lists all that the observation names.
-func (o *Observation) Sightings() []retention.Sighting {
+func (o *Observation) Sightings() []Sighting {
 	all := slices.Concat(o.Overdue, o.Pinned, o.Exceptions)
-	for _, s := range []*retention.Sighting{o.Oldest, o.Unreadable} {
+	for _, s := range []*Sighting{o.Oldest, o.Unreadable} {
 		if s != nil {
 			all = append(all, *s)
 		}

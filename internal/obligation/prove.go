@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -24,7 +25,7 @@ type Subject struct {
 	Identity string
 	Damage   map[string][]Damage
 
-	unset retention.Problems
+	unset config.Problems
 }
 
 // Subjects lists all that the policy's obligations cover.
@@ -80,11 +81,7 @@ func (s *Subject) promises() (promises []promise) {
 
 // forecast gives the lifetimes by the policy alone.
 func (s *Subject) forecast() []retention.Lifetime {
-	forecaster, ok := retention.As[retention.Forecaster](s.Store.Config)
-	if !ok {
-		return nil
-	}
-	lifetimes := forecaster.Lifetimes(s.Question)
+	lifetimes := s.Store.Config.Lifetimes(s.Question)
 	s.doubtUnset(lifetimes)
 	return lifetimes
 }
@@ -144,7 +141,7 @@ func (s *Subject) doubtUnset(lifetimes []retention.Lifetime) {
 	for _, life := range lifetimes {
 		for _, chain := range slices.Concat(life.Longest, life.Shortest) {
 			for i, term := range chain.Terms {
-				if at := slices.IndexFunc(s.unset, func(p retention.Problem) bool { return p.Key == term.Setting }); at >= 0 {
+				if at := slices.IndexFunc(s.unset, func(p config.Problem) bool { return p.Key == term.Setting }); at >= 0 {
 					chain.Terms[i] = retention.Term{What: s.unset[at].Message, Setting: term.Setting, Open: retention.Unknown}
 				}
 			}
@@ -163,8 +160,8 @@ func (s *Subject) weigh(f *Finding, p promise, life retention.Lifetime, now time
 	}
 	if !p.keep {
 		if f.Observation = s.Observations[life.Rule]; f.Observation == nil {
-			f.Observation = NewObservation(now, p.window)
-			f.Observation.Error = "this kind of store cannot be looked at"
+			f.Observation = NewObservation(now, s.Question.From, p.window)
+			f.Observation.Error = "it was not looked at"
 		}
 		f.worsen(f.Observation.judge(p.window, f.Runs))
 	} else if f.Runs.Late && s.needsRuns(p, life) {

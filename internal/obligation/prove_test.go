@@ -9,10 +9,11 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 var day0 = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -88,13 +89,13 @@ func TestHoldsPinsAndDoubt(t *testing.T) {
 		t.Errorf("%+v", seen)
 	}
 	s.put("y", -5, "pinned")
-	if date := s.proves(obligation.AtRisk, "a pin", "y is kept").Obligations[0].Date; !date.Equal(day(35)) {
+	if date := s.proves(obligation.AtRisk, "pin on y", "y is kept").Obligations[0].Date; !date.Equal(day(35)) {
 		t.Error("it is to fail at", date)
 	}
 	s.must(os.WriteFile(s.Dir+"/data/z", []byte("no-time"), 0o600))
-	s.proves(obligation.Unknown, "", "cannot be read, such as z")
+	s.proves(obligation.Unknown, "unreadable time", "cannot be read, such as z")
 	s.put("y", -41, "pinned")
-	s.proves(obligation.Breached, "a pin", "kept by a pin")
+	s.proves(obligation.Breached, "pin on y", "kept by a pin")
 	s.must(os.Remove(s.Dir + "/identity"))
 	s.proves(obligation.Unknown, "", "could not be read")
 }
@@ -120,7 +121,7 @@ func TestAnyChangedByteFailsABundle(t *testing.T) {
 	stranger, err := audit.Open(t.Context(), newSite(t, "", "").State, "")
 	s.must(err)
 	for page, stride := range map[bool]int{false: 1, true: 37} {
-		file, err := s.Evidence(t.Context(), report, page)
+		file, err := inspect.Evidence(t.Context(), &s.Engine.Env, report, page)
 		s.must(err)
 		evidence, err := obligation.Verify(file, log.PublicKey())
 		if s.must(err); len(evidence.Audit.Records) != 3 || evidence.Policy.Settings["stores.subject.older_than"] != "30d" {

@@ -11,6 +11,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -26,7 +27,7 @@ type Archive struct {
 	IdentityFile string
 	Options      blob.Options
 	// Unset are its missing variables. While there are any, it must not be opened.
-	Unset retention.Problems
+	Unset config.Problems
 
 	settings map[string]string
 }
@@ -57,17 +58,17 @@ func (r *Recipient) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func (p *Policy) readArchives(section *retention.Section, archives *retention.Node) retention.Problems {
+func (p *Policy) readArchives(section *config.Section, archives *config.Node) config.Problems {
 	if archives == nil {
 		return nil
 	}
-	if archives.Shape != retention.Mapping || len(archives.Children) == 0 {
+	if archives.Shape != config.Mapping || len(archives.Children) == 0 {
 		section.Failf("archives", "expected at least one archive, each under its own name")
 		return nil
 	}
-	var problems retention.Problems
+	var problems config.Problems
 	for _, node := range archives.Children {
-		own := retention.NewSection(section.Source, "archives."+node.Key, node)
+		own := config.NewSection(section.Source, "archives."+node.Key, node)
 		p.Archives = append(p.Archives, readArchive(own, node.Key, p.Archives))
 		p.Secrets = append(p.Secrets, own.Secrets...)
 		problems = append(problems, own.Problems...)
@@ -75,12 +76,12 @@ func (p *Policy) readArchives(section *retention.Section, archives *retention.No
 	return problems
 }
 
-func readArchive(section *retention.Section, name string, others []Archive) Archive {
-	if err := retention.CheckName(name); err != nil {
+func readArchive(section *config.Section, name string, others []Archive) Archive {
+	if err := config.CheckName(name); err != nil {
 		section.Failf("", "%v", err)
 	}
 	var keys archiveKeys
-	retention.Decode(section, &keys)
+	config.Decode(section, &keys)
 	a := Archive{Name: name, Keep: keys.Keep, EncryptTo: keys.EncryptTo, Options: keys.Options, Unset: section.Unset, settings: section.Settings}
 	if keys.Keep != nil && keys.Keep.IsZero() {
 		section.Failf("keep", "would delete every segment at the next run; give it a length, or remove it to keep them for ever")
@@ -109,8 +110,8 @@ func readArchive(section *retention.Section, name string, others []Archive) Arch
 }
 
 // linkArchives makes the archives that a store's rules name part of its settings and of what it needs.
-func (p *Policy) linkArchives(store *Store, uses []retention.ArchiveUse) retention.Problems {
-	var problems retention.Problems
+func (p *Policy) linkArchives(store *Store, uses []config.ArchiveUse) config.Problems {
+	var problems config.Problems
 	for _, use := range uses {
 		archive, err := p.Archive(use.Name)
 		if err != nil {

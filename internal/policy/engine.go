@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/blob"
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
@@ -14,11 +14,11 @@ import (
 type Engine struct {
 	StoresAtOnce int `json:"stores_at_once"`
 	// Temporal is the server's host:port. Without it all stays in one process, and the keys below have no use.
-	Temporal  string           `json:"temporal"`
-	Namespace string           `json:"namespace"`
-	TaskQueue string           `json:"task_queue"`
-	APIKey    retention.Secret `json:"api_key"`
-	TLS       *tlsfiles.Files  `json:"tls"`
+	Temporal  string          `json:"temporal"`
+	Namespace string          `json:"namespace"`
+	TaskQueue string          `json:"task_queue"`
+	APIKey    config.Secret   `json:"api_key"`
+	TLS       *tlsfiles.Files `json:"tls"`
 	// Plans is the folder through which workers pass their batches, and PlansAt its place.
 	Plans   string `json:"plans"`
 	PlansAt blob.Place
@@ -29,7 +29,7 @@ func defaultEngine() Engine {
 	return Engine{StoresAtOnce: 8, Namespace: "default", TaskQueue: "keeptil"}
 }
 
-func (p *Policy) readEngine(section *retention.Section, keys Engine) {
+func (p *Policy) readEngine(section *config.Section, keys Engine) {
 	e := &p.Engine
 	if *e = keys; e.StoresAtOnce == 0 {
 		section.Failf("engine.stores_at_once", "must be at least 1")

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 )
 
 // First puts drafts together into a first policy.
@@ -31,7 +31,7 @@ func unused(name string, taken []string) string {
 }
 
 // Add gives the draft a name and variables that no other has.
-func (f *First) Add(kind string, draft retention.Draft) {
+func (f *First) Add(kind string, draft config.Draft) {
 	name := unused(draft.Name, f.Stores)
 	f.Stores = append(f.Stores, name)
 	for _, variable := range draft.Variables {

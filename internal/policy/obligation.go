@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -18,7 +19,7 @@ type Obligation struct {
 	KeepAtLeast *retention.Duration `json:"keep_at_least"`
 }
 
-func checkObligations(s *retention.Section, obligations []Obligation, stores []Store) {
+func checkObligations(s *config.Section, obligations []Obligation, stores []Store) {
 	var coverable, unread []string
 	for _, store := range stores {
 		if store.Config == nil {
@@ -30,7 +31,7 @@ func checkObligations(s *retention.Section, obligations []Obligation, stores []S
 			coverable = append(coverable, store.Name+"/"+rule)
 		}
 	}
-	names := retention.Names{Section: s}
+	names := config.Names{Section: s}
 	for i, o := range obligations {
 		path := fmt.Sprintf("obligations.%d", i)
 		names.Claim(path, o.Name)

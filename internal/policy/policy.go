@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -31,7 +32,7 @@ type Policy struct {
 	Hash string
 	// State is the absolute path of the state file. With a StateURL it is not used, and is where the default one would be.
 	State       string
-	StateURL    retention.URL
+	StateURL    config.URL
 	Schedule    Schedule
 	Audit       Audit
 	Engine      Engine
@@ -39,31 +40,31 @@ type Policy struct {
 	Stores      []Store
 	Obligations []Obligation
 	Serve       Serve
-	Secrets     retention.Scrubber
+	Secrets     config.Scrubber
 
 	// The rest is what it takes to make a Snapshot, and to read one.
-	tree   *retention.Node
-	source retention.Source
-	kinds  []retention.Kind
+	tree   *config.Node
+	source config.Source
+	kinds  []config.Kind
 }
 
 // Audit holds the audit log's settings.
 type Audit struct {
 	// SigningKey is a key in PEM form, or the absolute path of one.
-	SigningKey retention.Secret   `json:"signing_key"`
+	SigningKey config.Secret      `json:"signing_key"`
 	KeepItems  retention.Duration `json:"keep_items"`
 }
 
 type document struct {
-	Version     int             `json:"version" policy:"required"`
-	State       string          `json:"state"`
-	Schedule    Schedule        `json:"schedule"`
-	Audit       Audit           `json:"audit"`
-	Engine      Engine          `json:"engine"`
-	Archives    *retention.Node `json:"archives"`
-	Stores      *retention.Node `json:"stores" policy:"required"`
-	Obligations []Obligation    `json:"obligations"`
-	Serve       *retention.Node `json:"serve"`
+	Version     int          `json:"version" policy:"required"`
+	State       string       `json:"state"`
+	Schedule    Schedule     `json:"schedule"`
+	Audit       Audit        `json:"audit"`
+	Engine      Engine       `json:"engine"`
+	Archives    *config.Node `json:"archives"`
+	Stores      *config.Node `json:"stores" policy:"required"`
+	Obligations []Obligation `json:"obligations"`
+	Serve       *config.Node `json:"serve"`
 }
 
 // Default is the policy of a command that runs in dir with no policy file.
@@ -71,8 +72,8 @@ func Default(dir string) *Policy {
 	return &Policy{State: filepath.Join(dir, defaultState), Audit: Audit{KeepItems: retention.Span(defaultKeepItems)}, Engine: defaultEngine()}
 }
 
-// Load reads a policy file. A bad one gives retention.Problems, and a missing one wraps fs.ErrNotExist.
-func Load(file string, kinds []retention.Kind, lookupEnv func(string) (string, bool)) (*Policy, error) {
+// Load reads a policy file. A bad one gives config.Problems, and a missing one wraps fs.ErrNotExist.
+func Load(file string, kinds []config.Kind, lookupEnv func(string) (string, bool)) (*Policy, error) {
 	dir, err := filepath.Abs(filepath.Dir(file))
 	if err != nil {
 		return nil, err
@@ -86,32 +87,32 @@ func Load(file string, kinds []retention.Kind, lookupEnv func(string) (string, b
 	if err != nil {
 		return nil, retention.Usagef("read the policy: %w", err)
 	}
-	return Parse(retention.Source{File: file, Dir: dir, LookupEnv: lookupEnv}, text, kinds)
+	return Parse(config.Source{File: file, Dir: dir, LookupEnv: lookupEnv}, text, kinds)
 }
 
 // Parse reads a policy's text.
-func Parse(source retention.Source, text []byte, kinds []retention.Kind) (*Policy, error) {
+func Parse(source config.Source, text []byte, kinds []config.Kind) (*Policy, error) {
 	if len(text) > MaxBytes {
-		return nil, retention.Problems{{File: source.File, Position: retention.Position{Line: 1, Column: 1}, Message: "the policy is over 1 MiB"}}
+		return nil, config.Problems{{File: source.File, Position: config.Position{Line: 1, Column: 1}, Message: "the policy is over 1 MiB"}}
 	}
 	tree, problems := parseTree(source, text)
 	if tree == nil {
 		return nil, problems
 	}
 	// Keys that start with x- are a place for anchors, as in Compose files.
-	tree.Children = slices.DeleteFunc(tree.Children, func(n *retention.Node) bool { return strings.HasPrefix(n.Key, "x-") })
+	tree.Children = slices.DeleteFunc(tree.Children, func(n *config.Node) bool { return strings.HasPrefix(n.Key, "x-") })
 
 	sum := sha256.Sum256(text)
 	return read(source, tree, kinds, hex.EncodeToString(sum[:]), problems)
 }
 
 // read makes a policy of a tree, whose parsing had the given problems.
-func read(source retention.Source, tree *retention.Node, kinds []retention.Kind, hash string, problems retention.Problems) (*Policy, error) {
+func read(source config.Source, tree *config.Node, kinds []config.Kind, hash string, problems config.Problems) (*Policy, error) {
 	p := Default(source.Dir)
 	p.tree, p.source, p.kinds = tree, source, kinds
-	section := retention.NewSection(source, "", tree)
+	section := config.NewSection(source, "", tree)
 	doc := document{State: p.State, Audit: p.Audit, Engine: p.Engine}
-	retention.Decode(section, &doc)
+	config.Decode(section, &doc)
 	if doc.Version != 1 {
 		section.Failf("version", "this keeptil reads version 1, not %d", doc.Version)
 	}
@@ -125,7 +126,7 @@ func read(source retention.Source, tree *retention.Node, kinds []retention.Kind,
 	p.File, p.Hash = source.File, hash
 	p.Schedule, p.Audit, p.Obligations = doc.Schedule, doc.Audit, doc.Obligations
 	if key := p.Audit.SigningKey.Reveal(); key != "" && !strings.Contains(key, "-----BEGIN") {
-		p.Audit.SigningKey = retention.Secret(section.Abs(key))
+		p.Audit.SigningKey = config.Secret(section.Abs(key))
 	}
 	problems = append(problems, p.readArchives(section, doc.Archives)...)
 	problems = append(problems, p.readStores(section, doc.Stores, kinds)...)
@@ -145,13 +146,13 @@ func read(source retention.Source, tree *retention.Node, kinds []retention.Kind,
 
 // IncompleteError is for a policy that only lacks the variables for its state and keys. It still does for arithmetic.
 type IncompleteError struct {
-	retention.Problems
+	config.Problems
 	Policy *Policy
 }
 
 func (e IncompleteError) Unwrap() error { return e.Problems }
 
-func bearsOnArithmetic(unset retention.Problem) bool {
+func bearsOnArithmetic(unset config.Problem) bool {
 	key, _, _ := strings.Cut(unset.Key, ".")
 	return slices.Contains([]string{"schedule", "obligations", "stores", "archives"}, key)
 }
@@ -173,15 +174,15 @@ func (p *Policy) Settings() map[string]string {
 	return all
 }
 
-func (p *Policy) readStores(section *retention.Section, stores *retention.Node, kinds []retention.Kind) retention.Problems {
+func (p *Policy) readStores(section *config.Section, stores *config.Node, kinds []config.Kind) config.Problems {
 	if stores == nil {
 		return nil
 	}
-	if stores.Shape != retention.Mapping || len(stores.Children) == 0 {
+	if stores.Shape != config.Mapping || len(stores.Children) == 0 {
 		section.Failf("stores", "expected at least one store, each under its own name")
 		return nil
 	}
-	var problems retention.Problems
+	var problems config.Problems
 	for _, node := range stores.Children {
 		store, found := readStore(section.Source, node, kinds)
 		if store.ScheduleKey == "" {
@@ -196,7 +197,7 @@ func (p *Policy) readStores(section *retention.Section, stores *retention.Node, 
 }
 
 // Unset returns every variable that is not set, whether or not a command needs it.
-func (p *Policy) Unset() retention.Problems {
+func (p *Policy) Unset() config.Problems {
 	problems := slices.Concat(unset(p.Stores), p.Serve.Unset)
 	for _, archive := range p.Archives {
 		problems = append(problems, archive.Unset...)
@@ -204,8 +205,8 @@ func (p *Policy) Unset() retention.Problems {
 	return problems.Sorted()
 }
 
-func unset(stores []Store) retention.Problems {
-	var problems retention.Problems
+func unset(stores []Store) config.Problems {
+	var problems config.Problems
 	for _, store := range stores {
 		problems = append(problems, store.Unset...)
 	}

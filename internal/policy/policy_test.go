@@ -13,18 +13,19 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
 )
 
 // picker is a kind with selectors.
-var picker = retention.Kind{Name: "picker", Parse: func(s *retention.Section) retention.Config {
+var picker = config.Kind{Name: "picker", Parse: func(s *config.Section) retention.Config {
 	var keys struct {
 		Match  retention.Globs  `json:"match"`
 		Prefix retention.Prefix `json:"prefix"`
 	}
-	retention.Decode(s, &keys)
+	config.Decode(s, &keys)
 	return noRules{}
 }}
 
@@ -35,10 +36,10 @@ func (noRules) RuleNames() []string { return nil }
 var environment = map[string]string{"AGE": "30d", "BLANK": "", "PASSWORD": "hunter2: {a} #b"}
 
 func parse(text string) (*policy.Policy, error) {
-	return policy.Parse(retention.Source{File: "p.yaml", Dir: "/etc/k", LookupEnv: func(name string) (string, bool) {
+	return policy.Parse(config.Source{File: "p.yaml", Dir: "/etc/k", LookupEnv: func(name string) (string, bool) {
 		value, set := environment[name]
 		return value, set
-	}}, []byte(text), []retention.Kind{folder.Kind, picker})
+	}}, []byte(text), []config.Kind{folder.Kind, picker})
 }
 
 func mustParse(t *testing.T, text string) *policy.Policy {
@@ -176,7 +177,7 @@ func TestRefusals(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := parse(c.text)
-			problems, _ := errors.AsType[retention.Problems](err)
+			problems, _ := errors.AsType[config.Problems](err)
 			if len(problems) != 1 || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("got %v, not the one problem %q", err, c.want)
 			}
@@ -207,7 +208,7 @@ func TestPathsStartAtThePolicyFile(t *testing.T) {
 	if err := os.WriteFile(file, []byte(clean+"audit: {signing_key: k.pem}\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	p, err := policy.Load(file, []retention.Kind{folder.Kind}, os.LookupEnv)
+	p, err := policy.Load(file, []config.Kind{folder.Kind}, os.LookupEnv)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -238,7 +239,7 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		p, err := parse(text)
-		problems, _ := errors.AsType[retention.Problems](err)
+		problems, _ := errors.AsType[config.Problems](err)
 		if (p == nil) != (len(problems) > 0) {
 			t.Fatalf("the policy is %v, with the error %v", p, err)
 		}

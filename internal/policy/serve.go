@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -28,14 +29,14 @@ type Serve struct {
 	// ApproveChanges makes a plan wait for approval when a changed policy would delete more than the one before.
 	ApproveChanges bool `json:"approve_changes"`
 	// Unset are its missing variables, which no other command needs.
-	Unset retention.Problems `json:"-"`
+	Unset config.Problems `json:"-"`
 }
 
 // Token lets someone use the API. Its name is what the audit log calls them.
 type Token struct {
-	Name   string           `json:"name" policy:"required"`
-	Access Access           `json:"access" policy:"required"`
-	Token  retention.Secret `json:"token" policy:"required"`
+	Name   string        `json:"name" policy:"required"`
+	Access Access        `json:"access" policy:"required"`
+	Token  config.Secret `json:"token" policy:"required"`
 }
 
 // Access is what a token allows.
@@ -75,22 +76,22 @@ func IsLoopbackHost(host string) bool {
 }
 
 // WebhookURL is secret as a whole, since Slack's has its key in the path.
-type WebhookURL struct{ retention.Secret }
+type WebhookURL struct{ config.Secret }
 
 // UnmarshalText never quotes the text.
 func (w *WebhookURL) UnmarshalText(text []byte) error {
-	w.Secret = retention.Secret(strings.TrimSpace(string(text)))
+	w.Secret = config.Secret(strings.TrimSpace(string(text)))
 	if u, err := url.Parse(w.Reveal()); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return errors.New("expected an http:// or https:// URL")
 	}
-	_, err := retention.ParseURL(w.Reveal())
+	_, err := config.ParseURL(w.Reveal())
 	return err
 }
 
 // tokenPattern is what a header carries unchanged, at a length that cannot be guessed.
 var tokenPattern = regexp.MustCompile(`^[!-~]{16,512}$`)
 
-func (p *Policy) readServe(source retention.Source, node *retention.Node) retention.Problems {
+func (p *Policy) readServe(source config.Source, node *config.Node) config.Problems {
 	p.Serve = Serve{
 		Listen: DefaultListen, ArchiveEvery: retention.Span(time.Minute), ProveEvery: retention.Span(time.Hour), ForecastEvery: retention.Span(retention.Day),
 		ApproveChanges: true,
@@ -98,8 +99,8 @@ func (p *Policy) readServe(source retention.Source, node *retention.Node) retent
 	if node == nil {
 		return nil
 	}
-	s := retention.NewSection(source, "serve", node)
-	retention.Decode(s, &p.Serve)
+	s := config.NewSection(source, "serve", node)
+	config.Decode(s, &p.Serve)
 	for key, every := range map[string]retention.Duration{
 		"archive_every": p.Serve.ArchiveEvery, "prove_every": p.Serve.ProveEvery, "forecast_every": p.Serve.ForecastEvery,
 	} {
@@ -111,7 +112,7 @@ func (p *Policy) readServe(source retention.Source, node *retention.Node) retent
 	for i, token := range p.Serve.Tokens {
 		// A variable that was filled from a file ends in a newline.
 		path, secret := fmt.Sprint("tokens.", i), strings.TrimSpace(token.Token.Reveal())
-		p.Serve.Tokens[i].Token = retention.Secret(secret)
+		p.Serve.Tokens[i].Token = config.Secret(secret)
 		if slices.Contains(names, token.Name) {
 			s.Failf(path+".name", "duplicate name %q", token.Name)
 		}

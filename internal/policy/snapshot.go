@@ -4,12 +4,12 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 )
 
 // Snapshot is a policy as it once was, for the state to keep. It has no secrets, and so no addresses of servers either.
 type Snapshot struct {
-	Tree *retention.Node `json:"tree"`
+	Tree *config.Node `json:"tree"`
 	// Variables are those that the kinds read by themselves.
 	Variables map[string]string `json:"variables,omitempty"`
 }
@@ -20,7 +20,7 @@ var snapshotKeys = []string{"version", "schedule", "archives", "stores", "obliga
 // Snapshot returns the policy with its variables' values filled in, and its secrets left out.
 func (p *Policy) Snapshot() Snapshot {
 	tree := withoutSecrets(p.tree)
-	tree.Children = slices.DeleteFunc(tree.Children, func(n *retention.Node) bool { return !slices.Contains(snapshotKeys, n.Key) })
+	tree.Children = slices.DeleteFunc(tree.Children, func(n *config.Node) bool { return !slices.Contains(snapshotKeys, n.Key) })
 	snapshot := Snapshot{Tree: tree, Variables: map[string]string{}}
 	for _, store := range p.Stores {
 		maps.Copy(snapshot.Variables, store.variables)
@@ -28,7 +28,7 @@ func (p *Policy) Snapshot() Snapshot {
 	return snapshot
 }
 
-func withoutSecrets(n *retention.Node) *retention.Node {
+func withoutSecrets(n *config.Node) *config.Node {
 	clean := *n
 	// A value with a variable that is not set was never decoded, so nothing has said whether it has a secret.
 	if n.Sensitive || len(n.Unset) > 0 {
@@ -67,7 +67,7 @@ func (p *Policy) Earlier(snapshot Snapshot, was, is string) (*Policy, error) {
 }
 
 // lendSecrets fills in a snapshot's secrets from the same places in another tree, which may be nil.
-func lendSecrets(to, from *retention.Node) {
+func lendSecrets(to, from *config.Node) {
 	if to.Sensitive && from != nil && from.Sensitive {
 		to.Text = from.Text
 	} else if to.Sensitive {

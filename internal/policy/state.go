@@ -5,18 +5,18 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 )
 
 // notAPath finds other ways to write a database's address. As a file's name, one would put its password on the disk and in messages.
 var notAPath = regexp.MustCompile(`(?i)^(postgres(ql)?|jdbc|sqlite3?):|(^|\s)(host|dbname|user|password)\s*=`)
 
-func (p *Policy) readState(section *retention.Section, address string) {
-	if !strings.Contains(address, "://") && !notAPath.MatchString(address) && !retention.HasCredentials(address) {
+func (p *Policy) readState(section *config.Section, address string) {
+	if !strings.Contains(address, "://") && !notAPath.MatchString(address) && !config.HasCredentials(address) {
 		p.State = section.Abs(address)
 		return
 	}
-	url, err := retention.ParseURL(address)
+	url, err := config.ParseURL(address)
 	p.Secrets = append(p.Secrets, url.Secrets()...)
 	switch scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(address)), "://"); {
 	case scheme != "postgres" && scheme != "postgresql":

@@ -1,9 +1,11 @@
 package policy
 
 import (
+	"context"
 	"slices"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -22,11 +24,24 @@ type Store struct {
 	// Settings are the values that the policy states for the store. A saved plan is refused when they change.
 	Settings map[string]string
 	// Unset are its missing variables. While there are any, Config must not be opened.
-	Unset retention.Problems
+	Unset config.Problems
 
 	// windows are the Settings that keep more the larger they are, and variables are those that the kind read by itself.
 	windows   map[string]bool
 	variables map[string]string
+	wrap      func(retention.Store) retention.Store
+}
+
+// Open connects to the store.
+func (s Store) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
+	if len(s.Unset) > 0 {
+		return nil, s.Unset
+	}
+	store, err := s.Config.Open(ctx, access)
+	if err != nil || s.wrap == nil {
+		return store, err
+	}
+	return s.wrap(store), nil
 }
 
 // storeKeys are the keys that every kind has.
@@ -40,12 +55,12 @@ type storeKeys struct {
 var commonKeys = []string{"kind", "limits", "rate", "schedule"}
 
 // readStore hands the store's section to its kind, without the keys that all kinds share.
-func readStore(source retention.Source, node *retention.Node, kinds []retention.Kind) (Store, retention.Findings) {
+func readStore(source config.Source, node *config.Node, kinds []config.Kind) (Store, config.Findings) {
 	path := "stores." + node.Key
 	common, own := *node, *node
 	common.Children, own.Children = nil, nil
 	for _, child := range node.Children {
-		if node.Shape != retention.Mapping || slices.Contains(commonKeys, child.Key) {
+		if node.Shape != config.Mapping || slices.Contains(commonKeys, child.Key) {
 			common.Children = append(common.Children, child)
 		} else {
 			own.Children = append(own.Children, child)
@@ -60,12 +75,12 @@ func readStore(source retention.Source, node *retention.Node, kinds []retention.
 		}
 		return value, set
 	}
-	section := retention.NewSection(source, path, &common)
-	if err := retention.CheckName(node.Key); err != nil {
+	section := config.NewSection(source, path, &common)
+	if err := config.CheckName(node.Key); err != nil {
 		section.Failf("", "%v", err)
 	}
 	var keys storeKeys
-	retention.Decode(section, &keys)
+	config.Decode(section, &keys)
 	store := Store{Name: node.Key, Kind: strings.ToLower(strings.TrimSpace(keys.Kind)), Limits: keys.Limits, Rate: keys.Rate}
 	if section.Has("schedule") {
 		store.Schedule, store.ScheduleKey = keys.Schedule, path+".schedule"
@@ -76,6 +91,7 @@ func readStore(source retention.Source, node *retention.Node, kinds []retention.
 		known = append(known, kind.Name)
 		if kind.Name == store.Kind {
 			store.Config = kind.Parse(section.Reading(&own, commonKeys))
+			store.wrap = kind.Wrap
 		}
 	}
 	if store.Config == nil {

@@ -9,9 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"go.yaml.in/yaml/v4"
-
-	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // These bound what aliases can expand to. No real policy comes near them.
@@ -23,17 +22,17 @@ const (
 
 // treeBuilder turns YAML into retention.Nodes, resolving aliases, merges and variables.
 type treeBuilder struct {
-	source   retention.Source
-	problems retention.Problems
+	source   config.Source
+	problems config.Problems
 	values   int
 	text     int
 	exploded bool
 }
 
 // parseTree returns no tree when the text cannot be read at all.
-func parseTree(source retention.Source, text []byte) (*retention.Node, retention.Problems) {
+func parseTree(source config.Source, text []byte) (*config.Node, config.Problems) {
 	b := treeBuilder{source: source}
-	start := retention.Position{Line: 1, Column: 1}
+	start := config.Position{Line: 1, Column: 1}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
@@ -65,8 +64,8 @@ func parseTree(source retention.Source, text []byte) (*retention.Node, retention
 	return tree, b.problems
 }
 
-func (b *treeBuilder) fail(at retention.Position, message string) {
-	b.problems = append(b.problems, retention.Problem{File: b.source.File, Position: at, Message: message})
+func (b *treeBuilder) fail(at config.Position, message string) {
+	b.problems = append(b.problems, config.Problem{File: b.source.File, Position: at, Message: message})
 }
 
 var (
@@ -75,9 +74,9 @@ var (
 )
 
 func (b *treeBuilder) syntaxError(err error, text []byte) {
-	at, message := retention.Position{Line: 1, Column: 1}, err.Error()
+	at, message := config.Position{Line: 1, Column: 1}, err.Error()
 	if load, ok := errors.AsType[*yaml.LoadError](err); ok {
-		at, message = retention.Position{Line: max(load.Mark.Line, 1), Column: max(load.Mark.Column, 1)}, load.Message
+		at, message = config.Position{Line: max(load.Mark.Line, 1), Column: max(load.Mark.Column, 1)}, load.Message
 	}
 	if lines := strings.Split(string(text), "\n"); at.Line <= len(lines) {
 		line := lines[at.Line-1]
@@ -99,12 +98,12 @@ func (b *treeBuilder) syntaxError(err error, text []byte) {
 	b.fail(at, "not valid YAML: "+message)
 }
 
-func positionOf(n *yaml.Node) retention.Position {
-	return retention.Position{Line: n.Line, Column: n.Column}
+func positionOf(n *yaml.Node) config.Position {
+	return config.Position{Line: n.Line, Column: n.Column}
 }
 
-func (b *treeBuilder) build(y *yaml.Node, depth int) *retention.Node {
-	n := &retention.Node{Position: positionOf(y), Shape: retention.Empty}
+func (b *treeBuilder) build(y *yaml.Node, depth int) *config.Node {
+	n := &config.Node{Position: positionOf(y), Shape: config.Empty}
 	b.values++
 	b.text += len(y.Value)
 	if !b.exploded && (b.values > maxValues || depth > maxDepth || b.text > maxTextBytes) {
@@ -121,15 +120,15 @@ func (b *treeBuilder) build(y *yaml.Node, depth int) *retention.Node {
 	case y.Kind == yaml.AliasNode:
 		return b.build(y.Alias, depth+1)
 	case y.Kind == yaml.SequenceNode:
-		n.Shape = retention.List
+		n.Shape = config.List
 		for _, child := range y.Content {
 			n.Children = append(n.Children, b.build(child, depth+1))
 		}
 	case y.Kind == yaml.MappingNode:
-		n.Shape = retention.Mapping
+		n.Shape = config.Mapping
 		b.buildMapping(n, y, depth)
 	case y.ShortTag() != "!!null":
-		n.Shape, n.Quoted = retention.Scalar, y.Style != 0
+		n.Shape, n.Quoted = config.Scalar, y.Style != 0
 		b.expand(n, y.Value)
 	default:
 		n.Text = y.Value // so that null differs from a blank
@@ -137,16 +136,16 @@ func (b *treeBuilder) build(y *yaml.Node, depth int) *retention.Node {
 	return n
 }
 
-func (b *treeBuilder) buildMapping(n *retention.Node, y *yaml.Node, depth int) {
-	seen := map[string]retention.Position{}
-	var merged []*retention.Node
+func (b *treeBuilder) buildMapping(n *config.Node, y *yaml.Node, depth int) {
+	seen := map[string]config.Position{}
+	var merged []*config.Node
 	for pair := range slices.Chunk(y.Content, 2) {
 		key, child := pair[0], b.build(pair[1], depth+1)
 		first, duplicate := seen[key.Value]
 		switch {
 		case b.exploded:
 			return
-		case key.ShortTag() == "!!merge" && child.Shape == retention.List:
+		case key.ShortTag() == "!!merge" && child.Shape == config.List:
 			merged = append(merged, child.Children...)
 		case key.ShortTag() == "!!merge":
 			merged = append(merged, child)
@@ -161,7 +160,7 @@ func (b *treeBuilder) buildMapping(n *retention.Node, y *yaml.Node, depth int) {
 		}
 	}
 	for _, from := range merged {
-		if from.Shape != retention.Mapping {
+		if from.Shape != config.Mapping {
 			b.fail(from.Position, "<< can only merge keys and values")
 			continue
 		}
@@ -177,7 +176,7 @@ func (b *treeBuilder) buildMapping(n *retention.Node, y *yaml.Node, depth int) {
 var variable = regexp.MustCompile(`\$\$\{|\$\{(?:[A-Za-z_]\w*\})?`)
 
 // expand runs after parsing, so that a variable's value is never read as YAML.
-func (b *treeBuilder) expand(n *retention.Node, text string) {
+func (b *treeBuilder) expand(n *config.Node, text string) {
 	n.Text = variable.ReplaceAllStringFunc(text, func(match string) string {
 		switch match {
 		case "$${":

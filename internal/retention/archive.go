@@ -6,29 +6,6 @@ import (
 	"time"
 )
 
-// ArchiveTo is a rule's `archive` key. A kind with more keys there embeds it.
-type ArchiveTo struct {
-	To string `json:"to" policy:"required"`
-}
-
-// ArchiveUse is a place where the policy names an archive.
-type ArchiveUse struct {
-	Name string
-	// At has no message. It is where to report that there is no such archive.
-	At Problem
-}
-
-// UseArchive notes that the `archive` key at path names an archive, and returns the name for Rule.Archive.
-// It returns nothing for a key that was left out.
-func (s *Section) UseArchive(path string, key *ArchiveTo) string {
-	if key == nil || key.To == "" {
-		return ""
-	}
-	path = joinPath(path, "to")
-	s.Archives = append(s.Archives, ArchiveUse{Name: key.To, At: s.problem(s.nearest(path).start(), path, "")})
-	return key.To
-}
-
 // Record is one archived thing, and one line of a segment.
 type Record struct {
 	// Item is the batch's item that the record belongs to. It is not stored.
@@ -46,6 +23,15 @@ type Record struct {
 	// Data is a JSON object with all that it takes to restore the thing exactly. Readers drop
 	// a record whose ID and Data they have seen, so it holds nothing that varies between exports.
 	Data json.RawMessage `json:"data"`
+}
+
+// Names are what holds are compared with.
+func (r Record) Names() Names {
+	names := Named(string(r.Name), r.Time)
+	if r.Parent != "" {
+		names = append(names, Name{Text: string(r.Parent), Time: r.Time})
+	}
+	return names
 }
 
 // Bytes is a payload in a record's Data. It stays readable where it is UTF-8, and is "base64:..." otherwise.
@@ -82,19 +68,6 @@ type Segment interface {
 	Gap(Gap)
 	// Filter tells readers that the segment leaves things out, such as "subjects a.*". It is not encrypted.
 	Filter(text string)
-}
-
-// Exporter is the Applier of a stage in which some rule has an Archive.
-//
-// For such a rule the engine calls Check, then Export, writes the segment, reads it back, and only
-// then records the intent and calls Act. If the archive fails, nothing more is done to the store.
-// A rule whose action is Archive needs no Exporter if its Act writes through Run.Copy.
-type Exporter interface {
-	// Export adds the batch's items to the segment, and changes nothing. It returns those that it added
-	// whole, with Version and Data set so that Act can spare whatever differs from what was added.
-	// Act gets exactly that batch. An item to be deleted needs at least as many records as its Count.
-	// After a Transient error, or when the holds change, Export is called again with a new segment.
-	Export(ctx context.Context, batch Batch, to Segment) (Batch, error)
 }
 
 // Copy writes one segment outside any batch, to the archive of the named rule: a hold's copies, for one.

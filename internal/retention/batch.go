@@ -14,7 +14,7 @@ type Batch struct {
 	Rule string `json:"rule"`
 	// Scope is the part of the store that the items are in: a repository, a stream, a node.
 	Scope string `json:"scope,omitempty"`
-	// Consecutive batches with one non-empty Group take effect together; see Committer.
+	// Consecutive batches with one non-empty Group take effect together; see Applier.Commit.
 	Group string `json:"group,omitempty"`
 	// Items have distinct IDs. Those that are merely too young are left out.
 	Items []Item `json:"items,omitempty"`

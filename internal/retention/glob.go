@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -17,6 +18,8 @@ type Glob struct {
 	// open is set for the common "prefix*", which needs no regexp. That matters over millions of keys.
 	open bool
 	re   *regexp.Regexp
+	// anyCase is compiled when it is first needed.
+	anyCase func() *regexp.Regexp
 }
 
 // ParseGlob compiles a pattern.
@@ -65,7 +68,9 @@ func ParseGlob(text string) (Glob, error) {
 	if err != nil {
 		return Glob{}, fmt.Errorf("pattern %q: %w", text, err)
 	}
-	g.prefix, g.re = prefix.String(), re
+	g.prefix = prefix.String()
+	g.re = re
+	g.anyCase = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?i)" + re.String()) })
 	return g, nil
 }
 
@@ -78,6 +83,11 @@ func (g Glob) Match(name string) bool {
 		return false
 	}
 	return g.open || g.re.MatchString(name)
+}
+
+// MatchIgnoringCase is Match for a store whose names are not case-sensitive.
+func (g Glob) MatchIgnoringCase(name string) bool {
+	return g.Match(name) || g.anyCase != nil && g.anyCase().MatchString(name)
 }
 
 // IgnoringCase returns the pattern for a store whose names are not case-sensitive.
@@ -124,4 +134,23 @@ func (gs Globs) Match(name string) bool {
 		}
 	}
 	return false
+}
+
+var globSpecial = regexp.MustCompile(`[*?\[\\]`)
+
+// EscapeGlob gives the pattern that matches only this text.
+func EscapeGlob(text string) string { return globSpecial.ReplaceAllString(text, `\$0`) }
+
+// Prefix selects names by their start. Everything is spelled "*", which reads as the empty prefix.
+type Prefix string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Prefix) UnmarshalText(text []byte) error {
+	*p = Prefix(text)
+	if *p == "*" {
+		*p = ""
+	} else if strings.Contains(string(text), "*") {
+		return fmt.Errorf(`%q is not a prefix: it is taken literally, so leave out the *, or write "*" alone for everything`, text)
+	}
+	return nil
 }

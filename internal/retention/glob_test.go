@@ -77,11 +77,11 @@ func TestHoldCoversItsEndsAndUnknownTimes(t *testing.T) {
 	from, to := mustTime(t, "2026-01-01T00:00:00Z"), mustTime(t, "2026-02-01T00:00:00Z")
 	holds := Holds{{Name: "h", Match: mustGlob(t, "a*"), From: from, To: to}}
 	for at, want := range map[time.Time]bool{from: true, to: true, {}: true, from.Add(-1): false, to.Add(1): false} {
-		if _, held := holds.Covering("ab", at); held != want {
+		if _, held := holds.Covering(Name{Text: "ab", Time: at}); held != want {
 			t.Errorf("held at %v: %v", at, held)
 		}
 	}
-	if _, held := holds.Covering("b", from); held {
+	if _, held := holds.Covering(Name{Text: "b", Time: from}); held {
 		t.Error("another name is held")
 	}
 }

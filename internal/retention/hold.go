@@ -27,27 +27,54 @@ func (h Hold) Spans(t time.Time) bool {
 // Pinned reports whether the hold resolved to the given stable id.
 func (h Hold) Pinned(id string) bool { return slices.Contains(h.Pins, id) }
 
+// Matches reports whether the hold's pattern or pins reach a name, whatever its time.
+func (h Hold) Matches(name Name) bool {
+	if name.Pin != "" && h.Pinned(name.Pin) {
+		return true
+	}
+	if name.IgnoreCase {
+		return h.Match.MatchIgnoringCase(name.Text)
+	}
+	return h.Match.Match(name.Text)
+}
+
+// Covers reports whether the hold keeps an item. It is the one matcher, for live items and archived records alike.
+func (h Hold) Covers(names ...Name) bool {
+	for _, name := range names {
+		if h.Spans(name.Time) && h.Matches(name) {
+			return true
+		}
+	}
+	return false
+}
+
 // Holds are all the holds on a store.
 type Holds []Hold
 
-// Covering returns the first hold that matches an item's name and time.
-func (hs Holds) Covering(name string, t time.Time) (Hold, bool) {
+// Covering returns the first hold that covers an item.
+func (hs Holds) Covering(names ...Name) (Hold, bool) {
 	for _, h := range hs {
-		if h.Spans(t) && h.Match.Match(name) {
+		if h.Covers(names...) {
 			return h, true
 		}
 	}
 	return Hold{}, false
 }
 
+// Keepers lists the holds that cover an item, each name once.
+func (hs Holds) Keepers(names Names) []Keeper {
+	var keepers []Keeper
+	for _, h := range hs {
+		keeper := Keeper{Kind: ByHold, Name: h.Name}
+		if h.Covers(names...) && !slices.Contains(keepers, keeper) {
+			keepers = append(keepers, keeper)
+		}
+	}
+	return keepers
+}
+
 // Marker is a hold's trace in the store itself. It stops a keeptil that lacks the hold's state.
 type Marker struct {
 	ID   string
 	Name string
-}
-
-// Match is what a hold's pattern names in a store now.
-type Match struct {
-	Tally Tally
-	Pins  []string
 }

@@ -1,7 +1,6 @@
 package retention
 
 import (
-	"context"
 	"time"
 )
 
@@ -64,6 +63,9 @@ type Lifetime struct {
 	// TakenBy are the rules whose action puts this data out of reach, unless they archive it, and whose
 	// items have the time at which it was made. The audit log then shows if any went too early.
 	TakenBy []string `json:"taken_by,omitempty"`
+	// ListedBy are the lines of a plan, besides the rule's own, whose item lists can name this data.
+	// A gone_within on the rule then also bounds how long the audit log keeps those lists.
+	ListedBy []string `json:"-"`
 	// Unattended is set where only keeptil's runs keep data from going sooner: it is how long they can stop before some does.
 	Unattended *Duration `json:"unattended,omitempty"`
 	// Assumptions are what the chains take for granted, such as "no tag pins the data".
@@ -118,49 +120,4 @@ func (q Question) InArchive(name string) Term {
 		term.What, term.Length, term.Open = "in archive "+name, *keep, ""
 	}
 	return term
-}
-
-// Forecaster is a Config that can give its lifetimes from the policy alone: one for each of RuleNames.
-// It contacts nothing, and works while variables are unset.
-type Forecaster interface {
-	Lifetimes(Question) []Lifetime
-}
-
-// Witness is a Store that can be looked at for evidence. It only reads, and trusts no watermark.
-type Witness interface {
-	// Lifetimes is the Forecaster's answer with all that the store itself can tell: its own settings, rates and limits.
-	Lifetimes(ctx context.Context, run Run, q Question) ([]Lifetime, error)
-	// Observe reports what is physically there under one rule. The engine looks at the archives.
-	Observe(ctx context.Context, run Run, inquiry Inquiry, see func(Sighting)) (Method, error)
-}
-
-// Inquiry asks what is still there.
-type Inquiry struct {
-	Rule string
-	From Start
-	// Cutoff is the start of the obligation's window: what is from before it is overdue.
-	Cutoff time.Time
-}
-
-// Sighting is an item that is physically there, or several with the same Hold and Pin on the same side of the cutoff.
-// Observe reports at least the oldest item that is not held, and all that are overdue, pinned or of unreadable time.
-type Sighting struct {
-	// Item is the name that holds and explain use. Of several, it is the oldest.
-	Item string `json:"item"`
-	// Time is when the inquiry's clock started for it; zero if that cannot be read.
-	Time time.Time `json:"time,omitzero"`
-	// Count is how many things it stands for; 0 means one.
-	Count int64 `json:"count"`
-	// Hold names a legal hold that keeps it.
-	Hold string `json:"hold,omitempty"`
-	// Pin names what keeps it beyond its chain until someone acts, such as "tag v1" or "unfinished run".
-	Pin string `json:"pin,omitempty"`
-}
-
-// Method says how a store was looked at.
-type Method struct {
-	// How is a phrase such as "listed the bucket, and read every commit".
-	How string `json:"how"`
-	// NotObserved are the places where a copy could be unseen, such as "replicas".
-	NotObserved []string `json:"not_observed,omitempty"`
 }

@@ -67,3 +67,19 @@ func (ms Minimums) Keeping(times Times, goes time.Time) (Minimum, bool) {
 	}
 	return Minimum{}, false
 }
+
+// Keepers lists the minimums that forbid an item to go now.
+func (ms Minimums) Keepers(times Times, now time.Time) []Keeper {
+	var keepers []Keeper
+	for _, m := range ms {
+		keeper := Keeper{Kind: ByObligation, Name: m.Obligation}
+		start := times.Start(m.From)
+		if !start.IsZero() {
+			keeper.Until = m.Length.After(start)
+		}
+		if keeper.Keeps(now) && !slices.Contains(keepers, keeper) {
+			keepers = append(keepers, keeper)
+		}
+	}
+	return keepers
+}

@@ -5,13 +5,6 @@ import (
 	"time"
 )
 
-// Restorer is a Store that can take archived records back.
-type Restorer interface {
-	// Restore is called with one chunk after another, oldest first, and with only the newest version of each ID.
-	// It never changes what is in the store already.
-	Restore(ctx context.Context, run Run, records []Record, request Restoration) (Restored, error)
-}
-
 // Restoration says where restored data goes, and for how long.
 //
 // A record that goes back to its own place is spared by the rules until Until, and then falls under them again with
@@ -45,4 +38,17 @@ func (r RestoredUntil) Keeping(record ID, now time.Time) (reason string, keeps b
 		return "", false
 	}
 	return "restored, and kept until " + FormatTime(until), true
+}
+
+// RestoreKeeper keeps restored data until a time.
+func RestoreKeeper(until time.Time) Keeper {
+	return Keeper{Kind: ByRestore, Name: "the time for which it was restored", Until: until}
+}
+
+// Keepers has the keeper of a record that must still stay, and is empty for any other.
+func (r RestoredUntil) Keepers(record ID, now time.Time) []Keeper {
+	if !r[record].After(now) {
+		return nil
+	}
+	return []Keeper{RestoreKeeper(r[record])}
 }

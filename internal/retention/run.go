@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -27,6 +29,9 @@ type Run struct {
 	Memos    Memos
 	// KindMemos are shared by all the stores of this kind that use the state, in the policy or not.
 	KindMemos Memos
+	// Places has a memo for each place that has had data and that the server may stop listing, such as a deleted
+	// repository's files. Inspect looks at each. One is forgotten when it is seen empty, or retired by its key.
+	Places Memos
 	// Note adds a line to the report.
 	Note func(Note)
 	// Copy and Intact are nil unless the store was opened to write.
@@ -76,6 +81,30 @@ type Note struct {
 	Text  string `json:"text"`
 	// Data holds the figures in Text, for programs.
 	Data json.RawMessage `json:"data,omitempty"`
+}
+
+// Notes are all the notes of one store's part in a command.
+type Notes []Note
+
+// Add leaves out a note that has been made already.
+func (ns *Notes) Add(note Note) {
+	if !slices.ContainsFunc(*ns, func(earlier Note) bool { return earlier.Text == note.Text }) {
+		*ns = append(*ns, note)
+	}
+}
+
+// Err has the texts of the failures, and is nil when there are none.
+func (ns Notes) Err() error {
+	var texts []string
+	for _, note := range ns {
+		if note.Level == Failure {
+			texts = append(texts, note.Text)
+		}
+	}
+	if len(texts) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(texts, "; "))
 }
 
 type transientError struct{ error }

@@ -6,29 +6,23 @@ import (
 	"iter"
 )
 
-// Spreader is a Store whose work several workers can share. Without it, one worker at a time does all of a store's work.
+// Spread is how several workers share a store's work.
 // Each call comes on a store that was opened for it, perhaps on another machine, and may be made again after a crash.
-type Spreader interface {
+type Spread struct {
 	// Split cuts the scan into parts, without scanning. A stage that no part names is scanned whole.
-	Split(ctx context.Context, run Run) ([]Part, error)
+	Split func(ctx context.Context, run Run) ([]Part, error)
 	// ScanPart is Scan for one part. A part's stages are scanned in their order, on one store.
-	ScanPart(ctx context.Context, run Run, stage string, part Part, desk Desk) iter.Seq2[Batch, error]
+	ScanPart func(ctx context.Context, run Run, stage string, part Part, worker Worker) iter.Seq2[Batch, error]
 	// Sharing must not need the store's connection.
-	Sharing(stage string) Sharing
+	Sharing func(stage string) Sharing
+	// Prepare, if set, is work that one worker must do for a scope before any acts on it.
+	Prepare func(ctx context.Context, run Run, stage, scope string, scratch Scratch) (json.RawMessage, error)
 	// OpenShare is Open for one of several workers on a stage that is not Unshared. It and
-	// its Applier leave alone whatever belongs to the whole stage. prepared is a Preparer's.
+	// its Applier leave alone whatever belongs to the whole stage. prepared is what Prepare returned.
 	// stage is the one that will be asked to Look.
-	OpenShare(ctx context.Context, run Run, stage Stage, prepared json.RawMessage, shelf Shelf) (Applier, error)
-}
-
-// Preparer is a Spreader with work that one worker must do for a scope before any acts on it.
-type Preparer interface {
-	Prepare(ctx context.Context, run Run, stage, scope string, shelf Shelf) (json.RawMessage, error)
-}
-
-// Finisher is a Spreader with work that one worker must do after each stage, even one with nothing due.
-type Finisher interface {
-	Finish(ctx context.Context, run Run, stage string, done Tally) error
+	OpenShare func(ctx context.Context, run Run, stage Stage, prepared json.RawMessage, scratch Scratch) (Applier, error)
+	// Finish, if set, is work that one worker must do after each stage, even one with nothing due.
+	Finish func(ctx context.Context, run Run, stage string, done Tally) error
 }
 
 // Part is a piece of a store's scan.
@@ -49,17 +43,17 @@ const (
 	ByBatch
 )
 
-// Shelf passes files between the workers of one scan or stage.
-type Shelf interface {
+// Scratch is the scratch space through which the workers of one scan or stage pass files.
+type Scratch interface {
 	// Put returns once all of the content can be read by its reference.
 	Put(ctx context.Context, content []byte) (ref string, err error)
 	// Get returns exactly what was put, or fails.
 	Get(ctx context.Context, ref string) ([]byte, error)
 }
 
-// Desk is what the scan of a part works with.
-type Desk struct {
-	Shelf
+// Worker is what the scan of a part can ask of the worker that runs it.
+type Worker struct {
+	Scratch
 	// Delegate adds a part, which is scanned only if this one ends well.
 	Delegate func(Part)
 }

@@ -2,19 +2,8 @@ package retention
 
 import (
 	"context"
-	"iter"
 	"time"
 )
-
-// Kind is one sort of system that keeptil can drive.
-type Kind struct {
-	Name string
-	// Parse reads a store's part of the policy, and reports problems to the section.
-	// It contacts nothing, and returns a Config even when there are problems.
-	Parse func(*Section) Config
-	// Discover may be nil.
-	Discover Discover
-}
 
 // Config is a store as the policy describes it.
 type Config interface {
@@ -22,6 +11,8 @@ type Config interface {
 	Location() string
 	// RuleNames lists the rules, without the store's name, for obligations to refer to.
 	RuleNames() []string
+	// Lifetimes gives one for each of RuleNames, from the policy alone. It works while variables are unset.
+	Lifetimes(Question) []Lifetime
 	Open(ctx context.Context, access Access) (Store, error)
 }
 
@@ -44,22 +35,15 @@ type Peer struct {
 // Store is an open connection to one system. The engine opens it once to plan and again to apply.
 type Store interface {
 	Describe(ctx context.Context) (Description, error)
+	// Inspect reports what is physically there, and what keeps it. It only reads, and trusts no watermark.
+	// prove, explain and a hold's count are all worked out from it.
+	Inspect(ctx context.Context, run Run, query Query, found func(Finding)) (Method, error)
 	// Stages run in this order. They are scanned in it too, so a Scan can leave
 	// what it will free on the Store for the next one to build on.
 	Stages() []Stage
-	Holder
+	// Features must not need the store's connection.
+	Features() Features
 	Close() error
-}
-
-// Surveyor is a Store with things to report that belong to no rule. Every plan calls it, even with no rules. It only reads.
-type Surveyor interface {
-	Survey(ctx context.Context, run Run) error
-}
-
-// Recoverer is a Store whose Act has several steps. Recover undoes what a dead run left half done.
-// It is called under the lease, before open intents are settled, whatever the policy and its limits say.
-type Recoverer interface {
-	Recover(ctx context.Context, run Run) error
 }
 
 // Description is what the engine must know of a store before it trusts it.
@@ -73,79 +57,38 @@ type Description struct {
 	Resolved map[string]string
 }
 
-// Holder is a store's side of legal holds.
-type Holder interface {
-	// Resolve finds what a hold matches now, and changes nothing. The hold is recorded by then, and any run may be
-	// the one that asks. A UsageError refuses the hold. After another error it stays in force, and the store deletes nothing.
-	Resolve(ctx context.Context, run Run, hold Hold) (Match, error)
-	// Enforce leaves the hold's marker, and stops the server's own expiry of held items where it can.
+// Features are the optional parts of a store. One that is left nil is not needed, or not supported.
+type Features struct {
+	// CheckHold sees a new hold, and warns of what it cannot prevent in this store. It changes nothing.
+	// A UsageError refuses the hold. After another error the hold stays in force, and the store deletes nothing.
+	CheckHold func(ctx context.Context, run Run, hold Hold) error
+	// Enforce leaves a hold's marker, and stops the server's own expiry of held items where it can.
 	// It is called when the hold is placed and on every apply.
-	Enforce(ctx context.Context, run Run, hold Hold) error
+	Enforce func(ctx context.Context, run Run, hold Hold) error
 	// Lift undoes Enforce. run.Holds are the holds that remain. For a marker
 	// from another state, the hold has its ID and Name, and matches everything.
-	Lift(ctx context.Context, run Run, hold Hold) error
-	// Markers is read before every batch, so it must be cheap. A kind with no safe place for them returns none.
-	Markers(ctx context.Context) ([]Marker, error)
+	Lift func(ctx context.Context, run Run, hold Hold) error
+	// Markers is called before every batch, so it must be cheap.
+	Markers func(ctx context.Context) ([]Marker, error)
+
+	// Lifetimes is the Config's answer, with all that the server can add: its own settings, rates and limits.
+	Lifetimes func(ctx context.Context, run Run, q Question) ([]Lifetime, error)
+	// Trace is for a kind whose batches can have an item without naming it: in a range, under its parent, or as its files.
+	// archived are the item's records in the archives, without their Data.
+	Trace func(ctx context.Context, run Run, name string, archived []Record) (Selector, error)
+
+	// Survey reports what belongs to no rule. Every plan calls it, even with no rules. It only reads.
+	Survey func(ctx context.Context, run Run) error
+	// Recover undoes what a dead run left half done, in a store whose Act has several steps.
+	// It is called under the lease, before open intents are settled, whatever the policy and its limits say.
+	Recover func(ctx context.Context, run Run) error
+	// Restore takes archived records back. It is called with one chunk after another, oldest first,
+	// and with only the newest version of each ID. It never changes what is in the store already.
+	Restore func(ctx context.Context, run Run, records []Record, request Restoration) (Restored, error)
+
+	// Spread lets several workers share the store's work. Without it, one worker at a time does all of it.
+	Spread *Spread
 }
 
-// Stage is one step of a store's retention.
-type Stage interface {
-	Info() StageInfo
-	// Scan only reads the store. An error discards the store's whole plan.
-	Scan(ctx context.Context, run Run) iter.Seq2[Batch, error]
-	// Open starts acting. It is called on every apply, even with nothing due, and again when the holds change.
-	Open(ctx context.Context, run Run) (Applier, error)
-	// Look returns the items of a batch on which the action has not taken effect. It trusts nothing
-	// but the store, and also settles batches that a crashed run, under another policy, left open.
-	Look(ctx context.Context, batch Batch) (Batch, error)
-}
-
-// StageInfo describes a stage. A stage that the policy leaves out has no rules and is only ever asked to Look.
-type StageInfo struct {
-	Name string
-	// Ordered stops the stage at the first batch that fails.
-	Ordered bool
-	Rules   []Rule
-}
-
-// Rule is one line of a plan.
-type Rule struct {
-	// Name is unique in the store, and does not include the store's name.
-	Name   string
-	Action Action
-	// Summary says what the rule selects and where its settings came from.
-	Summary string
-	Limits  Limits
-	// Archive names the archive that the rule's items go to before the action; see Exporter.
-	Archive string
-	// Harmless is set for a rule that removes no data, so that the store's limits do not count it.
-	// A rule that rewrites or archives never does.
-	Harmless bool
-	// Rescues is set for a harmless rule that keeps the server from expiring data too soon. Its batches go
-	// before all others, so that neither a limit nor a broken archive stops them. Its stage is opened twice.
-	Rescues bool
-}
-
-// Applier acts on planned batches. Check and Act may only shrink a batch; the engine verifies that.
-type Applier interface {
-	// Check decides each item again, with run.Holds, and changes nothing. It drops
-	// what is gone, changed or no longer due, and marks what is now held or blocked.
-	Check(ctx context.Context, batch Batch) (Batch, error)
-	// Act is called once the intent is durable. It returns the items that it told the store to act on.
-	Act(ctx context.Context, batch Batch) (Batch, error)
-	// Close does the stage's housekeeping, and drops a group that was not committed.
-	Close(ctx context.Context) error
-}
-
-// Committer is an Applier whose grouped batches are only staged by Act, and take effect together.
-type Committer interface {
-	// Commit returns facts for the audit log. Look then tells what happened to each batch.
-	Commit(ctx context.Context, group string) (facts map[string]string, err error)
-}
-
-// PartialCommitter is a Committer whose Commit can leave out some of what was staged.
-type PartialCommitter interface {
-	// Committed returns what a successful Commit made of a staged batch, as Check would: without the
-	// items that it spared, and with those that it could not get in marked as blocked.
-	Committed(ctx context.Context, staged Batch) (Batch, error)
-}
+// Selector returns the part of a stage's batch that is one item, or belongs to it.
+type Selector func(stage string, batch Batch) Batch

@@ -60,3 +60,11 @@ func (t Tally) Without(part Tally) Tally {
 	}
 	return Tally{Items: t.Items - part.Items, Bytes: t.Bytes - part.Bytes, Unsized: t.Unsized || part.Unsized}
 }
+
+// Outcome is what became of due items.
+type Outcome struct {
+	Done   Tally `json:"done"`
+	Failed Tally `json:"failed"`
+	// Skipped were gone, changed or no longer due when their turn came.
+	Skipped Tally `json:"skipped"`
+}

@@ -35,3 +35,11 @@ func ParseTime(text string) (time.Time, error) {
 
 // FormatTime is how times appear in messages.
 func FormatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// Latest returns the later of two times.
+func Latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

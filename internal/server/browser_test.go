@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // browser drives one tab of headless Chromium, over the DevTools protocol on a pipe.

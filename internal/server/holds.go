@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -49,10 +49,10 @@ func (in newHold) hold(owner string) (hold retention.Hold, err error) {
 	} else if !hold.To.IsZero() && hold.To.Before(hold.From) {
 		return hold, retention.Usagef("to is before from, so the hold would cover nothing")
 	}
-	return hold, cmp.Or(engine.CheckHoldName(in.Name), checkReason(in.Reason))
+	return hold, cmp.Or(legalhold.CheckName(in.Name), checkReason(in.Reason))
 }
 
-func (s *Server) addHold(c call, in newHold) (*engine.HoldReport, error) {
+func (s *Server) addHold(c call, in newHold) (*legalhold.Report, error) {
 	defer s.nudge()
 	e := s.engine()
 	e.Actor = c.actor()
@@ -64,7 +64,7 @@ func (s *Server) addHold(c call, in newHold) (*engine.HoldReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	report, err := e.AddHold(c.Context(), stores[0], hold)
+	report, err := legalhold.Add(c.Context(), &e.Env, stores[0], hold)
 	if report != nil && err != nil {
 		return nil, refuse(http.StatusConflict, "%w", err)
 	} else if _, usage := errors.AsType[retention.UsageError](err); err != nil && !usage {
@@ -91,12 +91,12 @@ type release struct {
 	Reason string `json:"reason"`
 }
 
-func (s *Server) releaseHold(c call, in release) (*engine.HoldReport, error) {
+func (s *Server) releaseHold(c call, in release) (*legalhold.Report, error) {
 	defer s.nudge()
 	if err := checkReason(in.Reason); err != nil {
 		return nil, err
 	}
 	e := s.engine()
 	e.Actor = c.actor()
-	return e.ReleaseHold(c.Context(), in.Name, in.Reason)
+	return legalhold.Release(c.Context(), &e.Env, in.Name, in.Reason)
 }

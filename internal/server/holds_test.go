@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
 )
 
 func TestHoldReachesItsStoreOnceThatIsBack(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -95,7 +96,7 @@ func (s *Server) nextProof(v *view) work {
 }
 
 func (s *Server) prove(ctx context.Context, v *view, last proof) error {
-	report, err := s.engineFor(v).Prove(ctx, time.Time{}, time.Time{})
+	report, err := inspect.Prove(ctx, &s.engineFor(v).Env, time.Time{}, time.Time{})
 	if ctx.Err() != nil {
 		return err
 	} else if err != nil {
@@ -107,7 +108,7 @@ func (s *Server) prove(ctx context.Context, v *view, last proof) error {
 		return s.post(ctx, proofs.set(lastProof, failed), s.message(event{Type: proveFailed, Detail: failed.Error}))
 	}
 	changes := []change{proofs.set(lastProof, proof{stamp: v.stamp(), Report: report})}
-	sendable, err := s.engineFor(v).WithDigests(ctx, report)
+	sendable, err := inspect.WithDigests(ctx, &s.engineFor(v).Env, report)
 	if err != nil {
 		return err
 	}

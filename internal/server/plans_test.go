@@ -9,7 +9,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
+	"github.com/keeptil/keeptil/internal/testing/folder"
 )
 
 func TestApprovalIsOfThatVeryPlan(t *testing.T) {

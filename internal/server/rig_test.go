@@ -18,16 +18,17 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
 	"github.com/keeptil/keeptil/internal/store/mongodb"
 	"github.com/keeptil/keeptil/internal/store/redis"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/storetest/folder"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/folder"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
@@ -153,7 +154,7 @@ func (r *rig) load() (*policy.Policy, error) {
 		}
 		return nil
 	})
-	return policy.Load(r.path("keeptil.yaml"), []retention.Kind{kind, jetstream.Kind, mongodb.Kind, redis.Kind}, func(name string) (string, bool) {
+	return policy.Load(r.path("keeptil.yaml"), []config.Kind{kind, jetstream.Kind, mongodb.Kind, redis.Kind}, func(name string) (string, bool) {
 		return r.hook.URL + "/" + testserver.Password, name == "HOOK"
 	})
 }
@@ -172,7 +173,7 @@ func (r *rig) options(name string) Options {
 	r.must(err)
 	r.Cleanup(func() { _ = db.Close() })
 	return Options{
-		Engine: &engine.Engine{Policy: p, State: db, Clock: r.now, Actor: name, Margins: engine.DefaultMargins()},
+		Engine: &engine.Engine{Env: session.Env{Policy: p, State: db, Clock: r.now, Actor: name, Margins: session.DefaultMargins()}},
 		Listen: p.Serve.Listen, Load: r.load, Log: slog.New(slog.NewTextHandler(r, nil)), Poll: 20 * time.Millisecond,
 		ReadersBlock: func(policy.Store) bool { return false },
 		Tables: func(_ context.Context, store policy.Store) ([]Table, error) {

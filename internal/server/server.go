@@ -72,7 +72,7 @@ func New(ctx context.Context, options Options) (*Server, error) {
 	if err := s.admit(p); err != nil {
 		return nil, err
 	}
-	if err := options.Engine.Ready(ctx); err != nil {
+	if err := options.Engine.OpenLog(ctx); err != nil {
 		return nil, err
 	}
 	return s, options.Engine.AdoptPolicy(ctx)

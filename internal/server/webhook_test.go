@@ -8,8 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/inspect"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 const promised = "obligations: [{name: gone, covers: [a], gone_within: 60d}]\n"
@@ -20,7 +21,7 @@ func TestVerdictIsToldWhenItChanges(t *testing.T) {
 	r.wantEvents("")
 	r.putOld("a", "late")
 	// Someone else finds it first, so the audit log shows no change.
-	_, err := r.options("by hand").Engine.Prove(t.Context(), time.Time{}, time.Time{})
+	_, err := inspect.Prove(t.Context(), &r.options("by hand").Engine.Env, time.Time{}, time.Time{})
 	r.must(err)
 	s.after(time.Hour).after(time.Hour)
 	r.wantIn(r.wantEvents("verdict")[0].Text, "obligation gone is breached (it was met)")
@@ -69,7 +70,7 @@ func TestMessagesNameNoItem(t *testing.T) {
 	s.after(time.Hour).after(time.Hour)
 	told := r.wantEvents("verdict")
 	e := r.options("by hand").Engine
-	story, err := e.Explain(t.Context(), e.Policy.Stores[0], item)
+	story, err := inspect.Explain(t.Context(), e, e.Policy.Stores[0], item)
 	r.must(err)
 	r.wantIn(told[0].Text, "1 overdue, the oldest being "+story.Digest+" from")
 

@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
 )
@@ -24,7 +25,7 @@ import (
 const connectTimeout = 15 * time.Second
 
 // DialectOf tells a server's dialect from its URL.
-func DialectOf(address retention.URL) (Dialect, error) {
+func DialectOf(address config.URL) (Dialect, error) {
 	switch address.Scheme() {
 	case "postgres", "postgresql":
 		return Postgres, nil
@@ -35,12 +36,12 @@ func DialectOf(address retention.URL) (Dialect, error) {
 }
 
 // OpenServer connects to PostgreSQL or MySQL. The session is in UTC, whatever the server or the URL says.
-func OpenServer(ctx context.Context, address retention.URL) (*DB, error) {
+func OpenServer(ctx context.Context, address config.URL) (*DB, error) {
 	return OpenSlowServer(ctx, address, 0)
 }
 
 // OpenSlowServer is OpenServer for statements that may be silent for longer than stall.Limit, by up to extra.
-func OpenSlowServer(ctx context.Context, address retention.URL, extra time.Duration) (*DB, error) {
+func OpenSlowServer(ctx context.Context, address config.URL, extra time.Duration) (*DB, error) {
 	dialect, err := DialectOf(address)
 	if err != nil {
 		return nil, err
@@ -57,7 +58,7 @@ func OpenSlowServer(ctx context.Context, address retention.URL, extra time.Durat
 }
 
 // PostgresConfig reads a postgres:// URL and the PG* variables.
-func PostgresConfig(address retention.URL) (*pgx.ConnConfig, error) {
+func PostgresConfig(address config.URL) (*pgx.ConnConfig, error) {
 	_, rest, _ := strings.Cut(address.Reveal(), "://")
 	config, err := pgx.ParseConfig("postgres://" + rest)
 	if err != nil { // its text can quote the password
@@ -67,7 +68,7 @@ func PostgresConfig(address retention.URL) (*pgx.ConnConfig, error) {
 }
 
 // PostgresSession is PostgresConfig with the settings that all our connections have. silence bounds the wait for an answer.
-func PostgresSession(address retention.URL, silence time.Duration) (*pgx.ConnConfig, error) {
+func PostgresSession(address config.URL, silence time.Duration) (*pgx.ConnConfig, error) {
 	config, err := PostgresConfig(address)
 	if err != nil {
 		return nil, err
@@ -91,7 +92,7 @@ func PostgresSession(address retention.URL, silence time.Duration) (*pgx.ConnCon
 	return config, nil
 }
 
-func openPostgres(address retention.URL, silence time.Duration) (*sql.DB, error) {
+func openPostgres(address config.URL, silence time.Duration) (*sql.DB, error) {
 	config, err := PostgresSession(address, silence)
 	if err != nil {
 		return nil, err
@@ -130,7 +131,7 @@ func checkSearchPath(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // MySQLConfig reads a mysql:// URL, whose parameters are go-sql-driver's.
-func MySQLConfig(address retention.URL) (*mysql.Config, error) {
+func MySQLConfig(address config.URL) (*mysql.Config, error) {
 	u, err := url.Parse(address.Reveal())
 	if err != nil { // its text quotes the password
 		return nil, errors.New("not a valid MySQL URL: check its host and port")
@@ -148,7 +149,7 @@ func MySQLConfig(address retention.URL) (*mysql.Config, error) {
 	return config, nil
 }
 
-func openMySQL(address retention.URL, silence time.Duration) (*sql.DB, error) {
+func openMySQL(address config.URL, silence time.Duration) (*sql.DB, error) {
 	config, err := MySQLConfig(address)
 	if err != nil {
 		return nil, err

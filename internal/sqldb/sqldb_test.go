@@ -8,9 +8,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
@@ -42,7 +42,7 @@ func TestServers(t *testing.T) {
 				t.Errorf("after a failed transaction (%v): %v, %v", err, rows, failed)
 			}
 
-			wrong, _ := retention.ParseURL(strings.Replace(db.URL(), testserver.Password, "wrong-password", 1))
+			wrong, _ := config.ParseURL(strings.Replace(db.URL(), testserver.Password, "wrong-password", 1))
 			if _, err := sqldb.OpenServer(ctx, wrong); err == nil || strings.Contains(err.Error(), "wrong-password") {
 				t.Errorf("a wrong password gave %v", err)
 			}
@@ -54,7 +54,7 @@ func TestBehindAPooler(t *testing.T) {
 	ctx := t.Context()
 	pooler := testserver.PgBouncer(t, testserver.Postgres(t), "ignore_startup_parameters = search_path, options")
 	open := func(parameters string) (*sqldb.DB, error) {
-		address, err := retention.ParseURL(pooler.URL() + parameters)
+		address, err := config.ParseURL(pooler.URL() + parameters)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -85,7 +85,7 @@ func TestBehindAPooler(t *testing.T) {
 func TestTheURLChoosesTheSchema(t *testing.T) {
 	server := testserver.Postgres(t)
 	for _, parameters := range []string{"&search_path=staging,public", "&options=-c%20search_path%3Dstaging,public%20-c%20jit%3Doff"} {
-		address, _ := retention.ParseURL(server.URL() + parameters)
+		address, _ := config.ParseURL(server.URL() + parameters)
 		db, err := sqldb.OpenServer(t.Context(), address)
 		if err != nil {
 			t.Fatal(err)

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestAStateLeavesNothingOnAPoolersSession(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/stall"
@@ -46,7 +47,7 @@ var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
 
 // OpenPostgres opens the state in a database's schema keeptil, or in the one that the URL's search_path names.
 // It creates and migrates it as needed.
-func OpenPostgres(ctx context.Context, address retention.URL) (*DB, error) {
+func OpenPostgres(ctx context.Context, address config.URL) (*DB, error) {
 	config, err := sqldb.PostgresSession(address, stall.Limit())
 	if err != nil {
 		return nil, retention.Usagef("state: %w", err)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestAWriterThatIsPausedHoldsNobodyUpAndWritesNothing(t *testing.T) {

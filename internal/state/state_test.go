@@ -17,9 +17,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
@@ -47,7 +48,7 @@ var backends = map[string]func(*testing.T) string{
 }
 
 func open(ctx context.Context, address string) (*DB, error) {
-	if url, err := retention.ParseURL(address); err == nil {
+	if url, err := config.ParseURL(address); err == nil {
 		return OpenPostgres(ctx, url)
 	}
 	return Open(ctx, address)

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 )
 
 // Files are the keys that every `tls` section has. With none, the system's authorities are trusted.
@@ -19,7 +19,7 @@ type Files struct {
 }
 
 // Check reports the problems of the keys under path, and makes the files' paths absolute.
-func (f *Files) Check(s *retention.Section, path string) {
+func (f *Files) Check(s *config.Section, path string) {
 	if (f.CertFile == "") != (f.KeyFile == "") {
 		s.Failf(path, "cert_file and key_file go together")
 	}

@@ -22,9 +22,9 @@ type applier struct {
 func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	a, err := s.newApplier(ctx, run)
 	if err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
-	return a, nil
+	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act, Close: a.Close}, nil
 }
 
 func (s *store) newApplier(ctx context.Context, run retention.Run) (*applier, error) {

@@ -10,11 +10,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/keeptil/keeptil/internal/archive"
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/restore"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func (f *fixture) archiving(keys string) *storetest.Bench {
@@ -143,7 +143,7 @@ func TestRestoreSaysWhenARunsFileIsGone(t *testing.T) {
 	b := f.archiving("archive: {to: cold}")
 	b.MustApply()
 	f.must(os.Remove(filepath.Join(f.Home, sample.FileOf("deleted"))))
-	report, err := b.Restore(t.Context(), engine.RestoreRequest{Store: b.Policy.Stores[0], Catalog: b.Catalog()})
+	report, err := b.Restore(t.Context(), restore.Request{Store: b.Policy.Stores[0], Catalog: b.Catalog()})
 	requireIn(t, fmt.Sprint(report, err), "deleted.db were not restored")
 	f.requireLeft("back")
 }

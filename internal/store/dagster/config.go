@@ -6,31 +6,32 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
 // Kind is `kind: dagster`.
-var Kind = retention.Kind{Name: "dagster", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "dagster", Parse: parse, Discover: discover}
 
 // document is a store's part of the policy, as it is written.
 type document struct {
-	URL     retention.URL `json:"url"`
+	URL     config.URL    `json:"url"`
 	Home    string        `json:"home"`
 	Logs    logKeys       `json:"logs"`
 	Events  eventKeys     `json:"events"`
 	Protect protections   `json:"protect"`
 	Reclaim reclaimMethod `json:"reclaim"`
 	// Archive is for every rule that names none of its own.
-	Archive *retention.ArchiveTo `json:"archive"`
+	Archive *config.ArchiveTo `json:"archive"`
 
 	LockTimeout   retention.Duration `json:"lock_timeout"`
 	MaxReplicaLag retention.Duration `json:"max_replica_lag"`
 	MaxPause      retention.Duration `json:"max_pause"`
-	Replicas      []retention.URL    `json:"replicas"`
+	Replicas      []config.URL       `json:"replicas"`
 
 	// Runs is here to be refused with a reason.
-	Runs *retention.Node `json:"runs"`
+	Runs *config.Node `json:"runs"`
 }
 
 type protections struct {
@@ -39,7 +40,7 @@ type protections struct {
 	PartitionStatus bool `json:"partition_status"`
 }
 
-type config struct {
+type Config struct {
 	document
 	rules rules
 }
@@ -51,10 +52,10 @@ var defaults = document{
 	MaxPause:      retention.Span(10 * time.Minute),
 }
 
-func parse(s *retention.Section) retention.Config {
-	c := &config{document: defaults}
+func parse(s *config.Section) retention.Config {
+	c := &Config{document: defaults}
 	short := expandLevels(s)
-	retention.Decode(s, &c.document)
+	config.Decode(s, &c.document)
 	c.rules = readRules(s, c.document, short)
 
 	switch {
@@ -75,7 +76,7 @@ func parse(s *retention.Section) retention.Config {
 	return c
 }
 
-func (c *config) checkServers(s *retention.Section) {
+func (c *Config) checkServers(s *config.Section) {
 	dialect := sqldb.SQLite
 	if s.Has("url") {
 		c.URL = withoutDriver(c.URL)
@@ -100,21 +101,21 @@ func (c *config) checkServers(s *retention.Section) {
 }
 
 // withoutDriver reads a URL copied from dagster.yaml, where SQLAlchemy names its driver: mysql+mysqlconnector://.
-func withoutDriver(address retention.URL) retention.URL {
+func withoutDriver(address config.URL) config.URL {
 	scheme, _, _ := strings.Cut(address.Scheme(), "+")
 	_, rest, _ := strings.Cut(address.Reveal(), "://")
-	plain, _ := retention.ParseURL(scheme + "://" + rest) // only one that is unset fails, and stays so
+	plain, _ := config.ParseURL(scheme + "://" + rest) // only one that is unset fails, and stays so
 	return plain
 }
 
-func (c *config) Location() string {
+func (c *Config) Location() string {
 	if c.Home != "" {
 		return c.Home
 	}
 	return c.URL.String()
 }
 
-func (c *config) RuleNames() []string {
+func (c *Config) RuleNames() []string {
 	var names []string
 	for _, r := range c.rules {
 		names = append(names, r.name)

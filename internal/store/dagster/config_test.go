@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
-	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const (
@@ -15,18 +15,18 @@ const (
 	debugVar = "DAGSTER_DEBUG_LOG_RETENTION_DAYS"
 )
 
-func parseKeys(t *testing.T, keys string, env map[string]string) (*config, error) {
+func parseKeys(t *testing.T, keys string, env map[string]string) (*Config, error) {
 	t.Helper()
-	source := retention.Source{File: "keeptil.yaml", Dir: "/srv", LookupEnv: func(name string) (string, bool) {
+	source := config.Source{File: "keeptil.yaml", Dir: "/srv", LookupEnv: func(name string) (string, bool) {
 		value, set := env[name]
 		return value, set
 	}}
 	text := storetest.Policy("dagster", keys) + "archives: {a: {url: a}, b: {url: b}, c: {url: c}}\n"
-	p, err := policy.Parse(source, []byte(text), []retention.Kind{Kind})
+	p, err := policy.Parse(source, []byte(text), []config.Kind{Kind})
 	if err != nil {
 		return nil, err
 	}
-	c, _ := p.Stores[0].Config.(*config)
+	c, _ := p.Stores[0].Config.(*Config)
 	return c, nil
 }
 

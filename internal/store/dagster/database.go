@@ -15,6 +15,7 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
@@ -32,12 +33,12 @@ type database struct {
 	stillSound func() error
 }
 
-func openServer(ctx context.Context, address retention.URL, lockTimeout time.Duration) (*database, error) {
+func openServer(ctx context.Context, address config.URL, lockTimeout time.Duration) (*database, error) {
 	return openSlowServer(ctx, address, lockTimeout, 0)
 }
 
 // openSlowServer gives each statement more time, on top of that for its locks.
-func openSlowServer(ctx context.Context, address retention.URL, lockTimeout, more time.Duration) (*database, error) {
+func openSlowServer(ctx context.Context, address config.URL, lockTimeout, more time.Duration) (*database, error) {
 	if dialect, _ := sqldb.DialectOf(address); dialect == sqldb.MySQL {
 		joiner := "?"
 		if strings.Contains(address.Reveal(), "?") {
@@ -45,7 +46,7 @@ func openSlowServer(ctx context.Context, address retention.URL, lockTimeout, mor
 		}
 		seconds := wholeSeconds(lockTimeout)
 		var err error
-		address, err = retention.ParseURL(fmt.Sprintf("%s%sinnodb_lock_wait_timeout=%d&lock_wait_timeout=%[3]d", address.Reveal(), joiner, seconds))
+		address, err = config.ParseURL(fmt.Sprintf("%s%sinnodb_lock_wait_timeout=%d&lock_wait_timeout=%[3]d", address.Reveal(), joiner, seconds))
 		if err != nil {
 			return nil, err
 		}

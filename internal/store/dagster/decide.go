@@ -65,7 +65,7 @@ func (c circumstances) feedsRetry(run string) bool {
 // decide says what becomes of a row that its rule has selected.
 func decide(r row, c circumstances, protect protections, holds retention.Holds) (retention.Status, string) {
 	if len(holds) > 0 {
-		if hold, held := holds.Covering(r.name(), r.at); held {
+		if hold, held := holds.Covering(retention.Name{Text: r.name(), Time: r.at}); held {
 			return retention.Held, retention.Item{}.Hold(hold.Name).Reason
 		}
 	}

@@ -44,7 +44,7 @@ func (j *judge) minimumsOn(r row, taker *rule) retention.Minimums {
 	}
 	return j.run.Minimums.Where(func(m retention.Minimum) bool {
 		// The obligation's store may be another on this instance, whose rule of that name lists other types.
-		covered, known := retention.As[*config](m.Config)
+		covered, known := m.Config.(*Config)
 		if m.Rule == "" || !known {
 			return true
 		}

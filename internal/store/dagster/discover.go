@@ -7,9 +7,10 @@ import (
 	"os"
 	"strings"
 
-	"github.com/keeptil/keeptil/internal/draft"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
 // The rules are on by default, so a draft must turn them off. A key of the mapping itself overrides a merged one.
@@ -26,18 +27,18 @@ events:
   GUESSolder_than: %dd
 # Give the space back after deleting.
 GUESSreclaim: vacuum
-`, debugDays, infoDays, warningDays, eventDays), "GUESS", retention.Guess)
+`, debugDays, infoDays, warningDays, eventDays), "GUESS", config.Guess)
 
-func discover(ctx context.Context, address string, _ retention.Prospect) ([]retention.Draft, error) {
-	s := &store{config: &config{document: defaults}}
-	url, _ := retention.ParseURL(address) // what is none has no dialect
+func discover(ctx context.Context, address string, _ config.Environment) ([]config.Draft, error) {
+	s := &store{Config: &Config{document: defaults}}
+	url, _ := config.ParseURL(address) // what is none has no dialect
 	s.URL = withoutDriver(url)
 	first, open := draft.New("pipelines", s.URL, "DAGSTER_DB_URL").Finish(""), s.connect
 	if _, notServer := sqldb.DialectOf(s.URL); notServer != nil {
 		if s.Home, open = address, s.openHome; !isFolder(s.logDir()) {
 			return nil, nil
 		}
-		first.Text = "home: " + retention.Quote(address) + "\n"
+		first.Text = "home: " + config.Quote(address) + "\n"
 	}
 	defer s.Close()
 	if err := open(ctx); errors.Is(err, errNoEventLog) {
@@ -49,13 +50,13 @@ func discover(ctx context.Context, address string, _ retention.Prospect) ([]rete
 	if err != nil {
 		return nil, err
 	}
-	first.Text += retention.Comment(summary) + "\n" + suggestedRules
+	first.Text += config.Comment(summary) + "\n" + suggestedRules
 	recorded, err := s.runs.has(ctx, "runs")
 	if !recorded {
 		first.Text += "# The run records are elsewhere, so pruning cannot spare unfinished runs, or the outputs that a retry needs.\n" +
-			retention.Guess + "protect: {unfinished_runs: false, retries: false}\n"
+			config.Guess + "protect: {unfinished_runs: false, retries: false}\n"
 	}
-	return []retention.Draft{first}, err
+	return []config.Draft{first}, err
 }
 
 func isFolder(path string) bool {

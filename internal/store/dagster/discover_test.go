@@ -6,10 +6,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestDiscover(t *testing.T) {
@@ -22,7 +23,7 @@ func TestDiscover(t *testing.T) {
 		if address == "" {
 			address = strings.Replace(f.server.URL(), "://", "+driver://", 1)
 		}
-		drafts, err := Kind.Discover(t.Context(), address, retention.Prospect{Clock: time.Now})
+		drafts, err := Kind.Discover(t.Context(), address, config.Environment{Clock: time.Now})
 		f.must(err)
 		draft, b := drafts[0], storetest.NewBench(t, Kind)
 		requireIn(t, draft.Text, retention.FormatTime(f.ago(99)), cmp.Or(f.Home, "${DAGSTER_DB_URL}"))
@@ -33,7 +34,7 @@ func TestDiscover(t *testing.T) {
 		}
 		b.Load(storetest.Policy("dagster", draft.Text)).MustApply()
 		f.requireLeft("planned", "debug", "young")
-		b.Load(storetest.Policy("dagster", strings.ReplaceAll(draft.Text, retention.Guess, ""))).MustApply()
+		b.Load(storetest.Policy("dagster", strings.ReplaceAll(draft.Text, config.Guess, ""))).MustApply()
 		f.requireLeft("planned", "young")
 	})
 }
@@ -41,7 +42,7 @@ func TestDiscover(t *testing.T) {
 func TestDiscoverLeavesOtherThingsAlone(t *testing.T) {
 	t.Parallel()
 	for _, address := range []string{t.TempDir(), "redis://cache.invalid", testserver.Postgres(t).URL(), testserver.MySQL(t).URL()} {
-		if drafts, err := Kind.Discover(t.Context(), address, retention.Prospect{Clock: time.Now}); drafts != nil || err != nil {
+		if drafts, err := Kind.Discover(t.Context(), address, config.Environment{Clock: time.Now}); drafts != nil || err != nil {
 			t.Errorf("%s gave %v, %v", address, drafts, err)
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -16,7 +16,7 @@ func TestExplain(t *testing.T) {
 		f.add("running", "STARTED", f.log("e", 10, 1))
 		f.add("old", "SUCCESS", f.log("f", 10, 50), f.log("g", 10, 40))
 		b := f.archiving("archive: {to: cold}")
-		explain := func(run string, standing retention.Standing) *engine.Story {
+		explain := func(run string, standing retention.Standing) *inspect.Story {
 			t.Helper()
 			story, err := b.Explain(t.Context(), b.Policy.Stores[0], runPrefix+run)
 			f.must(err)

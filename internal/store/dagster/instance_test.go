@@ -16,8 +16,8 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func (f *fixture) digests() map[string][sha256.Size]byte {

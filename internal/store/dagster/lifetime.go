@@ -9,7 +9,7 @@ import (
 )
 
 // Lifetimes implements retention.Forecaster. A row never changes, so its last activity is its creation.
-func (c *config) Lifetimes(q retention.Question) (all []retention.Lifetime) {
+func (c *Config) Lifetimes(q retention.Question) (all []retention.Lifetime) {
 	for _, r := range c.rules {
 		all = append(all, c.lifetime(q, r))
 	}
@@ -24,7 +24,7 @@ func atOnce(q retention.Question) retention.Term {
 	return q.Wait("a deleted row is gone at once", "", retention.Duration{})
 }
 
-func (c *config) lifetime(q retention.Question, r *rule) retention.Lifetime {
+func (c *Config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 	life := retention.Lifetime{Rule: r.name, TakenBy: []string{r.name}, Assumptions: []string{"nobody deletes a run in Dagster, which takes its events with it"}}
 	longest, shortest := []retention.Term{atOnce(q)}, []retention.Term{atOnce(q)}
 	if q.From != retention.FromDeleted {
@@ -52,7 +52,7 @@ func (c *config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 
 // Lifetimes implements retention.Witness.
 func (s *store) Lifetimes(ctx context.Context, _ retention.Run, q retention.Question) ([]retention.Lifetime, error) {
-	all := s.config.Lifetimes(q)
+	all := s.Config.Lifetimes(q)
 	if q.From == retention.FromDeleted {
 		return all, nil
 	}

@@ -82,7 +82,7 @@ func (s *store) survey(ctx context.Context, run retention.Run, cutoff time.Time)
 				key.pin = outlasting(judge.delays(log.file, r, v.rule), r.at.Add(run.Now.Sub(cutoff)))
 			}
 			if len(run.Holds) > 0 {
-				hold, _ := run.Holds.Covering(r.name(), r.at)
+				hold, _ := run.Holds.Covering(retention.Name{Text: r.name(), Time: r.at})
 				key.hold = hold.Name
 			}
 			if v.rule == nil {

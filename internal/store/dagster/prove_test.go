@@ -9,10 +9,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/keeptil/keeptil/internal/obligation"
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 // promise is a daily schedule and one obligation. rule is empty for the whole store.
@@ -84,11 +83,11 @@ func TestProve(t *testing.T) {
 		b := f.bench("").Load(f.policy("") + promise("logs.debug", "gone_within: 30d"))
 		b.Hold("case", "run/held")
 		seen := f.prove(b, obligation.Breached, "schedule").Findings[0].Observation
-		requireSame(t, []retention.Sighting{{Item: "run/old", Time: f.ago(50), Count: 2}}, seen.Overdue)
+		requireSame(t, []obligation.Sighting{{Item: "run/old", Time: f.ago(50), Count: 2}}, seen.Overdue)
 
 		b.MustApply()
 		seen = f.prove(b, obligation.Met, "").Findings[0].Observation
-		requireSame(t, []retention.Sighting{{Item: "run/held", Time: f.ago(60), Count: 1, Hold: "case"}}, seen.Exceptions)
+		requireSame(t, []obligation.Sighting{{Item: "run/held", Time: f.ago(60), Count: 1, Hold: "case"}}, seen.Exceptions)
 		requireSame(t, "run/running", seen.Oldest.Item)
 
 		f.change("running", "d", stampAt(f.ago(10)))

@@ -8,10 +8,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const anHour = 1.0 / 24
@@ -191,7 +192,7 @@ func TestHolds(t *testing.T) {
 		f.add("", "", f.log("runless", 10, 99))
 		b := f.bench("")
 		plan := b.SavedPlan()
-		place := func(pattern string, from, to time.Time) (*engine.HoldReport, error) {
+		place := func(pattern string, from, to time.Time) (*legalhold.Report, error) {
 			match, err := retention.ParseGlob(pattern)
 			f.must(err)
 			return b.AddHold(t.Context(), b.Policy.Stores[0], retention.Hold{Name: "case", Reason: "r", Match: match, From: from, To: to})

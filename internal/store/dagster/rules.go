@@ -6,14 +6,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // ruleKeys are what every rule can state.
 type ruleKeys struct {
-	OlderThan *window              `json:"older_than"`
-	Limits    retention.Limits     `json:"limits"`
-	Archive   *retention.ArchiveTo `json:"archive"`
+	OlderThan *window           `json:"older_than"`
+	Limits    retention.Limits  `json:"limits"`
+	Archive   *config.ArchiveTo `json:"archive"`
 }
 
 type logKeys struct {
@@ -21,10 +22,10 @@ type logKeys struct {
 	Info    ruleKeys `json:"info"`
 	Warning ruleKeys `json:"warning"`
 	// Archive is for the levels that name none of their own.
-	Archive *retention.ArchiveTo `json:"archive"`
+	Archive *config.ArchiveTo `json:"archive"`
 	// These two are here to be refused with a reason.
-	Error    *retention.Node `json:"error"`
-	Critical *retention.Node `json:"critical"`
+	Error    *config.Node `json:"error"`
+	Critical *config.Node `json:"critical"`
 }
 
 type eventKeys struct {
@@ -56,7 +57,7 @@ type rules []*rule
 // The default windows, in days.
 const debugDays, infoDays, warningDays, eventDays = 7, 60, 60, 30
 
-func readRules(s *retention.Section, doc document, short []string) rules {
+func readRules(s *config.Section, doc document, short []string) rules {
 	var all rules
 	forAll, forLogs := s.UseArchive("archive", doc.Archive), s.UseArchive("logs.archive", doc.Logs.Archive)
 	add := func(r rule, keys ruleKeys, variable string, days int) {
@@ -98,9 +99,9 @@ func readRules(s *retention.Section, doc document, short []string) rules {
 
 // expandLevels rewrites `debug: 7d` as `debug: {older_than: 7d}`. It copies, since an alias may share the nodes.
 // It returns the rules whose window was read in that short form.
-func expandLevels(s *retention.Section) (short []string) {
-	var root *retention.Node
-	retention.Decode(s, &root)
+func expandLevels(s *config.Section) (short []string) {
+	var root *config.Node
+	config.Decode(s, &root)
 	for i, child := range root.Children {
 		if child.Key != "logs" {
 			continue
@@ -108,15 +109,15 @@ func expandLevels(s *retention.Section) (short []string) {
 		logs := *child
 		logs.Children = slices.Clone(child.Children)
 		for j, level := range logs.Children {
-			if level.Shape == retention.Scalar && slices.Contains([]string{"debug", "info", "warning"}, level.Key) {
+			if level.Shape == config.Scalar && slices.Contains([]string{"debug", "info", "warning"}, level.Key) {
 				if len(level.Unset) == 0 {
 					short = append(short, "logs."+level.Key)
 				}
 				value := *level
 				value.Key = "older_than"
-				logs.Children[j] = &retention.Node{
-					Position: level.Position, Shape: retention.Mapping, Key: level.Key, KeyPosition: level.KeyPosition,
-					Children: []*retention.Node{&value},
+				logs.Children[j] = &config.Node{
+					Position: level.Position, Shape: config.Mapping, Key: level.Key, KeyPosition: level.KeyPosition,
+					Children: []*config.Node{&value},
 				}
 			}
 		}

@@ -52,7 +52,7 @@ func (s *scanner) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.basis = s.config.basis(epoch[epochMemo])
+	s.basis = s.Config.basis(epoch[epochMemo])
 	s.memos, err = s.run.Memos.Load(ctx, summaryPrefix)
 	return err
 }
@@ -71,7 +71,7 @@ func (s *scanner) scan(ctx context.Context) error {
 		s.out.mark(key, "")
 	}
 	s.findings.report(s.run)
-	s.space.report(s.run, s.config)
+	s.space.report(s.run, s.Config)
 	return s.out.flush()
 }
 

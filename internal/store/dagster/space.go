@@ -49,7 +49,7 @@ func (s *space) add(other space) {
 	s.DeadRows += other.DeadRows
 }
 
-func (s *space) report(run retention.Run, c *config) {
+func (s *space) report(run retention.Run, c *Config) {
 	text := fmt.Sprintf("event_logs takes %s, of which about %s is dead space", size(s.Bytes), size(s.Dead))
 	if s.DeadRows > 0 {
 		text += fmt.Sprintf(" (dead rows: %d)", s.DeadRows)

@@ -51,7 +51,7 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 	}
 }
 
-func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Desk) iter.Seq2[retention.Batch, error] {
+func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Worker) iter.Seq2[retention.Batch, error] {
 	return s.scanning(ctx, run, func(sc *scanner) error {
 		var span idSpan
 		if err := json.Unmarshal(part.Data, &span); err != nil {
@@ -77,7 +77,7 @@ func (s *scanner) scanSpan(ctx context.Context, span idSpan) error {
 		if s.space, err = s.central.space(ctx); err != nil {
 			return err
 		}
-		s.space.report(s.run, s.config)
+		s.space.report(s.run, s.Config)
 	}
 	return s.out.flush()
 }
@@ -94,9 +94,9 @@ type sharer struct{ *applier }
 
 func (s sharer) Close(context.Context) error { return s.lag.close() }
 
-func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.Stage, _ json.RawMessage, _ retention.Shelf) (retention.Applier, error) {
+func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
 	a, err := s.newApplier(ctx, run)
-	return sharer{a}, err
+	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act, Close: sharer{a}.Close}, err
 }
 
 // Finish gives space back, once for all the workers.
@@ -111,8 +111,3 @@ func (s *store) Finish(ctx context.Context, run retention.Run, _ string, done re
 	a.freed[""] = done.Bytes
 	return a.Close(context.WithoutCancel(ctx))
 }
-
-var _ interface {
-	retention.Spreader
-	retention.Finisher
-} = (*store)(nil)

@@ -12,7 +12,7 @@ import (
 
 // store is an open instance.
 type store struct {
-	*config
+	*Config
 	write bool
 	// central is the log that has every run's asset events, and runs holds the run records.
 	// On a server they are one database. In a SQLite instance either may be nil.
@@ -21,8 +21,8 @@ type store struct {
 	surveys map[int64]survey
 }
 
-func (c *config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
-	s := &store{config: c, write: access.Write, surveys: map[int64]survey{}}
+func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
+	s := &store{Config: c, write: access.Write, surveys: map[int64]survey{}}
 	open := s.connect
 	if c.Home != "" {
 		open = s.openHome
@@ -110,4 +110,21 @@ func (s stage) Info() retention.StageInfo {
 		})
 	}
 	return info
+}
+
+// Inspect implements retention.Store.
+func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
+	return retention.InspectThree(ctx, s, run, query, found)
+}
+
+// Features implements retention.Store.
+func (s *store) Features() retention.Features {
+	return retention.Features{
+		Enforce:   s.Enforce,
+		Lift:      s.Lift,
+		Markers:   s.Markers,
+		Lifetimes: s.Lifetimes,
+		Restore:   s.Restore,
+		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Finish: s.Finish},
+	}
 }

@@ -64,7 +64,7 @@ func (w witness) isIn(rows []row) bool {
 }
 
 // basis includes the location, since a copy of an instance has the same identity and so the same memos.
-func (c *config) basis(epoch string) string {
+func (c *Config) basis(epoch string) string {
 	digest := sha256.New()
 	fmt.Fprintln(digest, "v1", epoch, c.Location(), rangeSize)
 	for _, r := range c.rules {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -31,7 +32,7 @@ func (w window) String() string {
 }
 
 // chooseWindow takes the policy's window, else the variable's, else the default, and says which.
-func chooseWindow(s *retention.Section, path string, stated *window, variable string, days int) (window, string) {
+func chooseWindow(s *config.Section, path string, stated *window, variable string, days int) (window, string) {
 	chosen, from := retention.Span(retention.Day*time.Duration(days)), ""
 	// Deployments that prune from their backup service give the variables its prefix.
 	for _, name := range []string{variable, "BACKUP_" + variable} {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Compaction is the work that writes Parquet, which is handed to DuckDB. It runs in the order of these fields:
@@ -149,7 +150,7 @@ func (s compactStage) item(table catalog.Table, work tableWork, hold string) ret
 }
 
 func (s compactStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageCompact, 1, func(out *retention.Batcher) error {
+	return s.scan(StageCompact, 1, func(out *storekit.Batcher) error {
 		chosen, err := s.chooseTables(ctx, s.job.Compact.Schema, s.job.Compact.Table)
 		if err != nil {
 			return err
@@ -190,12 +191,12 @@ func (s compactStage) Look(ctx context.Context, batch retention.Batch) (left ret
 
 func (s compactStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	if err := s.remember(ctx, run); err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
 	var table catalog.Table
 	var work tableWork
-	return applier{
-		check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	return retention.Applier{
+		Check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			if err := json.Unmarshal(batch.Items[0].Data, &work); err != nil {
 				return batch, err
 			}
@@ -208,7 +209,7 @@ func (s compactStage) Open(ctx context.Context, run retention.Run) (retention.Ap
 			})
 			return batch.With(items), err
 		},
-		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			worked, err := s.delegate(ctx, run, table)
 			switch {
 			case errors.Is(err, catalog.ErrTouched):

@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 )
 
 // Kind is the policy's `kind: ducklake`.
-var Kind = retention.Kind{Name: "ducklake", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "ducklake", Parse: parse, Discover: discover}
 
 const (
 	// DefaultMinAge is longer than most transactions.
@@ -73,9 +74,9 @@ type compactKeys struct {
 	Limits       retention.Limits `json:"limits"`
 }
 
-func parse(s *retention.Section) retention.Config {
+func parse(s *config.Section) retention.Config {
 	k := keys{Snapshots: snapshotKeys{MinAge: retention.Span(DefaultMinAge)}}
-	retention.Decode(s, &k)
+	config.Decode(s, &k)
 	c := k.Config
 	c.Catalog = c.Catalog.From(s.Dir)
 	if err := c.SetPaths(c.DataPath, c.DuckDB, s.Dir); err != nil {

@@ -8,11 +8,11 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/blob"
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 var dialects = []sqldb.Dialect{sqldb.SQLite, sqldb.DuckDB, sqldb.Postgres, sqldb.MySQL}
@@ -39,7 +39,7 @@ func TestConformanceOnSQLiteAndS3(t *testing.T) {
 	storetest.Run(t, ducklake.Kind, func(t *testing.T, seed uint64) storetest.Case {
 		bucket := testserver.S3(t)
 		w := newWorld(t, sqldb.SQLite, func(w *world) {
-			endpoint, err := retention.ParseURL(bucket.Endpoint())
+			endpoint, err := config.ParseURL(bucket.Endpoint())
 			must(t, err)
 			// A bucket's times cannot be set, so the clock is moved on instead.
 			w.now, w.Data = w.now.AddDate(0, 0, 20), blob.Place{Scheme: "s3", Bucket: bucket.Name, Key: "lakes/one/"}

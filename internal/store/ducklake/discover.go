@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
@@ -15,7 +16,7 @@ import (
 const catalogVariable = "DUCKLAKE_CATALOG"
 
 // discover drafts a store for each lake in a database.
-func discover(ctx context.Context, text string, at retention.Prospect) (drafts []retention.Draft, err error) {
+func discover(ctx context.Context, text string, at config.Environment) (drafts []config.Draft, err error) {
 	address, isDatabase := databaseAt(text, at.Dir)
 	if !isDatabase {
 		return nil, nil
@@ -54,8 +55,8 @@ func databaseAt(text, dir string) (address catalog.Address, found bool) {
 	return address, err == nil && (address.Dialect == sqldb.SQLite || string(start[8:12]) == "DUCK")
 }
 
-func draftOf(ctx context.Context, c *Config) (retention.Draft, error) {
-	draft := retention.Draft{Name: "warehouse"}
+func draftOf(ctx context.Context, c *Config) (config.Draft, error) {
+	draft := config.Draft{Name: "warehouse"}
 	l, err := c.OpenLake(ctx, false)
 	if err != nil {
 		return draft, err
@@ -65,24 +66,24 @@ func draftOf(ctx context.Context, c *Config) (retention.Draft, error) {
 	add := func(more ...string) { lines = append(lines, more...) }
 	switch address := c.Catalog; {
 	case address.File != "":
-		add("catalog: " + retention.Quote(string(address.Dialect)+":"+address.File))
+		add("catalog: " + config.Quote(string(address.Dialect)+":"+address.File))
 	case len(address.Secrets()) > 0:
-		add(retention.Comment("The catalog is "+address.String()), "catalog: ${"+catalogVariable+"}")
+		add(config.Comment("The catalog is "+address.String()), "catalog: ${"+catalogVariable+"}")
 		draft.Variables = []string{catalogVariable}
 	default:
-		add("catalog: " + retention.Quote(address.URL.Reveal()))
+		add("catalog: " + config.Quote(address.URL.Reveal()))
 	}
 	if c.MetadataSchema != "" {
-		add("metadata_schema: " + retention.Quote(c.MetadataSchema))
+		add("metadata_schema: " + config.Quote(c.MetadataSchema))
 	}
 	summary, err := catalog.Get(ctx, l.catalog, summarize)
 	if err != nil {
 		return draft, err
 	}
-	add(retention.Comment(summary))
+	add(config.Comment(summary))
 	if recorded, _ := l.options.Global("data_path"); l.storage.guessed {
-		add(retention.Comment(fmt.Sprintf("The catalog's data path, %s, is relative. Correct this if the files are elsewhere.", recorded)),
-			retention.Guess+"data_path: "+retention.Quote(l.storage.root.String()))
+		add(config.Comment(fmt.Sprintf("The catalog's data path, %s, is relative. Correct this if the files are elsewhere.", recorded)),
+			config.Guess+"data_path: "+config.Quote(l.storage.root.String()))
 	}
 	for _, rule := range []struct{ key, option, what, guess string }{
 		{StageSnapshots, "expire_older_than", "Expire old snapshots, which ends time travel to them.", "90d"},
@@ -92,15 +93,15 @@ func draftOf(ctx context.Context, c *Config) (retention.Draft, error) {
 		if err != nil {
 			return draft, err
 		} else if cutoff.Age != nil {
-			add(retention.Comment(rule.what+" This is the lake's own "+rule.option+"."), fmt.Sprintf("%s: {older_than: %s}", rule.key, cutoff.Age))
+			add(config.Comment(rule.what+" This is the lake's own "+rule.option+"."), fmt.Sprintf("%s: {older_than: %s}", rule.key, cutoff.Age))
 		} else {
-			add(retention.Comment(rule.what), fmt.Sprintf("%s%s: {older_than: %s}", retention.Guess, rule.key, rule.guess))
+			add(config.Comment(rule.what), fmt.Sprintf("%s%s: {older_than: %s}", config.Guess, rule.key, rule.guess))
 		}
 	}
-	add(retention.Comment("Delete Parquet files that the catalog does not name. Never where a lake that keeptil does not know shares the data path."),
-		retention.Guess+"orphans: {older_than: 7d}",
-		retention.Comment("Rewrite files without their deleted rows. This needs the duckdb program."),
-		retention.Guess+"compact: {erase_deleted: true}")
+	add(config.Comment("Delete Parquet files that the catalog does not name. Never where a lake that keeptil does not know shares the data path."),
+		config.Guess+"orphans: {older_than: 7d}",
+		config.Comment("Rewrite files without their deleted rows. This needs the duckdb program."),
+		config.Guess+"compact: {erase_deleted: true}")
 	draft.Text = strings.Join(lines, "\n") + "\n"
 	return draft, nil
 }

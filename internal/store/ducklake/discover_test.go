@@ -7,16 +7,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-func discover(t *testing.T, address string) []retention.Draft {
+func discover(t *testing.T, address string) []config.Draft {
 	t.Helper()
-	drafts, err := ducklake.Kind.Discover(t.Context(), address, retention.Prospect{Clock: time.Now})
+	drafts, err := ducklake.Kind.Discover(t.Context(), address, config.Environment{Clock: time.Now})
 	must(t, err)
 	return drafts
 }
@@ -48,7 +48,7 @@ func TestDiscover(t *testing.T) {
 				t.Errorf("got %+v", draft)
 			}
 			equal(t, "what is due as drafted", 0, due(draft.Text))
-			equal(t, "what is due with the guesses", 2, due(strings.ReplaceAll(draft.Text, retention.Guess, "")))
+			equal(t, "what is due with the guesses", 2, due(strings.ReplaceAll(draft.Text, config.Guess, "")))
 
 			w.exec("metadata", "INSERT INTO {} VALUES ('expire_older_than', '1 month', NULL, NULL)")
 			draft = discover(t, address)[0]

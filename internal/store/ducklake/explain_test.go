@@ -5,14 +5,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
-func explain(t *testing.T, b *storetest.Bench, name string, standing retention.Standing) *engine.Story {
+func explain(t *testing.T, b *storetest.Bench, name string, standing retention.Standing) *inspect.Story {
 	t.Helper()
 	story, err := b.Explain(t.Context(), b.Policy.Stores[0], name)
 	must(t, err)

@@ -17,6 +17,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // fileStage deletes the files in the deletion queue once their grace is over.
@@ -55,7 +56,7 @@ func (s fileStage) judge(c *census, holds fileHolds, item retention.Item, m ment
 }
 
 func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageFiles, batchSize, func(out *retention.Batcher) error {
+	return s.scan(StageFiles, batchSize, func(out *storekit.Batcher) error {
 		c, err := s.takeCensus(ctx, run.Now)
 		if err == nil {
 			err = c.verify(ctx, run.Now)
@@ -138,26 +139,26 @@ type look struct{ batch, left retention.Batch }
 
 func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	if err := s.remember(ctx, run); err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
 	c, err := s.takeCensus(ctx, run.Now)
 	if err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
 	c.applying = true
 	guard, err := c.guardQueue(ctx, run)
 	if err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
-	return applier{
-		check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	return retention.Applier{
+		Check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			batch, err := s.check(ctx, run, c, batch)
 			if err != nil {
 				return batch, err
 			}
 			return guard.apply(ctx, batch)
 		},
-		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			deleteErr := c.deleteFiles(ctx, batch)
 			// A row goes only once its file is seen to be gone, so that a failure leaks nothing.
 			s.lastLook = nil

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // intended names the cases in which we clean more than the recording. In no case do we migrate.

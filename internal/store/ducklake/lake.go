@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // batchSize keeps a transaction short beside a live writer.
@@ -121,12 +122,12 @@ func (l *Lake) info(stage string, action retention.Action, summary func() string
 }
 
 // scan makes a Scan of a function that finds items.
-func (l *Lake) scan(stage string, size int, find func(*retention.Batcher) error) iter.Seq2[retention.Batch, error] {
+func (l *Lake) scan(stage string, size int, find func(*storekit.Batcher) error) iter.Seq2[retention.Batch, error] {
 	return retention.Walking(func(emit retention.Emit) error {
 		if err := l.catalog.CheckFormat(); err != nil {
 			return err
 		}
-		out := &retention.Batcher{Batch: retention.Batch{Rule: stage}, Size: size, Emit: emit}
+		out := &storekit.Batcher{Batch: retention.Batch{Rule: stage}, Size: size, Emit: emit}
 		if err := find(out); err != nil {
 			return err
 		}
@@ -134,17 +135,18 @@ func (l *Lake) scan(stage string, size int, find func(*retention.Batcher) error)
 	})
 }
 
-// applier is a retention.Applier with nothing to close.
-type applier struct {
-	check, act func(context.Context, retention.Batch) (retention.Batch, error)
+// Inspect implements retention.Store.
+func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
+	return retention.InspectThree(ctx, l, run, query, found)
 }
 
-func (a applier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	return a.check(ctx, batch)
+// Features implements retention.Store.
+func (l *Lake) Features() retention.Features {
+	return retention.Features{
+		Enforce:   l.Enforce,
+		Lift:      l.Lift,
+		Markers:   l.Markers,
+		Lifetimes: l.Lifetimes,
+		Recover:   l.Recover,
+	}
 }
-
-func (a applier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	return a.act(ctx, batch)
-}
-
-func (applier) Close(context.Context) error { return nil }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // settable has the options that bear on maintenance. Each gives a value as DuckLake stores it.
@@ -86,7 +87,7 @@ func (s optionStage) Info() retention.StageInfo {
 }
 
 func (s optionStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageOptions, 1, func(out *retention.Batcher) error {
+	return s.scan(StageOptions, 1, func(out *storekit.Batcher) error {
 		setting := s.job.SetOption
 		scope, err := s.scopeOf(ctx, setting.Schema, setting.Table)
 		if err != nil {
@@ -133,15 +134,15 @@ func (s optionStage) Look(ctx context.Context, batch retention.Batch) (retention
 
 func (s optionStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	if err := s.remember(ctx, run); err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
-	return applier{
-		check: func(_ context.Context, batch retention.Batch) (retention.Batch, error) {
+	return retention.Applier{
+		Check: func(_ context.Context, batch retention.Batch) (retention.Batch, error) {
 			var option catalog.Option
 			err := json.Unmarshal(batch.Items[0].Data, &option)
 			return batch.With([]retention.Item{judgeOption(run, batch.Items[0], option)}), err
 		},
-		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			var option catalog.Option
 			if err := json.Unmarshal(batch.Items[0].Data, &option); err != nil {
 				return batch, err

@@ -12,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // orphanStage deletes the files under the data path that the catalog does not name.
@@ -81,7 +82,7 @@ func (s orphanStage) judge(run retention.Run, c *census, folders *folders, holds
 }
 
 func (s orphanStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageOrphans, batchSize, func(out *retention.Batcher) error {
+	return s.scan(StageOrphans, batchSize, func(out *storekit.Batcher) error {
 		c, err := s.takeCensus(ctx, run.Now)
 		if err != nil {
 			return err
@@ -108,12 +109,12 @@ func (s orphanStage) Look(ctx context.Context, batch retention.Batch) (retention
 
 func (s orphanStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	if err := s.remember(ctx, run); err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
 	var c *census
 	var folders *folders
-	return applier{
-		check: func(ctx context.Context, batch retention.Batch) (_ retention.Batch, err error) {
+	return retention.Applier{
+		Check: func(ctx context.Context, batch retention.Batch) (_ retention.Batch, err error) {
 			if folders == nil {
 				if c, err = s.takeCensus(ctx, run.Now); err != nil {
 					return batch, err
@@ -140,7 +141,7 @@ func (s orphanStage) Open(ctx context.Context, run retention.Run) (retention.App
 			}
 			return batch.With(items), nil
 		},
-		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			return batch, c.deleteFiles(ctx, batch)
 		},
 	}, nil

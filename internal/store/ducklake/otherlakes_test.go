@@ -12,7 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // neighbour is another lake, with a table t of its own, whose data path is a folder of this one's.

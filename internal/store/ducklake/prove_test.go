@@ -10,13 +10,14 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 const (
@@ -91,7 +92,7 @@ func TestOverdueFilesAreSeenUntilTheyAreGone(t *testing.T) {
 	b := w.promised(thirtyDays, "files")
 	result := prove(t, b)
 	judged(t, result, obligation.Breached, "schedule")
-	equal(t, "the overdue files", []retention.Sighting{{Item: "table/main.t", Time: w.ago(90), Count: 1}}, result.Findings[0].Observation.Overdue)
+	equal(t, "the overdue files", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(90), Count: 1}}, result.Findings[0].Observation.Overdue)
 	b.MustApply()
 	b.SetNow(w.ago(-3))
 	b.MustApply()
@@ -146,7 +147,7 @@ func TestHeldFilesAreLawfulExceptions(t *testing.T) {
 	b.MustApply()
 	result := prove(t, b)
 	judged(t, result, obligation.Met, "")
-	equal(t, "the exceptions", []retention.Sighting{{Item: "table/main.t", Time: w.ago(90), Count: 1, Hold: "case"}}, result.Findings[0].Observation.Exceptions)
+	equal(t, "the exceptions", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(90), Count: 1, Hold: "case"}}, result.Findings[0].Observation.Exceptions)
 
 	b.Release("case")
 	b.Load(w.policy("snapshots: {older_than: 30d, keep_last: 2}") + promise("files", "from: deleted, gone_within: 40d"))
@@ -166,7 +167,7 @@ func TestDeletedRowsInLiveFiles(t *testing.T) {
 			w.commit(10, func(c *sample.Commit) { c.Delete("t", func(r sample.Row) bool { return r.ID == 1 }) })
 			b := w.promised(thirtyDays+erasing+"duckdb: ./absent", "snapshots")
 			result := prove(t, b)
-			equal(t, "the pinned", []retention.Sighting{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: noDuckDB}}, result.Findings[0].Observation.Pinned)
+			equal(t, "the pinned", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: noDuckDB}}, result.Findings[0].Observation.Pinned)
 			judged(t, result, obligation.AtRisk, noDuckDB)
 			equal(t, "the date", w.ago(10).Add(40*retention.Day), result.Date)
 
@@ -220,7 +221,7 @@ func TestTheLakesOptionsAndOrphansCountOnline(t *testing.T) {
 func TestAVersionedBucketIsNeverMet(t *testing.T) {
 	bucket := testserver.S3(t)
 	w := newWorld(t, sqldb.SQLite, func(w *world) {
-		endpoint, err := retention.ParseURL(bucket.Endpoint())
+		endpoint, err := config.ParseURL(bucket.Endpoint())
 		must(t, err)
 		w.Data = blob.Place{Scheme: "s3", Bucket: bucket.Name, Key: "lake/"}
 		w.Bucket, err = blob.Open(t.Context(), w.Data, blob.Options{S3Endpoint: endpoint, AccessKeyID: testserver.AccessKeyID, SecretAccessKey: testserver.Password})

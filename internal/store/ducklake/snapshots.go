@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // snapshotStage expires snapshots, oldest first. It touches no file.
@@ -73,7 +74,7 @@ func (s snapshotStage) item(run retention.Run, v verdicts, snapshot catalog.Snap
 }
 
 func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageSnapshots, batchSize, func(out *retention.Batcher) error {
+	return s.scan(StageSnapshots, batchSize, func(out *storekit.Batcher) error {
 		v, err := s.decide(ctx, run)
 		if err != nil {
 			return err
@@ -138,13 +139,13 @@ func (s snapshotStage) Look(ctx context.Context, batch retention.Batch) (left re
 
 func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	if err := s.remember(ctx, run); err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
 	// Deciding once will do: new snapshots can only make the keep rules spare fewer old ones.
 	v, err := s.decide(ctx, run)
 	var after int64
-	return applier{
-		check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	return retention.Applier{
+		Check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			batch, err := s.Look(ctx, batch)
 			if err == nil && len(v.chosen) > 2*batchSize {
 				err = s.catalog.MapPages(ctx)
@@ -158,7 +159,7 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 			}
 			return batch.With(items), err
 		},
-		act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			expiry := catalog.Expiry{Thorough: batch.Data != nil, After: after, Held: v.holds.tableIDs(), Now: run.Clock()}
 			for _, item := range batch.Items {
 				expiry.Snapshots = append(expiry.Snapshots, SnapshotID(item))

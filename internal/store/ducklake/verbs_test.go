@@ -10,7 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 type snapshotRow struct {

@@ -15,7 +15,7 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 // writer is a DuckDB session with the real extension, which keeps its transaction open between statements.

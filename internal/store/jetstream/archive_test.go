@@ -16,7 +16,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/archive"
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/restore"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -188,7 +188,7 @@ func TestMessagesComeBackExactly(t *testing.T) {
 			t.Errorf("message %d came back as %q %q, and was %q %q", seq, back.Subject, back.Header, want.Subject, want.Header)
 		}
 	}
-	_, err = f.Restore(t.Context(), engine.RestoreRequest{Store: f.Policy.Stores[0], Catalog: f.Catalog(), Into: "s"})
+	_, err = f.Restore(t.Context(), restore.Request{Store: f.Policy.Stores[0], Catalog: f.Catalog(), Into: "s"})
 	if _, refused := errors.AsType[retention.UsageError](err); !refused {
 		t.Errorf("a restore into the live stream gave %v", err)
 	}

@@ -40,7 +40,7 @@ var (
 	errNoLeader     = errors.New("it has no leader")
 )
 
-func (c *config) connect() (*client, error) {
+func (c *Config) connect() (*client, error) {
 	cl := &client{prefix: "$JS.API."}
 	if c.Domain != "" {
 		cl.prefix = "$JS." + c.Domain + ".API."

@@ -7,24 +7,25 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
 // Kind is the jetstream kind of store.
-var Kind = retention.Kind{Name: "jetstream", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "jetstream", Parse: parse, Discover: discover}
 
-type config struct {
-	URL             retention.URL    `json:"url" policy:"required"`
-	User            string           `json:"user"`
-	Password        retention.Secret `json:"password"`
-	Token           retention.Secret `json:"token"`
-	CredentialsFile string           `json:"credentials_file"`
-	NKeyFile        string           `json:"nkey_file"`
-	TLS             *tlsKeys         `json:"tls"`
-	Domain          string           `json:"domain"`
-	InboxPrefix     string           `json:"inbox_prefix"`
-	Streams         []*rule          `json:"streams"`
+type Config struct {
+	URL             config.URL    `json:"url" policy:"required"`
+	User            string        `json:"user"`
+	Password        config.Secret `json:"password"`
+	Token           config.Secret `json:"token"`
+	CredentialsFile string        `json:"credentials_file"`
+	NKeyFile        string        `json:"nkey_file"`
+	TLS             *tlsKeys      `json:"tls"`
+	Domain          string        `json:"domain"`
+	InboxPrefix     string        `json:"inbox_prefix"`
+	Streams         []*rule       `json:"streams"`
 
 	names []string
 }
@@ -51,19 +52,19 @@ type rule struct {
 }
 
 type archiveKeys struct {
-	retention.ArchiveTo
+	config.ArchiveTo
 	Subjects subjectFilters `json:"subjects"`
 }
 
 func (r *rule) limitsName() string  { return r.Name + ".limits" }
 func (r *rule) archiveName() string { return r.Name + ".archive" }
 
-func parse(s *retention.Section) retention.Config {
-	c := &config{}
-	retention.Decode(s, c)
+func parse(s *config.Section) retention.Config {
+	c := &Config{}
+	config.Decode(s, c)
 	c.checkConnection(s)
 	c.Streams = slices.DeleteFunc(c.Streams, func(r *rule) bool { return r == nil })
-	names := retention.Names{Section: s}
+	names := config.Names{Section: s}
 	for i, r := range c.Streams {
 		path := fmt.Sprintf("streams.%d", i)
 		r.Name, r.path = names.Claim(path, r.Name), path
@@ -79,7 +80,7 @@ func parse(s *retention.Section) retention.Config {
 
 var schemes = []string{"nats", "tls", "ws", "wss"}
 
-func (c *config) checkConnection(s *retention.Section) {
+func (c *Config) checkConnection(s *config.Section) {
 	if !slices.Contains(schemes, c.URL.Scheme()) {
 		s.Failf("url", "must start with nats://, tls://, ws:// or wss://")
 	}
@@ -109,7 +110,7 @@ const (
 	minMaxAge  = 100 * time.Millisecond
 )
 
-func (r *rule) check(s *retention.Section, path string) {
+func (r *rule) check(s *config.Section, path string) {
 	if r.MaxAge != nil {
 		if r.want.MaxAge = longest(*r.MaxAge); r.want.MaxAge < minMaxAge {
 			s.Failf(path+".max_age", "must be at least 100ms; leave it out to keep the stream's own")
@@ -146,14 +147,14 @@ func longest(d retention.Duration) time.Duration {
 	return most
 }
 
-func (c *config) Location() string {
+func (c *Config) Location() string {
 	if c.Domain != "" {
 		return c.URL.String() + " domain " + c.Domain
 	}
 	return c.URL.String()
 }
 
-func (c *config) RuleNames() []string { return c.names }
+func (c *Config) RuleNames() []string { return c.names }
 
 // isBucket is true for the streams behind key-value and object stores, where a limit would remove live values.
 func isBucket(stream string) bool {
@@ -174,7 +175,7 @@ func (r *rule) covers(stream string) bool {
 }
 
 // ruleFor returns the first rule that covers a stream, or nil.
-func (c *config) ruleFor(stream string) *rule {
+func (c *Config) ruleFor(stream string) *rule {
 	if i := slices.IndexFunc(c.Streams, func(r *rule) bool { return r.covers(stream) }); i >= 0 {
 		return c.Streams[i]
 	}

@@ -139,7 +139,7 @@ func (s *store) recheck(ctx context.Context, run retention.Run, c covered, upTo 
 	job := c.mainCopy(upTo)
 	bySubject := job.wanted
 	job.wanted = func(m message) bool {
-		_, held := run.Holds.Covering(c.name(m), m.time)
+		_, held := run.Holds.Covering(retention.Name{Text: c.name(m), Time: m.time})
 		return held || bySubject(m)
 	}
 	copied, err := s.copy(ctx, run, job, position{cursor: cursor{Copied: c.before(), Seen: upTo}})

@@ -107,21 +107,22 @@ func (s copyStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
 	gone, err := s.vanished(ctx, run, streams)
 	if err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
 	for _, v := range gone {
 		if failed[v.stream] {
 			continue
 		}
 		if err := s.isolate(ctx, run, v.stream, v.record(ctx, run)); err != nil {
-			return nil, err
+			return retention.Applier{}, err
 		}
 	}
-	return copier{s.store, run}, s.noteStart(ctx, run)
+	a := copier{s.store, run}
+	return retention.Applier{Check: a.Check, Act: a.Act}, s.noteStart(ctx, run)
 }
 
 func (s copyStage) noteStart(ctx context.Context, run retention.Run) error {
@@ -164,5 +165,3 @@ func (a copier) Act(ctx context.Context, batch retention.Batch) (retention.Batch
 	done := batch.With([]retention.Item{item}).Keep(func(retention.Item) bool { return copied > 0 })
 	return done, a.isolate(ctx, a.run, batch.Scope, err)
 }
-
-func (copier) Close(context.Context) error { return nil }

@@ -6,14 +6,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keeptil/keeptil/internal/draft"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
 const draftedStreams = 200
 
-func discover(ctx context.Context, address string, _ retention.Prospect) ([]retention.Draft, error) {
-	c := &config{}
+func discover(ctx context.Context, address string, _ config.Environment) ([]config.Draft, error) {
+	c := &Config{}
 	if ours := c.URL.UnmarshalText([]byte(address)) == nil && slices.Contains(schemes, c.URL.Scheme()); !ours {
 		return nil, nil
 	}
@@ -39,12 +40,12 @@ func discover(ctx context.Context, address string, _ retention.Prospect) ([]rete
 	} else if all > draftedStreams {
 		w.Comment("%d more streams were not read.", all-draftedStreams)
 	}
-	return []retention.Draft{w.Finish("streams")}, nil
+	return []config.Draft{w.Finish("streams")}, nil
 }
 
 func (s *stream) draft(w *draft.Writer) {
 	about, l := s.Name+": "+s.contents(), s.limits()
-	keys := []string{"match: " + retention.Quote(retention.EscapeGlob(s.Name))}
+	keys := []string{"match: " + config.Quote(retention.EscapeGlob(s.Name))}
 	switch {
 	case isBucket(s.Name):
 		w.Comment("%s; a key-value or object store, where a limit would remove live values", about)

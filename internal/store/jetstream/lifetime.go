@@ -135,7 +135,7 @@ func (r *rule) lines() []string {
 }
 
 // Lifetimes implements retention.Forecaster.
-func (c *config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
+func (c *Config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
 	coversAll := false
 	for _, of := range c.Streams {
 		r, limited := reckon(q, of)

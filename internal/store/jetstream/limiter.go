@@ -157,5 +157,3 @@ func (a *limiter) correct(ctx context.Context, c correction) (*stream, error) {
 	}
 	return a.update(ctx, a.run, covered{fresh, c.rule})
 }
-
-func (*limiter) Close(context.Context) error { return nil }

@@ -185,5 +185,6 @@ func (s limitStage) Look(ctx context.Context, batch retention.Batch) (retention.
 }
 
 func (s limitStage) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
-	return &limiter{store: s.store, run: run}, nil
+	a := &limiter{store: s.store, run: run}
+	return retention.Applier{Check: a.Check, Act: a.Act, Commit: a.Commit}, nil
 }

@@ -11,7 +11,7 @@ import (
 // minimumsOn returns the keep_at_least obligations that cover a stream, by the rules of the store that each one names.
 func minimumsOn(run retention.Run, stream string) retention.Minimums {
 	return run.Minimums.Where(func(m retention.Minimum) bool {
-		obliged, known := retention.As[*config](m.Config)
+		obliged, known := m.Config.(*Config)
 		return m.Rule == "" || !known || slices.Contains(obliged.ruleFor(stream).orZero().lines(), m.Rule)
 	})
 }

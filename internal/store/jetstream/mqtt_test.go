@@ -11,7 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/localserver"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // The first bytes of the MQTT 3.1.1 packets that the tests send.

@@ -59,7 +59,7 @@ func (s *store) observe(ctx context.Context, run retention.Run, c covered, inqui
 		if c.outlivesMaxAge(m) {
 			seen.Pin = pinNever
 		}
-		hold, held := run.Holds.Covering(seen.Item, m.time)
+		hold, held := run.Holds.Covering(retention.Name{Text: seen.Item, Time: m.time})
 		if held {
 			seen.Hold = hold.Name
 		}

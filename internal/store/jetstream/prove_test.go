@@ -9,11 +9,12 @@ import (
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 const (
@@ -201,7 +202,7 @@ func TestDiscover(t *testing.T) {
 	if f.Load(guessed).MustApply(); f.info("${odd}[#").Config.MaxAge != 30*retention.Day || f.info("KV_a").Config.MaxAge != 0 {
 		t.Errorf("the guesses are wrong:\n%s", guessed)
 	}
-	if drafts, err := jetstream.Kind.Discover(t.Context(), "redis://host", retention.Prospect{}); drafts != nil || err != nil {
+	if drafts, err := jetstream.Kind.Discover(t.Context(), "redis://host", config.Environment{}); drafts != nil || err != nil {
 		t.Error(drafts, err)
 	}
 }

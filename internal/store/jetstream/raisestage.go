@@ -64,7 +64,7 @@ func (s *store) raiseFor(ctx context.Context, run retention.Run, c covered) (lim
 
 // leftByGlob lifts the limits that one of the server's own streams got while globs still matched it.
 // The server makes these streams with no limits, and one that differs from the rule's was someone's own choice.
-func (c *config) leftByGlob(s *stream) (lift limits) {
+func (c *Config) leftByGlob(s *stream) (lift limits) {
 	i := slices.IndexFunc(c.Streams, func(r *rule) bool { return r.Match.Match(s.Name) })
 	if i < 0 || s.isQueue() || s.Sealed { // a glob never lowered the limits of those
 		return lift
@@ -102,7 +102,8 @@ func (s raiseStage) Look(ctx context.Context, batch retention.Batch) (retention.
 }
 
 func (s raiseStage) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
-	return &raiser{store: s.store, run: run}, nil
+	a := &raiser{store: s.store, run: run}
+	return retention.Applier{Check: a.Check, Act: a.Act}, nil
 }
 
 type raiser struct {
@@ -141,5 +142,3 @@ func (a *raiser) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 	})
 	return batch, err
 }
-
-func (*raiser) Close(context.Context) error { return nil }

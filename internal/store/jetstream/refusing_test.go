@@ -11,7 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // requireBlocked checks how many of a rule's items are kept for a reason that has the given words.

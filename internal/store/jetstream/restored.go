@@ -67,15 +67,15 @@ func keptUntil(deadline, now time.Time) (reason string, kept bool) {
 // holdOn returns a hold that matches a message by its old name or its new one.
 func (r restoredStream) holdOn(holds retention.Holds, m message) (retention.Hold, bool) {
 	from, _ := originOf(m)
-	hold, held := holds.Covering(from.stream+"/"+m.subject, from.time)
+	hold, held := holds.Covering(retention.Name{Text: from.stream + "/" + m.subject, Time: from.time})
 	if held {
 		return hold, true
 	}
-	hold, held = holds.Covering(r.name(m), from.time)
+	hold, held = holds.Covering(retention.Name{Text: r.name(m), Time: from.time})
 	if held {
 		return hold, true
 	}
-	return holds.Covering(r.name(m), m.time)
+	return holds.Covering(retention.Name{Text: r.name(m), Time: m.time})
 }
 
 // decide gives a message's item.

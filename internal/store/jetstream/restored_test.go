@@ -11,10 +11,12 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/cluster/jobs"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/restore"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const (
@@ -34,7 +36,7 @@ func archivedThirty(t *testing.T) *fixture {
 
 func (f *fixture) restore(pattern, into string, keep time.Duration) {
 	f.t.Helper()
-	_, err := f.Restore(f.t.Context(), engine.RestoreRequest{
+	_, err := f.Restore(f.t.Context(), restore.Request{
 		Store: f.Policy.Stores[0], Catalog: f.Catalog(), Query: archive.Query{Match: get(retention.ParseGlob(pattern))}, Into: into, Keep: retention.Span(keep),
 	})
 	f.must(err)
@@ -141,7 +143,7 @@ func TestWorkersRaiseLimitsAndDeleteRestoredStreams(t *testing.T) {
 	config := f.info("stuck").Config
 	config.MaxMsgs = 3
 	get(f.js.UpdateStream(t.Context(), config))
-	f.OnWorkers(func(engine.Job, []int) {})
+	f.OnWorkers(func(jobs.Job, []int) {})
 	f.MustApply()
 	f.requireNoStream("RESTORED_s")
 	f.send("stuck.more", nil, planted)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -43,7 +44,7 @@ func (s restoredStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[re
 }
 
 func (s restoredStage) scanStream(ctx context.Context, run retention.Run, r restoredStream, emit retention.Emit) error {
-	batcher := retention.Batcher{Size: restoredBatch, Emit: emit}
+	batcher := storekit.Batcher{Size: restoredBatch, Emit: emit}
 	batcher.Batch = retention.Batch{Rule: restoredRule, Scope: r.Name, Covered: int64(r.State.Msgs), Facts: map[string]string{"stream": r.Name}}
 	whole, alike, err := s.decideWhole(ctx, run, r)
 	switch {
@@ -121,7 +122,8 @@ func (s restoredStage) Look(ctx context.Context, batch retention.Batch) (retenti
 }
 
 func (s restoredStage) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
-	return restoredRemover{s.store, run}, nil
+	a := restoredRemover{s.store, run}
+	return retention.Applier{Check: a.Check, Act: a.Act}, nil
 }
 
 type restoredRemover struct {
@@ -173,5 +175,3 @@ func (a restoredRemover) Act(ctx context.Context, batch retention.Batch) (retent
 	}
 	return batch, nil
 }
-
-func (restoredRemover) Close(context.Context) error { return nil }

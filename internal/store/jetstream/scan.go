@@ -15,7 +15,7 @@ type covered struct {
 }
 
 // cover gives a stream its rule. A restored stream has none, whatever its name: it has a stage of its own.
-func (c *config) cover(s *stream) covered {
+func (c *Config) cover(s *stream) covered {
 	if s.isRestored() {
 		return covered{stream: s}
 	}

@@ -23,7 +23,7 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 }
 
 // ScanPart leaves streams that have vanished to Finish.
-func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, _ retention.Desk) iter.Seq2[retention.Batch, error] {
+func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, _ retention.Worker) iter.Seq2[retention.Batch, error] {
 	wanted, plan := choice(withLimits), planner(limitStage{s}.plan)
 	if s.isCopying(stage) {
 		wanted, plan = withArchive, copyStage{s}.plan
@@ -36,9 +36,10 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, p
 // Sharing keeps each stream, and so its cursor, with one worker.
 func (*store) Sharing(string) retention.Sharing { return retention.ByScope }
 
-func (s *store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Shelf) (retention.Applier, error) {
+func (s *store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
 	if s.isCopying(stage.Info().Name) {
-		return copier{s, run}, nil
+		a := copier{s, run}
+		return retention.Applier{Check: a.Check, Act: a.Act}, nil
 	}
 	return stage.Open(ctx, run)
 }
@@ -50,8 +51,3 @@ func (s *store) Finish(ctx context.Context, run retention.Run, stage string, _ r
 	}
 	return err
 }
-
-var _ interface {
-	retention.Spreader
-	retention.Finisher
-} = (*store)(nil)

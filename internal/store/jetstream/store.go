@@ -15,7 +15,7 @@ import (
 )
 
 type store struct {
-	*config
+	*Config
 	*client
 	// restoredStreams names those that there were when the store was opened.
 	restoredStreams []string
@@ -25,7 +25,7 @@ type store struct {
 	unreadable map[string]error
 }
 
-func (c *config) Open(context.Context, retention.Access) (retention.Store, error) {
+func (c *Config) Open(context.Context, retention.Access) (retention.Store, error) {
 	s, err := c.open()
 	if err != nil {
 		return nil, err
@@ -33,12 +33,12 @@ func (c *config) Open(context.Context, retention.Access) (retention.Store, error
 	return s, nil
 }
 
-func (c *config) open() (*store, error) {
+func (c *Config) open() (*store, error) {
 	client, err := c.connect()
 	if err != nil {
 		return nil, err
 	}
-	return &store{config: c, client: client, targets: map[string]*restoreTarget{}, unreadable: map[string]error{}}, nil
+	return &store{Config: c, client: client, targets: map[string]*restoreTarget{}, unreadable: map[string]error{}}, nil
 }
 
 func (s *store) Close() error {
@@ -115,4 +115,22 @@ func (s *store) place(domain string) (string, error) {
 		return "address/localhost:" + parsed.Port(), nil
 	}
 	return "address/" + strings.ToLower(parsed.Host), nil
+}
+
+// Inspect implements retention.Store.
+func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
+	return retention.InspectThree(ctx, s, run, query, found)
+}
+
+// Features implements retention.Store.
+func (s *store) Features() retention.Features {
+	return retention.Features{
+		Enforce:   s.Enforce,
+		Lift:      s.Lift,
+		Markers:   s.Markers,
+		Lifetimes: s.Lifetimes,
+		Survey:    s.Survey,
+		Restore:   s.Restore,
+		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Finish: s.Finish},
+	}
 }

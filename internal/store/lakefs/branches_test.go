@@ -7,7 +7,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const ci = `branches: [{name: ci, match: ["ci-*"], max_age: 7d, max_idle: 3d}]` + "\n"

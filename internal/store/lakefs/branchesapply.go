@@ -18,7 +18,8 @@ type branchesApplier struct {
 }
 
 func (s branches) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
-	return branchesApplier{s.store, run}, nil
+	a := branchesApplier{s.store, run}
+	return retention.Applier{Check: a.Check, Act: a.Act, Close: a.Close}, nil
 }
 
 // current returns a branch's head and staged changes as they are now; no head if it is gone.

@@ -3,7 +3,7 @@ package lakefs
 import (
 	"slices"
 
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // claim is why, and until when, a file is kept. The zero claim is a file that nothing names.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // cleanup is one rule's removals from one branch.

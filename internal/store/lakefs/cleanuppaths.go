@@ -7,7 +7,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 func plannedValue(version uint64) spill.Value { return spill.Value{int64(version)} }

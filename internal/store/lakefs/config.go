@@ -9,22 +9,23 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // Kind is the lakefs kind of store.
-var Kind = retention.Kind{Name: "lakefs", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "lakefs", Parse: parse, Discover: discover}
 
 // Config is a lakeFS server, some of its repositories, and their rules.
 type Config struct {
-	Endpoint        retention.URL    `json:"endpoint" policy:"required"`
-	AccessKeyID     retention.Secret `json:"access_key_id" policy:"required"`
-	SecretAccessKey retention.Secret `json:"secret_access_key" policy:"required"`
-	Repositories    retention.Globs  `json:"repositories" policy:"required"`
-	Storage         Storage          `json:"storage"`
-	Objects         []objectRule     `json:"objects"`
-	Branches        []branchRule     `json:"branches"`
-	GC              *GC              `json:"gc"`
+	Endpoint        config.URL      `json:"endpoint" policy:"required"`
+	AccessKeyID     config.Secret   `json:"access_key_id" policy:"required"`
+	SecretAccessKey config.Secret   `json:"secret_access_key" policy:"required"`
+	Repositories    retention.Globs `json:"repositories" policy:"required"`
+	Storage         Storage         `json:"storage"`
+	Objects         []objectRule    `json:"objects"`
+	Branches        []branchRule    `json:"branches"`
+	GC              *GC             `json:"gc"`
 	// IgnoreReferencesFrom are repositories that gc does not read for addresses in the store's: NAME, or STORE/NAME on another store's server.
 	IgnoreReferencesFrom retention.Globs `json:"ignore_references_from"`
 
@@ -66,9 +67,9 @@ func patterns(globs retention.Globs) string {
 	return strings.Join(texts, ", ")
 }
 
-func parse(section *retention.Section) retention.Config {
+func parse(section *config.Section) retention.Config {
 	c := &Config{}
-	retention.Decode(section, c)
+	config.Decode(section, c)
 	if err := CheckEndpoint(c.Endpoint); err != nil {
 		section.Failf("endpoint", "%v", err)
 	}
@@ -78,7 +79,7 @@ func parse(section *retention.Section) retention.Config {
 	if (c.Storage.AccessKeyID == "") != (c.Storage.SecretAccessKey == "") {
 		section.Failf("storage", "needs both access_key_id and secret_access_key, or neither")
 	}
-	names := retention.Names{Section: section, Taken: []string{gcStage}}
+	names := config.Names{Section: section, Taken: []string{gcStage}}
 	for i := range c.Objects {
 		rule, path := &c.Objects[i], fmt.Sprint("objects.", i)
 		rule.Name = names.Claim(path, rule.Name)
@@ -102,7 +103,7 @@ func parse(section *retention.Section) retention.Config {
 }
 
 // CheckEndpoint says what is wrong with a server's address.
-func CheckEndpoint(endpoint retention.URL) error {
+func CheckEndpoint(endpoint config.URL) error {
 	switch scheme := endpoint.Scheme(); {
 	case scheme != "http" && scheme != "https":
 		return retention.Usagef("must start with http:// or https://")
@@ -112,7 +113,7 @@ func CheckEndpoint(endpoint retention.URL) error {
 	return nil
 }
 
-func (c *Config) checkScope(section *retention.Section, path string, scope Scope) {
+func (c *Config) checkScope(section *config.Section, path string, scope Scope) {
 	if slices.ContainsFunc(c.Repositories, retention.Glob.IsZero) || c.Repositories == nil {
 		return // they have a problem of their own, or come from a variable that is not set
 	}
@@ -124,7 +125,7 @@ func (c *Config) checkScope(section *retention.Section, path string, scope Scope
 }
 
 // checkBranchPatterns catches the habits of Git, in which a name can have slashes and dots.
-func checkBranchPatterns(section *retention.Section, path string, globs retention.Globs) {
+func checkBranchPatterns(section *config.Section, path string, globs retention.Globs) {
 	for _, g := range globs {
 		if strings.ContainsAny(g.String(), "/.@, ") {
 			section.Failf(path, "%q can match no branch: lakeFS allows only letters, digits, _ and - in a branch's name", g)

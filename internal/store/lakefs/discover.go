@@ -7,9 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keeptil/keeptil/internal/draft"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
 // The variables in which lakectl takes a key.
@@ -28,7 +29,7 @@ const (
 // passing are the usual starts of the names of branches that nobody means to keep.
 var passing = []string{"ci-", "tmp-", "temp-", "test-", "pr-"}
 
-func discover(ctx context.Context, address string, at retention.Prospect) ([]retention.Draft, error) {
+func discover(ctx context.Context, address string, at config.Environment) ([]config.Draft, error) {
 	if scheme, _, _ := strings.Cut(strings.ToLower(address), "://"); scheme != "http" && scheme != "https" {
 		return nil, nil
 	}
@@ -58,12 +59,12 @@ func discover(ctx context.Context, address string, at retention.Prospect) ([]ret
 	if len(all) > draftedRepositories {
 		d.comment("%d more repositories were not read, and are left out.", len(all)-draftedRepositories)
 	}
-	head := fmt.Sprintf("endpoint: %s\naccess_key_id: ${%s}\nsecret_access_key: ${%s}\n", retention.Quote(endpoint), variables[0], variables[1])
-	return []retention.Draft{{Name: "lake", Text: head + d.finish(), Variables: variables}}, nil
+	head := fmt.Sprintf("endpoint: %s\naccess_key_id: ${%s}\nsecret_access_key: ${%s}\n", config.Quote(endpoint), variables[0], variables[1])
+	return []config.Draft{{Name: "lake", Text: head + d.finish(), Variables: variables}}, nil
 }
 
 // credentials returns the key from the address, or else from the environment, and the variables for the policy.
-func credentials(user *url.Userinfo, at retention.Prospect) (key, secret string, variables []string, err error) {
+func credentials(user *url.Userinfo, at config.Environment) (key, secret string, variables []string, err error) {
 	pairs := [][]string{{keyVariable, secretVariable}, {LakectlKey, LakectlSecret}}
 	if secret, _ = user.Password(); secret != "" {
 		return user.Username(), secret, pairs[0], nil
@@ -87,7 +88,7 @@ type drafter struct {
 }
 
 func (d *drafter) comment(format string, args ...any) {
-	d.text += retention.Comment(fmt.Sprintf(format, args...)) + "\n"
+	d.text += config.Comment(fmt.Sprintf(format, args...)) + "\n"
 }
 
 func (d *drafter) read(ctx context.Context, r api.Repository) error {
@@ -103,7 +104,7 @@ func (d *drafter) read(ctx context.Context, r api.Repository) error {
 	if err != nil {
 		return err
 	}
-	name, about := retention.Quote(retention.EscapeGlob(r.Name)), "no GC rules"
+	name, about := config.Quote(retention.EscapeGlob(r.Name)), "no GC rules"
 	if d.names, d.local = append(d.names, name), d.local || strings.HasPrefix(r.Namespace, localScheme); rules != nil {
 		d.withRules, about = append(d.withRules, name), "GC rules: "+describeRules(rules)
 	}
@@ -111,7 +112,7 @@ func (d *drafter) read(ctx context.Context, r api.Repository) error {
 	folders = slices.DeleteFunc(folders, func(folder string) bool { return isHook(folder) || strings.Contains(folder, "*") }) // no prefix can have a *
 	for _, folder := range folders[:min(len(folders), draftedFolders)] {
 		d.objects.Guess(r.Name+"_"+folder, fmt.Sprintf("repositories: [%s], branches: [%s], prefix: %s, older_than: 90d",
-			name, retention.Quote(r.DefaultBranch), retention.Quote(folder)))
+			name, config.Quote(r.DefaultBranch), config.Quote(folder)))
 	}
 	for _, start := range passing {
 		if slices.ContainsFunc(heads, func(head api.Ref) bool { return strings.HasPrefix(head.Name, start) }) {
@@ -131,10 +132,10 @@ func (d *drafter) finish() string {
 	switch {
 	case d.withRules == nil:
 		d.comment("Delete the files that nothing reaches any more, after keeping history for a while.")
-		gc = retention.Guess + "gc: {default_retention: 30d}"
+		gc = config.Guess + "gc: {default_retention: 30d}"
 	case d.local:
 		d.comment("Delete the files that nothing reaches any more, by the repositories' own GC rules.")
-		gc = retention.Guess + gc // it cannot work without the folder
+		gc = config.Guess + gc // it cannot work without the folder
 	default:
 		d.comment("Delete the files that nothing reaches any more, by the repositories' own GC rules.")
 	}
@@ -143,7 +144,7 @@ func (d *drafter) finish() string {
 	}
 	if d.text += gc + "\n"; d.local {
 		d.comment("gc needs the folder in which this machine sees the server's blockstore.local.path.")
-		return d.text + retention.Guess + "storage: {local_root: /srv/lakefs/block}\n"
+		return d.text + config.Guess + "storage: {local_root: /srv/lakefs/block}\n"
 	}
 	d.comment("gc reads the storage with the cloud's usual credentials. For MinIO and the like, add storage: {s3_endpoint: URL}.")
 	return d.text

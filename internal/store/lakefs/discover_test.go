@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestDiscoverDraftsAPolicy(t *testing.T) {
@@ -32,7 +32,7 @@ func TestDiscoverDraftsAPolicy(t *testing.T) {
 		equal(t, "the guesses", l.Load(guessed).Policy.Stores[0].Config.RuleNames(), []string{l.Name + "_landing", l.Name + "_x_HOME", l.Name + "_ci", "gc"})
 
 		env := map[string]string{lakefs.LakectlKey: testserver.AccessKeyID}
-		at := retention.Prospect{Source: retention.Source{LookupEnv: func(name string) (string, bool) { return env[name], env[name] != "" }}}
+		at := config.Environment{Source: config.Source{LookupEnv: func(name string) (string, bool) { return env[name], env[name] != "" }}}
 		if _, err := lakefs.Kind.Discover(t.Context(), l.front, at); err == nil || !strings.Contains(err.Error(), "set LAKEFS_ACCESS_KEY_ID and") {
 			t.Errorf("half a key gave %v", err)
 		}

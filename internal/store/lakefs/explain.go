@@ -117,7 +117,7 @@ func sumUp(versions []pathVersion, now time.Time) retention.Explanation {
 		}
 		var names []string
 		for _, k := range v.keepers {
-			names = append(names, k.Kind+" "+k.Name)
+			names = append(names, string(k.Kind)+" "+k.Name)
 			at := slices.IndexFunc(e.KeptBy, func(other retention.Keeper) bool { return other.Kind == k.Kind && other.Name == k.Name })
 			if at < 0 {
 				e.KeptBy = append(e.KeptBy, k)
@@ -162,7 +162,7 @@ func (s *store) explainRef(ctx context.Context, run retention.Run, r *repository
 		})
 	}}
 	keep := func(kind, name string, until int64) {
-		e.KeptBy = append(e.KeptBy, retention.Keeper{Kind: kind, Name: name, Until: untilTime(until)})
+		e.KeptBy = append(e.KeptBy, retention.Keeper{Kind: retention.KeeperKind(kind), Name: name, Until: untilTime(until)})
 	}
 	now, err := r.refs(ctx)
 	if err != nil {

@@ -4,18 +4,18 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-func keptBy(story *engine.Story) (names []string) {
+func keptBy(story *inspect.Story) (names []string) {
 	for _, k := range story.KeptBy {
-		names = append(names, k.Kind+" "+k.Name)
+		names = append(names, string(k.Kind)+" "+k.Name)
 	}
 	return names
 }
 
-func doneBy(story *engine.Story) (rules []string) {
+func doneBy(story *inspect.Story) (rules []string) {
 	for _, event := range story.History {
 		rules = append(rules, event.Rule)
 	}
@@ -30,7 +30,7 @@ func TestExplainFollowsAnObjectToItsEnd(t *testing.T) {
 	l.write("main", "landing/a.young", 10)
 	l.Tag("v1", commit)
 	l.promise(landingRule+usualGC, "landing", "gone_within: 180d").Hold("dispute", l.Name+"/landing/held")
-	explain := func(path string, standing retention.Standing) *engine.Story {
+	explain := func(path string, standing retention.Standing) *inspect.Story {
 		t.Helper()
 		return l.WantStanding(l.Name+"/landing/"+path, standing)
 	}

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // somethingForEachStage returns the file that gc is to delete.

@@ -12,7 +12,8 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // gcStage names the stage and its one rule.
@@ -144,7 +145,7 @@ func listedFile(record spill.Record) blob.Object {
 func (m *mark) sift(files *spill.Set, nested nests, emit retention.Emit) error {
 	at := m.site("")
 	at.Namespace, at.Witness = m.Namespace, m.namespace.witness
-	batcher := retention.Batcher{
+	batcher := storekit.Batcher{
 		Batch: retention.Batch{Rule: gcStage, Scope: m.Name, Data: encode(at), Facts: map[string]string{"repository": m.Name}},
 		Size:  batchSize, Emit: emit,
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const tenDays = "gc: {default_retention: 10d}\n"

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
@@ -43,7 +44,7 @@ func (t *Tags) UnmarshalText(text []byte) error {
 	return retention.OneOf(t, text, KeepTags, IgnoreTags)
 }
 
-func (g *GC) parseBranches(section *retention.Section) {
+func (g *GC) parseBranches(section *config.Section) {
 	for _, text := range slices.Sorted(maps.Keys(g.Branches)) {
 		if pattern, err := retention.ParseGlob(text); err != nil {
 			section.Failf("gc.branches."+text, "%v", err)

@@ -41,10 +41,10 @@ func (r *repository) holdOn(holds retention.Holds, branch string, o api.Object) 
 	if len(holds) == 0 {
 		return retention.Hold{}, false
 	}
-	if hold, held := holds.Covering(r.Name+"/"+o.Path, o.Time()); held {
+	if hold, held := holds.Covering(retention.Name{Text: r.Name + "/" + o.Path, Time: o.Time()}); held {
 		return hold, true
 	}
-	return holds.Covering(r.Name+"@"+branch, o.Time())
+	return holds.Covering(retention.Name{Text: r.Name + "@" + branch, Time: o.Time()})
 }
 
 // holdOnBranch returns a hold on the branch itself, or on an object that it has and the default branch lacks.

@@ -152,7 +152,7 @@ func (t *tracer) obligationOnFile(found trace) (longest obligation) {
 func (t *tracer) keepers(found trace, file blob.Object) (all []retention.Keeper) {
 	add := func(kind, name string, until int64) {
 		if until > t.run.Now.Unix() {
-			all = append(all, retention.Keeper{Kind: kind, Name: name, Until: untilTime(until)})
+			all = append(all, retention.Keeper{Kind: retention.KeeperKind(kind), Name: name, Until: untilTime(until)})
 		}
 	}
 	for i, hold := range t.holds {

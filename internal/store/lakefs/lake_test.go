@@ -22,14 +22,15 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/seed"
 	"github.com/keeptil/keeptil/internal/store/lakefs/standin"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 type backend string
@@ -107,7 +108,7 @@ func newLake(t *testing.T, b backend) *lake {
 }
 
 func s3Options(bucket testserver.Bucket) blob.Options {
-	return blob.Options{S3Endpoint: must(retention.ParseURL(bucket.Endpoint())), AccessKeyID: testserver.AccessKeyID, SecretAccessKey: testserver.Password}
+	return blob.Options{S3Endpoint: must(config.ParseURL(bucket.Endpoint())), AccessKeyID: testserver.AccessKeyID, SecretAccessKey: testserver.Password}
 }
 
 func s3Keys(endpoint string) string {
@@ -183,7 +184,7 @@ func (l *lake) create(name, folder string) *seed.Repository {
 }
 
 // newBench returns an engine with a state of its own.
-func (l *lake) newBench(kinds ...retention.Kind) *storetest.Bench {
+func (l *lake) newBench(kinds ...config.Kind) *storetest.Bench {
 	b := storetest.NewBench(l.t, append(kinds, lakefs.Kind)[0])
 	b.Clock = l.now
 	return b

@@ -10,7 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // pieceClaims is how many claims one file of a published mark has. Only tests change it.
@@ -52,8 +52,8 @@ type readFile struct {
 	Minimums minimumEnds `json:",omitempty"`
 }
 
-// publish puts a built mark on the shelf.
-func (m *mark) publish(ctx context.Context, shelf retention.Shelf, forSweep bool) (ref string, err error) {
+// publish puts a built mark on the scratch.
+func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep bool) (ref string, err error) {
 	set := liveSet{Holds: m.holds, Reasons: m.reasons, MetaFolder: m.namespace.metaFolder, Witness: m.namespace.witness}
 	var records []spill.Record
 	flush := func() error {
@@ -61,7 +61,7 @@ func (m *mark) publish(ctx context.Context, shelf retention.Shelf, forSweep bool
 		if err := gob.NewEncoder(&file).Encode(records); err != nil || len(records) == 0 {
 			return err
 		}
-		ref, err := shelf.Put(ctx, file.Bytes())
+		ref, err := scratch.Put(ctx, file.Bytes())
 		set.Pieces, records = append(set.Pieces, piece{First: records[0].Key, Ref: ref}), records[:0]
 		return err
 	}
@@ -78,24 +78,24 @@ func (m *mark) publish(ctx context.Context, shelf retention.Shelf, forSweep bool
 		for id, how := range m.read {
 			p.Read[id] = readFile{how.claim.pack(), how.holds, how.minimums}
 		}
-		set.Progress, err = shelf.Put(ctx, encode(p))
+		set.Progress, err = scratch.Put(ctx, encode(p))
 	}
 	if err != nil {
 		return "", err
 	}
-	return shelf.Put(ctx, encode(set))
+	return scratch.Put(ctx, encode(set))
 }
 
 // borrowed is a mark that another worker made. It knows only the claims that have been loaded.
 type borrowed struct {
 	*mark
-	shelf  retention.Shelf
-	pieces []piece
-	loaded map[int]bool
+	scratch retention.Scratch
+	pieces  []piece
+	loaded  map[int]bool
 }
 
-func getJSON[T liveSet | progress](ctx context.Context, shelf retention.Shelf, ref string) (value T, err error) {
-	text, err := shelf.Get(ctx, ref)
+func getJSON[T liveSet | progress](ctx context.Context, scratch retention.Scratch, ref string) (value T, err error) {
+	text, err := scratch.Get(ctx, ref)
 	if err == nil {
 		err = json.Unmarshal(text, &value)
 	}
@@ -103,11 +103,11 @@ func getJSON[T liveSet | progress](ctx context.Context, shelf retention.Shelf, r
 }
 
 // borrow makes a new mark into a published one.
-func (m *mark) borrow(ctx context.Context, shelf retention.Shelf, set liveSet) (*borrowed, error) {
+func (m *mark) borrow(ctx context.Context, scratch retention.Scratch, set liveSet) (*borrowed, error) {
 	m.holds, m.reasons = set.Holds, set.Reasons
 	m.namespace.metaFolder, m.namespace.witness = set.MetaFolder, set.Witness
 	if set.Progress != "" {
-		p, err := getJSON[progress](ctx, shelf, set.Progress)
+		p, err := getJSON[progress](ctx, scratch, set.Progress)
 		if err != nil {
 			return nil, err
 		}
@@ -117,7 +117,7 @@ func (m *mark) borrow(ctx context.Context, shelf retention.Shelf, set liveSet) (
 		}
 	}
 	// This worker too must be looking at the repository's own storage.
-	return &borrowed{mark: m, shelf: shelf, pieces: set.Pieces, loaded: map[int]bool{}}, m.namespace.requireWitness(ctx)
+	return &borrowed{mark: m, scratch: scratch, pieces: set.Pieces, loaded: map[int]bool{}}, m.namespace.requireWitness(ctx)
 }
 
 // load takes in the piece that would have a claim on key.
@@ -129,7 +129,7 @@ func (b *borrowed) load(ctx context.Context, key []byte) error {
 	if i < 0 || b.loaded[i] {
 		return nil
 	}
-	file, err := b.shelf.Get(ctx, b.pieces[i].Ref)
+	file, err := b.scratch.Get(ctx, b.pieces[i].Ref)
 	var records []spill.Record
 	if err == nil {
 		err = gob.NewDecoder(bytes.NewReader(file)).Decode(&records)

@@ -3,8 +3,8 @@ package lakefs
 import (
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // TestMain lowers two limits, so that small repositories fill several batches and sort on disk.

@@ -11,7 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // mark is the claim on every file that a repository still needs. It only ever grows.

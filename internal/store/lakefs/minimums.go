@@ -26,7 +26,7 @@ type minimum struct {
 func (r *repository) minimums(run retention.Run) (all []minimum) {
 	for _, given := range run.Minimums {
 		m := minimum{Minimum: given, repository: r}
-		m.config, _ = retention.As[*Config](given.Config)
+		m.config, _ = given.Config.(*Config)
 		if m.config == nil || m.findRule() {
 			all = append(all, m)
 		}

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/cluster/jobs"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 )
@@ -140,7 +140,7 @@ func TestAMinimumBindsTheWorkers(t *testing.T) {
 	l := newLake(t, standIn)
 	l.write("main", "table", 150)
 	young, _, current := l.replaced()
-	l.promise(tenDays, "", hundredDays).OnWorkers(func(engine.Job, []int) {})
+	l.promise(tenDays, "", hundredDays).OnWorkers(func(jobs.Job, []int) {})
 	equal(t, "the reasons", l.MustApply().Rules[0].Reasons, map[string]int64{obliged: 1})
 	l.requireFiles(young, current)
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const payload = "planted-payload"

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -129,7 +130,7 @@ func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repositor
 		return err
 	}
 	scope := r.Name + "@" + head.Name
-	batcher := retention.Batcher{
+	batcher := storekit.Batcher{
 		Batch: retention.Batch{Rule: rule.Name, Scope: scope, Group: rule.Name + " " + scope, Data: encode(r.site(head.Name))},
 		Size:  batchSize, Emit: emit,
 	}

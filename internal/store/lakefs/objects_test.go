@@ -10,7 +10,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const landing = "objects: [{name: landing, branches: [main], prefix: landing/, older_than: 30d}]\n"

@@ -17,7 +17,8 @@ type objectsApplier struct {
 }
 
 func (s objects) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
-	return &objectsApplier{store: s.store, run: run}, nil
+	a := &objectsApplier{store: s.store, run: run}
+	return retention.Applier{Check: a.Check, Act: a.Act, Commit: a.Commit, Committed: a.Committed, Close: a.Close}, nil
 }
 
 // Check lists the branch itself, not its head: a rewrite with the same content shows nowhere else.

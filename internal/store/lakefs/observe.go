@@ -12,7 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // monthsDiffer is the most by which one window in months can be longer than another.
@@ -179,12 +179,12 @@ func (w *witness) seeFile(found trace, file blob.Object) {
 		case k.Kind == byHold:
 			seen.Hold = cmp.Or(seen.Hold, k.Name)
 		case k.Until.IsZero():
-			seen.Pin = cmp.Or(seen.Pin, k.Kind+" "+k.Name)
+			seen.Pin = cmp.Or(seen.Pin, string(k.Kind)+" "+k.Name)
 		}
 	}
 	for _, k := range keepers { // what lets go by itself pins only if that is too late
 		if seen.Pin == "" && k.Until.After(deadline.Add(monthsDiffer)) && !w.awaitsRun(found, k) {
-			seen.Pin = k.Kind + " " + k.Name
+			seen.Pin = string(k.Kind) + " " + k.Name
 		}
 	}
 	if seen.Pin == "" && w.versioned != "" {

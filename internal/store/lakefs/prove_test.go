@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/obligation"
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 // promise loads rules that run hourly, with one obligation.
@@ -52,7 +51,7 @@ func TestAForgottenTagIsNamed(t *testing.T) {
 		l.promise(landingRule+usualGC, "landing", "gone_within: 180d").WantOffline(obligation.Met, "")
 		l.wantDate("the date of the breach", l.after(0, obligation.AtRisk, "tag q2-report").Date, l.ago(170).AddDate(0, 0, 180))
 		overdue := l.after(11, obligation.Breached, "tag q2-report").Findings[0].Observation.Overdue
-		equal(t, "what is overdue", overdue, []retention.Sighting{{Item: l.Name + "/landing/a", Time: l.ago(170).Truncate(time.Second), Count: 1, Pin: "tag q2-report"}})
+		equal(t, "what is overdue", overdue, []obligation.Sighting{{Item: l.Name + "/landing/a", Time: l.ago(170).Truncate(time.Second), Count: 1, Pin: "tag q2-report"}})
 
 		l.promise(landingRule+"gc: {default_retention: 21d, tags: ignore}", "landing", "gone_within: 180d")
 		l.WantProof(obligation.Breached, "") // the file is still there
@@ -109,7 +108,7 @@ func TestAStoppedSchedulerIsNamedAndAHoldIsLawful(t *testing.T) {
 	l.write("main", "landing/b", 80)
 	l.promise(landingRule+usualGC, "landing", "gone_within: 180d").Hold("dispute", l.Name+"/landing/case/*")
 	exceptions := l.after(0, obligation.Met, "").Findings[0].Observation.Exceptions
-	equal(t, "the exceptions", exceptions, []retention.Sighting{{Item: l.Name + "/landing/case/a", Time: l.ago(200).Truncate(time.Second), Count: 1, Hold: "dispute"}})
+	equal(t, "the exceptions", exceptions, []obligation.Sighting{{Item: l.Name + "/landing/case/a", Time: l.ago(200).Truncate(time.Second), Count: 1, Hold: "dispute"}})
 	l.skip(1)
 	l.wantDate("the date of the breach", l.WantProof(obligation.AtRisk, "schedule").Date, l.ago(80).AddDate(0, 0, 180))
 	l.skip(100)

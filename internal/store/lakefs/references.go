@@ -16,7 +16,7 @@ import (
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // references are the files of the store's repositories that other repositories have by their full address, as after an import.
@@ -89,7 +89,7 @@ func (x *references) readPeer(ctx context.Context, peer retention.Peer) error {
 	if own.IgnoreReferencesFrom.Match(peer.Name + "/") { // all of it is ignored
 		return nil
 	}
-	config, isSet := retention.As[*Config](peer.Config)
+	config, isSet := peer.Config.(*Config)
 	if !isSet {
 		return fmt.Errorf("a variable of store %s is not set", peer.Name)
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/seed"
 	"github.com/keeptil/keeptil/internal/store/lakefs/standin"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // lend stages one of the lake's files in another repository, by its full address, as an import does.

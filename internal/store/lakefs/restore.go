@@ -121,7 +121,8 @@ type restorer struct {
 }
 
 func (s restoring) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
-	return restorer{s.store, run}, nil
+	a := restorer{s.store, run}
+	return retention.Applier{Check: a.Check, Act: a.Act}, nil
 }
 
 func (a restorer) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -152,5 +153,3 @@ func (a restorer) Act(ctx context.Context, batch retention.Batch) (retention.Bat
 	}
 	return batch, a.run.Memos.Save(ctx, map[string]string{r.sightingKey(at.Branch): string(encode(sighting{Head: head, Created: now, Moved: now}))})
 }
-
-func (restorer) Close(context.Context) error { return nil }

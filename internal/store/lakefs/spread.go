@@ -12,7 +12,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // lakeFS starts a new folder under data/ every hour and every 50,000 files. A part has as many as
@@ -47,7 +47,7 @@ func (s *store) Split(context.Context, retention.Run) (parts []retention.Part, e
 	return parts, nil
 }
 
-func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, desk retention.Desk) iter.Seq2[retention.Batch, error] {
+func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, worker retention.Worker) iter.Seq2[retention.Batch, error] {
 	var own portion
 	r, _, err := s.locate(retention.Batch{Data: part.Data})
 	if err = errors.Join(err, json.Unmarshal(part.Data, &own)); err != nil || r == nil {
@@ -67,9 +67,9 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, p
 	}
 	return s.scanMarks(ctx, run, func(m *mark, emit retention.Emit) error {
 		if own.LiveSet == "" {
-			return s.markAndDelegate(ctx, m, desk, emit)
+			return s.markAndDelegate(ctx, m, worker, emit)
 		}
-		return m.siftFolders(ctx, own, desk, emit)
+		return m.siftFolders(ctx, own, worker, emit)
 	})
 }
 
@@ -90,7 +90,7 @@ func (n namespace) listOnly(ctx context.Context, objects iter.Seq2[blob.Object, 
 // markAndDelegate itself sifts only the files that lie directly in data/.
 //
 // The folders are listed after the mark. A file that comes between the two is younger than the run's instant, so its grace keeps it.
-func (s *store) markAndDelegate(ctx context.Context, m *mark, desk retention.Desk, emit retention.Emit) error {
+func (s *store) markAndDelegate(ctx context.Context, m *mark, worker retention.Worker, emit retention.Emit) error {
 	var loose spill.Set
 	defer loose.Close()
 	var folders []string
@@ -119,25 +119,25 @@ func (s *store) markAndDelegate(ctx context.Context, m *mark, desk retention.Des
 	if err := m.sift(&loose, nested, emit); err != nil || len(folders) == 0 {
 		return err
 	}
-	ref, err := m.publish(ctx, desk, false)
+	ref, err := m.publish(ctx, worker, false)
 	if err != nil {
 		return err
 	}
 	slices.Sort(folders)
 	for some := range slices.Chunk(folders, min(len(folders)/wantedParts+1, maxFolders)) {
-		desk.Delegate(retention.Part{Name: m.Name + "/" + some[0], Stages: []string{gcStage}, Data: encode(portion{
+		worker.Delegate(retention.Part{Name: m.Name + "/" + some[0], Stages: []string{gcStage}, Data: encode(portion{
 			site: m.site(""), Folders: convert[retention.ID](some), Nested: convert[retention.ID](nested), LiveSet: ref,
 		})})
 	}
 	return nil
 }
 
-func (m *mark) siftFolders(ctx context.Context, own portion, shelf retention.Shelf, emit retention.Emit) error {
-	set, err := getJSON[liveSet](ctx, shelf, own.LiveSet)
+func (m *mark) siftFolders(ctx context.Context, own portion, scratch retention.Scratch, emit retention.Emit) error {
+	set, err := getJSON[liveSet](ctx, scratch, own.LiveSet)
 	if err != nil {
 		return err
 	}
-	b, err := m.borrow(ctx, shelf, set)
+	b, err := m.borrow(ctx, scratch, set)
 	if err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func (*store) Sharing(stage string) retention.Sharing {
 }
 
 // Prepare marks a repository afresh for its sweep. It returns no mark for one in which gc is stopped.
-func (s *store) Prepare(ctx context.Context, run retention.Run, _, scope string, shelf retention.Shelf) (json.RawMessage, error) {
+func (s *store) Prepare(ctx context.Context, run retention.Run, _, scope string, scratch retention.Scratch) (json.RawMessage, error) {
 	i := slices.IndexFunc(s.all, func(r *repository) bool { return r.Name == scope })
 	if i < 0 {
 		return nil, nil
@@ -191,7 +191,7 @@ func (s *store) Prepare(ctx context.Context, run retention.Run, _, scope string,
 		err = m.build(ctx)
 	}
 	if err == nil {
-		own.LiveSet, err = m.publish(ctx, shelf, true)
+		own.LiveSet, err = m.publish(ctx, scratch, true)
 	}
 	if _, alone := errors.AsType[repositoryError](err); alone {
 		run.Failf("repository_failed", "gc is stopped for repository %s: %v", scope, err)
@@ -206,39 +206,41 @@ type sharedSweeper struct {
 	borrowed *borrowed
 }
 
-func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.Stage, prepared json.RawMessage, shelf retention.Shelf) (_ retention.Applier, err error) {
+func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.Stage, prepared json.RawMessage, scratch retention.Scratch) (_ retention.Applier, err error) {
 	own := &sweeper{store: s, run: run, stopped: map[*repository]bool{}}
+	applier := retention.Applier{Check: own.Check, Act: own.Act, Close: own.Close}
 	if len(prepared) == 0 {
-		return own, nil
+		return applier, nil
 	}
 	var given portion
 	r, _, err := s.locate(retention.Batch{Data: prepared})
 	if err = errors.Join(err, json.Unmarshal(prepared, &given)); err != nil || r == nil {
-		return own, err
+		return applier, err
 	}
 	if own.stopped[r] = given.LiveSet == ""; own.stopped[r] {
-		return own, nil
+		return applier, nil
 	}
-	set, err := getJSON[liveSet](ctx, shelf, given.LiveSet)
+	set, err := getJSON[liveSet](ctx, scratch, given.LiveSet)
 	if err != nil {
-		return nil, fmt.Errorf("read the mark of %s: %w", r.Name, err)
+		return retention.Applier{}, fmt.Errorf("read the mark of %s: %w", r.Name, err)
 	}
 	concerning := slices.DeleteFunc(slices.Clone(run.Holds), func(hold retention.Hold) bool { return !r.concerns(hold) })
 	sameHolds := slices.EqualFunc(set.Holds, concerning, func(a, b retention.Hold) bool { return a.ID == b.ID })
 	if !sameHolds || !slices.Equal(set.Reasons, reasonsOf(r.minimums(run))) {
-		return own, nil // the mark knows nothing of a new hold or obligation, so the sweeper makes its own
+		return applier, nil // the mark knows nothing of a new hold or obligation, so the sweeper makes its own
 	}
 	if own.mark, err = s.newMark(ctx, run, r); err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
-	b, err := own.mark.borrow(ctx, shelf, set)
+	b, err := own.mark.borrow(ctx, scratch, set)
 	if err == nil {
 		own.nested, err = s.nestedIn(r, own.mark.namespace)
 	}
 	if err != nil {
-		return nil, errors.Join(err, own.Close(ctx))
+		return retention.Applier{}, errors.Join(err, own.Close(ctx))
 	}
-	return sharedSweeper{own, b}, nil
+	applier.Check = sharedSweeper{own, b}.Check
+	return applier, nil
 }
 
 func (s sharedSweeper) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -249,8 +251,3 @@ func (s sharedSweeper) Check(ctx context.Context, batch retention.Batch) (retent
 	}
 	return s.sweeper.Check(ctx, batch)
 }
-
-var _ interface {
-	retention.Spreader
-	retention.Preparer
-} = (*store)(nil)

@@ -11,20 +11,21 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/cluster/jobs"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/seed"
 	"github.com/keeptil/keeptil/internal/store/lakefs/standin"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // spreadLake has live, expired and stray files, a stray one directly in data/, and another repository's namespace.
 type spreadLake struct {
 	*storetest.Bench
 	*seed.Repository
-	folder, shelf, expiredCommit string
-	live, expired, strays        []string
+	folder, scratch, expiredCommit string
+	live, expired, strays          []string
 }
 
 func newSpreadLake(t *testing.T) *spreadLake {
@@ -56,7 +57,7 @@ func newSpreadLake(t *testing.T) *spreadLake {
 
 // damageMark damages the piece of the published mark that has a live file's claim.
 func (l *spreadLake) damageMark(t *testing.T, damage func(path string) error) {
-	files, _ := filepath.Glob(filepath.Join(l.shelf, "*"))
+	files, _ := filepath.Glob(filepath.Join(l.scratch, "*"))
 	for _, file := range files {
 		if text, _ := os.ReadFile(file); bytes.Contains(text, []byte(l.live[3])) {
 			if err := damage(file); err != nil {
@@ -87,7 +88,7 @@ func TestWorkersShareOneMark(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			l := newSpreadLake(t)
 			partitions := 0
-			l.shelf = l.OnWorkers(func(job engine.Job, path []int) {
+			l.scratch = l.OnWorkers(func(job jobs.Job, path []int) {
 				if len(path) == 2 && strings.HasSuffix(job.Title, " scan") {
 					partitions++
 				}
@@ -109,8 +110,8 @@ func TestWorkersShareOneMark(t *testing.T) {
 			want(l.live, true)
 			want(l.expired, c.expiredStays)
 			want(l.strays, c.failure != "" || name == "a hold comes")
-			if left, _ := os.ReadDir(l.shelf); len(left) > 0 {
-				t.Errorf("the shelf still has %v", left)
+			if left, _ := os.ReadDir(l.scratch); len(left) > 0 {
+				t.Errorf("the scratch still has %v", left)
 			}
 		})
 	}

@@ -189,3 +189,20 @@ func (s *store) take(batch retention.Batch) (*repository, site, error) {
 	s.inHand = r
 	return r, at, err
 }
+
+// Inspect implements retention.Store.
+func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
+	return retention.InspectThree(ctx, s, run, query, found)
+}
+
+// Features implements retention.Store.
+func (s *store) Features() retention.Features {
+	return retention.Features{
+		Enforce:   s.Enforce,
+		Lift:      s.Lift,
+		Markers:   s.Markers,
+		Lifetimes: s.Lifetimes,
+		Recover:   s.Recover,
+		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Prepare: s.Prepare},
+	}
+}

@@ -23,7 +23,8 @@ type sweeper struct {
 }
 
 func (s gc) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
-	return &sweeper{store: s.store, run: run, stopped: map[*repository]bool{}}, nil
+	a := &sweeper{store: s.store, run: run, stopped: map[*repository]bool{}}
+	return retention.Applier{Check: a.Check, Act: a.Act, Close: a.Close}, nil
 }
 
 // refresh brings the mark up to date, making it first if need be.

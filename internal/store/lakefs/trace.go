@@ -12,7 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
-	"github.com/keeptil/keeptil/internal/store/lakefs/spill"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // tracer finds every version that some paths ever had, and its use. It changes nothing.

@@ -34,10 +34,11 @@ const fresh = 500 * time.Millisecond
 
 func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	if err := s.keepIdentity(ctx); err != nil {
-		return nil, err
+		return retention.Applier{}, err
 	}
 	deleter, err := s.db.newDeleter(ctx)
-	return &applier{store: s.store, run: run, judges: map[string]*judge{}, deleter: deleter}, err
+	a := &applier{store: s.store, run: run, judges: map[string]*judge{}, deleter: deleter}
+	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act, Close: a.Close}, err
 }
 
 // Close fails the run for what was put back. Nothing is lost, but for a moment readers could miss the messages.

@@ -12,10 +12,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/keeptil/keeptil/internal/archive"
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/restore"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // archiving gives an archive to every rule that is written in block style.
@@ -87,7 +87,7 @@ func TestRestoreIntoAnotherDatabase(t *testing.T) {
 	w := newArchivingWorld(t, conversations)
 	want, other := w.twoDue(), &world{t: t, db: testserver.MongoDB(t)}
 	w.MustApply()
-	_, err := w.Restore(t.Context(), engine.RestoreRequest{Store: w.Policy.Stores[0], Catalog: w.Catalog(), Into: other.db.Name()})
+	_, err := w.Restore(t.Context(), restore.Request{Store: w.Policy.Stores[0], Catalog: w.Catalog(), Into: other.db.Name()})
 	w.must(err)
 	w.requireContents(nil)
 	other.requireContents(want)
@@ -110,7 +110,7 @@ func TestRestoreYieldsToAUniqueIndex(t *testing.T) {
 	w.MustApply()
 	w.insert("logs", d("_id", 3, "user", planted, "at", w.now))
 	maps.Copy(want, w.contents())
-	report, _ := w.Restore(t.Context(), engine.RestoreRequest{Store: w.Policy.Stores[0], Catalog: w.Catalog()})
+	report, _ := w.Restore(t.Context(), restore.Request{Store: w.Policy.Stores[0], Catalog: w.Catalog()})
 	w.requireNotes(report.Notes, "not_restored", "logs/1, which has the same value")
 	if note := report.Notes[0]; note.Level != retention.Failure || strings.Contains(note.Text, planted) {
 		t.Errorf("got %+v", note)

@@ -7,25 +7,26 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // Kind is the store kind "mongodb".
-var Kind = retention.Kind{Name: "mongodb", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "mongodb", Parse: parse, Discover: discover}
 
-type config struct {
-	URL      retention.URL `json:"url" policy:"required"`
-	Database databaseName  `json:"database" policy:"required"`
-	Rules    []*rule       `json:"collections"`
+type Config struct {
+	URL      config.URL   `json:"url" policy:"required"`
+	Database databaseName `json:"database" policy:"required"`
+	Rules    []*rule      `json:"collections"`
 }
 
-func parse(section *retention.Section) retention.Config {
-	c := &config{}
-	retention.Decode(section, c)
+func parse(section *config.Section) retention.Config {
+	c := &Config{}
+	config.Decode(section, c)
 	if !c.knownScheme() {
 		section.Failf("url", "must start with mongodb:// or mongodb+srv://")
 	}
-	names := retention.Names{Section: section, Taken: []string{copiesRule}}
+	names := config.Names{Section: section, Taken: []string{copiesRule}}
 	for i := range c.Rules {
 		if c.Rules[i] == nil { // Decode has said what is wrong with it
 			c.Rules[i] = &rule{}
@@ -40,11 +41,11 @@ func parse(section *retention.Section) retention.Config {
 	return c
 }
 
-func (c *config) knownScheme() bool {
+func (c *Config) knownScheme() bool {
 	return c.URL.Scheme() == "mongodb" || c.URL.Scheme() == "mongodb+srv"
 }
 
-func (r *rule) validate(section *retention.Section, path string) {
+func (r *rule) validate(section *config.Section, path string) {
 	if r.OlderThan.IsZero() {
 		section.Failf(path+".older_than", "must be longer than zero")
 	}
@@ -65,7 +66,7 @@ func (r *rule) validate(section *retention.Section, path string) {
 }
 
 // follow leaves to earlier rules the documents that their filters select.
-func (r *rule) follow(section *retention.Section, path string, earlier []*rule) {
+func (r *rule) follow(section *config.Section, path string, earlier []*rule) {
 	for _, other := range earlier {
 		switch {
 		case other.Collection != r.Collection || other.OrphansOf != nil:
@@ -78,9 +79,9 @@ func (r *rule) follow(section *retention.Section, path string, earlier []*rule) 
 	}
 }
 
-func (c *config) Location() string { return fmt.Sprintf("%s, database %s", c.URL, c.Database) }
+func (c *Config) Location() string { return fmt.Sprintf("%s, database %s", c.URL, c.Database) }
 
-func (c *config) RuleNames() []string {
+func (c *Config) RuleNames() []string {
 	var names []string
 	for _, r := range c.Rules {
 		names = append(names, r.Name)
@@ -89,7 +90,7 @@ func (c *config) RuleNames() []string {
 }
 
 // links lists every way in which the policy ties children to parents.
-func (c *config) links() []link {
+func (c *Config) links() []link {
 	var links []link
 	for _, r := range c.Rules {
 		for _, l := range r.links() {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func filterRule(filter string) string {

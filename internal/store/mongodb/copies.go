@@ -194,7 +194,7 @@ func pastTheirTime(now time.Time) bson.D { return where("until", "$lte", now) }
 
 // hold names a hold on the copy, by its own name or its conversation's.
 func (c restoredCopy) hold(h holds) string {
-	hold, held := h.all.Covering(string(c.Parent), c.Time)
+	hold, held := h.all.Covering(retention.Name{Text: string(c.Parent), Time: c.Time})
 	if held && len(c.Parent) > 0 {
 		return hold.Name
 	}

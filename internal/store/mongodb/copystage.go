@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // copiesRule is the name of the stage and of its one rule.
@@ -82,7 +83,7 @@ func (s copyStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 		if err != nil {
 			return err
 		}
-		batcher := retention.Batcher{Batch: retention.Batch{Rule: copiesRule}, Size: documentsAtOnce, Emit: emit}
+		batcher := storekit.Batcher{Batch: retention.Batch{Rule: copiesRule}, Size: documentsAtOnce, Emit: emit}
 		batcher.Batch.Covered, err = s.db.count(ctx, copiesCollection, and())
 		if err != nil {
 			return err
@@ -112,7 +113,8 @@ func (s copyStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 
 func (s copyStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	j, err := s.newJudge(ctx, run)
-	return copyApplier{j}, err
+	a := copyApplier{j}
+	return retention.Applier{Check: a.Check, Act: a.Act, Close: a.Close}, err
 }
 
 func (s copyStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {

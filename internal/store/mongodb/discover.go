@@ -12,8 +12,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/keeptil/keeptil/internal/draft"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
 const (
@@ -22,8 +23,8 @@ const (
 	sampledDocuments   = 20
 )
 
-func discover(ctx context.Context, address string, _ retention.Prospect) (drafts []retention.Draft, err error) {
-	c := &config{}
+func discover(ctx context.Context, address string, _ config.Environment) (drafts []config.Draft, err error) {
+	c := &Config{}
 	if ours := c.URL.UnmarshalText([]byte(address)) == nil && c.knownScheme(); !ours {
 		return nil, nil
 	}
@@ -118,7 +119,7 @@ func (d database) draft(ctx context.Context, w *draft.Writer) error {
 
 func (c *sampled) keys() string {
 	f := c.times[0]
-	return fmt.Sprintf("collection: %s, time: {field: %s, as: %s}", retention.Quote(string(c.name)), retention.Quote(string(f.Field)), f.format())
+	return fmt.Sprintf("collection: %s, time: {field: %s, as: %s}", config.Quote(string(c.name)), config.Quote(string(f.Field)), f.format())
 }
 
 func (d database) sample(ctx context.Context, w *draft.Writer, c collection) (*sampled, error) {
@@ -240,9 +241,9 @@ func (d database) linkKeys(ctx context.Context, l link, parent, child *sampled) 
 	if named[0].kind == bson.TypeString && parentKey.kind != bson.TypeString {
 		form = keyString
 	}
-	keys := fmt.Sprintf("key: %s, key_as: %s", retention.Quote(string(l.Key)), form)
+	keys := fmt.Sprintf("key: %s, key_as: %s", config.Quote(string(l.Key)), form)
 	if l.ParentKey != "" {
-		keys += ", parent_key: " + retention.Quote(string(l.ParentKey))
+		keys += ", parent_key: " + config.Quote(string(l.ParentKey))
 	}
 	return keys, nil
 }

@@ -72,7 +72,7 @@ type explaining struct {
 }
 
 func (x *explaining) keep(kind, name string, until time.Time) {
-	if keeper := (retention.Keeper{Kind: kind, Name: name, Until: until}); !slices.Contains(x.KeptBy, keeper) {
+	if keeper := (retention.Keeper{Kind: retention.KeeperKind(kind), Name: name, Until: until}); !slices.Contains(x.KeptBy, keeper) {
 		x.KeptBy = append(x.KeptBy, keeper)
 	}
 }
@@ -162,7 +162,7 @@ func (x *explaining) take(j *judge, u *unit, name collectionName) {
 	stuck, ends := u.hold != "", []time.Time{due}
 	for _, d := range u.delays {
 		if d.Until.IsZero() || d.Until.After(due) {
-			x.keep(d.Kind, d.Name, d.Until)
+			x.keep(string(d.Kind), d.Name, d.Until)
 			stuck = stuck || d.Until.IsZero()
 			ends = append(ends, d.Until)
 		}

@@ -11,17 +11,18 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // parseFilter reads a query that is written as YAML, or as one string of Extended JSON.
-func parseFilter(section *retention.Section, path string, node *retention.Node) bson.D {
+func parseFilter(section *config.Section, path string, node *config.Node) bson.D {
 	if node == nil {
 		return nil
 	}
 	section.ReportUnset(path, node)
 	text := node.Text
-	if node.Shape == retention.Mapping {
+	if node.Shape == config.Mapping {
 		text = filterJSON(section, path, node)
 	}
 	var filter bson.D
@@ -67,15 +68,15 @@ func checkQuery(query bson.D) error {
 	return nil
 }
 
-func filterJSON(section *retention.Section, path string, node *retention.Node) string {
+func filterJSON(section *config.Section, path string, node *config.Node) string {
 	var parts []string
 	switch node.Shape {
-	case retention.Mapping:
+	case config.Mapping:
 		for _, child := range node.Children {
 			parts = append(parts, quote(child.Key)+":"+filterJSON(section, path+"."+child.Key, child))
 		}
 		return "{" + strings.Join(parts, ",") + "}"
-	case retention.List:
+	case config.List:
 		for i, child := range node.Children {
 			parts = append(parts, filterJSON(section, path+"."+strconv.Itoa(i), child))
 		}
@@ -103,12 +104,12 @@ var (
 )
 
 // scalarJSON gives a value its type. The server compares within a type, so a wrong guess under $ne would select everything.
-func scalarJSON(node *retention.Node) (string, error) {
+func scalarJSON(node *config.Node) (string, error) {
 	text, word := node.Text, strings.ToLower(node.Text)
 	switch {
-	case node.Shape == retention.Empty && text == "" || len(node.Variables) > 0 && strings.TrimSpace(text) == "":
+	case node.Shape == config.Empty && text == "" || len(node.Variables) > 0 && strings.TrimSpace(text) == "":
 		return "null", errors.New("is empty; give it a value, or write null")
-	case node.Shape == retention.Empty:
+	case node.Shape == config.Empty:
 		return "null", nil
 	case node.Key == "$date" && !plainNumber.MatchString(text):
 		t, err := retention.ParseTime(text)

@@ -160,7 +160,7 @@ func (h holds) covering(collection collectionName, document bson.Raw, t time.Tim
 func (h holds) on(collection collectionName, id value, t time.Time) string {
 	for _, form := range id.forms() {
 		for _, name := range h.namesOf(collection) {
-			if hold, ok := h.all.Covering(nameOf(name, form), t); ok {
+			if hold, ok := h.all.Covering(retention.Name{Text: nameOf(name, form), Time: t}); ok {
 				return hold.Name
 			}
 		}

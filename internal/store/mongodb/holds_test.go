@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -43,7 +43,7 @@ func TestHoldFollowsARenamedCollection(t *testing.T) {
 	w.rules(strings.ReplaceAll(logs, "logs", "lines")).applyRemoves("lines/2")
 }
 
-func (w *world) addHold(pattern string, hold retention.Hold) (*engine.HoldReport, error) {
+func (w *world) addHold(pattern string, hold retention.Hold) (*legalhold.Report, error) {
 	hold.Name = "dispute"
 	w.must(hold.Match.UnmarshalText([]byte(pattern)))
 	return w.AddHold(w.t.Context(), w.Policy.Stores[0], hold)

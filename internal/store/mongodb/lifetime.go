@@ -27,13 +27,13 @@ func (r *rule) afterwards(q retention.Question) []retention.Term {
 }
 
 // parentRules are those that delete an orphan rule's documents together with their parents.
-func (c *config) parentRules(r *rule) []*rule {
+func (c *Config) parentRules(r *rule) []*rule {
 	return slices.DeleteFunc(slices.Clone(c.Rules), func(other *rule) bool {
 		return r.OrphansOf == nil || len(other.Children) == 0 || !slices.Contains(other.links(), r.links()[0])
 	})
 }
 
-func (c *config) longest(q retention.Question, r *rule) []retention.Chain {
+func (c *Config) longest(q retention.Question, r *rule) []retention.Chain {
 	after := func(first retention.Term) retention.Chain {
 		return retention.ChainOf(append([]retention.Term{first, q.NextRun("deletes it")}, r.afterwards(q)...)...)
 	}
@@ -56,7 +56,7 @@ func (c *config) longest(q retention.Question, r *rule) []retention.Chain {
 }
 
 // overlaps reports whether two rules can take the same document.
-func (c *config) overlaps(a, b *rule) bool {
+func (c *Config) overlaps(a, b *rule) bool {
 	if slices.Index(c.Rules, a) > slices.Index(c.Rules, b) {
 		a, b = b, a
 	}
@@ -66,7 +66,7 @@ func (c *config) overlaps(a, b *rule) bool {
 	return a.sharesCollectionWith(b)
 }
 
-func (c *config) shortest(q retention.Question, r *rule) (chains []retention.Chain) {
+func (c *Config) shortest(q retention.Question, r *rule) (chains []retention.Chain) {
 	for _, taker := range c.Rules {
 		if taker != r && !c.overlaps(r, taker) {
 			continue
@@ -93,11 +93,11 @@ func (r *rule) countsFromNewest(q retention.Question) bool {
 }
 
 // leavesOrphans reports whether nothing deletes the documents of a child collection once their parent is gone.
-func (c *config) leavesOrphans(of child) bool {
+func (c *Config) leavesOrphans(of child) bool {
 	return !slices.ContainsFunc(c.Rules, func(r *rule) bool { return r.Collection == of.Collection && r.filter == nil })
 }
 
-func (c *config) lifetime(q retention.Question, r *rule) retention.Lifetime {
+func (c *Config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 	life := retention.Lifetime{Rule: r.Name, TakenBy: []string{r.Name}, Longest: c.longest(q, r), Shortest: c.shortest(q, r)}
 	assume := func(format string, args ...any) {
 		life.Assumptions = append(life.Assumptions, fmt.Sprintf(format, args...))
@@ -131,7 +131,7 @@ func uncoveredLife(q retention.Question, what ...string) retention.Lifetime {
 }
 
 // Lifetimes implements retention.Forecaster.
-func (c *config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
+func (c *Config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
 	for _, r := range c.Rules {
 		lives = append(lives, c.lifetime(q, r))
 	}

@@ -23,7 +23,7 @@ type coverage struct {
 // rulesOf finds a policy's rules behind whatever wraps its Config.
 type rulesOf interface{ rules() []*rule }
 
-func (c *config) rules() []*rule { return c.Rules }
+func (c *Config) rules() []*rule { return c.Rules }
 
 // coverages lists the obligations that can keep a document from the rule.
 func (s *store) coverages(ctx context.Context, run retention.Run, catalog catalog, taker *rule) ([]coverage, error) {
@@ -33,7 +33,7 @@ func (s *store) coverages(ctx context.Context, run retention.Run, catalog catalo
 		if taker.archive != "" && (m.Rule == "" || m.Rule == taker.Name) {
 			continue
 		}
-		config, ok := retention.As[rulesOf](m.Config)
+		config, ok := m.Config.(rulesOf)
 		if !ok {
 			return nil, fmt.Errorf("obligation %s is not on a MongoDB store", m.Obligation)
 		}

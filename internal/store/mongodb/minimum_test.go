@@ -9,7 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestAMinimumBindsItsOwnRule(t *testing.T) {

@@ -9,9 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const (
@@ -178,11 +179,11 @@ func TestDiscover(t *testing.T) {
 	w.Load(guessed)
 	w.applyRemoves(threadName(2), "events/2.0", "logs #{x}/1")
 
-	drafts, err := Kind.Discover(t.Context(), w.db.URL(), retention.Prospect{})
-	if !slices.ContainsFunc(drafts, func(d retention.Draft) bool { return strings.Contains(d.Text, w.db.Name()) }) {
+	drafts, err := Kind.Discover(t.Context(), w.db.URL(), config.Environment{})
+	if !slices.ContainsFunc(drafts, func(d config.Draft) bool { return strings.Contains(d.Text, w.db.Name()) }) {
 		t.Error(drafts, err)
 	}
-	if drafts, err := Kind.Discover(t.Context(), os.TempDir(), retention.Prospect{}); drafts != nil || err != nil {
+	if drafts, err := Kind.Discover(t.Context(), os.TempDir(), config.Environment{}); drafts != nil || err != nil {
 		t.Error(drafts, err)
 	}
 }

@@ -139,7 +139,7 @@ func narrow(pattern retention.Glob, name collectionName, parents []link) bson.D 
 }
 
 // timeFieldOf returns the first time field that the policy declares for a collection.
-func (c *config) timeFieldOf(name collectionName) (timeField, bool) {
+func (c *Config) timeFieldOf(name collectionName) (timeField, bool) {
 	for _, r := range c.Rules {
 		if slices.Contains(r.deletesFrom(), name) {
 			return r.timeIn(name), true

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/archive"
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/restore"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // newPastWorld archives, and begins three weeks ago, since ages never count from later than the server's clock.
@@ -27,8 +27,8 @@ func (w *world) after(days int) *world {
 	return w
 }
 
-func (w *world) restoreInto(name string) (*engine.RestoreReport, error) {
-	return w.Restore(w.t.Context(), engine.RestoreRequest{Store: w.Policy.Stores[0], Catalog: w.Catalog(), Into: name})
+func (w *world) restoreInto(name string) (*restore.Report, error) {
+	return w.Restore(w.t.Context(), restore.Request{Store: w.Policy.Stores[0], Catalog: w.Catalog(), Into: name})
 }
 
 // copied archives two conversations, and restores them into another database.

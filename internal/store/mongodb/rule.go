@@ -8,6 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -21,15 +22,15 @@ const (
 
 // rule is one entry under collections.
 type rule struct {
-	Name       string               `json:"name"`
-	Collection collectionName       `json:"collection" policy:"required"`
-	Time       timeField            `json:"time" policy:"required"`
-	OlderThan  retention.Duration   `json:"older_than" policy:"required"`
-	Filter     *retention.Node      `json:"filter"`
-	Children   []child              `json:"children"`
-	OrphansOf  *reference           `json:"orphans_of"`
-	Archive    *retention.ArchiveTo `json:"archive"`
-	Limits     retention.Limits     `json:"limits"`
+	Name       string             `json:"name"`
+	Collection collectionName     `json:"collection" policy:"required"`
+	Time       timeField          `json:"time" policy:"required"`
+	OlderThan  retention.Duration `json:"older_than" policy:"required"`
+	Filter     *config.Node       `json:"filter"`
+	Children   []child            `json:"children"`
+	OrphansOf  *reference         `json:"orphans_of"`
+	Archive    *config.ArchiveTo  `json:"archive"`
+	Limits     retention.Limits   `json:"limits"`
 
 	// path is where the rule is in its store's section.
 	path    string

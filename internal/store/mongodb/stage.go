@@ -9,6 +9,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // stage applies the policy's rules. A batch's Scope is its rule's collection.
@@ -49,7 +50,7 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 	}
 	var faults faults
 	j.onFault = faults.add
-	batcher := retention.Batcher{Batch: retention.Batch{Rule: r.Name, Scope: string(r.Collection)}, Size: r.batchSize(), Emit: emit}
+	batcher := storekit.Batcher{Batch: retention.Batch{Rule: r.Name, Scope: string(r.Collection)}, Size: r.batchSize(), Emit: emit}
 	counting, stop := context.WithCancel(ctx)
 	var counter errgroup.Group
 	var covered int64
@@ -75,7 +76,7 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 }
 
 // plan adds a unit to the batch if it is selected. whole has those that a dead run left half deleted.
-func (j *judge) plan(u *unit, whole map[retention.ID]retention.Item, batcher *retention.Batcher) error {
+func (j *judge) plan(u *unit, whole map[retention.ID]retention.Item, batcher *storekit.Batcher) error {
 	item, selected := j.verdict(u)
 	// Apply will first put back what a dead run deleted, so this is planned as it was then.
 	if was, ok := whole[item.ID]; ok && selected {

@@ -37,7 +37,7 @@ const heartbeat = connectTimeout / 4
 const identityID = "identity"
 
 type store struct {
-	*config
+	*Config
 	db database
 	// identity and hasCopies are set by Describe.
 	identity  string
@@ -46,11 +46,11 @@ type store struct {
 	linked map[link]bool
 }
 
-func (c *config) Open(context.Context, retention.Access) (retention.Store, error) {
+func (c *Config) Open(context.Context, retention.Access) (retention.Store, error) {
 	return c.open(options.Client())
 }
 
-func (c *config) open(base *options.ClientOptions) (retention.Store, error) {
+func (c *Config) open(base *options.ClientOptions) (retention.Store, error) {
 	s, err := c.connect(base)
 	if err != nil {
 		return nil, err
@@ -58,7 +58,7 @@ func (c *config) open(base *options.ClientOptions) (retention.Store, error) {
 	return s, nil
 }
 
-func (c *config) connect(base *options.ClientOptions) (*store, error) {
+func (c *Config) connect(base *options.ClientOptions) (*store, error) {
 	// Whatever the URL says: a lagging secondary would hide a new message, and a write
 	// that a failover can roll back is neither an undo copy nor a deletion.
 	client, err := mongo.Connect(base.SetAppName("keeptil").SetServerSelectionTimeout(stall.AtMost(connectTimeout)).SetTimeout(stall.Limit()).
@@ -67,7 +67,7 @@ func (c *config) connect(base *options.ClientOptions) (*store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", c.URL, err)
 	}
-	return &store{config: c, db: database{client.Database(string(c.Database))}, linked: map[link]bool{}}, nil
+	return &store{Config: c, db: database{client.Database(string(c.Database))}, linked: map[link]bool{}}, nil
 }
 
 func (s *store) Close() error {
@@ -128,4 +128,22 @@ func (s *store) keepIdentity(ctx context.Context) error {
 		return fmt.Errorf("write to %s: %w", metaCollection, err)
 	}
 	return nil
+}
+
+// Inspect implements retention.Store.
+func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
+	return retention.InspectThree(ctx, s, run, query, found)
+}
+
+// Features implements retention.Store.
+func (s *store) Features() retention.Features {
+	return retention.Features{
+		Enforce:   s.Enforce,
+		Lift:      s.Lift,
+		Markers:   s.Markers,
+		Lifetimes: s.Lifetimes,
+		Survey:    s.Survey,
+		Recover:   s.Recover,
+		Restore:   s.Restore,
+	}
 }

@@ -60,7 +60,7 @@ type uncovered struct {
 }
 
 // filtersOn returns the filters of the rules on a collection, unless some rule takes all of it.
-func (c *config) filtersOn(name collectionName) (filters []bson.D, whole bool) {
+func (c *Config) filtersOn(name collectionName) (filters []bson.D, whole bool) {
 	for _, r := range c.Rules {
 		switch {
 		case r.OrphansOf != nil || !slices.Contains(r.deletesFrom(), name):

@@ -15,10 +15,11 @@ import (
 	"go.mongodb.org/mongo-driver/v2/event"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
@@ -54,7 +55,7 @@ type world struct {
 }
 
 type watched struct {
-	*config
+	*Config
 	w *world
 }
 
@@ -81,7 +82,7 @@ func newWorldOn(t *testing.T, db testserver.Mongo, rules string) *world {
 	t.Helper()
 	w := &world{t: t, db: db, now: time.Now()}
 	kind := Kind
-	kind.Parse = func(s *retention.Section) retention.Config { return watched{parse(s).(*config), w} }
+	kind.Parse = func(s *config.Section) retention.Config { return watched{parse(s).(*Config), w} }
 	w.Bench = storetest.NewBench(t, storetest.Intercept(kind, func(step storetest.Step) error {
 		if w.atStep == nil {
 			return nil

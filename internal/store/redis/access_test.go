@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // The permissions that docs/redis.md gives.

@@ -96,14 +96,13 @@ func (k *keysStage) Open(ctx context.Context, run retention.Run) (retention.Appl
 	if k.longestSliding() != nil {
 		d, err := k.newDecider(ctx, run, k.Keys...)
 		if err != nil {
-			return nil, err
+			return retention.Applier{}, err
 		}
 		d.reportFaults()
 	}
-	return &keysApplier{keysStage: k, run: run}, forgetRestored(ctx, run)
+	a := &keysApplier{keysStage: k, run: run}
+	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act}, forgetRestored(ctx, run)
 }
-
-func (*keysApplier) Close(context.Context) error { return nil }
 
 func (a *keysApplier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	op, err := operationOf(batch)

@@ -145,7 +145,8 @@ func (a archiveStage) Open(ctx context.Context, run retention.Run) (retention.Ap
 			err = recordGap(ctx, run, r)
 		}
 	}
-	return &copier{store: a.store, run: run, known: known}, err
+	c := &copier{store: a.store, run: run, known: known}
+	return retention.Applier{Check: c.Check, Export: c.Export, Act: c.Act}, err
 }
 
 // recordGap owns up to a pause in the runs that outlasted a key.
@@ -202,8 +203,6 @@ func (c *copier) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 	}
 	return batch, err
 }
-
-func (*copier) Close(context.Context) error { return nil }
 
 // Export copies the keys that are about to be deleted, and those that must be in the archive before they get their TTL.
 func (a *keysApplier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {

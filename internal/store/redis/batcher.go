@@ -1,14 +1,17 @@
 package redis
 
-import "github.com/keeptil/keeptil/internal/retention"
+import (
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
+)
 
 const batchSize = 10 * pageSize
 
 // batcher gathers the batches of one line of a plan.
-type batcher struct{ retention.Batcher }
+type batcher struct{ storekit.Batcher }
 
 func newBatcher(first retention.Batch, emit retention.Emit) *batcher {
-	return &batcher{retention.Batcher{Batch: first, Size: batchSize, Emit: emit}}
+	return &batcher{storekit.Batcher{Batch: first, Size: batchSize, Emit: emit}}
 }
 
 // add passes over a key that SCAN has repeated.

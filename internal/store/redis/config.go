@@ -5,24 +5,25 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // Kind is `kind: redis`.
-var Kind = retention.Kind{Name: "redis", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "redis", Parse: parse, Discover: discover}
 
-type config struct {
+type Config struct {
 	endpoint
 	// ReplicaReads is whether the application may read from replicas, whose idle times then count too.
 	ReplicaReads bool    `json:"replica_reads"`
 	Keys         []*rule `json:"keys"`
 }
 
-func parse(s *retention.Section) retention.Config {
-	c := &config{ReplicaReads: true}
-	retention.Decode(s, c)
+func parse(s *config.Section) retention.Config {
+	c := &Config{ReplicaReads: true}
+	config.Decode(s, c)
 	c.check(s)
-	names := retention.Names{Section: s}
+	names := config.Names{Section: s}
 	var rules []*rule
 	for i, r := range c.Keys {
 		if r != nil {
@@ -34,7 +35,7 @@ func parse(s *retention.Section) retention.Config {
 	return c
 }
 
-func (c *config) RuleNames() []string {
+func (c *Config) RuleNames() []string {
 	var names []string
 	for _, r := range c.Keys {
 		names = append(names, r.Name)
@@ -42,16 +43,16 @@ func (c *config) RuleNames() []string {
 	return names
 }
 
-func (c *config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
+func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
 	server, err := c.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &store{config: c, server: server, write: access.Write}, nil
+	return &store{Config: c, server: server, write: access.Write}, nil
 }
 
 // ruleFor returns the first rule that matches a key, or nil.
-func (c *config) ruleFor(key string) *rule {
+func (c *Config) ruleFor(key string) *rule {
 	for _, r := range c.Keys {
 		if r.Match.Match(key) {
 			return r
@@ -61,7 +62,7 @@ func (c *config) ruleFor(key string) *rule {
 }
 
 // longestSliding returns the rule with the longest window that rests on idle times, or nil.
-func (c *config) longestSliding() (longest *rule) {
+func (c *Config) longestSliding() (longest *rule) {
 	for _, r := range c.Keys {
 		if r.Sliding == byIdleTime && (longest == nil || r.TTL.AtMost() > longest.TTL.AtMost()) {
 			longest = r

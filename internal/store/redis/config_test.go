@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/store/redis"
-	"github.com/keeptil/keeptil/internal/storetest"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 func TestPolicyProblems(t *testing.T) {

@@ -10,8 +10,9 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/keeptil/keeptil/internal/draft"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 // family counts the sampled keys with one prefix.
 type family struct{ keys, immortal int }
 
-func discover(ctx context.Context, address string, _ retention.Prospect) ([]retention.Draft, error) {
+func discover(ctx context.Context, address string, _ config.Environment) ([]config.Draft, error) {
 	var e endpoint
 	if ours := e.URL.UnmarshalText([]byte(address)) == nil && schemes[e.URL.Scheme()] != ""; !ours {
 		return nil, nil
@@ -61,7 +62,7 @@ func discover(ctx context.Context, address string, _ retention.Prospect) ([]rete
 		w.Comment("There is no key yet.")
 	}
 	draftRules(w, families)
-	return []retention.Draft{w.Finish("keys")}, nil
+	return []config.Draft{w.Finish("keys")}, nil
 }
 
 func draftRules(w *draft.Writer, families map[string]family) {
@@ -81,7 +82,7 @@ func draftRules(w *draft.Writer, families map[string]family) {
 	for _, prefix := range prefixes {
 		f := families[prefix]
 		if w.Comment("%s*: %s, %d without an expiry", prefix, count(f.keys), f.immortal); f.immortal > 0 && retention.Printable(prefix) == prefix {
-			w.Guess(prefix, "match: "+retention.Quote(retention.EscapeGlob(prefix)+"*")+", ttl: 30d")
+			w.Guess(prefix, "match: "+config.Quote(retention.EscapeGlob(prefix)+"*")+", ttl: 30d")
 		}
 	}
 }

@@ -14,16 +14,16 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/stall"
 	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
 // endpoint says how to reach the servers.
 type endpoint struct {
-	URL      retention.URL    `json:"url" policy:"required"`
-	Username string           `json:"username"`
-	Password retention.Secret `json:"password"`
+	URL      config.URL    `json:"url" policy:"required"`
+	Username string        `json:"username"`
+	Password config.Secret `json:"password"`
 	// Addresses are more sentinels or cluster nodes, for when the URL's is down.
 	Addresses []string  `json:"addresses"`
 	Sentinel  *sentinel `json:"sentinel"`
@@ -33,9 +33,9 @@ type endpoint struct {
 }
 
 type sentinel struct {
-	Master   string           `json:"master" policy:"required"`
-	Username string           `json:"username"`
-	Password retention.Secret `json:"password"`
+	Master   string        `json:"master" policy:"required"`
+	Username string        `json:"username"`
+	Password config.Secret `json:"password"`
 }
 
 type tlsKeys struct {
@@ -45,7 +45,7 @@ type tlsKeys struct {
 
 var schemes = map[string]string{"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss", "unix": "unix"}
 
-func (e *endpoint) check(s *retention.Section) {
+func (e *endpoint) check(s *config.Section) {
 	if err := e.readURL(); err != nil {
 		s.Failf("url", "%v", err)
 	} else if e.TLS != nil && e.options.TLSConfig == nil {

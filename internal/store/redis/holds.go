@@ -14,7 +14,7 @@ import (
 
 // heldBy returns the hold on a key. A key has no time, so a hold's period leaves none out.
 func heldBy(holds retention.Holds, key string) (retention.Hold, bool) {
-	return holds.Covering(key, time.Time{})
+	return holds.Covering(retention.Name{Text: key, Time: time.Time{}})
 }
 
 // eachMatch visits the keys that fit a pattern, a page at a time.

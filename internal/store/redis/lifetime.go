@@ -101,7 +101,7 @@ func (r *rule) lifetime(q retention.Question) retention.Lifetime {
 	return life
 }
 
-func (c *config) lifetimes(q retention.Question) []retention.Lifetime {
+func (c *Config) lifetimes(q retention.Question) []retention.Lifetime {
 	lives := []retention.Lifetime{}
 	for _, r := range c.Keys {
 		lives = append(lives, r.lifetime(q))
@@ -109,7 +109,7 @@ func (c *config) lifetimes(q retention.Question) []retention.Lifetime {
 	return lives
 }
 
-func (c *config) coversAll() bool {
+func (c *Config) coversAll() bool {
 	return slices.ContainsFunc(c.Keys, func(r *rule) bool { return r.shadows(retention.Everything()) })
 }
 
@@ -125,7 +125,7 @@ func uncoveredLife(q retention.Question, longest retention.Term) retention.Lifet
 }
 
 // Lifetimes implements retention.Forecaster.
-func (c *config) Lifetimes(q retention.Question) []retention.Lifetime {
+func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
 	lives := c.lifetimes(q)
 	if !c.coversAll() {
 		lives = append(lives, uncoveredLife(q, q.Endless("keys that match no rule need never expire", "keys")))

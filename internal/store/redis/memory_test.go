@@ -8,7 +8,8 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/engine"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/restore"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 const manyKeys = 2000
@@ -116,7 +117,7 @@ func TestRestoreEvictsNothing(t *testing.T) {
 	s.fill()
 	s.do("config", "set", "maxmemory-policy", "allkeys-lru")
 	limitMemory(t, s.nodes[0], 93)
-	_, err := b.Restore(t.Context(), engine.RestoreRequest{Store: b.Policy.Stores[0], Catalog: b.Catalog(), Query: archive.Query{}})
+	_, err := b.Restore(t.Context(), restore.Request{Store: b.Policy.Stores[0], Catalog: b.Catalog(), Query: archive.Query{}})
 	wantText(t, fmt.Sprint(err), "maxmemory")
 	s.wantTTL("run_old", gone)
 }

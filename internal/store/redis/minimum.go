@@ -15,7 +15,7 @@ func minimumsOn(run retention.Run, key string) retention.Minimums {
 		return nil
 	}
 	return run.Minimums.Where(func(m retention.Minimum) bool {
-		covered, known := retention.As[*config](m.Config)
+		covered, known := m.Config.(*Config)
 		if m.Rule == "" || !known {
 			return true
 		}

@@ -39,7 +39,7 @@ func (r *rule) line(p part) string {
 }
 
 // ruleOn returns what is behind a line of a plan.
-func (c *config) ruleOn(line string) (*rule, part, error) {
+func (c *Config) ruleOn(line string) (*rule, part, error) {
 	for _, r := range c.Keys {
 		for _, p := range r.parts() {
 			if r.line(p) == line {

@@ -7,11 +7,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/redis"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 const (
@@ -205,7 +206,7 @@ func TestDiscover(t *testing.T) {
 	}
 	s.wantTTL("lone", none)
 	s.wantTTL("cache:0", 90*day)
-	if drafts, err := redis.Kind.Discover(t.Context(), "nats://host", retention.Prospect{}); drafts != nil || err != nil {
+	if drafts, err := redis.Kind.Discover(t.Context(), "nats://host", config.Environment{}); drafts != nil || err != nil {
 		t.Error(drafts, err)
 	}
 }

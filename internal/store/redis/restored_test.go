@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/archive"
-	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/restore"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // keep is within the skew that a run allows, so a test can set its clock back by that much.
@@ -30,7 +30,7 @@ func (s site) expireIntoArchive(b *storetest.Bench, keys ...string) {
 func restoreBriefly(t *testing.T, b *storetest.Bench) {
 	t.Helper()
 	b.SetNow(time.Now().Add(-keep - 10*time.Second))
-	_, err := b.Restore(t.Context(), engine.RestoreRequest{Store: b.Policy.Stores[0], Catalog: b.Catalog(), Keep: retention.Span(keep)})
+	_, err := b.Restore(t.Context(), restore.Request{Store: b.Policy.Stores[0], Catalog: b.Catalog(), Keep: retention.Span(keep)})
 	must(t, err)
 }
 

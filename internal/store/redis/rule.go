@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -23,7 +24,7 @@ type rule struct {
 }
 
 type archiveKeys struct {
-	retention.ArchiveTo
+	config.ArchiveTo
 	// Before is how long before its expiry a key is copied.
 	Before *retention.Duration `json:"before"`
 }
@@ -53,13 +54,13 @@ const longestSlide = 190 * retention.Day
 
 const useAppSliding = "use `sliding: app`, where the application reads with GETEX and keeptil only caps the TTL"
 
-func (r *rule) check(s *retention.Section, path string, names *retention.Names, earlier []*rule) {
+func (r *rule) check(s *config.Section, path string, names *config.Names, earlier []*rule) {
 	r.Name, r.path = names.Claim(path, r.Name), path
 	if r.Sliding == "" {
 		r.Sliding = fixed
 	}
 	for _, part := range r.parts()[1:] {
-		if retention.CheckName(r.Name) == nil {
+		if config.CheckName(r.Name) == nil {
 			names.Claim(path, r.line(part))
 		}
 	}
@@ -90,7 +91,7 @@ func (r *rule) check(s *retention.Section, path string, names *retention.Names, 
 	}
 }
 
-func (r *rule) checkArchive(s *retention.Section, path string) {
+func (r *rule) checkArchive(s *config.Section, path string) {
 	s.UseArchive(path+".archive", &r.Archive.ArchiveTo)
 	if r.Archive.Before != nil && r.Archive.Before.IsZero() {
 		s.Failf(path+".archive.before", "must be more than no time at all")

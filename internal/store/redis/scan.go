@@ -83,7 +83,7 @@ func (k *keysStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[reten
 }
 
 // byRule sorts keys by their rule, which is nil for those that have none.
-func (c *config) byRule(keys []string) map[*rule][]string {
+func (c *Config) byRule(keys []string) map[*rule][]string {
 	sorted := map[*rule][]string{}
 	for _, key := range keys {
 		r := c.ruleFor(key)

@@ -12,10 +12,11 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/redis"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
@@ -172,7 +173,7 @@ func wantBlocked(t *testing.T, report *engine.Report, name string, keys int64, r
 	}
 }
 
-func wantKeeper(t *testing.T, story *engine.Story, kind, name string) {
+func wantKeeper(t *testing.T, story *inspect.Story, kind retention.KeeperKind, name string) {
 	t.Helper()
 	if !slices.ContainsFunc(story.KeptBy, func(k retention.Keeper) bool { return k.Kind == kind && strings.Contains(k.Name, name) }) {
 		t.Errorf("the key is kept by %+v, want %s %s", story.KeptBy, kind, name)

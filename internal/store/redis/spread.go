@@ -32,7 +32,7 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 }
 
 // ScanPart scans a cluster as if the part's node were its only primary.
-func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Desk) iter.Seq2[retention.Batch, error] {
+func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Worker) iter.Seq2[retention.Batch, error] {
 	return retention.Walking(func(emit retention.Emit) error {
 		nodes, err := s.primaries(ctx)
 		if err == nil {
@@ -47,7 +47,7 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part 
 		}
 		alone := *s.server
 		alone.cluster, alone.primary, run.Memos = nil, nodes[i], readOnly{run.Memos}
-		for batch, err := range (&keysStage{store: &store{config: s.config, server: &alone, write: s.write}}).Scan(ctx, run) {
+		for batch, err := range (&keysStage{store: &store{Config: s.Config, server: &alone, write: s.write}}).Scan(ctx, run) {
 			own := map[string]string{}
 			for name, value := range batch.Watermarks {
 				if !strings.HasPrefix(name, marginPrefix) { // which is one node's already
@@ -79,7 +79,7 @@ func (s *store) Sharing(stage string) retention.Sharing {
 	return retention.ByBatch
 }
 
-func (*store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Shelf) (retention.Applier, error) {
+func (*store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
 	return stage.Open(ctx, run)
 }
 
@@ -134,8 +134,3 @@ func (s *sample) join(other *sample) {
 		s.add(sum)
 	}
 }
-
-var _ interface {
-	retention.Spreader
-	retention.Finisher
-} = (*store)(nil)

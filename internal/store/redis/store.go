@@ -15,7 +15,7 @@ import (
 )
 
 type store struct {
-	*config
+	*Config
 	*server
 	write bool
 	// uncopied has the rules whose keys the archive stage could not read. They must not be given an expiry.
@@ -112,4 +112,21 @@ func (s *store) mark(ctx context.Context, hold retention.Hold) error {
 		return fmt.Errorf("write the hold's marker to %s: %w", markersKey, err)
 	}
 	return nil
+}
+
+// Inspect implements retention.Store.
+func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
+	return retention.InspectThree(ctx, s, run, query, found)
+}
+
+// Features implements retention.Store.
+func (s *store) Features() retention.Features {
+	return retention.Features{
+		Enforce:   s.Enforce,
+		Lift:      s.Lift,
+		Markers:   s.Markers,
+		Lifetimes: s.Lifetimes,
+		Restore:   s.Restore,
+		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Finish: s.Finish},
+	}
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/engine"
-	"github.com/keeptil/keeptil/internal/storetest"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // with adds keys to a policy's store.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
@@ -15,7 +15,7 @@ import (
 type Address struct {
 	Dialect sqldb.Dialect
 	File    string
-	URL     retention.URL
+	URL     config.URL
 }
 
 var serverForms = regexp.MustCompile(`(?is)` + strings.Join([]string{
@@ -26,7 +26,7 @@ var serverForms = regexp.MustCompile(`(?is)` + strings.Join([]string{
 
 // LooksLikeServer reports whether text that should be a path reads like a server's address, which can have a password in it.
 func LooksLikeServer(path string) bool {
-	return strings.Contains(path, "://") || retention.HasCredentials(path) || serverForms.MatchString(path)
+	return strings.Contains(path, "://") || config.HasCredentials(path) || serverForms.MatchString(path)
 }
 
 // UnmarshalText also takes the ducklake: that DuckDB's ATTACH puts in front.
@@ -50,7 +50,7 @@ func (a *Address) UnmarshalText(text []byte) (err error) {
 		return errors.New("names no file")
 	case a.Dialect == "" && strings.Contains(rest, "://"):
 		a.File = ""
-		if a.URL, err = retention.ParseURL(strings.Replace(rest, "postgres:postgres", "postgres", 1)); err == nil {
+		if a.URL, err = config.ParseURL(strings.Replace(rest, "postgres:postgres", "postgres", 1)); err == nil {
 			a.Dialect, err = sqldb.DialectOf(a.URL)
 		}
 	case LooksLikeServer(a.File):
@@ -88,5 +88,5 @@ func (a Address) WithoutSecrets() string {
 	return a.URL.Reveal()
 }
 
-// Secrets implements retention.Sensitive.
+// Secrets implements config.Sensitive.
 func (a Address) Secrets() []string { return a.URL.Secrets() }

@@ -20,7 +20,7 @@ import (
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/seed"
 	"github.com/keeptil/keeptil/internal/store/lakefs/standin"
-	"github.com/keeptil/keeptil/internal/testserver"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // notReplayed are the recordings of what the stand-in does not do. It must match all the others.

@@ -1,0 +1,98 @@
+package jobs
+
+import (
+	"context"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
+)
+
+// Scan implements engine.Workers.
+func (w Workers) Scan(ctx context.Context, s *engine.StoreRun, leases *session.Leases, store *engine.StorePlan, to *engine.Spool, blockAll string) (err error) {
+	var stages []string
+	for _, stage := range s.Stages() {
+		if info := stage.Info(); len(info.Rules) > 0 {
+			stages = append(stages, info.Name)
+			store.AddRules(info)
+		}
+	}
+	var parts []retention.Part
+	spread := spreadOf(s)
+	if spread != nil {
+		parts, err = spread.Split(ctx, s.Run)
+		if err != nil {
+			return err
+		}
+	}
+	var assignments []assignment
+	rest := slices.Clone(stages)
+	for _, part := range parts {
+		assignments = append(assignments, assignment{Verb: scanPart, Part: part})
+		rest = slices.DeleteFunc(rest, func(stage string) bool { return slices.Contains(part.Stages, stage) })
+	}
+	if len(rest) > 0 {
+		assignments = append(assignments, assignment{Verb: scanWhole, Part: retention.Part{Stages: rest}})
+	}
+	s.ShowProgress(session.Progress{Store: s.Config.Name, Stage: "on workers"})
+	return w.withJob(ctx, s, leases, func(j *job) error {
+		j.spec.Assignments, j.spec.BlockAll = assignments, blockAll
+		results, err := j.carryOut(ctx, "scan")
+		if err != nil {
+			return err
+		}
+		j.gather(store, results)
+		for _, stage := range stages {
+			start := to.Size()
+			for _, r := range results {
+				if ref := r.Scanned[stage]; ref != "" {
+					if err := j.fetch(ctx, ref, to); err != nil {
+						return err
+					}
+				}
+			}
+			store.Stages[stage] = engine.Extent{Start: start, End: to.Size()}
+		}
+		return nil
+	})
+}
+
+// spreadOf is nil for a store with a rate too, which only one worker at a time can keep to.
+func spreadOf(s *engine.StoreRun) *retention.Spread {
+	if !s.Config.Rate.IsZero() {
+		return nil
+	}
+	return s.Features.Spread
+}
+
+// scan is a worker's side of it.
+func (t *task) scan(ctx context.Context) error {
+	t.result.Scanned = map[string]string{}
+	for _, stage := range t.Stages() {
+		info := stage.Info()
+		if len(info.Rules) == 0 || !slices.Contains(t.Part.Stages, info.Name) {
+			continue
+		}
+		if t.Verb == scanPart {
+			stage = partOfStage{stage, t}
+		}
+		t.plan.AddRules(info)
+		if err := t.scanToScratch(ctx, stage); err != nil {
+			return engine.StageError(info, err)
+		}
+	}
+	return nil
+}
+
+func (t *task) scanToScratch(ctx context.Context, stage retention.Stage) error {
+	spool, err := engine.NewSpool(t.State.Dir())
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	if err = t.ScanStage(ctx, stage, spool, t.plan, t.spec.BlockAll); err == nil && spool.Size() > 0 {
+		t.result.Scanned[stage.Info().Name], err = t.scratch.putSpool(ctx, spool)
+	}
+	return err
+}

@@ -1,0 +1,16 @@
+// Package config decodes the sections of a policy, and says where in the file each problem is.
+package config
+
+import "github.com/keeptil/keeptil/internal/retention"
+
+// Kind is one sort of system that keeptil can drive.
+type Kind struct {
+	Name string
+	// Parse reads a store's part of the policy, and reports problems to the section.
+	// It contacts nothing, and returns a Config even when there are problems.
+	Parse func(*Section) retention.Config
+	// Discover may be nil.
+	Discover Discover
+	// Wrap, if set, stands in front of every store that is opened. Tests inject faults with it.
+	Wrap func(retention.Store) retention.Store
+}

@@ -1,0 +1,53 @@
+package inspect
+
+import (
+	"context"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// inspectArchives reports a rule's segments as findings, and returns the names of the archives that have some.
+func (in inspection) inspectArchives(ctx context.Context, deadline retention.Deadline, found func(retention.Finding)) ([]string, error) {
+	segments, err := in.segments()
+	if err != nil {
+		return nil, err
+	}
+	var archives []string
+	for _, segment := range segments {
+		m := segment.Manifest
+		if m != nil && (m.Records == 0 || !in.ReportsOn(deadline.Rule, m.Rule)) {
+			continue
+		}
+		if err := segment.Inspect(ctx, in.Run.Holds, deadline, found); err != nil {
+			return nil, err
+		}
+		archives = append(archives, segment.Archive.Name)
+	}
+	slices.Sort(archives)
+	return slices.Compact(archives), in.CheckDepartedArchives(ctx, deadline.Rule)
+}
+
+// damageUnder sums up, for each archive, a rule's segments that are missing or cannot be trusted.
+func (in inspection) damageUnder(rule string) ([]obligation.Damage, error) {
+	segments, err := in.segments()
+	var found []obligation.Damage
+	for _, segment := range segments { // oldest first
+		archivedBy := archive.RuleOf(segment.Segment)
+		if segment.Damage == nil || !in.ReportsOn(rule, archivedBy) {
+			continue
+		}
+		i := slices.IndexFunc(found, func(d obligation.Damage) bool { return d.Archive == segment.Archive.Name })
+		if i < 0 {
+			i = len(found)
+			found = append(found, obligation.Damage{Archive: segment.Archive.Name, CopiedAhead: true})
+		}
+		damage := &found[i]
+		damage.Segment, damage.ArchivedAt = segment.Segment, segment.ArchivedAt
+		damage.CopiedAhead = damage.CopiedAhead && in.Rule(archivedBy).Action == retention.Archive
+		damage.Count++
+	}
+	return found, err
+}

@@ -1,0 +1,100 @@
+package inspect
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// maxKeepers keeps the story of a name with very many parts short.
+const maxKeepers = 50
+
+// Explanation is what the findings of one name add up to.
+type Explanation struct {
+	// Standing is that of its part which is furthest from gone.
+	Standing retention.Standing `json:"standing"`
+	Rules    []string           `json:"rules"`
+	// Time is what its age counts from.
+	Time   time.Time          `json:"time,omitzero"`
+	KeptBy []retention.Keeper `json:"kept_by"`
+	// Earliest is the soonest that all its bytes can go from the store as things stand; zero when they cannot, or are gone.
+	Earliest time.Time `json:"earliest,omitzero"`
+	Details  []string  `json:"details,omitempty"`
+}
+
+func (e *Explanation) keepForGood(keeper retention.Keeper) {
+	e.KeptBy = append(e.KeptBy, keeper)
+	e.Earliest = time.Time{}
+}
+
+// Fold adds up the findings that have a name.
+type Fold struct {
+	name string
+	now  time.Time
+	// own are the findings whose own name it is. Without any, the name is a parent's or a former one, and the others count.
+	own, others *Explanation
+}
+
+// NewFold starts on a name.
+func NewFold(name string, now time.Time) *Fold { return &Fold{name: name, now: now} }
+
+// Add takes a finding, whose keepers include the holds that name it.
+func (f *Fold) Add(finding retention.Finding) {
+	switch {
+	case finding.Names.Own().Is(f.name):
+		f.own = f.merge(f.own, finding)
+	case finding.Names.Has(f.name):
+		f.others = f.merge(f.others, finding)
+	}
+}
+
+// Explanation is the sum so far.
+func (f *Fold) Explanation() Explanation { return *cmp.Or(f.own, f.others, nothingFound()) }
+
+func nothingFound() *Explanation {
+	return &Explanation{Standing: retention.Gone, Rules: []string{}, KeptBy: []retention.Keeper{}}
+}
+
+func (f *Fold) merge(e *Explanation, finding retention.Finding) *Explanation {
+	if e == nil {
+		e = nothingFound()
+	}
+	for _, rule := range finding.Rules {
+		if rule != "" && !slices.Contains(e.Rules, rule) {
+			e.Rules = append(e.Rules, rule)
+		}
+	}
+	e.Details = append(e.Details, finding.Details...)
+	if finding.Standing == retention.Gone {
+		return e
+	}
+
+	earliest := finding.Earliest(f.now)
+	isFirst := e.Standing == retention.Gone
+	if isFirst || earliest.IsZero() || !e.Earliest.IsZero() && earliest.After(e.Earliest) {
+		e.Earliest = earliest.UTC()
+	}
+	if slices.Index(retention.Standings, finding.Standing) < slices.Index(retention.Standings, e.Standing) {
+		e.Standing = finding.Standing
+	}
+	times := finding.Times
+	e.Time = cmp.Or(e.Time, times.LastActivity, times.Created, times.Deleted).UTC()
+	for _, keeper := range finding.Keepers {
+		e.addKeeper(keeper)
+	}
+	return e
+}
+
+// addKeeper lists a keeper once, with the latest time to which it keeps any part.
+func (e *Explanation) addKeeper(keeper retention.Keeper) {
+	keeper.Until = keeper.Until.UTC()
+	i := slices.IndexFunc(e.KeptBy, func(k retention.Keeper) bool { return k.Kind == keeper.Kind && k.Name == keeper.Name })
+	switch {
+	case i < 0 && (len(e.KeptBy) < maxKeepers || keeper.Kind == retention.ByHold):
+		e.KeptBy = append(e.KeptBy, keeper)
+	case i >= 0 && !e.KeptBy[i].Until.IsZero() && keeper.Keeps(e.KeptBy[i].Until):
+		e.KeptBy[i] = keeper
+	}
+}

@@ -1,0 +1,68 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Event is an action that was seen to be done.
+type Event struct {
+	Time   time.Time        `json:"time"`
+	Run    string           `json:"run"`
+	Actor  string           `json:"actor"`
+	Rule   string           `json:"rule"`
+	Action retention.Action `json:"action"`
+	Items  int64            `json:"items"`
+	// Record is the outcome in the audit log.
+	Record int64             `json:"record"`
+	Facts  map[string]string `json:"facts,omitempty"`
+}
+
+// traceHistory finds the item in the lists of the batches that were seen to be done.
+func (in inspection) traceHistory(ctx context.Context, story *Story, selects retention.Selector) error {
+	return in.State.Read(ctx, func(tx state.Tx) error {
+		// The lists are read afterwards, since not every database can be asked in the middle of an answer.
+		var listed, outcomes []audit.Record
+		intents := map[int64]audit.Record{}
+		err := audit.Each(ctx, tx, func(r audit.Record) error {
+			switch {
+			case r.Identity != in.Identity || r.Stage == session.ExpiryStage:
+			case r.Type == audit.Intent:
+				intents[r.Seq] = r
+			case r.Type == audit.Outcome && r.Intent != nil:
+				list := intents[*r.Intent]
+				if delete(intents, *r.Intent); r.Digest != "" { // only some were done
+					list = r
+				}
+				if r.Done.Items > 0 {
+					listed, outcomes = append(listed, list), append(outcomes, r)
+				}
+			}
+			return nil
+		})
+		for i := 0; err == nil && i < len(outcomes); i++ {
+			var batch retention.Batch
+			r := outcomes[i]
+			if batch, err = audit.Items(ctx, tx, listed[i]); errors.Is(err, audit.ErrItemsExpired) {
+				story.ListsSince, err = r.Time, nil
+			} else if found := selects(r.Stage, batch).Tally().Items; found > 0 {
+				story.History = append(story.History, Event{r.Time, r.Run, r.Actor, r.Rule, r.Action, found, r.Seq, r.Facts})
+			}
+		}
+		return err
+	})
+}
+
+// Selector finds an item in the batches of a plan or of the audit log. archived are its records in the archives.
+func Selector(ctx context.Context, s *session.Session, name string, archived []retention.Record) (retention.Selector, error) {
+	if s.Features.Trace != nil {
+		return s.Features.Trace(ctx, s.Run, name, archived)
+	}
+	return retention.SelectByName(s.Store.Stages(), name), nil
+}

@@ -1,0 +1,140 @@
+// Package inspect is the read side: it works out prove and explain from the findings of stores, archives and keeptil's own copies.
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Prove looks at the covered stores and judges each obligation. It lists past breaches from one time to another, either
+// of which may be zero. It changes no store, and records the verdicts in the audit log when they have changed.
+func Prove(ctx context.Context, e *session.Env, from, to time.Time) (*obligation.Report, error) {
+	if err := e.OpenLog(ctx); err != nil {
+		return nil, err
+	}
+	subjects := obligation.Subjects(e.Policy)
+	for _, store := range e.Policy.Stores {
+		observeStore(ctx, e, store, subjectsOf(store, subjects))
+	}
+	if err := session.Interrupted(ctx); err != nil {
+		return nil, err
+	}
+
+	now := e.Clock().UTC()
+	history := obligation.NewHistory(e.Policy, from, cmp.Or(to, now))
+	// Runs and past breaches are only as good as the log that tells of them.
+	err := e.State.Read(ctx, func(tx state.Tx) error { return audit.Replay(ctx, tx, e.Log().PublicKey(), history.Add) })
+	if err != nil {
+		return nil, err
+	}
+	report := obligation.Judge(e.Policy, subjects, history, now)
+	verdicts := map[string]string{}
+	changed := false
+	for _, o := range report.Obligations {
+		verdicts[o.Name] = string(o.Verdict)
+		changed = changed || o.Verdict != o.Previous
+	}
+	if changed {
+		err = e.Record(ctx, audit.Record{Type: audit.Proof, Facts: verdicts})
+	}
+	return report, err
+}
+
+func subjectsOf(store policy.Store, all []*obligation.Subject) []*obligation.Subject {
+	return slices.DeleteFunc(slices.Clone(all), func(s *obligation.Subject) bool { return s.Store.Name != store.Name })
+}
+
+// observeStore leaves its error with the subjects, since one store's fault must not hide the others' verdicts.
+func observeStore(ctx context.Context, e *session.Env, store policy.Store, subjects []*obligation.Subject) {
+	if len(subjects) == 0 {
+		return
+	}
+	e.ShowProgress(session.Progress{Store: store.Name, Stage: "prove"})
+	var notes retention.Notes
+	err := e.WithSession(ctx, store, session.ReadOnly, &notes, func(s *session.Session) error {
+		return newInspection(ctx, s).observe(ctx, subjects)
+	})
+	err = errors.Join(notes.Err(), err)
+	if err == nil {
+		return
+	}
+	for _, subject := range subjects {
+		subject.Error = strings.ReplaceAll(e.ErrorText(err), "\n", "; ")
+	}
+}
+
+// inspection is a store that is open to be looked at. It remembers nothing.
+type inspection struct {
+	*session.Session
+	// segments lists the store's archives once.
+	segments func() (archive.Catalog, error)
+}
+
+func newInspection(ctx context.Context, s *session.Session) inspection {
+	s.Run.ID = s.NewID()
+	s.DropMemoWrites()
+	return inspection{Session: s, segments: sync.OnceValues(func() (archive.Catalog, error) { return s.Segments(ctx) })}
+}
+
+func (in inspection) lifetimes(ctx context.Context, q retention.Question) ([]retention.Lifetime, error) {
+	if in.Features.Lifetimes == nil {
+		return in.Config.Config.Lifetimes(q), nil
+	}
+	return in.Features.Lifetimes(ctx, in.Run, q)
+}
+
+// observe fills in what the subjects' verdicts rest on.
+func (in inspection) observe(ctx context.Context, subjects []*obligation.Subject) error {
+	if err := in.CheckSkew(); err != nil {
+		return err
+	}
+	for _, subject := range subjects {
+		lifetimes, err := in.lifetimes(ctx, subject.Question)
+		if err != nil {
+			return err
+		}
+		subject.Identity = in.Identity
+		subject.Lifetimes = lifetimes
+		for _, life := range subject.Covered(lifetimes) {
+			if subject.Obligation.KeepAtLeast != nil {
+				subject.Damage[life.Rule], err = in.damageUnder(life.Rule)
+			}
+			if err != nil {
+				return err
+			}
+			if subject.Obligation.GoneWithin != nil {
+				subject.Observations[life.Rule] = in.observeDeadline(ctx, subject, life)
+			}
+		}
+	}
+	return nil
+}
+
+// observeDeadline folds the findings of every place that can have a rule's data.
+func (in inspection) observeDeadline(ctx context.Context, subject *obligation.Subject, life retention.Lifetime) *obligation.Observation {
+	seen := obligation.NewObservation(in.Run.Now, subject.Question.From, *subject.Obligation.GoneWithin)
+	deadline := retention.Deadline{Rule: life.Rule, From: subject.Question.From, Cutoff: seen.Cutoff()}
+	method, storeErr := in.Inspect(ctx, retention.Query{Deadline: &deadline}, seen.See)
+	seen.Method = method
+	archives, archiveErr := in.inspectArchives(ctx, deadline, seen.See)
+	for _, name := range archives {
+		seen.How += "; read the manifests in archive " + name
+	}
+	if err := errors.Join(storeErr, archiveErr); err != nil {
+		seen.Error = in.ErrorText(err)
+	}
+	return seen
+}

@@ -1,0 +1,184 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// OpenArchive opens one of the policy's archives. The caller closes it.
+func (e *Env) OpenArchive(ctx context.Context, config policy.Archive) (*archive.Archive, error) {
+	a, err := archive.Open(ctx, config)
+	if err == nil && e.WrapArchive != nil {
+		a.Bucket = e.WrapArchive(a.Bucket)
+	}
+	return a, err
+}
+
+// archive opens an archive for the rest of the session.
+func (s *Session) archive(ctx context.Context, name string) (*archive.Archive, error) {
+	if a := s.archives[name]; a != nil {
+		return a, nil
+	}
+	config, err := s.Policy.Archive(name)
+	if err != nil {
+		return nil, err
+	}
+	a, err := s.OpenArchive(context.WithoutCancel(ctx), config)
+	if err == nil {
+		s.archives[name] = a
+	}
+	return a, err
+}
+
+// Segments lists the store's segments in all of the policy's archives, since a rule may have used another before.
+func (s *Session) Segments(ctx context.Context) (archive.Catalog, error) {
+	var open []*archive.Archive
+	for _, config := range s.Policy.Archives {
+		used, err := s.knownSegments(ctx, config.Name)
+		if err != nil {
+			return nil, err
+		}
+		if slices.Contains(s.Config.Archives, config.Name) || slices.ContainsFunc(slices.Collect(maps.Values(used)), s.owns) {
+			a, err := s.archive(ctx, config.Name)
+			if err != nil {
+				return nil, err
+			}
+			open = append(open, a)
+		}
+	}
+	catalog, err := s.Catalog(ctx, open)
+	return catalog.Of(s.Policy, s.Config.Name, s.Identity), err
+}
+
+// ProbeArchives comes before a store's first action, so that no rule deletes while another cannot archive.
+func (s *Session) ProbeArchives(ctx context.Context) (failures error) {
+	for _, name := range s.Config.Archives {
+		a, err := s.archive(ctx, name)
+		if err == nil {
+			err = a.Probe(ctx)
+		}
+		if err != nil {
+			s.ArchivesDown[name] = true
+			failures = errors.Join(failures, fmt.Errorf("nothing is deleted while the archive does not work: %w", err))
+		}
+	}
+	return failures
+}
+
+// Rule finds one of the store's own rules. An unknown name gives a rule that saves nothing.
+func (s *Session) Rule(name string) retention.Rule {
+	for _, stage := range s.Store.Stages() {
+		for _, rule := range stage.Info().Rules {
+			if rule.Name == name {
+				return rule
+			}
+		}
+	}
+	return retention.Rule{Name: name}
+}
+
+// WriteSegment writes, verifies and records one segment. It returns no manifest when fill added nothing.
+func (s *Session) WriteSegment(ctx context.Context, rule retention.Rule, batch retention.Batch, fill func(retention.Segment) error) (*archive.Manifest, error) {
+	a, err := s.archive(ctx, rule.Archive)
+	if err != nil {
+		return nil, err
+	}
+	scope := batch.Scope
+	origin := archive.Origin{Store: s.Config.Name, Kind: s.Config.Kind, Identity: s.Identity, Rule: rule.Name, Scope: scope, Run: s.Run.ID, OldestItem: oldest(batch)}
+	m, err := retrying(ctx, s.Margins, func() (*archive.Manifest, error) { return a.Write(ctx, origin, s.Clock(), fill) })
+	if _, down := errors.AsType[archive.WriteError](err); down {
+		s.ArchivesDown[a.Name] = true
+	}
+	if err != nil || m == nil {
+		return nil, err
+	}
+	for _, gap := range m.Gaps[:min(len(m.Gaps), maxReportedGaps)] {
+		s.Run.Failf("archive_gap", "gap in archive %s: %s", a.Name, archive.ScopeGap{Store: m.Store, Scope: scope, Gap: gap})
+	}
+	ctx = context.WithoutCancel(ctx)
+	return m, s.State.Write(ctx, func(tx state.Tx) error {
+		_, err := s.Append(ctx, tx, audit.Record{
+			Type: audit.Segment, Run: s.Run.ID, Store: s.Config.Name, Identity: s.Identity, Rule: retention.RuleName(s.Config.Name, rule.Name),
+			Items: &retention.Tally{Items: m.Records, Bytes: m.Bytes}, Gaps: m.Gaps,
+			Facts: map[string]string{"archive": a.Name, "segment": m.Segment, "sha256": m.SHA256},
+		}, nil)
+		if err != nil {
+			return err
+		}
+		return tx.AddSegment(ctx, state.Segment{
+			Archive: a.Name, Name: m.Segment, Store: s.Config.Name, Identity: s.Identity, Scope: scope,
+			FirstSeq: m.FirstSeq, LastSeq: m.LastSeq, SHA256: m.SHA256, ArchivedAt: m.ArchivedAt,
+		})
+	})
+}
+
+// maxReportedGaps keeps a run's error short. The manifest and the audit log have them all.
+const maxReportedGaps = 3
+
+func (s *Session) copySegment(ctx context.Context, rule, scope string, fill func(retention.Segment) error) error {
+	_, err := s.WriteSegment(ctx, s.Rule(rule), retention.Batch{Scope: scope}, fill)
+	return err
+}
+
+func (s *Session) intact(ctx context.Context, rule, scope string, first, last uint64) (bool, error) {
+	a, err := s.archive(ctx, s.Rule(rule).Archive)
+	if err != nil {
+		return false, err
+	}
+	known, err := s.knownSegments(ctx, a.Name)
+	if err != nil {
+		return false, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(known)) {
+		segment := known[name]
+		if segment.Identity != s.Identity || segment.Scope != scope || segment.LastSeq < first || segment.FirstSeq > last {
+			continue
+		}
+		err := s.checkSegment(ctx, segment)
+		if damage, ok := errors.AsType[archive.DamageError](err); ok {
+			s.Run.Warnf("damaged_segment", "%v", damage)
+			return false, nil
+		} else if err != nil {
+			s.ArchivesDown[a.Name] = true
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// checkSegment reads a segment again. One that is not as this state wrote it gives an archive.DamageError.
+func (s *Session) checkSegment(ctx context.Context, segment state.Segment) error {
+	a, err := s.archive(ctx, segment.Archive)
+	if err != nil {
+		return err
+	}
+	m, err := a.Manifest(ctx, segment.Name)
+	if err != nil {
+		return err
+	}
+	m.SHA256 = segment.SHA256
+	return a.Check(ctx, m)
+}
+
+func (e *Env) knownSegments(ctx context.Context, archive string) (known map[string]state.Segment, err error) {
+	err = e.State.Read(ctx, func(tx state.Tx) error {
+		known, err = tx.Segments(ctx, archive)
+		return err
+	})
+	return known, err
+}
+
+// ReportsOn reports whether a segment's rule is the given one or a line of it. One that has left the policy goes with the data that no rule covers.
+func (s *Session) ReportsOn(rule, archivedBy string) bool {
+	isPartOf := func(name string) bool { return retention.IsLineOf(archivedBy, name) }
+	return isPartOf(rule) || rule == "" && !slices.ContainsFunc(s.Config.Config.RuleNames(), isPartOf)
+}

@@ -1,0 +1,151 @@
+// Package session opens a store together with all that the state knows of it: its holds, obligations,
+// archives and restored data. The write side and the read side both start from here, and so see the same.
+package session
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Margins are all the engine's safety margins.
+type Margins struct {
+	// MaxSkew is how far a store's clock may be from ours.
+	MaxSkew time.Duration
+	// Lease is how long a holder that hangs keeps a store. It is renewed three times as often.
+	Lease time.Duration
+	// HoldWait is how long a new hold waits for open intents.
+	HoldWait time.Duration
+	// Tries and FirstRetry shape the back-off after a transient error.
+	Tries      uint
+	FirstRetry time.Duration
+	// FailedBatches is how many batches in a row may fail outright before an unordered stage gives up.
+	FailedBatches int
+}
+
+// DefaultMargins are what the program runs with.
+func DefaultMargins() Margins {
+	return Margins{
+		MaxSkew: 5 * time.Minute, Lease: time.Minute, HoldWait: 30 * time.Second,
+		Tries: 6, FirstRetry: 200 * time.Millisecond, FailedBatches: 3,
+	}
+}
+
+// Progress is how far the work on one stage has come.
+type Progress struct {
+	Store, Stage string
+	// Total is 0 while scanning, when it is not yet known.
+	Done, Total int64
+	// Finished says that nothing is being done to the store any more. Stores run side by side.
+	Finished bool
+}
+
+// Env is what every command works with.
+type Env struct {
+	Policy  *policy.Policy
+	State   *state.DB
+	Clock   retention.Clock
+	Actor   string
+	Margins Margins
+	// OnProgress may be nil. It is never called twice at once.
+	OnProgress func(Progress)
+	// WrapArchive, if set, stands in front of every archive's bucket. Tests inject faults with it.
+	WrapArchive func(blob.Bucket) blob.Bucket
+
+	log *audit.Log
+}
+
+var callbacks sync.Mutex
+
+// Callback calls the command's own code. Stores run side by side, and that code need not expect two calls at once.
+func Callback(call func()) {
+	callbacks.Lock()
+	defer callbacks.Unlock()
+	call()
+}
+
+// ShowProgress tells OnProgress, if there is one.
+func (e *Env) ShowProgress(p Progress) {
+	if e.OnProgress != nil {
+		Callback(func() { e.OnProgress(p) })
+	}
+}
+
+// Log is nil until OpenLog has succeeded. Copies of the Env made after that share it.
+func (e *Env) Log() *audit.Log { return e.log }
+
+// IDTimeLayout is the start of every id.
+const IDTimeLayout = "20060102-150405-"
+
+// NewID sorts by time, and is safe in a file or branch name.
+func (e *Env) NewID() string {
+	return e.Clock().UTC().Format(IDTimeLayout) + strings.ToLower(rand.Text()[:8])
+}
+
+// ErrorText is an error's message without the policy's secrets.
+func (e *Env) ErrorText(err error) string { return e.Policy.Secrets.Scrub(err.Error()) }
+
+// OpenLog must come before the first record. A plan writes none, and so needs no key.
+func (e *Env) OpenLog(ctx context.Context) (err error) {
+	if e.log == nil {
+		var log *audit.Log
+		if log, err = audit.Open(ctx, e.State, e.Policy.Audit.SigningKey); err == nil {
+			e.log = log
+		}
+	}
+	return err
+}
+
+// Append stamps a record and adds it to the audit log.
+func (e *Env) Append(ctx context.Context, tx state.Tx, record audit.Record, items *retention.Batch) (int64, error) {
+	record.Time, record.Actor, record.PolicyHash = e.Clock().UTC(), e.Actor, e.Policy.Hash
+	seq, err := e.log.Append(ctx, tx, record, items)
+	if err != nil {
+		return 0, fmt.Errorf("record the %s: %w", record.Type, err)
+	}
+	return seq, nil
+}
+
+// Record adds a record that goes with no other change to the state.
+func (e *Env) Record(ctx context.Context, record audit.Record) error {
+	return e.State.Write(ctx, func(tx state.Tx) error {
+		_, err := e.Append(ctx, tx, record, nil)
+		return err
+	})
+}
+
+// ErrInterrupted means that the run was asked to stop.
+var ErrInterrupted = errors.New("interrupted")
+
+// Interrupted returns ErrInterrupted once ctx has ended.
+func Interrupted(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return ErrInterrupted
+	}
+	return nil
+}
+
+// EndsSaving reports whether an error leaves no point in trying the next scope or stage. After a stall, each would stall again.
+func EndsSaving(err error) bool {
+	return errors.Is(err, ErrInterrupted) || errors.Is(err, state.ErrLeaseLost) || errors.Is(err, stall.Err)
+}
+
+// Holds returns every hold, released ones too.
+func (e *Env) Holds(ctx context.Context) (holds []state.Hold, err error) {
+	err = e.State.Read(ctx, func(tx state.Tx) error {
+		holds, err = tx.Holds(ctx)
+		return err
+	})
+	return holds, err
+}

@@ -1,0 +1,60 @@
+package session
+
+import (
+	"context"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// identityOf includes the kind, so that two kinds can never share an identity.
+func identityOf(config policy.Store, description retention.Description) string {
+	return config.Kind + ":" + description.Identity
+}
+
+// AddressOf is what can be told of a store without contacting it.
+func AddressOf(config policy.Store) string { return config.Kind + " at " + config.Config.Location() }
+
+func sameAddress(a, b policy.Store) bool { return AddressOf(a) == AddressOf(b) }
+
+// hasAddress reports whether some store in the policy is at the same address.
+func (e *Env) hasAddress(config policy.Store) bool {
+	return slices.ContainsFunc(e.Policy.Stores, func(store policy.Store) bool { return sameAddress(store, config) })
+}
+
+// identities has, for each address, the identity of the store that keeptil last changed there.
+func (e *Env) identities() retention.Memos { return e.State.Memos("identities") }
+
+// LastIdentity is empty for a store that this state has not worked on.
+func (e *Env) LastIdentity(ctx context.Context, config policy.Store) (string, error) {
+	known, err := e.identities().Load(ctx, AddressOf(config))
+	return known[AddressOf(config)], err
+}
+
+func (s *Session) rememberIdentity(ctx context.Context, mode Mode) error {
+	if mode == ReadOnly {
+		return nil
+	}
+	last, err := s.LastIdentity(ctx, s.Config)
+	if err != nil || last == s.Identity {
+		return err
+	}
+	return s.identities().Save(ctx, map[string]string{AddressOf(s.Config): s.Identity})
+}
+
+// access tells a store that is being opened of the policy's others of its kind.
+func (e *Env) access(config policy.Store, mode Mode) retention.Access {
+	access := retention.Access{Write: mode == ReadWrite, Clock: e.Clock}
+	for _, store := range e.Policy.Stores {
+		if store.Kind != config.Kind {
+			continue
+		}
+		peer := retention.Peer{Name: store.Name}
+		if len(store.Unset) == 0 {
+			peer.Config = store.Config
+		}
+		access.Peers = append(access.Peers, peer)
+	}
+	return access
+}

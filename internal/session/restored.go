@@ -1,0 +1,140 @@
+package session
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// restoredChunk is a memo: some records that one restore put back in their own place.
+type restoredChunk struct {
+	Until   time.Time        `json:"until"`
+	Records []restoredRecord `json:"records"`
+}
+
+type restoredRecord struct {
+	ID retention.ID `json:"id"`
+	// Digest is that of the record's data, and tells whether the application has changed it since.
+	Digest  []byte `json:"digest"`
+	Segment string `json:"segment"`
+}
+
+// restoredRecords is what a session knows of its store's restored data.
+type restoredRecords struct {
+	byID map[retention.ID]restoredRecord
+	// chunks has each memo's Until, by the memo's name.
+	chunks map[string]time.Time
+	// damaged has the answer for each segment that has been checked.
+	damaged map[string]bool
+}
+
+// restoredMemos are kept apart from the kind's own.
+func (s *Session) restoredMemos() retention.Memos { return s.State.Memos("restored to " + s.Identity) }
+
+func (s *Session) loadRestored(ctx context.Context) error {
+	memos, err := s.restoredMemos().Load(ctx, "")
+	if err != nil {
+		return err
+	}
+	s.Run.Restored = retention.RestoredUntil{}
+	s.restored = restoredRecords{byID: map[retention.ID]restoredRecord{}, chunks: map[string]time.Time{}, damaged: map[string]bool{}}
+	// A name starts with its run's id, so a later restore of a record replaces an earlier one.
+	for _, name := range slices.Sorted(maps.Keys(memos)) {
+		var chunk restoredChunk
+		if err := json.Unmarshal([]byte(memos[name]), &chunk); err != nil {
+			return fmt.Errorf("read the list of restored records: %w", err)
+		}
+		s.restored.chunks[name] = chunk.Until
+		for _, record := range chunk.Records {
+			s.restored.byID[record.ID] = record
+			s.Run.Restored[record.ID] = chunk.Until
+		}
+	}
+	return nil
+}
+
+// RememberRestored takes each record's segment from sources.
+func (s *Session) RememberRestored(ctx context.Context, records []retention.Record, sources map[retention.ID]string, until time.Time) error {
+	if len(records) == 0 {
+		return nil
+	}
+	chunk := restoredChunk{Until: until}
+	for _, record := range records {
+		chunk.Records = append(chunk.Records, restoredRecord{ID: record.ID, Digest: dataDigest(record), Segment: sources[record.ID]})
+	}
+	text, err := json.Marshal(chunk)
+	if err != nil {
+		return err
+	}
+	name := fmt.Sprintf("%s/%d", s.Run.ID, len(s.restored.chunks))
+	s.restored.chunks[name] = until
+	return s.restoredMemos().Save(ctx, map[string]string{name: string(text)})
+}
+
+// dataDigest ignores white space, which a segment does not keep.
+func dataDigest(record retention.Record) []byte {
+	var compact bytes.Buffer
+	_ = json.Compact(&compact, record.Data) // the archive refuses data that is not JSON
+	sum := sha256.Sum256(compact.Bytes())
+	return sum[:16]
+}
+
+// ArchivedBefore reports whether a record came out of the archive and is still as it was then.
+// If its segment has been damaged since, the store has the only good copy, and it must be archived again.
+func (s *Session) ArchivedBefore(ctx context.Context, record retention.Record) (bool, error) {
+	restored, found := s.restored.byID[record.ID]
+	if !found || !bytes.Equal(restored.Digest, dataDigest(record)) {
+		return false, nil
+	}
+	damaged, checked := s.restored.damaged[restored.Segment]
+	if checked {
+		return !damaged, nil
+	}
+	damaged, err := s.segmentDamaged(ctx, restored.Segment)
+	if err != nil {
+		return false, err
+	}
+	s.restored.damaged[restored.Segment] = damaged
+	return !damaged, nil
+}
+
+// segmentDamaged is false for a segment that keeptil has expired.
+func (s *Session) segmentDamaged(ctx context.Context, name string) (bool, error) {
+	for _, config := range s.Policy.Archives {
+		known, err := s.knownSegments(ctx, config.Name)
+		if err != nil {
+			return false, err
+		}
+		segment, found := known[name]
+		if !found {
+			continue
+		}
+		err = s.checkSegment(ctx, segment)
+		if _, damaged := errors.AsType[archive.DamageError](err); damaged {
+			return true, nil
+		}
+		return false, err
+	}
+	return false, nil
+}
+
+// ForgetRestored follows a run that removed all that was due. Restored records whose time
+// is over have gone in it, or else no rule has them due and they are ordinary data again.
+func (s *Session) ForgetRestored(ctx context.Context) error {
+	over := map[string]string{}
+	for name, until := range s.restored.chunks {
+		if until.Before(s.Run.Now) {
+			over[name] = ""
+		}
+	}
+	return s.restoredMemos().Save(ctx, over)
+}

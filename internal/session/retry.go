@@ -1,0 +1,29 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/retry"
+)
+
+var ErrBeyondBatch = errors.New("the stage went beyond its batch, which is a fault in keeptil")
+
+// RunStep calls one of a stage's methods, again after a transient error, and holds it to shrinking the batch.
+func (s *Session) RunStep(ctx context.Context, batch retention.Batch, call func(context.Context, retention.Batch) (retention.Batch, error)) (retention.Batch, error) {
+	if len(batch.Items) == 0 {
+		return batch, nil
+	}
+	// A copy, so that a stage that edits items in place cannot change what it is held to.
+	result, err := retrying(ctx, s.Margins, func() (retention.Batch, error) { return call(ctx, batch.With(slices.Clone(batch.Items))) })
+	if err == nil && !batch.Includes(result) {
+		err = ErrBeyondBatch
+	}
+	return result, err
+}
+
+func retrying[T any](ctx context.Context, margins Margins, call func() (T, error)) (T, error) {
+	return retry.Value(ctx, retry.Policy{While: retention.IsTransient, First: margins.FirstRetry, Tries: margins.Tries}, call)
+}

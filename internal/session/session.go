@@ -1,0 +1,198 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// Mode says whether a store is opened to be changed.
+type Mode bool
+
+// The modes. ReadOnly must work with read-only credentials.
+const (
+	ReadOnly  Mode = false
+	ReadWrite Mode = true
+)
+
+// Session is one open store, with its holds.
+type Session struct {
+	*Env
+	Config   policy.Store
+	Store    retention.Store
+	Features retention.Features
+	// Identity includes the kind, so that two kinds can never share one.
+	Identity string
+	// Settings are the policy's and those that the store resolved.
+	Settings map[string]string
+	Run      retention.Run
+	// Claims are the leases that a session which applies must still have.
+	Claims []state.Claim
+	skew   time.Duration
+
+	// OwnHolds are those on this store, released ones too.
+	OwnHolds     []state.Hold
+	holdsVersion int64
+	// ended were released on other identities. A store that was restored or copied may still carry their markers.
+	ended []state.Hold
+	// Unresolved are the new holds that might be on this store. unresolvable says, by their ids, why some stay so.
+	Unresolved   []state.Hold
+	unresolvable map[string]error
+
+	restored restoredRecords
+	// arithmetic is worked out when it is first needed.
+	arithmetic *obligation.Report
+
+	archives map[string]*archive.Archive // those that are open
+	expiring []policy.Archive
+	owners   []state.Segment
+	// ArchivesDown stop deletion at the next batch, whatever the stage made of their errors.
+	ArchivesDown map[string]bool
+}
+
+func (e *Env) openSession(ctx context.Context, config policy.Store, mode Mode, notes *retention.Notes) (*Session, error) {
+	if len(config.Unset) > 0 {
+		return nil, config.Unset
+	}
+	// This comes first, since it may open the very file that the store is about to lock.
+	obliged, err := e.obligedStores(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	store, err := config.Open(ctx, e.access(config, mode))
+	if err != nil {
+		return nil, err
+	}
+	description, err := store.Describe(ctx)
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	s := &Session{
+		Env: e, Config: config, Store: store, Features: store.Features(), Identity: identityOf(config, description),
+		Settings:     map[string]string{"location": config.Config.Location()},
+		archives:     map[string]*archive.Archive{},
+		ArchivesDown: map[string]bool{},
+		unresolvable: map[string]error{},
+	}
+	maps.Copy(s.Settings, config.Settings)
+	maps.Copy(s.Settings, description.Resolved)
+
+	now := e.Clock().UTC()
+	if !description.Now.IsZero() {
+		s.skew = description.Now.Sub(now)
+	}
+	var noting sync.Mutex
+	s.Run = retention.Run{
+		Store: config.Name, Now: now.Add(min(s.skew, 0)), Clock: e.Clock,
+		Interval:  cmp.Or(config.Schedule.LongestGap(), e.Policy.Schedule.LongestGap()),
+		Memos:     e.State.Memos(s.Identity),
+		KindMemos: e.State.Memos("kind " + config.Kind),
+		Places:    e.places(s.Identity),
+		Minimums:  e.minimums(obliged, config, s.Identity),
+		Note: func(note retention.Note) {
+			noting.Lock()
+			defer noting.Unlock()
+			note.Text = e.Policy.Secrets.Scrub(note.Text)
+			notes.Add(note)
+		},
+	}
+	if mode == ReadWrite {
+		s.Run.Copy = s.copySegment
+		s.Run.Intact = s.intact
+	}
+	err = errors.Join(s.LoadHolds(ctx), s.loadExpiring(ctx), s.loadRestored(ctx), s.rememberIdentity(ctx, mode))
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return s, nil
+}
+
+// WithSession runs work on an open store. What the store has to say is added to notes.
+func (e *Env) WithSession(ctx context.Context, config policy.Store, mode Mode, notes *retention.Notes, work func(*Session) error) error {
+	defer e.ShowProgress(Progress{Store: config.Name, Finished: true})
+	s, err := e.openSession(ctx, config, mode, notes)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(work(s), s.Store.Close())
+	for _, a := range s.archives {
+		err = errors.Join(err, a.Close())
+	}
+	return err
+}
+
+// CheckSkew fails where the store's clock is too far from ours.
+func (s *Session) CheckSkew() error {
+	if s.skew.Abs() > s.Margins.MaxSkew {
+		return fmt.Errorf("clock skew: the store's clock and ours are %s apart, and more than %s is too much to tell what is due",
+			s.skew.Abs().Round(time.Second), s.Margins.MaxSkew)
+	}
+	return nil
+}
+
+// LoadHolds reads the holds afresh.
+func (s *Session) LoadHolds(ctx context.Context) error {
+	return s.State.Read(ctx, func(tx state.Tx) error {
+		all, err := tx.Holds(ctx)
+		if err != nil {
+			return err
+		}
+		s.OwnHolds, s.ended, s.Unresolved, s.Run.Holds = nil, nil, nil, nil
+		for _, h := range all {
+			switch {
+			case h.Identity == s.Identity:
+				s.OwnHolds = append(s.OwnHolds, h)
+			case !h.Active():
+				s.ended = append(s.ended, h)
+			case s.mightBeBoundBy(h):
+				s.Unresolved = append(s.Unresolved, h)
+			}
+		}
+		for _, h := range slices.Concat(s.OwnHolds, s.Unresolved) {
+			// A hold that is only perhaps on this store stops deletion, but must not have its items copied or changed.
+			if h.Active() && (h.Unresolved == nil || s.isTargetOf(h)) {
+				s.Run.Holds = append(s.Run.Holds, h.Hold)
+			}
+		}
+		s.holdsVersion, err = tx.HoldsVersion(ctx, s.Identity)
+		return err
+	})
+}
+
+// Stages are the store's own, and then the expiry of its archives.
+func (s *Session) Stages() []retention.Stage {
+	return append(slices.Clone(s.Store.Stages()), expiry{s})
+}
+
+// Stage finds a stage by its name.
+func (s *Session) Stage(name string) (retention.Stage, error) {
+	for _, stage := range s.Stages() {
+		if stage.Info().Name == name {
+			return stage, nil
+		}
+	}
+	return nil, fmt.Errorf("a %s store has no stage %q", s.Config.Kind, name)
+}
+
+// DropMemoWrites makes the session drop what its store would remember.
+func (s *Session) DropMemoWrites() {
+	s.Run.Memos = forgetful{s.Run.Memos}
+	s.Run.KindMemos = forgetful{s.Run.KindMemos}
+	s.Run.Places = forgetful{s.Run.Places}
+}
+
+// forgetful reads memos and drops writes.
+type forgetful struct{ retention.Memos }
+
+func (forgetful) Save(context.Context, map[string]string) error { return nil }

@@ -1,0 +1,114 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// CloseIntent records an outcome. It needs no lease: what happened must be written down whoever holds it now.
+func (s *Session) CloseIntent(ctx context.Context, intent audit.Record, done retention.Batch, outcome retention.Outcome, settled bool) error {
+	record := audit.Record{
+		Type: audit.Outcome, Run: intent.Run, Store: intent.Store, Identity: intent.Identity,
+		Stage: intent.Stage, Rule: intent.Rule, Action: intent.Action, Intent: &intent.Seq,
+		Done: &outcome.Done, Failed: &outcome.Failed, Skipped: &outcome.Skipped, Settled: settled, Facts: done.Facts,
+	}
+	// A segment's time is that of its archiving, which says nothing of the data's age.
+	if (intent.Action == retention.Delete || intent.Action == retention.Unlink) && intent.Stage != ExpiryStage {
+		record.Oldest, record.Newest = oldest(done), newest(done)
+	}
+	var items *retention.Batch
+	if outcome.Done.Items > 0 && outcome.Done.Items != intent.Items.Items {
+		items = &done
+	}
+	return s.State.Write(ctx, func(tx state.Tx) error {
+		if _, err := s.Append(ctx, tx, record, items); err != nil {
+			return err
+		}
+		return errors.Join(forgetExpired(ctx, tx, intent.Stage, done), tx.CloseIntent(ctx, intent.Seq))
+	})
+}
+
+func oldest(batch retention.Batch) (first time.Time) {
+	for _, item := range batch.Items {
+		if !item.Time.IsZero() && (first.IsZero() || item.Time.Before(first)) {
+			first = item.Time.UTC()
+		}
+	}
+	return first
+}
+
+func newest(batch retention.Batch) (last time.Time) {
+	for _, item := range batch.Items {
+		if item.Time.After(last) {
+			last = item.Time.UTC()
+		}
+	}
+	return last
+}
+
+func (s *Session) OpenIntents(ctx context.Context) (records []audit.Record, err error) {
+	err = s.State.Read(ctx, func(tx state.Tx) error {
+		open, err := tx.OpenIntents(ctx, s.Identity)
+		for i := 0; err == nil && i < len(open); i++ {
+			var record audit.Record
+			record, err = audit.Get(ctx, tx, open[i])
+			records = append(records, record)
+		}
+		return err
+	})
+	return records, err
+}
+
+// Settle finds out, by looking, what became of the intents that a dead run left open. It needs the lease.
+func (s *Session) Settle(ctx context.Context) error {
+	if s.Features.Recover != nil {
+		if err := s.Features.Recover(ctx, s.Run); err != nil {
+			return fmt.Errorf("undo what an earlier run left half done: %w", err)
+		}
+	}
+	return s.SettleThose(ctx, func(audit.Record) bool { return true })
+}
+
+func (s *Session) SettleThose(ctx context.Context, chosen func(audit.Record) bool) error {
+	records, err := s.OpenIntents(ctx)
+	if err != nil {
+		return err
+	}
+	for _, record := range records {
+		if !chosen(record) {
+			continue
+		}
+		if err := s.settleOne(ctx, record); err != nil {
+			return fmt.Errorf("settle the open intent %d of run %s: %w", record.Seq, record.Run, err)
+		}
+	}
+	return nil
+}
+
+func (s *Session) settleOne(ctx context.Context, record audit.Record) error {
+	stage, err := s.Stage(record.Stage)
+	if err != nil {
+		return err
+	}
+	var batch retention.Batch
+	err = s.State.Read(ctx, func(tx state.Tx) (err error) {
+		batch, err = audit.Items(ctx, tx, record)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	left, err := s.RunStep(ctx, batch, stage.Look)
+	if err != nil {
+		return err
+	}
+	done := batch.Without(left)
+	s.Run.Infof("settled", "run %s left a batch of %s open: %d of its %d items were done", record.Run, record.Rule, done.Tally().Items, batch.Tally().Items)
+	return s.CloseIntent(ctx, record, done, retention.Outcome{Done: done.Tally(), Skipped: left.Tally()}, true)
+}

@@ -1,0 +1,174 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// A new hold is unresolved: it has its store's name and address, but not yet the store's identity or any pins.
+// Whoever next opens that store to write resolves it. Until then nothing is deleted from a store that might be that one.
+
+// HoldFact is the fact of a resolution record that has the hold's id.
+const HoldFact = "hold"
+
+// targetOf finds the policy's store that an unresolved hold was placed on.
+func (e *Env) targetOf(h state.Hold) (policy.Store, bool) {
+	for _, store := range e.Policy.Stores {
+		if AddressOf(store) == h.Unresolved.Address {
+			return store, true
+		}
+	}
+	store, found := e.Policy.Store(h.Store)
+	return store, found && store.Kind == h.Kind
+}
+
+func (s *Session) isTargetOf(h state.Hold) bool {
+	target, found := s.targetOf(h)
+	return AddressOf(s.Config) == h.Unresolved.Address || found && sameAddress(target, s.Config)
+}
+
+// mightBeBoundBy includes a verb's store, which may be the hold's at another address.
+func (s *Session) mightBeBoundBy(h state.Hold) bool {
+	if !h.Active() || h.Unresolved == nil || h.Kind != s.Config.Kind {
+		return false
+	}
+	return s.isTargetOf(h) || h.Unresolved.LastIdentity == s.Identity || !s.hasAddress(s.Config)
+}
+
+// UnresolvedHolds returns the holds in force whose stores have not answered for them, by the names of those stores.
+func (e *Env) UnresolvedHolds(ctx context.Context) (map[string][]state.Hold, error) {
+	byStore := map[string][]state.Hold{}
+	err := e.State.Read(ctx, func(tx state.Tx) error {
+		holds, err := tx.UnresolvedHolds(ctx)
+		for _, h := range holds {
+			target, found := e.targetOf(h)
+			if found {
+				byStore[target.Name] = append(byStore[target.Name], h)
+			}
+		}
+		return err
+	})
+	return byStore, err
+}
+
+// ResolveHolds resolves and enforces the new holds on a store, without a run.
+func (e *Env) ResolveHolds(ctx context.Context, config policy.Store) error {
+	if err := e.OpenLog(ctx); err != nil {
+		return err
+	}
+	return e.WithSession(ctx, config, ReadWrite, &retention.Notes{}, func(s *Session) error {
+		s.Run.ID = e.NewID()
+		if err := s.ResolveNewHolds(ctx); err != nil {
+			return err
+		}
+		return s.CheckResolved()
+	})
+}
+
+// ResolveNewHolds resolves and enforces each new hold on the store. One that fails is left in s.unresolvable.
+func (s *Session) ResolveNewHolds(ctx context.Context) error {
+	for _, h := range s.Unresolved {
+		if s.unresolvable[h.ID] != nil {
+			continue
+		}
+		if !s.isTargetOf(h) {
+			s.unresolvable[h.ID] = fmt.Errorf("this may be its store, %s, which has not answered since the hold was placed; apply that store first", h.Store)
+			continue
+		}
+		match, err := s.Resolve(ctx, h.Hold)
+		if err != nil {
+			s.unresolvable[h.ID] = err
+			continue
+		}
+		if _, err := s.Bind(ctx, h.ID, match); err != nil {
+			return err
+		}
+		if err := s.EnforceAgain(ctx, h.ID); err != nil {
+			return fmt.Errorf("hold %s: %w", h.Name, err)
+		}
+	}
+	return nil
+}
+
+// CheckResolved comes before all that does not save data.
+func (s *Session) CheckResolved() error {
+	if len(s.Unresolved) == 0 {
+		return nil
+	}
+	h := s.Unresolved[0]
+	cause := s.unresolvable[h.ID]
+	if cause == nil {
+		return ErrHoldsChanged
+	}
+	// The cause is only text here: the store's refusal of the hold is no misuse of this command.
+	return fmt.Errorf("nothing is deleted until legal hold %q is resolved, or placed anew and released: %s", h.Name, cause.Error())
+}
+
+// hasNewUnresolved reports whether a hold has been recorded for this store since the holds were loaded.
+func (s *Session) hasNewUnresolved(ctx context.Context, tx state.Tx) (bool, error) {
+	unresolved, err := tx.UnresolvedHolds(ctx)
+	return slices.ContainsFunc(unresolved, func(h state.Hold) bool {
+		return s.mightBeBoundBy(h) && !slices.ContainsFunc(s.Unresolved, func(loaded state.Hold) bool { return loaded.ID == h.ID })
+	}), err
+}
+
+// Bind ties a hold to this store and adds to its pins. A run and `hold add` may both do it.
+func (s *Session) Bind(ctx context.Context, id string, match Match) (h state.Hold, err error) {
+	err = s.State.Write(ctx, func(tx state.Tx) error {
+		if h, err = tx.Hold(ctx, id); err != nil || !h.Active() {
+			return err
+		}
+		if h.Unresolved != nil {
+			h.Unresolved, h.Identity = nil, s.Identity
+			record := audit.Record{Type: audit.Resolution, Store: h.Store, Identity: s.Identity, Items: &match.Tally, Facts: map[string]string{HoldFact: id}}
+			if _, err := s.Append(ctx, tx, record, nil); err != nil {
+				return err
+			}
+		}
+		if h.Identity != s.Identity {
+			return errors.New("two stores have answered for the hold, and it is on the other one")
+		}
+		h.Pins = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.Pins, match.Pins))))
+		return tx.ResolveHold(ctx, h)
+	})
+	return h, err
+}
+
+// EnforceAgain loads the holds afresh, and tells the store of one unless it has been released meanwhile.
+func (s *Session) EnforceAgain(ctx context.Context, id string) error {
+	if err := s.LoadHolds(ctx); err != nil {
+		return err
+	}
+	for _, h := range s.OwnHolds {
+		if h.ID == id && h.Active() {
+			return s.enforce(ctx, h.Hold)
+		}
+	}
+	return nil
+}
+
+// ErrHoldsChanged means that a batch was checked under other holds than those in force now.
+var ErrHoldsChanged = errors.New("the store's holds changed during the run")
+
+// Guard fails unless the leases and the holds are as the session last saw them. It goes in the transaction that it guards.
+func (s *Session) Guard(ctx context.Context, tx state.Tx) error {
+	if err := tx.Verify(ctx, s.Claims...); err != nil {
+		return err
+	}
+	version, err := tx.HoldsVersion(ctx, s.Identity)
+	if err != nil {
+		return err
+	}
+	added, err := s.hasNewUnresolved(ctx, tx)
+	if err == nil && (added || version != s.holdsVersion) {
+		return ErrHoldsChanged
+	}
+	return err
+}

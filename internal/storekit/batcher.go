@@ -1,0 +1,54 @@
+package storekit
+
+import "github.com/keeptil/keeptil/internal/retention"
+
+// Batcher cuts a stream of items into batches for a Scan.
+type Batcher struct {
+	// Batch is the one being filled. Set its Rule and Scope first, and add to its Covered.
+	Batch retention.Batch
+	Size  int
+	Emit  retention.Emit
+	// last is the length of the batch before, and so the likely one of the next.
+	last int
+	// places has the first `indexed` items in hand. Only Find needs it.
+	places  map[retention.ID]int
+	indexed int
+}
+
+// Add takes one item.
+func (b *Batcher) Add(item retention.Item) error {
+	if b.Batch.Items == nil {
+		b.Batch.Items = make([]retention.Item, 0, b.last)
+	}
+	b.Batch.Items = append(b.Batch.Items, item)
+	if len(b.Batch.Items) < b.Size {
+		return nil
+	}
+	return b.Flush()
+}
+
+// Find returns the item in hand that has an id, or nil. A batch must not have an id twice.
+func (b *Batcher) Find(id retention.ID) *retention.Item {
+	if b.places == nil {
+		b.places = map[retention.ID]int{}
+	}
+	for ; b.indexed < len(b.Batch.Items); b.indexed++ {
+		b.places[b.Batch.Items[b.indexed].ID] = b.indexed
+	}
+	if i, found := b.places[id]; found {
+		return &b.Batch.Items[i]
+	}
+	return nil
+}
+
+// Flush emits what is in hand.
+func (b *Batcher) Flush() error {
+	full := b.Batch
+	b.last, b.indexed = len(full.Items), 0
+	clear(b.places)
+	b.Batch.Items, b.Batch.Covered, b.Batch.Watermarks = nil, 0, nil
+	if len(full.Items) == 0 && full.Covered == 0 && full.Watermarks == nil {
+		return nil
+	}
+	return b.Emit(full)
+}

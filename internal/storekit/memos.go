@@ -1,0 +1,54 @@
+package storekit
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// LoadJSON reads the memos under a prefix, by the rest of their keys.
+func LoadJSON[T any](ctx context.Context, memos retention.Memos, prefix string) (map[string]T, error) {
+	texts, err := memos.Load(ctx, prefix)
+	if err != nil {
+		return nil, err
+	}
+	values := make(map[string]T, len(texts))
+	for key, text := range texts {
+		var value T
+		if err := json.Unmarshal([]byte(text), &value); err != nil {
+			return nil, fmt.Errorf("read a memo under %s: %w", prefix, err)
+		}
+		values[strings.TrimPrefix(key, prefix)] = value
+	}
+	return values, nil
+}
+
+// LoadOneJSON reads one memo. It is the zero value where there is none.
+func LoadOneJSON[T any](ctx context.Context, memos retention.Memos, key string) (value T, found bool, err error) {
+	texts, err := memos.Load(ctx, key)
+	if err != nil || texts[key] == "" {
+		return value, false, err
+	}
+	return value, true, json.Unmarshal([]byte(texts[key]), &value)
+}
+
+// SaveJSON writes one memo.
+func SaveJSON[T any](ctx context.Context, memos retention.Memos, key string, value T) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return memos.Save(ctx, map[string]string{key: string(text)})
+}
+
+// Forget removes memos.
+func Forget(ctx context.Context, memos retention.Memos, keys ...string) error {
+	empty := map[string]string{}
+	for _, key := range keys {
+		empty[key] = ""
+	}
+	return memos.Save(ctx, empty)
+}

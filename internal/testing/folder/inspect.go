@@ -1,0 +1,54 @@
+package folder
+
+import (
+	"context"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
+)
+
+// pinWord in a file's payload stands for what a real store could have pinning an item.
+const pinWord = "pinned"
+
+func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
+	window := q.Wait("the rule's window", "older_than", c.OlderThan)
+	longest, shortest := retention.ChainOf(window, q.NextRun("deletes it")), retention.ChainOf(window)
+	if c.archive != "" {
+		longest.Terms = append(longest.Terms, q.InArchive(c.archive), q.NextRun("expires the segment"))
+		shortest.Terms = append(shortest.Terms, q.InArchive(c.archive))
+	}
+	return []retention.Lifetime{{Rule: rule, TakenBy: []string{rule}, Longest: []retention.Chain{longest}, Shortest: []retention.Chain{shortest}}}
+}
+
+// finding is all that is known of a file. Both Inspect and the plan go by it.
+func (c *Config) finding(run retention.Run, name, text string) retention.Finding {
+	word, payload, _ := strings.Cut(text, " ")
+	at, err := retention.ParseTime(word)
+	f := retention.Finding{
+		Names: retention.Named(name, at), Rules: []string{rule}, Standing: retention.Live, Current: true,
+		Times: retention.Times{Created: at, LastActivity: at}, Bytes: new(int64(len(text))),
+	}
+	if err != nil {
+		f.Keepers = []retention.Keeper{{Kind: retention.ByDoubt, Name: "unreadable time"}}
+		return f
+	}
+	storekit.KeepForWindow(&f, run, "older_than", c.OlderThan, at)
+	if payload == pinWord {
+		f.Keepers = append(f.Keepers, retention.Keeper{Kind: "pin", Name: "on " + name})
+	}
+	if c.archive == "" {
+		f.Keepers = append(f.Keepers, run.Minimums.Keepers(retention.Times{Created: at, LastActivity: at, Deleted: run.Now}, run.Now)...)
+	}
+	f.Keepers = append(f.Keepers, run.Restored.Keepers(retention.ID(name), run.Now)...)
+	return f
+}
+
+// Inspect reads every file, whatever the query: a folder has no index to narrow by.
+func (s store) Inspect(_ context.Context, run retention.Run, _ retention.Query, found func(retention.Finding)) (retention.Method, error) {
+	files, err := Read(s.Path, "data")
+	for name, text := range files {
+		found(s.finding(run, name, text))
+	}
+	return retention.Method{How: "read every file", NotObserved: []string{"backups"}}, err
+}

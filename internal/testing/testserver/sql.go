@@ -1,0 +1,140 @@
+package testserver
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/localserver"
+	"github.com/keeptil/keeptil/internal/sqldb"
+)
+
+// Database is an empty database of one test's own, on a server whose time zone is not UTC.
+type Database struct {
+	*sqldb.DB
+	Name string
+	// Address is host:port.
+	Address string
+}
+
+// URL includes Password.
+func (d Database) URL() string { return d.URLAt(d.Address) }
+
+// URLAt is the URL by way of another address, such as a proxy's.
+func (d Database) URLAt(address string) string {
+	url := fmt.Sprintf("%s://keeptil:%s@%s/%s", d.Dialect, Password, address, d.Name)
+	if d.Dialect == sqldb.Postgres {
+		url += "?sslmode=disable"
+	}
+	return url
+}
+
+// Postgres returns a new PostgreSQL database. Its user is a superuser.
+func Postgres(t testing.TB) Database {
+	t.Helper()
+	return postgres(t).create(t)
+}
+
+// MySQL returns a new MariaDB database. Its user may do everything.
+func MySQL(t testing.TB) Database {
+	t.Helper()
+	return mariadb(t).create(t)
+}
+
+func (d Database) create(t testing.TB) Database {
+	t.Helper()
+	d.Name = Name()
+	if _, err := d.ExecContext(t.Context(), "CREATE DATABASE "+d.Name); err != nil {
+		t.Fatal(err)
+	}
+	if err := d.connect(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = d.Close() })
+	return d
+}
+
+func (d *Database) connect(ctx context.Context) error {
+	url, err := config.ParseURL(d.URL())
+	if err != nil {
+		return err
+	}
+	db, err := sqldb.OpenServer(ctx, url)
+	if err == nil {
+		d.DB = db
+	}
+	return err
+}
+
+var postgres = Share("initdb", func(ctx context.Context, dir, initdb string) (Database, []*localserver.Server, error) {
+	passwordFile := filepath.Join(dir, "password")
+	if err := os.WriteFile(passwordFile, []byte(Password), 0o644); err != nil {
+		return Database{}, nil, err
+	}
+	return startSQL(ctx, dir, sqldb.Postgres, "postgres",
+		[]string{initdb, "-D", "data", "-U", "keeptil", "--pwfile", passwordFile, "-A", "password", "-E", "UTF8", "--locale", "C", "--no-sync"},
+		func(port string) localserver.Spec {
+			return localserver.Spec{Program: "postgres", StopSignal: syscall.SIGQUIT, Args: []string{
+				"-D", "data", "-h", localserver.Host, "-p", port, "-k", "", "-F", "-c", "timezone=Asia/Kolkata", "-c", "max_connections=200",
+			}}
+		})
+})
+
+var mariadb = Share("mariadb-install-db", func(ctx context.Context, dir, install string) (Database, []*localserver.Server, error) {
+	grant := fmt.Sprintf("CREATE USER keeptil@'%s' IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO keeptil@'%[1]s' WITH GRANT OPTION;\n", localserver.Host, Password)
+	if err := os.WriteFile(filepath.Join(dir, "init.sql"), []byte(grant), 0o644); err != nil {
+		return Database{}, nil, err
+	}
+	common := []string{"--no-defaults", "--datadir=" + dir + "/data", "--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"}
+	return startSQL(ctx, dir, sqldb.MySQL, "mysql", append([]string{install}, append(common, "--skip-test-db")...),
+		func(port string) localserver.Spec {
+			return localserver.Spec{Program: "mariadbd", StopSignal: syscall.SIGKILL, Args: append(common,
+				"--bind-address="+localserver.Host, "--port="+port, "--socket="+dir+"/socket", "--skip-name-resolve",
+				"--init-file="+dir+"/init.sql", "--default-time-zone=+05:30", "--character-set-server=utf8mb4")}
+		})
+})
+
+func startSQL(ctx context.Context, dir string, dialect sqldb.Dialect, name string, setup []string, spec func(port string) localserver.Spec) (Database, []*localserver.Server, error) {
+	owner, err := unprivileged(dir)
+	if err != nil {
+		return Database{}, nil, err
+	}
+	cmd := exec.CommandContext(ctx, setup[0], setup[1:]...)
+	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: owner}
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return Database{}, nil, fmt.Errorf("%s: %w\n%s", setup[0], err, output)
+	}
+	ports, err := localserver.FreePorts(ctx, 1)
+	if err != nil {
+		return Database{}, nil, err
+	}
+	admin := Database{DB: &sqldb.DB{Dialect: dialect}, Name: name, Address: localserver.Host + ":" + ports[0]}
+	run := spec(ports[0])
+	run.Dir, run.User, run.Ready = dir, owner, admin.connect
+	server, err := localserver.Start(ctx, run)
+	if err == nil {
+		admin.SetMaxIdleConns(0) // one that a restart has broken would fail the next test
+	}
+	return admin, []*localserver.Server{server}, err
+}
+
+// unprivileged hands dir to nobody when the tests run as root, which database servers refuse to be.
+func unprivileged(dir string) (*syscall.Credential, error) {
+	if os.Geteuid() != 0 {
+		return nil, nil
+	}
+	nobody, err := user.Lookup("nobody")
+	if err != nil {
+		return nil, err
+	}
+	uid, _ := strconv.Atoi(nobody.Uid)
+	gid, _ := strconv.Atoi(nobody.Gid)
+	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, os.Chown(dir, uid, gid)
+}
