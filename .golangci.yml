@@ -289,7 +289,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - {path: '_test\.go$|^cmd/|^internal/testing/', linters: [forbidigo]}
-      - {path: 'internal/(config/problem|cli/exit)\.go', linters: [errname]} # a list of problems and an exit code are errors only in passing
+      - {path: 'internal/(config/problem|cli/cmdkit/exit)\.go', linters: [errname]} # a list of problems and an exit code are errors only in passing
 
 formatters:
   enable: [gofmt]

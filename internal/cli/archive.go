@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/policy"
@@ -17,7 +18,7 @@ import (
 )
 
 func (a *app) archiveCommand() *cobra.Command {
-	return group("archive", "List, read, verify and restore what was archived",
+	return cmdkit.Group("archive", "List, read, verify and restore what was archived",
 		a.archiveListCommand(), a.archiveCatCommand(), a.archiveVerifyCommand(), a.archiveRestoreCommand(), a.archiveRetireCommand())
 }
 
@@ -25,11 +26,11 @@ func (a *app) archiveCommand() *cobra.Command {
 type archiveFlags struct{ store, identity string }
 
 func (f *archiveFlags) addStore(cmd *cobra.Command) {
-	textFlag(cmd, &f.store, "store", "only what this `STORE` archived")
+	cmdkit.TextFlag(cmd, &f.store, "store", "only what this `STORE` archived")
 }
 
 func (f *archiveFlags) addIdentity(cmd *cobra.Command) {
-	textFlag(cmd, &f.identity, "identity", "decrypt with the age keys in `FILE`, in place of identity_file")
+	cmdkit.TextFlag(cmd, &f.identity, "identity", "decrypt with the age keys in `FILE`, in place of identity_file")
 }
 
 // configs returns the named archives, as the flags change them.
@@ -79,11 +80,11 @@ func (f archiveFlags) withCatalog(ctx context.Context, e *engine.Engine, names [
 
 // readArchives is for the commands that contact no store.
 func (a *app) readArchives(ctx context.Context, f archiveFlags, names []string, work func(*engine.Engine, archive.Catalog) error) error {
-	p, err := a.policy()
+	p, err := a.Policy()
 	if err != nil {
 		return err
 	}
-	return a.withReadingEngine(ctx, p, func(e *engine.Engine) error {
+	return a.WithReadingEngine(ctx, p, func(e *engine.Engine) error {
 		return f.withCatalog(ctx, e, names, func(all archive.Catalog) error {
 			if f.store == "" {
 				return work(e, all)
@@ -102,16 +103,16 @@ func (a *app) readArchives(ctx context.Context, f archiveFlags, names []string, 
 // showCaveats says what an answer may lack. Damage gives its exit code.
 func (a *app) showCaveats(caveats archive.Caveats) error {
 	for _, filter := range caveats.Filters {
-		a.log("filter: %s", filter)
+		a.Log("filter: %s", filter)
 	}
 	for _, gap := range caveats.Gaps {
-		a.line(a.Stderr, color.FgYellow, "gap: "+gap.String())
+		a.Line(a.Stderr, color.FgYellow, "gap: "+gap.String())
 	}
 	for _, damage := range caveats.Damaged {
-		a.line(a.Stderr, color.FgRed, "keeptil: "+damage.Error())
+		a.Line(a.Stderr, color.FgRed, "keeptil: "+damage.Error())
 	}
 	if len(caveats.Damaged) > 0 {
-		return exitEvidence
+		return cmdkit.ExitEvidence
 	}
 	return nil
 }
@@ -153,14 +154,14 @@ func (a *app) archiveListCommand() *cobra.Command {
 					rows = append(rows, describeSegment(segment))
 				}
 				if len(rows) == 0 {
-					a.log("There are no segments.")
+					a.Log("There are no segments.")
 				}
 				header := []string{"ARCHIVE", "SEGMENT", "SCOPE", ">RECORDS", ">BYTES", "FROM", "TO", "EXPIRES"}
-				err := emitRows(a, rows, header, func(r segmentJSON) []string {
+				err := cmdkit.EmitRows(a.App, rows, header, func(r segmentJSON) []string {
 					if r.Manifest == nil {
-						return []string{r.Archive, r.Segment, "(" + r.Status + ")", "-", "-", "-", "-", when(r.ExpiresAt)}
+						return []string{r.Archive, r.Segment, "(" + r.Status + ")", "-", "-", "-", "-", cmdkit.When(r.ExpiresAt)}
 					}
-					return []string{r.Archive, r.Segment, r.Scope, number(r.Records), size(r.Bytes), when(r.From), when(r.To), when(r.ExpiresAt)}
+					return []string{r.Archive, r.Segment, r.Scope, cmdkit.Number(r.Records), cmdkit.Size(r.Bytes), cmdkit.When(r.From), cmdkit.When(r.To), cmdkit.When(r.ExpiresAt)}
 				})
 				if err != nil {
 					return err
@@ -180,19 +181,19 @@ func (a *app) archiveVerifyCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return a.readArchives(cmd.Context(), flags, names, func(e *engine.Engine, catalog archive.Catalog) error {
 				check, err := inspect.VerifyArchive(cmd.Context(), &e.Env, catalog)
-				if err == nil && a.json {
-					err = a.emit(check)
+				if err == nil && a.JSON {
+					err = a.Emit(check)
 				} else if err == nil {
-					a.say("Intact: %s, %s, %s. Damaged or missing: %d.", plural(check.Segments, "segment"), plural(check.Records, "record"), size(check.Bytes), len(check.Damaged))
+					a.Say("Intact: %s, %s, %s. Damaged or missing: %d.", cmdkit.Plural(check.Segments, "segment"), cmdkit.Plural(check.Records, "record"), cmdkit.Size(check.Bytes), len(check.Damaged))
 				}
 				if err != nil {
 					return err
 				}
 				if check.Locked > 0 {
-					a.log("Checked by SHA-256 alone, for want of a key: %s.", plural(check.Locked, "encrypted segment"))
+					a.Log("Checked by SHA-256 alone, for want of a key: %s.", cmdkit.Plural(check.Locked, "encrypted segment"))
 				}
 				if check.Unfinished > 0 {
-					a.warn("%s without a manifest, as a killed run leaves them, could not be checked", plural(check.Unfinished, "file"))
+					a.Warn("%s without a manifest, as a killed run leaves them, could not be checked", cmdkit.Plural(check.Unfinished, "file"))
 				}
 				return a.showCaveats(check.Caveats)
 			})

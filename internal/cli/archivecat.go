@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/restore"
@@ -19,8 +20,8 @@ import (
 
 func (a *app) queryFlags(cmd *cobra.Command, query *archive.Query) {
 	cmd.Flags().TextVar(&query.Match, "match", &query.Match, "only the records that this `GLOB` names, as for a hold")
-	a.timeFlag(cmd, &query.From, "from", "only records from this `TIME` on")
-	a.untilFlag(cmd, &query.To, "to", "only records up to this `TIME`")
+	a.TimeFlag(cmd, &query.From, "from", "only records from this `TIME` on")
+	a.UntilFlag(cmd, &query.To, "to", "only records up to this `TIME`")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !query.To.IsZero() && query.To.Before(query.From) {
 			return retention.Usagef("--to is before --from")
@@ -53,8 +54,8 @@ func (a *app) cat(ctx context.Context, catalog archive.Catalog, query archive.Qu
 		return err
 	}
 	defer answer.Close()
-	a.emitted = true
-	out, terminal := bufio.NewWriter(a.Stdout), isTerminal(a.Stdout)
+	a.Emitted = true
+	out, terminal := bufio.NewWriter(a.Stdout), cmdkit.IsTerminal(a.Stdout)
 	var line strings.Builder
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
@@ -74,10 +75,10 @@ func (a *app) cat(ctx context.Context, catalog archive.Catalog, query archive.Qu
 		return err
 	}
 	if answer.Records == 0 {
-		a.log("No record matches.")
+		a.Log("No record matches.")
 	}
 	if len(answer.Gaps)+len(answer.Filters)+len(answer.Damaged) == 0 && len(catalog) > 0 {
-		a.log("No gap or filter is recorded for this. The oldest segment was archived at %s.", when(catalog[0].ArchivedAt))
+		a.Log("No gap or filter is recorded for this. The oldest segment was archived at %s.", cmdkit.When(catalog[0].ArchivedAt))
 	}
 	return a.showCaveats(answer.Caveats)
 }
@@ -91,11 +92,11 @@ func (a *app) archiveRestoreCommand() *cobra.Command {
 		Example: `  keeptil archive restore --store history --match "threads/65f1c0ffee0ddba11ad0beef"`,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			ctx := cmd.Context()
-			if _, err := a.confirmation(ctx, yes); err != nil {
+			if _, err := a.Confirmation(ctx, yes); err != nil {
 				return err
 			} else if !yes {
 				request.Confirm = func(records int64) error {
-					return a.ask(ctx, fmt.Sprintf("Put %s back into %s?", plural(records, "record"), flags.store))
+					return a.Ask(ctx, fmt.Sprintf("Put %s back into %s?", cmdkit.Plural(records, "record"), flags.store))
 				}
 			}
 			return a.withStore(ctx, flags.store, func(e *engine.Engine, store policy.Store) error {
@@ -106,19 +107,19 @@ func (a *app) archiveRestoreCommand() *cobra.Command {
 			})
 		},
 	}
-	textFlag(cmd, &flags.store, "store", "the `STORE` that archived them, and gets them back")
+	cmdkit.TextFlag(cmd, &flags.store, "store", "the `STORE` that archived them, and gets them back")
 	flags.addIdentity(cmd)
 	a.queryFlags(cmd, &request.Query)
-	textFlag(cmd, &request.Into, "into", "the `NAME` of another MongoDB database, or of the stream to make (default: RESTORED_ and the old name)")
+	cmdkit.TextFlag(cmd, &request.Into, "into", "the `NAME` of another MongoDB database, or of the stream to make (default: RESTORED_ and the old name)")
 	request.Keep = retention.Span(restore.DefaultKeep)
-	singleFlag(cmd, "keep", "the `DURATION` for which the restored data stays (default 7d)", func(text string) error {
+	cmdkit.SingleFlag(cmd, "keep", "the `DURATION` for which the restored data stays (default 7d)", func(text string) error {
 		if err := request.Keep.UnmarshalText([]byte(text)); err != nil || !request.Keep.IsZero() {
 			return err
 		}
 		return errors.New("restored data must stay for some time")
 	})
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
-	require(cmd, "store")
+	cmdkit.Require(cmd, "store")
 	return cmd
 }
 
@@ -126,15 +127,15 @@ func (a *app) showRestore(report *restore.Report, err error) error {
 	if _, refused := errors.AsType[retention.UsageError](err); report == nil || refused && report.Written == 0 {
 		return err
 	}
-	if a.json {
-		err = errors.Join(err, a.emit(report))
+	if a.JSON {
+		err = errors.Join(err, a.Emit(report))
 	} else {
-		a.say("Found %s: %s restored to %s, %s left out because the store has them.",
-			plural(report.Found, "record"), number(report.Written), report.Store, number(report.Present))
+		a.Say("Found %s: %s restored to %s, %s left out because the store has them.",
+			cmdkit.Plural(report.Found, "record"), cmdkit.Number(report.Written), report.Store, cmdkit.Number(report.Present))
 	}
-	a.notes(a.Stderr, "", report.Notes)
+	a.Notes(a.Stderr, "", report.Notes)
 	if report.Written > 0 {
-		a.log("The restored data stays until %s. To keep it longer, place a hold.", when(report.Until))
+		a.Log("The restored data stays until %s. To keep it longer, place a hold.", cmdkit.When(report.Until))
 	}
 	if damage := a.showCaveats(report.Caveats); err == nil {
 		return damage

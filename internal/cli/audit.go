@@ -10,22 +10,23 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
 func (a *app) auditCommand() *cobra.Command {
-	return group("audit", "Read, verify and export the audit log", a.auditListCommand(), a.auditVerifyCommand(), a.auditExportCommand(), a.auditKeyCommand())
+	return cmdkit.Group("audit", "Read, verify and export the audit log", a.auditListCommand(), a.auditVerifyCommand(), a.auditExportCommand(), a.auditKeyCommand())
 }
 
 // withLog runs work on one view of the log. It gets the public key that was given, else the log's own.
 func (a *app) withLog(ctx context.Context, publicKey string, work func(tx state.Tx, publicKey string) error) error {
-	p, err := a.policyWithState()
+	p, err := a.PolicyWithState()
 	if err != nil {
 		return err
 	}
-	return a.withEngine(ctx, p, func(e *engine.Engine) error {
+	return a.WithEngine(ctx, p, func(e *engine.Engine) error {
 		if publicKey == "" {
 			log, err := audit.Open(ctx, e.State, p.Audit.SigningKey)
 			if err != nil {
@@ -43,12 +44,12 @@ func (a *app) auditListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List the records, oldest first", Example: "  keeptil audit list --store warehouse --from -7d", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := a.policyWithState()
+			p, err := a.PolicyWithState()
 			if err != nil {
 				return err
 			}
 			var records []audit.Record
-			err = a.withReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
+			err = a.WithReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
 				return e.State.Read(cmd.Context(), func(tx state.Tx) error {
 					return audit.Each(cmd.Context(), tx, func(r audit.Record) error {
 						if (store == "" || r.Store == store) && (run == "" || r.Run == run) && period.Spans(r.Time) {
@@ -61,15 +62,15 @@ func (a *app) auditListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return emitRows(a, records, []string{">SEQ", "TIME", "TYPE", "ACTOR", "WHAT"}, func(r audit.Record) []string {
+			return cmdkit.EmitRows(a.App, records, []string{">SEQ", "TIME", "TYPE", "ACTOR", "WHAT"}, func(r audit.Record) []string {
 				return []string{fmt.Sprint(r.Seq), r.Time.Format(time.RFC3339), string(r.Type), r.Actor, r.Summary()}
 			})
 		},
 	}
-	textFlag(cmd, &store, "store", "only this `STORE`'s records")
-	textFlag(cmd, &run, "run", "only the records of the run with this `ID`")
-	a.timeFlag(cmd, &period.From, "from", "only records from this `TIME` on")
-	a.untilFlag(cmd, &period.To, "to", "only records up to this `TIME`")
+	cmdkit.TextFlag(cmd, &store, "store", "only this `STORE`'s records")
+	cmdkit.TextFlag(cmd, &run, "run", "only the records of the run with this `ID`")
+	a.TimeFlag(cmd, &period.From, "from", "only records from this `TIME` on")
+	a.UntilFlag(cmd, &period.To, "to", "only records up to this `TIME`")
 	return cmd
 }
 
@@ -78,10 +79,10 @@ func (a *app) auditKeyCommand() *cobra.Command {
 		Use: "key", Short: "Print the public key that checks the log", Example: "  keeptil audit key > audit.pub", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.withLog(cmd.Context(), "", func(_ state.Tx, publicKey string) error {
-				if a.json {
-					return a.emit(map[string]string{"public_key": publicKey})
+				if a.JSON {
+					return a.Emit(map[string]string{"public_key": publicKey})
 				}
-				a.say("%s", publicKey)
+				a.Say("%s", publicKey)
 				return nil
 			})
 		},
@@ -95,7 +96,7 @@ func (a *app) auditExportCommand() *cobra.Command {
 		Use: "export", Short: "Write the log and its signed checkpoint as JSON, to keep elsewhere",
 		Example: "  keeptil audit export --out audit.json\n  keeptil audit export --checkpoint-only > monday.json", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := checkReplaceable(out, "an audit export", func() bool {
+			err := cmdkit.CheckReplaceable(out, "an audit export", func() bool {
 				_, err := readExport(out)
 				return err == nil
 			})
@@ -104,7 +105,7 @@ func (a *app) auditExportCommand() *cobra.Command {
 			}
 			return a.withLog(cmd.Context(), "", func(tx state.Tx, publicKey string) error {
 				if out == "" {
-					a.emitted = true
+					a.Emitted = true
 					return audit.WriteExport(cmd.Context(), tx, publicKey, !checkpointOnly, a.Stdout)
 				}
 				file, err := renameio.NewPendingFile(out)
@@ -115,15 +116,15 @@ func (a *app) auditExportCommand() *cobra.Command {
 				if err := audit.WriteExport(cmd.Context(), tx, publicKey, !checkpointOnly, file); err != nil {
 					return err
 				}
-				if err := file.CloseAtomicallyReplace(); err != nil || !a.json {
+				if err := file.CloseAtomicallyReplace(); err != nil || !a.JSON {
 					return err
 				}
-				return a.emit(map[string]string{"file": out})
+				return a.Emit(map[string]string{"file": out})
 			})
 		},
 	}
 	cmd.Flags().BoolVar(&checkpointOnly, "checkpoint-only", false, "leave the records out; the checkpoint alone shows a later truncation")
-	textFlag(cmd, &out, "out", "write to `FILE`")
+	cmdkit.TextFlag(cmd, &out, "out", "write to `FILE`")
 	return cmd
 }
 

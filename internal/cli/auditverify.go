@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -41,20 +42,20 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 			if err != nil {
 				return a.unverified(err)
 			}
-			if a.json {
-				return a.emit(result)
+			if a.JSON {
+				return a.Emit(result)
 			}
-			a.say("The audit log verifies: %s, root %s.", plural(result.Records, "record"), result.Root)
+			a.Say("The audit log verifies: %s, root %s.", cmdkit.Plural(result.Records, "record"), result.Root)
 			if result.Checkpoints == 0 {
-				a.log("To catch a log that was cut short, keep `keeptil audit export --checkpoint-only` elsewhere, and give it as --checkpoint.")
+				a.Log("To catch a log that was cut short, keep `keeptil audit export --checkpoint-only` elsewhere, and give it as --checkpoint.")
 			}
 			return nil
 		},
 	}
 	cmd.Flags().StringArrayVar(&flags.checkpoints, "checkpoint", nil, "also check that the log extends the one exported to `FILE`")
-	textFlag(cmd, &flags.export, "export", "check the exported log in `FILE`, with no state")
-	textFlag(cmd, &flags.key, "key", "the `PUBLIC` key as audit key prints it, or a file with it")
-	textFlag(cmd, &flags.bundle, "bundle", "check the evidence that prove wrote to `FILE`, with no state")
+	cmdkit.TextFlag(cmd, &flags.export, "export", "check the exported log in `FILE`, with no state")
+	cmdkit.TextFlag(cmd, &flags.key, "key", "the `PUBLIC` key as audit key prints it, or a file with it")
+	cmdkit.TextFlag(cmd, &flags.bundle, "bundle", "check the evidence that prove wrote to `FILE`, with no state")
 	cmd.MarkFlagsMutuallyExclusive("bundle", "export")
 	cmd.MarkFlagsMutuallyExclusive("bundle", "checkpoint")
 	return cmd
@@ -62,8 +63,8 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 
 // unverified gives evidence that fails its own JSON.
 func (a *app) unverified(err error) error {
-	if _, unverified := errors.AsType[audit.VerifyError](err); unverified && a.json {
-		return errors.Join(err, a.emit(unverifiedJSON{Error: err.Error()}))
+	if _, unverified := errors.AsType[audit.VerifyError](err); unverified && a.JSON {
+		return errors.Join(err, a.Emit(unverifiedJSON{Error: err.Error()}))
 	}
 	return err
 }
@@ -87,27 +88,27 @@ func (a *app) verifyBundle(flags verifyFlags) error {
 	evidence, err := obligation.Verify(file, key)
 	if err != nil {
 		return err
-	} else if a.json {
-		return a.emit(bundleJSON{true, evidence})
+	} else if a.JSON {
+		return a.Emit(bundleJSON{true, evidence})
 	}
-	a.say("The bundle verifies. It was made at %s by %s, and says:", when(evidence.Time), evidence.Actor)
+	a.Say("The bundle verifies. It was made at %s by %s, and says:", cmdkit.When(evidence.Time), evidence.Actor)
 	for _, o := range evidence.Obligations {
-		a.line(a.Stdout, verdictStyles[o.Verdict], "  "+o.Name+": "+o.Verdict.Words())
+		a.Line(a.Stdout, verdictStyles[o.Verdict], "  "+o.Name+": "+o.Verdict.Words())
 		if o.Verdict != obligation.Met {
-			a.say("    %s", o.Reason)
+			a.Say("    %s", o.Reason)
 		}
 	}
 	if evidence.Offline {
-		a.say("No store was looked at.")
+		a.Say("No store was looked at.")
 	}
 	if evidence.Period == nil {
 		return nil
 	}
 	for _, breach := range evidence.Period.Breaches {
-		a.say("  Past breach of %s, at %s: %s", breach.Obligation, when(breach.Time), breach.What)
+		a.Say("  Past breach of %s, at %s: %s", breach.Obligation, cmdkit.When(breach.Time), breach.What)
 	}
 	if evidence.Period.Unlisted > 0 {
-		a.say("  It counts %s more.", number(int64(evidence.Period.Unlisted)))
+		a.Say("  It counts %s more.", cmdkit.Number(int64(evidence.Period.Unlisted)))
 	}
 	return nil
 }

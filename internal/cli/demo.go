@@ -11,6 +11,7 @@ import (
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/demo"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -58,11 +59,11 @@ func (a *app) demo(ctx context.Context, dir string, flags demoFlags) error {
 		return err
 	}
 	result := demoJSON{Dir: d.Dir, Policy: d.Policy, LeftOut: append([]string{}, d.LeftOut...), Try: []string{}}
-	if !a.json {
-		a.say("Made sample stores and a policy in %s.", d.Dir)
+	if !a.JSON {
+		a.Say("Made sample stores and a policy in %s.", d.Dir)
 	}
 	for _, why := range d.LeftOut {
-		a.log("Left out %s.", why)
+		a.Log("Left out %s.", why)
 	}
 	if flags.serve {
 		err = d.ForServing()
@@ -77,15 +78,15 @@ func (a *app) demo(ctx context.Context, dir string, flags demoFlags) error {
 		return err
 	}
 	for _, args := range d.Try {
-		result.Try = append(result.Try, commandLine(append(args, "-f", d.Policy)...))
+		result.Try = append(result.Try, cmdkit.CommandLine(append(args, "-f", d.Policy)...))
 	}
-	if a.json {
-		return a.emit(result)
+	if a.JSON {
+		return a.Emit(result)
 	}
-	a.say("")
-	a.line(a.Stdout, color.Bold, "With the hold released, more is due. Try these (`go install ./cmd/keeptil` gives you the program):")
+	a.Say("")
+	a.Line(a.Stdout, color.Bold, "With the hold released, more is due. Try these (`go install ./cmd/keeptil` gives you the program):")
 	for _, line := range result.Try {
-		a.say("  %s", line)
+		a.Say("  %s", line)
 	}
 	return nil
 }
@@ -95,12 +96,12 @@ func (a *app) runSteps(ctx context.Context, d *demo.Demo) (steps []demoStep, err
 	for _, args := range d.Steps {
 		process, output := a.Process, &bytes.Buffer{}
 		process.Args = slices.Concat(args, []string{"-f", d.Policy})
-		line := commandLine(process.Args...)
-		if a.json {
+		line := cmdkit.CommandLine(process.Args...)
+		if a.JSON {
 			process.Args, process.Stdout = append(process.Args, "--json"), output
 		} else {
-			a.say("")
-			a.line(a.Stdout, color.Bold, "$ "+line)
+			a.Say("")
+			a.Line(a.Stdout, color.Bold, "$ "+line)
 		}
 		if code := Run(ctx, process); code != 0 {
 			return nil, fmt.Errorf("`%s` ended with exit code %d", line, code)

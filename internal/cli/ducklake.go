@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
@@ -37,13 +38,13 @@ func (a *app) ducklakeCommand() *cobra.Command {
 		v.expireCommand(), v.cleanupCommand(), v.orphansCommand(), v.checkpointCommand(), v.setOptionCommand(), v.optionsCommand(),
 		v.snapshotsCommand(), v.tableInfoCommand(), v.listFilesCommand(), v.backupCommand(), v.mergeCommand(), v.rewriteCommand(), v.flushCommand(),
 	}
-	cmd := group("ducklake", "Do one job on a DuckLake, with no policy file", verbs...)
+	cmd := cmdkit.Group("ducklake", "Do one job on a DuckLake, with no policy file", verbs...)
 	cmd.Example = "  keeptil ducklake snapshots --catalog lake.ducklake\n  keeptil ducklake expire-snapshots --catalog sqlite:lake.sqlite --older-than 90d --dry-run"
 	for _, verb := range verbs {
-		textFlag(verb, &v.catalog, "catalog", "the `CATALOG`: a DuckDB file, sqlite:FILE, postgres://... or mysql://... (default: "+catalogVariable+", else the policy's only lake)")
-		textFlag(verb, &v.dataPath, "data-path", "the data's `PATH` or URL, in place of the one that the catalog records")
-		textFlag(verb, &v.metadataSchema, "metadata-schema", "the `SCHEMA` that has the catalog's tables")
-		textFlag(verb, &v.s3Endpoint, "s3-endpoint", "the `URL` of an S3 server other than Amazon's")
+		cmdkit.TextFlag(verb, &v.catalog, "catalog", "the `CATALOG`: a DuckDB file, sqlite:FILE, postgres://... or mysql://... (default: "+catalogVariable+", else the policy's only lake)")
+		cmdkit.TextFlag(verb, &v.dataPath, "data-path", "the data's `PATH` or URL, in place of the one that the catalog records")
+		cmdkit.TextFlag(verb, &v.metadataSchema, "metadata-schema", "the `SCHEMA` that has the catalog's tables")
+		cmdkit.TextFlag(verb, &v.s3Endpoint, "s3-endpoint", "the `URL` of an S3 server other than Amazon's")
 	}
 	return cmd
 }
@@ -73,8 +74,8 @@ func (v *lakeVerbs) guardingWriters(cmd *cobra.Command) *cobra.Command {
 
 // narrowing adds --schema and --table to a verb.
 func (v *lakeVerbs) narrowing(cmd *cobra.Command) *cobra.Command {
-	textFlag(cmd, &v.schema, "schema", "only this `SCHEMA`")
-	textFlag(cmd, &v.table, "table", "only this `TABLE`, or SCHEMA.TABLE")
+	cmdkit.TextFlag(cmd, &v.schema, "schema", "only this `SCHEMA`")
+	cmdkit.TextFlag(cmd, &v.table, "table", "only this `TABLE`, or SCHEMA.TABLE")
 	return cmd
 }
 
@@ -90,7 +91,7 @@ type lakeTarget struct {
 
 // target starts from the policy's settings for the lake, if it has any, and lets the flags override them.
 func (v *lakeVerbs) target() (t lakeTarget, err error) {
-	if t.policy, err = v.policyOrDefault(); err != nil {
+	if t.policy, err = v.PolicyOrDefault(); err != nil {
 		return t, err
 	}
 	dir, err := os.Getwd()
@@ -129,7 +130,7 @@ func (v *lakeVerbs) target() (t lakeTarget, err error) {
 		return t, retention.UsageError{Err: err}
 	}
 	secrets := append(t.config.Catalog.Secrets(), t.config.Storage.S3Endpoint.Secrets()...)
-	t.policy.Secrets, v.secrets = append(t.policy.Secrets, secrets...), append(v.secrets, secrets...)
+	t.policy.Secrets, v.Secrets = append(t.policy.Secrets, secrets...), append(v.Secrets, secrets...)
 	return t, nil
 }
 
@@ -191,5 +192,5 @@ func (v *lakeVerbs) again(t lakeTarget, args ...string) string {
 			args = append(args, flag[:]...)
 		}
 	}
-	return v.app.again(args...)
+	return v.app.Again(args...)
 }

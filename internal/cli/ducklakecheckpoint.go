@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 )
 
@@ -56,7 +57,7 @@ func (v *lakeVerbs) checkpoint(ctx context.Context, sweep bool) error {
 	}
 	err = t.read(ctx, func(lake *ducklake.Lake) error {
 		if !lake.HasOption("expire_older_than") {
-			v.log("note: nothing expires until the lake has an age for it: %s", v.again(t, "set-option", "expire_older_than", "90 days"))
+			v.Log("note: nothing expires until the lake has an age for it: %s", v.again(t, "set-option", "expire_older_than", "90 days"))
 		}
 		return nil
 	})
@@ -71,7 +72,7 @@ func (v *lakeVerbs) checkpoint(ctx context.Context, sweep bool) error {
 	var skipped []string
 	for _, step := range checkpointSteps(v.dryRun, t.orphans) {
 		if step.stage == ducklake.StageOrphans && t.orphans == nil {
-			v.log("note: orphaned files stay; to delete them too, add --orphans")
+			v.Log("note: orphaned files stay; to delete them too, add --orphans")
 			rows = append(rows, checkpointRow{Step: step.verb, Skipped: true})
 			continue
 		}
@@ -89,13 +90,13 @@ func (v *lakeVerbs) checkpoint(ctx context.Context, sweep bool) error {
 		}
 	}
 	if len(skipped) > 0 {
-		v.warn("skipped %s: %v", strings.Join(skipped, ", "), noDuckDB)
+		v.Warn("skipped %s: %v", strings.Join(skipped, ", "), noDuckDB)
 	}
 	header := map[bool]string{false: ">DONE", true: ">WOULD DO"}[v.dryRun]
-	return errors.Join(err, emitRows(v.app, rows, []string{"STEP", header}, func(r checkpointRow) []string {
+	return errors.Join(err, cmdkit.EmitRows(v.App, rows, []string{"STEP", header}, func(r checkpointRow) []string {
 		if r.Skipped {
 			return []string{r.Step, "skipped"}
 		}
-		return []string{r.Step, number(int64(r.Items))}
+		return []string{r.Step, cmdkit.Number(int64(r.Items))}
 	}))
 }

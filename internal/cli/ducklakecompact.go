@@ -7,12 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 )
 
 func (v *lakeVerbs) duckdbFlag(cmd *cobra.Command) {
-	textFlag(cmd, &v.duckdb, "duckdb", "the `PATH` of a duckdb program that has the DuckLake extension (default: from PATH)")
+	cmdkit.TextFlag(cmd, &v.duckdb, "duckdb", "the `PATH` of a duckdb program that has the DuckLake extension (default: from PATH)")
 }
 
 // compactingCommand is a verb that writes Parquet, which DuckDB does for us.
@@ -81,8 +82,8 @@ func (v *lakeVerbs) compact(ctx context.Context, verb string, work ducklake.Comp
 		rows = append(rows, ducklake.TableOf(items[i]))
 	}
 	return conclude(v, rows, err, func(rows []ducklake.Compacted) error {
-		return emitRows(v.app, rows, []string{"SCHEMA", "TABLE", ">FILES READ", ">FILES WRITTEN", ">ROWS FLUSHED"}, func(r ducklake.Compacted) []string {
-			return []string{r.Schema, r.Table, orDash(r.FilesProcessed, number), orDash(r.FilesCreated, number), orDash(r.RowsFlushed, number)}
+		return cmdkit.EmitRows(v.App, rows, []string{"SCHEMA", "TABLE", ">FILES READ", ">FILES WRITTEN", ">ROWS FLUSHED"}, func(r ducklake.Compacted) []string {
+			return []string{r.Schema, r.Table, cmdkit.OrDash(r.FilesProcessed, cmdkit.Number), cmdkit.OrDash(r.FilesCreated, cmdkit.Number), cmdkit.OrDash(r.RowsFlushed, cmdkit.Number)}
 		})
 	}, "DuckDB reported", "ask DuckDB for", "compaction")
 }

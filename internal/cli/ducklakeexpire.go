@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
@@ -26,7 +27,7 @@ func (v *lakeVerbs) olderThanFlag(cmd *cobra.Command, into *ducklake.Cutoff, oth
 		if word := strings.TrimSpace(text); strings.HasPrefix(word, "-") || strings.HasPrefix(word, "+") {
 			return notAge // a sign could be meant either way
 		}
-		at, notTime := v.parseTime(text)
+		at, notTime := v.ParseTime(text)
 		if *into = (ducklake.Cutoff{At: at}); notTime != nil {
 			return fmt.Errorf("%w, and %w", notTime, notAge)
 		}
@@ -87,8 +88,8 @@ func (v *lakeVerbs) expire(ctx context.Context, expiry ducklake.Expiry) error {
 		return !expired
 	})
 	if err = conclude(v, commits, err, v.showCommits, "Expired", "expire", "snapshot"); err == nil && len(commits) > 0 && !v.dryRun {
-		v.log("No file was deleted. To delete those that are now scheduled, once running queries have had time to end:")
-		v.log("  %s", v.again(t, "cleanup-old-files", "--older-than", "2d"))
+		v.Log("No file was deleted. To delete those that are now scheduled, once running queries have had time to end:")
+		v.Log("  %s", v.again(t, "cleanup-old-files", "--older-than", "2d"))
 	}
 	return err
 }
@@ -142,6 +143,6 @@ func (v *lakeVerbs) deleteFiles(ctx context.Context, job lakeJob) error {
 		rows[i] = pathRow{shorten(string(item.ID)), *item.Bytes}
 	}
 	return conclude(v, rows, err, func(rows []pathRow) error {
-		return emitRows(v.app, rows, []string{"PATH", ">SIZE"}, func(r pathRow) []string { return []string{r.Path, size(r.Bytes)} })
+		return cmdkit.EmitRows(v.App, rows, []string{"PATH", ">SIZE"}, func(r pathRow) []string { return []string{r.Path, cmdkit.Size(r.Bytes)} })
 	}, "Deleted", "delete", "file")
 }

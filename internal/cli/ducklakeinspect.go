@@ -11,24 +11,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 )
 
-func orDash[T any](value *T, text func(T) string) string {
-	if value == nil {
-		return "-"
-	}
-	return text(*value)
-}
-
 func (v *lakeVerbs) showCommits(commits []catalog.Commit) error {
-	return emitRows(v.app, commits, []string{">SNAPSHOT", "TIME", ">SCHEMA", "AUTHOR", "MESSAGE", "CHANGES"}, func(c catalog.Commit) []string {
+	return cmdkit.EmitRows(v.App, commits, []string{">SNAPSHOT", "TIME", ">SCHEMA", "AUTHOR", "MESSAGE", "CHANGES"}, func(c catalog.Commit) []string {
 		var changes []string
 		for _, kind := range slices.Sorted(maps.Keys(c.Changes)) {
 			changes = append(changes, kind+" "+strings.Join(c.Changes[kind], ", "))
 		}
-		return []string{fmt.Sprint(c.ID), when(c.Time), fmt.Sprint(c.SchemaVersion), orDash(c.Author, strings.Clone), orDash(c.Message, strings.Clone), strings.Join(changes, "; ")}
+		return []string{fmt.Sprint(c.ID), cmdkit.When(c.Time), fmt.Sprint(c.SchemaVersion), cmdkit.OrDash(c.Author, strings.Clone), cmdkit.OrDash(c.Message, strings.Clone), strings.Join(changes, "; ")}
 	})
 }
 
@@ -43,7 +37,7 @@ func (v *lakeVerbs) snapshotsCommand() *cobra.Command {
 			return v.showCommits(commits)
 		}),
 	}
-	textFlag(cmd, &v.table, "table", "only those that made or changed this `TABLE`, or SCHEMA.TABLE")
+	cmdkit.TextFlag(cmd, &v.table, "table", "only those that made or changed this `TABLE`, or SCHEMA.TABLE")
 	return cmd
 }
 
@@ -66,8 +60,8 @@ func (v *lakeVerbs) tableInfoCommand() *cobra.Command {
 			bar := func(block string, bytes int64) string {
 				return strings.Repeat(block, int((bytes*barWidth+largest-1)/largest))
 			}
-			return emitRows(v.app, tables, []string{"TABLE", ">FILES", ">BYTES", ">DELETE FILES", ">BYTES", "█ DATA  ░ DELETES"}, func(t ducklake.TableInfo) []string {
-				return []string{t.Schema + "." + t.Name, number(t.Files), size(t.Bytes), number(t.DeleteFiles), size(t.DeleteFileBytes), bar("█", t.Bytes) + bar("░", t.DeleteFileBytes)}
+			return cmdkit.EmitRows(v.App, tables, []string{"TABLE", ">FILES", ">BYTES", ">DELETE FILES", ">BYTES", "█ DATA  ░ DELETES"}, func(t ducklake.TableInfo) []string {
+				return []string{t.Schema + "." + t.Name, cmdkit.Number(t.Files), cmdkit.Size(t.Bytes), cmdkit.Number(t.DeleteFiles), cmdkit.Size(t.DeleteFileBytes), bar("█", t.Bytes) + bar("░", t.DeleteFileBytes)}
 			})
 		}),
 	})
@@ -82,8 +76,8 @@ func (v *lakeVerbs) listFilesCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return emitRows(v.app, files, []string{"TABLE", "DATA FILE", ">SIZE", "DELETE FILE", ">SIZE"}, func(f ducklake.ListedFile) []string {
-				return []string{f.Schema + "." + f.Table, f.Path, size(f.Bytes), orDash(f.DeletePath, strings.Clone), orDash(f.DeleteBytes, size)}
+			return cmdkit.EmitRows(v.App, files, []string{"TABLE", "DATA FILE", ">SIZE", "DELETE FILE", ">SIZE"}, func(f ducklake.ListedFile) []string {
+				return []string{f.Schema + "." + f.Table, f.Path, cmdkit.Size(f.Bytes), cmdkit.OrDash(f.DeletePath, strings.Clone), cmdkit.OrDash(f.DeleteBytes, cmdkit.Size)}
 			})
 		}),
 	}
@@ -95,7 +89,7 @@ func (v *lakeVerbs) listFilesCommand() *cobra.Command {
 		at.Version = &ids[0]
 		return nil
 	})
-	v.timeFlag(cmd, &at.Time, "snapshot-time", "as the lake was at this `TIME`")
+	v.TimeFlag(cmd, &at.Time, "snapshot-time", "as the lake was at this `TIME`")
 	cmd.MarkFlagsMutuallyExclusive("snapshot-version", "snapshot-time")
 	return v.narrowing(cmd)
 }
@@ -117,7 +111,9 @@ func (v *lakeVerbs) backupCommand() *cobra.Command {
 				return err
 			}
 			return conclude(v, []ducklake.Backup{backup}, nil, func(rows []ducklake.Backup) error {
-				return emitRows(v.app, rows, []string{"CATALOG", ">FILES", ">BYTES"}, func(b ducklake.Backup) []string { return []string{b.Catalog, number(b.Files), size(b.Bytes)} })
+				return cmdkit.EmitRows(v.App, rows, []string{"CATALOG", ">FILES", ">BYTES"}, func(b ducklake.Backup) []string {
+					return []string{b.Catalog, cmdkit.Number(b.Files), cmdkit.Size(b.Bytes)}
+				})
 			}, "Made", "make", "backup")
 		}),
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -41,7 +42,7 @@ func (v *lakeVerbs) run(ctx context.Context, t lakeTarget, j lakeJob) (items []r
 	}
 	var report *engine.Report
 	if v.dryRun {
-		err = v.withReadingEngine(ctx, t.policy, func(e *engine.Engine) error {
+		err = v.WithReadingEngine(ctx, t.policy, func(e *engine.Engine) error {
 			plan, err := e.Plan(ctx, engine.PlanRequest{Stores: stores, AdHoc: true})
 			if err != nil {
 				return err
@@ -60,7 +61,7 @@ func (v *lakeVerbs) run(ctx context.Context, t lakeTarget, j lakeJob) (items []r
 		if j.planned != nil {
 			request.Confirm = see
 		}
-		err = v.withEngine(ctx, t.policy, func(e *engine.Engine) (err error) {
+		err = v.WithEngine(ctx, t.policy, func(e *engine.Engine) (err error) {
 			report, err = e.Apply(ctx, request)
 			return err
 		})
@@ -74,11 +75,11 @@ func (v *lakeVerbs) troubles(report *engine.Report, stage string) error {
 		return nil
 	}
 	store := report.Stores[0]
-	v.notes(v.Stderr, "", store.Notes)
+	v.Notes(v.Stderr, "", store.Notes)
 	for _, rule := range report.Rules {
 		for _, reason := range slices.Sorted(maps.Keys(rule.Reasons)) {
 			if rule.Stage == stage {
-				v.warn("left %s as is: %s", plural(rule.Reasons[reason], "item"), reason)
+				v.Warn("left %s as is: %s", cmdkit.Plural(rule.Reasons[reason], "item"), reason)
 			}
 		}
 	}
@@ -99,6 +100,6 @@ func conclude[Row any](v *lakeVerbs, rows []Row, failure error, show func([]Row)
 	if v.dryRun {
 		did = "Dry run: would " + would
 	}
-	v.log("%s %s.", did, plural(int64(len(rows)), noun))
+	v.Log("%s %s.", did, cmdkit.Plural(int64(len(rows)), noun))
 	return failure
 }

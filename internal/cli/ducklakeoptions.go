@@ -7,12 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 )
 
 func (v *lakeVerbs) showOptions(rows []ducklake.OptionRow) error {
-	return emitRows(v.app, rows, []string{"OPTION", "VALUE", "SCOPE", "OF"}, func(r ducklake.OptionRow) []string {
-		return []string{r.Name, r.Value, r.Scope, orDash(r.Entry, strings.Clone)}
+	return cmdkit.EmitRows(v.App, rows, []string{"OPTION", "VALUE", "SCOPE", "OF"}, func(r ducklake.OptionRow) []string {
+		return []string{r.Name, r.Value, r.Scope, cmdkit.OrDash(r.Entry, strings.Clone)}
 	})
 }
 

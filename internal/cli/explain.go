@@ -7,6 +7,7 @@ import (
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -26,7 +27,7 @@ func (a *app) explainCommand() *cobra.Command {
 			if strings.TrimSpace(args[1]) == "" {
 				return retention.Usagef("the item's name is empty")
 			}
-			p, err := a.policy()
+			p, err := a.Policy()
 			if err != nil {
 				return err
 			}
@@ -34,12 +35,12 @@ func (a *app) explainCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.withReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
+			return a.WithReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
 				story, err := inspect.Explain(cmd.Context(), e, stores[0], args[1])
 				if err != nil {
 					return err
-				} else if a.json {
-					return a.emit(story)
+				} else if a.JSON {
+					return a.Emit(story)
 				}
 				a.tell(story)
 				return nil
@@ -49,8 +50,8 @@ func (a *app) explainCommand() *cobra.Command {
 }
 
 func (a *app) tell(story *inspect.Story) {
-	a.line(a.Stdout, color.Bold, fmt.Sprintf("%s in %s: %s", story.Item, story.Store, story.Standing))
-	fact := func(label, format string, args ...any) { a.say("  %-9s %s", label, fmt.Sprintf(format, args...)) }
+	a.Line(a.Stdout, color.Bold, fmt.Sprintf("%s in %s: %s", story.Item, story.Store, story.Standing))
+	fact := func(label, format string, args ...any) { a.Say("  %-9s %s", label, fmt.Sprintf(format, args...)) }
 	if story.Digest != "" {
 		fact("Digest", "%s", story.Digest)
 	}
@@ -61,13 +62,13 @@ func (a *app) tell(story *inspect.Story) {
 		fact("Rule", "none covers it")
 	}
 	if !story.Time.IsZero() {
-		fact("Time", "%s", when(story.Time))
+		fact("Time", "%s", cmdkit.When(story.Time))
 	}
 	for _, keeper := range story.KeptBy {
 		if keeper.Until.IsZero() {
 			fact("Kept by", "%s %s", keeper.Kind, keeper.Name)
 		} else {
-			fact("Kept by", "%s %s, until %s", keeper.Kind, keeper.Name, when(keeper.Until))
+			fact("Kept by", "%s %s, until %s", keeper.Kind, keeper.Name, cmdkit.When(keeper.Until))
 		}
 	}
 	switch {
@@ -75,7 +76,7 @@ func (a *app) tell(story *inspect.Story) {
 	case story.Earliest.IsZero():
 		fact("Can go", "not as things stand")
 	case story.Earliest.After(a.Clock()):
-		fact("Can go", "from %s", when(story.Earliest))
+		fact("Can go", "from %s", cmdkit.When(story.Earliest))
 	default:
 		fact("Can go", "now, at the next run")
 	}
@@ -83,20 +84,20 @@ func (a *app) tell(story *inspect.Story) {
 		fact("Done", "%d earlier batches, which --json lists", hidden)
 	}
 	for _, event := range story.History[max(len(story.History)-maxEventsShown, 0):] {
-		fact("Done", "%s: %s of %s by rule %s, in run %s (audit record %d)", when(event.Time), event.Action, plural(event.Items, "item"), event.Rule, event.Run, event.Record)
+		fact("Done", "%s: %s of %s by rule %s, in run %s (audit record %d)", cmdkit.When(event.Time), event.Action, cmdkit.Plural(event.Items, "item"), event.Rule, event.Run, event.Record)
 	}
 	if len(story.History) == 0 && !there {
 		fact("Done", "the audit log does not name it: something else removed it, or it never was there")
 	}
 	if !story.ListsSince.IsZero() {
-		fact("Note", "the item lists of runs up to %s have expired (audit.keep_items), so they may have named it", when(story.ListsSince))
+		fact("Note", "the item lists of runs up to %s have expired (audit.keep_items), so they may have named it", cmdkit.When(story.ListsSince))
 	}
 	for _, held := range story.Archived {
 		until := "for ever"
 		if !held.Until.IsZero() {
-			until = "until " + when(held.Until)
+			until = "until " + cmdkit.When(held.Until)
 		}
-		fact("Archived", "%s in archive %s, segment %s, %s", plural(held.Records, "record"), held.Archive, held.Segment, until)
+		fact("Archived", "%s in archive %s, segment %s, %s", cmdkit.Plural(held.Records, "record"), held.Archive, held.Segment, until)
 	}
 	for _, detail := range story.Details {
 		fact("Note", "%s", detail)

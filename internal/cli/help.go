@@ -24,10 +24,10 @@ func (a *app) addHelp(root *cobra.Command) {
 		switch {
 		case !*wantsVersion:
 			return listCommands(cmd, args)
-		case a.json:
-			return a.emit(map[string]string{"version": version()})
+		case a.JSON:
+			return a.Emit(map[string]string{"version": version()})
 		}
-		a.say("keeptil %s", version())
+		a.Say("keeptil %s", version())
 		return nil
 	}
 	root.SetOut(a.Stdout)
@@ -49,7 +49,7 @@ func (a *app) addHelp(root *cobra.Command) {
 // offerStores completes a store's name from the policy, wherever a command takes one.
 func (a *app) offerStores(cmd *cobra.Command) {
 	stores := func(_ *cobra.Command, given []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-		if p, err := a.policy(); err == nil {
+		if p, err := a.Policy(); err == nil {
 			for _, store := range p.Stores {
 				if !slices.Contains(given, store.Name) {
 					names = append(names, store.Name)

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 )
 
 func TestEveryCommandHasExamplesThatItUnderstandsAndIsInTheManual(t *testing.T) {
@@ -30,7 +32,7 @@ func TestEveryCommandHasExamplesThatItUnderstandsAndIsInTheManual(t *testing.T) 
 			visit(child)
 		}
 	}
-	visit((&app{}).rootCommand())
+	visit((&app{App: cmdkit.New(Process{}, kinds)}).rootCommand())
 }
 
 func TestVersionAndCompletion(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/policy"
@@ -16,7 +17,7 @@ import (
 )
 
 func (a *app) holdCommand() *cobra.Command {
-	return group("hold", "Keep data under a legal hold", a.holdAddCommand(), a.holdListCommand(), a.holdReleaseCommand())
+	return cmdkit.Group("hold", "Keep data under a legal hold", a.holdAddCommand(), a.holdListCommand(), a.holdReleaseCommand())
 }
 
 func (a *app) holdAddCommand() *cobra.Command {
@@ -27,7 +28,7 @@ func (a *app) holdAddCommand() *cobra.Command {
 		Example: `  keeptil hold add case-17 --store warehouse --match "table/main.orders" --reason "Dispute with a supplier"`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			hold.Name, hold.Owner = args[0], cmp.Or(hold.Owner, actor())
+			hold.Name, hold.Owner = args[0], cmp.Or(hold.Owner, cmdkit.Actor())
 			if err := legalhold.CheckName(hold.Name); err != nil {
 				return err
 			}
@@ -41,26 +42,26 @@ func (a *app) holdAddCommand() *cobra.Command {
 				}
 				return errors.Join(err, a.showHolds(report, func(h state.Hold) {
 					if report.Matched == nil {
-						a.say("Hold %s is in force on %s. What %s matches has not been counted.", h.Name, h.Store, h.Match)
+						a.Say("Hold %s is in force on %s. What %s matches has not been counted.", h.Name, h.Store, h.Match)
 						return
 					}
-					a.say("Hold %s is in force on %s. %s matches %s now.", h.Name, h.Store, h.Match, plural(report.Matched.Items, "item"))
+					a.Say("Hold %s is in force on %s. %s matches %s now.", h.Name, h.Store, h.Match, cmdkit.Plural(report.Matched.Items, "item"))
 				}))
 			})
 		},
 	}
-	textFlag(cmd, &store, "store", "the `STORE` in the policy")
-	singleFlag(cmd, "match", "hold only what this `GLOB` names (default: everything)", func(text string) error { return hold.Match.UnmarshalText([]byte(text)) })
-	a.timeFlag(cmd, &hold.From, "from", "hold only items from this `TIME` on")
-	a.untilFlag(cmd, &hold.To, "to", "hold only items up to this `TIME`")
-	textFlag(cmd, &hold.Reason, "reason", "why, as `TEXT` that stays in the audit log")
-	textFlag(cmd, &hold.Owner, "owner", "`WHO` answers for the hold (default: you)")
-	require(cmd, "store", "reason")
+	cmdkit.TextFlag(cmd, &store, "store", "the `STORE` in the policy")
+	cmdkit.SingleFlag(cmd, "match", "hold only what this `GLOB` names (default: everything)", func(text string) error { return hold.Match.UnmarshalText([]byte(text)) })
+	a.TimeFlag(cmd, &hold.From, "from", "hold only items from this `TIME` on")
+	a.UntilFlag(cmd, &hold.To, "to", "hold only items up to this `TIME`")
+	cmdkit.TextFlag(cmd, &hold.Reason, "reason", "why, as `TEXT` that stays in the audit log")
+	cmdkit.TextFlag(cmd, &hold.Owner, "owner", "`WHO` answers for the hold (default: you)")
+	cmdkit.Require(cmd, "store", "reason")
 	return cmd
 }
 
 func (a *app) withStore(ctx context.Context, name string, work func(*engine.Engine, policy.Store) error) error {
-	p, err := a.policy()
+	p, err := a.Policy()
 	if err != nil {
 		return err
 	}
@@ -70,13 +71,13 @@ func (a *app) withStore(ctx context.Context, name string, work func(*engine.Engi
 		_, err := p.Select(name)
 		return err
 	}
-	return a.withEngine(ctx, p, func(e *engine.Engine) error { return work(e, store) })
+	return a.WithEngine(ctx, p, func(e *engine.Engine) error { return work(e, store) })
 }
 
 func (a *app) showHolds(report *legalhold.Report, say func(state.Hold)) error {
-	defer a.notes(a.Stderr, "", report.Notes)
-	if a.json {
-		return a.emit(report)
+	defer a.Notes(a.Stderr, "", report.Notes)
+	if a.JSON {
+		return a.Emit(report)
 	}
 	for _, hold := range report.Holds {
 		say(hold)
@@ -89,23 +90,23 @@ func (a *app) holdListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List the holds in force", Example: "  keeptil hold list --all", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := a.policyWithState()
+			p, err := a.PolicyWithState()
 			if err != nil {
 				return err
 			}
-			return a.withReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
+			return a.WithReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
 				holds, err := e.Holds(cmd.Context())
 				if err != nil {
 					return err
 				}
 				if holds = slices.DeleteFunc(holds, func(h state.Hold) bool { return !all && !h.Active() }); len(holds) == 0 {
-					a.log("There are no holds.")
+					a.Log("There are no holds.")
 				}
-				return emitRows(a, holds, []string{"NAME", "STORE", "MATCH", "FROM", "TO", "OWNER", "PLACED", "RELEASED", "REASON"}, func(h state.Hold) []string {
+				return cmdkit.EmitRows(a.App, holds, []string{"NAME", "STORE", "MATCH", "FROM", "TO", "OWNER", "PLACED", "RELEASED", "REASON"}, func(h state.Hold) []string {
 					if h.Active() && h.Unresolved != nil {
 						h.Store += " (not reached yet)"
 					}
-					return []string{h.Name, h.Store, h.Match.String(), when(h.From), when(h.To), h.Owner, when(h.PlacedAt), when(h.ReleasedAt), h.Reason}
+					return []string{h.Name, h.Store, h.Match.String(), cmdkit.When(h.From), cmdkit.When(h.To), h.Owner, cmdkit.When(h.PlacedAt), cmdkit.When(h.ReleasedAt), h.Reason}
 				})
 			})
 		},
@@ -125,22 +126,22 @@ func (a *app) holdReleaseCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return a.showHolds(report, func(h state.Hold) { a.say("Hold %s on %s (%s) is released.", h.Name, h.Store, h.Match) })
+				return a.showHolds(report, func(h state.Hold) { a.Say("Hold %s on %s (%s) is released.", h.Name, h.Store, h.Match) })
 			}
 			if markerIn != "" {
 				return a.withStore(ctx, markerIn, func(e *engine.Engine, store policy.Store) error {
 					return show(legalhold.RemoveMarker(ctx, &e.Env, store, args[0], reason))
 				})
 			}
-			p, err := a.policy()
+			p, err := a.Policy()
 			if err != nil {
 				return err
 			}
-			return a.withEngine(ctx, p, func(e *engine.Engine) error { return show(legalhold.Release(ctx, &e.Env, args[0], reason)) })
+			return a.WithEngine(ctx, p, func(e *engine.Engine) error { return show(legalhold.Release(ctx, &e.Env, args[0], reason)) })
 		},
 	}
-	textFlag(cmd, &reason, "reason", "why, as `TEXT` that stays in the audit log")
-	textFlag(cmd, &markerIn, "unsafe-marker-in", "take the marker of a hold whose state is lost out of this `STORE`")
-	require(cmd, "reason")
+	cmdkit.TextFlag(cmd, &reason, "reason", "why, as `TEXT` that stays in the audit log")
+	cmdkit.TextFlag(cmd, &markerIn, "unsafe-marker-in", "take the marker of a hold whose state is lost out of this `STORE`")
+	cmdkit.Require(cmd, "reason")
 	return cmd
 }

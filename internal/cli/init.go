@@ -34,15 +34,15 @@ func (a *app) initCommand() *cobra.Command {
 }
 
 func (a *app) initPolicy(ctx context.Context, addresses []string) error {
-	taken := retention.Usagef("%s exists, and init overwrites nothing; name another file with -f", a.file)
-	if _, err := os.Lstat(a.file); err == nil {
+	taken := retention.Usagef("%s exists, and init overwrites nothing; name another file with -f", a.File)
+	if _, err := os.Lstat(a.File); err == nil {
 		return taken
 	}
-	dir, err := filepath.Abs(filepath.Dir(a.file))
+	dir, err := filepath.Abs(filepath.Dir(a.File))
 	if err != nil {
 		return err
 	}
-	at := config.Environment{Source: config.Source{File: a.file, Dir: dir, LookupEnv: os.LookupEnv}, Clock: a.Clock}
+	at := config.Environment{Source: config.Source{File: a.File, Dir: dir, LookupEnv: os.LookupEnv}, Clock: a.Clock}
 	var first policy.First
 	for i, address := range addresses {
 		if !slices.Contains(addresses[:i], address) {
@@ -55,7 +55,7 @@ func (a *app) initPolicy(ctx context.Context, addresses []string) error {
 	if _, err := policy.Parse(at.Source, text, kinds); err != nil {
 		return fmt.Errorf("the drafted policy is not valid, which is a fault in keeptil: %s", err.Error())
 	}
-	file, err := os.OpenFile(a.file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	file, err := os.OpenFile(a.File, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if errors.Is(err, fs.ErrExist) {
 		return taken
 	} else if err != nil {
@@ -65,14 +65,14 @@ func (a *app) initPolicy(ctx context.Context, addresses []string) error {
 	if err = errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	if a.json {
-		return a.emit(initJSON{a.file, first.Stores, append([]string{}, first.Variables...)})
+	if a.JSON {
+		return a.Emit(initJSON{a.File, first.Stores, append([]string{}, first.Variables...)})
 	}
-	a.say("Wrote %s, with %s. Guessed rules are commented out with %q: take in those that you want.", a.file, strings.Join(first.Stores, ", "), strings.TrimSpace(config.Guess))
+	a.Say("Wrote %s, with %s. Guessed rules are commented out with %q: take in those that you want.", a.File, strings.Join(first.Stores, ", "), strings.TrimSpace(config.Guess))
 	if len(first.Variables) > 0 {
-		a.say("Set these in the environment: %s.", strings.Join(first.Variables, ", "))
+		a.Say("Set these in the environment: %s.", strings.Join(first.Variables, ", "))
 	}
-	a.say("Then see what it would do: %s", a.again("plan"))
+	a.Say("Then see what it would do: %s", a.Again("plan"))
 	return nil
 }
 
@@ -85,7 +85,7 @@ func (a *app) discover(ctx context.Context, address string, at config.Environmen
 		if err != nil {
 			return retention.UsageError{Err: err}
 		}
-		shown, a.secrets = url.String(), append(a.secrets, url.Secrets()...)
+		shown, a.Secrets = url.String(), append(a.Secrets, url.Secrets()...)
 	} else if address, err = absolute(address); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -16,7 +17,7 @@ import (
 )
 
 func (a *app) lakefsCommand() *cobra.Command {
-	return group("lakefs", "Do one job on a lakeFS repository, with no policy file", a.lakefsGCCommand(), a.restoreBranchCommand())
+	return cmdkit.Group("lakefs", "Do one job on a lakeFS repository, with no policy file", a.lakefsGCCommand(), a.restoreBranchCommand())
 }
 
 type lakefsGCFlags struct {
@@ -37,7 +38,7 @@ func (a *app) lakefsGCCommand() *cobra.Command {
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.lakefsGC(cmd, flags) },
 	}
 	flags.addTo(cmd)
-	require(cmd, "repo")
+	cmdkit.Require(cmd, "repo")
 	duration := func(into **retention.Duration) func(string) error {
 		return func(text string) error {
 			*into = new(retention.Duration)
@@ -47,9 +48,9 @@ func (a *app) lakefsGCCommand() *cobra.Command {
 	cmd.Flags().Func("retention", "keep history for this `DURATION`, in place of the repository's GC rules", duration(&flags.retention))
 	cmd.Flags().Func("grace", "touch no file younger than this `DURATION` (default 25h)", duration(&flags.grace))
 	cmd.Flags().Func("tags", "`keep|ignore`: whether a tag keeps its data (default keep)", func(text string) error { return flags.tags.UnmarshalText([]byte(text)) })
-	textFlag(cmd, &flags.localRoot, "local-root", "the `FOLDER` of the server's local blockstore")
+	cmdkit.TextFlag(cmd, &flags.localRoot, "local-root", "the `FOLDER` of the server's local blockstore")
 	cmd.Flags().Func("s3-endpoint", "the `URL` of an S3 server other than Amazon's", func(text string) error { return flags.s3Endpoint.UnmarshalText([]byte(text)) })
-	textFlag(cmd, &flags.region, "region", "the S3 `REGION`")
+	cmdkit.TextFlag(cmd, &flags.region, "region", "the S3 `REGION`")
 	cmd.Flags().Func("ignore-references-from", "do not read the repositories that this `GLOB` matches for addresses in this one; can be repeated", func(text string) error {
 		glob, err := retention.ParseGlob(text)
 		flags.ignored = append(flags.ignored, glob)
@@ -79,7 +80,7 @@ func (a *app) lakefsGC(cmd *cobra.Command, flags lakefsGCFlags) error {
 		config.IgnoreReferencesFrom = flags.ignored
 	}
 	config.Storage.S3Endpoint, config.Storage.Region = cmp.Or(flags.s3Endpoint, config.Storage.S3Endpoint), cmp.Or(flags.region, config.Storage.Region)
-	a.secrets = append(a.secrets, flags.s3Endpoint.Secrets()...)
+	a.Secrets = append(a.Secrets, flags.s3Endpoint.Secrets()...)
 	if flags.localRoot != "" {
 		if config.Storage.LocalRoot, err = filepath.Abs(flags.localRoot); err != nil {
 			return err
@@ -87,31 +88,31 @@ func (a *app) lakefsGC(cmd *cobra.Command, flags lakefsGCFlags) error {
 	}
 	ctx := cmd.Context()
 	if flags.dryRun {
-		return a.withReadingEngine(ctx, p, func(e *engine.Engine) error {
+		return a.WithReadingEngine(ctx, p, func(e *engine.Engine) error {
 			plan, err := e.Plan(ctx, engine.PlanRequest{Stores: store, AdHoc: true})
 			if err != nil {
 				return err
 			}
 			defer plan.Close()
-			return a.deliverPlan(plan, flags.listed, "")
+			return a.DeliverPlan(plan, flags.listed, "")
 		})
 	}
-	confirm, err := a.confirmation(ctx, flags.yes)
+	confirm, err := a.Confirmation(ctx, flags.yes)
 	if err != nil {
 		return err
 	}
-	return a.withEngine(ctx, p, func(e *engine.Engine) error {
+	return a.WithEngine(ctx, p, func(e *engine.Engine) error {
 		report, err := e.Apply(ctx, engine.ApplyRequest{Command: "lakefs gc", Stores: store, AdHoc: true, Confirm: confirm})
 		if report == nil {
 			return err
 		}
-		if err := errors.Join(err, a.showReport(report)); err != nil {
+		if err := errors.Join(err, a.ShowReport(report)); err != nil {
 			return err
 		}
 		if report.Any(engine.Limited) {
-			a.log("Stopped by a limit of the policy. `%s` says how to approve it.", a.again("apply", store[0].Name))
+			a.Log("Stopped by a limit of the policy. `%s` says how to approve it.", a.Again("apply", store[0].Name))
 		}
-		return outcome(report)
+		return cmdkit.Outcome(report)
 	})
 }
 
@@ -149,9 +150,9 @@ func (a *app) restoreBranchCommand() *cobra.Command {
 		},
 	}
 	target.addTo(cmd)
-	textFlag(cmd, &request.Branch, "branch", "the deleted `BRANCH`")
-	textFlag(cmd, &request.As, "as", "give it another `NAME`")
-	textFlag(cmd, &request.Head, "head", "the `COMMIT` that an audit record gives, in place of the head at its latest deletion")
+	cmdkit.TextFlag(cmd, &request.Branch, "branch", "the deleted `BRANCH`")
+	cmdkit.TextFlag(cmd, &request.As, "as", "give it another `NAME`")
+	cmdkit.TextFlag(cmd, &request.Head, "head", "the `COMMIT` that an audit record gives, in place of the head at its latest deletion")
 	cmd.Flags().BoolVar(&request.Partial, "partial", false, "go ahead although some of its data has been collected")
 	return cmd
 }
@@ -162,7 +163,7 @@ func (a *app) restoreBranch(cmd *cobra.Command, target lakefsTarget, request lak
 		return err
 	}
 	config.GC, config.Restore, store[0].Limits = nil, &request, retention.Limits{}
-	return a.withEngine(cmd.Context(), p, func(e *engine.Engine) error {
+	return a.WithEngine(cmd.Context(), p, func(e *engine.Engine) error {
 		restored := restoredJSON{Repository: target.name(), Branch: request.As}
 		report, err := e.Apply(cmd.Context(), engine.ApplyRequest{
 			Command: "lakefs restore-branch", Stores: store, AdHoc: true,
@@ -172,14 +173,14 @@ func (a *app) restoreBranch(cmd *cobra.Command, target lakefsTarget, request lak
 			return err
 		}
 		result := report.Stores[0]
-		a.notes(a.Stderr, "", result.Notes)
+		a.Notes(a.Stderr, "", result.Notes)
 		if result.Status != engine.OK || restored.Head == "" {
 			return fmt.Errorf("%s@%s was not restored: %s", target.name(), request.Branch, cmp.Or(result.Error, "its repository is gone"))
 		}
-		if restored.Run = report.Run; a.json {
-			return a.emit(restored)
+		if restored.Run = report.Run; a.JSON {
+			return a.Emit(restored)
 		}
-		a.say("Restored %s@%s at commit %s.", restored.Repository, restored.Branch, restored.Head)
+		a.Say("Restored %s@%s at commit %s.", restored.Repository, restored.Branch, restored.Head)
 		return nil
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -21,8 +22,8 @@ import (
 type lakefsTarget struct{ repository, store string }
 
 func (t *lakefsTarget) addTo(cmd *cobra.Command) {
-	textFlag(cmd, &t.repository, "repo", "the `REPOSITORY`")
-	textFlag(cmd, &t.store, "store", "take the server and its settings from this `STORE` of the policy")
+	cmdkit.TextFlag(cmd, &t.repository, "repo", "the `REPOSITORY`")
+	cmdkit.TextFlag(cmd, &t.store, "store", "take the server and its settings from this `STORE` of the policy")
 }
 
 // lakefsScheme starts the names that lakectl takes.
@@ -39,7 +40,7 @@ func (a *app) lakefsStore(target lakefsTarget) (*policy.Policy, []policy.Store, 
 	if err != nil || !repository.IsLiteral() {
 		return nil, nil, nil, retention.Usagef("%q is not the name of one repository", target.repository)
 	}
-	p, err := a.policyOrDefault()
+	p, err := a.PolicyOrDefault()
 	if err != nil {
 		return nil, nil, nil, err
 	}
@@ -58,7 +59,7 @@ func (a *app) lakefsStore(target lakefsTarget) (*policy.Policy, []policy.Store, 
 	if lakectl != nil {
 		config.AccessKeyID, config.SecretAccessKey = lakectl.AccessKeyID, lakectl.SecretAccessKey
 		p.Secrets = append(p.Secrets, lakectl.SecretAccessKey.Reveal())
-		a.secrets = append(a.secrets, lakectl.SecretAccessKey.Reveal())
+		a.Secrets = append(a.Secrets, lakectl.SecretAccessKey.Reveal())
 	}
 	store.Config = config
 	return p, []policy.Store{store}, config, nil

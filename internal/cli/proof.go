@@ -6,6 +6,7 @@ import (
 
 	"github.com/fatih/color"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -16,13 +17,13 @@ var verdictStyles = map[obligation.Verdict]color.Attribute{
 
 // showProof writes prove's report, and returns its exit code.
 func (a *app) showProof(report *obligation.Report) error {
-	if !a.json {
+	if !a.JSON {
 		a.printProof(report)
-	} else if err := a.emit(report); err != nil {
+	} else if err := a.Emit(report); err != nil {
 		return err
 	}
 	if report.Fails() {
-		return exitEvidence
+		return cmdkit.ExitEvidence
 	}
 	return nil
 }
@@ -31,15 +32,15 @@ func (a *app) printProof(report *obligation.Report) {
 	counts := map[obligation.Verdict]int{}
 	for _, o := range report.Obligations {
 		counts[o.Verdict]++
-		a.line(a.Stdout, verdictStyles[o.Verdict], fmt.Sprintf("%s: %s (basis: %s)", o.Name, o.Verdict.Words(), o.Basis))
+		a.Line(a.Stdout, verdictStyles[o.Verdict], fmt.Sprintf("%s: %s (basis: %s)", o.Name, o.Verdict.Words(), o.Basis))
 		for _, finding := range o.Findings {
 			a.printFinding(o.From, finding)
 		}
-		a.say("")
+		a.Say("")
 	}
 	if period := report.Period; period != nil && len(period.Breaches) > 0 {
 		last := period.Breaches[len(period.Breaches)-1]
-		a.say("Past breaches: %d, which --json and --out list. One of %s, at %s: %s.", len(period.Breaches)+period.Unlisted, last.Obligation, when(last.Time), last.What)
+		a.Say("Past breaches: %d, which --json and --out list. One of %s, at %s: %s.", len(period.Breaches)+period.Unlisted, last.Obligation, cmdkit.When(last.Time), last.What)
 	}
 	var totals []string
 	for _, verdict := range obligation.Verdicts {
@@ -51,11 +52,11 @@ func (a *app) printProof(report *obligation.Report) {
 	if report.Offline {
 		summary += " No store was looked at."
 	}
-	a.line(a.Stdout, color.Bold, summary)
+	a.Line(a.Stdout, color.Bold, summary)
 }
 
 func (a *app) printFinding(from retention.Start, f obligation.Finding) {
-	a.say("  %s, %s %s from %s", f.Rule, f.Promise, f.Window, from)
+	a.Say("  %s, %s %s from %s", f.Rule, f.Promise, f.Window, from)
 	rows := [][]string{{"", ">LENGTH", "WAIT", "SETTING"}}
 	for i, term := range f.Terms {
 		rows = append(rows, []string{strings.Repeat("+", min(i, 1)), obligation.Length(term), term.What, term.Setting})
@@ -63,50 +64,50 @@ func (a *app) printFinding(from retention.Start, f obligation.Finding) {
 	if f.Total != nil && len(f.Terms) > 1 {
 		rows = append(rows, []string{"=", f.Total.String(), "", ""})
 	}
-	a.table(a.Stdout, "    ", rows)
+	a.Table(a.Stdout, "    ", rows)
 	verdict := fmt.Sprintf("    %s: %s", f.Verdict.Words(), f.Reason)
 	if !f.Date.IsZero() {
-		verdict += "; it fails at " + when(f.Date)
+		verdict += "; it fails at " + cmdkit.When(f.Date)
 	}
-	a.line(a.Stdout, verdictStyles[f.Verdict], verdict)
+	a.Line(a.Stdout, verdictStyles[f.Verdict], verdict)
 	for _, fix := range f.Fixes {
 		if advice := fix.Advice(f.Promise); !strings.Contains(f.Reason, advice) {
-			a.say("    or: %s", advice)
+			a.Say("    or: %s", advice)
 		}
 	}
 	if f.Observation != nil {
 		a.printObservation(f.Observation)
 	}
 	if f.Runs != nil {
-		a.line(a.Stdout, color.Faint, "    runs: "+f.Runs.String())
+		a.Line(a.Stdout, color.Faint, "    runs: "+f.Runs.String())
 	}
 	for _, assumption := range f.Assumptions {
-		a.line(a.Stdout, color.Faint, "    assumed: "+assumption)
+		a.Line(a.Stdout, color.Faint, "    assumed: "+assumption)
 	}
 }
 
 func (a *app) printObservation(o *obligation.Observation) {
-	example := func(s obligation.Sighting) string { return s.Item + " from " + when(s.Time) }
+	example := func(s obligation.Sighting) string { return s.Item + " from " + cmdkit.When(s.Time) }
 	if o.Oldest != nil {
-		a.say("    oldest: %s", example(*o.Oldest))
+		a.Say("    oldest: %s", example(*o.Oldest))
 	}
 	for _, s := range o.Overdue {
 		text := example(s)
 		if s.Pin != "" {
 			text += ", kept by " + s.Pin
 		}
-		a.say("    overdue: %s, such as %s", number(s.Count), text)
+		a.Say("    overdue: %s, such as %s", cmdkit.Number(s.Count), text)
 	}
 	for _, s := range o.Pinned {
-		a.say("    kept by %s: %s, such as %s", s.Pin, number(s.Count), example(s))
+		a.Say("    kept by %s: %s, such as %s", s.Pin, cmdkit.Number(s.Count), example(s))
 	}
 	for _, s := range o.Exceptions {
-		a.say("    lawful exception, under hold %s: %s, such as %s", s.Hold, number(s.Count), example(s))
+		a.Say("    lawful exception, under hold %s: %s, such as %s", s.Hold, cmdkit.Number(s.Count), example(s))
 	}
 	if o.How != "" {
-		a.line(a.Stdout, color.Faint, "    method: "+o.How)
+		a.Line(a.Stdout, color.Faint, "    method: "+o.How)
 	}
 	if len(o.NotObserved) > 0 {
-		a.line(a.Stdout, color.Faint, "    not observed: "+strings.Join(o.NotObserved, "; "))
+		a.Line(a.Stdout, color.Faint, "    not observed: "+strings.Join(o.NotObserved, "; "))
 	}
 }

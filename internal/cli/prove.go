@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/obligation"
@@ -34,17 +35,17 @@ func (a *app) proveCommand() *cobra.Command {
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.prove(cmd.Context(), flags) },
 	}
 	cmd.Flags().BoolVar(&flags.offline, "offline", false, "do the arithmetic from the policy alone, with no secrets")
-	textFlag(cmd, &flags.out, "out", "write signed evidence to `FILE`: a page if it ends in .html, else JSON")
+	cmdkit.TextFlag(cmd, &flags.out, "out", "write signed evidence to `FILE`: a page if it ends in .html, else JSON")
 	cmd.Flags().BoolVar(&flags.names, "names", false, "name the items in the evidence, which otherwise has their digests")
-	a.timeFlag(cmd, &flags.from, "from", "list past breaches from this `TIME` on")
-	a.untilFlag(cmd, &flags.to, "to", "list past breaches up to this `TIME`")
+	a.TimeFlag(cmd, &flags.from, "from", "list past breaches from this `TIME` on")
+	a.UntilFlag(cmd, &flags.to, "to", "list past breaches up to this `TIME`")
 	cmd.MarkFlagsMutuallyExclusive("offline", "from")
 	cmd.MarkFlagsMutuallyExclusive("offline", "to")
 	return cmd
 }
 
 func (a *app) policyToProve(flags proveFlags) (*policy.Policy, error) {
-	p, err := a.policy()
+	p, err := a.Policy()
 	if incomplete, ok := errors.AsType[policy.IncompleteError](err); ok && flags.offline && flags.out == "" {
 		p, err = incomplete.Policy, nil
 	}
@@ -72,13 +73,13 @@ func (a *app) prove(ctx context.Context, flags proveFlags) error {
 	if err != nil {
 		return err
 	}
-	if err := checkReplaceable(flags.out, "evidence", func() bool { return isEvidence(flags.out) }); err != nil {
+	if err := cmdkit.CheckReplaceable(flags.out, "evidence", func() bool { return isEvidence(flags.out) }); err != nil {
 		return err
 	}
 	if flags.offline && flags.out == "" {
 		return a.showProof(obligation.Offline(p, a.Clock()))
 	}
-	return a.withEngine(ctx, p, func(e *engine.Engine) (err error) {
+	return a.WithEngine(ctx, p, func(e *engine.Engine) (err error) {
 		var report *obligation.Report
 		if flags.offline {
 			report = obligation.Offline(p, a.Clock())
@@ -97,7 +98,7 @@ func (a *app) prove(ctx context.Context, flags proveFlags) error {
 			if err != nil {
 				return err
 			}
-			defer a.log("Saved. Whoever has the key from `%s` can check it: %s", a.again("audit", "key"), commandLine("audit", "verify", "--bundle", flags.out, "--key", "KEY"))
+			defer a.Log("Saved. Whoever has the key from `%s` can check it: %s", a.Again("audit", "key"), cmdkit.CommandLine("audit", "verify", "--bundle", flags.out, "--key", "KEY"))
 		}
 		return a.showProof(report)
 	})
@@ -112,7 +113,7 @@ func isEvidence(path string) bool {
 func (a *app) warnOfBreaches(p *policy.Policy) {
 	for _, o := range obligation.Offline(p, a.Clock()).Obligations {
 		if o.Verdict == obligation.Breached {
-			a.warn("obligation %s is breached by the policy itself: %s. `%s` shows the sum.", o.Name, o.Reason, a.again("prove", "--offline"))
+			a.Warn("obligation %s is breached by the policy itself: %s. `%s` shows the sum.", o.Name, o.Reason, a.Again("prove", "--offline"))
 		}
 	}
 }

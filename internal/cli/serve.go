@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/server"
@@ -36,10 +37,10 @@ type serving struct {
 
 func (a *app) serveCommand() *cobra.Command {
 	how := serving{announce: func(url string) error {
-		if a.json {
-			return a.emit(map[string]string{"url": url})
+		if a.JSON {
+			return a.Emit(map[string]string{"url": url})
 		}
-		a.say("Serving on %s", url)
+		a.Say("Serving on %s", url)
 		return nil
 	}}
 	cmd := &cobra.Command{
@@ -57,11 +58,11 @@ func (a *app) serveCommand() *cobra.Command {
 }
 
 func listenFlag(cmd *cobra.Command, into *policy.ListenAddress, usage string) {
-	singleFlag(cmd, "listen", usage, func(text string) error { return into.UnmarshalText([]byte(text)) })
+	cmdkit.SingleFlag(cmd, "listen", usage, func(text string) error { return into.UnmarshalText([]byte(text)) })
 }
 
 func (a *app) serve(ctx context.Context, how serving) error {
-	p, err := a.policy()
+	p, err := a.Policy()
 	if err != nil {
 		return err
 	}
@@ -70,19 +71,19 @@ func (a *app) serve(ctx context.Context, how serving) error {
 		Listen: cmp.Or(how.listen, p.Serve.Listen), Reload: how.hangups, Tables: lakeTables, ReadersBlock: isDuckDBFile, Poll: servePoll,
 		Log: slog.New(slog.NewTextHandler(a.Stderr, nil)),
 		Load: func() (*policy.Policy, error) {
-			p, err := policy.Load(a.file, kinds, os.LookupEnv)
+			p, err := policy.Load(a.File, kinds, os.LookupEnv)
 			if err == nil {
 				p.Serve.Tokens = append(p.Serve.Tokens, how.tokens...)
 			}
 			return p, err
 		},
 	}
-	if a.json {
+	if a.JSON {
 		options.Log = slog.New(slog.NewJSONHandler(a.Stderr, nil))
 	} else {
 		a.warnOfBreaches(p)
 	}
-	return a.withEngine(ctx, p, func(e *engine.Engine) error {
+	return a.WithEngine(ctx, p, func(e *engine.Engine) error {
 		options.Engine = e
 		s, err := server.New(ctx, options)
 		if err != nil {

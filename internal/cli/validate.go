@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/obligation"
 )
 
@@ -21,7 +22,7 @@ func (a *app) validateCommand() *cobra.Command {
 		Use: "validate", Short: "Check the policy and its variables, without contacting any store",
 		Example: "  keeptil validate -f prod.yaml", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			p, err := a.policy()
+			p, err := a.Policy()
 			if err != nil {
 				return err
 			}
@@ -37,14 +38,14 @@ func (a *app) validateCommand() *cobra.Command {
 			}
 			result.Contradictions = obligation.Contradictions(p)
 			for _, contradiction := range result.Contradictions {
-				a.warn("no policy can keep these promises, which contradict each other: %s.", contradiction.Reason)
+				a.Warn("no policy can keep these promises, which contradict each other: %s.", contradiction.Reason)
 			}
 			a.warnOfBreaches(p)
 			a.warnOfSharedKey(p)
-			if a.json {
-				return a.emit(result)
+			if a.JSON {
+				return a.Emit(result)
 			}
-			a.say("%s is valid: %s, %s.", p.File, plural(int64(len(result.Stores)), "store"), plural(int64(len(result.Rules)), "rule"))
+			a.Say("%s is valid: %s, %s.", p.File, cmdkit.Plural(int64(len(result.Stores)), "store"), cmdkit.Plural(int64(len(result.Rules)), "rule"))
 			return nil
 		},
 	}

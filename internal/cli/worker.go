@@ -29,7 +29,7 @@ func (a *app) work(ctx context.Context, tasks int) error {
 	if tasks < 1 {
 		return retention.Usagef("--tasks must be at least 1")
 	}
-	p, err := a.policy()
+	p, err := a.Policy()
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (a *app) work(ctx context.Context, tasks int) error {
 	if unset := p.Unset(); len(unset) > 0 { // a task of any store may come here
 		return unset
 	}
-	return a.withEngine(ctx, p, func(e *engine.Engine) error {
+	return a.WithEngine(ctx, p, func(e *engine.Engine) error {
 		if os.Getenv("KEEPTIL_ACTOR") == "" { // a machine may have several
 			e.Actor += fmt.Sprint(":", os.Getpid())
 		}
@@ -48,14 +48,14 @@ func (a *app) work(ctx context.Context, tasks int) error {
 		temporal.Log = slog.New(slog.NewTextHandler(a.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 		err := cluster.Worker{
 			Cluster: temporal, Engine: e, Tasks: tasks,
-			Reload: func() (*policy.Policy, error) { return policy.Load(a.file, kinds, os.LookupEnv) },
+			Reload: func() (*policy.Policy, error) { return policy.Load(a.File, kinds, os.LookupEnv) },
 			OnReady: func() {
-				a.log("Worker %s is polling task queue %s at %s.", e.Actor, p.Engine.TaskQueue, p.Engine.Temporal)
+				a.Log("Worker %s is polling task queue %s at %s.", e.Actor, p.Engine.TaskQueue, p.Engine.Temporal)
 			},
 		}.Serve(ctx)
-		if err != nil || !a.json {
+		if err != nil || !a.JSON {
 			return err
 		}
-		return a.emit(map[string]bool{"stopped": true})
+		return a.Emit(map[string]bool{"stopped": true})
 	})
 }

@@ -1,4 +1,4 @@
-package cli
+package cmdkit
 
 import (
 	"cmp"
@@ -18,30 +18,30 @@ import (
 	"github.com/keeptil/keeptil/internal/state"
 )
 
-// policy loads the policy file, which must exist.
-func (a *app) policy() (*policy.Policy, error) {
-	p, err := policy.Load(a.file, kinds, os.LookupEnv)
-	if errors.Is(err, fs.ErrNotExist) && !a.fileGiven {
+// Policy loads the policy file, which must exist.
+func (a *App) Policy() (*policy.Policy, error) {
+	p, err := policy.Load(a.File, a.Kinds, os.LookupEnv)
+	if errors.Is(err, fs.ErrNotExist) && !a.FileGiven {
 		return nil, retention.Usagef("%w; name one with -f, or try `keeptil demo`", err)
 	} else if err != nil {
 		return nil, err
 	}
-	a.secrets = append(a.secrets, p.Secrets...)
+	a.Secrets = append(a.Secrets, p.Secrets...)
 	return p, nil
 }
 
-// policyOrDefault is for a command that also works with no policy file, on the default state.
-func (a *app) policyOrDefault() (*policy.Policy, error) {
-	p, err := a.policy()
-	if !errors.Is(err, fs.ErrNotExist) || a.fileGiven {
+// PolicyOrDefault is for a command that also works with no policy file, on the default state.
+func (a *App) PolicyOrDefault() (*policy.Policy, error) {
+	p, err := a.Policy()
+	if !errors.Is(err, fs.ErrNotExist) || a.FileGiven {
 		return p, err
 	}
 	dir, err := os.Getwd()
 	return policy.Default(dir), err
 }
 
-// withEngine runs work on the policy's state, which it makes if there is none.
-func (a *app) withEngine(ctx context.Context, p *policy.Policy, work func(*engine.Engine) error) error {
+// WithEngine runs work on the policy's state, which it makes if there is none.
+func (a *App) WithEngine(ctx context.Context, p *policy.Policy, work func(*engine.Engine) error) error {
 	db, err := state.OpenFor(ctx, p)
 	if err != nil {
 		return err
@@ -49,23 +49,23 @@ func (a *app) withEngine(ctx context.Context, p *policy.Policy, work func(*engin
 	if err := a.checkNothingLeftBehind(ctx, p, db); err != nil {
 		return errors.Join(err, db.Close())
 	}
-	e := &engine.Engine{Env: session.Env{Policy: p, State: db, Clock: a.Clock, Actor: actor(), Margins: session.DefaultMargins()}}
+	e := &engine.Engine{Env: session.Env{Policy: p, State: db, Clock: a.Clock, Actor: Actor(), Margins: session.DefaultMargins()}}
 	if p.Engine.Temporal != "" {
 		workers := cluster.New(p.Engine)
 		defer workers.Close()
 		e.Workers = jobs.Workers{Queue: workers}
 	}
-	if isTerminal(a.Stderr) {
+	if IsTerminal(a.Stderr) {
 		e.OnProgress = a.showProgress
 	}
 	defer a.bar.clear()
 	return errors.Join(work(e), db.Close())
 }
 
-// withReadingEngine is withEngine for work that has nothing to remember: where there is no state, it leaves none behind.
-func (a *app) withReadingEngine(ctx context.Context, p *policy.Policy, work func(*engine.Engine) error) error {
+// WithReadingEngine is WithEngine for work that has nothing to remember: where there is no state, it leaves none behind.
+func (a *App) WithReadingEngine(ctx context.Context, p *policy.Policy, work func(*engine.Engine) error) error {
 	if !p.StateURL.IsZero() || state.Exists(p.State) {
-		return a.withEngine(ctx, p, work)
+		return a.WithEngine(ctx, p, work)
 	}
 	dir, err := os.MkdirTemp("", "keeptil-")
 	if err != nil {
@@ -74,11 +74,11 @@ func (a *app) withReadingEngine(ctx context.Context, p *policy.Policy, work func
 	defer os.RemoveAll(dir)
 	scratch := *p
 	scratch.State = filepath.Join(dir, "state.db")
-	return a.withEngine(ctx, &scratch, work)
+	return a.WithEngine(ctx, &scratch, work)
 }
 
-// actor is who the audit log says did it.
-func actor() string {
+// Actor is who the audit log says did it.
+func Actor() string {
 	name := "unknown"
 	if current, err := user.Current(); err == nil {
 		name = current.Username
@@ -87,12 +87,12 @@ func actor() string {
 	return cmp.Or(os.Getenv("KEEPTIL_ACTOR"), name+"@"+host)
 }
 
-// policyWithState is policyOrDefault for a command that reads the state. In a folder with
+// PolicyWithState is PolicyOrDefault for a command that reads the state. In a folder with
 // neither, an empty answer would pass for "no holds" or "nothing to verify".
-func (a *app) policyWithState() (*policy.Policy, error) {
-	p, err := a.policyOrDefault()
+func (a *App) PolicyWithState() (*policy.Policy, error) {
+	p, err := a.PolicyOrDefault()
 	if err == nil && p.File == "" && !state.Exists(p.State) {
-		return a.policy()
+		return a.Policy()
 	}
 	return p, err
 }

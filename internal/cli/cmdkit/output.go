@@ -1,4 +1,4 @@
-package cli
+package cmdkit
 
 import (
 	"encoding/json"
@@ -17,10 +17,11 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// plain is the style of most text.
-const plain = color.Reset
+// Plain is the style of most text.
+const Plain = color.Reset
 
-func isTerminal[T any](stream T) bool {
+// IsTerminal reports whether a reader or a writer is a terminal.
+func IsTerminal[T any](stream T) bool {
 	file, ok := any(stream).(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
@@ -28,7 +29,7 @@ func isTerminal[T any](stream T) bool {
 // paint is the only way by which text gets to the user, so that none of it can steer a terminal.
 func paint(to io.Writer, style color.Attribute, text string) string {
 	text = retention.Printable(text)
-	if style == plain || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !isTerminal(to) {
+	if style == Plain || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !IsTerminal(to) {
 		return text
 	}
 	pen := color.New(style)
@@ -36,40 +37,42 @@ func paint(to io.Writer, style color.Attribute, text string) string {
 	return pen.Sprint(text)
 }
 
-func (a *app) line(to io.Writer, style color.Attribute, text string) {
+// Line writes one line in a style.
+func (a *App) Line(to io.Writer, style color.Attribute, text string) {
 	a.bar.clear()
 	if _, err := fmt.Fprintln(to, paint(to, style, text)); err != nil && to == a.Stdout {
 		a.unwritten = fmt.Errorf("write the output: %w", err)
 	}
 }
 
-// say writes one line of a command's result.
-func (a *app) say(format string, args ...any) { a.line(a.Stdout, plain, fmt.Sprintf(format, args...)) }
+// Say writes one line of a command's result.
+func (a *App) Say(format string, args ...any) { a.Line(a.Stdout, Plain, fmt.Sprintf(format, args...)) }
 
-// log writes one line that is not the result.
-func (a *app) log(format string, args ...any) { a.line(a.Stderr, plain, fmt.Sprintf(format, args...)) }
+// Log writes one line that is not the result.
+func (a *App) Log(format string, args ...any) { a.Line(a.Stderr, Plain, fmt.Sprintf(format, args...)) }
 
-func (a *app) warn(format string, args ...any) {
-	a.line(a.Stderr, color.FgYellow, "warning: "+fmt.Sprintf(format, args...))
+// Warn writes a warning to stderr.
+func (a *App) Warn(format string, args ...any) {
+	a.Line(a.Stderr, color.FgYellow, "warning: "+fmt.Sprintf(format, args...))
 }
 
-// notes writes notes, each after a prefix.
-func (a *app) notes(to io.Writer, prefix string, notes []retention.Note) {
+// Notes writes notes, each after a prefix.
+func (a *App) Notes(to io.Writer, prefix string, notes []retention.Note) {
 	for _, note := range notes {
 		switch note.Level {
 		case retention.Info:
-			a.line(to, plain, prefix+"note: "+note.Text)
+			a.Line(to, Plain, prefix+"note: "+note.Text)
 		case retention.Warning:
-			a.line(to, color.FgYellow, prefix+"warning: "+note.Text)
+			a.Line(to, color.FgYellow, prefix+"warning: "+note.Text)
 		case retention.Failure: // it is in the store's error
 		}
 	}
 }
 
-// emit writes one JSON value on one line.
-func (a *app) emit(value any) error {
+// Emit writes one JSON value on one line.
+func (a *App) Emit(value any) error {
 	a.bar.clear()
-	a.emitted = true
+	a.Emitted = true
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
@@ -85,23 +88,23 @@ func (a *app) emit(value any) error {
 // rawControls are the characters that JSON may leave as they are, and a terminal would obey.
 var rawControls = regexp.MustCompile(`[\x7f-\x9f\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
 
-// emitRows writes a list as JSON, or as a table with one row of cells for each element.
-func emitRows[T any](a *app, rows []T, header []string, cells func(T) []string) error {
-	if a.json {
-		return a.emit(append([]T{}, rows...))
+// EmitRows writes a list as JSON, or as a table with one row of cells for each element.
+func EmitRows[T any](a *App, rows []T, header []string, cells func(T) []string) error {
+	if a.JSON {
+		return a.Emit(append([]T{}, rows...))
 	}
 	lines := [][]string{header}
 	for _, row := range rows {
 		lines = append(lines, cells(row))
 	}
 	if len(rows) > 0 {
-		a.table(a.Stdout, "", lines)
+		a.Table(a.Stdout, "", lines)
 	}
 	return nil
 }
 
-// table lines up cells under a header. A column whose header starts with > is set to the right.
-func (a *app) table(to io.Writer, indent string, rows [][]string) {
+// Table lines up cells under a header. A column whose header starts with > is set to the right.
+func (a *App) Table(to io.Writer, indent string, rows [][]string) {
 	a.bar.clear()
 	widths := make([]int, len(rows[0]))
 	text := func(row, column int) string {
@@ -124,29 +127,32 @@ func (a *app) table(to io.Writer, indent string, rows [][]string) {
 				cells[column] = runewidth.FillRight(text(row, column), width)
 			}
 		}
-		style := plain
+		style := Plain
 		if row == 0 {
 			style = color.Bold
 		}
-		a.line(to, style, strings.TrimRight(indent+strings.Join(cells, "  "), " "))
+		a.Line(to, style, strings.TrimRight(indent+strings.Join(cells, "  "), " "))
 	}
 }
 
-func number(n int64) string { return humanize.Comma(n) }
+// Number spells a count with commas.
+func Number(n int64) string { return humanize.Comma(n) }
 
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+// Size spells bytes in binary units.
+func Size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
-func plural(n int64, noun string) string {
+// Plural spells a count with its noun.
+func Plural(n int64, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
-	return number(n) + " " + noun
+	return Number(n) + " " + noun
 }
 
 var shellWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// commandLine spells a keeptil command so that a shell gives it these very arguments.
-func commandLine(args ...string) string {
+// CommandLine spells a keeptil command so that a shell gives it these very arguments.
+func CommandLine(args ...string) string {
 	line := "keeptil"
 	for _, arg := range args {
 		if !shellWord.MatchString(arg) {
@@ -157,17 +163,26 @@ func commandLine(args ...string) string {
 	return line
 }
 
-// again is commandLine for a command on the same policy as this one.
-func (a *app) again(args ...string) string {
-	if a.fileGiven {
-		args = append(args, "-f", a.file)
+// Again is CommandLine for a command on the same policy as this one.
+func (a *App) Again(args ...string) string {
+	if a.FileGiven {
+		args = append(args, "-f", a.File)
 	}
-	return commandLine(args...)
+	return CommandLine(args...)
 }
 
-func when(t time.Time) string {
+// When spells a time, or a dash for none.
+func When(t time.Time) string {
 	if t.IsZero() {
 		return "-"
 	}
 	return retention.FormatTime(t)
+}
+
+// OrDash spells a value, or a dash for none.
+func OrDash[T any](value *T, text func(T) string) string {
+	if value == nil {
+		return "-"
+	}
+	return text(*value)
 }

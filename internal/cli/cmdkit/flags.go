@@ -1,4 +1,4 @@
-package cli
+package cmdkit
 
 import (
 	"errors"
@@ -12,8 +12,8 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// singleFlag adds a flag that refuses a second value: --match a --match b must not hold b alone.
-func singleFlag(cmd *cobra.Command, name, usage string, set func(string) error) {
+// SingleFlag adds a flag that refuses a second value: --match a --match b must not hold b alone.
+func SingleFlag(cmd *cobra.Command, name, usage string, set func(string) error) {
 	cmd.Flags().Func(name, usage, func(text string) error {
 		if cmd.Flags().Changed(name) {
 			return errors.New("the flag is given twice, and takes one value")
@@ -22,18 +22,18 @@ func singleFlag(cmd *cobra.Command, name, usage string, set func(string) error) 
 	})
 }
 
-// timeFlag adds a flag that takes an ISO 8601 time, "now", or a duration from now such as +30d or -1h.
-func (a *app) timeFlag(cmd *cobra.Command, into *time.Time, name, usage string) {
-	singleFlag(cmd, name, usage, func(text string) (err error) {
-		*into, err = a.parseTime(text)
+// TimeFlag adds a flag that takes an ISO 8601 time, "now", or a duration from now such as +30d or -1h.
+func (a *App) TimeFlag(cmd *cobra.Command, into *time.Time, name, usage string) {
+	SingleFlag(cmd, name, usage, func(text string) (err error) {
+		*into, err = a.ParseTime(text)
 		return err
 	})
 }
 
-// untilFlag is timeFlag for the end of a period, where a date alone includes that whole day.
-func (a *app) untilFlag(cmd *cobra.Command, into *time.Time, name, usage string) {
-	singleFlag(cmd, name, usage, func(text string) (err error) {
-		*into, err = a.parseTime(text)
+// UntilFlag is TimeFlag for the end of a period, where a date alone includes that whole day.
+func (a *App) UntilFlag(cmd *cobra.Command, into *time.Time, name, usage string) {
+	SingleFlag(cmd, name, usage, func(text string) (err error) {
+		*into, err = a.ParseTime(text)
 		if _, notDate := time.Parse(time.DateOnly, strings.TrimSpace(text)); notDate == nil {
 			*into = into.Add(retention.Day - time.Nanosecond)
 		}
@@ -41,7 +41,8 @@ func (a *app) untilFlag(cmd *cobra.Command, into *time.Time, name, usage string)
 	})
 }
 
-func (a *app) parseTime(text string) (time.Time, error) {
+// ParseTime reads the value of a TimeFlag.
+func (a *App) ParseTime(text string) (time.Time, error) {
 	now, word := a.Clock().UTC(), strings.ToLower(strings.TrimSpace(text))
 	if word == "now" {
 		return now, nil
@@ -61,9 +62,9 @@ func (a *app) parseTime(text string) (time.Time, error) {
 	return t, err
 }
 
-// textFlag adds a flag that cannot be blank, as it would be from a variable that is not set.
-func textFlag(cmd *cobra.Command, into *string, name, usage string) {
-	singleFlag(cmd, name, usage, func(text string) error {
+// TextFlag adds a flag that cannot be blank, as it would be from a variable that is not set.
+func TextFlag(cmd *cobra.Command, into *string, name, usage string) {
+	SingleFlag(cmd, name, usage, func(text string) error {
 		if *into = text; strings.TrimSpace(text) == "" {
 			return errors.New("it is empty")
 		}
@@ -71,14 +72,15 @@ func textFlag(cmd *cobra.Command, into *string, name, usage string) {
 	})
 }
 
-func require(cmd *cobra.Command, flags ...string) {
+// Require makes the flags mandatory.
+func Require(cmd *cobra.Command, flags ...string) {
 	for _, name := range flags {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))
 	}
 }
 
-// checkReplaceable keeps --out from overwriting anything but an earlier file of the same sort.
-func checkReplaceable(path, sort string, isSame func() bool) error {
+// CheckReplaceable keeps --out from overwriting anything but an earlier file of the same sort.
+func CheckReplaceable(path, sort string, isSame func() bool) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && (info.Size() == 0 || isSame()) {
 		return nil

@@ -1,4 +1,4 @@
-package cli
+package cmdkit
 
 import (
 	"io"
@@ -41,7 +41,7 @@ func (p *progress) drop() {
 	}
 }
 
-func (a *app) showProgress(now session.Progress) {
+func (a *App) showProgress(now session.Progress) {
 	p := &a.bar
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
