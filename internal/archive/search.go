@@ -102,6 +102,7 @@ func (a *Answer) Each(ctx context.Context, visit func(Found) error) error {
 			return err
 		}
 		record := retention.Record{ID: retention.ID(id), Name: retention.ID(name), Parent: retention.ID(parent), Seq: uint64(seq), Data: data}
+		record.ArchivedAt = a.catalog[i].ArchivedAt
 		if timed {
 			record.Time = time.Unix(second, nano).UTC()
 		}
