@@ -1,0 +1,120 @@
+// Package sweep is the storage side of deleting the files that nothing refers to any more: it lists them,
+// looks at them, deletes them, and tells whether a delete frees their bytes. What refers to a file is for each kind to know.
+package sweep
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"iter"
+
+	"github.com/keeptil/keeptil/internal/blob"
+)
+
+// Storage reaches files in directories and buckets, and opens each bucket once. It is not safe for concurrent use.
+type Storage struct {
+	Options blob.Options
+	buckets map[blob.Place]blob.Bucket
+}
+
+// Bucket returns the bucket that a place is in. It stays open until Close.
+func (s *Storage) Bucket(ctx context.Context, place blob.Place) (blob.Bucket, error) {
+	if bucket, open := s.buckets[place.Root()]; open {
+		return bucket, nil
+	}
+	bucket, err := blob.Open(ctx, place, s.Options)
+	if err != nil {
+		return nil, err
+	}
+	if s.buckets == nil {
+		s.buckets = map[blob.Place]blob.Bucket{}
+	}
+	s.buckets[place.Root()] = bucket
+	return bucket, nil
+}
+
+// Close closes the buckets.
+func (s *Storage) Close() (err error) {
+	for _, bucket := range s.buckets {
+		err = errors.Join(err, bucket.Close())
+	}
+	s.buckets = nil
+	return err
+}
+
+// Detail says what a listing must tell of each file.
+type Detail bool
+
+// In a local folder, a listing of keys alone saves a system call for each file.
+const (
+	KeysOnly      Detail = false
+	SizesAndTimes Detail = true
+)
+
+// List visits the files under a folder, in the order of their keys, and reports whether the folder exists.
+//
+// List before you read the references. A file that is committed in between then counts as referred to.
+// The other way round it would be listed, and look unused.
+func (s *Storage) List(ctx context.Context, folder blob.Place, detail Detail, visit func(blob.Object) error) (exists bool, err error) {
+	bucket, err := s.Bucket(ctx, folder)
+	if err != nil {
+		return false, err
+	}
+	var files iter.Seq2[blob.Object, error]
+	if detail == KeysOnly {
+		files = blob.Keys(ctx, bucket, folder.Key)
+	} else {
+		files = bucket.List(ctx, folder.Key)
+	}
+	for file, err := range files {
+		// Once a file has been listed, a folder that is missing means a listing that was cut short.
+		if errors.Is(err, fs.ErrNotExist) && !exists {
+			return false, nil
+		}
+		if err != nil {
+			return exists, err
+		}
+		exists = true
+		if err := visit(file); err != nil {
+			return true, err
+		}
+	}
+	return true, nil
+}
+
+// Stat returns those of the places that exist.
+func (s *Storage) Stat(ctx context.Context, places []blob.Place) (map[blob.Place]blob.Object, error) {
+	found := map[blob.Place]blob.Object{}
+	err := s.inEachBucket(ctx, places, func(root blob.Place, bucket blob.Bucket, keys []string) error {
+		files, err := blob.StatAll(ctx, bucket, keys)
+		for key, file := range files {
+			found[root.At(key)] = file
+		}
+		return err
+	})
+	return found, err
+}
+
+// Delete deletes files. One that is already gone is no error.
+func (s *Storage) Delete(ctx context.Context, places []blob.Place) error {
+	return s.inEachBucket(ctx, places, func(_ blob.Place, bucket blob.Bucket, keys []string) error {
+		return bucket.Delete(ctx, keys)
+	})
+}
+
+func (s *Storage) inEachBucket(ctx context.Context, places []blob.Place, work func(root blob.Place, bucket blob.Bucket, keys []string) error) error {
+	keys := map[blob.Place][]string{}
+	for _, place := range places {
+		keys[place.Root()] = append(keys[place.Root()], place.Key)
+	}
+	for root := range keys {
+		bucket, err := s.Bucket(ctx, root)
+		if err != nil {
+			return err
+		}
+		if err := work(root, bucket, keys[root]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
