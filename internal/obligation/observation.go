@@ -87,7 +87,9 @@ func (o *Observation) sighting(f retention.Finding) Sighting {
 	for _, keeper := range f.Keepers {
 		// A rule's window that ends too late is the arithmetic's to report.
 		isWindow := keeper.Kind == retention.ByRule && !keeper.Until.IsZero()
-		if !isWindow && keeper.Keeps(deadline) {
+		// Young data is often protected for a while: every run is unfinished at first.
+		isEarly := keeper.Kind == retention.ByProtection && f.Standing == retention.Live
+		if !isWindow && !isEarly && keeper.Keeps(deadline) {
 			return s.keptBy(keeper)
 		}
 	}

@@ -21,6 +21,8 @@ const (
 	ByObligation KeeperKind = "obligation"
 	ByRestore    KeeperKind = "restore"
 	ByLimit      KeeperKind = "limit"
+	// ByProtection is a safeguard that the policy can turn off, such as the one for unfinished runs.
+	ByProtection KeeperKind = "protection"
 	// ByDoubt is something that keeptil cannot tell or cannot do, and so deletes nothing.
 	ByDoubt KeeperKind = "doubt"
 )
@@ -42,7 +44,7 @@ func Neighbour(hold, place string) Keeper {
 
 // IsReference reports whether the keeper is something in the store, whose name is the user's data.
 func (k Keeper) IsReference() bool {
-	return !slices.Contains([]KeeperKind{ByRule, ByHold, ByNeighbour, ByObligation, ByRestore, ByLimit, ByDoubt}, k.Kind)
+	return !slices.Contains([]KeeperKind{ByRule, ByHold, ByNeighbour, ByObligation, ByRestore, ByLimit, ByProtection, ByDoubt}, k.Kind)
 }
 
 // String is what follows "kept by" in a sentence.

@@ -26,7 +26,10 @@ type Run struct {
 	Holds    Holds
 	Minimums Minimums
 	Restored RestoredUntil
-	Memos    Memos
+	// FirstDeleted has, for each record in Restored, when it was archived and so first left the store.
+	// That is its Times.Deleted. It is zero where the restore did not note it.
+	FirstDeleted map[ID]time.Time
+	Memos        Memos
 	// KindMemos are shared by all the stores of this kind that use the state, in the policy or not.
 	KindMemos Memos
 	// Places has a memo for each place that has had data and that the server may stop listing, such as a deleted

@@ -24,8 +24,9 @@ type restoredChunk struct {
 type restoredRecord struct {
 	ID retention.ID `json:"id"`
 	// Digest is that of the record's data, and tells whether the application has changed it since.
-	Digest  []byte `json:"digest"`
-	Segment string `json:"segment"`
+	Digest     []byte    `json:"digest"`
+	Segment    string    `json:"segment"`
+	ArchivedAt time.Time `json:"archived_at,omitzero"`
 }
 
 // restoredRecords is what a session knows of its store's restored data.
@@ -46,6 +47,7 @@ func (s *Session) loadRestored(ctx context.Context) error {
 		return err
 	}
 	s.Run.Restored = retention.RestoredUntil{}
+	s.Run.FirstDeleted = map[retention.ID]time.Time{}
 	s.restored = restoredRecords{byID: map[retention.ID]restoredRecord{}, chunks: map[string]time.Time{}, damaged: map[string]bool{}}
 	// A name starts with its run's id, so a later restore of a record replaces an earlier one.
 	for _, name := range slices.Sorted(maps.Keys(memos)) {
@@ -57,6 +59,7 @@ func (s *Session) loadRestored(ctx context.Context) error {
 		for _, record := range chunk.Records {
 			s.restored.byID[record.ID] = record
 			s.Run.Restored[record.ID] = chunk.Until
+			s.Run.FirstDeleted[record.ID] = record.ArchivedAt
 		}
 	}
 	return nil
@@ -69,7 +72,7 @@ func (s *Session) RememberRestored(ctx context.Context, records []retention.Reco
 	}
 	chunk := restoredChunk{Until: until}
 	for _, record := range records {
-		chunk.Records = append(chunk.Records, restoredRecord{ID: record.ID, Digest: dataDigest(record), Segment: sources[record.ID]})
+		chunk.Records = append(chunk.Records, restoredRecord{ID: record.ID, Digest: dataDigest(record), Segment: sources[record.ID], ArchivedAt: record.ArchivedAt})
 	}
 	text, err := json.Marshal(chunk)
 	if err != nil {
