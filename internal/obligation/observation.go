@@ -74,6 +74,9 @@ func (o *Observation) See(f retention.Finding) {
 
 func (o *Observation) sighting(f retention.Finding) Sighting {
 	s := Sighting{Item: f.Names.Own().Text, Time: f.Times.Start(o.from).UTC(), Count: max(f.Count, 1)}
+	if slices.Contains(f.MayBeOlder, o.from) && !s.Time.Before(o.cutoff) {
+		s.Time = time.Time{}
+	}
 	for _, keeper := range f.Keepers {
 		if keeper.Kind == retention.ByHold {
 			s.Hold = keeper.Name

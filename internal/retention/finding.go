@@ -68,6 +68,9 @@ type Finding struct {
 	Standing Standing
 	// Times are when its clocks started. One that cannot be told is zero, which makes a verdict unknown.
 	Times Times
+	// MayBeOlder lists the clocks for which Times has only the latest possible start.
+	// Such a time can show that the item is overdue, but never that it is not.
+	MayBeOlder []Start
 	// Current is set while it has not been deleted, overwritten or expired, so that no clock from deleted has started.
 	Current bool
 	// Count is how many things it stands for; 0 means one.
