@@ -46,3 +46,43 @@ func FuzzLine(f *testing.F) {
 		}
 	})
 }
+
+// Readers tell copies of one record by a digest of its data, so those bytes go in as they are.
+func TestTheStoredFormOfALine(t *testing.T) {
+	const data = `{"a": "<\u0041` + "\u2028" + `"}`
+	for want, record := range map[string]retention.Record{
+		`{"id":"1","name":"<n>","data":` + data + "}\n": {ID: "1", Name: "<n>", Data: []byte(data)},
+		`{"id":"base64:/w==","name":"n","parent":"p","time":"2030-01-02T03:04:05.000000006Z","seq":7,"data":{}}` + "\n": {
+			ID: "\xff", Name: "n", Parent: "p", Time: time.Date(2030, 1, 2, 3, 4, 5, 6, time.UTC), Seq: 7, Data: []byte("{\n}"),
+		},
+	} {
+		line, err := appendLine(nil, record)
+		if string(line) != want || err != nil {
+			t.Errorf("got %q (%v), want %q", line, err, want)
+		}
+	}
+	if line, err := appendLine(nil, retention.Record{Time: time.Date(10_000, 1, 1, 0, 0, 0, 0, time.UTC), Data: []byte("{}")}); err == nil {
+		t.Errorf("%s could not be read back", line)
+	}
+}
+
+// With encoding/json, archiving a stream would take about a third more CPU time.
+func BenchmarkLine(b *testing.B) {
+	record := retention.Record{
+		ID: "EVENTS/123456@1790000000000000000", Name: "EVENTS/events.thread.123456", Time: time.Unix(1_790_000_000, 0).UTC(), Seq: 123456,
+		Data: []byte(`{"stream":"EVENTS","subject":"events.thread.123456","payload":"` + strings.Repeat("lorem ipsum ", 17) + `"}`),
+	}
+	line := make([]byte, 0, 1000)
+	for name, write := range map[string]func() ([]byte, error){
+		"fast":     func() ([]byte, error) { return appendLine(line, record) },
+		"standard": func() ([]byte, error) { return json.Marshal(record) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				if _, err := write(); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

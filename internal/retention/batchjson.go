@@ -3,60 +3,78 @@ package retention
 import (
 	"bytes"
 	"encoding/json"
-	"slices"
-	"strconv"
+	"time"
 
-	"github.com/parquet-go/jsonlite"
 	quickjson "github.com/segmentio/encoding/json"
 )
 
-// Encode writes the batch as one line of JSON, without the line's end. Every item is written to the plan
-// and again to the audit log, and encoding/json would take as long over that as most stores do.
-func (b Batch) Encode() ([]byte, error) {
-	text, err := json.Marshal(b.With(nil))
-	if err != nil || len(b.Items) == 0 {
-		return text, err
-	}
-	text = append(text[:len(text)-len("}")], `,"items":[`...)
-	for i := range b.Items {
-		start := len(text)
-		if text, err = b.Items[i].appendJSON(text); err != nil {
-			return nil, err
-		}
-		if text = append(text, ','); i == 0 { // items are much of a size
-			text = slices.Grow(text, min(len(text)-start, 256)*len(b.Items)*9/8)
-		}
-	}
-	return append(text[:len(text)-len(",")], "]}"...), nil
+// Every item is written to the plan, read back, and written to the audit log. encoding/json would take
+// about as long over that as some stores do to delete it, so this file uses a faster library. See BenchmarkBatchJSON.
+
+// itemJSON is an Item in plain types. The library is slow with a TextMarshaler, and does not know omitzero.
+type itemJSON struct {
+	ID      string          `json:"id"`
+	Version string          `json:"version,omitempty"`
+	Time    string          `json:"time,omitempty"`
+	Count   int64           `json:"count,omitempty"`
+	Bytes   *int64          `json:"bytes,omitempty"`
+	Status  Status          `json:"status,omitempty"`
+	Reason  string          `json:"reason,omitempty"`
+	Data    json.RawMessage `json:"data,omitempty"`
 }
 
-func (i *Item) appendJSON(to []byte) (_ []byte, err error) {
-	if i.Status != Due || i.Reason != "" { // the rare ones
-		text, err := json.Marshal(i)
-		return append(to, text...), err
+// batchJSON hides the batch's own Items behind their plain form.
+type batchJSON struct {
+	Batch
+	Items []itemJSON `json:"items,omitempty"`
+}
+
+// Encode writes the batch as one line of JSON, without the line's end.
+func (b Batch) Encode() (text []byte, err error) {
+	plain := batchJSON{Batch: b.With(nil), Items: make([]itemJSON, len(b.Items))}
+	plain.Data, err = compactJSON(b.Data)
+	if err != nil {
+		return nil, err
 	}
-	to = i.ID.AppendJSON(append(to, `{"id":`...))
-	if i.Version != "" {
-		to = jsonlite.AppendQuote(append(to, `,"version":`...), i.Version)
-	}
-	if !i.Time.IsZero() {
-		if to, err = i.Time.AppendText(append(to, `,"time":"`...)); err != nil {
+	for i := range b.Items {
+		plain.Items[i], err = b.Items[i].plain()
+		if err != nil {
 			return nil, err
 		}
-		to = append(to, '"')
 	}
-	if i.Count != 0 {
-		to = strconv.AppendInt(append(to, `,"count":`...), i.Count, 10)
+	const usualItemSize = 100
+	text = make([]byte, 0, usualItemSize*(len(b.Items)+1))
+	return quickjson.Append(text, &plain, quickjson.SortMapKeys|quickjson.TrustRawMessage)
+}
+
+func (i *Item) plain() (itemJSON, error) {
+	plain := itemJSON{ID: i.ID.Text(), Version: i.Version, Count: i.Count, Bytes: i.Bytes, Status: i.Status, Reason: i.Reason}
+	var err error
+	plain.Time, err = TimeText(i.Time)
+	if err != nil {
+		return plain, err
 	}
-	if i.Bytes != nil {
-		to = strconv.AppendInt(append(to, `,"bytes":`...), *i.Bytes, 10)
+	plain.Data, err = compactJSON(i.Data)
+	return plain, err
+}
+
+// compactJSON checks a value, and puts it on one line.
+func compactJSON(value json.RawMessage) (json.RawMessage, error) {
+	if len(value) == 0 {
+		return nil, nil
 	}
-	if len(i.Data) > 0 {
-		withData := bytes.NewBuffer(append(to, `,"data":`...))
-		err = json.Compact(withData, i.Data)
-		to = withData.Bytes()
+	var compact bytes.Buffer
+	err := json.Compact(&compact, value)
+	return compact.Bytes(), err
+}
+
+// TimeText spells a time as JSON does, and the zero time as "". It refuses a time that could not be read back.
+func TimeText(t time.Time) (string, error) {
+	if t.IsZero() {
+		return "", nil
 	}
-	return append(to, '}'), err
+	text, err := t.AppendText(make([]byte, 0, len(time.RFC3339Nano)))
+	return string(text), err
 }
 
 // DecodeBatch reads a batch's JSON, and keeps none of the text's memory.

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
-
-	"github.com/parquet-go/jsonlite"
 )
 
 // Action is what a rule does to its items.
@@ -46,26 +44,16 @@ type ID string
 
 const binaryPrefix = "base64:"
 
-func (id ID) isPlain() bool {
-	return utf8.ValidString(string(id)) && !strings.HasPrefix(string(id), binaryPrefix)
+// Text spells the ID so that JSON keeps all its bytes: as it is if it is UTF-8, and as "base64:..." otherwise.
+func (id ID) Text() string {
+	if utf8.ValidString(string(id)) && !strings.HasPrefix(string(id), binaryPrefix) {
+		return string(id)
+	}
+	return binaryPrefix + base64.StdEncoding.EncodeToString([]byte(id))
 }
 
-// AppendJSON writes the ID as a JSON string, for code that writes too many to go through encoding/json.
-func (id ID) AppendJSON(to []byte) []byte {
-	if !id.isPlain() {
-		text, _ := id.MarshalText() // it never fails
-		id = ID(text)
-	}
-	return jsonlite.AppendQuote(to, string(id))
-}
-
-// MarshalText keeps bytes that JSON would replace.
-func (id ID) MarshalText() ([]byte, error) {
-	if id.isPlain() {
-		return []byte(id), nil
-	}
-	return base64.StdEncoding.AppendEncode([]byte(binaryPrefix), []byte(id)), nil
-}
+// MarshalText implements encoding.TextMarshaler.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.Text()), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (id *ID) UnmarshalText(text []byte) error {

@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,7 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/parquet-go/jsonlite"
+	quickjson "github.com/segmentio/encoding/json"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -54,21 +55,35 @@ type archived struct {
 	Payload   retention.Bytes              `json:"payload"`
 }
 
-// record writes an archived by hand, since encoding/json would take longer than reading the message did.
+// record writes an archived by hand. By reflection, even with quickjson, archiving a stream takes over 10% longer:
+// see BenchmarkRecord. The bytes must never change, since readers of an archive tell copies of one message by their digest.
 func (s *stream) record(m message) retention.Record {
 	data := make([]byte, 0, 100+len(s.Name)+len(m.subject)+len(m.payload)*5/4+m.headerSize*2)
-	data = jsonlite.AppendQuote(append(data, `{"stream":`...), s.Name)
-	data = retention.ID(m.subject).AppendJSON(append(data, `,"subject":`...))
+	data = quickjson.AppendEscape(append(data, `{"stream":`...), s.Name, 0)
+	data = appendText(append(data, `,"subject":`...), m.subject)
 	if len(m.header) > 0 {
 		data = appendHeaders(append(data, `,"headers":`...), m.header)
 	}
 	if len(m.rawHeader) > 0 {
-		data = retention.ID(m.rawHeader).AppendJSON(append(data, `,"raw_headers":`...))
+		data = appendText(append(data, `,"raw_headers":`...), string(m.rawHeader))
 	}
-	data = append(retention.ID(m.payload).AppendJSON(append(data, `,"payload":`...)), '}')
+	data = appendText(append(data, `,"payload":`...), string(m.payload))
+	data = append(data, '}')
+	if bytes.Contains(data, []byte(`\u202`)) {
+		data = []byte(unescapeSeparators.Replace(string(data)))
+	}
 	// A stream that is made again starts at 1 again, so the time is part of the id.
 	id := s.Name + "/" + strconv.FormatUint(m.seq, 10) + "@" + strconv.FormatInt(m.time.UnixNano(), 10)
 	return retention.Record{ID: retention.ID(id), Name: retention.ID(s.name(m)), Time: m.time, Seq: m.seq, Data: data}
+}
+
+// unescapeSeparators puts back the two characters that quickjson escapes and an archive has as they are.
+// The first pair steps over an escaped backslash.
+var unescapeSeparators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u2029`, "\u2029")
+
+// appendText writes any bytes as a JSON string.
+func appendText(data []byte, text string) []byte {
+	return quickjson.AppendEscape(data, retention.ID(text).Text(), 0)
 }
 
 // appendHeaders sorts the names, so that a message always gives the same data.
@@ -78,12 +93,12 @@ func appendHeaders(data []byte, header nats.Header) []byte {
 		if i > 0 {
 			data = append(data, ',')
 		}
-		data = append(retention.ID(name).AppendJSON(data), ":["...)
+		data = append(appendText(data, name), ":["...)
 		for j, value := range header[name] {
 			if j > 0 {
 				data = append(data, ',')
 			}
-			data = retention.ID(value).AppendJSON(data)
+			data = appendText(data, value)
 		}
 		data = append(data, ']')
 	}
