@@ -103,6 +103,7 @@ func (a *Answer) Each(ctx context.Context, visit func(Found) error) error {
 		}
 		record := retention.Record{ID: retention.ID(id), Name: retention.ID(name), Parent: retention.ID(parent), Seq: uint64(seq), Data: data}
 		record.ArchivedAt = a.catalog[i].ArchivedAt
+		record.ArchivedBy = RuleOf(a.catalog[i].Segment)
 		if timed {
 			record.Time = time.Unix(second, nano).UTC()
 		}

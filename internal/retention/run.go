@@ -29,7 +29,9 @@ type Run struct {
 	// FirstDeleted has, for each record in Restored, when it was archived and so first left the store.
 	// That is its Times.Deleted. It is zero where the restore did not note it.
 	FirstDeleted map[ID]time.Time
-	Memos        Memos
+	// ArchivedBy has the rule that archived each of them. Its obligations bind the record, whatever it selects today.
+	ArchivedBy map[ID]string
+	Memos      Memos
 	// KindMemos are shared by all the stores of this kind that use the state, in the policy or not.
 	KindMemos Memos
 	// Places has a memo for each place that has had data and that the server may stop listing, such as a deleted

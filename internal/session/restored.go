@@ -48,6 +48,7 @@ func (s *Session) loadRestored(ctx context.Context) error {
 	}
 	s.Run.Restored = retention.RestoredUntil{}
 	s.Run.FirstDeleted = map[retention.ID]time.Time{}
+	s.Run.ArchivedBy = map[retention.ID]string{}
 	s.restored = restoredRecords{byID: map[retention.ID]restoredRecord{}, chunks: map[string]time.Time{}, damaged: map[string]bool{}}
 	// A name starts with its run's id, so a later restore of a record replaces an earlier one.
 	for _, name := range slices.Sorted(maps.Keys(memos)) {
@@ -60,6 +61,7 @@ func (s *Session) loadRestored(ctx context.Context) error {
 			s.restored.byID[record.ID] = record
 			s.Run.Restored[record.ID] = chunk.Until
 			s.Run.FirstDeleted[record.ID] = record.ArchivedAt
+			s.Run.ArchivedBy[record.ID] = archive.RuleOf(record.Segment)
 		}
 	}
 	return nil
