@@ -62,6 +62,9 @@ type Features struct {
 	// CheckHold sees a new hold, and warns of what it cannot prevent in this store. It changes nothing.
 	// A UsageError refuses the hold. After another error the hold stays in force, and the store deletes nothing.
 	CheckHold func(ctx context.Context, run Run, hold Hold) error
+	// Pins is for a kind whose holds must remember more than the Pin of each name that they match now, such as
+	// how one collection links to another. They are added to the hold's Pins. No Name may have one of them.
+	Pins func(ctx context.Context, hold Hold) ([]string, error)
 	// Enforce leaves a hold's marker, and stops the server's own expiry of held items where it can.
 	// It is called when the hold is placed and on every apply.
 	Enforce func(ctx context.Context, run Run, hold Hold) error
