@@ -13,7 +13,7 @@ import (
 type applier struct {
 	*store
 	run     retention.Run
-	judges  map[string]*judge
+	readers map[string]*reader
 	deleter deleter
 	// putBack are the conversations that were half deleted and are whole again.
 	putBack []retention.Item
@@ -37,7 +37,7 @@ func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, 
 		return retention.Applier{}, err
 	}
 	deleter, err := s.db.newDeleter(ctx)
-	a := &applier{store: s.store, run: run, judges: map[string]*judge{}, deleter: deleter}
+	a := &applier{store: s.store, run: run, readers: map[string]*reader{}, deleter: deleter}
 	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act, Close: a.Close}, err
 }
 
@@ -53,13 +53,13 @@ func (a *applier) Close(ctx context.Context) error {
 	return a.rememberDrained(ctx, a.run)
 }
 
-func (a *applier) judgeOf(ctx context.Context, batch retention.Batch) (*judge, error) {
+func (a *applier) readerOf(ctx context.Context, batch retention.Batch) (*reader, error) {
 	i := slices.IndexFunc(a.Rules, func(r *rule) bool { return r.Name == batch.Rule && string(r.Collection) == batch.Scope })
 	if i < 0 {
 		return nil, fmt.Errorf("the policy has no rule %s on %s", batch.Rule, batch.Scope)
 	}
-	if a.judges[batch.Rule] != nil {
-		return a.judges[batch.Rule], nil
+	if a.readers[batch.Rule] != nil {
+		return a.readers[batch.Rule], nil
 	}
 	// Every link is tried before the first delete, which may take the last pair that it links.
 	for _, l := range a.links() {
@@ -67,22 +67,23 @@ func (a *applier) judgeOf(ctx context.Context, batch retention.Batch) (*judge, e
 			return nil, retryable(err)
 		}
 	}
-	j, err := a.judge(ctx, a.run, a.Rules[i])
+	rd, err := a.newReader(ctx, a.run, a.Rules[i])
 	if err != nil {
 		return nil, retryable(err)
 	}
-	a.judges[batch.Rule] = j
-	return j, nil
+	a.readers[batch.Rule] = rd
+	return rd, nil
 }
 
 func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	j, err := a.judgeOf(ctx, batch)
+	rd, err := a.readerOf(ctx, batch)
 	if err != nil {
 		return batch, err
 	}
 	at := a.run.Clock()
-	units, checked, err := j.recheck(ctx, batch)
-	a.last, a.lostServer = lastCheck{}, stall.Unanswered(err)
+	units, checked, err := rd.recheck(ctx, batch)
+	a.last = lastCheck{}
+	a.lostServer = stall.Unanswered(err)
 	if err == nil {
 		a.last = lastCheck{at, checked.Only(retention.Due), units}
 	}
@@ -91,42 +92,42 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 
 // conditionSuffices reports whether a delete that repeats the rule's filter and cutoff spares all that must stay. That is
 // not so where an edit that leaves a document due bears on a hold, an obligation, a parent or what an archive has of it.
-func (j *judge) conditionSuffices() bool {
-	return j.rule.isPlain() && len(j.holds.all) == 0 && len(j.coverages) == 0
+func (rd *reader) conditionSuffices() bool {
+	return rd.rule.isPlain() && len(rd.run.Holds) == 0 && len(rd.coverages) == 0
 }
 
 // recall reads a batch once more, unless it was checked a moment ago and no other document bears on it.
-func (a *applier) recall(ctx context.Context, j *judge, batch retention.Batch) ([]*unit, retention.Batch, error) {
+func (a *applier) recall(ctx context.Context, rd *reader, batch retention.Batch) ([]*unit, retention.Batch, error) {
 	last := a.last
 	a.last = lastCheck{}
-	alone := len(j.rule.links()) == 0 && len(j.coverages) == 0
+	alone := len(rd.rule.links()) == 0 && len(rd.coverages) == 0
 	if alone && a.run.Clock().Sub(last.at).Abs() < fresh && batch.SameItems(last.due) {
 		return last.units, batch, nil
 	}
-	return j.recheck(ctx, batch)
+	return rd.recheck(ctx, batch)
 }
 
 func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	j, err := a.judgeOf(ctx, batch)
+	rd, err := a.readerOf(ctx, batch)
 	if err != nil {
 		return batch, err
 	}
 	act := a.deleteDocuments
-	if len(j.rule.Children) > 0 {
+	if len(rd.rule.Children) > 0 {
 		act = a.cascade
 	}
-	acted, err := act(ctx, j, batch)
+	acted, err := act(ctx, rd, batch)
 	a.lostServer = stall.Unanswered(err)
 	return acted, err
 }
 
-func (a *applier) deleteDocuments(ctx context.Context, j *judge, batch retention.Batch) (retention.Batch, error) {
-	units, checked, err := a.recall(ctx, j, batch)
+func (a *applier) deleteDocuments(ctx context.Context, rd *reader, batch retention.Batch) (retention.Batch, error) {
+	units, checked, err := a.recall(ctx, rd, batch)
 	if err != nil {
 		return batch, err
 	}
 	acted := checked.Only(retention.Due)
-	counts, err := inShares(ownMembers(units), func(share []member) (int64, error) { return a.deleteShare(ctx, j, share) })
+	counts, err := inShares(ownMembers(units), func(share []member) (int64, error) { return a.deleteShare(ctx, rd, share) })
 	var deleted int64
 	for _, count := range counts {
 		deleted += count
@@ -137,7 +138,7 @@ func (a *applier) deleteDocuments(ctx context.Context, j *judge, batch retention
 	// The delete spared some. Those that are still due were not spared but kept, which is a failure for Look to find.
 	left, err := stage{a.store}.Look(ctx, acted)
 	if err == nil {
-		_, checked, err = j.reread(ctx, left, nil)
+		_, checked, err = rd.reread(ctx, left, nil)
 	}
 	if err != nil {
 		return acted, final(fmt.Errorf("look at what the delete left: %w", err))
@@ -146,14 +147,11 @@ func (a *applier) deleteDocuments(ctx context.Context, j *judge, batch retention
 }
 
 // deleteShare has the server test each document again as it deletes it.
-func (a *applier) deleteShare(ctx context.Context, j *judge, share []member) (int64, error) {
-	r := j.rule
-	if !j.conditionSuffices() {
+func (a *applier) deleteShare(ctx context.Context, rd *reader, share []member) (int64, error) {
+	r := rd.rule
+	if !rd.conditionSuffices() {
 		return a.deleter.deleteUnchanged(ctx, r.Collection, share)
 	}
-	times := make([]value, len(share))
-	for i, m := range share {
-		times[i] = m.time
-	}
-	return a.deleter.deleteWhere(ctx, r.Collection, memberIDs(share), and(r.selects(), r.Time.stillOld(j.cutoff, times)))
+	times := mapped(share, func(m member) value { return m.time })
+	return a.deleter.deleteWhere(ctx, r.Collection, memberIDs(share), and(r.selects(), r.Time.stillOld(rd.cutoff, times)))
 }

@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -43,23 +45,24 @@ func (a archived) document() (bson.Raw, error) {
 	return document, nil
 }
 
-// Export implements retention.Exporter. An item's Version covers all its documents, so Act spares one that differs from these.
+// Export adds every document of the batch's units. An item's Version covers all its documents, so Act spares one that differs from these.
 func (a *applier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {
-	j, err := a.judgeOf(ctx, batch)
+	rd, err := a.readerOf(ctx, batch)
 	if err != nil {
 		return batch, err
 	}
 	parents := parentNames{}
-	_, exported, err := j.reread(ctx, batch, func(u *unit, collection collectionName, document bson.Raw, t time.Time) (err error) {
+	_, exported, err := rd.reread(ctx, batch, func(u *unit, collection collectionName, document bson.Raw, t time.Time) (err error) {
 		id := idOf(document)
 		record := retention.Record{Item: u.ID, ID: recordID(collection, id), Name: retention.ID(nameOf(collection, id)), Parent: u.ID, Time: t}
-		if collection == j.rule.Collection {
-			record.Parent, err = parents.of(ctx, j, document)
+		if collection == rd.rule.Collection {
+			record.Parent, err = parents.of(ctx, rd, document)
 			if err != nil {
 				return err
 			}
 		}
-		if record.Data, err = recordData(collection, document); err != nil {
+		record.Data, err = recordData(collection, document)
+		if err != nil {
 			return err
 		}
 		return to.Add(record)
@@ -71,13 +74,24 @@ func recordID(collection collectionName, id value) retention.ID {
 	return retention.ID(string(collection) + "/" + id.exact())
 }
 
+// idsByCollection undoes recordID for the records that were restored in place.
+func idsByCollection(records retention.RestoredUntil) map[collectionName][]value {
+	ids := map[collectionName][]value{}
+	for record := range records {
+		collection, exact := path.Split(string(record))
+		name := collectionName(strings.TrimSuffix(collection, "/"))
+		ids[name] = append(ids[name], parseExact(exact))
+	}
+	return ids
+}
+
 // parentNames has the name of each parent that has been looked up by its key.
 type parentNames map[parentKey]retention.ID
 
 // of names the parent of one of the rule's own documents, if it has one. It uses the
 // parent's _id, as holds and --match do. A parent that is gone is named by the child's key.
-func (names parentNames) of(ctx context.Context, j *judge, document bson.Raw) (retention.ID, error) {
-	for _, l := range slices.Backward(j.holds.parentsOf(j.rule.Collection)) {
+func (names parentNames) of(ctx context.Context, rd *reader, document bson.Raw) (retention.ID, error) {
+	for _, l := range slices.Backward(rd.naming.parentsOf(rd.rule.Collection)) {
 		keys, _ := l.Key.valuesIn(document)
 		if len(keys) == 0 {
 			continue
@@ -91,7 +105,7 @@ func (names parentNames) of(ctx context.Context, j *judge, document bson.Raw) (r
 			return names[key], nil
 		}
 		names[key] = name
-		err := j.db.eachParent(ctx, l, keys[:1], func(id value, _ []int) { names[key] = retention.ID(nameOf(l.Parent, id)) })
+		err := rd.db.eachParent(ctx, l, keys[:1], func(id value, _ []int) { names[key] = retention.ID(nameOf(l.Parent, id)) })
 		return names[key], err
 	}
 	return "", nil

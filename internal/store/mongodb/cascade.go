@@ -12,9 +12,9 @@ import (
 )
 
 // cascade deletes conversations, in transactions where it can.
-func (a *applier) cascade(ctx context.Context, j *judge, batch retention.Batch) (retention.Batch, error) {
-	if !a.deleter.canTransact(j.rule.deletesFrom()...) {
-		gone, err := a.cascadeInSteps(ctx, j, batch)
+func (a *applier) cascade(ctx context.Context, rd *reader, batch retention.Batch) (retention.Batch, error) {
+	if !a.deleter.canTransact(rd.rule.deletesFrom()...) {
+		gone, err := a.cascadeInSteps(ctx, rd, batch)
 		return withChildCount(batch, gone), err
 	}
 	var gone []*unit
@@ -23,7 +23,7 @@ func (a *applier) cascade(ctx context.Context, j *judge, batch retention.Batch) 
 		if part.Tally().Bytes > transactionBytes {
 			cascade = a.cascadeInSteps
 		}
-		units, err := cascade(ctx, j, part)
+		units, err := cascade(ctx, rd, part)
 		if err != nil {
 			return batch, final(err)
 		}
@@ -43,28 +43,28 @@ func (a *applier) cascade(ctx context.Context, j *judge, batch retention.Batch) 
 // A message that arrives before 3 keeps its parent, and one that arrives between 3 and 4 brings it back. If the
 // process dies, the next run does 4 and 5 before anything else, so that a message or a hold that came in
 // the meantime finds the conversation whole. A message that arrives after 4 is an orphan: nothing can prevent that.
-func (a *applier) cascadeInSteps(ctx context.Context, j *judge, batch retention.Batch) ([]*unit, error) {
-	copier := j.db.newCopier(ctx)
-	units, checked, err := j.reread(ctx, batch, copier.add)
+func (a *applier) cascadeInSteps(ctx context.Context, rd *reader, batch retention.Batch) ([]*unit, error) {
+	copier := rd.db.newCopier(ctx)
+	units, checked, err := rd.reread(ctx, batch, copier.add)
 	if err != nil || len(units) == 0 {
-		return nil, errors.Join(err, j.db.dropCopy(ctx, copier.id))
+		return nil, errors.Join(err, rd.db.dropCopy(ctx, copier.id))
 	}
-	undo, err := copier.commit(undoScope{Batch: checked.Only(retention.Due), Links: j.rule.links()})
+	undo, err := copier.commit(undoScope{Batch: checked.Only(retention.Due), Links: rd.rule.links()}, a.run.Clock())
 	if err != nil {
-		return nil, errors.Join(err, j.db.dropCopy(ctx, copier.id))
+		return nil, errors.Join(err, rd.db.dropCopy(ctx, copier.id))
 	}
 
-	deleteErr := a.deleteChildrenFirst(ctx, j, units)
+	deleteErr := a.deleteChildrenFirst(ctx, rd, units)
 	var kept []retention.Item
 	// A parent's delete that gave no answer may land after its children are back, and would orphan them.
 	if !stall.Unanswered(deleteErr) {
-		kept, err = j.db.putBack(ctx, undo)
+		kept, err = rd.db.putBack(ctx, undo)
 	}
 	if deleteErr != nil || err != nil {
 		// The copy stays even if all is back: a delete that failed may still be running.
 		return nil, fmt.Errorf("%w; the next run puts back whatever is still half deleted, from %s", errors.Join(deleteErr, err), undoCollection)
 	}
-	if err := j.db.dropCopy(ctx, undo.id); err != nil {
+	if err := rd.db.dropCopy(ctx, undo.head.ID); err != nil {
 		return nil, err
 	}
 	a.putBack = append(a.putBack, kept...)
@@ -74,8 +74,8 @@ func (a *applier) cascadeInSteps(ctx context.Context, j *judge, batch retention.
 	return slices.DeleteFunc(units, isKept), nil
 }
 
-func (a *applier) deleteChildrenFirst(ctx context.Context, j *judge, units []*unit) error {
-	for i, c := range j.rule.Children {
+func (a *applier) deleteChildrenFirst(ctx context.Context, rd *reader, units []*unit) error {
+	for i, c := range rd.rule.Children {
 		if _, err := a.deleter.deleteUnchanged(ctx, c.Collection, childrenOf(units, i)); err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (a *applier) deleteChildrenFirst(ctx context.Context, j *judge, units []*un
 		was[u.ID] = u.own.digest
 	}
 	var bare []*unit
-	err := j.readByID(ctx, memberIDs(ownMembers(units)), nil, func(again []*unit) error {
+	err := rd.readByID(ctx, memberIDs(ownMembers(units)), nil, func(again []*unit) error {
 		for _, u := range again {
 			if u.digest == was[u.ID] && u.doubt == "" {
 				bare = append(bare, u)
@@ -94,7 +94,7 @@ func (a *applier) deleteChildrenFirst(ctx context.Context, j *judge, units []*un
 		return nil
 	})
 	if err == nil {
-		_, err = a.deleter.deleteUnchanged(ctx, j.rule.Collection, ownMembers(bare))
+		_, err = a.deleter.deleteUnchanged(ctx, rd.rule.Collection, ownMembers(bare))
 	}
 	return err
 }

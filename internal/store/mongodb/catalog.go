@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -58,12 +59,35 @@ func (d database) catalog(ctx context.Context) (catalog, error) {
 
 func (c catalog) names() []collectionName { return slices.Sorted(maps.Keys(c)) }
 
-func (c catalog) suggest(name string) string {
-	var known []string
-	for name := range c {
-		known = append(known, string(name))
+// stored leaves out the views, which have no documents of their own.
+func (c catalog) stored() []collectionName {
+	return slices.DeleteFunc(c.names(), func(name collectionName) bool { return c[name].isView() })
+}
+
+// split cuts COLLECTION/ID. Both parts can have a slash, so the longest collection that exists wins.
+func (c catalog) split(name string) (collection collectionName, id string) {
+	before, id, _ := strings.Cut(name, "/")
+	collection = collectionName(before)
+	for _, known := range c.names() {
+		if rest, ok := strings.CutPrefix(name, string(known)+"/"); ok {
+			collection, id = known, rest
+		}
 	}
-	return retention.Suggest(name, known)
+	return collection, id
+}
+
+func (c catalog) suggest(name string) string {
+	return retention.Suggest(name, mapped(c.names(), func(known collectionName) string { return string(known) }))
+}
+
+func (d database) hasDocuments(ctx context.Context) (bool, error) {
+	catalog, err := d.catalog(ctx)
+	for _, name := range catalog.stored() {
+		if has, err := d.has(ctx, name, bson.D{}); has || err != nil {
+			return has, err
+		}
+	}
+	return false, err
 }
 
 // index is an entry of listIndexes.
@@ -72,6 +96,7 @@ type index struct {
 	Key                bson.D        `bson:"key"`
 	Hidden             bool          `bson:"hidden"`
 	ExpireAfterSeconds bson.RawValue `bson:"expireAfterSeconds"`
+	PartialFilter      bson.RawValue `bson:"partialFilterExpression"`
 }
 
 func (d database) indexes(ctx context.Context, name collectionName) ([]index, error) {

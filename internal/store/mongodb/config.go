@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 // Kind is the store kind "mongodb".
 var Kind = config.Kind{Name: "mongodb", Parse: parse, Discover: discover}
 
+// Config is a store's section of the policy.
 type Config struct {
 	URL      config.URL   `json:"url" policy:"required"`
 	Database databaseName `json:"database" policy:"required"`
@@ -31,12 +34,13 @@ func parse(section *config.Section) retention.Config {
 		if c.Rules[i] == nil { // Decode has said what is wrong with it
 			c.Rules[i] = &rule{}
 		}
-		r, path := c.Rules[i], fmt.Sprintf("collections.%d", i)
-		r.Name, r.path = names.Claim(path, r.Name), path
-		r.archive = section.UseArchive(path+".archive", r.Archive)
-		r.filter = parseFilter(section, path+".filter", r.Filter)
-		r.validate(section, path)
-		r.follow(section, path, c.Rules[:i])
+		r := c.Rules[i]
+		r.path = fmt.Sprintf("collections.%d", i)
+		r.Name = names.Claim(r.path, r.Name)
+		r.archive = section.UseArchive(r.key("archive"), r.Archive)
+		r.filter = parseFilter(section, r.key("filter"), r.Filter)
+		r.validate(section, r.path)
+		r.follow(section, r.path, c.Rules[:i])
 	}
 	return c
 }
@@ -82,11 +86,27 @@ func (r *rule) follow(section *config.Section, path string, earlier []*rule) {
 func (c *Config) Location() string { return fmt.Sprintf("%s, database %s", c.URL, c.Database) }
 
 func (c *Config) RuleNames() []string {
-	var names []string
-	for _, r := range c.Rules {
-		names = append(names, r.Name)
+	return mapped(c.Rules, func(r *rule) string { return r.Name })
+}
+
+// rulesOn lists the rules that delete from a collection.
+func (c *Config) rulesOn(name collectionName) []*rule {
+	return slices.DeleteFunc(slices.Clone(c.Rules), func(r *rule) bool { return !slices.Contains(r.deletesFrom(), name) })
+}
+
+// timeFieldOf returns the first time field that the policy declares for a collection.
+func (c *Config) timeFieldOf(name collectionName) (_ timeField, declared bool) {
+	rules := c.rulesOn(name)
+	if len(rules) == 0 {
+		return timeField{}, false
 	}
-	return names
+	return rules[0].timeIn(name), true
+}
+
+// timeOf is zero where the policy declares no time field, or the document's cannot be read.
+func (c *Config) timeOf(name collectionName, document bson.Raw) time.Time {
+	f, _ := c.timeFieldOf(name)
+	return f.in(document)
 }
 
 // links lists every way in which the policy ties children to parents.

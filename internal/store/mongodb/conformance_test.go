@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -25,6 +27,58 @@ func TestArchiveConformance(t *testing.T) {
 		c.Policy, c.Restores = archiving(t, c.Policy), true
 		return c
 	})
+}
+
+// data is a plain model of buildOn's database. It reads with the driver alone.
+func (w *world) data() (data []storetest.Datum) {
+	type document struct {
+		ID      any       `bson:"_id"`
+		Created time.Time `bson:"created_at"`
+		At      time.Time `bson:"at"`
+		Pinned  bool      `bson:"pinned"`
+		Thread  string    `bson:"thread_id"`
+		Data    struct{ At int64 }
+	}
+	read := func(collection string) (all []document) {
+		cursor, err := w.db.Collection(collection).Find(w.t.Context(), d())
+		w.must(err)
+		w.must(cursor.All(w.t.Context(), &all))
+		return all
+	}
+	// active has the time of each conversation's newest document, whether or not its parent is there.
+	active := map[string]time.Time{}
+	created := map[string]time.Time{}
+	for _, thread := range read("threads") {
+		id := thread.ID.(bson.ObjectID).Hex()
+		created[id], active[id] = thread.Created, thread.Created
+	}
+	events := read("events")
+	for _, event := range events {
+		active[event.Thread] = retention.Latest(active[event.Thread], time.Unix(0, event.Data.At))
+	}
+
+	add := func(name, rule, thread string, created time.Time) {
+		times := retention.Times{Created: created, LastActivity: cmp.Or(active[thread], created)}
+		data = append(data, storetest.Datum{Name: name, Rule: rule, Times: times, Held: thread == oid(1).Hex()})
+	}
+	for id, at := range created {
+		add("threads/"+id, "conversations", id, at)
+	}
+	for _, event := range events {
+		rule := "conversations"
+		if created[event.Thread].IsZero() {
+			rule = "orphans"
+		}
+		add(fmt.Sprint("events/", event.ID), rule, event.Thread, time.Unix(0, event.Data.At))
+	}
+	for _, line := range read("logs") {
+		rule := "collections.2"
+		if line.Pinned {
+			rule = ""
+		}
+		add(fmt.Sprint("logs/", line.ID), rule, "", line.At)
+	}
+	return data
 }
 
 func build(t *testing.T, seed uint64) storetest.Case { return buildOn(t, testserver.MongoDB(t), seed) }
@@ -49,7 +103,9 @@ func buildOn(t *testing.T, db testserver.Mongo, seed uint64) storetest.Case {
 		}
 		for i := range (n + 2) % 5 {
 			id, days := fmt.Sprintf("%d.%d", n, i), age()
-			events, names, youngest = append(events, w.message(id, n, days)), append(names, "events/"+id), min(youngest, days)
+			events = append(events, w.message(id, n, days))
+			names = append(names, "events/"+id)
+			youngest = min(youngest, days)
 			if orphaned && days > 30 {
 				due = append(due, "events/"+id)
 			}
@@ -60,7 +116,8 @@ func buildOn(t *testing.T, db testserver.Mongo, seed uint64) storetest.Case {
 			due = append(due, names...)
 		}
 		days, pinned := age(), random.IntN(4) == 0
-		if plain = append(plain, d("_id", n, "at", w.ago(days), "pinned", pinned, "text", planted)); days > 30 && !pinned {
+		plain = append(plain, d("_id", n, "at", w.ago(days), "pinned", pinned, "text", planted))
+		if days > 30 && !pinned {
 			due = append(due, fmt.Sprint("logs/", n))
 		}
 	}
@@ -74,7 +131,7 @@ func buildOn(t *testing.T, db testserver.Mongo, seed uint64) storetest.Case {
 	return storetest.Case{
 		// The driver would otherwise hide every cut read by trying it again.
 		Policy:  policyFor(address+"/?directConnection=true&retryReads=false", w.db.Name(), conversations+orphans+filterRule("{pinned: {$ne: true}}")),
-		Observe: w.contents, Want: without(held, saved...), WantHeld: held, Hold: threadName(1),
+		Observe: w.contents, Want: without(held, saved...), WantHeld: held, Hold: threadName(1), Data: w.data,
 		Rewrite: func() []string {
 			w.set("events", "0.1", "data.text", "edited")
 			return []string{threadName(0), "events/0.0", "events/0.1"}

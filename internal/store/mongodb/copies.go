@@ -1,11 +1,10 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -13,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
 // copyEntry is a document of copiesCollection. It stands for a document that a restore inserted in another
@@ -23,11 +23,21 @@ type copyEntry struct {
 	Collection collectionName `bson:"collection"`
 	ID         bson.RawValue  `bson:"document"`
 	// Version is that of the document as it was restored.
-	Version string `bson:"version"`
-	// Parent and Time are the archived record's, for holds.
-	Parent []byte    `bson:"parent"`
-	Time   time.Time `bson:"time"`
-	Until  time.Time `bson:"until"`
+	Version string    `bson:"version"`
+	Until   time.Time `bson:"until"`
+	// The rest are the archived record's. An entry may lack Rule and ArchivedAt.
+	Parent     []byte    `bson:"parent"`
+	Time       time.Time `bson:"time"`
+	Rule       string    `bson:"rule"`
+	ArchivedAt time.Time `bson:"archived_at"`
+}
+
+func (e copyEntry) id() value { return valueOf(e.ID) }
+
+func (e copyEntry) place() place { return place{e.Database, e.Collection} }
+
+func (e copyEntry) conversation() string {
+	return cmp.Or(string(e.Parent), nameOf(e.Collection, e.id()))
 }
 
 // place is a collection of any database.
@@ -43,49 +53,39 @@ func (p place) entryKey(id value) value {
 	return textValue(fmt.Sprintf("%s/%.16x", p, sha256.Sum256([]byte(id.exact()))))
 }
 
-func (p place) entryKeys(ids []value) []value {
-	keys := make([]value, len(ids))
-	for i, id := range ids {
-		keys[i] = p.entryKey(id)
-	}
-	return keys
-}
-
-func (d database) sibling(name databaseName) database {
-	return database{d.Client().Database(string(name))}
-}
-
 // isStore reports whether a keeptil has applied a policy to the database, or placed a hold on it.
 func (d database) isStore(ctx context.Context) (bool, error) {
-	return d.atLeast(ctx, 1, metaCollection, bson.D{})
+	return d.has(ctx, metaCollection, bson.D{})
+}
+
+func (d database) listsCopiesIn(ctx context.Context, database string) (bool, error) {
+	return d.has(ctx, copiesCollection, where("database", "$eq", database))
 }
 
 // listCopies enters the documents that are about to be inserted in the target, so that no crash leaves one unlisted.
 // One that is there already is not ours to delete, unless an earlier restore put it there. Then it stays for longer.
-func (s *store) listCopies(ctx context.Context, target database, all []restorable, until time.Time) error {
+func (s *store) listCopies(ctx context.Context, run retention.Run, target database, all []restorable, until time.Time) error {
 	if err := s.keepIdentity(ctx); err != nil {
 		return err
 	}
-	byPlace := map[place][]restorable{}
+	byCollection := map[collectionName][]restorable{}
 	for _, r := range all {
-		p := place{databaseName(target.Name()), r.collection}
-		byPlace[p] = append(byPlace[p], r)
+		byCollection[r.collection] = append(byCollection[r.collection], r)
 	}
-	for p, records := range byPlace {
-		for chunk := range slices.Chunk(records, documentsAtOnce) {
-			if err := s.listCopiesIn(ctx, p, chunk, until); err != nil {
-				return fmt.Errorf("write to %s: %w", copiesCollection, err)
-			}
+	for collection, records := range byCollection {
+		if err := s.listCopiesIn(ctx, place{databaseName(target.Name()), collection}, records, until); err != nil {
+			return fmt.Errorf("write to %s: %w", copiesCollection, err)
 		}
 	}
-	return nil
+	listed, err := s.db.listsCopiesIn(ctx, target.Name())
+	if err != nil || !listed {
+		return err
+	}
+	return restored.Remember(ctx, run, target.Name())
 }
 
 func (s *store) listCopiesIn(ctx context.Context, p place, records []restorable, until time.Time) error {
-	ids := make([]value, len(records))
-	for i, r := range records {
-		ids[i] = idOf(r.document)
-	}
+	ids := mapped(records, func(r restorable) value { return idOf(r.document) })
 	there, err := s.db.sibling(p.database).present(ctx, p.collection, ids)
 	if err != nil {
 		return err
@@ -98,8 +98,8 @@ func (s *store) listCopiesIn(ctx context.Context, p place, records []restorable,
 			continue
 		}
 		entry := copyEntry{
-			Key: key, Database: p.database, Collection: p.collection, ID: ids[i].raw(),
-			Version: versionOf(digestOf(r.document)), Parent: []byte(r.Parent), Time: r.Time, Until: until,
+			Key: key, Database: p.database, Collection: p.collection, ID: ids[i].raw(), Version: versionOf(digestOf(r.document)), Until: until,
+			Parent: []byte(r.Parent), Time: r.Time, Rule: r.ArchivedBy, ArchivedAt: r.ArchivedAt,
 		}
 		updates = append(updates, mongo.NewReplaceOneModel().SetFilter(doc("_id", key)).SetReplacement(entry).SetUpsert(true))
 	}
@@ -107,33 +107,31 @@ func (s *store) listCopiesIn(ctx context.Context, p place, records []restorable,
 	return err
 }
 
-// restoredCopy is an entry, with its document as that is now. The document is nil once it is gone.
+// restoredCopy is a copy that is still there.
 type restoredCopy struct {
-	copyEntry
+	restored.Copy
+	entry    copyEntry
 	document bson.Raw
 }
 
-func (e copyEntry) id() value { return valueOf(e.ID) }
+// copyReader describes copies, for the plan, the check and Inspect alike.
+type copyReader struct {
+	db     database
+	run    retention.Run
+	naming naming
+	// onGone, if set, is told of each entry whose document is gone.
+	onGone func(copyEntry)
+}
 
-func (e copyEntry) place() place { return place{e.Database, e.Collection} }
-
-// eachCopy visits the copies whose entries match. A document is valid only during its visit.
-func (d database) eachCopy(ctx context.Context, query bson.D, visit func(restoredCopy) error) error {
+// each visits the copies whose entries match. A document is valid only during its visit.
+func (c copyReader) each(ctx context.Context, query bson.D, visit func(restoredCopy) error) error {
 	var entries []copyEntry
-	flush := func() error {
-		err := d.visitCopies(ctx, entries, visit)
-		entries = nil
-		return err
-	}
-	err := d.each(ctx, copiesCollection, query, func(document bson.Raw) error {
-		var entry copyEntry
-		if err := bson.Unmarshal(slices.Clone(document), &entry); err != nil {
-			return fmt.Errorf("read %s: %w", nameOf(copiesCollection, idOf(document)), err)
-		}
+	err := eachDecoded(ctx, c.db, copiesCollection, query, func(entry copyEntry) error {
 		if len(entries) == documentsAtOnce || len(entries) > 0 && entries[0].place() != entry.place() {
-			if err := flush(); err != nil {
+			if err := c.eachIn(ctx, entries, visit); err != nil {
 				return err
 			}
+			entries = nil
 		}
 		entries = append(entries, entry)
 		return nil
@@ -141,71 +139,50 @@ func (d database) eachCopy(ctx context.Context, query bson.D, visit func(restore
 	if err != nil || len(entries) == 0 {
 		return err
 	}
-	return flush()
+	return c.eachIn(ctx, entries, visit)
 }
 
-// visitCopies takes entries of one place.
-func (d database) visitCopies(ctx context.Context, entries []copyEntry, visit func(restoredCopy) error) error {
+// eachIn takes entries of one place.
+func (c copyReader) eachIn(ctx context.Context, entries []copyEntry, visit func(restoredCopy) error) error {
+	p := entries[0].place()
+	target := c.db.sibling(p.database)
+	isStore, err := target.isStore(ctx)
+	if err != nil {
+		return err
+	}
 	unseen := map[value]copyEntry{}
 	for _, entry := range entries {
 		unseen[entry.id()] = entry
 	}
-	p := entries[0].place()
-	err := d.sibling(p.database).each(ctx, p.collection, among(idField, slices.Collect(maps.Keys(unseen))), func(document bson.Raw) error {
+	err = target.each(ctx, p.collection, among(idField, mapped(entries, copyEntry.id)), func(document bson.Raw) error {
 		entry, listed := unseen[idOf(document)]
-		if !listed { // an id that the server takes as equal, of someone else's document
+		if !listed { // someone else's document, whose id the server takes as equal
 			return nil
 		}
 		delete(unseen, entry.id())
-		return visit(restoredCopy{copyEntry: entry, document: document})
+		return visit(restoredCopy{c.describe(entry, document, isStore), entry, document})
 	})
-	if err != nil {
-		return err
-	}
 	for _, entry := range unseen {
-		if err := visit(restoredCopy{copyEntry: entry}); err != nil {
-			return err
+		if err == nil && c.onGone != nil {
+			c.onGone(entry)
 		}
 	}
-	return nil
+	return err
 }
 
-// forgetGoneCopies removes the entries that are past their time and whose documents are gone.
-func (d database) forgetGoneCopies(ctx context.Context, now time.Time) error {
-	var keys []value
-	err := d.eachCopy(ctx, pastTheirTime(now), func(c restoredCopy) error {
-		if c.document == nil {
-			keys = append(keys, textValue(c.Key))
-		}
-		return nil
-	})
-	if err != nil {
-		return err
+func (c copyReader) describe(e copyEntry, document bson.Raw, inStore bool) restored.Copy {
+	described := restored.Copy{
+		Names: c.naming.names(e.Collection, document, e.Time), Until: e.Until,
+		Times: retention.Times{Created: e.Time, LastActivity: e.Time, Deleted: e.ArchivedAt},
 	}
-	for chunk := range slices.Chunk(keys, documentsAtOnce) {
-		if _, err := d.in(copiesCollection).DeleteMany(ctx, among(idField, chunk)); err != nil {
-			return fmt.Errorf("delete from %s: %w", copiesCollection, err)
-		}
+	if len(e.Parent) > 0 {
+		described.Names = append(described.Names, retention.Name{Text: string(e.Parent), Time: e.Time})
 	}
-	return nil
-}
-
-func pastTheirTime(now time.Time) bson.D { return where("until", "$lte", now) }
-
-// hold names a hold on the copy, by its own name or its conversation's.
-func (c restoredCopy) hold(h holds) string {
-	hold, held := h.all.Covering(retention.Name{Text: string(c.Parent), Time: c.Time})
-	if held && len(c.Parent) > 0 {
-		return hold.Name
+	switch {
+	case inStore:
+		described.Obstacle = fmt.Sprintf("database %s has become a store, with rules and holds of its own", e.Database)
+	case versionOf(digestOf(document)) != e.Version:
+		described.Obstacle = "changed in " + e.place().String() + " since it was restored"
 	}
-	return h.covering(c.Collection, c.document, c.Time)
-}
-
-// keeping says why the copy must stay, if there is a reason other than a hold.
-func (c restoredCopy) keeping(now time.Time) string {
-	if versionOf(digestOf(c.document)) != c.Version {
-		return "changed in " + c.place().String() + " since it was restored"
-	}
-	reason, _ := retention.RestoredUntil{"": c.Until}.Keeping("", now)
-	return reason
+	return described
 }

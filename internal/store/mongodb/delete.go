@@ -22,14 +22,6 @@ func digestOf(document bson.Raw) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-func memberIDs(members []member) []value {
-	ids := make([]value, len(members))
-	for i, m := range members {
-		ids[i] = m.id
-	}
-	return ids
-}
-
 // deleter removes documents from one database.
 type deleter struct {
 	db      database
@@ -57,9 +49,13 @@ func (x deleter) deleteWhere(ctx context.Context, name collectionName, ids []val
 	if !x.server.ferretDB {
 		opts = append(opts, options.DeleteMany().SetHint(byID()))
 	}
+	return x.db.deleteByID(ctx, name, ids, condition, opts...)
+}
+
+func (d database) deleteByID(ctx context.Context, name collectionName, ids []value, condition bson.D, opts ...options.Lister[options.DeleteManyOptions]) (int64, error) {
 	var deleted int64
 	for chunk := range slices.Chunk(ids, documentsAtOnce) {
-		result, err := x.db.in(name).DeleteMany(ctx, and(among(idField, chunk), condition), opts...)
+		result, err := d.in(name).DeleteMany(ctx, and(among(idField, chunk), condition), opts...)
 		if err != nil {
 			return deleted, fmt.Errorf("delete from %s: %w", name, err)
 		}

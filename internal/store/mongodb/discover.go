@@ -25,7 +25,8 @@ const (
 
 func discover(ctx context.Context, address string, _ config.Environment) (drafts []config.Draft, err error) {
 	c := &Config{}
-	if ours := c.URL.UnmarshalText([]byte(address)) == nil && c.knownScheme(); !ours {
+	ours := c.URL.UnmarshalText([]byte(address)) == nil && c.knownScheme()
+	if !ours {
 		return nil, nil
 	}
 	s, err := c.connect(options.Client())
@@ -57,7 +58,8 @@ func (s *store) databases(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the databases: %w", err)
 	}
-	if names = slices.DeleteFunc(names, unusable); len(names) == 0 || len(names) > draftedDatabases {
+	names = slices.DeleteFunc(names, unusable)
+	if len(names) == 0 || len(names) > draftedDatabases {
 		return nil, retention.Usagef("the server has %d databases; name one in the URL, as in mongodb://host/NAME?authSource=admin", len(names))
 	}
 	return slices.Sorted(slices.Values(names)), nil
@@ -84,14 +86,16 @@ func (d database) draft(ctx context.Context, w *draft.Writer) error {
 		if len(all) == draftedCollections {
 			w.Comment("The collections from %s on were not read.", name)
 			break
-		} else if catalog[name].Type != "collection" || new(collectionName).UnmarshalText([]byte(name)) != nil {
+		}
+		if catalog[name].Type != "collection" || new(collectionName).UnmarshalText([]byte(name)) != nil {
 			w.Comment("%s can have no rule.", name)
 			continue
 		}
 		found, err := d.sample(ctx, w, catalog[name])
 		if err != nil {
 			return err
-		} else if len(found.times) > 0 {
+		}
+		if len(found.times) > 0 {
 			all = append(all, found)
 		}
 	}
@@ -135,11 +139,8 @@ func (d database) sample(ctx context.Context, w *draft.Writer, c collection) (*s
 	if err != nil {
 		return nil, fmt.Errorf("count %s: %w", c.Name, err)
 	}
-	var times []string
 	found.times = timeFields(found.documents)
-	for _, f := range found.times {
-		times = append(times, f.String())
-	}
+	times := mapped(found.times, timeField.String)
 	w.Comment("%s: %s; time fields: %s", c.Name, counted(size, "document"), cmp.Or(strings.Join(times, ", "), "none found"))
 	expiries, err := d.expiries(ctx, c)
 	for _, e := range expiries {
@@ -164,7 +165,7 @@ func timeFields(documents []bson.Raw) (fields []timeField) {
 	for _, path := range pathsIn(documents[0], "") {
 		for _, format := range []timeFormat{asDate, asSeconds, asMillis, asMicros, asNanos, asISO} {
 			f := timeField{Field: path, As: format}
-			unread := func(document bson.Raw) bool { _, _, fault := f.read(document); return fault != "" }
+			unread := func(document bson.Raw) bool { return f.in(document).IsZero() }
 			if (format == asDate || timeLike.MatchString(string(path))) && !slices.ContainsFunc(documents, unread) {
 				fields = append(fields, f)
 			}
@@ -229,11 +230,8 @@ func (d database) linkKeys(ctx context.Context, l link, parent, child *sampled) 
 	if parentKey.isZero() || !idLike.MatchString(string(l.parentField())) {
 		return "", nil
 	}
-	var named []value
-	for _, document := range child.documents {
-		named = append(named, l.namedBy(document)...)
-	}
-	linked, err := d.atLeast(ctx, 1, l.Parent, among(l.parentField(), named))
+	named := slices.Concat(mapped(child.documents, l.namedBy)...)
+	linked, err := d.has(ctx, l.Parent, among(l.parentField(), named))
 	if err != nil || !linked {
 		return "", err
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -16,7 +17,7 @@ const futureIDs = 3
 // doubt says why a rule must delete nothing at all, if there is a reason. It finds the slips in a policy
 // that would make everything look due: with a misspelt name, no conversation has messages and no message a parent.
 func (s *store) doubt(ctx context.Context, run retention.Run, catalog catalog, r *rule) (string, error) {
-	d, now := s.db, run.Clock()
+	now := run.Clock()
 	names := r.deletesFrom()
 	if r.OrphansOf != nil {
 		names = append(names, r.OrphansOf.Collection)
@@ -33,7 +34,7 @@ func (s *store) doubt(ctx context.Context, run retention.Run, catalog catalog, r
 		}
 	}
 	for _, c := range r.Children {
-		if doubt, err := d.doubtIDs(ctx, c.Collection, nil, c.Time, now); doubt != "" || err != nil {
+		if doubt, err := s.db.doubtIDs(ctx, c.Collection, nil, c.Time, now); doubt != "" || err != nil {
 			return doubt, err
 		}
 	}
@@ -41,7 +42,7 @@ func (s *store) doubt(ctx context.Context, run retention.Run, catalog catalog, r
 	if doubt != "" || err != nil {
 		return doubt, err
 	}
-	return d.doubtIDs(ctx, r.Collection, r.selects(), r.Time, now)
+	return s.db.doubtIDs(ctx, r.Collection, r.selects(), r.Time, now)
 }
 
 // doubtIDs notices ObjectIds that were made from a hash. A fifth of those would pass for old.
@@ -49,8 +50,9 @@ func (d database) doubtIDs(ctx context.Context, name collectionName, selects bso
 	if f.As != asObjectID {
 		return "", nil
 	}
-	random, err := d.atLeast(ctx, futureIDs, name, and(selects, doc(string(f.Field), f.compare("$gte", now.Add(365*retention.Day)))))
-	if !random || err != nil {
+	ahead := and(selects, doc(string(f.Field), f.compare("$gte", now.Add(365*retention.Day))))
+	n, err := d.count(ctx, name, ahead, options.Find().SetLimit(futureIDs))
+	if n < futureIDs || err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("%s of %s has ObjectIds dated years ahead, so they do not tell the time", f.Field, name), nil

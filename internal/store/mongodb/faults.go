@@ -10,7 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// fault is one reason for which documents cannot be judged. It is a note's Data.
+// fault is one reason for which documents cannot be read. It is a note's Data.
 type fault struct {
 	Rule      string `json:"rule"`
 	Reason    string `json:"reason"`
@@ -26,11 +26,14 @@ type faults []*fault
 func (fs *faults) add(reason, name string) {
 	i := slices.IndexFunc(*fs, func(f *fault) bool { return f.Reason == reason })
 	if i < 0 {
-		i, *fs = len(*fs), append(*fs, &fault{Reason: reason, Example: name})
+		i = len(*fs)
+		*fs = append(*fs, &fault{Reason: reason, Example: name})
 	}
 	// A child with several parents is reported once for each, in a row.
-	if f := (*fs)[i]; f.last != name {
-		f.Documents, f.last = f.Documents+1, name
+	f := (*fs)[i]
+	if f.last != name {
+		f.Documents++
+		f.last = name
 	}
 }
 

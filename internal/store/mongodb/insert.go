@@ -69,11 +69,7 @@ func (n *inserter) flush(ctx context.Context) error {
 }
 
 func (n *inserter) absent(ctx context.Context, collection collectionName, all []bson.Raw) ([]bson.Raw, error) {
-	ids := make([]value, len(all))
-	for i, document := range all {
-		ids[i] = idOf(document)
-	}
-	there, err := n.db.present(ctx, collection, ids)
+	there, err := n.db.present(ctx, collection, mapped(all, idOf))
 	return slices.DeleteFunc(slices.Clone(all), func(document bson.Raw) bool { return there[idOf(document).key()] }), err
 }
 

@@ -38,7 +38,8 @@ func (c *Config) longest(q retention.Question, r *rule) []retention.Chain {
 		return retention.ChainOf(append([]retention.Term{first, q.NextRun("deletes it")}, r.afterwards(q)...)...)
 	}
 	chains := []retention.Chain{after(r.window(q))}
-	switch parents := c.parentRules(r); {
+	parents := c.parentRules(r)
+	switch {
 	case q.From == retention.FromDeleted && r.OrphansOf != nil:
 	case q.From == retention.FromDeleted:
 		chains[0] = retention.ChainOf(append(r.afterwards(q), q.Wait("in the collection, which drops it at once", "", retention.Duration{}))...)
@@ -99,6 +100,12 @@ func (c *Config) leavesOrphans(of child) bool {
 
 func (c *Config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 	life := retention.Lifetime{Rule: r.Name, TakenBy: []string{r.Name}, Longest: c.longest(q, r), Shortest: c.shortest(q, r)}
+	life.ListedBy = []string{copiesRule}
+	for _, other := range c.Rules {
+		if other != r && (c.overlaps(r, other) || slices.Contains(c.parentRules(other), r)) {
+			life.ListedBy = append(life.ListedBy, other.Name)
+		}
+	}
 	assume := func(format string, args ...any) {
 		life.Assumptions = append(life.Assumptions, fmt.Sprintf(format, args...))
 	}
@@ -118,8 +125,13 @@ func (c *Config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 	return life
 }
 
+// uncoveredLife is there even when the rules cover all, so that prove looks for the copies and segments of rules that have left the policy.
 func uncoveredLife(q retention.Question, what ...string) retention.Lifetime {
-	var life retention.Lifetime
+	life := retention.Lifetime{ListedBy: []string{copiesRule}}
+	if len(what) == 0 {
+		life.Longest = []retention.Chain{retention.ChainOf(q.Wait("the rules cover every collection", "", retention.Duration{}))}
+		return life
+	}
 	for _, what := range what {
 		life.Longest = append(life.Longest, retention.ChainOf(q.Endless("no rule covers "+what, "collections")))
 	}
@@ -130,7 +142,7 @@ func uncoveredLife(q retention.Question, what ...string) retention.Lifetime {
 	return life
 }
 
-// Lifetimes implements retention.Forecaster.
+// Lifetimes goes by the policy alone.
 func (c *Config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
 	for _, r := range c.Rules {
 		lives = append(lives, c.lifetime(q, r))
@@ -142,7 +154,7 @@ func (c *Config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
 	return lives
 }
 
-// Lifetimes implements retention.Witness.
+// Lifetimes adds the collections that the database really has, their TTL indexes, and the rules that are blocked.
 func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
 	catalog, err := s.collections(ctx)
 	if err != nil {
@@ -151,33 +163,35 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 	expiries := map[collectionName][]expiry{}
 	var outside []string
 	var outsideExpiry []retention.Chain
-	for _, name := range catalog.names() {
-		if catalog[name].isView() {
-			continue
-		} else if expiries[name], err = s.db.expiries(ctx, catalog[name]); err != nil {
+	for _, name := range catalog.stored() {
+		expiries[name], err = s.db.expiries(ctx, catalog[name])
+		if err != nil {
 			return nil, err
 		}
 		filters, whole := s.filtersOn(name)
 		if whole {
 			continue
 		}
-		if some, err := s.db.atLeast(ctx, 1, name, and(noneOf(filters))); err != nil {
+		some, err := s.db.has(ctx, name, and(noneOf(filters)))
+		if err != nil {
 			return nil, err
-		} else if some {
+		}
+		if some {
 			outside = append(outside, "documents of collection "+string(name))
-			for _, e := range expiries[name] {
-				outsideExpiry = append(outsideExpiry, e.chain(q))
-			}
+			outsideExpiry = append(outsideExpiry, mapped(expiries[name], func(e expiry) retention.Chain { return e.chain(q) })...)
 		}
 	}
 	lives := []retention.Lifetime{}
 	for _, r := range s.Rules {
 		life := s.lifetime(q, r)
-		if doubt, err := s.doubt(ctx, run, catalog, r); err != nil {
+		doubt, err := s.doubt(ctx, run, catalog, r)
+		if err != nil {
 			return nil, err
-		} else if doubt != "" {
+		}
+		if doubt != "" {
 			open := retention.ChainOf(q.Unknown("the rule deletes nothing: "+doubt, r.path))
-			life.Longest, life.Shortest = append(life.Longest, open), append(life.Shortest, open)
+			life.Longest = append(life.Longest, open)
+			life.Shortest = append(life.Shortest, open)
 		}
 		for _, name := range r.deletesFrom() {
 			for _, e := range expiries[name] {
@@ -186,12 +200,9 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 		}
 		lives = append(lives, life)
 	}
-	if len(outside) > 0 {
-		life := uncoveredLife(q, outside...)
-		life.Shortest = append(life.Shortest, outsideExpiry...)
-		lives = append(lives, life)
-	}
-	return lives, nil
+	life := uncoveredLife(q, outside...)
+	life.Shortest = append(life.Shortest, outsideExpiry...)
+	return append(lives, life), nil
 }
 
 // chain is the life that the server gives. An index with no delay leaves the date to each document.
@@ -203,7 +214,8 @@ func (e expiry) chain(q retention.Question) retention.Chain {
 }
 
 func (r *rule) addExpiry(life *retention.Lifetime, q retention.Question, run retention.Run, name collectionName, e expiry) {
-	chain, f := e.chain(q), r.timeIn(name)
+	chain := e.chain(q)
+	f := r.timeIn(name)
 	switch {
 	case e.field == f.Field && f.format() != asDate: // a TTL index passes over all but dates
 		return

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -91,7 +90,7 @@ func (l link) keyOf(parent value) value {
 // It looks for every form of the keys, not only the declared one: with a wrong key_as a busy conversation
 // would seem to have no messages, and so be as old as its first day. declared is false for a child found that way.
 func (d database) eachChild(ctx context.Context, l link, parents []value,
-	visit func(document bson.Raw, owners []int, declared bool) error, opts ...options.Lister[options.FindOptions],
+	visit func(document bson.Raw, owners []int, declared bool) error, opts ...findOption,
 ) error {
 	keys, byKey := formsOf(parents)
 	if len(keys) == 0 {

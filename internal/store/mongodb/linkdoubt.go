@@ -35,11 +35,11 @@ func (s *store) doubtLinks(ctx context.Context, run retention.Run, r *rule) (str
 	}
 	for _, l := range unproven {
 		// With none of its own documents, the rule has nothing to be wrong about.
-		used, err := s.db.atLeast(ctx, 1, r.Collection, bson.D{})
+		used, err := s.db.has(ctx, r.Collection, bson.D{})
 		if err != nil || !used {
 			return "", err
 		}
-		filled, err := s.db.atLeast(ctx, 1, l.Child, bson.D{})
+		filled, err := s.db.has(ctx, l.Child, bson.D{})
 		if err != nil {
 			return "", err
 		}
@@ -55,7 +55,7 @@ func (s *store) doubtLinks(ctx context.Context, run retention.Run, r *rule) (str
 }
 
 func (d database) describeUnlinked(ctx context.Context, l link) (string, error) {
-	used, err := d.atLeast(ctx, 1, l.Child, where(l.Key, "$exists", true))
+	used, err := d.has(ctx, l.Child, where(l.Key, "$exists", true))
 	if !used {
 		return fmt.Sprintf("no document in %s has the key %s", l.Child, l.Key), err
 	}
@@ -122,33 +122,19 @@ func (s *store) rememberDrained(ctx context.Context, run retention.Run) error {
 
 // isLinked reports whether any child has a parent. It begins with the newest, which are the likeliest to.
 func (d database) isLinked(ctx context.Context, l link) (bool, error) {
-	var keys []value
-	tryKeys := func() error {
-		found, err := d.atLeast(ctx, 1, l.Parent, among(l.parentField(), keys))
-		keys = nil
+	return endedEarly(d.eachPage(ctx, l.Child, bson.D{}, func(children []bson.Raw) error {
+		found, err := d.has(ctx, l.Parent, among(l.parentField(), slices.Concat(mapped(children, l.namedBy)...)))
 		if err == nil && found {
 			return retention.ErrEnough
 		}
 		return err
-	}
-	err := d.each(ctx, l.Child, bson.D{}, func(document bson.Raw) error {
-		keys = append(keys, l.namedBy(document)...)
-		if len(keys) < documentsAtOnce {
-			return nil
-		}
-		return tryKeys()
-	}, only(l.Key).SetSort(doc(string(idField), -1)))
-	if err == nil {
-		err = tryKeys()
-	}
-	return endedEarly(err)
+	}, only(l.Key).SetSort(doc(string(idField), -1))))
 }
 
 // hasNewer reports whether any document is from t or later.
 func (d database) hasNewer(ctx context.Context, name collectionName, f timeField, t time.Time) (bool, error) {
 	return endedEarly(d.each(ctx, name, bson.D{}, func(document bson.Raw) error {
-		_, at, _ := f.read(document)
-		if at.Before(t) {
+		if f.in(document).Before(t) {
 			return nil
 		}
 		return retention.ErrEnough

@@ -33,11 +33,9 @@ func (s *store) Lift(ctx context.Context, _ retention.Run, hold retention.Hold) 
 }
 
 func (s *store) Markers(ctx context.Context) (markers []retention.Marker, err error) {
-	err = s.db.each(ctx, metaCollection, where("hold", "$exists", true), func(document bson.Raw) error {
-		var m marker
-		err := bson.Unmarshal(document, &m)
+	err = eachDecoded(ctx, s.db, metaCollection, where("hold", "$exists", true), func(m marker) error {
 		markers = append(markers, retention.Marker{ID: m.Hold, Name: m.Name})
-		return err
+		return nil
 	})
 	return markers, err
 }

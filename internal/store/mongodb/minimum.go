@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -17,7 +15,7 @@ import (
 type coverage struct {
 	minimum retention.Minimum
 	// covered reads documents as that rule sees them. It is nil where that is the deleting rule itself.
-	covered *judge
+	covered *reader
 }
 
 // rulesOf finds a policy's rules behind whatever wraps its Config.
@@ -49,23 +47,23 @@ func (s *store) coverages(ctx context.Context, run retention.Run, catalog catalo
 			if err != nil {
 				return nil, err
 			}
-			all = append(all, coverage{minimum: m, covered: &judge{db: s.db, rule: r, cutoff: latest, doubt: doubt}})
+			all = append(all, coverage{minimum: m, covered: &reader{db: s.db, rule: r, cutoff: latest, doubt: doubt}})
 		}
 	}
 	return all, nil
 }
 
-// delayByMinimums marks the units with a document that an obligation still covers.
-func (j *judge) delayByMinimums(ctx context.Context, units []*unit) error {
-	for _, c := range j.coverages {
+// keepByMinimums marks the units with a document that an obligation still covers.
+func (rd *reader) keepByMinimums(ctx context.Context, units []*unit) error {
+	for _, c := range rd.coverages {
 		if c.covered == nil {
 			for _, u := range units {
-				c.delay(u, u.clocks(), j.now)
+				c.keep(u, u.clocks(), rd.run.Now)
 			}
 			continue
 		}
-		for _, name := range j.rule.deletesFrom() {
-			if err := c.delayIn(ctx, name, j.rule.ownersIn(name, units), j.now); err != nil {
+		for _, name := range rd.rule.deletesFrom() {
+			if err := c.keepIn(ctx, name, rd.rule.unitsByID(name, units), rd.run.Now); err != nil {
 				return err
 			}
 		}
@@ -73,40 +71,38 @@ func (j *judge) delayByMinimums(ctx context.Context, units []*unit) error {
 	return nil
 }
 
-// delayIn takes the documents of one collection, as the unit that each id belongs to.
-func (c coverage) delayIn(ctx context.Context, name collectionName, owners map[value]*unit, now time.Time) error {
+// keepIn takes the documents of one collection, as the deleting rule's unit for each id.
+func (c coverage) keepIn(ctx context.Context, name collectionName, units map[value]*unit, now time.Time) error {
 	if !slices.Contains(c.covered.rule.deletesFrom(), name) {
 		return nil
 	}
-	for ids := range slices.Chunk(slices.Collect(maps.Keys(owners)), documentsAtOnce) {
-		clocks, err := c.covered.clocksOf(ctx, name, ids)
-		if err != nil {
-			return err
+	if c.covered.doubt != "" { // nothing tells which documents the rule means
+		for _, u := range units {
+			c.keep(u, retention.Times{}, now)
 		}
-		for _, id := range ids {
-			times, covered := clocks[id]
-			if covered {
-				c.delay(owners[id], times, now)
-			}
-		}
+		return nil
 	}
-	return nil
+	owners, err := c.covered.owners(ctx, name, slices.Collect(maps.Keys(units)))
+	for id, u := range units {
+		o, covered := owners[id]
+		if !covered {
+			continue
+		}
+		times := o.clocks()
+		if name != c.covered.rule.Collection { // a child has its own creation, and the last activity of its conversation
+			times.Created = o.created
+		}
+		c.keep(u, times, now)
+	}
+	return err
 }
 
-func (c coverage) delay(u *unit, times retention.Times, now time.Time) {
-	times.Deleted = now
-	if !c.minimum.Keeps(times, now) {
-		return
-	}
-	keeper := retention.Keeper{Kind: "obligation", Name: c.minimum.Obligation}
-	start := times.Start(c.minimum.From)
-	if !start.IsZero() && c.minimum.From != retention.FromDeleted {
-		keeper.Until = c.minimum.Length.After(start)
-	}
-	u.delay(keeper, c.minimum.Reason())
+func (c coverage) keep(u *unit, times retention.Times, now time.Time) {
+	u.keep(retention.Minimums{c.minimum}.Keepers(times, now))
 }
 
 // clocks are those of the unit's newest document. They are not known while any of it cannot be read.
+// The one from deleted has not started, so a minimum that counts from it keeps the unit with no end.
 func (u *unit) clocks() retention.Times {
 	if u.doubt != "" {
 		return retention.Times{}
@@ -114,79 +110,18 @@ func (u *unit) clocks() retention.Times {
 	return retention.Times{Created: u.Time, LastActivity: u.Time}
 }
 
-// ownersIn returns the unit of each document that the units have in one collection.
-func (r *rule) ownersIn(name collectionName, units []*unit) map[value]*unit {
-	owners := map[value]*unit{}
+// unitsByID returns the unit of each document that the units have in one collection.
+func (r *rule) unitsByID(name collectionName, units []*unit) map[value]*unit {
+	byID := map[value]*unit{}
 	child := r.childIn(name)
 	for _, u := range units {
 		if child < 0 {
-			owners[u.own.id] = u
+			byID[u.own.id] = u
 			continue
 		}
 		for _, m := range u.children[child] {
-			owners[m.id] = u
+			byID[m.id] = u
 		}
 	}
-	return owners
-}
-
-// clocksOf returns the clocks of those of the documents that the judge's rule covers.
-func (j *judge) clocksOf(ctx context.Context, name collectionName, ids []value) (map[value]retention.Times, error) {
-	clocks := map[value]retention.Times{}
-	child := j.rule.childIn(name)
-	switch {
-	case j.doubt != "": // nothing tells which documents the rule means
-		for _, id := range ids {
-			clocks[id] = retention.Times{}
-		}
-		return clocks, nil
-	case child >= 0:
-		return j.clocksOfChildren(ctx, child, ids)
-	}
-	err := j.readByID(ctx, ids, nil, func(units []*unit) error {
-		for _, u := range units {
-			if !u.spared {
-				clocks[u.own.id] = u.clocks()
-			}
-		}
-		return nil
-	})
-	return clocks, err
-}
-
-// clocksOfChildren gives each child its own creation, and the last activity of its conversation.
-func (j *judge) clocksOfChildren(ctx context.Context, child int, ids []value) (map[value]retention.Times, error) {
-	l, f := j.rule.links()[child], j.rule.Children[child].Time
-	created := map[value]time.Time{}
-	naming := map[valueKey][]value{}
-	var keys []value
-	err := j.db.each(ctx, l.Child, among(idField, ids), func(document bson.Raw) error {
-		id := idOf(document)
-		_, created[id], _ = f.read(document)
-		for _, key := range l.namedBy(document) {
-			keys = append(keys, key)
-			naming[key.key()] = append(naming[key.key()], id)
-		}
-		return nil
-	}, only(l.Key, f.Field))
-	if err != nil {
-		return nil, err
-	}
-	clocks := map[value]retention.Times{}
-	err = j.read(ctx, among(l.parentField(), keys), nil, func(parents []*unit) error {
-		for _, parent := range parents {
-			children := naming[parent.keys[child].key()]
-			if len(children) == 0 { // the server saw a match that we do not, so any of them may be its child
-				children, parent.doubt = ids, "a loose match"
-			}
-			for _, id := range children {
-				earlier, known := clocks[id]
-				if !known || !earlier.LastActivity.IsZero() {
-					clocks[id] = retention.Times{Created: created[id], LastActivity: parent.clocks().LastActivity}
-				}
-			}
-		}
-		return nil
-	})
-	return clocks, err
+	return byID
 }

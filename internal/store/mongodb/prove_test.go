@@ -133,7 +133,7 @@ func TestExplain(t *testing.T) {
 			t.Errorf("%+v", story)
 		}
 	}
-	if story := w.WantStanding(threadName(3), retention.Expired); !story.Earliest.IsZero() || !slices.Equal(story.KeptBy, []retention.Keeper{{Kind: "hold", Name: "case"}}) {
+	if story := w.WantStanding(threadName(3), retention.Expired); !story.Earliest.IsZero() || !slices.Equal(story.KeptBy, []retention.Keeper{retention.Neighbour("case", "conversation")}) {
 		t.Errorf("%+v", story)
 	}
 	for _, name := range []string{"users/7", `users/{"a": "b"}`} {

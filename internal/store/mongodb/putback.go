@@ -11,8 +11,8 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// Recover implements retention.Recoverer. It deletes no user data: a conversation that
-// it puts back goes again only by the usual way, past the holds and with a new intent.
+// Recover finishes the undo copies of a dead run. It deletes no user data: a conversation
+// that it puts back goes again only by the usual way, past the holds and with a new intent.
 func (s *store) Recover(ctx context.Context, run retention.Run) error {
 	undos, err := s.db.unfinished(ctx)
 	if err != nil {
@@ -21,22 +21,17 @@ func (s *store) Recover(ctx context.Context, run retention.Run) error {
 	for _, u := range undos {
 		kept, err := s.db.putBack(ctx, u)
 		if err != nil {
-			return fmt.Errorf("put back the conversations that an earlier run left half deleted, from %s/%s: %w", undoCollection, u.id, err)
+			return fmt.Errorf("put back the conversations that an earlier run left half deleted, from %s/%s: %w", undoCollection, u.head.ID, err)
 		}
 		if len(kept) > 0 {
 			run.Infof("put_back", "put back %s that an earlier run had begun to delete, such as %s", counted(len(kept), "conversation"), kept[0].ID)
 		}
-		if err := s.db.dropCopy(ctx, u.id); err != nil {
+		if err := s.db.dropCopy(ctx, u.head.ID); err != nil {
 			return err
 		}
 	}
-	// What is left has no head: a run died while it wrote or dropped a copy.
-	voids := map[string]bool{}
-	err = s.db.each(ctx, undoCollection, where("of", "$exists", true), func(part bson.Raw) error {
-		voids[valueOf(part.Lookup("of")).String()] = true
-		return nil
-	}, only("of"))
-	for id := range voids {
+	headless, err := s.db.headless(ctx, nil)
+	for _, id := range headless {
 		if err == nil {
 			err = s.db.dropCopy(ctx, id)
 		}

@@ -18,6 +18,9 @@ import (
 
 const idField fieldPath = "_id"
 
+// findOption is a sort, a limit, a hint or a projection.
+type findOption = options.Lister[options.FindOptions]
+
 func doc[T any](key string, v T) bson.D { return bson.D{{Key: key, Value: v}} }
 
 // where compares a field under one operator. The operand is never read as a query of its own.
@@ -56,7 +59,13 @@ func and(queries ...bson.D) bson.D {
 	return doc("$and", queries)
 }
 
-func or(queries ...bson.D) bson.D { return doc("$or", queries) }
+// or matches everything if one of the queries is empty.
+func or(queries ...bson.D) bson.D {
+	if slices.ContainsFunc(queries, func(q bson.D) bool { return len(q) == 0 }) {
+		return bson.D{}
+	}
+	return doc("$or", queries)
+}
 
 func noneOf(queries []bson.D) bson.D {
 	if len(queries) == 0 {
@@ -69,7 +78,8 @@ func noneOf(queries []bson.D) bson.D {
 func only(fields ...fieldPath) *options.FindOptionsBuilder {
 	projection := doc(string(idField), 1)
 	for _, field := range fields {
-		if top := field.steps()[0]; !slices.ContainsFunc(projection, func(e bson.E) bool { return e.Key == top }) {
+		top := field.steps()[0]
+		if !slices.ContainsFunc(projection, func(e bson.E) bool { return e.Key == top }) {
 			projection = append(projection, bson.E{Key: top, Value: 1})
 		}
 	}
@@ -85,10 +95,16 @@ type database struct{ *mongo.Database }
 
 func (d database) in(name collectionName) *mongo.Collection { return d.Collection(string(name)) }
 
+// sibling is another database on the same server.
+func (d database) sibling(name databaseName) database {
+	return database{d.Client().Database(string(name))}
+}
+
 // each visits the documents that match. A document is valid only during its visit.
-func (d database) each(ctx context.Context, name collectionName, query bson.D, visit func(bson.Raw) error, opts ...options.Lister[options.FindOptions]) error {
-	// One more than we name at once, so that the server sees the end of those without being asked again.
-	cursor, err := d.in(name).Find(ctx, query, slices.Insert(opts, 0, options.Lister[options.FindOptions](options.Find().SetBatchSize(documentsAtOnce+1)))...)
+func (d database) each(ctx context.Context, name collectionName, query bson.D, visit func(bson.Raw) error, opts ...findOption) error {
+	// The batch is one larger than a list of ids, so that the server sees the end of those without being asked again.
+	opts = append([]findOption{options.Find().SetBatchSize(documentsAtOnce + 1)}, opts...)
+	cursor, err := d.in(name).Find(ctx, query, opts...)
 	if err != nil {
 		return fmt.Errorf("read %s: %w", name, err)
 	}
@@ -100,7 +116,8 @@ func (d database) each(ctx context.Context, name collectionName, query bson.D, v
 		if err := visit(cursor.Current); err != nil {
 			return err
 		}
-		if next = ctx; cursor.RemainingBatchLength() > 0 {
+		next = ctx
+		if cursor.RemainingBatchLength() > 0 {
 			next = inHand
 		}
 	}
@@ -110,16 +127,49 @@ func (d database) each(ctx context.Context, name collectionName, query bson.D, v
 	return nil
 }
 
-// atLeast reports whether n or more documents match.
-func (d database) atLeast(ctx context.Context, n int64, name collectionName, query bson.D) (bool, error) {
-	var found int64
-	err := d.each(ctx, name, query, func(bson.Raw) error { found++; return nil }, only().SetLimit(n))
-	return found >= n, err
+// eachPage is each for up to documentsAtOnce documents at a time, which stay valid. A page of large documents is shorter.
+func (d database) eachPage(ctx context.Context, name collectionName, query bson.D, visit func([]bson.Raw) error, opts ...findOption) error {
+	var page []bson.Raw
+	var size int
+	err := d.each(ctx, name, query, func(document bson.Raw) error {
+		page = append(page, slices.Clone(document))
+		size += len(document)
+		if len(page) < documentsAtOnce && size < bytesAtOnce {
+			return nil
+		}
+		full := page
+		page, size = nil, 0
+		return visit(full)
+	}, opts...)
+	if err != nil || len(page) == 0 {
+		return err
+	}
+	return visit(page)
+}
+
+// eachDecoded is each for keeptil's own collections.
+func eachDecoded[T copyEntry | undoHead | marker](ctx context.Context, d database, name collectionName, query bson.D, visit func(T) error, opts ...findOption) error {
+	return d.each(ctx, name, query, func(document bson.Raw) error {
+		var decoded T
+		if err := bson.Unmarshal(slices.Clone(document), &decoded); err != nil {
+			return fmt.Errorf("read %s: %w", nameOf(name, idOf(document)), err)
+		}
+		return visit(decoded)
+	}, opts...)
+}
+
+// has reports whether any document matches.
+func (d database) has(ctx context.Context, name collectionName, query bson.D) (bool, error) {
+	n, err := d.count(ctx, name, query, options.Find().SetLimit(1))
+	return n > 0, err
 }
 
 // count goes through a cursor. The server's own count is one operation however long it takes, and its estimate can be too high.
-func (d database) count(ctx context.Context, name collectionName, query bson.D) (n int64, err error) {
-	err = d.each(ctx, name, query, func(bson.Raw) error { n++; return nil }, only().SetBatchSize(25*documentsAtOnce))
+func (d database) count(ctx context.Context, name collectionName, query bson.D, opts ...findOption) (n int64, err error) {
+	err = d.each(ctx, name, query, func(bson.Raw) error {
+		n++
+		return nil
+	}, append(opts, only().SetBatchSize(25*documentsAtOnce))...)
 	return n, err
 }
 

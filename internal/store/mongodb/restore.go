@@ -19,7 +19,7 @@ type restorable struct {
 	document   bson.Raw
 }
 
-// Restore implements retention.Restorer. request.Into is another database on the same server.
+// Restore inserts the documents that are absent. request.Into is another database on the same server.
 func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (retention.Restored, error) {
 	target, err := s.restoreTarget(ctx, request.Into)
 	if err != nil {
@@ -30,14 +30,14 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 		return retention.Restored{}, err
 	}
 	inserter := inserter{db: target}
-	all, err = inserter.withoutDoomed(ctx, all, request.Until)
+	all, err = inserter.withoutExpiring(ctx, all, request.Until)
 	if err != nil {
 		return retention.Restored{}, err
 	}
 	if target.Name() == s.db.Name() {
-		err = request.Remember(ctx, recordsOf(all))
+		err = request.Remember(ctx, mapped(all, func(r restorable) retention.Record { return r.Record }))
 	} else {
-		err = s.listCopies(ctx, target, all, request.Until)
+		err = s.listCopies(ctx, run, target, all, request.Until)
 	}
 	if err != nil {
 		return retention.Restored{}, err
@@ -86,52 +86,28 @@ func readRecords(records []retention.Record) ([]restorable, error) {
 	return all, nil
 }
 
-func recordsOf(all []restorable) []retention.Record {
-	records := make([]retention.Record, len(all))
-	for i, r := range all {
-		records[i] = r.Record
-	}
-	return records
-}
-
-// withoutDoomed refuses the documents that the server would delete before until, or delete others to make room for.
-func (n *inserter) withoutDoomed(ctx context.Context, all []restorable, until time.Time) ([]restorable, error) {
+// withoutExpiring refuses the documents that the server would delete before until, or delete others to make room for.
+func (n *inserter) withoutExpiring(ctx context.Context, all []restorable, until time.Time) ([]restorable, error) {
 	catalog, err := n.db.catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
-	expiries := map[collectionName][]expiry{}
+	expiriesOf := n.db.newExpiryCache(catalog)
 	var kept []restorable
 	for _, r := range all {
-		c, exists := catalog[r.collection]
-		_, asked := expiries[r.collection]
-		if exists && !asked && !c.isView() {
-			expiries[r.collection], err = n.db.expiries(ctx, c)
-			if err != nil {
-				return nil, err
-			}
+		expiries, err := expiriesOf(ctx, r.collection)
+		if err != nil {
+			return nil, err
 		}
-		i := slices.IndexFunc(expiries[r.collection], func(e expiry) bool { return e.mayTake(r.document, until) })
+		i := slices.IndexFunc(expiries, func(e expiry) bool { return e.mayTake(r.document, until) })
 		if i < 0 {
 			kept = append(kept, r)
 			continue
 		}
-		why := expiries[r.collection][i].what + " does not let stay; restore it to a new database with --into"
+		why := expiries[i].what + " does not let stay; restore it to a new database with --into"
 		if err := n.refuse(ctx, r.collection, r.document, why); err != nil {
 			return nil, err
 		}
 	}
 	return kept, nil
-}
-
-// mayTake reports whether the server can delete the document before the given time. Of several dates, the earliest counts.
-func (e expiry) mayTake(document bson.Raw, before time.Time) bool {
-	if e.field == "" {
-		return true
-	}
-	values, _ := e.field.valuesIn(document)
-	return slices.ContainsFunc(values, func(v value) bool {
-		t, isDate := v.raw().TimeOK()
-		return isDate && t.Add(e.after).Before(before)
-	})
 }

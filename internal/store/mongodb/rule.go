@@ -66,11 +66,7 @@ func (r *rule) links() []link {
 	if r.OrphansOf != nil {
 		return []link{r.OrphansOf.link(r.OrphansOf.Collection, r.Collection)}
 	}
-	var links []link
-	for _, c := range r.Children {
-		links = append(links, c.link(r.Collection, c.Collection))
-	}
-	return links
+	return mapped(r.Children, func(c child) link { return c.link(r.Collection, c.Collection) })
 }
 
 // deletesFrom lists the collections that lose documents to the rule.
@@ -128,10 +124,7 @@ func (r *rule) isPlain() bool { return len(r.links()) == 0 && r.archive == "" }
 func (r *rule) info() retention.Rule {
 	summary := fmt.Sprintf("%s older than %s by %s", r.Collection, r.OlderThan, r.Time)
 	if len(r.Children) > 0 {
-		var children []string
-		for _, c := range r.Children {
-			children = append(children, string(c.Collection))
-		}
+		children := mapped(r.Children, func(c child) string { return string(c.Collection) })
 		summary = fmt.Sprintf("%s with their %s, %s after the newest of them", r.Collection, strings.Join(children, " and "), r.OlderThan)
 	}
 	if r.OrphansOf != nil {

@@ -16,7 +16,8 @@ const connections = 3
 // inShares works on a list in one operation's worth at a time, and returns the results in order. One share's failure stops no other.
 func inShares[T, R any](list []T, work func(share []T) (R, error)) ([]R, error) {
 	shares := slices.Collect(slices.Chunk(list, documentsAtOnce))
-	results, failures := make([]R, len(shares)), make([]error, len(shares))
+	results := make([]R, len(shares))
+	failures := make([]error, len(shares))
 	_ = overlap.Each(len(shares), connections, func(i int) error { // all the errors count, since any may be a delete that got no answer
 		results[i], failures[i] = work(shares[i])
 		return nil
@@ -27,18 +28,16 @@ func inShares[T, R any](list []T, work func(share []T) (R, error)) ([]R, error) 
 func sameText(a, b error) bool { return fmt.Sprint(a) == fmt.Sprint(b) }
 
 // recheck is reread in shares.
-func (j *judge) recheck(ctx context.Context, batch retention.Batch) (units []*unit, _ retention.Batch, _ error) {
+func (rd *reader) recheck(ctx context.Context, batch retention.Batch) (units []*unit, _ retention.Batch, _ error) {
 	type found struct {
 		units []*unit
 		batch retention.Batch
 	}
 	shares, err := inShares(batch.Items, func(share []retention.Item) (f found, err error) {
-		f.units, f.batch, err = j.reread(ctx, batch.With(share), nil)
+		f.units, f.batch, err = rd.reread(ctx, batch.With(share), nil)
 		return f, err
 	})
-	units, items := make([]*unit, 0, len(batch.Items)), make([]retention.Item, 0, len(batch.Items))
-	for _, share := range shares {
-		units, items = append(units, share.units...), append(items, share.batch.Items...)
-	}
+	units = slices.Concat(mapped(shares, func(f found) []*unit { return f.units })...)
+	items := slices.Concat(mapped(shares, func(f found) []retention.Item { return f.batch.Items })...)
 	return units, batch.With(items), err
 }

@@ -21,11 +21,11 @@ func (s stage) ordered() []*rule {
 }
 
 func (s stage) Info() retention.StageInfo {
-	info := retention.StageInfo{Name: "collections"}
-	for _, r := range s.Rules {
-		info.Rules = append(info.Rules, r.info())
-	}
-	return info
+	return retention.StageInfo{Name: "collections", Rules: mapped(s.Rules, (*rule).info), Names: itemNames}
+}
+
+func itemNames(_ retention.Batch, item retention.Item) retention.Names {
+	return retention.Named(string(item.ID), item.Time)
 }
 
 func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
@@ -41,15 +41,15 @@ func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.
 }
 
 func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished []undo, emit retention.Emit) error {
-	j, err := s.judge(ctx, run, r)
+	rd, err := s.newReader(ctx, run, r)
 	if err != nil {
 		return err
 	}
-	if j.doubt != "" {
-		run.Warnf("rule_blocked", "rule %s deletes nothing: %s", r.Name, j.doubt)
+	if rd.doubt != "" {
+		run.Warnf("rule_blocked", "rule %s deletes nothing: %s", r.Name, rd.doubt)
 	}
 	var faults faults
-	j.onFault = faults.add
+	rd.onFault = faults.add
 	batcher := storekit.Batcher{Batch: retention.Batch{Rule: r.Name, Scope: string(r.Collection)}, Size: r.batchSize(), Emit: emit}
 	counting, stop := context.WithCancel(ctx)
 	var counter errgroup.Group
@@ -63,8 +63,8 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 		return err
 	})
 	whole := wholeItems(unfinished)
-	reads := retention.Walking(func(visit func([]*unit) error) error { return j.read(ctx, r.Time.notYoung(j.cutoff), nil, visit) })
-	if err := overlap.Drain(overlap.Ahead(reads), func(u *unit) error { return j.plan(u, whole, &batcher) }); err != nil {
+	reads := retention.Walking(func(visit func([]*unit) error) error { return rd.read(ctx, r.Time.notYoung(rd.cutoff), nil, visit) })
+	if err := overlap.Drain(overlap.Ahead(reads), func(u *unit) error { return rd.plan(u, whole, &batcher) }); err != nil {
 		return err
 	}
 	if err := counter.Wait(); err != nil {
@@ -76,20 +76,26 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 }
 
 // plan adds a unit to the batch if it is selected. whole has those that a dead run left half deleted.
-func (j *judge) plan(u *unit, whole map[retention.ID]retention.Item, batcher *storekit.Batcher) error {
-	item, selected := j.verdict(u)
+func (rd *reader) plan(u *unit, whole map[retention.ID]retention.Item, batcher *storekit.Batcher) error {
+	item, selected := rd.decide(u)
 	// Apply will first put back what a dead run deleted, so this is planned as it was then.
 	if was, ok := whole[item.ID]; ok && selected {
-		item.Version, item.Time, item.Bytes, selected = was.Version, was.Time, was.Bytes, was.Time.Before(j.cutoff)
+		item.Version, item.Time, item.Bytes = was.Version, was.Time, was.Bytes
+		selected = was.Time.Before(rd.cutoff)
 	}
 	if !selected {
 		return nil
 	}
-	// An ObjectId and its hex string have one name, so they go in different batches.
-	if batcher.Find(item.ID) != nil {
+	return addItem(batcher, string(rd.rule.Collection), item)
+}
+
+// addItem starts a new batch for another scope, and for an id that the batch has already: an ObjectId and its hex string have one name.
+func addItem(batcher *storekit.Batcher, scope string, item retention.Item) error {
+	if batcher.Batch.Scope != scope || batcher.Find(item.ID) != nil {
 		if err := batcher.Flush(); err != nil {
 			return err
 		}
+		batcher.Batch.Scope = scope
 	}
 	return batcher.Add(item)
 }

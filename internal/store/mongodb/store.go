@@ -47,15 +47,7 @@ type store struct {
 }
 
 func (c *Config) Open(context.Context, retention.Access) (retention.Store, error) {
-	return c.open(options.Client())
-}
-
-func (c *Config) open(base *options.ClientOptions) (retention.Store, error) {
-	s, err := c.connect(base)
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
+	return c.connect(options.Client())
 }
 
 func (c *Config) connect(base *options.ClientOptions) (*store, error) {
@@ -80,10 +72,11 @@ func (s *store) Stages() []retention.Stage { return []retention.Stage{stage{s}, 
 
 func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	var err error
-	if s.identity, err = s.identify(ctx); err != nil {
+	s.identity, err = s.identify(ctx)
+	if err != nil {
 		return retention.Description{}, err
 	}
-	s.hasCopies, err = s.db.atLeast(ctx, 1, copiesCollection, bson.D{})
+	s.hasCopies, err = s.db.has(ctx, copiesCollection, bson.D{})
 	if err != nil {
 		return retention.Description{}, err
 	}
@@ -113,8 +106,8 @@ func (s *store) identify(ctx context.Context) (string, error) {
 		return "", err
 	}
 	for _, name := range catalog.names() {
-		if uuid := catalog[name].uuid(); uuid != "" {
-			return uuid, nil
+		if catalog[name].uuid() != "" {
+			return catalog[name].uuid(), nil
 		}
 	}
 	// An empty database can be restored to, so it needs an identity too. Survey refuses to plan for one.
@@ -130,14 +123,11 @@ func (s *store) keepIdentity(ctx context.Context) error {
 	return nil
 }
 
-// Inspect implements retention.Store.
-func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
-	return retention.InspectThree(ctx, s, run, query, found)
-}
-
-// Features implements retention.Store.
 func (s *store) Features() retention.Features {
 	return retention.Features{
+		CheckHold: s.CheckHold,
+		Pins:      s.Pins,
+		Trace:     s.Trace,
 		Enforce:   s.Enforce,
 		Lift:      s.Lift,
 		Markers:   s.Markers,

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -21,32 +20,30 @@ func (s *store) collections(ctx context.Context) (catalog, error) {
 	return catalog, err
 }
 
-// Survey implements retention.Surveyor.
+// Survey reports what no rule covers, and what would slow a rule down or defeat it.
 func (s *store) Survey(ctx context.Context, run retention.Run) error {
 	catalog, err := s.collections(ctx)
 	if err != nil {
 		return err
 	}
-	holds, err := s.resolveHolds(ctx, catalog, run.Holds)
+	naming, err := s.newNaming(ctx, catalog, run.Holds)
 	if err != nil {
 		return err
 	}
-	for _, name := range catalog.names() {
-		if catalog[name].isView() {
-			continue
-		}
+	for _, name := range catalog.stored() {
 		if err := s.reportUncovered(ctx, run, name); err != nil {
 			return err
 		}
 		if err := s.warnOfIndexes(ctx, run, name); err != nil {
 			return err
 		}
-		if err := s.warnOfExpiry(ctx, run, catalog[name], holds); err != nil {
+		if err := s.warnOfExpiry(ctx, run, catalog[name], naming); err != nil {
 			return err
 		}
 	}
 	undos, err := s.db.unfinished(ctx)
-	if n := len(wholeItems(undos)); n > 0 {
+	n := len(wholeItems(undos))
+	if n > 0 {
 		run.Warnf("unfinished", "a run has not finished deleting %s; if it has died, apply first makes what remains whole again", counted(n, "conversation"))
 	}
 	return err
@@ -61,9 +58,9 @@ type uncovered struct {
 
 // filtersOn returns the filters of the rules on a collection, unless some rule takes all of it.
 func (c *Config) filtersOn(name collectionName) (filters []bson.D, whole bool) {
-	for _, r := range c.Rules {
+	for _, r := range c.rulesOn(name) {
 		switch {
-		case r.OrphansOf != nil || !slices.Contains(r.deletesFrom(), name):
+		case r.OrphansOf != nil:
 		case r.Collection != name || r.filter == nil:
 			return nil, true
 		default:
@@ -80,7 +77,8 @@ func (s *store) reportUncovered(ctx context.Context, run retention.Run, name col
 	}
 	if len(filters) > 0 {
 		rest := uncovered{Collection: name}
-		if rest.Documents, err = s.db.count(ctx, name, noneOf(filters)); rest.Documents > 0 {
+		rest.Documents, err = s.db.count(ctx, name, noneOf(filters))
+		if rest.Documents > 0 {
 			note(run, retention.Info, "uncovered", rest, "no rule's filter selects %s of collection %s", counted(rest.Documents, "document"), name)
 		}
 		return err
@@ -132,57 +130,4 @@ func (s *store) warnOfIndexes(ctx context.Context, run retention.Run, name colle
 		}
 	}
 	return nil
-}
-
-// expiry is a way in which the server deletes documents by itself.
-type expiry struct {
-	what string
-	// field is set for a TTL index, and after for all but a size cap.
-	field fieldPath
-	after time.Duration
-}
-
-func (d database) expiries(ctx context.Context, c collection) ([]expiry, error) {
-	var found []expiry
-	if c.Options.Capped {
-		found = append(found, expiry{what: fmt.Sprintf("the size cap of %s", c.Name)})
-	}
-	if seconds, ok := c.Options.ExpireAfterSeconds.AsInt64OK(); ok {
-		found = append(found, expiry{what: fmt.Sprintf("expireAfterSeconds of %s", c.Name), after: time.Duration(seconds) * time.Second})
-	}
-	indexes, err := d.indexes(ctx, c.Name)
-	for _, i := range indexes {
-		if seconds, ok := i.ExpireAfterSeconds.AsInt64OK(); ok && len(i.Key) > 0 {
-			e := expiry{field: fieldPath(i.Key[0].Key), after: time.Duration(seconds) * time.Second}
-			e.what = fmt.Sprintf("TTL index %s of %s (%s after %s)", i.Name, c.Name, retention.Span(e.after), e.field)
-			found = append(found, e)
-		}
-	}
-	return found, err
-}
-
-// warnOfExpiry says where the server's own deletions, which heed no hold and no archive, would get there first.
-func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collection, holds holds) error {
-	hold := holds.reaching(c.Name)
-	rules := slices.DeleteFunc(slices.Clone(s.Rules), func(r *rule) bool { return r.archive == "" || !slices.Contains(r.deletesFrom(), c.Name) })
-	if hold == "" && len(rules) == 0 {
-		return nil
-	}
-	expiries, err := s.db.expiries(ctx, c)
-	for _, e := range expiries {
-		if hold != "" {
-			run.Warnf("ttl_index", "%s deletes documents that hold %s covers, and keeptil cannot stop it", e.what, hold)
-		}
-		for _, r := range rules {
-			if !r.outruns(e, run) {
-				run.Warnf("ttl_index", "%s can delete documents before rule %s has archived them", e.what, r.Name)
-			}
-		}
-	}
-	return err
-}
-
-// outruns reports whether the rule has taken a document by the time the server would. Conversations and orphans may wait for ever.
-func (r *rule) outruns(e expiry, run retention.Run) bool {
-	return len(r.links()) == 0 && e.field == r.Time.Field && run.Now.Add(run.Interval-e.after).Before(r.cutoff(run.Now))
 }

@@ -67,14 +67,29 @@ func (f timeField) read(document bson.Raw) (written value, t time.Time, fault st
 	case len(values) == 0 || values[0].kind == bson.TypeNull:
 		return value{}, time.Time{}, fmt.Sprintf("%s is missing", f.Field)
 	}
-	t, ok := f.decode(values[0].raw())
+	t, fault = f.instant(values[0])
+	if fault != "" {
+		return value{}, time.Time{}, fault
+	}
+	return values[0], t, ""
+}
+
+// in returns a document's time, or zero if it cannot be read.
+func (f timeField) in(document bson.Raw) time.Time {
+	_, t, _ := f.read(document)
+	return t
+}
+
+// instant reads one value of the field.
+func (f timeField) instant(v value) (t time.Time, fault string) {
+	t, ok := f.decode(v.raw())
 	switch {
 	case !ok:
-		return value{}, time.Time{}, fmt.Sprintf("%s is of type %s, not a time in %s format", f.Field, values[0].kind, f.format())
+		return time.Time{}, fmt.Sprintf("%s is of type %s, not a time in %s format", f.Field, v.kind, f.format())
 	case t.Before(f.earliest()) || !t.Before(latest):
-		return value{}, time.Time{}, fmt.Sprintf("%s is implausible in %s format", f.Field, f.format())
+		return time.Time{}, fmt.Sprintf("%s is implausible in %s format", f.Field, f.format())
 	}
-	return values[0], t.UTC(), ""
+	return t.UTC(), ""
 }
 
 // decode reports whether the value is of the format's type. A number out of range gives the zero time.
@@ -83,7 +98,8 @@ func (f timeField) decode(v bson.RawValue) (time.Time, bool) {
 		n, ok := v.AsInt64OK()
 		var fraction float64
 		if float, isFloat := v.DoubleOK(); isFloat {
-			if inRange := float > 0 && float < 1<<63; !inRange {
+			inRange := float > 0 && float < 1<<63
+			if !inRange {
 				return time.Time{}, true
 			}
 			_, fraction = math.Modf(float)

@@ -55,37 +55,38 @@ func (p payloads) add(u *unit, collection collectionName, document bson.Raw, _ t
 // An edit of any of their documents conflicts with the transaction. A new message does not, since the transaction
 // never touches it. So we look for one from outside just before the commit, and start again without its conversation.
 // We look once more after the commit, for a message that came in that instant, and put its conversation back.
-func (a *applier) cascadeInTransaction(ctx context.Context, j *judge, batch retention.Batch) ([]*unit, error) {
+func (a *applier) cascadeInTransaction(ctx context.Context, rd *reader, batch retention.Batch) ([]*unit, error) {
 	var units, revived []*unit
 	var read payloads
-	err := j.db.inTransaction(ctx, func(inside context.Context) (err error) {
+	err := rd.db.inTransaction(ctx, func(inside context.Context) (err error) {
 		read = payloads{}
-		units, _, err = j.reread(inside, batch, read.add)
+		units, _, err = rd.reread(inside, batch, read.add)
 		if err != nil {
 			return err
 		}
-		if err := a.deleteWhole(inside, j.rule, units); err != nil {
+		if err := a.deleteWhole(inside, rd.rule, units); err != nil {
 			return err
 		}
-		revived, err = j.revived(ctx, units)
+		revived, err = rd.revived(ctx, units)
 		if err == nil && len(revived) > 0 {
 			return errRevived
 		}
 		return err
 	})
 	if errors.Is(err, errRevived) {
-		return a.cascadeInTransaction(ctx, j, batch.Without(batch.With(itemsOf(revived))))
+		items := mapped(revived, func(u *unit) retention.Item { return u.Item })
+		return a.cascadeInTransaction(ctx, rd, batch.Without(batch.With(items)))
 	}
 	if err != nil {
 		return nil, err
 	}
 
-	revived, err = j.revived(ctx, units)
+	revived, err = rd.revived(ctx, units)
 	if err != nil {
 		return nil, err
 	}
 	for _, u := range revived {
-		if err := j.db.insertAll(ctx, read[u.ID]); err != nil {
+		if err := rd.db.insertAll(ctx, read[u.ID]); err != nil {
 			return nil, fmt.Errorf("put back a conversation that got a message as it was deleted: %w", err)
 		}
 		a.putBack = append(a.putBack, u.Item)
@@ -105,14 +106,14 @@ func (a *applier) deleteWhole(ctx context.Context, r *rule, units []*unit) error
 }
 
 // revived returns the units that have a child which they were not read with.
-func (j *judge) revived(ctx context.Context, units []*unit) ([]*unit, error) {
+func (rd *reader) revived(ctx context.Context, units []*unit) ([]*unit, error) {
 	found := map[*unit]bool{}
-	for i, l := range j.rule.links() {
+	for i, l := range rd.rule.links() {
 		known := map[value]bool{}
 		for _, m := range childrenOf(units, i) {
 			known[m.id] = true
 		}
-		err := j.db.eachChild(ctx, l, parentKeys(units, i), func(document bson.Raw, owners []int, _ bool) error {
+		err := rd.db.eachChild(ctx, l, parentKeys(units, i), func(document bson.Raw, owners []int, _ bool) error {
 			for _, owner := range owners {
 				if !known[idOf(document)] {
 					found[units[owner]] = true

@@ -29,6 +29,8 @@ type undoHead struct {
 	Parts int    `bson:"parts"`
 	// Scope is an undoScope as JSON.
 	Scope string `bson:"scope"`
+	// Time is when the deletion began. A head may lack it.
+	Time time.Time `bson:"time"`
 }
 
 type undoPart struct {
@@ -50,8 +52,7 @@ type undoScope struct {
 
 type undo struct {
 	undoScope
-	id    string
-	parts int
+	head undoHead
 }
 
 func partID(id string, n int) string { return fmt.Sprintf("%s/%d", id, n) }
@@ -98,12 +99,13 @@ func (c *copier) add(u *unit, collection collectionName, document bson.Raw, _ ti
 }
 
 // commit makes the copy count, for the items in scope. It may hold documents of others, which are ignored.
-func (c *copier) commit(scope undoScope) (undo, error) {
+func (c *copier) commit(scope undoScope, now time.Time) (undo, error) {
 	text, err := json.Marshal(scope)
-	if err = errors.Join(err, c.buffer.Flush()); err != nil {
+	if err := errors.Join(err, c.buffer.Flush()); err != nil {
 		return undo{}, err
 	}
-	return undo{undoScope: scope, id: c.id, parts: c.parts}, c.insert(marshal(undoHead{ID: c.id, Parts: c.parts, Scope: string(text)}))
+	head := undoHead{ID: c.id, Parts: c.parts, Scope: string(text), Time: now}
+	return undo{scope, head}, c.insert(marshal(head))
 }
 
 func (d database) dropCopy(ctx context.Context, id string) error {
@@ -117,19 +119,30 @@ func (d database) dropCopy(ctx context.Context, id string) error {
 
 // unfinished lists the copies that count.
 func (d database) unfinished(ctx context.Context) (undos []undo, err error) {
-	err = d.each(ctx, undoCollection, where("of", "$exists", false), func(document bson.Raw) error {
-		var head undoHead
+	err = eachDecoded(ctx, d, undoCollection, where("of", "$exists", false), func(head undoHead) error {
 		var scope undoScope
-		err := bson.Unmarshal(document, &head)
-		if err = errors.Join(err, json.Unmarshal([]byte(head.Scope), &scope)); err != nil {
-			return fmt.Errorf("%s is not an undo copy that this release can read: %w", nameOf(undoCollection, idOf(document)), err)
+		if err := json.Unmarshal([]byte(head.Scope), &scope); err != nil {
+			return fmt.Errorf("%s/%s is not an undo copy that this release can read: %w", undoCollection, head.ID, err)
 		}
-		undos = append(undos, undo{undoScope: scope, id: head.ID, parts: head.Parts})
+		undos = append(undos, undo{scope, head})
 		return nil
 	})
 	return undos, err
 }
 
+// headless lists the copies that have parts and are not among undos. A run died while it wrote or dropped them.
+func (d database) headless(ctx context.Context, undos []undo) (ids []string, err error) {
+	err = d.each(ctx, undoCollection, where("of", "$exists", true), func(part bson.Raw) error {
+		id := valueOf(part.Lookup("of")).String()
+		if !slices.Contains(ids, id) && !slices.ContainsFunc(undos, func(u undo) bool { return u.head.ID == id }) {
+			ids = append(ids, id)
+		}
+		return nil
+	}, only("of"))
+	return ids, err
+}
+
+// wholeItems has the conversations of the copies, as they were before the deletion began.
 func wholeItems(undos []undo) map[retention.ID]retention.Item {
 	items := map[retention.ID]retention.Item{}
 	for _, u := range undos {
@@ -142,15 +155,16 @@ func wholeItems(undos []undo) map[retention.ID]retention.Item {
 
 // eachCopied visits the documents in a copy, with one part in memory at a time.
 func (d database) eachCopied(ctx context.Context, u undo, visit func(item retention.ID, collection collectionName, document bson.Raw) error) error {
-	parts := make([]io.Reader, u.parts)
+	parts := make([]io.Reader, u.head.Parts)
 	for n := range parts {
 		parts[n] = &lazyReader{load: func() ([]byte, error) {
 			var part undoPart
-			err := d.in(undoCollection).FindOne(ctx, doc("_id", partID(u.id, n))).Decode(&part)
+			err := d.in(undoCollection).FindOne(ctx, doc("_id", partID(u.head.ID, n))).Decode(&part)
 			return part.Data, err
 		}}
 	}
-	for stream := bufio.NewReader(io.MultiReader(parts...)); ; {
+	stream := bufio.NewReader(io.MultiReader(parts...))
+	for {
 		if _, err := stream.Peek(1); err == io.EOF { // not errors.Is: a lost connection wraps io.EOF, and is not the end
 			return nil
 		}
@@ -163,7 +177,7 @@ func (d database) eachCopied(ctx context.Context, u undo, visit func(item retent
 			document, err = bson.ReadDocument(stream)
 		}
 		if err != nil {
-			return fmt.Errorf("read %s/%s: %w", undoCollection, u.id, err)
+			return fmt.Errorf("read %s/%s: %w", undoCollection, u.head.ID, err)
 		}
 		if err := visit(retention.ID(label.Item), label.Collection, document); err != nil {
 			return err
@@ -171,6 +185,7 @@ func (d database) eachCopied(ctx context.Context, u undo, visit func(item retent
 	}
 }
 
+// lazyReader loads its data at the first Read.
 type lazyReader struct {
 	load   func() ([]byte, error)
 	loaded *bytes.Reader

@@ -2,13 +2,14 @@ package mongodb
 
 import (
 	"slices"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // unit is what goes or stays as one: a document, with its children if the rule has any.
 type unit struct {
-	// Item has no Status; see verdict.
+	// Item has no Status; see reader.decide.
 	retention.Item
 	own member
 	// children has the members from each of the rule's child collections, and keys the value by which those name
@@ -17,13 +18,19 @@ type unit struct {
 	keys     []value
 	// digest is the sum of the members' digests, which no order of reading changes.
 	digest uint64
+	// untimed is set if the time of any member cannot be read.
+	untimed bool
 	// parent is the key by which a would-be orphan names its parent; zero if it cannot be read.
 	parent value
-	// spared is set for a would-be orphan that has a parent.
-	spared bool
-	hold   string
-	doubt  string
-	delays []delay
+	// hasParent is set for a would-be orphan that is none, and that its rule therefore passes over.
+	hasParent bool
+	// newestSibling is the time of the newest orphan that had the same parent. Only Inspect reads it.
+	newestSibling time.Time
+	// hold names a hold on any member.
+	hold  string
+	doubt string
+	// keepers are the obligations and restores that keep the unit beyond its rule's window.
+	keepers []retention.Keeper
 }
 
 // member is all that a delete needs of a document.
@@ -32,61 +39,42 @@ type member struct {
 	digest   uint64
 }
 
-// delay keeps a unit beyond its rule's window: an obligation, or a restore.
-type delay struct {
-	retention.Keeper
-	reason string
-}
-
-// delay keeps the latest end of each keeper. One that is not known counts as the latest.
-func (u *unit) delay(keeper retention.Keeper, reason string) {
-	i := slices.IndexFunc(u.delays, func(d delay) bool { return d.Kind == keeper.Kind && d.Name == keeper.Name })
-	switch {
-	case i < 0:
-		u.delays = append(u.delays, delay{keeper, reason})
-	case u.delays[i].Until.IsZero():
-	case keeper.Until.IsZero() || keeper.Until.After(u.delays[i].Until):
-		u.delays[i] = delay{keeper, reason}
+// keep lists each keeper once, with its latest end.
+func (u *unit) keep(keepers []retention.Keeper) {
+	for _, keeper := range keepers {
+		i := slices.IndexFunc(u.keepers, func(k retention.Keeper) bool { return k.Kind == keeper.Kind && k.Name == keeper.Name })
+		switch {
+		case i < 0:
+			u.keepers = append(u.keepers, keeper)
+		case !u.keepers[i].Until.IsZero() && keeper.Keeps(u.keepers[i].Until):
+			u.keepers[i] = keeper
+		}
 	}
-}
-
-func (m member) timed() bool { return m.time != value{} }
-
-// timed reports whether each of the unit's documents has a time that can be read.
-func (u *unit) timed() bool {
-	return u.own.timed() && !slices.ContainsFunc(slices.Concat(u.children...), func(m member) bool { return !m.timed() })
 }
 
 func ownMembers(units []*unit) []member {
-	members := make([]member, len(units))
-	for i, u := range units {
-		members[i] = u.own
-	}
-	return members
+	return mapped(units, func(u *unit) member { return u.own })
+}
+
+func memberIDs(members []member) []value {
+	return mapped(members, func(m member) value { return m.id })
 }
 
 // childrenOf returns the members from one of the rule's child collections.
 func childrenOf(units []*unit, child int) []member {
-	var members []member
-	for _, u := range units {
-		members = append(members, u.children[child]...)
-	}
-	return members
+	return slices.Concat(mapped(units, func(u *unit) []member { return u.children[child] })...)
 }
 
 // parentKeys returns the values by which one of the rule's child collections names the units.
 func parentKeys(units []*unit, child int) []value {
-	keys := make([]value, len(units))
-	for i, u := range units {
-		keys[i] = u.keys[child]
-	}
-	return keys
+	return mapped(units, func(u *unit) value { return u.keys[child] })
 }
 
-func itemsOf(units []*unit) []retention.Item {
-	items := make([]retention.Item, len(units))
-	for i, u := range units {
-		items[i] = u.Item
+// mapped returns what convert makes of each element.
+func mapped[In, Out any](list []In, convert func(In) Out) []Out {
+	results := make([]Out, len(list))
+	for i, element := range list {
+		results[i] = convert(element)
 	}
-	return items
+	return results
 }

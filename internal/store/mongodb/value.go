@@ -29,6 +29,12 @@ func textValue(s string) value { return value{bson.TypeString, string(bsoncore.A
 
 func (v value) isZero() bool { return v.kind == 0 }
 
+// isPlainID is false for null, and for a reference such as a DBRef, which would never equal its parent's _id.
+func (v value) isPlainID() bool {
+	_, whole := v.integer()
+	return whole || v.kind == bson.TypeObjectID || v.kind == bson.TypeBinary || v.kind == bson.TypeString && v.String() != ""
+}
+
 func (v value) raw() bson.RawValue { return bson.RawValue{Type: v.kind, Value: []byte(v.data)} }
 
 // String gives the ID of COLLECTION/ID. An ObjectId and its hex string have the same one.
@@ -117,6 +123,15 @@ type itemData struct {
 // exact spells the value without loss.
 func (v value) exact() string { return fmt.Sprintf("%02x:%x", byte(v.kind), v.data) }
 
+// parseExact undoes exact. It returns the zero value for any other text.
+func parseExact(text string) value {
+	b, err := hex.DecodeString(strings.Replace(text, ":", "", 1))
+	if err != nil || len(b) == 0 {
+		return value{}
+	}
+	return value{bson.Type(b[0]), string(b[1:])}
+}
+
 func newItem(collection collectionName, id value) retention.Item {
 	item := retention.Item{ID: retention.ID(nameOf(collection, id))}
 	if id.kind != bson.TypeObjectID && likeliest(id.String()) != id {
@@ -137,13 +152,10 @@ func idsIn(collection collectionName, items []retention.Item) ([]value, error) {
 		ids[i] = likeliest(name)
 		if item.Data != nil {
 			var data itemData
-			err := json.Unmarshal(item.Data, &data)
-			b, badHex := hex.DecodeString(strings.Replace(data.ID, ":", "", 1))
-			if ok = ok && err == nil && badHex == nil && len(b) > 0; ok {
-				ids[i] = value{bson.Type(b[0]), string(b[1:])}
-			}
+			_ = json.Unmarshal(item.Data, &data) // what cannot be read gives the zero value
+			ids[i] = parseExact(data.ID)
 		}
-		if !ok || ids[i].raw().Validate() != nil {
+		if !ok || ids[i].isZero() || ids[i].raw().Validate() != nil {
 			return nil, fmt.Errorf("item %s does not name a document of %s", item.ID, collection)
 		}
 	}

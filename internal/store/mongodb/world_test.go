@@ -60,7 +60,7 @@ type watched struct {
 }
 
 func (c watched) Open(context.Context, retention.Access) (retention.Store, error) {
-	return c.open(options.Client().SetMonitor(&event.CommandMonitor{Started: func(_ context.Context, e *event.CommandStartedEvent) {
+	return c.connect(options.Client().SetMonitor(&event.CommandMonitor{Started: func(_ context.Context, e *event.CommandStartedEvent) {
 		if c.w.atCommand != nil {
 			c.w.atCommand(e)
 		}

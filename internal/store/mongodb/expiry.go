@@ -1,0 +1,99 @@
+package mongodb
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// expiry is a way in which the server deletes documents by itself.
+type expiry struct {
+	what string
+	// field is set for a TTL index, and after for all but a size cap.
+	field fieldPath
+	after time.Duration
+	// partial is set for an index that has only some of the documents, and so cannot be counted on.
+	partial bool
+}
+
+func (d database) expiries(ctx context.Context, c collection) ([]expiry, error) {
+	var found []expiry
+	if c.Options.Capped {
+		found = append(found, expiry{what: fmt.Sprintf("the size cap of %s", c.Name)})
+	}
+	if seconds, ok := c.Options.ExpireAfterSeconds.AsInt64OK(); ok {
+		found = append(found, expiry{what: fmt.Sprintf("expireAfterSeconds of %s", c.Name), after: time.Duration(seconds) * time.Second})
+	}
+	indexes, err := d.indexes(ctx, c.Name)
+	for _, i := range indexes {
+		if seconds, ok := i.ExpireAfterSeconds.AsInt64OK(); ok && len(i.Key) > 0 {
+			e := expiry{field: fieldPath(i.Key[0].Key), after: time.Duration(seconds) * time.Second, partial: !i.PartialFilter.IsZero()}
+			e.what = fmt.Sprintf("TTL index %s of %s (%s after %s)", i.Name, c.Name, retention.Span(e.after), e.field)
+			found = append(found, e)
+		}
+	}
+	return found, err
+}
+
+// expiryCache asks the server once for each collection.
+type expiryCache func(ctx context.Context, name collectionName) ([]expiry, error)
+
+func (d database) newExpiryCache(catalog catalog) expiryCache {
+	known := map[collectionName][]expiry{}
+	return func(ctx context.Context, name collectionName) (_ []expiry, err error) {
+		c, exists := catalog[name]
+		if _, asked := known[name]; exists && !asked && !c.isView() {
+			known[name], err = d.expiries(ctx, c)
+		}
+		return known[name], err
+	}
+}
+
+// timeFor is when a TTL index deletes the document, or zero if it does not. Of several dates, the earliest counts.
+func (e expiry) timeFor(document bson.Raw) (first time.Time) {
+	values, _ := e.field.valuesIn(document)
+	for _, v := range values {
+		t, isDate := v.raw().TimeOK()
+		if isDate && (first.IsZero() || t.Add(e.after).Before(first)) {
+			first = t.Add(e.after)
+		}
+	}
+	return first
+}
+
+// mayTake reports whether the server can delete the document before the given time.
+func (e expiry) mayTake(document bson.Raw, before time.Time) bool {
+	at := e.timeFor(document)
+	return e.field == "" || !at.IsZero() && at.Before(before)
+}
+
+// warnOfExpiry says where the server's own deletions, which heed no hold and no archive, would get there first.
+func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collection, n naming) error {
+	hold, held := n.reaching(run.Holds, c.Name)
+	archiving := slices.DeleteFunc(s.rulesOn(c.Name), func(r *rule) bool { return r.archive == "" })
+	if !held && len(archiving) == 0 {
+		return nil
+	}
+	expiries, err := s.db.expiries(ctx, c)
+	for _, e := range expiries {
+		if held {
+			run.Warnf("ttl_index", "%s deletes documents that hold %s covers, and keeptil cannot stop it", e.what, hold)
+		}
+		for _, r := range archiving {
+			if !r.outruns(e, run) {
+				run.Warnf("ttl_index", "%s can delete documents before rule %s has archived them", e.what, r.Name)
+			}
+		}
+	}
+	return err
+}
+
+// outruns reports whether the rule has taken a document by the time the server would. Conversations and orphans may wait for ever.
+func (r *rule) outruns(e expiry, run retention.Run) bool {
+	return len(r.links()) == 0 && e.field == r.Time.Field && run.Now.Add(run.Interval-e.after).Before(r.cutoff(run.Now))
+}

@@ -1,0 +1,306 @@
+package mongodb
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+var method = retention.Method{
+	How: "read on the primary every document whose time is unreadable, or past the rule or the window, and the next thousand by time; " +
+		"a thousand in each collection that no rule covers; and all restored documents and undo copies",
+	NotObserved: []string{"the oplog", "secondaries", "backups", "the storage engine's free pages", "when the application deleted a parent"},
+}
+
+// inspection is one call of Inspect. This file chooses the documents to read, and finding.go says what is known of each.
+type inspection struct {
+	*store
+	run      retention.Run
+	query    retention.Query
+	found    func(retention.Finding)
+	catalog  catalog
+	naming   naming
+	expiries expiryCache
+	readers  map[*rule][]*reader
+	// counted has the held conversations that a finding has counted already.
+	counted map[string]bool
+}
+
+// Inspect reports the documents in the store's collections, and then keeptil's own copies of them.
+func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (_ retention.Method, err error) {
+	in := &inspection{store: s, run: run, query: query, found: found, readers: map[*rule][]*reader{}, counted: map[string]bool{}}
+	list := s.collections
+	if query.Hold != nil { // a hold may be placed before the database has any collection
+		list = s.db.catalog
+	}
+	in.catalog, err = list(ctx)
+	if err != nil {
+		return method, err
+	}
+	in.expiries = s.db.newExpiryCache(in.catalog)
+	asked, err := in.askedFor()
+	if err != nil {
+		return method, err
+	}
+	in.naming, err = s.newNaming(ctx, in.catalog, append(slices.Clone(run.Holds), asked))
+	if err != nil {
+		return method, err
+	}
+	if asked.Match.IsZero() {
+		err = in.readByRule(ctx)
+	} else {
+		err = in.readByName(ctx, asked.Match)
+	}
+	if err != nil {
+		return method, err
+	}
+	if err := in.readRestoredCopies(ctx); err != nil {
+		return method, err
+	}
+	return method, in.readUndoCopies(ctx)
+}
+
+// askedFor gives a query by name the form of a hold on that name. For a query by neither, it is the zero Hold.
+func (in *inspection) askedFor() (retention.Hold, error) {
+	name := in.query.Name
+	switch {
+	case in.query.Hold != nil:
+		return *in.query.Hold, nil
+	case name == "":
+		return retention.Hold{}, nil
+	}
+	collection, id := in.catalog.split(name)
+	pattern, err := retention.ParseGlob(retention.EscapeGlob(name))
+	if err != nil || collection == "" || id == "" || strings.HasPrefix(id, "ObjectId(") {
+		return retention.Hold{}, retention.Usagef("%q is not COLLECTION/ID, such as threads/65a1b2c3d4e5f60718293a4b", name)
+	}
+	if _, exists := in.catalog[collection]; !exists {
+		detail := "there is no collection " + string(collection) + in.catalog.suggest(string(collection))
+		in.found(retention.Finding{Names: retention.Named(name, time.Time{}), Standing: retention.Gone, Details: []string{detail}})
+	}
+	return retention.Hold{Match: pattern}, nil
+}
+
+func (in *inspection) readByName(ctx context.Context, pattern retention.Glob) error {
+	for _, name := range in.catalog.stored() {
+		queries := in.naming.narrow(pattern, name)
+		if len(queries) == 0 {
+			continue
+		}
+		if err := in.readDocuments(ctx, name, or(queries...), func(*located) bool { return true }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readByRule reports each document once for each of its rules: among the units of that rule, or the restored, or the uncovered.
+func (in *inspection) readByRule(ctx context.Context) error {
+	deadline := in.query.Deadline
+	for _, r := range in.Rules {
+		if deadline != nil && deadline.Rule != r.Name {
+			continue
+		}
+		readers, err := in.readersOf(ctx, r)
+		if err != nil {
+			return err
+		}
+		for _, rd := range readers {
+			if err := in.readRule(ctx, rd); err != nil {
+				return err
+			}
+		}
+	}
+	for name, ids := range idsByCollection(in.run.Restored) {
+		for chunk := range slices.Chunk(ids, documentsAtOnce) {
+			if err := in.readDocuments(ctx, name, among(idField, chunk), func(l *located) bool { return l.restored }); err != nil {
+				return err
+			}
+		}
+	}
+	if deadline != nil && deadline.Rule != "" {
+		return nil
+	}
+	for _, name := range in.catalog.stored() {
+		if err := in.readUncovered(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readRule narrows by the rule's time field, where the query has a deadline.
+func (in *inspection) readRule(ctx context.Context, rd *reader) error {
+	deadline := in.query.Deadline
+	f := rd.rule.Time
+	switch {
+	case deadline != nil && deadline.From == retention.FromDeleted && rd.rule.OrphansOf == nil:
+		return nil // of a collection's documents, only orphans have stopped being current
+	case deadline == nil || f.As == asISO:
+		return in.readUnits(ctx, rd, nil)
+	}
+	horizon := retention.Latest(deadline.Cutoff.Truncate(time.Second).Add(time.Second), rd.rule.cutoff(in.run.Now))
+	old := f.notYoung(horizon)
+	if err := in.readUnits(ctx, rd, old); err != nil {
+		return err
+	}
+	young := and(doc(string(f.Field), f.compare("$gte", horizon)), noneOf([]bson.D{old}))
+	return in.readUnits(ctx, rd, young, options.Find().SetSort(doc(string(f.Field), 1)).SetLimit(documentsAtOnce))
+}
+
+// readUncovered takes only a sample for a deadline. Nothing deletes these documents, so one of them decides the verdict.
+func (in *inspection) readUncovered(ctx context.Context, name collectionName) error {
+	uncovered := func(l *located) bool { return len(l.owners) == 0 && !l.restored }
+	if in.query.Deadline == nil {
+		return in.readDocuments(ctx, name, bson.D{}, uncovered)
+	}
+	filters, whole := in.filtersOn(name)
+	if whole {
+		return nil
+	}
+	return in.readDocuments(ctx, name, and(noneOf(filters)), uncovered, options.Find().SetLimit(documentsAtOnce))
+}
+
+// readDocuments starts from documents, and looks up the units that they belong to. It reports those that are wanted.
+func (in *inspection) readDocuments(ctx context.Context, name collectionName, query bson.D, wanted func(*located) bool, opts ...findOption) error {
+	if in.query.Hold != nil {
+		opts = append(opts, only(in.namingFields(name)...))
+	}
+	return in.db.eachPage(ctx, name, query, func(page []bson.Raw) error {
+		var documents []*located
+		for _, document := range page {
+			l, err := in.locate(ctx, name, document)
+			if err != nil {
+				return err
+			}
+			documents = append(documents, l)
+		}
+		if err := in.addOwners(ctx, documents, nil); err != nil {
+			return err
+		}
+		for _, l := range documents {
+			if wanted(l) {
+				in.report(l.conversation, in.findings(l)...)
+			}
+		}
+		return nil
+	}, opts...)
+}
+
+// namingFields are all that a hold's count needs of a document.
+func (in *inspection) namingFields(name collectionName) (fields []fieldPath) {
+	for _, l := range in.naming.links {
+		fields = append(fields, l.Key, l.parentField())
+	}
+	if f, timed := in.timeFieldOf(name); timed {
+		fields = append(fields, f.Field)
+	}
+	return fields
+}
+
+// readUnits starts from a rule's units. A conversation is one finding, or one for each part that is kept in another way.
+func (in *inspection) readUnits(ctx context.Context, rd *reader, query bson.D, opts ...findOption) error {
+	documents := map[*unit][]*located{}
+	collect := func(u *unit, name collectionName, document bson.Raw, t time.Time) error {
+		l, err := in.locate(ctx, name, document)
+		l.owners = []owner{{u, rd, t}}
+		if !l.restored {
+			documents[u] = append(documents[u], l)
+		}
+		return err
+	}
+	return rd.read(ctx, query, collect, func(units []*unit) error {
+		defer clear(documents)
+		units = slices.DeleteFunc(units, func(u *unit) bool { return u.hasParent })
+		byUnit := mapped(units, func(u *unit) []*located { return documents[u] })
+		if err := in.addOwners(ctx, slices.Concat(byUnit...), rd.rule); err != nil {
+			return err
+		}
+		for _, members := range byUnit {
+			var parts []retention.Finding
+			for _, l := range members {
+				parts = in.merge(parts, in.findings(l)[0])
+			}
+			if len(parts) > 0 {
+				in.report(members[0].conversation, parts...)
+			}
+		}
+		return nil
+	}, opts...)
+}
+
+// addOwners asks the rules which of the documents they cover. known, if set, is a rule that has been asked already.
+func (in *inspection) addOwners(ctx context.Context, documents []*located, known *rule) error {
+	if in.query.Hold != nil { // its count goes by names alone, and a hold must not wait for whole conversations to be read
+		return nil
+	}
+	for _, r := range in.Rules {
+		if known != nil && (r == known || !in.overlaps(r, known)) {
+			continue
+		}
+		for _, name := range r.deletesFrom() {
+			some := slices.DeleteFunc(slices.Clone(documents), func(l *located) bool { return l.collection != name })
+			if err := in.addOwnersUnder(ctx, r, some); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// addOwnersUnder takes documents of one collection.
+func (in *inspection) addOwnersUnder(ctx context.Context, r *rule, documents []*located) error {
+	if len(documents) == 0 {
+		return nil
+	}
+	name := documents[0].collection
+	readers, err := in.readersOf(ctx, r)
+	for _, rd := range readers {
+		if !slices.Contains(rd.rule.deletesFrom(), name) {
+			continue
+		}
+		owners, err := rd.owners(ctx, name, mapped(documents, func(l *located) value { return l.id }))
+		if err != nil {
+			return err
+		}
+		for _, l := range documents {
+			if o, covered := owners[l.id]; covered {
+				l.owners = append(l.owners, o)
+			}
+		}
+	}
+	return err
+}
+
+// readersOf returns the rule's reader, and one for each child collection whose orphans no rule takes. The rule answers for those too.
+func (in *inspection) readersOf(ctx context.Context, r *rule) ([]*reader, error) {
+	if in.readers[r] != nil {
+		return in.readers[r], nil
+	}
+	rd, err := in.newReader(ctx, in.run, r)
+	if err != nil {
+		return nil, err
+	}
+	rd.cutoff = latest // so that young units are read whole too
+	rd.readsSiblings = true
+	in.readers[r] = []*reader{rd}
+	for _, c := range r.Children {
+		if rd.doubt != "" || !in.leavesOrphans(c) {
+			continue
+		}
+		parents := c.reference
+		parents.Collection = r.Collection
+		orphans := *rd
+		orphans.rule = &rule{Name: r.Name, Collection: c.Collection, Time: c.Time, OrphansOf: &parents}
+		orphans.doubt = "the lack of a parent in " + string(r.Collection) + ", and of a rule with orphans_of"
+		orphans.coverages = nil
+		in.readers[r] = append(in.readers[r], &orphans)
+	}
+	return in.readers[r], nil
+}
