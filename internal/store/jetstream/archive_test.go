@@ -181,6 +181,7 @@ func TestMessagesComeBackExactly(t *testing.T) {
 		}
 		back.Header.Del("Keeptil-Time")
 		back.Header.Del("Keeptil-Id")
+		back.Header.Del("Keeptil-Archived")
 		if seq == 77 {
 			want.Header = nats.Header{"Keeptil-Was-Nats-Rollup": {"sub"}}
 		}

@@ -5,14 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/stall"
 )
 
@@ -20,8 +21,8 @@ const (
 	replyTimeout = 5 * time.Second
 	// An update deletes before it answers.
 	updateTimeout = 2 * time.Minute
-	// patience outlasts the election of a new leader.
-	patience = time.Minute
+	// retryFor outlasts the election of a new leader.
+	retryFor = time.Minute
 )
 
 // client speaks JetStream's JSON API itself, since the library's types would drop the settings that they do not know.
@@ -66,10 +67,11 @@ func (c *Config) connect() (*client, error) {
 		}
 		options = append(options, option)
 	}
-	var err error
-	if cl.conn, err = nats.Connect(c.URL.Reveal(), append(options, c.TLS.options()...)...); err != nil {
+	conn, err := nats.Connect(c.URL.Reveal(), append(options, c.TLS.options()...)...)
+	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", c.URL, err)
 	}
+	cl.conn = conn
 	return cl, nil
 }
 
@@ -108,8 +110,8 @@ func (c *client) interrupt(err error) {
 	}
 }
 
-// ask sends one request, and decodes its answer.
-func ask[R any](ctx context.Context, c *client, request *nats.Msg, timeout time.Duration) (reply R, err error) {
+// roundTrip sends one request, and decodes its answer.
+func roundTrip[R any](ctx context.Context, c *client, request *nats.Msg, timeout time.Duration) (reply R, err error) {
 	watched, stop := c.watch(ctx, request.Subject)
 	defer stop(nil)
 	timed, cancel := context.WithTimeoutCause(watched, stall.AtMost(timeout), nats.ErrTimeout)
@@ -133,18 +135,17 @@ func ask[R any](ctx context.Context, c *client, request *nats.Msg, timeout time.
 	return reply, json.Unmarshal(answer.Data, &reply)
 }
 
-// callOnce is ask for JetStream's API. A nil request has no body.
+// callOnce is roundTrip for JetStream's API. A nil request has no body.
 func callOnce[R any](ctx context.Context, c *client, api string, request any) (reply R, err error) {
 	message, timeout := &nats.Msg{Subject: c.prefix + api}, replyTimeout
 	if request != nil {
-		if message.Data, err = json.Marshal(request); err != nil {
-			return reply, err
-		}
+		message.Data = encode(request)
 	}
 	if strings.HasPrefix(api, "STREAM.UPDATE.") || strings.HasPrefix(api, "STREAM.PURGE.") {
 		timeout = updateTimeout
 	}
-	if reply, err = ask[R](ctx, c, message, timeout); err != nil {
+	reply, err = roundTrip[R](ctx, c, message, timeout)
+	if err != nil {
 		err = fmt.Errorf("%s: %w", message.Subject, err)
 	}
 	return reply, err
@@ -158,19 +159,11 @@ func encode[T any](value T) json.RawMessage {
 
 // call repeats a request while a connection or a leader is being replaced.
 func call[R any](ctx context.Context, c *client, api string, request any) (R, error) {
-	return patiently(ctx, func() (R, error) { return callOnce[R](ctx, c, api, request) })
+	return retrying(ctx, func() (R, error) { return callOnce[R](ctx, c, api, request) })
 }
 
-func patiently[R any](ctx context.Context, try func() (R, error)) (R, error) {
-	pause := backoff.NewExponentialBackOff()
-	pause.InitialInterval, pause.MaxInterval = 20*time.Millisecond, time.Second
-	return backoff.Retry(ctx, func() (R, error) {
-		result, err := try()
-		if err != nil && !passing(err) {
-			err = backoff.Permanent(err)
-		}
-		return result, err
-	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(stall.AtMost(patience)))
+func retrying[R any](ctx context.Context, try func() (R, error)) (R, error) {
+	return retry.Value(ctx, retry.Policy{While: isTransient, First: 20 * time.Millisecond, Longest: time.Second, Within: stall.AtMost(retryFor)}, try)
 }
 
 // The API's errors that the library has no name for.
@@ -181,14 +174,10 @@ const (
 	codeStreamOffline    js.ErrorCode = 10118
 )
 
-func passing(err error) bool {
+func isTransient(err error) bool {
 	if api, ok := errors.AsType[*js.APIError](err); ok {
 		return api.ErrorCode == codeUnavailable || api.ErrorCode == codeNoLeader || api.ErrorCode == codeStreamOffline
 	}
-	for _, known := range []error{errDisconnected, errNoLeader, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrReconnectBufExceeded, nats.ErrDisconnected} {
-		if errors.Is(err, known) {
-			return true
-		}
-	}
-	return false
+	transient := []error{errDisconnected, errNoLeader, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrReconnectBufExceeded, nats.ErrDisconnected}
+	return slices.ContainsFunc(transient, func(known error) bool { return errors.Is(err, known) })
 }

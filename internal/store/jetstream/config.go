@@ -2,6 +2,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 // Kind is the jetstream kind of store.
 var Kind = config.Kind{Name: "jetstream", Parse: parse, Discover: discover}
 
+// Config is a jetstream store in the policy.
 type Config struct {
 	URL             config.URL    `json:"url" policy:"required"`
 	User            string        `json:"user"`
@@ -59,6 +61,20 @@ type archiveKeys struct {
 func (r *rule) limitsName() string  { return r.Name + ".limits" }
 func (r *rule) archiveName() string { return r.Name + ".archive" }
 
+// lines are the rule's names in a plan. An obligation can name any of them.
+func (r *rule) lines() []string {
+	switch {
+	case r.path == "":
+		return []string{""}
+	case r.archived():
+		return []string{r.Name, r.limitsName(), r.archiveName()}
+	}
+	return []string{r.Name, r.limitsName()}
+}
+
+// orZero gives a stream that no rule covers one that leaves its limits as they are.
+func (r *rule) orZero() *rule { return cmp.Or(r, &rule{}) }
+
 func parse(s *config.Section) retention.Config {
 	c := &Config{}
 	config.Decode(s, c)
@@ -69,7 +85,8 @@ func parse(s *config.Section) retention.Config {
 		path := fmt.Sprintf("streams.%d", i)
 		r.Name, r.path = names.Claim(path, r.Name), path
 		names.Claim(path, r.limitsName())
-		if r.check(s, path); r.Archive != nil {
+		r.check(s, path)
+		if r.Archive != nil {
 			s.UseArchive(path+".archive", &r.Archive.ArchiveTo)
 			names.Claim(path, r.archiveName())
 		}
@@ -112,18 +129,21 @@ const (
 
 func (r *rule) check(s *config.Section, path string) {
 	if r.MaxAge != nil {
-		if r.want.MaxAge = longest(*r.MaxAge); r.want.MaxAge < minMaxAge {
+		r.want.MaxAge = longest(*r.MaxAge)
+		if r.want.MaxAge < minMaxAge {
 			s.Failf(path+".max_age", "must be at least 100ms; leave it out to keep the stream's own")
 		}
 	}
 	const zero = "cannot be 0, which NATS reads as no limit; leave it out to keep the stream's own"
 	if r.MaxMessages != nil {
-		if r.want.MaxMessages = *r.MaxMessages; r.want.MaxMessages == 0 {
+		r.want.MaxMessages = *r.MaxMessages
+		if r.want.MaxMessages == 0 {
 			s.Failf(path+".max_messages", zero)
 		}
 	}
 	if r.MaxBytes != nil {
-		if r.want.MaxBytes = int64(*r.MaxBytes); r.want.MaxBytes == 0 {
+		r.want.MaxBytes = int64(*r.MaxBytes)
+		if r.want.MaxBytes == 0 {
 			s.Failf(path+".max_bytes", zero)
 		}
 	}
@@ -161,23 +181,25 @@ func isBucket(stream string) bool {
 	return strings.HasPrefix(stream, "KV_") || strings.HasPrefix(stream, "OBJ_")
 }
 
-// isServers is true for the streams in which the server keeps MQTT's sessions, retained values and messages in flight.
+// isServerOwned is true for the streams in which the server keeps MQTT's sessions, retained values and messages in flight.
 // They are the only ones that it makes for itself.
-func isServers(stream string) bool { return strings.HasPrefix(stream, "$MQTT_") }
+func isServerOwned(stream string) bool { return strings.HasPrefix(stream, "$MQTT_") }
 
-// names reports whether the rule spells the stream's name out.
-func (r *rule) names(stream string) bool {
+// spellsOut reports whether the rule spells the stream's name out.
+func (r *rule) spellsOut(stream string) bool {
 	return slices.ContainsFunc(r.Match, func(g retention.Glob) bool { return g.IsLiteral() && g.Prefix() == stream })
 }
 
 func (r *rule) covers(stream string) bool {
-	return r.names(stream) || r.Match.Match(stream) && !isBucket(stream) && !isServers(stream)
+	return r.spellsOut(stream) || r.Match.Match(stream) && !isBucket(stream) && !isServerOwned(stream)
 }
 
 // ruleFor returns the first rule that covers a stream, or nil.
 func (c *Config) ruleFor(stream string) *rule {
-	if i := slices.IndexFunc(c.Streams, func(r *rule) bool { return r.covers(stream) }); i >= 0 {
-		return c.Streams[i]
+	for _, r := range c.Streams {
+		if r.covers(stream) {
+			return r
+		}
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
@@ -56,6 +57,12 @@ func build(t *testing.T, seed uint64) storetest.Case {
 		c.WantHeld[name] = c.Want[name]
 	}
 	c.WantHeld["pinned"] = fmt.Sprint((f.info("agent_a").State.Msgs + 1) / 3)
+	c.Data = func() (data []storetest.Datum) {
+		for _, name := range streams {
+			data = append(data, f.messages(name)...)
+		}
+		return data
+	}
 	c.Rewrite = func() []string {
 		f.must(f.js.DeleteStream(t.Context(), "agent_b"))
 		f.create(js.StreamConfig{Name: "agent_b"}, 40)
@@ -67,6 +74,24 @@ func build(t *testing.T, seed uint64) storetest.Case {
 		return []string{"agent_late"}
 	}
 	return c
+}
+
+// messages reads a stream one message at a time, with the library's client.
+func (f *fixture) messages(name string) (data []storetest.Datum) {
+	stream := f.stream(name)
+	state := stream.CachedInfo().State
+	for seq := max(state.FirstSeq, 1); seq <= state.LastSeq; seq++ {
+		m, err := stream.GetMsg(f.t.Context(), seq)
+		f.must(err)
+		datum := storetest.Datum{
+			Name: name + "/" + m.Subject, Times: retention.Times{Created: m.Time, LastActivity: m.Time}, Held: strings.HasPrefix(m.Subject, "agent_a.t1."),
+		}
+		if strings.HasPrefix(name, "agent_") {
+			datum.Rule = "r"
+		}
+		data = append(data, datum)
+	}
+	return data
 }
 
 // pinned counts a stream's messages in holds' copies, while a hold has its marker on the server.

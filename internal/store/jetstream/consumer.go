@@ -13,7 +13,6 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/overlap"
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
 )
 
@@ -46,9 +45,9 @@ func (r *reading) consume(ctx context.Context) error {
 	}
 	_, err := callOnce[struct{}](ctx, r.client, "CONSUMER.CREATE."+c.api, request{r.stream.Name, js.ConsumerConfig{
 		Name: name, DeliverPolicy: js.DeliverByStartSequencePolicy, OptStartSeq: r.after + 1, AckPolicy: js.AckNonePolicy,
-		HeadersOnly: r.sizesOnly, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerLinger,
+		FilterSubject: r.subject, HeadersOnly: r.headersOnly, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerLinger,
 	}})
-	if passing(err) {
+	if isTransient(err) {
 		return nil
 	} else if err != nil {
 		return errNoConsumer
@@ -69,15 +68,14 @@ func (r *reading) consume(ctx context.Context) error {
 
 // pulls yields batches until one is cut short. Its only error is errNoConsumer.
 func (c *consumer) pulls(ctx context.Context) iter.Seq2[[]message, error] {
-	return retention.Walking(func(emit func([]message) error) (err error) {
-		for more := true; more && err == nil && c.after < c.upTo; {
-			var messages []message
-			if messages, more, err = c.pull(ctx); err == nil {
-				err = emit(messages)
+	return func(yield func([]message, error) bool) {
+		for c.after < c.upTo {
+			messages, more, err := c.pull(ctx)
+			if !yield(messages, err) || !more {
+				return
 			}
 		}
-		return err
-	})
+	}
 }
 
 func (c *consumer) pull(ctx context.Context) (messages []message, more bool, err error) {
@@ -108,7 +106,8 @@ func (c *consumer) pull(ctx context.Context) (messages []message, more bool, err
 		if !inTurn {
 			return messages, false, nil
 		}
-		messages, c.after = append(messages, m), m.seq
+		messages = append(messages, m)
+		c.after = m.seq
 	}
 	return messages, true, nil
 }
@@ -130,7 +129,8 @@ func await(ctx context.Context, arrived <-chan *nats.Msg) *nats.Msg {
 // decode reports false for a delivery that does not follow the last one, or whose header the library could not parse.
 func (c *consumer) decode(delivery *nats.Msg) (message, bool) {
 	meta, err := delivery.Metadata()
-	if c.delivered++; err != nil || meta.Sequence.Consumer != c.delivered || meta.Sequence.Stream <= c.after {
+	c.delivered++
+	if err != nil || meta.Sequence.Consumer != c.delivered || meta.Sequence.Stream <= c.after {
 		return message{}, false
 	}
 	m := message{
@@ -138,7 +138,7 @@ func (c *consumer) decode(delivery *nats.Msg) (message, bool) {
 		payload: delivery.Data, payloadSize: len(delivery.Data),
 	}
 	m.headerSize = delivery.Size() - len(delivery.Subject) - len(delivery.Reply) - len(delivery.Data)
-	if !c.sizesOnly {
+	if !c.headersOnly {
 		return m, m.headerSize == 0 || m.header != nil
 	}
 	// In place of the payload, the server has added its size as the last header.
@@ -147,7 +147,8 @@ func (c *consumer) decode(delivery *nats.Msg) (message, bool) {
 		return m, false
 	}
 	size := sizes[len(sizes)-1]
-	if m.headerSize -= len(sizeHeader + ": " + size + "\r\n"); len(m.header) == 1 && len(sizes) == 1 {
+	m.headerSize -= len(sizeHeader + ": " + size + "\r\n")
+	if len(m.header) == 1 && len(sizes) == 1 {
 		m.headerSize = 0
 	}
 	m.payloadSize, err = strconv.Atoi(size)

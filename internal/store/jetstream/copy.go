@@ -30,7 +30,7 @@ func (s *store) copy(ctx context.Context, run retention.Run, job copying, at pos
 		var next position
 		var copied int64
 		err := run.Copy(ctx, job.rule.archiveName(), job.Name, func(to retention.Segment) (err error) {
-			next = position{at.cursor, slices.Clone(at.gaps)}
+			next = position{cursor: at.cursor, gaps: slices.Clone(at.gaps)}
 			copied, err = s.fill(ctx, job, &next, to)
 			return err
 		})
@@ -50,7 +50,8 @@ func (s *store) fill(ctx context.Context, job copying, at *position, to retentio
 	var full bool
 	err = reading{client: s.client, stream: job.stream, after: at.Copied, upTo: job.upTo, visit: func(m message) error {
 		at.passTo(job.covered, m.seq-1, m.time)
-		if at.Copied = m.seq; m.seq > at.Seen {
+		at.Copied = m.seq
+		if m.seq > at.Seen {
 			at.Seen, at.Time = m.seq, m.time
 		}
 		if !job.wanted(m) {
@@ -59,7 +60,8 @@ func (s *store) fill(ctx context.Context, job copying, at *position, to retentio
 		record := job.record(m)
 		err := to.Add(record)
 		copied, bytes = copied+1, bytes+len(record.Data)
-		if full = copied == segmentMessages || bytes >= segmentBytes; full && err == nil {
+		full = copied == segmentMessages || bytes >= segmentBytes
+		if full && err == nil {
 			return retention.ErrEnough
 		}
 		return err
@@ -68,7 +70,8 @@ func (s *store) fill(ctx context.Context, job copying, at *position, to retentio
 		return 0, err
 	}
 	// Had the stream been replaced meanwhile, these could be the messages of two.
-	if job.stream, err = s.again(ctx, job.stream); err != nil {
+	job.stream, err = s.reload(ctx, job.stream)
+	if err != nil {
 		return 0, err
 	}
 	if !full {
@@ -88,8 +91,8 @@ func (c covered) mainCopy(upTo uint64) copying {
 	if len(subjects) > 0 {
 		filters = append(filters, "only subjects "+subjects.String())
 	}
-	if sparse := c.sparse(); sparse != "" {
-		filters = append(filters, sparse)
+	if c.sparse() != "" {
+		filters = append(filters, c.sparse())
 	}
 	return copying{
 		covered: c, upTo: upTo, filter: strings.Join(filters, "; "),
@@ -111,12 +114,13 @@ func (s *store) catchUp(ctx context.Context, run retention.Run, c covered, upTo 
 	return s.copy(ctx, run, job, at)
 }
 
-// secure puts all that the stream has now, and that the rule or a hold wants, in the archive.
-func (s *store) secure(ctx context.Context, run retention.Run, c covered) (err error) {
+// archiveNew puts all that the stream has now, and that the rule or a hold wants, in the archive.
+func (s *store) archiveNew(ctx context.Context, run retention.Run, c covered) (err error) {
 	if !c.rule.archived() {
 		return nil
 	}
-	if c.stream, err = s.again(ctx, c.stream); err != nil {
+	c.stream, err = s.reload(ctx, c.stream)
+	if err != nil {
 		return err
 	}
 	for _, hold := range run.Holds {
@@ -128,9 +132,9 @@ func (s *store) secure(ctx context.Context, run retention.Run, c covered) (err e
 	return err
 }
 
-// recheck reads back the copies of the messages up to a sequence, which may be weeks old, and makes them again if any is damaged.
-func (s *store) recheck(ctx context.Context, run retention.Run, c covered, upTo uint64) error {
-	if !c.rule.archived() {
+// verifyCopies reads back the copies of the messages up to a sequence, which may be weeks old, and makes them again if any is damaged.
+func (s *store) verifyCopies(ctx context.Context, run retention.Run, c covered, upTo uint64) error {
+	if !c.rule.archived() || upTo == 0 {
 		return nil
 	}
 	if intact, err := run.Intact(ctx, c.rule.archiveName(), c.Name, c.State.FirstSeq, upTo); err != nil || intact {
@@ -139,7 +143,7 @@ func (s *store) recheck(ctx context.Context, run retention.Run, c covered, upTo 
 	job := c.mainCopy(upTo)
 	bySubject := job.wanted
 	job.wanted = func(m message) bool {
-		_, held := run.Holds.Covering(retention.Name{Text: c.name(m), Time: m.time})
+		_, held := run.Holds.Covering(c.names(m)...)
 		return held || bySubject(m)
 	}
 	copied, err := s.copy(ctx, run, job, position{cursor: cursor{Copied: c.before(), Seen: upTo}})

@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // copyStage archives every new message, due or not. A batch is one stream, and its one item a range of sequences.
 type copyStage struct{ *store }
 
-// span is the data of an item.
+// span is the data of an item that is a range of sequences.
 type span struct {
 	Last uint64 `json:"last"`
 }
@@ -48,7 +49,7 @@ func (s copyStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 	return retention.Walking(func(emit retention.Emit) error {
 		var streams []covered
 		plan := emitting(ctx, run, s.plan, emit)
-		err := s.visit(ctx, run, withArchive, func(c covered) error {
+		err := s.visit(ctx, run, hasArchive, func(c covered) error {
 			streams = append(streams, c)
 			return plan(c)
 		})
@@ -100,7 +101,7 @@ func (s copyStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 	// A stream's old cursor is forgotten only once it has a new one.
 	var streams []covered
 	failed := map[string]bool{}
-	err := s.visit(ctx, run, withArchive, func(c covered) error {
+	err := s.visit(ctx, run, hasArchive, func(c covered) error {
 		streams = append(streams, c)
 		_, err := s.catchUp(ctx, run, c, 0)
 		failed[c.Name] = err != nil
@@ -117,20 +118,20 @@ func (s copyStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 		if failed[v.stream] {
 			continue
 		}
-		if err := s.isolate(ctx, run, v.stream, v.record(ctx, run)); err != nil {
+		if err := s.failStream(ctx, run, v.stream, v.record(ctx, run)); err != nil {
 			return retention.Applier{}, err
 		}
 	}
-	a := copier{s.store, run}
-	return retention.Applier{Check: a.Check, Act: a.Act}, s.noteStart(ctx, run)
+	return s.applier(run), s.noteStart(ctx, run)
 }
 
+// noteStart remembers when each rule began to archive.
 func (s copyStage) noteStart(ctx context.Context, run retention.Run) error {
 	for _, r := range s.Streams {
 		if !r.archived() {
 			continue
 		}
-		known, err := load(ctx, run, r.sinceKey(), new(time.Time))
+		_, known, err := storekit.LoadOneJSON[time.Time](ctx, run.Memos, r.sinceKey())
 		if err == nil && !known {
 			err = save(ctx, run, r.sinceKey(), run.Clock().UTC())
 		}
@@ -141,27 +142,24 @@ func (s copyStage) noteStart(ctx context.Context, run retention.Run) error {
 	return nil
 }
 
-type copier struct {
-	*store
-	run retention.Run
-}
-
-func (copier) Check(_ context.Context, batch retention.Batch) (retention.Batch, error) {
-	return batch, nil
-}
-
-func (a copier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	item := batch.Items[0]
-	last, err := lastSeq(item)
-	if err != nil {
-		return batch, err
+func (s copyStage) applier(run retention.Run) retention.Applier {
+	return retention.Applier{
+		Check: func(_ context.Context, batch retention.Batch) (retention.Batch, error) { return batch, nil },
+		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+			return s.act(ctx, run, batch)
+		},
 	}
+}
+
+// act also copies what has arrived since the plan, which is a ceiling only on what is deleted.
+func (s copyStage) act(ctx context.Context, run retention.Run, batch retention.Batch) (retention.Batch, error) {
 	var copied int64
-	c, err := a.planned(ctx, batch)
+	c, err := s.planned(ctx, batch)
 	if c != nil && c.rule.archived() {
-		copied, err = a.catchUp(ctx, a.run, *c, last)
+		copied, err = s.catchUp(ctx, run, *c, c.State.LastSeq)
 	}
+	item := batch.Items[0]
 	item.Count = min(copied, item.Things())
 	done := batch.With([]retention.Item{item}).Keep(func(retention.Item) bool { return copied > 0 })
-	return done, a.isolate(ctx, a.run, batch.Scope, err)
+	return done, s.failStream(ctx, run, batch.Scope, err)
 }

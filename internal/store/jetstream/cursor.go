@@ -2,11 +2,11 @@ package jetstream
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // The memos. A cursor's key goes on with STREAM/CREATED/ARCHIVE.
@@ -26,52 +26,39 @@ type cursor struct {
 	Seen uint64 `json:"seen"`
 	// Time is that of the last message seen.
 	Time time.Time `json:"time,omitzero"`
-	// Store and Location say who wrote the memo; see identity.
-	Store    string `json:"store"`
-	Location string `json:"location"`
+	writer
 }
 
 func (c covered) memoKey() string { return c.Name + "/" + c.version() + "/" + c.rule.Archive.To }
 
 func (r *rule) sinceKey() string { return fmt.Sprint(sinceMemo, r.Archive.To, "/", r.Match) }
 
-// load reports whether there is such a memo.
-func load[T any](ctx context.Context, run retention.Run, key string, into *T) (bool, error) {
-	memos, err := run.Memos.Load(ctx, key)
-	if err != nil || memos[key] == "" {
-		return false, err
-	}
-	return true, json.Unmarshal([]byte(memos[key]), into)
-}
-
-// save is not cancelled: a memo says what has already happened.
+// save is not cancelled, since a memo says what has already happened.
 func save[T any](ctx context.Context, run retention.Run, key string, value T) error {
-	text, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return run.Memos.Save(context.WithoutCancel(ctx), map[string]string{key: string(text)})
+	return storekit.SaveJSON(context.WithoutCancel(ctx), run.Memos, key, value)
 }
 
 // position is where archiving must go on, with what was lost before that.
 type position struct {
 	cursor
 	gaps []retention.Gap
+	// known is false until a run has saved the cursor.
+	known bool
 }
 
 const reasonRemoved = "they were removed from the stream"
 
-// position only reads.
+// position finds where a stream's archiving stands, and saves nothing.
 func (s *store) position(ctx context.Context, run retention.Run, c covered) (p position, err error) {
-	known, err := load(ctx, run, cursorMemo+c.memoKey(), &p.cursor)
-	if err == nil && !known {
-		known, err = s.inherit(ctx, run, c, &p.cursor)
+	p.cursor, p.known, err = storekit.LoadOneJSON[cursor](ctx, run.Memos, cursorMemo+c.memoKey())
+	if err == nil && !p.known {
+		p.cursor, p.known, err = s.inherit(ctx, run, c)
 	}
 	if err != nil {
 		return p, err
 	}
 	var reset bool
-	if known {
+	if p.known {
 		reset, err = s.wasReset(ctx, c, p.cursor)
 	} else {
 		p.Seen, err = start(ctx, run, c)
@@ -80,21 +67,21 @@ func (s *store) position(ctx context.Context, run retention.Run, c covered) (p p
 		p.gaps = append(p.gaps, retention.Gap{Reason: "the stream was reset, or restored from a backup", From: p.Time, To: c.Now})
 		p.cursor = cursor{Seen: c.before()}
 	}
-	if subjects := c.rule.Archive.Subjects.String(); subjects != p.Subjects {
+	subjects := c.rule.Archive.Subjects.String()
+	if subjects != p.Subjects {
 		p.Copied, p.Subjects = 0, subjects
 	}
-	p.Store, p.Location = run.Store, s.Location()
+	p.writer = s.writer(run)
 	p.passTo(c, c.before(), c.State.FirstTime)
 	return p, err
 }
 
 // start is where a stream that is seen for the first time begins. What a stream lost before
-// the rule was first applied is no gap, but one that was made since then owes all its messages.
+// the rule was first applied is no gap, but one that was made since then should have all its messages archived.
 func start(ctx context.Context, run retention.Run, c covered) (uint64, error) {
-	var since time.Time
-	known, err := load(ctx, run, c.rule.sinceKey(), &since)
-	if known && c.Created.After(since) && c.Mirror == nil {
-		return max(c.FirstSeq, 1) - 1, err
+	since, known, err := storekit.LoadOneJSON[time.Time](ctx, run.Memos, c.rule.sinceKey())
+	if known && c.Created.After(since) {
+		return c.startsAfter(), err
 	}
 	return c.before(), err
 }
@@ -103,7 +90,7 @@ func start(ctx context.Context, run retention.Run, c covered) (uint64, error) {
 func (s *store) wasReset(ctx context.Context, c covered, at cursor) (bool, error) {
 	if c.State.LastSeq < at.Seen {
 		// Another process may have moved the cursor since the stream was read.
-		fresh, err := s.again(ctx, c.stream)
+		fresh, err := s.reload(ctx, c.stream)
 		if err != nil || fresh.State.LastSeq < at.Seen {
 			return err == nil, err
 		}

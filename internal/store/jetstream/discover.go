@@ -15,7 +15,8 @@ const draftedStreams = 200
 
 func discover(ctx context.Context, address string, _ config.Environment) ([]config.Draft, error) {
 	c := &Config{}
-	if ours := c.URL.UnmarshalText([]byte(address)) == nil && slices.Contains(schemes, c.URL.Scheme()); !ours {
+	isNATS := c.URL.UnmarshalText([]byte(address)) == nil && slices.Contains(schemes, c.URL.Scheme())
+	if !isNATS {
 		return nil, nil
 	}
 	s, err := c.open()
@@ -27,7 +28,10 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 		return nil, err
 	}
 	all := 0
-	streams, err := s.streams(ctx, func(string, *rule) bool { all++; return all <= draftedStreams })
+	streams, err := s.streams(ctx, func(string, *rule) bool {
+		all++
+		return all <= draftedStreams
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +53,7 @@ func (s *stream) draft(w *draft.Writer) {
 	switch {
 	case isBucket(s.Name):
 		w.Comment("%s; a key-value or object store, where a limit would remove live values", about)
-	case isServers(s.Name):
+	case isServerOwned(s.Name):
 		w.Comment("%s; the server's own, where a limit would remove MQTT sessions and retained values", about)
 	case s.isRestored():
 		w.Comment("%s; restored from an archive, so no rule applies to it", about)
@@ -65,10 +69,10 @@ func (s *stream) draft(w *draft.Writer) {
 			keys = append(keys, fmt.Sprint("max_age: ", retention.Span(l.MaxAge)))
 		}
 		if l.MaxMessages > 0 {
-			keys = append(keys, "max_messages: "+typed(l.MaxMessages))
+			keys = append(keys, "max_messages: "+formatCount(l.MaxMessages))
 		}
 		if l.MaxBytes > 0 {
-			keys = append(keys, "max_bytes: "+typed(l.MaxBytes))
+			keys = append(keys, "max_bytes: "+formatCount(l.MaxBytes))
 		}
 		w.Comment("%s; these are the limits that it has", about)
 		w.Rule(s.Name, strings.Join(keys, ", "))

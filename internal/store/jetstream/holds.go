@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -20,6 +22,8 @@ const (
 	holdMemo = "hold/"
 )
 
+func isMarker(stream string) bool { return strings.HasPrefix(stream, markerPrefix) }
+
 // mayHold reports whether a hold's pattern is meant for a stream: whether its part before the / fits the name.
 func mayHold(hold retention.Hold, stream string) bool {
 	part, _, cut := strings.Cut(hold.Match.String(), "/")
@@ -29,57 +33,37 @@ func mayHold(hold retention.Hold, stream string) bool {
 	return hold.Match.MayMatchUnder(stream + "/")
 }
 
-func holds(hold retention.Hold, s *stream, m message) bool {
-	return hold.Spans(m.time) && hold.Match.Match(s.name(m))
-}
-
 const cannotHold = "a stream cannot keep single messages, so a hold copies them to an archive, and "
 
-// Resolve refuses a hold that it could not honour.
-func (s *store) Resolve(ctx context.Context, run retention.Run, hold retention.Hold) (match retention.Match, err error) {
+// CheckHold refuses a hold that the store could not honour.
+func (s *store) CheckHold(ctx context.Context, run retention.Run, hold retention.Hold) error {
 	if !slices.ContainsFunc(s.Streams, (*rule).archived) {
-		return match, retention.Usagef(cannotHold+"no rule of store %s has one; add archive: {to: NAME} to the rule", run.Store)
+		return retention.Usagef(cannotHold+"no rule of store %s has one; add archive: {to: NAME} to the rule", run.Store)
 	}
 	if hold.Match.IsLiteral() && !strings.Contains(hold.Match.Prefix(), "/") {
-		return match, retention.Usagef("--match is compared with STREAM/SUBJECT; for a whole stream write %q", hold.Match.String()+"/*")
+		return retention.Usagef("--match is compared with STREAM/SUBJECT; for a whole stream write %q", hold.Match.String()+"/*")
 	}
+	// keeptil itself deletes restored messages, so it can spare them.
+	canHold := func(name string) bool { return s.ruleFor(name).archived() || slices.Contains(s.restoredStreams, name) }
 	named, _, isNamed := strings.Cut(hold.Match.Prefix(), "/")
-	if isNamed && !s.ruleFor(named).archived() && !slices.Contains(s.restoredStreams, named) {
-		return match, retention.Usagef(cannotHold+"no rule archives stream %s", named)
+	if isNamed && !canHold(named) {
+		return retention.Usagef(cannotHold+"no rule archives stream %s", named)
 	}
-	streams, err := s.streams(ctx, func(name string, _ *rule) bool { return hold.Match.MayMatchUnder(name + "/") })
-	if err != nil {
-		return match, err
-	}
-	var outside []string
-	reachable := false
-	for _, c := range streams {
-		switch {
-		case c.rule.archived(), c.isRestored(): // keeptil itself deletes restored messages, so it can spare them
-			reachable = reachable || mayHold(hold, c.Name)
-			err = errors.Join(err, s.count(ctx, c.stream, hold, &match.Tally))
-		case !mayHold(hold, c.Name):
-		case c.rule != nil:
-			return match, retention.Usagef(cannotHold+"rule %s, which covers stream %s, has none; give it one, or narrow --match", c.rule.Name, c.Name)
-		default:
-			outside = append(outside, c.Name)
+	names, err := s.streamNames(ctx)
+	names = slices.DeleteFunc(names, func(name string) bool { return isMarker(name) || !mayHold(hold, name) })
+	outside := slices.DeleteFunc(slices.Clone(names), canHold)
+	for _, name := range outside {
+		r := s.ruleFor(name)
+		if r != nil {
+			return retention.Usagef(cannotHold+"rule %s, which covers stream %s, has none; give it one, or narrow --match", r.Name, name)
 		}
 	}
-	if len(outside) > 0 && !reachable {
-		return match, retention.Usagef(cannotHold+"no rule archives %s", some(outside))
+	if len(outside) > 0 && len(outside) == len(names) {
+		return retention.Usagef(cannotHold+"no rule archives %s", firstFew(outside))
 	} else if len(outside) > 0 {
-		run.Warnf("not_held", "hold %s does not reach %s, which no rule covers", hold.Name, some(outside))
+		run.Warnf("not_held", "hold %s does not reach %s, which no rule covers", hold.Name, firstFew(outside))
 	}
-	return match, err
-}
-
-func (c *client) count(ctx context.Context, s *stream, hold retention.Hold, tally *retention.Tally) error {
-	return c.eachSize(ctx, s, s.before(), s.State.LastSeq, func(m message) error {
-		if holds(hold, s, m) {
-			tally.Add(retention.Tally{Items: 1, Bytes: s.size(m)})
-		}
-		return nil
-	})
+	return err
 }
 
 // Enforce copies what the hold matches. The engine keeps a segment for as long as a hold matches any record in it.
@@ -100,7 +84,7 @@ func (s *store) Enforce(ctx context.Context, run retention.Run, hold retention.H
 // holdCursor is how far a hold's own copies of a stream have come.
 type holdCursor struct {
 	Copied uint64 `json:"copied"`
-	// Present is the stream's last sequence when the hold first met it.
+	// Present is the stream's last sequence when the hold first reached it.
 	Present uint64 `json:"present"`
 }
 
@@ -111,8 +95,7 @@ func (s *store) copyHeld(ctx context.Context, run retention.Run, c covered, hold
 		return nil
 	}
 	key := holdMemo + hold.ID + "/" + c.memoKey()
-	var at holdCursor
-	known, err := load(ctx, run, key, &at)
+	at, known, err := storekit.LoadOneJSON[holdCursor](ctx, run.Memos, key)
 	if err != nil {
 		return err
 	}
@@ -121,7 +104,7 @@ func (s *store) copyHeld(ctx context.Context, run retention.Run, c covered, hold
 	}
 	job := copying{
 		covered: c, upTo: at.Present, filter: "extra copies for hold " + hold.Name + ", of only the messages that it matches",
-		wanted:  func(m message) bool { return holds(hold, c.stream, m) },
+		wanted:  func(m message) bool { return hold.Covers(c.names(m)...) },
 		reached: func(p position) error { return save(ctx, run, key, holdCursor{Copied: p.Copied, Present: at.Present}) },
 	}
 	if len(c.rule.Archive.Subjects) > 0 {
@@ -155,10 +138,7 @@ func (s *store) Lift(ctx context.Context, run retention.Run, hold retention.Hold
 		return err
 	}
 	memos, err := run.Memos.Load(ctx, holdMemo+hold.ID+"/")
-	for key := range memos {
-		memos[key] = ""
-	}
-	return errors.Join(err, run.Memos.Save(ctx, memos))
+	return errors.Join(err, storekit.Forget(ctx, run.Memos, slices.Collect(maps.Keys(memos))...))
 }
 
 func (s *store) Markers(ctx context.Context) (markers []retention.Marker, err error) {

@@ -13,6 +13,7 @@ import (
 // between plan and apply, and the server cannot be told to stop at a message.
 const growthPercent = 10
 
+// limiter applies the batches of limitStage.
 type limiter struct {
 	*store
 	run retention.Run
@@ -24,8 +25,8 @@ type limiter struct {
 type correction struct {
 	// covered has the stream as Check saw it, and the limits to set.
 	covered
-	// purge is the last message that keeptil deletes itself; zero if there is none.
-	purge uint64
+	// last is the last message that goes, and purge the last that keeptil deletes itself. Each is zero if there is none.
+	last, purge uint64
 }
 
 func (a *limiter) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -38,17 +39,11 @@ func (a *limiter) Check(ctx context.Context, batch retention.Batch) (retention.B
 	if err != nil || c == nil || c.rule == nil || c.want() == c.limits() {
 		return batch.With(nil), err
 	}
-	item = c.obstacle(a.run, item)
+	item = c.decide(a.run, item)
 	if item.Status != retention.Due {
 		return batch.With([]retention.Item{item}), nil
 	}
-	if err := a.secure(ctx, a.run, *c); err != nil {
-		return batch, err
-	}
-	if c.stream, err = a.again(ctx, c.stream); err != nil {
-		return batch, err
-	}
-	p, err := a.permit(ctx, a.run, *c)
+	p, err := a.allowedLimits(ctx, a.run, *c)
 	if err != nil {
 		return batch, err
 	}
@@ -62,7 +57,7 @@ func (a *limiter) Check(ctx context.Context, batch retention.Batch) (retention.B
 }
 
 // notDue is what becomes of an item for which nothing is left to do.
-func (p permit) notDue(item retention.Item) []retention.Item {
+func (p allowed) notDue(item retention.Item) []retention.Item {
 	if p.withheld == (limits{}) {
 		return nil
 	}
@@ -74,7 +69,7 @@ func outgrown(item retention.Item, goes drop) []retention.Item {
 }
 
 // checkSetting is for a change of limits that was planned to delete nothing.
-func (a *limiter) checkSetting(ctx context.Context, p permit, item retention.Item) ([]retention.Item, error) {
+func (a *limiter) checkSetting(ctx context.Context, p allowed, item retention.Item) ([]retention.Item, error) {
 	if p.want() == p.limits() {
 		return p.notDue(item), nil
 	}
@@ -86,7 +81,7 @@ func (a *limiter) checkSetting(ctx context.Context, p permit, item retention.Ite
 	return []retention.Item{item}, err
 }
 
-func (a *limiter) checkMessages(ctx context.Context, p permit, item retention.Item) ([]retention.Item, error) {
+func (a *limiter) checkMessages(ctx context.Context, p allowed, item retention.Item) ([]retention.Item, error) {
 	var planned change
 	if err := json.Unmarshal(item.Data, &planned); err != nil {
 		return nil, err
@@ -98,8 +93,8 @@ func (a *limiter) checkMessages(ctx context.Context, p permit, item retention.It
 	if goes.messages > item.Things()+item.Things()*growthPercent/100 {
 		return outgrown(item, goes), nil
 	}
-	if p.trim != (limits{}) {
-		goes, err = a.measureWithTrim(ctx, p, p.lowered(), p.Now, max(planned.Last, goes.last))
+	if p.byPurge != (limits{}) {
+		goes, err = a.measureWithPurge(ctx, p, p.lowered(), p.Now, max(planned.Last, goes.last))
 		if err != nil {
 			return nil, err
 		}
@@ -108,8 +103,10 @@ func (a *limiter) checkMessages(ctx context.Context, p permit, item retention.It
 	if goes.messages == 0 {
 		return p.notDue(item), nil
 	}
-	item.Count, item.Bytes, item.Data = min(item.Things(), goes.messages), new(min(goes.bytes, *item.Bytes)), p.change(goes.last)
-	return []retention.Item{item}, a.recheck(ctx, a.run, p.covered, goes.last)
+	a.checked.last = goes.last
+	item.Count, item.Bytes = min(item.Things(), goes.messages), new(min(goes.bytes, *item.Bytes))
+	item.Data = p.change(goes.last)
+	return []retention.Item{item}, nil
 }
 
 func (a *limiter) Act(_ context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -117,7 +114,7 @@ func (a *limiter) Act(_ context.Context, batch retention.Batch) (retention.Batch
 	return batch, nil
 }
 
-// Commit changes the limits.
+// Commit changes the limits, once the archive has a sound copy of every message that goes.
 //
 // NATS has no lock, so messages can arrive between the last copy and the update. They are lost only if more
 // arrive than the new limit keeps. The copy afterwards finds that out, and records the gap.
@@ -127,20 +124,23 @@ func (a *limiter) Commit(ctx context.Context, _ string) (map[string]string, erro
 	}
 	c := *a.staged
 	a.staged = nil
-	is, err := patiently(ctx, func() (*stream, error) { return a.correct(ctx, c) })
+	if err := a.verifyCopies(ctx, a.run, c.covered, c.last); err != nil {
+		return nil, err
+	}
+	is, err := retrying(ctx, func() (*stream, error) { return a.correct(ctx, c) })
 	if err != nil {
 		return nil, err
 	}
 	facts := map[string]string{"first_seq_was": strconv.FormatUint(c.State.FirstSeq, 10), "first_seq": strconv.FormatUint(is.State.FirstSeq, 10)}
-	return facts, a.secure(ctx, a.run, c.covered)
+	return facts, a.archiveNew(ctx, a.run, c.covered)
 }
 
-// correct starts from the stream as it is then, so that no stale config is sent. It returns the stream as it is afterwards.
+// correct reads the stream again before it changes it, so that no stale config is sent. It returns the stream as it is afterwards.
 func (a *limiter) correct(ctx context.Context, c correction) (*stream, error) {
-	if err := a.secure(ctx, a.run, c.covered); err != nil {
+	if err := a.archiveNew(ctx, a.run, c.covered); err != nil {
 		return nil, err
 	}
-	fresh, err := a.again(ctx, c.stream)
+	fresh, err := a.reload(ctx, c.stream)
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +153,7 @@ func (a *limiter) correct(ctx context.Context, c correction) (*stream, error) {
 		}
 	}
 	if c.want() == c.limits() {
-		return a.again(ctx, fresh)
+		return a.reload(ctx, fresh)
 	}
 	return a.update(ctx, a.run, covered{fresh, c.rule})
 }

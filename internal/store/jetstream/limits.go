@@ -47,8 +47,8 @@ func (l limits) without(other limits) limits {
 // capacity returns only the limits on size.
 func (l limits) capacity() limits { return limits{MaxMessages: l.MaxMessages, MaxBytes: l.MaxBytes} }
 
-// given returns the stream under a copy of its rule that has other limits.
-func (c covered) given(want limits) covered {
+// withLimits returns the stream under a copy of its rule that has other limits.
+func (c covered) withLimits(want limits) covered {
 	other := *c.rule.orZero()
 	other.want = want
 	return covered{c.stream, &other}
@@ -100,10 +100,15 @@ type drop struct {
 	first, last     uint64
 	messages, bytes int64
 	newest          time.Time
-	// immortal are past max_age, and stay.
-	immortal int64
+	// neverExpiring counts the messages that are past max_age, and stay.
+	neverExpiring int64
 	// unbroken is the last message that goes before the first of those.
 	unbroken uint64
+}
+
+// takes reports whether a message is one of those that go.
+func (d drop) takes(s *stream, m message) bool {
+	return m.seq <= d.unbroken || m.seq <= d.last && !s.outlivesMaxAge(m)
 }
 
 // measure walks a stream from its oldest message as the server would under the limits, up to a sequence at most.
@@ -122,7 +127,7 @@ func (c *client) measureUntil(ctx context.Context, s *stream, l limits, now time
 		return d, nil
 	}
 	seen := s.before()
-	err = c.eachSize(ctx, s, seen, upTo, func(m message) error {
+	err = c.eachHeader(ctx, s, seen, upTo, func(m message) error {
 		// What the old limits have removed since the stream was counted does not count either.
 		if seen == s.before() && s.State.NumDeleted == 0 {
 			messages -= int64(m.seq - seen - 1)
@@ -132,10 +137,10 @@ func (c *client) measureUntil(ctx context.Context, s *stream, l limits, now time
 			return retention.ErrEnough
 		}
 		if !over() && s.outlivesMaxAge(m) {
-			d.immortal++
+			d.neverExpiring++
 			return nil
 		}
-		if d.immortal == 0 {
+		if d.neverExpiring == 0 {
 			d.unbroken = m.seq
 		}
 		messages, size = messages-1, size-s.size(m)
@@ -164,7 +169,7 @@ func (c *client) update(ctx context.Context, run retention.Run, was covered) (*s
 	if _, err := callOnce[struct{}](ctx, c, "STREAM.UPDATE."+was.Name, raw); err != nil {
 		return nil, err
 	}
-	is, err := c.again(ctx, was.stream)
+	is, err := c.reload(ctx, was.stream)
 	if err != nil {
 		return nil, err
 	}

@@ -11,15 +11,16 @@ import (
 
 const (
 	// expiryLag is how far behind a healthy server's own expiry may be.
-	expiryLag = 10 * time.Second
-	lookEvery = 250 * time.Millisecond
+	expiryLag  = 10 * time.Second
+	lookEvery  = 250 * time.Millisecond
+	reasonLate = "past max_age, and the server has not expired them"
 )
 
 // limitStage corrects streams' limits. A stream has a batch for the messages that this
 // deletes at once and one for the change itself. One update does both, so they are a group.
 type limitStage struct{ *store }
 
-// change is the data of an item.
+// change is the data of an item of this stage.
 type change struct {
 	Want limits `json:"want"`
 	// Last is the last message that goes; zero in the item of the change itself.
@@ -40,74 +41,88 @@ func (s limitStage) Info() retention.StageInfo {
 
 func (s limitStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
 	return retention.Walking(func(emit retention.Emit) error {
-		return s.visit(ctx, run, withLimits, emitting(ctx, run, s.plan, emit))
+		return s.visit(ctx, run, hasLimits, emitting(ctx, run, s.plan, emit))
 	})
 }
 
+// effect is what a rule does to a stream's messages now. The plan and Inspect both go by it.
+type effect struct {
+	allowed
+	// whole is the stream under all of its rule's limits, withheld or not.
+	whole covered
+	// lowering are the limits that take messages at once, and at is when they do.
+	lowering limits
+	at       time.Time
+	// goes is what a run deletes unless there is an obstacle. asked is what the withheld limits would take too.
+	goes, asked drop
+}
+
+func (s *store) effectOn(ctx context.Context, run retention.Run, c covered) (effect, error) {
+	p, err := s.allowedLimits(ctx, run, c)
+	if err != nil {
+		return effect{}, err
+	}
+	// The server deletes by its own clock.
+	e := effect{allowed: p, whole: c, lowering: p.lowered(), at: c.Now}
+	if run.AsOf {
+		e.lowering, e.at = p.afterRun().want(), run.Now
+	}
+	if c.refusesWhenFull() {
+		e.lowering = limits{MaxAge: e.lowering.MaxAge}
+	}
+	e.goes, err = s.measureWithPurge(ctx, p, e.lowering, e.at, c.State.LastSeq)
+	if err == nil && p.withheld != (limits{}) {
+		e.asked, err = s.measure(ctx, c.stream, p.withheld.or(e.lowering), e.at, c.State.LastSeq)
+	}
+	return e, err
+}
+
 func (s limitStage) plan(ctx context.Context, run retention.Run, c covered) ([]retention.Batch, error) {
-	p, err := s.permit(ctx, run, c)
+	e, err := s.effectOn(ctx, run, c)
 	if err != nil {
 		return nil, err
 	}
-	messages := retention.Batch{Rule: c.rule.Name, Scope: c.Name, Group: c.Name, Covered: int64(c.State.Msgs), Facts: p.facts()}
-	messages.Items, err = s.planMessages(ctx, run, c, p)
-	setting := retention.Batch{Rule: c.rule.limitsName(), Scope: c.Name, Group: c.Name, Covered: 1, Facts: p.facts(), Items: planSetting(run, c, p)}
+	messages := retention.Batch{Rule: c.rule.Name, Scope: c.Name, Group: c.Name, Covered: int64(c.State.Msgs), Facts: e.facts()}
+	messages.Items, err = s.planMessages(ctx, run, c, e)
+	setting := retention.Batch{Rule: c.rule.limitsName(), Scope: c.Name, Group: c.Name, Covered: 1, Facts: e.facts(), Items: planSetting(run, c, e.allowed)}
 	return []retention.Batch{messages, setting}, err
 }
 
-func (s limitStage) planMessages(ctx context.Context, run retention.Run, c covered, p permit) (items []retention.Item, err error) {
-	// The server deletes by its own clock.
-	bite, now := p.lowered(), c.Now
-	if run.AsOf {
-		bite, now = p.settled().want(), run.Now
-	}
-	if c.refusesWhenFull() {
-		bite = limits{MaxAge: bite.MaxAge}
-	}
-	goes, err := s.measureWithTrim(ctx, p, bite, now, c.State.LastSeq)
-	if err != nil {
-		return nil, err
-	}
-	immortal := goes.immortal
-	if goes.messages > 0 {
-		item := c.obstacle(run, p.itemOf(goes))
+func (s limitStage) planMessages(ctx context.Context, run retention.Run, c covered, e effect) (items []retention.Item, err error) {
+	neverExpiring := e.goes.neverExpiring
+	if e.goes.messages > 0 {
+		item := c.decide(run, e.itemOf(e.goes))
 		items = append(items, item)
 		if item.Status == retention.Due {
-			s.warnOfUnread(ctx, run, c.stream, goes.last)
+			s.warnOfUnread(ctx, run, c.stream, e.goes.last)
 		}
-	} else if bite.MaxAge == 0 && p.withheld.MaxAge == 0 {
+	} else if e.lowering.MaxAge == 0 && e.withheld.MaxAge == 0 {
 		// A setting is only a promise: the oldest message shows whether the server keeps it.
-		late, err := s.measure(ctx, c.stream, limits{MaxAge: c.want().MaxAge}, now.Add(-expiryLag), c.State.LastSeq)
+		late, err := s.measure(ctx, c.stream, limits{MaxAge: c.want().MaxAge}, e.at.Add(-expiryLag), c.State.LastSeq)
 		if err != nil {
 			return nil, err
 		}
-		immortal = late.immortal
+		neverExpiring = late.neverExpiring
 		if late.messages > 0 {
-			items = append(items, c.itemOf(late).Block("past max_age, and the server has not expired them"))
+			items = append(items, c.itemOf(late).Block(reasonLate))
 			run.Warnf("overdue", "stream %s still has a message from %s, which is past its max_age", c.Name, retention.FormatTime(c.State.FirstTime))
 		}
 	}
-	if p.withheld != (limits{}) {
-		asked, err := s.measure(ctx, c.stream, p.withheld.or(bite), now, c.State.LastSeq)
-		if err != nil {
-			return nil, err
-		}
-		if asked.messages > goes.messages {
-			item := retention.Item{ID: retention.ID(c.Name + "/#kept"), Version: c.version(), Count: asked.messages - goes.messages, Bytes: new(asked.bytes - goes.bytes)}
-			items = append(items, item.Block(p.reason()))
-		}
+	if e.asked.messages > e.goes.messages {
+		item := retention.Item{ID: retention.ID(c.Name + "/#kept"), Version: c.version(), Count: e.asked.messages - e.goes.messages, Bytes: new(e.asked.bytes - e.goes.bytes)}
+		items = append(items, item.Block(e.reason()))
 	}
-	if immortal > 0 {
-		item := retention.Item{ID: retention.ID(c.Name + "/#never"), Version: c.version(), Count: immortal}
+	if neverExpiring > 0 {
+		item := retention.Item{ID: retention.ID(c.Name + "/#never"), Version: c.version(), Count: neverExpiring}
 		items = append(items, item.Block("their Nats-TTL is never, which outlives max_age"))
 	}
 	return items, nil
 }
 
-func planSetting(run retention.Run, c covered, p permit) (items []retention.Item) {
+func planSetting(run retention.Run, c covered, p allowed) (items []retention.Item) {
 	if p.want() != c.limits() {
 		item := retention.Item{ID: retention.ID(c.Name), Version: c.version(), Bytes: new(int64(0)), Data: p.change(0)}
-		items = append(items, c.obstacle(run, item))
+		items = append(items, c.decide(run, item))
 		age := p.rule.want.MaxAge
 		if age != 0 && c.DuplicateWindow > age {
 			run.Warnf("duplicate_window", "stream %s: its duplicate window of %s must fall to max_age too", c.Name, retention.Span(c.DuplicateWindow))
@@ -132,40 +147,23 @@ func (c covered) itemOf(d drop) retention.Item {
 	return retention.Item{ID: rangeID(c.Name, d.first, d.last), Version: c.version(), Time: d.newest, Count: d.messages, Bytes: &d.bytes, Data: c.change(d.last)}
 }
 
-// obstacle marks an item if the stream's limits must stay as they are.
-func (c covered) obstacle(run retention.Run, item retention.Item) retention.Item {
-	lowers := c.lowered() != limits{}
-	switch {
-	case c.Sealed:
-		return item.Block("the stream is sealed")
-	case lowers && c.isQueue() && !c.rule.names(c.Name):
-		return item.Block("in " + c.queueKind() + " a limit drops messages that are not yet consumed; to set one, name the stream in match")
-	case lowers && !c.rule.archived():
-		for _, hold := range run.Holds {
-			if mayHold(hold, c.Name) {
-				return item.Hold(hold.Name)
-			}
-		}
-	}
-	return item
-}
-
 func (s limitStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	item := batch.Items[0]
 	var planned change
 	if err := json.Unmarshal(item.Data, &planned); err != nil {
 		return batch, err
 	}
-	// The server may still be deleting, so this waits for as long as it gets on.
+	// The server may still be deleting, so this waits for as long as the count falls.
 	for fewest, idle := int64(-1), time.Duration(0); ; idle += lookEvery {
 		c, err := s.planned(ctx, batch)
 		if err != nil || c == nil {
 			return batch.With(nil), err
 		}
-		set := c.given(planned.Want).want() == c.limits()
+		set := c.withLimits(planned.Want).want() == c.limits()
 		if planned.Last == 0 {
 			return batch.Keep(func(retention.Item) bool { return !set }), nil
 		}
+		// Every message is past a max_age of one nanosecond, so this counts all that are left of the range.
 		left, err := s.measure(ctx, c.stream, limits{MaxAge: 1}, c.Now.Add(retention.Day), planned.Last)
 		if err != nil || left.messages == 0 {
 			return batch.With(nil), err

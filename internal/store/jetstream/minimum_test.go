@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -82,7 +83,11 @@ func TestAMaxAgeFromBeforeTheMinimumIsRaised(t *testing.T) {
 	}
 	story := f.WantStanding("s/s.t0.e0", retention.Live)
 	until := story.Time.Add(30 * retention.Day)
-	if len(story.KeptBy) != 1 || story.KeptBy[0].Kind != "obligation" || !story.KeptBy[0].Until.Equal(until) || !story.Earliest.Equal(until) {
+	want := []retention.Keeper{
+		{Kind: retention.ByObligation, Name: "promise", Until: until},
+		{Kind: retention.ByRule, Name: "max_age", Until: story.Time.Add(7 * retention.Day)},
+	}
+	if !cmp.Equal(story.KeptBy, want) || !story.Earliest.Equal(until) {
 		t.Errorf("%+v", story)
 	}
 }

@@ -16,57 +16,55 @@ func minimumsOn(run retention.Run, stream string) retention.Minimums {
 	})
 }
 
-// stayFor is how long a message must stay for a minimum. Counted from its deletion, no stay is long enough.
-func stayFor(m retention.Minimum) time.Duration {
+// requiredAge is how long a message must stay for a minimum. Counted from its deletion, no stay is long enough.
+func requiredAge(m retention.Minimum) time.Duration {
 	if m.From == retention.FromDeleted {
 		return seconds(forever)
 	}
 	return longest(m.Length)
 }
 
-// brokenBy returns the longest minimum that is broken if the server drops each message after the given stay.
-func (c covered) brokenBy(run retention.Run, stay time.Duration) (broken retention.Minimum, found bool) {
+// minimumBrokenBy returns the longest minimum that is broken if the server drops each message after the given stay.
+func (c covered) minimumBrokenBy(run retention.Run, stay time.Duration) (broken retention.Minimum, found bool) {
 	if c.allArchived() && stay > run.Interval { // a run archives it first
 		return broken, false
 	}
 	for _, m := range minimumsOn(run, c.Name) {
-		if stayFor(m) > stay {
-			broken, found, stay = m, true, stayFor(m)
+		if requiredAge(m) > stay {
+			broken, found, stay = m, true, requiredAge(m)
 		}
 	}
 	return broken, found
 }
 
 // keeping returns a minimum that covers a message of which the stream has the last copy.
-func (p permit) keeping(m message, now time.Time) (retention.Minimum, bool) {
+func (p allowed) keeping(m message, now time.Time) (retention.Minimum, bool) {
 	if p.rule.archived() && p.rule.Archive.Subjects.match(m.subject) {
 		return retention.Minimum{}, false
 	}
 	return p.minimums.Keeping(retention.Times{Created: m.time, LastActivity: m.time, Deleted: now}, now)
 }
 
-func (p *permit) withholdFor(m retention.Minimum, l limits) {
+func (p *allowed) withholdFor(m retention.Minimum, l limits) {
 	if !p.DenyPurge {
-		p.trim = p.trim.or(l)
+		p.byPurge = p.byPurge.or(l)
 	}
 	p.withhold(l, m.Reason())
 }
 
-func (p permit) withholdsFor(m retention.Minimum) bool { return slices.Contains(p.reasons, m.Reason()) }
-
 // spareYoungFromMaxAge withholds a max_age that is too short, and raises one that the stream already has.
-func (p *permit) spareYoungFromMaxAge(run retention.Run) {
+func (p *allowed) spareYoungFromMaxAge(run retention.Run) {
 	asked := p.rule.want.MaxAge
-	broken, found := p.brokenBy(run, asked)
+	broken, found := p.minimumBrokenBy(run, asked)
 	if asked == 0 || !found {
 		return
 	}
 	p.withholdFor(broken, limits{MaxAge: asked})
-	enough := stayFor(broken)
+	enough := requiredAge(broken)
 	if p.allArchived() {
 		enough = min(enough, 2*run.Interval)
 	}
-	_, tooShort := p.brokenBy(run, p.MaxAge)
+	_, tooShort := p.minimumBrokenBy(run, p.MaxAge)
 	switch {
 	case p.MaxAge == 0 || !tooShort:
 	case enough == seconds(forever):
@@ -77,12 +75,12 @@ func (p *permit) spareYoungFromMaxAge(run retention.Run) {
 }
 
 // spareYoungFromCapacity withholds a lower max_messages or max_bytes that would drop a covered message, now or at the stream's rate.
-func (s *store) spareYoungFromCapacity(ctx context.Context, run retention.Run, p *permit, perSecond float64) error {
+func (s *store) spareYoungFromCapacity(ctx context.Context, run retention.Run, p *allowed, perSecond float64) error {
 	capacity := p.lowered().capacity()
 	if capacity == (limits{}) {
 		return nil
 	}
-	broken, found := p.brokenBy(run, p.lasts(capacity, perSecond))
+	broken, found := p.minimumBrokenBy(run, p.timeToFill(capacity, perSecond))
 	if !found {
 		_, err := s.measureUntil(ctx, p.stream, capacity, p.Now, p.State.LastSeq, func(m message) bool {
 			broken, found = p.keeping(m, p.Now)
@@ -98,38 +96,21 @@ func (s *store) spareYoungFromCapacity(ctx context.Context, run retention.Run, p
 	return nil
 }
 
-// measureWithTrim is measure for the limits that are to be set and those that a purge stands in for.
-func (s *store) measureWithTrim(ctx context.Context, p permit, set limits, now time.Time, upTo uint64) (drop, error) {
-	return s.measureUntil(ctx, p.stream, p.trim.or(set), now, upTo, func(m message) bool {
+// measureWithPurge is measure for the limits that are to be set and those that a purge stands in for.
+func (s *store) measureWithPurge(ctx context.Context, p allowed, set limits, now time.Time, upTo uint64) (drop, error) {
+	return s.measureUntil(ctx, p.stream, p.byPurge.or(set), now, upTo, func(m message) bool {
 		_, kept := p.keeping(m, now)
 		// A purge takes all that is before some message, so it cannot pass one that must stay.
-		return p.trim != limits{} && kept || p.trim.MaxAge != 0 && p.outlivesMaxAge(m)
+		return p.byPurge != limits{} && kept || p.byPurge.MaxAge != 0 && p.outlivesMaxAge(m)
 	})
 }
 
-// explainMinimums names the obligations that keep a message from its rule.
-func (p permit) explainMinimums(run retention.Run, m message, e *retention.Explanation) {
-	_, kept := p.keeping(m, run.Now)
-	if !kept || !slices.ContainsFunc(p.minimums, p.withholdsFor) {
-		return
+// minimumKeepers names the obligations that keep a message from its rule.
+func (p allowed) minimumKeepers(m message, now time.Time) []retention.Keeper {
+	_, kept := p.keeping(m, now)
+	withholds := slices.ContainsFunc(p.minimums, func(m retention.Minimum) bool { return slices.Contains(p.reasons, m.Reason()) })
+	if !kept || !withholds {
+		return nil
 	}
-	free := m.time.Add(p.trim.MaxAge)
-	for _, minimum := range p.minimums {
-		keeper := retention.Keeper{Kind: "obligation", Name: minimum.Obligation}
-		until := m.time.Add(stayFor(minimum))
-		if minimum.From != retention.FromDeleted {
-			until = minimum.Length.After(m.time)
-			keeper.Until = until
-		}
-		if until.After(run.Now) {
-			e.KeptBy = append(e.KeptBy, keeper)
-		}
-		if until.After(free) {
-			free = until
-		}
-	}
-	endless := slices.ContainsFunc(e.KeptBy, func(k retention.Keeper) bool { return k.Kind != "hold" && k.Until.IsZero() })
-	if p.trim.MaxAge != 0 && !endless && (e.Earliest.IsZero() || free.Before(e.Earliest)) {
-		e.Earliest = free
-	}
+	return p.minimums.Keepers(retention.Times{Created: m.time, LastActivity: m.time}, now)
 }

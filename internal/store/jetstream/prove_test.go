@@ -10,6 +10,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
@@ -29,6 +30,14 @@ func (f *fixture) promise(rule, promise string) *fixture {
 	f.t.Helper()
 	f.Load(f.policy(rule) + "schedule: 1h\n" + storetest.Promise("r", promise))
 	return f
+}
+
+func keptBy(story *inspect.Story) string {
+	var keepers []string
+	for _, keeper := range story.KeptBy {
+		keepers = append(keepers, keeper.String())
+	}
+	return strings.Join(keepers, ", ")
 }
 
 func TestVerdictsByThePolicyAlone(t *testing.T) {
@@ -129,7 +138,7 @@ func TestStreamsThatBreakAPromise(t *testing.T) {
 	if date := f.WantProof(atRisk, "Nats-TTL: never").Date; !date.Equal(f.info("ttl").State.FirstTime.Add(2 * retention.Day)) {
 		t.Error("it is to fail at", date)
 	}
-	if story := f.WantStanding("ttl/ttl.a", retention.Live); !story.Earliest.IsZero() || len(story.KeptBy) != 1 {
+	if story := f.WantStanding("ttl/ttl.a", retention.Live); !story.Earliest.IsZero() || keptBy(story) != "Nats-TTL: never, max_age" {
 		t.Errorf("%+v", story)
 	}
 	f.Load(f.policy("match: ttl, max_age: 1d") + "schedule: 1h\n" + storetest.Promise("", "gone_within: 2d"))
@@ -155,10 +164,10 @@ func TestExplain(t *testing.T) {
 	f := newFixture(t).rule("match: s, max_age: 30d, archive: {to: cold}")
 	f.create(js.StreamConfig{Name: "s"}, 30)
 	f.Hold("case", "s/s.t0.*")
-	if story := f.WantStanding("s/s.t1.e1", retention.Live); story.Rules[0] != "subject/r" || !story.Earliest.Equal(story.Time.Add(30*retention.Day)) || len(story.KeptBy) > 0 {
+	if story := f.WantStanding("s/s.t1.e1", retention.Live); story.Rules[0] != "subject/r" || !story.Earliest.Equal(story.Time.Add(30*retention.Day)) || keptBy(story) != "max_age" {
 		t.Errorf("%+v", story)
 	}
-	if story := f.WantStanding("s/s.t0.e0", retention.Live); len(story.KeptBy) != 1 || story.KeptBy[0].Name != "case" || len(story.Archived) != 1 {
+	if story := f.WantStanding("s/s.t0.e0", retention.Live); keptBy(story) != "hold case, max_age" || len(story.Archived) != 1 {
 		t.Errorf("%+v", story)
 	}
 	f.rule(keepTen).WantStanding("s/s.t1.e19", retention.Expired)

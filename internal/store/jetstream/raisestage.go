@@ -36,7 +36,7 @@ func (s raiseStage) Info() retention.StageInfo {
 }
 
 func (s raiseStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	wanted := func(name string, r *rule) bool { return r.setsLimits() || r == nil && isServers(name) }
+	wanted := func(name string, r *rule) bool { return r.setsLimits() || r == nil && isServerOwned(name) }
 	return retention.Walking(func(emit retention.Emit) error {
 		return s.visit(ctx, run, wanted, emitting(ctx, run, s.plan, emit))
 	})
@@ -47,18 +47,18 @@ func (s raiseStage) plan(ctx context.Context, run retention.Run, c covered) ([]r
 	if err != nil || want == (limits{}) {
 		return nil, err
 	}
-	run.Warnf("raised", "stream %s has %s, which refuses messages or drops what must stay, so it is to have %s", c.Name, c.limits(), c.given(want).want())
+	run.Warnf("raised", "stream %s has %s, which refuses messages or drops what must stay, so it is to have %s", c.Name, c.limits(), c.withLimits(want).want())
 	return []retention.Batch{c.raising(want)}, nil
 }
 
 func (s *store) raiseFor(ctx context.Context, run retention.Run, c covered) (limits, error) {
-	if c.rule == nil && isServers(c.Name) {
+	if c.rule == nil && isServerOwned(c.Name) {
 		return s.leftByGlob(c.stream), nil
 	}
 	if c.rule == nil {
 		return limits{}, nil
 	}
-	p, err := s.permit(ctx, run, c)
+	p, err := s.allowedLimits(ctx, run, c)
 	return p.raise, err
 }
 
@@ -84,7 +84,7 @@ func (c *Config) leftByGlob(s *stream) (lift limits) {
 
 func (c covered) raising(want limits) retention.Batch {
 	item := retention.Item{ID: retention.ID(c.Name), Version: c.version(), Bytes: new(int64(0)), Data: encode(raising{Was: c.limits(), Want: want})}
-	return retention.Batch{Rule: raiseRule, Scope: c.Name, Covered: 1, Facts: c.given(want).facts(), Items: []retention.Item{item}}
+	return retention.Batch{Rule: raiseRule, Scope: c.Name, Covered: 1, Facts: c.withLimits(want).facts(), Items: []retention.Item{item}}
 }
 
 func (s raiseStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -97,7 +97,7 @@ func (s raiseStage) Look(ctx context.Context, batch retention.Batch) (retention.
 		return batch.With(nil), err
 	}
 	// A limit has risen if going back would lower it.
-	risen := c.given(planned.Was).lowered()
+	risen := c.withLimits(planned.Was).lowered()
 	return batch.Keep(func(retention.Item) bool { return planned.Want.without(risen) != limits{} }), nil
 }
 
@@ -120,15 +120,15 @@ func (a *raiser) Check(ctx context.Context, batch retention.Batch) (retention.Ba
 		want, err = a.raiseFor(ctx, a.run, *c)
 	}
 	if err != nil || want == (limits{}) {
-		return batch.With(nil), a.isolate(ctx, a.run, batch.Scope, err)
+		return batch.With(nil), a.failStream(ctx, a.run, batch.Scope, err)
 	}
-	a.checked = c.given(want)
+	a.checked = c.withLimits(want)
 	return c.raising(want), nil
 }
 
 func (a *raiser) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	_, err := patiently(ctx, func() (*stream, error) {
-		fresh, err := a.again(ctx, a.checked.stream)
+	_, err := retrying(ctx, func() (*stream, error) {
+		fresh, err := a.reload(ctx, a.checked.stream)
 		if err != nil {
 			return nil, err
 		}
@@ -136,7 +136,7 @@ func (a *raiser) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 		is, err := a.update(ctx, a.run, c)
 		refusal, refused := errors.AsType[*js.APIError](err)
 		if refused && refusal.ErrorCode == codeMaxBytesRequired {
-			return a.update(ctx, a.run, c.given(limits{MaxBytes: 2 * max(int64(c.State.Bytes), c.MaxBytes)}.or(c.rule.want)))
+			return a.update(ctx, a.run, c.withLimits(limits{MaxBytes: 2 * max(int64(c.State.Bytes), c.MaxBytes)}.or(c.rule.want)))
 		}
 		return is, err
 	})

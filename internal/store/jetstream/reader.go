@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -13,17 +14,19 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// singly is how many messages are fetched one by one before a consumer is worth making, or trying again.
-const singly = 64
+// singleFetches is how many messages are fetched one by one before a consumer is worth making, or trying again.
+const singleFetches = 64
 
 // reading is one pass over the messages of a stream that lie after one sequence and up to another.
 type reading struct {
 	*client
 	stream      *stream
 	after, upTo uint64
-	// sizesOnly lets the payloads stay on the server.
-	sizesOnly bool
-	visit     func(message) error
+	// subject, if set, leaves out the messages on all others.
+	subject string
+	// headersOnly lets the payloads stay on the server.
+	headersOnly bool
+	visit       func(message) error
 }
 
 // read visits every message that is still there, in order, and consumes none.
@@ -35,22 +38,14 @@ func (r reading) read(ctx context.Context) error {
 	consume := !r.stream.isQueue() && r.stream.MaxConsumers <= 0
 	var err error
 	for err == nil && r.after < r.upTo {
-		if consume && r.upTo-r.after > singly {
-			if err = r.consume(ctx); errors.Is(err, errNoConsumer) {
+		if consume && r.upTo-r.after > singleFetches {
+			err = r.consume(ctx)
+			if errors.Is(err, errNoConsumer) {
 				consume, err = false, nil
 			}
 		}
-		for i := 0; err == nil && i < singly && r.after < r.upTo; i++ {
-			var m *message
-			if m, err = r.next(ctx, r.stream.Name, r.after); err == nil && m == nil {
-				return nil
-			}
-			if err == nil && consume && strings.ContainsRune(m.subject, utf8.RuneError) {
-				m.subject = r.exactSubject(ctx, *m)
-			}
-			if err == nil {
-				err = r.take(*m)
-			}
+		for i := 0; err == nil && i < singleFetches && r.after < r.upTo; i++ {
+			err = r.fetchOne(ctx, consume)
 		}
 	}
 	if errors.Is(err, retention.ErrEnough) {
@@ -59,14 +54,31 @@ func (r reading) read(ctx context.Context) error {
 	return err
 }
 
-// eachSize is a pass that leaves the payloads on the server.
-func (c *client) eachSize(ctx context.Context, s *stream, after, upTo uint64, visit func(message) error) error {
-	return reading{client: c, stream: s, after: after, upTo: upTo, sizesOnly: true, visit: visit}.read(ctx)
+func (r *reading) fetchOne(ctx context.Context, mayConsume bool) error {
+	m, err := r.nextOn(ctx, r.stream.Name, cmp.Or(r.subject, ">"), r.after)
+	if m == nil {
+		return cmp.Or(err, retention.ErrEnough)
+	}
+	if mayConsume && strings.ContainsRune(m.subject, utf8.RuneError) {
+		m.subject = r.exactSubject(ctx, *m)
+	}
+	return r.take(*m)
+}
+
+// eachHeaderOn is eachHeader for a whole stream, or for one subject of it.
+func (c *client) eachHeaderOn(ctx context.Context, s *stream, subject string, visit func(message) error) error {
+	return reading{client: c, stream: s, after: s.before(), upTo: s.State.LastSeq, subject: subject, headersOnly: true, visit: visit}.read(ctx)
+}
+
+// eachHeader is a pass that leaves the payloads on the server.
+func (c *client) eachHeader(ctx context.Context, s *stream, after, upTo uint64, visit func(message) error) error {
+	return reading{client: c, stream: s, after: after, upTo: upTo, headersOnly: true, visit: visit}.read(ctx)
 }
 
 // exactSubject asks a consumer, since the server's JSON replaces bytes that are not UTF-8.
 func (r reading) exactSubject(ctx context.Context, m message) string {
-	r.after, r.upTo, r.visit = m.seq-1, m.seq, func(exact message) error {
+	r.after, r.upTo = m.seq-1, m.seq
+	r.visit = func(exact message) error {
 		m.subject = exact.subject
 		return nil
 	}
@@ -75,7 +87,8 @@ func (r reading) exactSubject(ctx context.Context, m message) string {
 }
 
 func (r *reading) take(m message) error {
-	if r.after = m.seq; m.seq > r.upTo {
+	r.after = m.seq
+	if m.seq > r.upTo {
 		return retention.ErrEnough
 	}
 	return r.visit(m)
@@ -111,7 +124,8 @@ func (c *client) nextOn(ctx context.Context, stream, subject string, after uint6
 	}
 	m := &message{seq: stored.Seq, time: stored.Time.UTC(), subject: stored.Subject, payload: stored.Data, headerSize: len(stored.Hdrs), payloadSize: len(stored.Data)}
 	if len(stored.Hdrs) > 0 {
-		if m.header, err = nats.DecodeHeadersMsg(stored.Hdrs); err != nil {
+		m.header, err = nats.DecodeHeadersMsg(stored.Hdrs)
+		if err != nil {
 			m.rawHeader = stored.Hdrs
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,49 +14,52 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/retry"
+	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
 const (
-	restoredPrefix = "RESTORED_"
-	inletPrefix    = "keeptil-restore."
-	restoredKey    = "keeptil.restored"
-	idHeader       = "Keeptil-Id"
-	timeHeader     = "Keeptil-Time"
+	restoredPrefix       = "RESTORED_"
+	restoreSubjectPrefix = "keeptil-restore."
+	restoredKey          = "keeptil.restored"
+	idHeader             = "Keeptil-Id"
+	archivedHeader       = "Keeptil-Archived"
+	timeHeader           = "Keeptil-Time"
 	// shortestDuplicateWindow is the least that the server accepts.
 	shortestDuplicateWindow = 100 * time.Millisecond
 )
 
-// orders start the headers that tell the server to do something, such as drop other messages. They come back under another name.
-var orders = []string{"Nats-Expected-", "Nats-Rollup", "Nats-TTL", "Nats-Schedule", "Nats-Incr", "Nats-Counter-", "Nats-Batch-", "Nats-Trace-", "Nats-Required-"}
+// controlHeaders start the headers that tell the server to do something, such as drop other messages. They come back under another name.
+var controlHeaders = []string{"Nats-Expected-", "Nats-Rollup", "Nats-TTL", "Nats-Schedule", "Nats-Incr", "Nats-Counter-", "Nats-Batch-", "Nats-Trace-", "Nats-Required-"}
 
-// inlet is what a restored message is published under. The stream takes it off again,
+// restoreSubject is the prefix under which a restored message is published. The stream takes it off again,
 // so the message has its old subject, and no subscriber or stream of that subject sees it.
-func inlet(stream string) string { return inletPrefix + stream + "." }
+func restoreSubject(stream string) string { return restoreSubjectPrefix + stream + "." }
 
 // Restore puts messages in a stream of their own. Back in the old one they would be new messages, and its consumers would act on them again.
-func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (restored retention.Restored, err error) {
+func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (result retention.Restored, err error) {
 	into := request.Into
 	if strings.ContainsAny(into, ".*>/\\ \t\r\n") {
-		return restored, retention.Usagef("--into %q is not the name of a stream", into)
+		return result, retention.Usagef("--into %q is not the name of a stream", into)
 	}
 	for _, record := range records {
 		var data archived
 		if err := json.Unmarshal(record.Data, &data); err != nil || data.Stream == "" {
-			return restored, fmt.Errorf("record %s is not a JetStream message", record.ID)
+			return result, fmt.Errorf("record %s is not a JetStream message", record.ID)
 		}
 		name := cmp.Or(into, restoredPrefix+data.Stream)
 		target := s.targets[name]
 		if target == nil {
-			target, err = s.prepare(ctx, name, request.Until)
+			target, err = s.prepare(ctx, run, name, request.Until)
 			if err != nil {
-				return restored, err
+				return result, err
 			}
 			s.targets[name] = target
 			run.Infof("restored_into", "the messages are in stream %s, and the first apply after %s deletes them", name, retention.FormatTime(request.Until))
 		}
 		seq, present := target.present[record.ID]
 		if present {
-			restored.Present++
+			result.Present++
 			target.extended = target.deadlines.extend(seq, request.Until) || target.extended
 			continue
 		}
@@ -63,20 +67,20 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 			run.Warnf("raw_headers", "some messages have headers that are not well formed; they are restored without them, and `archive cat` shows them")
 		}
 		if err := s.publish(ctx, name, record, data); err != nil {
-			return restored, fmt.Errorf("message %s: %w", record.ID, err)
+			return result, fmt.Errorf("message %s: %w", record.ID, err)
 		}
-		restored.Written++
+		result.Written++
 	}
 	for name, target := range s.targets {
 		if !target.extended {
 			continue
 		}
 		if err := s.saveDeadlines(ctx, name, target.deadlines); err != nil {
-			return restored, err
+			return result, err
 		}
 		target.extended = false
 	}
-	return restored, nil
+	return result, nil
 }
 
 // restoreTarget is a stream that is being restored into.
@@ -89,30 +93,34 @@ type restoreTarget struct {
 }
 
 // prepare makes a stream to restore into, or reads one that an earlier restore made. Either way it then has this restore's deadline.
-func (c *client) prepare(ctx context.Context, name string, until time.Time) (*restoreTarget, error) {
+func (c *client) prepare(ctx context.Context, run retention.Run, name string, until time.Time) (*restoreTarget, error) {
 	target := &restoreTarget{present: map[retention.ID]uint64{}}
 	found, err := c.stream(ctx, name)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case found == nil:
+	}
+	if found != nil && !found.isRestored() {
+		return nil, retention.Usagef("stream %s exists, and no restore made it; messages go into a stream of their own, so that no consumer acts on them twice", name)
+	}
+	if err := restored.Remember(ctx, run, name); err != nil {
+		return nil, err
+	}
+	if found == nil {
 		target.deadlines.begin(&stream{}, until)
 		_, err := call[struct{}](ctx, c, "STREAM.CREATE."+name, js.StreamConfig{
 			Name: name, Description: "Messages that keeptil restored from an archive.",
 			Metadata: map[string]string{restoredKey: "true", deadlinesKey: string(encode(target.deadlines))},
-			Subjects: []string{inlet(name) + ">"}, SubjectTransform: &js.SubjectTransformConfig{Source: inlet(name) + ">", Destination: ">"},
+			Subjects: []string{restoreSubject(name) + ">"}, SubjectTransform: &js.SubjectTransformConfig{Source: restoreSubject(name) + ">", Destination: ">"},
 			Duplicates: shortestDuplicateWindow,
 		})
 		return target, err
-	case !found.isRestored():
-		return nil, retention.Usagef("stream %s exists, and no restore made it; messages go into a stream of their own, so that no consumer acts on them twice", name)
 	}
 	target.deadlines = found.deadlines()
 	target.deadlines.begin(found, until)
 	if err := c.saveDeadlines(ctx, name, target.deadlines); err != nil {
 		return nil, err
 	}
-	return target, c.eachSize(ctx, found, found.before(), found.State.LastSeq, func(m message) error {
+	return target, c.eachHeaderOn(ctx, found, "", func(m message) error {
 		target.present[retention.ID(m.header.Get(idHeader))] = m.seq
 		return nil
 	})
@@ -134,29 +142,31 @@ func (c *client) saveDeadlines(ctx context.Context, name string, d deadlines) er
 	return err
 }
 
+var errDuplicate = errors.New("the stream keeps taking it for a duplicate")
+
 // publish is not repeated after a lost answer, which could store the message twice. Another restore takes up from there.
 func (c *client) publish(ctx context.Context, target string, record retention.Record, data archived) error {
 	header, err := data.header()
 	if err != nil {
 		return err
 	}
-	out := &nats.Msg{Subject: inlet(target) + string(data.Subject), Data: data.Payload, Header: nats.Header{}}
+	out := &nats.Msg{Subject: restoreSubject(target) + string(data.Subject), Data: data.Payload, Header: nats.Header{}}
 	for key, values := range header {
-		for _, order := range orders {
-			if strings.HasPrefix(key, order) {
-				key = "Keeptil-Was-" + key
-			}
+		if slices.ContainsFunc(controlHeaders, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+			key = "Keeptil-Was-" + key
 		}
 		out.Header[key] = values
 	}
 	out.Header.Set(idHeader, string(record.ID))
 	out.Header.Set(timeHeader, record.Time.Format(time.RFC3339Nano))
+	out.Header.Set(archivedHeader, record.ArchivedAt.Format(time.RFC3339Nano))
 	// Two messages that were days apart may have one Nats-Msg-Id.
-	for range 50 {
-		if ack, err := ask[js.PubAck](ctx, c, out, patience); err != nil || !ack.Duplicate {
-			return err
+	policy := retry.Policy{While: func(err error) bool { return errors.Is(err, errDuplicate) }, First: shortestDuplicateWindow, Longest: shortestDuplicateWindow, Tries: 50}
+	return retry.Do(ctx, policy, func() error {
+		ack, err := roundTrip[js.PubAck](ctx, c, out, retryFor)
+		if ack.Duplicate {
+			return errDuplicate
 		}
-		<-time.After(shortestDuplicateWindow)
-	}
-	return errors.New("the stream keeps taking it for a duplicate")
+		return err
+	})
 }

@@ -66,8 +66,8 @@ func TestARestoredStreamStaysForItsKeepAndThenGoes(t *testing.T) {
 	if limit > 0 || f.stored() != 30 || !audited {
 		t.Errorf("it has max_msgs %d, %d records are archived, and the deletion is audited: %t", limit, f.stored(), audited)
 	}
-	story := f.WantStanding("RESTORED_s/s.t0.e0", retention.Live)
-	if len(story.Rules) != 1 || len(story.KeptBy) != 1 || story.KeptBy[0].Kind != "restore" || !story.Earliest.Equal(story.KeptBy[0].Until) {
+	story := f.WantStanding("RESTORED_s/s.t0.e0", retention.Expired)
+	if !slices.Contains(story.Rules, "subject/"+restoredRule) || len(story.KeptBy) != 1 || story.KeptBy[0].Kind != "restore" || !story.Earliest.Equal(story.KeptBy[0].Until) {
 		t.Errorf("%+v", story)
 	}
 }

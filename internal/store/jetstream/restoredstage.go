@@ -7,6 +7,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
 const (
@@ -20,12 +21,9 @@ const (
 type restoredStage struct{ *store }
 
 func (s restoredStage) Info() retention.StageInfo {
-	info := retention.StageInfo{Name: "restored"}
-	if len(s.restoredStreams) > 0 {
-		// These are copies, and all of a stream goes at once, which would break any max_percent.
-		info.Rules = []retention.Rule{{Name: restoredRule, Action: retention.Delete, Harmless: true, Summary: "restored messages whose time is over"}}
-	}
-	return info
+	// These are copies, and all of a stream goes at once, which would break any max_percent.
+	line := retention.Rule{Name: restoredRule, Harmless: true, Summary: "restored messages whose time is over"}
+	return restored.StageInfo("restored", line, len(s.restoredStreams) > 0)
 }
 
 func (s restoredStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
@@ -35,7 +33,7 @@ func (s restoredStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[re
 			if found != nil && found.isRestored() {
 				err = s.scanStream(ctx, run, found.asRestored(), emit)
 			}
-			if err := s.isolate(ctx, run, name, err); err != nil {
+			if err := s.failStream(ctx, run, name, err); err != nil {
 				return err
 			}
 		}
@@ -52,7 +50,7 @@ func (s restoredStage) scanStream(ctx context.Context, run retention.Run, r rest
 	case alike:
 		err = batcher.Add(whole)
 	default:
-		err = s.eachSize(ctx, r.stream, r.before(), r.State.LastSeq, func(m message) error { return batcher.Add(r.decide(run, m)) })
+		err = s.eachHeaderOn(ctx, r.stream, "", func(m message) error { return batcher.Add(r.decide(run, m)) })
 	}
 	if err != nil {
 		return err
@@ -65,16 +63,14 @@ func (c *client) decideWhole(ctx context.Context, run retention.Run, r restoredS
 	item = retention.Item{
 		ID: retention.ID(r.Name), Version: r.version(), Count: int64(r.State.Msgs), Bytes: new(int64(r.State.Bytes)), Data: encode(span{r.State.LastSeq}),
 	}
-	obstacle := r.obstacle()
-	if obstacle != "" {
-		return item.Block(obstacle), true, nil
+	if r.obstacle() != "" {
+		return item.Block(r.obstacle()), true, nil
 	}
 	soonest := slices.MinFunc(r.deadlines.Spans, func(a, b deadline) int { return a.Until.Compare(b.Until) })
-	reason, kept := keptUntil(soonest.Until, run.Now)
-	if kept {
-		return item.Block(reason), true, nil
+	if soonest.Until.After(run.Now) {
+		return restored.Copy{Until: soonest.Until}.Decide(run, item), true, nil
 	}
-	err = c.eachSize(ctx, r.stream, r.before(), r.State.LastSeq, func(m message) error {
+	err = c.eachHeaderOn(ctx, r.stream, "", func(m message) error {
 		decided := r.decide(run, m)
 		if decided.Status == retention.Due {
 			return nil
@@ -99,7 +95,7 @@ func (c *client) present(ctx context.Context, run retention.Run, r restoredStrea
 	}
 	slices.Sort(seqs)
 	var items []retention.Item
-	err := c.eachSize(ctx, r.stream, max(seqs[0], 1)-1, seqs[len(seqs)-1], func(m message) error {
+	err := c.eachHeader(ctx, r.stream, max(seqs[0], 1)-1, seqs[len(seqs)-1], func(m message) error {
 		_, planned := slices.BinarySearch(seqs, m.seq)
 		if planned {
 			items = append(items, r.decide(run, m))
@@ -123,12 +119,19 @@ func (s restoredStage) Look(ctx context.Context, batch retention.Batch) (retenti
 
 func (s restoredStage) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
 	a := restoredRemover{s.store, run}
-	return retention.Applier{Check: a.Check, Act: a.Act}, nil
+	return retention.Applier{Check: a.Check, Act: a.Act, Close: a.forgetDeleted}, nil
 }
 
 type restoredRemover struct {
 	*store
 	run retention.Run
+}
+
+func (a restoredRemover) forgetDeleted(ctx context.Context) error {
+	return restored.ForgetEmpty(ctx, a.run, func(name string) (bool, error) {
+		found, err := a.readStream(ctx, name)
+		return found == nil, err
+	})
 }
 
 // unchanged returns a batch's stream. For a batch that deletes all of it, nothing may have arrived since the plan.

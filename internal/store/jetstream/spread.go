@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
-	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -15,7 +14,7 @@ func (s *store) isCopying(stage string) bool { return stage == copyStage{s}.Info
 func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.Part, err error) {
 	names, err := s.streamNames(ctx)
 	for _, name := range names {
-		if s.ruleFor(name) != nil && !strings.HasPrefix(name, markerPrefix) {
+		if s.ruleFor(name) != nil && !isMarker(name) {
 			parts = append(parts, retention.Part{Name: name, Stages: []string{copyStage{s}.Info().Name, limitStage{s}.Info().Name}})
 		}
 	}
@@ -24,9 +23,9 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 
 // ScanPart leaves streams that have vanished to Finish.
 func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, _ retention.Worker) iter.Seq2[retention.Batch, error] {
-	wanted, plan := choice(withLimits), planner(limitStage{s}.plan)
+	wanted, plan := streamFilter(hasLimits), planner(limitStage{s}.plan)
 	if s.isCopying(stage) {
-		wanted, plan = withArchive, copyStage{s}.plan
+		wanted, plan = hasArchive, copyStage{s}.plan
 	}
 	return retention.Walking(func(emit retention.Emit) error {
 		return s.visitOne(ctx, run, part.Name, wanted, emitting(ctx, run, plan, emit))
@@ -38,8 +37,7 @@ func (*store) Sharing(string) retention.Sharing { return retention.ByScope }
 
 func (s *store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
 	if s.isCopying(stage.Info().Name) {
-		a := copier{s, run}
-		return retention.Applier{Check: a.Check, Act: a.Act}, nil
+		return copyStage{s}.applier(run), nil
 	}
 	return stage.Open(ctx, run)
 }

@@ -51,7 +51,8 @@ func (s *store) Stages() []retention.Stage {
 }
 
 func (s *store) Describe(ctx context.Context) (d retention.Description, err error) {
-	if d.Identity, err = s.identity(ctx); err != nil {
+	d.Identity, err = s.identity(ctx)
+	if err != nil {
 		return d, err
 	}
 	s.restoredStreams, err = s.restoredNames(ctx)
@@ -73,11 +74,11 @@ func (s *store) Describe(ctx context.Context) (d retention.Description, err erro
 	return d, err
 }
 
-// identity is the best that NATS offers, which gives a JetStream no id. Names such as "nats" are common, so two
-// stores may share an identity; each memo therefore names its stream's creation time, and the store that wrote it.
+// identity is made of names, since NATS gives a JetStream no id. Names such as "nats" are common, so two
+// stores may share an identity. Each memo therefore names its stream's creation time, and its writer.
 func (s *store) identity(ctx context.Context) (string, error) {
 	type accountInfo struct{ Domain string }
-	info, err := patiently(ctx, func() (accountInfo, error) {
+	info, err := retrying(ctx, func() (accountInfo, error) {
 		info, err := callOnce[accountInfo](ctx, s.client, "INFO", nil)
 		if errors.Is(err, nats.ErrNoResponders) && s.conn.Stats().Reconnects == 0 {
 			err = fmt.Errorf("nothing answers on %sINFO: JetStream is off, or the domain is wrong", s.prefix)
@@ -88,15 +89,26 @@ func (s *store) identity(ctx context.Context) (string, error) {
 		return "", err
 	}
 	type userInfo struct{ Data struct{ Account string } }
-	user, err := patiently(ctx, func() (userInfo, error) {
-		return ask[userInfo](ctx, s.client, &nats.Msg{Subject: "$SYS.REQ.USER.INFO"}, replyTimeout)
+	user, err := retrying(ctx, func() (userInfo, error) {
+		return roundTrip[userInfo](ctx, s.client, &nats.Msg{Subject: "$SYS.REQ.USER.INFO"}, replyTimeout)
 	})
 	if err != nil && !errors.Is(err, nats.ErrPermissionViolation) {
 		return "", fmt.Errorf("ask for the account's name: %w", err)
 	}
-	place, err := patiently(ctx, func() (string, error) { return s.place(info.Domain) })
+	place, err := retrying(ctx, func() (string, error) { return s.place(info.Domain) })
 	return strings.TrimSuffix(place+"/"+user.Data.Account, "/"), err
 }
+
+// writer is the store in the policy that wrote a memo.
+type writer struct {
+	Store    string `json:"store"`
+	Location string `json:"location"`
+}
+
+func (s *store) writer(run retention.Run) writer { return writer{run.Store, s.Location()} }
+
+// is still holds after the store has been renamed, or given another address.
+func (w writer) is(other writer) bool { return w.Store == other.Store || w.Location == other.Location }
 
 func (s *store) place(domain string) (string, error) {
 	reconnects := s.conn.Stats().Reconnects
@@ -117,18 +129,15 @@ func (s *store) place(domain string) (string, error) {
 	return "address/" + strings.ToLower(parsed.Host), nil
 }
 
-// Inspect implements retention.Store.
-func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
-	return retention.InspectThree(ctx, s, run, query, found)
-}
-
 // Features implements retention.Store.
 func (s *store) Features() retention.Features {
 	return retention.Features{
+		CheckHold: s.CheckHold,
 		Enforce:   s.Enforce,
 		Lift:      s.Lift,
 		Markers:   s.Markers,
 		Lifetimes: s.Lifetimes,
+		Trace:     s.Trace,
 		Survey:    s.Survey,
 		Restore:   s.Restore,
 		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Finish: s.Finish},

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/retry"
 )
 
 // stream is what the server says of one.
@@ -73,12 +76,27 @@ func (s *stream) queueKind() string {
 // before is the sequence just before the first message, also in a stream that never had one.
 func (s *stream) before() uint64 { return max(s.State.FirstSeq, 1) - 1 }
 
+// startsAfter is the sequence before the first message that the stream ever had. A mirror's starts wherever its origin then did.
+func (s *stream) startsAfter() uint64 {
+	if s.Mirror != nil {
+		return s.before()
+	}
+	return max(s.FirstSeq, 1) - 1
+}
+
+// names are what a hold's pattern is compared with.
+func (s *stream) names(m message) retention.Names { return retention.Named(s.name(m), m.time) }
+
+func (s *stream) isPastMaxAge(m message, at time.Time) bool {
+	return s.MaxAge > 0 && m.time.Add(s.MaxAge).Before(at)
+}
+
 // version tells a stream from an earlier one of its name.
 func (s *stream) version() string { return s.Created.UTC().Format(time.RFC3339Nano) }
 
 // stream returns nil for one that does not exist.
 func (c *client) stream(ctx context.Context, name string) (*stream, error) {
-	return patiently(ctx, func() (*stream, error) { return c.streamOnce(ctx, name) })
+	return retrying(ctx, func() (*stream, error) { return c.streamOnce(ctx, name) })
 }
 
 func (c *client) streamOnce(ctx context.Context, name string) (*stream, error) {
@@ -93,15 +111,11 @@ func (c *client) streamOnce(ctx context.Context, name string) (*stream, error) {
 	case s.Now.IsZero():
 		return nil, errors.New("keeptil needs nats-server 2.10 or later")
 	}
-	raw, err := json.Marshal(s.Raw)
-	if err == nil {
-		err = json.Unmarshal(raw, &s.settings)
-	}
-	return s, err
+	return s, json.Unmarshal(encode(s.Raw), &s.settings)
 }
 
-// again reads a stream anew, and fails unless it is the same one.
-func (c *client) again(ctx context.Context, was *stream) (*stream, error) {
+// reload reads a stream anew, and fails unless it is the same one.
+func (c *client) reload(ctx context.Context, was *stream) (*stream, error) {
 	is, err := c.stream(ctx, was.Name)
 	if err == nil && (is == nil || is.version() != was.version() || is.State.LastSeq < was.State.LastSeq) {
 		err = fmt.Errorf("stream %s was deleted or replaced during the run", was.Name)
@@ -131,21 +145,20 @@ func (c *client) streamNamesOn(ctx context.Context, filter string) ([]string, er
 		Total   int      `json:"total"`
 		Streams []string `json:"streams"`
 	}
-	for range 3 {
-		var names []string
-		for total := -1; ; {
+	shifted := errors.New("the list of streams keeps changing while it is read")
+	policy := retry.Policy{While: func(err error) bool { return errors.Is(err, shifted) }, First: time.Millisecond, Tries: 3}
+	return retry.Value(ctx, policy, func() (names []string, err error) {
+		for total := -1; total < 0 || len(names) < total; {
 			got, err := call[page](ctx, c, "STREAM.NAMES", request{len(names), filter})
 			if err != nil {
 				return nil, err
 			}
 			if total >= 0 && got.Total != total || len(got.Streams) == 0 && len(names) < got.Total {
-				break // the pages have shifted
+				return nil, shifted
 			}
-			if names, total = append(names, got.Streams...), got.Total; len(names) >= total {
-				slices.Sort(names)
-				return slices.Compact(names), nil
-			}
+			names, total = append(names, got.Streams...), got.Total
 		}
-	}
-	return nil, errors.New("the list of streams keeps changing while it is read")
+		slices.Sort(names)
+		return slices.Compact(names), nil
+	})
 }

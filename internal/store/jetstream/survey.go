@@ -11,7 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// Survey reports each stream for what it is, and those that no rule covers.
+// Survey describes each stream in a note, and saves the history of those that a rule covers.
 func (s *store) Survey(ctx context.Context, run retention.Run) error {
 	names, err := s.streamNames(ctx)
 	if err != nil {
@@ -19,40 +19,48 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 	}
 	var buckets, servers []string
 	used := map[*rule]bool{}
+	histories := map[string]string{}
 	for _, name := range names {
 		r := s.ruleFor(name)
 		switch {
-		case strings.HasPrefix(name, markerPrefix), slices.Contains(s.restoredStreams, name):
+		case isMarker(name), slices.Contains(s.restoredStreams, name):
 		case r == nil && isBucket(name):
 			buckets = append(buckets, name)
-		case r == nil && isServers(name):
+		case r == nil && isServerOwned(name):
 			servers = append(servers, name)
 		case r == nil:
-			s.surveyUncovered(ctx, run, name)
+			s.noteUncovered(ctx, run, name)
 		default:
 			used[r] = true
-			err := s.visitOne(ctx, run, name, withRule, func(c covered) error { return s.surveyCovered(ctx, run, c) })
+			err := s.visitOne(ctx, run, name, hasRule, func(c covered) error {
+				h, _, err := s.currentHistory(ctx, run, c)
+				if err != nil {
+					return err
+				}
+				histories[c.historyKey()] = string(encode(h))
+				return s.noteCovered(ctx, run, c)
+			})
 			if err != nil {
 				return err
 			}
 		}
 	}
 	if len(buckets) > 0 {
-		run.Infof("buckets", "left alone, as key-value and object stores are unless a rule spells out their name: %s", some(buckets))
+		run.Infof("buckets", "left alone, as key-value and object stores are unless a rule spells out their name: %s", firstFew(buckets))
 	}
 	if len(servers) > 0 {
-		run.Infof("server_streams", "left alone, as the server's own streams are unless a rule spells out their name: %s", some(servers))
+		run.Infof("server_streams", "left alone, as the server's own streams are unless a rule spells out their name: %s", firstFew(servers))
 	}
 	for _, r := range s.Streams {
 		if !used[r] {
 			run.Warnf("matched_nothing", "rule %s covers no stream", r.Name)
 		}
 	}
-	return nil
+	return run.Memos.Save(ctx, histories)
 }
 
-// surveyUncovered never fails: a stream that is down and is not ours must not stop the others.
-func (s *store) surveyUncovered(ctx context.Context, run retention.Run, name string) {
+// noteUncovered never fails: a stream that is down and is not ours must not stop the others.
+func (s *store) noteUncovered(ctx context.Context, run retention.Run, name string) {
 	found, err := s.streamOnce(ctx, name)
 	switch {
 	case err != nil:
@@ -65,7 +73,7 @@ func (s *store) surveyUncovered(ctx context.Context, run retention.Run, name str
 	}
 }
 
-func (s *store) surveyCovered(ctx context.Context, run retention.Run, c covered) error {
+func (s *store) noteCovered(ctx context.Context, run retention.Run, c covered) error {
 	name, r := c.Name, c.rule
 	if c.isFull() {
 		run.Warnf("refusing", "stream %s is at its limit (%s) and has discard: new, so it refuses messages", name, c.limits().capacity())
@@ -91,19 +99,15 @@ func (s *store) surveyCovered(ctx context.Context, run retention.Run, c covered)
 	if c.MaxPerSubject > 0 {
 		run.Infof("per_subject", "stream %s keeps only the last %d messages of each subject, whatever their age", name, c.MaxPerSubject)
 	}
-	rate, err := sampleRate(ctx, run, c.stream)
+	p, err := s.allowedLimits(ctx, run, c)
 	if err != nil {
 		return err
 	}
-	p, err := s.permit(ctx, run, c)
-	if err != nil {
-		return err
-	}
-	run.Note(c.window(rate).note())
-	w := p.settled().window(rate)
-	broken, found := c.brokenBy(run, seconds(w.Window))
+	run.Note(c.window(p.rate).note())
+	w := p.afterRun().window(p.rate)
+	broken, found := c.minimumBrokenBy(run, seconds(w.Window))
 	if found && w.Binds != "" && !w.rejects && (w.full || w.Binds == "max_age" || c.hasRate()) {
-		run.Warnf("minimum", "stream %s keeps a message for %s under its own %s, which is too short for %s", name, roughly(w.Window), w.Binds, broken.Reason())
+		run.Warnf("minimum", "stream %s keeps a message for %s under its own %s, which is too short for %s", name, formatSeconds(w.Window), w.Binds, broken.Reason())
 	}
 	return nil
 }
@@ -118,8 +122,8 @@ func (s *stream) contents() string {
 	return fmt.Sprintf("%s messages, %s", humanize.Comma(int64(s.State.Msgs)), humanize.IBytes(s.State.Bytes))
 }
 
-// some names the first few streams of a list.
-func some(names []string) string {
+// firstFew names the first few streams of a list.
+func firstFew(names []string) string {
 	const few = 5
 	if len(names) > few {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)

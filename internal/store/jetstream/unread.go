@@ -29,7 +29,7 @@ func (c *client) warnOfUnread(ctx context.Context, run retention.Run, s *stream,
 	if len(names) > 0 {
 		run.Note(retention.Note{
 			Level: retention.Warning, Topic: "unread", Data: encode(unread{Stream: s.Name, Consumers: names}),
-			Text: fmt.Sprintf("stream %s: these consumers have not read or acknowledged some of the messages that go: %s", s.Name, some(names)),
+			Text: fmt.Sprintf("stream %s: these consumers have not read or acknowledged some of the messages that go: %s", s.Name, firstFew(names)),
 		})
 	}
 }
@@ -57,7 +57,7 @@ func (c *client) consumersBehind(ctx context.Context, s *stream, upTo uint64) (n
 			}
 		}
 		if len(got.Missing) > 0 {
-			return names, fmt.Errorf("no answer came from %s", some(got.Missing))
+			return names, fmt.Errorf("no answer came from %s", firstFew(got.Missing))
 		}
 		offset += len(got.Consumers)
 		if offset >= got.Total || len(got.Consumers) == 0 {

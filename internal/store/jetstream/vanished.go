@@ -2,13 +2,13 @@ package jetstream
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // vanished is the cursor of a stream that no longer exists.
@@ -22,31 +22,28 @@ type vanished struct {
 
 // vanished finds the streams that were archived, and have been deleted or made anew since.
 func (s *store) vanished(ctx context.Context, run retention.Run, present []covered) ([]vanished, error) {
-	memos, err := run.Memos.Load(ctx, cursorMemo)
+	cursors, err := storekit.LoadJSON[cursor](ctx, run.Memos, cursorMemo)
 	if err != nil {
 		return nil, err
 	}
 	for _, c := range present {
-		delete(memos, cursorMemo+c.memoKey())
+		delete(cursors, c.memoKey())
 	}
 	var found []vanished
-	for _, key := range slices.Sorted(maps.Keys(memos)) {
-		var at cursor
-		if err := json.Unmarshal([]byte(memos[key]), &at); err != nil {
-			return nil, err
-		}
-		name, rest, _ := strings.Cut(strings.TrimPrefix(key, cursorMemo), "/")
+	for _, key := range slices.Sorted(maps.Keys(cursors)) {
+		at := cursors[key]
+		name, rest, _ := strings.Cut(key, "/")
 		version, archive, _ := strings.Cut(rest, "/")
 		r := s.ruleFor(name)
-		if !r.archived() || r.Archive.To != archive || at.Store != run.Store && at.Location != s.Location() {
+		if !r.archived() || r.Archive.To != archive || !at.writer.is(s.writer(run)) {
 			continue
 		}
-		v := vanished{key: key, stream: name, rule: r}
+		v := vanished{key: cursorMemo + key, stream: name, rule: r}
 		gone, err := s.checkVanished(ctx, run, &v, version, at)
 		if gone && err == nil {
 			found = append(found, v)
 		}
-		if err := s.isolate(ctx, run, name, err); err != nil {
+		if err := s.failStream(ctx, run, name, err); err != nil {
 			return nil, err
 		}
 	}
@@ -83,7 +80,7 @@ func (v vanished) record(ctx context.Context, run retention.Run) error {
 			return err
 		}
 	}
-	return run.Memos.Save(context.WithoutCancel(ctx), map[string]string{v.key: ""})
+	return storekit.Forget(context.WithoutCancel(ctx), run.Memos, v.key)
 }
 
 // continues reports whether a stream has the history that a cursor was made in, although its creation time is another.
@@ -100,22 +97,16 @@ func (c *client) continues(ctx context.Context, s *stream, at cursor) (bool, err
 }
 
 // inherit finds the cursor that a stream had under an earlier creation time.
-func (c *client) inherit(ctx context.Context, run retention.Run, s covered, into *cursor) (bool, error) {
-	memos, err := run.Memos.Load(ctx, cursorMemo+s.Name+"/")
-	if err != nil {
-		return false, err
-	}
-	for _, key := range slices.Sorted(maps.Keys(memos)) {
-		var at cursor
+func (c *client) inherit(ctx context.Context, run retention.Run, s covered) (cursor, bool, error) {
+	cursors, err := storekit.LoadJSON[cursor](ctx, run.Memos, cursorMemo+s.Name+"/")
+	for _, key := range slices.Sorted(maps.Keys(cursors)) {
 		if !strings.HasSuffix(key, "/"+s.rule.Archive.To) {
 			continue
-		} else if err := json.Unmarshal([]byte(memos[key]), &at); err != nil {
-			return false, err
 		}
-		if same, err := c.continues(ctx, s.stream, at); same || err != nil {
-			*into = at
-			return same, err
+		same, err := c.continues(ctx, s.stream, cursors[key])
+		if same || err != nil {
+			return cursors[key], same, err
 		}
 	}
-	return false, nil
+	return cursor{}, false, err
 }

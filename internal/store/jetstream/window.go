@@ -1,8 +1,6 @@
 package jetstream
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
 	"math"
 	"strconv"
@@ -13,51 +11,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
-
-// sampleMemo goes on with STREAM/CREATED.
-const sampleMemo = "sample/"
-
-// samples are two earlier sights of a stream's last sequence. The older is one to two days old, once there is one so old.
-type samples struct {
-	Older sample `json:"older"`
-	Newer sample `json:"newer"`
-}
-
-type sample struct {
-	Seq  uint64    `json:"seq"`
-	Time time.Time `json:"time"`
-}
-
-// rate is how many messages a second arrived over some time.
-type rate struct {
-	perSecond float64
-	over      time.Duration
-}
-
-// sampleRate measures from the older sample if that is an hour old, else from the stream's oldest message.
-func sampleRate(ctx context.Context, run retention.Run, s *stream) (rate, error) {
-	key, now := sampleMemo+s.Name+"/"+s.version(), sample{s.State.LastSeq, s.Now}
-	var seen samples
-	known, err := load(ctx, run, key, &seen)
-	switch {
-	case err != nil:
-	case !known || seen.Newer.Seq > now.Seq:
-		seen = samples{now, now}
-		err = save(ctx, run, key, seen)
-	case now.Time.Sub(seen.Newer.Time) >= retention.Day:
-		seen = samples{seen.Newer, now}
-		err = save(ctx, run, key, seen)
-	}
-	from := seen.Older
-	if now.Time.Sub(from.Time) < time.Hour {
-		from = sample{s.State.FirstSeq, s.State.FirstTime}
-	}
-	over := now.Time.Sub(from.Time)
-	if s.State.Msgs == 0 || over <= 0 {
-		return rate{}, err
-	}
-	return rate{float64(now.Seq-from.Seq) / over.Seconds(), over}, err
-}
 
 // window is how long a stream really keeps a message, under the limits that the policy gives it. It is a note's data.
 type window struct {
@@ -92,25 +45,26 @@ const forever = 200 * 365 * 24 * 3600
 func seconds(s float64) time.Duration { return time.Duration(min(s, forever) * float64(time.Second)) }
 
 func (c covered) window(r rate) window {
-	l, held := c.want(), float64(c.State.Msgs)
+	l, count := c.want(), float64(c.State.Msgs)
 	w := window{
 		Stream: c.Name, Messages: c.State.Msgs, Rate: r.perSecond, RateOver: r.over.Seconds(), MaxAge: l.MaxAge.Seconds(),
 		now: c.Now, rejects: c.Discard == "new",
 	}
-	if held > 0 {
+	if count > 0 {
 		w.Observed = c.Now.Sub(c.State.FirstTime).Seconds()
 	}
 	if w.MaxAge > 0 {
 		w.Window, w.Binds, w.BindsAt = w.MaxAge, "max_age", c.Now.Add(seconds(max(w.MaxAge-w.Observed, 0)))
 	}
-	capacity, limit, meanSize := float64(l.MaxMessages), "max_messages", float64(c.State.Bytes)/max(held, 1)
-	if l.MaxBytes > 0 && held > 0 && (capacity == 0 || float64(l.MaxBytes)/meanSize < capacity) {
+	capacity, limit, meanSize := float64(l.MaxMessages), "max_messages", float64(c.State.Bytes)/max(count, 1)
+	if l.MaxBytes > 0 && count > 0 && (capacity == 0 || float64(l.MaxBytes)/meanSize < capacity) {
 		capacity, limit = max(math.Floor(float64(l.MaxBytes)/meanSize), 1), "max_bytes"
 	}
 	// Messages differ in size, so a stream that drops them by bytes is never quite at its limit.
-	w.capacity, w.full = capacity, capacity > 0 && (held >= capacity || limit == "max_bytes" && c.State.FirstSeq > 1 && held >= capacity*0.99)
-	if w.full && w.Observed > 0 && held/w.Observed > w.Rate { // a burst has pushed out what the longer average would keep
-		w.Rate, w.RateOver = held/w.Observed, w.Observed
+	w.capacity = capacity
+	w.full = capacity > 0 && (count >= capacity || limit == "max_bytes" && c.State.FirstSeq > 1 && count >= capacity*0.99)
+	if w.full && w.Observed > 0 && count/w.Observed > w.Rate { // a burst has pushed out what the longer average would keep
+		w.Rate, w.RateOver = count/w.Observed, w.Observed
 	}
 	if capacity > 0 && w.MaxAge > 0 {
 		w.Allows = capacity / w.MaxAge
@@ -120,13 +74,14 @@ func (c covered) window(r rate) window {
 	}
 	growth := w.Rate
 	if w.MaxAge > 0 && w.Observed >= w.MaxAge*0.99 { // the oldest are expiring meanwhile
-		growth -= min(held, capacity) / w.MaxAge
+		growth -= min(count, capacity) / w.MaxAge
 	}
-	w.Window, w.Binds, w.BindsAt = capacity/w.Rate, limit, c.Now.Add(seconds(max(capacity-held, 0)/growth))
+	w.Window, w.Binds, w.BindsAt = capacity/w.Rate, limit, c.Now.Add(seconds(max(capacity-count, 0)/growth))
 	if w.full {
 		w.BindsAt = c.Now
 	}
-	if needs := math.Ceil(w.Rate * w.MaxAge); needs < 1<<50 {
+	needs := math.Ceil(w.Rate * w.MaxAge)
+	if needs < 1<<50 {
 		if l.MaxMessages > 0 && needs > float64(l.MaxMessages) {
 			w.NeedsMessages = int64(needs)
 		}
@@ -138,11 +93,10 @@ func (c covered) window(r rate) window {
 }
 
 func (w window) note() retention.Note {
-	note := retention.Note{Level: retention.Info, Topic: "window"}
-	note.Data, _ = json.Marshal(w) // it has only finite numbers
+	note := retention.Note{Level: retention.Info, Topic: "window", Data: encode(w)}
 	text := fmt.Sprintf("stream %s is empty", w.Stream)
 	if w.Messages > 0 {
-		text = fmt.Sprintf("stream %s reaches back %s and takes %s messages a second (over the last %s)", w.Stream, roughly(w.Observed), figure(w.Rate), roughly(w.RateOver))
+		text = fmt.Sprintf("stream %s reaches back %s and takes %s messages a second (over the last %s)", w.Stream, formatSeconds(w.Observed), formatRate(w.Rate), formatSeconds(w.RateOver))
 	}
 	from := "now"
 	if w.BindsAt.After(w.now) {
@@ -152,40 +106,40 @@ func (w window) note() retention.Note {
 	case w.Binds == "":
 		text += "; no limit ends its window"
 	case w.Binds == "max_age" && w.Messages == 0:
-		text += "; its window is " + roughly(w.Window)
+		text += "; its window is " + formatSeconds(w.Window)
 	case w.Binds == "max_age" || w.MaxAge == 0:
-		text += fmt.Sprintf("; its window is %s, and %s binds %s", roughly(w.Window), w.Binds, from)
+		text += fmt.Sprintf("; its window is %s, and %s binds %s", formatSeconds(w.Window), w.Binds, from)
 	default:
 		note.Level = retention.Warning
-		text += fmt.Sprintf("; its window is %s, not %s, and %s binds %s", roughly(w.Window), roughly(w.MaxAge), w.Binds, from)
+		text += fmt.Sprintf("; its window is %s, not %s, and %s binds %s", formatSeconds(w.Window), formatSeconds(w.MaxAge), w.Binds, from)
 	}
 	if w.rejects && w.Binds != "" && w.Binds != "max_age" {
 		text += ", by refusing new messages (discard: new)"
 	}
 	if w.Allows > 0 {
-		text += fmt.Sprintf("; it has room for %s a second over %s", figure(w.Allows), roughly(w.MaxAge))
+		text += fmt.Sprintf("; it has room for %s a second over %s", formatRate(w.Allows), formatSeconds(w.MaxAge))
 	}
 	if w.NeedsMessages > 0 {
-		text += fmt.Sprintf("; to keep %s it needs max_messages: %s", roughly(w.MaxAge), typed(w.NeedsMessages))
+		text += fmt.Sprintf("; to keep %s it needs max_messages: %s", formatSeconds(w.MaxAge), formatCount(w.NeedsMessages))
 	}
 	if w.NeedsBytes > 0 {
-		text += fmt.Sprintf("; to keep %s it needs max_bytes: %s", roughly(w.MaxAge), typed(w.NeedsBytes))
+		text += fmt.Sprintf("; to keep %s it needs max_bytes: %s", formatSeconds(w.MaxAge), formatCount(w.NeedsBytes))
 	}
 	note.Text = text
 	return note
 }
 
-// typed writes a number as the policy takes it.
-func typed(n int64) string { return strings.ReplaceAll(humanize.Comma(n), ",", "_") }
+// formatCount writes a number as the policy takes it.
+func formatCount(n int64) string { return strings.ReplaceAll(humanize.Comma(n), ",", "_") }
 
-// figure has three significant digits, and no exponent.
-func figure(x float64) string {
+// formatRate has three significant digits, and no exponent.
+func formatRate(x float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'g', 3, 64), 64)
 	return strconv.FormatFloat(rounded, 'f', -1, 64)
 }
 
-// roughly gives a length of time in its two largest units.
-func roughly(s float64) string {
+// formatSeconds gives a length of time in its two largest units.
+func formatSeconds(s float64) string {
 	d, unit := seconds(s), time.Millisecond
 	for _, step := range [][2]time.Duration{{10 * time.Second, time.Second}, {time.Hour, time.Minute}, {retention.Day, time.Hour}} {
 		if d >= step[0] {

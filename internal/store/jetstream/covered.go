@@ -3,7 +3,6 @@ package jetstream
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -22,12 +21,12 @@ func (c *Config) cover(s *stream) covered {
 	return covered{s, c.ruleFor(s.Name)}
 }
 
-// choice picks streams by their name and their rule, which is nil for one that none covers.
-type choice func(name string, r *rule) bool
+// streamFilter picks streams by their name and their rule, which is nil for one that none covers.
+type streamFilter func(name string, r *rule) bool
 
-func withRule(_ string, r *rule) bool    { return r != nil }
-func withArchive(_ string, r *rule) bool { return r.archived() }
-func withLimits(_ string, r *rule) bool  { return r.setsLimits() }
+func hasRule(_ string, r *rule) bool    { return r != nil }
+func hasArchive(_ string, r *rule) bool { return r.archived() }
+func hasLimits(_ string, r *rule) bool  { return r.setsLimits() }
 
 // readStream waits only once for a stream that is down, since all the others wait meanwhile.
 func (s *store) readStream(ctx context.Context, name string) (*stream, error) {
@@ -40,8 +39,8 @@ func (s *store) readStream(ctx context.Context, name string) (*stream, error) {
 }
 
 // chosen reads a stream. It returns nil for one that is not wanted, or does not exist.
-func (s *store) chosen(ctx context.Context, name string, wanted choice) (*covered, error) {
-	if strings.HasPrefix(name, markerPrefix) || !wanted(name, s.ruleFor(name)) {
+func (s *store) chosen(ctx context.Context, name string, wanted streamFilter) (*covered, error) {
+	if isMarker(name) || !wanted(name, s.ruleFor(name)) {
 		return nil, nil
 	}
 	found, err := s.readStream(ctx, name)
@@ -56,7 +55,7 @@ func (s *store) chosen(ctx context.Context, name string, wanted choice) (*covere
 }
 
 // streams reads the wanted streams, all or none. It is for answers that must be whole, such as evidence.
-func (s *store) streams(ctx context.Context, wanted choice) ([]covered, error) {
+func (s *store) streams(ctx context.Context, wanted streamFilter) ([]covered, error) {
 	names, err := s.streamNames(ctx)
 	if err != nil {
 		return nil, err
@@ -75,7 +74,7 @@ func (s *store) streams(ctx context.Context, wanted choice) ([]covered, error) {
 }
 
 // visit works on each wanted stream. One that fails does not stop the others.
-func (s *store) visit(ctx context.Context, run retention.Run, wanted choice, work func(covered) error) error {
+func (s *store) visit(ctx context.Context, run retention.Run, wanted streamFilter, work func(covered) error) error {
 	names, err := s.streamNames(ctx)
 	if err != nil {
 		return err
@@ -88,16 +87,16 @@ func (s *store) visit(ctx context.Context, run retention.Run, wanted choice, wor
 	return nil
 }
 
-func (s *store) visitOne(ctx context.Context, run retention.Run, name string, wanted choice, work func(covered) error) error {
+func (s *store) visitOne(ctx context.Context, run retention.Run, name string, wanted streamFilter, work func(covered) error) error {
 	c, err := s.chosen(ctx, name, wanted)
 	if c != nil {
 		err = work(*c)
 	}
-	return s.isolate(ctx, run, name, err)
+	return s.failStream(ctx, run, name, err)
 }
 
-// isolate turns one stream's fault into a failure of the run that stops nothing else. It returns an error that is not that stream's alone.
-func (s *store) isolate(ctx context.Context, run retention.Run, name string, err error) error {
+// failStream turns one stream's fault into a failure of the run that stops nothing else. It returns an error that is not that stream's alone.
+func (s *store) failStream(ctx context.Context, run retention.Run, name string, err error) error {
 	if err == nil || errors.Is(err, retention.ErrEnough) || ctx.Err() != nil || !s.conn.IsConnected() {
 		return err
 	}

@@ -10,31 +10,29 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// permit is how much of a rule a stream may be given. Two things stand in a limit's way:
-// it would make the stream refuse its publishers, or drop what a keep_at_least obligation covers.
-type permit struct {
+// allowed is the part of a rule's limits that a stream may be given. A limit is withheld if it would
+// make the stream refuse its publishers, or drop what a keep_at_least obligation covers.
+type allowed struct {
 	// covered has a rule with only the limits that may be set.
 	covered
 	// withheld are the rule's other limits, and reasons say why.
 	withheld limits
 	reasons  []string
-	// trim are those of them that keeptil enforces by a purge, which can stop at a message where the server cannot.
-	trim limits
+	// byPurge are those of them that keeptil enforces by a purge, which can stop at a message where the server cannot.
+	byPurge limits
 	// raise are new values for limits that do such harm already.
 	raise    limits
 	minimums retention.Minimums
+	rate     rate
 }
 
-func (s *store) permit(ctx context.Context, run retention.Run, c covered) (permit, error) {
-	p := permit{covered: c.given(c.rule.want), minimums: minimumsOn(run, c.Name)}
-	if c.Sealed || !c.refusesWhenFull() && len(p.minimums) == 0 {
-		return p, nil
-	}
-	sampled, err := sampleRate(ctx, run, c.stream)
-	if err != nil {
+func (s *store) allowedLimits(ctx context.Context, run retention.Run, c covered) (allowed, error) {
+	h, err := loadHistory(ctx, run, c.stream)
+	p := allowed{covered: c.withLimits(c.rule.want), minimums: minimumsOn(run, c.Name), rate: h.rate(c.stream)}
+	if err != nil || c.Sealed || !c.refusesWhenFull() && len(p.minimums) == 0 {
 		return p, err
 	}
-	perSecond := c.expectedRate(sampled)
+	perSecond := c.expectedRate(p.rate)
 	p.spareYoungFromMaxAge(run)
 	if c.refusesWhenFull() {
 		p.sparePublishers(perSecond)
@@ -44,7 +42,7 @@ func (s *store) permit(ctx context.Context, run retention.Run, c covered) (permi
 	return p, err
 }
 
-func (p *permit) withhold(l limits, reason string) {
+func (p *allowed) withhold(l limits, reason string) {
 	if l == (limits{}) {
 		return
 	}
@@ -55,17 +53,18 @@ func (p *permit) withhold(l limits, reason string) {
 	}
 }
 
-// settled is the stream with all the limits that a run gives it.
-func (p permit) settled() covered { return p.given(p.raise.or(p.rule.want)) }
+// afterRun is the stream with all the limits that a run gives it.
+func (p allowed) afterRun() covered { return p.withLimits(p.raise.or(p.rule.want)) }
 
-func (p permit) reason() string { return strings.Join(p.reasons, "; ") }
+func (p allowed) reason() string { return strings.Join(p.reasons, "; ") }
 
 const reasonRefuses = "the stream has discard: new, so the limit would make it refuse messages"
 
 // refusesWhenFull is true for a stream on which only max_age removes messages.
 func (s *stream) refusesWhenFull() bool { return s.Discard == "new" && !s.Sealed }
 
-func (p *permit) sparePublishers(perSecond float64) {
+// sparePublishers withholds or raises the limits under which a stream with discard: new would refuse messages.
+func (p *allowed) sparePublishers(perSecond float64) {
 	// A stream cannot grow past its limit, so one that is over it was left so by an update.
 	messages, size := int64(p.State.Msgs), int64(p.State.Bytes)
 	var overfull limits
@@ -80,9 +79,9 @@ func (p *permit) sparePublishers(perSecond float64) {
 	p.withhold(overfull.or(p.lowered().capacity()), reasonRefuses)
 
 	// Messages that stay longer take more room, and hold a subject's places for longer.
-	after := p.settled().want()
+	after := p.afterRun().want()
 	longer := p.MaxAge > 0 && (after.MaxAge == 0 || after.MaxAge > p.MaxAge)
-	fills := after.capacity() != limits{} && (after.MaxAge == 0 || p.lasts(after, perSecond) < after.MaxAge)
+	fills := after.capacity() != limits{} && (after.MaxAge == 0 || p.timeToFill(after, perSecond) < after.MaxAge)
 	if longer && (fills || p.RefusesPerSubject) {
 		p.raise.MaxAge = 0
 		p.withhold(limits{MaxAge: p.rule.want.MaxAge}, reasonRefuses)
@@ -100,6 +99,12 @@ func (s *stream) expectedRate(sampled rate) float64 {
 	return sampled.perSecond
 }
 
+// A rate is too rough to forecast from until a stream has this many messages, or one this old.
+const (
+	rateMessages = 100
+	rateSeconds  = 60
+)
+
 func (s *stream) hasRate() bool {
 	return s.State.Msgs >= rateMessages || s.State.Msgs > 0 && s.Now.Sub(s.State.FirstTime).Seconds() >= rateSeconds
 }
@@ -107,8 +112,8 @@ func (s *stream) hasRate() bool {
 // guessedSize stands for the size of a message while a stream has none.
 const guessedSize = 1024
 
-// lasts is how long it takes to fill the room that some limits give.
-func (s *stream) lasts(l limits, perSecond float64) time.Duration {
+// timeToFill is how long it takes to fill the room that some limits give.
+func (s *stream) timeToFill(l limits, perSecond float64) time.Duration {
 	room, size := math.Inf(1), float64(guessedSize)
 	if s.State.Msgs > 0 {
 		size = float64(s.State.Bytes) / float64(s.State.Msgs)

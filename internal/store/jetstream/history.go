@@ -1,0 +1,169 @@
+package jetstream
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
+)
+
+// historyMemo goes on with STREAM/CREATED.
+const historyMemo = "sample/"
+
+// history is what plans have seen of a stream. The server remembers neither its rate nor what it has dropped.
+type history struct {
+	// Older is one to two days old, once there is a sample so old.
+	Older sample `json:"older"`
+	Newer sample `json:"newer"`
+	// Last is the stream at the last plan.
+	Last extent `json:"last,omitzero"`
+	Lost loss   `json:"lost,omitzero"`
+	writer
+}
+
+// sample is a stream's last sequence at some time.
+type sample struct {
+	Seq  uint64    `json:"seq"`
+	Time time.Time `json:"time"`
+}
+
+// extent is which messages a stream had at some time.
+type extent struct {
+	sample
+	// Removed is the sequence before the first message.
+	Removed   uint64    `json:"removed"`
+	FirstTime time.Time `json:"first_time"`
+	LastTime  time.Time `json:"last_time"`
+	Holes     int       `json:"holes"`
+}
+
+// loss bounds when the newest message was published that has left a stream with no copy in an archive.
+// A keep_at_least is breached while After is in its window, and in doubt while only Before is.
+type loss struct {
+	After  time.Time `json:"after,omitzero"`
+	Before time.Time `json:"before,omitzero"`
+}
+
+func (l loss) and(other loss) loss {
+	return loss{After: retention.Latest(l.After, other.After), Before: retention.Latest(l.Before, other.Before)}
+}
+
+func (s *stream) historyKey() string { return historyMemo + s.Name + "/" + s.version() }
+
+// loadHistory brings the samples up to date, and saves nothing.
+func loadHistory(ctx context.Context, run retention.Run, s *stream) (history, error) {
+	h, known, err := storekit.LoadOneJSON[history](ctx, run.Memos, s.historyKey())
+	now := sample{s.State.LastSeq, s.Now}
+	if !known || h.Newer.Seq > now.Seq {
+		h.Older, h.Newer = now, now
+	} else if now.Time.Sub(h.Newer.Time) >= retention.Day {
+		h.Older, h.Newer = h.Newer, now
+	}
+	return h, err
+}
+
+// rate is how many messages a second arrived over some time.
+type rate struct {
+	perSecond float64
+	over      time.Duration
+}
+
+// rate measures from the older sample if that is an hour old, else from the stream's oldest message.
+func (h history) rate(s *stream) rate {
+	from := h.Older
+	if s.Now.Sub(from.Time) < time.Hour {
+		from = sample{s.State.FirstSeq, s.State.FirstTime}
+	}
+	over := s.Now.Sub(from.Time)
+	if s.State.Msgs == 0 || over <= 0 {
+		return rate{}
+	}
+	return rate{float64(s.State.LastSeq-from.Seq) / over.Seconds(), over}
+}
+
+// currentHistory adds what a stream has lost since the last plan. It also returns the gaps that no run has recorded yet.
+func (s *store) currentHistory(ctx context.Context, run retention.Run, c covered) (history, []retention.Gap, error) {
+	h, err := loadHistory(ctx, run, c.stream)
+	var at position
+	if err == nil && c.allArchived() {
+		at, err = s.position(ctx, run, c)
+	}
+	if !at.known && c.sparse() == "" {
+		lost := c.removedSince(h.Last)
+		if c.rule.archived() && !c.allArchived() {
+			lost.After = time.Time{} // they may all have had the subjects that are archived
+		}
+		h.Lost = h.Lost.and(lost)
+	}
+	// The audit log has a gap under the name of its rule, which can change.
+	for _, gap := range at.gaps {
+		h.Lost = h.Lost.and(loss{Before: gap.To})
+	}
+	h.Last = extent{sample{c.State.LastSeq, c.Now}, c.before(), c.State.FirstTime, c.State.LastTime, c.State.NumDeleted}
+	h.writer = s.writer(run)
+	return h, at.gaps, err
+}
+
+// removedSince tells what it can of the messages that have left a stream since an earlier look, or else since it was made.
+func (c covered) removedSince(was extent) (lost loss) {
+	if was.Time.IsZero() {
+		start := c.startsAfter()
+		was = extent{sample: sample{start, c.Created}, Removed: start}
+	}
+	if c.State.NumDeleted > was.Holes && !c.AllowTTL { // behind a message that never expires, max_age leaves holes too
+		lost = loss{After: c.State.FirstTime, Before: c.State.LastTime}
+	}
+	if c.before() <= was.Removed {
+		return lost
+	}
+	if c.State.Msgs == 0 {
+		return loss{After: c.State.LastTime, Before: c.State.LastTime}
+	}
+	oldest := loss{After: was.FirstTime, Before: c.State.FirstTime}
+	if c.before() > was.Seq {
+		oldest.After = was.Time
+	} else if c.before() == was.Seq {
+		oldest.After = was.LastTime
+	}
+	if oldest.After.After(oldest.Before) { // a mirror has older messages than itself, as has a stream whose creation time has changed
+		oldest.After = time.Time{}
+	}
+	// Where no limit on size binds, max_age took them.
+	w := c.withLimits(limits{}).window(rate{})
+	expired := c.Now.Add(-c.MaxAge)
+	if c.MaxAge > 0 && (!w.full || w.rejects) && expired.Before(oldest.Before) {
+		oldest.Before = expired
+	}
+	return lost.and(oldest)
+}
+
+// lossesOfDeleted returns, by name, what went with the streams that a plan has seen and that are not among the present ones.
+func (s *store) lossesOfDeleted(ctx context.Context, run retention.Run, present []covered) (map[string]loss, error) {
+	histories, err := storekit.LoadJSON[history](ctx, run.Memos, historyMemo)
+	for _, c := range present {
+		delete(histories, strings.TrimPrefix(c.historyKey(), historyMemo))
+	}
+	losses := map[string]loss{}
+	for key, h := range histories {
+		if !h.writer.is(s.writer(run)) {
+			continue
+		}
+		name, _, _ := strings.Cut(key, "/")
+		// A stream that still has messages from then has only changed its creation time; see continues.
+		continues := slices.ContainsFunc(present, func(c covered) bool {
+			return c.Name == name && c.State.Msgs > 0 && !c.State.FirstTime.After(h.Last.LastTime)
+		})
+		switch {
+		case continues:
+		case s.ruleFor(name).archived():
+			h.Lost = h.Lost.and(loss{Before: h.Last.LastTime})
+		default:
+			h.Lost = h.Lost.and(loss{After: h.Last.LastTime, Before: h.Last.LastTime})
+		}
+		losses[name] = losses[name].and(h.Lost)
+	}
+	return losses, err
+}
