@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // ancestry has the runs whose outputs an unfinished run reads, or a retry of a failed or cancelled one would.
@@ -30,7 +31,7 @@ func (a *ancestry) update(ctx context.Context, records runRecords) error {
 	if err != nil {
 		return fmt.Errorf("read the runs that have not succeeded: %w", err)
 	}
-	// Only a walk that ends counts, or a second try would take its runs for followed.
+	// Runs count as followed only once the walk has ended. After a failure, the next try must read them again.
 	walked := map[string]bool{}
 	for len(next) > 0 {
 		runs := slices.DeleteFunc(next, func(run string) bool { return a.followed[run] || walked[run] })
@@ -56,8 +57,8 @@ var parentInBody = regexp.MustCompile(`"parent_run_id":\s*"([^"]+)"`)
 // parentsOf returns the parents of some runs. Dagster names a parent in the run's body, and usually in a tag too.
 func (r runRecords) parentsOf(ctx context.Context, all []string) ([]string, error) {
 	var parents []string
-	for runs := range slices.Chunk(all, maxValues) {
-		list, args := r.db.list(runs)
+	for runs := range slices.Chunk(all, sqlrows.MaxValues) {
+		list, args := r.db.List(runs...)
 		err := sqldb.Each(ctx, r, func(rows *sql.Rows) error {
 			var body sql.RawBytes
 			err := rows.Scan(&body)

@@ -6,78 +6,74 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 type applier struct {
-	*judge
-	lag *lagGuard
+	*decider
+	replicas  *sqlrows.Replicas
+	reclaimer sqlrows.Reclaimer
 	// freed is the payload that was deleted, by file.
 	freed map[string]int64
-	// interrupted is closed when the run is asked to stop, which Close's own context does not show.
-	interrupted <-chan struct{}
+	// spared is set when a planned row stays. The summaries take it to be gone, so they must be voided.
+	spared atomic.Bool
 }
 
 func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	a, err := s.newApplier(ctx, run)
-	if err != nil {
-		return retention.Applier{}, err
-	}
-	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act, Close: a.Close}, nil
+	return retention.Applier{Check: a.check, Export: a.export, Act: a.act, Close: a.reclaimAndClose}, err
 }
 
 func (s *store) newApplier(ctx context.Context, run retention.Run) (*applier, error) {
-	lag, err := s.newLagGuard(ctx, run)
-	if err != nil {
-		return nil, err
-	}
-	return &applier{judge: s.newJudge(run, s.Protect), lag: lag, freed: map[string]int64{}, interrupted: ctx.Done()}, nil
+	replicas, err := sqlrows.OpenReplicas(ctx, run, s.central, sqlrows.LagLimits{MaxLag: s.MaxReplicaLag, MaxPause: s.MaxPause, Addresses: s.Replicas})
+	reclaimer := sqlrows.Reclaimer{Method: s.Reclaim, Run: run, Replicas: replicas, Memo: backlogMemo, Interrupt: ctx}
+	return &applier{decider: s.newDecider(run, s.Protect), replicas: replicas, reclaimer: reclaimer, freed: map[string]int64{}}, err
 }
 
-// Check also waits for the replicas: here no intent is open yet, so Ctrl-C and `hold add` need not wait too.
-func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	if err := a.lag.wait(ctx); err != nil {
+// check also waits for the replicas: here no intent is open yet, so Ctrl-C and `hold add` need not wait too.
+func (a *applier) check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	if err := a.replicas.Wait(ctx); err != nil {
 		return batch, err
 	}
-	return a.eachLog(ctx, batch, inHalves(func(log *database, ps parts) (items []retention.Item, err error) {
-		ids := ps.ids()
-		rows, err := log.rows(ctx, log.Dialect.Among("id", ids), len(ids))
+	return a.eachLog(ctx, batch, inHalves(func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
+		ids := plan.ids()
+		rows, err := log.rows(ctx, len(ids), log.Dialect.Among("id", ids))
 		if err != nil {
 			return nil, err
 		}
-		verdicts, err := a.weigh(ctx, log, rows)
+		decisions, err := a.decide(ctx, log, rows)
 		if err != nil {
 			return nil, err
 		}
-		due := 0
-		for _, p := range ps {
-			if item, ok := p.recheck(batch.Rule, rows, verdicts); ok {
-				if items = append(items, item); item.Status == retention.Due {
-					due += int(item.Count)
-				}
+		for _, p := range plan {
+			if item, ok := p.recheck(batch.Rule, rows, decisions); ok {
+				items = append(items, item)
 			}
 		}
-		if due < len(rows) {
-			return items, startOver(ctx, a.run)
+		if batch.With(items).Only(retention.Due).Tally().Items < int64(len(rows)) {
+			a.spared.Store(true)
 		}
 		return items, nil
 	}))
 }
 
 // recheck returns the item's rows that are still due under its rule, or else those that are now kept.
-func (p part) recheck(rule string, rows []row, verdicts []verdict) (retention.Item, bool) {
-	var outcome verdict
+func (p plannedItem) recheck(rule string, rows []row, decisions []decision) (retention.Item, bool) {
+	var chosen decision
 	taken := make([]row, 0, len(p.IDs))
-	for i := range p.among(rows) {
-		v := verdicts[i].outcome()
-		if !p.owns(rows[i]) || !v.selected() || v.rule.name != rule {
+	for i := range p.positionsIn(rows) {
+		d := decisions[i].shown()
+		if !p.owns(rows[i]) || !d.selected() || d.rule.name != rule {
 			continue
 		}
-		if len(taken) == 0 || v.due() && !outcome.due() {
-			outcome, taken = v, taken[:0]
+		if len(taken) == 0 || d.due() && !chosen.due() {
+			chosen = d
+			taken = taken[:0]
 		}
-		if v == outcome {
+		if d == chosen {
 			taken = append(taken, rows[i])
 		}
 	}
@@ -85,70 +81,68 @@ func (p part) recheck(rule string, rows []row, verdicts []verdict) (retention.It
 		return retention.Item{}, false
 	}
 	item := itemOf(p.File, taken)
-	item.Status, item.Reason = outcome.status, outcome.reason
+	item.Status, item.Reason = chosen.status, chosen.reason
 	return item, true
 }
 
-// startOver voids the summaries, those still in the plan too. They take all that was planned to be gone.
-func startOver(ctx context.Context, run retention.Run) error {
-	return run.Memos.Save(ctx, map[string]string{epochMemo: rand.Text()})
-}
-
-func (a *applier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+func (a *applier) act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	rule := a.rules.named(batch.Rule)
 	if rule == nil {
 		return batch, fmt.Errorf("the policy has no rule %s", batch.Rule)
 	}
-	return a.eachLog(ctx, batch, func(log *database, ps parts) ([]retention.Item, error) {
-		ps, left, err := a.removeUnprotected(ctx, log, rule, ps)
+	acted, err := a.eachLog(ctx, batch, func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
+		plan, left, err := a.removeUnprotected(ctx, log, rule, plan)
 		if err != nil {
 			return nil, err
 		}
+		if len(left) > 0 {
+			a.spared.Store(true)
+		}
 		// A row that changed was spared. One that is left unchanged stays in the batch, for Look to report.
-		var items []retention.Item
-		for _, p := range ps {
-			items = append(items, p.without(filter(p.pick(left), func(r row) bool {
+		for _, p := range plan {
+			changed := filter(p.pick(left), func(r row) bool {
 				return !p.owns(r) || r.stamp.IsZero() || r.typed != (rule.types != nil) || r.typed && !slices.Contains(rule.types, r.kind)
-			}))...)
+			})
+			items = append(items, p.without(changed)...)
 		}
 		a.freed[log.file] += batch.With(items).Tally().Bytes
-		if len(left) > 0 {
-			return items, startOver(ctx, a.run)
-		}
 		return items, nil
 	})
-}
-
-// removeUnprotected returns the parts that it deleted from, and their rows that stayed.
-// It leaves out whole a run that has become protected, for the next plan to judge.
-func (a *applier) removeUnprotected(ctx context.Context, log *database, rule *rule, ps parts) (parts, []row, error) {
-	for len(ps) > 0 {
-		guard, err := a.guard(ctx, log, ps)
-		if err != nil {
-			return nil, nil, err
-		}
-		left, err := log.remove(ctx, rule, ps, guard)
-		protected, rolledBack := errors.AsType[protectedRunsError](err)
-		if !rolledBack {
-			return ps, left, err
-		}
-		if err := startOver(ctx, a.run); err != nil {
-			return nil, nil, err
-		}
-		ps = slices.DeleteFunc(ps, func(p part) bool { return slices.Contains(protected, p.run) })
+	if err != nil {
+		return batch, err
 	}
-	return nil, nil, nil
+	return acted, a.voidSummariesIfSpared(ctx)
 }
 
-func (a *applier) Close(ctx context.Context) error {
-	return errors.Join(a.reclaim(ctx), a.lag.close())
+func (a *applier) voidSummariesIfSpared(ctx context.Context) error {
+	if !a.spared.Load() {
+		return nil
+	}
+	err := voidSummaries(ctx, a.run)
+	a.spared.Store(err != nil)
+	return err
+}
+
+// voidSummaries voids those that are still in the plan too, since the epoch is part of their fingerprint.
+func voidSummaries(ctx context.Context, run retention.Run) error {
+	return run.Memos.Save(ctx, map[string]string{epochMemo: rand.Text()})
+}
+
+func (a *applier) close(ctx context.Context) error {
+	return errors.Join(a.voidSummariesIfSpared(ctx), a.replicas.Close())
+}
+
+// reclaimAndClose sees to the summaries first, since reclaiming can take hours.
+func (a *applier) reclaimAndClose(ctx context.Context) error {
+	return errors.Join(a.voidSummariesIfSpared(ctx), a.reclaim(ctx), a.replicas.Close())
 }
 
 func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	return s.eachLog(ctx, batch, inHalves(func(log *database, ps parts) (items []retention.Item, err error) {
-		rows, err := log.rows(ctx, log.Dialect.Among("id", ps.ids()), 0)
-		for _, p := range ps {
-			if left := filter(p.pick(rows), p.owns); len(left) > 0 {
+	return s.eachLog(ctx, batch, inHalves(func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
+		rows, err := log.rows(ctx, 0, log.Dialect.Among("id", plan.ids()))
+		for _, p := range plan {
+			left := filter(p.pick(rows), p.owns)
+			if len(left) > 0 {
 				items = append(items, itemOf(p.File, left))
 			}
 		}

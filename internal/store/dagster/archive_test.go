@@ -55,7 +55,7 @@ func TestRestoredRowsStayAndAreNotArchivedAgain(t *testing.T) {
 		f.requireLeft("stays", "end", "new")
 		requireSame(t, before, archived())
 		story := b.WantStanding("run/stays", retention.Expired)
-		requireSame(t, []retention.Keeper{{Kind: "restore", Name: "archive restore", Until: story.Earliest}}, story.KeptBy)
+		requireSame(t, []retention.Keeper{retention.RestoreKeeper(story.Earliest)}, story.KeptBy)
 	})
 }
 

@@ -2,12 +2,13 @@ package dagster
 
 import (
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // maxRanges bounds the ranges, and so the SQLite files, that share a batch or wait for their watermarks.
 const maxRanges = 200
 
-// collector makes batches of verdicts. A batch gathers rows from many ranges, since each costs two audit records.
+// collector makes batches of decisions. A batch gathers rows from many ranges, since each costs two audit records.
 type collector struct {
 	emit retention.Emit
 	// anyRule is for a batch that carries nothing but watermarks.
@@ -18,7 +19,7 @@ type collector struct {
 	marks  map[string]string
 }
 
-// batchKey keeps verdicts apart, so that a run is one item in each batch.
+// batchKey keeps decisions apart, so that a run is one item in each batch.
 type batchKey struct {
 	rule, scope string
 	status      retention.Status
@@ -50,21 +51,21 @@ func scopeOf(file string) string {
 	return "runs"
 }
 
-// add takes the verdicts on one range.
-func (c *collector) add(file string, rows []row, verdicts []verdict) error {
+// add takes the decisions on one range.
+func (c *collector) add(file string, rows []row, decisions []decision) error {
 	if c.ranges >= maxRanges {
 		if err := c.flush(); err != nil {
 			return err
 		}
 	}
 	c.ranges++
-	for i, v := range verdicts {
-		if !v.selected() {
+	for i, d := range decisions {
+		if !d.selected() {
 			continue
 		}
-		b := c.batch(batchKey{rule: v.rule.name, scope: scopeOf(file), status: v.status, reason: v.outcome().reason})
+		b := c.batch(batchKey{rule: d.rule.name, scope: scopeOf(file), status: d.status, reason: d.shown().reason})
 		run := b.runs[rows[i].run]
-		if b.rows >= rangeSize || run != nil && run.file != file {
+		if b.rows >= sqlrows.RangeSize || run != nil && run.file != file {
 			if err := c.emit(b.take()); err != nil {
 				return err
 			}
@@ -72,9 +73,11 @@ func (c *collector) add(file string, rows []row, verdicts []verdict) error {
 		}
 		if run == nil {
 			run = &runRows{file: file}
-			b.runs[rows[i].run], b.order = run, append(b.order, run)
+			b.runs[rows[i].run] = run
+			b.order = append(b.order, run)
 		}
-		run.rows, b.rows = append(run.rows, rows[i]), b.rows+1
+		run.rows = append(run.rows, rows[i])
+		b.rows++
 	}
 	return nil
 }
@@ -101,6 +104,7 @@ func (b *openBatch) take() retention.Batch {
 	return batch
 }
 
+// cover adds young rows to the count of all that their rules cover.
 func (c *collector) cover(young map[string]youngRows) {
 	for rule, rows := range young {
 		c.batch(batchKey{rule: rule}).young += rows.Count

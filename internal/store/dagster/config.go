@@ -9,6 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // Kind is `kind: dagster`.
@@ -16,12 +17,12 @@ var Kind = config.Kind{Name: "dagster", Parse: parse, Discover: discover}
 
 // document is a store's part of the policy, as it is written.
 type document struct {
-	URL     config.URL    `json:"url"`
-	Home    string        `json:"home"`
-	Logs    logKeys       `json:"logs"`
-	Events  eventKeys     `json:"events"`
-	Protect protections   `json:"protect"`
-	Reclaim reclaimMethod `json:"reclaim"`
+	URL     config.URL            `json:"url"`
+	Home    string                `json:"home"`
+	Logs    logKeys               `json:"logs"`
+	Events  eventKeys             `json:"events"`
+	Protect protections           `json:"protect"`
+	Reclaim sqlrows.ReclaimMethod `json:"reclaim"`
 	// Archive is for every rule that names none of its own.
 	Archive *config.ArchiveTo `json:"archive"`
 
@@ -40,6 +41,7 @@ type protections struct {
 	PartitionStatus bool `json:"partition_status"`
 }
 
+// Config is a Dagster store, with its windows chosen.
 type Config struct {
 	document
 	rules rules
@@ -81,12 +83,13 @@ func (c *Config) checkServers(s *config.Section) {
 	if s.Has("url") {
 		c.URL = withoutDriver(c.URL)
 		var err error
-		if dialect, err = sqldb.DialectOf(c.URL); err != nil {
+		dialect, err = sqldb.DialectOf(c.URL)
+		if err != nil {
 			s.Failf("url", "%v; for a SQLite instance, give home instead", err)
 			return
 		}
 	}
-	if c.Reclaim == repack && dialect != sqldb.Postgres {
+	if c.Reclaim == sqlrows.Repack && dialect != sqldb.Postgres {
 		s.Failf("reclaim", "repack runs pg_repack, which is for PostgreSQL; use vacuum")
 	}
 	if len(c.Replicas) > 0 && dialect != sqldb.MySQL {
@@ -94,7 +97,7 @@ func (c *Config) checkServers(s *config.Section) {
 	}
 	for i := range c.Replicas {
 		c.Replicas[i] = withoutDriver(c.Replicas[i])
-		if dialect, _ := sqldb.DialectOf(c.Replicas[i]); dialect != sqldb.MySQL {
+		if dialect, err := sqldb.DialectOf(c.Replicas[i]); err != nil || dialect != sqldb.MySQL {
 			s.Failf("replicas."+strconv.Itoa(i), "the URL must start with mysql://")
 		}
 	}
@@ -104,7 +107,7 @@ func (c *Config) checkServers(s *config.Section) {
 func withoutDriver(address config.URL) config.URL {
 	scheme, _, _ := strings.Cut(address.Scheme(), "+")
 	_, rest, _ := strings.Cut(address.Reveal(), "://")
-	plain, _ := config.ParseURL(scheme + "://" + rest) // only one that is unset fails, and stays so
+	plain, _ := config.ParseURL(scheme + "://" + rest) // this fails only for a URL whose variable is unset
 	return plain
 }
 

@@ -70,6 +70,7 @@ func history(f *fixture, seed uint64) storetest.Case {
 	c := storetest.Case{
 		Policy: f.policy(keys), Observe: f.contents, Want: f.contents(), WantHeld: f.contents(),
 		Hold: "run/r[02]", Secrets: []string{payload, testserver.Password}, HasClock: f.Home == "", HasMarkers: true, Cuts: 12,
+		Data: func() []storetest.Datum { return modelData(f, runs) },
 		Rewrite: func() []string {
 			f.change("r0", "first", stampAt(f.ago(98)))
 			f.change("r0", "third", "dagster_event_type = 'STEP_FAILURE'")
@@ -91,7 +92,8 @@ func history(f *fixture, seed uint64) storetest.Case {
 	}
 	for name, run := range modelDue(f, runs, protect) {
 		goes := func(key, _ string) bool { return strings.Fields(key)[0] == name }
-		if maps.DeleteFunc(c.Want, goes); run != "r0" && run != "r2" {
+		maps.DeleteFunc(c.Want, goes)
+		if run != "r0" && run != "r2" {
 			maps.DeleteFunc(c.WantHeld, goes)
 		}
 	}
@@ -134,4 +136,26 @@ func modelDue(f *fixture, runs []sample.Run, protect protections) map[string]str
 		}
 	}
 	return due
+}
+
+// modelData has each event of which a copy or a tag is still in a table, with the time and rule that it was written for.
+func modelData(f *fixture, runs []sample.Run) (data []storetest.Datum) {
+	byLevel := map[int]string{10: "logs.debug", 20: "logs.info", 30: "logs.warning"}
+	byType := map[string]string{"STEP_OUTPUT": "events", "ENGINE_EVENT": "events", string(planned): "events"}
+	contents := f.contents()
+	for _, run := range runs {
+		for _, e := range run.Events {
+			name := eventName.FindStringSubmatch(e.Message)[1]
+			if contents[name]+contents[name+" index"]+contents[name+" tag"] == "" {
+				continue
+			}
+			rule := byType[e.Type]
+			if e.Type == "" {
+				rule = byLevel[e.Level]
+			}
+			times := retention.Times{Created: e.Time, LastActivity: e.Time}
+			data = append(data, storetest.Datum{Name: name, Rule: rule, Times: times, Held: run.ID == "r0" || run.ID == "r2"})
+		}
+	}
+	return data
 }

@@ -31,27 +31,32 @@ GUESSreclaim: vacuum
 
 func discover(ctx context.Context, address string, _ config.Environment) ([]config.Draft, error) {
 	s := &store{Config: &Config{document: defaults}}
-	url, _ := config.ParseURL(address) // what is none has no dialect
+	url, _ := config.ParseURL(address) // an address that is no URL has no dialect, and is tried as a folder
 	s.URL = withoutDriver(url)
-	first, open := draft.New("pipelines", s.URL, "DAGSTER_DB_URL").Finish(""), s.connect
-	if _, notServer := sqldb.DialectOf(s.URL); notServer != nil {
-		if s.Home, open = address, s.openHome; !isFolder(s.logDir()) {
+	first := draft.New("pipelines", s.URL, "DAGSTER_DB_URL").Finish("")
+	open := s.connect
+	if _, err := sqldb.DialectOf(s.URL); err != nil {
+		s.Home = address
+		open = s.openHome
+		if !isFolder(s.logDir()) {
 			return nil, nil
 		}
 		first.Text = "home: " + config.Quote(address) + "\n"
 	}
 	defer s.Close()
-	if err := open(ctx); errors.Is(err, errNoEventLog) {
+	err := open(ctx)
+	if errors.Is(err, errNoEventLog) {
 		return nil, nil
-	} else if err != nil {
-		return nil, err
 	}
-	summary, err := s.summarize(ctx)
 	if err != nil {
 		return nil, err
 	}
-	first.Text += config.Comment(summary) + "\n" + suggestedRules
-	recorded, err := s.runs.has(ctx, "runs")
+	overview, err := s.overview(ctx)
+	if err != nil {
+		return nil, err
+	}
+	first.Text += config.Comment(overview) + "\n" + suggestedRules
+	recorded, err := s.runs.Has(ctx, "runs")
 	if !recorded {
 		first.Text += "# The run records are elsewhere, so pruning cannot spare unfinished runs, or the outputs that a retry needs.\n" +
 			config.Guess + "protect: {unfinished_runs: false, retries: false}\n"
@@ -64,22 +69,22 @@ func isFolder(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-// summarize reads only statistics and one row.
-func (s *store) summarize(ctx context.Context) (string, error) {
+// overview reads only statistics and one row.
+func (s *store) overview(ctx context.Context) (string, error) {
 	files, err := s.files()
 	if err != nil {
 		return "", err
 	}
 	text := fmt.Sprintf("Files of events beside the index: %d.", len(files)-1)
-	err = s.withLog(ctx, files[len(files)-1], func(log *database) error {
+	err = s.withLog(ctx, files[len(files)-1], func(log eventLog) error {
 		if s.Home == "" {
-			taken, err := log.space(ctx)
+			taken, err := log.Space(ctx)
 			if err != nil {
 				return err
 			}
-			text = "The event log takes " + size(taken.Bytes) + "."
+			text = "The event log takes " + taken.Size() + "."
 		}
-		first, err := log.rows(ctx, "id IS NOT NULL ORDER BY id LIMIT 1", 1)
+		first, err := log.rows(ctx, 1, "id IS NOT NULL ORDER BY id LIMIT 1")
 		if len(first) > 0 && !first[0].at.IsZero() {
 			text += " The first event is from " + retention.FormatTime(first[0].at) + "."
 		}

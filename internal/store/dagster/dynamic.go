@@ -5,22 +5,21 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // dynamicOutputs returns those of some STEP_OUTPUT rows that have a mapping key. Dagster learns from them what
 // a step fanned out to. Without them, a re-execution of even a successful run takes that to be nothing, and succeeds.
-func (d *database) dynamicOutputs(ctx context.Context, outputs idSet) (map[int64]bool, error) {
+func (l eventLog) dynamicOutputs(ctx context.Context, outputs sqlrows.IDs) (map[int64]bool, error) {
 	dynamic := map[int64]bool{}
-	if len(outputs) == 0 {
-		return dynamic, nil
-	}
-	err := d.each(ctx, func(rows *sql.Rows) error {
+	err := l.Each(ctx, func(rows *sql.Rows) error {
 		var id int64
 		var text sql.RawBytes
 		err := rows.Scan(&id, &text)
 		dynamic[id] = !isPlainOutput(text)
 		return err
-	}, "SELECT id, event FROM event_logs WHERE "+d.Dialect.Among("id", outputs)+" AND "+hasText("event", "mapping_key"))
+	}, "SELECT id, event FROM event_logs WHERE "+l.Dialect.Among("id", outputs)+" AND "+hasText("event", "mapping_key"))
 	if err != nil {
 		return nil, fmt.Errorf("read the dynamic outputs: %w", err)
 	}

@@ -34,7 +34,8 @@ func readEntry(text []byte) entry {
 		case "dagster_event":
 			framework = bytes.HasPrefix(value, []byte("{"))
 		case "timestamp":
-			if seconds, err := strconv.ParseFloat(string(scalar(value)), 64); err == nil && seconds > 0 && seconds < 1e12 {
+			seconds, err := strconv.ParseFloat(string(scalar(value)), 64)
+			if err == nil && seconds > 0 && seconds < 1e12 {
 				e.epoch = time.UnixMicro(int64(math.Round(seconds * 1e6))).UTC()
 			}
 		}
@@ -83,12 +84,11 @@ func scalar(text []byte) []byte {
 }
 
 func parseLevel(text []byte) int {
-	if text = scalar(text); len(text) > 0 {
-		if level, err := strconv.ParseUint(string(text), 10, 16); err == nil {
-			return int(level)
-		}
+	level, err := strconv.ParseUint(string(scalar(text)), 10, 16)
+	if err != nil {
+		return unreadableLevel
 	}
-	return unreadableLevel
+	return int(level)
 }
 
 // maxZoneOffset is beyond the furthest that a local time is from UTC.

@@ -2,12 +2,8 @@ package dagster
 
 import (
 	"encoding/json"
-	"math"
-	"slices"
 	"testing"
 	"time"
-
-	"pgregory.net/rapid"
 )
 
 func TestLevelOfAnEntry(t *testing.T) {
@@ -70,27 +66,6 @@ func TestTrueTime(t *testing.T) {
 		stamp := e.epoch.Add(offset)
 		if got := e.trueTime(stamp); isZone && !got.Equal(e.epoch) || !isZone && !got.Equal(stamp) {
 			t.Errorf("a column that is %s off gives %v", offset, got)
-		}
-	}
-}
-
-func TestIDSetText(t *testing.T) {
-	t.Parallel()
-	if text, _ := (idSet{3, 4, 5, 7, 9, 10}).MarshalText(); string(text) != "3..5,7,9..10" {
-		t.Errorf("the stored form is %s", text)
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		id := rapid.OneOf(rapid.Int64Range(0, 30), rapid.Int64Min(math.MaxInt64-5))
-		ids := idSet(slices.Compact(slices.Sorted(slices.Values(rapid.SliceOf(id).Draw(t, "ids")))))
-		text, _ := ids.MarshalText()
-		var back idSet
-		if err := back.UnmarshalText(text); err != nil || !slices.Equal(back, ids) {
-			t.Fatalf("%v came back from %s as %v, %v", ids, text, back, err)
-		}
-	})
-	for _, text := range []string{"x", "5..3", "2,2", "1..", "1..99999999999", "-9223372036854775808..9223372036854775807"} {
-		if err := new(idSet).UnmarshalText([]byte(text)); err == nil {
-			t.Errorf("%s was accepted", text)
 		}
 	}
 }

@@ -11,7 +11,8 @@ import (
 func TestExplain(t *testing.T) {
 	t.Parallel()
 	onEach(t, func(t *testing.T, f *fixture) {
-		f.add("live", "SUCCESS", f.log("a", 10, 1), f.log("b", 20, 2), f.log("c", 40, 2))
+		f.add("live", "SUCCESS", f.log("a", 10, 1), f.log("b", 20, 2))
+		f.add("lasting", "SUCCESS", f.log("h", 30, 2), f.log("c", 40, 2))
 		f.add("held", "SUCCESS", f.log("d", 10, 50))
 		f.add("running", "STARTED", f.log("e", 10, 1))
 		f.add("old", "SUCCESS", f.log("f", 10, 50), f.log("g", 10, 40))
@@ -32,7 +33,11 @@ func TestExplain(t *testing.T) {
 		live := explain("live", retention.Live)
 		requireSame(t, []string{"subject/logs.debug", "subject/logs.info"}, live.Rules)
 		requireSame(t, f.ago(2-60), live.Earliest)
-		requireIn(t, live.Details[2], "no rule covers: 1")
+		requireSame(t, "rows under logs.info: 1, with 0 past its window of 60d", live.Details[1])
+		lasting := explain("lasting", retention.Live)
+		requireIn(t, lasting.Details[1], "no rule covers: 1")
+		requireSame(t, []retention.Keeper{{Kind: retention.ByRule, Name: "logs.warning", Until: f.ago(2 - 60)}}, lasting.KeptBy)
+		requireSame(t, true, lasting.Earliest.IsZero())
 		held, running := explain("held", retention.Expired), explain("running", retention.Live)
 		requireSame(t, []retention.Keeper{{Kind: "hold", Name: "case"}}, held.KeptBy)
 		requireSame(t, retention.Keeper{Kind: "protection", Name: unfinished}, running.KeptBy[0])

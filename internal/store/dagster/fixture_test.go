@@ -18,6 +18,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -40,7 +41,8 @@ type fixture struct {
 func newFixture(t *testing.T, dialect sqldb.Dialect) *fixture {
 	t.Helper()
 	f := &fixture{t: t, dialect: dialect, now: time.Now().UTC().Truncate(time.Second)}
-	if start := map[sqldb.Dialect]func(testing.TB) testserver.Database{sqldb.Postgres: testserver.Postgres, sqldb.MySQL: testserver.MySQL}[dialect]; start != nil {
+	start := map[sqldb.Dialect]func(testing.TB) testserver.Database{sqldb.Postgres: testserver.Postgres, sqldb.MySQL: testserver.MySQL}[dialect]
+	if start != nil {
 		f.server = start(t)
 		f.Server = f.server.DB
 	} else {
@@ -155,10 +157,10 @@ func (f *fixture) contents() storetest.Contents {
 			named := map[string]string{}
 			for _, table := range []string{"event_logs", tagsTable} {
 				err := sqldb.Each(f.t.Context(), db, func(rows *sql.Rows) error {
-					t, err := scanTexts(rows)
-					name := named[t.text("event_id")] + " tag"
-					if match := eventName.FindStringSubmatch(t.text("event")); match != nil {
-						name, named[t.text("id")] = match[1], match[1]
+					t, err := sqlrows.ScanRow(rows)
+					name := named[t.Text("event_id")] + " tag"
+					if match := eventName.FindStringSubmatch(t.Text("event")); match != nil {
+						name, named[t.Text("id")] = match[1], match[1]
 						if filepath.Base(file) == indexFile {
 							name += " index"
 						}

@@ -12,12 +12,13 @@ import (
 
 	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // itemData is Item.Data. An item is some rows of one run in one log, and its Version is their latest timestamp.
 type itemData struct {
-	File string `json:"file,omitempty"`
-	IDs  idSet  `json:"ids"`
+	File string      `json:"file,omitempty"`
+	IDs  sqlrows.IDs `json:"ids"`
 }
 
 // itemOf takes at least one row, all of one run and in id order.
@@ -26,22 +27,24 @@ func itemOf(file string, rows []row) retention.Item {
 	var latest time.Time
 	for _, r := range rows {
 		*item.Bytes += r.bytes
-		latest, item.Time = later(latest, r.stamp), later(item.Time, r.at)
+		latest = retention.Latest(latest, r.stamp)
+		item.Time = retention.Latest(item.Time, r.at)
 	}
 	item.Version = latest.Format(time.RFC3339Nano)
 	item.Data = json.RawMessage(encode(itemData{File: file, IDs: idsOf(rows)}))
 	return item
 }
 
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
+func idsOf(rows []row) sqlrows.IDs {
+	ids := make(sqlrows.IDs, len(rows))
+	for i, r := range rows {
+		ids[i] = r.id
 	}
-	return a
+	return ids
 }
 
 // encode is for our own types, which have nothing that JSON refuses.
-func encode[T itemData | summary | finding | space | archived](value T) string {
+func encode[T itemData | summary | warning | idSpan | archived](value T) string {
 	text, err := json.Marshal(value)
 	if err != nil {
 		panic(err)
@@ -49,8 +52,8 @@ func encode[T itemData | summary | finding | space | archived](value T) string {
 	return string(text)
 }
 
-// part is an item, read back.
-type part struct {
+// plannedItem is an item of a plan, with its Data and Version decoded.
+type plannedItem struct {
 	itemData
 	item   retention.Item
 	run    string
@@ -58,10 +61,10 @@ type part struct {
 }
 
 // owns is false for a row that has one of the item's ids and is not the row that was planned. SQLite reuses ids.
-func (p part) owns(r row) bool { return r.run == p.run && !r.stamp.After(p.latest) }
+func (p plannedItem) owns(r row) bool { return r.run == p.run && !r.stamp.After(p.latest) }
 
-// among yields the places of the item's ids in rows that are in id order.
-func (p part) among(rows []row) iter.Seq[int] {
+// positionsIn yields the positions of the item's ids in rows that are in id order.
+func (p plannedItem) positionsIn(rows []row) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		at := 0
 		for _, id := range p.IDs {
@@ -79,64 +82,66 @@ func (p part) among(rows []row) iter.Seq[int] {
 }
 
 // pick returns the rows that have the item's ids, from rows in id order.
-func (p part) pick(rows []row) (picked []row) {
-	for i := range p.among(rows) {
+func (p plannedItem) pick(rows []row) (picked []row) {
+	for i := range p.positionsIn(rows) {
 		picked = append(picked, rows[i])
 	}
 	return picked
 }
 
 // without returns the item less some of its rows, if any are left.
-func (p part) without(rows []row) []retention.Item {
-	item, out := p.item, idsOf(rows)
+func (p plannedItem) without(rows []row) []retention.Item {
+	item := p.item
 	if len(rows) == 0 {
 		return []retention.Item{item}
 	}
-	left := slices.DeleteFunc(slices.Clone(p.IDs), out.has)
+	left := p.IDs.Without(idsOf(rows))
 	if len(left) == 0 {
 		return nil
 	}
-	item.Count, item.Data = int64(len(left)), json.RawMessage(encode(itemData{File: p.File, IDs: left}))
+	item.Count = int64(len(left))
+	item.Data = json.RawMessage(encode(itemData{File: p.File, IDs: left}))
 	if item.Bytes != nil {
 		item.Bytes = new(max(*item.Bytes-*itemOf(p.File, rows).Bytes, 0))
 	}
 	return []retention.Item{item}
 }
 
-// parts are a batch's items in one log.
-type parts []part
+// plannedItems are a batch's items in one log.
+type plannedItems []plannedItem
 
-func (ps parts) ids() idSet {
-	var ids idSet
-	for _, p := range ps {
+func (plan plannedItems) ids() sqlrows.IDs {
+	var ids sqlrows.IDs
+	for _, p := range plan {
 		ids = append(ids, p.IDs...)
 	}
 	slices.Sort(ids)
 	return ids
 }
 
-func (ps parts) runs() []string {
-	runs := make([]string, len(ps))
-	for i, p := range ps {
+func (plan plannedItems) runs() []string {
+	runs := make([]string, len(plan))
+	for i, p := range plan {
 		runs[i] = p.run
 	}
 	return runs
 }
 
 // logWork is work on a batch's items in one log.
-type logWork func(*database, parts) ([]retention.Item, error)
+type logWork func(eventLog, plannedItems) ([]retention.Item, error)
 
 // inHalves gives a large read on a server two connections, since the server gives each only one core.
 func inHalves(read logWork) logWork {
-	return func(log *database, ps parts) ([]retention.Item, error) {
+	return func(log eventLog, plan plannedItems) ([]retention.Item, error) {
 		rows := 0
-		for _, p := range ps {
+		for _, p := range plan {
 			rows += len(p.IDs)
 		}
-		if log.file != "" || len(ps) < 2 || rows < rangeSize/10 {
-			return read(log, ps)
+		if log.file != "" || len(plan) < 2 || rows < sqlrows.RangeSize/10 {
+			return read(log, plan)
 		}
-		halves, items := [...]parts{ps[:len(ps)/2], ps[len(ps)/2:]}, [2][]retention.Item{}
+		halves := [...]plannedItems{plan[:len(plan)/2], plan[len(plan)/2:]}
+		var items [len(halves)][]retention.Item
 		err := overlap.Each(len(halves), len(halves), func(i int) (err error) {
 			items[i], err = read(log, halves[i])
 			return err
@@ -148,11 +153,12 @@ func inHalves(read logWork) logWork {
 // eachLog gives work the items of one log after another, and returns the batch with the items that it gave back.
 func (s *store) eachLog(ctx context.Context, batch retention.Batch, work logWork) (retention.Batch, error) {
 	var files []string
-	byFile := map[string]parts{}
+	byFile := map[string]plannedItems{}
 	for _, item := range batch.Items {
-		p := part{item: item, run: strings.TrimPrefix(string(item.ID), runPrefix)}
+		p := plannedItem{item: item, run: strings.TrimPrefix(string(item.ID), runPrefix)}
 		var err error
-		if p.latest, err = time.Parse(time.RFC3339Nano, item.Version); err == nil {
+		p.latest, err = time.Parse(time.RFC3339Nano, item.Version)
+		if err == nil {
 			err = json.Unmarshal(item.Data, &p.itemData)
 		}
 		if err != nil || int64(len(p.IDs)) != item.Things() {
@@ -165,7 +171,7 @@ func (s *store) eachLog(ctx context.Context, batch retention.Batch, work logWork
 	}
 	var items []retention.Item
 	for _, file := range files {
-		err := s.withLog(ctx, file, func(log *database) error {
+		err := s.withLog(ctx, file, func(log eventLog) error {
 			more, err := work(log, byFile[file])
 			items = append(items, more...)
 			return err

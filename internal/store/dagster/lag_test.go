@@ -6,6 +6,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -42,7 +43,7 @@ func TestPostgresReplicaLagPausesDeletion(t *testing.T) {
 
 	f.at = func(step storetest.Step) error {
 		if step.Call == storetest.Check {
-			time.AfterFunc(2*lagPoll, func() { replay("resume") })
+			time.AfterFunc(2*sqlrows.LagPoll, func() { replay("resume") })
 		}
 		return nil
 	}

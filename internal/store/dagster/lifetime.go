@@ -8,7 +8,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// Lifetimes implements retention.Forecaster. A row never changes, so its last activity is its creation.
+// Lifetimes implements retention.Config. A row never changes, so its last activity is its creation.
 func (c *Config) Lifetimes(q retention.Question) (all []retention.Lifetime) {
 	for _, r := range c.rules {
 		all = append(all, c.lifetime(q, r))
@@ -29,7 +29,8 @@ func (c *Config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 	longest, shortest := []retention.Term{atOnce(q)}, []retention.Term{atOnce(q)}
 	if q.From != retention.FromDeleted {
 		window := q.Wait("the window of "+r.name+" ("+r.source+")", r.key, r.window)
-		longest, shortest = []retention.Term{window, q.NextRun("deletes it")}, []retention.Term{window}
+		longest = []retention.Term{window, q.NextRun("deletes it")}
+		shortest = []retention.Term{window}
 		if c.Protect.UnfinishedRuns {
 			life.Assumptions = append(life.Assumptions, "every run finishes within the window")
 		}
@@ -44,22 +45,25 @@ func (c *Config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 		}
 	}
 	if r.archive != "" {
-		longest, shortest = append(longest, q.InArchive(r.archive), q.NextRun("expires the segment")), append(shortest, q.InArchive(r.archive))
+		longest = append(longest, q.InArchive(r.archive), q.NextRun("expires the segment"))
+		shortest = append(shortest, q.InArchive(r.archive))
 	}
-	life.Longest, life.Shortest = append(life.Longest, retention.ChainOf(longest...)), []retention.Chain{retention.ChainOf(shortest...)}
+	life.Longest = append(life.Longest, retention.ChainOf(longest...))
+	life.Shortest = []retention.Chain{retention.ChainOf(shortest...)}
 	return life
 }
 
-// Lifetimes implements retention.Witness.
-func (s *store) Lifetimes(ctx context.Context, _ retention.Run, q retention.Question) ([]retention.Lifetime, error) {
-	all := s.Config.Lifetimes(q)
+// observedLifetimes looks whether there really is a row that no rule covers.
+func (s *store) observedLifetimes(ctx context.Context, _ retention.Run, q retention.Question) ([]retention.Lifetime, error) {
+	all := s.Lifetimes(q)
 	if q.From == retention.FromDeleted {
 		return all, nil
 	}
-	err := s.eachPage(ctx, func(log *database, rows []row) error {
+	err := s.eachPage(ctx, retention.Everything(), func(log eventLog, rows []row) error {
 		if err := log.readEntries(ctx, rows, row.lacksLevel); err != nil {
 			return err
-		} else if slices.ContainsFunc(rows, func(r row) bool { return s.rules.covering(r) == nil }) {
+		}
+		if slices.ContainsFunc(rows, func(r row) bool { return s.rules.covering(r) == nil }) {
 			return retention.ErrEnough
 		}
 		return nil
@@ -67,5 +71,7 @@ func (s *store) Lifetimes(ctx context.Context, _ retention.Run, q retention.Ques
 	if errors.Is(err, retention.ErrEnough) {
 		return all, nil
 	}
-	return all[:len(s.rules)], err
+	// The lifetime stays in the list, so that prove still looks for what a former rule has left in an archive.
+	all[len(s.rules)].Longest = []retention.Chain{retention.ChainOf(q.Wait("a rule covers every row", "", retention.Duration{}))}
+	return all, err
 }

@@ -28,7 +28,8 @@ func requireVerdict(t *testing.T, result obligation.Result, verdict obligation.V
 
 func requireSame[T any](t *testing.T, want, got T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
+	diff := cmp.Diff(want, got)
+	if diff != "" {
 		t.Fatalf("(-want +got):\n%s", diff)
 	}
 }

@@ -2,93 +2,126 @@ package dagster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
-const tagsTable = "asset_event_tags"
+// protectedRunsError rolls a delete back. It has the runs that a protection has come to cover since the check.
+type protectedRunsError []string
+
+func (runs protectedRunsError) Error() string {
+	return fmt.Sprintf("%d runs have become protected", len(runs))
+}
+
+// removeUnprotected returns the items that it deleted from, and their rows that stayed.
+// It leaves out all of a run that has become protected, for the next plan to decide.
+func (a *applier) removeUnprotected(ctx context.Context, log eventLog, rule *rule, plan plannedItems) (plannedItems, []row, error) {
+	for len(plan) > 0 {
+		left, err := a.remove(ctx, log, rule, plan)
+		protected, rolledBack := errors.AsType[protectedRunsError](err)
+		if !rolledBack {
+			return plan, left, err
+		}
+		a.spared.Store(true)
+		plan = slices.DeleteFunc(plan, func(p plannedItem) bool { return slices.Contains(protected, p.run) })
+	}
+	return nil, nil, nil
+}
 
 // remove deletes the items' rows and their tags in one transaction, and returns the rows that stayed.
-func (d *database) remove(ctx context.Context, r *rule, ps parts, guard guard) (left []row, err error) {
-	tagged, err := d.has(ctx, tagsTable)
+//
+// Just before the commit it reads the run records once more. A condition in the delete itself would see
+// them as they were before it waited for its locks, and in SQLite not at all: they are in another file.
+func (a *applier) remove(ctx context.Context, log eventLog, rule *rule, plan plannedItems) (left []row, err error) {
+	// These reads stay out of the transaction, whose first read fixes what MySQL lets it see.
+	records, err := a.runRecords(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ids := ps.ids()
-	// This stays out of the transaction, whose first read fixes what MySQL lets the guard see.
-	withOutputs, err := d.runsWithOutputs(ctx, r, ids)
+	tagged, err := log.Has(ctx, tagsTable)
 	if err != nil {
 		return nil, err
 	}
-	var latest time.Time
-	for _, p := range ps {
-		latest = later(latest, p.latest)
+	ids := plan.ids()
+	withOutputs, err := log.runsWithOutputs(ctx, rule, ids)
+	if err != nil {
+		return nil, err
 	}
-	err = d.transact(ctx, func(tx sqldb.Querier) error {
-		result, err := tx.ExecContext(ctx, d.deletion(r, ids, latest))
-		if err != nil {
+	checkRuns := func(q sqldb.Querier) error {
+		return a.refuseProtected(ctx, records.through(q), plan.runs(), withOutputs)
+	}
+
+	err = log.Delete(ctx, ids, log.stillDue(rule, plan), func(tx sqldb.Querier, remaining sqlrows.IDs) (err error) {
+		if len(remaining) > 0 {
+			left, err = log.rowsIn(ctx, tx, 0, log.Dialect.Among("id", remaining))
+			ids = ids.Without(remaining)
+		}
+		if err == nil && tagged { // newer schemas have no foreign key to do this
+			err = log.tags().DeleteChildren(ctx, tx, "event_id", ids)
+		}
+		switch {
+		case err != nil || !a.Protect.UnfinishedRuns && !a.Protect.Retries:
 			return err
+		case log.DB == a.runs: // behind a pooler, a second connection might wait for this one
+			return checkRuns(tx)
 		}
-		deleted, err := result.RowsAffected()
-		if err == nil && deleted != int64(len(ids)) {
-			left, err = d.rowsIn(ctx, tx, d.Dialect.Among("id", ids), 0)
-		}
-		if err == nil && tagged {
-			err = d.removeTags(ctx, tx, slices.DeleteFunc(ids, idsOf(left).has))
-		}
-		if err != nil {
-			return err
-		}
-		return guard(tx, withOutputs)
+		return a.runs.Read(ctx, checkRuns)
 	})
-	if err != nil {
-		return nil, fmt.Errorf("delete from event_logs: %w", err)
-	}
-	return left, nil
+	return left, err
 }
 
 // runsWithOutputs returns the runs that have a STEP_OUTPUT among the ids.
-func (d *database) runsWithOutputs(ctx context.Context, r *rule, ids idSet) ([]string, error) {
+func (l eventLog) runsWithOutputs(ctx context.Context, r *rule, ids sqlrows.IDs) ([]string, error) {
 	if !slices.Contains(r.types, stepOutput) {
 		return nil, nil
 	}
-	return column[string](ctx, d, fmt.Sprintf("SELECT DISTINCT COALESCE(run_id, '') FROM event_logs WHERE %s AND dagster_event_type = '%s'",
-		d.Dialect.Among("id", ids), stepOutput))
+	return sqlrows.Column[string](ctx, l.DB, fmt.Sprintf("SELECT DISTINCT COALESCE(run_id, '') FROM event_logs WHERE %s AND dagster_event_type = '%s'",
+		l.Dialect.Among("id", ids), stepOutput))
 }
 
-// deletion repeats what SQL can of the condition, for a row that changed after it was checked.
-// Its texts are constants from the allow-list.
-func (d *database) deletion(r *rule, ids idSet, latest time.Time) string {
+// stillDue repeats what SQL can of a rule, for a row that changed after it was checked. Its texts are constants from the allow-list.
+func (l eventLog) stillDue(r *rule, plan plannedItems) string {
 	kind := "dagster_event_type IS NULL"
 	if r.types != nil {
-		kind = "dagster_event_type IN ('" + strings.Join(names(r.types), "', '") + "')"
+		kind = "dagster_event_type IN ('" + strings.Join(typeNames(r.types), "', '") + "')"
+	}
+	var latest time.Time
+	for _, p := range plan {
+		latest = retention.Latest(latest, p.latest)
 	}
 	bound := latest.UTC().Format("'2006-01-02 15:04:05.999999'")
-	from, age := "FROM event_logs", d.Dialect.Quote("timestamp")+" <= "+bound
-	switch d.Dialect {
-	case sqldb.MySQL: // any other path would lock rows that are not ours, and the gap where Dagster inserts
-		from = "event_logs FROM event_logs FORCE INDEX (PRIMARY)"
-	case sqldb.SQLite:
-		age = "julianday(timestamp) <= julianday(" + bound + ")"
-	case sqldb.Postgres, sqldb.DuckDB:
+	if l.Dialect == sqldb.SQLite {
+		return kind + " AND julianday(timestamp) <= julianday(" + bound + ")"
 	}
-	return fmt.Sprintf("DELETE %s WHERE %s AND %s AND %s", from, d.Dialect.Among("id", ids), kind, age)
+	return kind + " AND " + l.Dialect.Quote("timestamp") + " <= " + bound
 }
 
-// removeTags does what a foreign key did in older schemas. Few events have tags, so it first asks which.
-func (d *database) removeTags(ctx context.Context, tx sqldb.Querier, events idSet) error {
-	if len(events) == 0 {
-		return nil
-	}
-	tagged, err := sqldb.Column[int64](ctx, tx, fmt.Sprintf("SELECT DISTINCT event_id FROM %s WHERE event_id BETWEEN %d AND %d",
-		tagsTable, events[0], events[len(events)-1]))
-	if tagged = slices.DeleteFunc(tagged, func(id int64) bool { return !events.has(id) }); err != nil || len(tagged) == 0 {
+// refuseProtected fails if one of the runs is protected now. withOutputs are those that are losing a STEP_OUTPUT.
+func (a *applier) refuseProtected(ctx context.Context, records runRecords, runs, withOutputs []string) error {
+	statuses, err := records.statusesOf(ctx, runs)
+	if err != nil {
 		return err
 	}
-	_, err = tx.ExecContext(ctx, "DELETE FROM "+tagsTable+" WHERE "+d.Dialect.Among("event_id", tagged))
-	return err
+	if a.Protect.Retries && len(withOutputs) > 0 {
+		if err := a.ancestry.update(ctx, records); err != nil {
+			return err
+		}
+	}
+	u := usage{statuses: statuses, ancestors: a.ancestry.ancestors}
+	protected := slices.DeleteFunc(runs, func(run string) bool {
+		keptWhole := a.Protect.UnfinishedRuns && u.isUnfinished(run)
+		keepsOutputs := a.Protect.Retries && u.feedsRetry(run) && slices.Contains(withOutputs, run)
+		return !keptWhole && !keepsOutputs
+	})
+	if len(protected) > 0 {
+		return protectedRunsError(protected)
+	}
+	return nil
 }

@@ -10,7 +10,26 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
+
+const (
+	eventsTable = "event_logs"
+	tagsTable   = "asset_event_tags"
+)
+
+// eventLog is the table event_logs on a server, or in one file of a SQLite instance.
+type eventLog struct {
+	sqlrows.Table
+	// file is empty on a server.
+	file string
+}
+
+func logIn(db *sqlrows.DB, file string) eventLog {
+	return eventLog{Table: sqlrows.Table{DB: db, Name: eventsTable, Key: "id"}, file: file}
+}
+
+func (l eventLog) tags() sqlrows.Table { return sqlrows.Table{DB: l.DB, Name: tagsTable, Key: "id"} }
 
 // row is what a decision needs to know of a row of event_logs. It leaves out the payload.
 type row struct {
@@ -31,16 +50,19 @@ type row struct {
 // name is what holds match, and what a plan lists.
 func (r row) name() string { return runPrefix + r.run }
 
+func (r row) names() retention.Names { return retention.Named(r.name(), r.at) }
+
 func (r row) lacksLevel() bool { return !r.typed && r.level == unreadableLevel }
+func (r row) lacksType() bool  { return !r.typed && r.level == frameworkLevel }
 
 const runPrefix = "run/"
 
 // plainEntry is how Dagster starts a user log entry. A usual level after it is read without fetching the entry.
 const plainEntry = `{"__class__": "EventLogEntry", "dagster_event": null, "error_info": null, "level": `
 
-func (d *database) rowColumns() string {
+func (l eventLog) rowColumns() string {
 	start := fmt.Sprintf("substr(event, 1, %d)", len(plainEntry+"10,"))
-	if d.Dialect == sqldb.Postgres { // its substr counts all the characters first
+	if l.Dialect == sqldb.Postgres { // PostgreSQL's substr would count all the characters first
 		start = fmt.Sprintf("left(event, %d)", len(plainEntry+"10,"))
 	}
 	level := "CASE CASE WHEN dagster_event_type IS NULL THEN " + start + " END"
@@ -48,12 +70,12 @@ func (d *database) rowColumns() string {
 		level += fmt.Sprintf(" WHEN '%s%d,' THEN %[2]d", plainEntry, n)
 	}
 	return fmt.Sprintf("id, COALESCE(run_id, ''), dagster_event_type, %s, COALESCE(octet_length(event), 0), %s ELSE %d END",
-		d.stampColumn(), level, unreadableLevel)
+		l.stampColumn(), level, unreadableLevel)
 }
 
 // stampColumn reads the timestamp in a form that no setting of the server changes, and no value can fail.
-func (d *database) stampColumn() string {
-	if d.Dialect == sqldb.Postgres {
+func (l eventLog) stampColumn() string {
+	if l.Dialect == sqldb.Postgres {
 		return `CASE WHEN "timestamp" BETWEEN '1970-01-01' AND '9999-01-01' THEN (date_part('epoch', "timestamp") * 1e6)::bigint END`
 	}
 	return "CAST(timestamp AS CHAR)"
@@ -87,37 +109,28 @@ func parseStamp(text string) time.Time {
 	return t
 }
 
-// eachRow visits the rows that meet a condition, in any order.
-func (d *database) eachRow(ctx context.Context, q sqldb.Querier, visit func(row), where string, args ...any) error {
-	var r row
-	var kind sql.NullString
-	fields := []any{&r.id, &r.run, &kind, stampValue{&r.stamp}, &r.bytes, &r.level}
-	return sqldb.Each(ctx, q, func(rows *sql.Rows) error {
-		if err := rows.Scan(fields...); err != nil {
-			return err
-		}
-		r.typed, r.kind, r.at = kind.Valid, eventType(kind.String), r.stamp
-		visit(r)
-		return nil
-	}, "SELECT "+d.rowColumns()+" FROM event_logs WHERE "+where, args...)
-}
-
 // rows returns the rows that meet a condition, in id order. expect is about how many there are.
-func (d *database) rows(ctx context.Context, where string, expect int) (all []row, err error) {
-	err = d.read(ctx, func(q sqldb.Querier) error {
-		all, err = d.rowsIn(ctx, q, where, expect)
+func (l eventLog) rows(ctx context.Context, expect int, where string, args ...any) (all []row, err error) {
+	err = l.Read(ctx, func(q sqldb.Querier) error {
+		all, err = l.rowsIn(ctx, q, expect, where, args...)
 		return err
 	})
 	return all, err
 }
 
-func (d *database) between(ctx context.Context, first, last int64) ([]row, error) {
-	return d.rows(ctx, fmt.Sprintf("id BETWEEN %d AND %d", first, last), int(last-first+1))
-}
-
-func (d *database) rowsIn(ctx context.Context, q sqldb.Querier, where string, expect int) ([]row, error) {
+// rowsIn is rows for a transaction that is open already.
+func (l eventLog) rowsIn(ctx context.Context, q sqldb.Querier, expect int, where string, args ...any) ([]row, error) {
 	all := make([]row, 0, expect)
-	if err := d.eachRow(ctx, q, func(r row) { all = append(all, r) }, where); err != nil {
+	var r row
+	var kind sql.NullString
+	fields := []any{&r.id, &r.run, &kind, stampValue{&r.stamp}, &r.bytes, &r.level}
+	err := sqldb.Each(ctx, q, func(rows *sql.Rows) error {
+		err := rows.Scan(fields...)
+		r.typed, r.kind, r.at = kind.Valid, eventType(kind.String), r.stamp
+		all = append(all, r)
+		return err
+	}, "SELECT "+l.rowColumns()+" FROM event_logs WHERE "+where, args...)
+	if err != nil {
 		return nil, fmt.Errorf("read event_logs: %w", err)
 	}
 	slices.SortFunc(all, func(a, b row) int { return cmp.Compare(a.id, b.id) })
@@ -126,14 +139,15 @@ func (d *database) rowsIn(ctx context.Context, q sqldb.Querier, where string, ex
 
 // find returns the row with an id, from rows in id order.
 func find(rows []row, id int64) *row {
-	if i, found := slices.BinarySearchFunc(rows, id, func(r row, id int64) int { return cmp.Compare(r.id, id) }); found {
-		return &rows[i]
+	i, found := slices.BinarySearchFunc(rows, id, func(r row, id int64) int { return cmp.Compare(r.id, id) })
+	if !found {
+		return nil
 	}
-	return nil
+	return &rows[i]
 }
 
 // readEntries fetches the payload of the rows that are in doubt, to settle their level and time.
-func (d *database) readEntries(ctx context.Context, rows []row, inDoubt func(row) bool) error {
+func (l eventLog) readEntries(ctx context.Context, rows []row, inDoubt func(row) bool) error {
 	var ids []int64
 	for _, r := range rows {
 		if inDoubt(r) {
@@ -143,7 +157,7 @@ func (d *database) readEntries(ctx context.Context, rows []row, inDoubt func(row
 	if len(ids) == 0 {
 		return nil
 	}
-	return d.each(ctx, func(result *sql.Rows) error {
+	return l.Each(ctx, func(result *sql.Rows) error {
 		var id int64
 		var text sql.RawBytes
 		if err := result.Scan(&id, &text); err != nil {
@@ -152,7 +166,7 @@ func (d *database) readEntries(ctx context.Context, rows []row, inDoubt func(row
 		r, e := find(rows, id), readEntry(text)
 		r.level, r.at, r.exact = e.level, e.trueTime(r.stamp), true
 		return nil
-	}, "SELECT id, event FROM event_logs WHERE "+d.Dialect.Among("id", ids))
+	}, "SELECT id, event FROM event_logs WHERE "+l.Dialect.Among("id", ids))
 }
 
 func filter(rows []row, keep func(row) bool) []row {

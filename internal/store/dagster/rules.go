@@ -61,18 +61,21 @@ func readRules(s *config.Section, doc document, short []string) rules {
 	var all rules
 	forAll, forLogs := s.UseArchive("archive", doc.Archive), s.UseArchive("logs.archive", doc.Logs.Archive)
 	add := func(r rule, keys ruleKeys, variable string, days int) {
-		if r.archive = s.UseArchive(r.name+".archive", keys.Archive); r.types == nil {
-			r.archive = cmp.Or(r.archive, forLogs)
+		inherited := forAll
+		if r.types == nil {
+			inherited = cmp.Or(forLogs, forAll)
 		}
-		r.archive = cmp.Or(r.archive, forAll)
-		if r.key = r.name; !slices.Contains(short, r.name) {
+		r.archive = cmp.Or(s.UseArchive(r.name+".archive", keys.Archive), inherited)
+		r.key = r.name
+		if !slices.Contains(short, r.name) {
 			r.key += ".older_than"
 		}
 		if keys.OlderThan == nil {
 			r.variable = variable
 		}
 		w, source := chooseWindow(s, r.name, keys.OlderThan, variable, days)
-		if r.window, r.source, r.limits = w.Duration, source, keys.Limits; !w.never {
+		r.window, r.source, r.limits = w.Duration, source, keys.Limits
+		if !w.never {
 			all = append(all, &r)
 		}
 	}
@@ -92,7 +95,7 @@ func readRules(s *config.Section, doc document, short []string) rules {
 		types = defaultTypes
 	}
 	types = slices.Compact(slices.Sorted(slices.Values(types)))
-	add(rule{name: "events", types: types, what: strings.Join(names(types), ", ") + " events"},
+	add(rule{name: "events", types: types, what: strings.Join(typeNames(types), ", ") + " events"},
 		doc.Events.ruleKeys, "DAGSTER_UNIMPORTANT_EVENT_RETENTION_DAYS", eventDays)
 	return all
 }
@@ -131,10 +134,11 @@ func (rs rules) named(name string) *rule {
 }
 
 func (rs rules) first(match func(*rule) bool) *rule {
-	if i := slices.IndexFunc(rs, match); i >= 0 {
-		return rs[i]
+	i := slices.IndexFunc(rs, match)
+	if i < 0 {
+		return nil
 	}
-	return nil
+	return rs[i]
 }
 
 // covering returns the rule that a row falls under, if any.
@@ -153,4 +157,16 @@ func (rs rules) covering(r row) *rule {
 	return slices.MinFunc(logs, func(a, b *rule) int {
 		return cmp.Compare(a.window.After(r.stamp).Unix(), b.window.After(r.stamp).Unix())
 	})
+}
+
+// mayCover names the rule that covers a row. For a damaged row it names all that might, since each one's deadline could bind it.
+func (rs rules) mayCover(r row) (names []string) {
+	covering := rs.covering(r)
+	for _, c := range rs {
+		isForLogs := c.types == nil
+		if c == covering || isForLogs && r.lacksLevel() || !isForLogs && r.lacksType() {
+			names = append(names, c.name)
+		}
+	}
+	return names
 }

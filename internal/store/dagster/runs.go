@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // runStatus is a value of runs.status. One that we do not know counts as unfinished.
@@ -21,7 +22,7 @@ func (s runStatus) finished() bool  { return s == "SUCCESS" || s.retriable() }
 type runRecords struct {
 	sqldb.Querier
 	// db is nil where the instance has no run records.
-	db     *database
+	db     *sqlrows.DB
 	tagged bool
 }
 
@@ -30,17 +31,19 @@ func (r runRecords) through(q sqldb.Querier) runRecords {
 	return r
 }
 
-// runRecords has no Querier yet. It fails where there are no records and a protection depends on them.
+var errNoRunRecords = errors.New("the run records (the table runs, or history/runs.db) are not with the event log, so unfinished and failed runs " +
+	"cannot be told from others; to prune regardless, set protect.unfinished_runs and protect.retries to false")
+
+// runRecords returns them without a Querier, which through adds. It fails where there are no records and a protection depends on them.
 func (s *store) runRecords(ctx context.Context) (runRecords, error) {
-	found, err := s.runs.has(ctx, "runs")
+	found, err := s.runs.Has(ctx, "runs")
 	if err == nil && !found && (s.Protect.UnfinishedRuns || s.Protect.Retries) {
-		err = errors.New("the run records (the table runs, or history/runs.db) are not with the event log, so unfinished and failed runs " +
-			"cannot be told from others; to prune regardless, set protect.unfinished_runs and protect.retries to false")
+		err = errNoRunRecords
 	}
 	if err != nil || !found {
 		return runRecords{}, err
 	}
-	tagged, err := s.runs.has(ctx, "run_tags")
+	tagged, err := s.runs.Has(ctx, "run_tags")
 	return runRecords{db: s.runs, tagged: tagged}, err
 }
 
@@ -50,7 +53,7 @@ func (s *store) readRuns(ctx context.Context, work func(runRecords) error) error
 	if err != nil || records.db == nil {
 		return err
 	}
-	return s.runs.read(ctx, func(q sqldb.Querier) error { return work(records.through(q)) })
+	return s.runs.Read(ctx, func(q sqldb.Querier) error { return work(records.through(q)) })
 }
 
 func runsOf(rows []row) []string {
@@ -63,8 +66,8 @@ func runsOf(rows []row) []string {
 
 func (r runRecords) statusesOf(ctx context.Context, all []string) (map[string]runStatus, error) {
 	statuses := map[string]runStatus{}
-	for runs := range slices.Chunk(all, maxValues) {
-		list, args := r.db.list(runs)
+	for runs := range slices.Chunk(all, sqlrows.MaxValues) {
+		list, args := r.db.List(runs...)
 		err := sqldb.Each(ctx, r, func(rows *sql.Rows) error {
 			var run, status string
 			err := rows.Scan(&run, &status)

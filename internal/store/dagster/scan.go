@@ -4,43 +4,49 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"path/filepath"
 
 	"github.com/keeptil/keeptil/internal/retention"
-)
-
-const (
-	// rangeSize is how many ids are read at once, and the most rows that one transaction deletes.
-	rangeSize = 4000
-	// fewRows are as quick to read again as a summary of them is to confirm.
-	fewRows = 100
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // scanner makes one pass over the logs, a range of ids at a time.
 type scanner struct {
-	*judge
-	basis string
+	*decider
+	fingerprint string
 	// memos loses each summary as it is used, which leaves those of ranges and files that are gone.
 	memos    map[string]string
 	out      *collector
-	findings findings
-	space    space
+	warnings warnings
+	// space is nil in a part of a scan that leaves it to another to report.
+	space *sqlrows.Space
 }
 
 func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scanning(ctx, run, func(sc *scanner) error { return sc.scan(ctx) })
+	return s.scanning(ctx, run, func(sc *scanner) error { return sc.scanFiles(ctx) })
 }
 
-// scanning makes a scan of work, which gets a scanner that has its memos.
+// scanning makes a scan of work, with all that comes before and after the reading.
 func (s *store) scanning(ctx context.Context, run retention.Run, work func(*scanner) error) iter.Seq2[retention.Batch, error] {
 	return retention.Walking(func(emit retention.Emit) error {
 		sc := &scanner{
-			judge: s.newJudge(run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true}),
-			out:   &collector{emit: emit, anyRule: s.rules[0].name}, findings: findings{},
+			decider: s.newDecider(run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true}),
+			out:     &collector{emit: emit, anyRule: s.rules[0].name}, warnings: warnings{},
 		}
 		if err := sc.begin(ctx); err != nil {
 			return err
 		}
-		return work(sc)
+		if err := work(sc); err != nil {
+			return err
+		}
+		for key := range sc.memos {
+			sc.out.mark(key, "")
+		}
+		sc.warnings.report(run)
+		if sc.space != nil {
+			sc.space.Report(run, eventsTable, s.Reclaim)
+		}
+		return sc.out.flush()
 	})
 }
 
@@ -52,12 +58,13 @@ func (s *scanner) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.basis = s.Config.basis(epoch[epochMemo])
+	s.fingerprint = s.fingerprintAt(epoch[epochMemo])
 	s.memos, err = s.run.Memos.Load(ctx, summaryPrefix)
 	return err
 }
 
-func (s *scanner) scan(ctx context.Context) error {
+func (s *scanner) scanFiles(ctx context.Context) error {
+	s.space = &sqlrows.Space{}
 	files, err := s.files()
 	if err != nil {
 		return err
@@ -67,20 +74,15 @@ func (s *scanner) scan(ctx context.Context) error {
 			return err
 		}
 	}
-	for key := range s.memos {
-		s.out.mark(key, "")
-	}
-	s.findings.report(s.run)
-	s.space.report(s.run, s.Config)
-	return s.out.flush()
+	return nil
 }
 
-// recall returns a summary if it still holds, and a function that plans its successor. nil removes it.
-func (s *scanner) recall(key string) (old summary, holds bool, replace func(*summary)) {
+// takeSummary returns a stored summary, whether it is still valid, and a function that plans its successor. A nil one removes it.
+func (s *scanner) takeSummary(key string) (old summary, valid bool, replace func(*summary)) {
 	text := s.memos[key]
 	delete(s.memos, key)
-	holds = json.Unmarshal([]byte(text), &old) == nil && old.Basis == s.basis && s.quiet(old)
-	return old, holds, func(next *summary) {
+	valid = json.Unmarshal([]byte(text), &old) == nil && old.Fingerprint == s.fingerprint && s.nothingDueIn(old)
+	return old, valid, func(next *summary) {
 		var value string
 		if next != nil {
 			value = encode(*next)
@@ -91,40 +93,45 @@ func (s *scanner) recall(key string) (old summary, holds bool, replace func(*sum
 	}
 }
 
-func (s *scanner) blank() summary {
-	return summary{Basis: s.basis, Until: s.run.Now.Add(summaryLife).Unix()}
+func (s *scanner) newSummary() summary {
+	return summary{Fingerprint: s.fingerprint, Until: s.run.Now.Add(summaryLife).Unix(), Young: map[string]youngRows{}}
 }
 
 // scanFile leaves a SQLite file unopened while it is unchanged and nothing in it can be due.
 func (s *scanner) scanFile(ctx context.Context, file string) error {
-	whole, settled := s.blank(), true
-	whole.Stamp, whole.Young = s.fileStamp(file), map[string]youngRows{}
-	old, holds, replace := s.recall(summaryPrefix + file)
-	if holds && old.Stamp == whole.Stamp {
-		s.space.add(old.Space)
+	whole := s.newSummary()
+	if s.Home != "" {
+		whole.Stamp = sqlrows.FileStamp(filepath.Join(s.logDir(), file))
+	}
+	old, valid, replace := s.takeSummary(summaryPrefix + file)
+	if valid && old.Stamp == whole.Stamp {
+		s.space.Add(old.Space)
 		s.out.cover(old.Young)
 		return ctx.Err()
 	}
-	err := s.withLog(ctx, file, func(log *database) (err error) {
-		if whole.Space, err = log.space(ctx); err != nil {
-			return err
-		}
-		s.space.add(whole.Space)
-		end, err := log.lastID(ctx)
+	anySelected := false
+	err := s.withLog(ctx, file, func(log eventLog) (err error) {
+		whole.Space, err = log.Space(ctx)
 		if err != nil {
 			return err
 		}
-		return s.scanRanges(ctx, log, idRange{0, end}, func(left summary, selected bool) {
-			settled, whole.Until = settled && !selected, min(whole.Until, left.Until)
+		s.space.Add(whole.Space)
+		end, err := log.LastID(ctx)
+		if err != nil {
+			return err
+		}
+		return s.scanRanges(ctx, log, sqlrows.Range{Last: end}, func(left summary, selected bool) {
+			anySelected = anySelected || selected
+			whole.Until = min(whole.Until, left.Until)
 			for rule, young := range left.Young {
 				whole.Young[rule] = whole.Young[rule].plus(young)
 			}
 		})
 	})
-	if settled && whole.Stamp != "" {
-		replace(&whole)
-	} else {
+	if anySelected || whole.Stamp == "" {
 		replace(nil)
+	} else {
+		replace(&whole)
 	}
 	return err
 }

@@ -11,47 +11,41 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // maxParts bounds the parts of a scan, each of which loads all the summaries.
 const maxParts = 64
 
-// idSpan is a part of the log: whole ranges, from First to Last.
+// idSpan is one worker's part of the log.
 type idSpan struct {
-	First int64 `json:"first"`
-	Last  int64 `json:"last"`
+	sqlrows.Range
 	// The summaries of ranges from Low to High are this part's to remove. Together the parts leave none out.
 	Low  int64 `json:"low"`
 	High int64 `json:"high"`
 }
 
-// Split cuts a server's log by id. A SQLite instance is files on one machine, and stays whole.
-func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.Part, err error) {
+// split cuts a server's log by id. A SQLite instance is files on one machine, and stays whole.
+func (s *store) split(ctx context.Context, _ retention.Run) (parts []retention.Part, err error) {
 	if s.Home != "" {
 		return nil, nil
 	}
-	ends, err := query(ctx, s.central, func(e *idSpan) []any { return []any{&e.First, &e.Last} },
-		"SELECT COALESCE(MIN(id), 0), COALESCE(MAX(id), 0) FROM event_logs WHERE id >= 0")
-	if err != nil {
-		return nil, err
-	}
-	first, end := ends[0].First-ends[0].First%rangeSize, ends[0].Last
-	width := ((end-first)/rangeSize/maxParts + 1) * rangeSize
-	for low := int64(0); ; {
-		span := idSpan{First: first, Last: first + min(width-1, end-first), Low: low, High: math.MaxInt64}
-		if span.Last < end {
-			span.High = span.Last
+	spans, err := s.centralLog().Split(ctx, maxParts)
+	for i, ids := range spans {
+		span := idSpan{Range: ids, Low: ids.First, High: ids.Last}
+		if i == 0 {
+			span.Low = 0
 		}
-		data, err := json.Marshal(span)
-		parts = append(parts, retention.Part{Name: fmt.Sprintf("ids %d to %d", span.First, span.Last), Stages: []string{stage{s}.Info().Name}, Data: data})
-		if err != nil || span.Last == end {
-			return parts, err
+		if i == len(spans)-1 {
+			span.High = math.MaxInt64
 		}
-		first, low = span.Last+1, span.Last+1
+		name := fmt.Sprintf("ids %d to %d", ids.First, ids.Last)
+		parts = append(parts, retention.Part{Name: name, Stages: []string{eventsTable}, Data: json.RawMessage(encode(span))})
 	}
+	return parts, err
 }
 
-func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Worker) iter.Seq2[retention.Batch, error] {
+func (s *store) scanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Worker) iter.Seq2[retention.Batch, error] {
 	return s.scanning(ctx, run, func(sc *scanner) error {
 		var span idSpan
 		if err := json.Unmarshal(part.Data, &span); err != nil {
@@ -66,41 +60,30 @@ func (s *scanner) scanSpan(ctx context.Context, span idSpan) error {
 		first, err := strconv.ParseInt(strings.TrimPrefix(key, summaryPrefix+"/"), 10, 64)
 		return err != nil || first < span.Low || first > span.High
 	})
-	err := s.scanRanges(ctx, s.central, idRange{span.First, span.Last}, func(summary, bool) {})
-	if err != nil {
+	err := s.scanRanges(ctx, s.centralLog(), span.Range, func(summary, bool) {})
+	if err != nil || span.Low > 0 { // the first part reports the space for all
 		return err
 	}
-	for key := range s.memos {
-		s.out.mark(key, "")
-	}
-	if s.findings.report(s.run); span.Low == 0 {
-		if s.space, err = s.central.space(ctx); err != nil {
-			return err
-		}
-		s.space.report(s.run, s.Config)
-	}
-	return s.out.flush()
+	space, err := s.centralLog().Space(ctx)
+	s.space = &space
+	return err
 }
 
-func (s *store) Sharing(string) retention.Sharing {
+func (s *store) sharing(string) retention.Sharing {
 	if s.Home != "" {
 		return retention.Unshared
 	}
 	return retention.ByBatch
 }
 
-// sharer leaves giving space back to Finish.
-type sharer struct{ *applier }
-
-func (s sharer) Close(context.Context) error { return s.lag.close() }
-
-func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
+// openShare leaves giving space back to finish.
+func (s *store) openShare(ctx context.Context, run retention.Run, _ retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
 	a, err := s.newApplier(ctx, run)
-	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act, Close: sharer{a}.Close}, err
+	return retention.Applier{Check: a.check, Export: a.export, Act: a.act, Close: a.close}, err
 }
 
-// Finish gives space back, once for all the workers.
-func (s *store) Finish(ctx context.Context, run retention.Run, _ string, done retention.Tally) error {
+// finish gives space back, once for all the workers.
+func (s *store) finish(ctx context.Context, run retention.Run, _ string, done retention.Tally) error {
 	if s.Home != "" {
 		return nil
 	}
@@ -109,5 +92,5 @@ func (s *store) Finish(ctx context.Context, run retention.Run, _ string, done re
 		return err
 	}
 	a.freed[""] = done.Bytes
-	return a.Close(context.WithoutCancel(ctx))
+	return a.reclaimAndClose(context.WithoutCancel(ctx))
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // store is an open instance.
@@ -16,13 +17,13 @@ type store struct {
 	write bool
 	// central is the log that has every run's asset events, and runs holds the run records.
 	// On a server they are one database. In a SQLite instance either may be nil.
-	central, runs *database
-	// surveys has what Observe found, by the cutoff, so that one pass serves all rules.
-	surveys map[int64]survey
+	central, runs *sqlrows.DB
+	// inspected has what each pass for a deadline found.
+	inspected map[retention.Deadline]*groups
 }
 
 func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
-	s := &store{Config: c, write: access.Write, surveys: map[int64]survey{}}
+	s := &store{Config: c, write: access.Write, inspected: map[retention.Deadline]*groups{}}
 	open := s.connect
 	if c.Home != "" {
 		open = s.openHome
@@ -36,11 +37,12 @@ func (c *Config) Open(ctx context.Context, access retention.Access) (retention.S
 var errNoEventLog = errors.New("has no table event_logs, so it is not Dagster's event log storage")
 
 func (s *store) connect(ctx context.Context) (err error) {
-	if s.central, err = openServer(ctx, s.URL, s.LockTimeout.Fixed); err != nil {
+	s.central, err = sqlrows.OpenServer(ctx, s.URL, s.LockTimeout.Fixed)
+	if err != nil {
 		return err
 	}
 	s.runs = s.central
-	found, err := s.central.has(ctx, "event_logs")
+	found, err := s.central.Has(ctx, eventsTable)
 	if err == nil && !found {
 		return fmt.Errorf("%s %w", s.URL, errNoEventLog)
 	}
@@ -49,7 +51,7 @@ func (s *store) connect(ctx context.Context) (err error) {
 
 func (s *store) Close() error {
 	var err error
-	for _, db := range []*database{s.central, s.runs} {
+	for _, db := range []*sqlrows.DB{s.central, s.runs} {
 		if db != nil {
 			err = errors.Join(err, db.Close())
 		}
@@ -65,7 +67,8 @@ func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 		d.Resolved[r.name+".older_than"] = r.window.String()
 	}
 	var err error
-	if d.Identity, err = s.identity(ctx); err != nil {
+	d.Identity, err = s.identity(ctx)
+	if err != nil {
 		return d, fmt.Errorf("identify the instance: %w", err)
 	}
 	if s.Home == "" {
@@ -76,10 +79,10 @@ func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 
 // identity is Dagster's own id for the instance, which moves with its data. Without one, it is the place.
 func (s *store) identity(ctx context.Context) (string, error) {
-	found, err := s.runs.has(ctx, "instance_info")
+	found, err := s.runs.Has(ctx, "instance_info")
 	var ids []string
 	if found {
-		ids, err = column[string](ctx, s.runs, "SELECT run_storage_id FROM instance_info WHERE run_storage_id <> '' ORDER BY 1")
+		ids, err = sqlrows.Column[string](ctx, s.runs, "SELECT run_storage_id FROM instance_info WHERE run_storage_id <> '' ORDER BY 1")
 	}
 	switch {
 	case err != nil:
@@ -103,28 +106,29 @@ func (s *store) identity(ctx context.Context) (string, error) {
 type stage struct{ *store }
 
 func (s stage) Info() retention.StageInfo {
-	info := retention.StageInfo{Name: "event_logs"}
+	info := retention.StageInfo{Name: eventsTable, Names: func(_ retention.Batch, item retention.Item) retention.Names {
+		return retention.Named(string(item.ID), item.Time)
+	}}
 	for _, r := range s.rules {
 		info.Rules = append(info.Rules, retention.Rule{
 			Name: r.name, Action: retention.Delete, Summary: r.summary(), Limits: r.limits, Archive: r.archive,
 		})
 	}
+	if s.Reclaim != "" && len(s.rules) > 0 {
+		info.Rules = append(info.Rules, s.Reclaim.Rule(eventsTable))
+	}
 	return info
-}
-
-// Inspect implements retention.Store.
-func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
-	return retention.InspectThree(ctx, s, run, query, found)
 }
 
 // Features implements retention.Store.
 func (s *store) Features() retention.Features {
 	return retention.Features{
-		Enforce:   s.Enforce,
-		Lift:      s.Lift,
-		Markers:   s.Markers,
-		Lifetimes: s.Lifetimes,
-		Restore:   s.Restore,
-		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Finish: s.Finish},
+		CheckHold: checkHold,
+		Enforce:   s.addMarker,
+		Lift:      s.removeMarker,
+		Markers:   s.markers,
+		Lifetimes: s.observedLifetimes,
+		Restore:   s.restore,
+		Spread:    &retention.Spread{Split: s.split, ScanPart: s.scanPart, Sharing: s.sharing, OpenShare: s.openShare, Finish: s.finish},
 	}
 }

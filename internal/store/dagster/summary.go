@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // Nothing indexes the timestamp, and ids follow time only roughly, so no single watermark can say where the due
@@ -19,7 +20,7 @@ const (
 	// epochMemo changes whenever the summaries can no longer be trusted.
 	epochMemo = "epoch"
 
-	// summaryLife bounds how long a change that no witness shows, such as a row edited by hand, can go unseen.
+	// summaryLife bounds how long a change that no sentinel shows, such as a row edited by hand, can go unseen.
 	summaryLife = 30 * retention.Day
 	// settling is how long the ids around a new row may still be filled by transactions in flight.
 	settling = time.Hour
@@ -27,57 +28,57 @@ const (
 
 // summary describes what is left of a range or a file once its due rows are gone.
 type summary struct {
-	// Basis is a digest of the settings and the epoch that it holds for.
-	Basis string `json:"basis"`
+	// Fingerprint is a digest of the settings and the epoch for which it is valid.
+	Fingerprint string `json:"basis"`
 	// Until is when it lapses, in Unix seconds.
 	Until int64 `json:"until"`
 	// Young is by rule.
 	Young map[string]youngRows `json:"young,omitempty"`
 
 	// Last is the range's last row. Later ids are read on every run, and so are those in Revisit: the held and the blocked.
-	Last    witness `json:"last,omitzero"`
-	Revisit idSet   `json:"revisit,omitempty"`
+	Last    sentinel    `json:"last,omitzero"`
+	Revisit sqlrows.IDs `json:"revisit,omitempty"`
 	// Gone is an id that was deleted. If it is back, a backup was restored.
-	Gone idSet `json:"gone,omitempty"`
+	Gone sqlrows.IDs `json:"gone,omitempty"`
 
 	// Stamp is the file's size and time of change, and Space what it takes.
-	Stamp string `json:"stamp,omitempty"`
-	Space space  `json:"space,omitzero"`
+	Stamp string        `json:"stamp,omitempty"`
+	Space sqlrows.Space `json:"space,omitzero"`
 }
 
 type youngRows struct {
 	Count int64 `json:"count"`
 	// NotBefore is at or before the time of all of them.
 	NotBefore time.Time `json:"not_before"`
-	Oldest    witness   `json:"oldest"`
+	Oldest    sentinel  `json:"oldest"`
 }
 
-// witness is a row that must still be as it was for a summary to be believed.
-type witness struct {
+// sentinel is a row that must still be as it was for a summary to be believed.
+type sentinel struct {
 	ID    int64     `json:"id"`
 	Stamp time.Time `json:"stamp"`
 }
 
-func (w witness) isIn(rows []row) bool {
+func (w sentinel) isIn(rows []row) bool {
 	r := find(rows, w.ID)
 	return r != nil && r.stamp.Equal(w.Stamp)
 }
 
-// basis includes the location, since a copy of an instance has the same identity and so the same memos.
-func (c *Config) basis(epoch string) string {
+// fingerprintAt includes the location, since a copy of an instance has the same identity and so the same memos.
+func (c *Config) fingerprintAt(epoch string) string {
 	digest := sha256.New()
-	fmt.Fprintln(digest, "v1", epoch, c.Location(), rangeSize)
+	fmt.Fprintln(digest, "v1", epoch, c.Location(), sqlrows.RangeSize)
 	for _, r := range c.rules {
 		fmt.Fprintln(digest, r.name, r.window, r.types)
 	}
 	return hex.EncodeToString(digest.Sum(nil)[:8])
 }
 
-// quiet reports whether none of the rows that the summary calls young can be due yet.
-func (j *judge) quiet(s summary) bool {
-	return j.run.Now.Unix() < s.Until && !slices.ContainsFunc(j.rules, func(r *rule) bool {
+// nothingDueIn reports whether none of the rows that the summary calls young can be due yet.
+func (d *decider) nothingDueIn(s summary) bool {
+	return d.run.Now.Unix() < s.Until && !slices.ContainsFunc(d.rules, func(r *rule) bool {
 		young, some := s.Young[r.name]
-		return some && young.NotBefore.Before(j.cutoffs[r])
+		return some && young.NotBefore.Before(d.cutoffs[r])
 	})
 }
 
@@ -100,33 +101,34 @@ func (s summary) confirmedBy(rows []row) bool {
 	return s.Last.isIn(rows) && !slices.ContainsFunc(s.Gone, func(id int64) bool { return find(rows, id) != nil })
 }
 
-// with returns the summary after the verdicts on some rows: all those in Revisit, and any that it did not cover.
-func (s summary) with(rows []row, verdicts []verdict, now time.Time) summary {
+// with returns the summary after the decisions on some rows: all those in Revisit, and any that it did not cover.
+func (s summary) with(rows []row, decisions []decision, now time.Time) summary {
 	young := map[string]youngRows{}
 	maps.Copy(young, s.Young)
-	s.Young, s.Revisit = young, nil
+	s.Young = young
+	s.Revisit = nil
 	for i, r := range rows {
-		v := verdicts[i]
+		d := decisions[i]
 		if r.stamp.After(now.Add(-settling)) && r.stamp.Before(now.Add(maxZoneOffset)) {
 			s.Until = min(s.Until, now.Add(settling).Unix())
 		}
 		switch {
-		case v.due():
+		case d.due():
 			if len(s.Gone) == 0 {
-				s.Gone = idSet{r.id}
+				s.Gone = sqlrows.IDs{r.id}
 			}
 			continue
-		case v.selected():
+		case d.selected():
 			s.Revisit = append(s.Revisit, r.id)
-		case v.young:
+		case d.young:
 			notBefore := r.at
 			if !r.exact {
 				notBefore = r.stamp.Add(-maxZoneOffset)
 			}
-			young[v.rule.name] = young[v.rule.name].plus(youngRows{Count: 1, NotBefore: notBefore, Oldest: witness{r.id, r.stamp}})
+			young[d.rule.name] = young[d.rule.name].plus(youngRows{Count: 1, NotBefore: notBefore, Oldest: sentinel{r.id, r.stamp}})
 		}
-		if s.Last == (witness{}) || r.id > s.Last.ID {
-			s.Last = witness{r.id, r.stamp}
+		if s.Last == (sentinel{}) || r.id > s.Last.ID {
+			s.Last = sentinel{r.id, r.stamp}
 		}
 	}
 	return s

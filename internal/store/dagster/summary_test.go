@@ -11,6 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
@@ -172,7 +173,7 @@ func TestABacklogDrainsInBoundedBatches(t *testing.T) {
 		f.fill("r", 2_000_000_000, 5, f.log("", 10, 99))
 		f.exec("", "UPDATE event_logs SET id = 9223372036854775807 WHERE id = 2000000000")
 		f.at = func(step storetest.Step) error {
-			if n := step.Batch.Tally().Items; n > rangeSize {
+			if n := step.Batch.Tally().Items; n > sqlrows.RangeSize {
 				t.Errorf("a batch has %d rows", n)
 			}
 			return nil
@@ -189,7 +190,7 @@ func TestABatchGathersARunFromSeveralRanges(t *testing.T) {
 	onEach(t, func(t *testing.T, f *fixture) {
 		f.add("r", "SUCCESS")
 		for i := range 3 {
-			f.fill("r", 1+i*rangeSize, 10, f.log("", 10, 99))
+			f.fill("r", 1+i*sqlrows.RangeSize, 10, f.log("", 10, 99))
 		}
 		b := f.bench("")
 		if entries := b.Entries(b.MakePlan()); len(entries) != 1 || entries[0].Count != 30 {

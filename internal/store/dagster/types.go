@@ -41,7 +41,8 @@ var needed = map[string][]eventType{
 func (t *eventType) UnmarshalText(text []byte) error {
 	given := strings.ToUpper(strings.TrimSpace(string(text)))
 	// Dagster shows RUN_* and stores PIPELINE_*.
-	if *t = eventType(given); strings.HasPrefix(given, "RUN_") {
+	*t = eventType(given)
+	if strings.HasPrefix(given, "RUN_") {
 		*t = eventType("PIPELINE_" + strings.TrimPrefix(given, "RUN_"))
 	}
 	for use, types := range needed {
@@ -50,12 +51,12 @@ func (t *eventType) UnmarshalText(text []byte) error {
 		}
 	}
 	if !slices.Contains(prunable, *t) {
-		return fmt.Errorf("%q is not an event type that keeptil can prune%s", text, retention.Suggest(string(*t), names(prunable)))
+		return fmt.Errorf("%q is not an event type that keeptil can prune%s", text, retention.Suggest(string(*t), typeNames(prunable)))
 	}
 	return nil
 }
 
-func names(types []eventType) []string {
+func typeNames(types []eventType) []string {
 	all := make([]string, len(types))
 	for i, t := range types {
 		all[i] = string(t)

@@ -117,9 +117,12 @@ func (i Instance) write(ctx context.Context, file string, work func(writer) erro
 
 // insert takes the columns separated by spaces, and stores an empty value as NULL.
 func (w writer) insert(ctx context.Context, table, columns string, values ...string) error {
-	args, names, marks := sqldb.Args{Dialect: w.dialect}, strings.Fields(columns), make([]string, len(values))
+	args := sqldb.Args{Dialect: w.dialect}
+	names := strings.Fields(columns)
+	marks := make([]string, len(values))
 	for i, value := range values {
-		names[i], marks[i] = w.dialect.Quote(names[i]), args.Add(sql.NullString{String: value, Valid: value != ""})
+		names[i] = w.dialect.Quote(names[i])
+		marks[i] = args.Add(sql.NullString{String: value, Valid: value != ""})
 	}
 	_, err := w.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", table, strings.Join(names, ", "), strings.Join(marks, ", ")), args.Values...)
 	return err
@@ -139,7 +142,8 @@ func (w writer) addEvents(ctx context.Context, run Run, withTags bool) error {
 		err := w.insert(ctx, "event_logs", "run_id event dagster_event_type timestamp asset_key partition", run.ID, e.JSON(run.ID), e.Type, stamp, asset, e.Partition)
 		if err == nil && withTags && asset != "" {
 			var id string
-			if err = w.QueryRowContext(ctx, "SELECT max(id) FROM event_logs").Scan(&id); err == nil {
+			err = w.QueryRowContext(ctx, "SELECT max(id) FROM event_logs").Scan(&id)
+			if err == nil {
 				err = w.insert(ctx, "asset_event_tags", "event_id asset_key key value event_timestamp", id, asset, "dagster/code_version", "1", stamp)
 			}
 		}

@@ -1,4 +1,4 @@
-package dagster
+package sqlrows
 
 import (
 	"bytes"
@@ -17,33 +17,35 @@ import (
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
-// repack has pg_repack copy the table while Dagster goes on writing to it.
-func (s *store) repack(ctx context.Context) error {
-	if err := s.central.refusePooler(ctx); err != nil {
+// repack has pg_repack copy the table while the application goes on writing to it.
+func (t Table) repack(ctx context.Context) error {
+	if err := t.refusePooler(ctx); err != nil {
 		return err
 	}
 	var table string
 	var before, after int64
 	const file = `SELECT format('%I.%I', nspname, relname), pg_relation_filenode(c.oid)::bigint
-		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = 'event_logs'::regclass`
-	if err := s.central.QueryRowContext(ctx, file).Scan(&table, &before); err != nil {
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::text::regclass`
+	if err := t.QueryRowContext(ctx, file, t.quotedName()).Scan(&table, &before); err != nil {
 		return err
 	}
-	env, err := s.libpqVariables()
+	env, err := t.libpqVariables()
 	if err != nil {
 		return err
 	}
 	// Left to itself, pg_repack ends the sessions that hold a lock it wants.
 	cmd := exec.CommandContext(ctx, "pg_repack", "--table", table, "--no-order", "--no-kill-backend", "--no-password", "--no-superuser-check",
-		"--wait-timeout", strconv.Itoa(wholeSeconds(s.LockTimeout.Fixed)))
+		"--wait-timeout", strconv.Itoa(wholeSeconds(t.lockTimeout)))
 	// On an interrupt it drops its trigger and its copy; when killed it cannot.
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, time.Minute
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	cmd.WaitDelay = time.Minute
 	cmd.Env = append(os.Environ(), env...)
 	output, err := cmd.CombinedOutput()
 	if err == nil {
-		if err = s.central.QueryRowContext(ctx, file).Scan(&table, &after); err == nil && after == before {
-			err = errors.New("it skipped the table")
-		}
+		err = t.QueryRowContext(ctx, file, t.quotedName()).Scan(&table, &after)
+	}
+	if err == nil && after == before { // a table that was copied is in a new file
+		err = errors.New("it skipped the table")
 	}
 	if err != nil {
 		return fmt.Errorf("pg_repack, which must be on PATH and have its extension in the database: %w: %s", err, bytes.TrimSpace(output))
@@ -53,7 +55,7 @@ func (s *store) repack(ctx context.Context) error {
 
 // refusePooler keeps pg_repack off shared sessions. It sets search_path and its timeouts for the whole session, and takes
 // an advisory lock. A pooler gives its clients process ids of its own making, by which it is told from the server.
-func (d *database) refusePooler(ctx context.Context) error {
+func (d *DB) refusePooler(ctx context.Context) error {
 	conn, err := d.Conn(ctx)
 	if err != nil {
 		return err
@@ -73,12 +75,12 @@ func (d *database) refusePooler(ctx context.Context) error {
 }
 
 // libpqVariables pass the connection on, and keep the password off the command line.
-func (s *store) libpqVariables() ([]string, error) {
-	server, err := sqldb.PostgresConfig(s.URL)
+func (d *DB) libpqVariables() ([]string, error) {
+	server, err := sqldb.PostgresConfig(d.address)
 	if err != nil {
 		return nil, err
 	}
-	address, err := url.Parse(s.URL.Reveal())
+	address, err := url.Parse(d.address.Reveal())
 	if err != nil || strings.Contains(address.Host, ",") {
 		return nil, errors.New("pg_repack needs a URL with a single host")
 	}
@@ -86,7 +88,8 @@ func (s *store) libpqVariables() ([]string, error) {
 		"PGHOST=" + server.Host, fmt.Sprint("PGPORT=", server.Port), "PGDATABASE=" + server.Database, "PGUSER=" + server.User, "PGPASSWORD=" + server.Password,
 	}
 	for parameter, variable := range map[string]string{"sslmode": "PGSSLMODE", "sslrootcert": "PGSSLROOTCERT", "sslcert": "PGSSLCERT", "sslkey": "PGSSLKEY"} {
-		if value := address.Query().Get(parameter); value != "" {
+		value := address.Query().Get(parameter)
+		if value != "" {
 			env = append(env, variable+"="+value)
 		}
 	}

@@ -1,4 +1,4 @@
-package dagster
+package sqlrows
 
 import (
 	"fmt"
@@ -9,15 +9,20 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// idSet is row ids in rising order. Its text is run-length encoded: "3..7,9".
-type idSet []int64
+// IDs are values of a table's key, in rising order. Their text, which plans and memos store, is run-length encoded: "3..7,9".
+type IDs []int64
 
-func (s idSet) has(id int64) bool {
+// Has reports whether an id is among them.
+func (s IDs) Has(id int64) bool {
 	_, found := slices.BinarySearch(s, id)
 	return found
 }
 
-func (s idSet) MarshalText() ([]byte, error) {
+// Without returns a copy that lacks the others.
+func (s IDs) Without(others IDs) IDs { return slices.DeleteFunc(slices.Clone(s), others.Has) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (s IDs) MarshalText() ([]byte, error) {
 	var text []byte
 	for i := 0; i < len(s); i++ {
 		if i > 0 {
@@ -35,8 +40,9 @@ func (s idSet) MarshalText() ([]byte, error) {
 	return text, nil
 }
 
-func (s *idSet) UnmarshalText(text []byte) error {
-	var ids idSet
+// UnmarshalText refuses more ids than a batch can have, so that a damaged plan cannot fill the memory.
+func (s *IDs) UnmarshalText(text []byte) error {
+	var ids IDs
 	for span := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == ',' }) {
 		from, to, isRun := strings.Cut(span, "..")
 		if !isRun {
@@ -44,9 +50,10 @@ func (s *idSet) UnmarshalText(text []byte) error {
 		}
 		first, badFirst := strconv.ParseInt(from, 10, 64)
 		last, badLast := strconv.ParseInt(to, 10, 64)
-		more := last - first
-		if badFirst != nil || badLast != nil || last < first || len(ids) > 0 && first <= ids[len(ids)-1] ||
-			more < 0 || more >= int64(retention.MaxBatchItems-len(ids)) {
+		rises := first <= last && (len(ids) == 0 || first > ids[len(ids)-1])
+		more := last - first // negative if it overflows
+		fits := more >= 0 && more < int64(retention.MaxBatchItems-len(ids))
+		if badFirst != nil || badLast != nil || !rises || !fits {
 			return fmt.Errorf("%q does not belong in a rising list of at most %d row ids", span, retention.MaxBatchItems)
 		}
 		for i := range more + 1 {
@@ -55,12 +62,4 @@ func (s *idSet) UnmarshalText(text []byte) error {
 	}
 	*s = ids
 	return nil
-}
-
-func idsOf(rows []row) idSet {
-	ids := make(idSet, len(rows))
-	for i, r := range rows {
-		ids[i] = r.id
-	}
-	return ids
 }

@@ -1,0 +1,149 @@
+package dagster
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// Inspect implements retention.Store. It reads the rows themselves, whatever the summaries say.
+func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
+	method := retention.Method{How: "read every row of event_logs", NotObserved: []string{
+		"backups and replicas", "dead rows, free pages and write-ahead or binary logs", "run records", "captured stdout and stderr",
+	}}
+	switch {
+	case query.Name != "":
+		return method, s.inspectRun(ctx, run, query, found)
+	case query.Hold != nil:
+		return method, s.eachFinding(ctx, run, query, query.Hold.Match, found)
+	case query.Deadline == nil:
+		return method, s.eachFinding(ctx, run, query, retention.Everything(), found)
+	case query.Deadline.From == retention.FromDeleted && len(run.Restored) == 0:
+		method.How = "read no rows, since event_logs keeps none that were deleted, and none were restored"
+		return method, nil
+	}
+	return method, s.inspectDeadline(ctx, run, query, found)
+}
+
+// eachFinding reports each row of the runs whose names match.
+func (s *store) eachFinding(ctx context.Context, run retention.Run, query retention.Query, runs retention.Glob, found func(retention.Finding)) error {
+	// A hold must be placed even where not all that it covers can be counted.
+	if s.Home == "" && query.Hold == nil {
+		if err := s.centralLog().CheckVisible(ctx); err != nil {
+			return err
+		}
+	}
+	d := s.newDecider(run, s.Protect)
+	inDoubt := func(r row) bool {
+		return d.inDoubt(r) || nearAPeriod(r.stamp, run.Holds...) ||
+			query.Hold != nil && nearAPeriod(r.stamp, *query.Hold) ||
+			query.Deadline != nil && near(r.stamp, query.Deadline.Cutoff)
+	}
+	return s.eachPage(ctx, runs, func(log eventLog, rows []row) error {
+		if err := log.readEntries(ctx, rows, inDoubt); err != nil {
+			return err
+		}
+		u, err := d.usageOf(ctx, log, rows, func(i int) bool { return s.rules.covering(rows[i]) != nil })
+		if err != nil {
+			return err
+		}
+		for _, r := range rows {
+			found(d.finding(log.file, r, u))
+		}
+		return nil
+	})
+}
+
+// inspectRun reports one run's rows, and then how many each rule has.
+func (s *store) inspectRun(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) error {
+	if !strings.HasPrefix(query.Name, runPrefix) {
+		return retention.Usagef("in Dagster an item is %sRUN_ID; write %q", runPrefix, runPrefix+query.Name)
+	}
+	only, err := retention.ParseGlob(retention.EscapeGlob(query.Name))
+	if err != nil {
+		return retention.UsageError{Err: err}
+	}
+	rows, expired, uncovered := map[string]int{}, map[string]int{}, 0
+	err = s.eachFinding(ctx, run, query, only, func(f retention.Finding) {
+		if len(f.Rules) == 0 {
+			uncovered++
+		}
+		for _, rule := range f.Rules {
+			rows[rule]++
+			if f.Standing == retention.Expired {
+				expired[rule]++
+			}
+		}
+		found(f)
+	})
+	// A Gone finding adds its details to the explanation, and nothing else.
+	counts := retention.Finding{Names: retention.Names{{Text: query.Name}}, Standing: retention.Gone}
+	for _, r := range s.rules {
+		if rows[r.name] > 0 {
+			counts.Details = append(counts.Details, fmt.Sprintf("rows under %s: %d, with %d past its window of %s", r.name, rows[r.name], expired[r.name], r.window))
+		}
+	}
+	if uncovered > 0 {
+		counts.Details = append(counts.Details, fmt.Sprintf("rows that no rule covers: %d, which stay until the run is deleted in Dagster", uncovered))
+	}
+	found(counts)
+	return err
+}
+
+// inspectDeadline reports the rows of all rules, in groups. It keeps those, since prove asks about one rule after another.
+func (s *store) inspectDeadline(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) error {
+	deadline := *query.Deadline
+	deadline.Rule = ""
+	grouped, known := s.inspected[deadline]
+	if !known {
+		grouped = &groups{deadline: deadline, holds: run.Holds, positions: map[groupKey]int{}}
+		if err := s.eachFinding(ctx, run, query, retention.Everything(), grouped.add); err != nil {
+			return err
+		}
+		s.inspected[deadline] = grouped
+	}
+	for _, f := range grouped.findings {
+		found(f)
+	}
+	return nil
+}
+
+// groups merges the findings that a deadline treats alike. Each group is its oldest row, with the count and size of all.
+type groups struct {
+	deadline  retention.Deadline
+	holds     retention.Holds
+	findings  []retention.Finding
+	positions map[groupKey]int
+}
+
+type groupKey struct {
+	rules, keepers            string
+	standing                  retention.Standing
+	current, undated, overdue bool
+}
+
+func (g *groups) add(f retention.Finding) {
+	start := f.Times.Start(g.deadline.From)
+	key := groupKey{rules: strings.Join(f.Rules, " "), standing: f.Standing, current: f.Current, undated: start.IsZero(), overdue: start.Before(g.deadline.Cutoff)}
+	for _, keeper := range append(g.holds.Keepers(f.Names), f.Keepers...) {
+		key.keepers += string(keeper.Kind) + " " + keeper.Name + "\n"
+		if keeper.Kind == retention.ByRestore { // the other keepers end as long after one row as after another
+			key.keepers += keeper.Until.String()
+		}
+	}
+	i, known := g.positions[key]
+	if !known {
+		f.Count = 1
+		g.positions[key] = len(g.findings)
+		g.findings = append(g.findings, f)
+		return
+	}
+	group := &g.findings[i]
+	group.Count++
+	*group.Bytes += *f.Bytes
+	if start.Before(group.Times.Start(g.deadline.From)) {
+		group.Names, group.Times, group.Keepers = f.Names, f.Times, f.Keepers
+	}
+}

@@ -1,0 +1,117 @@
+package dagster
+
+import (
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
+)
+
+// Why a row that is old enough is kept.
+const (
+	badTime      = "unreadable timestamp"
+	badLevel     = "unreadable log level"
+	noType       = "framework event without a type"
+	noRunRecords = "the lack of run records, which protect.unfinished_runs and protect.retries need"
+	unfinished   = "unfinished run (protect.unfinished_runs)"
+	forRetry     = "output that a retry needs (protect.retries)"
+	fannedOut    = "dynamic output that a re-execution needs (protect.retries)"
+	lastAttempt  = "newest unanswered planned materialization (protect.partition_status)"
+)
+
+// usage is what Dagster still does with some rows, as the rest of the instance shows it.
+type usage struct {
+	// unknown is set when the run records that a protection needs are not there.
+	unknown bool
+	// statuses lacks a run that has no record, such as a deleted one.
+	statuses  map[string]runStatus
+	ancestors map[string]bool
+	// unanswered are the PLANNED events that are the last word on their asset and partition.
+	unanswered map[int64]bool
+	// dynamic are the STEP_OUTPUT events that have a mapping key.
+	dynamic map[int64]bool
+}
+
+func (u usage) isUnfinished(run string) bool {
+	status, recorded := u.statuses[run]
+	return recorded && !status.finished()
+}
+
+// feedsRetry reports whether another run reads this one's outputs, or a retry from failure would.
+func (u usage) feedsRetry(run string) bool { return u.statuses[run].retriable() || u.ancestors[run] }
+
+// needFor says why Dagster may read a row again, if it may, and whether the policy protects that.
+func (u usage) needFor(r row, protect protections) (need string, protected bool) {
+	switch {
+	case r.kind == stepOutput && u.feedsRetry(r.run):
+		return forRetry, protect.Retries
+	case r.kind == stepOutput && u.dynamic[r.id]:
+		if _, recorded := u.statuses[r.run]; recorded { // a deleted run cannot be executed again
+			return fannedOut, protect.Retries
+		}
+	case r.kind == planned && u.unanswered[r.id]:
+		return lastAttempt, protect.PartitionStatus
+	}
+	return "", false
+}
+
+// finding is all that is known of a row.
+func (d *decider) finding(file string, r row, u usage) retention.Finding {
+	f := retention.Finding{
+		Names: r.names(), Rules: d.rules.mayCover(r), Standing: retention.Live, Bytes: new(r.bytes),
+		Times: retention.Times{Created: r.at, LastActivity: r.at}, Current: true,
+	}
+	covering := d.rules.covering(r)
+	f.Keepers = d.keepers(file, r, covering, u)
+	if covering != nil && !r.at.IsZero() {
+		storekit.KeepForWindow(&f, d.run, covering.name, covering.window, r.at)
+	}
+	if len(d.run.Restored) > 0 {
+		// A restored row is a copy of one that was deleted, and bringing it back does not stop that clock.
+		deleted, restored := d.run.FirstDeleted[recordID(file, r)]
+		f.Times.Deleted = deleted
+		f.Current = !restored
+	}
+	return f
+}
+
+// keepers lists what keeps a row besides its rule's window and the holds. Both the plan and Inspect go by it.
+// covering is nil for a row that no rule covers.
+func (d *decider) keepers(file string, r row, covering *rule, u usage) []retention.Keeper {
+	var keepers []retention.Keeper
+	keepIf := func(applies bool, kind retention.KeeperKind, name string) {
+		if applies {
+			keepers = append(keepers, retention.Keeper{Kind: kind, Name: name})
+		}
+	}
+	keepIf(r.at.IsZero(), retention.ByDoubt, badTime)
+	keepIf(r.lacksLevel(), retention.ByDoubt, badLevel)
+	keepIf(r.lacksType(), retention.ByDoubt, noType)
+	if covering != nil {
+		need, protected := u.needFor(r, d.Protect)
+		keepIf(u.unknown, retention.ByDoubt, noRunRecords)
+		keepIf(d.Protect.UnfinishedRuns && u.isUnfinished(r.run), retention.ByProtection, unfinished)
+		keepIf(protected, retention.ByProtection, need)
+		keepers = append(keepers, d.minimumKeepers(r, covering)...)
+	}
+	if len(d.run.Restored) > 0 {
+		keepers = append(keepers, d.run.Restored.Keepers(recordID(file, r), d.run.Now)...)
+	}
+	return keepers
+}
+
+// minimumKeepers lists the obligations that keep a row. None binds a rule that archives, which never takes the last copy.
+func (d *decider) minimumKeepers(r row, covering *rule) []retention.Keeper {
+	if covering.archive != "" || len(d.run.Minimums) == 0 {
+		return nil
+	}
+	minimums := d.run.Minimums.Where(func(m retention.Minimum) bool {
+		// The obligation's store may be another on this instance, whose rule of that name lists other types.
+		covered, known := m.Config.(*Config)
+		if m.Rule == "" || !known {
+			return true
+		}
+		theirs := covered.rules.covering(r)
+		return theirs != nil && theirs.name == m.Rule
+	})
+	// A deleted row is gone at once, so a minimum that counts from deletion never lets it go.
+	return minimums.Keepers(retention.Times{Created: r.at, LastActivity: r.at}, d.run.Now)
+}
