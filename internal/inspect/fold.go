@@ -76,11 +76,12 @@ func (f *Fold) merge(e *Explanation, finding retention.Finding) *Explanation {
 	if isFirst || earliest.IsZero() || !e.Earliest.IsZero() && earliest.After(e.Earliest) {
 		e.Earliest = earliest.UTC()
 	}
+	start := cmp.Or(finding.Times.LastActivity, finding.Times.Created, finding.Times.Deleted).UTC()
 	if slices.Index(retention.Standings, finding.Standing) < slices.Index(retention.Standings, e.Standing) {
 		e.Standing = finding.Standing
+		e.Time = cmp.Or(start, e.Time)
 	}
-	times := finding.Times
-	e.Time = cmp.Or(e.Time, times.LastActivity, times.Created, times.Deleted).UTC()
+	e.Time = cmp.Or(e.Time, start)
 	for _, keeper := range finding.Keepers {
 		e.addKeeper(keeper)
 	}

@@ -84,6 +84,9 @@ func (o *Observation) sighting(f retention.Finding) Sighting {
 		}
 	}
 	deadline := o.window.After(s.Time)
+	if slices.Contains(f.Unsure, o.from) && s.Time.Before(o.cutoff) {
+		s.Time = time.Time{}
+	}
 	if !f.Expires.IsZero() && !f.Expires.After(deadline) {
 		return s
 	}
