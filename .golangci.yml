@@ -31,134 +31,30 @@ linters:
       forbid:
         - pattern: ^time\.(Now|Since|Until)$
           msg: use the injected retention.Clock
-    # Imports point down the list in docs/architecture.md.
+    # Imports point down the list in docs/architecture.md. A file must pass every rule that names it.
     depguard:
       rules:
         retention:
-          files: ["**/internal/retention/**", "!$test"]
-          deny: &ours
-            - {pkg: github.com/keeptil/keeptil, desc: imports point down the list in docs/architecture.md}
+          files: ["**/internal/retention/**"]
+          deny: &ours [{pkg: github.com/keeptil/keeptil, desc: &down imports point down the list in docs/architecture.md}]
         no-io:
-          files: ["**/internal/retention/**", "**/internal/config/**", "!$test"]
-          deny:
-            - {pkg: os$, desc: the vocabulary and the decoder do no I/O}
+          files: ["**/internal/{retention,config}/**"]
+          deny: [{pkg: os$, desc: the vocabulary and the decoder do no I/O}]
         plumbing:
-          files: ["**/internal/config/**", "**/internal/blob/**", "**/internal/sqldb/**", "**/internal/retry/**", "**/internal/stall/**", "**/internal/overlap/**", "**/internal/tlsfiles/**", "**/internal/localserver/**", "!$test"]
+          files: ["**/internal/{config,blob,sqldb,retry,stall,overlap,tlsfiles,localserver}/**"]
           list-mode: lax
+          deny: *ours
           allow:
             - github.com/keeptil/keeptil/internal/retention
             - github.com/keeptil/keeptil/internal/config
             - github.com/keeptil/keeptil/internal/retry
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
-          deny: *ours
-        storekit:
-          files: ["**/internal/storekit/**", "!$test"]
+        # The stores and the core import only each other and the plumbing. The rules after this one put them in order.
+        stores-and-core:
+          files: ["**/internal/{storekit,store,policy,state,archive,audit,obligation,session,engine}/**"]
           list-mode: lax
-          allow:
-            - github.com/keeptil/keeptil/internal/storekit
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
           deny: *ours
-        ducklake:
-          files: ["**/internal/store/ducklake/**", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/keeptil/keeptil/internal/store/ducklake
-            - github.com/keeptil/keeptil/internal/storekit
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        lakefs:
-          files: ["**/internal/store/lakefs/**", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/keeptil/keeptil/internal/store/lakefs
-            - github.com/keeptil/keeptil/internal/storekit
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        dagster:
-          files: ["**/internal/store/dagster/**", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/keeptil/keeptil/internal/store/dagster
-            - github.com/keeptil/keeptil/internal/storekit
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        redis:
-          files: ["**/internal/store/redis/**", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/keeptil/keeptil/internal/store/redis
-            - github.com/keeptil/keeptil/internal/storekit
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        jetstream:
-          files: ["**/internal/store/jetstream/**", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/keeptil/keeptil/internal/store/jetstream
-            - github.com/keeptil/keeptil/internal/storekit
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        mongodb:
-          files: ["**/internal/store/mongodb/**", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/keeptil/keeptil/internal/store/mongodb
-            - github.com/keeptil/keeptil/internal/storekit
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        policy:
-          files: ["**/internal/policy/**", "!$test"]
-          list-mode: lax
           allow:
             - github.com/keeptil/keeptil/internal/retention
             - github.com/keeptil/keeptil/internal/config
@@ -168,126 +64,69 @@ linters:
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        state:
-          files: ["**/internal/state/**", "!$test"]
-          list-mode: lax
-          allow:
+            - github.com/keeptil/keeptil/internal/store # and storekit
             - github.com/keeptil/keeptil/internal/policy
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        archive:
-          files: ["**/internal/archive/**", "!$test"]
-          list-mode: lax
-          allow:
             - github.com/keeptil/keeptil/internal/state
-            - github.com/keeptil/keeptil/internal/policy
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        audit:
-          files: ["**/internal/audit/**", "!$test"]
-          list-mode: lax
-          allow:
             - github.com/keeptil/keeptil/internal/archive
-            - github.com/keeptil/keeptil/internal/state
-            - github.com/keeptil/keeptil/internal/policy
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        obligation:
-          files: ["**/internal/obligation/**", "!$test"]
-          list-mode: lax
-          allow:
             - github.com/keeptil/keeptil/internal/audit
-            - github.com/keeptil/keeptil/internal/archive
-            - github.com/keeptil/keeptil/internal/state
-            - github.com/keeptil/keeptil/internal/policy
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        session:
-          files: ["**/internal/session/**", "!$test"]
-          list-mode: lax
-          allow:
             - github.com/keeptil/keeptil/internal/obligation
-            - github.com/keeptil/keeptil/internal/audit
-            - github.com/keeptil/keeptil/internal/archive
-            - github.com/keeptil/keeptil/internal/state
-            - github.com/keeptil/keeptil/internal/policy
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
-        engine:
-          files: ["**/internal/engine/**", "!$test"]
-          list-mode: lax
-          allow:
             - github.com/keeptil/keeptil/internal/session
-            - github.com/keeptil/keeptil/internal/obligation
-            - github.com/keeptil/keeptil/internal/audit
-            - github.com/keeptil/keeptil/internal/archive
-            - github.com/keeptil/keeptil/internal/state
-            - github.com/keeptil/keeptil/internal/policy
-            - github.com/keeptil/keeptil/internal/retention
-            - github.com/keeptil/keeptil/internal/config
-            - github.com/keeptil/keeptil/internal/blob
-            - github.com/keeptil/keeptil/internal/sqldb
-            - github.com/keeptil/keeptil/internal/retry
-            - github.com/keeptil/keeptil/internal/stall
-            - github.com/keeptil/keeptil/internal/overlap
-            - github.com/keeptil/keeptil/internal/tlsfiles
-          deny: *ours
+        below-policy:
+          files: ["**/internal/{storekit,store}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/policy, desc: *down}]
+        below-state:
+          files: ["**/internal/{storekit,store,policy}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/state, desc: *down}]
+        below-archive:
+          files: ["**/internal/{storekit,store,policy,state}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/archive, desc: *down}]
+        below-audit:
+          files: ["**/internal/{storekit,store,policy,state,archive}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/audit, desc: *down}]
+        below-obligation:
+          files: ["**/internal/{storekit,store,policy,state,archive,audit}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/obligation, desc: *down}]
+        below-session:
+          files: ["**/internal/{storekit,store,policy,state,archive,audit,obligation}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/session, desc: *down}]
+        core-needs-no-store:
+          files: ["**/internal/{policy,state,archive,audit,obligation,session,engine}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store, desc: *down}]
         commands:
-          files: ["**/internal/inspect/**", "**/internal/legalhold/**", "**/internal/restore/**", "**/internal/cluster/**", "!$test"]
-          deny:
-            - {pkg: github.com/keeptil/keeptil/internal/store/, desc: it names no kind}
-            - {pkg: github.com/keeptil/keeptil/internal/server, desc: imports point down the list in docs/architecture.md}
-        server:
-          files: ["**/internal/server/**", "!$test"]
-          deny:
-            - {pkg: github.com/keeptil/keeptil/internal/store/, desc: it names no kind}
+          files: ["**/internal/{inspect,legalhold,restore,cluster}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/server, desc: *down}]
+        names-no-kind:
+          files: ["**/internal/{storekit,inspect,legalhold,restore,cluster,server,cli/cmdkit}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/, desc: it names no kind}]
+        # A kind imports its own folders, and no other kind.
+        dagster:
+          files: ["**/internal/store/**", "!**/internal/store/dagster/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/dagster, desc: &apart what kinds share goes in storekit}]
+        ducklake:
+          files: ["**/internal/store/**", "!**/internal/store/ducklake/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/ducklake, desc: *apart}]
+        jetstream:
+          files: ["**/internal/store/**", "!**/internal/store/jetstream/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/jetstream, desc: *apart}]
+        lakefs:
+          files: ["**/internal/store/**", "!**/internal/store/lakefs/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/lakefs, desc: *apart}]
+        mongodb:
+          files: ["**/internal/store/**", "!**/internal/store/mongodb/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/mongodb, desc: *apart}]
+        redis:
+          files: ["**/internal/store/**", "!**/internal/store/redis/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/redis, desc: *apart}]
         only-tests:
-          files: ["!$test", "!**/internal/testing/**"]
-          deny:
-            - {pkg: github.com/keeptil/keeptil/internal/testing, desc: only tests import it}
+          files: ["$all", "!**/internal/testing/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/testing, desc: only tests import it}]
         nothing-imports-cli:
-          files: ["**/internal/**", "!**/internal/cli/**", "!$test"]
-          deny:
-            - {pkg: github.com/keeptil/keeptil/internal/cli, desc: it is the top of the list}
+          files: ["**/internal/**", "!**/internal/cli/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/cli, desc: it is the top of the list}]
   exclusions:
     presets: [std-error-handling]
     rules:
+      - {path: '_test\.go$', linters: [depguard]}
       - {path: '_test\.go$|^cmd/|^internal/testing/', linters: [forbidigo]}
       - {path: 'internal/(config/problem|cli/cmdkit/exit)\.go', linters: [errname]} # a list of problems and an exit code are errors only in passing
 
