@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"net/http"
@@ -29,8 +30,9 @@ func (s *Server) authorize(r *http.Request, needs policy.Access) (policy.Token, 
 	has := func(access policy.Access) bool {
 		return slices.ContainsFunc(tokens, func(t policy.Token) bool { return t.Access == access })
 	}
-	if header := r.Header.Get("Authorization"); header != "" {
-		token, found := match(tokens, header)
+	header := r.Header.Get("Authorization")
+	if header != "" {
+		token, found := findToken(tokens, header)
 		if !found {
 			return token, refuse(http.StatusUnauthorized, "the token is not one of the policy's serve.tokens")
 		} else if needs == policy.Write && token.Access != policy.Write {
@@ -50,14 +52,30 @@ func (s *Server) authorize(r *http.Request, needs policy.Access) (policy.Token, 
 	return policy.Token{}, nil
 }
 
-// match compares digests, so that the time taken tells neither a token's start nor its length.
-func match(tokens []policy.Token, header string) (token policy.Token, found bool) {
+// findToken compares digests, so that the time taken tells neither a token's start nor its length.
+func findToken(tokens []policy.Token, header string) (token policy.Token, found bool) {
 	scheme, secret, _ := strings.Cut(header, " ")
 	given := sha256.Sum256([]byte(strings.TrimSpace(secret)))
 	for _, t := range tokens {
-		if known := sha256.Sum256([]byte(t.Token.Reveal())); subtle.ConstantTimeCompare(given[:], known[:]) == 1 && strings.EqualFold(scheme, "Bearer") {
+		known := sha256.Sum256([]byte(t.Token.Reveal()))
+		if subtle.ConstantTimeCompare(given[:], known[:]) == 1 && strings.EqualFold(scheme, "Bearer") {
 			token, found = t, true
 		}
 	}
 	return token, found
 }
+
+type callerKey struct{}
+
+// withCaller gives a request's context the name of its token.
+func withCaller(ctx context.Context, name string) context.Context {
+	return context.WithValue(ctx, callerKey{}, name)
+}
+
+func callerOf(ctx context.Context) string {
+	name, _ := ctx.Value(callerKey{}).(string)
+	return name
+}
+
+// actorOf is what the audit log calls the caller.
+func actorOf(ctx context.Context) string { return callerOf(ctx) + " (API)" }

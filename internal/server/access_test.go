@@ -11,8 +11,8 @@ import (
 // guarded lists every route that has data or makes a change.
 func (i instance) guarded() (reads, changes []string) {
 	reads = []string{"GET /metrics", "GET /page/overview", "GET /page/audit"}
-	for _, op := range i.s.operations() {
-		if line := op.method + " " + apiPrefix + op.path; op.method == http.MethodGet {
+	for _, line := range i.routes() {
+		if strings.HasPrefix(line, http.MethodGet) {
 			reads = append(reads, line)
 		} else {
 			changes = append(changes, line)
@@ -24,7 +24,7 @@ func (i instance) guarded() (reads, changes []string) {
 func TestChangesAlwaysNeedAWriteToken(t *testing.T) {
 	for name, serve := range map[string]string{"no tokens": "", "tokens": "serve: {tokens: [" + annWrites + ", " + bobReads + "]}"} {
 		t.Run(name, func(t *testing.T) {
-			s := newRig(t, storeA+serve).start("one")
+			s := newFixture(t, storeA+serve).start("one")
 			_, changes := s.guarded()
 			for _, line := range changes {
 				s.call(http.StatusUnauthorized, line, "{}")
@@ -44,7 +44,7 @@ func TestChangesAlwaysNeedAWriteToken(t *testing.T) {
 func TestReadsNeedATokenOffLoopbackOrWhereThereIsOne(t *testing.T) {
 	for name, serve := range map[string]string{"open address": "{listen: ':8737', tokens: [" + annWrites + "]}", "read token": "{tokens: [" + annWrites + ", " + bobReads + "]}"} {
 		t.Run(name, func(t *testing.T) {
-			s := newRig(t, storeA+"serve: "+serve).start("one")
+			s := newFixture(t, storeA+"serve: "+serve).start("one")
 			reads, _ := s.guarded()
 			for _, line := range reads {
 				s.call(http.StatusUnauthorized, line, "")
@@ -56,7 +56,7 @@ func TestReadsNeedATokenOffLoopbackOrWhereThereIsOne(t *testing.T) {
 }
 
 func TestLoopbackAnswersOnlyToItsOwnNames(t *testing.T) {
-	s := newRig(t, storeA+withToken).start("one")
+	s := newFixture(t, storeA+withToken).start("one")
 	reads, _ := s.guarded()
 	for _, line := range reads {
 		for _, host := range []string{"rebound.example:8737", "localhost.example", "127.0.0.1.example:8737", ""} {
@@ -69,7 +69,7 @@ func TestLoopbackAnswersOnlyToItsOwnNames(t *testing.T) {
 }
 
 func TestOpenAddressIsRefusedWithoutTokens(t *testing.T) {
-	r := newRig(t, storeA)
+	r := newFixture(t, storeA)
 	options := r.options("one")
 	options.Listen = "0.0.0.0:8737"
 	if _, err := New(t.Context(), options); err == nil || !strings.Contains(err.Error(), "serve.tokens") {
@@ -86,7 +86,7 @@ func TestOpenAddressIsRefusedWithoutTokens(t *testing.T) {
 }
 
 func TestBadServeKeys(t *testing.T) {
-	r := newRig(t, "")
+	r := newFixture(t, "")
 	for keys, why := range map[string]string{
 		"listen: ':8737'":                 "needs serve.tokens",
 		"listen: 8737":                    "not HOST:PORT",
@@ -104,7 +104,7 @@ func TestBadServeKeys(t *testing.T) {
 }
 
 func TestBadRequestsChangeNothing(t *testing.T) {
-	s := newRig(t, storeA+withToken).start("one")
+	s := newFixture(t, storeA+withToken).start("one")
 	for fields, why := range map[string]string{
 		`"macth": "1"`:        "unknown field",
 		`"match": ""`:         "cannot be read",
@@ -125,7 +125,8 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 	for _, path := range []string{"/runs?limit=0", "/audit?limit=1001", "/audit?before=x", "/holds?all=maybe"} {
 		s.call(http.StatusBadRequest, "GET /api/v1"+path, "")
 	}
-	if s.settle().wantFiles("a", everyFile); len(s.records(audit.Hold)) > 0 {
+	s.settle().wantFiles("a", everyFile)
+	if len(s.records(audit.Hold)) > 0 {
 		t.Error("a hold was placed")
 	}
 }

@@ -1,227 +1,126 @@
 package server
 
 import (
-	"cmp"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"mime"
 	"net/http"
-	"slices"
-	"strconv"
-	"time"
+	"strings"
 
-	"github.com/keeptil/keeptil/internal/engine"
-	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/state"
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/keeptil/keeptil/internal/policy"
 )
 
-const (
-	defaultLimit = 50
-	maxLimit     = 1000
-)
+const apiPrefix = "/api/v1"
 
-var (
-	limitParameter = parameter{"limit", "integer", "The most to return, from 1 to 1000. The default is 50"}
-	storeParameter = parameter{"store", "string", "Only those of this store"}
-)
+// addAPI adds the routes that huma serves. It reads their parameters and bodies, and describes them, from the handlers' types.
+func (s *Server) addAPI(mux *http.ServeMux) {
+	// huma's default config would add a page that loads from a CDN, and a $schema field to each reply.
+	config := huma.Config{OpenAPI: newDescription(), Formats: map[string]huma.Format{jsonType: {Marshal: writeJSON, Unmarshal: readJSON}}}
+	config.AllowAdditionalPropertiesByDefault = true // a later version may add fields to a reply
+	api := router{s, humago.New(mux, config)}
+	api.UseMiddleware(s.guardOperation)
 
-func (s *Server) operations() []operation {
-	approve := operation{
-		id: "approvePlan", method: http.MethodPost, path: "/plans/{id}/approve", summary: "Apply this very plan, past its limits and under its changed policy", status: http.StatusAccepted,
+	route(api, "GET /status", http.StatusOK, "getStatus", "The policy in force, and how each store stands", s.getStatus)
+	route(api, "GET /plans", http.StatusOK, "listPlans", "The plans that wait for approval", s.listPlans)
+	route(api, "GET /plans/{id}", http.StatusOK, "getPlan", "One plan that waits for approval", s.getPlan)
+	route(api, "POST /plans/{id}/approve", http.StatusAccepted, "approvePlan", "Apply this very plan, past its limits and under its changed policy", s.approvePlan)
+	route(api, "GET /runs", http.StatusOK, "listRuns", "The last runs, newest first", s.listRuns)
+	route(api, "GET /runs/{id}", http.StatusOK, "getRun", "One of the last 1000 runs", s.getRun)
+	route(api, "POST /runs", http.StatusAccepted, "requestRun", "Run a store now, within its limits", s.requestRun)
+	route(api, "GET /holds", http.StatusOK, "listHolds", "The holds in force", s.listHolds)
+	route(api, "POST /holds", http.StatusCreated, "addHold", "Place a hold, or extend one to another store or pattern", s.addHold)
+	route(api, "POST /holds/release", http.StatusOK, "releaseHold", "End a hold, on all its stores", s.releaseHold)
+	route(api, "GET /obligations", http.StatusOK, "getObligations", "The last verdicts", s.getObligations)
+	route(api, "GET /storage", http.StatusOK, "getStorage", "Bytes freed, what falls due, and bytes per table", s.getStorage)
+	route(api, "GET /audit", http.StatusOK, "searchAudit", "Audit records, newest first", s.searchAudit)
+	// This part of the page takes the same parameters as GET /audit.
+	huma.Register(api, huma.Operation{Method: http.MethodGet, Path: "/page/audit", Hidden: true}, s.auditPart)
+
+	allowNils(config.Components.Schemas)
+	mux.Handle("GET "+apiPrefix+"/openapi.json", s.guard(public, func(w http.ResponseWriter, _ *http.Request) error {
+		w.Header().Set("Content-Type", jsonType)
+		return writeJSON(w, api.OpenAPI())
+	}))
+}
+
+// router is the API of one server.
+type router struct {
+	server *Server
+	huma.API
+}
+
+// noInput is the input of a route with no parameters and no body.
+type noInput struct{}
+
+// byID is the input of a route with {id} in its path.
+type byID struct {
+	ID string `path:"id"`
+}
+
+// body is an input or an output that is one JSON value.
+type body[T any] struct{ Body T }
+
+// route adds one operation. The pattern is "METHOD /path", and status is that of a success.
+func route[In, Out any](api router, pattern string, status int, id, summary string, handle func(context.Context, *In) (Out, error)) {
+	method, path, _ := strings.Cut(pattern, " ")
+	operation := huma.Operation{
+		OperationID: id, Summary: summary, Method: method, Path: apiPrefix + path, DefaultStatus: status, Security: securityOf(method),
+		MaxBodyBytes: maxBodyBytes, BodyReadTimeout: sendTimeout,
+		SkipValidateBody: true, // readJSON and the handlers check it
 	}
-	return []operation{
-		get(s, "getStatus", "/status", "The policy in force, and how each store stands", func(_ call, v *view) (status, error) { return v.status(), nil }),
-		get(s, "listPlans", "/plans", "The plans that wait for approval", func(_ call, v *view) (planList, error) { return planList{v.waiting()}, nil }),
-		get(s, "getPlan", "/plans/{id}", "One plan that waits for approval", getPlan),
-		answering(approve, viewing(s, s.approve)),
-		get(s, "listRuns", "/runs", "The last runs, newest first", listRuns, storeParameter, limitParameter),
-		get(s, "getRun", "/runs/{id}", "One of the last 1000 runs", getRun),
-		post("requestRun", "/runs", "Run a store now, within its limits", http.StatusAccepted, s.requestRun),
-		get(s, "listHolds", "/holds", "The holds in force", s.listHolds, parameter{"all", "boolean", "Released holds too"}),
-		post("addHold", "/holds", "Place a hold, or extend one to another store or pattern", http.StatusCreated, s.addHold),
-		post("releaseHold", "/holds/release", "End a hold, on all its stores", http.StatusOK, s.releaseHold),
-		get(s, "getObligations", "/obligations", "The last verdicts", func(_ call, v *view) (proof, error) { return v.proof(), nil }),
-		get(s, "getStorage", "/storage", "Bytes freed, what falls due, and bytes per table", func(_ call, v *view) (storage, error) { return v.storage(), nil }),
-		get(s, "searchAudit", "/audit", "Audit records, newest first", s.searchAudit,
-			parameter{"q", "string", "Words that must all be in the record, in any letter case"}, storeParameter,
-			parameter{"type", "string", "Only records of this type"}, parameter{"run", "string", "Only those of this run"},
-			parameter{"before", "integer", "Only records numbered below this: the `next` of the page before"}, limitParameter),
-	}
-}
-
-// number reads a query parameter.
-func (c call) number(name string, usual, least, most int64) (int64, error) {
-	text := c.URL.Query().Get(name)
-	if text == "" {
-		return usual, nil
-	}
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < least || n > most {
-		return 0, retention.Usagef("%s must be a whole number from %d to %d", name, least, most)
-	}
-	return n, nil
-}
-
-type status struct {
-	Time   time.Time     `json:"time"`
-	Policy policyStatus  `json:"policy"`
-	Stores []storeStatus `json:"stores"`
-}
-
-type policyStatus struct {
-	Hash   string    `json:"hash"`
-	Loaded time.Time `json:"loaded"`
-	// Rejected says why the file, as it is now, is not in force.
-	Rejected string `json:"rejected,omitempty"`
-}
-
-type storeStatus struct {
-	Name     string `json:"name"`
-	Kind     string `json:"kind"`
-	Location string `json:"location"`
-	Schedule string `json:"schedule,omitempty"`
-	// Status and Ended are of the last run, whoever started it. Error and Report are only known of the scheduler's.
-	Status      engine.Status  `json:"status,omitempty"`
-	Error       string         `json:"error,omitempty"`
-	Ended       time.Time      `json:"last_run,omitzero"`
-	Report      *engine.Report `json:"report,omitempty"`
-	LastSuccess time.Time      `json:"last_success,omitzero"`
-	NextRun     time.Time      `json:"next_run,omitzero"`
-	Running     *request       `json:"running,omitempty"`
-	Requested   *request       `json:"requested,omitempty"`
-	Archiving   *copyOutcome   `json:"archiving,omitempty"`
-}
-
-func (v *view) status() status {
-	result := status{Time: v.now, Policy: policyStatus{Hash: v.policy.Hash, Loaded: v.policy.at.UTC(), Rejected: v.policy.rejected}}
-	for _, store := range v.policy.Stores {
-		h := v.stores[store.Name]
-		last, _ := lastRuns.get(v, store.Name)
-		one := storeStatus{
-			Name: store.Name, Kind: store.Kind, Location: store.Config.Location(), Schedule: store.Schedule.String(),
-			Status: h.status, Ended: h.ended, Report: last.Report, LastSuccess: h.succeeded, NextRun: v.nextRun(store),
-			Running: running.find(v, store.Name), Requested: requests.find(v, store.Name), Archiving: copies.find(v, store.Name),
+	huma.Register(api.API, operation, func(ctx context.Context, in *In) (*body[Out], error) {
+		out, err := handle(ctx, in)
+		if err != nil {
+			return nil, api.server.replyFor(err)
 		}
-		// A run that could not begin is on the board alone.
-		if neverBegan := last.Report == nil && h.successSeq <= last.AuditSize; last.Status == engine.Failed && (h.status == engine.Failed || neverBegan) {
-			one.Status, one.Error = engine.Failed, last.Error
-		}
-		if one.Running != nil && one.Running.At.Before(h.slot) { // its copy died
-			one.Running = nil
-		}
-		if one.Archiving != nil && (one.Archiving.Needless || len(store.Archives) == 0) {
-			one.Archiving = nil
-		}
-		result.Stores = append(result.Stores, one)
+		return &body[Out]{out}, nil
+	})
+}
+
+// guardOperation runs before huma reads anything of a request. Every method but GET needs a write token.
+func (s *Server) guardOperation(ctx huma.Context, next func(huma.Context)) {
+	needs := policy.Write
+	if ctx.Operation().Method == http.MethodGet {
+		needs = policy.Read
 	}
-	return result
-}
-
-type planList struct {
-	Plans []planSummary `json:"plans"`
-}
-
-func getPlan(c call, v *view) (planSummary, error) {
-	for _, plan := range v.waiting() {
-		if plan.ID == c.PathValue("id") {
-			return plan, nil
+	r, w := humago.Unwrap(ctx)
+	s.guard(needs, func(_ http.ResponseWriter, r *http.Request) error {
+		if ctx.Operation().RequestBody != nil {
+			mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+			if mediaType != jsonType {
+				return refuse(http.StatusUnsupportedMediaType, "the body must be sent as %s", jsonType)
+			}
+			r.Header.Set("Content-Type", jsonType) // huma does not know every valid spelling
 		}
-	}
-	return planSummary{}, refuse(http.StatusNotFound, "plan %q does not wait for approval; it may have been applied, replaced by a newer one, or withdrawn because its store's settings changed", c.PathValue("id"))
+		next(huma.WithContext(ctx, r.Context()))
+		return nil
+	}).ServeHTTP(w, r)
 }
 
-func (s *Server) approve(c call, v *view) (request, error) {
-	plan, err := getPlan(c, v)
+// readJSON refuses an unknown field: a misspelt one would change what a hold covers.
+func readJSON(text []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return err
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return errors.New("there is more than one value")
+	}
+	return nil
+}
+
+func writeJSON(to io.Writer, value any) error {
+	text, err := json.Marshal(value)
 	if err != nil {
-		return request{}, err
-	} else if plan.Approval != nil {
-		return *plan.Approval, nil
+		return err
 	}
-	return s.ask(c, approvals, request{Store: plan.Store, Plan: plan.ID})
-}
-
-func (s *Server) ask(c call, on topic[request], asked request) (request, error) {
-	defer s.nudge()
-	asked.By, asked.At = c.actor(), s.now()
-	s.Log.Info("a run is asked for", "store", asked.Store, "plan", asked.Plan, "by", asked.By)
-	return asked, s.post(c.Context(), on.set(asked.Store, asked))
-}
-
-type runRequest struct {
-	Store string `json:"store"`
-}
-
-func (s *Server) requestRun(c call, in runRequest) (request, error) {
-	if _, err := s.current.Load().Select(in.Store); err != nil {
-		return request{}, err
-	}
-	return s.ask(c, requests, request{Store: in.Store})
-}
-
-type runList struct {
-	Runs []run `json:"runs"`
-}
-
-func listRuns(c call, v *view) (runList, error) {
-	limit, err := c.number("limit", defaultLimit, 1, maxLimit)
-	list, store := runList{Runs: []run{}}, c.URL.Query().Get("store")
-	for _, r := range slices.Backward(v.runs) {
-		if int64(len(list.Runs)) < limit && (store == "" || r.Stores[store] != "") {
-			list.Runs = append(list.Runs, r)
-		}
-	}
-	return list, err
-}
-
-func getRun(c call, v *view) (run, error) {
-	if found := v.find(c.PathValue("id")); found != nil {
-		return *found, nil
-	}
-	return run{}, refuse(http.StatusNotFound, "none of the last %d runs is %q; the audit log has all", keptRuns, c.PathValue("id"))
-}
-
-type holdList struct {
-	Holds []state.Hold `json:"holds"`
-}
-
-func (s *Server) listHolds(c call, _ *view) (holdList, error) {
-	all, err := strconv.ParseBool(cmp.Or(c.URL.Query().Get("all"), "false"))
-	if err != nil {
-		return holdList{}, retention.Usagef("all must be true or false")
-	}
-	holds, err := s.engine().Holds(c.Context())
-	return holdList{slices.DeleteFunc(append([]state.Hold{}, holds...), func(h state.Hold) bool { return !all && !h.Active() })}, err
-}
-
-// freedDays is how far back the days are listed.
-const freedDays = 90
-
-type storage struct {
-	// FreedBytes is of all time. It leaves out items whose size was not known.
-	FreedBytes int64      `json:"freed_bytes"`
-	Freed      []freedDay `json:"freed"`
-	Forecasts  []forecast `json:"forecasts"`
-	Tables     []measure  `json:"tables"`
-}
-
-type freedDay struct {
-	Day   time.Time `json:"day"`
-	Bytes int64     `json:"bytes"`
-}
-
-func (v *view) storage() storage {
-	result := storage{Forecasts: []forecast{}, Tables: []measure{}}
-	for _, bytes := range v.freed {
-		result.FreedBytes += bytes
-	}
-	for ago := freedDays - 1; ago >= 0; ago-- {
-		day := v.now.Truncate(retention.Day).AddDate(0, 0, -ago)
-		result.Freed = append(result.Freed, freedDay{day, v.freed[day]})
-	}
-	for _, store := range v.policy.Stores {
-		if f, found := forecasts.get(v, store.Name); found {
-			result.Forecasts = append(result.Forecasts, f)
-		}
-		if m, found := measures.get(v, store.Name); found {
-			result.Tables = append(result.Tables, m)
-		}
-	}
-	return result
+	_, _ = to.Write(append(text, '\n')) // a caller who has left cannot be told
+	return nil
 }

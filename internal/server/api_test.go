@@ -1,110 +1,93 @@
 package server
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
-	"math"
 	"net/http"
+	"net/url"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
-type described struct {
-	Paths map[string]map[string]struct {
-		RequestBody describedBody
-		Responses   map[string]describedBody
-	}
-	Components struct{ Schemas schemas }
+// description is the part of the OpenAPI description that lists the routes.
+type description struct {
+	Paths map[string]map[string]json.RawMessage
 }
 
-type describedBody struct {
-	Content map[string]struct{ Schema *schema }
+// routes lists the described routes, such as "GET /api/v1/status".
+func (i instance) routes() []string {
+	var routes []string
+	text := i.call(http.StatusOK, "GET /api/v1/openapi.json", "")
+	for path, methods := range decoded[description](i.fixture, text).Paths {
+		for method := range methods {
+			routes = append(routes, strings.ToUpper(method)+" "+path)
+		}
+	}
+	return routes
 }
 
-// misfit is stricter than JSON Schema: a field that is not described is a fault too.
-func (named schemas) misfit(s *schema, value any) error {
-	if s == nil {
-		return fmt.Errorf("%v is not described", value)
-	} else if s.Ref != "" {
-		return named.misfit(named[strings.TrimPrefix(s.Ref, schemaPath)], value)
-	} else if s.AnyOf != nil && named.misfit(s.AnyOf[1], value) != nil {
-		return named.misfit(s.AnyOf[0], value)
-	} else if s.Type == "" {
-		return nil
+// forbidOtherFields makes a schema stricter than it is served: a field that is not described is a fault too.
+func forbidOtherFields(node any) {
+	fields, _ := node.(map[string]any)
+	if fields["additionalProperties"] == true {
+		fields["additionalProperties"] = false
 	}
-	kind := "null"
-	switch v := value.(type) {
-	case bool:
-		kind = "boolean"
-	case string:
-		kind = "string"
-	case float64:
-		if kind = "number"; s.Type == "integer" && v == math.Trunc(v) {
-			kind = s.Type
-		}
-	case []any:
-		kind = "array"
-		for _, item := range v {
-			if err := named.misfit(s.Items, item); err != nil {
-				return err
-			}
-		}
-	case map[string]any:
-		kind = "object"
-		for key, field := range v {
-			of := s.Values
-			if of == nil {
-				of = s.Properties[key]
-			}
-			if err := named.misfit(of, field); err != nil {
-				return fmt.Errorf("%s: %w", key, err)
-			}
-		}
-		for _, key := range s.Required {
-			if _, found := v[key]; !found {
-				return fmt.Errorf("%s is missing", key)
-			}
-		}
+	for _, child := range fields {
+		forbidOtherFields(child)
 	}
-	if kind != s.Type {
-		return fmt.Errorf("%v is %s, not %s", value, kind, s.Type)
+}
+
+// schemaChecker returns a function that checks a JSON text against one body of one route in the description.
+func (i instance) schemaChecker() func(method, path, body, text string) error {
+	document := decoded[any](i.fixture, i.get("/api/v1/openapi.json"))
+	forbidOtherFields(document)
+	compiler := jsonschema.NewCompiler()
+	i.must(compiler.AddResource("urn:api", document))
+	return func(method, path, body, text string) error {
+		path = url.PathEscape(strings.ReplaceAll(apiPrefix+path, "/", "~1"))
+		schema, err := compiler.Compile("urn:api#/paths/" + path + "/" + strings.ToLower(method) + "/" + body + "/content/application~1json/schema")
+		if err != nil {
+			return err
+		}
+		return schema.Validate(decoded[any](i.fixture, text))
 	}
-	return nil
 }
 
 // The routes are spelled out here, so one cannot be added, changed or dropped unnoticed.
 func TestEveryOperationKeepsToItsDescription(t *testing.T) {
-	s := newRig(t, hourly+withToken+promised+`stores:
+	s := newFixture(t, hourly+withToken+promised+`stores:
   a: {kind: folder, path: a, older_than: 30d, limits: {max_items: 2}}
   b: {kind: folder, path: b, older_than: 30d}
   c: {kind: folder, path: missing, older_than: 30d}`).start("one")
-	api := decoded[described](s.rig, s.get("/api/v1/openapi.json"))
+	fits := s.schemaChecker()
 	uncalled := map[string]bool{}
-	for path, methods := range api.Paths {
-		for method := range methods {
-			uncalled[strings.ToUpper(method)+" "+strings.TrimPrefix(path, apiPrefix)] = true
-		}
+	for _, route := range s.routes() {
+		uncalled[strings.Replace(route, apiPrefix, "", 1)] = true
 	}
 	check := func(status int, route, id, body string) {
 		t.Helper()
 		method, path, _ := strings.Cut(route, " ")
-		op := api.Paths[apiPrefix+path][strings.ToLower(method)]
 		answer := s.call(status, method+" "+apiPrefix+strings.Replace(path, "{id}", id, 1), body, "Authorization", "Bearer "+writeToken)
 		key := strconv.Itoa(status)
 		if status >= http.StatusBadRequest {
 			key = "default"
 		}
-		err := api.Components.Schemas.misfit(op.Responses[key].Content[jsonType].Schema, decoded[any](s.rig, answer))
+		err := fits(method, path, "responses/"+key, answer)
 		if body != "" && err == nil {
-			err = api.Components.Schemas.misfit(op.RequestBody.Content[jsonType].Schema, decoded[any](s.rig, body))
+			err = fits(method, path, "requestBody", body)
 		}
-		if delete(uncalled, route); err != nil {
+		delete(uncalled, route)
+		if err != nil {
 			t.Errorf("%s: %v in %s", route, err, answer)
 		}
 	}
@@ -133,25 +116,92 @@ func TestEveryOperationKeepsToItsDescription(t *testing.T) {
 	s.wantIn(s.get("/api/v1/holds?all=true"), `"released_by":"ann (API)"`, `"to":"2029-01-01T23:59:59.999999999Z"`)
 }
 
+func TestTheDescriptionAllowsWhatANilGives(t *testing.T) {
+	type sample struct {
+		*Stamp
+		Table  *Table         `json:"table"`
+		Counts map[string]int `json:"counts"`
+		Name   string         `json:"name"`
+	}
+	description := newDescription()
+	description.Components.Schemas.Schema(reflect.TypeFor[sample](), true, "")
+	allowNils(description.Components.Schemas)
+	f := &fixture{T: t}
+	text, err := json.Marshal(map[string]any{"components": description.Components})
+	f.must(err)
+	compiler := jsonschema.NewCompiler()
+	f.must(compiler.AddResource("urn:api", decoded[any](f, string(text))))
+	schema, err := compiler.Compile("urn:api#/components/schemas/Sample")
+	f.must(err)
+	text, err = json.Marshal(sample{})
+	f.must(err)
+	f.must(schema.Validate(decoded[any](f, string(text))))
+	if schema.Validate(decoded[any](f, `{"table": null, "counts": null}`)) == nil {
+		t.Error("the name is not required")
+	}
+}
+
+// The library's defaults would add fields, links, routes and other forms of error.
+func TestRepliesHaveOnlyTheDocumentedForm(t *testing.T) {
+	s := newFixture(t, storeA+withToken).start("one")
+	for _, c := range []struct {
+		status                         int
+		line, body, token, contentType string
+		reply                          string
+	}{
+		{http.StatusOK, "GET /api/v1/plans", "", writeToken, "", `{"plans":[]}`},
+		{http.StatusBadRequest, "GET /api/v1/runs?limit=0", "", writeToken, "", `{"error":"query.limit cannot be read: expected number \u003e= 1"}`},
+		{http.StatusBadRequest, "GET /page/audit?before=x", "", writeToken, "", `{"error":"query.before cannot be read: invalid integer"}`},
+		{http.StatusBadRequest, "POST /api/v1/runs", "", writeToken, jsonType, `{"error":"request body is required"}`},
+		{http.StatusBadRequest, "POST /api/v1/runs", `{"a":1}`, writeToken, "Application/JSON ; charset=utf-8", `{"error":"body cannot be read: json: unknown field \"a\""}`},
+		{http.StatusUnsupportedMediaType, "POST /api/v1/runs", `{"store":"a"}`, writeToken, "", `{"error":"the body must be sent as application/json"}`},
+		{http.StatusUnauthorized, "POST /api/v1/runs", "{", "wrong", jsonType, `{"error":"the token is not one of the policy's serve.tokens"}`},
+		{http.StatusNotFound, "GET /api/v1/runs/x", "", writeToken, "", `{"error":"none of the last 1000 runs is \"x\"; the audit log has all"}`},
+	} {
+		response := s.send(c.line, c.body, "Authorization", "Bearer "+c.token, "Content-Type", c.contentType, "Accept", "text/html")
+		if response.Code != c.status || response.Body.String() != c.reply+"\n" {
+			t.Errorf("%s gives %d %s", c.line, response.Code, response.Body)
+		}
+		want := http.Header{"Content-Type": {jsonType}}
+		for name, value := range securityHeaders {
+			want.Set(name, value)
+		}
+		if c.status == http.StatusUnauthorized {
+			want.Set("WWW-Authenticate", "Bearer")
+		}
+		if !reflect.DeepEqual(response.Header(), want) {
+			t.Errorf("%s has the headers %v", c.line, response.Header())
+		}
+	}
+	for _, path := range []string{"/docs", "/openapi.yaml", "/schemas/Status.json"} {
+		s.call(http.StatusNotFound, "GET "+path, "")
+	}
+	const request = `{"store":"a"}`
+	s.change(http.StatusAccepted, "/runs", request+strings.Repeat(" ", maxBodyBytes-len(request)))
+}
+
 func TestStorage(t *testing.T) {
 	const fileBytes = int64(len("2029-01-01T00:00:00Z payload"))
-	s := newRig(t, hourly+storeA).start("one").settle()
+	s := newFixture(t, hourly+storeA).start("one").settle()
 	s.putOld("a", "5")
-	got := decoded[storage](s.rig, s.after(24*time.Hour).get("/api/v1/storage"))
-	if days := got.Freed[freedDays-2:]; got.FreedBytes != 5*fileBytes || days[0] != (freedDay{newYear, 4 * fileBytes}) || days[1].Bytes != fileBytes {
+	got := decoded[storage](s.fixture, s.after(24*time.Hour).get("/api/v1/storage"))
+	days := got.Freed[freedDays-2:]
+	if got.FreedBytes != 5*fileBytes || days[0] != (freedDay{newYear, 4 * fileBytes}) || days[1].Bytes != fileBytes {
 		t.Errorf("%d bytes are freed, lately %v", got.FreedBytes, days)
 	}
 	// The young file is 11 days into its 30.
-	if within := fmt.Sprint(got.Forecasts[0].Rules[0].Within); within != "[{7 {0 0 false}} {30 {1 28 false}} {90 {1 28 false}}]" {
+	within := fmt.Sprint(got.Forecasts[0].Rules[0].Within)
+	if within != "[{7 {0 0 false}} {30 {1 28 false}} {90 {1 28 false}}]" {
 		t.Errorf("the forecast is %s", within)
 	}
-	if largest := got.Tables[0].Tables[0]; largest.Bytes != 5<<20 {
+	largest := got.Tables[0].Tables[0]
+	if largest.Bytes != 5<<20 {
 		t.Errorf("the first table is %v", largest)
 	}
 }
 
 func TestAuditSearchPages(t *testing.T) {
-	s := newRig(t, storeA).start("one")
+	s := newFixture(t, storeA).start("one")
 	log, err := audit.Open(t.Context(), s.s.Engine.State, "")
 	s.must(err)
 	s.must(s.s.Engine.State.Write(t.Context(), func(tx state.Tx) (err error) {
@@ -162,7 +212,7 @@ func TestAuditSearchPages(t *testing.T) {
 	}))
 	var found []int64
 	for before := ""; before != "0"; {
-		page := decoded[auditList](s.rig, s.get("/api/v1/audit?limit=4&q=proof+%3C%C3%A99%3E&before="+before))
+		page := decoded[auditList](s.fixture, s.get("/api/v1/audit?limit=4&q=proof+%3C%C3%A99%3E&before="+before))
 		for _, record := range page.Records {
 			found = append(found, record.Seq)
 		}

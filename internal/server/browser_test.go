@@ -15,9 +15,12 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
+// object is the parameters of a DevTools command.
+type object map[string]any
+
 // browser drives one tab of headless Chromium, over the DevTools protocol on a pipe.
 type browser struct {
-	*rig
+	*fixture
 	commands, replies *os.File
 	reader            *bufio.Reader
 	session           string
@@ -28,7 +31,7 @@ type browser struct {
 
 const browserPatience = 2 * time.Minute
 
-func (r *rig) openBrowser() *browser {
+func (r *fixture) openBrowser() *browser {
 	r.Helper()
 	program := testserver.Need(r.T, "chromium")
 	// Its helpers write there a little longer than it lives, which would fail t.TempDir's cleanup.
@@ -52,7 +55,7 @@ func (r *rig) openBrowser() *browser {
 		defer time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
 		_, _, _, _ = commands.Close(), replies.Close(), cmd.Wait(), os.RemoveAll(profile)
 	})
-	b := &browser{rig: r, commands: commands, replies: replies, reader: bufio.NewReader(replies)}
+	b := &browser{fixture: r, commands: commands, replies: replies, reader: bufio.NewReader(replies)}
 	target := decoded[struct{ TargetID string }](r, b.do("Target.createTarget", object{"url": "about:blank"}))
 	b.session = decoded[struct{ SessionID string }](r, b.do("Target.attachToTarget", object{"targetId": target.TargetID, "flatten": true})).SessionID
 	for _, domain := range []string{"Runtime", "Network", "Log"} {
@@ -86,7 +89,7 @@ func (b *browser) do(method string, params object) string {
 				Request struct{ URL string }
 				Entry   struct{ Source string }
 			}
-		}](b.rig, string(bytes.TrimSuffix(line, []byte{0})))
+		}](b.fixture, string(bytes.TrimSuffix(line, []byte{0})))
 		switch {
 		case got.Error != nil:
 			b.Fatalf("%s: %s", method, got.Error)
@@ -104,7 +107,7 @@ func (b *browser) do(method string, params object) string {
 func (b *browser) eval(script string) string {
 	b.Helper()
 	result := b.do("Runtime.evaluate", object{"expression": "String(" + script + ")"})
-	return decoded[struct{ Result struct{ Value string } }](b.rig, result).Result.Value
+	return decoded[struct{ Result struct{ Value string } }](b.fixture, result).Result.Value
 }
 
 func (b *browser) await(condition string) {
@@ -137,7 +140,8 @@ func (b *browser) press(key string) {
 func (b *browser) tabTo(selector string) *browser {
 	b.Helper()
 	for presses := 0; b.eval(fmt.Sprintf("document.activeElement.matches(%q)", selector)) != "true"; presses++ {
-		if b.press("Tab"); presses > 60 {
+		b.press("Tab")
+		if presses > 60 {
 			b.Fatalf("the keyboard cannot reach %s", selector)
 		}
 	}
@@ -156,8 +160,9 @@ func (b *browser) resize(width, height int) {
 // shoot saves a screenshot in the folder that KEEPTIL_SCREENSHOTS names, if it names one.
 func (b *browser) shoot(name string) {
 	b.Helper()
-	if dir := os.Getenv("KEEPTIL_SCREENSHOTS"); dir != "" {
-		shot := decoded[struct{ Data []byte }](b.rig, b.do("Page.captureScreenshot", object{"captureBeyondViewport": true}))
+	dir := os.Getenv("KEEPTIL_SCREENSHOTS")
+	if dir != "" {
+		shot := decoded[struct{ Data []byte }](b.fixture, b.do("Page.captureScreenshot", object{"captureBeyondViewport": true}))
 		b.must(os.WriteFile(filepath.Join(dir, name+".png"), shot.Data, 0o600))
 	}
 }

@@ -24,7 +24,7 @@ func (i instance) nextRunUnder(policy string) instance {
 }
 
 func TestMistypedMongoDBPolicyDeletesNothing(t *testing.T) {
-	r, db := newRealRig(t), testserver.MongoDB(t)
+	r, db := newRealFixture(t), testserver.MongoDB(t)
 	chats := db.Collection("chats")
 	for i := range 20 {
 		_, err := chats.InsertMany(t.Context(), []bson.M{
@@ -65,7 +65,7 @@ func TestMistypedMongoDBPolicyDeletesNothing(t *testing.T) {
 }
 
 func TestShorterRedisWindowWaitsAndALongerOneDoesNot(t *testing.T) {
-	r, redis := newRealRig(t), testserver.Redis(t, "redis-server")
+	r, redis := newRealFixture(t), testserver.Redis(t, "redis-server")
 	policy := func(ttl string) string {
 		return fmt.Sprintf("stores: {memory: {kind: redis, url: %q, keys: [{match: 'run_*', ttl: %s}]}}\n", redis.URL(), ttl)
 	}
@@ -89,7 +89,7 @@ func TestShorterRedisWindowWaitsAndALongerOneDoesNot(t *testing.T) {
 }
 
 func TestLowerStreamLimitWaitsAndAHigherOneDoesNot(t *testing.T) {
-	r, server := newRealRig(t), testserver.NATS(t, "")
+	r, server := newRealFixture(t), testserver.NATS(t, "")
 	conn, err := nats.Connect(server.ClientURL())
 	r.must(err)
 	t.Cleanup(conn.Close)

@@ -18,7 +18,7 @@ func keeping(keys string) string {
 	return hourly + "stores: {a: {kind: folder, path: a, " + keys + "}}\n"
 }
 
-func (r *rig) applyByHand() {
+func (r *fixture) applyByHand() {
 	r.Helper()
 	byHand := r.options("by hand").Engine
 	_, err := byHand.Apply(r.Context(), engine.ApplyRequest{Command: audit.ApplyCommand, Stores: byHand.Policy.Stores})
@@ -31,7 +31,7 @@ func (i instance) wantNoPlan() {
 }
 
 func TestChangedPolicyThatDeletesMoreWaitsForApproval(t *testing.T) {
-	onEachState(t, keeping("older_than: 2y")+withHook, func(r *rig) {
+	onEachState(t, keeping("older_than: 2y")+withHook, func(r *fixture) {
 		one := r.start("one").settle()
 		text, err := os.ReadFile(r.path("keeptil.yaml"))
 		r.must(err)
@@ -68,7 +68,7 @@ func TestEachKindOfChangeThatDeletesMoreWaits(t *testing.T) {
 	} {
 		for _, how := range []string{"reload", "restart"} {
 			t.Run(name+" at a "+how, func(t *testing.T) {
-				s := newRig(t, c.before).start("one").settle()
+				s := newFixture(t, c.before).start("one").settle()
 				if how == "reload" {
 					s.reload(c.after)
 				} else {
@@ -86,12 +86,12 @@ func TestEachKindOfChangeThatDeletesMoreWaits(t *testing.T) {
 func TestChangeToTheArchiveWaits(t *testing.T) {
 	archiving := keeping("older_than: 30d, archive: {to: cold}")
 	t.Run("a shorter keep", func(t *testing.T) {
-		s := newRig(t, archiving+"archives: {cold: {url: cold, keep: 1y}}\n").start("one").settle()
+		s := newFixture(t, archiving+"archives: {cold: {url: cold, keep: 1y}}\n").start("one").settle()
 		s.reload(archiving + "archives: {cold: {url: cold, keep: 1d}}\n")
 		s.wantIn(s.after(2 * retention.Day).pending().OverLimit[0], "(archives.cold.keep), and 2 items are due")
 	})
 	t.Run("no archive", func(t *testing.T) {
-		s := newRig(t, archiving+"archives: {cold: {url: cold}}\n").start("one").settle()
+		s := newFixture(t, archiving+"archives: {cold: {url: cold}}\n").start("one").settle()
 		s.putOld("a", "later")
 		s.reload(keeping("older_than: 30d"))
 		s.wantIn(s.after(time.Hour).pending().OverLimit[0], "1 items are due")
@@ -100,7 +100,7 @@ func TestChangeToTheArchiveWaits(t *testing.T) {
 }
 
 func TestChangeWithNothingDueYetWaitsWhenSomethingIs(t *testing.T) {
-	s := newRig(t, keeping("older_than: 30d")).start("one").settle()
+	s := newFixture(t, keeping("older_than: 30d")).start("one").settle()
 	s.reload(keeping("older_than: 12d"))
 	s.putOld("a", "later")
 	s.after(time.Hour).wantFiles("a", "young")
@@ -110,7 +110,7 @@ func TestChangeWithNothingDueYetWaitsWhenSomethingIs(t *testing.T) {
 }
 
 func TestChangeIsAlsoHeldAgainstThePolicyLastApplied(t *testing.T) {
-	s := newRig(t, keeping("older_than: 30d")).start("one").settle()
+	s := newFixture(t, keeping("older_than: 30d")).start("one").settle()
 	s.reload(keeping("older_than: 2y, batch_size: 5"))
 	s.putOld("a", "later")
 	s.after(time.Hour).reload(keeping("older_than: 30d"))
@@ -127,7 +127,7 @@ func TestChangeThatDeletesNoMoreGoesAhead(t *testing.T) {
 		"another name":     hourly + "stores: {renamed: {kind: folder, path: a, older_than: 30d, batch_size: 5, password: first-secret}}\n",
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newRig(t, keeping("older_than: 30d, password: first-secret")).start("one").settle()
+			s := newFixture(t, keeping("older_than: 30d, password: first-secret")).start("one").settle()
 			s.putOld("a", "later")
 			s.reload(after)
 			s.after(time.Hour).wantFiles("a", "young")
@@ -143,7 +143,7 @@ func TestChangeThatDeletesNoMoreGoesAhead(t *testing.T) {
 }
 
 func TestApplyByHandApprovesTheChange(t *testing.T) {
-	s := newRig(t, keeping("older_than: 2y")).start("one").settle()
+	s := newFixture(t, keeping("older_than: 2y")).start("one").settle()
 	s.reload(keeping("older_than: 30d"))
 	s.after(time.Hour).pending()
 	s.applyByHand()
@@ -153,13 +153,13 @@ func TestApplyByHandApprovesTheChange(t *testing.T) {
 }
 
 func TestApprovalOfChangesCanBeTurnedOff(t *testing.T) {
-	s := newRig(t, keeping("older_than: 2y")).start("one").settle()
+	s := newFixture(t, keeping("older_than: 2y")).start("one").settle()
 	s.reload(keeping("older_than: 30d") + "serve: {approve_changes: false}\n")
 	s.after(time.Hour).wantFiles("a", "young")
 }
 
 func TestSavingGoesOnWhileAChangeWaits(t *testing.T) {
-	s := newRig(t, keeping("older_than: 2y, saves: true")).start("one").settle()
+	s := newFixture(t, keeping("older_than: 2y, saves: true")).start("one").settle()
 	s.reload(keeping("older_than: 2d, saves: true"))
 	s.putOld("a", "later")
 	s.after(time.Hour).pending()
@@ -175,7 +175,7 @@ func TestSavingGoesOnWhileAChangeWaits(t *testing.T) {
 func TestStateWithoutBaselinesGoesByTheAuditLog(t *testing.T) {
 	for window, left := range map[string]string{"30d": "young", "2d": "later young"} {
 		t.Run(window, func(t *testing.T) {
-			r := newRig(t, keeping("older_than: 2y"))
+			r := newFixture(t, keeping("older_than: 2y"))
 			r.applyByHand()
 			r.policy(keeping("older_than: 30d"))
 			r.applyByHand()

@@ -18,7 +18,7 @@ func TestASecondCopyTakesOverOnPostgres(t *testing.T) {
 		"paused": `UPDATE keeptil.leases SET expires_at = 0`,
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, database := newRig(t, ""), testserver.Postgres(t)
+			r, database := newFixture(t, ""), testserver.Postgres(t)
 			r.policy(fmt.Sprintf("state: %q\n", database.URL()) + hourly + storeA)
 			one, two := r.start("one"), r.start("two")
 			one.s.Engine.Margins.Lease = time.Hour
@@ -37,7 +37,8 @@ func TestASecondCopyTakesOverOnPostgres(t *testing.T) {
 			resume()
 			one.s.jobs.Wait()
 			r.wantFiles("a", "4 young") // it had recorded the batch of the first three, and no other
-			if intents := two.records(audit.Intent); len(intents) != 3 {
+			intents := two.records(audit.Intent)
+			if len(intents) != 3 {
 				t.Errorf("the intents are %v", intents)
 			}
 			db := two.s.Engine.State

@@ -15,8 +15,28 @@ import (
 	"github.com/keeptil/keeptil/internal/state"
 )
 
+type holdQuery struct {
+	All bool `query:"all" doc:"Released holds too"`
+}
+
+type holdList struct {
+	Holds []state.Hold `json:"holds"`
+}
+
+func (s *Server) listHolds(ctx context.Context, query *holdQuery) (holdList, error) {
+	list := holdList{Holds: []state.Hold{}}
+	holds, err := s.engine().Holds(ctx)
+	for _, hold := range holds {
+		if query.All || hold.Active() {
+			list.Holds = append(list.Holds, hold)
+		}
+	}
+	return list, err
+}
+
 // newHold has the flags of `keeptil hold add`.
 type newHold struct {
+	_      struct{}        `additionalProperties:"false"`
 	Name   string          `json:"name"`
 	Store  string          `json:"store"`
 	Reason string          `json:"reason"`
@@ -52,11 +72,12 @@ func (in newHold) hold(owner string) (hold retention.Hold, err error) {
 	return hold, cmp.Or(legalhold.CheckName(in.Name), checkReason(in.Reason))
 }
 
-func (s *Server) addHold(c call, in newHold) (*legalhold.Report, error) {
-	defer s.nudge()
+func (s *Server) addHold(ctx context.Context, posted *body[newHold]) (*legalhold.Report, error) {
+	in := posted.Body
+	defer s.wakeScheduler()
 	e := s.engine()
-	e.Actor = c.actor()
-	hold, err := in.hold(c.token.Name)
+	e.Actor = actorOf(ctx)
+	hold, err := in.hold(callerOf(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -64,17 +85,18 @@ func (s *Server) addHold(c call, in newHold) (*legalhold.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	report, err := legalhold.Add(c.Context(), &e.Env, stores[0], hold)
+	report, err := legalhold.Add(ctx, &e.Env, stores[0], hold)
 	if report != nil && err != nil {
-		return nil, refuse(http.StatusConflict, "%w", err)
-	} else if _, usage := errors.AsType[retention.UsageError](err); err != nil && !usage {
-		return nil, refuse(http.StatusBadGateway, "the hold was not placed: %w", err)
+		return nil, refuse(http.StatusConflict, "%v", err)
+	}
+	if _, usage := errors.AsType[retention.UsageError](err); err != nil && !usage {
+		return nil, refuse(http.StatusBadGateway, "the hold was not placed: %v", err)
 	}
 	return report, err
 }
 
-// holdsJob tells a store of the holds that were placed while it was down. Its next run may be a day away,
-// and its server expires held data until then. A hold that is just being placed is left to whoever places it.
+// holdsJob tells a store of the holds that were placed while it was down. It cannot wait for the next run, since the
+// store's server goes on expiring held data until then. It skips a very new hold, which is still being placed.
 func (s *Server) holdsJob(store policy.Store) job {
 	return job{"serve holds " + store.Name, func(v *view) work {
 		left := slices.ContainsFunc(v.unresolved[store.Name], func(h state.Hold) bool { return v.now.Sub(h.PlacedAt) >= pauseAfterError })
@@ -87,16 +109,18 @@ func (s *Server) holdsJob(store policy.Store) job {
 
 // release has the name in the body, since a path cannot carry every name.
 type release struct {
-	Name   string `json:"name"`
-	Reason string `json:"reason"`
+	_      struct{} `additionalProperties:"false"`
+	Name   string   `json:"name"`
+	Reason string   `json:"reason"`
 }
 
-func (s *Server) releaseHold(c call, in release) (*legalhold.Report, error) {
-	defer s.nudge()
+func (s *Server) releaseHold(ctx context.Context, posted *body[release]) (*legalhold.Report, error) {
+	in := posted.Body
+	defer s.wakeScheduler()
 	if err := checkReason(in.Reason); err != nil {
 		return nil, err
 	}
 	e := s.engine()
-	e.Actor = c.actor()
-	return legalhold.Release(c.Context(), &e.Env, in.Name, in.Reason)
+	e.Actor = actorOf(ctx)
+	return legalhold.Release(ctx, &e.Env, in.Name, in.Reason)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestHoldReachesItsStoreOnceThatIsBack(t *testing.T) {
-	s := newRig(t, storeA+withToken).start("one").settle()
+	s := newFixture(t, storeA+withToken).start("one").settle()
 	s.must(os.Rename(s.path("a"), s.path("away")))
 	s.wantIn(s.change(http.StatusConflict, "/holds", `{"name": "case", "store": "a", "reason": "a dispute"}`), "is recorded and binds keeptil")
 	s.wantIn(s.after(time.Minute).get("/api/v1/holds"), `"unresolved"`)

@@ -36,20 +36,26 @@ func (m metrics) counter(name, help string, labels ...string) setter {
 	return func(value float64, labels ...string) { vector.WithLabelValues(labels...).Add(max(value, 0)) }
 }
 
-func flag(set bool) float64 { return map[bool]float64{true: 1}[set] }
+func flag(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
+}
 
 func timestamp(t time.Time) float64 { return float64(max(t.Unix(), 0)) }
 
-func (s *Server) serveMetrics(w http.ResponseWriter, c call) error {
-	v, err := s.look(c.Context())
+func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) error {
+	v, err := s.readView(r.Context())
 	if err != nil {
 		return err
 	}
-	holds, err := s.engine().Holds(c.Context())
+	holds, err := s.engine().Holds(r.Context())
 	if err != nil {
 		return err
 	}
-	m, stores := metrics{prometheus.NewRegistry()}, v.status().Stores
+	m := metrics{prometheus.NewRegistry()}
+	stores := v.status().Stores
 	m.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.stores(v, stores, holds)
 	m.rules(v, stores)
@@ -58,7 +64,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, c call) error {
 	m.gauge("policy_rejected", "1 while the policy file is bad, and an older policy is in force.")(flag(v.policy.rejected != ""))
 	m.gauge("webhook_queued", "Messages that wait to be sent.")(float64(len(outbox.all(v))))
 	m.counter("webhook_dropped_total", "Messages that this process gave up on.")(float64(s.dropped.Load()))
-	promhttp.HandlerFor(m, promhttp.HandlerOpts{}).ServeHTTP(w, c.Request)
+	promhttp.HandlerFor(m, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 	return nil
 }
 
@@ -187,7 +193,8 @@ func (m metrics) obligations(v *view) {
 			if f.Observation == nil {
 				continue
 			}
-			if overdue(float64(f.Observation.OverdueItems()), o.Name, f.Rule); len(f.Observation.Overdue) > 0 {
+			overdue(float64(f.Observation.OverdueItems()), o.Name, f.Rule)
+			if len(f.Observation.Overdue) > 0 {
 				oldest(timestamp(f.Observation.Overdue[0].Time), o.Name, f.Rule)
 			}
 		}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"context"
 	"embed"
 	"encoding/json"
 	"fmt"
@@ -27,7 +28,7 @@ var web embed.FS
 var parts = template.Must(template.New("").Funcs(template.FuncMap{
 	"text": retention.Printable, "number": humanize.Comma, "size": size, "when": when, "share": share, "length": obligation.Length,
 	"day": func(t time.Time) string { return t.UTC().Format("2 Jan") },
-	// An attribute does not keep every character, and JSON does.
+	// The script needs some names exactly. HTML changes some characters in an attribute, so they go in as JSON.
 	"exactly": func(text string) (string, error) {
 		quoted, err := json.Marshal(text)
 		return string(quoted), err
@@ -43,7 +44,7 @@ func when(t time.Time) string {
 	return t.UTC().Format("2006-01-02 15:04")
 }
 
-// share is the length of a bar. One for anything at all can be seen.
+// share is the length of a bar. Any part above zero gets enough to be seen.
 func share(part, whole int64) string {
 	if part <= 0 {
 		return "0"
@@ -51,8 +52,8 @@ func share(part, whole int64) string {
 	return fmt.Sprintf("%.1f%%", max(float64(part)*100/float64(max(whole, part)), 1.5))
 }
 
-func serveFile(name string) func(http.ResponseWriter, call) error {
-	return func(w http.ResponseWriter, _ call) error {
+func serveFile(name string) handler {
+	return func(w http.ResponseWriter, _ *http.Request) error {
 		body, err := web.ReadFile("web/" + name)
 		if err != nil {
 			return err
@@ -61,12 +62,10 @@ func serveFile(name string) func(http.ResponseWriter, call) error {
 	}
 }
 
-func render[T any](w http.ResponseWriter, name string, data T) error {
+func render[T any](name string, data T) ([]byte, error) {
 	var html bytes.Buffer
-	if err := parts.ExecuteTemplate(&html, name, data); err != nil {
-		return err
-	}
-	return write(w, "text/html; charset=utf-8", html.Bytes())
+	err := parts.ExecuteTemplate(&html, name, data)
+	return html.Bytes(), err
 }
 
 // chartDays is how many days the chart of freed bytes shows.
@@ -99,17 +98,18 @@ type column struct {
 	X int
 }
 
-func (s *Server) serveOverview(w http.ResponseWriter, c call) error {
-	v, err := s.look(c.Context())
+func (s *Server) serveOverview(w http.ResponseWriter, r *http.Request) error {
+	v, err := s.readView(r.Context())
 	if err != nil {
 		return err
 	}
-	holds, err := s.listHolds(c, v)
+	holds, err := s.listHolds(r.Context(), &holdQuery{})
 	if err != nil {
 		return err
 	}
 	o := overview{Status: v.status(), Plans: v.waiting(), Proof: v.proof(), Storage: v.storage(), Holds: holds.Holds, Stated: len(v.policy.Obligations), Horizons: horizons}
-	if report := o.Proof.Report; report != nil {
+	report := o.Proof.Report
+	if report != nil {
 		slices.SortStableFunc(report.Obligations, func(a, b obligation.Result) int {
 			return slices.Index(obligation.Verdicts, b.Verdict) - slices.Index(obligation.Verdicts, a.Verdict)
 		})
@@ -122,7 +122,9 @@ func (s *Server) serveOverview(w http.ResponseWriter, c call) error {
 	days := o.Storage.Freed[freedDays-chartDays:]
 	o.Chart = chart{First: days[0].Day, Last: days[chartDays-1].Day}
 	for i, day := range days {
-		o.Chart.Columns, o.Chart.Top, o.Chart.Sum = append(o.Chart.Columns, column{day, i * 10}), max(o.Chart.Top, day.Bytes), o.Chart.Sum+day.Bytes
+		o.Chart.Columns = append(o.Chart.Columns, column{day, i * 10})
+		o.Chart.Top = max(o.Chart.Top, day.Bytes)
+		o.Chart.Sum += day.Bytes
 	}
 	for _, f := range o.Storage.Forecasts {
 		for _, rule := range f.Rules {
@@ -133,16 +135,30 @@ func (s *Server) serveOverview(w http.ResponseWriter, c call) error {
 			}
 		}
 	}
-	return render(w, "overview", o)
+	html, err := render("overview", o)
+	if err != nil {
+		return err
+	}
+	return write(w, htmlType, html)
 }
 
 // Furthest is all that falls due by the last horizon.
 func (r ruleForecast) Furthest() retention.Tally { return r.Within[len(r.Within)-1].Due }
 
-func (s *Server) serveAudit(w http.ResponseWriter, c call) error {
-	found, err := viewing(s, s.searchAudit)(c)
+// htmlReply is a huma output that is sent as it is.
+type htmlReply struct {
+	ContentType string `header:"Content-Type"`
+	Body        []byte
+}
+
+func (s *Server) auditPart(ctx context.Context, query *auditQuery) (*htmlReply, error) {
+	found, err := s.searchAudit(ctx, query)
 	if err != nil {
-		return err
+		return nil, s.replyFor(err)
 	}
-	return render(w, "audit", found)
+	html, err := render("audit", found)
+	if err != nil {
+		return nil, s.replyFor(err)
+	}
+	return &htmlReply{htmlType, html}, nil
 }

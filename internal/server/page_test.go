@@ -14,7 +14,7 @@ const markup = `<img src=x onerror="document.title='ran'"><u>'"&amp;`
 func TestPageByKeyboard(t *testing.T) {
 	for name, width := range map[string]int{"desktop": 1280, "phone": 360} {
 		t.Run(name, func(t *testing.T) {
-			s := newRig(t, hourly+promised+"serve: {tokens: ["+annWrites+", "+bobReads+"]}\n"+`stores:
+			s := newFixture(t, hourly+promised+"serve: {tokens: ["+annWrites+", "+bobReads+"]}\n"+`stores:
   a: {kind: folder, path: a, older_than: 30d, limits: {max_items: 2}}
   b: {kind: folder, path: b, older_than: 30d}`).start("one")
 			s.putOld("a", markup, strings.Repeat("long", 60))

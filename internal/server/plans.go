@@ -21,7 +21,7 @@ const (
 
 // pendingPlan is a plan that a limit, or a change of policy, stopped. A store has at most one, and the state keeps its items.
 type pendingPlan struct {
-	stamp
+	Stamp
 	Plan planSummary `json:"plan"`
 	// Terms is the digest of what the policy said about its store. Version 1 of the state has plans without one.
 	Terms string `json:"terms,omitempty"`
@@ -37,7 +37,7 @@ func termsOf(p *policy.Policy, name string) string {
 }
 
 // fits reports whether a plan is still what this policy would make.
-func (l *loaded) fits(pending pendingPlan) bool {
+func (l *loadedPolicy) fits(pending pendingPlan) bool {
 	if pending.Terms == "" {
 		return pending.PolicyHash == l.Hash
 	}
@@ -66,9 +66,9 @@ type plannedItem struct {
 	Count int64        `json:"count"`
 }
 
-// withdraw takes a store's plan off the board, with any other changes, and then out of the state.
+// withdraw removes the entry of a store's plan, together with any other changes, and then drops the plan from the state.
 func (s *Server) withdraw(ctx context.Context, plan planSummary, others ...change) error {
-	if err := s.post(ctx, append([]change{plans.remove(plan.Store)}, others...)...); err != nil {
+	if err := s.save(ctx, append([]change{plans.remove(plan.Store)}, others...)...); err != nil {
 		return err
 	}
 	return s.Engine.State.DropPlan(context.WithoutCancel(ctx), plan.ID)
@@ -88,7 +88,8 @@ func (s *Server) summarise(ctx context.Context, stopped *engine.Report) (planSum
 	err = plan.Each(func(e engine.Entry) error {
 		if len(summary.Sample) == sampleItems {
 			return retention.ErrEnough
-		} else if e.Status == retention.Due && e.Rule.Action != retention.Archive {
+		}
+		if e.Status == retention.Due && e.Rule.Action != retention.Archive {
 			summary.Sample = append(summary.Sample, plannedItem{Rule: e.Rule.Rule, Scope: e.Scope, ID: e.ID, Time: e.Time, Count: e.Things()})
 		}
 		return nil
@@ -99,14 +100,14 @@ func (s *Server) summarise(ctx context.Context, stopped *engine.Report) (planSum
 	return summary, err
 }
 
-// awaitApproval puts the plan of a limited run on the board, unless one is waiting there already.
+// awaitApproval offers the plan of a limited run for approval, unless an earlier one still waits.
 func (s *Server) awaitApproval(ctx context.Context, v *view, madeUnder *policy.Policy, report *engine.Report) error {
 	store := report.Stores[0].Name
 	old, waiting := plans.get(v, store)
 	_, approved := approvals.get(v, store)
 	terms := termsOf(madeUnder, store)
 	changedSince := terms != termsOf(v.policy.Policy, store)
-	if changedSince || waiting && (approved || v.now.Sub(old.At) < planLife && !v.policy.outdates(old.stamp)) {
+	if changedSince || waiting && (approved || v.now.Sub(old.At) < planLife && !v.policy.outdates(old.Stamp)) {
 		return s.Engine.State.DropPlan(ctx, report.Plan)
 	}
 	summary, err := s.summarise(ctx, report)
@@ -123,7 +124,7 @@ func (s *Server) applyApproved(ctx context.Context, v *view, store policy.Store,
 	if pending.Plan.ID != approval.Plan {
 		why := fmt.Sprintf("plan %s was withdrawn before the approval by %s could be carried out, so nothing was done", approval.Plan, approval.By)
 		s.Log.Warn(why, "store", store.Name)
-		return s.post(ctx, approvals.remove(store.Name), s.message(event{Type: runFailed, Store: store.Name, Plan: approval.Plan, Detail: why}))
+		return s.save(ctx, approvals.remove(store.Name), s.message(event{Type: runFailed, Store: store.Name, Plan: approval.Plan, Detail: why}))
 	}
 	plan, err := s.Engine.PendingPlan(ctx, approval.Plan)
 	if err == nil {
@@ -132,7 +133,7 @@ func (s *Server) applyApproved(ctx context.Context, v *view, store policy.Store,
 	}
 	if _, unusable := errors.AsType[retention.UsageError](err); unusable {
 		// The store or its settings have changed, or the plan is damaged. Nobody has asked for another run.
-		s.Log.Warn("the approved plan cannot be applied", "store", store.Name, "error", s.describe(err))
+		s.Log.Warn("the approved plan cannot be applied", "store", store.Name, "error", s.scrub(err))
 		return s.withdraw(ctx, pending.Plan, approvals.remove(store.Name))
 	}
 	return err

@@ -13,7 +13,7 @@ import (
 )
 
 func TestApprovalIsOfThatVeryPlan(t *testing.T) {
-	onEachState(t, hourly+limitedA+withHook, func(r *rig) {
+	onEachState(t, hourly+limitedA+withHook, func(r *fixture) {
 		one := r.start("one").settle()
 		plan := one.pending()
 		r.wantIn(r.wantEvents("limited")[0].Text, plan.ID, "over max_items 2")
@@ -29,7 +29,8 @@ func TestApprovalIsOfThatVeryPlan(t *testing.T) {
 		one.change(http.StatusAccepted, "/plans/"+plan.ID+"/approve", "")
 		two := r.start("two").settle()
 		r.wantFiles("a", "2 later young")
-		if approvals := two.records(audit.Approval); len(approvals) != 1 || approvals[0].Actor != "ann (API)" || approvals[0].Facts["plan"] != plan.ID {
+		approvals := two.records(audit.Approval)
+		if len(approvals) != 1 || approvals[0].Actor != "ann (API)" || approvals[0].Facts["plan"] != plan.ID {
 			r.Errorf("the approvals are %v", approvals)
 		}
 		r.wantIn(one.settle().get("/api/v1/plans"), `"plans":[]`)
@@ -38,7 +39,7 @@ func TestApprovalIsOfThatVeryPlan(t *testing.T) {
 }
 
 func TestPlanIsReplacedAfterADay(t *testing.T) {
-	s := newRig(t, hourly+limitedA+withHook).start("one").settle()
+	s := newFixture(t, hourly+limitedA+withHook).start("one").settle()
 	old := s.pending()
 	if s.after(25*time.Hour).pending().ID == old.ID {
 		t.Error("the old plan still waits")
@@ -51,7 +52,7 @@ func TestPlanIsReplacedAfterADay(t *testing.T) {
 func TestPlanOfOtherSettingsIsWithdrawnAndStartsNothing(t *testing.T) {
 	larger := hourly + strings.Replace(storeA, "30d", "1d", 1) + withHook
 	t.Run("approved after the change", func(t *testing.T) {
-		s := newRig(t, hourly+limitedA+withHook).start("one").settle()
+		s := newFixture(t, hourly+limitedA+withHook).start("one").settle()
 		old := s.pending()
 		s.reload(larger)
 		s.wantIn(s.change(http.StatusNotFound, "/plans/"+old.ID+"/approve", ""), "settings changed")
@@ -60,7 +61,7 @@ func TestPlanOfOtherSettingsIsWithdrawnAndStartsNothing(t *testing.T) {
 		s.wantFiles("a", everyFile)
 	})
 	t.Run("approved before the change", func(t *testing.T) {
-		s := newRig(t, hourly+limitedA+withHook).start("one").settle()
+		s := newFixture(t, hourly+limitedA+withHook).start("one").settle()
 		s.change(http.StatusAccepted, "/plans/"+s.pending().ID+"/approve", "")
 		s.reload(larger)
 		s.settle().wantRuns("a=limited@0")
@@ -68,7 +69,7 @@ func TestPlanOfOtherSettingsIsWithdrawnAndStartsNothing(t *testing.T) {
 		s.wantEvents("limited failed")
 	})
 	t.Run("the store itself has changed", func(t *testing.T) {
-		s := newRig(t, hourly+limitedA+withHook).start("one").settle()
+		s := newFixture(t, hourly+limitedA+withHook).start("one").settle()
 		s.must(folder.Create(s.path("a"), "another"))
 		s.change(http.StatusAccepted, "/plans/"+s.pending().ID+"/approve", "")
 		s.wantIn(s.settle().get("/api/v1/plans"), `"plans":[]`)
@@ -78,7 +79,7 @@ func TestPlanOfOtherSettingsIsWithdrawnAndStartsNothing(t *testing.T) {
 }
 
 func TestPlanGoesOnceAnyRunSucceeds(t *testing.T) {
-	r := newRig(t, hourly+limitedA)
+	r := newFixture(t, hourly+limitedA)
 	s := r.start("one").settle()
 	r.policy(storeA)
 	byHand := r.options("by hand").Engine
@@ -88,10 +89,10 @@ func TestPlanGoesOnceAnyRunSucceeds(t *testing.T) {
 }
 
 func TestPlanExpiresEvenOnceItsStoreIsGone(t *testing.T) {
-	s := newRig(t, hourly+limitedA).start("one").settle().after(time.Hour)
+	s := newFixture(t, hourly+limitedA).start("one").settle().after(time.Hour)
 	s.reload("stores: {b: {kind: folder, path: b, older_than: 30d}}")
 	for later, want := range []int{1, 0} {
-		v, err := s.after(time.Duration(later) * 91 * 24 * time.Hour).s.look(t.Context())
+		v, err := s.after(time.Duration(later) * 91 * 24 * time.Hour).s.readView(t.Context())
 		s.must(err)
 		files, err := os.ReadDir(s.path(".keeptil/plans"))
 		s.must(err)

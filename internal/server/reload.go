@@ -11,8 +11,8 @@ import (
 	"github.com/keeptil/keeptil/internal/policy"
 )
 
-// loaded is the policy in force.
-type loaded struct {
+// loadedPolicy is the policy in force.
+type loadedPolicy struct {
 	*policy.Policy
 	at time.Time
 	// rejected says why the file, as it is now, is not the policy in force.
@@ -21,7 +21,9 @@ type loaded struct {
 
 // outdates reports whether something was made under an earlier policy. While copies disagree on the policy,
 // this makes each redo the work once, and not over and over.
-func (l *loaded) outdates(made stamp) bool { return made.PolicyHash != l.Hash && !made.At.After(l.at) }
+func (l *loadedPolicy) outdates(made Stamp) bool {
+	return made.PolicyHash != l.Hash && !made.At.After(l.at)
+}
 
 // watcher has the file's hash at the last poll, and at the last attempt to load it.
 type watcher struct{ seen, tried string }
@@ -45,7 +47,8 @@ func hashOf(path string) string {
 func (s *Server) watchPolicy(ctx context.Context) {
 	hash := hashOf(s.current.Load().File)
 	settled := hash == s.watcher.seen
-	if s.watcher.seen = hash; settled && hash != s.watcher.tried {
+	s.watcher.seen = hash
+	if settled && hash != s.watcher.tried {
 		s.reload(ctx, hash)
 	}
 }
@@ -55,22 +58,24 @@ func (s *Server) reload(ctx context.Context, hash string) {
 	p, err := s.Load()
 	if err == nil && p.Hash != hash {
 		return // it is changing again
-	} else if s.watcher.tried = hash; err == nil {
-		err = s.admit(p)
+	}
+	s.watcher.tried = hash
+	if err == nil {
+		err = s.checkServable(p)
 	}
 	if err != nil {
-		why := s.describe(err)
-		s.current.Store(&loaded{Policy: old.Policy, at: old.at, rejected: why})
+		why := s.scrub(err)
+		s.current.Store(&loadedPolicy{Policy: old.Policy, at: old.at, rejected: why})
 		s.Log.Error("the policy file is rejected, and the old policy stays in force", "error", why)
-		if err := s.post(ctx, s.message(event{Type: policyRejected, Detail: why})); err != nil {
-			s.Log.Error("the message could not be queued", "error", s.describe(err))
+		if err := s.save(ctx, s.message(event{Type: policyRejected, Detail: why})); err != nil {
+			s.Log.Error("the message could not be queued", "error", s.scrub(err))
 		}
 		return
 	}
-	s.current.Store(&loaded{Policy: p, at: s.now()})
+	s.current.Store(&loadedPolicy{Policy: p, at: s.now()})
 	s.Log.Info("policy loaded", "hash", p.Hash)
 	s.warnOfIdleStores()
-	// Whoever changes a rule may be trying to stop it.
+	// Whoever changes a rule may be trying to stop it, so a run under the old rule ends after its current batch.
 	for _, was := range old.Stores {
 		if termsOf(old.Policy, was.Name) != termsOf(p, was.Name) {
 			s.jobs.cancel(storeJob(was.Name))

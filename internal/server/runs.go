@@ -19,17 +19,9 @@ const (
 	byApproval = "approval"
 )
 
-// request is someone's wish for a run, which whichever copy comes first carries out.
-type request struct {
-	Store string    `json:"store"`
-	Plan  string    `json:"plan,omitempty"`
-	By    string    `json:"by"`
-	At    time.Time `json:"at"`
-}
-
 // outcome is how the scheduler's last run on a store ended.
 type outcome struct {
-	stamp
+	Stamp
 	Status engine.Status `json:"status"`
 	Error  string        `json:"error,omitempty"`
 	// Interrupted is set for a run that was told to stop. That is nobody's failure.
@@ -37,29 +29,30 @@ type outcome struct {
 	Report      *engine.Report `json:"report,omitempty"`
 }
 
-// copyOutcome is how the last pass of continuous archiving ended.
-type copyOutcome struct {
-	stamp
+// archiveOutcome is how the last pass of continuous archiving ended.
+type archiveOutcome struct {
+	Stamp
 	Error       string    `json:"error,omitempty"`
 	LastSuccess time.Time `json:"last_success,omitzero"`
 	// Needless is set for a store with no rule that only archives.
 	Needless bool `json:"needless,omitempty"`
 }
 
-// storeJob is all the work that changes one store, so that no two pieces of it meet.
+// storeJob is all the work that changes one store. It is one job, so that no two pieces of it run at once.
 func (s *Server) storeJob(name string) job {
 	return job{storeJob(name), func(v *view) work {
 		store, inPolicy := v.policy.Store(name)
 		pending, waiting := plans.get(v, name)
-		// A plan that is newer than this copy's policy is another copy's, which may have a newer policy too.
+		// A plan made after this copy loaded its policy is left alone: the copy that made it may have a newer policy.
 		outdated := inPolicy && !v.policy.fits(pending) && !pending.At.After(v.policy.at)
 		if waiting && (outdated || pending.At.Before(s.engine().PlanCutoff()) || v.stores[name].successSeq > pending.AuditSize) {
 			return func(ctx context.Context) error { return s.withdraw(ctx, pending.Plan) }
-		} else if !inPolicy {
+		}
+		if !inPolicy {
 			return nil
 		}
 		if _, seen := firstSeen.get(v, name); !seen {
-			return func(ctx context.Context) error { return s.post(ctx, firstSeen.set(name, v.now)) }
+			return func(ctx context.Context) error { return s.save(ctx, firstSeen.set(name, v.now)) }
 		}
 		if approval, approved := approvals.get(v, name); approved {
 			return func(ctx context.Context) error { return s.applyApproved(ctx, v, store, pending, approval) }
@@ -69,13 +62,14 @@ func (s *Server) storeJob(name string) job {
 				return s.apply(ctx, v, store, attempt{trigger: byRequest, by: asked.By, slot: v.now, answered: requests.remove(name)})
 			}
 		}
-		if due := v.nextRun(store); !due.IsZero() && !v.now.Before(due) {
+		due := v.nextRun(store)
+		if !due.IsZero() && !v.now.Before(due) {
 			return func(ctx context.Context) error {
 				return s.apply(ctx, v, store, attempt{trigger: bySchedule, by: s.Engine.Actor, slot: slotFor(due, v.now, s.Poll)})
 			}
 		}
-		last, _ := copies.get(v, name)
-		if len(store.Archives) > 0 && (v.policy.outdates(last.stamp) || !last.Needless && !v.now.Before(v.policy.Serve.ArchiveEvery.After(last.At))) {
+		last, _ := archivePasses.get(v, name)
+		if len(store.Archives) > 0 && (v.policy.outdates(last.Stamp) || !last.Needless && !v.now.Before(v.policy.Serve.ArchiveEvery.After(last.At))) {
 			return func(ctx context.Context) error { return s.copyNew(ctx, v, store, last) }
 		}
 		return nil
@@ -94,12 +88,12 @@ type attempt struct {
 	trigger, by string
 	slot        time.Time
 	approved    *engine.Plan
-	// answered takes the request off the board. After an interruption it stays, for the next start.
+	// answered removes the request for the run. After an interruption the request stays, for the next start.
 	answered change
 }
 
 func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attempt) error {
-	if err := s.post(ctx, running.set(store.Name, request{Store: store.Name, By: s.Engine.Actor, At: v.now})); err != nil {
+	if err := s.save(ctx, running.set(store.Name, request{Store: store.Name, By: s.Engine.Actor, At: v.now})); err != nil {
 		return err
 	}
 	e := s.engineFor(v)
@@ -109,32 +103,33 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 		Facts: map[string]string{slotFact: a.slot.Format(time.RFC3339Nano), triggerFact: a.trigger},
 	})
 	stopped := ctx.Err() != nil
-	if report == nil && (stopped || isTaken(failure)) {
-		return errors.Join(failure, s.post(ctx, running.remove(store.Name)))
+	if report == nil && (stopped || isLeaseHeld(failure)) {
+		return errors.Join(failure, s.save(ctx, running.remove(store.Name)))
 	}
-	result := outcome{stamp: v.stamp(), Report: report}
+	result := outcome{Stamp: v.stamp(), Report: report}
 	result.Status, result.Error = s.statusOf(report, failure)
-	if result.Interrupted = stopped && result.Status == engine.Failed; result.Interrupted {
+	result.Interrupted = stopped && result.Status == engine.Failed
+	if result.Interrupted {
 		a.answered = nil
 	}
 	s.logRun(ctx, store.Name, a.trigger, result)
 
-	since, err := s.look(context.WithoutCancel(ctx))
+	after, err := s.readView(context.WithoutCancel(ctx))
 	if err != nil {
 		return err
 	}
-	last, _ := lastRuns.get(since, store.Name)
-	if now, _ := running.get(since, store.Name); last.At.After(result.At) || now.At.After(result.At) {
+	last, _ := lastRuns.get(after, store.Name)
+	if now, _ := running.get(after, store.Name); last.At.After(result.At) || now.At.After(result.At) {
 		return nil // this copy was paused, and another has taken over
 	}
-	err = s.post(ctx, running.remove(store.Name), a.answered, lastRuns.set(store.Name, result), s.news(store.Name, last, result))
+	err = s.save(ctx, running.remove(store.Name), a.answered, lastRuns.set(store.Name, result), s.runMessage(store.Name, last, result))
 	if report != nil && report.SavedPlan != "" {
-		err = errors.Join(err, s.awaitApproval(context.WithoutCancel(ctx), since, v.policy.Policy, report))
+		err = errors.Join(err, s.awaitApproval(context.WithoutCancel(ctx), after, v.policy.Policy, report))
 	}
-	if failure != nil { // the audit log may have nothing of it, and then only an error keeps it from being tried again at once
+	if failure != nil { // the audit log may have no record of this run, so only an error keeps it from being tried again at once
 		return errors.Join(failure, err)
 	}
-	return errors.Join(err, s.measure(ctx, v, store))
+	return errors.Join(err, s.measureTables(ctx, v, store))
 }
 
 func (s *Server) statusOf(report *engine.Report, err error) (engine.Status, string) {
@@ -142,7 +137,7 @@ func (s *Server) statusOf(report *engine.Report, err error) (engine.Status, stri
 	case report != nil && report.Any(engine.Failed):
 		return engine.Failed, report.Stores[0].Error
 	case err != nil:
-		return engine.Failed, s.describe(err)
+		return engine.Failed, s.scrub(err)
 	}
 	return report.Stores[0].Status, ""
 }
@@ -162,8 +157,8 @@ func (s *Server) logRun(ctx context.Context, store, trigger string, result outco
 	s.Log.LogAttrs(ctx, level, "run ended", facts...)
 }
 
-// news tells of a failure once, and not at every run for as long as it lasts.
-func (s *Server) news(store string, last, result outcome) change {
+// runMessage tells of a failure once, and not at every run for as long as it lasts.
+func (s *Server) runMessage(store string, last, result outcome) change {
 	told := last.Status == engine.Failed && !last.Interrupted
 	switch {
 	case result.Interrupted:
@@ -175,20 +170,21 @@ func (s *Server) news(store string, last, result outcome) change {
 	return nil
 }
 
-func (s *Server) copyNew(ctx context.Context, v *view, store policy.Store, last copyOutcome) error {
+func (s *Server) copyNew(ctx context.Context, v *view, store policy.Store, last archiveOutcome) error {
 	report, err := s.engineFor(v).CopyNew(ctx, store)
-	if ctx.Err() != nil || isTaken(err) {
+	if ctx.Err() != nil || isLeaseHeld(err) {
 		return err
 	}
-	result := copyOutcome{stamp: v.stamp(), LastSuccess: last.LastSuccess}
-	var news change
-	if _, result.Error = s.statusOf(report, err); result.Error == "" {
+	result := archiveOutcome{Stamp: v.stamp(), LastSuccess: last.LastSuccess}
+	var message change
+	_, result.Error = s.statusOf(report, err)
+	if result.Error == "" {
 		result.LastSuccess, result.Needless = v.now, len(report.Rules) == 0
 	} else if result.Error != last.Error {
 		s.Log.Error("archiving failed", "store", store.Name, "error", result.Error)
 	}
 	if result.Error != "" && last.Error == "" {
-		news = s.message(event{Type: runFailed, Store: store.Name, Detail: fmt.Sprint("archiving: ", result.Error)})
+		message = s.message(event{Type: runFailed, Store: store.Name, Detail: fmt.Sprint("archiving: ", result.Error)})
 	}
-	return s.post(ctx, copies.set(store.Name, result), news)
+	return s.save(ctx, archivePasses.set(store.Name, result), message)
 }

@@ -3,17 +3,19 @@ package server
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
 const (
 	// A job waits this many polls when another copy has it, and pauseAfterError when the state would not take its result.
-	pollsWhileTaken = 3
-	pauseAfterError = time.Minute
+	pollsWhileLeased = 3
+	pauseAfterError  = time.Minute
 )
 
 // retries are the waits after the first failures in a row. After those, a store keeps to its schedule.
@@ -36,7 +38,7 @@ const (
 func storeJob(store string) string    { return "serve store " + store }
 func forecastJob(store string) string { return "serve forecast " + store }
 
-// jobs are those that this copy has in hand.
+// jobs are those that this copy is running, or has paused.
 type jobs struct {
 	sync.WaitGroup
 	lock      sync.Mutex
@@ -53,12 +55,13 @@ func (j *jobs) active(name string) bool {
 func (j *jobs) cancel(name string) {
 	j.lock.Lock()
 	defer j.lock.Unlock()
-	if stop := j.stop[name]; stop != nil {
+	stop := j.stop[name]
+	if stop != nil {
 		stop()
 	}
 }
 
-// start does nothing for a job that is in hand or paused. do returns when it may be started again.
+// start runs do in the background, unless the job is running or paused. do returns the earliest time for its next start.
 func (j *jobs) start(ctx context.Context, name string, now time.Time, do func(context.Context) time.Time, ended func()) bool {
 	j.lock.Lock()
 	defer j.lock.Unlock()
@@ -87,7 +90,7 @@ func (s *Server) schedule(ctx context.Context) {
 	for failing := false; ctx.Err() == nil; {
 		_, err := s.tick(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
-			s.Log.Error("the state cannot be read, so nothing runs", "error", s.describe(err))
+			s.Log.Error("the state cannot be read, so nothing runs", "error", s.scrub(err))
 		}
 		failing = err != nil
 		s.ready.Store(!failing)
@@ -104,19 +107,20 @@ func (s *Server) schedule(ctx context.Context) {
 
 // tick starts whatever is due, and reports whether anything was.
 func (s *Server) tick(ctx context.Context) (started bool, err error) {
-	v, err := s.look(ctx)
+	v, err := s.readView(ctx)
 	if err != nil {
 		return false, err
 	}
 	start := func(j job) { started = s.start(ctx, v, j) || started }
 	for _, store := range v.policy.Stores {
-		if reading := s.jobs.active(proveJob) || s.jobs.active(forecastJob(store.Name)); !reading || !s.ReadersBlock(store) {
+		reading := s.jobs.active(proveJob) || s.jobs.active(forecastJob(store.Name))
+		if !reading || !s.ReadersBlock(store) {
 			start(s.storeJob(store.Name))
 		}
 	}
 	for name := range plans.all(v) {
 		if _, inPolicy := v.policy.Store(name); !inPolicy {
-			start(s.storeJob(name)) // its plan expires all the same
+			start(s.storeJob(name)) // the store has left the policy, but its plan must still expire
 		}
 	}
 	for _, store := range v.policy.Stores {
@@ -131,28 +135,37 @@ func (s *Server) tick(ctx context.Context) (started bool, err error) {
 // start does a job under its lease. Whether it is due is decided again there,
 // which is what keeps a second copy from repeating what the first has just done.
 func (s *Server) start(ctx context.Context, v *view, j job) bool {
-	return !s.jobs.active(j.name) && j.next(v) != nil && s.jobs.start(ctx, j.name, v.now, func(ctx context.Context) time.Time {
-		err := s.engine().Alone(ctx, j.name, func() error {
-			v, err := s.look(ctx)
-			if err != nil {
-				return err
-			} else if due := j.next(v); due != nil {
-				return due(ctx)
-			}
-			return nil
-		})
-		switch {
-		case isTaken(err):
-			return s.now().Add(pollsWhileTaken * s.Poll)
-		case err != nil && ctx.Err() == nil:
-			s.Log.Error("a job failed", "job", j.name, "error", s.describe(err))
-			return s.now().Add(pauseAfterError)
-		}
-		return time.Time{}
-	}, s.nudge)
+	if s.jobs.active(j.name) || j.next(v) == nil {
+		return false
+	}
+	return s.jobs.start(ctx, j.name, v.now, func(ctx context.Context) time.Time { return s.runJob(ctx, j) }, s.wakeScheduler)
 }
 
-func isTaken(err error) bool {
+// runJob returns the time before which the job must not be started again.
+func (s *Server) runJob(ctx context.Context, j job) time.Time {
+	err := s.engine().Alone(ctx, j.name, func() error {
+		v, err := s.readView(ctx)
+		if err != nil {
+			return err
+		}
+		due := j.next(v)
+		if due == nil {
+			return nil
+		}
+		return due(ctx)
+	})
+	switch {
+	case isLeaseHeld(err):
+		return s.now().Add(pollsWhileLeased * s.Poll)
+	case err != nil && ctx.Err() == nil:
+		s.Log.Error("a job failed", "job", j.name, "error", s.scrub(err))
+		return s.now().Add(pauseAfterError)
+	}
+	return time.Time{}
+}
+
+// isLeaseHeld reports whether another process has the lease.
+func isLeaseHeld(err error) bool {
 	_, taken := errors.AsType[state.LeaseError](err)
 	return taken
 }
@@ -174,17 +187,33 @@ func (v *view) nextRun(store policy.Store) time.Time {
 	}
 	next := store.Schedule.Next(h.slot)
 	if h.failures > 0 && h.failures <= len(retries) {
-		if retry := h.ended.Add(retries[h.failures-1]); retry.Before(next) {
+		retry := h.ended.Add(retries[h.failures-1])
+		if retry.Before(next) {
 			return retry
 		}
 	}
 	return next
 }
 
-// slotFor keeps runs from drifting by the time that it takes to notice them. One that is later than that starts the schedule afresh.
+// slotFor returns the time from which the next run is counted. That is when this one was due, so that the schedule does
+// not drift by the few polls that it takes to notice a run. A run that is later than that starts the schedule afresh.
 func slotFor(due, now time.Time, poll time.Duration) time.Time {
-	if now.Sub(due) <= pollsWhileTaken*poll {
+	if now.Sub(due) <= pollsWhileLeased*poll {
 		return due
 	}
 	return now
+}
+
+// needsRefresh reports whether a proof or a forecast should be made again. While one of its stores is being changed or
+// is due, the result would be out of date at once. So the work then waits, but for no more than another period.
+func (s *Server) needsRefresh(v *view, last Stamp, every retention.Duration, changeSeq int64, stores ...policy.Store) bool {
+	if !v.policy.outdates(last) && changeSeq <= last.AuditSize && v.now.Before(every.After(last.At)) {
+		return false
+	}
+	busy := slices.ContainsFunc(stores, func(store policy.Store) bool {
+		due := v.nextRun(store)
+		return s.jobs.active(storeJob(store.Name)) || !due.IsZero() && !v.now.Before(due)
+	})
+	waitedEnough := v.now.After(every.After(s.started)) && v.now.After(every.After(every.After(last.At)))
+	return !busy || waitedEnough
 }

@@ -17,7 +17,7 @@ import (
 )
 
 func TestEachStoreKeepsItsOwnSchedule(t *testing.T) {
-	s := newRig(t, hourly+`stores:
+	s := newFixture(t, hourly+`stores:
   a: {kind: folder, path: a, older_than: 30d}
   b: {kind: folder, path: b, older_than: 30d, schedule: "30 1 * * *"}`).start("one").settle()
 	s.wantFiles("a", "young")
@@ -26,20 +26,21 @@ func TestEachStoreKeepsItsOwnSchedule(t *testing.T) {
 		s.after(time.Duration(minutes) * time.Minute)
 	}
 	s.wantRuns("a=ok@0 a=ok@60 a=ok@120 b=ok@90")
-	if command := s.records(audit.Run)[0].Facts["command"]; command != audit.ApplyCommand {
+	command := s.records(audit.Run)[0].Facts["command"]
+	if command != audit.ApplyCommand {
 		t.Errorf("prove would not count a run of %q", command)
 	}
 }
 
 func TestRunsDoNotDrift(t *testing.T) {
-	s := newRig(t, hourly+storeA).start("one").settle().after(time.Hour + 10*time.Millisecond)
+	s := newFixture(t, hourly+storeA).start("one").settle().after(time.Hour + 10*time.Millisecond)
 	s.wantIn(s.get("/api/v1/status"), `"next_run":"2030-01-01T02:00:00Z"`)
 }
 
 func TestOneRunMakesUpForDowntime(t *testing.T) {
 	for schedule, want := range map[string]string{"1h": "a=ok@0 a=ok@600", `"30 * * * *"`: "a=ok@600"} {
 		t.Run(schedule, func(t *testing.T) {
-			r := newRig(t, "schedule: "+schedule+"\n"+storeA)
+			r := newFixture(t, "schedule: "+schedule+"\n"+storeA)
 			r.start("first").settle()
 			r.pass(10 * time.Minute)
 			r.start("restarted in time").settle()
@@ -50,7 +51,7 @@ func TestOneRunMakesUpForDowntime(t *testing.T) {
 }
 
 func TestStoreWithNoScheduleRunsOnlyWhenAsked(t *testing.T) {
-	s := newRig(t, storeA+withToken).start("one").settle().after(48 * time.Hour)
+	s := newFixture(t, storeA+withToken).start("one").settle().after(48 * time.Hour)
 	s.wantFiles("a", everyFile)
 	s.change(http.StatusAccepted, "/runs", `{"store": "a"}`)
 	s.settle().wantRuns("a=ok@2880")
@@ -58,7 +59,7 @@ func TestStoreWithNoScheduleRunsOnlyWhenAsked(t *testing.T) {
 }
 
 func TestFailureIsRetriedAndToldOnce(t *testing.T) {
-	r := newRig(t, hourly+storeA+withHook)
+	r := newFixture(t, hourly+storeA+withHook)
 	r.intercept(func(storetest.Step) error { return errors.New("no route to <!channel>") })
 	s := r.start("one").settle()
 	for range 30 {
@@ -72,7 +73,7 @@ func TestFailureIsRetriedAndToldOnce(t *testing.T) {
 }
 
 func TestCopiesRunEachSlotOnce(t *testing.T) {
-	onEachState(t, hourly+storeA+withHook, func(r *rig) {
+	onEachState(t, hourly+storeA+withHook, func(r *fixture) {
 		all := []instance{r.start("one"), r.start("two"), r.start("three")}
 		for range 5 {
 			var racing sync.WaitGroup
@@ -84,14 +85,15 @@ func TestCopiesRunEachSlotOnce(t *testing.T) {
 		}
 		all[0].wantRuns("a=ok@0 a=ok@60 a=ok@120 a=ok@180 a=ok@240")
 		r.wantEvents("")
-		if busy, idle := all[0].get("/api/v1/storage"), r.start("idle").get("/api/v1/storage"); busy != idle {
+		busy, idle := all[0].get("/api/v1/storage"), r.start("idle").get("/api/v1/storage")
+		if busy != idle {
 			r.Errorf("one copy shows %s, and another %s", busy, idle)
 		}
 	})
 }
 
 func TestStoreThatAnotherRunHasIsNoFailure(t *testing.T) {
-	r := newRig(t, hourly+storeA+withHook)
+	r := newFixture(t, hourly+storeA+withHook)
 	s, byHand := r.start("one"), r.options("by hand").Engine
 	reached, resume := r.pauseAt(storetest.Act)
 	ended := make(chan error)
@@ -108,7 +110,7 @@ func TestStoreThatAnotherRunHasIsNoFailure(t *testing.T) {
 }
 
 func TestOtherCopyShowsTheRunAndLeavesItAlone(t *testing.T) {
-	r := newRig(t, hourly+storeA+withHook)
+	r := newFixture(t, hourly+storeA+withHook)
 	one, two := r.start("one"), r.start("two")
 	resume := one.pauseInRun()
 	r.wantIn(two.settle().get("/api/v1/status"), `"running":{"store":"a","by":"one"`)
@@ -119,23 +121,24 @@ func TestOtherCopyShowsTheRunAndLeavesItAlone(t *testing.T) {
 }
 
 func TestRunThatDiedIsMadeAgain(t *testing.T) {
-	s := newRig(t, hourly+storeA+withHook).start("next")
+	s := newFixture(t, hourly+storeA+withHook).start("next")
 	log, err := audit.Open(t.Context(), s.s.Engine.State, "")
 	s.must(err)
 	s.must(s.s.Engine.State.Write(t.Context(), func(tx state.Tx) error {
 		_, err := log.Append(t.Context(), tx, audit.Record{Type: audit.Run, Run: "died", Time: newYear, Facts: map[string]string{"command": audit.ApplyCommand}}, nil)
 		return err
 	}))
-	s.must(s.s.post(t.Context(), running.set("a", request{Store: "a", By: "the dead copy", At: newYear})))
+	s.must(s.s.save(t.Context(), running.set("a", request{Store: "a", By: "the dead copy", At: newYear})))
 	s.after(time.Second).wantRuns("a=ok@0")
-	if shown := decoded[status](s.rig, s.get("/api/v1/status")).Stores[0].Running; shown != nil {
+	shown := decoded[status](s.fixture, s.get("/api/v1/status")).Stores[0].Running
+	if shown != nil {
 		t.Errorf("%v still shows", shown)
 	}
 	s.wantEvents("")
 }
 
 func TestStopFinishesTheBatchInHand(t *testing.T) {
-	r := newRig(t, hourly+storeA+withHook)
+	r := newFixture(t, hourly+storeA+withHook)
 	s := r.start("one")
 	s.call(http.StatusServiceUnavailable, "GET /readyz", "")
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
@@ -156,7 +159,8 @@ func TestStopFinishesTheBatchInHand(t *testing.T) {
 	r.must(<-ended)
 	s.call(http.StatusServiceUnavailable, "GET /readyz", "")
 	r.wantFiles("a", "4 young")
-	if intents, outcomes := len(s.records(audit.Intent)), len(s.records(audit.Outcome)); intents != 1 || outcomes != 1 {
+	intents, outcomes := len(s.records(audit.Intent)), len(s.records(audit.Outcome))
+	if intents != 1 || outcomes != 1 {
 		t.Errorf("%d intents have %d outcomes", intents, outcomes)
 	}
 	r.start("next").after(time.Minute).wantFiles("a", "young")
@@ -165,7 +169,7 @@ func TestStopFinishesTheBatchInHand(t *testing.T) {
 
 func TestReload(t *testing.T) {
 	const both = "stores: {a: {kind: folder, path: a, older_than: 30d}, b: {kind: folder, path: b, older_than: 30d}}\n"
-	s := newRig(t, hourly+storeA+withHook).start("one").settle()
+	s := newFixture(t, hourly+storeA+withHook).start("one").settle()
 	for text, why := range map[string]string{
 		"shedule: 1h\n" + both:              "unknown key",
 		hourly + both + "state: other.db\n": "needs a restart",
@@ -189,7 +193,7 @@ func TestReload(t *testing.T) {
 }
 
 func TestChangedRuleStopsItsRun(t *testing.T) {
-	s := newRig(t, hourly+storeA).start("one")
+	s := newFixture(t, hourly+storeA).start("one")
 	resume := s.pauseInRun()
 	s.reload(hourly + "stores: {a: {kind: folder, path: a, older_than: 30y}}")
 	resume()

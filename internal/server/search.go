@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/danielgtaylor/huma/v2"
+
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -19,36 +21,54 @@ type auditList struct {
 	Next int64 `json:"next,omitempty"`
 }
 
-func (s *Server) searchAudit(c call, v *view) (auditList, error) {
+type auditQuery struct {
+	Words  string `query:"q" doc:"Words that must all be in the record, in any letter case"`
+	Store  string `query:"store" doc:"Only those of this store"`
+	Type   string `query:"type" doc:"Only records of this type"`
+	Run    string `query:"run" doc:"Only those of this run"`
+	Before int64  `query:"before" doc:"Only records numbered below this: the next of the page before" minimum:"0"`
+	Limit  int    `query:"limit" doc:"The most to return" minimum:"1" maximum:"1000" default:"50"`
+}
+
+// Resolve implements huma.Resolver. Without before, a search starts at the end of the log; with before=0, it is over.
+func (q *auditQuery) Resolve(ctx huma.Context) []error {
+	if ctx.Query("before") == "" {
+		q.Before = math.MaxInt64
+	}
+	return nil
+}
+
+// selects compares a record with all of the query but its words.
+func (q *auditQuery) selects(r audit.Record) bool {
+	// A result names its stores in its facts.
+	ofStore := q.Store == "" || q.Store == r.Store || r.Type == audit.Result && r.Facts[q.Store] != ""
+	return ofStore && (q.Type == "" || q.Type == string(r.Type)) && (q.Run == "" || q.Run == r.Run)
+}
+
+func (s *Server) searchAudit(ctx context.Context, query *auditQuery) (auditList, error) {
 	found := auditList{Records: []audit.Record{}}
-	limit, err := c.number("limit", defaultLimit, 1, maxLimit)
+	log, err := s.summaries.read(ctx, s.Engine.State)
 	if err != nil {
 		return found, err
 	}
-	before, err := c.number("before", v.size, 0, math.MaxInt64)
+	patterns, err := s.holdPatterns(ctx)
 	if err != nil {
 		return found, err
 	}
-	query := c.URL.Query()
-	words := strings.Fields(strings.ToLower(query.Get("q")))
-	patterns, err := s.holdPatterns(c.Context())
-	if err != nil {
-		return found, err
-	}
-	is := func(name, value string) bool { return query.Get(name) == "" || query.Get(name) == value }
-	found.Next = min(before, v.size)
-	for last := max(found.Next-maxSearched, 0); found.Next > last; {
-		first := max(found.Next-auditPage, last)
-		records, err := readRecords(c.Context(), s.Engine.State, first, found.Next)
+	words := strings.Fields(strings.ToLower(query.Words))
+	found.Next = min(query.Before, log.size)
+	oldest := max(found.Next-maxSearched, 0)
+	for found.Next > oldest {
+		first := max(found.Next-auditPage, oldest)
+		records, err := readRecords(ctx, s.Engine.State, first, found.Next)
 		if err != nil {
 			return found, err
 		}
 		for _, r := range slices.Backward(records) {
-			// A result names its stores in its facts.
-			ofStore := is("store", r.Store) || r.Type == audit.Result && r.Facts[query.Get("store")] != ""
-			if !ofStore || !is("type", string(r.Type)) || !is("run", r.Run) || !hasWords(r, patterns, words) {
+			if !query.selects(r) || !hasWords(r, patterns, words) {
 				continue
-			} else if int64(len(found.Records)) == limit {
+			}
+			if len(found.Records) == query.Limit {
 				found.Next = r.Seq + 1
 				return found, nil
 			}

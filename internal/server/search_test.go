@@ -8,9 +8,9 @@ import (
 )
 
 func TestAHoldsRecordIsFoundByItsPattern(t *testing.T) {
-	s := newRig(t, storeA+withToken).start("one").settle()
+	s := newFixture(t, storeA+withToken).start("one").settle()
 	s.change(http.StatusCreated, "/holds", `{"name": "case", "store": "a", "reason": "why", "match": "run_Someone*"}`)
-	found := decoded[auditList](s.rig, s.settle().get("/api/v1/audit?type=hold&q=someone")).Records
+	found := decoded[auditList](s.fixture, s.settle().get("/api/v1/audit?type=hold&q=someone")).Records
 	if len(found) != 1 || !audit.IsDigest(found[0].Hold.Match.String()) {
 		t.Errorf("the search finds %+v", found)
 	}

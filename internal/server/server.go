@@ -1,5 +1,5 @@
 // Package server runs a policy on its schedule, and shows it as an API, metrics and a page.
-// Several copies can share one state: all that one knows, it reads from there.
+// Several copies can run at once: each keeps all that it knows in the state that they share.
 package server
 
 import (
@@ -38,7 +38,7 @@ type Options struct {
 	// Load reads the policy file again. Reload asks for that even though the file looks the same.
 	Load   func() (*policy.Policy, error)
 	Reload <-chan os.Signal
-	// Tables measures a store that has tables, and returns none for any other.
+	// Tables tableLists a store that has tables, and returns none for any other.
 	Tables func(context.Context, policy.Store) ([]Table, error)
 	// ReadersBlock reports whether a store cannot be changed while it is being read.
 	ReadersBlock func(policy.Store) bool
@@ -47,14 +47,14 @@ type Options struct {
 	Poll time.Duration
 }
 
-// Server is one copy.
+// Server is one copy of `keeptil serve`.
 type Server struct {
 	Options
-	started time.Time
-	current atomic.Pointer[loaded]
-	books   bookkeeper
-	jobs    jobs
-	watcher watcher
+	started   time.Time
+	current   atomic.Pointer[loadedPolicy]
+	summaries summaryCache
+	jobs      jobs
+	watcher   watcher
 	// wake cuts the wait for the next poll short.
 	wake chan struct{}
 	// ready is set once the scheduler has read the state, and until it stops.
@@ -67,9 +67,9 @@ type Server struct {
 func New(ctx context.Context, options Options) (*Server, error) {
 	s := &Server{Options: options, started: options.Engine.Clock(), wake: make(chan struct{}, 1)}
 	p := options.Engine.Policy
-	s.current.Store(&loaded{Policy: p, at: s.started})
+	s.current.Store(&loadedPolicy{Policy: p, at: s.started})
 	s.watcher = watcher{seen: p.Hash, tried: p.Hash}
-	if err := s.admit(p); err != nil {
+	if err := s.checkServable(p); err != nil {
 		return nil, err
 	}
 	if err := options.Engine.OpenLog(ctx); err != nil {
@@ -87,9 +87,10 @@ func (s *Server) engine() *engine.Engine {
 
 func (s *Server) now() time.Time { return s.Engine.Clock().UTC() }
 
-func (s *Server) describe(err error) string { return s.current.Load().Secrets.Scrub(err.Error()) }
+// scrub returns the text of an error without the policy's secrets.
+func (s *Server) scrub(err error) string { return s.current.Load().Secrets.Scrub(err.Error()) }
 
-func (s *Server) nudge() {
+func (s *Server) wakeScheduler() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
@@ -135,8 +136,8 @@ func (s *Server) warnOfIdleStores() {
 	}
 }
 
-// admit says why this process cannot serve a policy.
-func (s *Server) admit(p *policy.Policy) error {
+// checkServable says why this process cannot serve a policy, if it cannot.
+func (s *Server) checkServable(p *policy.Policy) error {
 	first := s.Engine.Policy
 	switch {
 	case len(p.Unset()) > 0:

@@ -19,7 +19,7 @@ import (
 
 // withStream adds the store events to the folder a.
 func withStream(t *testing.T, more string) (s instance, publish func(n int), server *testserver.NATSServer) {
-	r := newRealRig(t)
+	r := newRealFixture(t)
 	server = testserver.NATS(t, "")
 	conn, err := nats.Connect(server.ClientURL())
 	r.must(err)
@@ -68,7 +68,8 @@ func TestStreamsAreArchivedBetweenRuns(t *testing.T) {
 	wantArchived(3)
 	s.after(time.Second)
 	wantArchived(5)
-	if runs := s.after(5 * time.Second).records(audit.Run); len(runs) != 3 || runs[2].Facts["command"] != "copy" {
+	runs := s.after(5 * time.Second).records(audit.Run)
+	if len(runs) != 3 || runs[2].Facts["command"] != "copy" {
 		t.Errorf("two runs, one copy and an idle pass left %v", runs)
 	}
 	s.wantIn(s.get("/metrics"), `keeptil_archived_items_total{rule="events/all.archive",store="events"} 5`,
@@ -81,7 +82,7 @@ func TestStreamsAreArchivedBetweenRuns(t *testing.T) {
 }
 
 func TestCopyingDeletesNothing(t *testing.T) {
-	s := newRig(t, "archives: {cold: {url: cold}}\nstores: {a: {kind: folder, path: a, older_than: 30d, archive: {to: cold}}}").start("one")
+	s := newFixture(t, "archives: {cold: {url: cold}}\nstores: {a: {kind: folder, path: a, older_than: 30d, archive: {to: cold}}}").start("one")
 	s.settle().after(time.Hour).wantFiles("a", everyFile)
 }
 

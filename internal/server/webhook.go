@@ -64,7 +64,8 @@ func (s *Server) message(e event) change {
 	if s.current.Load().Serve.Webhook.Reveal() == "" {
 		return nil
 	}
-	// A limit's detail has only rules and counts, and a verdict's has digests. Any other is an error's text.
+	// A limit's detail has only rules and counts, and a verdict's has digests. Any other is an error's text,
+	// which could name an item, so only its known cause is sent.
 	if e.Detail != "" && e.Type != runLimited && e.Type != verdictChanged {
 		e.Detail = audit.Cause(e.Detail)
 	}
@@ -107,22 +108,25 @@ func (s *Server) nextDelivery(v *view) work {
 	return func(ctx context.Context) error {
 		address := v.policy.Serve.Webhook.Reveal()
 		if address == "" {
-			return s.post(ctx, outbox.remove(m.Event.ID))
+			return s.save(ctx, outbox.remove(m.Event.ID))
 		}
 		wait, err := send(ctx, address, m.Event)
 		switch {
 		case err == nil:
-			return s.post(ctx, outbox.remove(m.Event.ID))
+			return s.save(ctx, outbox.remove(m.Event.ID))
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case errors.Is(err, errRefused) || v.now.Sub(m.Event.Time) > messageLife:
 			s.dropped.Add(1)
-			s.Log.Error("a message to the webhook is given up", "text", m.Event.text(), "error", s.describe(err))
-			return s.post(ctx, outbox.remove(m.Event.ID))
+			s.Log.Error("a message to the webhook is given up", "text", m.Event.text(), "error", s.scrub(err))
+			return s.save(ctx, outbox.remove(m.Event.ID))
 		}
-		m.Attempts, m.Next = m.Attempts+1, s.now().Add(min(max(wait, time.Second<<min(m.Attempts, 20)), longestRetry))
-		s.Log.Warn("the webhook failed", "error", s.describe(err), "again", m.Next)
-		return s.post(ctx, outbox.set(m.Event.ID, m))
+		// The back-off is kept in the state, and not in a loop, so that any copy can make the next attempt.
+		backoff := time.Second << min(m.Attempts, 20)
+		m.Next = s.now().Add(min(max(wait, backoff), longestRetry))
+		m.Attempts++
+		s.Log.Warn("the webhook failed", "error", s.scrub(err), "again", m.Next)
+		return s.save(ctx, outbox.set(m.Event.ID, m))
 	}
 }
 

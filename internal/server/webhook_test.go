@@ -16,7 +16,7 @@ import (
 const promised = "obligations: [{name: gone, covers: [a], gone_within: 60d}]\n"
 
 func TestVerdictIsToldWhenItChanges(t *testing.T) {
-	r := newRig(t, "schedule: 1d\n"+storeA+withHook+promised)
+	r := newFixture(t, "schedule: 1d\n"+storeA+withHook+promised)
 	s := r.start("one").settle().after(time.Hour)
 	r.wantEvents("")
 	r.putOld("a", "late")
@@ -33,38 +33,40 @@ func TestVerdictIsToldWhenItChanges(t *testing.T) {
 }
 
 func TestMessageIsRetriedAcrossARestart(t *testing.T) {
-	r := newRig(t, hourly+limitedA+withHook)
+	r := newFixture(t, hourly+limitedA+withHook)
 	r.answers = []int{http.StatusTooManyRequests, http.StatusBadGateway}
 	r.start("one").settle().after(29 * time.Second)
 	first := r.wantEvents("limited")
 	s := r.start("two").after(time.Second).after(30 * time.Second).after(30 * time.Minute)
-	if again := r.wantEvents("limited limited"); again[1].Event.ID != first[0].Event.ID {
+	again := r.wantEvents("limited limited")
+	if again[1].Event.ID != first[0].Event.ID {
 		t.Errorf("the id went from %s to %s", first[0].Event.ID, again[1].Event.ID)
 	}
 	r.wantIn(s.get("/metrics"), "keeptil_webhook_queued 0", "keeptil_webhook_dropped_total 0")
 }
 
 func TestRefusedMessageIsGivenUp(t *testing.T) {
-	r := newRig(t, hourly+limitedA+withHook)
+	r := newFixture(t, hourly+limitedA+withHook)
 	r.answers = []int{http.StatusGone}
 	r.wantIn(r.start("one").settle().after(time.Minute).get("/metrics"), "keeptil_webhook_dropped_total 1")
 	r.wantEvents("limited")
 }
 
 func TestWebhookAddressStaysSecret(t *testing.T) {
-	r := newRig(t, hourly+limitedA+withHook)
+	r := newFixture(t, hourly+limitedA+withHook)
 	r.hook.Close()
 	s := r.start("one").settle()
 	r.wantIn(s.get("/metrics"), "keeptil_webhook_queued 1")
 	r.wantIn(r.log.String(), "the webhook failed")
-	if all := r.log.String() + s.get("/api/v1/status") + s.get("/api/v1/audit"); strings.Contains(all, testserver.Password) {
+	all := r.log.String() + s.get("/api/v1/status") + s.get("/api/v1/audit")
+	if strings.Contains(all, testserver.Password) {
 		t.Errorf("the address is in:\n%s", all)
 	}
 }
 
 func TestMessagesNameNoItem(t *testing.T) {
 	const item = "run_someone@example.com"
-	r := newRig(t, "schedule: 1d\n"+storeA+withHook+promised)
+	r := newFixture(t, "schedule: 1d\n"+storeA+withHook+promised)
 	s := r.start("one").settle()
 	r.putOld("a", item)
 	s.after(time.Hour).after(time.Hour)
@@ -89,7 +91,8 @@ func TestMessagesNameNoItem(t *testing.T) {
 }
 
 func TestTextIsNoMention(t *testing.T) {
-	if text := (event{Type: runLimited, Detail: "<!channel>"}).text(); !strings.HasSuffix(text, "&lt;!channel&gt;") {
+	text := (event{Type: runLimited, Detail: "<!channel>"}).text()
+	if !strings.HasSuffix(text, "&lt;!channel&gt;") {
 		t.Error(text)
 	}
 }

@@ -36,7 +36,7 @@ func TestMain(m *testing.M) { testserver.Main(m) }
 var newYear = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 const (
-	// everyFile is what a rig's folder starts with. The numbered files are due, in two batches.
+	// everyFile is what a fixture's folder starts with. The numbered files are due, in two batches.
 	everyFile  = "1 2 3 4 young"
 	writeToken = "write-0123456789abcdef"
 	readToken  = "read-0123456789abcdef"
@@ -49,8 +49,8 @@ const (
 	withHook   = "serve: {tokens: [" + annWrites + "], webhook: '${HOOK}'}\n"
 )
 
-// rig is a policy, the folders a and b, a clock that moves only when told to, and a webhook's receiver.
-type rig struct {
+// fixture is a policy, the folders a and b, a clock that moves only when told to, and a webhook's receiver.
+type fixture struct {
 	*testing.T
 	dir   string
 	clock atomic.Int64
@@ -69,10 +69,10 @@ type delivery struct {
 	Event event  `json:"keeptil"`
 }
 
-func newRig(t *testing.T, text string) *rig {
+func newFixture(t *testing.T, text string) *fixture {
 	t.Helper()
 	t.Parallel()
-	r := &rig{T: t, dir: t.TempDir()}
+	r := &fixture{T: t, dir: t.TempDir()}
 	r.clock.Store(newYear.UnixNano())
 	for _, store := range []string{"a", "b"} {
 		r.must(folder.Create(r.path(store), store))
@@ -86,7 +86,8 @@ func newRig(t *testing.T, text string) *rig {
 		if err := json.NewDecoder(request.Body).Decode(&got); err != nil {
 			t.Error(err)
 		}
-		if r.received = append(r.received, got); len(r.answers) > 0 {
+		r.received = append(r.received, got)
+		if len(r.answers) > 0 {
 			w.Header().Set("Retry-After", "30")
 			w.WriteHeader(r.answers[0])
 			r.answers = r.answers[1:]
@@ -97,9 +98,9 @@ func newRig(t *testing.T, text string) *rig {
 	return r
 }
 
-// newRealRig is on the wall clock, which a real server's must agree with. Its folder a has one young file.
-func newRealRig(t *testing.T) *rig {
-	r := newRig(t, "")
+// newRealFixture is on the wall clock, which a real server's must agree with. Its folder a has one young file.
+func newRealFixture(t *testing.T) *fixture {
+	r := newFixture(t, "")
 	r.clock.Store(time.Now().UnixNano())
 	r.must(os.RemoveAll(r.path("a")))
 	r.must(folder.Create(r.path("a"), "a"))
@@ -107,7 +108,7 @@ func newRealRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) must(err error) {
+func (r *fixture) must(err error) {
 	r.Helper()
 	if err != nil {
 		r.Fatal(err)
@@ -115,41 +116,42 @@ func (r *rig) must(err error) {
 }
 
 // onEachState runs a test with its policy's state in SQLite, and in PostgreSQL.
-func onEachState(t *testing.T, text string, test func(*rig)) {
+func onEachState(t *testing.T, text string, test func(*fixture)) {
 	t.Parallel()
-	t.Run("sqlite", func(t *testing.T) { test(newRig(t, text)) })
+	t.Run("sqlite", func(t *testing.T) { test(newFixture(t, text)) })
 	t.Run("postgres", func(t *testing.T) {
-		r := newRig(t, "")
+		r := newFixture(t, "")
 		r.policy(fmt.Sprintf("state: %q\n", testserver.Postgres(t).URL()) + text)
 		test(r)
 	})
 }
 
 // Write takes the log.
-func (r *rig) Write(line []byte) (int, error) {
+func (r *fixture) Write(line []byte) (int, error) {
 	r.lock.Lock()
 	defer r.lock.Unlock()
 	return r.log.Write(line)
 }
 
-func (r *rig) now() time.Time                    { return time.Unix(0, r.clock.Load()).UTC() }
-func (r *rig) pass(d time.Duration)              { r.clock.Add(int64(d)) }
-func (r *rig) path(name string) string           { return filepath.Join(r.dir, name) }
-func (r *rig) intercept(f storetest.Interceptor) { r.at.Store(&f) }
+func (r *fixture) now() time.Time                    { return time.Unix(0, r.clock.Load()).UTC() }
+func (r *fixture) pass(d time.Duration)              { r.clock.Add(int64(d)) }
+func (r *fixture) path(name string) string           { return filepath.Join(r.dir, name) }
+func (r *fixture) intercept(f storetest.Interceptor) { r.at.Store(&f) }
 
-func (r *rig) putOld(store string, names ...string) {
+func (r *fixture) putOld(store string, names ...string) {
 	for _, name := range names {
 		r.must(folder.Put(r.path(store), name, newYear.AddDate(-1, 0, 0), "payload"))
 	}
 }
 
-func (r *rig) policy(text string) {
+func (r *fixture) policy(text string) {
 	r.must(os.WriteFile(r.path("keeptil.yaml"), []byte("version: 1\n"+text), 0o600))
 }
 
-func (r *rig) load() (*policy.Policy, error) {
+func (r *fixture) load() (*policy.Policy, error) {
 	kind := storetest.Intercept(folder.Kind, func(step storetest.Step) error {
-		if at := r.at.Load(); at != nil && *at != nil {
+		at := r.at.Load()
+		if at != nil && *at != nil {
 			return (*at)(step)
 		}
 		return nil
@@ -161,11 +163,11 @@ func (r *rig) load() (*policy.Policy, error) {
 
 // instance is one copy of the server, which works only when it is told to.
 type instance struct {
-	*rig
+	*fixture
 	s *Server
 }
 
-func (r *rig) options(name string) Options {
+func (r *fixture) options(name string) Options {
 	r.Helper()
 	p, err := r.load()
 	r.must(err)
@@ -185,7 +187,7 @@ func (r *rig) options(name string) Options {
 	}
 }
 
-func (r *rig) start(name string) instance {
+func (r *fixture) start(name string) instance {
 	r.Helper()
 	s, err := New(r.Context(), r.options(name))
 	r.must(err)
@@ -203,7 +205,8 @@ func (i instance) tick() bool {
 func (i instance) settle() instance {
 	i.Helper()
 	for turns := 0; i.tick(); turns++ {
-		if i.s.jobs.Wait(); turns > 50 {
+		i.s.jobs.Wait()
+		if turns > 50 {
 			i.Fatalf("the work never ends:\n%s", i.log.String())
 		}
 	}
@@ -241,27 +244,29 @@ func (i instance) wantRuns(want string) {
 		}
 	}
 	slices.SortStableFunc(runs, func(a, b string) int { return int(a[0]) - int(b[0]) })
-	if got := strings.Join(runs, " "); got != want {
+	got := strings.Join(runs, " ")
+	if got != want {
 		i.Errorf("the runs are %q, not %q", got, want)
 	}
 }
 
-func (r *rig) files(store string) string {
+func (r *fixture) files(store string) string {
 	r.Helper()
 	files, err := folder.Read(r.path(store), "data")
 	r.must(err)
 	return strings.Join(slices.Sorted(maps.Keys(files)), " ")
 }
 
-func (r *rig) wantFiles(store, want string) {
+func (r *fixture) wantFiles(store, want string) {
 	r.Helper()
-	if got := r.files(store); got != want {
+	got := r.files(store)
+	if got != want {
 		r.Errorf("%s has %q, not %q", store, got, want)
 	}
 }
 
 // wantEvents checks the types of what the webhook got since the last call, and returns it.
-func (r *rig) wantEvents(want string) []delivery {
+func (r *fixture) wantEvents(want string) []delivery {
 	r.Helper()
 	r.lock.Lock()
 	defer r.lock.Unlock()
@@ -269,7 +274,8 @@ func (r *rig) wantEvents(want string) []delivery {
 	for _, d := range r.received {
 		types = append(types, string(d.Event.Type))
 	}
-	if got := strings.Join(types, " "); got != want {
+	got := strings.Join(types, " ")
+	if got != want {
 		r.Fatalf("the webhook got %q, not %q: %v", got, want, r.received)
 	}
 	received := r.received
@@ -277,7 +283,7 @@ func (r *rig) wantEvents(want string) []delivery {
 	return received
 }
 
-func (r *rig) wantIn(text string, parts ...string) {
+func (r *fixture) wantIn(text string, parts ...string) {
 	r.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
@@ -286,19 +292,26 @@ func (r *rig) wantIn(text string, parts ...string) {
 	}
 }
 
-// call makes a request such as "GET /metrics" on localhost, checks its status and returns its body. Headers come in pairs.
-func (i instance) call(status int, line, body string, headers ...string) string {
-	i.Helper()
+// send makes a request such as "GET /metrics" on localhost. Headers come in pairs.
+func (i instance) send(line, body string, headers ...string) *httptest.ResponseRecorder {
 	method, path, _ := strings.Cut(line, " ")
 	request := httptest.NewRequestWithContext(i.Context(), method, "http://localhost:8737"+path, strings.NewReader(body))
 	request.Header.Set("Content-Type", jsonType)
 	for pair := range slices.Chunk(headers, 2) {
-		if request.Header.Set(pair[0], pair[1]); pair[0] == "Host" {
+		request.Header.Set(pair[0], pair[1])
+		if pair[0] == "Host" {
 			request.Host = pair[1]
 		}
 	}
 	response := httptest.NewRecorder()
 	i.s.Handler().ServeHTTP(response, request)
+	return response
+}
+
+// call sends a request, checks its status and returns its body.
+func (i instance) call(status int, line, body string, headers ...string) string {
+	i.Helper()
+	response := i.send(line, body, headers...)
 	if response.Code != status {
 		i.Errorf("%s %v gives %d, not %d: %s", line, headers, response.Code, status, response.Body)
 	}
@@ -315,7 +328,7 @@ func (i instance) change(status int, path, body string) string {
 	return i.call(status, "POST /api/v1"+path, body, "Authorization", "Bearer "+writeToken)
 }
 
-func decoded[T any](r *rig, text string) (value T) {
+func decoded[T any](r *fixture, text string) (value T) {
 	r.Helper()
 	r.must(json.Unmarshal([]byte(text), &value))
 	return value
@@ -323,7 +336,7 @@ func decoded[T any](r *rig, text string) (value T) {
 
 func (i instance) pending() planSummary {
 	i.Helper()
-	waiting := decoded[planList](i.rig, i.get("/api/v1/plans")).Plans
+	waiting := decoded[planList](i.fixture, i.get("/api/v1/plans")).Plans
 	if len(waiting) != 1 {
 		i.Fatalf("%d plans wait, not one", len(waiting))
 	}
@@ -331,7 +344,7 @@ func (i instance) pending() planSummary {
 }
 
 // pauseAt stops the next such call of a folder store. reached is closed once it is there.
-func (r *rig) pauseAt(call storetest.Call) (reached chan struct{}, resume func()) {
+func (r *fixture) pauseAt(call storetest.Call) (reached chan struct{}, resume func()) {
 	reached, resumed := make(chan struct{}), make(chan struct{})
 	var taken atomic.Bool
 	r.intercept(func(step storetest.Step) error {

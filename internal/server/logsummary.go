@@ -48,10 +48,10 @@ type history struct {
 	// slot is when the last run that ended was due, or began.
 	slot, ended time.Time
 	status      engine.Status
-	// failures counts those in a row.
+	// failures counts the latest runs that failed in a row.
 	failures  int
 	succeeded time.Time
-	// successSeq is one past the record of that success.
+	// successSeq is the size of the audit log just after that success was recorded.
 	successSeq int64
 }
 
@@ -67,8 +67,8 @@ type statusKey struct {
 	status engine.Status
 }
 
-// ledger sums up the audit log. One that has been handed out never changes.
-type ledger struct {
+// logSummary sums up the audit log. One that has been handed out never changes.
+type logSummary struct {
 	// size is the number of records read.
 	size     int64
 	runs     []run
@@ -77,38 +77,41 @@ type ledger struct {
 	statuses map[statusKey]int64
 	// freed has the bytes by the start of their day.
 	freed map[time.Time]int64
-	// changeSeq is one past the last hold, release or approved run.
+	// changeSeq is the size of the audit log just after the last hold, release or approved run.
 	changeSeq int64
 }
 
-// bookkeeper keeps a ledger up to date, reading each record once.
-type bookkeeper struct {
+// summaryCache keeps a logSummary up to date, reading each record once.
+type summaryCache struct {
 	sync.Mutex
-	ledger *ledger
+	latest *logSummary
 }
 
-func (b *bookkeeper) read(ctx context.Context, db *state.DB) (*ledger, error) {
-	b.Lock()
-	defer b.Unlock()
-	if b.ledger == nil {
-		b.ledger = &ledger{stores: map[string]history{}, rules: map[ruleKey]ruleTotals{}, statuses: map[statusKey]int64{}, freed: map[time.Time]int64{}}
+func (c *summaryCache) read(ctx context.Context, db *state.DB) (*logSummary, error) {
+	c.Lock()
+	defer c.Unlock()
+	if c.latest == nil {
+		c.latest = &logSummary{stores: map[string]history{}, rules: map[ruleKey]ruleTotals{}, statuses: map[statusKey]int64{}, freed: map[time.Time]int64{}}
 	}
 	for {
-		records, err := readRecords(ctx, db, b.ledger.size, b.ledger.size+auditPage)
+		records, err := readRecords(ctx, db, c.latest.size, c.latest.size+auditPage)
 		if err != nil || len(records) == 0 {
-			return b.ledger, err
+			return c.latest, err
 		}
-		l := *b.ledger
-		// An old run that has not ended may yet.
+		l := *c.latest
+		// Drop the oldest runs, but not those that have yet to end: their results may still come.
 		old := max(len(l.runs)-keptRuns, 0)
 		l.runs = append(slices.DeleteFunc(slices.Clone(l.runs[:old]), func(r run) bool { return !r.Ended.IsZero() }), l.runs[old:]...)
-		l.stores, l.rules, l.statuses, l.freed = maps.Clone(l.stores), maps.Clone(l.rules), maps.Clone(l.statuses), maps.Clone(l.freed)
+		l.stores = maps.Clone(l.stores)
+		l.rules = maps.Clone(l.rules)
+		l.statuses = maps.Clone(l.statuses)
+		l.freed = maps.Clone(l.freed)
 		for _, record := range records {
 			l.add(record)
 		}
 		// A record whose own number is wrong is for `audit verify` to find. It must not stall the reading.
 		l.size += int64(len(records))
-		b.ledger = &l
+		c.latest = &l
 	}
 }
 
@@ -120,7 +123,7 @@ func readRecords(ctx context.Context, db *state.DB, first, end int64) (records [
 	return records, err
 }
 
-func (l *ledger) find(id string) *run {
+func (l *logSummary) findRun(id string) *run {
 	for i := range slices.Backward(l.runs) {
 		if l.runs[i].ID == id {
 			return &l.runs[i]
@@ -129,18 +132,19 @@ func (l *ledger) find(id string) *run {
 	return nil
 }
 
-func (l *ledger) add(r audit.Record) {
+func (l *logSummary) add(r audit.Record) {
 	switch r.Type {
 	case audit.Run:
 		began := run{ID: r.Run, Command: r.Facts["command"], Trigger: r.Facts[triggerFact], Actor: r.Actor, Plan: r.Facts["plan"], Started: r.Time, slot: r.Time}
 		if slot, err := retention.ParseTime(r.Facts[slotFact]); err == nil {
 			began.slot = slot
 		}
-		if began.Command != engine.CopyCommand { // those would crowd out all others
+		if began.Command != engine.CopyCommand { // runs that only archive are so many that they would crowd out all others
 			l.runs = append(l.runs, began)
 		}
 	case audit.Result:
-		if ended := l.find(r.Run); ended != nil {
+		ended := l.findRun(r.Run)
+		if ended != nil {
 			l.addResult(ended, r)
 		}
 	case audit.Outcome:
@@ -148,7 +152,8 @@ func (l *ledger) add(r audit.Record) {
 	case audit.Segment:
 		key := ruleKey{r.Store, r.Rule, retention.Archive}
 		totals := l.rules[key]
-		if totals.gaps += int64(len(r.Gaps)); r.Items != nil {
+		totals.gaps += int64(len(r.Gaps))
+		if r.Items != nil {
 			totals.done += r.Items.Items
 		}
 		l.rules[key] = totals
@@ -158,7 +163,7 @@ func (l *ledger) add(r audit.Record) {
 	}
 }
 
-func (l *ledger) addResult(ended *run, r audit.Record) {
+func (l *logSummary) addResult(ended *run, r audit.Record) {
 	ended.Ended, ended.Stores = r.Time, r.Facts
 	if ended.Command != audit.ApplyCommand {
 		return
@@ -168,8 +173,9 @@ func (l *ledger) addResult(ended *run, r audit.Record) {
 	}
 	for store, word := range r.Facts {
 		h, status := l.stores[store], engine.Status(word)
-		if l.statuses[statusKey{store, status}]++; ended.slot.Before(h.slot) {
-			continue // a copy that was paused, and has been overtaken
+		l.statuses[statusKey{store, status}]++
+		if ended.slot.Before(h.slot) {
+			continue // its copy was paused, and another has made a later run since
 		}
 		failures := h.failures + 1
 		h.slot, h.ended, h.status, h.failures = ended.slot, r.Time, status, 0
@@ -184,8 +190,8 @@ func (l *ledger) addResult(ended *run, r audit.Record) {
 	}
 }
 
-func (l *ledger) addOutcome(r audit.Record) {
-	if r.Done == nil || r.Failed == nil || r.Action == retention.Archive { // its segments count what was archived
+func (l *logSummary) addOutcome(r audit.Record) {
+	if r.Done == nil || r.Failed == nil || r.Action == retention.Archive { // what was archived is counted from the records of its segments
 		return
 	}
 	var freed int64
@@ -196,7 +202,10 @@ func (l *ledger) addOutcome(r audit.Record) {
 	totals := l.rules[key]
 	l.rules[key] = ruleTotals{done: totals.done + r.Done.Items, failed: totals.failed + r.Failed.Items, bytes: totals.bytes + freed}
 	l.freed[r.Time.UTC().Truncate(retention.Day)] += freed
-	if of := l.find(r.Run); of != nil {
-		of.Done, of.Failed, of.Freed = of.Done+r.Done.Items, of.Failed+r.Failed.Items, of.Freed+freed
+	of := l.findRun(r.Run)
+	if of != nil {
+		of.Done += r.Done.Items
+		of.Failed += r.Failed.Items
+		of.Freed += freed
 	}
 }
