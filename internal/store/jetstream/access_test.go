@@ -43,7 +43,8 @@ func (f *fixture) requireAccess(bad map[string]string, good string, secrets ...s
 	}
 	f.requireMessages("s", 100)
 	f.rule(keepTen, good).MustApply()
-	if f.requireMessages("s", 10); f.stored() != 100 {
+	f.requireMessages("s", 10)
+	if f.stored() != 100 {
 		f.t.Errorf("%d are archived", f.stored())
 	}
 	for _, secret := range secrets {
@@ -101,16 +102,18 @@ func TestDomainBehindALeafNode(t *testing.T) {
 	leaf.must(err)
 	hub.url = leaf.url
 	hub.requireAccess(map[string]string{"domain: nowhere": "the domain is wrong"}, "domain: hub")
-	if hub.Hold("case", "s/*"); hub.MustRestore(archive.Query{}).Written != 100 {
+	hub.Hold("case", "s/*")
+	if hub.MustRestore(archive.Query{}).Written != 100 {
 		t.Error("the restore is short")
 	}
 	hub.requireMessages("RESTORED_s", 100)
-	if limit := leaf.info("s").Config.MaxMsgs; limit != -1 {
+	limit := leaf.info("s").Config.MaxMsgs
+	if limit != -1 {
 		t.Errorf("the leaf's own stream got the limit %d", limit)
 	}
 }
 
-// The lists are those in docs/jetstream.md.
+// The lists are those in docs/permissions.md.
 func TestLeastPermissions(t *testing.T) {
 	const plan = `"$JS.API.INFO", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*"`
 	user := func(name, publish string) string {
@@ -121,7 +124,8 @@ func TestLeastPermissions(t *testing.T) {
 	as := func(name string) string { return "password: p\ninbox_prefix: _ours\nuser: " + name }
 	f.requireAccess(map[string]string{as("plan"): "Permissions Violation", "user: apply\npassword: p": "Permissions Violation"}, as("apply"))
 	f.rule("match: s, max_messages: 1", as("plan"))
-	if due := ruleOf(t, f.SavedPlan().Report(), "r").Due.Items; due != 9 {
+	due := ruleOf(t, f.SavedPlan().Report(), "r").Due.Items
+	if due != 9 {
 		t.Errorf("a plan counts %d", due)
 	}
 }

@@ -30,17 +30,20 @@ func TestEachRunArchivesWhatIsNewAndDisturbsNobody(t *testing.T) {
 	f.must(err)
 	f.rule(archiveAll).MustApply()
 	f.publish("s", 7)
-	if done := ruleOf(t, f.MustApply(), "r.archive").Done.Items; done != 7 {
+	done := ruleOf(t, f.MustApply(), "r.archive").Done.Items
+	if done != 7 {
 		t.Errorf("the second run archived %d", done)
 	}
 	f.server.Stop()
 	f.server.Start(t)
 	f.MustApply()
-	if diff := cmp.Diff(span(1, 12_007), f.archivedSeqs("s/*")); diff != "" || f.stored() != 12_107 || len(f.Catalog()) != 3 {
+	diff := cmp.Diff(span(1, 12_007), f.archivedSeqs("s/*"))
+	if diff != "" || f.stored() != 12_107 || len(f.Catalog()) != 3 {
 		t.Errorf("%d records in %d segments (-want +got):\n%s", f.stored(), len(f.Catalog()), diff)
 	}
 	info, err := theirs.Info(t.Context())
-	if f.must(err); info.NumPending != 12_007 || info.Delivered.Consumer != 0 || f.info("s").State.Consumers != 1 {
+	f.must(err)
+	if info.NumPending != 12_007 || info.Delivered.Consumer != 0 || f.info("s").State.Consumers != 1 {
 		t.Errorf("the other consumer is %+v, among %d", info, f.info("s").State.Consumers)
 	}
 }
@@ -96,7 +99,8 @@ func TestNewCreationTimeAloneIsNoGap(t *testing.T) {
 		f.rule(archiveAll).MustApply()
 		f.must(f.js.DeleteStream(t.Context(), "s"))
 	}
-	if f.applyFails("deleted"); f.stored() != 15 || len(f.gaps()) != 1 {
+	f.applyFails("deleted")
+	if f.stored() != 15 || len(f.gaps()) != 1 {
 		t.Errorf("%d are stored, with the gaps %v", f.stored(), f.gaps())
 	}
 }
@@ -105,7 +109,8 @@ func TestWhatWentBeforeTheFirstRunIsNoGap(t *testing.T) {
 	f := newFixture(t)
 	f.create(js.StreamConfig{Name: "s", MaxMsgs: 10}, 50)
 	f.rule(archiveAll).MustApply()
-	if diff := cmp.Diff(span(41, 50), f.archivedSeqs("*")); diff != "" || len(f.gaps()) > 0 {
+	diff := cmp.Diff(span(41, 50), f.archivedSeqs("*"))
+	if diff != "" || len(f.gaps()) > 0 {
 		t.Errorf("gaps %v (-want +got):\n%s", f.gaps(), diff)
 	}
 }
@@ -115,12 +120,14 @@ func TestSubjects(t *testing.T) {
 	f.create(js.StreamConfig{Name: "s"}, 9)
 	noteOf(t, f.rule(`match: s, archive: {to: cold, subjects: [s.t1.>, other.*]}`).MustApply(), "subject_matches_nothing")
 	_, caveats := f.Archived(archive.Query{})
-	if diff := cmp.Diff([]uint64{2, 5, 8}, f.archivedSeqs("*")); diff != "" || len(caveats.Filters) != 1 || !strings.Contains(caveats.Filters[0].Filter, "s.t1.>") {
+	diff := cmp.Diff([]uint64{2, 5, 8}, f.archivedSeqs("*"))
+	if diff != "" || len(caveats.Filters) != 1 || !strings.Contains(caveats.Filters[0].Filter, "s.t1.>") {
 		t.Errorf("%+v (-want +got):\n%s", caveats, diff)
 	}
 	// A wider filter takes in what the stream still has.
 	f.rule(`match: s, archive: {to: cold, subjects: s.*.*}`).MustApply()
-	if diff := cmp.Diff(span(1, 9), f.archivedSeqs("*")); diff != "" {
+	diff = cmp.Diff(span(1, 9), f.archivedSeqs("*"))
+	if diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -133,7 +140,8 @@ func TestDamagedCopiesAreMadeAgainBeforeALimitFalls(t *testing.T) {
 		segment := f.Catalog()[0]
 		f.must(spoil(segment.Archive.Place.Key + segment.File))
 		noteOf(t, f.rule(archiveAll+", max_messages: 10").MustApply(), "damaged_segment")
-		if diff := cmp.Diff(span(1, 90), f.archivedSeqs("*")); diff != "" {
+		diff := cmp.Diff(span(1, 90), f.archivedSeqs("*"))
+		if diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
@@ -160,13 +168,16 @@ func TestMessagesComeBackExactly(t *testing.T) {
 
 	live, err := f.js.Conn().SubscribeSync("s.>")
 	f.must(err)
-	if report := f.MustRestore(archive.Query{From: time.Unix(1, 0)}); report.Written != 76 {
+	report := f.MustRestore(archive.Query{From: time.Unix(1, 0)})
+	if report.Written != 76 {
 		t.Fatalf("the restore gave %+v", report)
 	}
-	if again := f.MustRestore(archive.Query{}); again.Written != 0 || again.Present != 76 {
+	again := f.MustRestore(archive.Query{})
+	if again.Written != 0 || again.Present != 76 {
 		t.Errorf("a second restore gave %+v", again)
 	}
-	if pending, _, _ := live.Pending(); pending > 0 {
+	pending, _, _ := live.Pending()
+	if pending > 0 {
 		t.Error("a subscriber saw restored messages")
 	}
 	original, restored := f.stream("s"), f.stream("RESTORED_s")
@@ -216,7 +227,8 @@ func TestOddBytesSurviveEitherReader(t *testing.T) {
 		var data struct {
 			Raw string `json:"raw_headers"`
 		}
-		if f.must(json.Unmarshal(found[1].Data, &data)); len(found) != padding+2 || data.Raw != block || found[0].Name != "s/s.\xff" {
+		f.must(json.Unmarshal(found[1].Data, &data))
+		if len(found) != padding+2 || data.Raw != block || found[0].Name != "s/s.\xff" {
 			t.Errorf("%d records, the first named %q, the second %s", len(found), found[0].Name, found[1].Data)
 		}
 	}
@@ -226,10 +238,12 @@ func TestHoldCopiesPresentAndFutureMessagesAndPinsThem(t *testing.T) {
 	f := newFixture(t)
 	f.create(js.StreamConfig{Name: "s"}, 9)
 	f.rule(`match: s, max_messages: 6, archive: {to: cold, subjects: s.t0.>}`)
-	if matched := f.Hold("case", "s/s.t1.*").Matched.Items; matched != 3 {
+	matched := f.Hold("case", "s/s.t1.*").Matched.Items
+	if matched != 3 {
 		t.Errorf("the hold matched %d", matched)
 	}
-	if diff := cmp.Diff([]uint64{2, 5, 8}, f.archivedSeqs("*")); diff != "" {
+	diff := cmp.Diff([]uint64{2, 5, 8}, f.archivedSeqs("*"))
+	if diff != "" {
 		t.Errorf("once the hold is placed (-want +got):\n%s", diff)
 	}
 	f.publish("s", 3)
@@ -239,11 +253,13 @@ func TestHoldCopiesPresentAndFutureMessagesAndPinsThem(t *testing.T) {
 	// The server's clock cannot be moved, so the keep is made short.
 	f.archives = strings.Replace(f.archives, "1y", "1ms", 1)
 	report := f.rule(`match: s, max_messages: 6, archive: {to: cold, subjects: s.t0.>}`).MustApply()
-	if diff := cmp.Diff([]uint64{2, 5, 8, 11}, f.archivedSeqs("*")); diff != "" || ruleOf(t, report, "archives.cold").Held.Items != 2 {
+	diff = cmp.Diff([]uint64{2, 5, 8, 11}, f.archivedSeqs("*"))
+	if diff != "" || ruleOf(t, report, "archives.cold").Held.Items != 2 {
 		t.Errorf("past the keep (-want +got):\n%s", diff)
 	}
 	f.Release("case")
-	if f.MustApply(); len(f.Catalog()) > 0 || strings.Contains(string(f.api("STREAM.NAMES", "")["streams"]), "HOLD") {
+	f.MustApply()
+	if len(f.Catalog()) > 0 || strings.Contains(string(f.api("STREAM.NAMES", "")["streams"]), "HOLD") {
 		t.Errorf("after the release there are %d segments, and the streams %s", len(f.Catalog()), f.api("STREAM.NAMES", "")["streams"])
 	}
 }
@@ -274,7 +290,8 @@ func TestHoldWithoutAnArchive(t *testing.T) {
 	f.rule(archiveAll).Hold("case", "s/*")
 	f.rule("match: s, max_messages: 5").applyFails("has no archive")
 	f.requireMessages("s", 9)
-	if held := ruleOf(t, f.MakePlan().Report(), "r").Held.Items; held != 4 {
+	held := ruleOf(t, f.MakePlan().Report(), "r").Held.Items
+	if held != 4 {
 		t.Errorf("%d are held", held)
 	}
 }

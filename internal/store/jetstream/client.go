@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -67,29 +68,22 @@ func (c *Config) connect() (*client, error) {
 		}
 		options = append(options, option)
 	}
-	conn, err := nats.Connect(c.URL.Reveal(), append(options, c.TLS.options()...)...)
+	if c.TLS != nil {
+		secure := &tls.Config{}
+		if err := c.TLS.Load(secure); err != nil {
+			return nil, err
+		}
+		options = append(options, nats.Secure(secure))
+		if c.TLS.HandshakeFirst {
+			options = append(options, nats.TLSHandshakeFirst())
+		}
+	}
+	conn, err := nats.Connect(c.URL.Reveal(), options...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", c.URL, err)
 	}
 	cl.conn = conn
 	return cl, nil
-}
-
-func (t *tlsKeys) options() []nats.Option {
-	if t == nil {
-		return nil
-	}
-	options := []nats.Option{nats.Secure()}
-	if t.CAFile != "" {
-		options = append(options, nats.RootCAs(t.CAFile))
-	}
-	if t.CertFile != "" {
-		options = append(options, nats.ClientCert(t.CertFile, t.KeyFile))
-	}
-	if t.HandshakeFirst {
-		options = append(options, nats.TLSHandshakeFirst())
-	}
-	return options
 }
 
 // watch returns a context that ends as soon as it is known that no answer to subject will come.

@@ -69,7 +69,8 @@ func TestClusterLosesItsLeaderInMidRun(t *testing.T) {
 				f.WrapArchive = func(inner blob.Bucket) blob.Bucket { return stalling{inner, lose} }
 			}
 			const rule = "match: s, max_messages: 100, archive: {to: cold}"
-			if done := ruleOf(t, f.rule(rule).MustApply(), "r").Done.Items; done != messages-keep || first.Running() {
+			done := ruleOf(t, f.rule(rule).MustApply(), "r").Done.Items
+			if done != messages-keep || first.Running() {
 				t.Fatalf("%d were deleted, and the old leader runs: %v", done, first.Running())
 			}
 
@@ -79,7 +80,8 @@ func TestClusterLosesItsLeaderInMidRun(t *testing.T) {
 			f.requireMessages("s", keep)
 			f.publish("s", 10)
 			f.rule(rule).MustApply()
-			if diff := cmp.Diff(span(1, messages+10), f.archivedSeqs("*")); diff != "" || f.stored() != messages+10 || len(f.gaps()) > 0 {
+			diff := cmp.Diff(span(1, messages+10), f.archivedSeqs("*"))
+			if diff != "" || f.stored() != messages+10 || len(f.gaps()) > 0 {
 				t.Errorf("%d are stored, with gaps %v (-want +got):\n%s", f.stored(), f.gaps(), diff)
 			}
 		})

@@ -44,14 +44,16 @@ func build(t *testing.T, seed uint64) storetest.Case {
 			info := f.info(name)
 			contents[name] = fmt.Sprint(info.Config.MaxAge, info.Config.MaxMsgs, info.State.Msgs, info.State.FirstSeq, info.State.LastSeq)
 		}
-		if pinned := f.pinned("agent_a"); pinned > 0 {
+		pinned := f.pinned("agent_a")
+		if pinned > 0 {
 			contents["pinned"] = fmt.Sprint(pinned)
 		}
 		return contents
 	}
 	for _, name := range streams {
 		n := f.info(name).State.Msgs
-		if c.Want[name] = c.Observe()[name]; name != "other" {
+		c.Want[name] = c.Observe()[name]
+		if name != "other" {
 			c.Want[name] = fmt.Sprint("720h0m0s ", keep, min(n, keep), min(n, max(n, keep)-keep+1), n)
 		}
 		c.WantHeld[name] = c.Want[name]
@@ -100,7 +102,8 @@ func (f *fixture) pinned(stream string) (records int64) {
 		return 0
 	}
 	for _, segment := range f.Catalog() {
-		if m := segment.Manifest; m != nil && m.Scope == stream && strings.Contains(m.Filter, "hold") {
+		m := segment.Manifest
+		if m != nil && m.Scope == stream && strings.Contains(m.Filter, "hold") {
 			records += m.Records
 		}
 	}

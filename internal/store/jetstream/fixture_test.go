@@ -109,7 +109,8 @@ func (f *fixture) info(name string) *js.StreamInfo {
 
 func (f *fixture) requireMessages(stream string, want uint64) {
 	f.t.Helper()
-	if got := f.info(stream).State.Msgs; got != want {
+	got := f.info(stream).State.Msgs
+	if got != want {
 		f.t.Fatalf("stream %s has %d messages, not %d", stream, got, want)
 	}
 }
@@ -148,7 +149,8 @@ func (f *fixture) gaps() []archive.ScopeGap { return f.Catalog().Caveats(archive
 // applyFails returns the store's error, which must have the given words.
 func (f *fixture) applyFails(words string) {
 	f.t.Helper()
-	if store := f.Try(engine.ApplyRequest{}).Stores[0]; store.Status != engine.Failed || !strings.Contains(store.Error, words) {
+	store := f.Try(engine.ApplyRequest{}).Stores[0]
+	if store.Status != engine.Failed || !strings.Contains(store.Error, words) {
 		f.t.Fatalf("the run is %s with %q, and should fail with %q", store.Status, store.Error, words)
 	}
 }
@@ -188,7 +190,8 @@ func (f *fixture) api(subject, body string) map[string]json.RawMessage {
 	answer, err := f.js.Conn().Request("$JS.API."+subject, []byte(body), time.Minute)
 	f.must(err)
 	var reply map[string]json.RawMessage
-	if f.must(json.Unmarshal(answer.Data, &reply)); reply["error"] != nil {
+	f.must(json.Unmarshal(answer.Data, &reply))
+	if reply["error"] != nil {
 		f.t.Fatalf("%s: %s", subject, reply["error"])
 	}
 	return reply

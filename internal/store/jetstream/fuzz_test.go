@@ -17,7 +17,8 @@ func FuzzSubjectFilter(f *testing.F) {
 		if filter.UnmarshalText([]byte(text)) != nil || !server.IsValidPublishSubject(subject) || strings.ContainsAny(subject, "*>") {
 			return
 		}
-		if got := filter.overlaps(subject, false); got != server.SubjectMatchesFilter(subject, string(filter)) {
+		got := filter.overlaps(subject, false)
+		if got != server.SubjectMatchesFilter(subject, string(filter)) {
 			t.Errorf("%q takes %q: %v, and the server says otherwise", filter, subject, got)
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -84,7 +85,8 @@ func (in *inspection) readStreams(ctx context.Context) error {
 
 // asksFor reports whether the query can select any of a stream's own messages.
 func (in *inspection) asksFor(stream string, r *rule) bool {
-	switch q := in.query; {
+	q := in.query
+	switch {
 	case q.Name != "":
 		return stream == in.named
 	case q.Hold != nil:
@@ -134,8 +136,12 @@ func (in *inspection) readMessages(ctx context.Context, c covered, found func(re
 		in.method.NotObserved = append(in.method.NotObserved, fmt.Sprintf("%s on the messages of stream %q that are within max_age", neverExpires, c.Name))
 	}
 	needsDetails := in.query.Name != ""
+	finding := e.findings(in.run)
 	return in.eachHeaderOn(ctx, c.stream, in.subject, func(m message) error {
-		f := e.finding(in.run, m)
+		if in.query.Hold != nil && !in.query.Hold.Covers(c.names(m)...) {
+			return nil
+		}
+		f := finding(m)
 		if needsDetails {
 			f.Details = e.details(in.run, m)
 			needsDetails = false
@@ -153,53 +159,61 @@ func (in *inspection) readMessages(ctx context.Context, c covered, found func(re
 	})
 }
 
-// finding is all that is known of a message in its own stream.
-func (e effect) finding(run retention.Run, m message) retention.Finding {
-	f := retention.Finding{
-		Names: e.names(m), Standing: retention.Live, Current: true,
-		Times: retention.Times{Created: m.time, LastActivity: m.time}, Bytes: new(e.size(m)),
-	}
+// findings returns the function that tells all that is known of a message in its own stream.
+func (e effect) findings(run retention.Run) func(message) retention.Finding {
+	var rules []string
 	if e.rule.path != "" {
-		f.Rules = e.rule.lines()
+		rules = e.rule.lines()
 	}
-	obstacles, maxAge := e.whole.obstacles(run.Holds), e.afterRun().want().MaxAge
+	obstacles := e.whole.obstacles(run.Holds)
+	window, serverMaxAge := e.whole.want().MaxAge, e.afterRun().want().MaxAge
 	if len(obstacles) > 0 {
-		maxAge = e.withLimits(e.raise).want().MaxAge
+		serverMaxAge = e.withLimits(e.raise).want().MaxAge
 	}
-	if maxAge > 0 && !e.outlivesMaxAge(m) {
-		f.Expires = m.time.Add(maxAge)
-	}
-	if e.goes.takes(e.stream, m) {
-		f.Standing, f.Keepers = retention.Expired, obstacles
-		if len(obstacles) == 0 {
-			f.Expires = run.Now // a hold does not stop it, since the hold keeps the copy in the archive
+	return func(m message) retention.Finding {
+		f := retention.Finding{
+			Names: e.names(m), Rules: rules, Standing: retention.Live, Current: true, Keepers: slices.Clone(obstacles),
+			Times: retention.Times{Created: m.time, LastActivity: m.time}, Bytes: new(e.size(m)),
+		}
+		if serverMaxAge > 0 && !e.outlivesMaxAge(m) {
+			f.Expires = m.time.Add(serverMaxAge)
+		}
+		if e.goes.takes(e.stream, m) {
+			f.Standing = retention.Expired
+			if len(obstacles) == 0 {
+				f.Expires = run.Now // a hold does not stop it, since the hold keeps the copy in the archive
+			}
+			return f
+		}
+		f.Keepers = append(f.Keepers, e.keepersOf(m, run.Now)...)
+		switch {
+		case e.asked.takes(e.stream, m):
+			f.Standing = retention.Expired
+			if len(f.Keepers) == 0 { // the stream has discard: new, or a purge ends at an earlier message
+				f.Keepers = append(f.Keepers, e.keeper(e.reason()))
+			}
+		case len(rules) == 0:
+		case window > 0:
+			storekit.KeepForWindow(&f, run, "max_age", retention.Span(window), m.time)
+		default:
+			f.Keepers = append(f.Keepers, retention.Keeper{Kind: retention.ByRule, Name: "a stream with no max_age"})
 		}
 		return f
 	}
+}
 
-	f.Keepers = append(obstacles, e.minimumKeepers(m, run.Now)...)
+// keepersOf lists what keeps one message beyond its rule's limits.
+func (e effect) keepersOf(m message, now time.Time) []retention.Keeper {
+	keepers := e.minimumKeepers(m, now)
 	switch {
 	case e.outlivesMaxAge(m):
-		f.Keepers = append(f.Keepers, retention.Keeper{Kind: retention.ByDoubt, Name: neverExpires})
+		return append(keepers, retention.Keeper{Kind: retention.ByDoubt, Name: neverExpires})
 	case e.isPastMaxAge(m, e.Now.Add(-expiryLag)):
-		f.Keepers = append(f.Keepers, e.keeper(reasonLate))
-	case e.whole.lowered().MaxAge != 0 && e.withheld.MaxAge != 0 && e.byPurge.MaxAge == 0:
-		f.Keepers = append(f.Keepers, e.keeper("it denies purges, and gets no max_age because of "+e.reason()))
+		return append(keepers, e.keeper(reasonLate))
+	case e.withheld.MaxAge != 0 && e.byPurge.MaxAge == 0 && e.whole.lowered().MaxAge != 0:
+		return append(keepers, e.keeper("it denies purges, and gets no max_age because of "+e.reason()))
 	}
-	window := e.whole.want().MaxAge
-	switch {
-	case e.asked.takes(e.stream, m):
-		f.Standing = retention.Expired
-		if len(f.Keepers) == 0 { // the stream has discard: new, or a purge ends at an earlier message
-			f.Keepers = append(f.Keepers, e.keeper(e.reason()))
-		}
-	case len(f.Rules) == 0:
-	case window > 0:
-		storekit.KeepForWindow(&f, run, "max_age", retention.Span(window), m.time)
-	default:
-		f.Keepers = append(f.Keepers, retention.Keeper{Kind: retention.ByRule, Name: "a stream with no max_age"})
-	}
-	return f
+	return keepers
 }
 
 // details are what explain adds about the oldest message on a subject.

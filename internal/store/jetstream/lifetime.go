@@ -76,7 +76,7 @@ func (r *lifetimeBuilder) expires(what string, age time.Duration) {
 	r.longest(r.wait(what, "max_age", age), r.wait("until the server expires it", "", expiryLag))
 }
 
-// drops adds a way out of a stream. A message is archived as it arrives, so an archive's keep stands in for a shorter stay.
+// drops adds a way for a message to leave its stream. A message is archived as it arrives, so the archive's keep replaces a shorter stay.
 func (r *lifetimeBuilder) drops(chain retention.Chain, allArchived bool) {
 	stay := chain.Terms[0].Length
 	if allArchived {
@@ -212,6 +212,7 @@ func (r *lifetimeBuilder) lost(run retention.Run, stream string, lost loss, now 
 	}
 }
 
+// longestIn adds how long a stream can keep a message, where that is not its rule's max_age.
 func (r *lifetimeBuilder) longestIn(c covered) {
 	age, stuck := c.want().MaxAge, c.stuck()
 	if stuck != "" {
@@ -253,6 +254,7 @@ func (c covered) allArchived() bool {
 	return c.rule.archived() && c.rule.Archive.Subjects.include(subjects...)
 }
 
+// shortestIn adds how soon each of a stream's limits can drop a message.
 func (r *lifetimeBuilder) shortestIn(c covered, rate rate) {
 	switch {
 	case c.Sealed:

@@ -30,10 +30,12 @@ func TestEveryOtherSettingStays(t *testing.T) {
 	want["max_age"], want["max_msgs"] = json.RawMessage("2678400000000000"), json.RawMessage("10000000")
 
 	report := f.rule("match: s, max_age: 1mo, max_messages: 10_000_000").MustApply()
-	if diff := cmp.Diff(want, config()); diff != "" || ruleOf(t, report, "r.limits").Done.Items != 1 {
+	diff := cmp.Diff(want, config())
+	if diff != "" || ruleOf(t, report, "r.limits").Done.Items != 1 {
 		t.Errorf("the config (-want +got):\n%s", diff)
 	}
-	if due := ruleOf(t, f.MustApply(), "r.limits").Due.Items; due != 0 {
+	due := ruleOf(t, f.MustApply(), "r.limits").Due.Items
+	if due != 0 {
 		t.Errorf("%d streams still drift", due)
 	}
 }
@@ -56,7 +58,8 @@ func TestPlanCountsWhatTheServerDrops(t *testing.T) {
 		planned := ruleOf(t, f.MakePlan().Report(), "r").Due
 		done := ruleOf(t, f.MustApply(), "r").Done
 		after := f.info("s").State
-		if want := (retention.Tally{Items: int64(before.Msgs - after.Msgs), Bytes: int64(before.Bytes - after.Bytes)}); planned != want || done != want {
+		want := (retention.Tally{Items: int64(before.Msgs - after.Msgs), Bytes: int64(before.Bytes - after.Bytes)})
+		if planned != want || done != want {
 			t.Errorf("seed %d: planned %+v, done %+v, and the server dropped %+v", seed, planned, done, want)
 		}
 	}
@@ -70,12 +73,14 @@ func TestLowerMaxAge(t *testing.T) {
 	time.Sleep(300 * time.Millisecond)
 
 	report := f.rule("match: s, max_age: 200ms, archive: {to: cold}").MustApply()
-	if rule := ruleOf(t, report, "r"); rule.Done.Items != 100 || rule.Blocked.Items != 1 {
+	rule := ruleOf(t, report, "r")
+	if rule.Done.Items != 100 || rule.Blocked.Items != 1 {
 		t.Errorf("the rule is %+v, with %+v", rule, rule.Outcome)
 	}
 	noteOf(t, report, "duplicate_window")
 	f.requireMessages("s", 1)
-	if diff := cmp.Diff(span(1, 101), f.archivedSeqs("*")); diff != "" {
+	diff := cmp.Diff(span(1, 101), f.archivedSeqs("*"))
+	if diff != "" {
 		t.Errorf("the archive (-want +got):\n%s", diff)
 	}
 }
@@ -87,7 +92,8 @@ func TestAsOfCountsWhatWillHaveExpired(t *testing.T) {
 	for days, want := range map[int]int64{29: 0, 31: 10} {
 		plan, err := f.Plan(t.Context(), engine.PlanRequest{Stores: f.Policy.Stores, AsOf: time.Now().AddDate(0, 0, days)})
 		f.must(err)
-		if got := ruleOf(t, plan.Report(), "r").Due.Items; got != want {
+		got := ruleOf(t, plan.Report(), "r").Due.Items
+		if got != want {
 			t.Errorf("in %d days %d are due, not %d", days, got, want)
 		}
 		f.must(plan.Close())
@@ -105,7 +111,8 @@ func TestSavedPlanDeletesLittleMoreThanItCounted(t *testing.T) {
 		f.publish("s", c.arrive)
 		storetest.RequireOK(t, f.Try(engine.ApplyRequest{Saved: plan}))
 		f.requireMessages("s", c.left)
-		if got := f.stored(); got != int64(c.had+c.arrive) {
+		got := f.stored()
+		if got != int64(c.had+c.arrive) {
 			t.Errorf("%+v: %d are archived", c, got)
 		}
 	}
@@ -135,7 +142,8 @@ func TestUnusualStreams(t *testing.T) {
 	for _, topic := range []string{"sealed", "queue", "mirror", "source", "buckets"} {
 		noteOf(t, report, topic)
 	}
-	if rule := ruleOf(t, report, "r"); rule.Blocked.Items != 270 || f.stored() != 600 {
+	rule := ruleOf(t, report, "r")
+	if rule.Blocked.Items != 270 || f.stored() != 600 {
 		t.Errorf("%d are blocked, and %d archived", rule.Blocked.Items, f.stored())
 	}
 
@@ -155,7 +163,8 @@ func TestLimitOfAStoreCountsMessagesAndNotSettings(t *testing.T) {
 	f.rule("match: s, max_messages: 90, archive: {to: cold}", "limits: {max_percent: 20}").MustApply()
 	f.publish("s", 5)
 	f.rule("match: s, max_messages: 10, archive: {to: cold}", "limits: {max_percent: 20}")
-	if report := f.Try(engine.ApplyRequest{}); !report.Any(engine.Limited) || f.stored() != 105 {
+	report := f.Try(engine.ApplyRequest{})
+	if !report.Any(engine.Limited) || f.stored() != 105 {
 		t.Errorf("the run is %s, and %d are archived", report.Stores[0].Status, f.stored())
 	}
 	f.requireMessages("s", 90)

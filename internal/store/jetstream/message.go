@@ -27,7 +27,7 @@ type message struct {
 	headerSize, payloadSize int
 }
 
-// size is what the message counts towards max_bytes, as nats-server's file and memory stores reckon it.
+// size is what the message counts towards max_bytes, as nats-server's file and memory stores count it.
 func (s *stream) size(m message) int64 {
 	overhead := 30
 	if s.Storage == "memory" {

@@ -107,9 +107,9 @@ func (s *store) measureWithPurge(ctx context.Context, p allowed, set limits, now
 
 // minimumKeepers names the obligations that keep a message from its rule.
 func (p allowed) minimumKeepers(m message, now time.Time) []retention.Keeper {
+	isReason := func(minimum retention.Minimum) bool { return slices.Contains(p.reasons, minimum.Reason()) }
 	_, kept := p.keeping(m, now)
-	withholds := slices.ContainsFunc(p.minimums, func(m retention.Minimum) bool { return slices.Contains(p.reasons, m.Reason()) })
-	if !kept || !withholds {
+	if !kept || !slices.ContainsFunc(p.minimums, isReason) {
 		return nil
 	}
 	return p.minimums.Keepers(retention.Times{Created: m.time, LastActivity: m.time}, now)

@@ -97,7 +97,8 @@ func TestAHundredMessagesASecondAgainstThirtyDays(t *testing.T) {
 
 	const tight = "match: s, max_age: 30d, max_messages: 100"
 	f.rule(tight).MustApply()
-	if got := f.promise(tight, month).WantProof(breached, "streams.0.max_messages"); got.Basis != obligation.Observed || len(got.Findings[0].Fixes) > 0 || !strings.Contains(got.Reason, "30d would take") {
+	got := f.promise(tight, month).WantProof(breached, "streams.0.max_messages")
+	if got.Basis != obligation.Observed || len(got.Findings[0].Fixes) > 0 || !strings.Contains(got.Reason, "30d would take") {
 		t.Errorf("%+v", got)
 	}
 	// The stream does not last from one run to the next.
@@ -135,10 +136,12 @@ func TestStreamsThatBreakAPromise(t *testing.T) {
 	f.promise("match: queue, max_age: 1d", "keep_at_least: 1h").WantProof(breached, "work-queue")
 	f.promise("match: last, max_age: 1d", "keep_at_least: 1h").WantProof(unknown, "")
 	f.promise("match: ttl, max_age: 1d", "gone_within: 2d").MustApply()
-	if date := f.WantProof(atRisk, "Nats-TTL: never").Date; !date.Equal(f.info("ttl").State.FirstTime.Add(2 * retention.Day)) {
+	date := f.WantProof(atRisk, "Nats-TTL: never").Date
+	if !date.Equal(f.info("ttl").State.FirstTime.Add(2 * retention.Day)) {
 		t.Error("it is to fail at", date)
 	}
-	if story := f.WantStanding("ttl/ttl.a", retention.Live); !story.Earliest.IsZero() || keptBy(story) != "Nats-TTL: never, max_age" {
+	story := f.WantStanding("ttl/ttl.a", retention.Live)
+	if !story.Earliest.IsZero() || keptBy(story) != "Nats-TTL: never, max_age" {
 		t.Errorf("%+v", story)
 	}
 	f.Load(f.policy("match: ttl, max_age: 1d") + "schedule: 1h\n" + storetest.Promise("", "gone_within: 2d"))
@@ -164,10 +167,12 @@ func TestExplain(t *testing.T) {
 	f := newFixture(t).rule("match: s, max_age: 30d, archive: {to: cold}")
 	f.create(js.StreamConfig{Name: "s"}, 30)
 	f.Hold("case", "s/s.t0.*")
-	if story := f.WantStanding("s/s.t1.e1", retention.Live); story.Rules[0] != "subject/r" || !story.Earliest.Equal(story.Time.Add(30*retention.Day)) || keptBy(story) != "max_age" {
+	story := f.WantStanding("s/s.t1.e1", retention.Live)
+	if story.Rules[0] != "subject/r" || !story.Earliest.Equal(story.Time.Add(30*retention.Day)) || keptBy(story) != "max_age" {
 		t.Errorf("%+v", story)
 	}
-	if story := f.WantStanding("s/s.t0.e0", retention.Live); keptBy(story) != "hold case, max_age" || len(story.Archived) != 1 {
+	story = f.WantStanding("s/s.t0.e0", retention.Live)
+	if keptBy(story) != "hold case, max_age" || len(story.Archived) != 1 {
 		t.Errorf("%+v", story)
 	}
 	f.rule(keepTen).WantStanding("s/s.t1.e19", retention.Expired)
@@ -181,7 +186,8 @@ func TestExplain(t *testing.T) {
 		}
 		return n
 	}
-	if gone, left, never := deletions("s/s.t1.e19", retention.Gone), deletions("s/s.t2.e20", retention.Live), deletions("s/s.x", retention.Gone); gone != 1 || left+never > 0 {
+	gone, left, never := deletions("s/s.t1.e19", retention.Gone), deletions("s/s.t2.e20", retention.Live), deletions("s/s.x", retention.Gone)
+	if gone != 1 || left+never > 0 {
 		t.Errorf("the deletions are %d, %d and %d", gone, left, never)
 	}
 	f.WantStanding("absent/a", retention.Gone)
@@ -205,10 +211,12 @@ func TestDiscover(t *testing.T) {
 	f.Drafted(jetstream.Kind, address)
 	f.create(js.StreamConfig{Name: "odd", MaxAge: 90 * time.Minute, MaxMsgs: 5000, MaxBytes: 1 << 20}, 1)
 	plain, guessed := f.Drafted(jetstream.Kind, address)
-	if report := f.MustApply(); strings.Contains(plain, "hunter2") || len(report.Rules) != 3 || ruleOf(t, report, "odd_2.limits").Due.Items > 0 {
+	report := f.MustApply()
+	if strings.Contains(plain, "hunter2") || len(report.Rules) != 3 || ruleOf(t, report, "odd_2.limits").Due.Items > 0 {
 		t.Errorf("the draft should have one rule, which changes nothing:\n%s", plain)
 	}
-	if f.Load(guessed).MustApply(); f.info("${odd}[#").Config.MaxAge != 30*retention.Day || f.info("KV_a").Config.MaxAge != 0 {
+	f.Load(guessed).MustApply()
+	if f.info("${odd}[#").Config.MaxAge != 30*retention.Day || f.info("KV_a").Config.MaxAge != 0 {
 		t.Errorf("the guesses are wrong:\n%s", guessed)
 	}
 	if drafts, err := jetstream.Kind.Discover(t.Context(), "redis://host", config.Environment{}); drafts != nil || err != nil {
@@ -225,7 +233,8 @@ func TestAGapBreachesAMinimumThatCoversIt(t *testing.T) {
 	f.must(f.stream("s").Purge(t.Context()))
 	f.applyFails("gap")
 	f.MustApply()
-	if got := f.WantProof(breached, "audit record"); !strings.Contains(got.Reason, "lost data before it was archived") {
+	got := f.WantProof(breached, "audit record")
+	if !strings.Contains(got.Reason, "lost data before it was archived") {
 		t.Errorf("the reason is %q", got.Reason)
 	}
 }

@@ -36,6 +36,7 @@ func TestARestoredCopyThatOutlivesTheDeadlineIsNotMet(t *testing.T) {
 		"from created":        {"created", func(*js.StreamConfig) {}, "restored"},
 		"from deleted":        {"deleted", func(*js.StreamConfig) {}, "restored"},
 		"with other subjects": {"created", func(c *js.StreamConfig) { c.Subjects, c.SubjectTransform = []string{"mine.>"}, nil }, "other subjects"},
+		"with another config": {"created", func(c *js.StreamConfig) { *c = js.StreamConfig{Name: c.Name} }, "other subjects"},
 		"with no metadata":    {"created", func(c *js.StreamConfig) { c.Metadata = nil }, "no end"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -70,7 +71,8 @@ func TestAMessageIsNotGoneWhileItHasARestoredCopy(t *testing.T) {
 	f.WantStanding("s/s.t1.e1", retention.Expired)
 	f.MustApply()
 	history := f.WantStanding("s/s.t1.e1", retention.Gone).History
-	if last := history[len(history)-1]; last.Rule != "subject/"+restoredRule || last.Items != 1 {
+	last := history[len(history)-1]
+	if last.Rule != "subject/"+restoredRule || last.Items != 1 {
 		t.Errorf("the history is %+v", history)
 	}
 }
@@ -199,4 +201,31 @@ func TestAPromiseOnTheWholeStoreCoversWhatThePolicyNoLongerNames(t *testing.T) {
 	requireOverdue(18)
 	f.must(f.js.DeleteStream(t.Context(), "s"))
 	requireOverdue(9) // in the archive
+}
+
+func TestMessagesThatExpireOnTimeAreNoLoss(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "s"}, 9)
+	f.promise("match: s, max_age: 1s", "keep_at_least: 1s").MustApply()
+	f.eventually("they have expired", func() bool { return f.info("s").State.Msgs == 0 })
+	f.WantProof(met, "")
+	f.publish("s", 3)
+	f.MustApply()
+	f.WantProof(met, "")
+}
+
+func TestExplainTellsWhenTheLastMessageOnASubjectGoes(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t).rule(monthly)
+	f.create(js.StreamConfig{Name: "s"}, 0)
+	for range 3 {
+		f.send("s.busy", nil, planted)
+		f.publish("s", 100) // enough for a consumer
+	}
+	newest := get(f.stream("s").GetLastMsgForSubject(t.Context(), "s.busy"))
+	story := f.WantStanding("s/s.busy", retention.Live)
+	if !story.Time.Equal(f.info("s").State.FirstTime) || !story.Earliest.Equal(newest.Time.Add(30*retention.Day)) {
+		t.Errorf("%+v", story)
+	}
 }
