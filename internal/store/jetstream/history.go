@@ -148,7 +148,7 @@ func (s *store) lossesOfDeleted(ctx context.Context, run retention.Run, present 
 	}
 	losses := map[string]loss{}
 	for key, h := range histories {
-		if !h.writer.is(s.writer(run)) {
+		if !h.hasWriter(s.writer(run)) {
 			continue
 		}
 		name, _, _ := strings.Cut(key, "/")

@@ -11,7 +11,7 @@ import (
 
 func TestRemovedSince(t *testing.T) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	ago := func(days time.Duration) time.Time { return now.Add(-days * retention.Day) }
+	ago := func(days int) time.Time { return now.AddDate(0, 0, -days) }
 	month := settings{MaxAge: 30 * retention.Day}
 	// At the last look the stream had the messages 101 to 200.
 	yesterday := extent{sample: sample{200, ago(1)}, Removed: 100, FirstTime: ago(31), LastTime: ago(2)}

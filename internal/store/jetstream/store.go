@@ -107,8 +107,10 @@ type writer struct {
 
 func (s *store) writer(run retention.Run) writer { return writer{run.Store, s.Location()} }
 
-// is still holds after the store has been renamed, or given another address.
-func (w writer) is(other writer) bool { return w.Store == other.Store || w.Location == other.Location }
+// hasWriter is still true after the store has been renamed, or given another address.
+func (w writer) hasWriter(other writer) bool {
+	return w.Store == other.Store || w.Location == other.Location
+}
 
 func (s *store) place(domain string) (string, error) {
 	reconnects := s.conn.Stats().Reconnects
