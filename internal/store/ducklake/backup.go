@@ -36,7 +36,8 @@ func (l *Lake) Backup(ctx context.Context, dir string, now time.Time, dryRun boo
 	if err := errors.Join(l.storage.rootErr, l.catalog.CheckFormat()); err != nil {
 		return b, err
 	}
-	if target := (blob.Place{Key: b.Path}); l.storage.root.Contains(target) || l.storage.root.Contains(l.storage.canonical(target)) {
+	target := blob.Place{Key: b.Path}
+	if l.storage.root.Contains(target) || l.storage.root.Contains(l.storage.canonical(target)) {
 		return b, retention.Usagef("%s is inside the lake's data path, where DuckDB would take the copy for orphans", dir)
 	}
 	if _, err := os.Lstat(b.Path); !errors.Is(err, fs.ErrNotExist) {
@@ -44,7 +45,8 @@ func (l *Lake) Backup(ctx context.Context, dir string, now time.Time, dryRun boo
 	}
 	if dryRun {
 		return b, eachFile(ctx, l.catalog, func(f catalog.File) error {
-			b.Files, b.Bytes = b.Files+1, b.Bytes+f.Size
+			b.Files++
+			b.Bytes += f.Size
 			return nil
 		})
 	}
@@ -69,10 +71,10 @@ func (l *Lake) Backup(ctx context.Context, dir string, now time.Time, dryRun boo
 func eachFile(ctx context.Context, c *catalog.Catalog, visit func(catalog.File) error) error {
 	return c.Read(ctx, func(tx catalog.Tx) error {
 		tables, err := tx.Tables(ctx)
-		for i := 0; err == nil && i < len(catalog.FileKinds); i++ {
-			err = tx.EachFile(ctx, tables, catalog.FileKinds[i], -1, visit)
+		if err != nil {
+			return err
 		}
-		return err
+		return tx.EachFileOf(ctx, tables, nil, visit)
 	})
 }
 
@@ -107,17 +109,18 @@ func (l *Lake) copyFiles(ctx context.Context, copied *catalog.Catalog, partial s
 		} else if err != nil {
 			return fmt.Errorf("copy %s: %w", from, err)
 		}
-		b.Files, b.Bytes = b.Files+1, b.Bytes+f.Size
+		b.Files++
+		b.Bytes += f.Size
 		return ctx.Err()
 	})
 }
 
 func (s *storage) copy(ctx context.Context, from, to blob.Place) error {
-	source, err := s.bucket(ctx, from)
+	source, err := s.Bucket(ctx, from)
 	if err != nil {
 		return err
 	}
-	target, err := s.bucket(ctx, to)
+	target, err := s.Bucket(ctx, to)
 	if err != nil {
 		return err
 	}

@@ -79,10 +79,11 @@ type tableWork struct {
 }
 
 // TableOf names the table of an item of the compact stage.
-func TableOf(item retention.Item) Compacted {
-	var work tableWork
+func TableOf(item retention.Item) Compacted { return workOf(item).Names }
+
+func workOf(item retention.Item) (work tableWork) {
 	_ = json.Unmarshal(item.Data, &work) // any other item has no table
-	return work.Names
+	return work
 }
 
 func (s compactStage) Info() retention.StageInfo {
@@ -139,14 +140,20 @@ func (s compactStage) mergeBelow(table catalog.Table) int64 {
 func (s compactStage) item(table catalog.Table, work tableWork, hold string) retention.Item {
 	item := retention.Item{ID: retention.ID(tablePrefix + table.FullName()), Bytes: new(int64(0))}
 	item.Data, _ = json.Marshal(work)
-	if hold != "" {
+	switch {
+	case hold != "":
 		return item.Hold(hold)
-	} else if value, set := s.options.For("auto_compact", table); set && value != "true" {
+	case !s.autoCompacts(table):
 		return item.Block("the lake's auto_compact option is off for the table")
-	} else if !duckDBReaches(table) {
+	case !duckDBReaches(table):
 		return item.Block("DuckDB would take the address of the table's folder for a local path")
 	}
 	return item
+}
+
+func (l *Lake) autoCompacts(table catalog.Table) bool {
+	value, set := l.options.For("auto_compact", table)
+	return !set || value == "true"
 }
 
 func (s compactStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
@@ -159,9 +166,10 @@ func (s compactStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[ret
 		out.Batch.Covered = covered
 		var missing error
 		if len(items) > 0 {
-			if _, missing = FindDuckDB(ctx, s.config.DuckDB); missing != nil {
-				run.Warnf("no_duckdb", "compaction is left undone: %v", missing)
-			}
+			_, missing = FindDuckDB(ctx, s.config.DuckDB)
+		}
+		if missing != nil {
+			run.Warnf("no_duckdb", "compaction is left undone: %v", missing)
 		}
 		for i := 0; err == nil && i < len(items); i++ {
 			if missing != nil && items[i].Status == retention.Due {
@@ -181,7 +189,8 @@ func (s compactStage) Look(ctx context.Context, batch retention.Batch) (left ret
 	}
 	err = s.catalog.Read(ctx, func(tx catalog.Tx) error {
 		now, err := tx.Backlog(ctx, work.Table, work.Snapshot, 0)
-		if work.Before.Mergeable = 0; now == work.Before || work.Erase && now.Deleted() {
+		work.Before.Mergeable = 0 // it was not counted again
+		if now == work.Before || work.Erase && now.Deleted() {
 			left = batch
 		}
 		return err
@@ -190,9 +199,6 @@ func (s compactStage) Look(ctx context.Context, batch retention.Batch) (left ret
 }
 
 func (s compactStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	if err := s.remember(ctx, run); err != nil {
-		return retention.Applier{}, err
-	}
 	var table catalog.Table
 	var work tableWork
 	return retention.Applier{
@@ -222,5 +228,5 @@ func (s compactStage) Open(ctx context.Context, run retention.Run) (retention.Ap
 			}
 			return batch, nil
 		},
-	}, nil
+	}, s.remember(ctx, run)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
@@ -79,6 +80,7 @@ func (w *world) conformanceCase(seed uint64, keys string) storetest.Case {
 		Policy:  w.policy("snapshots: {older_than: 30d}\nfiles: {older_than: 0s}\norphans: {older_than: 7d}\n" + keys),
 		Observe: func() storetest.Contents { return contents(w.snapshots(), w.stored()) },
 		Want:    contents(young, w.needed(young, notes)), WantHeld: contents(held, w.needed(held, notes)), Hold: "snapshot/1",
+		Data: w.model,
 		Rewrite: func() []string {
 			must(w.t, w.Bucket.Delete(w.t.Context(), []string{w.Data.Key + orphan}))
 			must(w.t, w.Put(w.t.Context(), orphan, []byte("written again")))
@@ -91,4 +93,36 @@ func (w *world) conformanceCase(seed uint64, keys string) storetest.Case {
 		},
 		Secrets: []string{planted, testserver.Password}, HasMarkers: true, Cuts: 12,
 	}
+}
+
+// model dates each stored file by the writer's own record. A hold on snapshot 1 names the files that it reads.
+func (w *world) model() (data []storetest.Datum) {
+	for _, key := range w.stored() {
+		if !strings.HasSuffix(key, ".parquet") {
+			continue
+		}
+		var readers []int64
+		for id := range w.Snapshot + 1 {
+			if slices.Contains(w.needed([]int64{id}), key) {
+				readers = append(readers, id)
+			}
+		}
+		if len(readers) == 0 {
+			file, err := w.Bucket.Stat(w.t.Context(), w.Data.Key+key)
+			must(w.t, err)
+			times := retention.Times{Created: file.Modified, LastActivity: file.Modified, Deleted: file.Modified}
+			data = append(data, storetest.Datum{Name: key, Rule: "orphans", Times: times})
+			continue
+		}
+		made, left := w.times[readers[0]], w.times[readers[len(readers)-1]+1]
+		whole := storetest.Datum{Name: key, Rule: "files", Times: retention.Times{Created: made, LastActivity: made, Deleted: left}, Held: readers[0] == 1}
+		data = append(data, whole)
+		if !strings.HasSuffix(key, "-delete.parquet") {
+			deletedRows := whole
+			deletedRows.Rule = "snapshots"
+			deletedRows.Times.Deleted = w.FirstDeleted[key]
+			data = append(data, deletedRows)
+		}
+	}
+	return data
 }

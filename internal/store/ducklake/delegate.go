@@ -10,6 +10,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
@@ -17,6 +18,8 @@ import (
 
 // compactionTries is how often one run starts a step afresh because a writer changed the table.
 const compactionTries = 3
+
+var whileTouched = retry.Policy{While: func(err error) bool { return errors.Is(err, catalog.ErrTouched) }, Tries: compactionTries}
 
 // step is one call of the extension, which makes one snapshot.
 type step struct {
@@ -71,10 +74,7 @@ func (s compactStage) delegate(ctx context.Context, run retention.Run, table cat
 		return s.compactInPlace(ctx, steps)
 	}
 	for _, step := range steps {
-		swapped, err := s.compactInCopy(ctx, run, table, step)
-		for try := 1; try < compactionTries && errors.Is(err, catalog.ErrTouched); try++ {
-			swapped, err = s.compactInCopy(ctx, run, table, step)
-		}
+		swapped, err := retry.Value(ctx, whileTouched, func() (bool, error) { return s.compactInCopy(ctx, run, table, step) })
 		if err != nil {
 			return worked, err
 		}
@@ -92,11 +92,11 @@ func (s compactStage) prepare(ctx context.Context, run retention.Run) error {
 	if err != nil {
 		return err
 	}
-	c, err := s.takeCensus(ctx, run.Now)
+	c, err := s.takeInventory(ctx, run.Now)
 	if err != nil {
 		return err
 	}
-	s.census = nil // it is out of date once DuckDB has run
+	s.inventory = nil // it is out of date once DuckDB has run
 	if err := c.verify(ctx, run.Now); err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (s compactStage) compactInCopy(ctx context.Context, run retention.Run, tabl
 	err = s.catalog.CarryOver(ctx, edits, step.merge, run.Clock())
 	// After any other error the commit may have been made, and so the files must stay.
 	if errors.Is(err, catalog.ErrTouched) {
-		if err := s.storage.delete(ctx, written); err != nil {
+		if err := s.storage.Delete(ctx, written); err != nil {
 			return false, fmt.Errorf("remove the files of a compaction that a writer overtook: %w", err)
 		}
 	}
@@ -174,7 +174,7 @@ func (s compactStage) findWritten(ctx context.Context, files []catalog.File) (pl
 		}
 		places = append(places, place)
 	}
-	found, err := s.storage.stat(ctx, places)
+	found, err := s.storage.Stat(ctx, places)
 	if err != nil {
 		return nil, err
 	}
@@ -208,8 +208,8 @@ func (l *Lake) scratchPrefix() string {
 	return "keeptil-compact-" + string(lakeID(l.config.Location())) + "-"
 }
 
-// Recover implements retention.Recoverer. It removes the private copies of runs that were killed, since they have inlined rows and encryption keys.
-func (l *Lake) Recover(_ context.Context, run retention.Run) error {
+// removeScratch removes the private copies of runs that were killed, since they have inlined rows and encryption keys.
+func (l *Lake) removeScratch(_ context.Context, run retention.Run) error {
 	left, _ := filepath.Glob(filepath.Join(os.TempDir(), l.scratchPrefix()+"*")) // a temporary folder named like a bad pattern has none that we can find
 	for _, dir := range left {
 		if err := os.RemoveAll(dir); err != nil {

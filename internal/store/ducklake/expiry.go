@@ -29,6 +29,8 @@ type Keep struct {
 	TimeTravel *retention.Duration `json:"time_travel"`
 }
 
+const timeTravelRule = "time_travel"
+
 type periodRule struct {
 	name   string
 	count  int
@@ -72,7 +74,8 @@ func (k Keep) spared(all []catalog.Snapshot, now time.Time) map[int64]string {
 	for _, rule := range k.periodRules() {
 		seen := map[int64]bool{}
 		for i := len(all) - 1; i >= 0 && len(seen) < rule.count; i-- {
-			if period := rule.period(all[i]); !seen[period] {
+			period := rule.period(all[i])
+			if !seen[period] {
 				seen[period] = true
 				spare(all[i], rule.name)
 			}
@@ -87,14 +90,17 @@ func (k Keep) spared(all []catalog.Snapshot, now time.Time) map[int64]string {
 	var byID, byTime *catalog.Snapshot
 	for i, s := range all {
 		if s.Time.After(start) {
-			spare(s, "time_travel")
-		} else if byID = &all[i]; byTime == nil || !s.Time.Before(byTime.Time) {
+			spare(s, timeTravelRule)
+			continue
+		}
+		byID = &all[i]
+		if byTime == nil || !s.Time.Before(byTime.Time) {
 			byTime = &all[i]
 		}
 	}
 	if byID != nil {
-		spare(*byID, "time_travel")
-		spare(*byTime, "time_travel")
+		spare(*byID, timeTravelRule)
+		spare(*byTime, timeTravelRule)
 	}
 	return spared
 }
@@ -125,7 +131,8 @@ func (e Expiry) String() string {
 	} else if !e.OlderThan.isSet() {
 		return "expire nothing, since neither older_than nor the lake's expire_older_than is set"
 	}
-	if keep := e.Keep.String(); keep != "" {
+	keep := e.Keep.String()
+	if keep != "" {
 		text += ", sparing " + keep
 	}
 	return text + "; this frees no storage by itself"

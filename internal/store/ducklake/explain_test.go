@@ -2,6 +2,7 @@ package ducklake_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -55,7 +56,8 @@ func TestExplainATable(t *testing.T) {
 	b := w.bench(thirtyDays)
 	mentions(t, strings.Join(explain(t, b, "table/main.OLDER", retention.Live).Details, "\n"), "renamed to main.kept", "still stores deleted rows")
 	dropped := explain(t, b, "table/main.old", retention.Expired)
-	equal(t, "the snapshots that keep it", 5, len(dropped.KeptBy))
+	snapshots := slices.DeleteFunc(dropped.KeptBy, func(k retention.Keeper) bool { return k.Kind != "snapshot" })
+	equal(t, "the snapshots that keep it", 5, len(snapshots))
 	equal(t, "when it can go", w.ago(11).Add(32*retention.Day), dropped.Earliest)
 
 	b.Hold("case", "table/main.old")

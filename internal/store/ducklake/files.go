@@ -6,18 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // fileStage deletes the files in the deletion queue once their grace is over.
@@ -33,77 +33,64 @@ func (s fileStage) Info() retention.StageInfo {
 	})
 }
 
-// graceOver takes a grace of zero as no wait at all, so that one run can expire and delete.
-func (s fileStage) graceOver(run retention.Run, u usage) bool {
-	grace := s.job.Cleanup
-	return grace.Age != nil && grace.Age.IsZero() || grace.passed(time.UnixMicro(u.queued()), run.Now)
+// grace keeps a file that entered the queue at a time. A grace of zero is no wait at all, so that one run can expire and delete.
+func (l *Lake) grace(run retention.Run, queued time.Time) []retention.Keeper {
+	if l.isPastGrace(run, queued) {
+		return nil
+	}
+	return l.job.Cleanup.keepers(run, keyGrace, queued)
 }
 
-// judge decides on a queued file whose grace is over.
-func (s fileStage) judge(c *census, holds fileHolds, item retention.Item, m mention) retention.Item {
-	switch {
-	case m.unreachable != nil:
-		return item.Block(m.unreachable.Error())
-	case c.files[digestOf(m.place)].needed():
-		return item.Block("another table or snapshot still uses the file")
-	case strings.HasSuffix(m.place.Key, "/") || m.place.Key == s.config.Catalog.File,
-		m.outside && !slices.Contains([]string{".parquet", ".puffin"}, strings.ToLower(path.Ext(m.place.Key))):
-		return item.Block("not a Parquet file")
-	case m.outside && !inAny(s.owned, m.place):
-		return item.Block("outside the data path, so it may be someone else's; if its folder is the lake's, name that in owned_paths or --owned-path")
-	}
-	return holds.apply(c.others.spareQueued(item, m.place), m.place)
+func (l *Lake) isPastGrace(run retention.Run, queued time.Time) bool {
+	grace := l.job.Cleanup
+	return grace.Age != nil && grace.Age.IsZero() || grace.passed(queued, run.Now)
 }
 
 func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
 	return s.scan(StageFiles, batchSize, func(out *storekit.Batcher) error {
-		c, err := s.takeCensus(ctx, run.Now)
-		if err == nil {
-			err = c.verify(ctx, run.Now)
-		}
+		c, err := s.takeInventory(ctx, run.Now)
 		if err != nil {
 			return err
 		}
-		if c.anyIs(func(u usage) bool { return u.queued() != 0 && s.graceOver(run, u) }) {
+		if err := c.verify(ctx, run.Now); err != nil {
+			return err
+		}
+		if err := c.rememberDataPath(ctx, run); err != nil {
+			return err
+		}
+		if c.anyIs(func(u usage) bool { return u.queued() != 0 && s.isPastGrace(run, u.queuedAt()) }) {
 			if err := c.readOthers(ctx, run); err != nil {
 				return err
 			}
 		}
-		guard, err := c.guardQueue(ctx, run)
+		rules, err := c.readFileRules(ctx, run)
 		if err != nil {
 			return err
 		}
-		emit := out.Emit
-		out.Emit = func(batch retention.Batch) error {
-			batch, err := guard.apply(ctx, batch)
-			if err != nil {
-				return err
-			}
-			return emit(batch)
-		}
 		s.storage.warnIfVersioned(ctx, run)
 		out.Batch.Covered = int64(len(c.files))
-		holds := s.fileHolds(run.Holds, c.tables)
 		var waiting retention.Tally
-		err = c.eachMention(ctx, nil, run.Now, func(_ catalog.FileKind, m mention) error {
+		err = c.eachReference(ctx, nil, run.Now, func(_ catalog.FileKind, m reference) error {
 			if m.queued.IsZero() {
 				return nil
 			}
 			u, named := c.files[digestOf(m.place)]
 			item := retention.Item{ID: retention.ID(m.place.String()), Time: m.queued, Bytes: new(c.sizeOf(m))}
-			if !named || !s.graceOver(run, u) {
+			if !named || !s.isPastGrace(run, u.queuedAt()) {
 				waiting.Count(item)
 				return nil
 			}
-			if twice := out.Find(item.ID); twice != nil {
-				addRow(twice, m.id)
+			earlier := out.Find(item.ID)
+			if earlier != nil { // two tables had the file
+				addRow(earlier, m.id)
 				return nil
 			}
 			addRow(&item, m.id)
-			return out.Add(s.judge(c, holds, item, m))
+			item, _ = storekit.Decide(run, rules.queued(m), item)
+			return out.Add(item)
 		})
 		if waiting.Items > 0 {
-			data, _ := json.Marshal(waiting)
+			data, _ := json.Marshal(waiting) // a tally is only numbers
 			run.Note(retention.Note{Level: retention.Info, Topic: "in_grace", Data: data, Text: fmt.Sprintf(
 				"%d more files (%s) are or will be in the deletion queue, and go when their grace is over", waiting.Items, humanize.IBytes(uint64(waiting.Bytes)))})
 		}
@@ -127,44 +114,29 @@ func addRow(item *retention.Item, id int64) {
 }
 
 func (s fileStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	if seen := s.lastLook; seen != nil && batch.SameItems(seen.batch) {
-		s.lastLook = nil
-		return seen.left, nil
-	}
-	return s.storage.stillThere(ctx, batch)
+	return s.storage.files().Look(ctx, batch)
 }
-
-// look is what Act saw after its delete. Look takes it once, since on a bucket each file costs a request.
-type look struct{ batch, left retention.Batch }
 
 func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	if err := s.remember(ctx, run); err != nil {
 		return retention.Applier{}, err
 	}
-	c, err := s.takeCensus(ctx, run.Now)
+	c, err := s.takeInventory(ctx, run.Now)
 	if err != nil {
 		return retention.Applier{}, err
 	}
 	c.applying = true
-	guard, err := c.guardQueue(ctx, run)
+	rules, err := c.readFileRules(ctx, run)
 	if err != nil {
 		return retention.Applier{}, err
 	}
 	return retention.Applier{
-		Check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			batch, err := s.check(ctx, run, c, batch)
-			if err != nil {
-				return batch, err
-			}
-			return guard.apply(ctx, batch)
-		},
+		Check: rules.checkQueued,
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			deleteErr := c.deleteFiles(ctx, batch)
 			// A row goes only once its file is seen to be gone, so that a failure leaks nothing.
-			s.lastLook = nil
-			left, err := s.storage.stillThere(ctx, batch)
+			left, err := s.Look(ctx, batch)
 			if err == nil {
-				s.lastLook = &look{batch, left}
 				err = s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Unqueue(ctx, rowsOf(batch.Without(left).Items...)) })
 			}
 			return batch, errors.Join(deleteErr, err)
@@ -172,48 +144,58 @@ func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 	}, s.unqueueShared(ctx, run, c)
 }
 
-func (s fileStage) check(ctx context.Context, run retention.Run, c *census, batch retention.Batch) (retention.Batch, error) {
-	if err := errors.Join(c.verify(ctx, run.Now), c.readOthers(ctx, run), c.refresh(ctx, run.Now)); err != nil {
+func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	if err := errors.Join(r.verify(ctx, r.run.Now), r.update(ctx)); err != nil {
 		return batch, err
 	}
-	if len(c.files) > 2*batchSize {
-		if err := s.catalog.MapQueue(ctx); err != nil {
+	if len(r.files) > 2*batchSize {
+		if err := r.catalog.MapQueue(ctx); err != nil {
 			return batch, err
 		}
 	}
-	queued := make(map[retention.ID]mention, len(batch.Items))
-	err := s.catalog.Read(ctx, func(tx catalog.Tx) error {
+	queued := make(map[retention.ID]reference, len(batch.Items))
+	var underMinimum []blob.Place
+	err := r.catalog.Read(ctx, func(tx catalog.Tx) error {
 		return tx.EachQueuedOf(ctx, rowsOf(batch.Items...), func(q catalog.Queued) error {
-			m := c.mention(q.FileID, q.Path)
-			m.queued = q.Since
-			c.note(m)
+			m := r.queuedReference(q)
+			r.note(m)
 			queued[retention.ID(m.place.String())] = m
+			if m.unreachable == nil && len(r.minimumsOn(m)) > 0 {
+				underMinimum = append(underMinimum, m.place)
+			}
 			return nil
 		})
 	})
+	// A file's own time can show that a minimum does not cover it after all.
+	found, statErr := r.storage.Stat(ctx, underMinimum)
+	for place, file := range found {
+		r.queuedFiles[digestOf(place)] = storedFile{file.Size, sweep.Written(file)}
+	}
 	items := make([]retention.Item, 0, len(batch.Items))
-	holds := s.fileHolds(run.Holds, c.tables)
 	for _, item := range batch.Items {
-		if m, still := queued[item.ID]; still && s.graceOver(run, c.files[digestOf(m.place)]) {
+		m, still := queued[item.ID]
+		if still && r.isPastGrace(r.run, r.files[digestOf(m.place)].queuedAt()) {
 			item.Time = m.queued // the plan could only guess it for a file that was yet to be queued
-			items = append(items, s.judge(c, holds, item, m))
+			item, _ = storekit.Decide(r.run, r.queued(m), item)
+			items = append(items, item)
 		}
 	}
-	return batch.With(items), err
+	return batch.With(items), errors.Join(err, statErr)
 }
 
 // unqueueShared takes files that are still in use out of the queue, where DuckDB's own cleanup would delete them.
 // Each is queued again when its last user expires.
-func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *census) error {
+func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *inventory) error {
 	isShared := func(u usage) bool { return u.needed() && u.queued() != 0 }
-	if c.verified || !c.anyIs(isShared) { // once verified, the census is too old to say that a file is still in use
+	if c.verified || !c.anyIs(isShared) { // once verified, the inventory is too old to say that a file is still in use
 		return nil
 	}
 	var shared []int64
 	err := s.catalog.Write(ctx, func(tx catalog.Tx) error {
 		shared = nil
 		err := tx.EachQueued(ctx, -1, func(q catalog.Queued) error {
-			if u := c.files[digestOf(c.mention(q.FileID, q.Path).place)]; u.needed() && u.queued() >= q.Since.UnixMicro() {
+			u := c.files[digestOf(c.queuedReference(q).place)]
+			if u.needed() && u.queued() >= q.Since.UnixMicro() {
 				shared = append(shared, q.FileID)
 			}
 			return nil
@@ -228,11 +210,12 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *cens
 
 // deleteFiles deletes, and then looks for the one race that DuckLake gives no lock for:
 // a writer who commits one of these files between our check and the delete.
-func (c *census) deleteFiles(ctx context.Context, batch retention.Batch) error {
-	if err := errors.Join(c.storage.delete(ctx, placesOf(batch)), c.noteAdded(ctx)); err != nil {
+func (c *inventory) deleteFiles(ctx context.Context, batch retention.Batch) error {
+	places := c.storage.files().Places(batch)
+	if err := errors.Join(c.storage.Delete(ctx, places), c.noteAdded(ctx)); err != nil {
 		return err
 	}
-	for _, place := range placesOf(batch) {
+	for _, place := range places {
 		if c.files[digestOf(place)].needed() {
 			return fmt.Errorf("a writer added %s to the lake while it was being deleted; restore the file, or remove it from its table", place)
 		}

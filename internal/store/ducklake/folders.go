@@ -2,6 +2,7 @@ package ducklake
 
 import (
 	"context"
+	"fmt"
 	"path"
 	"strings"
 
@@ -18,7 +19,7 @@ type folders struct {
 	foreign map[string]bool
 }
 
-func (c *census) surveyFolders(ctx context.Context) (*folders, error) {
+func (c *inventory) readFolders(ctx context.Context) (*folders, error) {
 	schemas, err := catalog.Get(ctx, c.catalog, catalog.Tx.Schemas)
 	if err != nil {
 		return nil, err
@@ -65,21 +66,24 @@ func (f *folders) inSchema(key string) bool {
 // split returns the first folder on the way to a file that is not known, and the folders below it. Partition folders do not count.
 func (f *folders) split(key string) (top, rest string) {
 	names := strings.SplitAfter(strings.TrimPrefix(key, f.root), "/")
-	for names = names[:len(names)-1]; len(names) > 0 && strings.Contains(names[len(names)-1], "="); {
+	names = names[:len(names)-1]
+	for len(names) > 0 && strings.Contains(names[len(names)-1], "=") {
 		names = names[:len(names)-1]
 	}
 	top = f.root
 	for i, name := range names {
-		if top += name; !f.known[top] {
+		top += name
+		if !f.known[top] {
 			return top, strings.Join(names[i+1:], "")
 		}
 	}
 	return "", ""
 }
 
-func (f *folders) apply(item retention.Item, key string) retention.Item {
-	if top, _ := f.split(key); f.foreign[top] {
-		return item.Block("folder " + strings.TrimPrefix(top, f.root) + " is no table's, and looks like another lake or other data")
+func (f *folders) keepers(key string) []retention.Keeper {
+	top, _ := f.split(key)
+	if !f.foreign[top] {
+		return nil
 	}
-	return item
+	return []retention.Keeper{doubt(fmt.Sprintf("folder %q is no table's, and looks like another lake or other data", strings.TrimPrefix(top, f.root)))}
 }

@@ -1,136 +1,204 @@
 package ducklake
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 )
 
-// Commits lists the snapshots in a span. Given a table, it lists those that made or changed it.
-func (l *Lake) Commits(ctx context.Context, span catalog.Span, schema, table string) (commits []catalog.Commit, err error) {
-	err = l.catalog.Read(ctx, func(tx catalog.Tx) error {
-		wanted := func(catalog.Commit) bool { return true }
-		if table != "" {
-			tables, err := tx.Tables(ctx)
-			if err != nil {
-				return err
-			}
-			found, err := findTable(tables.Live(), schema, table)
-			if err != nil { // it may have been dropped or renamed
-				if found, err = findTable(tables, schema, table); err != nil {
-					return err
-				}
-			}
-			wanted = func(c catalog.Commit) bool {
-				return c.Changes.Touches(found.ID) || slices.ContainsFunc(tables, func(t catalog.Table) bool { return t.ID == found.ID && t.Begin == c.ID })
-			}
-		}
-		return tx.EachCommit(ctx, span, func(c catalog.Commit) {
-			if wanted(c) {
-				commits = append(commits, c)
-			}
-		})
-	})
-	return commits, err
+// maxSnapshotsNamed bounds the keepers of a dropped table, which can be in every snapshot of a busy lake.
+const maxSnapshotsNamed = 20
+
+// inspection is one call of Inspect, on one view of the catalog.
+//
+// The items of a lake are its snapshots and tables. Their files and rows are parts, which carry the clock that counts from a deletion.
+type inspection struct {
+	*Lake
+	snapshotRules
+	query  retention.Query
+	owners owners
+	// asked are the tables that a query for a table's name is about. It is nil for any other query.
+	asked map[int64]bool
+	found func(retention.Finding)
 }
 
-// TableInfo is what a table stores in the newest snapshot.
-type TableInfo struct {
-	Name            string `json:"table_name"`
-	Schema          string `json:"schema_name"`
-	SchemaID        int64  `json:"schema_id"`
-	ID              int64  `json:"table_id"`
-	UUID            string `json:"table_uuid"`
-	Files           int64  `json:"file_count"`
-	Bytes           int64  `json:"file_size_bytes"`
-	DeleteFiles     int64  `json:"delete_file_count"`
-	DeleteFileBytes int64  `json:"delete_file_size_bytes"`
-}
-
-// TableInfo describes all tables, or those of a schema, or one.
-func (l *Lake) TableInfo(ctx context.Context, schema, table string) (infos []TableInfo, err error) {
-	chosen, err := l.chooseTables(ctx, schema, table)
-	if err != nil {
-		return nil, err
+// Inspect implements retention.Store.
+func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
+	method := retention.Method{How: "listed the data path, and read the catalog", NotObserved: []string{
+		"backups and replicas", "bucket versions", "the catalog's free pages and write-ahead log",
+		"values in column statistics and in partition folders' names", "dropped columns, whose bytes stay in their files",
+	}}
+	if err := checkName(query.Name); err != nil {
+		return method, err
 	}
-	err = l.catalog.Read(ctx, func(tx catalog.Tx) error {
-		tables, err := tx.Tables(ctx)
-		row := map[int64]int{}
-		for _, t := range tables.Live() {
-			if chosen(t) {
-				row[t.ID], infos = len(infos), append(infos, TableInfo{Name: t.Name, Schema: t.Schema, SchemaID: t.SchemaID, ID: t.ID, UUID: t.UUID})
-			}
-		}
-		count := func(f catalog.File) error {
-			if i, shown := row[f.TableID]; shown && f.End == catalog.Current && f.Kind == catalog.DataFile {
-				infos[i].Files, infos[i].Bytes = infos[i].Files+1, infos[i].Bytes+f.Size
-			} else if shown && f.End == catalog.Current {
-				infos[i].DeleteFiles, infos[i].DeleteFileBytes = infos[i].DeleteFiles+1, infos[i].DeleteFileBytes+f.Size
-			}
-			return nil
-		}
-		for i := 0; err == nil && i < len(catalog.FileKinds); i++ {
-			err = tx.EachFile(ctx, tables, catalog.FileKinds[i], -1, count)
-		}
-		return err
-	})
-	return infos, err
-}
-
-// OptionRow is one of the lake's options.
-type OptionRow struct {
-	Name  string `json:"option_name"`
-	Value string `json:"value"`
-	// Scope is GLOBAL, SCHEMA or TABLE, and Entry names the schema or table.
-	Scope string  `json:"scope"`
-	Entry *string `json:"scope_entry"`
-}
-
-// HasOption reports whether the whole lake has a value for an option.
-func (l *Lake) HasOption(key string) bool {
-	value, _ := l.options.Global(key)
-	return value != ""
-}
-
-// Options lists the lake's options, hold markers included.
-func (l *Lake) Options(ctx context.Context) ([]OptionRow, error) {
-	return l.optionRows(ctx, l.options...)
-}
-
-// OptionRow is how Options would list a setting.
-func (l *Lake) OptionRow(ctx context.Context, setting Setting) (OptionRow, error) {
-	scope, err := l.scopeOf(ctx, setting.Schema, setting.Table)
-	if err != nil {
-		return OptionRow{}, err
+	// A verb's job leaves stages out, and yet its run may have a new hold to count.
+	if l.job.Expire == nil || l.job.Cleanup == nil {
+		view := *l
+		view.job.Expire = cmp.Or(l.job.Expire, &Expiry{})
+		view.job.Cleanup = cmp.Or(l.job.Cleanup, &Cutoff{})
+		l = &view
 	}
-	rows, err := l.optionRows(ctx, catalog.Option{Key: setting.Key, Value: setting.Value, Scope: scope})
-	return rows[0], err
-}
-
-func (l *Lake) optionRows(ctx context.Context, options ...catalog.Option) (rows []OptionRow, err error) {
-	names := map[catalog.Scope]*string{}
-	err = l.catalog.Read(ctx, func(tx catalog.Tx) error {
-		schemas, err := tx.Schemas(ctx)
+	// A hold counts no parts, and must not wait for a listing.
+	var listed *listing
+	if query.Hold == nil && !strings.HasPrefix(query.Name, snapshotPrefix) {
+		var err error
+		if listed, err = l.list(ctx, run); err != nil {
+			return method, err
+		}
+	}
+	return method, l.catalog.Read(ctx, func(tx catalog.Tx) error {
+		snapshots, err := tx.Snapshots(ctx)
 		if err != nil {
 			return err
 		}
-		for _, schema := range schemas {
-			names[catalog.Scope{Kind: "schema", ID: schema.ID}] = &schema.Name
+		h, err := readHistory(ctx, tx, run, snapshots)
+		if err != nil {
+			return err
 		}
-		tables, err := tx.Tables(ctx)
-		for _, table := range tables {
-			names[catalog.Scope{Kind: "table", ID: table.ID}] = new(table.FullName())
+		in := inspection{Lake: l, snapshotRules: newSnapshotRules(h, l.job, run), query: query, found: found}
+		in.owners = l.newOwners(run.Holds, h.withForgotten(h.tables))
+		if strings.HasPrefix(query.Name, tablePrefix) {
+			in.asked = in.owners.named(query.Name)
 		}
-		return err
+		in.reportSnapshots()
+		in.reportTables()
+		if listed == nil {
+			return nil
+		}
+		return in.reportParts(ctx, tx, listed)
 	})
-	for _, option := range options {
-		row := OptionRow{Name: option.Key, Value: withoutCredentials(option.Value), Scope: strings.ToUpper(option.Scope.Kind), Entry: names[option.Scope]}
-		if row.Scope == "" {
-			row.Scope = "GLOBAL"
-		}
-		rows = append(rows, row)
+}
+
+func checkName(name string) error {
+	number, isSnapshot := strings.CutPrefix(name, snapshotPrefix)
+	id, err := strconv.ParseUint(number, 10, 63)
+	switch {
+	case name == "":
+	case isSnapshot && err == nil && snapshotName(int64(id)) == name:
+	case strings.HasPrefix(name, tablePrefix) && strings.Contains(name, "."):
+	case filepath.IsAbs(name) || strings.Contains(name, ":"):
+	default:
+		return retention.Usagef("in a DuckLake an item is snapshot/ID or table/SCHEMA.TABLE, or a file's full address, which %q is not", name)
 	}
-	return rows, err
+	return nil
+}
+
+// rules returns those of the stages that the policy has.
+func (in inspection) rules(stages ...string) []string {
+	return slices.DeleteFunc(stages, func(stage string) bool { return !in.job.has(stage) })
+}
+
+func (in inspection) isAsked(table int64) bool { return in.asked == nil || in.asked[table] }
+
+// reportSnapshots gives a snapshot the names of its held tables too, since a hold on one keeps the whole snapshot.
+func (in inspection) reportSnapshots() {
+	name := in.query.Name
+	if name != "" && !strings.HasPrefix(name, snapshotPrefix) {
+		return
+	}
+	all := in.run.Holds
+	if in.query.Hold != nil {
+		all = append(slices.Clip(all), *in.query.Hold)
+	}
+	holds := resolveHolds(all, in.tables)
+	for i, s := range in.snapshots {
+		if name != "" && name != snapshotName(s.ID) {
+			continue
+		}
+		f := retention.Finding{
+			Names: retention.Named(snapshotName(s.ID), s.Time), Rules: []string{StageSnapshots}, Standing: retention.Live,
+			Times: retention.Times{Created: s.Time, LastActivity: s.Time}, Current: true, Bytes: new(int64(0)), Keepers: in.keepersAt(i),
+		}
+		for _, h := range holds {
+			f.Names = append(f.Names, in.heldTableIn(s, h)...)
+		}
+		if s != in.newest() && in.job.Expire.OlderThan.passed(s.Time, in.run.Now) {
+			f.Standing = retention.Expired
+		}
+		if name != "" && in.job.Cleanup.Age != nil {
+			f.Details = []string{fmt.Sprintf("once it has expired, files that no other snapshot has wait %s in the deletion queue", in.job.Cleanup.Age)}
+		}
+		in.found(f)
+	}
+	if name != "" {
+		in.found(retention.Finding{Names: retention.Names{{Text: name}}, Rules: []string{StageSnapshots}, Standing: retention.Gone})
+	}
+}
+
+// heldTableIn gives the names, at a snapshot's time, of one table in it that a hold names.
+func (in inspection) heldTableIn(s catalog.Snapshot, h hold) retention.Names {
+	i := slices.IndexFunc(h.tables, func(t catalog.Table) bool { return t.Has(s.ID) })
+	if i < 0 {
+		return nil
+	}
+	names := slices.Clone(in.owners.names[h.tables[i].ID])
+	for i := range names {
+		names[i].Time = s.Time
+	}
+	return names
+}
+
+func (in inspection) reportTables() {
+	histories := in.tables.Histories()
+	for _, table := range in.tables {
+		rows := histories[table.ID]
+		if table == rows[len(rows)-1] && in.isAsked(table.ID) {
+			in.found(in.tableFinding(table, catalog.Span{Begin: rows[0].Begin, End: table.End}))
+		}
+	}
+}
+
+// tableFinding is a table's entry in the catalog. It has no rows of its own, and so starts no clock when it is dropped.
+func (in inspection) tableFinding(table catalog.Table, life catalog.Span) retention.Finding {
+	created, _ := in.timeOf(life.Begin)
+	f := retention.Finding{
+		Names: slices.Clip(in.owners.names[table.ID]), Rules: in.rules(StageCompact, StageSnapshots, StageFiles), Standing: retention.Live,
+		Times: retention.Times{Created: created, LastActivity: created}, Current: true, Part: true, Bytes: new(int64(0)),
+	}
+	if in.asked != nil && !f.Names.Own().Is(in.query.Name) {
+		f.Details = append(f.Details, "it was renamed to "+table.FullName())
+	}
+	in.applyHolds(&f, life, life)
+	if life.End == catalog.Current {
+		f.Keepers = append(f.Keepers, in.inUse())
+		return f
+	}
+
+	f.Standing = retention.Expired
+	f.Times.LastActivity, _ = in.timeOf(life.End)
+	first, _ := in.find(life.Begin)
+	end, _ := in.find(life.End)
+	for i := max(first, end-maxSnapshotsNamed); i < end; i++ {
+		keeper := retention.Keeper{Kind: bySnapshot, Name: snapshotName(in.snapshots[i].ID)}
+		if !slices.ContainsFunc(in.holds, func(h heldSnapshots) bool { return h.keeps(in.snapshots[i]) }) {
+			keeper.Until = retention.FreeAt(in.keepersAt(i), in.run.Now)
+		}
+		f.Keepers = append(f.Keepers, keeper)
+	}
+	f.Keepers = append(f.Keepers, in.withGrace(in.keepersOfSpan(life))...)
+	f.Details = append(f.Details, fmt.Sprintf("it was dropped in %s; snapshots that still have it: %d", snapshotName(life.End), end-first))
+	return f
+}
+
+const bySnapshot retention.KeeperKind = "snapshot"
+
+// inUse is the keeper of all that the newest snapshot has.
+func (in inspection) inUse() retention.Keeper {
+	return retention.Keeper{Kind: bySnapshot, Name: snapshotName(in.newest().ID)}
+}
+
+// withGrace adds the wait in the queue to the keepers of a file's snapshots.
+func (in inspection) withGrace(keepers []retention.Keeper) []retention.Keeper {
+	queued := retention.FreeAt(keepers, in.run.Now)
+	if queued.IsZero() {
+		return keepers
+	}
+	return append(keepers, in.grace(in.run, queued)...)
 }

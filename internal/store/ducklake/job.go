@@ -6,6 +6,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Job is the work of one run: a policy's, or one verb's. A stage whose field is nil is left out.
@@ -32,15 +33,15 @@ func (j Job) has(stage string) bool {
 	}[stage]
 }
 
-// underMinAge blocks something due that is younger than MinAge.
-func (j Job) underMinAge(run retention.Run, item retention.Item) retention.Item {
-	if item.Status != retention.Due || j.MinAge.IsZero() || item.Time.Before(j.MinAge.Before(run.Now)) {
-		return item
-	}
+func (j Job) isUnderMinAge(run retention.Run, made time.Time) bool {
+	return !j.MinAge.IsZero() && !made.Before(j.MinAge.Before(run.Now))
+}
+
+func (j Job) minAgeReason() string {
 	if j.Direct {
-		return item.Block(fmt.Sprintf("younger than --min-age (%s), so an open transaction may need it", j.MinAge))
+		return fmt.Sprintf("younger than --min-age (%s), so an open transaction may need it", j.MinAge)
 	}
-	return item.Block(fmt.Sprintf("younger than min_age (%s)", j.MinAge))
+	return fmt.Sprintf("younger than min_age (%s)", j.MinAge)
 }
 
 // Cutoff says how old something must be. At most one field is set; with none, the lake's own option decides.
@@ -79,6 +80,17 @@ func (c Cutoff) passed(t, now time.Time) bool {
 		return t.Before(c.Age.Before(now))
 	}
 	return c.All || t.Before(c.At)
+}
+
+// keepers has the rule's window for something that has not passed the cutoff.
+func (c Cutoff) keepers(run retention.Run, setting string, start time.Time) []retention.Keeper {
+	var f retention.Finding
+	if c.Age != nil {
+		storekit.KeepForWindow(&f, run, setting, *c.Age, start)
+	} else if !c.passed(start, run.Now) {
+		f.Keepers = []retention.Keeper{{Kind: retention.ByRule, Name: setting + " is not set"}}
+	}
+	return f.Keepers
 }
 
 func (c Cutoff) String() string {

@@ -14,6 +14,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // LakeID is a short name for another lake, by which a user tells keeptil to do without it.
@@ -53,29 +54,13 @@ type lakeMemo struct {
 	OwnedPaths []string `json:"owned_paths,omitempty"`
 }
 
-func loadLakeMemos(ctx context.Context, run retention.Run) (map[string]lakeMemo, error) {
-	saved, err := run.KindMemos.Load(ctx, lakeMemoPrefix)
-	if err != nil {
-		return nil, err
-	}
-	memos := map[string]lakeMemo{}
-	for key, value := range saved {
-		var memo lakeMemo
-		if err := json.Unmarshal([]byte(value), &memo); err != nil {
-			return nil, fmt.Errorf("the state's memo of another lake: %w", err)
-		}
-		memos[key] = memo
-	}
-	return memos, nil
-}
-
 // remember tells the state's other lakes of this one, and forgets those that are to be ignored. Every stage calls it before it acts.
 func (l *Lake) remember(ctx context.Context, run retention.Run) error {
 	hasDataPath := l.storage.rootErr == nil
 	if l.remembered || !hasDataPath {
 		return nil
 	}
-	known, err := loadLakeMemos(ctx, run)
+	known, err := storekit.LoadJSON[lakeMemo](ctx, run.KindMemos, lakeMemoPrefix)
 	if err != nil {
 		return err
 	}
@@ -94,7 +79,7 @@ func (l *Lake) remember(ctx context.Context, run retention.Run) error {
 	changes := map[string]string{}
 	for key, other := range known {
 		if slices.Contains(l.config.IgnoreLakes, other.ID) {
-			changes[key] = ""
+			changes[lakeMemoPrefix+key] = ""
 		}
 	}
 	// The data path is in the key, so that a run with a wrong one does not make us forget the right one.
@@ -107,7 +92,7 @@ func (l *Lake) remember(ctx context.Context, run retention.Run) error {
 // listOtherLakes finds the lakes that keeptil knows of, without contacting them: the policy's, those
 // in the same database, and those that this state has worked on.
 func (l *Lake) listOtherLakes(ctx context.Context, run retention.Run) (lakes []*otherLake, err error) {
-	memos, err := loadLakeMemos(ctx, run)
+	memos, err := storekit.LoadJSON[lakeMemo](ctx, run.KindMemos, lakeMemoPrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -175,10 +160,14 @@ func (o *otherLake) addPlaces(dataPath string, owned []string) {
 	}
 }
 
-// canonicalFolders reads addresses that were places before.
+// canonicalFolder reads an address that was a place before.
+func canonicalFolder(address string) blob.Place {
+	return newStorage("", address, "/", blob.Options{}).root
+}
+
 func canonicalFolders(addresses []string) (folders []blob.Place) {
 	for _, address := range addresses {
-		folders = append(folders, newStorage("", address, "/", blob.Options{}).root)
+		folders = append(folders, canonicalFolder(address))
 	}
 	return folders
 }

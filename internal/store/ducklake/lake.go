@@ -6,6 +6,8 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"strings"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -30,10 +32,11 @@ type Lake struct {
 	// remembered is set once the state knows of the lake.
 	remembered bool
 
-	// remaining are the snapshots that a planned expiry leaves; nil if it expires none.
-	remaining []int64
-	census    *census
-	lastLook  *look
+	// afterExpiry are the snapshots that a planned expiry leaves; nil if it expires none.
+	afterExpiry []int64
+	// inventory is the stages', and inspected is Inspect's.
+	inventory *inventory
+	inspected *listing
 	// duckDBVersion is set once compaction has found its program, and has seen that the data path is right.
 	duckDBVersion string
 }
@@ -65,7 +68,7 @@ func (l *Lake) resolve(ctx context.Context) (err error) {
 	if l.options, err = catalog.Get(ctx, l.catalog, catalog.Tx.Options); err != nil {
 		return err
 	}
-	// DuckDB reads relative paths from wherever it runs. The catalog's own folder is the best witness of where that was.
+	// DuckDB reads relative paths from wherever it runs. The catalog's own folder is the best guess at where that was.
 	base := filepath.Dir(l.config.Catalog.File)
 	if l.config.Catalog.File == "" {
 		if base, err = os.Getwd(); err != nil {
@@ -90,7 +93,7 @@ func (l *Lake) resolve(ctx context.Context) (err error) {
 }
 
 // Close implements retention.Store.
-func (l *Lake) Close() error { return errors.Join(l.storage.close(), l.catalog.Close()) }
+func (l *Lake) Close() error { return errors.Join(l.storage.Close(), l.catalog.Close()) }
 
 // Describe implements retention.Store.
 func (l *Lake) Describe(ctx context.Context) (d retention.Description, err error) {
@@ -114,11 +117,24 @@ func (l *Lake) Stages() []retention.Stage {
 
 // info describes a stage. summary is only called for one that the job has.
 func (l *Lake) info(stage string, action retention.Action, summary func() string) retention.StageInfo {
-	info := retention.StageInfo{Name: stage, Ordered: stage == StageSnapshots}
+	info := retention.StageInfo{Name: stage, Ordered: stage == StageSnapshots, Names: namesOfItem}
 	if l.job.has(stage) {
 		info.Rules = []retention.Rule{{Name: stage, Action: action, Summary: summary(), Limits: l.job.limits[stage]}}
 	}
 	return info
+}
+
+// namesOfItem gives the names that an item tells by itself. Which tables a snapshot or a file is of, only the catalog tells.
+func namesOfItem(batch retention.Batch, item retention.Item) retention.Names {
+	switch batch.Rule {
+	case StageSnapshots:
+		return retention.Named(string(item.ID), item.Time)
+	case StageCompact:
+		return retention.Names{tableName(workOf(item).Table, strings.TrimPrefix(string(item.ID), tablePrefix))}
+	case StageFiles, StageOrphans:
+		return retention.Named(string(item.ID), time.Time{})
+	}
+	return nil
 }
 
 // scan makes a Scan of a function that finds items.
@@ -135,18 +151,15 @@ func (l *Lake) scan(stage string, size int, find func(*storekit.Batcher) error) 
 	})
 }
 
-// Inspect implements retention.Store.
-func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
-	return retention.InspectThree(ctx, l, run, query, found)
-}
-
 // Features implements retention.Store.
 func (l *Lake) Features() retention.Features {
 	return retention.Features{
-		Enforce:   l.Enforce,
-		Lift:      l.Lift,
-		Markers:   l.Markers,
-		Lifetimes: l.Lifetimes,
-		Recover:   l.Recover,
+		CheckHold: checkHold,
+		Enforce:   l.addMarker,
+		Lift:      l.removeMarker,
+		Markers:   l.markers,
+		Lifetimes: l.lifetimes,
+		Trace:     l.trace,
+		Recover:   l.removeScratch,
 	}
 }

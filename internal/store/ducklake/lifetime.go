@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -30,40 +31,39 @@ type forecast struct {
 	last []retention.Term
 }
 
-// Lifetimes implements retention.Forecaster.
+// Lifetimes implements retention.Config.
 func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
 	return forecast{Question: q, job: c.Job}.lifetimes(c.RuleNames(), false)
 }
 
-// Lifetimes implements retention.Witness.
-func (l *Lake) Lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
-	f, unswept := forecast{Question: q, job: l.job, resolved: true}, false
+// lifetimes adds what only the open lake tells: its options, its buckets' versioning, and whether it has orphans that nothing sweeps.
+func (l *Lake) lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
+	f := forecast{Question: q, job: l.job, resolved: true}
+	for _, place := range append([]blob.Place{l.storage.root}, l.owned...) {
+		for _, term := range l.storage.versioning(ctx, place).Terms(q) {
+			if !slices.Contains(f.last, term) {
+				f.last = append(f.last, term)
+			}
+		}
+	}
+	unswept := false
 	if l.job.Orphans == nil {
-		err := l.seeOrphans(ctx, run, func(retention.Sighting) { unswept = true })
+		listed, err := l.list(ctx, run)
 		if err != nil {
 			return nil, err
 		}
-	}
-	if l.isVersioned(ctx) {
-		f.last = append(f.last, q.Unknown("bucket "+l.storage.root.Bucket+" is versioned, so a deleted file stays until its lifecycle rule removes it", ""))
+		unswept = slices.ContainsFunc(listed.orphans, func(file blob.Object) bool { return !l.job.isUnderMinAge(run, file.Modified) })
 	}
 	return f.lifetimes(l.config.RuleNames(), unswept), nil
-}
-
-// isVersioned is false where it may not ask: versions are named as not observed.
-func (l *Lake) isVersioned(ctx context.Context) bool {
-	bucket, err := l.storage.bucket(ctx, l.storage.root)
-	if err != nil {
-		return false
-	}
-	versioned, err := bucket.Versioned(ctx)
-	return versioned && err == nil
 }
 
 func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifetime) {
 	for _, rule := range rules {
 		life := retention.Lifetime{Rule: rule, Shortest: f.shortest(), Assumptions: []string{"nothing else, such as DuckDB's CHECKPOINT, expires snapshots"}}
 		life.TakenBy = []string{StageSnapshots}
+		if rule == StageSnapshots || rule == StageCompact {
+			life.ListedBy = []string{StageFiles} // a file's address has the values of its partition
+		}
 		switch {
 		case rule == StageOrphans:
 			life.Longest = f.ofOrphans()
@@ -129,7 +129,8 @@ func (f forecast) afterLeaving(first ...retention.Term) (chains []retention.Chai
 	}
 	rest := []retention.Term{f.NextRun("expires the snapshots")}
 	// With no grace, the run that expires also deletes.
-	if grace := f.cutoff(*f.job.Cleanup, "the grace in the deletion queue", keyGrace, "delete_older_than"); grace.Open != "" || !grace.Length.IsZero() {
+	grace := f.cutoff(*f.job.Cleanup, "the grace in the deletion queue", keyGrace, "delete_older_than")
+	if grace.Open != "" || !grace.Length.IsZero() {
 		rest = append(rest, grace, f.NextRun("deletes the file"))
 	}
 	for _, wait := range f.snapshotWaits() {
@@ -157,7 +158,8 @@ func (f forecast) shortest() []retention.Chain {
 	} else if f.job.Expire.Keep.TimeTravel == nil {
 		sure.What = "without time_travel, the last snapshot before a delete may be old enough to expire at once"
 	}
-	if olderThan := waits[0]; olderThan.Open != "" {
+	olderThan := waits[0]
+	if olderThan.Open != "" {
 		return []retention.Chain{retention.ChainOf(sure, olderThan)}
 	}
 	return []retention.Chain{retention.ChainOf(sure)}

@@ -43,7 +43,8 @@ var settable = map[string]func(string) (string, error){
 }
 
 func intervalOption(value string) (_ string, err error) {
-	if value = strings.TrimSpace(value); value != "" {
+	value = strings.TrimSpace(value)
+	if value != "" {
 		_, err = catalog.ParseInterval(value)
 	}
 	return value, err
@@ -52,7 +53,8 @@ func intervalOption(value string) (_ string, err error) {
 // ParseShare reads a number from 0 to 1.
 func ParseShare(text string) (float64, error) {
 	share, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	if inRange := share >= 0 && share <= 1; err != nil || !inRange {
+	inRange := share >= 0 && share <= 1
+	if err != nil || !inRange {
 		return 0, fmt.Errorf("%q is not a number from 0 to 1", text)
 	}
 	return share, nil
@@ -65,7 +67,8 @@ type Setting struct{ Key, Value, Schema, Table string }
 func (s *Setting) Check() (err error) {
 	s.Key = strings.ToLower(strings.TrimSpace(s.Key))
 	normalize, known := settable[s.Key]
-	switch names := slices.Sorted(maps.Keys(settable)); {
+	names := slices.Sorted(maps.Keys(settable))
+	switch {
 	case !known:
 		err = fmt.Errorf("keeptil does not set option %q%s It sets %s", s.Key, retention.Suggest(s.Key, names), strings.Join(names, ", "))
 	case strings.HasSuffix(s.Key, "_older_than") && s.Schema+s.Table != "":
@@ -105,12 +108,12 @@ func (s optionStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[rete
 		}
 		out.Batch.Covered, out.Batch.Facts = 1, map[string]string{setting.Key: setting.Value}
 		item := retention.Item{ID: retention.ID("option/" + setting.Key), Bytes: new(int64(0)), Data: data}
-		return out.Add(judgeOption(run, item, option))
+		return out.Add(decideOption(run, item, option))
 	})
 }
 
-// judgeOption stops an age by which DuckDB's own CHECKPOINT, which knows neither holds nor obligations, would take what they keep.
-func judgeOption(run retention.Run, item retention.Item, option catalog.Option) retention.Item {
+// decideOption stops an age by which DuckDB's own CHECKPOINT, which knows neither holds nor obligations, would take what they keep.
+func decideOption(run retention.Run, item retention.Item, option catalog.Option) retention.Item {
 	age, notAge := catalog.ParseInterval(option.Value)
 	if notAge != nil || !strings.HasSuffix(option.Key, "_older_than") {
 		return item
@@ -118,9 +121,12 @@ func judgeOption(run retention.Run, item retention.Item, option catalog.Option) 
 	if len(run.Holds) > 0 {
 		return item.Hold(run.Holds[0].Name)
 	}
-	m, broken := minimumAgainstExpiry(run, age)
-	if broken && option.Key == "expire_older_than" {
-		return item.Block(m.Reason())
+	for _, m := range run.Minimums {
+		// DuckDB does not spare the last snapshot before a delete, so no age is safe for a minimum that counts from there.
+		isTooShort := m.From == retention.FromDeleted || age.Before(run.Now).After(m.Length.Before(run.Now))
+		if isTooShort && option.Key == "expire_older_than" {
+			return item.Block(m.Reason())
+		}
 	}
 	return item
 }
@@ -133,14 +139,11 @@ func (s optionStage) Look(ctx context.Context, batch retention.Batch) (retention
 }
 
 func (s optionStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	if err := s.remember(ctx, run); err != nil {
-		return retention.Applier{}, err
-	}
 	return retention.Applier{
 		Check: func(_ context.Context, batch retention.Batch) (retention.Batch, error) {
 			var option catalog.Option
 			err := json.Unmarshal(batch.Items[0].Data, &option)
-			return batch.With([]retention.Item{judgeOption(run, batch.Items[0], option)}), err
+			return batch.With([]retention.Item{decideOption(run, batch.Items[0], option)}), err
 		},
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			var option catalog.Option
@@ -149,5 +152,5 @@ func (s optionStage) Open(ctx context.Context, run retention.Run) (retention.App
 			}
 			return batch, s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.SetOption(ctx, option) })
 		},
-	}, nil
+	}, s.remember(ctx, run)
 }

@@ -3,7 +3,6 @@ package ducklake
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"path"
 	"slices"
@@ -11,8 +10,8 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // orphanStage deletes the files under the data path that the catalog does not name.
@@ -36,113 +35,95 @@ func mayBeOrphan(object blob.Object) bool {
 }
 
 // isOrphan reports whether a file is of a sort that the lake's writers leave where it lies, and no known lake names it.
-func (c *census) isOrphan(folders *folders, object blob.Object) bool {
+func (c *inventory) isOrphan(folders *folders, object blob.Object) bool {
 	place := c.storage.root.At(object.Key)
 	_, named := c.files[digestOf(place)]
 	return !named && mayBeOrphan(object) && (byDuckLake(object.Key) || folders.inSchema(object.Key)) && !c.others.name(place)
 }
 
-// surveyStrays reads what tells an orphan from the other files that the catalog does not name.
-// It comes after the listing, so that the other lakes are seen to name all that they had committed by then.
-func (c *census) surveyStrays(ctx context.Context, run retention.Run) (*folders, error) {
-	if slices.ContainsFunc(c.strays, mayBeOrphan) {
-		if err := c.readOthers(ctx, run); err != nil {
-			return nil, err
-		}
+// decide selects no file that is young, or no orphan.
+func (s orphanStage) decide(rules *fileRules, folders *folders, file blob.Object) (_ retention.Item, selected bool) {
+	if !s.job.Orphans.passed(file.Modified, rules.run.Now) || !rules.isOrphan(folders, file) {
+		return retention.Item{}, false
 	}
-	return c.surveyFolders(ctx)
+	item := sweep.Item(retention.ID(s.storage.root.At(file.Key).String()), file)
+	return storekit.Decide(rules.run, rules.orphan(folders, file), item)
 }
 
-// spareOrphan marks an orphan that may be another's, or is held.
-func (c *census) spareOrphan(folders *folders, holds fileHolds, item retention.Item) retention.Item {
-	place := placeOf(item)
-	return holds.apply(c.others.spareOrphan(folders.apply(item, place.Key), place), place)
-}
-
-// judge returns no item for a file that is young, or no orphan.
-func (s orphanStage) judge(run retention.Run, c *census, folders *folders, holds fileHolds, object blob.Object) (retention.Item, bool) {
-	place := s.storage.root.At(object.Key)
-	item := retention.Item{
-		ID: retention.ID(place.String()), Time: object.Modified, Bytes: &object.Size,
-		// To the second, which is all that S3 tells of a single object.
-		Version: fmt.Sprint(object.Modified.Unix(), "-", object.Size),
+// prepare verifies the data path, and reads what tells an orphan from the other files that the catalog does not name.
+func (s orphanStage) prepare(ctx context.Context, run retention.Run, applying bool) (*fileRules, *folders, error) {
+	c, err := s.takeInventory(ctx, run.Now)
+	if err != nil {
+		return nil, nil, err
 	}
-	if !c.isOrphan(folders, object) || !s.job.Orphans.passed(object.Modified, run.Now) {
-		return item, false
+	c.applying = applying
+	if err := c.verify(ctx, run.Now); err != nil {
+		return nil, nil, err
 	}
-	if object.Modified.Unix() <= 0 {
-		return item.Block("storage gives no time for the file"), true
+	rules, err := c.readFileRules(ctx, run)
+	if err != nil {
+		return nil, nil, err
 	}
-	item = c.spareOrphan(folders, holds, item)
-	// A writer puts its files down before it commits, and until then they look like orphans. Only a DuckDB file's lock shows that there is no writer.
-	if s.job.Direct && s.catalog.Address.Dialect == sqldb.DuckDB && !c.others.share(place) {
-		return item, true
-	}
-	return s.job.underMinAge(run, item), true
+	folders, err := c.readFolders(ctx)
+	return rules, folders, err
 }
 
 func (s orphanStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
 	return s.scan(StageOrphans, batchSize, func(out *storekit.Batcher) error {
-		c, err := s.takeCensus(ctx, run.Now)
+		rules, folders, err := s.prepare(ctx, run, false)
 		if err != nil {
 			return err
 		}
-		if err := c.verify(ctx, run.Now); err != nil {
-			return err
-		}
-		s.storage.warnIfVersioned(ctx, run)
-		out.Batch.Covered = c.listed
-		folders, err := c.surveyStrays(ctx, run)
-		holds := s.fileHolds(run.Holds, c.tables)
-		for i := 0; err == nil && i < len(c.strays); i++ {
-			if item, selected := s.judge(run, c, folders, holds, c.strays[i]); selected {
-				err = out.Add(item)
+		// The other lakes are read after the listing, so that they are seen to name all that they had committed by then.
+		if slices.ContainsFunc(rules.strays, mayBeOrphan) {
+			if err := rules.readOthers(ctx, run); err != nil {
+				return err
 			}
 		}
-		return err
+		s.storage.warnIfVersioned(ctx, run)
+		out.Batch.Covered = rules.listed
+		for _, file := range rules.strays {
+			item, selected := s.decide(rules, folders, file)
+			if !selected {
+				continue
+			}
+			if err := out.Add(item); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
 func (s orphanStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	return s.storage.stillThere(ctx, batch)
+	return s.storage.files().Look(ctx, batch)
 }
 
 func (s orphanStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	if err := s.remember(ctx, run); err != nil {
-		return retention.Applier{}, err
-	}
-	var c *census
+	var rules *fileRules
 	var folders *folders
 	return retention.Applier{
 		Check: func(ctx context.Context, batch retention.Batch) (_ retention.Batch, err error) {
 			if folders == nil {
-				if c, err = s.takeCensus(ctx, run.Now); err != nil {
-					return batch, err
-				}
-				c.applying = true
-				if err := c.verify(ctx, run.Now); err != nil {
-					return batch, err
-				}
-				if folders, err = c.surveyFolders(ctx); err != nil {
+				if rules, folders, err = s.prepare(ctx, run, true); err != nil {
 					return batch, err
 				}
 			}
-			found, err := s.storage.stat(ctx, placesOf(batch))
-			if err = errors.Join(err, c.readOthers(ctx, run), c.refresh(ctx, run.Now)); err != nil {
+			unchanged, err := s.storage.files().Unchanged(ctx, batch)
+			if err := errors.Join(err, rules.update(ctx)); err != nil {
 				return batch, err
 			}
 			var items []retention.Item
-			holds := s.fileHolds(run.Holds, c.tables)
 			for _, planned := range batch.Items {
-				object := found[placeOf(planned)]
-				if item, selected := s.judge(run, c, folders, holds, object); selected && item.Version == planned.Version && item.ID == planned.ID {
+				item, selected := s.decide(rules, folders, unchanged[planned.ID])
+				if selected && item.ID == planned.ID {
 					items = append(items, item)
 				}
 			}
 			return batch.With(items), nil
 		},
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			return batch, c.deleteFiles(ctx, batch)
+			return batch, rules.deleteFiles(ctx, batch)
 		},
-	}, nil
+	}, s.remember(ctx, run)
 }

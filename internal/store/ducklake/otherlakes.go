@@ -27,8 +27,8 @@ type otherLake struct {
 	// places are its data path and its owned paths. There are none while they are not known.
 	places []blob.Place
 
-	// census has the files that it names. Of a lake in another place, those are only the files outside its data path.
-	census census
+	// inventory has the files that it names. Of a lake in another place, those are only the files outside its data path.
+	inventory inventory
 	// isSelf is set for this very lake, at another address.
 	isSelf bool
 	// doubtful is set if the last try to read it failed.
@@ -40,7 +40,7 @@ type otherLake struct {
 type otherLakes []*otherLake
 
 // readOthers learns which files the other lakes name. It can be called again, and then adds what they have committed since.
-func (c *census) readOthers(ctx context.Context, run retention.Run) (err error) {
+func (c *inventory) readOthers(ctx context.Context, run retention.Run) (err error) {
 	if !c.othersListed {
 		c.others, err = c.listOtherLakes(ctx, run)
 		if err != nil {
@@ -106,7 +106,7 @@ func (o *otherLake) read(ctx context.Context, ours *Lake, self catalog.Fingerpri
 	if lake.storage.rootErr == nil {
 		o.addPlaces(lake.storage.root.String(), o.config.OwnedPaths)
 	}
-	markers, err := lake.Markers(ctx)
+	markers, err := lake.markers(ctx)
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (o *otherLake) read(ctx context.Context, ours *Lake, self catalog.Fingerpri
 }
 
 func (o *otherLake) readFiles(ctx context.Context, lake *Lake, overlaps bool, run retention.Run) error {
-	c := &o.census
+	c := &o.inventory
 	if c.Lake == nil {
 		c.files, c.newest = map[digest]usage{}, catalog.Seen{}
 	}
@@ -129,7 +129,7 @@ func (o *otherLake) readFiles(ctx context.Context, lake *Lake, overlaps bool, ru
 		return err != nil || lake.storage.root.Contains(dir)
 	}
 	return lake.catalog.EachOutside(ctx, isInside, func(f catalog.File) error {
-		m := c.mention(f.ID, f.Path)
+		m := c.reference(f.ID, f.Path)
 		c.note(m)
 		c.noteTarget(m)
 		return nil
@@ -139,7 +139,7 @@ func (o *otherLake) readFiles(ctx context.Context, lake *Lake, overlaps bool, ru
 // name reports whether any of the lakes names a file, if only in its deletion queue.
 func (lakes otherLakes) name(place blob.Place) bool {
 	return slices.ContainsFunc(lakes, func(o *otherLake) bool {
-		_, named := o.census.files[digestOf(place)]
+		_, named := o.inventory.files[digestOf(place)]
 		return named
 	})
 }
@@ -149,33 +149,33 @@ func (lakes otherLakes) share(place blob.Place) bool {
 	return slices.ContainsFunc(lakes, func(o *otherLake) bool { return inAny(o.places, place) })
 }
 
-// spareQueued blocks a file that this lake is done with, if another lake uses it or may.
-func (lakes otherLakes) spareQueued(item retention.Item, place blob.Place) retention.Item {
+// keepersOfQueued keeps a file that this lake is done with, if another lake uses it or may.
+func (lakes otherLakes) keepersOfQueued(place blob.Place) (keepers []retention.Keeper) {
 	for _, o := range lakes {
 		switch {
-		case o.census.files[digestOf(place)].needed():
-			return item.Block(o.name + " still uses the file")
+		case o.inventory.files[digestOf(place)].needed():
+			keepers = append(keepers, doubt(o.name+" still uses the file"))
 		case o.doubtful && inAny(o.places, place):
-			return item.Block(o.doubt())
+			keepers = append(keepers, o.unreadable())
 		}
 	}
-	return item
+	return keepers
 }
 
-// spareOrphan blocks a file that no lake is seen to name, if it may be another lake's. Nothing says that
+// keepersOfOrphan keeps a file that no lake is seen to name, if it may be another lake's. Nothing says that
 // an orphan was ever this lake's, so a lake whose place is not known could have it too.
-func (lakes otherLakes) spareOrphan(item retention.Item, place blob.Place) retention.Item {
+func (lakes otherLakes) keepersOfOrphan(place blob.Place) (keepers []retention.Keeper) {
 	for _, o := range lakes {
 		switch {
 		case o.doubtful && (len(o.places) == 0 || inAny(o.places, place)):
-			return item.Block(o.doubt())
+			keepers = append(keepers, o.unreadable())
 		case o.hasHold && inAny(o.places, place):
-			return item.Block(o.name + " shares the folder, and has a hold that may cover the file")
+			keepers = append(keepers, doubt(o.name+" shares the folder, and has a hold that may cover the file"))
 		}
 	}
-	return item
+	return keepers
 }
 
-func (o *otherLake) doubt() string {
-	return fmt.Sprintf("%s may use the file, and cannot be read; if it is gone for good or keeps its files elsewhere, name %s in ignore_lakes or --ignore-lake", o.name, o.id)
+func (o *otherLake) unreadable() retention.Keeper {
+	return doubt(fmt.Sprintf("%s may use the file, and cannot be read; if it is gone for good or keeps its files elsewhere, name %s in ignore_lakes or --ignore-lake", o.name, o.id))
 }

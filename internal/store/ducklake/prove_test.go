@@ -110,10 +110,10 @@ func TestTheQueueDoesNotMakeAnOverdueFileNew(t *testing.T) {
 	judged(t, result, obligation.Breached, "")
 	mentions(t, result.Reason, w.reads[1]["t"][0], retention.FormatTime(w.ago(90)))
 
-	// A merge queues files that the snapshots before it had.
+	// A merge at about the same time does not pass the file off as one of its own.
 	w.commit(0, func(*sample.Commit) {})
 	w.exec("snapshot_changes", "UPDATE {} SET changes_made = 'merge_adjacent:1' WHERE snapshot_id = 3")
-	judged(t, prove(t, b), obligation.Met, "")
+	judged(t, prove(t, b), obligation.Breached, "")
 }
 
 func TestALateExpiryIsNotMetUntilItsFilesAreGone(t *testing.T) {
@@ -122,7 +122,7 @@ func TestALateExpiryIsNotMetUntilItsFilesAreGone(t *testing.T) {
 	b := w.promised(thirtyDays, "files")
 	judged(t, prove(t, b), obligation.Breached, "schedule")
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Unknown, "")
+	judged(t, prove(t, b), obligation.Breached, "")
 	b.SetNow(w.now.AddDate(0, 0, 3))
 	b.MustApply()
 	judged(t, prove(t, b), obligation.Met, "")
@@ -167,7 +167,8 @@ func TestDeletedRowsInLiveFiles(t *testing.T) {
 			w.commit(10, func(c *sample.Commit) { c.Delete("t", func(r sample.Row) bool { return r.ID == 1 }) })
 			b := w.promised(thirtyDays+erasing+"duckdb: ./absent", "snapshots")
 			result := prove(t, b)
-			equal(t, "the pinned", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: noDuckDB}}, result.Findings[0].Observation.Pinned)
+			keeper := retention.Keeper{Kind: retention.ByDoubt, Name: noDuckDB}
+			equal(t, "the pinned", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: noDuckDB, Keeper: keeper}}, result.Findings[0].Observation.Pinned)
 			judged(t, result, obligation.AtRisk, noDuckDB)
 			equal(t, "the date", w.ago(10).Add(40*retention.Day), result.Date)
 

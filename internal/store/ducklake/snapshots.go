@@ -37,25 +37,31 @@ func (s snapshotStage) Info() retention.StageInfo {
 	return s.info(StageSnapshots, retention.Unlink, func() string { return s.job.Expire.String() })
 }
 
-// verdicts is the decision on a lake's snapshots.
-type verdicts struct {
+// selection is the snapshots that the rule selects, out of all. saved counts those that each keep rule spared.
+type selection struct {
 	all    []catalog.Snapshot
 	chosen []*catalog.Snapshot
 	saved  map[string]int
 	holds  holds
+	// heldTables keep their dead inlined rows.
+	heldTables map[int64]bool
 }
 
-func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v verdicts, err error) {
+func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v selection, err error) {
 	if v.all, err = s.catalog.SnapshotsInTurn(ctx); err != nil {
 		return v, err
 	}
 	tables, err := catalog.Get(ctx, s.catalog, catalog.Tx.Tables)
 	v.chosen, v.saved = s.job.Expire.choose(v.all, run.Now)
 	v.holds = resolveHolds(run.Holds, tables)
+	v.heldTables = map[int64]bool{}
+	for id := range v.holds.onTables(tables, nil) {
+		v.heldTables[id] = true
+	}
 	return v, err
 }
 
-func (s snapshotStage) item(run retention.Run, v verdicts, snapshot catalog.Snapshot) retention.Item {
+func (s snapshotStage) item(run retention.Run, v selection, snapshot catalog.Snapshot) retention.Item {
 	item := retention.Item{ID: retention.ID(snapshotName(snapshot.ID)), Time: snapshot.Time, Bytes: new(int64(0))}
 	if name, held := v.holds.onSnapshot(snapshot); held {
 		return item.Hold(name)
@@ -67,10 +73,11 @@ func (s snapshotStage) item(run retention.Run, v verdicts, snapshot catalog.Snap
 			return item.Block(m.Reason())
 		}
 	}
-	if s.job.Direct && s.catalog.GuardsWriters() {
-		return item
+	cannotHarmWriters := s.job.Direct && s.catalog.GuardsWriters()
+	if !cannotHarmWriters && s.job.isUnderMinAge(run, snapshot.Time) {
+		return item.Block(s.job.minAgeReason())
 	}
-	return s.job.underMinAge(run, item)
+	return item
 }
 
 func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
@@ -79,7 +86,7 @@ func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[re
 		if err != nil {
 			return err
 		}
-		s.explain(run, v)
+		s.advise(run, v)
 		out.Batch.Covered = int64(len(v.all))
 		var expired []int64
 		for i, snapshot := range v.chosen {
@@ -96,19 +103,20 @@ func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[re
 		}
 		for _, snapshot := range v.all {
 			if _, goes := slices.BinarySearch(expired, snapshot.ID); !goes && expired != nil {
-				s.remaining = append(s.remaining, snapshot.ID)
+				s.afterExpiry = append(s.afterExpiry, snapshot.ID)
 			}
 		}
 		return nil
 	})
 }
 
-func (s snapshotStage) explain(run retention.Run, v verdicts) {
+func (s snapshotStage) advise(run retention.Run, v selection) {
 	expiry := s.job.Expire
 	for _, rule := range slices.Sorted(maps.Keys(v.saved)) {
 		run.Infof("spared", "%s spares %d of the snapshots that are old enough to go", rule, v.saved[rule])
 	}
-	if keep := expiry.Keep.String(); keep != "" && !expiry.OlderThan.isSet() {
+	keep := expiry.Keep.String()
+	if keep != "" && !expiry.OlderThan.isSet() {
 		run.Warnf("nothing_expires", "%s only spares snapshots; to expire all the others, add older_than: 0s", keep)
 	}
 	newest := v.all[len(v.all)-1].ID
@@ -144,6 +152,7 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 	// Deciding once will do: new snapshots can only make the keep rules spare fewer old ones.
 	v, err := s.decide(ctx, run)
 	var after int64
+	remembered := false
 	return retention.Applier{
 		Check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			batch, err := s.Look(ctx, batch)
@@ -160,15 +169,19 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 			return batch.With(items), err
 		},
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			expiry := catalog.Expiry{Thorough: batch.Data != nil, After: after, Held: v.holds.tableIDs(), Now: run.Clock()}
+			expiry := catalog.Expiry{Thorough: batch.Data != nil, After: after, Held: v.heldTables, Now: run.Clock()}
 			for _, item := range batch.Items {
 				expiry.Snapshots = append(expiry.Snapshots, SnapshotID(item))
 				if item.Time.After(run.Now.Add(-catalog.TombstoneAge)) {
 					expiry.Recent = append(expiry.Recent, SnapshotID(item))
 				}
 			}
-			if err := s.noteDepartures(ctx, run, batch, expiry.Now); err != nil {
-				return batch, err
+			if !remembered {
+				last, _ := slices.BinarySearchFunc(v.all, v.chosen[len(v.chosen)-1].ID, byID)
+				if err := s.rememberBeforeExpiry(ctx, run, v.all, v.all[last+1].ID); err != nil {
+					return batch, err
+				}
+				remembered = true
 			}
 			err := s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Expire(ctx, expiry) })
 			if err == nil {

@@ -15,27 +15,30 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // storage finds the catalog's paths in directories and buckets.
 type storage struct {
+	sweep.Storage
 	// root is the data path. With rootErr it is not known, which only matters to work on files.
 	root    blob.Place
 	rootErr error
 	// guessed is set when root was a relative path that we chose a start for.
 	guessed bool
 	// base is where paths that are neither relative to root nor absolute start.
-	base    string
-	options blob.Options
-	buckets map[blob.Place]blob.Bucket
+	base string
+	// versioned has what each bucket said of its versioning.
+	versioned map[blob.Place]sweep.Versioning
 	// folders caches local folders with their links resolved.
 	folders map[string]string
 }
 
 func newStorage(recorded, given, base string, options blob.Options) *storage {
-	s := &storage{base: base, options: options, buckets: map[blob.Place]blob.Bucket{}, folders: map[string]string{}}
+	s := &storage{Storage: sweep.Storage{Options: options}, base: base, versioned: map[blob.Place]sweep.Versioning{}, folders: map[string]string{}}
 	s.guessed = given == "" && !strings.Contains(recorded, "://") && !filepath.IsAbs(recorded)
-	if s.root, s.rootErr = blob.Locate(cmp.Or(given, recorded), base); s.rootErr != nil {
+	s.root, s.rootErr = blob.Locate(cmp.Or(given, recorded), base)
+	if s.rootErr != nil {
 		s.rootErr = fmt.Errorf("the lake's data path: %w", s.rootErr)
 	} else if given == "" && recorded == "" {
 		s.rootErr = errors.New("the catalog records no data path; give one with data_path or --data-path")
@@ -105,91 +108,27 @@ func digestOf(place blob.Place) digest {
 	return digest(maphash.Comparable(digestSeed, [...]string{place.Scheme, place.Bucket, key}))
 }
 
-func (s *storage) bucket(ctx context.Context, place blob.Place) (bucket blob.Bucket, err error) {
-	if bucket = s.buckets[place.Root()]; bucket == nil {
-		if bucket, err = blob.Open(ctx, place, s.options); err == nil {
-			s.buckets[place.Root()] = bucket
-		}
-	}
-	return bucket, err
-}
+// files works on the batches of the two stages that delete. The id of a file's item is its address.
+func (s *storage) files() sweep.Files { return sweep.Files{Storage: &s.Storage, Locate: placeOf} }
 
-func (s *storage) close() (err error) {
-	for _, bucket := range s.buckets {
-		err = errors.Join(err, bucket.Close())
-	}
-	return err
-}
-
-// inBuckets calls work once for each bucket that some of the places are in.
-func (s *storage) inBuckets(ctx context.Context, places []blob.Place, work func(root blob.Place, bucket blob.Bucket, keys []string) error) error {
-	keys := map[blob.Place][]string{}
-	for _, place := range places {
-		keys[place.Root()] = append(keys[place.Root()], place.Key)
-	}
-	for root := range keys {
-		bucket, err := s.bucket(ctx, root)
-		if err == nil {
-			err = work(root, bucket, keys[root])
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// stat returns those of the places that exist.
-func (s *storage) stat(ctx context.Context, places []blob.Place) (map[blob.Place]blob.Object, error) {
-	found := map[blob.Place]blob.Object{}
-	return found, s.inBuckets(ctx, places, func(root blob.Place, bucket blob.Bucket, keys []string) error {
-		objects, err := blob.StatAll(ctx, bucket, keys)
-		for key, object := range objects {
-			found[root.At(key)] = object
-		}
-		return err
-	})
-}
-
-// placeOf reads the id of a file's item, which is its address.
-func placeOf(item retention.Item) blob.Place {
-	place, _ := blob.Locate(string(item.ID), "/") // it was a Place before
+func placeOf(id retention.ID) blob.Place {
+	place, _ := blob.Locate(string(id), "/") // it was a Place before
 	return place
 }
 
-func placesOf(batch retention.Batch) []blob.Place {
-	places := make([]blob.Place, len(batch.Items))
-	for i, item := range batch.Items {
-		places[i] = placeOf(item)
+// versioning asks each bucket once.
+func (s *storage) versioning(ctx context.Context, place blob.Place) sweep.Versioning {
+	if _, asked := s.versioned[place.Root()]; !asked {
+		s.versioned[place.Root()] = s.Versioning(ctx, place)
 	}
-	return places
-}
-
-func (s *storage) delete(ctx context.Context, places []blob.Place) error {
-	return s.inBuckets(ctx, places, func(_ blob.Place, bucket blob.Bucket, keys []string) error { return bucket.Delete(ctx, keys) })
-}
-
-// stillThere is Look for files.
-func (s *storage) stillThere(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	found, err := s.stat(ctx, placesOf(batch))
-	if len(found) == 0 {
-		return batch.With(nil), err
-	}
-	return batch.Keep(func(item retention.Item) bool {
-		_, there := found[placeOf(item)]
-		return there
-	}), err
+	return s.versioned[place.Root()]
 }
 
 func (s *storage) warnIfVersioned(ctx context.Context, run retention.Run) {
-	bucket, err := s.bucket(ctx, s.root)
-	versioned := false
-	if err == nil {
-		versioned, err = bucket.Versioned(ctx)
-	}
-	if err != nil {
-		run.Infof("versioning_unknown", "could not tell whether bucket %s keeps versions of deleted files: %v", s.root.Bucket, err)
-	} else if versioned {
+	versioning := s.versioning(ctx, s.root)
+	if versioning.Err != nil {
+		run.Infof("versioning_unknown", "could not tell whether bucket %s keeps versions of deleted files: %v", s.root.Bucket, versioning.Err)
+	} else if versioning.On {
 		run.Warnf("versioned_bucket", "bucket %s is versioned, so a delete frees nothing until its lifecycle rule removes the old version", s.root.Bucket)
 	}
 }

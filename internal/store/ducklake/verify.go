@@ -4,53 +4,48 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // verify makes sure that the data path is this lake's, before anything in it is deleted.
 //
 // It lists storage between two reads of the catalog. A file that a writer commits meanwhile is
 // thus either known by the second read, or was written so lately that only its age protects it.
-func (c *census) verify(ctx context.Context, now time.Time) error {
+func (c *inventory) verify(ctx context.Context, now time.Time) error {
 	if c.verified {
 		return nil
 	}
 	root := c.storage.root
-	bucket, err := c.storage.bucket(ctx, root)
-	if err != nil {
-		return err
-	}
-	c.listed, c.strays, c.sizes = 0, nil, map[digest]int64{}
-	confirmed, absent := false, false
-	listing := bucket.List(ctx, root.Key)
+	c.listed, c.strays = 0, nil
 	// When applying, the plan has the sizes, and an orphan is looked at again by itself.
-	if c.applying || c.job.Orphans == nil && !c.anyIs(usage.unsized) {
-		listing = blob.Keys(ctx, bucket, root.Key)
+	detail := sweep.SizesAndTimes
+	if c.applying || !c.keepsStrays && !c.anyIs(usage.inQueue) {
+		detail = sweep.KeysOnly
 	}
-	for object, err := range listing {
-		if absent = errors.Is(err, fs.ErrNotExist); absent {
-			break
-		} else if err != nil {
-			return fmt.Errorf("list %s: %w", root, err)
-		}
+	confirmed := false
+	exists, err := c.storage.List(ctx, root, detail, func(file blob.Object) error {
 		c.listed++
-		if c.saw(root.At(object.Key), object) {
+		if c.markFound(root.At(file.Key), file) {
 			confirmed = true
-		} else if c.job.Orphans != nil {
-			c.strays = append(c.strays, object)
+		} else if c.keepsStrays {
+			c.strays = append(c.strays, file)
 		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("list %s: %w", root, err)
 	}
 	unlisted, err := c.lookForUnlisted(ctx, now)
 	const hint = "so nothing is deleted; if the data is elsewhere, say where with data_path or --data-path"
 	switch {
 	case err != nil:
 		return err
-	case absent && unlisted.underRoot:
+	case !exists && unlisted.underRoot:
 		return fmt.Errorf("the data path %s does not exist, %s", root, hint)
 	case unlisted.missing > 0:
 		return fmt.Errorf("storage lacks %d of the lake's live files, such as %s, %s", unlisted.missing, unlisted.example, hint)
@@ -62,15 +57,15 @@ func (c *census) verify(ctx context.Context, now time.Time) error {
 	return c.refresh(ctx, now)
 }
 
-// saw notes that a file is in storage, and reports whether the catalog names it.
-func (c *census) saw(place blob.Place, object blob.Object) bool {
+// markFound notes that a file is in storage, and reports whether the catalog names it.
+func (c *inventory) markFound(place blob.Place, object blob.Object) bool {
 	key := digestOf(place)
 	u, named := c.files[key]
 	if named {
 		c.files[key] = u | isFound
 	}
-	if u.unsized() && !c.applying {
-		c.sizes[key] = object.Size
+	if u.inQueue() && !c.applying {
+		c.queuedFiles[key] = storedFile{object.Size, sweep.Written(object)}
 	}
 	return named
 }
@@ -84,38 +79,43 @@ type unlisted struct {
 }
 
 // lookForUnlisted asks for them one by one: they may lie outside the data path, or behind a link.
-func (c *census) lookForUnlisted(ctx context.Context, now time.Time) (result unlisted, err error) {
-	var mentions []mention
+func (c *inventory) lookForUnlisted(ctx context.Context, now time.Time) (result unlisted, err error) {
+	var references []reference
 	look := func() error {
-		places := make([]blob.Place, len(mentions))
-		for i, m := range mentions {
+		places := make([]blob.Place, len(references))
+		for i, m := range references {
 			places[i] = m.place
 		}
-		found, err := c.storage.stat(ctx, places)
-		for _, m := range mentions {
+		found, err := c.storage.Stat(ctx, places)
+		for _, m := range references {
 			object, there := found[m.place]
-			if result.underRoot = result.underRoot || c.storage.root.Contains(m.place); there {
+			isUnderRoot := c.storage.root.Contains(m.place)
+			result.underRoot = result.underRoot || isUnderRoot
+			if there {
 				c.note(m)
 				c.noteTarget(m)
-				c.saw(m.place, object)
-				result.foundUnderRoot = result.foundUnderRoot || c.storage.root.Contains(m.place)
+				c.markFound(m.place, object)
+				result.foundUnderRoot = result.foundUnderRoot || isUnderRoot
 			} else if m.live {
-				result.missing, result.example = result.missing+1, m.place
+				result.missing++
+				result.example = m.place
 			}
 		}
-		mentions = nil
+		references = nil
 		return err
 	}
-	// Usually the listing had every file of the census, and only those committed since are left to read.
+	// Usually the listing had every file of the inventory, and only those committed since are left to read.
 	after := c.newest
 	if c.anyIs(func(u usage) bool { return !u.found() }) {
 		after = nil
 	}
-	err = c.eachMention(ctx, after, now, func(_ catalog.FileKind, m mention) error {
-		if reachable := m.unreachable == nil; !reachable || c.files[digestOf(m.place)].found() {
+	err = c.eachReference(ctx, after, now, func(_ catalog.FileKind, m reference) error {
+		isReachable := m.unreachable == nil
+		if !isReachable || c.files[digestOf(m.place)].found() {
 			return nil
 		}
-		if mentions = append(mentions, m); len(mentions) < batchSize {
+		references = append(references, m)
+		if len(references) < batchSize {
 			return nil
 		}
 		return look()

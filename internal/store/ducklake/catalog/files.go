@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -47,6 +48,20 @@ type File struct {
 // EachFile visits the files of one kind whose ids are above after.
 func (t Tx) EachFile(ctx context.Context, tables Tables, kind FileKind, after int64, visit func(File) error) error {
 	return t.eachFile(ctx, tables, kind, fmt.Sprintf("%s > %d", kind.idColumn(), after), visit)
+}
+
+// EachFileOf visits the data files and then the delete files of some tables. With nil, it visits those of all.
+func (t Tx) EachFileOf(ctx context.Context, tables Tables, chosen map[int64]bool, visit func(File) error) error {
+	where := "1 = 1"
+	if chosen != nil {
+		where = "table_id IN (" + sqldb.IDList(slices.AppendSeq([]int64{-1}, maps.Keys(chosen))) + ")" // a list must not be empty
+	}
+	for _, kind := range FileKinds {
+		if err := t.eachFile(ctx, tables, kind, where+" ORDER BY 1", visit); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // FilesAt returns a table's files of one kind in a snapshot, by id.

@@ -58,7 +58,7 @@ func (t Tx) Identity(ctx context.Context) (string, error) {
 	return schemas[0].UUID, nil
 }
 
-// Table is a table under one name. A rename leaves several with one ID.
+// Table is a table under one name. A rename leaves several with one ID. Memos store it as JSON, by these field names.
 type Table struct {
 	ID   int64
 	UUID string
@@ -91,6 +91,15 @@ func (t Tx) Tables(ctx context.Context) (Tables, error) {
 		tables[i].Schema, tables[i].Dir = schemas[at].Name, Path{Relative: true}.Join(schemas[at].Dir).Join(table.Dir)
 	}
 	return tables, err
+}
+
+// Histories returns each table's rows, oldest first.
+func (ts Tables) Histories() map[int64]Tables {
+	histories := map[int64]Tables{}
+	for _, table := range ts {
+		histories[table.ID] = append(histories[table.ID], table)
+	}
+	return histories
 }
 
 // At returns the tables of one snapshot.

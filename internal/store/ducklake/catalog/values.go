@@ -59,5 +59,14 @@ func (s Span) HasAny(snapshots []int64) bool {
 	return i < len(snapshots) && snapshots[i] < s.End
 }
 
+// LastOf returns the last of the snapshots, which are in order, in which the row exists.
+func (s Span) LastOf(snapshots []int64) (id int64, found bool) {
+	i, _ := slices.BinarySearch(snapshots, s.End)
+	if i == 0 || snapshots[i-1] < s.Begin {
+		return 0, false
+	}
+	return snapshots[i-1], true
+}
+
 // idsAtOnce keeps a statement short enough for every database.
 const idsAtOnce = 10_000

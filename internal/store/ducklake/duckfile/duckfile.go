@@ -12,8 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
@@ -55,25 +54,35 @@ func Open(ctx context.Context, path string, write bool) (*File, error) {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	return backoff.Retry(ctx, func() (*File, error) {
-		open.Lock()
-		defer open.Unlock()
-		shared := open.byPath[path]
-		if shared == nil {
-			db, err := attach(ctx, path, write)
-			if err != nil && strings.Contains(err.Error(), "Could not set lock") {
-				return nil, fmt.Errorf("another program has %s open, and DuckDB lets only one in: %w", path, err)
-			} else if err != nil {
-				return nil, backoff.Permanent(fmt.Errorf("open %s: %w", path, err))
-			}
-			shared = &instance{db: db, write: write}
-			open.byPath[path] = shared
-		} else if write && !shared.write {
-			return nil, fmt.Errorf("%s is being read, and DuckDB lets no writer in meanwhile", path)
+	whileBusy := retry.Policy{First: lockWait / 25, Longest: lockWait / 25, Within: lockWait, While: func(err error) bool { return errors.As(err, &busyError{}) }}
+	return retry.Value(ctx, whileBusy, func() (*File, error) { return openOnce(ctx, path, write) })
+}
+
+// busyError says that someone else has the file, and may soon let go of it.
+type busyError struct{ error }
+
+func (e busyError) Unwrap() error { return e.error }
+
+func openOnce(ctx context.Context, path string, write bool) (*File, error) {
+	open.Lock()
+	defer open.Unlock()
+	shared := open.byPath[path]
+	if shared == nil {
+		db, err := attach(ctx, path, write)
+		if err != nil && strings.Contains(err.Error(), "Could not set lock") {
+			return nil, busyError{fmt.Errorf("another program has %s open, and DuckDB lets only one in: %w", path, err)}
 		}
-		shared.users++
-		return &File{DB: shared.db, path: path}, nil
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(lockWait/25)), backoff.WithMaxElapsedTime(lockWait))
+		if err != nil {
+			return nil, fmt.Errorf("open %s: %w", path, err)
+		}
+		shared = &instance{db: db, write: write}
+		open.byPath[path] = shared
+	}
+	if write && !shared.write {
+		return nil, busyError{fmt.Errorf("%s is being read, and DuckDB lets no writer in meanwhile", path)}
+	}
+	shared.users++
+	return &File{DB: shared.db, path: path}, nil
 }
 
 // attach goes through an empty database, since the driver would read a ? in the path as the start of options.
@@ -96,7 +105,8 @@ func (f *File) Close() error {
 	open.Lock()
 	defer open.Unlock()
 	shared := open.byPath[f.path]
-	if shared.users--; shared.users > 0 {
+	shared.users--
+	if shared.users > 0 {
 		return nil
 	}
 	delete(open.byPath, f.path)

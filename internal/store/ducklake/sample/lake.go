@@ -26,6 +26,9 @@ type Lake struct {
 	Data   blob.Place
 	Bucket blob.Bucket
 
+	// FirstDeleted has, by a data file's key, when the first of its rows was deleted or its table was dropped.
+	FirstDeleted map[string]time.Time
+
 	// Snapshot is the newest.
 	Snapshot                               int64
 	schemaVersion, nextCatalogID, nextFile int64
@@ -47,6 +50,7 @@ func (l *Lake) Name(table string) string {
 // Create makes the catalog and its first snapshot. dataPath is how the catalog is to spell Data.
 func (l *Lake) Create(ctx context.Context, dataPath string, at time.Time) error {
 	l.Snapshot, l.nextCatalogID, l.tables = -1, 1, map[string]*table{}
+	l.FirstDeleted = map[string]time.Time{}
 	return l.Commit(ctx, at, func(c *Commit) {
 		for table, columns := range layout {
 			c.exec("CREATE TABLE " + l.Name(table) + " (" + columnList(l.DB.Dialect, columns) + ")")
@@ -105,7 +109,8 @@ func (c *Commit) exec(text string, args ...any) {
 func (c *Commit) insert(table string, values ...any) {
 	args, marks := sqldb.Args{Dialect: c.DB.Dialect}, strings.Fields(layout[table])
 	for i := range marks {
-		if marks[i] = "NULL"; i < len(values) && values[i] != nil {
+		marks[i] = "NULL"
+		if i < len(values) && values[i] != nil {
 			marks[i] = args.Add(values[i])
 		}
 	}
@@ -120,3 +125,9 @@ func (c *Commit) end(column string, id int64, tables ...string) {
 }
 
 func (c *Commit) changed(what ...any) { c.changes = append(c.changes, fmt.Sprint(what...)) }
+
+func (c *Commit) noteDeleted(f *dataFile) {
+	if c.FirstDeleted[f.key].IsZero() {
+		c.FirstDeleted[f.key] = c.At
+	}
+}

@@ -65,7 +65,8 @@ func write[T any](c *Commit, t *table, suffix string, rows []T) written {
 	w := written{id: c.nextFile, name: "ducklake-" + uuid.NewString() + suffix + ".parquet"}
 	c.nextFile++
 	content, err := Parquet(rows)
-	if w.key = "main/" + t.dir + w.name; err == nil {
+	w.key = "main/" + t.dir + w.name
+	if err == nil {
 		w.size, w.footer = int64(len(content)), int64(binary.LittleEndian.Uint32(content[len(content)-8:]))
 		err = c.put(w.key, content)
 	}
@@ -93,14 +94,17 @@ func (c *Commit) Delete(name string, chosen func(Row) bool) {
 	t.files = slices.DeleteFunc(t.files, func(f *dataFile) bool {
 		before := len(f.deleted)
 		for position, row := range f.rows {
-			if gone := (deletion{c.Data.At(c.Data.Key + f.key).String(), int64(position)}); chosen(row) && !slices.Contains(f.deleted, gone) {
+			gone := deletion{c.Data.At(c.Data.Key + f.key).String(), int64(position)}
+			if chosen(row) && !slices.Contains(f.deleted, gone) {
 				f.deleted = append(f.deleted, gone)
 			}
 		}
 		if len(f.deleted) == before {
 			return false
 		}
-		if c.end("data_file_id", f.id, "delete_file"); len(f.deleted) == len(f.rows) {
+		c.noteDeleted(f)
+		c.end("data_file_id", f.id, "delete_file")
+		if len(f.deleted) == len(f.rows) {
 			c.end("data_file_id", f.id, "data_file")
 			return true
 		}
@@ -125,7 +129,8 @@ func (l *Lake) Files() map[string][]string {
 	for name, t := range l.tables {
 		files[name] = nil
 		for _, f := range t.files {
-			if files[name] = append(files[name], f.key); f.deleteKey != "" {
+			files[name] = append(files[name], f.key)
+			if f.deleteKey != "" {
 				files[name] = append(files[name], f.deleteKey)
 			}
 		}

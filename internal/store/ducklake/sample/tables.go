@@ -42,7 +42,7 @@ func (c *Commit) name(t *table, name string) {
 
 // table makes one that does not exist.
 func (c *Commit) table(name string) *table {
-	if t := c.tables[name]; t != nil {
+	if t, exists := c.tables[name]; exists {
 		return t
 	}
 	t := &table{id: c.nextCatalogID, uuid: uuid.NewString(), dir: name + "/"}
@@ -66,6 +66,9 @@ func (c *Commit) Rename(from, to string) {
 func (c *Commit) Drop(name string) {
 	t := c.table(name)
 	delete(c.tables, name)
+	for _, f := range t.files {
+		c.noteDeleted(f)
+	}
 	c.changeSchema()
 	c.end("table_id", t.id, "table", "column", "data_file", "delete_file")
 	c.changed("dropped_table:", t.id)

@@ -1,0 +1,65 @@
+package ducklake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
+)
+
+// A lake's files can be copied to a new data path, and the old one left as it was. No rule reaches the files there,
+// so each data path is one of the store's places until it is seen empty or is retired.
+
+// rememberDataPath is for a data path that has been verified. It also forgets the former ones that are empty.
+func (inv *inventory) rememberDataPath(ctx context.Context, run retention.Run) error {
+	root := inv.storage.root.String()
+	known, err := run.Places.Load(ctx, root)
+	if err == nil && known[root] == "" {
+		err = run.Places.Save(ctx, map[string]string{root: "data path"})
+	}
+	if err != nil {
+		return err
+	}
+	_, empty, err := inv.lookAtFormerDataPaths(ctx, run)
+	if err != nil || len(empty) == 0 {
+		return err
+	}
+	return storekit.Forget(ctx, run.Places, empty...)
+}
+
+// lookAtFormerDataPaths returns a finding for each that has some of DuckLake's files or cannot be listed, and the addresses of the others.
+func (l *Lake) lookAtFormerDataPaths(ctx context.Context, run retention.Run) (findings []retention.Finding, empty []string, err error) {
+	known, err := run.Places.Load(ctx, "")
+	for _, address := range slices.Sorted(maps.Keys(known)) {
+		folder := canonicalFolder(address)
+		if l.storage.root.Contains(folder) || folder == l.storage.root {
+			continue
+		}
+		_, listErr := l.storage.List(ctx, folder, sweep.KeysOnly, func(file blob.Object) error {
+			if byDuckLake(file.Key) && !l.storage.root.Contains(folder.At(file.Key)) {
+				return retention.ErrEnough
+			}
+			return nil
+		})
+		if listErr == nil {
+			empty = append(empty, address)
+			continue
+		}
+		state := "cannot be listed"
+		if errors.Is(listErr, retention.ErrEnough) {
+			state = "still has files"
+		}
+		why := fmt.Sprintf("the former data path %q, which %s; empty it, or run `keeptil store retire`", address, state)
+		findings = append(findings, retention.Finding{
+			Names: retention.Named(address, time.Time{}), Standing: retention.Unreferenced, Part: true, Keepers: []retention.Keeper{doubt(why)},
+		})
+	}
+	return findings, empty, err
+}

@@ -1,0 +1,150 @@
+package ducklake
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+// fileDates says when a file's clocks started, in Unix seconds. A clock that has not started is 0.
+type fileDates struct {
+	ID int64 `json:"id"`
+	// Table is 0 where it is not known.
+	Table int64 `json:"table,omitempty"`
+	// Written is the latest time at which any of its rows can have been written.
+	Written int64 `json:"written,omitempty"`
+	// Deleted is when the first of its rows was deleted, and Left when the whole file left its table.
+	Deleted int64 `json:"deleted,omitempty"`
+	Left    int64 `json:"left,omitempty"`
+	// These are set for a time that is only the latest possible one.
+	DeletedInexact bool `json:"deleted_inexact,omitempty"`
+	LeftInexact    bool `json:"left_inexact,omitempty"`
+	// Replaced is set for a file whose content a commit moved to another file, as a merge does.
+	Replaced bool `json:"replaced,omitempty"`
+}
+
+func fromUnix(seconds int64) time.Time {
+	if seconds == 0 {
+		return time.Time{}
+	}
+	return time.Unix(seconds, 0).UTC()
+}
+
+// history dates a lake's files from its snapshots, and from what keeptil remembers of those that have expired.
+type history struct {
+	snapshots []catalog.Snapshot
+	// unbrokenSince is the oldest snapshot after which none has expired.
+	unbrokenSince catalog.Snapshot
+	// tables are the catalog's, and ends has the snapshot that dropped each, or Current.
+	tables catalog.Tables
+	ends   map[int64]int64
+	// merges are the times of the snapshots that merged files, in order.
+	merges []time.Time
+	remembered
+}
+
+func readHistory(ctx context.Context, tx catalog.Tx, run retention.Run, snapshots []catalog.Snapshot) (h history, err error) {
+	h = history{snapshots: snapshots, unbrokenSince: firstAfterGaps(snapshots), ends: map[int64]int64{}}
+	if h.tables, err = tx.Tables(ctx); err != nil {
+		return h, err
+	}
+	for _, table := range h.tables {
+		h.ends[table.ID] = table.End
+	}
+	if h.merges, err = tx.MergeTimes(ctx); err != nil {
+		return h, err
+	}
+	h.remembered, err = loadRemembered(ctx, run.Memos)
+	return h, err
+}
+
+// find returns the index of a snapshot, or of the next one if it has expired.
+func (h history) find(id int64) (index int, found bool) {
+	return slices.BinarySearchFunc(h.snapshots, id, byID)
+}
+
+// timeOf gives a snapshot's time. For one that has expired it gives that of the next, which is the latest that it can be.
+func (h history) timeOf(id int64) (at time.Time, exact bool) {
+	i, exact := h.find(id)
+	return h.snapshots[min(i, len(h.snapshots)-1)].Time, exact
+}
+
+// within cuts a span off where its table was dropped.
+func (h history) within(table int64, span catalog.Span) catalog.Span {
+	span.End = min(span.End, cmp.Or(h.ends[table], catalog.Current))
+	return span
+}
+
+// datesOfStored dates a file that the catalog has, as of a snapshot: a clock that started later is left at 0.
+func (h history) datesOfStored(f catalog.Stored, asOf int64) fileDates {
+	end := h.within(f.TableID, f.Span).End
+	firstDelete := min(f.FirstDelete, end)
+	d := h.files[f.ID]
+	// A catalog that was restored from a backup gives its ids out again, and then a memo is of another file.
+	if d.Table != f.TableID || firstDelete == catalog.Current || end == catalog.Current && d.Left != 0 {
+		d = fileDates{ID: f.ID, Table: f.TableID}
+	}
+	if d.Deleted == 0 && firstDelete <= asOf {
+		at, exact := h.timeOf(firstDelete)
+		// A delete file goes with its last snapshot. So if the snapshot before this one has expired, there can have been an earlier delete.
+		_, seesEarlier := h.find(firstDelete - 1)
+		d.Deleted = at.Unix()
+		d.DeletedInexact = !exact || !seesEarlier
+	}
+	at, exact := h.timeOf(end)
+	if end <= asOf && (d.Left == 0 || exact && at.Unix() != d.Left) {
+		written, _ := h.timeOf(end - 1)
+		d.Written = written.Unix()
+		d.Left = at.Unix()
+		d.LeftInexact = !exact
+	}
+	return d
+}
+
+// datesOfQueued dates a file in the deletion queue. The queue itself only tells when the file entered it, which can be years after it left its table.
+func (h history) datesOfQueued(id int64, path string, since time.Time) fileDates {
+	d := h.files[id]
+	if d.Left != 0 {
+		return d
+	}
+	d.ID = id
+	d.Replaced = h.wasQueuedByCommit(path, since)
+	d.Left = since.Unix()
+	d.LeftInexact = !d.Replaced
+	if d.LeftInexact && !isDeleteFile(path) {
+		// Another program's expiry queued it, so all of its snapshots are gone.
+		d.Left = min(d.Left, h.unbrokenSince.Time.Unix())
+	}
+	d.Written = d.Left
+	if d.Deleted == 0 {
+		d.Deleted, d.DeletedInexact = d.Left, d.LeftInexact
+	}
+	return d
+}
+
+// wasQueuedByCommit tells the files of a merge, and a delete file that a later delete replaced, from those of an expiry.
+// A commit gives its snapshot and its rows in the queue the same time.
+func (h history) wasQueuedByCommit(path string, since time.Time) bool {
+	_, byMerge := slices.BinarySearchFunc(h.merges, since, time.Time.Compare)
+	_, byAny := slices.BinarySearchFunc(h.snapshots, since, func(s catalog.Snapshot, at time.Time) int { return s.Time.Compare(at) })
+	noneHasExpired := h.unbrokenSince.ID == 0
+	return byMerge || byAny && isDeleteFile(path) || noneHasExpired
+}
+
+func firstAfterGaps(all []catalog.Snapshot) catalog.Snapshot {
+	first := len(all) - 1
+	for first > 0 && all[first-1].ID == all[first].ID-1 {
+		first--
+	}
+	return all[first]
+}
+
+// isDeleteFile reports whether a file only has the positions of deleted rows, and none of a table's values.
+func isDeleteFile(path string) bool {
+	return strings.HasSuffix(path, "-delete.parquet") || strings.HasSuffix(path, ".puffin")
+}

@@ -1,0 +1,141 @@
+package ducklake
+
+import (
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
+)
+
+// fileRules says what keeps a file that no snapshot has. Scan, Check and Inspect all go by it.
+type fileRules struct {
+	*inventory
+	run retention.Run
+	// A run with neither holds nor minimums needs neither of these, and leaves them empty.
+	history history
+	owners  owners
+}
+
+func (inv *inventory) readFileRules(ctx context.Context, run retention.Run) (*fileRules, error) {
+	r := &fileRules{inventory: inv, run: run}
+	if len(run.Holds)+len(run.Minimums) == 0 {
+		return r, nil
+	}
+	snapshots, err := inv.catalog.SnapshotsInTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = inv.catalog.Read(ctx, func(tx catalog.Tx) (err error) {
+		r.history, err = readHistory(ctx, tx, run, snapshots)
+		return err
+	})
+	r.updateOwners()
+	return r, err
+}
+
+// update reads what has been committed since, in this lake and in the others. A new or renamed table may be held.
+func (r *fileRules) update(ctx context.Context) error {
+	err := errors.Join(r.readOthers(ctx, r.run), r.refresh(ctx, r.run.Now))
+	r.updateOwners()
+	return err
+}
+
+func (r *fileRules) updateOwners() {
+	if len(r.run.Holds) > 0 {
+		r.owners = r.newOwners(r.run.Holds, r.history.withForgotten(r.tables))
+	}
+}
+
+// unreferenced starts the finding of a file.
+func (r *fileRules) unreferenced(place blob.Place, table int64) retention.Finding {
+	f := retention.Finding{Standing: retention.Unreferenced, Part: true}
+	if r.owners.names != nil {
+		f.Names = retention.Named(place.String(), time.Time{})
+		r.owners.attribute(&f, place, table)
+	}
+	return f
+}
+
+// released has what keeps a file from being deleted once it is in the queue, apart from the grace and its other users in this lake.
+func (r *fileRules) released(ref reference) retention.Finding {
+	f := r.unreferenced(ref.place, ref.table)
+	key := ref.place.Key
+	switch {
+	case ref.unreachable != nil:
+		f.Keepers = append(f.Keepers, doubt(ref.unreachable.Error()))
+	case strings.HasSuffix(key, "/") || key == r.config.Catalog.File,
+		ref.outside && !slices.Contains([]string{".parquet", ".puffin"}, strings.ToLower(path.Ext(key))):
+		f.Keepers = append(f.Keepers, doubt("not a Parquet file"))
+	case ref.outside && !inAny(r.owned, ref.place):
+		f.Keepers = append(f.Keepers, doubt("outside the data path, so it may be someone else's; if its folder is the lake's, name that in owned_paths or --owned-path"))
+	}
+	f.Keepers = append(f.Keepers, r.others.keepersOfQueued(ref.place)...)
+	return f
+}
+
+// queued is the finding of a file that is in the queue, or that a plan will put there. It leaves out the grace.
+func (r *fileRules) queued(ref reference) retention.Finding {
+	if ref.inQueue {
+		ref.table = r.history.files[ref.id].Table
+	}
+	f := r.released(ref)
+	if r.files[digestOf(ref.place)].needed() {
+		f.Current = true
+		f.Keepers = slices.Insert(f.Keepers, 0, doubt("another table or snapshot still uses the file"))
+	}
+	f.Keepers = append(f.Keepers, r.minimumsOn(ref)...)
+	return f
+}
+
+// minimumsOn keeps the queued files of snapshots that expired before a minimum allowed it: by DuckDB's
+// own functions, or before the obligation was written. Such a file is the last copy of its rows.
+func (r *fileRules) minimumsOn(ref reference) []retention.Keeper {
+	// A file that the plan's own expiry will queue has been decided on with its snapshots.
+	if len(r.run.Minimums) == 0 || !ref.inQueue || isDeleteFile(ref.place.Key) {
+		return nil
+	}
+	dates := r.history.datesOfQueued(ref.id, ref.place.Key, ref.queued)
+	if dates.Replaced {
+		return nil
+	}
+	// A file's rows are no younger than the file.
+	written := fromUnix(dates.Written)
+	stored := r.queuedFiles[digestOf(ref.place)].written
+	if !stored.IsZero() && stored.Before(written) {
+		written = stored
+	}
+	return r.run.Minimums.Keepers(retention.Times{Created: written, LastActivity: written, Deleted: fromUnix(dates.Left)}, r.run.Now)
+}
+
+// orphan is the finding of a file that isOrphan has chosen. Every clock counts from the file's own time.
+func (r *fileRules) orphan(folders *folders, file blob.Object) retention.Finding {
+	place, written := r.storage.root.At(file.Key), sweep.Written(file)
+	f := r.unreferenced(place, 0)
+	f.Times = retention.Times{Created: written, LastActivity: written, Deleted: written}
+	f.Bytes = &file.Size
+	if r.job.Orphans != nil {
+		f.Rules = []string{StageOrphans}
+		f.Keepers = append(f.Keepers, r.job.Orphans.keepers(r.run, keyOrphans, written)...)
+	}
+	if written.IsZero() {
+		f.Keepers = append(f.Keepers, sweep.Undated)
+	}
+	f.Keepers = slices.Concat(f.Keepers, r.others.keepersOfOrphan(place), folders.keepers(file.Key))
+
+	// A writer puts its files down before it commits, and until then they look like orphans. Only a DuckDB file's lock shows that there is no writer.
+	hasNoWriter := r.job.Direct && r.catalog.Address.Dialect == sqldb.DuckDB && !r.others.share(place)
+	if !hasNoWriter && r.job.isUnderMinAge(r.run, written) {
+		f.Current = true
+		until := retention.Latest(r.job.MinAge.After(written), r.run.Now.Add(time.Nanosecond))
+		f.Keepers = append(f.Keepers, retention.Keeper{Kind: retention.ByDoubt, Name: r.job.minAgeReason(), Until: until})
+	}
+	return f
+}

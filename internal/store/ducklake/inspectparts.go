@@ -1,0 +1,306 @@
+package ducklake
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+// listing is what storage has. An open lake makes it once, since prove asks about each rule in turn.
+type listing struct {
+	*inventory
+	folders *folders
+	orphans []blob.Object
+	// former are the findings of the data paths that the lake had before.
+	former []retention.Finding
+}
+
+func (l *Lake) list(ctx context.Context, run retention.Run) (*listing, error) {
+	if l.inspected != nil {
+		return l.inspected, nil
+	}
+	inv, err := l.newInventory(ctx, run.Now, nil)
+	if err != nil {
+		return nil, err
+	}
+	inv.keepsStrays = true
+	if err := inv.verify(ctx, run.Now); err != nil {
+		return nil, err
+	}
+	if err := inv.readOthers(ctx, run); err != nil {
+		return nil, err
+	}
+	listed := &listing{inventory: inv}
+	if listed.folders, err = inv.readFolders(ctx); err != nil {
+		return nil, err
+	}
+	listed.orphans = slices.DeleteFunc(inv.strays, func(file blob.Object) bool { return !inv.isOrphan(listed.folders, file) })
+	if listed.former, _, err = l.lookAtFormerDataPaths(ctx, run); err != nil {
+		return nil, err
+	}
+	l.inspected = listed
+	return listed, nil
+}
+
+// parts reports the files and inlined rows of an inspection.
+type parts struct {
+	inspection
+	files *fileRules
+	// noRewrite names the hold that stops a table's compaction.
+	noRewrite map[int64]string
+	hasDuckDB func() bool
+	// For a query by name, first is the first finding that has the name, and counts has how many there are of each sort.
+	first  retention.Names
+	counts map[string]int64
+}
+
+// The sorts of part, as explain counts them.
+const (
+	deletedRows  = "live files in which it still stores deleted rows"
+	deadInlined  = "deleted rows that the catalog itself still stores"
+	oldFiles     = "files that only older snapshots have"
+	queuedFiles  = "files in the deletion queue"
+	orphanFiles  = "orphaned files"
+	unattributed = "files of forgotten tables, which may be its own"
+)
+
+func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *listing) error {
+	p := &parts{inspection: in, counts: map[string]int64{}}
+	p.files = &fileRules{inventory: listed.inventory, run: in.run, history: in.history, owners: in.owners}
+	p.noRewrite = resolveHolds(in.run.Holds, in.tables).onTables(in.tables, in.snapshots)
+	p.hasDuckDB = sync.OnceValue(func() bool {
+		_, err := FindDuckDB(ctx, in.config.DuckDB)
+		return err == nil
+	})
+	for _, file := range listed.orphans {
+		p.reportUnreferenced(ctx, p.files.orphan(listed.folders, file), in.storage.root.At(file.Key), orphanFiles)
+	}
+	deadline := in.query.Deadline
+	if deadline != nil && (deadline.Rule == "" || deadline.Rule == StageOrphans) {
+		return nil
+	}
+	for _, f := range listed.former {
+		f.Rules = in.rules(StageCompact, StageSnapshots, StageFiles)
+		in.found(f)
+	}
+	if err := p.reportStored(ctx, tx); err != nil {
+		return err
+	}
+	if err := tx.EachInlined(ctx, p.reportInlined); err != nil {
+		return err
+	}
+	err := tx.EachQueued(ctx, -1, func(q catalog.Queued) error {
+		p.reportQueued(ctx, p.files.queuedReference(q))
+		return nil
+	})
+	if in.query.Name != "" {
+		in.found(p.summary(ctx))
+	}
+	return err
+}
+
+func (p *parts) report(f retention.Finding, sort string) {
+	if p.query.Name != "" && p.query.Selects(f) {
+		p.counts[sort] += max(f.Count, 1)
+		if p.first == nil {
+			p.first = f.Names
+		}
+	}
+	p.found(f)
+}
+
+// summary has explain's details. It takes the names of a part, so that it is folded with the parts and does not hide them.
+func (p *parts) summary(ctx context.Context) retention.Finding {
+	f := retention.Finding{Names: p.first, Standing: retention.Gone}
+	isInCatalog := slices.ContainsFunc(p.tables, func(t catalog.Table) bool { return p.asked[t.ID] && p.owners.names[t.ID].Own().Is(p.query.Name) })
+	isFormerName := !isInCatalog && slices.ContainsFunc(p.tables, func(t catalog.Table) bool { return p.asked[t.ID] })
+	switch {
+	case isFormerName:
+		f.Names = retention.Names{{}, {Text: p.query.Name}}
+	case isInCatalog || p.first == nil:
+		f.Names = retention.Named(p.query.Name, time.Time{})
+	}
+	if p.asked != nil {
+		f.Rules = p.rules(StageCompact, StageSnapshots, StageFiles)
+	}
+	for _, sort := range []string{deletedRows, deadInlined, oldFiles, queuedFiles, orphanFiles, unattributed} {
+		if p.counts[sort] > 0 {
+			f.Details = append(f.Details, fmt.Sprintf("%s: %d", sort, p.counts[sort]))
+		}
+	}
+	for _, keeper := range p.storage.versioning(ctx, p.storage.root).Keepers() {
+		f.Details = append(f.Details, "deleted files can stay in "+keeper.Name)
+	}
+	return f
+}
+
+// isThere takes a file that could not be looked for, or that is newer than the listing, to be there.
+func (p *parts) isThere(ref reference) bool {
+	u, named := p.files.files[digestOf(ref.place)]
+	return u.found() || !named || ref.unreachable != nil
+}
+
+// dated gives a finding its times. Rows keep their age when they are copied to a new file, so a file's own start is never exact.
+func dated(f retention.Finding, written time.Time, deleted int64, inexact bool) retention.Finding {
+	f.Times = retention.Times{Created: written, LastActivity: written, Deleted: fromUnix(deleted)}
+	f.MayBeOlder = []retention.Start{retention.FromCreated, retention.FromLastActivity}
+	if inexact {
+		f.MayBeOlder = append(f.MayBeOlder, retention.FromDeleted)
+	}
+	return f
+}
+
+func (p *parts) reportStored(ctx context.Context, tx catalog.Tx) error {
+	firstDeletes, err := tx.FirstDeletes(ctx, p.tables)
+	if err != nil {
+		return err
+	}
+	return tx.EachFileOf(ctx, p.tables, p.asked, func(file catalog.File) error {
+		ref := p.files.reference(file.ID, file.Path)
+		ref.table = file.TableID
+		if !p.isThere(ref) {
+			return nil
+		}
+		stored := catalog.Stored{ID: file.ID, TableID: file.TableID, Span: p.within(file.TableID, file.Span), FirstDelete: firstDeletes.Of(file.ID)}
+		dates := p.datesOfStored(stored, p.newest().ID)
+		written, _ := p.timeOf(file.Begin)
+
+		// The files rule is about the file as a whole.
+		whole := dated(p.storedFile(ctx, ref, stored.Span, stored.Span), written, dates.Left, dates.LeftInexact)
+		whole.Rules = []string{StageFiles}
+		whole.Bytes = &file.Size
+		sort := oldFiles
+		if stored.End == catalog.Current {
+			sort = ""
+			whole = p.live(whole)
+		}
+		switch {
+		case file.Kind == catalog.DeleteFile:
+		case dates.Deleted == dates.Left && dates.DeletedInexact == dates.LeftInexact && stored.FirstDelete >= stored.End:
+			whole.Rules = p.rules(StageCompact, StageSnapshots, StageFiles)
+		default:
+			p.reportDeletedRows(ctx, ref, stored, dated(retention.Finding{}, written, dates.Deleted, dates.DeletedInexact))
+		}
+		p.report(whole, sort)
+		return nil
+	})
+}
+
+// storedFile is the finding of data in a file that the catalog has, as it will be once the file has left its table.
+func (p *parts) storedFile(ctx context.Context, ref reference, readable, stored catalog.Span) retention.Finding {
+	f := p.files.released(ref)
+	// The table's name goes before the file's address.
+	f.Names = slices.Concat(f.Names[1:], f.Names[:1])
+	f.Standing = retention.Expired
+	p.applyHolds(&f, readable, stored)
+	f.Keepers = slices.Concat(f.Keepers, p.withGrace(p.keepersOfSpan(stored)), p.storage.versioning(ctx, ref.place).Keepers())
+	return f
+}
+
+func (p *parts) live(f retention.Finding) retention.Finding {
+	f.Standing = retention.Live
+	f.Current = true
+	f.Keepers = []retention.Keeper{p.inUse()}
+	return f
+}
+
+// reportDeletedRows reports the rows that were deleted from a file while it had others. They stay until the whole file goes.
+func (p *parts) reportDeletedRows(ctx context.Context, ref reference, file catalog.Stored, times retention.Finding) {
+	f := p.storedFile(ctx, ref, catalog.Span{Begin: file.Begin, End: min(file.FirstDelete, file.End)}, file.Span)
+	f.Rules = p.rules(StageCompact, StageSnapshots)
+	f.Times, f.MayBeOlder = times.Times, times.MayBeOlder
+	if file.End != catalog.Current {
+		p.report(f, "")
+		return
+	}
+	f.Keepers = slices.Concat(f.Keepers, p.obstaclesToRewrite(file.TableID), p.withGrace(p.windows(p.newest().Time)))
+	p.report(f, deletedRows)
+}
+
+func (p *parts) obstaclesToRewrite(id int64) []retention.Keeper {
+	table := p.tables[slices.IndexFunc(p.tables, func(t catalog.Table) bool { return t.ID == id })]
+	compaction := p.job.Compact
+	switch {
+	case compaction == nil || !compaction.erases():
+		return []retention.Keeper{doubt("a live file that nothing rewrites")}
+	case p.noRewrite[id] != "" && p.owners.held[id] == "":
+		return []retention.Keeper{retention.Neighbour(p.noRewrite[id], "table")}
+	case !p.autoCompacts(table):
+		return []retention.Keeper{doubt("the lake's auto_compact option")}
+	case !duckDBReaches(table):
+		return []retention.Keeper{doubt("a table's folder whose address DuckDB misreads")}
+	case !p.hasDuckDB():
+		return []retention.Keeper{doubt("the lack of a duckdb with the DuckLake extension")}
+	}
+	return nil
+}
+
+// reportInlined reports rows in the catalog itself. They go with their last snapshot, and wait in no queue.
+func (p *parts) reportInlined(rows catalog.InlinedRows) {
+	if !p.isAsked(rows.TableID) {
+		return
+	}
+	span := p.within(rows.TableID, rows.Span)
+	written, _ := p.timeOf(span.Begin)
+	f := retention.Finding{Names: slices.Clip(p.owners.names[rows.TableID]), Rules: p.rules(StageCompact, StageSnapshots), Count: rows.Count, Part: true}
+	p.applyHolds(&f, span, span)
+	if span.End == catalog.Current {
+		p.report(p.live(dated(f, written, 0, false)), "")
+		return
+	}
+	deleted, exact := p.timeOf(span.End)
+	f.Standing = retention.Expired
+	f.Keepers = append(f.Keepers, p.keepersOfSpan(span)...)
+	p.report(dated(f, written, deleted.Unix(), !exact), deadInlined)
+}
+
+func (p *parts) reportQueued(ctx context.Context, ref reference) {
+	if !p.isThere(ref) {
+		return
+	}
+	dates := p.datesOfQueued(ref.id, ref.place.Key, ref.queued)
+	f := p.files.queued(ref)
+	f.Keepers = append(f.Keepers, p.grace(p.run, ref.queued)...)
+
+	whole := dated(f, fromUnix(dates.Written), dates.Left, dates.LeftInexact)
+	whole.Rules = []string{StageFiles}
+	whole.Bytes = new(p.files.sizeOf(ref))
+	p.reportUnreferenced(ctx, whole, ref.place, queuedFiles)
+	if !isDeleteFile(ref.place.Key) {
+		rows := dated(f, fromUnix(dates.Written), dates.Deleted, dates.DeletedInexact)
+		rows.Rules = p.rules(StageCompact, StageSnapshots)
+		p.reportUnreferenced(ctx, rows, ref.place, "")
+	}
+}
+
+// reportUnreferenced reports a queued or orphaned file. A table that nothing remembers is not gone while there is a file that could be its own.
+func (p *parts) reportUnreferenced(ctx context.Context, f retention.Finding, place blob.Place, sort string) {
+	_, isSure := p.owners.around(place)
+	switch {
+	case p.asked == nil:
+	case len(p.asked) == 0 && (len(f.Names) == 1 || !isSure):
+		f.Names = append(slices.Clip(f.Names), retention.Name{Text: p.query.Name})
+		if sort != "" {
+			sort = unattributed
+		}
+	case !p.isOfAskedTable(f):
+		return
+	}
+	f.Keepers = slices.Concat(f.Keepers, p.storage.versioning(ctx, place).Keepers())
+	p.report(f, sort)
+}
+
+func (p *parts) isOfAskedTable(f retention.Finding) bool {
+	for id := range p.asked {
+		if slices.Contains(f.Names, p.owners.names[id].Own()) {
+			return true
+		}
+	}
+	return false
+}

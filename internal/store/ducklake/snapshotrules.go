@@ -1,0 +1,114 @@
+package ducklake
+
+import (
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+)
+
+// snapshotRules says what keeps a snapshot, and so the files and rows in it. It asks the same functions as the plan does.
+type snapshotRules struct {
+	history
+	expiry Expiry
+	minAge retention.Duration
+	run    retention.Run
+	// spared names the keep rule of each snapshot that has one.
+	spared map[int64]string
+	// kept are the snapshots that a rule or a minimum keeps, and pinned those of them that no time frees. Both leave out the newest.
+	kept, pinned []int64
+	holds        []heldSnapshots
+}
+
+// heldSnapshots are those that a hold's pattern names, and all those that it keeps.
+type heldSnapshots struct {
+	hold
+	named, all []int64
+}
+
+func newSnapshotRules(h history, job Job, run retention.Run) snapshotRules {
+	r := snapshotRules{history: h, expiry: *job.Expire, minAge: job.MinAge, run: run, spared: job.Expire.Keep.spared(h.snapshots, run.Now)}
+	for i, s := range h.snapshots[:len(h.snapshots)-1] {
+		keepers := r.keepersAt(i)
+		if len(keepers) > 0 {
+			r.kept = append(r.kept, s.ID)
+		}
+		if retention.FreeAt(keepers, run.Now).IsZero() {
+			r.pinned = append(r.pinned, s.ID)
+		}
+	}
+	for _, hold := range resolveHolds(run.Holds, h.tables) {
+		r.holds = append(r.holds, heldSnapshots{hold, idsOf(h.snapshots, hold.names), idsOf(h.snapshots, hold.keeps)})
+	}
+	return r
+}
+
+func (r snapshotRules) newest() catalog.Snapshot { return r.snapshots[len(r.snapshots)-1] }
+
+// keepersAt are all that stand in the way of expiring the snapshot at an index, apart from holds.
+func (r snapshotRules) keepersAt(i int) (keepers []retention.Keeper) {
+	s := r.snapshots[i]
+	if s == r.newest() {
+		return append(r.windows(s.Time), retention.Keeper{Kind: retention.ByRule, Name: "the newest snapshot is never expired"})
+	}
+	times := timesOfSnapshot(r.snapshots, i)
+	switch rule := r.spared[s.ID]; rule {
+	case "":
+	case timeTravelRule: // a query reads it up to the time of the next
+		until := retention.Latest(r.expiry.Keep.TimeTravel.After(times.Deleted), r.run.Now.Add(time.Nanosecond))
+		keepers = append(keepers, retention.Keeper{Kind: retention.ByRule, Name: keyTimeTravel, Until: until})
+	default:
+		keepers = append(keepers, retention.Keeper{Kind: retention.ByRule, Name: "snapshots." + rule})
+	}
+	return slices.Concat(keepers, r.windows(s.Time), r.run.Minimums.Keepers(times, r.run.Now))
+}
+
+// windows are the ages that a snapshot of a time has yet to reach.
+func (r snapshotRules) windows(made time.Time) []retention.Keeper {
+	keepers := r.expiry.OlderThan.keepers(r.run, keyOlderThan, made)
+	if !r.minAge.IsZero() {
+		keepers = append(keepers, Cutoff{Age: &r.minAge}.keepers(r.run, keyMinAge, made)...)
+	}
+	return keepers
+}
+
+// keepersOfSpan are those of the last snapshot in a span that has any, and of the last that no time frees.
+func (r snapshotRules) keepersOfSpan(span catalog.Span) (keepers []retention.Keeper) {
+	for _, ids := range [][]int64{r.pinned, r.kept} {
+		if id, found := span.LastOf(ids); found {
+			i, _ := r.find(id)
+			keepers = append(keepers, r.keepersAt(i)...)
+		}
+	}
+	return keepers
+}
+
+// applyHolds takes data that the snapshots of one span can read, in a file or table that those of another have.
+// A held snapshot that can read the data is one of its names. Any other only shares a place with it.
+func (r snapshotRules) applyHolds(f *retention.Finding, readable, stored catalog.Span) {
+	for _, h := range r.holds {
+		id, isNamed := readable.LastOf(h.named)
+		switch {
+		case h.Covers(f.Names...):
+		case isNamed:
+			at, _ := r.timeOf(id)
+			f.Names = append(f.Names, retention.Name{Text: snapshotName(id), Time: at})
+		case readable.HasAny(h.all):
+			f.Keepers = append(f.Keepers, retention.Neighbour(h.Name, "snapshot"))
+		case stored.HasAny(h.all):
+			f.Keepers = append(f.Keepers, retention.Neighbour(h.Name, "file"))
+		}
+	}
+}
+
+// timesOfSnapshot bounds the clocks of the rows in the snapshot at an index, which is not the newest.
+// None was written after it, and any of them can have been deleted by the next.
+//
+// In a lake, keep_at_least is how long time travel reaches a row, whichever of the store's rules it covers.
+// So every minimum binds all that can end time travel or destroy what is left of it: expiry, the deletion queue and the
+// option that makes DuckDB expire. Compaction keeps every snapshot's rows, and an orphan was never in a snapshot.
+func timesOfSnapshot(all []catalog.Snapshot, i int) retention.Times {
+	made := all[i].Time
+	return retention.Times{Created: made, LastActivity: made, Deleted: retention.Latest(made, all[i+1].Time)}
+}
