@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"time"
 
 	"github.com/klauspost/compress/snappy"
 
@@ -14,7 +15,7 @@ import (
 	"github.com/keeptil/keeptil/internal/state"
 )
 
-// ErrItemsExpired means that a record's item list is past audit.keep_items.
+// ErrItemsExpired means that a record's item list is past audit.keep_items, or the gone_within of its rule.
 var ErrItemsExpired = errors.New("the record's item list has expired")
 
 // The salt expires with the list, so that nobody can later test a guessed name against the digest.
@@ -56,4 +57,9 @@ func Items(ctx context.Context, tx state.Tx, record Record) (batch retention.Bat
 		return batch, err
 	}
 	return retention.DecodeBatch(text)
+}
+
+// EachListed visits the records that still have an item list which was made before a time. visit must not ask the state.
+func EachListed(ctx context.Context, tx state.Tx, before time.Time, visit func(Record) error) error {
+	return tx.EachListedRecord(ctx, before, decoding(visit))
 }

@@ -2,6 +2,7 @@
 package audit
 
 import (
+	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -20,7 +21,7 @@ const (
 	Hold       Type = "hold"
 	Release    Type = "release"
 	Resolution Type = "resolution" // a new hold's store has answered for it, with its identity and what the hold matches
-	Retirement Type = "retirement" // someone has said that an archive which left the policy has no data any more
+	Retirement Type = "retirement" // someone has said that a place which keeptil remembered has no data any more
 	Segment    Type = "segment"    // a file of an archive was written and read back
 	Proof      Type = "proof"      // prove's verdicts have changed; the facts have them all
 )
@@ -69,3 +70,6 @@ type Record struct {
 	Reason string            `json:"reason,omitempty"`
 	Facts  map[string]string `json:"facts,omitempty"`
 }
+
+// Line is the record's rule without the name that its store had then.
+func (r Record) Line() string { return strings.TrimPrefix(r.Rule, r.Store+"/") }

@@ -148,5 +148,5 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 		report.SavedPlan, unsaved = a.saveForApproval(ctx, a.plan)
 		err = errors.Join(err, unsaved)
 	}
-	return report, errors.Join(err, a.expireItemLists(ctx))
+	return report, errors.Join(err, a.ExpireItemLists(ctx))
 }

@@ -26,7 +26,7 @@ func (a *applying) applyStore(ctx context.Context, s *StoreRun, plan *StorePlan)
 		s.Run.Now = plan.Report.Now
 	}
 
-	obstacle := errors.Join(plan.unscanned, a.catchUp(ctx, s))
+	obstacle := errors.Join(plan.unscanned, s.RememberCoverage(ctx), a.catchUp(ctx, s))
 	obstacle = errors.Join(obstacle, a.applyStages(ctx, s, plan, rescuing))
 	if obstacle == nil {
 		obstacle = errors.Join(a.followRename(ctx, s), s.ClaimSegments(ctx), s.ProbeArchives(ctx))

@@ -7,11 +7,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
-	"github.com/keeptil/keeptil/internal/state"
 )
 
 // StoreNames lists the stores that a plan covers.
@@ -91,19 +89,4 @@ func (e *Engine) PendingPlan(ctx context.Context, id string) (*Plan, error) {
 		return nil, errors.Join(err, spool.Close())
 	}
 	return readPlan(spool.file, "plan "+id)
-}
-
-// expireItemLists applies audit.keep_items, also to the plans kept for approval, which name items too.
-func (e *Engine) expireItemLists(ctx context.Context) error {
-	return errors.Join(
-		e.State.Write(ctx, func(tx state.Tx) error { return tx.ExpireItemLists(ctx, e.Policy.Audit.KeepItems.Before(e.Clock())) }),
-		e.State.Write(ctx, func(tx state.Tx) error { return tx.ExpirePlans(ctx, e.PlanCutoff().UTC().Format(session.IDTimeLayout)) }),
-	)
-}
-
-// PlanCutoff is the time from before which a plan is no longer kept for approval.
-// A plan gets a day at least, or a short keep_items would leave no time to approve it.
-func (e *Engine) PlanCutoff() time.Time {
-	now := e.Clock()
-	return slices.MinFunc([]time.Time{e.Policy.Audit.KeepItems.Before(now), now.Add(-retention.Day)}, time.Time.Compare)
 }

@@ -38,7 +38,7 @@ func (s *StoreRun) scan(ctx context.Context, plan *Plan, store *StorePlan, to *S
 	} else if err := plan.keepSaving(store, err); err != nil {
 		return err
 	}
-	s.WarnOfDepartedArchives()
+	s.WarnOfDepartedArchives(ctx)
 	for _, h := range s.Unresolved {
 		s.Run.Warnf("unresolved_hold", "hold %s on store %s is not resolved yet; apply resolves it first, or deletes nothing", h.Name, h.Store)
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // inspectArchives reports a rule's segments as findings, and returns the names of the archives that have some.
-func (in inspection) inspectArchives(ctx context.Context, deadline retention.Deadline, found func(retention.Finding)) ([]string, error) {
+func (in inspection) inspectArchives(ctx context.Context, wanted func(archivedBy string) bool, deadline retention.Deadline, found func(retention.Finding)) ([]string, error) {
 	segments, err := in.segments()
 	if err != nil {
 		return nil, err
@@ -18,7 +18,7 @@ func (in inspection) inspectArchives(ctx context.Context, deadline retention.Dea
 	var archives []string
 	for _, segment := range segments {
 		m := segment.Manifest
-		if m != nil && (m.Records == 0 || !in.ReportsOn(deadline.Rule, m.Rule)) {
+		if m != nil && (m.Records == 0 || !wanted(m.Rule)) {
 			continue
 		}
 		if err := segment.Inspect(ctx, in.Run.Holds, deadline, found); err != nil {
@@ -27,16 +27,16 @@ func (in inspection) inspectArchives(ctx context.Context, deadline retention.Dea
 		archives = append(archives, segment.Archive.Name)
 	}
 	slices.Sort(archives)
-	return slices.Compact(archives), in.CheckDepartedArchives(ctx, deadline.Rule)
+	return slices.Compact(archives), in.CheckDepartedArchives(ctx, wanted)
 }
 
-// damageUnder sums up, for each archive, a rule's segments that are missing or cannot be trusted.
-func (in inspection) damageUnder(rule string) ([]obligation.Damage, error) {
+// damageAmong sums up, for each archive, a rule's segments that are missing or cannot be trusted.
+func (in inspection) damageAmong(wanted func(archivedBy string) bool) ([]obligation.Damage, error) {
 	segments, err := in.segments()
 	var found []obligation.Damage
 	for _, segment := range segments { // oldest first
 		archivedBy := archive.RuleOf(segment.Segment)
-		if segment.Damage == nil || !in.ReportsOn(rule, archivedBy) {
+		if segment.Damage == nil || !wanted(archivedBy) {
 			continue
 		}
 		i := slices.IndexFunc(found, func(d obligation.Damage) bool { return d.Archive == segment.Archive.Name })

@@ -96,7 +96,7 @@ func (d *digestSearch) inItemLists(ctx context.Context) error {
 
 // inStore tries the items that prove would name today.
 func (d *digestSearch) inStore(ctx context.Context) error {
-	subjects := subjectsOf(d.Config, obligation.Subjects(d.Policy))
+	subjects := obligation.SubjectsIn(d.Policy, d.Config)
 	if len(subjects) == 0 {
 		return nil
 	}

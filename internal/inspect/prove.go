@@ -101,7 +101,12 @@ func (in inspection) observe(ctx context.Context, subjects []*obligation.Subject
 	if err := in.CheckSkew(); err != nil {
 		return err
 	}
+	coveredBefore, err := in.CoveredRules(ctx)
+	if err != nil {
+		return err
+	}
 	for _, subject := range subjects {
+		subject.Remember(coveredBefore)
 		lifetimes, err := in.lifetimes(ctx, subject.Question)
 		if err != nil {
 			return err
@@ -110,7 +115,7 @@ func (in inspection) observe(ctx context.Context, subjects []*obligation.Subject
 		subject.Lifetimes = lifetimes
 		for _, life := range subject.Covered(lifetimes) {
 			if subject.Obligation.KeepAtLeast != nil {
-				subject.Damage[life.Rule], err = in.damageUnder(life.Rule)
+				subject.Damage[life.Rule], err = in.damageAmong(subject.SegmentsOf(life.Rule))
 			}
 			if err != nil {
 				return err
@@ -129,11 +134,12 @@ func (in inspection) observeDeadline(ctx context.Context, subject *obligation.Su
 	deadline := retention.Deadline{Rule: life.Rule, From: subject.Question.From, Cutoff: seen.Cutoff()}
 	method, storeErr := in.Inspect(ctx, retention.Query{Deadline: &deadline}, seen.See)
 	seen.Method = method
-	archives, archiveErr := in.inspectArchives(ctx, deadline, seen.See)
+	archives, archiveErr := in.inspectArchives(ctx, subject.SegmentsOf(life.Rule), deadline, seen.See)
 	for _, name := range archives {
 		seen.How += "; read the manifests in archive " + name
 	}
-	if err := errors.Join(storeErr, archiveErr); err != nil {
+	listsErr := in.inspectItemLists(ctx, subject.ListsOf(life), deadline.Cutoff, seen.See)
+	if err := errors.Join(storeErr, archiveErr, listsErr); err != nil {
 		seen.Error = in.ErrorText(err)
 	}
 	return seen

@@ -110,7 +110,7 @@ func TestExplainTellsWhatAPinsDigestStandsFor(t *testing.T) {
 	s.put("y", -41, "pinned")
 	sent, err := inspect.WithDigests(t.Context(), &s.Engine.Env, s.proves(obligation.Breached, "pin on y", ""))
 	s.must(err)
-	_, err = s.Explain(t.Context(), s.Policy.Stores[0], sent.Obligations[0].Culprit)
+	_, err = s.Explain(t.Context(), s.Policy.Stores[0], strings.TrimPrefix(sent.Obligations[0].Culprit, "pin "))
 	if err == nil || !strings.Contains(err.Error(), "stands for pin on y, which is no item; it keeps y") {
 		t.Error("it gives", err)
 	}

@@ -3,7 +3,6 @@ package obligation
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/audit"
@@ -39,7 +38,7 @@ type lossKey struct {
 // noteLosses keeps the rule's name without the store's, since a verb or a renamed store has another.
 func (h *History) noteLosses(r audit.Record) {
 	note := func(gap bool, newest time.Time) {
-		key := lossKey{identity: r.Identity, rule: strings.TrimPrefix(r.Rule, r.Store+"/"), gap: gap}
+		key := lossKey{identity: r.Identity, rule: r.Line(), gap: gap}
 		if newest.After(h.losses[key].newest) {
 			h.losses[key] = loss{newest: newest, record: r}
 		}
@@ -63,9 +62,10 @@ func (s *Subject) judgeLosses(p promise, life retention.Lifetime, history *Histo
 		j.worsen(damage.judge(p, life, now))
 	}
 	var worst loss
+	archivesIt := s.SegmentsOf(life.Rule)
+	takenBy := s.takenBy(life)
 	for key, lost := range history.losses {
-		isPart := life.Rule != "" && (key.rule == life.Rule || strings.HasPrefix(key.rule, life.Rule+"."))
-		ours := key.identity == s.Identity && (key.gap && isPart || !key.gap && slices.Contains(life.TakenBy, key.rule))
+		ours := key.identity == s.Identity && (key.gap && archivesIt(key.rule) || !key.gap && slices.Contains(takenBy, key.rule))
 		if ours && lost.newest.After(p.window.Before(now)) && lost.newest.After(worst.newest) {
 			worst = lost
 		}

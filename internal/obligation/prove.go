@@ -26,6 +26,8 @@ type Subject struct {
 	Damage   map[string][]Damage
 
 	unset config.Problems
+	// former are the rules that it has covered, and that have left the policy.
+	former []CoveredRule
 }
 
 // Subjects lists all that the policy's obligations cover.
@@ -46,13 +48,19 @@ func Subjects(p *policy.Policy) (subjects []*Subject) {
 	return subjects
 }
 
+// SubjectsIn lists those of one store.
+func SubjectsIn(p *policy.Policy, store policy.Store) []*Subject {
+	return slices.DeleteFunc(Subjects(p), func(s *Subject) bool { return s.Store.Name != store.Name })
+}
+
 func (s *Subject) name(rule string) string { return strings.TrimSuffix(s.Store.Name+"/"+rule, "/") }
+
+func (s *Subject) coversWholeStore() bool { return slices.Contains(s.Obligation.Covers, s.Store.Name) }
 
 // Covered picks the lifetimes that the obligation covers. A rule that it names and the kind leaves out is unknown.
 func (s *Subject) Covered(all []retention.Lifetime) (covered []retention.Lifetime) {
-	whole := slices.Contains(s.Obligation.Covers, s.Store.Name)
 	for _, life := range all {
-		if whole || slices.Contains(s.Obligation.Covers, s.name(life.Rule)) {
+		if s.coversWholeStore() || slices.Contains(s.Obligation.Covers, s.name(life.Rule)) {
 			covered = append(covered, life)
 		}
 	}
@@ -86,13 +94,17 @@ func (s *Subject) forecast() []retention.Lifetime {
 	return lifetimes
 }
 
+// lifetimes are the store's own where it was asked, and else the forecast.
+func (s *Subject) lifetimes() []retention.Lifetime {
+	if s.Lifetimes == nil {
+		return s.forecast()
+	}
+	return s.Lifetimes
+}
+
 // constraints lists every chain that the subject's promises rest on.
 func (s *Subject) constraints() (all []constraint) {
-	lifetimes := s.Lifetimes
-	if lifetimes == nil {
-		lifetimes = s.forecast()
-	}
-	for _, life := range s.Covered(lifetimes) {
+	for _, life := range s.Covered(s.lifetimes()) {
 		for _, p := range s.promises() {
 			chains := life.Longest
 			if p.keep {

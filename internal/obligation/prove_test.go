@@ -95,7 +95,7 @@ func TestHoldsPinsAndDoubt(t *testing.T) {
 	s.must(os.WriteFile(s.Dir+"/data/z", []byte("no-time"), 0o600))
 	s.proves(obligation.Unknown, "unreadable time", "cannot be read, such as z")
 	s.put("y", -41, "pinned")
-	s.proves(obligation.Breached, "pin on y", "kept by a pin")
+	s.proves(obligation.Breached, "pin on y", "kept by pin on y")
 	s.must(os.Remove(s.Dir + "/identity"))
 	s.proves(obligation.Unknown, "", "could not be read")
 }

@@ -92,6 +92,9 @@ func (s *Session) WriteSegment(ctx context.Context, rule retention.Rule, batch r
 	if err != nil {
 		return nil, err
 	}
+	if err := s.rememberAddress(ctx, a); err != nil {
+		return nil, err
+	}
 	scope := batch.Scope
 	origin := archive.Origin{Store: s.Config.Name, Kind: s.Config.Kind, Identity: s.Identity, Rule: rule.Name, Scope: scope, Run: s.Run.ID, OldestItem: oldest(batch)}
 	m, err := retrying(ctx, s.Margins, func() (*archive.Manifest, error) { return a.Write(ctx, origin, s.Clock(), fill) })
@@ -175,10 +178,4 @@ func (e *Env) knownSegments(ctx context.Context, archive string) (known map[stri
 		return err
 	})
 	return known, err
-}
-
-// ReportsOn reports whether a segment's rule is the given one or a line of it. One that has left the policy goes with the data that no rule covers.
-func (s *Session) ReportsOn(rule, archivedBy string) bool {
-	isPartOf := func(name string) bool { return retention.IsLineOf(archivedBy, name) }
-	return isPartOf(rule) || rule == "" && !slices.ContainsFunc(s.Config.Config.RuleNames(), isPartOf)
 }

@@ -85,12 +85,18 @@ func (e *Env) ShowProgress(p Progress) {
 // Log is nil until OpenLog has succeeded. Copies of the Env made after that share it.
 func (e *Env) Log() *audit.Log { return e.log }
 
-// IDTimeLayout is the start of every id.
-const IDTimeLayout = "20060102-150405-"
+// idTimeLayout is the start of every id.
+const idTimeLayout = "20060102-150405-"
+
+// TimeOfID is when NewID made an id. It is zero for any other text.
+func TimeOfID(id string) time.Time {
+	made, _ := time.Parse(idTimeLayout, id[:min(len(id), len(idTimeLayout))])
+	return made
+}
 
 // NewID sorts by time, and is safe in a file or branch name.
 func (e *Env) NewID() string {
-	return e.Clock().UTC().Format(IDTimeLayout) + strings.ToLower(rand.Text()[:8])
+	return e.Clock().UTC().Format(idTimeLayout) + strings.ToLower(rand.Text()[:8])
 }
 
 // ErrorText is an error's message without the policy's secrets.

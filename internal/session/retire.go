@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // An archive that leaves the policy still has its data. The state remembers its segments, and no
@@ -47,22 +49,27 @@ func (s *Session) departedSegments(ctx context.Context) (segments []state.Segmen
 	return segments, err
 }
 
-// CheckDepartedArchives fails if an archive that has left the policy has segments of a rule.
-func (s *Session) CheckDepartedArchives(ctx context.Context, rule string) error {
+// CheckDepartedArchives fails if some segments are in an archive that has left the policy, or at an address that an archive has left.
+func (s *Session) CheckDepartedArchives(ctx context.Context, wanted func(archivedBy string) bool) error {
 	segments, err := s.departedSegments(ctx)
 	if err != nil {
 		return err
 	}
 	for _, segment := range segments {
-		if s.ReportsOn(rule, archive.RuleOf(segment.Name)) {
+		if wanted(archive.RuleOf(segment.Name)) {
 			return fmt.Errorf("archive %s has segments of it, and has left the policy; %s", segment.Archive, howToRetire)
 		}
 	}
-	return nil
+	return s.checkFormerAddresses(ctx, wanted)
 }
 
 // WarnOfDepartedArchives is for a plan, since nothing else tells that their segments have stopped expiring.
-func (s *Session) WarnOfDepartedArchives() {
+func (s *Session) WarnOfDepartedArchives(ctx context.Context) {
+	if len(s.Config.Archives) > 0 {
+		if err := s.checkFormerAddresses(ctx, func(string) bool { return true }); err != nil {
+			s.Run.Warnf("departed_archive", "%v", err)
+		}
+	}
 	for _, owner := range s.owners {
 		if !s.hasArchive(owner.Archive) && owner.Store == s.Config.Name {
 			s.Run.Warnf("departed_archive", "archive %s has left the policy, so this store's segments in it never expire; %s", owner.Archive, howToRetire)
@@ -74,34 +81,54 @@ func (s *Session) WarnOfDepartedArchives() {
 type Retired struct {
 	Archive  string `json:"archive"`
 	Segments int64  `json:"segments"`
+	// Addresses are the former ones of an archive that is still in the policy.
+	Addresses []string `json:"addresses,omitempty"`
 }
 
-// RetireArchive forgets an archive that has left the policy. It deletes nothing: the record is someone's word that its data is gone.
+// RetireArchive forgets an archive that has left the policy, or the former addresses of one that has moved.
+// It deletes nothing: the record is someone's word that the data there is gone.
 func (e *Env) RetireArchive(ctx context.Context, name, reason string) (*Retired, error) {
-	if e.hasArchive(name) {
-		return nil, retention.Usagef("archive %s is in the policy, where keeptil can look at it; only one that has left can be retired", name)
-	}
 	if err := e.OpenLog(ctx); err != nil {
 		return nil, err
 	}
+	former, err := e.formerAddresses(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	addresses := slices.Sorted(maps.Keys(former))
 	retired := &Retired{Archive: name}
-	err := e.State.Write(ctx, func(tx state.Tx) error {
-		segments, err := tx.Segments(ctx, name)
+	record := audit.Record{Type: audit.Retirement, Reason: reason, Facts: map[string]string{audit.ArchiveFact: name}}
+	switch {
+	case !e.hasArchive(name):
+		retired.Segments, err = e.retireSegments(ctx, name, record)
+	case len(addresses) > 0:
+		retired.Addresses = addresses
+		record.Facts["addresses"] = strings.Join(addresses, ", ")
+		err = e.Record(ctx, record)
+	default:
+		err = retention.Usagef("archive %s is in the policy, where keeptil can look at it; only one that has left or moved can be retired", name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return retired, storekit.Forget(ctx, e.addressMemos(name), addresses...)
+}
+
+func (e *Env) retireSegments(ctx context.Context, archive string, record audit.Record) (count int64, err error) {
+	err = e.State.Write(ctx, func(tx state.Tx) error {
+		segments, err := tx.Segments(ctx, archive)
 		if err != nil {
 			return err
 		}
 		if len(segments) == 0 {
-			return retention.Usagef("the state knows no segment in an archive named %q", name)
+			return retention.Usagef("the state knows no segment in an archive named %q", archive)
 		}
-		retired.Segments = int64(len(segments))
-		record := audit.Record{
-			Type: audit.Retirement, Reason: reason, Items: &retention.Tally{Items: retired.Segments, Unsized: true},
-			Facts: map[string]string{audit.ArchiveFact: name},
-		}
+		count = int64(len(segments))
+		record.Items = &retention.Tally{Items: count, Unsized: true}
 		if _, err := e.Append(ctx, tx, record, nil); err != nil {
 			return err
 		}
-		return tx.ForgetSegments(ctx, name, slices.Collect(maps.Keys(segments)))
+		return tx.ForgetSegments(ctx, archive, slices.Collect(maps.Keys(segments)))
 	})
-	return retired, err
+	return count, err
 }

@@ -92,18 +92,36 @@ func (t Tx) ExpireItemLists(ctx context.Context, before time.Time) error {
 	return t.exec(ctx, `DELETE FROM item_lists WHERE created_at < $1 AND seq NOT IN (SELECT seq FROM open_intents)`, before.UnixMicro())
 }
 
+// EachListedRecord visits the audit records that still have a list which was made before a time. visit must not ask the state.
+func (t Tx) EachListedRecord(ctx context.Context, before time.Time, visit func(body []byte) error) error {
+	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
+		var body []byte
+		if err := rows.Scan(&body); err != nil {
+			return err
+		}
+		return visit(body)
+	}, `SELECT body FROM item_lists JOIN audit_records USING (seq) WHERE created_at < $1`, before.UnixMicro())
+}
+
+// DropItemList drops the list behind record seq.
+func (t Tx) DropItemList(ctx context.Context, seq int64) error {
+	return t.exec(ctx, `DELETE FROM item_lists WHERE seq = $1`, seq)
+}
+
 // AuditSize returns the number of records.
 func (t Tx) AuditSize(ctx context.Context) (size int64, err error) {
 	err = t.q.QueryRowContext(ctx, `SELECT coalesce(max(seq) + 1, 0) FROM audit_records`).Scan(&size)
 	return size, err
 }
 
-// The salt is a memo, under an identity that no store can have.
-const saltIdentity, saltName = "audit log", "salt"
+// auditIdentity has the audit log's own memos. No store can have it.
+const auditIdentity = "audit log"
+
+const saltName = "salt"
 
 // Salt returns the secret under which names are digested, or nothing if there is none yet.
 func (t Tx) Salt(ctx context.Context) (salt []byte, err error) {
-	err = t.q.QueryRowContext(ctx, `SELECT value FROM memos WHERE identity = $1 AND name = $2`, saltIdentity, []byte(saltName)).Scan(&salt)
+	err = t.q.QueryRowContext(ctx, `SELECT value FROM memos WHERE identity = $1 AND name = $2`, auditIdentity, []byte(saltName)).Scan(&salt)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, nil
 	}
@@ -112,5 +130,5 @@ func (t Tx) Salt(ctx context.Context) (salt []byte, err error) {
 
 // SaveSalt keeps the state's first and only salt.
 func (t Tx) SaveSalt(ctx context.Context, salt []byte) error {
-	return t.exec(ctx, `INSERT INTO memos (identity, name, value) VALUES ($1, $2, $3)`, saltIdentity, []byte(saltName), salt)
+	return t.exec(ctx, `INSERT INTO memos (identity, name, value) VALUES ($1, $2, $3)`, auditIdentity, []byte(saltName), salt)
 }

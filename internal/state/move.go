@@ -89,7 +89,7 @@ func (d *DB) eraseItemLists(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = d.db.ExecContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`)
+	_, err = d.backend.purge(ctx, d.db)
 	return err
 }
 

@@ -53,13 +53,8 @@ func (d *DB) DropPlan(ctx context.Context, id string) error {
 	return err
 }
 
-// ExpirePlans drops the plans whose ids sort before a text.
-func (t Tx) ExpirePlans(ctx context.Context, before string) error {
-	ids, err := t.backend.plans(ctx, t)
-	for _, id := range ids {
-		if id < before {
-			err = errors.Join(err, t.backend.dropPlan(ctx, t, id))
-		}
-	}
-	return err
-}
+// Plans returns the ids of the plans that SavePlan kept.
+func (t Tx) Plans(ctx context.Context) ([]string, error) { return t.backend.plans(ctx, t) }
+
+// DropPlan drops one of Plans.
+func (t Tx) DropPlan(ctx context.Context, id string) error { return t.backend.dropPlan(ctx, t, id) }

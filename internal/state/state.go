@@ -42,6 +42,9 @@ type backend interface {
 	readPlan(ctx context.Context, t Tx, id string, to io.Writer) error
 	plans(ctx context.Context, t Tx) (ids []string, err error)
 	dropPlan(ctx context.Context, t Tx, id string) error
+
+	// purge reports whether the bytes of deleted rows have left the database's files.
+	purge(ctx context.Context, db *sqldb.DB) (bool, error)
 }
 
 // Tx is one transaction on the state.

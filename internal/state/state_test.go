@@ -221,7 +221,7 @@ func TestTheKeyAndThePlansAreThereForEveryProcess(t *testing.T) {
 			if _, err := tx.Key(ctx); !errors.Is(err, fs.ErrNotExist) {
 				t.Errorf("with no key, got %v", err)
 			}
-			return errors.Join(tx.SaveKey(ctx, []byte("key")), tx.ExpirePlans(ctx, "20300102-"))
+			return errors.Join(tx.SaveKey(ctx, []byte("key")), tx.DropPlan(ctx, older))
 		}))
 		var read bytes.Buffer
 		must(t, connect().ReadPlan(ctx, newer, &read))

@@ -18,16 +18,15 @@ import (
 
 // Kind deletes the files in a folder's data/ that are older than a window.
 var Kind = config.Kind{Name: "folder", Discover: discover, Parse: func(s *config.Section) retention.Config {
-	c := &Config{BatchSize: 3}
+	c := &Config{Rule: "old", BatchSize: 3}
 	config.Decode(s, c)
 	c.Path, c.archive = s.Abs(c.Path), s.UseArchive("archive", c.Archive)
 	return c
 }}
 
-const rule = "old"
-
 type Config struct {
 	Path      string             `json:"path" policy:"required"`
+	Rule      string             `json:"rule"`
 	OlderThan retention.Duration `json:"older_than" policy:"required"`
 	BatchSize int                `json:"batch_size"`
 	Ordered   bool               `json:"ordered"`
@@ -67,7 +66,7 @@ func Read(path, folder string) (map[string]string, error) {
 }
 
 func (c *Config) Location() string    { return c.Path }
-func (c *Config) RuleNames() []string { return []string{rule} }
+func (c *Config) RuleNames() []string { return []string{c.Rule} }
 
 func (c *Config) Open(context.Context, retention.Access) (retention.Store, error) {
 	return store{c}, nil
@@ -121,7 +120,7 @@ type stage struct{ *Config }
 func (s stage) Info() retention.StageInfo {
 	return retention.StageInfo{
 		Name: "files", Ordered: s.Ordered,
-		Rules: []retention.Rule{{Name: rule, Action: retention.Delete, Limits: s.RuleLimits, Archive: s.archive}},
+		Rules: []retention.Rule{{Name: s.Rule, Action: retention.Delete, Limits: s.RuleLimits, Archive: s.archive}},
 		Names: func(_ retention.Batch, item retention.Item) retention.Names {
 			return retention.Named(string(item.ID), item.Time)
 		},
@@ -150,7 +149,7 @@ func (s stage) decide(run retention.Run, id retention.ID) ([]retention.Item, err
 
 func (s stage) Scan(_ context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
 	return retention.Walking(func(emit retention.Emit) error {
-		batcher := storekit.Batcher{Batch: retention.Batch{Rule: rule}, Size: s.BatchSize, Emit: emit}
+		batcher := storekit.Batcher{Batch: retention.Batch{Rule: s.Rule}, Size: s.BatchSize, Emit: emit}
 		if s.Together {
 			batcher.Batch.Group = "all"
 		}

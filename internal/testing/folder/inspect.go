@@ -18,7 +18,7 @@ func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
 		longest.Terms = append(longest.Terms, q.InArchive(c.archive), q.NextRun("expires the segment"))
 		shortest.Terms = append(shortest.Terms, q.InArchive(c.archive))
 	}
-	return []retention.Lifetime{{Rule: rule, TakenBy: []string{rule}, Longest: []retention.Chain{longest}, Shortest: []retention.Chain{shortest}}}
+	return []retention.Lifetime{{Rule: c.Rule, TakenBy: []string{c.Rule}, Longest: []retention.Chain{longest}, Shortest: []retention.Chain{shortest}}}
 }
 
 // finding is all that is known of a file. Both Inspect and the plan go by it.
@@ -26,7 +26,7 @@ func (c *Config) finding(run retention.Run, name, text string) retention.Finding
 	word, payload, _ := strings.Cut(text, " ")
 	at, err := retention.ParseTime(word)
 	f := retention.Finding{
-		Names: retention.Named(name, at), Rules: []string{rule}, Standing: retention.Live, Current: true,
+		Names: retention.Named(name, at), Rules: []string{c.Rule}, Standing: retention.Live, Current: true,
 		Times: retention.Times{Created: at, LastActivity: at}, Bytes: new(int64(len(text))),
 	}
 	if err != nil {
