@@ -48,7 +48,8 @@ func (a *Archive) Describe(ctx context.Context, entries []Entry) ([]Listed, erro
 				listed[i].Damage = &damage
 				return nil
 			}
-			if listed[i].Manifest = &m; err == nil && entry.File == "" {
+			listed[i].Manifest = &m
+			if err == nil && entry.File == "" {
 				listed[i] = listed[i].Damaged("its file is missing")
 			}
 			return err

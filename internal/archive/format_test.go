@@ -64,7 +64,8 @@ func TestVersion1StillOpens(t *testing.T) {
 			Filters: []archive.ScopeFilter{{Store: "events", Scope: "s", Filter: "only subjects a.*", From: timeV1, To: timeV1}},
 			Damaged: []archive.DamageError{},
 		}
-		if diff := cmp.Diff(recordsV1, got) + cmp.Diff(want, caveats); diff != "" {
+		diff := cmp.Diff(recordsV1, got) + cmp.Diff(want, caveats)
+		if diff != "" {
 			t.Errorf("with %q (-want +got):\n%s", added, diff)
 		}
 	}
@@ -86,7 +87,8 @@ func TestVersion1IsWhatIsWritten(t *testing.T) {
 		return errors.Join(to.Add(recordsV1[0]), to.Add(recordsV1[1]))
 	})
 	must(t, err)
-	if name := regexp.MustCompile(`[a-z2-7]{8}$`).ReplaceAllString(m.Segment, "abcdefgh"); name != segmentV1 {
+	name := regexp.MustCompile(`[a-z2-7]{8}$`).ReplaceAllString(m.Segment, "abcdefgh")
+	if name != segmentV1 {
 		t.Errorf("the segment is %s", m.Segment)
 	}
 	file, err := os.ReadFile(filepath.Join(dir, m.Segment+".jsonl.zst"))
@@ -95,7 +97,8 @@ func TestVersion1IsWhatIsWritten(t *testing.T) {
 	must(t, err)
 	lines, err := zstd.DecodeTo(nil, file)
 	must(t, err)
-	if diff := cmp.Diff(linesV1+fmt.Sprintf(manifestV1, m.Segment, len(file), sha256.Sum256(file)), string(lines)+string(manifest)); diff != "" {
+	diff := cmp.Diff(linesV1+fmt.Sprintf(manifestV1, m.Segment, len(file), sha256.Sum256(file)), string(lines)+string(manifest))
+	if diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

@@ -32,7 +32,8 @@ var ownFile = regexp.MustCompile(`^(([^/]+)/[^/]+/(\d{4}-\d\d-\d\d)/(?:(\d{8}T\d
 func (a *Archive) newSegment(origin Origin, now time.Time) (string, time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if now = now.UTC().Truncate(time.Microsecond); !now.After(a.last) {
+	now = now.UTC().Truncate(time.Microsecond)
+	if !now.After(a.last) {
 		now = a.last.Add(time.Microsecond)
 	}
 	a.last = now
@@ -66,7 +67,8 @@ func parseEntry(file string) (Entry, bool) {
 		return Entry{}, false
 	}
 	entry, day, written, ending := Entry{Segment: parts[1], Store: parts[2]}, parts[3], parts[4], parts[5]
-	if entry.HasManifest = ending == manifestEnding; !entry.HasManifest {
+	entry.HasManifest = ending == manifestEnding
+	if !entry.HasManifest {
 		entry.File = file
 	}
 	var err error

@@ -51,7 +51,8 @@ func (w *world) requireArchived(want string) {
 	for _, record := range found {
 		names = append(names, string(record.Name))
 	}
-	if got := strings.Join(names, " "); got != want || len(caveats.Damaged) > 0 {
+	got := strings.Join(names, " ")
+	if got != want || len(caveats.Damaged) > 0 {
 		w.t.Fatalf("the archive has %q, not %q, and the damage %v", got, want, caveats.Damaged)
 	}
 }
@@ -66,7 +67,8 @@ func (w *world) applyAfter(days int) *engine.RuleReport {
 
 func (w *world) applyFails(words string, left int) {
 	w.t.Helper()
-	if store := w.Try(engine.ApplyRequest{}).Stores[0]; store.Status != engine.Failed || !strings.Contains(store.Error, words) || len(w.files()) != left {
+	store := w.Try(engine.ApplyRequest{}).Stores[0]
+	if store.Status != engine.Failed || !strings.Contains(store.Error, words) || len(w.files()) != left {
 		w.t.Fatalf("the run is %s with %q, and left %d files", store.Status, store.Error, len(w.files()))
 	}
 }
@@ -101,7 +103,8 @@ func TestFromArchivingToExpiry(t *testing.T) {
 			// A restore leaves what is there, even if it is newer.
 			must(t, folder.Put(w.path, "a0", start.AddDate(9, 0, 0), "newer"))
 			before["a0"] = w.files()["a0"]
-			if report := w.MustRestore(archive.Query{}); report.Written != 8 || report.Present != 1 || !cmp.Equal(before, w.files()) {
+			report := w.MustRestore(archive.Query{})
+			if report.Written != 8 || report.Present != 1 || !cmp.Equal(before, w.files()) {
 				t.Errorf("the restore gave %+v, and %v", report, w.files())
 			}
 			w.applyAfter(0)
@@ -111,7 +114,8 @@ func TestFromArchivingToExpiry(t *testing.T) {
 				t.Errorf("%d segments are due early", rule.Due.Items)
 			}
 			w.Hold("case", "b0")
-			if rule := w.applyAfter(101); rule.Done.Items != 2 || rule.Held.Items != 1 {
+			rule := w.applyAfter(101)
+			if rule.Done.Items != 2 || rule.Held.Items != 1 {
 				t.Errorf("%d segments went, and %d are held", rule.Done.Items, rule.Held.Items)
 			}
 			w.requireArchived("b0 b1 b2")
@@ -153,7 +157,8 @@ func TestArchiveFillsUpInMidRun(t *testing.T) {
 	w := newWorld(t, inFolder(t.TempDir()))
 	var written int
 	w.Spoil(".jsonl.zst", func(content []byte) ([]byte, error) {
-		if written++; written == 2 {
+		written++
+		if written == 2 {
 			return nil, syscall.ENOSPC
 		}
 		return content, nil
@@ -173,14 +178,16 @@ func TestRetryAfterAHalfFinishedDeleteReplacesNothing(t *testing.T) {
 		}
 		return nil
 	}
-	if w.Try(engine.ApplyRequest{}); w.files()["a1"] == "" || w.files()["a0"] != "" {
+	w.Try(engine.ApplyRequest{})
+	if w.files()["a1"] == "" || w.files()["a0"] != "" {
 		t.Fatalf("the delete was not cut off: %v", w.files())
 	}
 	first := *w.Catalog()[0].Manifest
 	w.at = working
 	w.MustApply()
 	w.requireArchived(everything)
-	if diff := cmp.Diff(first, *w.Catalog()[0].Manifest); diff != "" || len(w.files()) > 0 {
+	diff := cmp.Diff(first, *w.Catalog()[0].Manifest)
+	if diff != "" || len(w.files()) > 0 {
 		t.Errorf("%d files are left (-want +got):\n%s", len(w.files()), diff)
 	}
 }
@@ -199,11 +206,13 @@ func TestDoubtKeepsASegmentUnderAHold(t *testing.T) {
 			must(t, os.Truncate(filepath.Join(dir, w.Catalog()[0].File), 10))
 		}
 		w.Hold("case", "something else")
-		if rule := w.applyAfter(2); rule.Blocked.Items != c.blocked || rule.Done.Items != 3-c.blocked {
+		rule := w.applyAfter(2)
+		if rule.Blocked.Items != c.blocked || rule.Done.Items != 3-c.blocked {
 			t.Errorf("%s: %d are blocked, and %d went", name, rule.Blocked.Items, rule.Done.Items)
 		}
 		w.Release("case")
-		if w.applyAfter(3); len(w.Catalog()) > 0 {
+		w.applyAfter(3)
+		if len(w.Catalog()) > 0 {
 			t.Errorf("%s: %d segments outlive the hold", name, len(w.Catalog()))
 		}
 	}
@@ -244,10 +253,12 @@ func TestSegmentsFollowARenamedStore(t *testing.T) {
 	w.Load(strings.Replace(policyWith(w.path, keys), storetest.StoreName+":", "renamed:", 1))
 	byIdentity := w.Catalog().Of(w.Policy, "renamed", w.Catalog()[0].Manifest.Identity)
 	w.applyAfter(0)
-	if byName := w.Catalog().Of(w.Policy, "renamed", ""); len(byIdentity) != 3 || len(byName) != 3 {
+	byName := w.Catalog().Of(w.Policy, "renamed", "")
+	if len(byIdentity) != 3 || len(byName) != 3 {
 		t.Errorf("the store has %d segments by its identity, and %d by its name", len(byIdentity), len(byName))
 	}
-	if rule := w.applyAfter(2); rule.Done.Items != 3 {
+	rule := w.applyAfter(2)
+	if rule.Done.Items != 3 {
 		t.Errorf("%d segments went", rule.Done.Items)
 	}
 }

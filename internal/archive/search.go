@@ -47,7 +47,8 @@ func (c Catalog) Search(ctx context.Context, query Query) (*Answer, error) {
 	answer := &Answer{Caveats: c.Caveats(query), catalog: c, db: &sqldb.DB{DB: db, Dialect: sqldb.SQLite}}
 	_, err = db.ExecContext(ctx, `CREATE TABLE found (key UNIQUE, second, nano, seq, segment, timed, id, name, parent, data)`)
 	for i := 0; err == nil && i < len(c); i++ {
-		if m := c[i].Manifest; m != nil && m.mayHave(query.From, query.To) {
+		m := c[i].Manifest
+		if m != nil && m.mayHave(query.From, query.To) {
 			err = answer.db.InTx(ctx, nil, func(tx *sql.Tx) error { return answer.add(ctx, tx, i, query) })
 		}
 		if damage, ok := errors.AsType[DamageError](err); ok {

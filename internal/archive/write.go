@@ -119,7 +119,8 @@ func (w *writer) upload(ctx context.Context) error {
 }
 
 func (w *writer) Add(record retention.Record) error {
-	if w.begin(); w.err != nil {
+	w.begin()
+	if w.err != nil {
 		return w.err
 	}
 	record.Time = record.Time.UTC()
@@ -141,17 +142,20 @@ func (w *writer) finish(fillErr error) error {
 	if w.pipe == nil {
 		return w.err
 	}
-	if abandon := errors.Join(fillErr, w.err); abandon != nil {
+	abandon := errors.Join(fillErr, w.err)
+	if abandon != nil {
 		w.pipe.CloseWithError(fmt.Errorf("abandoned: %w", abandon))
 	}
 	err := w.err
 	for _, layer := range slices.Backward(w.layers) {
-		if closeErr := layer.Close(); err == nil && fillErr == nil {
+		closeErr := layer.Close()
+		if err == nil && fillErr == nil {
 			err = closeErr
 		}
 	}
 	w.pipe.CloseWithError(err)
-	if uploadErr := <-w.uploaded; err == nil && fillErr == nil {
+	uploadErr := <-w.uploaded
+	if err == nil && fillErr == nil {
 		err = uploadErr
 	}
 	w.manifest.Bytes, w.manifest.SHA256 = w.stored.size, w.stored.hex()

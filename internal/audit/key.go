@@ -54,7 +54,8 @@ func givenKey(given config.Secret) (*key, error) {
 	text := []byte(given.Reveal())
 	if !strings.Contains(given.Reveal(), "-----BEGIN") {
 		var err error
-		if text, err = os.ReadFile(given.Reveal()); err != nil {
+		text, err = os.ReadFile(given.Reveal())
+		if err != nil {
 			// Unwrapped to drop the path, which may be a key in some other form.
 			return nil, retention.Usagef("audit.signing_key is neither PEM text nor a file that can be read: %w", errors.Unwrap(err))
 		}

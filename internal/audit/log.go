@@ -56,12 +56,14 @@ func (l *Log) Append(ctx context.Context, tx state.Tx, record Record, items *ret
 	}
 	record.Seq = tree.N
 	if record.Hold != nil {
-		if record.Hold, err = withoutNames(ctx, tx, *record.Hold); err != nil {
+		record.Hold, err = withoutNames(ctx, tx, *record.Hold)
+		if err != nil {
 			return 0, err
 		}
 	}
 	if items != nil {
-		if record.Digest, err = saveItems(ctx, tx, record, *items); err != nil {
+		record.Digest, err = saveItems(ctx, tx, record, *items)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -79,7 +81,8 @@ func (l *Log) Append(ctx context.Context, tx state.Tx, record Record, items *ret
 		rows[i], hashes.known[first+int64(i)] = hash[:], hash
 	}
 	tree.N++
-	if tree.Hash, err = tlog.TreeHash(tree.N, hashes); err != nil {
+	tree.Hash, err = tlog.TreeHash(tree.N, hashes)
+	if err != nil {
 		return 0, err
 	}
 	checkpoint, err := signCheckpoint(tree, l.key)

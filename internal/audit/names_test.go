@@ -28,7 +28,8 @@ func TestAHoldsRecordHasOnlyADigestThatTheStateCanMakeAgain(t *testing.T) {
 		must(t, WriteExport(ctx, tx, b.PublicKey(), true, &export))
 		salt, err := OpenSalt(ctx, tx)
 		digest := salt.Pattern(record.Hold.Match)
-		if text := export.String(); !strings.Contains(text, digest) || strings.Contains(text, "someone") || strings.Contains(text, string(salt)) {
+		text := export.String()
+		if !strings.Contains(text, digest) || strings.Contains(text, "someone") || strings.Contains(text, string(salt)) {
 			t.Errorf("wanted only %s in: %s", digest, text)
 		}
 		return err

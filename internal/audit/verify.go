@@ -41,7 +41,8 @@ func newReplay(publicKey string, own []byte, earlier [][]byte) (*replay, error) 
 	for _, checkpoint := range append(slices.Clip(earlier), own) {
 		var tree tlog.Tree // an empty log has no checkpoint
 		if len(checkpoint) > 0 {
-			if tree, err = openCheckpoint(checkpoint, verifier); err != nil {
+			tree, err = openCheckpoint(checkpoint, verifier)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -91,7 +92,8 @@ func (r *replay) finish() (Verified, error) {
 			return Verified{}, tampered("it has %d records where a checkpoint signed %d, so it was truncated", r.result.Records, tree.N)
 		}
 	}
-	if own := r.signed[len(r.signed)-1]; own.N < r.result.Records {
+	own := r.signed[len(r.signed)-1]
+	if own.N < r.result.Records {
 		return Verified{}, tampered("it has %d records, but only %d are signed", r.result.Records, own.N)
 	}
 	r.result.OK, r.result.Root = true, r.root().String()

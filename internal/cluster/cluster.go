@@ -54,7 +54,8 @@ func (c *Cluster) connect(ctx context.Context) (client.Client, error) {
 		options.Credentials = client.NewAPIKeyStaticCredentials(c.Config.APIKey.Reveal())
 	}
 	var err error
-	if options.ConnectionOptions.TLS, err = tlsConfig(c.Config.TLS); err != nil {
+	options.ConnectionOptions.TLS, err = tlsConfig(c.Config.TLS)
+	if err != nil {
 		return nil, fmt.Errorf("engine.tls: %w", err)
 	}
 	connected, err := client.DialContext(ctx, options)

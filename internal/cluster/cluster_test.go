@@ -38,7 +38,8 @@ const workerVariable = "KEEPTIL_TEST_WORKER"
 var kinds = []config.Kind{dagster.Kind, redis.Kind, jetstream.Kind, lakefs.Kind}
 
 func TestMain(m *testing.M) {
-	if file := os.Getenv(workerVariable); file == "" {
+	file := os.Getenv(workerVariable)
+	if file == "" {
 		testserver.Main(m)
 	} else if err := beWorker(file); err != nil {
 		panic(err)
@@ -139,7 +140,8 @@ func TestThreeWorkersOfWhichOneIsKilledDoWhatOneProcessDoes(t *testing.T) {
 		for _, rule := range want.RulesOf(name) {
 			done += rule.Done.Items
 		}
-		if diff := cmp.Diff(site.left(), spread.sites[name].left()); diff != "" || done == 0 {
+		diff := cmp.Diff(site.left(), spread.sites[name].left())
+		if diff != "" || done == 0 {
 			t.Errorf("%s had %d items done, and differs (-one process +workers):\n%s", name, done, diff)
 		}
 	}
@@ -148,7 +150,8 @@ func TestThreeWorkersOfWhichOneIsKilledDoWhatOneProcessDoes(t *testing.T) {
 		must(t, err)
 		return memos
 	}
-	if want := censuses(alone, want); len(want) == 0 || !cmp.Equal(want, censuses(spread, got)) {
+	wholeCount := censuses(alone, want)
+	if len(wholeCount) == 0 || !cmp.Equal(wholeCount, censuses(spread, got)) {
 		t.Error("the nodes' censuses do not add up to the cluster's")
 	}
 	if !strings.Contains(spread.Output.String(), `"topic":"reclaimed"`) {
@@ -169,7 +172,8 @@ func checkLog(t *testing.T, records []audit.Record, report *engine.Report) {
 			open[r.Seq], workers[r.Facts["worker"]] = true, true
 		}
 		if r.Type == audit.Outcome {
-			if done[r.Rule] += r.Done.Items; r.Intent != nil {
+			done[r.Rule] += r.Done.Items
+			if r.Intent != nil {
 				delete(open, *r.Intent)
 			}
 			if r.Settled && r.Done.Items > 0 {
@@ -198,10 +202,12 @@ func checkHistories(t *testing.T, c *Cluster) {
 			must(t, err)
 			raw, err := event.Marshal()
 			must(t, err)
-			if text := string(raw); strings.Contains(text, personal) || strings.Contains(text, testserver.Password) || len(text) > 2000 {
+			text := string(raw)
+			if strings.Contains(text, personal) || strings.Contains(text, testserver.Password) || len(text) > 2000 {
 				t.Errorf("a history has %v", event)
 			}
-			if seen[event.EventType]++; event.EventType == enums.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED {
+			seen[event.EventType]++
+			if event.EventType == enums.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED {
 				tasks++
 			}
 		}
@@ -220,7 +226,8 @@ func TestWithNoWorkerOrNoServerNothingIsDeleted(t *testing.T) {
 		before := site.left()
 		c, _ := onTemporal(t, b, "version: 1\nstores: {logs: {"+site.keys+"}}\n", address)
 		c.Patience = 2 * time.Second
-		if store := b.Try(engine.ApplyRequest{}).Stores[0]; !strings.Contains(store.Error, want) || !cmp.Equal(before, site.left()) {
+		store := b.Try(engine.ApplyRequest{}).Stores[0]
+		if !strings.Contains(store.Error, want) || !cmp.Equal(before, site.left()) {
 			t.Errorf("the store is %+v", store)
 		}
 	}

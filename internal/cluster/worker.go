@@ -80,12 +80,14 @@ func (w Worker) work(ctx context.Context, task jobs.Task) (next jobs.Next, err e
 		}
 	}()
 	e := *w.Engine
-	if e.Policy, err = w.Reload(); err != nil {
+	e.Policy, err = w.Reload()
+	if err != nil {
 		w.Log.Error("the policy cannot be read", "error", w.Engine.Policy.Secrets.Scrub(err.Error()))
 		return next, errors.New("worker " + e.Actor + " cannot read its policy") // its problems can quote it
 	}
 	task.Again = activity.GetInfo(ctx).Attempt > 1
-	if next, err = jobs.Work(working, &e, task); err != nil {
+	next, err = jobs.Work(working, &e, task)
+	if err != nil {
 		return next, errors.New(e.Policy.Secrets.Scrub(err.Error())) // Temporal would keep the whole chain of causes
 	}
 	return next, nil

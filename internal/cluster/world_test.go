@@ -121,8 +121,10 @@ func lakefsSite(t *testing.T, now time.Time) site {
 		"objects: [{name: landing, branches: [main], prefix: landing/, older_than: 90d}], gc: {default_retention: 7d}",
 		server.URL, testserver.AccessKeyID, testserver.Password, root), func() (files []string) {
 		must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-			if key := strings.TrimPrefix(path, root+"/"); err == nil && !entry.IsDir() && strings.Contains(key, "/data/") {
-				if files = append(files, key); names[key] != "" {
+			key := strings.TrimPrefix(path, root+"/")
+			if err == nil && !entry.IsDir() && strings.Contains(key, "/data/") {
+				files = append(files, key)
+				if names[key] != "" {
 					files[len(files)-1] = names[key]
 				}
 			}

@@ -77,16 +77,19 @@ func TestSecretsDoNotPrint(t *testing.T) {
 		U URL
 	}{"hunter2", URL{"x://me:hunter2@db"}}
 	text, err := json.Marshal(config)
-	if all := fmt.Sprintf("%s %v %+v %#v", text, config, config, config); err != nil || strings.Contains(all, "hunter2") {
+	all := fmt.Sprintf("%s %v %+v %#v", text, config, config, config)
+	if err != nil || strings.Contains(all, "hunter2") {
 		t.Errorf("%s (%v)", all, err)
 	}
-	if got := (Scrubber{"hunt", "hunter2", "a", "", `b"\c`}).Scrub(`a hunter2 hunt b\"\\c`); got != "a [hidden] [hidden] [hidden]" {
+	got := (Scrubber{"hunt", "hunter2", "a", "", `b"\c`}).Scrub(`a hunter2 hunt b\"\\c`)
+	if got != "a [hidden] [hidden] [hidden]" {
 		t.Errorf("scrubbed: %q", got)
 	}
 }
 
 func TestPrintable(t *testing.T) {
-	if got := retention.Printable("é 数\x1b[2J\r\n\u009b\u202e\xff"); got != `é 数\x1b[2J\r\n\u009b\u202e\xff` {
+	got := retention.Printable("é 数\x1b[2J\r\n\u009b\u202e\xff")
+	if got != `é 数\x1b[2J\r\n\u009b\u202e\xff` {
 		t.Errorf("got %q", got)
 	}
 }

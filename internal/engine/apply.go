@@ -66,7 +66,8 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 		return nil, err
 	}
 	a := &applying{Engine: e, ApplyRequest: request, id: e.NewID(), plan: request.Saved}
-	if a.leases, err = e.NewLeases(ctx, a.id); err != nil {
+	a.leases, err = e.NewLeases(ctx, a.id)
+	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, a.leases.Close(ctx)) }()

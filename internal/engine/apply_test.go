@@ -117,7 +117,8 @@ func TestFailedBatch(t *testing.T) {
 				return c.fault
 			}
 			report := r.apply()
-			if r.wantCounts(report.Rules[0], c.counts); report.Any(engine.Failed) == retention.IsTransient(c.fault) {
+			r.wantCounts(report.Rules[0], c.counts)
+			if report.Any(engine.Failed) == retention.IsTransient(c.fault) {
 				t.Errorf("the store is %+v", report.Stores[0])
 			}
 			if memos, err := r.State.Memos("folder:a").Load(t.Context(), ""); memos["last"] != c.passedTo || err != nil {
@@ -145,7 +146,8 @@ func TestFailureInMidRunSparesOtherStoresAndSecrets(t *testing.T) {
 	report := r.apply()
 	r.wantFailure(report.Stores[0], "bad password [hidden]")
 	r.wantFiles("b", "young")
-	if got := r.recordsOf(audit.Result)[0].Facts; got["subject"] != "failed" || got["second"] != "ok" {
+	got := r.recordsOf(audit.Result)[0].Facts
+	if got["subject"] != "failed" || got["second"] != "ok" {
 		t.Errorf("the result is %v", got)
 	}
 }
@@ -162,7 +164,8 @@ func TestAgesCountFromTheEarlierClock(t *testing.T) {
 		r := newRig(t).stores("subject a clock: '"+retention.FormatTime(newYear.Add(c.theirs))+"'", "second b")
 		r.stopClock(newYear.Add(c.ours))
 		report := r.apply()
-		if r.wantFiles("a", c.left); report.Any(engine.Failed) != (c.left == everyFile) || report.Stores[1].Status != engine.OK {
+		r.wantFiles("a", c.left)
+		if report.Any(engine.Failed) != (c.left == everyFile) || report.Stores[1].Status != engine.OK {
 			t.Errorf("at %v and %v the stores are %+v and %+v", c.ours, c.theirs, report.Stores[0], report.Stores[1])
 		}
 	}

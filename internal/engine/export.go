@@ -26,13 +26,15 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 	m, err := r.WriteSegment(ctx, rule, batch, func(to retention.Segment) (err error) {
 		counted := countingSegment{Segment: to, records: map[retention.ID]int64{}}
 		counted.archivedBefore = func(record retention.Record) (bool, error) { return r.ArchivedBefore(ctx, record) }
-		if exported, err = r.applier.Export(ctx, batch.With(slices.Clone(batch.Items)), counted); err != nil {
+		exported, err = r.applier.Export(ctx, batch.With(slices.Clone(batch.Items)), counted)
+		if err != nil {
 			return err
 		} else if !batch.Includes(exported) {
 			return session.ErrBeyondBatch
 		}
 		for _, item := range exported.Only(retention.Due).Items {
-			if removes := rule.Action == retention.Delete || rule.Action == retention.Unlink; removes && counted.records[item.ID] < item.Things() {
+			removes := rule.Action == retention.Delete || rule.Action == retention.Unlink
+			if removes && counted.records[item.ID] < item.Things() {
 				return errors.New("the stage did not export all that it means to remove, which is a fault in keeptil")
 			}
 		}

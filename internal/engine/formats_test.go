@@ -52,7 +52,8 @@ func TestFormat1StillOpens(t *testing.T) {
 	r.wantFiles("a", "1 young")
 	r.wantMarkers("a", 1)
 	r.wantLog("hold hold release run intent result run outcome intent outcome intent outcome result")
-	if settled := r.recordsOf(audit.Outcome)[0]; !settled.Settled || settled.Done.Items != 2 {
+	settled := r.recordsOf(audit.Outcome)[0]
+	if !settled.Settled || settled.Done.Items != 2 {
 		t.Errorf("the old intent's outcome is %+v", settled)
 	}
 

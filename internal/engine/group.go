@@ -43,7 +43,8 @@ func (r *stageRun) endGroup(ctx context.Context, commit bool) error {
 	var stopped error
 	commitErr := errors.New("the staged changes were given up")
 	if r.applier != nil && commit {
-		if commitErr = r.mayCommit(ctx); commitErr == nil {
+		commitErr = r.mayCommit(ctx)
+		if commitErr == nil {
 			facts, commitErr = r.applier.Commit(ctx, g.name)
 		} else {
 			stopped = commitErr

@@ -37,7 +37,8 @@ func TestHoldIsInForceBeforeItsStoreIsContacted(t *testing.T) {
 		r.MustApply()
 		return nil
 	})
-	if matched := r.Hold("case", "[12]").Matched; matched.Items != 2 {
+	matched := r.Hold("case", "[12]").Matched
+	if matched.Items != 2 {
 		t.Errorf("the hold matches %+v", matched)
 	}
 	r.wantFiles("a", "1 2 young")
@@ -47,7 +48,8 @@ func TestHoldOnAStoreThatIsDown(t *testing.T) {
 	r := newRig(t).stores("subject a", "second b")
 	r.holdWhileDown("1")
 	r.holdWhileDown("1")
-	if rule := r.MakePlan().Report().Rules[0]; rule.Held.Items != 1 {
+	rule := r.MakePlan().Report().Rules[0]
+	if rule.Held.Items != 1 {
 		t.Errorf("the plan is %+v", rule)
 	}
 	r.MustApply()

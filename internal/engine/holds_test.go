@@ -50,7 +50,8 @@ func TestUnmatchedHoldStopsApply(t *testing.T) {
 			r := newRig(t).stores("second b", "subject a")
 			r.Hold("case", "1")
 			lose(r)
-			if notes := r.MakePlan().Report().Stores[0].Notes; len(notes) != 1 || notes[0].Topic != "lost_hold" {
+			notes := r.MakePlan().Report().Stores[0].Notes
+			if len(notes) != 1 || notes[0].Topic != "lost_hold" {
 				t.Errorf("the plan's notes are %+v", notes)
 			}
 			r.wantFailure(r.apply().Stores[0], `legal hold "case" (placed on folder store subject) can no longer be matched`)
@@ -93,7 +94,8 @@ func TestOneNameHasManyPatternsAndOneRelease(t *testing.T) {
 	r := newRig(t)
 	r.Hold("case", "1")
 	r.Hold("case", "1")
-	if report := r.Hold("case", "later*"); report.Matched.Items != 0 || report.Notes[0].Topic != "matched_nothing" {
+	report := r.Hold("case", "later*")
+	if report.Matched.Items != 0 || report.Notes[0].Topic != "matched_nothing" {
 		t.Errorf("an idle hold gives %+v", report)
 	}
 	r.Hold("other", "2")
@@ -101,7 +103,8 @@ func TestOneNameHasManyPatternsAndOneRelease(t *testing.T) {
 	r.Release("case")
 	r.wantMarkers("a", 1)
 	r.wantLog("hold resolution hold resolution hold resolution release release")
-	if got := r.recordsOf(audit.Release)[0]; got.Reason != "settled" || got.Hold.Owner != "legal" {
+	got := r.recordsOf(audit.Release)[0]
+	if got.Reason != "settled" || got.Hold.Owner != "legal" {
 		t.Errorf("the release is %+v", got)
 	}
 	r.MustApply()
@@ -111,7 +114,8 @@ func TestOneNameHasManyPatternsAndOneRelease(t *testing.T) {
 func TestMarkerOfALostState(t *testing.T) {
 	r := newRig(t)
 	r.must(os.WriteFile(r.path("a/holds/elsewhere"), []byte("case"), 0o600))
-	if rule := r.MakePlan().Report().Rules[0]; rule.Due.Items != 0 || rule.Blocked.Items != 6 {
+	rule := r.MakePlan().Report().Rules[0]
+	if rule.Due.Items != 0 || rule.Blocked.Items != 6 {
 		t.Errorf("the plan is %+v", rule)
 	}
 	_, err := legalhold.RemoveMarker(t.Context(), &r.Engine.Env, r.Policy.Stores[0], "case", "the state is lost")
@@ -142,7 +146,8 @@ func TestNewHoldSettlesADeadRunsBatch(t *testing.T) {
 	r.once(storetest.Look, func() error { return errors.New("cut off") })
 	r.wantFailure(r.apply().Stores[0], "the next run will")
 	r.Hold("case", "*")
-	if got := r.recordsOf(audit.Outcome); len(got) != 1 || !got[0].Settled || got[0].Done.Items != 3 {
+	got := r.recordsOf(audit.Outcome)
+	if len(got) != 1 || !got[0].Settled || got[0].Done.Items != 3 {
 		t.Errorf("the outcomes are %+v", got)
 	}
 }

@@ -35,7 +35,8 @@ func (r *stageRun) intend(ctx context.Context, rule *RuleReport, batch retention
 		if err != nil {
 			return err
 		}
-		if in.record, err = audit.Get(ctx, tx, seq); err != nil {
+		in.record, err = audit.Get(ctx, tx, seq)
+		if err != nil {
 			return err
 		}
 		return tx.OpenIntent(ctx, seq, r.Identity)

@@ -22,7 +22,8 @@ func TestLimitsStopOnlyTheirStore(t *testing.T) {
 	} {
 		t.Run(keys, func(t *testing.T) {
 			r := newRig(t).stores("subject a "+keys, "within b limits: {max_percent: 86, max_items: 6, max_bytes: 126}")
-			if store := r.apply().Stores[0]; store.Status != engine.Limited || strings.Join(store.OverLimit, "; ") != want {
+			store := r.apply().Stores[0]
+			if store.Status != engine.Limited || strings.Join(store.OverLimit, "; ") != want {
 				t.Errorf("got %+v", store)
 			}
 			r.wantFiles("a", everyFile)
@@ -42,13 +43,15 @@ func TestApprovalIsOfOnePlanAndIsAudited(t *testing.T) {
 	for _, approved := range []bool{false, true} {
 		plan, err := engine.OpenPlan(stopped.SavedPlan)
 		r.must(err)
-		if report := r.Try(engine.ApplyRequest{Saved: plan, OverLimit: approved}); report.Any(engine.Limited) == approved {
+		report := r.Try(engine.ApplyRequest{Saved: plan, OverLimit: approved})
+		if report.Any(engine.Limited) == approved {
 			t.Errorf("approved: %v, and the store is %+v", approved, report.Stores[0])
 		}
 		r.must(plan.Close())
 	}
 	r.wantFiles("a", "late young")
-	if got := r.recordsOf(audit.Approval); len(got) != 1 || got[0].Facts["plan"] != stopped.Plan || !strings.Contains(got[0].Facts["over_limit"], "max_items 1") {
+	got := r.recordsOf(audit.Approval)
+	if len(got) != 1 || got[0].Facts["plan"] != stopped.Plan || !strings.Contains(got[0].Facts["over_limit"], "max_items 1") {
 		t.Errorf("the approvals are %+v", got)
 	}
 }

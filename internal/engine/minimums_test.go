@@ -48,7 +48,8 @@ func TestMinimumKeepsASegmentPastItsKeep(t *testing.T) {
 	}
 	r.stopClock(newYear.AddDate(1, 0, 1))
 	r.MustApply()
-	if segments := len(r.Catalog()); segments != 0 {
+	segments := len(r.Catalog())
+	if segments != 0 {
 		t.Errorf("%d segments outlast the obligation", segments)
 	}
 }

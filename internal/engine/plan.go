@@ -83,8 +83,10 @@ func (e *Engine) scanStores(ctx context.Context, plan *Plan, configs []policy.St
 	spools := make([]*Spool, len(configs))
 	for i, config := range configs {
 		plan.Stores = append(plan.Stores, &StorePlan{Report: &StoreReport{Name: config.Name, Kind: config.Kind, Location: config.Config.Location(), Status: OK}})
-		if spools[i] = plan.spool; i > 0 {
-			if spools[i], err = NewSpool(e.State.Dir()); err != nil {
+		spools[i] = plan.spool
+		if i > 0 {
+			spools[i], err = NewSpool(e.State.Dir())
+			if err != nil {
 				return fmt.Errorf("start the plan: %w", err)
 			}
 			defer spools[i].Close()

@@ -87,7 +87,8 @@ func (p *StorePlan) removesAnything() bool {
 func (a *applying) excessOver(ctx context.Context, past pastPolicy, store policy.Store, plan *StorePlan) (string, error) {
 	before := *a.Engine
 	var err error
-	if before.Policy, err = a.Policy.Earlier(past.Snapshot, past.Store, store.Name); err != nil {
+	before.Policy, err = a.Policy.Earlier(past.Snapshot, past.Store, store.Name)
+	if err != nil {
 		return "", err
 	}
 	storeBefore, _ := before.Policy.Store(past.Store)

@@ -92,7 +92,8 @@ func (r *rig) once(call storetest.Call, do func() error) {
 func (r *rig) wantFiles(path, want string) {
 	r.t.Helper()
 	files, err := folder.Read(r.path(path), "data")
-	if got := strings.Join(slices.Sorted(maps.Keys(files)), " "); got != want || err != nil {
+	got := strings.Join(slices.Sorted(maps.Keys(files)), " ")
+	if got != want || err != nil {
 		r.t.Errorf("%s has %q, not %q (%v)", path, got, want, err)
 	}
 }
@@ -110,7 +111,8 @@ func (r *rig) wantLog(want string) {
 	for _, record := range r.Records() {
 		types = append(types, string(record.Type))
 	}
-	if got := strings.Join(types, " "); got != want {
+	got := strings.Join(types, " ")
+	if got != want {
 		r.t.Errorf("the log is %q, not %q", got, want)
 	}
 }

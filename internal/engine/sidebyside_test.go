@@ -24,7 +24,8 @@ func TestStoresRunSideBySideAndAreReportedInOrder(t *testing.T) {
 	// Neither store gets past one of these calls until the other has come to it too.
 	meetings := map[storetest.Call]chan bool{storetest.Scan: make(chan bool), storetest.Act: make(chan bool)}
 	r.at = func(step storetest.Step) error {
-		if meeting := meetings[step.Call]; meeting != nil && len(step.Batch.Items) > 0 {
+		meeting := meetings[step.Call]
+		if meeting != nil && len(step.Batch.Items) > 0 {
 			select {
 			case meeting <- true:
 			case <-meeting:
@@ -51,7 +52,8 @@ func TestStoresRunSideBySideAndAreReportedInOrder(t *testing.T) {
 	for _, entry := range r.Entries(plan) {
 		order = append(order, entry.Rule.Store[:2]+string(entry.ID))
 	}
-	if got := strings.Join(order, " "); got != "su1 su2 su3 su4 su5 su6 se2 se3 se4 se5 se6" {
+	got := strings.Join(order, " ")
+	if got != "su1 su2 su3 su4 su5 su6 se2 se3 se4 se5 se6" {
 		t.Errorf("the plan lists %s", got)
 	}
 	report := storetest.RequireOK(t, r.Try(engine.ApplyRequest{Saved: plan, OnDone: func(string, retention.Batch) { alone() }}))
@@ -83,7 +85,8 @@ func TestRateCutsBatchesAndSpacesThem(t *testing.T) {
 	start := time.Now()
 	r.at = func(step storetest.Step) error {
 		if step.Call == storetest.Act {
-			if sizes = append(sizes, len(step.Batch.Items)); len(sizes) > 1 && time.Since(start) < time.Second {
+			sizes = append(sizes, len(step.Batch.Items))
+			if len(sizes) > 1 && time.Since(start) < time.Second {
 				t.Errorf("the second piece came after %v", time.Since(start))
 			}
 		}

@@ -18,7 +18,8 @@ func TestADeleteThatLandsAfterItsConnectionWasLostIsLogged(t *testing.T) {
 
 	r.must(errors.Join(os.Remove(r.path("a/data/1")), os.Remove(r.path("a/data/2"))))
 	r.MustApply()
-	if settled := r.recordsOf(audit.Outcome)[0]; !settled.Settled || settled.Done.Items != 2 {
+	settled := r.recordsOf(audit.Outcome)[0]
+	if !settled.Settled || settled.Done.Items != 2 {
 		t.Errorf("the outcome is %+v", settled)
 	}
 }

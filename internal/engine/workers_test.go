@@ -73,7 +73,8 @@ func TestATaskInFlightKeepsItsStoreAndStopsWithItsRun(t *testing.T) {
 		}
 		return nil
 	})
-	if store := r.apply().Stores[0]; store.Status != engine.Failed {
+	store := r.apply().Stores[0]
+	if store.Status != engine.Failed {
 		t.Errorf("the store is %+v", store)
 	}
 	r.wantFiles("a", "4 5 6 young")

@@ -36,7 +36,8 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 	for _, segment := range slices.DeleteFunc(slices.Clone(segments), func(l archive.Listed) bool { return l.Manifest == nil && l.Damage == nil }) {
 		var found int64
 		err := segment.Each(ctx, name, func(record retention.Record) {
-			if found, record.Data = found+1, nil; len(records) < maxTraced {
+			found, record.Data = found+1, nil
+			if len(records) < maxTraced {
 				records = append(records, record)
 			}
 		})
@@ -46,7 +47,8 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 			return nil, err
 		} else if found > 0 {
 			held := Copy{Archive: segment.Archive.Name, Segment: segment.Manifest.File(), Records: found}
-			if keep := segment.Archive.Keep; keep != nil {
+			keep := segment.Archive.Keep
+			if keep != nil {
 				held.Until = keep.After(segment.ArchivedAt)
 			}
 			story.Archived = append(story.Archived, held)

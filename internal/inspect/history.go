@@ -37,7 +37,8 @@ func (in inspection) traceHistory(ctx context.Context, story *Story, selects ret
 				intents[r.Seq] = r
 			case r.Type == audit.Outcome && r.Intent != nil:
 				list := intents[*r.Intent]
-				if delete(intents, *r.Intent); r.Digest != "" { // only some were done
+				delete(intents, *r.Intent)
+				if r.Digest != "" { // only some were done
 					list = r
 				}
 				if r.Done.Items > 0 {
@@ -49,7 +50,8 @@ func (in inspection) traceHistory(ctx context.Context, story *Story, selects ret
 		for i := 0; err == nil && i < len(outcomes); i++ {
 			var batch retention.Batch
 			r := outcomes[i]
-			if batch, err = audit.Items(ctx, tx, listed[i]); errors.Is(err, audit.ErrItemsExpired) {
+			batch, err = audit.Items(ctx, tx, listed[i])
+			if errors.Is(err, audit.ErrItemsExpired) {
 				story.ListsSince, err = r.Time, nil
 			} else if found := selects(r.Stage, batch).Tally().Items; found > 0 {
 				story.History = append(story.History, Event{r.Time, r.Run, r.Actor, r.Rule, r.Action, found, r.Seq, r.Facts})

@@ -137,7 +137,8 @@ func (p *placing) tellStore(ctx context.Context) error {
 			return err
 		}
 		p.matched = new(match.Tally)
-		if p.hold, err = s.Bind(context.WithoutCancel(ctx), p.hold.ID, match); err != nil {
+		p.hold, err = s.Bind(context.WithoutCancel(ctx), p.hold.ID, match)
+		if err != nil {
 			return err
 		}
 		// The store is told last, so that no batch in flight undoes it, and whether or not they finish.
@@ -147,7 +148,8 @@ func (p *placing) tellStore(ctx context.Context) error {
 			return err
 		}
 		if len(p.inFlight) > 0 {
-			if match, err = s.Resolve(ctx, p.hold.Hold); err != nil {
+			match, err = s.Resolve(ctx, p.hold.Hold)
+			if err != nil {
 				return err
 			}
 			p.matched = new(match.Tally)

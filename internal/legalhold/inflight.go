@@ -45,7 +45,8 @@ func (f InFlight) String() string {
 // noteInFlight goes with the hold's record, so that every other intent was checked against the hold.
 // The store's identity is not known yet, so it takes the intents of all stores.
 func (p *placing) noteInFlight(ctx context.Context, tx state.Tx) (err error) {
-	if p.since, err = tx.AuditSize(ctx); err != nil {
+	p.since, err = tx.AuditSize(ctx)
+	if err != nil {
 		return err
 	}
 	open, err := tx.AllOpenIntents(ctx)

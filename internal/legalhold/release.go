@@ -30,7 +30,8 @@ func Release(ctx context.Context, e *session.Env, name, reason string) (*Report,
 				others = append(others, h.Name)
 				continue
 			}
-			if h, err = release(ctx, e, tx, h, reason); err != nil {
+			h, err = release(ctx, e, tx, h, reason)
+			if err != nil {
 				return err
 			}
 			report.Holds = append(report.Holds, h)

@@ -58,7 +58,8 @@ func (p promise) judge(chain retention.Chain) Judgement {
 		return Judgement{Verdict: Met, Reason: fmt.Sprintf("the worst case, %s, is within %s", total, p.window)}
 	}
 	j := Judgement{Verdict: Breached, Reason: fmt.Sprintf("the worst case, %s, is over %s", total, p.window)}
-	if settable := longestFirst(chain.Terms); len(settable) > 0 {
+	settable := longestFirst(chain.Terms)
+	if len(settable) > 0 {
 		j.Culprit = settable[0].Setting
 	}
 	if p.keep {
@@ -94,7 +95,8 @@ func (p promise) reckon(life retention.Lifetime, basis Basis, constraints []cons
 	})
 	for _, chain := range chains {
 		before := f.Judgement
-		if f.worsen(p.judge(chain)); f.Judgement != before {
+		f.worsen(p.judge(chain))
+		if f.Judgement != before {
 			f.Terms = chain.Terms
 		}
 	}

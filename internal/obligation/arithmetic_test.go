@@ -25,7 +25,8 @@ func chains(t *testing.T, text string) (all []retention.Chain) {
 		var c retention.Chain
 		for term := range strings.SplitSeq(chain, "+") {
 			setting, length, _ := strings.Cut(term, "=")
-			if open := retention.Openness(length); open == retention.Endless || open == retention.Unknown {
+			open := retention.Openness(length)
+			if open == retention.Endless || open == retention.Unknown {
 				c.Terms = append(c.Terms, retention.Term{Setting: setting, Open: open})
 			} else {
 				c.Terms = append(c.Terms, retention.Term{Setting: setting, Length: duration(t, length)})
@@ -59,7 +60,8 @@ func TestVerdictsCulpritsAndFixes(t *testing.T) {
 		sort, window, _ := strings.Cut(c.promise, " ")
 		all := chains(t, c.chains)
 		f := promise{duration(t, window), sort == "keep"}.reckon(retention.Lifetime{Longest: all, Shortest: all}, ByPolicy, nil)
-		if got := fmt.Sprint(f.Verdict, " ", f.Culprit, " ", f.Fixes); got != c.want {
+		got := fmt.Sprint(f.Verdict, " ", f.Culprit, " ", f.Fixes)
+		if got != c.want {
 			t.Errorf("%s against %s: %s, not %s", c.chains, c.promise, got, c.want)
 		}
 	}
@@ -82,7 +84,8 @@ func TestCalendarBoundsHoldForEveryRun(t *testing.T) {
 		made := time.Date(2024+random.IntN(4), time.Month(1+random.IntN(12)), 26+random.IntN(7), random.IntN(24), 0, 0, 0, time.UTC)
 		soonest, latest := reached(d, made), surelyPast(d, made)
 		for now := soonest.Add(-5 * retention.Day); now.Before(latest.Add(5 * retention.Day)); now = now.Add(time.Hour) {
-			if due := made.Before(d.Before(now)); due && now.Before(soonest) || !due && now.After(latest) {
+			due := made.Before(d.Before(now))
+			if due && now.Before(soonest) || !due && now.After(latest) {
 				t.Fatalf("from %s, %s old at %s is %v; the bounds are %s and %s", made, d, now, due, soonest, latest)
 			}
 		}

@@ -99,10 +99,12 @@ func damaged(cause string) error { return audit.VerifyError{Of: "bundle", Cause:
 // Verify checks a bundle or a page against a public key, and returns what it says.
 func Verify(file []byte, publicKey string) (e Evidence, err error) {
 	var pageSHA256 string
-	if at := bytes.LastIndex(file, []byte(pageMark)); at >= 0 {
+	at := bytes.LastIndex(file, []byte(pageMark))
+	if at >= 0 {
 		encoded, whole := bytes.CutSuffix(bytes.TrimSpace(file[at+len(pageMark):]), []byte(pageEnd))
 		pageSHA256 = digest(file[:at])
-		if file, err = base64.StdEncoding.Strict().AppendDecode(nil, encoded); err != nil || !whole {
+		file, err = base64.StdEncoding.Strict().AppendDecode(nil, encoded)
+		if err != nil || !whole {
 			return e, damaged("the page's last line was changed")
 		}
 	}

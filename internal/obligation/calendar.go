@@ -35,7 +35,8 @@ func reached(d retention.Duration, t time.Time) time.Time {
 // at the same time of day, so something from that evening is young again each morning until April.
 func surelyPast(d retention.Duration, t time.Time) time.Time {
 	at, lastOfMonth := reached(d, t), func(t time.Time) bool { return t.Add(retention.Day).Day() == 1 }
-	if from := t.UTC().Add(d.Fixed); d.Months > 0 && lastOfMonth(from) && at.Day() == from.Day() && !lastOfMonth(at) {
+	from := t.UTC().Add(d.Fixed)
+	if d.Months > 0 && lastOfMonth(from) && at.Day() == from.Day() && !lastOfMonth(at) {
 		return firstOfNextMonth(at)
 	}
 	return at
@@ -71,7 +72,8 @@ func (p promise) excess(terms []retention.Term) time.Duration {
 				end = surelyPast(term.Length, end)
 			}
 		}
-		if misses[i] = end.Sub(reached(p.window, start)); p.keep {
+		misses[i] = end.Sub(reached(p.window, start))
+		if p.keep {
 			misses[i] = reached(p.window, start).Sub(end)
 		}
 	}
@@ -103,11 +105,13 @@ func (p promise) limit(terms []retention.Term, setting string, inMonths bool) (v
 	minutes := sort.Search(int(longest/time.Minute), func(n int) bool {
 		return over(retention.Duration{Months: value.Months, Fixed: time.Duration(n+1) * time.Minute})
 	})
-	if value.Fixed = time.Duration(minutes) * time.Minute; !p.keep {
+	value.Fixed = time.Duration(minutes) * time.Minute
+	if !p.keep {
 		return value, true
 	}
 	value.Fixed += time.Minute
-	if whole := (retention.Duration{Months: value.Months + 1}); inMonths && value.Fixed >= 28*retention.Day {
+	whole := (retention.Duration{Months: value.Months + 1})
+	if inMonths && value.Fixed >= 28*retention.Day {
 		value = whole
 	}
 	return value, true

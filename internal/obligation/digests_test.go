@@ -53,7 +53,8 @@ func TestEvidenceOfARedisNamesNoKey(t *testing.T) {
 			t.Errorf("the evidence lacks %q, the digest of %s", story.Digest, covered)
 		}
 	}
-	if told := asJSON(t, report); !strings.Contains(told, covered) {
+	told := asJSON(t, report)
+	if !strings.Contains(told, covered) {
 		t.Errorf("the operator's own report has lost its names: %s", told)
 	}
 }

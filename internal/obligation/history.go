@@ -95,7 +95,8 @@ func (h *History) Add(r audit.Record) {
 		}
 	case audit.Result:
 		for store, status := range r.Facts {
-			if runs := h.runs[store]; runs != nil && h.applying[r.Run] {
+			runs := h.runs[store]
+			if runs != nil && h.applying[r.Run] {
 				runs.add(r, status == "ok", inPeriod)
 			}
 		}
@@ -106,7 +107,8 @@ func (h *History) Add(r audit.Record) {
 		h.noteLosses(r)
 	}
 	for _, o := range h.policy.Obligations {
-		if what := breachIn(r, o); what != "" && inPeriod && len(h.Breaches) < maxBreaches {
+		what := breachIn(r, o)
+		if what != "" && inPeriod && len(h.Breaches) < maxBreaches {
 			h.Breaches = append(h.Breaches, Breach{Obligation: o.Name, Time: r.Time, What: what, Record: r.Seq})
 		} else if what != "" && inPeriod {
 			h.Unlisted++
@@ -124,8 +126,10 @@ func (r *Runs) add(result audit.Record, succeeded, inPeriod bool) {
 	if inPeriod {
 		r.Succeeded++
 	}
-	if gap := result.Time.Sub(r.Last).Round(time.Second); inPeriod && !r.Last.IsZero() {
-		if r.LongestGap.Fixed = max(r.LongestGap.Fixed, gap); r.tooLong(gap) {
+	gap := result.Time.Sub(r.Last).Round(time.Second)
+	if inPeriod && !r.Last.IsZero() {
+		r.LongestGap.Fixed = max(r.LongestGap.Fixed, gap)
+		if r.tooLong(gap) {
 			r.Gaps++
 		}
 	}

@@ -48,7 +48,8 @@ func TestDeletingRestoredDataIsNoLoss(t *testing.T) {
 	s.put("x", -40, "")
 	s.MustApply()
 	s.MustRestore(archive.Query{})
-	if done := s.on(8).MustApply().Rules[0].Done.Items; done != 1 {
+	done := s.on(8).MustApply().Rules[0].Done.Items
+	if done != 1 {
 		t.Fatalf("%d restored files went", done)
 	}
 	s.proves(obligation.Met, "", "")
@@ -64,7 +65,8 @@ func TestArchiveThatLeavesThePolicyIsRememberedUntilItIsRetired(t *testing.T) {
 	}
 
 	s.promises("30d", "", "gone_within: 40d", "").proves(obligation.Unknown, "", "archive cold has segments of it, and has left the policy")
-	if notes := s.MustApply().Stores[0].Notes; len(notes) != 1 || notes[0].Topic != "departed_archive" {
+	notes := s.MustApply().Stores[0].Notes
+	if len(notes) != 1 || notes[0].Topic != "departed_archive" {
 		t.Errorf("the run's notes are %+v", notes)
 	}
 	_, err := s.RetireArchive(t.Context(), "cold", "the bucket was deleted")
@@ -101,7 +103,8 @@ func TestContradictions(t *testing.T) {
 		s := newSite(t, "", "")
 		s.Load(storetest.Policy("folder", "path: .\nolder_than: 30d") + "  subject2: {kind: folder, path: other, older_than: 1d}\n" +
 			fmt.Sprintf("obligations: [{name: keep, %s}, {name: gone, %s}]", c.keep, c.gone))
-		if found := obligation.Contradictions(s.Policy); len(found) > 0 != c.contradicts {
+		found := obligation.Contradictions(s.Policy)
+		if len(found) > 0 != c.contradicts {
 			t.Errorf("%s and %s give %+v", c.keep, c.gone, found)
 		}
 	}

@@ -181,7 +181,8 @@ func (o *Observation) judge(window retention.Duration, runs *Runs) Judgement {
 	if o.Error != "" {
 		j.worsen(Judgement{Verdict: Unknown, Reason: "it could not be read: " + o.Error})
 	}
-	if s := o.Unreadable; s != nil {
+	s := o.Unreadable
+	if s != nil {
 		j.worsen(Judgement{Verdict: Unknown, Reason: fmt.Sprintf("%d with a time that cannot be read, such as %s", s.Count, s.Item), Culprit: s.Pin})
 	}
 	if len(o.Pinned) > 0 {

@@ -81,7 +81,8 @@ func (s *Subject) promises() (promises []promise) {
 	if window := s.Obligation.GoneWithin; window != nil {
 		promises = append(promises, promise{window: *window})
 	}
-	if window := s.Obligation.KeepAtLeast; window != nil {
+	window := s.Obligation.KeepAtLeast
+	if window != nil {
 		promises = append(promises, promise{window: *window, keep: true})
 	}
 	return promises
@@ -153,7 +154,8 @@ func (s *Subject) doubtUnset(lifetimes []retention.Lifetime) {
 	for _, life := range lifetimes {
 		for _, chain := range slices.Concat(life.Longest, life.Shortest) {
 			for i, term := range chain.Terms {
-				if at := slices.IndexFunc(s.unset, func(p config.Problem) bool { return p.Key == term.Setting }); at >= 0 {
+				at := slices.IndexFunc(s.unset, func(p config.Problem) bool { return p.Key == term.Setting })
+				if at >= 0 {
 					chain.Terms[i] = retention.Term{What: s.unset[at].Message, Setting: term.Setting, Open: retention.Unknown}
 				}
 			}
@@ -165,13 +167,15 @@ func (s *Subject) doubtUnset(lifetimes []retention.Lifetime) {
 func (s *Subject) weigh(f *Finding, p promise, life retention.Lifetime, now time.Time) {
 	if s.Error != "" {
 		unread := Judgement{Verdict: Unknown, Basis: Observed, Reason: "the store could not be read: " + s.Error}
-		if f.worsen(unread); f.Verdict == Unknown {
+		f.worsen(unread)
+		if f.Verdict == Unknown {
 			f.Judgement = unread
 		}
 		return
 	}
 	if !p.keep {
-		if f.Observation = s.Observations[life.Rule]; f.Observation == nil {
+		f.Observation = s.Observations[life.Rule]
+		if f.Observation == nil {
 			f.Observation = NewObservation(now, s.Question.From, p.window)
 			f.Observation.Error = "it was not looked at"
 		}

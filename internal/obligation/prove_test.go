@@ -53,7 +53,8 @@ func (s site) proves(verdict obligation.Verdict, culprit, said string) *obligati
 	s.t.Helper()
 	report, err := s.Prove(s.t.Context(), time.Time{}, time.Time{})
 	s.must(err)
-	if got := report.Obligations[0]; got.Verdict != verdict || got.Culprit != culprit || got.Basis != obligation.Observed || !strings.Contains(got.Reason, said) {
+	got := report.Obligations[0]
+	if got.Verdict != verdict || got.Culprit != culprit || got.Basis != obligation.Observed || !strings.Contains(got.Reason, said) {
 		s.t.Fatalf("it gives %+v, not %s by %q with %q", got.Judgement, verdict, culprit, said)
 	}
 	return report
@@ -65,7 +66,8 @@ func TestASchedulerThatStopped(t *testing.T) {
 	s.proves(obligation.AtRisk, "schedule", "no run has succeeded yet")
 	s.MustApply()
 	s.on(1).proves(obligation.Met, "", "31d, is within 40d")
-	if date := s.on(2).proves(obligation.AtRisk, "schedule", "since 2030-01-01").Obligations[0].Date; !date.Equal(day(30)) {
+	date := s.on(2).proves(obligation.AtRisk, "schedule", "since 2030-01-01").Obligations[0].Date
+	if !date.Equal(day(30)) {
 		t.Error("it is to fail at", date)
 	}
 	s.on(31).proves(obligation.Breached, "schedule", "1 overdue")
@@ -85,11 +87,13 @@ func TestHoldsPinsAndDoubt(t *testing.T) {
 	s.put("held", -100, "")
 	s.Hold("case", "held")
 	s.MustApply()
-	if seen := s.proves(obligation.Met, "", "").Obligations[0].Findings[0].Observation; len(seen.Exceptions) != 1 || seen.Exceptions[0].Hold != "case" || seen.Oldest != nil {
+	seen := s.proves(obligation.Met, "", "").Obligations[0].Findings[0].Observation
+	if len(seen.Exceptions) != 1 || seen.Exceptions[0].Hold != "case" || seen.Oldest != nil {
 		t.Errorf("%+v", seen)
 	}
 	s.put("y", -5, "pinned")
-	if date := s.proves(obligation.AtRisk, "pin on y", "y is kept").Obligations[0].Date; !date.Equal(day(35)) {
+	date := s.proves(obligation.AtRisk, "pin on y", "y is kept").Obligations[0].Date
+	if !date.Equal(day(35)) {
 		t.Error("it is to fail at", date)
 	}
 	s.must(os.WriteFile(s.Dir+"/data/z", []byte("no-time"), 0o600))
@@ -124,7 +128,8 @@ func TestAnyChangedByteFailsABundle(t *testing.T) {
 		file, err := inspect.Evidence(t.Context(), &s.Engine.Env, report, page)
 		s.must(err)
 		evidence, err := obligation.Verify(file, log.PublicKey())
-		if s.must(err); len(evidence.Audit.Records) != 3 || evidence.Policy.Settings["stores.subject.older_than"] != "30d" {
+		s.must(err)
+		if len(evidence.Audit.Records) != 3 || evidence.Policy.Settings["stores.subject.older_than"] != "30d" {
 			t.Errorf("it has %d records, and the settings %v", len(evidence.Audit.Records), evidence.Policy.Settings)
 		}
 		if _, err := obligation.Verify(file, stranger.PublicKey()); err == nil {

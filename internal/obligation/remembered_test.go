@@ -49,7 +49,8 @@ func TestArchivesFormerAddressIsRememberedUntilItIsEmptyOrRetired(t *testing.T) 
 		s.put("x", -50, "")
 		s.MustApply()
 		s.promises("30d", archiving, "gone_within: 40d", "archives: {cold: {url: colder, keep: 7d}}\n")
-		if notes := s.on(9).MustApply().Stores[0].Notes; len(notes) != 1 || notes[0].Topic != "departed_archive" {
+		notes := s.on(9).MustApply().Stores[0].Notes
+		if len(notes) != 1 || notes[0].Topic != "departed_archive" {
 			t.Errorf("the run's notes are %+v", notes)
 		}
 		s.proves(obligation.Unknown, "", "archive cold has moved")

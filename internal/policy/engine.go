@@ -31,10 +31,12 @@ func defaultEngine() Engine {
 
 func (p *Policy) readEngine(section *config.Section, keys Engine) {
 	e := &p.Engine
-	if *e = keys; e.StoresAtOnce == 0 {
+	*e = keys
+	if e.StoresAtOnce == 0 {
 		section.Failf("engine.stores_at_once", "must be at least 1")
 	}
-	if keys.StoresAtOnce = defaultEngine().StoresAtOnce; e.Temporal == "" {
+	keys.StoresAtOnce = defaultEngine().StoresAtOnce
+	if e.Temporal == "" {
 		if keys != defaultEngine() {
 			section.Failf("engine.temporal", "is required with the other keys for Temporal")
 		}

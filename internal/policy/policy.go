@@ -125,7 +125,8 @@ func read(source config.Source, tree *config.Node, kinds []config.Kind, hash str
 	}
 	p.File, p.Hash = source.File, hash
 	p.Schedule, p.Audit, p.Obligations = doc.Schedule, doc.Audit, doc.Obligations
-	if key := p.Audit.SigningKey.Reveal(); key != "" && !strings.Contains(key, "-----BEGIN") {
+	key := p.Audit.SigningKey.Reveal()
+	if key != "" && !strings.Contains(key, "-----BEGIN") {
 		p.Audit.SigningKey = config.Secret(section.Abs(key))
 	}
 	problems = append(problems, p.readArchives(section, doc.Archives)...)
@@ -134,7 +135,8 @@ func read(source config.Source, tree *config.Node, kinds []config.Kind, hash str
 	checkObligations(section, p.Obligations, p.Stores)
 	p.Secrets = append(p.Secrets, section.Secrets...)
 
-	if problems = slices.Concat(problems, section.Problems, section.Unset); len(problems) == 0 {
+	problems = slices.Concat(problems, section.Problems, section.Unset)
+	if len(problems) == 0 {
 		return p, nil
 	}
 	all := slices.Concat(problems, p.Unset()).Sorted()
@@ -238,7 +240,8 @@ func (p *Policy) Select(names ...string) ([]Store, error) {
 			return nil, retention.UsageError{Err: fmt.Errorf("%s has no store named %q%s", p.File, name, retention.Suggest(name, known))}
 		}
 	}
-	if problems := unset(chosen); len(problems) > 0 {
+	problems := unset(chosen)
+	if len(problems) > 0 {
 		return nil, problems.Sorted()
 	}
 	return chosen, nil

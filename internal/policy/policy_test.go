@@ -103,7 +103,8 @@ func TestEveryProblemAtOnce(t *testing.T) {
 	}
 	for _, text := range []string{bad, "\ufeff" + strings.ReplaceAll(bad, "\n", "\r\n")} {
 		_, err := parse(text)
-		if diff := cmp.Diff(want, strings.Split(fmt.Sprint(err), "\n")); diff != "" {
+		diff := cmp.Diff(want, strings.Split(fmt.Sprint(err), "\n"))
+		if diff != "" {
 			t.Error(diff)
 		}
 	}
@@ -132,7 +133,8 @@ func TestOrdinaryFilesReadAlike(t *testing.T) {
 		"JSON":           `{"version": 1, "stores": {"a": {"kind": "folder", "path": "data", "older_than": "30d", "limits": {"max_items": 10000000}}}}`,
 	} {
 		t.Run(name, func(t *testing.T) {
-			if diff := cmp.Diff(want, mustParse(t, text).Stores[0].Settings); diff != "" {
+			diff := cmp.Diff(want, mustParse(t, text).Stores[0].Settings)
+			if diff != "" {
 				t.Error(diff)
 			}
 		})
@@ -194,7 +196,8 @@ func TestVariablesAreNeededOnlyForChosenStores(t *testing.T) {
 	if _, err := p.Select(); fmt.Sprint(err) != "p.yaml:9:27: stores.b.path: ${NOWHERE} is not set" {
 		t.Errorf("selecting all gives %v", err)
 	}
-	if got := p.Secrets.Scrub(environment["PASSWORD"]); got != "[hidden]" || p.Stores[0].Settings["password"] != "[hidden]" {
+	got := p.Secrets.Scrub(environment["PASSWORD"])
+	if got != "[hidden]" || p.Stores[0].Settings["password"] != "[hidden]" {
 		t.Errorf("the password is %q, and the settings are %v", got, p.Stores[0].Settings)
 	}
 }
@@ -213,7 +216,8 @@ func TestPathsStartAtThePolicyFile(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := []string{p.State, p.Audit.SigningKey.Reveal(), p.Stores[0].Config.Location(), p.Audit.KeepItems.String()}
-	if diff := cmp.Diff([]string{dir + "/.keeptil/state.db", dir + "/k.pem", dir + "/data", "90d"}, got); diff != "" {
+	diff := cmp.Diff([]string{dir + "/.keeptil/state.db", dir + "/k.pem", dir + "/data", "90d"}, got)
+	if diff != "" {
 		t.Error(diff)
 	}
 }
@@ -224,7 +228,8 @@ func TestLongestGap(t *testing.T) {
 		"* * * * *": time.Minute, "@daily": retention.Day, "0 1,20 * * *": 19 * time.Hour, "*/30 9-17 * * 1-5": 63*time.Hour + 30*time.Minute,
 		"0 0 31 * *": 61 * retention.Day, "0 0 29 2 *": 1461 * retention.Day,
 	} {
-		if got := mustParse(t, fmt.Sprintf("%sschedule: %q", clean, text)).Schedule.LongestGap(); got != want {
+		got := mustParse(t, fmt.Sprintf("%sschedule: %q", clean, text)).Schedule.LongestGap()
+		if got != want {
 			t.Errorf("%q leaves at most %v, not %v", text, got, want)
 		}
 	}

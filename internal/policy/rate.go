@@ -23,7 +23,8 @@ var rateUnits = map[string]time.Duration{
 
 // UnmarshalText reads 500/s, 30_000/min or 1000000/h. A bare number is by the second.
 func (r *Rate) UnmarshalText(text []byte) error {
-	if match := ratePattern.FindStringSubmatch(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(string(text))), "_", "")); match != nil {
+	match := ratePattern.FindStringSubmatch(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(string(text))), "_", ""))
+	if match != nil {
 		r.Items, _ = strconv.ParseInt(match[1], 10, 64) // the pattern has seen to it
 		r.Per = rateUnits[match[2]]
 	}

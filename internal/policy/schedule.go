@@ -34,7 +34,8 @@ func (s *Schedule) UnmarshalText(text []byte) (err error) {
 	case strings.HasPrefix(s.text, "@every"):
 		return fmt.Errorf("%q is not a cron line; leave out @every", text)
 	}
-	if s.cron, err = cron.ParseStandard(s.text); err != nil {
+	s.cron, err = cron.ParseStandard(s.text)
+	if err != nil {
 		return fmt.Errorf("%q is not a cron line: %w", text, err)
 	}
 	if s.cron.Next(calendarStart).IsZero() {

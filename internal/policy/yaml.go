@@ -78,7 +78,8 @@ func (b *treeBuilder) syntaxError(err error, text []byte) {
 	if load, ok := errors.AsType[*yaml.LoadError](err); ok {
 		at, message = config.Position{Line: max(load.Mark.Line, 1), Column: max(load.Mark.Column, 1)}, load.Message
 	}
-	if lines := strings.Split(string(text), "\n"); at.Line <= len(lines) {
+	lines := strings.Split(string(text), "\n")
+	if at.Line <= len(lines) {
 		line := lines[at.Line-1]
 		// Text pasted from a web page has these. YAML notices one only on a later line.
 		noBreak := slices.IndexFunc(lines[:at.Line], noBreakSpace.MatchString)

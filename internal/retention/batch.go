@@ -91,7 +91,8 @@ func (b Batch) Without(part Batch) Batch {
 	var left []Item
 	for _, item := range b.Items {
 		if out, ok := taken[item.ID]; ok {
-			if item.Count = item.Things() - out.Things(); item.Count <= 0 {
+			item.Count = item.Things() - out.Things()
+			if item.Count <= 0 {
 				continue
 			}
 			if item.Bytes != nil && out.Bytes != nil {
@@ -122,7 +123,8 @@ func (b Batch) Includes(part Batch) bool {
 		room[item.ID] += item.Things()
 	}
 	for _, item := range part.Items {
-		if room[item.ID] -= item.Things(); room[item.ID] < 0 {
+		room[item.ID] -= item.Things()
+		if room[item.ID] < 0 {
 			return false
 		}
 	}

@@ -28,7 +28,8 @@ func TestBatchMayOnlyShrink(t *testing.T) {
 
 func TestBatchWithout(t *testing.T) {
 	whole := Batch{Items: []Item{{ID: "a", Bytes: new(int64(1))}, {ID: "b", Bytes: new(int64(2))}, {ID: "run", Count: 5, Bytes: new(int64(50))}}}
-	if got := whole.Without(Batch{Items: []Item{{ID: "a"}, {ID: "run", Count: 2, Bytes: new(int64(20))}}}).Tally(); got != (Tally{Items: 4, Bytes: 32}) {
+	got := whole.Without(Batch{Items: []Item{{ID: "a"}, {ID: "run", Count: 2, Bytes: new(int64(20))}}}).Tally()
+	if got != (Tally{Items: 4, Bytes: 32}) {
 		t.Errorf("what is left is %+v", got)
 	}
 	text, err := json.Marshal(whole.Without(Batch{Items: []Item{{ID: "run", Count: 2}}}).Tally())

@@ -69,7 +69,8 @@ func (d Duration) String() string {
 	add(int64(d.Fixed/Day), "d")
 	add(int64(d.Fixed%Day/time.Hour), "h")
 	add(int64(d.Fixed%time.Hour/time.Minute), "min")
-	if rest := d.Fixed % time.Minute; rest != 0 || len(parts) == 0 {
+	rest := d.Fixed % time.Minute
+	if rest != 0 || len(parts) == 0 {
 		parts = append(parts, strconv.FormatFloat(float64(rest)/float64(time.Second), 'f', -1, 64)+"s")
 	}
 	return strings.Join(parts, " ")
@@ -134,7 +135,8 @@ func parseDuration(s string) (Duration, error) {
 	case bareNumber.MatchString(s):
 		return Duration{}, errors.New("has no unit")
 	}
-	if iso := isoDuration.FindStringSubmatch(s); iso != nil {
+	iso := isoDuration.FindStringSubmatch(s)
+	if iso != nil {
 		s = ""
 		for i, n := range iso[1:] {
 			if n != "" {

@@ -13,7 +13,8 @@ func FuzzLimits(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		var share Percent
-		if inRange := share.UnmarshalText([]byte(text)) != nil || share >= 0 && share <= 100; !inRange {
+		inRange := share.UnmarshalText([]byte(text)) != nil || share >= 0 && share <= 100
+		if !inRange {
 			t.Errorf("%q is %v percent", text, share)
 		}
 		var size, again ByteSize

@@ -53,7 +53,8 @@ func ParseGlob(text string) (Glob, error) {
 			}
 			expr.WriteString("[" + strings.NewReplacer(`\`, `\\`, `[`, `\[`).Replace(class) + "]")
 		case '\\':
-			if i++; i == len(chars) {
+			i++
+			if i == len(chars) {
 				return Glob{}, fmt.Errorf("pattern %q ends in a backslash", text)
 			}
 			fallthrough

@@ -116,7 +116,8 @@ func (q Question) NextRun(does string) Term {
 // InArchive is an archive's keep. A chain among the Longest also needs the NextRun after it.
 func (q Question) InArchive(name string) Term {
 	term := Term{What: "archive " + name + " has no keep, so it holds the data for ever", Setting: "archives." + name + ".keep", Open: Endless}
-	if keep := q.Keep[name]; keep != nil {
+	keep := q.Keep[name]
+	if keep != nil {
 		term.What, term.Length, term.Open = "in archive "+name, *keep, ""
 	}
 	return term

@@ -46,7 +46,8 @@ type Percent float64
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Percent) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(string(text)), "%")), 64)
-	if inRange := n >= 0 && n <= 100; err != nil || !inRange {
+	inRange := n >= 0 && n <= 100
+	if err != nil || !inRange {
 		return fmt.Errorf("%q is not a number from 0 to 100", text)
 	}
 	*p = Percent(n)

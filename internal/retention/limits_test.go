@@ -21,7 +21,8 @@ func TestLimits(t *testing.T) {
 		{all, Tally{Items: 5, Bytes: 101}, 99, "5 items are due, over max_items 4; 101 bytes are due, over max_bytes 100"},
 		{all, Tally{Items: 1, Unsized: true}, 99, "the size of what is due is unknown, so it may be over max_bytes 100"},
 	} {
-		if got := strings.Join(c.limits.Exceeded(c.due, c.covered), "; "); got != c.want {
+		got := strings.Join(c.limits.Exceeded(c.due, c.covered), "; ")
+		if got != c.want {
 			t.Errorf("%+v of %d gives %q, not %q", c.due, c.covered, got, c.want)
 		}
 	}

@@ -13,7 +13,8 @@ func Walking[T any](walk func(emit func(T) error) error) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		stopped := false
 		err := walk(func(value T) error {
-			if stopped = stopped || !yield(value, nil); stopped {
+			stopped = stopped || !yield(value, nil)
+			if stopped {
 				return ErrEnough
 			}
 			return nil

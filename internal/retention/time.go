@@ -22,7 +22,8 @@ var timeLayouts = func() []string {
 // ParseTime reads an ISO 8601 date or time. One with no zone is in UTC.
 func ParseTime(text string) (time.Time, error) {
 	s := strings.ToUpper(strings.TrimSpace(text))
-	if day := len(time.DateOnly); len(s) > day && s[day] == 'T' {
+	day := len(time.DateOnly)
+	if len(s) > day && s[day] == 'T' {
 		s = s[:day] + " " + s[day+1:]
 	}
 	for _, layout := range timeLayouts {

@@ -106,7 +106,8 @@ func (e *Env) ErrorText(err error) string { return e.Policy.Secrets.Scrub(err.Er
 func (e *Env) OpenLog(ctx context.Context) (err error) {
 	if e.log == nil {
 		var log *audit.Log
-		if log, err = audit.Open(ctx, e.State, e.Policy.Audit.SigningKey); err == nil {
+		log, err = audit.Open(ctx, e.State, e.Policy.Audit.SigningKey)
+		if err == nil {
 			e.log = log
 		}
 	}

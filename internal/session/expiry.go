@@ -74,7 +74,8 @@ func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retentio
 		segment, written := known[entry.Segment]
 		due := a.PastKeep(entry.ArchivedAt, run.Now)
 		if written && e.owns(segment) || !written && entry.Store == e.Config.Name {
-			if batch.Covered++; due {
+			batch.Covered++
+			if due {
 				old = append(old, entry)
 			}
 		} else if due && !written && !e.InPolicy(entry.Store) {
@@ -112,7 +113,8 @@ func (e expiry) decide(ctx context.Context, run retention.Run, name string, entr
 			}
 		}
 		item := retention.Item{ID: retention.ID(segment.Segment), Time: segment.ArchivedAt, Bytes: &segment.Bytes}
-		if items[i], err = segment.Pin(ctx, item, holds); err != nil {
+		items[i], err = segment.Pin(ctx, item, holds)
+		if err != nil {
 			return nil, err
 		}
 		minimum, obliged := e.keepingSegment(segment, run.Now)

@@ -122,7 +122,8 @@ func (s *Session) hasNewUnresolved(ctx context.Context, tx state.Tx) (bool, erro
 // Bind ties a hold to this store and adds to its pins. A run and `hold add` may both do it.
 func (s *Session) Bind(ctx context.Context, id string, match Match) (h state.Hold, err error) {
 	err = s.State.Write(ctx, func(tx state.Tx) error {
-		if h, err = tx.Hold(ctx, id); err != nil || !h.Active() {
+		h, err = tx.Hold(ctx, id)
+		if err != nil || !h.Active() {
 			return err
 		}
 		if h.Unresolved != nil {

@@ -54,7 +54,8 @@ func copyTable(ctx context.Context, from, to Tx, name string) (int64, error) {
 		for i, value := range row {
 			marks[i] = args.Add(value)
 		}
-		if tuples, size = append(tuples, "("+strings.Join(marks, ",")+")"), size+bytes; len(args.Values) < insertValues && size < insertBytes {
+		tuples, size = append(tuples, "("+strings.Join(marks, ",")+")"), size+bytes
+		if len(args.Values) < insertValues && size < insertBytes {
 			return nil
 		}
 		return flush()

@@ -133,7 +133,8 @@ func (m *move) copy(ctx context.Context, withKey bool) error {
 		return err
 	}
 	for _, table := range tables {
-		if m.Rows[table], err = copyTable(ctx, m.from, m.to, table); err != nil {
+		m.Rows[table], err = copyTable(ctx, m.from, m.to, table)
+		if err != nil {
 			return fmt.Errorf("table %s: %w", table, err)
 		}
 	}

@@ -36,7 +36,8 @@ func must(t *testing.T, err error) {
 
 func same[T any](t *testing.T, want, got T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmp.Transformer("text", retention.Glob.String)); diff != "" {
+	diff := cmp.Diff(want, got, cmp.Transformer("text", retention.Glob.String))
+	if diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -197,7 +198,8 @@ func TestAReaderSeesOneViewAndMayAskAsItGoes(t *testing.T) {
 		must(t, db.Read(ctx, func(tx Tx) error {
 			return tx.EachRecord(ctx, func(body []byte) error {
 				same(t, fmt.Sprint(seen), string(body))
-				if seen++; seen > 1 {
+				seen++
+				if seen > 1 {
 					return nil
 				}
 				_, err := tx.Record(ctx, 7)

@@ -38,7 +38,8 @@ func (w Workers) Apply(ctx context.Context, s *engine.StoreRun, leases *session.
 	give := func(title string, assignments func(*job) ([]assignment, error), after func([]taskResult) error) error {
 		return w.withJob(ctx, s, leases, func(j *job) (err error) {
 			j.spec.Stage, j.spec.Since = info.Name, work.Since
-			if j.spec.Assignments, err = assignments(j); err != nil {
+			j.spec.Assignments, err = assignments(j)
+			if err != nil {
 				return err
 			}
 			results, err := j.carryOut(ctx, title)
@@ -120,7 +121,8 @@ func (c *cutter) assignments(ctx context.Context, j *job, batches iter.Seq2[rete
 			}
 		}
 		if c.sharing != retention.Unshared {
-			if due.Watermarks = nil; batch.Group == "" {
+			due.Watermarks = nil
+			if batch.Group == "" {
 				maps.Copy(c.shares[len(c.shares)-1].watermarks, batch.Watermarks)
 			}
 		}

@@ -13,7 +13,8 @@ import (
 func (w Workers) Scan(ctx context.Context, s *engine.StoreRun, leases *session.Leases, store *engine.StorePlan, to *engine.Spool, blockAll string) (err error) {
 	var stages []string
 	for _, stage := range s.Stages() {
-		if info := stage.Info(); len(info.Rules) > 0 {
+		info := stage.Info()
+		if len(info.Rules) > 0 {
 			stages = append(stages, info.Name)
 			store.AddRules(info)
 		}
@@ -46,7 +47,8 @@ func (w Workers) Scan(ctx context.Context, s *engine.StoreRun, leases *session.L
 		for _, stage := range stages {
 			start := to.Size()
 			for _, r := range results {
-				if ref := r.Scanned[stage]; ref != "" {
+				ref := r.Scanned[stage]
+				if ref != "" {
 					if err := j.fetch(ctx, ref, to); err != nil {
 						return err
 					}

@@ -130,7 +130,8 @@ func (s *scratch) clear(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		if files = append(files, file); file.Key == s.key(specName) {
+		files = append(files, file)
+		if file.Key == s.key(specName) {
 			now = file.Modified
 		}
 	}

@@ -36,7 +36,8 @@ func Work(ctx context.Context, e *engine.Engine, given Task) (next Next, err err
 		return next, err
 	}
 	t := &task{again: given.Again}
-	if t.scratch, err = openScratch(ctx, e.Policy.Engine, given.Job); err != nil {
+	t.scratch, err = openScratch(ctx, e.Policy.Engine, given.Job)
+	if err != nil {
 		return next, err
 	}
 	defer t.scratch.bucket.Close()
@@ -72,7 +73,8 @@ func Work(ctx context.Context, e *engine.Engine, given Task) (next Next, err err
 
 	stopping, ctx := ctx.Err() != nil, context.WithoutCancel(ctx)
 	if failure != nil && (stopping || errors.Is(failure, state.ErrLeaseLost)) {
-		if t.result.Cut, err = t.jobIsOver(ctx, e.State); !t.result.Cut {
+		t.result.Cut, err = t.jobIsOver(ctx, e.State)
+		if !t.result.Cut {
 			return next, errors.Join(err, fmt.Errorf("worker %s was stopped, or lost its lease", e.Actor))
 		}
 	} else if failure != nil {
@@ -93,7 +95,8 @@ func Work(ctx context.Context, e *engine.Engine, given Task) (next Next, err err
 // find reads the job's spec, and the assignment at a path.
 func (t *task) find(ctx context.Context, path []int) (err error) {
 	missing := fmt.Errorf("the task is not in %s: its run has ended, or has another engine.plans", t.scratch.folder)
-	if t.spec, err = getJSON[spec](ctx, t.scratch, specName); err != nil {
+	t.spec, err = getJSON[spec](ctx, t.scratch, specName)
+	if err != nil {
 		return err
 	} else if t.spec == nil {
 		return missing

@@ -44,7 +44,8 @@ func (t *task) apply(ctx context.Context) error {
 	}
 	var earlier map[string]retention.Tally
 	if t.again {
-		if earlier, err = t.takeOver(ctx); err != nil {
+		earlier, err = t.takeOver(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -52,7 +53,8 @@ func (t *task) apply(ctx context.Context) error {
 	t.result.Behind, err = t.ApplyStage(ctx, stage, work)
 	for _, rule := range t.plan.Rules { // what an earlier try did, this one found gone
 		done := earlier[rule.Rule]
-		if rule.Done.Add(done); done.Items > rule.Skipped.Items {
+		rule.Done.Add(done)
+		if done.Items > rule.Skipped.Items {
 			done = rule.Skipped
 		}
 		rule.Skipped = rule.Skipped.Without(done)

@@ -203,7 +203,8 @@ func (a *applier) Check(_ context.Context, batch retention.Batch) (retention.Bat
 }
 
 func (a *applier) Act(ctx context.Context, batch retention.Batch) (_ retention.Batch, err error) {
-	if a.staged = append(a.staged, batch.Items...); !a.Together {
+	a.staged = append(a.staged, batch.Items...)
+	if !a.Together {
 		_, err = a.Commit(ctx, "")
 	}
 	return batch, err

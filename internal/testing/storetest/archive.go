@@ -90,7 +90,8 @@ func (s spoiling) Create(ctx context.Context, key string, content io.Reader) err
 		return err
 	}
 	*s.fired++
-	if whole, err = s.spoil(whole); whole == nil {
+	whole, err = s.spoil(whole)
+	if whole == nil {
 		return err
 	}
 	return s.Bucket.Create(ctx, key, bytes.NewReader(whole))
@@ -118,7 +119,8 @@ func (s suite) archiveFirst(t *testing.T) {
 	for _, part := range []string{"/.probe-", ".jsonl.zst", ".manifest.json"} {
 		for how, spoil := range spoilers {
 			fired, when := tr.Spoil(part, spoil), fmt.Sprintf("with every %s file %s", part, how)
-			if report := tr.Try(engine.ApplyRequest{}); *fired == 0 || !strings.Contains(report.Stores[0].Error, "archive cold") {
+			report := tr.Try(engine.ApplyRequest{})
+			if *fired == 0 || !strings.Contains(report.Stores[0].Error, "archive cold") {
 				t.Fatalf("%s, %d were written and the run gave %+v", when, *fired, report.Stores[0])
 			}
 			tr.requireContents(when, tr.before)
@@ -128,7 +130,8 @@ func (s suite) archiveFirst(t *testing.T) {
 	tr.MustApply()
 	tr.requireContents("with a working archive", tr.Case.Want)
 	check, err := tr.VerifyArchive(t.Context(), tr.Catalog())
-	if must(t, err); check.Records == 0 || len(check.Damaged) > 0 || len(check.Gaps) > 0 {
+	must(t, err)
+	if check.Records == 0 || len(check.Damaged) > 0 || len(check.Gaps) > 0 {
 		t.Errorf("the archive is %+v", check)
 	}
 	t.Run("a restore gives it all back", func(t *testing.T) {

@@ -142,7 +142,8 @@ func (b *Bench) Entries(plan *engine.Plan) (entries []engine.Entry) {
 // Try applies, to all stores unless the request names some. A store that fails is in the report.
 func (b *Bench) Try(request engine.ApplyRequest) *engine.Report {
 	b.t.Helper()
-	if request.Command = "apply"; request.Stores == nil {
+	request.Command = "apply"
+	if request.Stores == nil {
 		request.Stores = b.Policy.Stores
 	}
 	report, err := b.Apply(b.t.Context(), request)

@@ -50,7 +50,8 @@ func (s suite) cutReplies(t *testing.T) {
 		}
 		proxy := tr.Case.Proxies[i]
 		tr.cutApplies(proxy, tr.cutPlans(proxy))
-		if tr.finish(); i == len(tr.Case.Proxies)-1 {
+		tr.finish()
+		if i == len(tr.Case.Proxies)-1 {
 			return
 		}
 	}
@@ -62,13 +63,15 @@ func (tr *trial) cutScans() {
 		left := n
 		tr.at = func(step Step) error {
 			if step.Call == Scan {
-				if left--; left == 0 {
+				left--
+				if left == 0 {
 					return errors.New("injected fault")
 				}
 			}
 			return nil
 		}
-		if report := tr.Try(engine.ApplyRequest{}); left > 0 {
+		report := tr.Try(engine.ApplyRequest{})
+		if left > 0 {
 			RequireOK(tr.t, report)
 			return
 		}
@@ -95,11 +98,13 @@ func (tr *trial) cutPlans(proxy *Proxy) int64 {
 		if proxy.Replies() >= n {
 			fired++
 		}
-		if got := dueItems(plan); !plan.Report().Any(engine.Failed) && !slices.Equal(got, clean) {
+		got := dueItems(plan)
+		if !plan.Report().Any(engine.Failed) && !slices.Equal(got, clean) {
 			tr.t.Errorf("with reply %d cut the plan succeeds with %v, not %v", n, got, clean)
 		}
 	}
-	if proxy.Cut(0); fired == 0 {
+	proxy.Cut(0)
+	if fired == 0 {
 		tr.t.Error("no reply was cut: the policy does not use the proxy")
 	}
 	tr.requireContents("after the plans", tr.before)
@@ -118,7 +123,8 @@ func (tr *trial) cutApplies(proxy *Proxy, planReplies int64) {
 		fired := proxy.Replies() >= n
 		proxy.Cut(0)
 		when := fmt.Sprintf("with reply %d of the apply cut", n)
-		if tr.requireBetween(when, tr.before, tr.Case.Want); !report.Any(engine.Failed) {
+		tr.requireBetween(when, tr.before, tr.Case.Want)
+		if !report.Any(engine.Failed) {
 			tr.requireContents(when+" the run succeeded", tr.Case.Want)
 		}
 		if !fired {
@@ -144,7 +150,8 @@ func (s suite) badTimes(t *testing.T) {
 		now := tr.Clock()
 		for _, skew := range []time.Duration{6 * time.Minute, -6 * time.Minute, 1000 * retention.Day} {
 			tr.SetNow(now.Add(skew))
-			if report := tr.Try(engine.ApplyRequest{}); !strings.Contains(report.Stores[0].Error, "skew") {
+			report := tr.Try(engine.ApplyRequest{})
+			if !strings.Contains(report.Stores[0].Error, "skew") {
 				t.Errorf("a skew of %s gave %+v", skew, report.Stores[0])
 			}
 		}

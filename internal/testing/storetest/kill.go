@@ -53,7 +53,8 @@ func (s suite) killed(t *testing.T) {
 	clean := s.start(t, 0)
 	var points []point
 	clean.at = func(step Step) error {
-		if p := (point{step.Stage, step.Call}); slices.Contains([]Call{Act, Acted, Committed, Looked}, p.Call) && !slices.Contains(points, p) {
+		p := (point{step.Stage, step.Call})
+		if slices.Contains([]Call{Act, Acted, Committed, Looked}, p.Call) && !slices.Contains(points, p) {
 			points = append(points, p)
 		}
 		return nil
@@ -102,7 +103,8 @@ func (tr *trial) openIntents() map[int64]audit.Record {
 
 func (tr *trial) requireNoOpenIntent() {
 	tr.t.Helper()
-	if open := tr.openIntents(); len(open) > 0 {
+	open := tr.openIntents()
+	if len(open) > 0 {
 		tr.t.Errorf("intents without an outcome: %+v", open)
 	}
 }

@@ -40,7 +40,8 @@ const (
 func (p *Proxy) Tap(decide func(Piece) Fate) { p.tap.Store(&decide) }
 
 func (p *Proxy) fate(piece Piece) Fate {
-	if decide := p.tap.Load(); decide != nil && *decide != nil {
+	decide := p.tap.Load()
+	if decide != nil && *decide != nil {
 		return (*decide)(piece)
 	}
 	return Pass
@@ -94,7 +95,8 @@ func (p *Proxy) relay(client, server net.Conn) {
 		}
 	}()
 	p.carry(server, client, false, &stalled)
-	if close(answered); stalled.Load() { // the client must not learn that the server has given up
+	close(answered)
+	if stalled.Load() { // the client must not learn that the server has given up
 		<-gone
 	}
 	_ = server.Close()

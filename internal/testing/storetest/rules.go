@@ -176,7 +176,8 @@ func (s suite) pretended(t *testing.T) {
 		}
 		return nil
 	}
-	if report := tr.Try(engine.ApplyRequest{}); !report.Any(engine.Failed) || sum(report, done) > 0 {
+	report := tr.Try(engine.ApplyRequest{})
+	if !report.Any(engine.Failed) || sum(report, done) > 0 {
 		t.Errorf("%d items count as done, and the store is %s", sum(report, done), report.Stores[0].Status)
 	}
 	tr.at = nil
@@ -208,7 +209,8 @@ func (s suite) oneWriter(t *testing.T) {
 func (s suite) otherStoreFails(t *testing.T) {
 	tr := s.start(t, 0)
 	tr.Load(strings.Replace(tr.Case.Policy, "stores:\n", "stores:\n  first: {kind: unreachable}\n", 1))
-	if report := tr.Try(engine.ApplyRequest{}); report.Stores[0].Status != engine.Failed || report.Stores[1].Status != engine.OK {
+	report := tr.Try(engine.ApplyRequest{})
+	if report.Stores[0].Status != engine.Failed || report.Stores[1].Status != engine.OK {
 		t.Errorf("the stores are %+v and %+v", report.Stores[0], report.Stores[1])
 	}
 	tr.requireContents("after the run", tr.Case.Want)

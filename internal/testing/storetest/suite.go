@@ -63,7 +63,8 @@ const Seeds = 4
 
 // Run holds a kind to every safety rule.
 func Run(t *testing.T, kind config.Kind, build Build) {
-	if order := os.Getenv(victimVariable); order != "" {
+	order := os.Getenv(victimVariable)
+	if order != "" {
 		runVictim(t, kind, order)
 		return
 	}
@@ -138,12 +139,14 @@ func (tr *trial) reportTo(t *testing.T) {
 func (tr *trial) finish() {
 	tr.t.Helper()
 	for _, record := range tr.Records() {
-		if tr.keep(record); record.Digest != "" {
+		tr.keep(record)
+		if record.Digest != "" {
 			tr.keep(tr.Items(record))
 		}
 	}
 	for _, secret := range tr.Case.Secrets {
-		if i := bytes.Index(tr.Output.Bytes(), []byte(secret)); i >= 0 {
+		i := bytes.Index(tr.Output.Bytes(), []byte(secret))
+		if i >= 0 {
 			tr.t.Errorf("a secret got out: %s", tr.Output.Bytes()[max(i-200, 0):i+len(secret)])
 		}
 	}
@@ -151,7 +154,8 @@ func (tr *trial) finish() {
 
 func (tr *trial) requireContents(when string, want Contents) {
 	tr.t.Helper()
-	if diff := gocmp.Diff(want, tr.Case.Observe(), cmpopts.EquateEmpty()); diff != "" {
+	diff := gocmp.Diff(want, tr.Case.Observe(), cmpopts.EquateEmpty())
+	if diff != "" {
 		tr.t.Fatalf("%s (-want +got):\n%s", when, diff)
 	}
 }

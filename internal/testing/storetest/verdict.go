@@ -45,7 +45,8 @@ func (b *Bench) WantStanding(item string, standing retention.Standing) *inspect.
 	store, _ := b.Policy.Store(StoreName)
 	story, err := b.Explain(b.t.Context(), store, item)
 	must(b.t, err)
-	if b.keep(story); story.Standing != standing {
+	b.keep(story)
+	if story.Standing != standing {
 		b.t.Fatalf("%s should be %s: %+v", item, standing, story)
 	}
 	return story
@@ -56,7 +57,8 @@ func (b *Bench) WantStanding(item string, standing retention.Standing) *inspect.
 func (b *Bench) Drafted(kind config.Kind, address string) (plain, guessed string) {
 	b.t.Helper()
 	drafts, err := kind.Discover(b.t.Context(), address, config.Environment{Clock: b.Clock})
-	if must(b.t, err); len(drafts) != 1 {
+	must(b.t, err)
+	if len(drafts) != 1 {
 		b.t.Fatalf("the drafts are %+v", drafts)
 	}
 	b.Env = map[string]string{}

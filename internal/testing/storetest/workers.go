@@ -33,7 +33,8 @@ func (w inTurn) run(ctx context.Context, job jobs.Job, parent []int, tasks int) 
 		w.before(job, path)
 		var next jobs.Next
 		next, err = jobs.Work(ctx, w.bench.Engine, jobs.Task{Job: job.ID, Path: path})
-		if stop = next.Stop; err == nil && !stop {
+		stop = next.Stop
+		if err == nil && !stop {
 			stop, err = w.run(ctx, job, path, next.Tasks)
 		}
 	}
