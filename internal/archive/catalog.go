@@ -28,7 +28,8 @@ type Listed struct {
 
 // Damaged returns the segment marked as one that must not be trusted.
 func (l Listed) Damaged(problem string) Listed {
-	l.Manifest, l.Damage = nil, &DamageError{Archive: l.Archive.Name, Segment: l.Segment, Problem: problem}
+	l.Manifest = nil
+	l.Damage = &DamageError{Archive: l.Archive.Name, Segment: l.Segment, Problem: problem}
 	return l
 }
 

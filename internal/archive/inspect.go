@@ -18,7 +18,7 @@ func (l Listed) Inspect(ctx context.Context, holds retention.Holds, deadline ret
 		found(whole)
 		return nil
 	}
-	pinned, err := l.Pin(ctx, retention.Item{}, holds)
+	pinned, err := l.CheckHolds(ctx, retention.Item{}, holds)
 	if err != nil {
 		return err
 	}

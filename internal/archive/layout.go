@@ -66,7 +66,10 @@ func parseEntry(file string) (Entry, bool) {
 	if parts == nil {
 		return Entry{}, false
 	}
-	entry, day, written, ending := Entry{Segment: parts[1], Store: parts[2]}, parts[3], parts[4], parts[5]
+	entry := Entry{Segment: parts[1], Store: parts[2]}
+	day := parts[3]
+	written := parts[4]
+	ending := parts[5]
 	entry.HasManifest = ending == manifestEnding
 	if !entry.HasManifest {
 		entry.File = file
@@ -96,7 +99,8 @@ func (a *Archive) List(ctx context.Context) iter.Seq2[Entry, error] {
 		for object, err := range a.Bucket.List(ctx, a.Place.Key) {
 			if a.Place.IsLocal() && errors.Is(err, fs.ErrNotExist) {
 				break
-			} else if err != nil {
+			}
+			if err != nil {
 				yield(Entry{}, a.failed(err))
 				return
 			}

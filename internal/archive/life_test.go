@@ -110,8 +110,9 @@ func TestFromArchivingToExpiry(t *testing.T) {
 			w.applyAfter(0)
 
 			// The items are years old, and the keep counts from archiving. The restored ones go, and are not archived again.
-			if rule := w.applyAfter(99); rule.Due.Items != 0 {
-				t.Errorf("%d segments are due early", rule.Due.Items)
+			early := w.applyAfter(99)
+			if early.Due.Items != 0 {
+				t.Errorf("%d segments are due early", early.Due.Items)
 			}
 			w.Hold("case", "b0")
 			rule := w.applyAfter(101)

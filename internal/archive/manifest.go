@@ -93,7 +93,8 @@ func (a *Archive) Manifest(ctx context.Context, segment string) (Manifest, error
 	text, err := a.readSmall(ctx, a.key(segment+manifestEnding))
 	if errors.Is(err, fs.ErrNotExist) {
 		return Manifest{}, a.damaged(segment, "its manifest is missing")
-	} else if err != nil {
+	}
+	if err != nil {
 		return Manifest{}, a.failed(err)
 	}
 	var m Manifest

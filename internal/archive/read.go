@@ -41,11 +41,13 @@ func (a *Archive) withFile(ctx context.Context, m Manifest, use func(io.Reader) 
 	file, err := a.Bucket.Read(ctx, a.key(m.File()))
 	if errors.Is(err, fs.ErrNotExist) {
 		return a.damaged(m.Segment, "its file is missing")
-	} else if err != nil {
+	}
+	if err != nil {
 		return a.failed(err)
 	}
 	defer file.Close()
-	source, stored := &watched{Reader: file}, digest{Hash: sha256.New()}
+	source := &watched{Reader: file}
+	stored := digest{Hash: sha256.New()}
 	content := io.TeeReader(source, &stored)
 	useErr := use(content)
 	if _, unreadable := errors.AsType[DamageError](useErr); useErr != nil && !unreadable {
@@ -96,7 +98,8 @@ func (a *Archive) decode(segment string, encrypted bool, file io.Reader, visit f
 		return err
 	}
 	defer text.Close()
-	for lines, line := json.NewDecoder(text), 1; ; line++ {
+	lines := json.NewDecoder(text)
+	for line := 1; ; line++ {
 		var record retention.Record
 		if err := lines.Decode(&record); err == io.EOF { // only a bare EOF is the end
 			return nil

@@ -52,7 +52,8 @@ func (c Catalog) Search(ctx context.Context, query Query) (*Answer, error) {
 			err = answer.db.InTx(ctx, nil, func(tx *sql.Tx) error { return answer.add(ctx, tx, i, query) })
 		}
 		if damage, ok := errors.AsType[DamageError](err); ok {
-			answer.Damaged, err = append(answer.Damaged, damage), nil
+			answer.Damaged = append(answer.Damaged, damage)
+			err = nil
 		}
 	}
 	if err == nil {
@@ -65,7 +66,8 @@ func (c Catalog) Search(ctx context.Context, query Query) (*Answer, error) {
 }
 
 func (a *Answer) add(ctx context.Context, tx *sql.Tx, i int, query Query) error {
-	segment, repeat := a.catalog[i], "IGNORE"
+	segment := a.catalog[i]
+	repeat := "IGNORE"
 	if query.Newest {
 		repeat = "REPLACE"
 	}

@@ -77,7 +77,7 @@ type writer struct {
 	pipe     *io.PipeWriter
 	stored   digest
 	uploaded chan error
-	// err stays, so that a store that drops it cannot make half a segment pass for a whole one.
+	// err is the first failure. It fails the whole segment, even if the store ignores the error that Add returned.
 	err error
 }
 
@@ -90,7 +90,9 @@ func (w *writer) begin() {
 
 func (w *writer) upload(ctx context.Context) error {
 	content, pipe := io.Pipe()
-	w.pipe, w.stored, w.uploaded = pipe, digest{Hash: sha256.New()}, make(chan error, 1)
+	w.pipe = pipe
+	w.stored = digest{Hash: sha256.New()}
+	w.uploaded = make(chan error, 1)
 	key := w.archive.key(w.manifest.File())
 	go func() {
 		err := w.archive.Bucket.Create(ctx, key, content)
@@ -107,7 +109,8 @@ func (w *writer) upload(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		out, w.layers = encrypted, append(w.layers, encrypted)
+		out = encrypted
+		w.layers = append(w.layers, encrypted)
 	}
 	compressed, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithZeroFrames(true))
 	if err != nil {
@@ -126,10 +129,14 @@ func (w *writer) Add(record retention.Record) error {
 	record.Time = record.Time.UTC()
 	if record.ID == "" || record.Name == "" || len(record.Data) == 0 {
 		w.err = errors.New("a record has no id, name or data, which is a fault in keeptil")
-	} else if w.line, w.err = appendLine(w.line[:0], record); w.err == nil {
-		_, w.err = w.lines.Write(w.line)
-		w.manifest.count(record)
+		return w.err
 	}
+	w.line, w.err = appendLine(w.line[:0], record)
+	if w.err != nil {
+		return w.err
+	}
+	_, w.err = w.lines.Write(w.line)
+	w.manifest.count(record)
 	return w.err
 }
 

@@ -78,7 +78,8 @@ func (l *Log) Append(ctx context.Context, tx state.Tx, record Record, items *ret
 	first := tlog.StoredHashCount(tree.N)
 	rows := make([][]byte, len(added))
 	for i, hash := range added {
-		rows[i], hashes.known[first+int64(i)] = hash[:], hash
+		rows[i] = hash[:]
+		hashes.known[first+int64(i)] = hash
 	}
 	tree.N++
 	tree.Hash, err = tlog.TreeHash(tree.N, hashes)
@@ -130,7 +131,8 @@ func (r hashReader) ReadHashes(positions []int64) ([]tlog.Hash, error) {
 			raw, err := r.read(position)
 			if errors.Is(err, sql.ErrNoRows) || err == nil && len(raw) != tlog.HashSize {
 				return nil, tampered("stored hash %d is missing", position)
-			} else if err != nil {
+			}
+			if err != nil {
 				return nil, err
 			}
 			r.known[position] = tlog.Hash(raw)

@@ -23,7 +23,7 @@ type Verified struct {
 	ItemLists int64 `json:"item_lists"`
 }
 
-// replay rebuilds the tree from the records alone, and holds it to signed checkpoints.
+// replay rebuilds the tree from the records alone, and compares it with signed checkpoints.
 type replay struct {
 	result Verified
 	// signed are the checkpoints to meet; the last is the log's own.
@@ -63,7 +63,8 @@ func (r *replay) add(body []byte) (Record, error) {
 	hash := tlog.RecordHash(body)
 	for n := seq; n%2 == 1; n /= 2 {
 		last := len(r.edge) - 1
-		hash, r.edge = tlog.NodeHash(r.edge[last], hash), r.edge[:last]
+		hash = tlog.NodeHash(r.edge[last], hash)
+		r.edge = r.edge[:last]
 	}
 	r.edge = append(r.edge, hash)
 	r.result.Records++

@@ -60,7 +60,7 @@ func (c *Cluster) connect(ctx context.Context) (client.Client, error) {
 	}
 	connected, err := client.DialContext(ctx, options)
 	if err != nil {
-		return nil, c.explain(err)
+		return nil, c.describe(err)
 	}
 	c.client = connected
 	return connected, nil
@@ -74,8 +74,8 @@ func tlsConfig(files *tlsfiles.Files) (*tls.Config, error) {
 	return config, files.Load(config)
 }
 
-// explain leaves out the layers of workflow and activity around a task's own error.
-func (c *Cluster) explain(err error) error {
+// describe leaves out the layers of workflow and activity around a task's own error.
+func (c *Cluster) describe(err error) error {
 	if own, ok := errors.AsType[*temporal.ApplicationError](err); ok {
 		return fmt.Errorf("a task failed %d times: %s", triesOfTask, own.Message())
 	}
@@ -98,7 +98,7 @@ func (c *Cluster) Run(ctx context.Context, job jobs.Job) error {
 	options := client.StartWorkflowOptions{ID: "keeptil " + job.Title + " " + job.ID, TaskQueue: c.Config.TaskQueue}
 	run, err := server.ExecuteWorkflow(ctx, options, workflowName, span{Job: job.ID, To: job.Tasks, Silence: c.Silence, PerHistory: c.TasksPerHistory})
 	if err != nil {
-		return c.explain(err)
+		return c.describe(err)
 	}
 	waiting, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
@@ -113,25 +113,27 @@ func (c *Cluster) Run(ctx context.Context, job jobs.Job) error {
 	if waiting.Err() != nil {
 		return context.Cause(waiting)
 	}
-	return c.explain(err)
+	return c.describe(err)
 }
 
-// watch gives up on a job that nobody is there to do.
+// watch ends the wait for a job once Temporal has known of no worker for all of Patience.
 func (c *Cluster) watch(ctx context.Context, server client.Client, giveUp context.CancelCauseFunc) {
 	const looks = 4
-	for missed := 0; ; {
+	missed := 0
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(c.Patience / looks):
 		}
 		queue, err := server.DescribeTaskQueue(ctx, c.Config.TaskQueue, enums.TASK_QUEUE_TYPE_WORKFLOW)
-		switch missed++; {
+		missed++
+		switch {
 		case len(queue.GetPollers()) > 0:
 			missed = 0
 		case missed < looks:
 		case err != nil:
-			giveUp(c.explain(err))
+			giveUp(c.describe(err))
 		default:
 			giveUp(fmt.Errorf("no worker has polled task queue %s for %s; start one with `keeptil worker`", c.Config.TaskQueue, c.Patience))
 		}

@@ -132,7 +132,8 @@ func TestThreeWorkersOfWhichOneIsKilledDoWhatOneProcessDoes(t *testing.T) {
 	spread.Hold("case", "run/"+personal+"1")
 
 	want, got := alone.MustApply(), spread.MustApply()
-	if diff := cmp.Diff(want.Rules, got.Rules); diff != "" {
+	diff := cmp.Diff(want.Rules, got.Rules)
+	if diff != "" {
 		t.Errorf("the reports differ (-one process +workers):\n%s", diff)
 	}
 	for name, site := range alone.sites {

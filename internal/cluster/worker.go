@@ -49,7 +49,7 @@ func (w Worker) Serve(ctx context.Context) error {
 	poller.RegisterWorkflowWithOptions(runSpan, workflow.RegisterOptions{Name: workflowName})
 	poller.RegisterActivityWithOptions(w.work, activity.RegisterOptions{Name: activityName})
 	if err := poller.Start(); err != nil {
-		return w.explain(err)
+		return w.describe(err)
 	}
 	defer poller.Stop()
 	w.OnReady()
@@ -57,7 +57,7 @@ func (w Worker) Serve(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	case err := <-fatal:
-		return w.explain(err)
+		return w.describe(err)
 	}
 }
 
@@ -67,7 +67,8 @@ func (w Worker) work(ctx context.Context, task jobs.Task) (next jobs.Next, err e
 	done := make(chan struct{})
 	defer close(done)
 	go func() {
-		for stopping := activity.GetWorkerStopChannel(ctx); ; {
+		stopping := activity.GetWorkerStopChannel(ctx)
+		for {
 			select {
 			case <-done:
 				return

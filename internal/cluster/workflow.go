@@ -10,7 +10,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 )
 
-// The names under which Temporal knows them. A change that old histories cannot replay needs a new one.
+// Temporal knows the workflow and the activity by these names. A change that cannot replay old histories needs a new name.
 const (
 	workflowName = "keeptil.job"
 	activityName = "keeptil.task"
@@ -47,7 +47,8 @@ func runSpan(ctx workflow.Context, s span) (stop bool, failure error) {
 	for end := min(s.To, s.From+s.PerHistory); s.From < end; s.From++ {
 		if err := workflow.Await(ctx, func() bool { return working < tasksAtOnce }); err != nil {
 			return true, err
-		} else if stop {
+		}
+		if stop {
 			break
 		}
 		task := jobs.Task{Job: s.Job, Path: append(slices.Clip(s.Parent), s.From)}
@@ -59,7 +60,8 @@ func runSpan(ctx workflow.Context, s span) (stop bool, failure error) {
 				children := span{Job: s.Job, Parent: task.Path, To: next.Tasks, Silence: s.Silence, PerHistory: s.PerHistory}
 				err = workflow.ExecuteChildWorkflow(ctx, workflowName, children).Get(ctx, &next.Stop)
 			}
-			stop, failure = stop || next.Stop || err != nil, cmp.Or(failure, err)
+			stop = stop || next.Stop || err != nil
+			failure = cmp.Or(failure, err)
 			working--
 		})
 	}

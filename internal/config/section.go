@@ -60,8 +60,8 @@ func (n *Node) ChildKey(i int) string {
 	return n.Children[i].Key
 }
 
-// Findings is all that reading a section has turned up.
-type Findings struct {
+// Results is all that reading a section has turned up.
+type Results struct {
 	Problems Problems
 	// Unset are problems only for a command that needs this section.
 	Unset Problems
@@ -86,7 +86,7 @@ type Source struct {
 // Section is a part of the policy that is being read.
 type Section struct {
 	Source
-	*Findings
+	*Results
 	node *Node
 	path string
 	// faulty holds the paths that already have a problem, so that one mistake is reported once.
@@ -97,13 +97,14 @@ type Section struct {
 
 // NewSection starts reading node, which stands at the given key path.
 func NewSection(source Source, path string, node *Node) *Section {
-	return &Section{Source: source, Findings: &Findings{Settings: map[string]string{}, Windows: map[string]bool{}}, node: node, path: path, faulty: map[string]bool{}}
+	return &Section{Source: source, Results: &Results{Settings: map[string]string{}, Windows: map[string]bool{}}, node: node, path: path, faulty: map[string]bool{}}
 }
 
-// Reading returns a section that reads another node at the same path, into the same Findings.
+// Reading returns a section that reads another node at the same path, into the same Results.
 func (s *Section) Reading(node *Node, shared []string) *Section {
 	next := *s
-	next.node, next.shared = node, shared
+	next.node = node
+	next.shared = shared
 	return &next
 }
 
@@ -164,7 +165,8 @@ var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]*$`)
 
 // CheckName says what is wrong with the name of a store, rule or obligation.
 func CheckName(name string) error {
-	if !namePattern.MatchString(name) || utf8.RuneCountInString(name) > 128 { // as {0,127}, it would take longer to compile than keeptil to start
+	// The length is not in the pattern, since {0,127} would take longer to compile than the rest of keeptil's start.
+	if !namePattern.MatchString(name) || utf8.RuneCountInString(name) > 128 {
 		return fmt.Errorf("name %q must be 1 to 128 letters, digits, _ . or -, and not start with . or -", name)
 	}
 	return nil

@@ -82,7 +82,8 @@ func splitURL(text string) urlParts {
 		end = len(text)
 	}
 	at := strings.LastIndex(text[:end], "@")
-	p.credentials, p.hasCredentials = text[:max(at, 0)], at >= 0
+	p.credentials = text[:max(at, 0)]
+	p.hasCredentials = at >= 0
 	p.hosts = text[at+1 : end]
 	path, query, _ := strings.Cut(text[end:], "?")
 	p.path = path

@@ -83,14 +83,18 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 	}
 	if a.Saved != nil {
 		err = a.admit(ctx, refused)
-	} else if a.plan, err = e.plan(ctx, a.planRequest(), refused); err == nil {
+	} else {
+		a.plan, err = e.plan(ctx, a.planRequest(), refused)
+		if err != nil {
+			return nil, err
+		}
 		defer a.plan.Close()
 		err = errors.Join(a.reviewChanges(ctx), a.plan.seal())
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := a.yield(ctx); err != nil {
+	if err := a.leaseEarly(ctx); err != nil {
 		return nil, err
 	}
 	lost, err := e.LostHolds(ctx, a.plan.identities(), a.AdHoc)
@@ -136,7 +140,8 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 			a.failStore(store.Report, err)
 		}
 	})
-	statuses, limited := map[string]string{}, false
+	statuses := map[string]string{}
+	limited := false
 	for _, store := range a.plan.Stores {
 		limited = limited || len(store.Report.OverLimit) > 0 && !a.OverLimit
 		store.Report.conclude()

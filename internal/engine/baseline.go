@@ -94,9 +94,12 @@ func (a *applying) advanceBaseline(ctx context.Context, s *StoreRun, plan *Store
 	if unchanged && (b.Applied == nil || !approves) {
 		return nil
 	}
-	b.Address, b.Identity, b.Applied = session.AddressOf(s.Config), s.Identity, new(a.policyNow(s.Config))
+	b.Address = session.AddressOf(s.Config)
+	b.Identity = s.Identity
+	b.Applied = new(a.policyNow(s.Config))
 	if approves {
-		b.Approved, b.Applied = *b.Applied, nil
+		b.Approved = *b.Applied
+		b.Applied = nil
 	}
 	text, err := json.Marshal(b)
 	if err != nil {
@@ -107,8 +110,8 @@ func (a *applying) advanceBaseline(ctx context.Context, s *StoreRun, plan *Store
 	return a.baselineMemos().Save(ctx, memos)
 }
 
-// AdoptPolicy takes the policy as approved for the stores that have no baseline, if it is no change from anything: no other
-// policy has been applied from this state, or the state is from before baselines and this policy was the last one applied.
+// AdoptPolicy takes the policy as approved for the stores that have no baseline, unless it may be a change. It is none
+// if no other policy has been applied from this state, or if the state has no baselines yet and this policy was applied last.
 func (e *Engine) AdoptPolicy(ctx context.Context) error {
 	known, err := e.baselineMemos().Load(ctx, "")
 	if err != nil {
@@ -118,7 +121,8 @@ func (e *Engine) AdoptPolicy(ctx context.Context) error {
 	if len(unknown) == 0 {
 		return nil
 	}
-	always, last := true, true
+	always := true
+	last := true
 	err = e.State.Read(ctx, func(tx state.Tx) error {
 		return audit.Each(ctx, tx, func(r audit.Record) error {
 			if r.Type == audit.Run && r.Facts["command"] == audit.ApplyCommand {

@@ -29,7 +29,8 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 		exported, err = r.applier.Export(ctx, batch.With(slices.Clone(batch.Items)), counted)
 		if err != nil {
 			return err
-		} else if !batch.Includes(exported) {
+		}
+		if !batch.Includes(exported) {
 			return session.ErrBeyondBatch
 		}
 		for _, item := range exported.Only(retention.Due).Items {

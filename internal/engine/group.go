@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -71,10 +72,9 @@ func (r *stageRun) endGroup(ctx context.Context, commit bool) error {
 			acted.Facts = map[string]string{}
 		}
 		maps.Copy(acted.Facts, facts)
-		if err := r.conclude(ctx, in, acted, commitErr); stopped == nil {
-			stopped = err
-		}
-		in.batch, in.kept = retention.Batch{}, retention.Batch{}
+		stopped = cmp.Or(stopped, r.conclude(ctx, in, acted, commitErr))
+		in.batch = retention.Batch{}
+		in.kept = retention.Batch{}
 	}
 	return stopped
 }

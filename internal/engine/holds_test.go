@@ -162,3 +162,15 @@ func TestReleaseLiftsNothingUnderAnotherStatesHold(t *testing.T) {
 	r.MustApply()
 	r.wantMarkers("a", 0)
 }
+
+func TestTheEngineKeepsHeldItemsThatAKindWouldDelete(t *testing.T) {
+	r := newRig(t).stores("subject a ignores_holds: true")
+	r.Hold("before the plan", "1")
+	plan := r.SavedPlan()
+	if plan.Report().Rules[0].Held.Items != 1 {
+		t.Errorf("the plan has %+v", plan.Report().Rules[0])
+	}
+	r.Hold("after the plan", "2")
+	r.Try(engine.ApplyRequest{Saved: plan})
+	r.wantFiles("a", "1 2 young")
+}

@@ -17,6 +17,7 @@ func (s *StoreRun) overLimit(plan *StorePlan) []string {
 	return overLimit(plan, s.Config.Limits, rules)
 }
 
+// HasLimits reports whether the store or any of its rules has a limit.
 func (s *StoreRun) HasLimits() bool {
 	none := retention.Limits{}
 	for _, stage := range s.Stages() {
@@ -29,7 +30,7 @@ func (s *StoreRun) HasLimits() bool {
 	return s.Config.Limits != none
 }
 
-// overLimit holds a plan to a store's limits, and to those of the rules, which are given by their names.
+// overLimit compares a plan with a store's limits, and with those of the rules, which are given by their names.
 //
 // A store's max_percent applies to each of its rules, since their items cannot be added up as shares.
 // Its max_items and max_bytes apply to their sum. A rule that removes no data is bound only by its own limits.
@@ -40,7 +41,8 @@ func overLimit(plan *StorePlan, store retention.Limits, rules map[string]retenti
 			broken = append(broken, name+": "+text)
 		}
 	}
-	each, sum := retention.Limits{MaxPercent: store.MaxPercent}, store
+	each := retention.Limits{MaxPercent: store.MaxPercent}
+	sum := store
 	sum.MaxPercent = nil
 	var total retention.Tally
 	for _, counts := range plan.Rules {

@@ -43,8 +43,8 @@ func TestMinimumKeepsASegmentPastItsKeep(t *testing.T) {
 
 	r.stopClock(newYear.AddDate(0, 11, 0))
 	r.wantBlocked(r.MustApply().Rules[1], 2, "obligation books")
-	if segments := len(r.Catalog()); segments != 2 {
-		t.Errorf("%d segments are left, not 2", segments)
+	if len(r.Catalog()) != 2 {
+		t.Errorf("%d segments are left, not 2", len(r.Catalog()))
 	}
 	r.stopClock(newYear.AddDate(1, 0, 1))
 	r.MustApply()

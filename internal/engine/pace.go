@@ -10,11 +10,11 @@ import (
 	"github.com/keeptil/keeptil/internal/session"
 )
 
-// pacer holds a session to its store's rate. It saves up no credit, so a pause is never followed by a burst.
+// pacer keeps a session to its store's rate. It saves up no credit, so a pause is never followed by a burst.
 type pacer struct {
 	rate policy.Rate
-	// paid fires when the work that was begun last has had its time.
-	paid <-chan time.Time
+	// ready fires when the rate allows the next piece of work.
+	ready <-chan time.Time
 }
 
 // begin waits until the work on a batch may start.
@@ -22,28 +22,30 @@ func (p *pacer) begin(ctx context.Context, batch retention.Batch) error {
 	if p.rate.IsZero() || len(batch.Items) == 0 {
 		return nil
 	}
-	if p.paid != nil {
+	if p.ready != nil {
 		select {
-		case <-p.paid:
+		case <-p.ready:
 		case <-ctx.Done():
 			return session.ErrInterrupted
 		}
 	}
 	// An item that stands for more is one request, such as a stream's new limit.
-	p.paid = time.After(p.rate.TimeFor(min(batch.Tally().Items, retention.MaxBatchItems)))
+	p.ready = time.After(p.rate.TimeFor(min(batch.Tally().Items, retention.MaxBatchItems)))
 	return nil
 }
 
 // seconds cuts a batch into pieces of a second's work each. An item is never cut.
 func (p *pacer) seconds(batch retention.Batch) iter.Seq[retention.Batch] {
 	return func(yield func(retention.Batch) bool) {
-		start, things := 0, int64(0)
+		start := 0
+		things := int64(0)
 		for i, item := range batch.Items {
 			if i > start && things+item.Things() > p.rate.InOneSecond() {
 				if !yield(batch.With(batch.Items[start:i:i])) {
 					return
 				}
-				start, things = i, 0
+				start = i
+				things = 0
 			}
 			things += item.Things()
 		}
@@ -55,12 +57,13 @@ func (p *pacer) seconds(batch retention.Batch) iter.Seq[retention.Batch] {
 func (r *stageRun) applyPaced(ctx context.Context, due retention.Batch, applied func(retention.Batch)) error {
 	pieces := r.pacer.seconds(due)
 	rule := r.Rule(due.Rule)
-	racing := rule.Saves() // the server's own expiry will not wait
-	if r.pacer.rate.IsZero() || racing || rule.Action == retention.Rewrite {
+	// Saving data is never slowed down, since the server's own expiry will not wait.
+	urgent := rule.Saves()
+	if r.pacer.rate.IsZero() || urgent || rule.Action == retention.Rewrite {
 		pieces = func(yield func(retention.Batch) bool) { yield(due) }
 	}
 	for piece := range pieces {
-		if !racing {
+		if !urgent {
 			if err := r.pacer.begin(ctx, piece); err != nil {
 				return err
 			}

@@ -61,7 +61,8 @@ func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[stri
 	}
 	plan := &Plan{spool: spool, request: request, planHeader: planHeader{Format: planFormat, ID: e.NewID(), Now: e.Clock().UTC()}}
 	if !request.AsOf.IsZero() {
-		plan.Now, plan.AsOf = request.AsOf, true
+		plan.Now = request.AsOf
+		plan.AsOf = true
 	}
 	if !request.dryAt.IsZero() {
 		plan.Now = request.dryAt
@@ -98,8 +99,10 @@ func (e *Engine) scanStores(ctx context.Context, plan *Plan, configs []policy.St
 		if err == nil {
 			err = e.WithStore(ctx, configs[i], session.ReadOnly, store.Report, func(s *StoreRun) error { return s.scan(ctx, plan, store, spools[i], e.Workers) })
 		}
-		if err != nil { // half a scan proves nothing
-			store.Rules, store.Stages, store.Report.OverLimit = nil, nil, nil
+		if err != nil { // what was scanned so far may rest on what was not
+			store.Rules = nil
+			store.Stages = nil
+			store.Report.OverLimit = nil
 			e.failStore(store.Report, err)
 		}
 	})

@@ -35,6 +35,7 @@ type planSeal struct {
 	SHA256 string `json:"sha256"`
 }
 
+// StorePlan is one store's part of a plan.
 type StorePlan struct {
 	Report   *StoreReport      `json:"report"`
 	Settings map[string]string `json:"settings"`
@@ -50,6 +51,7 @@ type StorePlan struct {
 	declared map[string]retention.Rule
 }
 
+// Extent is a range of bytes in a Spool.
 type Extent struct {
 	Start int64 `json:"start"`
 	End   int64 `json:"end"`
@@ -120,12 +122,14 @@ func (p *Plan) read() error {
 		line, err := lines.ReadBytes('\n')
 		if len(line) > 0 {
 			sum.Write(last)
-			summary, last = last, line
+			summary = last
+			last = line
 			p.spool.size += int64(len(line))
 		}
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -204,6 +208,7 @@ func (p *Plan) EachBatch(store *StorePlan, visit func(*RuleReport, retention.Bat
 	return nil
 }
 
+// AddRules gives each of a stage's rules its line in the report.
 func (s *StorePlan) AddRules(stage retention.StageInfo) {
 	if s.declared == nil {
 		s.declared = map[string]retention.Rule{}
@@ -223,4 +228,14 @@ func (s *StorePlan) rule(stage, name string) (*RuleReport, error) {
 		}
 	}
 	return nil, fmt.Errorf("a batch names the unknown rule %q", name)
+}
+
+// DueIn counts the items that are due in one stage.
+func (s *StorePlan) DueIn(stage string) (due int64) {
+	for _, rule := range s.Rules {
+		if rule.Stage == stage {
+			due += rule.Due.Items
+		}
+	}
+	return due
 }

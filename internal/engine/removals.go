@@ -24,7 +24,7 @@ type removals map[uint64]retention.Tally
 
 var removalSeed = maphash.MakeSeed()
 
-// asPlanned is what an entry does.
+// asPlanned gives the removal that an entry of today's plan makes.
 func asPlanned(e Entry, rule retention.Rule) []removal {
 	r := removal{action: rule.Action, scope: e.Scope, id: e.ID, unarchived: rule.Archive == ""}
 	if rule.Action == retention.Configure {
@@ -36,7 +36,8 @@ func asPlanned(e Entry, rule retention.Rule) []removal {
 	return []removal{r}
 }
 
-// asAllowed is all that goes no further than an entry: with or without its rule's name, and with an archive where it has none.
+// asAllowed gives the removals that an entry of an earlier policy's plan permits: its own,
+// with or without its rule's name, and also the same with an archive where it has none.
 func asAllowed(e Entry, rule retention.Rule) []removal {
 	r := asPlanned(e, rule)[0]
 	var allowed []removal

@@ -99,7 +99,8 @@ func (s *StoreReport) Fail(message string) {
 	if s.Error != "" {
 		message = s.Error + "; " + message
 	}
-	s.Status, s.Error = Failed, message
+	s.Status = Failed
+	s.Error = message
 }
 
 // conclude turns the notes of failures into the store's error, once nothing more depends on its status.

@@ -14,7 +14,7 @@ import (
 	"github.com/keeptil/keeptil/internal/session"
 )
 
-// reviews reports whether the run must hold its policy against the one before, since nobody has seen its plan.
+// reviews reports whether the run must compare its policy with the one before, since nobody has seen its plan.
 func (a *applying) reviews() bool {
 	return a.Unattended && a.Saved == nil && a.Policy.Serve.ApproveChanges
 }

@@ -42,7 +42,7 @@ func (a *applying) admit(ctx context.Context, refused map[string]error) error {
 		if _, stale := errors.AsType[retention.UsageError](err); stale {
 			return err
 		} else if err != nil {
-			store.Report.Identity = "" // not seen now, so it vouches for no hold
+			store.Report.Identity = "" // it has not answered now, so a hold with this identity may be lost
 			a.failStore(store.Report, err)
 		}
 	}

@@ -13,13 +13,16 @@ import (
 
 // scan makes one store's part of a plan.
 func (s *StoreRun) scan(ctx context.Context, plan *Plan, store *StorePlan, to *Spool, workers Workers) error {
-	store.Report.Identity, store.Settings, store.Stages = s.Identity, s.Settings, map[string]Extent{}
+	store.Report.Identity = s.Identity
+	store.Settings = s.Settings
+	store.Stages = map[string]Extent{}
 	if err := s.CheckSkew(); err != nil {
 		return err
 	}
 	s.Run.ID = plan.ID
 	if plan.AsOf {
-		s.Run.Now, s.Run.AsOf = plan.Now, true
+		s.Run.Now = plan.Now
+		s.Run.AsOf = true
 		s.DropMemoWrites()
 	} else if plan.Now.Before(s.Run.Now) {
 		s.Run.Now = plan.Now

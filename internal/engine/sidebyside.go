@@ -14,7 +14,8 @@ func (e *Engine) sideBySide(stores []*StorePlan, work func(i int)) {
 	var reports []StoreReport
 	var done []chan struct{}
 	for _, store := range stores {
-		reports, done = append(reports, *store.Report), append(done, make(chan struct{}))
+		reports = append(reports, *store.Report)
+		done = append(done, make(chan struct{}))
 	}
 	for i, own := range reports {
 		group.Go(func() error {

@@ -22,6 +22,7 @@ type Spool struct {
 	size int64
 }
 
+// NewSpool starts an empty one on the disk that has dir.
 func NewSpool(dir string) (*Spool, error) {
 	file, err := os.CreateTemp(dir, "spool-*")
 	if err != nil {
@@ -37,8 +38,10 @@ func (s *Spool) Write(p []byte) (int, error) {
 	return n, err
 }
 
+// Content reads all that has been written.
 func (s *Spool) Content() io.Reader { return io.NewSectionReader(s.file, 0, s.size) }
 
+// Add writes a batch as one line.
 func (s *Spool) Add(batch retention.Batch) error {
 	text, err := batch.Encode()
 	if err == nil {
@@ -51,7 +54,8 @@ func (s *Spool) Add(batch retention.Batch) error {
 func (s *Spool) Batches(at Extent) iter.Seq2[retention.Batch, error] {
 	return overlap.Ahead(retention.Walking(func(emit retention.Emit) error {
 		lines := bufio.NewScanner(io.NewSectionReader(s.file, at.Start, at.End-at.Start))
-		for lines.Buffer(nil, math.MaxInt); lines.Scan(); {
+		lines.Buffer(nil, math.MaxInt)
+		for lines.Scan() {
 			batch, err := retention.DecodeBatch(lines.Bytes())
 			if err == nil {
 				err = emit(batch)

@@ -26,18 +26,13 @@ type stageRun struct {
 	// failure is the first batch's error that did not stop the stage.
 	failure       error
 	failuresInRow int
-	// behind is set once something due was left undone, which no later watermark may pass.
+	// behind is set once something due was left undone. No watermark is saved after that, or the next scan would skip it.
 	behind bool
 }
 
 // apply returns an error when the stage stopped early, which also stops the stages after it.
 func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch, error]) (err error) {
-	progress := session.Progress{Store: r.Config.Name, Stage: r.info.Name}
-	for _, rule := range r.plan.Rules {
-		if rule.Stage == r.info.Name {
-			progress.Total += rule.Due.Items
-		}
-	}
+	progress := session.Progress{Store: r.Config.Name, Stage: r.info.Name, Total: r.plan.DueIn(r.info.Name)}
 	r.ShowProgress(progress)
 	if err := r.CheckLease(ctx); err != nil {
 		return errors.Join(session.Interrupted(ctx), err)
@@ -251,7 +246,8 @@ func (r *stageRun) conclude(ctx context.Context, in *intent, acted retention.Bat
 		return actErr
 	}
 	if actErr != nil && r.failure == nil {
-		r.failure, r.behind = actErr, true
+		r.failure = actErr
+		r.behind = true
 	}
 	return nil
 }

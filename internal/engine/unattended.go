@@ -11,8 +11,9 @@ import (
 // CopyCommand is the "command" fact of a run that only archives.
 const CopyCommand = "copy"
 
-// yield takes the leases on the planned stores' identities early, while the run has left no record.
-func (a *applying) yield(ctx context.Context) error {
+// leaseEarly is for a run that must yield to another. It takes the leases on the planned stores' identities
+// before the run's first record, so that giving way leaves nothing in the audit log.
+func (a *applying) leaseEarly(ctx context.Context) error {
 	for _, store := range a.plan.Stores {
 		if a.Yield && store.Report.Status == OK {
 			if err := a.leases.Acquire(ctx, store.Report.Identity); err != nil {

@@ -45,7 +45,8 @@ func (in inspection) damageAmong(wanted func(archivedBy string) bool) ([]obligat
 			found = append(found, obligation.Damage{Archive: segment.Archive.Name, CopiedAhead: true})
 		}
 		damage := &found[i]
-		damage.Segment, damage.ArchivedAt = segment.Segment, segment.ArchivedAt
+		damage.Segment = segment.Segment
+		damage.ArchivedAt = segment.ArchivedAt
 		damage.CopiedAhead = damage.CopiedAhead && in.Rule(archivedBy).Action == retention.Archive
 		damage.Count++
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/archive"
@@ -23,6 +22,7 @@ type Copy struct {
 // maxTraced bounds the records of one item that are kept for Features.Trace.
 const maxTraced = 10_000
 
+// traceCopies adds the segments that have the item to its story, and returns its records in them.
 func (in inspection) traceCopies(ctx context.Context, story *Story) (records []retention.Record, err error) {
 	segments, err := in.segments()
 	if err != nil {
@@ -33,29 +33,39 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 		return nil, retention.UsageError{Err: err}
 	}
 	unread := 0
-	for _, segment := range slices.DeleteFunc(slices.Clone(segments), func(l archive.Listed) bool { return l.Manifest == nil && l.Damage == nil }) {
+	for _, segment := range segments {
+		isUnfinished := segment.Manifest == nil && segment.Damage == nil
+		if isUnfinished {
+			continue
+		}
 		var found int64
 		err := segment.Each(ctx, name, func(record retention.Record) {
-			found, record.Data = found+1, nil
+			found++
+			record.Data = nil
 			if len(records) < maxTraced {
 				records = append(records, record)
 			}
 		})
-		if _, damaged := errors.AsType[archive.DamageError](err); damaged || errors.Is(err, archive.ErrNoKey) {
+		_, damaged := errors.AsType[archive.DamageError](err)
+		switch {
+		case damaged || errors.Is(err, archive.ErrNoKey):
 			unread++
-		} else if err != nil {
+		case err != nil:
 			return nil, err
-		} else if found > 0 {
-			held := Copy{Archive: segment.Archive.Name, Segment: segment.Manifest.File(), Records: found}
-			keep := segment.Archive.Keep
-			if keep != nil {
-				held.Until = keep.After(segment.ArchivedAt)
-			}
-			story.Archived = append(story.Archived, held)
+		case found > 0:
+			story.Archived = append(story.Archived, copyIn(segment, found))
 		}
 	}
 	if unread > 0 {
 		story.Details = append(story.Details, fmt.Sprintf("%d archive segments are damaged, or encrypted to a key that is not here, and may have it", unread))
 	}
 	return records, nil
+}
+
+func copyIn(segment archive.Listed, records int64) Copy {
+	c := Copy{Archive: segment.Archive.Name, Segment: segment.Manifest.File(), Records: records}
+	if segment.Archive.Keep != nil {
+		c.Until = segment.Archive.Keep.After(segment.ArchivedAt)
+	}
+	return c
 }

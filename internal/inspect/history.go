@@ -27,38 +27,53 @@ type Event struct {
 // traceHistory finds the item in the lists of the batches that were seen to be done.
 func (in inspection) traceHistory(ctx context.Context, story *Story, selects retention.Selector) error {
 	return in.State.Read(ctx, func(tx state.Tx) error {
-		// The lists are read afterwards, since not every database can be asked in the middle of an answer.
-		var listed, outcomes []audit.Record
-		intents := map[int64]audit.Record{}
-		err := audit.Each(ctx, tx, func(r audit.Record) error {
-			switch {
-			case r.Identity != in.Identity || r.Stage == session.ExpiryStage:
-			case r.Type == audit.Intent:
-				intents[r.Seq] = r
-			case r.Type == audit.Outcome && r.Intent != nil:
-				list := intents[*r.Intent]
-				delete(intents, *r.Intent)
-				if r.Digest != "" { // only some were done
-					list = r
-				}
-				if r.Done.Items > 0 {
-					listed, outcomes = append(listed, list), append(outcomes, r)
-				}
-			}
-			return nil
-		})
-		for i := 0; err == nil && i < len(outcomes); i++ {
-			var batch retention.Batch
-			r := outcomes[i]
-			batch, err = audit.Items(ctx, tx, listed[i])
+		batches, err := in.doneBatches(ctx, tx)
+		if err != nil {
+			return err
+		}
+		for _, done := range batches {
+			r := done.outcome
+			batch, err := audit.Items(ctx, tx, done.listed)
 			if errors.Is(err, audit.ErrItemsExpired) {
-				story.ListsSince, err = r.Time, nil
-			} else if found := selects(r.Stage, batch).Tally().Items; found > 0 {
+				story.ListsSince = r.Time
+				continue
+			}
+			if err != nil {
+				return err
+			}
+			found := selects(r.Stage, batch).Tally().Items
+			if found > 0 {
 				story.History = append(story.History, Event{r.Time, r.Run, r.Actor, r.Rule, r.Action, found, r.Seq, r.Facts})
 			}
 		}
-		return err
+		return nil
 	})
+}
+
+// doneBatch is an outcome, with the record whose list has the items that were done.
+// That is the intent if all of them were, and else the outcome itself.
+type doneBatch struct{ outcome, listed audit.Record }
+
+func (in inspection) doneBatches(ctx context.Context, tx state.Tx) (batches []doneBatch, err error) {
+	intents := map[int64]audit.Record{}
+	err = audit.Each(ctx, tx, func(r audit.Record) error {
+		switch {
+		case r.Identity != in.Identity || r.Stage == session.ExpiryStage:
+		case r.Type == audit.Intent:
+			intents[r.Seq] = r
+		case r.Type == audit.Outcome && r.Intent != nil:
+			done := doneBatch{outcome: r, listed: intents[*r.Intent]}
+			delete(intents, *r.Intent)
+			if r.Digest != "" {
+				done.listed = r
+			}
+			if r.Done.Items > 0 {
+				batches = append(batches, done)
+			}
+		}
+		return nil
+	})
+	return batches, err
 }
 
 // Selector finds an item in the batches of a plan or of the audit log. archived are its records in the archives.

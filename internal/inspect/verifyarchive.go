@@ -46,7 +46,9 @@ func VerifyArchive(ctx context.Context, e *session.Env, catalog archive.Catalog)
 		} else if err = errors.Join(err, session.Interrupted(ctx)); err != nil {
 			return nil, err
 		}
-		check.Segments, check.Records, check.Bytes = check.Segments+1, check.Records+m.Records, check.Bytes+m.Bytes
+		check.Segments = check.Segments + 1
+		check.Records = check.Records + m.Records
+		check.Bytes = check.Bytes + m.Bytes
 	}
 	return check, nil
 }

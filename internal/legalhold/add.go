@@ -1,4 +1,4 @@
-// Package legalhold places and releases legal holds. Package session keeps to them.
+// Package legalhold places and releases legal holds. Package session enforces them.
 package legalhold
 
 import (
@@ -84,13 +84,14 @@ func Add(ctx context.Context, e *session.Env, config policy.Store, hold retentio
 	return report, nil
 }
 
-// recordHold stores the hold, unless its very twin is in force already.
+// recordHold stores the hold, unless one with all the same fields is in force already.
 func (p *placing) recordHold(ctx context.Context, hold retention.Hold) error {
 	last, err := p.LastIdentity(ctx, p.config)
 	if err != nil {
 		return err
 	}
-	hold.ID, hold.Pins = p.NewID(), nil
+	hold.ID = p.NewID()
+	hold.Pins = nil
 	target := &state.Target{Address: session.AddressOf(p.config), LastIdentity: last}
 	p.hold = state.Hold{Hold: hold, Store: p.config.Name, Kind: p.config.Kind, Unresolved: target, PlacedAt: p.Clock().UTC()}
 	return p.State.Write(ctx, func(tx state.Tx) error {
@@ -98,9 +99,9 @@ func (p *placing) recordHold(ctx context.Context, hold retention.Hold) error {
 		if err != nil {
 			return err
 		}
-		twin := slices.IndexFunc(holds, p.isTwin)
-		if twin >= 0 {
-			p.hold = holds[twin]
+		duplicate := slices.IndexFunc(holds, p.isDuplicate)
+		if duplicate >= 0 {
+			p.hold = holds[duplicate]
 			return p.noteInFlight(ctx, tx)
 		}
 		record := audit.Record{Type: audit.Hold, Store: p.config.Name, Identity: last, Hold: new(hold), Reason: hold.Reason}
@@ -111,7 +112,7 @@ func (p *placing) recordHold(ctx context.Context, hold retention.Hold) error {
 	})
 }
 
-func (p *placing) isTwin(h state.Hold) bool {
+func (p *placing) isDuplicate(h state.Hold) bool {
 	mine := p.hold
 	sameStore := h.Unresolved == nil && h.Identity == mine.Unresolved.LastIdentity ||
 		h.Unresolved != nil && h.Unresolved.Address == mine.Unresolved.Address
@@ -123,7 +124,7 @@ func (p *placing) isTwin(h state.Hold) bool {
 func (p *placing) tellStore(ctx context.Context) error {
 	return p.WithSession(ctx, p.config, session.ReadWrite, &p.notes, func(s *session.Session) error {
 		p.contacted = true
-		// The twin is on the store that was at this address before, so this one needs a hold of its own.
+		// The duplicate is on the store that was at this address before, so this one needs a hold of its own.
 		if p.hold.Unresolved == nil && p.hold.Identity != s.Identity {
 			if err := p.recordHold(ctx, p.hold.Hold); err != nil {
 				return err
@@ -189,19 +190,19 @@ func (p *placing) awaitRun(ctx context.Context, unopened error) (err error) {
 			return p.tellStore(ctx)
 		}
 		if _, running := errors.AsType[state.LeaseError](err); !running {
-			return errors.Join(untold(unopened), err)
+			return errors.Join(notToldError(unopened), err)
 		}
 		resolved, err := p.findResolution(ctx)
 		if resolved || err != nil {
 			return err
 		}
 		if !pauseUntil(ctx, p.Env, deadline) {
-			return untold(unopened)
+			return notToldError(unopened)
 		}
 	}
 }
 
-func untold(cause error) error {
+func notToldError(cause error) error {
 	return fmt.Errorf("the store could not be told, so its own expiry goes on until a run reaches it: %w", cause)
 }
 
@@ -216,7 +217,8 @@ func (p *placing) findResolution(ctx context.Context) (found bool, err error) {
 		if i < 0 {
 			return nil
 		}
-		found, p.matched = true, records[i].Items
+		found = true
+		p.matched = records[i].Items
 		p.hold, err = tx.Hold(ctx, p.hold.ID)
 		return err
 	})

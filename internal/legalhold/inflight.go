@@ -59,7 +59,7 @@ func (p *placing) noteInFlight(ctx context.Context, tx state.Tx) (err error) {
 		if err != nil {
 			return err
 		}
-		// A twin that was placed earlier has bound the batches since then.
+		// A duplicate that was placed earlier has bound the batches since then.
 		if p.hold.Unresolved != nil || !intent.Time.After(p.hold.PlacedAt) {
 			p.inFlight = append(p.inFlight, intent)
 		}
@@ -95,7 +95,7 @@ func (p *placing) reportInFlight(ctx context.Context, report *Report) error {
 			if i < 0 {
 				open = append(open, fmt.Sprintf("intent %d of run %s (%s, %d items)", intent.Seq, intent.Run, intent.Rule, intent.Items.Items))
 			} else if records[i].Done.Items > 0 {
-				took, err := tookOf(ctx, tx, intent, records[i])
+				took, err := itemsTaken(ctx, tx, intent, records[i])
 				if err != nil {
 					return err
 				}
@@ -111,7 +111,7 @@ func (p *placing) reportInFlight(ctx context.Context, report *Report) error {
 	return err
 }
 
-func tookOf(ctx context.Context, tx state.Tx, intent, outcome audit.Record) (InFlight, error) {
+func itemsTaken(ctx context.Context, tx state.Tx, intent, outcome audit.Record) (InFlight, error) {
 	listed := intent
 	if outcome.Digest != "" { // only some were done
 		listed = outcome

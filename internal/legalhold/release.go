@@ -26,7 +26,8 @@ func Release(ctx context.Context, e *session.Env, name, reason string) (*Report,
 		for _, h := range holds {
 			if !h.Active() {
 				continue
-			} else if h.Name != name {
+			}
+			if h.Name != name {
 				others = append(others, h.Name)
 				continue
 			}
@@ -71,7 +72,9 @@ func Release(ctx context.Context, e *session.Env, name, reason string) (*Report,
 
 // release ends one hold, with its record.
 func release(ctx context.Context, e *session.Env, tx state.Tx, h state.Hold, reason string) (state.Hold, error) {
-	h.ReleasedAt, h.ReleasedBy, h.ReleaseReason = e.Clock().UTC(), e.Actor, reason
+	h.ReleasedAt = e.Clock().UTC()
+	h.ReleasedBy = e.Actor
+	h.ReleaseReason = reason
 	logged := h.Hold
 	logged.Pins = nil // they name items, which the log must not
 	if _, err := e.Append(ctx, tx, audit.Record{Type: audit.Release, Store: h.Store, Identity: h.Identity, Hold: &logged, Reason: reason}, nil); err != nil {

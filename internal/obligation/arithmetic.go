@@ -40,11 +40,12 @@ func longestFirst(terms []retention.Term) []retention.Term {
 	return terms
 }
 
-// judge holds one chain to the promise. An open term counts as no time, so what is known can be enough for a verdict.
+// judge compares one chain with the promise. An open term counts as no time, so what is known can be enough for a verdict.
 func (p promise) judge(chain retention.Chain) Judgement {
 	endless, hasEndless := openTerm(chain.Terms, retention.Endless)
 	unknown, hasUnknown := openTerm(chain.Terms, retention.Unknown)
-	total, misses := sum(chain.Terms), p.excess(chain.Terms) > 0
+	total := sum(chain.Terms)
+	misses := p.excess(chain.Terms) > 0
 	switch {
 	case hasEndless && p.keep:
 		return Judgement{Verdict: Met, Reason: "nothing takes the data away"}
@@ -70,17 +71,19 @@ func (p promise) judge(chain retention.Chain) Judgement {
 		}
 	}
 	if chain.NotYet {
-		j.Verdict, j.Date = AtRisk, chain.Begins
+		j.Verdict = AtRisk
+		j.Date = chain.Begins
 	}
 	return j
 }
 
-// reckon holds a rule's lifetime to the promise. Its fixes keep to the constraints.
-func (p promise) reckon(life retention.Lifetime, basis Basis, constraints []constraint) Finding {
+// calculate compares a rule's lifetime with the promise, by arithmetic alone. Its fixes keep to the constraints.
+func (p promise) calculate(life retention.Lifetime, basis Basis, constraints []constraint) Finding {
 	f := Finding{Promise: GoneWithin, Window: p.window, Assumptions: life.Assumptions}
 	chains := slices.Clone(life.Longest)
 	if p.keep {
-		f.Promise, chains = KeepAtLeast, slices.Clone(life.Shortest)
+		f.Promise = KeepAtLeast
+		chains = slices.Clone(life.Shortest)
 	}
 	if len(chains) == 0 {
 		chains = []retention.Chain{retention.ChainOf(retention.Term{What: "nothing removes the data", Open: retention.Endless})}
@@ -104,7 +107,8 @@ func (p promise) reckon(life retention.Lifetime, basis Basis, constraints []cons
 		f.Total = new(sum(f.Terms))
 	}
 	fixes, wouldBreak := p.fixes(chains, constraints)
-	f.Basis, f.Fixes = basis, fixes
+	f.Basis = basis
+	f.Fixes = fixes
 	switch {
 	case f.Verdict != Breached || f.Total == nil:
 	case len(fixes) > 0:

@@ -59,7 +59,7 @@ func TestVerdictsCulpritsAndFixes(t *testing.T) {
 	} {
 		sort, window, _ := strings.Cut(c.promise, " ")
 		all := chains(t, c.chains)
-		f := promise{duration(t, window), sort == "keep"}.reckon(retention.Lifetime{Longest: all, Shortest: all}, ByPolicy, nil)
+		f := promise{duration(t, window), sort == "keep"}.calculate(retention.Lifetime{Longest: all, Shortest: all}, ByPolicy, nil)
 		got := fmt.Sprint(f.Verdict, " ", f.Culprit, " ", f.Fixes)
 		if got != c.want {
 			t.Errorf("%s against %s: %s, not %s", c.chains, c.promise, got, c.want)
@@ -70,7 +70,7 @@ func TestVerdictsCulpritsAndFixes(t *testing.T) {
 func TestAWayNotYetTakenIsARiskWithItsDate(t *testing.T) {
 	all := chains(t, "max_age=30d | max_messages=27h")
 	all[1].NotYet, all[1].Begins = true, starts[9]
-	f := promise{duration(t, "30d"), true}.reckon(retention.Lifetime{Shortest: all}, Observed, nil)
+	f := promise{duration(t, "30d"), true}.calculate(retention.Lifetime{Shortest: all}, Observed, nil)
 	if f.Verdict != AtRisk || !f.Date.Equal(starts[9]) || f.Culprit != "max_messages" {
 		t.Errorf("%+v", f.Judgement)
 	}

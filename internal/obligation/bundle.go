@@ -112,7 +112,8 @@ func Verify(file []byte, publicKey string) (e Evidence, err error) {
 	var compact bytes.Buffer
 	if json.Compact(&compact, file) != nil || json.Unmarshal(compact.Bytes(), &b) != nil || b.Format < 1 {
 		return e, damaged("the file is not a bundle, or is damaged")
-	} else if b.Format > bundleFormat {
+	}
+	if b.Format > bundleFormat {
 		return e, damaged("it is of a newer format than this keeptil knows")
 	}
 	// Decoding forgives some changes, such as a key's letter case.

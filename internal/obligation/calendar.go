@@ -8,7 +8,8 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// starts are the first and last instants of each day of a leap cycle, so that a sum is tried against every length of month.
+// Months differ in length, so whether "1mo, then 10d" fits in 40d depends on the day on which it starts.
+// starts are the first and last minutes of each day in four years, and a sum is tried from all of them.
 var starts = func() (days []time.Time) {
 	for day := time.Date(2024, 1, 1, 0, 0, 0, 0, time.UTC); day.Year() < 2028; day = day.Add(retention.Day) {
 		days = append(days, day, day.Add(retention.Day-time.Minute))
@@ -44,7 +45,8 @@ func surelyPast(d retention.Duration, t time.Time) time.Time {
 
 func sum(terms []retention.Term) (total retention.Duration) {
 	for _, term := range terms {
-		total.Months, total.Fixed = total.Months+term.Length.Months, total.Fixed+term.Length.Fixed
+		total.Months = total.Months + term.Length.Months
+		total.Fixed = total.Fixed + term.Length.Fixed
 	}
 	return total
 }
@@ -85,7 +87,8 @@ func with(terms []retention.Term, setting string, value retention.Duration) []re
 	terms = slices.Clone(terms)
 	for i := range terms {
 		if terms[i].Setting == setting {
-			terms[i].Length, terms[i].Open = value, ""
+			terms[i].Length = value
+			terms[i].Open = ""
 		}
 	}
 	return terms
@@ -110,7 +113,7 @@ func (p promise) limit(terms []retention.Term, setting string, inMonths bool) (v
 		return value, true
 	}
 	value.Fixed += time.Minute
-	whole := (retention.Duration{Months: value.Months + 1})
+	whole := retention.Duration{Months: value.Months + 1}
 	if inMonths && value.Fixed >= 28*retention.Day {
 		value = whole
 	}

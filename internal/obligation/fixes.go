@@ -64,7 +64,7 @@ func (p promise) misses(chain retention.Chain) bool { return p.judge(chain).Verd
 // mends lists the changes that would each mend a chain, starting with its longest term.
 func (p promise) mends(chain retention.Chain) (fixes []Fix) {
 	_, endless := openTerm(chain.Terms, retention.Endless)
-	// A way with a beginning is a capacity, whose setting is no length of time.
+	// A chain that has a Begins comes from a size limit, and no change to a length of time mends that.
 	if endless || !chain.Begins.IsZero() {
 		return nil
 	}

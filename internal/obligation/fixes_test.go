@@ -15,8 +15,9 @@ func TestNoFixBreaksAnotherObligation(t *testing.T) {
 			"  - {name: erasure, covers: subject, gone_within: 30d}\n  - {name: history, covers: subject, keep_at_least: " + minimum + "}\n")
 		return obligation.Offline(s.Policy, day0).Obligations[0]
 	}
-	if got := offline("20d"); !strings.Contains(got.Reason, "set stores.subject.older_than to at most 29d") {
-		t.Errorf("beside a short minimum the reason is %q", got.Reason)
+	unrelated := offline("20d")
+	if !strings.Contains(unrelated.Reason, "set stores.subject.older_than to at most 29d") {
+		t.Errorf("beside a short minimum the reason is %q", unrelated.Reason)
 	}
 	got := offline("60d")
 	if len(got.Findings[0].Fixes) > 0 || !strings.Contains(got.Reason, "would break obligation history") {

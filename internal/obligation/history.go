@@ -133,7 +133,8 @@ func (r *Runs) add(result audit.Record, succeeded, inPeriod bool) {
 			r.Gaps++
 		}
 	}
-	r.Last, r.Record = result.Time, &result.Seq
+	r.Last = result.Time
+	r.Record = &result.Seq
 }
 
 // breachIn says what a record shows to have gone wrong, by the obligation as it now stands.

@@ -175,7 +175,8 @@ func (o *Observation) judge(window retention.Duration, runs *Runs) Judgement {
 		if first.Pin != "" {
 			j.Reason += ", kept by " + first.Pin
 		} else if runs.Late {
-			j.Culprit, j.Reason = runs.Setting, j.Reason+"; "+runs.String()
+			j.Culprit = runs.Setting
+			j.Reason = j.Reason + "; " + runs.String()
 		}
 	}
 	if o.Error != "" {

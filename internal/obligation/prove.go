@@ -67,7 +67,8 @@ func (s *Subject) Covered(all []retention.Lifetime) (covered []retention.Lifetim
 	for _, name := range s.Obligation.Covers {
 		rule, ours := strings.CutPrefix(name, s.Store.Name+"/")
 		if name == s.Store.Name && len(all) == 0 {
-			rule, ours = "", true
+			rule = ""
+			ours = true
 		}
 		if ours && !slices.ContainsFunc(covered, func(l retention.Lifetime) bool { return l.Rule == rule }) {
 			open := []retention.Chain{retention.ChainOf(s.Question.Unknown("nothing is known of how long its data lives", ""))}
@@ -78,12 +79,11 @@ func (s *Subject) Covered(all []retention.Lifetime) (covered []retention.Lifetim
 }
 
 func (s *Subject) promises() (promises []promise) {
-	if window := s.Obligation.GoneWithin; window != nil {
-		promises = append(promises, promise{window: *window})
+	if s.Obligation.GoneWithin != nil {
+		promises = append(promises, promise{window: *s.Obligation.GoneWithin})
 	}
-	window := s.Obligation.KeepAtLeast
-	if window != nil {
-		promises = append(promises, promise{window: *window, keep: true})
+	if s.Obligation.KeepAtLeast != nil {
+		promises = append(promises, promise{window: *s.Obligation.KeepAtLeast, keep: true})
 	}
 	return promises
 }
@@ -122,23 +122,25 @@ func (s *Subject) constraints() (all []constraint) {
 // findings are from the policy alone where history is nil.
 func (s *Subject) findings(history *History, constraints []constraint, now time.Time) (findings []Finding) {
 	forecast := s.forecast()
-	lifetimes, basis := forecast, ByPolicy
+	lifetimes := forecast
+	basis := ByPolicy
 	if s.Lifetimes != nil {
-		lifetimes, basis = s.Lifetimes, Observed
+		lifetimes = s.Lifetimes
+		basis = Observed
 	}
 	for _, life := range s.Covered(lifetimes) {
 		for _, p := range s.promises() {
-			f := p.reckon(life, basis, constraints)
+			f := p.calculate(life, basis, constraints)
 			f.Rule = s.name(life.Rule)
 			// What fails by the policy alone is a fault of the policy, whatever else was seen.
 			if basis == Observed && f.Verdict == Breached && slices.ContainsFunc(forecast, func(l retention.Lifetime) bool {
-				return l.Rule == life.Rule && p.reckon(l, ByPolicy, nil).Verdict == Breached
+				return l.Rule == life.Rule && p.calculate(l, ByPolicy, nil).Verdict == Breached
 			}) {
 				f.Basis = ByPolicy
 			}
 			if history != nil {
 				f.Runs = history.runsOf(s.Store.Name, now)
-				s.weigh(&f, p, life, now)
+				s.addObservation(&f, p, life, now)
 			}
 			if history != nil && p.keep {
 				f.worsen(s.judgeLosses(p, life, history, now))
@@ -149,7 +151,7 @@ func (s *Subject) findings(history *History, constraints []constraint, now time.
 	return findings
 }
 
-// doubtUnset keeps a variable that is not set from passing for a key that was left out.
+// doubtUnset makes a term unknown if its setting comes from a variable that is not set. The key's default would be a guess.
 func (s *Subject) doubtUnset(lifetimes []retention.Lifetime) {
 	for _, life := range lifetimes {
 		for _, chain := range slices.Concat(life.Longest, life.Shortest) {
@@ -163,8 +165,8 @@ func (s *Subject) doubtUnset(lifetimes []retention.Lifetime) {
 	}
 }
 
-// weigh adds what was seen to the arithmetic.
-func (s *Subject) weigh(f *Finding, p promise, life retention.Lifetime, now time.Time) {
+// addObservation worsens the verdict of the arithmetic by what was seen in the store.
+func (s *Subject) addObservation(f *Finding, p promise, life retention.Lifetime, now time.Time) {
 	if s.Error != "" {
 		unread := Judgement{Verdict: Unknown, Basis: Observed, Reason: "the store could not be read: " + s.Error}
 		f.worsen(unread)
@@ -214,7 +216,8 @@ func Judge(p *policy.Policy, subjects []*Subject, history *History, now time.Tim
 			result.worsen(f.Judgement)
 		}
 		if history != nil {
-			result.Previous, report.Period = Verdict(history.verdicts[o.Name]), &history.Period
+			result.Previous = Verdict(history.verdicts[o.Name])
+			report.Period = &history.Period
 		}
 		report.Obligations = append(report.Obligations, result)
 	}

@@ -48,7 +48,8 @@ type Judgement struct {
 
 // worsen takes the other judgement if it is worse, or fails sooner.
 func (j *Judgement) worsen(other Judgement) {
-	ours, theirs := slices.Index(Verdicts, j.Verdict), slices.Index(Verdicts, other.Verdict)
+	ours := slices.Index(Verdicts, j.Verdict)
+	theirs := slices.Index(Verdicts, other.Verdict)
 	if theirs > ours || theirs == ours && !other.Date.IsZero() && (j.Date.IsZero() || other.Date.Before(j.Date)) {
 		*j = other
 	}
@@ -98,7 +99,7 @@ const (
 	KeepAtLeast = "keep_at_least"
 )
 
-// Finding holds one rule to one promise.
+// Finding is the verdict on one rule under one promise.
 type Finding struct {
 	// Rule is STORE/RULE, or the store alone for its data that no rule covers.
 	Rule    string             `json:"rule"`

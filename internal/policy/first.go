@@ -36,7 +36,8 @@ func (f *First) Add(kind string, draft config.Draft) {
 	f.Stores = append(f.Stores, name)
 	for _, variable := range draft.Variables {
 		own := unused(variable, f.Variables)
-		f.Variables, draft.Text = append(f.Variables, own), strings.ReplaceAll(draft.Text, "${"+variable+"}", "${"+own+"}")
+		f.Variables = append(f.Variables, own)
+		draft.Text = strings.ReplaceAll(draft.Text, "${"+variable+"}", "${"+own+"}")
 	}
 	fmt.Fprintf(&f.body, "  %s:\n    kind: %s\n", name, kind)
 	for line := range strings.SplitSeq(strings.TrimSpace(draft.Text), "\n") {

@@ -109,7 +109,9 @@ func Parse(source config.Source, text []byte, kinds []config.Kind) (*Policy, err
 // read makes a policy of a tree, whose parsing had the given problems.
 func read(source config.Source, tree *config.Node, kinds []config.Kind, hash string, problems config.Problems) (*Policy, error) {
 	p := Default(source.Dir)
-	p.tree, p.source, p.kinds = tree, source, kinds
+	p.tree = tree
+	p.source = source
+	p.kinds = kinds
 	section := config.NewSection(source, "", tree)
 	doc := document{State: p.State, Audit: p.Audit, Engine: p.Engine}
 	config.Decode(section, &doc)
@@ -123,8 +125,11 @@ func read(source config.Source, tree *config.Node, kinds []config.Kind, hash str
 			section.Failf(path, "~ is not expanded; write ${HOME}")
 		}
 	}
-	p.File, p.Hash = source.File, hash
-	p.Schedule, p.Audit, p.Obligations = doc.Schedule, doc.Audit, doc.Obligations
+	p.File = source.File
+	p.Hash = hash
+	p.Schedule = doc.Schedule
+	p.Audit = doc.Audit
+	p.Obligations = doc.Obligations
 	key := p.Audit.SigningKey.Reveal()
 	if key != "" && !strings.Contains(key, "-----BEGIN") {
 		p.Audit.SigningKey = config.Secret(section.Abs(key))
@@ -188,7 +193,8 @@ func (p *Policy) readStores(section *config.Section, stores *config.Node, kinds 
 	for _, node := range stores.Children {
 		store, found := readStore(section.Source, node, kinds)
 		if store.ScheduleKey == "" {
-			store.Schedule, store.ScheduleKey = p.Schedule, "schedule"
+			store.Schedule = p.Schedule
+			store.ScheduleKey = "schedule"
 		}
 		problems = append(problems, p.linkArchives(&store, found.Archives)...)
 		p.Stores = append(p.Stores, store)

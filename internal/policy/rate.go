@@ -25,7 +25,7 @@ var rateUnits = map[string]time.Duration{
 func (r *Rate) UnmarshalText(text []byte) error {
 	match := ratePattern.FindStringSubmatch(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(string(text))), "_", ""))
 	if match != nil {
-		r.Items, _ = strconv.ParseInt(match[1], 10, 64) // the pattern has seen to it
+		r.Items, _ = strconv.ParseInt(match[1], 10, 64) // the pattern allows only digits
 		r.Per = rateUnits[match[2]]
 	}
 	if r.Items == 0 || r.Per == 0 {
@@ -37,7 +37,7 @@ func (r *Rate) UnmarshalText(text []byte) error {
 // IsZero reports whether there is no cap.
 func (r Rate) IsZero() bool { return r.Items == 0 }
 
-// InOneSecond is at least one.
+// InOneSecond is how many items the rate allows in a second, and at least one.
 func (r Rate) InOneSecond() int64 { return max(r.Items/int64(r.Per/time.Second), 1) }
 
 // TimeFor is how long some items must take.

@@ -56,14 +56,18 @@ func (s Schedule) LongestGap() time.Duration {
 	first := s.cron.Next(calendarStart.Add(-time.Second))
 	last := first
 	for next := s.cron.Next(last); next.YearDay() == first.YearDay() && next.Year() == first.Year(); next = s.cron.Next(last) {
-		longest, last = max(longest, next.Sub(last)), next
+		longest = max(longest, next.Sub(last))
+		last = next
 	}
-	for busy, end := last.Sub(first), first.AddDate(4, 0, 1); last.Before(end); {
+	busy := last.Sub(first)
+	end := first.AddDate(4, 0, 1)
+	for last.Before(end) {
 		next := s.cron.Next(last)
 		if next.IsZero() {
 			break
 		}
-		longest, last = max(longest, next.Sub(last)), next.Add(busy)
+		longest = max(longest, next.Sub(last))
+		last = next.Add(busy)
 	}
 	return longest
 }

@@ -111,7 +111,8 @@ func (p *Policy) readServe(source config.Source, node *config.Node) config.Probl
 	var names, secrets []string
 	for i, token := range p.Serve.Tokens {
 		// A variable that was filled from a file ends in a newline.
-		path, secret := fmt.Sprint("tokens.", i), strings.TrimSpace(token.Token.Reveal())
+		path := fmt.Sprint("tokens.", i)
+		secret := strings.TrimSpace(token.Token.Reveal())
 		p.Serve.Tokens[i].Token = config.Secret(secret)
 		if slices.Contains(names, token.Name) {
 			s.Failf(path+".name", "duplicate name %q", token.Name)
@@ -121,11 +122,13 @@ func (p *Policy) readServe(source config.Source, node *config.Node) config.Probl
 		} else if slices.Contains(secrets, secret) {
 			s.Failf(path+".token", "is the same as another token; each needs its own")
 		}
-		names, secrets = append(names, token.Name), append(secrets, secret)
+		names = append(names, token.Name)
+		secrets = append(secrets, secret)
 	}
 	if !p.Serve.Listen.IsLoopback() && !s.Has("tokens") {
 		s.Failf("listen", "other machines can reach this address, so it needs serve.tokens")
 	}
-	p.Serve.Unset, p.Secrets = s.Unset, slices.Concat(p.Secrets, s.Secrets, secrets)
+	p.Serve.Unset = s.Unset
+	p.Secrets = slices.Concat(p.Secrets, s.Secrets, secrets)
 	return s.Problems
 }

@@ -41,16 +41,16 @@ func withoutSecrets(n *config.Node) *config.Node {
 	return &clean
 }
 
-// Earlier returns the policy of a snapshot, with this policy's secrets and state. The store that the snapshot calls
-// was is called is here. A secret that this policy lacks counts as a variable that is not set.
-func (p *Policy) Earlier(snapshot Snapshot, was, is string) (*Policy, error) {
+// Earlier returns the policy of a snapshot, with this policy's secrets and state. A store may have been renamed
+// from oldName to newName since. A secret that this policy lacks counts as a variable that is not set.
+func (p *Policy) Earlier(snapshot Snapshot, oldName, newName string) (*Policy, error) {
 	for _, top := range snapshot.Tree.Children {
 		for _, entry := range top.Children {
 			name := entry.Key
-			if top.Key == "stores" && name == was {
-				name = is
+			if top.Key == "stores" && name == oldName {
+				name = newName
 			}
-			lendSecrets(entry, p.tree.Child(top.Key).Child(name))
+			copySecrets(entry, p.tree.Child(top.Key).Child(name))
 		}
 	}
 	source := p.source
@@ -62,18 +62,22 @@ func (p *Policy) Earlier(snapshot Snapshot, was, is string) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	earlier.State, earlier.StateURL, earlier.Audit, earlier.Engine, earlier.Secrets = p.State, p.StateURL, p.Audit, p.Engine, p.Secrets
+	earlier.State = p.State
+	earlier.StateURL = p.StateURL
+	earlier.Audit = p.Audit
+	earlier.Engine = p.Engine
+	earlier.Secrets = p.Secrets
 	return earlier, nil
 }
 
-// lendSecrets fills in a snapshot's secrets from the same places in another tree, which may be nil.
-func lendSecrets(to, from *config.Node) {
+// copySecrets fills in a snapshot's secrets from the same places in another tree, which may be nil.
+func copySecrets(to, from *config.Node) {
 	if to.Sensitive && from != nil && from.Sensitive {
 		to.Text = from.Text
 	} else if to.Sensitive {
 		to.Unset = []string{"a secret that the policy no longer has"}
 	}
 	for i, child := range to.Children {
-		lendSecrets(child, from.Child(to.ChildKey(i)))
+		copySecrets(child, from.Child(to.ChildKey(i)))
 	}
 }

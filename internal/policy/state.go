@@ -18,7 +18,8 @@ func (p *Policy) readState(section *config.Section, address string) {
 	}
 	url, err := config.ParseURL(address)
 	p.Secrets = append(p.Secrets, url.Secrets()...)
-	switch scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(address)), "://"); {
+	scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(address)), "://")
+	switch {
 	case scheme != "postgres" && scheme != "postgresql":
 		section.Failf("state", "must be the path of a SQLite file, or a postgres:// URL")
 	case err != nil:

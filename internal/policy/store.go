@@ -55,10 +55,12 @@ type storeKeys struct {
 var commonKeys = []string{"kind", "limits", "rate", "schedule"}
 
 // readStore hands the store's section to its kind, without the keys that all kinds share.
-func readStore(source config.Source, node *config.Node, kinds []config.Kind) (Store, config.Findings) {
+func readStore(source config.Source, node *config.Node, kinds []config.Kind) (Store, config.Results) {
 	path := "stores." + node.Key
-	common, own := *node, *node
-	common.Children, own.Children = nil, nil
+	common := *node
+	own := *node
+	common.Children = nil
+	own.Children = nil
 	for _, child := range node.Children {
 		if node.Shape != config.Mapping || slices.Contains(commonKeys, child.Key) {
 			common.Children = append(common.Children, child)
@@ -83,7 +85,8 @@ func readStore(source config.Source, node *config.Node, kinds []config.Kind) (St
 	config.Decode(section, &keys)
 	store := Store{Name: node.Key, Kind: strings.ToLower(strings.TrimSpace(keys.Kind)), Limits: keys.Limits, Rate: keys.Rate}
 	if section.Has("schedule") {
-		store.Schedule, store.ScheduleKey = keys.Schedule, path+".schedule"
+		store.Schedule = keys.Schedule
+		store.ScheduleKey = path + ".schedule"
 	}
 
 	var known []string
@@ -101,7 +104,9 @@ func readStore(source config.Source, node *config.Node, kinds []config.Kind) (St
 	delete(section.Settings, "")
 	delete(section.Settings, "rate") // it changes when things go, not which
 	section.Settings["kind"] = store.Kind
-	store.Settings, store.Unset = section.Settings, section.Unset
-	store.windows, store.variables = section.Windows, variables
-	return store, *section.Findings
+	store.Settings = section.Settings
+	store.Unset = section.Unset
+	store.windows = section.Windows
+	store.variables = variables
+	return store, *section.Results
 }

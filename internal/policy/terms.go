@@ -60,7 +60,8 @@ func (t Terms) Changes(earlier Terms, uses func(archive string) bool) []string {
 	all := maps.Clone(t.Settings)
 	maps.Copy(all, earlier.Settings)
 	for key := range all {
-		was, is := earlier.Settings[key], t.Settings[key]
+		was := earlier.Settings[key]
+		is := t.Settings[key]
 		inArchive, isArchive := strings.CutPrefix(key, "archives.")
 		unused := isArchive && !uses(inArchive[:max(strings.LastIndex(inArchive, "."), 0)])
 		keepsMore := t.windows[key] && grew(was, is)

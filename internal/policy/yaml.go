@@ -20,13 +20,13 @@ const (
 	maxTextBytes = 4 * MaxBytes
 )
 
-// treeBuilder turns YAML into retention.Nodes, resolving aliases, merges and variables.
+// treeBuilder turns YAML into config.Nodes, resolving aliases, merges and variables.
 type treeBuilder struct {
 	source   config.Source
 	problems config.Problems
 	values   int
 	text     int
-	exploded bool
+	tooLarge bool
 }
 
 // parseTree returns no tree when the text cannot be read at all.
@@ -34,7 +34,8 @@ func parseTree(source config.Source, text []byte) (*config.Node, config.Problems
 	b := treeBuilder{source: source}
 	start := config.Position{Line: 1, Column: 1}
 	var root *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		if errors.Is(err, io.EOF) {
@@ -58,7 +59,7 @@ func parseTree(source config.Source, text []byte) (*config.Node, config.Problems
 		return nil, b.problems
 	}
 	tree := b.build(root, 0)
-	if b.exploded {
+	if b.tooLarge {
 		return nil, b.problems[len(b.problems)-1:]
 	}
 	return tree, b.problems
@@ -74,9 +75,11 @@ var (
 )
 
 func (b *treeBuilder) syntaxError(err error, text []byte) {
-	at, message := config.Position{Line: 1, Column: 1}, err.Error()
+	at := config.Position{Line: 1, Column: 1}
+	message := err.Error()
 	if load, ok := errors.AsType[*yaml.LoadError](err); ok {
-		at, message = config.Position{Line: max(load.Mark.Line, 1), Column: max(load.Mark.Column, 1)}, load.Message
+		at = config.Position{Line: max(load.Mark.Line, 1), Column: max(load.Mark.Column, 1)}
+		message = load.Message
 	}
 	lines := strings.Split(string(text), "\n")
 	if at.Line <= len(lines) {
@@ -107,17 +110,17 @@ func (b *treeBuilder) build(y *yaml.Node, depth int) *config.Node {
 	n := &config.Node{Position: positionOf(y), Shape: config.Empty}
 	b.values++
 	b.text += len(y.Value)
-	if !b.exploded && (b.values > maxValues || depth > maxDepth || b.text > maxTextBytes) {
-		b.exploded = true
+	if !b.tooLarge && (b.values > maxValues || depth > maxDepth || b.text > maxTextBytes) {
+		b.tooLarge = true
 		b.fail(n.Position, fmt.Sprintf("with its aliases expanded the policy has over %d values, %d levels or %d MiB of text",
 			maxValues, maxDepth, maxTextBytes>>20))
 	}
-	if !b.exploded && y.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(y.ShortTag(), "!!") {
+	if !b.tooLarge && y.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(y.ShortTag(), "!!") {
 		// The tag is not quoted: it may be a password that starts with !.
 		b.fail(n.Position, "a value that starts with ! is a YAML tag, and keeptil has none; put it in quotes, or write ${NAME} for a variable")
 	}
 	switch {
-	case b.exploded:
+	case b.tooLarge:
 	case y.Kind == yaml.AliasNode:
 		return b.build(y.Alias, depth+1)
 	case y.Kind == yaml.SequenceNode:
@@ -129,7 +132,8 @@ func (b *treeBuilder) build(y *yaml.Node, depth int) *config.Node {
 		n.Shape = config.Mapping
 		b.buildMapping(n, y, depth)
 	case y.ShortTag() != "!!null":
-		n.Shape, n.Quoted = config.Scalar, y.Style != 0
+		n.Shape = config.Scalar
+		n.Quoted = y.Style != 0
 		b.expand(n, y.Value)
 	default:
 		n.Text = y.Value // so that null differs from a blank
@@ -141,10 +145,11 @@ func (b *treeBuilder) buildMapping(n *config.Node, y *yaml.Node, depth int) {
 	seen := map[string]config.Position{}
 	var merged []*config.Node
 	for pair := range slices.Chunk(y.Content, 2) {
-		key, child := pair[0], b.build(pair[1], depth+1)
+		key := pair[0]
+		child := b.build(pair[1], depth+1)
 		first, duplicate := seen[key.Value]
 		switch {
-		case b.exploded:
+		case b.tooLarge:
 			return
 		case key.ShortTag() == "!!merge" && child.Shape == config.List:
 			merged = append(merged, child.Children...)
@@ -155,7 +160,8 @@ func (b *treeBuilder) buildMapping(n *config.Node, y *yaml.Node, depth int) {
 		case duplicate:
 			b.fail(positionOf(key), fmt.Sprintf("duplicate name %q; the first is on line %d", key.Value, first.Line))
 		default:
-			child.Key, child.KeyPosition = key.Value, positionOf(key)
+			child.Key = key.Value
+			child.KeyPosition = positionOf(key)
 			seen[child.Key] = child.KeyPosition
 			n.Children = append(n.Children, child)
 		}

@@ -113,8 +113,10 @@ func writeBack(ctx context.Context, s *session.Session, notes *retention.Notes, 
 			return nil
 		}
 		restored, err := s.Features.Restore(ctx, s.Run, chunk, request)
-		total.Written, total.Present = total.Written+restored.Written, total.Present+restored.Present
-		chunk, size = nil, 0
+		total.Written = total.Written + restored.Written
+		total.Present = total.Present + restored.Present
+		chunk = nil
+		size = 0
 		clear(sources)
 		s.ShowProgress(session.Progress{Store: s.Config.Name, Stage: "restore", Done: total.Written + total.Present, Total: answer.Records})
 		return err
@@ -131,8 +133,10 @@ func writeBack(ctx context.Context, s *session.Session, notes *retention.Notes, 
 	if err == nil {
 		err = flush()
 	}
-	record.Type, record.Facts[s.Config.Name] = audit.Result, string(engine.OK)
-	record.Done, record.Skipped = &retention.Tally{Items: total.Written, Unsized: true}, &retention.Tally{Items: total.Present, Unsized: true}
+	record.Type = audit.Result
+	record.Facts[s.Config.Name] = string(engine.OK)
+	record.Done = &retention.Tally{Items: total.Written, Unsized: true}
+	record.Skipped = &retention.Tally{Items: total.Present, Unsized: true}
 	if err != nil || notes.Err() != nil {
 		record.Facts[s.Config.Name] = string(engine.Failed)
 	}

@@ -70,7 +70,7 @@ func (b Batch) whole(part Batch) bool {
 		return false
 	}
 	for i := range b.Items {
-		if mine, its := &b.Items[i], &part.Items[i]; mine.ID != its.ID || mine.Count != its.Count {
+		if b.Items[i].ID != part.Items[i].ID || b.Items[i].Count != part.Items[i].Count {
 			return false
 		}
 	}
@@ -81,7 +81,8 @@ func (b Batch) whole(part Batch) bool {
 func (b Batch) Without(part Batch) Batch {
 	if b.whole(part) {
 		return b.With(nil)
-	} else if len(part.Items) == 0 {
+	}
+	if len(part.Items) == 0 {
 		return b.With(slices.Clip(b.Items))
 	}
 	taken := make(map[ID]Item, len(part.Items))
@@ -113,9 +114,11 @@ func (b Batch) SameItems(other Batch) bool { return b.Includes(other) && other.I
 func (b Batch) Includes(part Batch) bool {
 	if len(part.Items) == 0 {
 		return true
-	} else if part.Rule != b.Rule || part.Scope != b.Scope {
+	}
+	if part.Rule != b.Rule || part.Scope != b.Scope {
 		return false
-	} else if b.whole(part) {
+	}
+	if b.whole(part) {
 		return true
 	}
 	room := make(map[ID]int64, len(b.Items))

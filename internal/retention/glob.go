@@ -36,7 +36,8 @@ func ParseGlob(text string) (Glob, error) {
 	for i := 0; i < len(chars); i++ {
 		switch chars[i] {
 		case '*':
-			g.open, g.exact = g.exact && i == len(chars)-1, false
+			g.open = g.exact && i == len(chars)-1
+			g.exact = false
 			expr.WriteString(".*")
 		case '?':
 			g.exact = false

@@ -118,7 +118,9 @@ func (q Question) InArchive(name string) Term {
 	term := Term{What: "archive " + name + " has no keep, so it holds the data for ever", Setting: "archives." + name + ".keep", Open: Endless}
 	keep := q.Keep[name]
 	if keep != nil {
-		term.What, term.Length, term.Open = "in archive "+name, *keep, ""
+		term.What = "in archive " + name
+		term.Length = *keep
+		term.Open = ""
 	}
 	return term
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Run is what the engine lends a stage.
+// Run is what a stage needs to know of the run that it is part of.
 type Run struct {
 	ID string
 	// Store is the store's name in the policy.

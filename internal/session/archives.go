@@ -25,7 +25,7 @@ func (e *Env) OpenArchive(ctx context.Context, config policy.Archive) (*archive.
 
 // archive opens an archive for the rest of the session.
 func (s *Session) archive(ctx context.Context, name string) (*archive.Archive, error) {
-	if a := s.archives[name]; a != nil {
+	if a, open := s.archives[name]; open {
 		return a, nil
 	}
 	config, err := s.Policy.Archive(name)

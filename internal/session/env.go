@@ -116,7 +116,9 @@ func (e *Env) OpenLog(ctx context.Context) (err error) {
 
 // Append stamps a record and adds it to the audit log.
 func (e *Env) Append(ctx context.Context, tx state.Tx, record audit.Record, items *retention.Batch) (int64, error) {
-	record.Time, record.Actor, record.PolicyHash = e.Clock().UTC(), e.Actor, e.Policy.Hash
+	record.Time = e.Clock().UTC()
+	record.Actor = e.Actor
+	record.PolicyHash = e.Policy.Hash
 	seq, err := e.log.Append(ctx, tx, record, items)
 	if err != nil {
 		return 0, fmt.Errorf("record the %s: %w", record.Type, err)

@@ -113,7 +113,7 @@ func (e expiry) decide(ctx context.Context, run retention.Run, name string, entr
 			}
 		}
 		item := retention.Item{ID: retention.ID(segment.Segment), Time: segment.ArchivedAt, Bytes: &segment.Bytes}
-		items[i], err = segment.Pin(ctx, item, holds)
+		items[i], err = segment.CheckHolds(ctx, item, holds)
 		if err != nil {
 			return nil, err
 		}

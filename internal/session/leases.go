@@ -76,7 +76,7 @@ func (l *Leases) Close(ctx context.Context) error {
 	return l.holder.Close(context.WithoutCancel(ctx))
 }
 
-// WorkUnder ties all that the session goes on to start or remember to some leases.
+// WorkUnder makes the session's later intents and memos fail once one of the leases is lost.
 func (s *Session) WorkUnder(claims ...state.Claim) {
 	s.Claims, s.Run.Memos = claims, s.State.Memos(s.Identity, claims...)
 }

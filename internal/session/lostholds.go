@@ -55,7 +55,7 @@ func (e *Env) StoreOf(ctx context.Context, h state.Hold, seen map[string]string)
 			continue
 		}
 		seen[config.Name] = ""
-		// A store that cannot be reached simply does not vouch for the hold.
+		// A store that cannot be reached does not count as the hold's.
 		_ = e.WithSession(ctx, config, ReadOnly, &retention.Notes{}, func(s *Session) error {
 			seen[config.Name] = s.Identity
 			return nil

@@ -18,10 +18,12 @@ func (e ForeignHoldError) Error() string {
 		"run keeptil with the policy and state that placed the hold", e.Name)
 }
 
+// Knows reports whether a marker is that of one of this state's holds.
 func (s *Session) Knows(marker retention.Marker) bool {
 	return slices.ContainsFunc(slices.Concat(s.OwnHolds, s.ended), func(h state.Hold) bool { return h.ID == marker.ID })
 }
 
+// CheckMarkers fails with a ForeignHoldError if the store has a marker that this state does not know.
 func (s *Session) CheckMarkers(ctx context.Context) error {
 	markers, err := s.Markers(ctx)
 	if err != nil {
@@ -81,6 +83,7 @@ func (s *Session) LiftReleased(ctx context.Context) error {
 	return nil
 }
 
+// Lift tells the store of a release, and notes in the state that it has been told.
 func (s *Session) Lift(ctx context.Context, h retention.Hold) error {
 	if err := s.LiftMarker(ctx, h); err != nil {
 		return err

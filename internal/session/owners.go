@@ -9,6 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/state"
 )
 
+// InPolicy reports whether the policy has a store of that name.
 func (e *Env) InPolicy(store string) bool {
 	_, found := e.Policy.Store(store)
 	return found

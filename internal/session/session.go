@@ -148,7 +148,10 @@ func (s *Session) LoadHolds(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.OwnHolds, s.ended, s.Unresolved, s.Run.Holds = nil, nil, nil, nil
+		s.OwnHolds = nil
+		s.ended = nil
+		s.Unresolved = nil
+		s.Run.Holds = nil
 		for _, h := range all {
 			switch {
 			case h.Identity == s.Identity:

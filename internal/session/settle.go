@@ -20,7 +20,8 @@ func (s *Session) CloseIntent(ctx context.Context, intent audit.Record, done ret
 	}
 	// A segment's time is that of its archiving, which says nothing of the data's age.
 	if (intent.Action == retention.Delete || intent.Action == retention.Unlink) && intent.Stage != ExpiryStage {
-		record.Oldest, record.Newest = oldest(done), newest(done)
+		record.Oldest = oldest(done)
+		record.Newest = newest(done)
 	}
 	var items *retention.Batch
 	if outcome.Done.Items > 0 && outcome.Done.Items != intent.Items.Items {
@@ -52,6 +53,7 @@ func newest(batch retention.Batch) (last time.Time) {
 	return last
 }
 
+// OpenIntents returns the store's intents that have no outcome, oldest first.
 func (s *Session) OpenIntents(ctx context.Context) (records []audit.Record, err error) {
 	err = s.State.Read(ctx, func(tx state.Tx) error {
 		open, err := tx.OpenIntents(ctx, s.Identity)
@@ -75,6 +77,7 @@ func (s *Session) Settle(ctx context.Context) error {
 	return s.SettleThose(ctx, func(audit.Record) bool { return true })
 }
 
+// SettleThose settles only the chosen intents, and undoes nothing.
 func (s *Session) SettleThose(ctx context.Context, chosen func(audit.Record) bool) error {
 	records, err := s.OpenIntents(ctx)
 	if err != nil {

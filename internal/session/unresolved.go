@@ -127,7 +127,8 @@ func (s *Session) Bind(ctx context.Context, id string, match Match) (h state.Hol
 			return err
 		}
 		if h.Unresolved != nil {
-			h.Unresolved, h.Identity = nil, s.Identity
+			h.Unresolved = nil
+			h.Identity = s.Identity
 			record := audit.Record{Type: audit.Resolution, Store: h.Store, Identity: s.Identity, Items: &match.Tally, Facts: map[string]string{HoldFact: id}}
 			if _, err := s.Append(ctx, tx, record, nil); err != nil {
 				return err

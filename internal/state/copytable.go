@@ -32,7 +32,7 @@ type tableSum struct {
 	hash [sha256.Size]byte
 }
 
-// copyTable replaces a PostgreSQL table's rows with those of its SQLite twin, and reads them back.
+// copyTable replaces a PostgreSQL table's rows with those of the SQLite table of that name, and reads them back.
 func copyTable(ctx context.Context, from, to Tx, name string) (int64, error) {
 	t, err := describe(ctx, to, name)
 	if err != nil {
@@ -41,12 +41,18 @@ func copyTable(ctx context.Context, from, to Tx, name string) (int64, error) {
 	if err := to.exec(ctx, `DELETE FROM `+t.name); err != nil {
 		return 0, err
 	}
-	args, tuples, size := sqldb.Args{Dialect: sqldb.Postgres}, []string{}, 0
+	args := sqldb.Args{Dialect: sqldb.Postgres}
+	tuples := []string{}
+	size := 0
 	flush := func() error {
 		if len(tuples) == 0 {
 			return nil
 		}
-		defer func() { args.Values, tuples, size = nil, nil, 0 }()
+		defer func() {
+			args.Values = nil
+			tuples = nil
+			size = 0
+		}()
 		return to.exec(ctx, `INSERT INTO `+t.name+` (`+t.list()+`) VALUES `+strings.Join(tuples, ","), args.Values...)
 	}
 	sent, err := t.each(ctx, from, func(row []any, bytes int) error {
@@ -54,7 +60,8 @@ func copyTable(ctx context.Context, from, to Tx, name string) (int64, error) {
 		for i, value := range row {
 			marks[i] = args.Add(value)
 		}
-		tuples, size = append(tuples, "("+strings.Join(marks, ",")+")"), size+bytes
+		tuples = append(tuples, "("+strings.Join(marks, ",")+")")
+		size = size + bytes
 		if len(args.Values) < insertValues && size < insertBytes {
 			return nil
 		}

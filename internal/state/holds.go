@@ -72,7 +72,8 @@ func (t Tx) holdsWhere(ctx context.Context, condition string, args ...any) ([]Ho
 		if err == nil {
 			err = json.Unmarshal(text, &body)
 		}
-		h.Hold, h.Unresolved = body.Hold, body.Unresolved
+		h.Hold = body.Hold
+		h.Unresolved = body.Unresolved
 		holds = append(holds, h)
 		return err
 	}, `SELECT body, store, kind, identity, placed_at, released_at, released_by, release_reason, lifted FROM holds WHERE `+condition+` ORDER BY placed_at, id`, args...)

@@ -21,11 +21,11 @@ type Holder struct {
 	db   *DB
 	id   string
 	who  string
-	life life
+	lock livenessLock
 }
 
-// life is a holder's lock.
-type life interface {
+// livenessLock shows that a holder's process is alive.
+type livenessLock interface {
 	keep(ctx context.Context) error
 	end(leasesGone bool) error
 }
@@ -62,9 +62,10 @@ var ErrLeaseLost = errors.New("the lease on this store lapsed and was taken by a
 // NewHolder registers this process under a description for others to see.
 func (d *DB) NewHolder(ctx context.Context, who string) (h *Holder, err error) {
 	h = &Holder{db: d, id: rand.Text(), who: who}
-	h.life, err = d.backend.signOfLife(ctx, h.id)
+	h.lock, err = d.backend.takeLivenessLock(ctx, h.id)
 	if errors.Is(err, errPooled) {
-		h.id, h.life = unlockedPrefix+h.id, noLock{}
+		h.id = unlockedPrefix + h.id
+		h.lock = noLock{}
 		return h, nil
 	}
 	return h, err
@@ -86,7 +87,8 @@ func (t Tx) reclaim(ctx context.Context, l lease) error {
 	dead, err := t.isDead(ctx, l.holder)
 	if err != nil {
 		return err
-	} else if !dead && !l.lapsed {
+	}
+	if !dead && !l.lapsed {
 		return l.LeaseError
 	}
 	// All of the old holder's leases go, so that none is left to renew or to trust.
@@ -119,10 +121,10 @@ func (h *Holder) Renew(ctx context.Context, term time.Duration) error {
 	if err != nil {
 		return err
 	}
-	return h.life.keep(ctx)
+	return h.lock.keep(ctx)
 }
 
-// Claim is a holder's hold on one lease. Other processes that work for the holder can check it.
+// Claim says that a holder has a lease. Other processes that work for the holder can check it.
 type Claim struct {
 	Name   string `json:"name"`
 	Holder string `json:"holder"`
@@ -143,7 +145,8 @@ func (t Tx) Verify(ctx context.Context, claims ...Claim) error {
 		}
 		if err != nil {
 			return err
-		} else if lost {
+		}
+		if lost {
 			return ErrLeaseLost
 		}
 	}
@@ -160,5 +163,5 @@ func (d *DB) Revoke(ctx context.Context, claim Claim) error {
 // Close gives up all the holder's leases.
 func (h *Holder) Close(ctx context.Context) error {
 	err := h.db.Write(ctx, func(t Tx) error { return t.exec(ctx, `DELETE FROM leases WHERE holder = $1`, h.id) })
-	return errors.Join(err, h.life.end(err == nil))
+	return errors.Join(err, h.lock.end(err == nil))
 }

@@ -20,9 +20,11 @@ func (d *DB) Memos(identity string, claims ...Claim) Memos {
 // Load returns the memos whose keys start with prefix.
 func (m Memos) Load(ctx context.Context, prefix string) (map[string]string, error) {
 	memos := map[string]string{}
-	query, args := `SELECT name, value FROM memos WHERE identity = $1`, []any{m.identity}
+	query := `SELECT name, value FROM memos WHERE identity = $1`
+	args := []any{m.identity}
 	if prefix != "" {
-		query, args = query+` AND name >= $2 AND substr(name, 1, $3) = $2`, append(args, []byte(prefix), len(prefix))
+		query = query + ` AND name >= $2 AND substr(name, 1, $3) = $2`
+		args = append(args, []byte(prefix), len(prefix))
 	}
 	err := m.db.each(ctx, func(rows *sql.Rows) error {
 		var name, value string

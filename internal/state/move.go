@@ -39,7 +39,7 @@ func (t Tx) Begun(ctx context.Context) (bool, error) {
 }
 
 // MoveFrom moves the SQLite state at path into this PostgreSQL one, in which nothing may have been recorded.
-// verify has the last word on the copy. Until it agrees, neither state changes.
+// verify checks the copy. Unless it passes, neither state changes.
 //
 // The file is retired before the copy commits, so a crash between the two leaves no state in use rather
 // than two. The same move then finishes the job.
@@ -55,7 +55,8 @@ func (d *DB) MoveFrom(ctx context.Context, path string, withKey bool, verify fun
 	m := move{Moved: Moved{From: path, To: d.name, Rows: map[string]int64{}}}
 	err = d.Write(ctx, func(to Tx) error {
 		return old.inTx(ctx, nil, func(from Tx) error {
-			m.from, m.to = from, to
+			m.from = from
+			m.to = to
 			if err := m.check(ctx); err != nil {
 				return err
 			}
@@ -104,7 +105,8 @@ func (m *move) check(ctx context.Context) error {
 		return err
 	}
 	err = m.from.backend.begin(ctx, m.from, true)
-	switch earlier, moved := errors.AsType[MovedError](err); {
+	earlier, moved := errors.AsType[MovedError](err)
+	switch {
 	case moved && (begun || earlier.To != m.To):
 		return retention.Usagef("%s has already been moved to %s", m.From, earlier.To)
 	case !moved && err != nil:
@@ -154,7 +156,8 @@ func (m *move) copy(ctx context.Context, withKey bool) error {
 	key, err := m.from.Key(ctx)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // verify knows whether the log needs one
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	m.Key = true
@@ -162,7 +165,8 @@ func (m *move) copy(ctx context.Context, withKey bool) error {
 }
 
 func (m *move) copyPlan(ctx context.Context, id string) error {
-	sent, arrived := sha256.New(), sha256.New()
+	sent := sha256.New()
+	arrived := sha256.New()
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	go func() { writer.CloseWithError(m.from.backend.readPlan(ctx, m.from, id, writer)) }()

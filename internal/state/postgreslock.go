@@ -22,7 +22,7 @@ type lockSession struct {
 	conn *sql.Conn
 }
 
-func (p postgres) signOfLife(ctx context.Context, holder string) (life, error) {
+func (p postgres) takeLivenessLock(ctx context.Context, holder string) (livenessLock, error) {
 	session := &lockSession{db: p.db, lock: p.lockID(holder)}
 	return session, session.keep(ctx)
 }

@@ -115,7 +115,7 @@ type lockFile struct{ lock *flock.Flock }
 
 func (s sqlite) lockPath(holder string) string { return string(s) + "." + holder + ".lock" }
 
-func (s sqlite) signOfLife(_ context.Context, holder string) (life, error) {
+func (s sqlite) takeLivenessLock(_ context.Context, holder string) (livenessLock, error) {
 	file := lockFile{flock.New(s.lockPath(holder))}
 	return file, file.lock.Lock()
 }

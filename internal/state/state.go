@@ -31,8 +31,8 @@ type backend interface {
 	// upgrade runs the migration that leads to a format.
 	upgrade(ctx context.Context, t Tx, script string, format int) error
 
-	// signOfLife takes a lock that ends with the process.
-	signOfLife(ctx context.Context, holder string) (life, error)
+	// takeLivenessLock takes a lock that ends with the process.
+	takeLivenessLock(ctx context.Context, holder string) (livenessLock, error)
 	dead(ctx context.Context, t Tx, holder string) (bool, error)
 
 	key(ctx context.Context, t Tx) ([]byte, error)

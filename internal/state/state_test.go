@@ -128,7 +128,7 @@ func TestADeadHoldersLeaseIsFreeAtOnce(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, connect func() *DB) {
 		dead, next := holder(t, connect(), "dead"), holder(t, connect(), "next")
 		must(t, dead.Acquire(t.Context(), "a", time.Hour))
-		must(t, dead.life.end(false)) // as the kernel does
+		must(t, dead.lock.end(false)) // as the kernel does
 		eventually(t, func() error { return next.Acquire(t.Context(), "a", time.Hour) })
 		must(t, next.Close(t.Context()))
 	})

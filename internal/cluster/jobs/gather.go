@@ -8,19 +8,22 @@ import (
 
 // gather adds the tasks' counts, notes and failures to the store's.
 func (j *job) gather(store *engine.StorePlan, results []taskResult) {
-	// Where parts say different things on one topic, each has counted only its own.
-	sayers, texts := map[string]map[string]bool{}, map[string]map[string]bool{}
+	// If several parts have different notes on one topic, each note tells only of its own part, and so gets that part's name.
+	parts := map[string]map[string]bool{}
+	texts := map[string]map[string]bool{}
 	for _, r := range results {
 		for _, note := range r.Report.Notes {
-			if sayers[note.Topic] == nil {
-				sayers[note.Topic], texts[note.Topic] = map[string]bool{}, map[string]bool{}
+			if parts[note.Topic] == nil {
+				parts[note.Topic] = map[string]bool{}
+				texts[note.Topic] = map[string]bool{}
 			}
-			sayers[note.Topic][r.Part.Name], texts[note.Topic][note.Text] = true, true
+			parts[note.Topic][r.Part.Name] = true
+			texts[note.Topic][note.Text] = true
 		}
 	}
 	for _, r := range results {
 		for _, note := range r.Report.Notes {
-			if r.Part.Name != "" && len(sayers[note.Topic]) > 1 && len(texts[note.Topic]) > 1 {
+			if r.Part.Name != "" && len(parts[note.Topic]) > 1 && len(texts[note.Topic]) > 1 {
 				note.Text += " [" + r.Part.Name + "]"
 			}
 			store.Report.Notes.Add(note)

@@ -12,7 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/session"
 )
 
-// job is the side of a job in the process that gives it out.
+// job is a job as the run that gives it out sees it.
 type job struct {
 	*engine.StoreRun
 	*scratch
@@ -21,16 +21,16 @@ type job struct {
 	spec   spec
 }
 
-// taskResult is a result with what it answers.
+// taskResult is a task's assignment with its result.
 type taskResult struct {
 	assignment
 	*result
 }
 
-// workersError means that the workers could not be got to do a job, so that another would fare no better.
+// workersError is a failure of the queue itself, after which there is no use in giving it another job.
 type workersError struct{ error }
 
-// closedStore is a store that is only asked about its rules any more.
+// closedStore stands for a store that has been closed. It can still list its stages, and closing it again does nothing.
 type closedStore struct{ retention.Store }
 
 func (closedStore) Close() error { return nil }
@@ -73,7 +73,7 @@ func (j *job) carryOut(ctx context.Context, title string) ([]taskResult, error) 
 		failure = cmp.Or(session.Interrupted(ctx), error(workersError{failure}))
 	}
 
-	// From here no worker starts a batch, whatever Workers did. Those in hand are waited for.
+	// Once the claim is revoked no worker starts a batch, whatever the queue did. The store's lease is free when they have finished those in hand.
 	ctx = context.WithoutCancel(ctx)
 	err := j.State.Revoke(ctx, j.spec.Claim)
 	if err == nil && j.spec.Stage != "" {
@@ -83,27 +83,34 @@ func (j *job) carryOut(ctx context.Context, title string) ([]taskResult, error) 
 	}
 	failure = errors.Join(failure, err)
 
-	var results []taskResult
-	var lost error
-	var walk func(path []int, assignments []assignment)
-	walk = func(path []int, assignments []assignment) {
-		for i, c := range assignments {
-			path := append(slices.Clip(path), i)
-			r, err := getJSON[result](ctx, j.scratch, resultName(path))
-			if r == nil || err != nil || r.Cut {
-				lost = cmp.Or(lost, err, fmt.Errorf("task %s was not done; every worker must have this state and this engine.plans", pathName(path)))
-			}
-			if r == nil || err != nil {
-				continue
-			}
-			if r.Error != "" {
-				failure = cmp.Or(failure, errors.New(r.Error))
-			}
-			results = append(results, taskResult{c, r})
-			walk(path, r.Next)
-			r.Next = nil
+	var collected collection
+	j.collect(ctx, nil, j.spec.Assignments, &collected)
+	return collected.results, cmp.Or(failure, collected.failure, collected.lost)
+}
+
+// collection is what came of a job's tasks.
+type collection struct {
+	results []taskResult
+	// failure is the first task's own error, and lost tells of the first task that has no result.
+	failure, lost error
+}
+
+// collect reads the results of the assignments under a path, and of all that those led to.
+func (j *job) collect(ctx context.Context, parent []int, assignments []assignment, into *collection) {
+	for i, assigned := range assignments {
+		path := append(slices.Clip(parent), i)
+		r, err := getJSON[result](ctx, j.scratch, resultName(path))
+		if r == nil || err != nil || r.Cut {
+			into.lost = cmp.Or(into.lost, err, fmt.Errorf("task %s was not done; every worker must have this state and this engine.plans", pathName(path)))
 		}
+		if r == nil || err != nil {
+			continue
+		}
+		if r.Error != "" {
+			into.failure = cmp.Or(into.failure, errors.New(r.Error))
+		}
+		into.results = append(into.results, taskResult{assigned, r})
+		j.collect(ctx, path, r.Next, into)
+		r.Next = nil
 	}
-	walk(nil, j.spec.Assignments)
-	return results, cmp.Or(failure, lost)
 }

@@ -38,7 +38,8 @@ func (w Workers) Scan(ctx context.Context, s *engine.StoreRun, leases *session.L
 	}
 	s.ShowProgress(session.Progress{Store: s.Config.Name, Stage: "on workers"})
 	return w.withJob(ctx, s, leases, func(j *job) error {
-		j.spec.Assignments, j.spec.BlockAll = assignments, blockAll
+		j.spec.Assignments = assignments
+		j.spec.BlockAll = blockAll
 		results, err := j.carryOut(ctx, "scan")
 		if err != nil {
 			return err
@@ -60,7 +61,7 @@ func (w Workers) Scan(ctx context.Context, s *engine.StoreRun, leases *session.L
 	})
 }
 
-// spreadOf is nil for a store with a rate too, which only one worker at a time can keep to.
+// spreadOf is nil for a store whose work cannot be shared. That includes one with a rate, since workers could not keep to it together.
 func spreadOf(s *engine.StoreRun) *retention.Spread {
 	if !s.Config.Rate.IsZero() {
 		return nil
@@ -68,7 +69,7 @@ func spreadOf(s *engine.StoreRun) *retention.Spread {
 	return s.Features.Spread
 }
 
-// scan is a worker's side of it.
+// scan is what a worker does for Workers.Scan.
 func (t *task) scan(ctx context.Context) error {
 	t.result.Scanned = map[string]string{}
 	for _, stage := range t.Stages() {

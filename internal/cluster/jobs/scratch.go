@@ -127,7 +127,8 @@ func (s *scratch) clear(ctx context.Context) error {
 	for file, err := range s.bucket.List(ctx, s.folder.Key) {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		files = append(files, file)

@@ -61,9 +61,11 @@ func Work(ctx context.Context, e *engine.Engine, given Task) (next Next, err err
 			return next, err
 		}
 	}
-	if earlier, err := getJSON[result](ctx, t.scratch, resultName(given.Path)); err != nil {
+	earlier, err := getJSON[result](ctx, t.scratch, resultName(given.Path))
+	if err != nil {
 		return next, err
-	} else if earlier != nil {
+	}
+	if earlier != nil {
 		return earlier.next(), nil
 	}
 	if over, err := t.jobIsOver(ctx, e.State); over || err != nil {
@@ -71,14 +73,16 @@ func Work(ctx context.Context, e *engine.Engine, given Task) (next Next, err err
 	}
 	failure := t.try(ctx, e, name, own)
 
-	stopping, ctx := ctx.Err() != nil, context.WithoutCancel(ctx)
+	stopping := ctx.Err() != nil
+	ctx = context.WithoutCancel(ctx)
 	if failure != nil && (stopping || errors.Is(failure, state.ErrLeaseLost)) {
 		t.result.Cut, err = t.jobIsOver(ctx, e.State)
 		if !t.result.Cut {
 			return next, errors.Join(err, fmt.Errorf("worker %s was stopped, or lost its lease", e.Actor))
 		}
 	} else if failure != nil {
-		t.result.Error, t.result.Next = e.ErrorText(failure), nil
+		t.result.Error = e.ErrorText(failure)
+		t.result.Next = nil
 	}
 	if t.result.Cut && own == nil {
 		return Next{Stop: true}, nil // nobody waits for a scan, or would clear its result away
@@ -98,7 +102,8 @@ func (t *task) find(ctx context.Context, path []int) (err error) {
 	t.spec, err = getJSON[spec](ctx, t.scratch, specName)
 	if err != nil {
 		return err
-	} else if t.spec == nil {
+	}
+	if t.spec == nil {
 		return missing
 	}
 	assignments := t.spec.Assignments
@@ -106,7 +111,8 @@ func (t *task) find(ctx context.Context, path []int) (err error) {
 		parent, err := getJSON[result](ctx, t.scratch, resultName(path[:len(path)-1]))
 		if err != nil {
 			return err
-		} else if parent == nil {
+		}
+		if parent == nil {
 			return missing
 		}
 		assignments = parent.Next
@@ -142,7 +148,8 @@ func (t *task) try(ctx context.Context, e *engine.Engine, name string, own []sta
 	t.plan = &engine.StorePlan{Report: &t.result.Report, Settings: t.spec.Settings}
 	defer func() { t.result.Rules = t.plan.Rules }()
 	onBehalf := *e
-	onBehalf.Actor, onBehalf.OnProgress = t.spec.Actor, nil
+	onBehalf.Actor = t.spec.Actor
+	onBehalf.OnProgress = nil
 	return onBehalf.WithStore(ctx, config, session.Mode(t.spec.Stage != ""), t.plan.Report, func(s *engine.StoreRun) error {
 		if err := errors.Join(s.CheckSkew(), s.CheckUnchanged(t.plan)); err != nil {
 			return fmt.Errorf("on worker %s: %w", e.Actor, err)

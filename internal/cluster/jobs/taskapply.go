@@ -51,7 +51,8 @@ func (t *task) apply(ctx context.Context) error {
 	}
 	work := engine.StageWork{Plan: t.plan, Info: stage.Info(), Batches: batches.Batches(engine.Extent{End: batches.Size()})}
 	t.result.Behind, err = t.ApplyStage(ctx, stage, work)
-	for _, rule := range t.plan.Rules { // what an earlier try did, this one found gone
+	// This try has counted as skipped what an earlier one did, since it found that gone.
+	for _, rule := range t.plan.Rules {
 		done := earlier[rule.Rule]
 		rule.Done.Add(done)
 		if done.Items > rule.Skipped.Items {
@@ -74,13 +75,15 @@ func (t *task) takeOver(ctx context.Context) (map[string]retention.Tally, error)
 	if err != nil {
 		return nil, err
 	}
-	done, intents := map[string]retention.Tally{}, map[int64]bool{}
+	done := map[string]retention.Tally{}
+	intents := map[int64]bool{}
 	return done, t.State.Read(ctx, func(tx state.Tx) error {
 		return tx.EachRecordIn(ctx, t.spec.Since, math.MaxInt64, func(body []byte) error {
 			var r audit.Record
-			switch err := json.Unmarshal(body, &r); {
-			case err != nil:
+			if err := json.Unmarshal(body, &r); err != nil {
 				return err
+			}
+			switch {
 			case r.Type == audit.Intent && ours(r):
 				intents[r.Seq] = true
 			case r.Type == audit.Outcome && (r.Intent == nil && ours(r) || r.Intent != nil && intents[*r.Intent]):

@@ -20,7 +20,8 @@ import (
 var Kind = config.Kind{Name: "folder", Discover: discover, Parse: func(s *config.Section) retention.Config {
 	c := &Config{Rule: "old", BatchSize: 3}
 	config.Decode(s, c)
-	c.Path, c.archive = s.Abs(c.Path), s.UseArchive("archive", c.Archive)
+	c.Path = s.Abs(c.Path)
+	c.archive = s.UseArchive("archive", c.Archive)
 	return c
 }}
 
@@ -34,6 +35,8 @@ type Config struct {
 	Together bool `json:"together"`
 	// Saves adds the rules of a store whose server would expire data by itself.
 	Saves bool `json:"saves"`
+	// IgnoresHolds makes it a kind with a fault, which the engine must catch.
+	IgnoresHolds bool `json:"ignores_holds"`
 	// Clock is the store's own time.
 	Clock      time.Time         `json:"clock"`
 	Password   config.Secret     `json:"password"`
@@ -60,7 +63,8 @@ func Read(path, folder string) (map[string]string, error) {
 	files := map[string]string{}
 	for _, entry := range entries {
 		text, failed := os.ReadFile(filepath.Join(path, folder, entry.Name()))
-		files[entry.Name()], err = string(text), errors.Join(err, failed)
+		files[entry.Name()] = string(text)
+		err = errors.Join(err, failed)
 	}
 	return files, err
 }
@@ -137,6 +141,9 @@ func (s stage) decide(run retention.Run, id retention.ID) ([]retention.Item, err
 	}
 	if err != nil {
 		return nil, err
+	}
+	if s.IgnoresHolds {
+		run.Holds = nil
 	}
 	f := s.finding(run, string(id), string(text))
 	at := f.Times.Created

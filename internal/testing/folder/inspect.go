@@ -13,7 +13,8 @@ const pinWord = "pinned"
 
 func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
 	window := q.Wait("the rule's window", "older_than", c.OlderThan)
-	longest, shortest := retention.ChainOf(window, q.NextRun("deletes it")), retention.ChainOf(window)
+	longest := retention.ChainOf(window, q.NextRun("deletes it"))
+	shortest := retention.ChainOf(window)
 	if c.archive != "" {
 		longest.Terms = append(longest.Terms, q.InArchive(c.archive), q.NextRun("expires the segment"))
 		shortest.Terms = append(shortest.Terms, q.InArchive(c.archive))

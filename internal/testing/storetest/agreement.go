@@ -104,7 +104,8 @@ func (tr *trial) requireSameCount(all []retention.Finding) {
 		}
 		return items
 	}
-	got, want := count(tr.Findings(query)), count(all)
+	got := count(tr.Findings(query))
+	want := count(all)
 	if got != want || want == 0 {
 		tr.t.Errorf("the hold counts %d items, and a full inspection has %d under it", got, want)
 	}

@@ -118,7 +118,8 @@ func (s suite) archiveFirst(t *testing.T) {
 	}
 	for _, part := range []string{"/.probe-", ".jsonl.zst", ".manifest.json"} {
 		for how, spoil := range spoilers {
-			fired, when := tr.Spoil(part, spoil), fmt.Sprintf("with every %s file %s", part, how)
+			fired := tr.Spoil(part, spoil)
+			when := fmt.Sprintf("with every %s file %s", part, how)
 			report := tr.Try(engine.ApplyRequest{})
 			if *fired == 0 || !strings.Contains(report.Stores[0].Error, "archive cold") {
 				t.Fatalf("%s, %d were written and the run gave %+v", when, *fired, report.Stores[0])

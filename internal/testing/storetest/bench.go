@@ -117,7 +117,8 @@ func (b *Bench) MakePlan() *engine.Plan {
 // SavedPlan makes a plan that must succeed, saves it and reads it back.
 func (b *Bench) SavedPlan() *engine.Plan {
 	b.t.Helper()
-	plan, path := b.MakePlan(), filepath.Join(b.t.TempDir(), "saved.plan")
+	plan := b.MakePlan()
+	path := filepath.Join(b.t.TempDir(), "saved.plan")
 	RequireOK(b.t, plan.Report())
 	must(b.t, plan.Save(path))
 	text, err := os.ReadFile(path)

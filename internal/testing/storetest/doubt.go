@@ -24,7 +24,8 @@ func (s suite) failedCalls(t *testing.T) {
 			if fired != "" || failed[name] || step.Call == Acted || step.Call == Committed || step.Call == Looked || step.Call == Checked {
 				return nil
 			}
-			fired, failed[name] = name, true
+			fired = name
+			failed[name] = true
 			return errors.New("injected fault")
 		}
 		report := tr.Try(engine.ApplyRequest{})
@@ -91,7 +92,8 @@ func (tr *trial) cutPlans(proxy *Proxy) int64 {
 	}
 	proxy.Cut(0)
 	clean := dueItems(tr.SavedPlan())
-	replies, fired := proxy.Replies(), 0
+	replies := proxy.Replies()
+	fired := 0
 	for n := int64(1); n <= replies; n += tr.stride(replies) {
 		proxy.Cut(n)
 		plan := tr.MakePlan()

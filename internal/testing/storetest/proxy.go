@@ -76,7 +76,8 @@ func (p *Proxy) Deliver() { (<-p.late)() }
 
 func (p *Proxy) relay(client, server net.Conn) {
 	var stalled atomic.Bool
-	gone, answered := make(chan struct{}), make(chan struct{})
+	gone := make(chan struct{})
+	answered := make(chan struct{})
 	go func() {
 		defer close(gone)
 		late := p.carry(client, server, true, &stalled)
@@ -108,7 +109,8 @@ func (p *Proxy) carry(from, to net.Conn, requests bool, stalled *atomic.Bool) []
 	for {
 		n, err := from.Read(buffer)
 		if n > 0 && !requests && p.replies.Add(1) == p.cutAt.Load() {
-			n, err = n/2, io.ErrUnexpectedEOF
+			n = n / 2
+			err = io.ErrUnexpectedEOF
 		}
 		if n > 0 && !stalled.Load() {
 			switch p.fate(Piece{Data: buffer[:n], Request: requests}) {

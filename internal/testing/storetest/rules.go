@@ -54,7 +54,8 @@ func (s suite) holdAfterPlan(t *testing.T) {
 		}
 		tr.reportTo(t)
 		elsewhere := NewBench(t, s.kind)
-		elsewhere.Env, elsewhere.Clock = tr.Env, tr.Clock
+		elsewhere.Env = tr.Env
+		elsewhere.Clock = tr.Clock
 		report := elsewhere.Load(tr.Case.Policy).Try(engine.ApplyRequest{})
 		if !strings.Contains(report.Stores[0].Error, "dispute") {
 			t.Errorf("a run without the hold's state does not name the hold: %+v", report.Stores[0])
@@ -151,7 +152,8 @@ func (s suite) ceiling(t *testing.T) {
 func (s suite) limits(t *testing.T) {
 	tr := s.start(t, 0)
 	tr.Load(withStoreKey(tr.Case.Policy, "limits: {max_items: 0}"))
-	if report := RequireOK(t, tr.MakePlan().Report()); len(report.Stores[0].OverLimit) == 0 {
+	planned := RequireOK(t, tr.MakePlan().Report())
+	if len(planned.Stores[0].OverLimit) == 0 {
 		t.Error("the plan does not say that it is over the limit")
 	}
 	report := tr.Try(engine.ApplyRequest{})

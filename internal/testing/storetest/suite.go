@@ -110,7 +110,8 @@ func (s suite) start(t *testing.T, seed uint64) *trial {
 	tr.Bench = NewBench(t, unreachable, Intercept(s.kind, func(step Step) error {
 		if copiesOnly(step) {
 			return nil
-		} else if step.Call == Act {
+		}
+		if step.Call == Act {
 			tr.requireOpenIntent(step)
 		}
 		if tr.at == nil {
@@ -131,8 +132,12 @@ func (s suite) start(t *testing.T, seed uint64) *trial {
 // reportTo makes a subtest take the trial's failures until it ends.
 func (tr *trial) reportTo(t *testing.T) {
 	parent := tr.t
-	tr.t, tr.Bench.t = t, t
-	t.Cleanup(func() { tr.t, tr.Bench.t = parent, parent })
+	tr.t = t
+	tr.Bench.t = t
+	t.Cleanup(func() {
+		tr.t = parent
+		tr.Bench.t = parent
+	})
 }
 
 // finish is for every trial: the log verifies, and nothing secret got out.

@@ -8,9 +8,10 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// Pin decides a segment that is past its keep: one held record holds all of it, and so does doubt.
-func (l Listed) Pin(ctx context.Context, item retention.Item, holds retention.Holds) (retention.Item, error) {
-	a, m := l.Archive, l.Manifest
+// CheckHolds marks a segment's item as held if a hold covers any of its records, and as blocked if that cannot be told.
+func (l Listed) CheckHolds(ctx context.Context, item retention.Item, holds retention.Holds) (retention.Item, error) {
+	a := l.Archive
+	m := l.Manifest
 	var relevant retention.Holds
 	for _, hold := range holds {
 		if m == nil || m.mayHave(hold.From, hold.To) {
