@@ -70,6 +70,12 @@ func search(t *testing.T, a *archive.Archive, query archive.Query) (records []re
 	must(t, err)
 	defer answer.Close()
 	must(t, answer.Each(t.Context(), func(found archive.Found) error {
+		if found.ArchivedAt.IsZero() {
+			t.Errorf("%s does not say when it was archived", found.ID)
+		}
+		// These come from the segment, and not from the line that was written.
+		found.ArchivedAt = time.Time{}
+		found.ArchivedBy = ""
 		records = append(records, found.Record)
 		return nil
 	}))

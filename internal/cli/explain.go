@@ -90,7 +90,7 @@ func (a *app) tell(story *inspect.Story) {
 		fact("Done", "the audit log does not name it: something else removed it, or it never was there")
 	}
 	if !story.ListsSince.IsZero() {
-		fact("Note", "the item lists of runs up to %s have expired (audit.keep_items), so they may have named it", cmdkit.When(story.ListsSince))
+		fact("Note", "the item lists of runs up to %s have expired, so they may have named it", cmdkit.When(story.ListsSince))
 	}
 	for _, held := range story.Archived {
 		until := "for ever"
