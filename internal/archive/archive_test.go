@@ -70,8 +70,8 @@ func search(t *testing.T, a *archive.Archive, query archive.Query) (records []re
 	must(t, err)
 	defer answer.Close()
 	must(t, answer.Each(t.Context(), func(found archive.Found) error {
-		if found.ArchivedAt.IsZero() {
-			t.Errorf("%s does not say when it was archived", found.ID)
+		if !strings.Contains(found.Segment, "/"+found.ArchivedBy+"/"+found.ArchivedAt.Format(time.DateOnly)+"/") {
+			t.Errorf("a record of %s was archived by %q at %v", found.Segment, found.ArchivedBy, found.ArchivedAt)
 		}
 		// These come from the segment, and not from the line that was written.
 		found.ArchivedAt = time.Time{}

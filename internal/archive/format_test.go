@@ -34,11 +34,10 @@ const (
 
 var (
 	timeV1    = time.Date(2029, 12, 1, 0, 0, 0, 1, time.UTC)
-	writtenV1 = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	gapV1     = retention.Gap{Reason: "purged", Count: 2, FirstSeq: 5, LastSeq: 6, To: timeV1}
 	recordsV1 = []retention.Record{
-		{ID: "s/7", Name: "s/a.b", Time: timeV1, Seq: 7, Data: json.RawMessage(`{"payload":"<é>"}`), ArchivedAt: writtenV1, ArchivedBy: "workflows.archive"},
-		{ID: "\xff", Name: "events/1", Parent: "threads/1", Data: json.RawMessage(`{}`), ArchivedAt: writtenV1, ArchivedBy: "workflows.archive"},
+		{ID: "s/7", Name: "s/a.b", Time: timeV1, Seq: 7, Data: json.RawMessage(`{"payload":"<é>"}`)},
+		{ID: "\xff", Name: "events/1", Parent: "threads/1", Data: json.RawMessage(`{}`)},
 	}
 )
 
