@@ -27,6 +27,17 @@ func (b *Batcher) Add(item retention.Item) error {
 	return b.Flush()
 }
 
+// AddIn is Add for an item of the given scope. It starts a new batch for another scope, and for an id that the batch has already.
+func (b *Batcher) AddIn(scope string, item retention.Item) error {
+	if b.Batch.Scope != scope || b.Find(item.ID) != nil {
+		if err := b.Flush(); err != nil {
+			return err
+		}
+		b.Batch.Scope = scope
+	}
+	return b.Add(item)
+}
+
 // Find returns the item in hand that has an id, or nil. A batch must not have an id twice.
 func (b *Batcher) Find(id retention.ID) *retention.Item {
 	if b.places == nil {
@@ -51,4 +62,9 @@ func (b *Batcher) Flush() error {
 		return nil
 	}
 	return b.Emit(full)
+}
+
+// NamedByID is a StageInfo.Names for items whose ID is their name.
+func NamedByID(_ retention.Batch, item retention.Item) retention.Names {
+	return retention.Named(string(item.ID), item.Time)
 }

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 type applier struct {
@@ -45,7 +47,7 @@ func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, 
 func (a *applier) Close(ctx context.Context) error {
 	if len(a.putBack) > 0 {
 		a.run.Failf("put_back", "%s changed while being deleted, or did not go; all was put back whole, such as %s",
-			counted(len(a.putBack), "conversation"), a.putBack[0].ID)
+			storekit.Counted(len(a.putBack), "conversation"), a.putBack[0].ID)
 	}
 	if a.lostServer { // it would only wait for the server again
 		return nil
@@ -127,7 +129,7 @@ func (a *applier) deleteDocuments(ctx context.Context, rd *reader, batch retenti
 		return batch, err
 	}
 	acted := checked.Only(retention.Due)
-	counts, err := inShares(ownMembers(units), func(share []member) (int64, error) { return a.deleteShare(ctx, rd, share) })
+	counts, err := overlap.Chunks(ownMembers(units), documentsAtOnce, connections, func(chunk []member) (int64, error) { return a.deleteChunk(ctx, rd, chunk) })
 	var deleted int64
 	for _, count := range counts {
 		deleted += count
@@ -141,17 +143,17 @@ func (a *applier) deleteDocuments(ctx context.Context, rd *reader, batch retenti
 		_, checked, err = rd.reread(ctx, left, nil)
 	}
 	if err != nil {
-		return acted, final(fmt.Errorf("look at what the delete left: %w", err))
+		return acted, storekit.Final(fmt.Errorf("look at what the delete left: %w", err))
 	}
 	return acted.Without(left.Without(checked)), nil
 }
 
-// deleteShare has the server test each document again as it deletes it.
-func (a *applier) deleteShare(ctx context.Context, rd *reader, share []member) (int64, error) {
+// deleteChunk has the server test each document again as it deletes it.
+func (a *applier) deleteChunk(ctx context.Context, rd *reader, chunk []member) (int64, error) {
 	r := rd.rule
 	if !rd.conditionSuffices() {
-		return a.deleter.deleteUnchanged(ctx, r.Collection, share)
+		return a.deleter.deleteUnchanged(ctx, r.Collection, chunk)
 	}
-	times := mapped(share, func(m member) value { return m.time })
-	return a.deleter.deleteWhere(ctx, r.Collection, memberIDs(share), and(r.selects(), r.Time.stillOld(rd.cutoff, times)))
+	times := storekit.Map(chunk, func(m member) value { return m.time })
+	return a.deleter.deleteWhere(ctx, r.Collection, memberIDs(chunk), and(r.selects(), r.Time.stillOld(rd.cutoff, times)))
 }

@@ -57,7 +57,8 @@ func TestEveryTypeComesBackExactly(t *testing.T) {
 	var plain int
 	for _, f := range found {
 		var data archived
-		if w.must(json.Unmarshal(f.Data, &data)); data.BSON == nil && bytes.Contains(data.Document, []byte(`"at":{"$date"`)) {
+		w.must(json.Unmarshal(f.Data, &data))
+		if data.BSON == nil && bytes.Contains(data.Document, []byte(`"at":{"$date"`)) {
 			plain++
 		}
 	}
@@ -77,7 +78,8 @@ func TestRestoreOfOneConversationOverwritesNothing(t *testing.T) {
 
 	var query archive.Query
 	w.must(query.Match.UnmarshalText([]byte(threadName(1))))
-	if report := w.MustRestore(query); report.Restored != (retention.Restored{Written: 1, Present: 2}) {
+	report := w.MustRestore(query)
+	if report.Restored != (retention.Restored{Written: 1, Present: 2}) {
 		t.Errorf("got %+v", report.Restored)
 	}
 	w.requireContents(want)
@@ -112,7 +114,8 @@ func TestRestoreYieldsToAUniqueIndex(t *testing.T) {
 	maps.Copy(want, w.contents())
 	report, _ := w.Restore(t.Context(), restore.Request{Store: w.Policy.Stores[0], Catalog: w.Catalog()})
 	w.requireNotes(report.Notes, "not_restored", "logs/1, which has the same value")
-	if note := report.Notes[0]; note.Level != retention.Failure || strings.Contains(note.Text, planted) {
+	note := report.Notes[0]
+	if note.Level != retention.Failure || strings.Contains(note.Text, planted) {
 		t.Errorf("got %+v", note)
 	}
 	w.requireContents(want)
@@ -131,7 +134,8 @@ func TestWhatChangesAfterItsExportStays(t *testing.T) {
 		return nil
 	}
 	w.MustApply()
-	if left := without(without(w.contents(), first...), "events/backdated", "logs/1"); len(left) > 0 {
+	left := without(without(w.contents(), first...), "events/backdated", "logs/1")
+	if len(left) > 0 {
 		t.Errorf("also left: %q", left)
 	}
 }
@@ -143,7 +147,8 @@ func TestOrphansAreFoundByTheirConversation(t *testing.T) {
 	w.MustApply()
 	var query archive.Query
 	w.must(query.Match.UnmarshalText([]byte(threadName(1))))
-	if found, _ := w.Archived(query); len(found) != 2 || found[0].Name != "events/1.0" || found[1].Name != "events/1.1" {
+	found, _ := w.Archived(query)
+	if len(found) != 2 || found[0].Name != "events/1.0" || found[1].Name != "events/1.1" {
 		t.Errorf("got %+v", found)
 	}
 }

@@ -1,7 +1,9 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // cascade deletes conversations, in transactions where it can.
@@ -18,16 +21,20 @@ func (a *applier) cascade(ctx context.Context, rd *reader, batch retention.Batch
 		return withChildCount(batch, gone), err
 	}
 	var gone []*unit
-	for part := range transactionParts(batch) {
+	// A conversation that is too large for a transaction is a part by itself.
+	parts := storekit.Chunker[retention.Item]{MaxBytes: transactionBytes, Emit: func(items []retention.Item) error {
+		part := batch.With(items)
 		cascade := a.cascadeInTransaction
 		if part.Tally().Bytes > transactionBytes {
 			cascade = a.cascadeInSteps
 		}
 		units, err := cascade(ctx, rd, part)
-		if err != nil {
-			return batch, final(err)
-		}
 		gone = append(gone, units...)
+		return err
+	}}
+	err := parts.All(batch.Items, func(item retention.Item) int { return int(*cmp.Or(item.Bytes, new(int64))) })
+	if err != nil {
+		return batch, storekit.Final(err)
 	}
 	return withChildCount(batch, gone), nil
 }
@@ -44,12 +51,12 @@ func (a *applier) cascade(ctx context.Context, rd *reader, batch retention.Batch
 // process dies, the next run does 4 and 5 before anything else, so that a message or a hold that came in
 // the meantime finds the conversation whole. A message that arrives after 4 is an orphan: nothing can prevent that.
 func (a *applier) cascadeInSteps(ctx context.Context, rd *reader, batch retention.Batch) ([]*unit, error) {
-	copier := rd.db.newCopier(ctx)
-	units, checked, err := rd.reread(ctx, batch, copier.add)
+	copier := &copier{db: rd.db, id: rand.Text()}
+	units, checked, err := rd.reread(ctx, batch, copier.sink(ctx))
 	if err != nil || len(units) == 0 {
 		return nil, errors.Join(err, rd.db.dropCopy(ctx, copier.id))
 	}
-	undo, err := copier.commit(undoScope{Batch: checked.Only(retention.Due), Links: rd.rule.links()}, a.run.Clock())
+	undo, err := copier.commit(ctx, undoScope{Batch: checked.Only(retention.Due), Links: rd.rule.links()}, a.run.Clock())
 	if err != nil {
 		return nil, errors.Join(err, rd.db.dropCopy(ctx, copier.id))
 	}
@@ -105,9 +112,7 @@ func withChildCount(batch retention.Batch, gone []*unit) retention.Batch {
 	var children int
 	for _, u := range gone {
 		went[u.ID] = true
-		for _, members := range u.children {
-			children += len(members)
-		}
+		children += u.childCount()
 	}
 	batch.Facts = map[string]string{"children": strconv.Itoa(children)}
 	return batch.Keep(func(item retention.Item) bool { return went[item.ID] })

@@ -51,7 +51,8 @@ func (w *world) inAct(before func(command string) bool) {
 // before runs do once, ahead of the command in the given place.
 func (w *world) before(place int, do func()) {
 	w.inAct(func(string) bool {
-		if place--; place == -1 {
+		place--
+		if place == -1 {
 			do()
 		}
 		return place < 0
@@ -78,7 +79,8 @@ func (w *world) dieBefore(place int) {
 		w.atStep, w.atCommand, died = nil, nil, true
 		runtime.Goexit() // each store has a goroutine of its own
 	})
-	if w.Try(engine.ApplyRequest{}); !died {
+	w.Try(engine.ApplyRequest{})
+	if !died {
 		w.t.Fatal("the run did not die as planned")
 	}
 }
@@ -127,10 +129,12 @@ func TestMessageArrivesAtEveryStep(t *testing.T) {
 		w.requireContents(want)
 		w.requireNoCopy()
 		// Once messages were missing for a moment, the run says so.
-		if putBack := strings.Contains(report.Stores[0].Error, "put back whole, such as "+threadName(1)); putBack != (place > read) {
+		putBack := strings.Contains(report.Stores[0].Error, "put back whole, such as "+threadName(1))
+		if putBack != (place > read) {
 			t.Errorf("the run ended with %q", report.Stores[0].Error)
 		}
-		if n := w.logged() - logged; n != 1 {
+		n := w.logged() - logged
+		if n != 1 {
 			t.Errorf("the log has %d conversations deleted, not 1", n)
 		}
 	}
@@ -157,7 +161,8 @@ func TestChangesInMidDeleteKeepTheConversation(t *testing.T) {
 			}
 			return command == c.before
 		})
-		if report := w.Try(engine.ApplyRequest{}); report.Rules[0].Done.Items != 1 || !report.Any(engine.Failed) {
+		report := w.Try(engine.ApplyRequest{})
+		if report.Rules[0].Done.Items != 1 || !report.Any(engine.Failed) {
 			t.Errorf("%v: %+v", c, report.Rules[0].Outcome)
 		}
 		w.requireContents(want)
@@ -181,7 +186,8 @@ func TestLargeConversationIsPutBack(t *testing.T) {
 		return command == "delete threads"
 	})
 	w.Try(engine.ApplyRequest{})
-	if got := w.contents(); !maps.Equal(got, want) || want["events/new"] == "" {
+	got := w.contents()
+	if !maps.Equal(got, want) || want["events/new"] == "" {
 		t.Errorf("%d documents are left of %d", len(got), len(want))
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // collection is an entry of listCollections.
@@ -77,7 +78,7 @@ func (c catalog) split(name string) (collection collectionName, id string) {
 }
 
 func (c catalog) suggest(name string) string {
-	return retention.Suggest(name, mapped(c.names(), func(known collectionName) string { return string(known) }))
+	return retention.Suggest(name, storekit.Map(c.names(), func(known collectionName) string { return string(known) }))
 }
 
 func (d database) hasDocuments(ctx context.Context) (bool, error) {

@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
-	"go.mongodb.org/mongo-driver/v2/bson"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Kind is the store kind "mongodb".
@@ -39,8 +38,8 @@ func parse(section *config.Section) retention.Config {
 		r.Name = names.Claim(r.path, r.Name)
 		r.archive = section.UseArchive(r.key("archive"), r.Archive)
 		r.filter = parseFilter(section, r.key("filter"), r.Filter)
-		r.validate(section, r.path)
-		r.follow(section, r.path, c.Rules[:i])
+		r.validate(section)
+		r.follow(section, c.Rules[:i])
 	}
 	return c
 }
@@ -49,20 +48,20 @@ func (c *Config) knownScheme() bool {
 	return c.URL.Scheme() == "mongodb" || c.URL.Scheme() == "mongodb+srv"
 }
 
-func (r *rule) validate(section *config.Section, path string) {
+func (r *rule) validate(section *config.Section) {
 	if r.OlderThan.IsZero() {
-		section.Failf(path+".older_than", "must be longer than zero")
+		section.Failf(r.key("older_than"), "must be longer than zero")
 	}
 	if r.OrphansOf != nil && len(r.Children) > 0 {
-		section.Failf(path+".orphans_of", "a rule has children or orphans_of, not both")
+		section.Failf(r.key("orphans_of"), "a rule has children or orphans_of, not both")
 	}
 	if r.OrphansOf != nil && r.OrphansOf.Collection == r.Collection {
-		section.Failf(path+".orphans_of.collection", "must name the parents' collection, not the rule's own")
+		section.Failf(r.key("orphans_of.collection"), "must name the parents' collection, not the rule's own")
 	}
 	taken := []collectionName{r.Collection}
 	for i, child := range r.Children {
 		if slices.Contains(taken, child.Collection) {
-			section.Failf(fmt.Sprintf("%s.children.%d.collection", path, i),
+			section.Failf(fmt.Sprintf("%s.children.%d.collection", r.path, i),
 				"%q is already part of this rule; a document can belong to only one conversation", child.Collection)
 		}
 		taken = append(taken, child.Collection)
@@ -70,12 +69,12 @@ func (r *rule) validate(section *config.Section, path string) {
 }
 
 // follow leaves to earlier rules the documents that their filters select.
-func (r *rule) follow(section *config.Section, path string, earlier []*rule) {
+func (r *rule) follow(section *config.Section, earlier []*rule) {
 	for _, other := range earlier {
 		switch {
 		case other.Collection != r.Collection || other.OrphansOf != nil:
 		case other.Filter == nil:
-			section.Failf(path+".collection", "rule %s already takes all of %q, since a document belongs to the first rule that selects it; "+
+			section.Failf(r.key("collection"), "rule %s already takes all of %q, since a document belongs to the first rule that selects it; "+
 				"put the narrower rule first", other.Name, r.Collection)
 		default:
 			r.taken = append(r.taken, other.filter)
@@ -86,7 +85,7 @@ func (r *rule) follow(section *config.Section, path string, earlier []*rule) {
 func (c *Config) Location() string { return fmt.Sprintf("%s, database %s", c.URL, c.Database) }
 
 func (c *Config) RuleNames() []string {
-	return mapped(c.Rules, func(r *rule) string { return r.Name })
+	return storekit.Map(c.Rules, func(r *rule) string { return r.Name })
 }
 
 // rulesOn lists the rules that delete from a collection.
@@ -94,19 +93,13 @@ func (c *Config) rulesOn(name collectionName) []*rule {
 	return slices.DeleteFunc(slices.Clone(c.Rules), func(r *rule) bool { return !slices.Contains(r.deletesFrom(), name) })
 }
 
-// timeFieldOf returns the first time field that the policy declares for a collection.
-func (c *Config) timeFieldOf(name collectionName) (_ timeField, declared bool) {
+// timeFieldOf returns the first time field that the policy declares for a collection. Without one, no document has a time.
+func (c *Config) timeFieldOf(name collectionName) timeField {
 	rules := c.rulesOn(name)
 	if len(rules) == 0 {
-		return timeField{}, false
+		return timeField{}
 	}
-	return rules[0].timeIn(name), true
-}
-
-// timeOf is zero where the policy declares no time field, or the document's cannot be read.
-func (c *Config) timeOf(name collectionName, document bson.Raw) time.Time {
-	f, _ := c.timeFieldOf(name)
-	return f.in(document)
+	return rules[0].timeIn(name)
 }
 
 // links lists every way in which the policy ties children to parents.

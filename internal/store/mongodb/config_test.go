@@ -27,11 +27,13 @@ func TestFilterValuesKeepTheirTypes(t *testing.T) {
 		`'{"a": {"$ne": true}}'`:                                        `{"a":{"$ne":true}}`,
 	} {
 		store := b.Load(policyFor("mongodb://db", "app", filterRule(filter))).Policy.Stores[0]
-		if got := store.Settings["collections.0.filter"]; got != want {
+		got := store.Settings["collections.0.filter"]
+		if got != want {
 			t.Errorf("%s\n got %s\nwant %s", filter, got, want)
 		}
 	}
-	if store := b.Load(policyFor("mongodb://db", "app", filterRule(`{a: {$ne: "${MISSING}"}}`))).Policy.Stores[0]; len(store.Unset) != 1 {
+	store := b.Load(policyFor("mongodb://db", "app", filterRule(`{a: {$ne: "${MISSING}"}}`))).Policy.Stores[0]
+	if len(store.Unset) != 1 {
 		t.Errorf("an unset variable in a filter gives %v", store.Unset)
 	}
 }

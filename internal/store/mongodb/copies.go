@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
@@ -85,7 +86,7 @@ func (s *store) listCopies(ctx context.Context, run retention.Run, target databa
 }
 
 func (s *store) listCopiesIn(ctx context.Context, p place, records []restorable, until time.Time) error {
-	ids := mapped(records, func(r restorable) value { return idOf(r.document) })
+	ids := storekit.Map(records, func(r restorable) value { return idOf(r.document) })
 	there, err := s.db.sibling(p.database).present(ctx, p.collection, ids)
 	if err != nil {
 		return err
@@ -125,21 +126,18 @@ type copyReader struct {
 
 // each visits the copies whose entries match. A document is valid only during its visit.
 func (c copyReader) each(ctx context.Context, query bson.D, visit func(restoredCopy) error) error {
-	var entries []copyEntry
+	chunks := storekit.Chunker[copyEntry]{MaxItems: documentsAtOnce, Emit: func(entries []copyEntry) error { return c.eachIn(ctx, entries, visit) }}
+	var last place
 	err := eachDecoded(ctx, c.db, copiesCollection, query, func(entry copyEntry) error {
-		if len(entries) == documentsAtOnce || len(entries) > 0 && entries[0].place() != entry.place() {
-			if err := c.eachIn(ctx, entries, visit); err != nil {
+		if entry.place() != last {
+			if err := chunks.Flush(); err != nil {
 				return err
 			}
-			entries = nil
 		}
-		entries = append(entries, entry)
-		return nil
+		last = entry.place()
+		return chunks.Add(entry, 0)
 	}, options.Find().SetSort(doc("_id", 1)))
-	if err != nil || len(entries) == 0 {
-		return err
-	}
-	return c.eachIn(ctx, entries, visit)
+	return chunks.Finish(err)
 }
 
 // eachIn takes entries of one place.
@@ -154,7 +152,7 @@ func (c copyReader) eachIn(ctx context.Context, entries []copyEntry, visit func(
 	for _, entry := range entries {
 		unseen[entry.id()] = entry
 	}
-	err = target.each(ctx, p.collection, among(idField, mapped(entries, copyEntry.id)), func(document bson.Raw) error {
+	err = target.each(ctx, p.collection, among(idField, storekit.Map(entries, copyEntry.id)), func(document bson.Raw) error {
 		entry, listed := unseen[idOf(document)]
 		if !listed { // someone else's document, whose id the server takes as equal
 			return nil

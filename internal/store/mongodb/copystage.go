@@ -21,7 +21,7 @@ type copyStage struct{ *store }
 func (s copyStage) Info() retention.StageInfo {
 	const summary = "documents that were restored into other databases, after their --keep, with their entries in " + string(copiesCollection)
 	info := restored.StageInfo(copiesRule, retention.Rule{Name: copiesRule, Summary: summary}, s.hasCopies)
-	info.Names = itemNames
+	info.Names = storekit.NamedByID
 	return info
 }
 
@@ -63,7 +63,7 @@ func (s copyStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 			return err
 		}
 		err = copies.each(ctx, pastTheirTime(run), func(c restoredCopy) error {
-			return addItem(&batcher, c.entry.place().String(), c.item(run))
+			return batcher.AddIn(c.entry.place().String(), c.item(run))
 		})
 		if err != nil {
 			return err
@@ -91,7 +91,7 @@ func (c copyReader) reread(ctx context.Context, batch retention.Batch) (retentio
 	}
 	var items []retention.Item
 	var due []member
-	err = c.each(ctx, among(idField, mapped(ids, p.entryKey)), func(found restoredCopy) error {
+	err = c.each(ctx, among(idField, storekit.Map(ids, p.entryKey)), func(found restoredCopy) error {
 		item := found.item(c.run)
 		items = append(items, item)
 		if item.Status == retention.Due {
@@ -120,10 +120,10 @@ func (c copyReader) delete(ctx context.Context, batch retention.Batch) (retentio
 	acted := checked.Only(retention.Due)
 	deleted, err := deleter.deleteUnchanged(ctx, p.collection, due)
 	if err != nil || deleted == int64(len(due)) {
-		return acted, final(err)
+		return acted, storekit.Final(err)
 	}
 	checked, err = c.check(ctx, acted)
-	return acted.Without(checked.Only(retention.Blocked)), final(err)
+	return acted.Without(checked.Only(retention.Blocked)), storekit.Final(err)
 }
 
 // forgetGone removes the entries that are past their time and whose documents are gone, and forgets a database with its last entry.

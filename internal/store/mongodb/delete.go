@@ -11,6 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // bytesAtOnce bounds the documents that one operation sends, unless it is a single one.
@@ -20,6 +22,32 @@ const bytesAtOnce = 4 << 20
 func digestOf(document bson.Raw) uint64 {
 	sum := sha256.Sum256(document)
 	return binary.BigEndian.Uint64(sum[:])
+}
+
+// server is what a server can do to make a delete safe.
+type server struct {
+	ferretDB bool
+	// transactions is true of a replica set and of a sharded cluster.
+	transactions bool
+}
+
+func (d database) server(ctx context.Context) (server, error) {
+	build, err := d.RunCommand(ctx, doc("buildInfo", 1)).Raw()
+	if err != nil {
+		return server{}, fmt.Errorf("read the server's version: %w", err)
+	}
+	// FerretDB can be told to answer as a replica set, and has no transactions even then.
+	if !build.Lookup("ferretdb").IsZero() || !build.Lookup("ferretdbVersion").IsZero() {
+		return server{ferretDB: true}, nil
+	}
+	var hello struct {
+		SetName string `bson:"setName"`
+		Message string `bson:"msg"`
+	}
+	if err := d.RunCommand(ctx, doc("hello", 1)).Decode(&hello); err != nil {
+		return server{}, fmt.Errorf("read the server's topology: %w", err)
+	}
+	return server{transactions: hello.SetName != "" || hello.Message == "isdbgrid"}, nil
 }
 
 // deleter removes documents from one database.
@@ -121,11 +149,9 @@ func (x deleter) deleteInSnapshot(ctx context.Context, name collectionName, memb
 
 // deleteEqual sends the documents back as the delete's condition. The server compares each with what it has as it deletes it.
 func (x deleter) deleteEqual(ctx context.Context, name collectionName, members []member) (int64, error) {
-	var ids []value
-	var documents []bson.Raw
-	var size int
 	var deleted int64
-	flush := func() error {
+	chunks := storekit.Chunker[bson.Raw]{MaxBytes: bytesAtOnce, Emit: func(documents []bson.Raw) error {
+		ids := storekit.Map(documents, idOf)
 		place := doc("$indexOfArray", bson.A{doc("$literal", arrayOf(ids)), "$_id"})
 		asRead := doc("$arrayElemAt", bson.A{doc("$literal", documents), place})
 		unchanged := doc("$expr", doc("$eq", bson.A{"$$ROOT", asRead}))
@@ -133,23 +159,12 @@ func (x deleter) deleteEqual(ctx context.Context, name collectionName, members [
 		bytewise := options.DeleteMany().SetCollation(&options.Collation{Locale: "simple"})
 		n, err := x.deleteWhere(ctx, name, ids, unchanged, bytewise)
 		deleted += n
-		ids, documents, size = nil, nil, 0
 		return err
-	}
+	}}
 	err := x.db.eachUnchanged(ctx, name, members, func(document bson.Raw) error {
-		if size+len(document) > bytesAtOnce {
-			if err := flush(); err != nil {
-				return err
-			}
-		}
-		ids = append(ids, idOf(document))
-		documents = append(documents, slices.Clone(document))
-		size += len(document)
-		return nil
+		return chunks.Add(slices.Clone(document), len(document))
 	})
-	if err == nil {
-		err = flush()
-	}
+	err = chunks.Finish(err)
 	return deleted, err
 }
 
@@ -168,7 +183,7 @@ func (x deleter) takeAndCompare(ctx context.Context, name collectionName, member
 			deleted++
 			return nil
 		}
-		return x.db.insertAll(ctx, map[collectionName][]bson.Raw{name: {taken}})
+		return x.db.insertAll(ctx, payload{name, taken})
 	})
 	return deleted, err
 }

@@ -96,7 +96,8 @@ func TestTheLargestDocumentAndCappedCollectionsGo(t *testing.T) {
 func TestAReplicaSetNeedsNoUndoCopy(t *testing.T) {
 	w := newWorldOn(t, testserver.MongoReplicaSet(t), conversations)
 	writes := slices.DeleteFunc(w.commands(), func(command string) bool { return strings.HasPrefix(command, "find") })
-	if want := []string{"delete events", "delete threads", "commitTransaction "}; !slices.Equal(writes, want) {
+	want := []string{"delete events", "delete threads", "commitTransaction "}
+	if !slices.Equal(writes, want) {
 		t.Errorf("got %q, want %q", writes, want)
 	}
 }
@@ -115,7 +116,8 @@ func TestMessageArrivesAtEveryStepOfATransaction(t *testing.T) {
 		if report.Any(engine.Failed) != (place >= commit) {
 			t.Errorf("the run ended with %q", report.Stores[0].Error)
 		}
-		if n := w.logged() - logged; n != 1 {
+		n := w.logged() - logged
+		if n != 1 {
 			t.Errorf("the log has %d conversations deleted, not 1", n)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
@@ -140,8 +141,8 @@ func (d database) sample(ctx context.Context, w *draft.Writer, c collection) (*s
 		return nil, fmt.Errorf("count %s: %w", c.Name, err)
 	}
 	found.times = timeFields(found.documents)
-	times := mapped(found.times, timeField.String)
-	w.Comment("%s: %s; time fields: %s", c.Name, counted(size, "document"), cmp.Or(strings.Join(times, ", "), "none found"))
+	times := storekit.Map(found.times, timeField.String)
+	w.Comment("%s: %s; time fields: %s", c.Name, storekit.Counted(size, "document"), cmp.Or(strings.Join(times, ", "), "none found"))
 	expiries, err := d.expiries(ctx, c)
 	for _, e := range expiries {
 		w.Comment("  %s deletes documents already", e.what)
@@ -230,7 +231,7 @@ func (d database) linkKeys(ctx context.Context, l link, parent, child *sampled) 
 	if parentKey.isZero() || !idLike.MatchString(string(l.parentField())) {
 		return "", nil
 	}
-	named := slices.Concat(mapped(child.documents, l.namedBy)...)
+	named := slices.Concat(storekit.Map(child.documents, l.namedBy)...)
 	linked, err := d.has(ctx, l.Parent, among(l.parentField(), named))
 	if err != nil || !linked {
 		return "", err

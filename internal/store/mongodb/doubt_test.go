@@ -30,7 +30,8 @@ func TestSlipsInThePolicyDeleteNothing(t *testing.T) {
 	w.rules(strings.Replace(orphans, "key_as: hex", "key_as: same", 1)).applyRemoves()
 
 	w.Load(policyFor(w.db.URL(), "misspelt", logs))
-	if failure := w.Try(engine.ApplyRequest{}).Stores[0].Error; !strings.Contains(failure, `database "misspelt" does not exist`) {
+	failure := w.Try(engine.ApplyRequest{}).Stores[0].Error
+	if !strings.Contains(failure, `database "misspelt" does not exist`) {
 		t.Errorf("the run ended with %q", failure)
 	}
 }

@@ -40,18 +40,15 @@ func (d database) expiries(ctx context.Context, c collection) ([]expiry, error) 
 	return found, err
 }
 
-// expiryCache asks the server once for each collection.
-type expiryCache func(ctx context.Context, name collectionName) ([]expiry, error)
-
-func (d database) newExpiryCache(catalog catalog) expiryCache {
-	known := map[collectionName][]expiry{}
-	return func(ctx context.Context, name collectionName) (_ []expiry, err error) {
-		c, exists := catalog[name]
-		if _, asked := known[name]; exists && !asked && !c.isView() {
-			known[name], err = d.expiries(ctx, c)
+func (d database) allExpiries(ctx context.Context, catalog catalog) (all map[collectionName][]expiry, err error) {
+	all = map[collectionName][]expiry{}
+	for _, name := range catalog.stored() {
+		all[name], err = d.expiries(ctx, catalog[name])
+		if err != nil {
+			return nil, err
 		}
-		return known[name], err
 	}
+	return all, nil
 }
 
 // timeFor is when a TTL index deletes the document, or zero if it does not. Of several dates, the earliest counts.
@@ -74,15 +71,15 @@ func (e expiry) mayTake(document bson.Raw, before time.Time) bool {
 
 // warnOfExpiry says where the server's own deletions, which heed no hold and no archive, would get there first.
 func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collection, n naming) error {
-	hold, held := n.reaching(run.Holds, c.Name)
+	reaching := slices.IndexFunc(run.Holds, func(hold retention.Hold) bool { return n.reaches(hold.Match, c.Name) })
 	archiving := slices.DeleteFunc(s.rulesOn(c.Name), func(r *rule) bool { return r.archive == "" })
-	if !held && len(archiving) == 0 {
+	if reaching < 0 && len(archiving) == 0 {
 		return nil
 	}
 	expiries, err := s.db.expiries(ctx, c)
 	for _, e := range expiries {
-		if held {
-			run.Warnf("ttl_index", "%s deletes documents that hold %s covers, and keeptil cannot stop it", e.what, hold)
+		if reaching >= 0 {
+			run.Warnf("ttl_index", "%s deletes documents that hold %s covers, and keeptil cannot stop it", e.what, run.Holds[reaching].Name)
 		}
 		for _, r := range archiving {
 			if !r.outruns(e, run) {

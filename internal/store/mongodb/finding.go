@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -26,38 +25,31 @@ type located struct {
 	owners []owner
 }
 
-func (in *inspection) locate(ctx context.Context, name collectionName, document bson.Raw) (*located, error) {
+func (in *inspection) locate(name collectionName, document bson.Raw) *located {
 	l := &located{collection: name, id: idOf(document), conversation: in.naming.conversation(name, document)}
-	t := in.timeOf(name, document)
+	t := in.timeFieldOf(name).in(document)
 	l.base = retention.Finding{
 		Names: in.naming.names(name, document, t), Standing: retention.Live, Current: true,
 		Times: retention.Times{Created: t, LastActivity: t},
 	}
 	_, l.restored = in.run.Restored[recordID(name, l.id)]
-	expiries, err := in.expiries(ctx, name)
-	for _, e := range expiries {
+	for _, e := range in.expiries[name] {
 		in.explain(&l.base, e.what+" heeds no rule or hold")
 		at := e.timeFor(document)
 		if !e.partial && !at.IsZero() && at.Before(cmp.Or(l.base.Expires, latest)) {
 			l.base.Expires = at
 		}
 	}
-	return l, err
+	return l
 }
 
-// findings has one for each rule that covers the document, since each rule has its own clocks.
-// Whichever rule lets go first takes the document, so they all have the keepers of that one.
+// findings has one for each rule that covers the document, or else one with no rule.
 func (in *inspection) findings(l *located) []retention.Finding {
-	findings := mapped(l.owners, func(o owner) retention.Finding { return in.findingUnder(l, o) })
+	findings := storekit.Map(l.owners, func(o owner) retention.Finding { return in.findingUnder(l, o) })
 	if len(findings) == 0 {
 		findings = append(findings, l.base)
 	}
-	freeAt := func(f retention.Finding) time.Time { return cmp.Or(retention.FreeAt(f.Keepers, in.run.Now), latest) }
-	soonest := slices.MinFunc(findings, func(a, b retention.Finding) int { return freeAt(a).Compare(freeAt(b)) })
-	for i := range findings {
-		findings[i].Standing = soonest.Standing
-		findings[i].Keepers = soonest.Keepers
-	}
+	storekit.KeepBySoonest(findings, in.run.Now)
 	if l.restored {
 		in.markRestored(l, findings)
 	}
@@ -68,7 +60,7 @@ func (in *inspection) findings(l *located) []retention.Finding {
 func (in *inspection) findingUnder(l *located, o owner) retention.Finding {
 	r := o.reader.rule
 	f := l.base
-	f.Names = mapped(f.Names, func(name retention.Name) retention.Name { return retention.Name{Text: name.Text, Time: o.created} })
+	f.Names = storekit.Map(f.Names, func(name retention.Name) retention.Name { return retention.Name{Text: name.Text, Time: o.created} })
 	f.Rules = []string{r.Name}
 	f.Times = retention.Times{Created: o.created}
 	if !o.untimed {
@@ -91,7 +83,7 @@ func (in *inspection) findingUnder(l *located, o owner) retention.Finding {
 	case l.collection != r.Collection:
 		in.explain(&f, "it goes with "+string(o.ID))
 	case len(r.Children) > 0:
-		in.explain(&f, "it goes with its "+counted(len(slices.Concat(o.children...)), "message")+", and a new one restarts its window")
+		in.explain(&f, "it goes with its "+storekit.Counted(o.childCount(), "message")+", and a new one restarts its window")
 	}
 	return f
 }
@@ -112,25 +104,6 @@ func (in *inspection) markRestored(l *located, findings []retention.Finding) {
 			first.Rules = append(first.Rules, rule)
 		}
 	}
-}
-
-// merge adds one document of a conversation to the part that is kept in the same way, or starts a new part.
-func (in *inspection) merge(parts []retention.Finding, f retention.Finding) []retention.Finding {
-	holds := in.run.Holds.Keepers(f.Names)
-	for i := range parts {
-		part := &parts[i]
-		if !slices.Equal(part.Keepers, f.Keepers) || !slices.Equal(in.run.Holds.Keepers(part.Names), holds) {
-			continue
-		}
-		if f.Times.Created.Before(part.Times.Created) {
-			part.Times.Created = f.Times.Created
-		}
-		if f.Expires.IsZero() || !part.Expires.IsZero() && f.Expires.After(part.Expires) {
-			part.Expires = f.Expires
-		}
-		return parts
-	}
-	return append(parts, f)
 }
 
 // report passes findings on. A hold counts a conversation as one item, as a plan does, so only its first held finding is no Part.
@@ -158,7 +131,7 @@ func (in *inspection) explain(f *retention.Finding, detail string) {
 // Trace finds a document in batches by its own name, or by that of the conversation that it was archived with.
 func (s *store) Trace(_ context.Context, _ retention.Run, name string, archived []retention.Record) (retention.Selector, error) {
 	slash := strings.LastIndex(name, "/") + 1
-	spellings := mapped(readings(name[slash:]), func(id value) string { return name[:slash] + id.String() })
+	spellings := storekit.Map(readings(name[slash:]), func(id value) string { return name[:slash] + id.String() })
 	return func(stage string, batch retention.Batch) retention.Batch {
 		return batch.Keep(func(item retention.Item) bool {
 			// An orphan names its parent too, but was no part of a conversation that ended before it.

@@ -35,7 +35,7 @@ func fuzzValues(f *testing.F, visit func(*testing.T, value)) {
 func FuzzItemNamesItsDocument(f *testing.F) {
 	fuzzValues(f, func(t *testing.T, id value) {
 		item := newItem("logs", id)
-		if ids, err := idsOf(retention.Batch{Scope: "logs", Items: []retention.Item{item}}); err != nil || ids[0] != id {
+		if ids, err := idsIn("logs", []retention.Item{item}); err != nil || ids[0] != id {
 			t.Errorf("%s is the item %q, which names %v (%v)", id.exact(), item.ID, ids, err)
 		}
 	})
@@ -49,8 +49,10 @@ func FuzzTimeIsPlausibleOrAFault(f *testing.F) {
 		}
 		formats := 0
 		for _, as := range []timeFormat{"date", "seconds", "millis", "micros", "nanos", asISO, asObjectID} {
-			if _, at, fault := (timeField{Field: "at", As: as}).read(document); fault == "" {
-				if formats++; at.Year() < 1980 || at.Year() > 2099 {
+			_, at, fault := (timeField{Field: "at", As: as}).read(document)
+			if fault == "" {
+				formats++
+				if at.Year() < 1980 || at.Year() > 2099 {
 					t.Errorf("%s as %s is %v", v.exact(), as, at)
 				}
 			}

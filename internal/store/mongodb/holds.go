@@ -3,7 +3,11 @@ package mongodb
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -44,17 +48,13 @@ func (s *store) CheckHold(ctx context.Context, run retention.Run, hold retention
 	}
 	run.Holds = retention.Holds{hold}
 	n := naming{links: s.links()}
-	reachesAny := false
-	for _, name := range catalog.stored() {
-		if _, reached := n.reaching(run.Holds, name); !reached {
-			continue
-		}
-		reachesAny = true
+	reached := slices.DeleteFunc(catalog.stored(), func(name collectionName) bool { return !n.reaches(hold.Match, name) })
+	for _, name := range reached {
 		if err := s.warnOfExpiry(ctx, run, catalog[name], n); err != nil {
 			return err
 		}
 	}
-	if !reachesAny {
+	if len(reached) == 0 {
 		collection, _, _ := strings.Cut(pattern, "/")
 		run.Warnf("no_such_collection", "%s names no collection, and a hold is on COLLECTION/ID%s", pattern, catalog.suggest(collection))
 	}
@@ -67,15 +67,14 @@ func (s *store) Pins(ctx context.Context, hold retention.Hold) (pins []string, e
 	if err != nil {
 		return nil, err
 	}
-	holds := retention.Holds{hold}
-	n, err := s.newNaming(ctx, catalog, holds)
+	n, err := s.newNaming(ctx, catalog, retention.Holds{hold})
 	for _, name := range catalog.stored() {
-		if _, reached := n.reaching(holds, name); reached {
+		if n.reaches(hold.Match, name) {
 			pins = append(pins, pin{Collection: name, UUID: catalog[name].uuid()}.String())
 		}
 	}
 	for _, l := range n.links {
-		if _, reached := n.reaching(holds, l.Child); reached {
+		if n.reaches(hold.Match, l.Child) {
 			pins = append(pins, pin{Link: &l}.String())
 		}
 	}
@@ -85,4 +84,35 @@ func (s *store) Pins(ctx context.Context, hold retention.Hold) (pins []string, e
 		}
 	}
 	return pins, err
+}
+
+// marker is a hold's trace in metaCollection. It leaves out the pattern, which may name a person.
+type marker struct {
+	Hold string `bson:"hold"`
+	Name string `bson:"name"`
+}
+
+func markerOf(hold retention.Hold) bson.D { return doc("_id", "hold/"+hold.ID) }
+
+// Enforce leaves TTL indexes alone: they are the application's, which would only create them again.
+func (s *store) Enforce(ctx context.Context, _ retention.Run, hold retention.Hold) error {
+	if err := s.keepIdentity(ctx); err != nil {
+		return err
+	}
+	_, err := s.db.in(metaCollection).UpdateOne(ctx, markerOf(hold),
+		doc("$set", marker{Hold: hold.ID, Name: hold.Name}), options.UpdateOne().SetUpsert(true))
+	return err
+}
+
+func (s *store) Lift(ctx context.Context, _ retention.Run, hold retention.Hold) error {
+	_, err := s.db.in(metaCollection).DeleteOne(ctx, markerOf(hold))
+	return err
+}
+
+func (s *store) Markers(ctx context.Context) (markers []retention.Marker, err error) {
+	err = eachDecoded(ctx, s.db, metaCollection, where("hold", "$exists", true), func(m marker) error {
+		markers = append(markers, retention.Marker{ID: m.Hold, Name: m.Name})
+		return nil
+	})
+	return markers, err
 }

@@ -16,7 +16,8 @@ func TestHoldKeepsTheWholeConversation(t *testing.T) {
 	w := newWorld(t, conversations)
 	for _, pattern := range []string{threadName(1), "threads/" + strings.ToUpper(oid(1).Hex()), "threads/*01", "events/1.1", "events/1.*"} {
 		w.twoDue()
-		if matched := w.Hold("dispute", pattern).Matched.Items; matched != 1 {
+		matched := w.Hold("dispute", pattern).Matched.Items
+		if matched != 1 {
 			t.Errorf("%s matched %d", pattern, matched)
 		}
 		w.requireCounts(w.applyRemoves(second...).Rules[0], 1, 1, 0)
@@ -55,7 +56,8 @@ func TestHoldOnAPeriodKeepsConversationsActiveInIt(t *testing.T) {
 	w.conversation(2, 90, 80)
 	w.insert("logs", d("_id", 1, "at", w.ago(70)), d("_id", 2, "at", w.ago(50)))
 	report, err := w.addHold("*", retention.Hold{From: w.ago(75), To: w.ago(65)})
-	if w.must(err); report.Matched.Items != 2 {
+	w.must(err)
+	if report.Matched.Items != 2 {
 		t.Errorf("it matched %d", report.Matched.Items)
 	}
 	w.applyRemoves(slices.Concat(second, []string{"logs/2"})...)

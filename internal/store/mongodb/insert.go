@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // The server's error codes.
@@ -19,6 +20,14 @@ const (
 	codeDuplicateKey     = 11000
 )
 
+// payload is a document in hand, which must not be a cursor's.
+type payload struct {
+	collection collectionName
+	document   bson.Raw
+}
+
+func (p payload) size() int { return len(p.document) }
+
 // inserter puts documents back, byte for byte. It only ever inserts, so it overwrites nothing.
 type inserter struct {
 	db database
@@ -26,23 +35,12 @@ type inserter struct {
 	// refused counts the documents that the server would not take, and firstRefusal says why.
 	refused      int64
 	firstRefusal string
-
-	waiting      map[collectionName][]bson.Raw
-	count, bytes int
 }
 
-// add keeps the document, so it must not be a cursor's.
-func (n *inserter) add(ctx context.Context, collection collectionName, document bson.Raw) error {
-	if n.waiting == nil {
-		n.waiting = map[collectionName][]bson.Raw{}
-	}
-	n.waiting[collection] = append(n.waiting[collection], document)
-	n.count++
-	n.bytes += len(document)
-	if n.count < documentsAtOnce && n.bytes < bytesAtOnce {
-		return nil
-	}
-	return n.flush(ctx)
+// chunker inserts what is added to it, one operation's worth at a time.
+func (n *inserter) chunker(ctx context.Context) *storekit.Chunker[payload] {
+	emit := func(chunk []payload) error { return n.insertAbsent(ctx, chunk) }
+	return &storekit.Chunker[payload]{MaxItems: documentsAtOnce, MaxBytes: bytesAtOnce, Emit: emit}
 }
 
 // refusal describes the documents that the server would not take. They do not keep the others out.
@@ -50,11 +48,15 @@ func (n *inserter) refusal() error {
 	if n.refused == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s could not be inserted, such as %s", counted(n.refused, "document"), n.firstRefusal)
+	return fmt.Errorf("%s could not be inserted, such as %s", storekit.Counted(n.refused, "document"), n.firstRefusal)
 }
 
-func (n *inserter) flush(ctx context.Context) error {
-	for collection, all := range n.waiting {
+func (n *inserter) insertAbsent(ctx context.Context, chunk []payload) error {
+	byCollection := map[collectionName][]bson.Raw{}
+	for _, p := range chunk {
+		byCollection[p.collection] = append(byCollection[p.collection], p.document)
+	}
+	for collection, all := range byCollection {
 		absent, err := n.absent(ctx, collection, all)
 		if err != nil {
 			return err
@@ -64,12 +66,11 @@ func (n *inserter) flush(ctx context.Context) error {
 			return err
 		}
 	}
-	n.waiting, n.count, n.bytes = nil, 0, 0
 	return nil
 }
 
 func (n *inserter) absent(ctx context.Context, collection collectionName, all []bson.Raw) ([]bson.Raw, error) {
-	there, err := n.db.present(ctx, collection, mapped(all, idOf))
+	there, err := n.db.present(ctx, collection, storekit.Map(all, idOf))
 	return slices.DeleteFunc(slices.Clone(all), func(document bson.Raw) bool { return there[idOf(document).key()] }), err
 }
 
@@ -122,14 +123,7 @@ func (n *inserter) refuse(ctx context.Context, collection collectionName, docume
 }
 
 // insertAll puts back documents that are in hand, and fails if the server refuses any.
-func (d database) insertAll(ctx context.Context, documents map[collectionName][]bson.Raw) error {
+func (d database) insertAll(ctx context.Context, documents ...payload) error {
 	n := inserter{db: d}
-	for collection, all := range documents {
-		for _, document := range all {
-			if err := n.add(ctx, collection, document); err != nil {
-				return err
-			}
-		}
-	}
-	return errors.Join(n.flush(ctx), n.refusal())
+	return errors.Join(n.chunker(ctx).All(documents, payload.size), n.refusal())
 }

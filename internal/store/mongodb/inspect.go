@@ -2,6 +2,7 @@ package mongodb
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 var method = retention.Method{
@@ -21,12 +23,14 @@ var method = retention.Method{
 // inspection is one call of Inspect. This file chooses the documents to read, and finding.go says what is known of each.
 type inspection struct {
 	*store
-	run      retention.Run
-	query    retention.Query
-	found    func(retention.Finding)
-	catalog  catalog
-	naming   naming
-	expiries expiryCache
+	run     retention.Run
+	query   retention.Query
+	found   func(retention.Finding)
+	catalog catalog
+	naming  naming
+	// asked is what a query by name or by hold asks for.
+	asked    retention.Hold
+	expiries map[collectionName][]expiry
 	readers  map[*rule][]*reader
 	// counted has the held conversations that a finding has counted already.
 	counted map[string]bool
@@ -43,27 +47,24 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 	if err != nil {
 		return method, err
 	}
-	in.expiries = s.db.newExpiryCache(in.catalog)
-	asked, err := in.askedFor()
+	in.expiries, err = s.db.allExpiries(ctx, in.catalog)
 	if err != nil {
 		return method, err
 	}
-	in.naming, err = s.newNaming(ctx, in.catalog, append(slices.Clone(run.Holds), asked))
+	in.asked, err = in.askedFor()
 	if err != nil {
 		return method, err
 	}
-	if asked.Match.IsZero() {
-		err = in.readByRule(ctx)
-	} else {
-		err = in.readByName(ctx, asked.Match)
-	}
+	in.naming, err = s.newNaming(ctx, in.catalog, append(slices.Clone(run.Holds), in.asked))
 	if err != nil {
 		return method, err
 	}
-	if err := in.readRestoredCopies(ctx); err != nil {
-		return method, err
+	readCollections := in.readByName
+	if in.asked.Match.IsZero() {
+		readCollections = in.readByRule
 	}
-	return method, in.readUndoCopies(ctx)
+	// One place that cannot be read hides nothing that is overdue in another.
+	return method, errors.Join(readCollections(ctx), in.readRestoredCopies(ctx), in.readUnlistedCopies(ctx), in.readUndoCopies(ctx))
 }
 
 // askedFor gives a query by name the form of a hold on that name. For a query by neither, it is the zero Hold.
@@ -87,9 +88,9 @@ func (in *inspection) askedFor() (retention.Hold, error) {
 	return retention.Hold{Match: pattern}, nil
 }
 
-func (in *inspection) readByName(ctx context.Context, pattern retention.Glob) error {
+func (in *inspection) readByName(ctx context.Context) error {
 	for _, name := range in.catalog.stored() {
-		queries := in.naming.narrow(pattern, name)
+		queries := in.naming.narrow(in.asked.Match, name)
 		if len(queries) == 0 {
 			continue
 		}
@@ -127,12 +128,7 @@ func (in *inspection) readByRule(ctx context.Context) error {
 	if deadline != nil && deadline.Rule != "" {
 		return nil
 	}
-	for _, name := range in.catalog.stored() {
-		if err := in.readUncovered(ctx, name); err != nil {
-			return err
-		}
-	}
-	return nil
+	return in.readUncovered(ctx)
 }
 
 // readRule narrows by the rule's time field, where the query has a deadline.
@@ -155,16 +151,20 @@ func (in *inspection) readRule(ctx context.Context, rd *reader) error {
 }
 
 // readUncovered takes only a sample for a deadline. Nothing deletes these documents, so one of them decides the verdict.
-func (in *inspection) readUncovered(ctx context.Context, name collectionName) error {
+func (in *inspection) readUncovered(ctx context.Context) (err error) {
 	uncovered := func(l *located) bool { return len(l.owners) == 0 && !l.restored }
-	if in.query.Deadline == nil {
-		return in.readDocuments(ctx, name, bson.D{}, uncovered)
+	for _, name := range in.catalog.stored() {
+		filters, whole := in.filtersOn(name)
+		if in.query.Deadline == nil {
+			err = in.readDocuments(ctx, name, bson.D{}, uncovered)
+		} else if !whole {
+			err = in.readDocuments(ctx, name, and(noneOf(filters)), uncovered, options.Find().SetLimit(documentsAtOnce))
+		}
+		if err != nil {
+			return err
+		}
 	}
-	filters, whole := in.filtersOn(name)
-	if whole {
-		return nil
-	}
-	return in.readDocuments(ctx, name, and(noneOf(filters)), uncovered, options.Find().SetLimit(documentsAtOnce))
+	return nil
 }
 
 // readDocuments starts from documents, and looks up the units that they belong to. It reports those that are wanted.
@@ -173,14 +173,7 @@ func (in *inspection) readDocuments(ctx context.Context, name collectionName, qu
 		opts = append(opts, only(in.namingFields(name)...))
 	}
 	return in.db.eachPage(ctx, name, query, func(page []bson.Raw) error {
-		var documents []*located
-		for _, document := range page {
-			l, err := in.locate(ctx, name, document)
-			if err != nil {
-				return err
-			}
-			documents = append(documents, l)
-		}
+		documents := storekit.Map(page, func(document bson.Raw) *located { return in.locate(name, document) })
 		if err := in.addOwners(ctx, documents, nil); err != nil {
 			return err
 		}
@@ -198,34 +191,31 @@ func (in *inspection) namingFields(name collectionName) (fields []fieldPath) {
 	for _, l := range in.naming.links {
 		fields = append(fields, l.Key, l.parentField())
 	}
-	if f, timed := in.timeFieldOf(name); timed {
-		fields = append(fields, f.Field)
-	}
-	return fields
+	return append(fields, in.timeFieldOf(name).Field)
 }
 
 // readUnits starts from a rule's units. A conversation is one finding, or one for each part that is kept in another way.
 func (in *inspection) readUnits(ctx context.Context, rd *reader, query bson.D, opts ...findOption) error {
 	documents := map[*unit][]*located{}
 	collect := func(u *unit, name collectionName, document bson.Raw, t time.Time) error {
-		l, err := in.locate(ctx, name, document)
+		l := in.locate(name, document)
 		l.owners = []owner{{u, rd, t}}
 		if !l.restored {
 			documents[u] = append(documents[u], l)
 		}
-		return err
+		return nil
 	}
 	return rd.read(ctx, query, collect, func(units []*unit) error {
 		defer clear(documents)
 		units = slices.DeleteFunc(units, func(u *unit) bool { return u.hasParent })
-		byUnit := mapped(units, func(u *unit) []*located { return documents[u] })
+		byUnit := storekit.Map(units, func(u *unit) []*located { return documents[u] })
 		if err := in.addOwners(ctx, slices.Concat(byUnit...), rd.rule); err != nil {
 			return err
 		}
 		for _, members := range byUnit {
 			var parts []retention.Finding
 			for _, l := range members {
-				parts = in.merge(parts, in.findings(l)[0])
+				parts = storekit.AddPiece(parts, in.findings(l)[0], in.run.Holds)
 			}
 			if len(parts) > 0 {
 				in.report(members[0].conversation, parts...)
@@ -240,13 +230,16 @@ func (in *inspection) addOwners(ctx context.Context, documents []*located, known
 	if in.query.Hold != nil { // its count goes by names alone, and a hold must not wait for whole conversations to be read
 		return nil
 	}
-	for _, r := range in.Rules {
-		if known != nil && (r == known || !in.overlaps(r, known)) {
-			continue
-		}
-		for _, name := range r.deletesFrom() {
-			some := slices.DeleteFunc(slices.Clone(documents), func(l *located) bool { return l.collection != name })
-			if err := in.addOwnersUnder(ctx, r, some); err != nil {
+	byCollection := map[collectionName][]*located{}
+	for _, l := range documents {
+		byCollection[l.collection] = append(byCollection[l.collection], l)
+	}
+	for name, some := range byCollection {
+		for _, r := range in.rulesOn(name) {
+			if known != nil && (r == known || !in.overlaps(r, known)) {
+				continue
+			}
+			if err := in.addOwnersUnder(ctx, r, name, some); err != nil {
 				return err
 			}
 		}
@@ -254,18 +247,10 @@ func (in *inspection) addOwners(ctx context.Context, documents []*located, known
 	return nil
 }
 
-// addOwnersUnder takes documents of one collection.
-func (in *inspection) addOwnersUnder(ctx context.Context, r *rule, documents []*located) error {
-	if len(documents) == 0 {
-		return nil
-	}
-	name := documents[0].collection
+func (in *inspection) addOwnersUnder(ctx context.Context, r *rule, name collectionName, documents []*located) error {
 	readers, err := in.readersOf(ctx, r)
 	for _, rd := range readers {
-		if !slices.Contains(rd.rule.deletesFrom(), name) {
-			continue
-		}
-		owners, err := rd.owners(ctx, name, mapped(documents, func(l *located) value { return l.id }))
+		owners, err := rd.owners(ctx, name, storekit.Map(documents, func(l *located) value { return l.id }))
 		if err != nil {
 			return err
 		}

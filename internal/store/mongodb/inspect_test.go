@@ -202,3 +202,24 @@ func TestExplainFindsARestoredCopy(t *testing.T) {
 	w.after(8).MustApply()
 	w.WantStanding("events/1.0", retention.Gone)
 }
+
+func TestOnlyATTLIndexOnAllDocumentsSaysWhenOneGoes(t *testing.T) {
+	w := newWorld(t, "")
+	w.needMongoDB("TTL indexes")
+	for collection, options := range map[string][]any{"all": nil, "some": {"partialFilterExpression", d("level", "debug")}} {
+		w.insert(collection, d("_id", 1, "at", w.now))
+		w.index(collection, d("at", 1), append(options, "expireAfterSeconds", 86400)...)
+		story := w.WantStanding(collection+"/1", retention.Live)
+		if story.Earliest.IsZero() != (collection == "some") || len(story.Details) != 1 {
+			t.Errorf("%+v", story)
+		}
+	}
+}
+
+func TestAHoldThatMatchesNothingYetRemembersItsLink(t *testing.T) {
+	w := newWorld(t, conversations)
+	w.conversation(2, 90, 80)
+	w.requireNotes(w.Hold("case", threadName(1)).Notes, "matched_nothing", "matches nothing now")
+	w.conversation(1, 90, 80)
+	w.rules(messagesAlone).applyRemoves("events/2.0")
+}

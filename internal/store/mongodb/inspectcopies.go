@@ -3,6 +3,7 @@ package mongodb
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
@@ -19,7 +21,7 @@ func (c *Config) rulesFor(madeBy string, collection collectionName) []string {
 	if slices.Contains(c.RuleNames(), madeBy) {
 		return []string{madeBy}
 	}
-	names := mapped(c.rulesOn(collection), func(r *rule) string { return r.Name })
+	names := storekit.Map(c.rulesOn(collection), func(r *rule) string { return r.Name })
 	if len(names) == 0 {
 		return []string{""}
 	}
@@ -45,7 +47,7 @@ func (in *inspection) readRestoredCopies(ctx context.Context) error {
 		query = or(where("collection", "$eq", collection), where("parent", "$eq", []byte(in.query.Name)))
 	}
 	copies := copyReader{db: in.db, run: in.run, naming: in.naming}
-	err = copies.each(ctx, query, func(c restoredCopy) error {
+	return copies.each(ctx, query, func(c restoredCopy) error {
 		f := c.Finding(in.run.Now)
 		f.Rules = in.rulesFor(c.entry.Rule, c.entry.Collection)
 		if !slices.ContainsFunc(in.Rules, func(r *rule) bool { return f.Under(r.Name) && len(r.links()) == 0 }) {
@@ -55,28 +57,18 @@ func (in *inspection) readRestoredCopies(ctx context.Context) error {
 		in.report(in.naming.conversation(c.entry.Collection, c.document), f)
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	return in.readUnlistedCopies(ctx)
 }
 
 // readUnlistedCopies looks in the databases that the state remembers and the list of copies does not, as after it was dropped.
 func (in *inspection) readUnlistedCopies(ctx context.Context) error {
 	places, err := restored.Places(ctx, in.run)
 	for _, place := range places {
-		listed, err := in.db.listsCopiesIn(ctx, place)
-		if err != nil {
-			return err
-		}
-		if listed {
-			continue
-		}
+		listed, listErr := in.db.listsCopiesIn(ctx, place)
 		filled, err := in.db.sibling(databaseName(place)).hasDocuments(ctx)
-		if err != nil {
+		if err := errors.Join(listErr, err); err != nil {
 			return err
 		}
-		if filled {
+		if filled && !listed {
 			const why = "%s, which no longer lists the copies there; delete them, and run `keeptil store retire %s restored/%s`"
 			in.reportUnreadable("database "+place, fmt.Sprintf(why, copiesCollection, in.run.Store, place))
 		}
@@ -93,7 +85,7 @@ func (in *inspection) readUndoCopies(ctx context.Context) error {
 	items := wholeItems(undos)
 	for _, u := range undos {
 		err := in.db.eachCopied(ctx, u, func(item retention.ID, collection collectionName, document bson.Raw) error {
-			t := in.timeOf(collection, document)
+			t := in.timeFieldOf(collection).in(document)
 			f := retention.Finding{
 				Names: in.naming.names(collection, document, t), Rules: in.rulesFor(u.Batch.Rule, collection), Standing: retention.Unreferenced,
 				Times: retention.Times{Created: t, LastActivity: cmp.Or(items[item].Time, t), Deleted: u.head.Time},

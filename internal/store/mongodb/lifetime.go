@@ -6,9 +6,8 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
-
-func (r *rule) key(name string) string { return r.path + "." + name }
 
 func (r *rule) window(q retention.Question) retention.Term {
 	what := fmt.Sprintf("until %s is old enough", r.Time.Field)
@@ -160,14 +159,13 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 	if err != nil {
 		return nil, err
 	}
-	expiries := map[collectionName][]expiry{}
+	expiries, err := s.db.allExpiries(ctx, catalog)
+	if err != nil {
+		return nil, err
+	}
 	var outside []string
 	var outsideExpiry []retention.Chain
 	for _, name := range catalog.stored() {
-		expiries[name], err = s.db.expiries(ctx, catalog[name])
-		if err != nil {
-			return nil, err
-		}
 		filters, whole := s.filtersOn(name)
 		if whole {
 			continue
@@ -178,7 +176,7 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 		}
 		if some {
 			outside = append(outside, "documents of collection "+string(name))
-			outsideExpiry = append(outsideExpiry, mapped(expiries[name], func(e expiry) retention.Chain { return e.chain(q) })...)
+			outsideExpiry = append(outsideExpiry, storekit.Map(expiries[name], func(e expiry) retention.Chain { return e.chain(q) })...)
 		}
 	}
 	lives := []retention.Lifetime{}

@@ -122,7 +122,8 @@ func TestAHoldFollowsTheParentKey(t *testing.T) {
 		for n := 1; n <= 3; n++ {
 			w.chat(n, 90, 80, 1)
 		}
-		if matched := w.Hold("dispute", pattern).Matched.Items; matched != 1 {
+		matched := w.Hold("dispute", pattern).Matched.Items
+		if matched != 1 {
 			t.Errorf("%s matched %d", pattern, matched)
 		}
 		w.remove("threads", d("_id", oid(1)))
@@ -157,17 +158,20 @@ func TestParentKeyInArchivesAndEvidence(t *testing.T) {
 	w := newWorld(t, "").promise(byUUID(archivedConversations)+archivedMessages, "conversations", "gone_within: 1y 40d, from: last_activity")
 	w.chat(1, 900, 800)
 	w.chat(2, 900, 70, 5)
-	if story := w.WantStanding("events/2.1", retention.Live); !slices.Contains(story.Details, "it goes with "+threadName(2)) {
+	story := w.WantStanding("events/2.1", retention.Live)
+	if !slices.Contains(story.Details, "it goes with "+threadName(2)) {
 		t.Errorf("%+v", story)
 	}
-	if seen := w.WantProof(breached, "").Findings[0].Observation; seen.OverdueItems() != 1 {
+	seen := w.WantProof(breached, "").Findings[0].Observation
+	if seen.OverdueItems() != 1 {
 		t.Errorf("%+v", seen)
 	}
 	w.applyRemoves(threadName(1), "events/1.0", "events/2.0")
 	for name, records := range map[string]int{threadName(1): 2, threadName(2): 1} {
 		var query archive.Query
 		w.must(query.Match.UnmarshalText([]byte(name)))
-		if found, _ := w.Archived(query); len(found) != records {
+		found, _ := w.Archived(query)
+		if len(found) != records {
 			t.Errorf("%s has %d records", name, len(found))
 		}
 	}

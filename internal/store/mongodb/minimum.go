@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // coverage is a keep_at_least obligation on the documents of one rule. That rule says which documents
@@ -73,10 +74,7 @@ func (rd *reader) keepByMinimums(ctx context.Context, units []*unit) error {
 
 // keepIn takes the documents of one collection, as the deleting rule's unit for each id.
 func (c coverage) keepIn(ctx context.Context, name collectionName, units map[value]*unit, now time.Time) error {
-	if !slices.Contains(c.covered.rule.deletesFrom(), name) {
-		return nil
-	}
-	if c.covered.doubt != "" { // nothing tells which documents the rule means
+	if c.covered.doubt != "" && slices.Contains(c.covered.rule.deletesFrom(), name) { // nothing tells which documents the rule means
 		for _, u := range units {
 			c.keep(u, retention.Times{}, now)
 		}
@@ -98,7 +96,7 @@ func (c coverage) keepIn(ctx context.Context, name collectionName, units map[val
 }
 
 func (c coverage) keep(u *unit, times retention.Times, now time.Time) {
-	u.keep(retention.Minimums{c.minimum}.Keepers(times, now))
+	u.keepers = storekit.AddKeepers(u.keepers, retention.Minimums{c.minimum}.Keepers(times, now)...)
 }
 
 // clocks are those of the unit's newest document. They are not known while any of it cannot be read.

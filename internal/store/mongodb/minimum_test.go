@@ -16,7 +16,8 @@ func TestAMinimumBindsItsOwnRule(t *testing.T) {
 	for _, covered := range []string{"logs", ""} {
 		w := newWorld(t, "").promise(logs, covered, "keep_at_least: 60d")
 		w.insert("logs", d("_id", 1, "at", w.ago(50)), d("_id", 2, "at", w.ago(61)))
-		if reasons := fmt.Sprint(w.applyRemoves("logs/2").Rules[0].Reasons); !strings.Contains(reasons, "obligation promise (keep_at_least 60d)") {
+		reasons := fmt.Sprint(w.applyRemoves("logs/2").Rules[0].Reasons)
+		if !strings.Contains(reasons, "obligation promise (keep_at_least 60d)") {
 			t.Errorf("the reasons are %s", reasons)
 		}
 		story := w.WantStanding("logs/1", retention.Expired)
@@ -77,7 +78,8 @@ func TestAMinimumBindsASecondStoreOnTheDatabase(t *testing.T) {
 	w.Load(policyFor(w.db.URL(), w.db.Name(), "") + "  other" + other + storetest.Promise("", "keep_at_least: 1y"))
 	store, _ := w.Policy.Store("other")
 	storetest.RequireOK(t, w.Try(engine.ApplyRequest{Stores: []policy.Store{store}}))
-	if left := without(w.contents(), "logs/1"); len(left) > 0 {
+	left := without(w.contents(), "logs/1")
+	if len(left) > 0 {
 		t.Errorf("also left: %q", left)
 	}
 }

@@ -104,6 +104,9 @@ func (n naming) names(collection collectionName, document bson.Raw, t time.Time)
 		keys, _ := l.Key.valuesIn(document)
 		for _, key := range keys {
 			names = append(names, n.spellings(l.Parent, key, t)...)
+			if l.ParentKey == "" {
+				continue
+			}
 			for _, form := range key.forms() {
 				for _, id := range n.parents[parentKey{l, form.String()}] {
 					names = append(names, n.spellings(l.Parent, likeliest(string(id)), t)...)
@@ -184,13 +187,8 @@ func (n naming) narrowBy(pattern retention.Glob, collection collectionName, fiel
 	return queries
 }
 
-// reaching names a hold that may cover documents of a collection, or of their conversations.
-func (n naming) reaching(holds retention.Holds, collection collectionName) (name string, reached bool) {
-	for _, hold := range holds {
-		holdsChildren := func(l link) bool { return l.Parent == collection && len(n.narrowBy(hold.Match, l.Child, idField)) > 0 }
-		if len(n.narrow(hold.Match, collection)) > 0 || slices.ContainsFunc(n.links, holdsChildren) {
-			return hold.Name, true
-		}
-	}
-	return "", false
+// reaches reports whether a pattern may name documents of a collection, or of their conversations.
+func (n naming) reaches(pattern retention.Glob, collection collectionName) bool {
+	namesChildren := func(l link) bool { return l.Parent == collection && len(n.narrowBy(pattern, l.Child, idField)) > 0 }
+	return len(n.narrow(pattern, collection)) > 0 || slices.ContainsFunc(n.links, namesChildren)
 }

@@ -18,6 +18,9 @@ type owner struct {
 
 // owners looks up documents of one collection by their ids. Those that the rule does not cover are left out.
 func (rd *reader) owners(ctx context.Context, name collectionName, ids []value) (map[value]owner, error) {
+	if !slices.Contains(rd.rule.deletesFrom(), name) {
+		return nil, nil
+	}
 	owners := map[value]owner{}
 	find := rd.findOwnUnits
 	if name != rd.rule.Collection {

@@ -69,11 +69,13 @@ func TestWhatProveSees(t *testing.T) {
 	w.conversation(3, 70, 70)
 	w.conversation(4, 20, 10)
 	w.Hold("case", threadName(3))
-	if seen := w.WantProof(breached, "schedule").Findings[0].Observation; seen.OverdueItems() != 1 || seen.Oldest.Item != threadName(2) {
+	seen := w.WantProof(breached, "schedule").Findings[0].Observation
+	if seen.OverdueItems() != 1 || seen.Oldest.Item != threadName(2) {
 		t.Errorf("%+v", seen)
 	}
 	w.MustApply()
-	if seen := w.WantProof(met, "").Findings[0].Observation; seen.Oldest.Item != threadName(4) || len(seen.Exceptions) != 1 || seen.Exceptions[0].Hold != "case" {
+	seen = w.WantProof(met, "").Findings[0].Observation
+	if seen.Oldest.Item != threadName(4) || len(seen.Exceptions) != 1 || seen.Exceptions[0].Hold != "case" {
 		t.Errorf("%+v", seen)
 	}
 	w.promise(conversations, "", idle).WantProof(met, "")
@@ -81,7 +83,8 @@ func TestWhatProveSees(t *testing.T) {
 	w.WantProof(breached, "subject.collections")
 
 	w.promise(conversations, "conversations", idle).insert("events", w.message("stray", 9, 35))
-	if date := w.WantProof(atRisk, "lack of a parent").Date; !date.Equal(w.ago(35).Add(40 * retention.Day)) {
+	date := w.WantProof(atRisk, "lack of a parent").Date
+	if !date.Equal(w.ago(35).Add(40 * retention.Day)) {
 		t.Error("it is to fail at", date)
 	}
 	w.insert("events", w.message("earlier", 9, 45))
@@ -129,19 +132,23 @@ func TestExplain(t *testing.T) {
 	w.insert("users", d("_id", 7), d("_id", d("a", "b")))
 	w.Hold("case", "events/3.0")
 	for _, name := range []string{threadName(1), "events/1.0"} {
-		if story := w.WantStanding(name, retention.Live); !slices.Equal(story.Rules, []string{"subject/conversations"}) || !story.Earliest.Equal(w.ago(5).Add(30*retention.Day)) {
+		story := w.WantStanding(name, retention.Live)
+		if !slices.Equal(story.Rules, []string{"subject/conversations"}) || !story.Earliest.Equal(w.ago(5).Add(30*retention.Day)) {
 			t.Errorf("%+v", story)
 		}
 	}
-	if story := w.WantStanding(threadName(3), retention.Expired); !story.Earliest.IsZero() || !slices.Equal(story.KeptBy, []retention.Keeper{retention.Neighbour("case", "conversation")}) {
+	story := w.WantStanding(threadName(3), retention.Expired)
+	if !story.Earliest.IsZero() || !slices.Equal(story.KeptBy, []retention.Keeper{retention.Neighbour("case", "conversation")}) {
 		t.Errorf("%+v", story)
 	}
 	for _, name := range []string{"users/7", `users/{"a": "b"}`} {
-		if story := w.WantStanding(name, retention.Live); len(story.Rules) > 0 || !story.Earliest.IsZero() {
+		story := w.WantStanding(name, retention.Live)
+		if len(story.Rules) > 0 || !story.Earliest.IsZero() {
 			t.Errorf("%+v", story)
 		}
 	}
-	if story := w.WantStanding(threadName(2), retention.Expired); story.Earliest.IsZero() || story.Earliest.After(time.Now()) {
+	story = w.WantStanding(threadName(2), retention.Expired)
+	if story.Earliest.IsZero() || story.Earliest.After(time.Now()) {
 		t.Errorf("%+v", story)
 	}
 	w.MustApply()
@@ -172,7 +179,8 @@ func TestDiscover(t *testing.T) {
 	w.must(err)
 	address.Path, address.RawQuery = "/"+w.db.Name(), "authSource=admin"
 	plain, guessed := w.Drafted(Kind, address.String())
-	if password, set := address.User.Password(); set && strings.Contains(plain, password) || strings.Contains(plain, planted) || strings.Contains(plain, "price") {
+	password, set := address.User.Password()
+	if set && strings.Contains(plain, password) || strings.Contains(plain, planted) || strings.Contains(plain, "price") {
 		t.Error(plain)
 	}
 	w.applyRemoves()

@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Recover finishes the undo copies of a dead run. It deletes no user data: a conversation
@@ -24,7 +25,7 @@ func (s *store) Recover(ctx context.Context, run retention.Run) error {
 			return fmt.Errorf("put back the conversations that an earlier run left half deleted, from %s/%s: %w", undoCollection, u.head.ID, err)
 		}
 		if len(kept) > 0 {
-			run.Infof("put_back", "put back %s that an earlier run had begun to delete, such as %s", counted(len(kept), "conversation"), kept[0].ID)
+			run.Infof("put_back", "put back %s that an earlier run had begun to delete, such as %s", storekit.Counted(len(kept), "conversation"), kept[0].ID)
 		}
 		if err := s.db.dropCopy(ctx, u.head.ID); err != nil {
 			return err
@@ -32,9 +33,7 @@ func (s *store) Recover(ctx context.Context, run retention.Run) error {
 	}
 	headless, err := s.db.headless(ctx, nil)
 	for _, id := range headless {
-		if err == nil {
-			err = s.db.dropCopy(ctx, id)
-		}
+		err = errors.Join(err, s.db.dropCopy(ctx, id))
 	}
 	return err
 }
@@ -46,22 +45,21 @@ func (d database) putBack(ctx context.Context, u undo) ([]retention.Item, error)
 		return nil, err
 	}
 	inserter := inserter{db: d}
+	chunks := inserter.chunker(ctx)
 	err = d.eachCopied(ctx, u, func(item retention.ID, collection collectionName, document bson.Raw) error {
 		if !alive[item] {
 			return nil
 		}
-		return inserter.add(ctx, collection, document)
+		return chunks.Add(payload{collection, document}, len(document))
 	})
-	if err == nil {
-		err = errors.Join(inserter.flush(ctx), inserter.refusal())
-	}
+	err = errors.Join(chunks.Finish(err), inserter.refusal())
 	return u.Batch.Keep(func(item retention.Item) bool { return alive[item.ID] }).Items, err
 }
 
 // survivors finds the conversations whose parent is there, or that have a child that the copy lacks.
 // Old children alone do not count: then it was the application that deleted the parent, and it stays deleted.
 func (d database) survivors(ctx context.Context, u undo) (map[retention.ID]bool, error) {
-	ids, err := idsOf(u.Batch)
+	ids, err := idsIn(collectionName(u.Batch.Scope), u.Batch.Items)
 	if err != nil {
 		return nil, err
 	}

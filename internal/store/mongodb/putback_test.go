@@ -27,7 +27,8 @@ func TestDeathAtEveryStep(t *testing.T) {
 		w.MustApply()
 		w.requireContents(nil)
 		w.requireNoCopy()
-		if n := w.logged() - logged; n != 2 {
+		n := w.logged() - logged
+		if n != 2 {
 			t.Errorf("the log has %d conversations deleted, not 2", n)
 		}
 
@@ -69,7 +70,7 @@ func TestRecoveryNeedsNoRuleAndNoState(t *testing.T) {
 	w.requireNoCopy()
 }
 
-func TestRecoveryJudgesByTheDeletedMessages(t *testing.T) {
+func TestRecoveryGoesByTheDeletedMessages(t *testing.T) {
 	w, whole := halfDeleted(t)
 	w.rules(strings.Replace(conversations, "30d", "75d", 1))
 	w.requireCounts(w.MustApply().Rules[0], 1, 0, 0)

@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -13,7 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const idField fieldPath = "_id"
@@ -79,7 +78,7 @@ func only(fields ...fieldPath) *options.FindOptionsBuilder {
 	projection := doc(string(idField), 1)
 	for _, field := range fields {
 		top := field.steps()[0]
-		if !slices.ContainsFunc(projection, func(e bson.E) bool { return e.Key == top }) {
+		if top != "" && !slices.ContainsFunc(projection, func(e bson.E) bool { return e.Key == top }) {
 			projection = append(projection, bson.E{Key: top, Value: 1})
 		}
 	}
@@ -129,22 +128,9 @@ func (d database) each(ctx context.Context, name collectionName, query bson.D, v
 
 // eachPage is each for up to documentsAtOnce documents at a time, which stay valid. A page of large documents is shorter.
 func (d database) eachPage(ctx context.Context, name collectionName, query bson.D, visit func([]bson.Raw) error, opts ...findOption) error {
-	var page []bson.Raw
-	var size int
-	err := d.each(ctx, name, query, func(document bson.Raw) error {
-		page = append(page, slices.Clone(document))
-		size += len(document)
-		if len(page) < documentsAtOnce && size < bytesAtOnce {
-			return nil
-		}
-		full := page
-		page, size = nil, 0
-		return visit(full)
-	}, opts...)
-	if err != nil || len(page) == 0 {
-		return err
-	}
-	return visit(page)
+	pages := storekit.Chunker[bson.Raw]{MaxItems: documentsAtOnce, MaxBytes: bytesAtOnce, Emit: visit}
+	err := d.each(ctx, name, query, func(document bson.Raw) error { return pages.Add(slices.Clone(document), len(document)) }, opts...)
+	return pages.Finish(err)
 }
 
 // eachDecoded is each for keeptil's own collections.
@@ -162,6 +148,16 @@ func eachDecoded[T copyEntry | undoHead | marker](ctx context.Context, d databas
 func (d database) has(ctx context.Context, name collectionName, query bson.D) (bool, error) {
 	n, err := d.count(ctx, name, query, options.Find().SetLimit(1))
 	return n > 0, err
+}
+
+// hasAny reads one field of each document, until the test is true of one.
+func (d database) hasAny(ctx context.Context, name collectionName, field fieldPath, test func(bson.Raw) bool) (bool, error) {
+	return storekit.EndedEarly(d.each(ctx, name, bson.D{}, func(document bson.Raw) error {
+		if test(document) {
+			return retention.ErrEnough
+		}
+		return nil
+	}, only(field)))
 }
 
 // count goes through a cursor. The server's own count is one operation however long it takes, and its estimate can be too high.
@@ -189,12 +185,4 @@ func retryable(err error) error {
 		return retention.Transient(err)
 	}
 	return err
-}
-
-// final undoes retryable, for an error after a write. A second try would take what the first deleted for someone else's work.
-func final(err error) error {
-	if !retention.IsTransient(err) {
-		return err
-	}
-	return stall.MarkUnanswered(errors.New(err.Error()))
 }

@@ -6,11 +6,13 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
@@ -104,7 +106,7 @@ func (rd *reader) take(u *unit, collection collectionName, f timeField, document
 		u.hold = hold.Name
 	}
 	if len(rd.run.Restored) > 0 {
-		u.keep(rd.run.Restored.Keepers(recordID(collection, m.id), rd.run.Now))
+		u.keepers = storekit.AddKeepers(u.keepers, rd.run.Restored.Keepers(recordID(collection, m.id), rd.run.Now)...)
 	}
 	if to == nil {
 		return m, nil
@@ -115,19 +117,16 @@ func (rd *reader) take(u *unit, collection collectionName, f timeField, document
 // read hands the units whose own document matches to visit, a batch at a time. It keeps no payload.
 func (rd *reader) read(ctx context.Context, query bson.D, to sink, visit func([]*unit) error, opts ...findOption) error {
 	r := rd.rule
-	var units []*unit
 	links := r.links()
-	flush := func() error {
-		err := rd.relate(ctx, units, to)
-		if err == nil {
-			err = rd.keepByMinimums(ctx, units)
+	chunks := storekit.Chunker[*unit]{MaxItems: r.readSize(), Emit: func(units []*unit) error {
+		if err := rd.relate(ctx, units, to); err != nil {
+			return err
 		}
-		if err == nil {
-			err = visit(units)
+		if err := rd.keepByMinimums(ctx, units); err != nil {
+			return err
 		}
-		units = nil
-		return err
-	}
+		return visit(units)
+	}}
 	err := rd.db.each(ctx, r.Collection, and(r.selects(), query), func(document bson.Raw) (err error) {
 		u := &unit{Item: newItem(r.Collection, idOf(document)), children: make([][]member, len(r.Children))}
 		u.Bytes = new(int64)
@@ -136,16 +135,9 @@ func (rd *reader) read(ctx context.Context, query bson.D, to sink, visit func([]
 			return err
 		}
 		rd.readKeys(u, links, document)
-		units = append(units, u)
-		if len(units) < r.readSize() {
-			return nil
-		}
-		return flush()
+		return chunks.Add(u, 0)
 	}, opts...)
-	if err != nil || len(units) == 0 {
-		return err
-	}
-	return flush()
+	return chunks.Finish(err)
 }
 
 func (rd *reader) readByID(ctx context.Context, ids []value, to sink, visit func([]*unit) error) error {
@@ -157,7 +149,7 @@ func (rd *reader) readByID(ctx context.Context, ids []value, to sink, visit func
 
 // reread returns the batch's units that the rule still selects and that are as they were planned, and its decisions on them.
 func (rd *reader) reread(ctx context.Context, batch retention.Batch, to sink) ([]*unit, retention.Batch, error) {
-	ids, err := idsOf(batch)
+	ids, err := idsIn(rd.rule.Collection, batch.Items)
 	if err != nil {
 		return nil, batch, err
 	}
@@ -180,4 +172,19 @@ func (rd *reader) reread(ctx context.Context, batch retention.Batch, to sink) ([
 		return nil
 	})
 	return due, batch.With(items), retryable(err)
+}
+
+// recheck is reread on several connections.
+func (rd *reader) recheck(ctx context.Context, batch retention.Batch) (units []*unit, _ retention.Batch, _ error) {
+	type found struct {
+		units []*unit
+		batch retention.Batch
+	}
+	chunks, err := overlap.Chunks(batch.Items, documentsAtOnce, connections, func(chunk []retention.Item) (f found, err error) {
+		f.units, f.batch, err = rd.reread(ctx, batch.With(chunk), nil)
+		return f, err
+	})
+	units = slices.Concat(storekit.Map(chunks, func(f found) []*unit { return f.units })...)
+	items := slices.Concat(storekit.Map(chunks, func(f found) []retention.Item { return f.batch.Items })...)
+	return units, batch.With(items), err
 }

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/keeptil/keeptil/internal/retention"
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 func notOneID(field fieldPath) string { return fmt.Sprintf("%s is missing, or is not one id", field) }
@@ -94,7 +96,7 @@ func (rd *reader) findTwins(ctx context.Context, l link, units []*unit, keys []v
 // findParents marks the documents that have a parent, under any form of their key.
 func (rd *reader) findParents(ctx context.Context, units []*unit) error {
 	l := rd.rule.links()[0]
-	keys := mapped(units, func(u *unit) value { return u.parent })
+	keys := storekit.Map(units, func(u *unit) value { return u.parent })
 	err := rd.db.eachParent(ctx, l, keys, func(_ value, places []int) {
 		for _, i := range places {
 			units[i].hasParent = true
@@ -115,7 +117,7 @@ func (rd *reader) findParents(ctx context.Context, units []*unit) error {
 // readSiblings finds the last activity of the conversations that orphans were part of.
 func (rd *reader) readSiblings(ctx context.Context, l link, units []*unit) error {
 	orphans := slices.DeleteFunc(slices.Clone(units), func(u *unit) bool { return u.hasParent })
-	return rd.db.eachChild(ctx, l, mapped(orphans, func(u *unit) value { return u.parent }), func(document bson.Raw, owners []int, _ bool) error {
+	return rd.db.eachChild(ctx, l, storekit.Map(orphans, func(u *unit) value { return u.parent }), func(document bson.Raw, owners []int, _ bool) error {
 		t := rd.rule.Time.in(document)
 		for _, i := range owners {
 			orphans[i].newestSibling = retention.Latest(orphans[i].newestSibling, t)

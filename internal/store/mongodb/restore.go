@@ -1,22 +1,21 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // restorable is a record with its document.
 type restorable struct {
 	retention.Record
-	collection collectionName
-	document   bson.Raw
+	payload
 }
 
 // Restore inserts the documents that are absent. request.Into is another database on the same server.
@@ -35,19 +34,14 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 		return retention.Restored{}, err
 	}
 	if target.Name() == s.db.Name() {
-		err = request.Remember(ctx, mapped(all, func(r restorable) retention.Record { return r.Record }))
+		err = request.Remember(ctx, storekit.Map(all, func(r restorable) retention.Record { return r.Record }))
 	} else {
 		err = s.listCopies(ctx, run, target, all, request.Until)
 	}
 	if err != nil {
 		return retention.Restored{}, err
 	}
-	for _, r := range all {
-		if err := inserter.add(ctx, r.collection, r.document); err != nil {
-			return inserter.Restored, err
-		}
-	}
-	err = inserter.flush(ctx)
+	err = inserter.chunker(ctx).All(storekit.Map(all, func(r restorable) payload { return r.payload }), payload.size)
 	if err := inserter.refusal(); err != nil {
 		run.Failf("not_restored", "%v", err)
 	}
@@ -73,15 +67,12 @@ func readRecords(records []retention.Record) ([]restorable, error) {
 	all := make([]restorable, len(records))
 	for i, record := range records {
 		var a archived
-		var document bson.Raw
-		err := json.Unmarshal(record.Data, &a)
-		if err == nil {
-			document, err = a.document()
-		}
-		if err != nil {
+		jsonErr := json.Unmarshal(record.Data, &a)
+		document, err := a.document()
+		if err := cmp.Or(jsonErr, err); err != nil {
 			return nil, fmt.Errorf("read the record of %s: %w", record.Name, err)
 		}
-		all[i] = restorable{Record: record, collection: a.Collection, document: document}
+		all[i] = restorable{Record: record, payload: payload{a.Collection, document}}
 	}
 	return all, nil
 }
@@ -92,13 +83,13 @@ func (n *inserter) withoutExpiring(ctx context.Context, all []restorable, until 
 	if err != nil {
 		return nil, err
 	}
-	expiriesOf := n.db.newExpiryCache(catalog)
+	expiriesOf, err := n.db.allExpiries(ctx, catalog)
+	if err != nil {
+		return nil, err
+	}
 	var kept []restorable
 	for _, r := range all {
-		expiries, err := expiriesOf(ctx, r.collection)
-		if err != nil {
-			return nil, err
-		}
+		expiries := expiriesOf[r.collection]
 		i := slices.IndexFunc(expiries, func(e expiry) bool { return e.mayTake(r.document, until) })
 		if i < 0 {
 			kept = append(kept, r)

@@ -50,14 +50,16 @@ func TestRestoredDocumentsStayAndAreNotArchivedAgain(t *testing.T) {
 	report := w.after(6).applyRemoves()
 	w.requireCounts(report.Rules[0], 0, 0, 2)
 	w.requireCounts(report.Rules[1], 0, 0, 2)
-	if story := w.WantStanding("events/1.0", retention.Expired); len(story.KeptBy) != 1 || story.KeptBy[0].Kind != "restore" || !story.Earliest.Equal(story.KeptBy[0].Until) {
+	story := w.WantStanding("events/1.0", retention.Expired)
+	if len(story.KeptBy) != 1 || story.KeptBy[0].Kind != "restore" || !story.Earliest.Equal(story.KeptBy[0].Until) {
 		t.Errorf("%+v", story)
 	}
 
 	w.set("logs", 2, "note", "edited")
 	w.after(8).applyRemoves(slices.Concat(first, second, []string{"logs/1", "logs/2"})...)
 	check, err := w.VerifyArchive(t.Context(), w.Catalog())
-	if w.must(err); check.Records != 7+1 {
+	w.must(err)
+	if check.Records != 7+1 {
 		t.Errorf("the archive has %d records, and should have the seven and the edit", check.Records)
 	}
 }
@@ -73,7 +75,8 @@ func TestCopiesInAnotherDatabaseGo(t *testing.T) {
 	w.Hold("dispute", threadName(2))
 	w.requireCounts(w.after(8).rules("").MustApply().Rules[0], 2, 2, 1)
 	other.requireContents(without(all, threadName(1), "events/1.1"))
-	if n := w.logged(); n != 2+2 {
+	n := w.logged()
+	if n != 2+2 {
 		t.Errorf("the log has %d items deleted, and should have two conversations and two copies", n)
 	}
 
@@ -81,7 +84,8 @@ func TestCopiesInAnotherDatabaseGo(t *testing.T) {
 	other.remove("events", d("_id", "1.0"))
 	w.MustApply()
 	other.requireContents(storetest.Contents{"events/own": all["events/own"]})
-	if rules := w.plan().Rules; len(rules) > 0 {
+	rules := w.plan().Rules
+	if len(rules) > 0 {
 		t.Errorf("with no copy left, the plan has %+v", rules[0])
 	}
 }
@@ -110,7 +114,8 @@ func TestWhatWasThereBeforeARestoreIsNoCopy(t *testing.T) {
 		_, err := w.after(day).restoreInto(other.db.Name())
 		w.must(err)
 	}
-	if rule := w.after(8).MustApply().Rules[1]; rule.Due.Items != 0 || rule.Covered != 4 {
+	rule := w.after(8).MustApply().Rules[1]
+	if rule.Due.Items != 0 || rule.Covered != 4 {
 		t.Errorf("the second restore did not extend the stay: %+v", rule)
 	}
 	w.after(13).MustApply()
@@ -127,7 +132,8 @@ func TestProveSeesCopies(t *testing.T) {
 	w.promise(conversations, "conversations", "gone_within: 40d, from: last_activity")
 	with := overdue()
 	w.after(8).MustApply()
-	if without := overdue(); with != 5 || without != 0 {
+	without := overdue()
+	if with != 5 || without != 0 {
 		t.Errorf("%d items are overdue with the copies, and %d without", with, without)
 	}
 }

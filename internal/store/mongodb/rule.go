@@ -10,11 +10,14 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
 	// documentsAtOnce is few enough that no operation holds the server for long.
 	documentsAtOnce = 1000
+	// connections is how many operations run at once. The server gives each only one core.
+	connections = 3
 	// documentsPerBatch is for a plain rule, whose batch takes several operations at once.
 	documentsPerBatch     = 4 * connections * documentsAtOnce
 	conversationsPerBatch = 250
@@ -61,21 +64,20 @@ type child struct {
 	Time timeField `json:"time" policy:"required"`
 }
 
+// key is the path of one of the rule's keys.
+func (r *rule) key(name string) string { return r.path + "." + name }
+
 // links has one link for each of Children, in their order, or the one of OrphansOf.
 func (r *rule) links() []link {
 	if r.OrphansOf != nil {
 		return []link{r.OrphansOf.link(r.OrphansOf.Collection, r.Collection)}
 	}
-	return mapped(r.Children, func(c child) link { return c.link(r.Collection, c.Collection) })
+	return storekit.Map(r.Children, func(c child) link { return c.link(r.Collection, c.Collection) })
 }
 
 // deletesFrom lists the collections that lose documents to the rule.
 func (r *rule) deletesFrom() []collectionName {
-	names := []collectionName{r.Collection}
-	for _, c := range r.Children {
-		names = append(names, c.Collection)
-	}
-	return names
+	return append([]collectionName{r.Collection}, storekit.Map(r.Children, func(c child) collectionName { return c.Collection })...)
 }
 
 func (r *rule) sharesCollectionWith(other *rule) bool {
@@ -89,12 +91,11 @@ func (r *rule) childIn(name collectionName) int {
 
 // timeIn returns the time field of one of deletesFrom.
 func (r *rule) timeIn(name collectionName) timeField {
-	for _, c := range r.Children {
-		if c.Collection == name {
-			return c.Time
-		}
+	child := r.childIn(name)
+	if child < 0 {
+		return r.Time
 	}
-	return r.Time
+	return r.Children[child].Time
 }
 
 // selects is the query for all that the rule covers, whatever its age.
@@ -124,7 +125,7 @@ func (r *rule) isPlain() bool { return len(r.links()) == 0 && r.archive == "" }
 func (r *rule) info() retention.Rule {
 	summary := fmt.Sprintf("%s older than %s by %s", r.Collection, r.OlderThan, r.Time)
 	if len(r.Children) > 0 {
-		children := mapped(r.Children, func(c child) string { return string(c.Collection) })
+		children := storekit.Map(r.Children, func(c child) string { return string(c.Collection) })
 		summary = fmt.Sprintf("%s with their %s, %s after the newest of them", r.Collection, strings.Join(children, " and "), r.OlderThan)
 	}
 	if r.OrphansOf != nil {

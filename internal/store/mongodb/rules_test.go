@@ -31,7 +31,8 @@ func TestConversationIsAsOldAsItsNewestDocument(t *testing.T) {
 	report := w.applyRemoves(threadName(1), "events/1.0", "events/1.1", threadName(2))
 	rule := report.Rules[0]
 	w.requireCounts(rule, 2, 0, 2)
-	if size := len(before[threadName(1)] + before["events/1.0"] + before["events/1.1"] + before[threadName(2)]); rule.Done.Bytes != int64(size) || rule.Covered != 6 {
+	size := len(before[threadName(1)] + before["events/1.0"] + before["events/1.1"] + before[threadName(2)])
+	if rule.Done.Bytes != int64(size) || rule.Covered != 6 {
 		t.Errorf("%d bytes went, of %d conversations; want %d and 6", rule.Done.Bytes, rule.Covered, size)
 	}
 	w.requireNotes(report.Stores[0].Notes, "unreadable",
@@ -79,7 +80,8 @@ func TestIDsOfEveryType(t *testing.T) {
 	for _, id := range ids {
 		w.insert("logs", d("_id", id, "at", w.ago(50)))
 	}
-	if report := w.Try(engine.ApplyRequest{Saved: w.SavedPlan()}); report.Rules[0].Done.Items != int64(len(ids)) {
+	report := w.Try(engine.ApplyRequest{Saved: w.SavedPlan()})
+	if report.Rules[0].Done.Items != int64(len(ids)) {
 		t.Errorf("%+v: %s", report.Rules[0].Outcome, report.Stores[0].Error)
 	}
 	w.requireContents(nil)
@@ -104,7 +106,8 @@ func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
 		if _, err := e.Command.LookupErr("deletes", "0", "hint", "_id"); (err != nil) != w.db.FerretDB {
 			t.Errorf("MongoDB needs a hint and FerretDB may refuse one, but looking for it gives the error %v", err)
 		}
-		if deletes++; deletes == 1 {
+		deletes++
+		if deletes == 1 {
 			w.set("logs", 1, "at", w.now)
 			w.set("logs", 2, "pinned", true)
 			w.set("logs", 3, "at", bson.A{w.ago(50), w.now})
@@ -112,7 +115,8 @@ func TestDeletesAreBatchedAndRepeatTheCondition(t *testing.T) {
 		}
 	}
 	rule := w.MustApply().Rules[0]
-	if left := w.contents(); deletes != documentsPerBatch/documentsAtOnce+1 || len(without(left, "logs/1", "logs/2", "logs/3", "logs/4")) > 0 || rule.Skipped.Items != 4 {
+	left := w.contents()
+	if deletes != documentsPerBatch/documentsAtOnce+1 || len(without(left, "logs/1", "logs/2", "logs/3", "logs/4")) > 0 || rule.Skipped.Items != 4 {
 		t.Errorf("%d deletes left %d documents: %+v", deletes, len(left), rule.Outcome)
 	}
 }
@@ -128,7 +132,8 @@ func TestAnOldCheckIsMadeAgain(t *testing.T) {
 		}
 		return nil
 	}
-	if rule, left := w.MustApply().Rules[0], w.contents(); rule.Skipped.Items != 1 || len(without(left, "logs/1")) > 0 {
+	rule, left := w.MustApply().Rules[0], w.contents()
+	if rule.Skipped.Items != 1 || len(without(left, "logs/1")) > 0 {
 		t.Errorf("%d documents are left: %+v", len(left), rule.Outcome)
 	}
 }
@@ -171,12 +176,14 @@ func TestPlanNeedsOnlyReadAndApplyOnlyReadWrite(t *testing.T) {
 	as("read")
 	before, planned := w.contents(), w.plan()
 	w.requireCounts(planned.Rules[0], 2, 0, 0)
-	if failure := w.Try(engine.ApplyRequest{}).Stores[0].Error; !strings.Contains(failure, "not authorized") {
+	failure := w.Try(engine.ApplyRequest{}).Stores[0].Error
+	if !strings.Contains(failure, "not authorized") {
 		t.Errorf("the run ended with %q", failure)
 	}
 	w.requireContents(before)
 	as("readWrite")
-	if report := w.applyRemoves(slices.Concat(first, second)...); report.Stores[0].Identity != planned.Stores[0].Identity {
+	report := w.applyRemoves(slices.Concat(first, second)...)
+	if report.Stores[0].Identity != planned.Stores[0].Identity {
 		t.Error("the identity depends on the user")
 	}
 }
@@ -187,7 +194,8 @@ func TestIdentityOutlivesCollectionsButNotTheDatabase(t *testing.T) {
 	identity := w.MustApply().Stores[0].Identity
 	w.command("drop", "logs")
 	w.insert("another", d())
-	if now := w.plan().Stores[0].Identity; now != identity {
+	now := w.plan().Stores[0].Identity
+	if now != identity {
 		t.Errorf("%s became %s", identity, now)
 	}
 	w.must(w.db.Drop(t.Context()))

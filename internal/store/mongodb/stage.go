@@ -5,8 +5,6 @@ import (
 	"iter"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -21,11 +19,7 @@ func (s stage) ordered() []*rule {
 }
 
 func (s stage) Info() retention.StageInfo {
-	return retention.StageInfo{Name: "collections", Rules: mapped(s.Rules, (*rule).info), Names: itemNames}
-}
-
-func itemNames(_ retention.Batch, item retention.Item) retention.Names {
-	return retention.Named(string(item.ID), item.Time)
+	return retention.StageInfo{Name: "collections", Rules: storekit.Map(s.Rules, (*rule).info), Names: storekit.NamedByID}
 }
 
 func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
@@ -51,26 +45,17 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 	var faults faults
 	rd.onFault = faults.add
 	batcher := storekit.Batcher{Batch: retention.Batch{Rule: r.Name, Scope: string(r.Collection)}, Size: r.batchSize(), Emit: emit}
-	counting, stop := context.WithCancel(ctx)
-	var counter errgroup.Group
-	var covered int64
-	defer func() {
-		stop()
-		_ = counter.Wait() // it only matters to a scan that went well
-	}()
-	counter.Go(func() (err error) {
-		covered, err = s.db.count(counting, r.Collection, r.selects())
-		return err
-	})
+	covered, stop := overlap.Background(ctx, func(ctx context.Context) (int64, error) { return s.db.count(ctx, r.Collection, r.selects()) })
+	defer stop()
 	whole := wholeItems(unfinished)
 	reads := retention.Walking(func(visit func([]*unit) error) error { return rd.read(ctx, r.Time.notYoung(rd.cutoff), nil, visit) })
 	if err := overlap.Drain(overlap.Ahead(reads), func(u *unit) error { return rd.plan(u, whole, &batcher) }); err != nil {
 		return err
 	}
-	if err := counter.Wait(); err != nil {
+	batcher.Batch.Covered, err = covered()
+	if err != nil {
 		return err
 	}
-	batcher.Batch.Covered = covered
 	faults.report(run, r)
 	return batcher.Flush()
 }
@@ -86,18 +71,8 @@ func (rd *reader) plan(u *unit, whole map[retention.ID]retention.Item, batcher *
 	if !selected {
 		return nil
 	}
-	return addItem(batcher, string(rd.rule.Collection), item)
-}
-
-// addItem starts a new batch for another scope, and for an id that the batch has already: an ObjectId and its hex string have one name.
-func addItem(batcher *storekit.Batcher, scope string, item retention.Item) error {
-	if batcher.Batch.Scope != scope || batcher.Find(item.ID) != nil {
-		if err := batcher.Flush(); err != nil {
-			return err
-		}
-		batcher.Batch.Scope = scope
-	}
-	return batcher.Add(item)
+	// An ObjectId and its hex string have one name, and AddIn puts them in different batches.
+	return batcher.AddIn(string(rd.rule.Collection), item)
 }
 
 // Look need not look for children: a parent is deleted only when they were seen to be gone.
@@ -107,18 +82,56 @@ func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch
 
 // left returns the batch's items that are still in the collection.
 func (d database) left(ctx context.Context, name collectionName, batch retention.Batch) (retention.Batch, error) {
-	shares, err := inShares(batch.Items, func(share []retention.Item) (left []retention.Item, err error) {
-		ids, err := idsIn(name, share)
+	chunks, err := overlap.Chunks(batch.Items, documentsAtOnce, connections, func(chunk []retention.Item) (left []retention.Item, err error) {
+		ids, err := idsIn(name, chunk)
 		if err != nil {
 			return nil, err
 		}
 		there, err := d.present(ctx, name, ids)
-		for i := 0; i < len(share) && len(there) > 0; i++ {
+		for i := 0; i < len(chunk) && len(there) > 0; i++ {
 			if there[ids[i].key()] {
-				left = append(left, share[i])
+				left = append(left, chunk[i])
 			}
 		}
 		return left, retryable(err)
 	})
-	return batch.With(slices.Concat(shares...)), err
+	return batch.With(slices.Concat(chunks...)), err
+}
+
+// fault is one reason for which documents cannot be read. It is a note's Data.
+type fault struct {
+	Rule      string `json:"rule"`
+	Reason    string `json:"reason"`
+	Documents int64  `json:"documents"`
+	Example   string `json:"example"`
+
+	last string
+}
+
+// faults counts the documents that a scan had to keep.
+type faults []*fault
+
+func (fs *faults) add(reason, name string) {
+	i := slices.IndexFunc(*fs, func(f *fault) bool { return f.Reason == reason })
+	if i < 0 {
+		i = len(*fs)
+		*fs = append(*fs, &fault{Reason: reason, Example: name})
+	}
+	// A child with several parents is reported once for each, in a row.
+	f := (*fs)[i]
+	if f.last != name {
+		f.Documents++
+		f.last = name
+	}
+}
+
+func (fs faults) report(run retention.Run, r *rule) {
+	kept := "kept"
+	if len(r.Children) > 0 {
+		kept = "kept with the whole conversation"
+	}
+	for _, f := range fs {
+		f.Rule = r.Name
+		storekit.Notef(run, retention.Warning, "unreadable", f, "rule %s: %s: %s %s, such as %s", r.Name, f.Reason, storekit.Counted(f.Documents, "document"), kept, f.Example)
+	}
 }

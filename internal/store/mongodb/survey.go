@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // collections refuses an empty database: with a misspelt name, every run would succeed and nothing would ever expire.
@@ -44,7 +45,7 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 	undos, err := s.db.unfinished(ctx)
 	n := len(wholeItems(undos))
 	if n > 0 {
-		run.Warnf("unfinished", "a run has not finished deleting %s; if it has died, apply first makes what remains whole again", counted(n, "conversation"))
+		run.Warnf("unfinished", "a run has not finished deleting %s; if it has died, apply first makes what remains whole again", storekit.Counted(n, "conversation"))
 	}
 	return err
 }
@@ -79,7 +80,7 @@ func (s *store) reportUncovered(ctx context.Context, run retention.Run, name col
 		rest := uncovered{Collection: name}
 		rest.Documents, err = s.db.count(ctx, name, noneOf(filters))
 		if rest.Documents > 0 {
-			note(run, retention.Info, "uncovered", rest, "no rule's filter selects %s of collection %s", counted(rest.Documents, "document"), name)
+			storekit.Notef(run, retention.Info, "uncovered", rest, "no rule's filter selects %s of collection %s", storekit.Counted(rest.Documents, "document"), name)
 		}
 		return err
 	}
@@ -91,8 +92,8 @@ func (s *store) reportUncovered(ctx context.Context, run retention.Run, name col
 	if slices.ContainsFunc(s.Rules, func(r *rule) bool { return r.Collection == name }) {
 		but = " but for its orphans"
 	}
-	note(run, retention.Info, "uncovered", all, "no rule covers collection %s%s: %s, %s",
-		name, but, counted(all.Documents, "document"), humanize.Bytes(uint64(max(*all.Bytes, 0))))
+	storekit.Notef(run, retention.Info, "uncovered", all, "no rule covers collection %s%s: %s, %s",
+		name, but, storekit.Counted(all.Documents, "document"), humanize.Bytes(uint64(max(*all.Bytes, 0))))
 	return nil
 }
 

@@ -22,11 +22,13 @@ func TestNoRuleNoDeletion(t *testing.T) {
 	w.conversation(1, 9000, 9000, 9000)
 	notes := w.applyRemoves().Stores[0].Notes
 	w.requireNotes(notes, "uncovered", "no rule covers collection threads: 1 document, ", "no rule covers collection events: 2 documents, ")
-	if size := fmt.Sprintf(`"bytes":%d`, len(w.contents()[threadName(1)])); !w.db.FerretDB {
+	size := fmt.Sprintf(`"bytes":%d`, len(w.contents()[threadName(1)]))
+	if !w.db.FerretDB {
 		w.requireNotes(notes, "uncovered", size, "events")
 	}
 	names, err := w.db.ListCollectionNames(t.Context(), d())
-	if slices.Sort(names); !slices.Equal(names, []string{"events", "threads"}) {
+	slices.Sort(names)
+	if !slices.Equal(names, []string{"events", "threads"}) {
 		t.Errorf("the collections are now %v (%v)", names, err)
 	}
 }
@@ -62,7 +64,8 @@ func TestScanCanUseTheTimeIndex(t *testing.T) {
 	}
 	w.insert("logs", all...)
 	explained, err := w.db.RunCommand(t.Context(), d("explain", d("find", "logs", "filter", timeField{Field: "at"}.notYoung(w.ago(30))))).Raw()
-	if w.must(err); explained.Lookup("executionStats", "totalDocsExamined").AsInt64() > 4 {
+	w.must(err)
+	if explained.Lookup("executionStats", "totalDocsExamined").AsInt64() > 4 {
 		t.Errorf("the query reads young documents: %s", explained.Lookup("executionStats"))
 	}
 }

@@ -87,7 +87,8 @@ func TestNoTimePassesInTheWrongUnit(t *testing.T) {
 func TestExtremeNumbersAreImplausible(t *testing.T) {
 	for format := range perSecond {
 		for _, v := range []any{math.NaN(), math.Inf(1), math.Inf(-1), 1e300, int64(math.MaxInt64), int64(math.MinInt64)} {
-			if at, fault := readAs(t, format, v); fault == "" {
+			at, fault := readAs(t, format, v)
+			if fault == "" {
 				t.Errorf("%v in %s reads as %s", v, format, at)
 			}
 		}

@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // transactionBytes bounds the conversations in one transaction, which the server's cache and our memory must hold.
@@ -18,36 +20,17 @@ const transactionBytes = 32 << 20
 
 var errRevived = errors.New("a conversation has a new message")
 
-// transactionParts cuts a batch into parts of at most transactionBytes. A larger conversation is a part by itself.
-func transactionParts(batch retention.Batch) iter.Seq[retention.Batch] {
-	return func(yield func(retention.Batch) bool) {
-		var start int
-		var size retention.Tally
-		for i, item := range batch.Items {
-			size.Count(item)
-			if size.Bytes <= transactionBytes || i == start {
-				continue
-			}
-			if !yield(batch.With(batch.Items[start:i])) {
-				return
-			}
-			start, size = i, retention.Tally{}
-			size.Count(item)
-		}
-		yield(batch.With(batch.Items[start:]))
+// inTransaction commits all of work or none. Work reads one snapshot, and the server refuses its write to a
+// document that has changed since. The driver then calls work again, so it must start afresh each time.
+func (d database) inTransaction(ctx context.Context, work func(context.Context) error) error {
+	session, err := d.Client().StartSession()
+	if err != nil {
+		return fmt.Errorf("start a session: %w", err)
 	}
-}
-
-// payloads are the documents of conversations, by collection.
-type payloads map[retention.ID]map[collectionName][]bson.Raw
-
-// add is a sink.
-func (p payloads) add(u *unit, collection collectionName, document bson.Raw, _ time.Time) error {
-	if p[u.ID] == nil {
-		p[u.ID] = map[collectionName][]bson.Raw{}
-	}
-	p[u.ID][collection] = append(p[u.ID][collection], slices.Clone(document))
-	return nil
+	defer session.EndSession(ctx)
+	attempt := func(ctx context.Context) (any, error) { return nil, work(ctx) }
+	_, err = session.WithTransaction(ctx, attempt, options.Transaction().SetReadConcern(readconcern.Snapshot()))
+	return err
 }
 
 // cascadeInTransaction deletes conversations whole or not at all, and returns those that went.
@@ -57,10 +40,14 @@ func (p payloads) add(u *unit, collection collectionName, document bson.Raw, _ t
 // We look once more after the commit, for a message that came in that instant, and put its conversation back.
 func (a *applier) cascadeInTransaction(ctx context.Context, rd *reader, batch retention.Batch) ([]*unit, error) {
 	var units, revived []*unit
-	var read payloads
+	var payloads map[*unit][]payload
+	keepPayload := func(u *unit, collection collectionName, document bson.Raw, _ time.Time) error {
+		payloads[u] = append(payloads[u], payload{collection, slices.Clone(document)})
+		return nil
+	}
 	err := rd.db.inTransaction(ctx, func(inside context.Context) (err error) {
-		read = payloads{}
-		units, _, err = rd.reread(inside, batch, read.add)
+		payloads = map[*unit][]payload{}
+		units, _, err = rd.reread(inside, batch, keepPayload)
 		if err != nil {
 			return err
 		}
@@ -74,7 +61,7 @@ func (a *applier) cascadeInTransaction(ctx context.Context, rd *reader, batch re
 		return err
 	})
 	if errors.Is(err, errRevived) {
-		items := mapped(revived, func(u *unit) retention.Item { return u.Item })
+		items := storekit.Map(revived, func(u *unit) retention.Item { return u.Item })
 		return a.cascadeInTransaction(ctx, rd, batch.Without(batch.With(items)))
 	}
 	if err != nil {
@@ -86,7 +73,7 @@ func (a *applier) cascadeInTransaction(ctx context.Context, rd *reader, batch re
 		return nil, err
 	}
 	for _, u := range revived {
-		if err := rd.db.insertAll(ctx, read[u.ID]); err != nil {
+		if err := rd.db.insertAll(ctx, payloads[u]...); err != nil {
 			return nil, fmt.Errorf("put back a conversation that got a message as it was deleted: %w", err)
 		}
 		a.putBack = append(a.putBack, u.Item)

@@ -1,18 +1,15 @@
 package mongodb
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -59,53 +56,46 @@ func partID(id string, n int) string { return fmt.Sprintf("%s/%d", id, n) }
 
 // copier writes an undo copy.
 type copier struct {
-	id     string
-	parts  int
-	buffer *bufio.Writer
-	insert func(document bson.Raw) error
+	db    database
+	id    string
+	parts int
+	// pending is the end of the stream, which is in no part yet.
+	pending []byte
 }
 
-func (d database) newCopier(ctx context.Context) *copier {
-	c := &copier{id: rand.Text(), insert: func(document bson.Raw) error {
-		if _, err := d.in(undoCollection).InsertOne(ctx, document); err != nil {
+func (c *copier) sink(ctx context.Context) sink {
+	return func(u *unit, collection collectionName, document bson.Raw, _ time.Time) error {
+		label, _ := bson.Marshal(undoLabel{Item: []byte(u.ID), Collection: collection}) // it holds only text and bytes
+		c.pending = append(append(c.pending, label...), document...)
+		return c.writeParts(ctx, undoPartBytes)
+	}
+}
+
+// writeParts stores what is pending, until less than the given number of bytes is left.
+func (c *copier) writeParts(ctx context.Context, atLeast int) error {
+	for len(c.pending) >= atLeast {
+		size := min(len(c.pending), undoPartBytes)
+		part := undoPart{ID: partID(c.id, c.parts), Of: c.id, Data: c.pending[:size]}
+		if _, err := c.db.in(undoCollection).InsertOne(ctx, part); err != nil {
 			return fmt.Errorf("write to %s: %w", undoCollection, err)
 		}
-		return nil
-	}}
-	c.buffer = bufio.NewWriterSize(c, undoPartBytes)
-	return c
-}
-
-// Write stores parts, for the buffer.
-func (c *copier) Write(data []byte) (int, error) {
-	for chunk := range slices.Chunk(data, undoPartBytes) {
-		if err := c.insert(marshal(undoPart{ID: partID(c.id, c.parts), Of: c.id, Data: chunk})); err != nil {
-			return 0, err
-		}
+		c.pending = c.pending[size:]
 		c.parts++
 	}
-	return len(data), nil
-}
-
-func marshal[T undoHead | undoPart | undoLabel](v T) bson.Raw {
-	document, _ := bson.Marshal(v) // they hold only text, numbers and bytes
-	return document
-}
-
-// add is a sink.
-func (c *copier) add(u *unit, collection collectionName, document bson.Raw, _ time.Time) error {
-	_, err := c.buffer.Write(append(marshal(undoLabel{Item: []byte(u.ID), Collection: collection}), document...))
-	return err
+	return nil
 }
 
 // commit makes the copy count, for the items in scope. It may hold documents of others, which are ignored.
-func (c *copier) commit(scope undoScope, now time.Time) (undo, error) {
+func (c *copier) commit(ctx context.Context, scope undoScope, now time.Time) (undo, error) {
 	text, err := json.Marshal(scope)
-	if err := errors.Join(err, c.buffer.Flush()); err != nil {
+	if err := errors.Join(err, c.writeParts(ctx, 1)); err != nil {
 		return undo{}, err
 	}
 	head := undoHead{ID: c.id, Parts: c.parts, Scope: string(text), Time: now}
-	return undo{scope, head}, c.insert(marshal(head))
+	if _, err := c.db.in(undoCollection).InsertOne(ctx, head); err != nil {
+		return undo{}, fmt.Errorf("write to %s: %w", undoCollection, err)
+	}
+	return undo{scope, head}, nil
 }
 
 func (d database) dropCopy(ctx context.Context, id string) error {
@@ -153,51 +143,30 @@ func wholeItems(undos []undo) map[retention.ID]retention.Item {
 	return items
 }
 
-// eachCopied visits the documents in a copy, with one part in memory at a time.
+// eachCopied visits the documents in a copy, and loads one part at a time.
 func (d database) eachCopied(ctx context.Context, u undo, visit func(item retention.ID, collection collectionName, document bson.Raw) error) error {
-	parts := make([]io.Reader, u.head.Parts)
-	for n := range parts {
-		parts[n] = &lazyReader{load: func() ([]byte, error) {
-			var part undoPart
-			err := d.in(undoCollection).FindOne(ctx, doc("_id", partID(u.head.ID, n))).Decode(&part)
-			return part.Data, err
-		}}
-	}
-	stream := bufio.NewReader(io.MultiReader(parts...))
-	for {
-		if _, err := stream.Peek(1); err == io.EOF { // not errors.Is: a lost connection wraps io.EOF, and is not the end
-			return nil
-		}
-		var label undoLabel
-		document, err := bson.ReadDocument(stream)
-		if err == nil {
-			err = bson.Unmarshal(document, &label)
-		}
-		if err == nil {
-			document, err = bson.ReadDocument(stream)
-		}
-		if err != nil {
+	var stream []byte
+	for n := range u.head.Parts {
+		var part undoPart
+		if err := d.in(undoCollection).FindOne(ctx, doc("_id", partID(u.head.ID, n))).Decode(&part); err != nil {
 			return fmt.Errorf("read %s/%s: %w", undoCollection, u.head.ID, err)
 		}
-		if err := visit(retention.ID(label.Item), label.Collection, document); err != nil {
-			return err
+		stream = append(stream, part.Data...)
+		for {
+			var label undoLabel
+			rawLabel, rest, _ := bsoncore.ReadDocument(stream)
+			document, rest, whole := bsoncore.ReadDocument(rest)
+			if !whole || bson.Unmarshal(rawLabel, &label) != nil { // it goes on in the next part, or it is damaged
+				break
+			}
+			stream = rest
+			if err := visit(retention.ID(label.Item), label.Collection, bson.Raw(document)); err != nil {
+				return err
+			}
 		}
 	}
-}
-
-// lazyReader loads its data at the first Read.
-type lazyReader struct {
-	load   func() ([]byte, error)
-	loaded *bytes.Reader
-}
-
-func (r *lazyReader) Read(into []byte) (int, error) {
-	if r.loaded == nil {
-		data, err := r.load()
-		if err != nil {
-			return 0, fmt.Errorf("load a part: %w", err)
-		}
-		r.loaded = bytes.NewReader(data)
+	if len(stream) > 0 {
+		return fmt.Errorf("%s/%s is damaged: its last %d bytes cannot be read", undoCollection, u.head.ID, len(stream))
 	}
-	return r.loaded.Read(into)
+	return nil
 }

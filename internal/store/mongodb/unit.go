@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // unit is what goes or stays as one: a document, with its children if the rule has any.
@@ -39,42 +40,22 @@ type member struct {
 	digest   uint64
 }
 
-// keep lists each keeper once, with its latest end.
-func (u *unit) keep(keepers []retention.Keeper) {
-	for _, keeper := range keepers {
-		i := slices.IndexFunc(u.keepers, func(k retention.Keeper) bool { return k.Kind == keeper.Kind && k.Name == keeper.Name })
-		switch {
-		case i < 0:
-			u.keepers = append(u.keepers, keeper)
-		case !u.keepers[i].Until.IsZero() && keeper.Keeps(u.keepers[i].Until):
-			u.keepers[i] = keeper
-		}
-	}
-}
+func (u *unit) childCount() int { return len(slices.Concat(u.children...)) }
 
 func ownMembers(units []*unit) []member {
-	return mapped(units, func(u *unit) member { return u.own })
+	return storekit.Map(units, func(u *unit) member { return u.own })
 }
 
 func memberIDs(members []member) []value {
-	return mapped(members, func(m member) value { return m.id })
+	return storekit.Map(members, func(m member) value { return m.id })
 }
 
 // childrenOf returns the members from one of the rule's child collections.
 func childrenOf(units []*unit, child int) []member {
-	return slices.Concat(mapped(units, func(u *unit) []member { return u.children[child] })...)
+	return slices.Concat(storekit.Map(units, func(u *unit) []member { return u.children[child] })...)
 }
 
 // parentKeys returns the values by which one of the rule's child collections names the units.
 func parentKeys(units []*unit, child int) []value {
-	return mapped(units, func(u *unit) value { return u.keys[child] })
-}
-
-// mapped returns what convert makes of each element.
-func mapped[In, Out any](list []In, convert func(In) Out) []Out {
-	results := make([]Out, len(list))
-	for i, element := range list {
-		results[i] = convert(element)
-	}
-	return results
+	return storekit.Map(units, func(u *unit) value { return u.keys[child] })
 }

@@ -206,7 +206,8 @@ func without(contents storetest.Contents, names ...string) storetest.Contents {
 
 func (w *world) requireContents(want storetest.Contents) {
 	w.t.Helper()
-	if diff := cmp.Diff(want, w.contents(), cmpopts.EquateEmpty()); diff != "" {
+	diff := cmp.Diff(want, w.contents(), cmpopts.EquateEmpty())
+	if diff != "" {
 		w.t.Fatalf("(-want +got):\n%s", diff)
 	}
 }
