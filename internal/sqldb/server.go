@@ -140,8 +140,10 @@ func MySQLConfig(address config.URL) (*mysql.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", address, err)
 	}
-	config.Net, config.Addr = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306"))
-	config.User, config.DBName = u.User.Username(), strings.TrimPrefix(u.Path, "/")
+	config.Net = "tcp"
+	config.Addr = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306"))
+	config.User = u.User.Username()
+	config.DBName = strings.TrimPrefix(u.Path, "/")
 	config.Passwd, _ = u.User.Password()
 	if config.DBName == "" {
 		return nil, fmt.Errorf("%s names no database", address)
@@ -158,9 +160,12 @@ func openMySQL(address config.URL, silence time.Duration) (*sql.DB, error) {
 		config.Params = map[string]string{}
 	}
 	config.Params["time_zone"] = "'+00:00'"
-	config.ParseTime, config.Loc, config.Logger = true, time.UTC, &mysql.NopLogger{}
+	config.ParseTime = true
+	config.Loc = time.UTC
+	config.Logger = &mysql.NopLogger{}
 	config.Timeout = cmp.Or(config.Timeout, connectTimeout)
-	config.ReadTimeout, config.WriteTimeout = cmp.Or(config.ReadTimeout, silence), cmp.Or(config.WriteTimeout, silence)
+	config.ReadTimeout = cmp.Or(config.ReadTimeout, silence)
+	config.WriteTimeout = cmp.Or(config.WriteTimeout, silence)
 	connector, err := mysql.NewConnector(config)
 	if err != nil {
 		return nil, err

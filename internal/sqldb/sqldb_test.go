@@ -38,7 +38,8 @@ func TestServers(t *testing.T) {
 				}
 				return err
 			})
-			if rows, failed := sqldb.Column[int](ctx, db, "SELECT n FROM "+table); err == nil || failed != nil || len(rows) > 0 {
+			rows, failed := sqldb.Column[int](ctx, db, "SELECT n FROM "+table)
+			if err == nil || failed != nil || len(rows) > 0 {
 				t.Errorf("after a failed transaction (%v): %v, %v", err, rows, failed)
 			}
 
@@ -70,7 +71,8 @@ func TestBehindAPooler(t *testing.T) {
 	if err != nil || zone[0] != "UTC" {
 		t.Errorf("the time zone is %v (%v)", zone, err)
 	}
-	if diff := cmp.Diff(before, testserver.Session(t, pooler)); diff != "" {
+	diff := cmp.Diff(before, testserver.Session(t, pooler))
+	if diff != "" {
 		t.Errorf("the next client finds (-before +after):\n%s", diff)
 	}
 

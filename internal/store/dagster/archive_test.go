@@ -73,7 +73,8 @@ func TestArchivedRowsComeBackExactly(t *testing.T) {
 		b.MustApply()
 		f.requireLeft("error")
 		f.restoreDaysAgo(b, 8, archive.Query{})
-		if diff := cmp.Diff(before, f.contents()); diff != "" {
+		diff := cmp.Diff(before, f.contents())
+		if diff != "" {
 			t.Error(diff)
 		}
 		b.MustApply()
@@ -82,7 +83,8 @@ func TestArchivedRowsComeBackExactly(t *testing.T) {
 		match, err := retention.ParseGlob("run/r")
 		f.must(err)
 		found, _ := b.Archived(archive.Query{Match: match})
-		if want := map[bool]int{false: 2, true: 3}[f.Home != ""]; len(found) != want {
+		want := map[bool]int{false: 2, true: 3}[f.Home != ""]
+		if len(found) != want {
 			t.Errorf("archived twice, the run has %d records and not %d", len(found), want)
 		}
 	})
@@ -98,7 +100,8 @@ func TestRestoreNeverOverwrites(t *testing.T) {
 		if f.dialect == sqldb.Postgres {
 			f.exec("", "ALTER SEQUENCE event_logs_id_seq RESTART")
 		}
-		if got := fmt.Sprint(b.MustRestore(archive.Query{}).Restored); got != "{1 1}" {
+		got := fmt.Sprint(b.MustRestore(archive.Query{}).Restored)
+		if got != "{1 1}" {
 			t.Errorf("written and present: %s", got)
 		}
 		f.add("r", "", f.log("next", 10, 0))
@@ -130,7 +133,8 @@ func TestRestoreKeepsATagWhoseIDWasReused(t *testing.T) {
 	b.MustApply()
 	f.add("s", "SUCCESS", f.asset("new", materialized, "a", "", 0))
 	b.MustRestore(archive.Query{})
-	if contents := f.contents(); contents["old tag"] == "" || contents["new tag"] == "" {
+	contents := f.contents()
+	if contents["old tag"] == "" || contents["new tag"] == "" {
 		t.Errorf("got %v", contents)
 	}
 }

@@ -192,3 +192,18 @@ func TestAHoldNeedsNoRunRecords(t *testing.T) {
 	story := b.WantStanding("run/r", retention.Expired)
 	requireSame(t, true, story.Earliest.IsZero() && strings.Contains(story.KeptBy[0].Name, "run records"))
 }
+
+func TestARestoredEventStaysUnderTheRuleThatArchivedIt(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.SQLite)
+	f.add("r", "SUCCESS", f.event("restored", "ENGINE_EVENT", 200))
+	rest := fmt.Sprintf("archives: {cold: {url: %q, keep: 10d}}\n", t.TempDir()) + promise("events", "from: deleted, gone_within: 30d")
+	b := f.bench("").Load(f.policy("archive: {to: cold}") + rest)
+	f.runAt(b, 40)
+	_, err := b.Restore(t.Context(), restore.Request{Store: b.Policy.Stores[0], Catalog: b.Catalog(), Keep: retention.Span(50 * retention.Day)})
+	f.must(err)
+
+	f.runAt(b.Load(f.policy("events: {types: [LOADED_INPUT], archive: {to: cold}}")+rest), 0)
+	b.WantProof(obligation.Breached, "restored")
+	requireSame(t, true, b.WantStanding("run/r", retention.Live).Earliest.IsZero())
+}

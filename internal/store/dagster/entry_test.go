@@ -29,7 +29,8 @@ func TestLevelOfAnEntry(t *testing.T) {
 		``:                                               unreadableLevel,
 		`{"dagster_event": {"event_type": "X"}, "level": 10}`: frameworkLevel,
 	} {
-		if got := readEntry([]byte(text)).level; got != want {
+		got := readEntry([]byte(text)).level
+		if got != want {
 			t.Errorf("%s: got %d, want %d", text, got, want)
 		}
 	}
@@ -46,7 +47,8 @@ func FuzzLevelIsNeverWrong(f *testing.F) {
 			t.Fatal(err)
 		}
 		cut = min(cut, uint(len(text)))
-		if got := readEntry(text[:cut]).level; got != int(level) && (got != unreadableLevel || cut == uint(len(text))) {
+		got := readEntry(text[:cut]).level
+		if got != int(level) && (got != unreadableLevel || cut == uint(len(text))) {
 			t.Errorf("%s: got %d", text[:cut], got)
 		}
 		readEntry([]byte(message)) // must not panic
@@ -64,7 +66,8 @@ func TestTrueTime(t *testing.T) {
 		time.Second / 2: false, 5*time.Hour + time.Minute: false, 24 * time.Hour: false, -400 * 24 * time.Hour: false,
 	} {
 		stamp := e.epoch.Add(offset)
-		if got := e.trueTime(stamp); isZone && !got.Equal(e.epoch) || !isZone && !got.Equal(stamp) {
+		got := e.trueTime(stamp)
+		if isZone && !got.Equal(e.epoch) || !isZone && !got.Equal(stamp) {
 			t.Errorf("a column that is %s off gives %v", offset, got)
 		}
 	}

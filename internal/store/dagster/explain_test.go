@@ -6,6 +6,8 @@ import (
 
 	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 func TestExplain(t *testing.T) {
@@ -25,7 +27,8 @@ func TestExplain(t *testing.T) {
 			return story
 		}
 		b.Hold("case", "run/held")
-		if old := explain("old", retention.Expired); len(old.KeptBy) > 0 || old.Earliest.Before(f.ago(anHour)) {
+		old := explain("old", retention.Expired)
+		if len(old.KeptBy) > 0 || old.Earliest.Before(f.ago(anHour)) {
 			t.Errorf("got %+v", old)
 		}
 		b.MustApply()
@@ -42,7 +45,8 @@ func TestExplain(t *testing.T) {
 		requireSame(t, []retention.Keeper{{Kind: "hold", Name: "case"}}, held.KeptBy)
 		requireSame(t, retention.Keeper{Kind: "protection", Name: unfinished}, running.KeptBy[0])
 		requireSame(t, true, held.Earliest.IsZero() && running.Earliest.IsZero())
-		if old := explain("old", retention.Gone); len(old.History) != 1 || old.History[0].Items != 2 || len(old.Archived) != 1 || old.Archived[0].Records != 2 {
+		old = explain("old", retention.Gone)
+		if len(old.History) != 1 || old.History[0].Items != 2 || len(old.Archived) != 1 || old.Archived[0].Records != 2 {
 			t.Errorf("got %+v", old)
 		}
 		for _, run := range []string{"LIVE", "", "../runs", "' OR ''='"} {
@@ -51,4 +55,18 @@ func TestExplain(t *testing.T) {
 		_, err := b.Explain(t.Context(), b.Policy.Stores[0], "live")
 		requireIn(t, fmt.Sprint(err), `write "run/live"`)
 	})
+}
+
+func TestInspectReadsPageAfterPage(t *testing.T) {
+	t.Parallel()
+	onEach(t, func(t *testing.T, f *fixture) {
+		const long, many = sqlrows.RangeSize + 10, sqlrows.MaxValues + 10
+		f.fill("long", 1, long, f.log("", 10, 99))
+		f.fill("short", 100_000, many, f.log("", 10, 99))
+		f.exec("", "UPDATE event_logs SET run_id = CONCAT('short', id) WHERE run_id = 'short'")
+		b := f.bench("")
+		for pattern, want := range map[string]int64{"run/long": long, "run/l*": long, "run/short*": many, "run/x*": 0, "*": long + many} {
+			requireSame(t, want, b.Hold(pattern, pattern).Matched.Items)
+		}
+	}, sqldb.Postgres, sqldb.MySQL)
 }

@@ -159,7 +159,8 @@ func (f *fixture) contents() storetest.Contents {
 				err := sqldb.Each(f.t.Context(), db, func(rows *sql.Rows) error {
 					t, err := sqlrows.ScanRow(rows)
 					name := named[t.Text("event_id")] + " tag"
-					if match := eventName.FindStringSubmatch(t.Text("event")); match != nil {
+					match := eventName.FindStringSubmatch(t.Text("event"))
+					if match != nil {
 						name, named[t.Text("id")] = match[1], match[1]
 						if filepath.Base(file) == indexFile {
 							name += " index"
@@ -187,7 +188,8 @@ func (f *fixture) requireLeft(want ...string) {
 	for name := range f.contents() {
 		left[strings.TrimSuffix(strings.TrimSuffix(name, " index"), " tag")] = true
 	}
-	if diff := cmp.Diff(slices.Sorted(slices.Values(want)), slices.Sorted(maps.Keys(left)), cmpopts.EquateEmpty()); diff != "" {
+	diff := cmp.Diff(slices.Sorted(slices.Values(want)), slices.Sorted(maps.Keys(left)), cmpopts.EquateEmpty())
+	if diff != "" {
 		f.t.Fatalf("the events left (-want +got):\n%s", diff)
 	}
 }

@@ -24,7 +24,9 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 		method.How = "read no rows, since event_logs keeps none that were deleted, and none were restored"
 		return method, nil
 	}
-	return method, s.inspectDeadline(ctx, run, query, found)
+	return method, s.passes.Report(run, *query.Deadline, found, func(add func(retention.Finding)) error {
+		return s.eachFinding(ctx, run, query, retention.Everything(), add)
+	})
 }
 
 // eachFinding reports each row of the runs whose names match.
@@ -65,7 +67,8 @@ func (s *store) inspectRun(ctx context.Context, run retention.Run, query retenti
 	if err != nil {
 		return retention.UsageError{Err: err}
 	}
-	rows, expired, uncovered := map[string]int{}, map[string]int{}, 0
+	rows, expired := map[string]int{}, map[string]int{}
+	uncovered := 0
 	err = s.eachFinding(ctx, run, query, only, func(f retention.Finding) {
 		if len(f.Rules) == 0 {
 			uncovered++
@@ -90,60 +93,4 @@ func (s *store) inspectRun(ctx context.Context, run retention.Run, query retenti
 	}
 	found(counts)
 	return err
-}
-
-// inspectDeadline reports the rows of all rules, in groups. It keeps those, since prove asks about one rule after another.
-func (s *store) inspectDeadline(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) error {
-	deadline := *query.Deadline
-	deadline.Rule = ""
-	grouped, known := s.inspected[deadline]
-	if !known {
-		grouped = &groups{deadline: deadline, holds: run.Holds, positions: map[groupKey]int{}}
-		if err := s.eachFinding(ctx, run, query, retention.Everything(), grouped.add); err != nil {
-			return err
-		}
-		s.inspected[deadline] = grouped
-	}
-	for _, f := range grouped.findings {
-		found(f)
-	}
-	return nil
-}
-
-// groups merges the findings that a deadline treats alike. Each group is its oldest row, with the count and size of all.
-type groups struct {
-	deadline  retention.Deadline
-	holds     retention.Holds
-	findings  []retention.Finding
-	positions map[groupKey]int
-}
-
-type groupKey struct {
-	rules, keepers            string
-	standing                  retention.Standing
-	current, undated, overdue bool
-}
-
-func (g *groups) add(f retention.Finding) {
-	start := f.Times.Start(g.deadline.From)
-	key := groupKey{rules: strings.Join(f.Rules, " "), standing: f.Standing, current: f.Current, undated: start.IsZero(), overdue: start.Before(g.deadline.Cutoff)}
-	for _, keeper := range append(g.holds.Keepers(f.Names), f.Keepers...) {
-		key.keepers += string(keeper.Kind) + " " + keeper.Name + "\n"
-		if keeper.Kind == retention.ByRestore { // the other keepers end as long after one row as after another
-			key.keepers += keeper.Until.String()
-		}
-	}
-	i, known := g.positions[key]
-	if !known {
-		f.Count = 1
-		g.positions[key] = len(g.findings)
-		g.findings = append(g.findings, f)
-		return
-	}
-	group := &g.findings[i]
-	group.Count++
-	*group.Bytes += *f.Bytes
-	if start.Before(group.Times.Start(g.deadline.From)) {
-		group.Names, group.Times, group.Keepers = f.Names, f.Times, f.Keepers
-	}
 }

@@ -44,17 +44,20 @@ func TestSQLiteFiles(t *testing.T) {
 	}
 	before, b := f.digests(), f.bench("")
 	plan := b.SavedPlan()
-	if diff := cmp.Diff(before, f.digests()); diff != "" {
+	diff := cmp.Diff(before, f.digests())
+	if diff != "" {
 		t.Errorf("a plan changed the folder:\n%s", diff)
 	}
 	f.must(os.Remove(filepath.Join(f.Home, sample.FileOf("deleted"))))
-	if debug := storetest.RequireOK(t, b.Try(engine.ApplyRequest{Saved: plan})).Rules[0]; debug.Done.Items != 1 || debug.Skipped.Items != 1 {
+	debug := storetest.RequireOK(t, b.Try(engine.ApplyRequest{Saved: plan})).Rules[0]
+	if debug.Done.Items != 1 || debug.Skipped.Items != 1 {
 		t.Errorf("got %+v", debug.Outcome)
 	}
 	if content, err := os.ReadFile(filepath.Join(f.Home, sample.FileOf("r"))); err != nil || strings.Contains(string(content), payload) {
 		t.Errorf("the deleted text is still in the file (%v)", err)
 	}
-	if after := f.digests(); len(after) != len(before)-1 {
+	after := f.digests()
+	if len(after) != len(before)-1 {
 		t.Errorf("the folder has %d files, and had %d", len(after), len(before))
 	}
 }
@@ -67,11 +70,13 @@ func TestReadOnlySQLiteFiles(t *testing.T) {
 	for path := range before {
 		f.must(os.Chmod(filepath.Join(f.Home, path), 0o400))
 	}
-	if due := b.SavedPlan().Report().Rules[0].Due.Items; due != 1 {
+	due := b.SavedPlan().Report().Rules[0].Due.Items
+	if due != 1 {
 		t.Errorf("%d rows are due", due)
 	}
 	requireIn(t, b.Try(engine.ApplyRequest{}).Stores[0].Error, "is read-only; run keeptil as Dagster's user")
-	if diff := cmp.Diff(before, f.digests()); diff != "" {
+	diff := cmp.Diff(before, f.digests())
+	if diff != "" {
 		t.Errorf("the folder changed:\n%s", diff)
 	}
 	f.at = func(step storetest.Step) error {
@@ -91,7 +96,8 @@ func TestConsolidatedSQLite(t *testing.T) {
 	f.must(os.Remove(filepath.Join(f.Home, sample.FileOf("r"))))
 	b := f.bench("")
 	b.MustApply()
-	if f.requireLeft("newest"); b.Hold("case", "run/r").Matched.Items != 1 {
+	f.requireLeft("newest")
+	if b.Hold("case", "run/r").Matched.Items != 1 {
 		t.Error("the hold did not find the run")
 	}
 }
@@ -120,7 +126,8 @@ func TestOldSchemaWithoutRunRecords(t *testing.T) {
 		requireIn(t, b.Try(engine.ApplyRequest{}).Stores[0].Error, "set protect.unfinished_runs")
 		f.requireRows("r", 3)
 		b.Load(f.policy("protect: {unfinished_runs: false, retries: false}"))
-		if notes := b.Hold("case", "run/other").Notes; notes[0].Topic != "no_marker" {
+		notes := b.Hold("case", "run/other").Notes
+		if notes[0].Topic != "no_marker" {
 			t.Errorf("got %+v", notes)
 		}
 		b.MustApply()
@@ -155,7 +162,8 @@ func TestIdentity(t *testing.T) {
 				f.exec(sample.RunsFile, "DELETE FROM instance_info")
 			}
 		}
-		if seen[f.bench("").MustApply().Stores[0].Identity] = true; len(seen) != 4 {
+		seen[f.bench("").MustApply().Stores[0].Identity] = true
+		if len(seen) != 4 {
 			t.Errorf("two instances, with and without an id of their own, are %v", seen)
 		}
 	})
@@ -181,7 +189,8 @@ func TestGrants(t *testing.T) {
 		f.exec("", "DELETE FROM instance_info")
 		const keys, read = "protect: {partition_status: false}", "SELECT ON event_logs runs run_tags instance_info kvs"
 		b := f.bench("")
-		if due := b.Load(f.asUser(keys, read)).SavedPlan().Report().Rules[3].Due.Items; due != 2 {
+		due := b.Load(f.asUser(keys, read)).SavedPlan().Report().Rules[3].Due.Items
+		if due != 2 {
 			t.Errorf("a reader's plan has %d rows due", due)
 		}
 		// Tags that cannot be seen must not be taken for no tags.
@@ -221,7 +230,8 @@ func TestPostgresCascadeAndATriggerThatKeepsRows(t *testing.T) {
 	f.exec("", "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'")
 	f.exec("", "CREATE TRIGGER keep BEFORE DELETE ON event_logs FOR EACH ROW WHEN (OLD.id = 1) EXECUTE FUNCTION keep()")
 	report := f.bench(unprotected).Try(engine.ApplyRequest{})
-	if events := report.Rules[3]; !report.Any(engine.Failed) || events.Done.Items != 1 || events.Failed.Items != 1 || f.count("", tagsTable) != 1 {
+	events := report.Rules[3]
+	if !report.Any(engine.Failed) || events.Done.Items != 1 || events.Failed.Items != 1 || f.count("", tagsTable) != 1 {
 		t.Errorf("got %+v", events.Outcome)
 	}
 	f.requireLeft("kept")
@@ -248,7 +258,8 @@ func TestLockTimeout(t *testing.T) {
 			requireIn(t, strings.ToLower(b.Try(engine.ApplyRequest{}).Stores[0].Error), "lock")
 			return tx.Rollback()
 		}))
-		if f.requireLeft("locked"); acts != 2 {
+		f.requireLeft("locked")
+		if acts != 2 {
 			t.Errorf("the delete was tried %d times", acts)
 		}
 		b.MustApply()

@@ -65,12 +65,25 @@ func (d *decider) finding(file string, r row, u usage) retention.Finding {
 		storekit.KeepForWindow(&f, d.run, covering.name, covering.window, r.at)
 	}
 	if len(d.run.Restored) > 0 {
-		// A restored row is a copy of one that was deleted, and bringing it back does not stop that clock.
-		deleted, restored := d.run.FirstDeleted[recordID(file, r)]
-		f.Times.Deleted = deleted
-		f.Current = !restored
+		d.markRestored(&f, recordID(file, r))
 	}
 	return f
+}
+
+// markRestored is for a row that may be a copy of one that was deleted. Bringing that back
+// does not stop its clock, nor free it from the obligations on the rule that deleted it.
+func (d *decider) markRestored(f *retention.Finding, record retention.ID) {
+	deleted, restored := d.run.FirstDeleted[record]
+	if !restored {
+		return
+	}
+	f.Current = false
+	f.Times.Deleted = deleted
+	former := d.rules.named(d.run.ArchivedBy[record])
+	if former != nil && len(f.Rules) == 0 {
+		f.Rules = []string{former.name}
+		f.Keepers = append(f.Keepers, retention.Keeper{Kind: retention.ByRule, Name: "the lack of a rule that selects the restored event"})
+	}
 }
 
 // keepers lists what keeps a row besides its rule's window and the holds. Both the plan and Inspect go by it.

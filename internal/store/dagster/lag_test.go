@@ -34,7 +34,8 @@ func TestPostgresReplicaLagPausesDeletion(t *testing.T) {
 	b := f.bench("max_replica_lag: 900ms\nmax_pause: 1ms\nreclaim: vacuum")
 	report := b.Try(engine.ApplyRequest{})
 	requireIn(t, report.Stores[0].Error, "did not catch up")
-	if f.requireLeft("due"); noteOn(report, "reclaimed") != "" {
+	f.requireLeft("due")
+	if noteOn(report, "reclaimed") != "" {
 		t.Error("space was reclaimed while the replica lagged")
 	}
 

@@ -31,17 +31,20 @@ func TestDefaults(t *testing.T) {
 			events = append(events, f.event("young"+string(kind), kind, 30-anHour), f.event("old"+string(kind), kind, 30+anHour))
 		}
 		for _, kind := range []eventType{materialized, "STEP_SUCCESS", "STEP_FAILURE", "STEP_INPUT", "PIPELINE_SUCCESS", "FROM_THE_FUTURE", "engine_event"} {
-			stay, events = append(stay, string(kind)), append(events, f.event(string(kind), kind, 999))
+			stay = append(stay, string(kind))
+			events = append(events, f.event(string(kind), kind, 999))
 		}
 		for _, level := range []int{15, 40, 50, 100} {
-			stay, events = append(stay, fmt.Sprint("level", level)), append(events, f.log(fmt.Sprint("level", level), level, 999))
+			stay = append(stay, fmt.Sprint("level", level))
+			events = append(events, f.log(fmt.Sprint("level", level), level, 999))
 		}
 		f.add("r", "SUCCESS", events...)
 		f.add("deleted", "", f.log("orphan", 10, 8))
 		f.add("", "", f.log("runless", 10, 8))
 		f.bench("").MustApply()
 		f.requireLeft(stay...)
-		if n := f.count(sample.RunsFile, "runs"); n != 1 {
+		n := f.count(sample.RunsFile, "runs")
+		if n != 1 {
 			f.t.Errorf("%d run records are left", n)
 		}
 	})
@@ -68,7 +71,8 @@ func TestDamagedEntries(t *testing.T) {
 		for range 2 {
 			report := b.MustApply()
 			f.requireLeft("quoting", "nested", "word", "garbage", "untyped")
-			if diff := cmp.Diff(map[string]int64{badLevel: 2, noType: 1}, reasons(report)); diff != "" {
+			diff := cmp.Diff(map[string]int64{badLevel: 2, noType: 1}, reasons(report))
+			if diff != "" {
 				t.Error(diff)
 			}
 			requireIn(t, noteOn(report, "unreadable_level"), "2 in all, such as row 6 of run/r")
@@ -118,7 +122,8 @@ func TestProtections(t *testing.T) {
 
 		report := b.Load(f.policy("")).MustApply()
 		f.requireLeft("grandparent", "parent", "failed", "cancelled", "tagged", "running", "other-asset", "other-case", "newest", "whole", "before", "answer")
-		if note := noteOn(report, "retries") + noteOn(report, "partition_status"); note != "" || reasons(report)[unfinished] != 1 {
+		note := noteOn(report, "retries") + noteOn(report, "partition_status")
+		if note != "" || reasons(report)[unfinished] != 1 {
 			t.Errorf("with the protections on: %s %v", note, reasons(report))
 		}
 		b.Load(f.policy("protect: {unfinished_runs: false, retries: false, partition_status: false}")).MustApply()
@@ -143,7 +148,8 @@ func TestWhatChangesAfterThePlanIsSpared(t *testing.T) {
 		}
 		report := storetest.RequireOK(t, b.Try(engine.ApplyRequest{Saved: plan}))
 		f.requireLeft("resumed", "retimed", "retyped")
-		if events := report.Rules[3]; events.Skipped.Items != 2 || reasons(report)[unfinished] != 1 {
+		events := report.Rules[3]
+		if events.Skipped.Items != 2 || reasons(report)[unfinished] != 1 {
 			t.Errorf("got %+v and %v", events.Outcome, reasons(report))
 		}
 		if f.Home == "" && f.count("", tagsTable) != 1 {
@@ -163,7 +169,8 @@ func TestBothHalvesOfALargeBatchAreChecked(t *testing.T) {
 		b := f.bench("")
 		plan := b.SavedPlan()
 		f.exec(sample.RunsFile, "UPDATE runs SET status = 'STARTED' WHERE run_id IN ('r0', 'r3')")
-		if rule := storetest.RequireOK(t, b.Try(engine.ApplyRequest{Saved: plan})).Rules[0]; rule.Done.Items != 800 || rule.Blocked.Items != 800 {
+		rule := storetest.RequireOK(t, b.Try(engine.ApplyRequest{Saved: plan})).Rules[0]
+		if rule.Done.Items != 800 || rule.Blocked.Items != 800 {
 			t.Errorf("%+v are done and %+v blocked", rule.Done, rule.Blocked)
 		}
 		for i, rows := range left {
@@ -201,7 +208,8 @@ func TestHolds(t *testing.T) {
 		requireIn(t, fmt.Sprint(err), `write "run/timed"`)
 		timed, err := place("run/t*", f.ago(85), f.ago(75))
 		f.must(err)
-		if got := fmt.Sprint(timed.Matched.Items, b.Hold("odd", "run/"+odd).Matched.Items, b.Hold("all", "*").Matched.Items); got != "1 2 6" {
+		got := fmt.Sprint(timed.Matched.Items, b.Hold("odd", "run/"+odd).Matched.Items, b.Hold("all", "*").Matched.Items)
+		if got != "1 2 6" {
 			t.Errorf("the holds matched %s", got)
 		}
 		b.Release("all")
@@ -210,7 +218,8 @@ func TestHolds(t *testing.T) {
 		b.Release("case")
 		b.Release("odd")
 		b.MustApply()
-		if f.requireLeft("success"); f.count(sample.RunsFile, "kvs") != 0 {
+		f.requireLeft("success")
+		if f.count(sample.RunsFile, "kvs") != 0 {
 			t.Error("a marker is left")
 		}
 	})

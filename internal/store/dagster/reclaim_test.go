@@ -44,17 +44,21 @@ func TestReclaimShrinksAndIsNotRepeatedForLittle(t *testing.T) {
 		bloated(f)
 		full, b := f.bytesOnDisk(), f.bench("")
 		requireIn(t, noteOn(b.MustApply(), "space"), "event_logs takes", `"dead_bytes":`)
-		if size := f.bytesOnDisk(); size < full {
+		size := f.bytesOnDisk()
+		if size < full {
 			t.Fatalf("without being asked, the table went from %d to %d bytes", full, size)
 		}
 		requireIn(t, noteOn(b.Load(f.policy(keys)).MustApply(), "reclaimed"), "before")
-		if size := f.bytesOnDisk(); size > full/2 {
+		size = f.bytesOnDisk()
+		if size > full/2 {
 			t.Errorf("the table went from %d to %d bytes", full, size)
 		}
-		if f.requireRows("r", 200); f.Home == "" {
+		f.requireRows("r", 200)
+		if f.Home == "" {
 			f.fill("r", 3000, 1, f.log("", 10, 99))
 		}
-		if note := noteOn(b.MustApply(), "reclaimed"); note != "" {
+		note := noteOn(b.MustApply(), "reclaimed")
+		if note != "" {
 			t.Errorf("for at most one row it %s", note)
 		}
 		f.fill("r", 4000, 1000, f.log("", 10, 99))
@@ -84,11 +88,21 @@ func TestAVacuumThatWasSkippedIsSaidAndRepeated(t *testing.T) {
 	f.must(f.Server.InTx(t.Context(), nil, func(tx *sql.Tx) error {
 		_, err := tx.ExecContext(t.Context(), "LOCK TABLE event_logs IN SHARE UPDATE EXCLUSIVE MODE")
 		report := b.MustApply()
-		if requireIn(t, noteOn(report, "not_reclaimed"), "another session"); noteOn(report, "reclaimed") != "" {
+		requireIn(t, noteOn(report, "not_reclaimed"), "another session")
+		if noteOn(report, "reclaimed") != "" {
 			t.Error("the report claims a vacuum")
 		}
 		return err
 	}))
 	f.requireLeft()
 	requireIn(t, noteOn(b.Load(f.policy("reclaim: vacuum\nlock_timeout: 1min")).MustApply(), "reclaimed"), "VACUUM")
+}
+
+func TestReclaimHasALineInThePlan(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.SQLite)
+	requireSame(t, 4, len(f.bench("").MakePlan().Report().Rules))
+	line := f.bench("reclaim: vacuum").MakePlan().Report().Rules[4]
+	requireSame(t, "subject/reclaim", line.Rule)
+	requireIn(t, line.Summary, "reclaim: vacuum")
 }

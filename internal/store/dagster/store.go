@@ -8,6 +8,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
@@ -18,12 +19,11 @@ type store struct {
 	// central is the log that has every run's asset events, and runs holds the run records.
 	// On a server they are one database. In a SQLite instance either may be nil.
 	central, runs *sqlrows.DB
-	// inspected has what each pass for a deadline found.
-	inspected map[retention.Deadline]*groups
+	passes        storekit.DeadlinePasses
 }
 
 func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
-	s := &store{Config: c, write: access.Write, inspected: map[retention.Deadline]*groups{}}
+	s := &store{Config: c, write: access.Write}
 	open := s.connect
 	if c.Home != "" {
 		open = s.openHome

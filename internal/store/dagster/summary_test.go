@@ -34,7 +34,8 @@ func (f *fixture) fill(run string, first, n int, e sample.Event) {
 
 func (f *fixture) requireRows(run string, want int64) {
 	f.t.Helper()
-	if got := f.count(sample.FileOf(run), "event_logs WHERE run_id = '"+run+"'"); got != want {
+	got := f.count(sample.FileOf(run), "event_logs WHERE run_id = '"+run+"'")
+	if got != want {
 		f.t.Fatalf("run %s has %d rows, not %d", run, got, want)
 	}
 }
@@ -59,7 +60,8 @@ func TestAQuietRangeIsNotReadUntilAWindowChanges(t *testing.T) {
 		f.exec(sample.FileOf("r"), "UPDATE event_logs SET %s WHERE id = 100", stampAt(f.ago(99)))
 		f.fill("r", 211, 5, f.log("", 10, 8))
 		f.fill("r", 216, 3, f.log("", 20, 1))
-		if report := b.MustApply(); report.Rules[0].Done.Items != 5 || report.Rules[1].Covered != 203 {
+		report := b.MustApply()
+		if report.Rules[0].Done.Items != 5 || report.Rules[1].Covered != 203 {
 			t.Errorf("the new rows gave %+v and %+v", report.Rules[0], report.Rules[1])
 		}
 		f.requireRows("r", 203)
@@ -137,7 +139,8 @@ func TestWhatWasKeptIsRevisited(t *testing.T) {
 		b := f.bench("")
 		b.Hold("case", "run/held")
 		for range 3 {
-			if debug := b.MustApply().Rules[0]; debug.Held.Items != 150 || debug.Blocked.Items != 150 || debug.Covered != 300 {
+			debug := b.MustApply().Rules[0]
+			if debug.Held.Items != 150 || debug.Blocked.Items != 150 || debug.Covered != 300 {
 				t.Fatalf("got %+v", debug)
 			}
 		}
@@ -173,12 +176,14 @@ func TestABacklogDrainsInBoundedBatches(t *testing.T) {
 		f.fill("r", 2_000_000_000, 5, f.log("", 10, 99))
 		f.exec("", "UPDATE event_logs SET id = 9223372036854775807 WHERE id = 2000000000")
 		f.at = func(step storetest.Step) error {
-			if n := step.Batch.Tally().Items; n > sqlrows.RangeSize {
+			n := step.Batch.Tally().Items
+			if n > sqlrows.RangeSize {
 				t.Errorf("a batch has %d rows", n)
 			}
 			return nil
 		}
-		if done := f.bench("").MustApply().Rules[0].Done; done.Items != 12_005 || done.Bytes != 12_005*int64(len(f.log("filler", 10, 99).JSON("r"))-12) {
+		done := f.bench("").MustApply().Rules[0].Done
+		if done.Items != 12_005 || done.Bytes != 12_005*int64(len(f.log("filler", 10, 99).JSON("r"))-12) {
 			t.Errorf("done: %+v", done)
 		}
 		f.requireRows("r", 0)
@@ -193,7 +198,8 @@ func TestABatchGathersARunFromSeveralRanges(t *testing.T) {
 			f.fill("r", 1+i*sqlrows.RangeSize, 10, f.log("", 10, 99))
 		}
 		b := f.bench("")
-		if entries := b.Entries(b.MakePlan()); len(entries) != 1 || entries[0].Count != 30 {
+		entries := b.Entries(b.MakePlan())
+		if len(entries) != 1 || entries[0].Count != 30 {
 			t.Errorf("the plan has %+v", entries)
 		}
 		b.MustApply()
@@ -212,7 +218,8 @@ func TestAnUnchangedFileIsNotOpened(t *testing.T) {
 	f.must(err)
 	f.must(os.WriteFile(path, append([]byte("no database"), make([]byte, info.Size()-11)...), 0o600))
 	f.must(os.Chtimes(path, info.ModTime(), info.ModTime()))
-	if covered := b.MustApply().Rules[0].Covered; covered != 1 {
+	covered := b.MustApply().Rules[0].Covered
+	if covered != 1 {
 		t.Errorf("%d rows are covered", covered)
 	}
 	b.SetNow(f.now.Add(7 * retention.Day))
@@ -234,7 +241,31 @@ func TestTimesAtTheEndOfTheCalendar(t *testing.T) {
 	plan, err := b.Plan(t.Context(), engine.PlanRequest{Stores: b.Policy.Stores, AsOf: time.Date(9999, 12, 31, 0, 0, 0, 0, time.UTC)})
 	f.must(err)
 	defer plan.Close()
-	if info := storetest.RequireOK(t, plan.Report()).Rules[1]; info.Due.Items != 199 || info.Reasons[badTime] != 1 {
+	info := storetest.RequireOK(t, plan.Report()).Rules[1]
+	if info.Due.Items != 199 || info.Reasons[badTime] != 1 {
 		t.Errorf("got %+v", info)
 	}
+}
+
+func TestACheckWritesNoMemo(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sqldb.SQLite)
+	f.add("r", "SUCCESS", f.log("spared", 10, 99))
+	b := f.bench("")
+	plan := b.SavedPlan()
+	f.change("r", "spared", stampAt(f.ago(50)))
+	epochs := func() int {
+		memos, err := b.State.Memos(plan.Report().Stores[0].Identity).Load(t.Context(), epochMemo)
+		f.must(err)
+		return len(memos)
+	}
+	afterCheck := -1
+	f.at = func(step storetest.Step) error {
+		if step.Call == storetest.Checked {
+			afterCheck = epochs()
+		}
+		return nil
+	}
+	storetest.RequireOK(t, b.Try(engine.ApplyRequest{Saved: plan}))
+	requireSame(t, [2]int{0, 1}, [2]int{afterCheck, epochs()})
 }
