@@ -223,3 +223,11 @@ func TestAHoldThatMatchesNothingYetRemembersItsLink(t *testing.T) {
 	w.conversation(1, 90, 80)
 	w.rules(messagesAlone).applyRemoves("events/2.0")
 }
+
+func TestADatabaseIsForgottenWithItsLastCopy(t *testing.T) {
+	other := &world{t: t, db: testserver.MongoDB(t)}
+	other.insert("logs", d("_id", "the application's own"))
+	w, _ := restoredWorld(t, other.db.Name())
+	w.after(8).MustApply()
+	w.WantProof(met, "")
+}
