@@ -3,13 +3,13 @@ package lakefs
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 type branchesApplier struct {
@@ -19,21 +19,22 @@ type branchesApplier struct {
 
 func (s branches) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
 	a := branchesApplier{s.store, run}
-	return retention.Applier{Check: a.Check, Act: a.Act, Close: a.Close}, nil
+	return retention.Applier{Check: a.Check, Act: a.Act}, nil
 }
 
 // current returns a branch's head and staged changes as they are now; no head if it is gone.
-func (r *repository) current(ctx context.Context, branch string) (s sighting, err error) {
+func (r *repository) current(ctx context.Context, branch string) (now branchDates, err error) {
 	// In this order, a commit between the two reads shows in the second.
-	if s.Staged, _, err = r.staged(ctx, branch); err != nil && !r.Vanished(ctx, branch, err) {
-		return s, err
+	now.Staged, _, err = r.staged(ctx, branch)
+	if err != nil && !r.Vanished(ctx, branch, err) {
+		return now, err
 	}
-	s.Head, err = r.Head(ctx, branch)
-	return s, err
+	now.Head, err = r.Head(ctx, branch)
+	return now, err
 }
 
 func (a branchesApplier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	r, at, err := a.take(batch)
+	r, at, err := a.locateToChange(batch)
 	if err != nil || r == nil {
 		return batch.With(nil), err
 	}
@@ -42,24 +43,27 @@ func (a branchesApplier) Check(ctx context.Context, batch retention.Batch) (rete
 	if err != nil || rule == nil || now.Head == "" {
 		return batch.With(nil), err
 	}
-	if planned := batch.Facts["head"]; now.Head != planned {
+	planned := batch.Facts["head"]
+	if now.Head != planned {
 		if same, err := r.onlyCleanedSince(ctx, planned, now.Head); err != nil || !same {
 			return batch.With(nil), err
 		}
-		item.Version, batch.Facts = strings.Replace(item.Version, planned, now.Head, 1), r.headFacts(now.Head)
+		item.Version = strings.Replace(item.Version, planned, now.Head, 1)
+		batch.Facts = r.headFacts(now.Head)
 	}
 	// A branch of this name and head may have been made again since the plan, which a later scan will have noticed.
-	sightings, err := loadMemos[sighting](ctx, a.run.Memos, r.sightingKey(at.Branch))
+	remembered, known, err := storekit.LoadOneJSON[branchDates](ctx, a.run.Memos, r.datesKey(at.Branch))
 	if err != nil {
 		return batch, err
 	}
-	remembered, known := sightings[""]
 	if _, stale := rule.stale(remembered, a.run.Now); !known || !stale {
 		return batch.With(nil), nil
 	}
 	remembered.Staged = now.Staged
-	item, err = (&judge{repository: r, run: a.run}).decide(ctx, rule, at.Branch, remembered, item)
-	if r.Vanished(ctx, at.Branch, err) || err == nil && item.Status == retention.Due && item.Version != branchVersion(now) {
+	guards := &branchGuards{repository: r, run: a.run}
+	status, err := guards.status(ctx, rule, at.Branch, remembered)
+	item = status.decide(item, a.run.Now)
+	if r.Vanished(ctx, at.Branch, err) || err == nil && item.Status == retention.Due && item.Version != now.version() {
 		return batch.With(nil), nil
 	}
 	return batch.With([]retention.Item{item}), err
@@ -84,16 +88,15 @@ func (a branchesApplier) Act(ctx context.Context, batch retention.Batch) (retent
 	}
 	// The delete takes no condition, so look again as late as can be.
 	now, err := r.current(ctx, at.Branch)
-	if err != nil || branchVersion(now) != batch.Items[0].Version {
-		return batch.With(nil), errors.Join(err, a.run.Memos.Save(ctx, map[string]string{r.deletionKey(head): ""}))
+	if err != nil || now.version() != batch.Items[0].Version {
+		return batch.With(nil), errors.Join(err, storekit.Forget(ctx, a.run.Memos, r.deletionKey(head)))
 	}
 	err = r.DeleteBranch(ctx, at.Branch)
-	if refusal, refused := errors.AsType[*api.Error](err); refused && refusal.Status < http.StatusInternalServerError {
-		return batch, errors.Join(err, a.run.Memos.Save(ctx, map[string]string{r.deletionKey(head): ""}))
-	} else if err != nil {
+	if api.ChangedNothing(err) {
+		return batch, errors.Join(err, storekit.Forget(ctx, a.run.Memos, r.deletionKey(head)))
+	}
+	if err != nil {
 		return batch, err
 	}
-	return batch, a.run.Memos.Save(ctx, map[string]string{r.sightingKey(at.Branch): ""})
+	return batch, storekit.Forget(ctx, a.run.Memos, r.datesKey(at.Branch))
 }
-
-func (a branchesApplier) Close(ctx context.Context) error { return forgetOldDeletions(ctx, a.run) }

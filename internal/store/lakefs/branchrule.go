@@ -50,14 +50,15 @@ func (rule *branchRule) goesByAgeAlone() bool {
 }
 
 // stale reports whether a branch is past the rule's limits, and the time that its age counts from.
-func (rule *branchRule) stale(s sighting, now time.Time) (since time.Time, stale bool) {
-	active := s.active()
-	if s.Staged != "" && rule.heeds(guardStaged) {
-		active = s.Moved // it will be blocked; that is worth reporting, however recent the staged changes are
+func (rule *branchRule) stale(dates branchDates, now time.Time) (since time.Time, stale bool) {
+	active := dates.active()
+	if dates.Staged != "" && rule.heeds(guardStaged) {
+		active = dates.Moved // it will be blocked; that is worth reporting, however recent the staged changes are
 	}
-	old := rule.MaxAge != nil && s.Created.Before(rule.MaxAge.Before(now))
+	old := rule.MaxAge != nil && dates.Created.Before(rule.MaxAge.Before(now))
 	idle := rule.MaxIdle != nil && active.Before(rule.MaxIdle.Before(now))
-	if since = s.Created; idle {
+	since = dates.Created
+	if idle {
 		since = active
 	}
 	if rule.When == whenAny {
@@ -67,18 +68,18 @@ func (rule *branchRule) stale(s sighting, now time.Time) (since time.Time, stale
 }
 
 // staleFrom is when a branch will be past the rule's limits, if nobody writes to it.
-func (rule *branchRule) staleFrom(s sighting) time.Time {
+func (rule *branchRule) staleFrom(dates branchDates) time.Time {
 	var ends []time.Time
 	if rule.MaxAge != nil {
-		ends = append(ends, rule.MaxAge.After(s.Created))
+		ends = append(ends, rule.MaxAge.After(dates.Created))
 	}
 	if rule.MaxIdle != nil {
-		ends = append(ends, rule.MaxIdle.After(s.active()))
+		ends = append(ends, rule.MaxIdle.After(dates.active()))
 	}
 	if rule.When == whenAny {
 		return slices.MinFunc(ends, time.Time.Compare)
 	}
-	return latest(ends...)
+	return slices.MaxFunc(ends, time.Time.Compare)
 }
 
 func (rule *branchRule) summary() string {
@@ -103,9 +104,20 @@ func (rule *branchRule) summary() string {
 // ruleFor returns the first rule that matches a branch; none for the default branch.
 func (c *Config) ruleFor(r *repository, branch string) *branchRule {
 	for i := range c.Branches {
-		if rule := &c.Branches[i]; branch != r.DefaultBranch && rule.covers(r.Name) && rule.Match.Match(branch) {
+		rule := &c.Branches[i]
+		if branch != r.DefaultBranch && rule.covers(r.Name) && rule.Match.Match(branch) {
 			return rule
 		}
 	}
 	return nil
+}
+
+// ruleNames leaves out rules that are nil, and those that come twice.
+func ruleNames(rules ...*branchRule) (names []string) {
+	for _, rule := range rules {
+		if rule != nil {
+			names = union(names, []string{rule.Name})
+		}
+	}
+	return names
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
@@ -23,24 +24,18 @@ type cleanup struct {
 	// merged is the commit on the target, once there is one.
 	merged string
 	// Why there is none: the target has staged changes, or it has nothing left to remove.
-	stayedDirty, pointless bool
+	stayedDirty, nothingLeft bool
 }
 
-// patience is a few pauses, about three seconds in all, for a branch that someone is writing to.
-type patience struct{ pauses int }
+// busyError is a failure that comes from someone writing to the branch.
+type busyError struct{ error }
 
-// wait reports whether it is worth trying again.
-func (p *patience) wait(ctx context.Context) bool {
-	if p.pauses++; p.pauses > 6 {
-		return false
-	}
-	select {
-	case <-time.After(25 * time.Millisecond << p.pauses):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
+func (e busyError) Unwrap() error { return e.error }
+
+func isBusy(err error) bool { return errors.As(err, &busyError{}) }
+
+// whileBusy waits about three seconds in all.
+var whileBusy = retry.Policy{While: isBusy, First: 150 * time.Millisecond, Tries: 7}
 
 // commit removes the planned paths from the target in one commit, or in none.
 //
@@ -48,35 +43,37 @@ func (p *patience) wait(ctx context.Context) bool {
 // meanwhile is a conflict, and the work is done again without it. A rewrite with the same content is no
 // conflict. Listing the target just before the merge narrows that window, and putBack looks afterwards.
 func (c *cleanup) commit(ctx context.Context) error {
-	c.stayedDirty = false
-	for pause := (patience{}); ; {
-		ready, err := c.prepare(ctx)
-		if c.repository.Vanished(ctx, c.target, err) || err == nil && !ready {
-			c.pointless = true
-			return nil
-		} else if err != nil {
-			return err
-		}
-		err = c.merge(ctx)
-		refusal, refused := errors.AsType[*api.Error](err)
-		dirty := api.Refused(err, http.StatusBadRequest, "dirty")
-		switch {
-		case err == nil:
-			return c.putBack(ctx)
-		case dirty, refused && refusal.Busy(), api.Refused(err, http.StatusBadRequest, "no changes"):
-		case api.Refused(err, http.StatusConflict, ""):
-			c.work.commit = ""
-		case !c.repository.Vanished(ctx, c.target, err):
-			return fmt.Errorf("merge the cleanup into %s@%s: %w", c.repository.Name, c.target, err)
-		}
-		if pause.wait(ctx) {
-			continue
-		}
-		if c.stayedDirty = dirty; dirty {
-			return nil
-		}
-		return fmt.Errorf("%s@%s kept changing, so the cleanup was not merged: %w", c.repository.Name, c.target, err)
+	err := retry.Do(ctx, whileBusy, func() error { return c.tryCommit(ctx) })
+	if !isBusy(err) {
+		return err
 	}
+	c.stayedDirty = api.Refused(err, http.StatusBadRequest, "dirty")
+	if c.stayedDirty {
+		return nil
+	}
+	return fmt.Errorf("%s@%s kept changing, so the cleanup was not merged: %w", c.repository.Name, c.target, err)
+}
+
+func (c *cleanup) tryCommit(ctx context.Context) error {
+	ready, err := c.prepare(ctx)
+	c.nothingLeft = c.repository.Vanished(ctx, c.target, err) || err == nil && !ready
+	if c.nothingLeft {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	err = c.merge(ctx)
+	switch {
+	case err == nil:
+		return c.putBack(ctx)
+	case api.IsBusy(err), api.Refused(err, http.StatusBadRequest, "dirty"), api.Refused(err, http.StatusBadRequest, "no changes"):
+	case api.Refused(err, http.StatusConflict, ""):
+		c.work.commit = ""
+	case !c.repository.Vanished(ctx, c.target, err):
+		return fmt.Errorf("merge the cleanup into %s@%s: %w", c.repository.Name, c.target, err)
+	}
+	return busyError{err}
 }
 
 // prepare leaves a work commit that removes exactly the planned paths that the target still has unchanged.
@@ -124,7 +121,7 @@ func (c *cleanup) merge(ctx context.Context) (err error) {
 		Message: "keeptil: remove objects expired under rule " + c.rule, Squash: true,
 		Metadata: map[string]string{history.RoleKey: history.Cleanup, history.RuleKey: c.rule, history.RunKey: c.work.run},
 	})
-	if refusal, refused := errors.AsType[*api.Error](err); err == nil || refused && refusal.Status < http.StatusInternalServerError {
+	if err == nil || api.ChangedNothing(err) {
 		return err
 	}
 	head, unseen := c.repository.Head(ctx, c.target)

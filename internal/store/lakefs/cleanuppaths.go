@@ -69,7 +69,8 @@ func (c *cleanup) build(ctx context.Context, head string) error {
 		return err
 	}
 	err := c.eachRemaining(func(path string, _ spill.Value) error {
-		if paths = append(paths, path); len(paths) < api.MaxPage {
+		paths = append(paths, path)
+		if len(paths) < api.MaxPage {
 			return nil
 		}
 		return flush()
@@ -122,7 +123,8 @@ func (c *cleanup) putBack(ctx context.Context) error {
 		if o.Path == "" { // someone else removed it
 			return nil
 		}
-		if lost++; lost == 1 {
+		lost++
+		if lost == 1 {
 			if err := c.work.startAt(ctx, c.merged); err != nil {
 				return err
 			}

@@ -31,6 +31,8 @@ type Config struct {
 
 	// Restore is set by the command of that name, never by a policy.
 	Restore *Restore `json:"-"`
+	// forVerb is set by Only.
+	forVerb bool
 }
 
 // Storage says how to reach the files under the repositories.
@@ -136,7 +138,9 @@ func checkBranchPatterns(section *config.Section, path string, globs retention.G
 // Only returns the settings for a command on one repository. Of the rules it keeps gc, if that covers the repository.
 func (c *Config) Only(repository retention.Glob) *Config {
 	only := *c
-	only.Repositories, only.Objects, only.Branches = retention.Globs{repository}, nil, nil
+	only.Repositories = retention.Globs{repository}
+	only.Objects, only.Branches = nil, nil
+	only.forVerb = true
 	if c.GC != nil && !c.GC.covers(repository.Prefix()) {
 		only.GC = nil
 	}
@@ -157,6 +161,31 @@ func (c *Config) RuleNames() []string {
 		}
 	}
 	return names
+}
+
+// namedRule is a rule of any stage. With neither objects nor branches, it is about every file in its scope.
+type namedRule struct {
+	Scope
+	objects  *objectRule
+	branches *branchRule
+}
+
+// rule finds a rule by its name. The empty name gives the zero rule, which has every repository.
+func (c *Config) rule(name string) namedRule {
+	for i, rule := range c.Objects {
+		if rule.Name == name {
+			return namedRule{Scope: rule.Scope, objects: &c.Objects[i]}
+		}
+	}
+	for i, rule := range c.Branches {
+		if rule.Name == name {
+			return namedRule{Scope: rule.Scope, branches: &c.Branches[i]}
+		}
+	}
+	if name == gcStage {
+		return namedRule{Scope: c.gc().Scope}
+	}
+	return namedRule{}
 }
 
 const (

@@ -36,6 +36,7 @@ func conformanceCase(t *testing.T, b backend, seed uint64) storetest.Case {
 	return storetest.Case{
 		Policy: policyText("http://"+proxy.Address, m.Name, m.storageKeys, rules), Proxies: []*storetest.Proxy{proxy}, Cuts: 12,
 		Observe: m.observe, Want: m.after(before, false), WantHeld: m.after(before, true), Hold: m.Name + "/landing/*",
+		Data:     func() []storetest.Datum { return m.data(before) },
 		HasClock: true, HasMarkers: true, Secrets: []string{payload, testserver.Password},
 		Rewrite: func() []string {
 			m.put("main", "landing/first", m.ago(99))

@@ -1,6 +1,7 @@
 package lakefs
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -11,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // deletion is the memo of a branch that keeptil deleted.
@@ -23,6 +25,37 @@ type deletion struct {
 	// Created and Active are the branch's own clocks. Where they are missing, its last commit's date stands for both.
 	Created time.Time `json:"created,omitzero"`
 	Active  time.Time `json:"active,omitzero"`
+	// Origin is set where the branch had been restored.
+	Origin origin `json:"origin,omitzero"`
+}
+
+// origin is a branch as it was when it was first deleted. Its data keeps these clocks, however often it is restored.
+type origin struct {
+	Branch  string    `json:"branch"`
+	Head    string    `json:"head"`
+	Created time.Time `json:"created,omitzero"`
+	Active  time.Time `json:"active,omitzero"`
+	Deleted time.Time `json:"deleted"`
+}
+
+func (o origin) isSet() bool { return o.Head != "" }
+
+func (o origin) times() retention.Times {
+	return retention.Times{Created: o.Created, LastActivity: o.Active, Deleted: o.Deleted}
+}
+
+func (d deletion) origin() origin {
+	return cmp.Or(d.Origin, origin{Branch: d.Branch, Head: d.Head, Created: d.Created, Active: d.Active, Deleted: d.At})
+}
+
+// lastDeletion returns the latest that matches, or the zero deletion.
+func lastDeletion(all map[string]deletion, matches func(deletion) bool) (last deletion) {
+	for _, d := range all {
+		if matches(d) && d.At.After(last.At) {
+			last = d
+		}
+	}
+	return last
 }
 
 const deletionPrefix = "deleted/"
@@ -32,14 +65,15 @@ func (r *repository) deletionKey(head api.Ref) string {
 }
 
 func (r *repository) deletions(ctx context.Context, run retention.Run) (map[string]deletion, error) {
-	return loadMemos[deletion](ctx, run.Memos, deletionPrefix+r.key()+"/")
+	return storekit.LoadJSON[deletion](ctx, run.Memos, deletionPrefix+r.key()+"/")
 }
 
 // restorableUntil is the restore window or the branch's own retention, whichever ends later.
 func (p periods) restorableUntil(branch string, deleted time.Time) int64 {
 	start := deleted.Add(time.Second - 1).Unix()
 	window := history.Period{Length: p.policy.restoreWindow()}.End(start)
-	if period := p.of(branch); !period.Forever { // with no retention at all, gc keeps every commit anyway
+	period := p.of(branch)
+	if !period.Forever { // with no retention at all, gc keeps every commit anyway
 		return max(window, period.End(start))
 	}
 	return window
@@ -55,13 +89,16 @@ func (p periods) keptUntil(d deletion) int64 {
 }
 
 func (r *repository) recordDeletion(ctx context.Context, run retention.Run, head api.Ref) error {
-	sightings, err := loadMemos[sighting](ctx, run.Memos, r.sightingKey(head.Name))
+	dates, _, err := storekit.LoadOneJSON[branchDates](ctx, run.Memos, r.datesKey(head.Name))
 	if err != nil {
 		return err
 	}
-	now, seen := run.Clock().UTC(), sightings[""]
-	d := deletion{Branch: head.Name, Head: head.Commit, At: now, Until: r.periods.restorableUntil(head.Name, now), Created: seen.Created, Active: seen.active()}
-	if err := run.Memos.Save(ctx, map[string]string{r.deletionKey(head): string(encode(d))}); err != nil {
+	now := run.Clock().UTC()
+	d := deletion{
+		Branch: head.Name, Head: head.Commit, At: now, Until: r.periods.restorableUntil(head.Name, now),
+		Created: dates.Created, Active: dates.active(), Origin: dates.Origin,
+	}
+	if err := storekit.SaveJSON(ctx, run.Memos, r.deletionKey(head), d); err != nil {
 		return err
 	}
 	return r.announce(ctx, run, d)
@@ -70,7 +107,7 @@ func (r *repository) recordDeletion(ctx context.Context, run retention.Run, head
 // forgetOldDeletions leaves a head to the audit log once its window has long passed.
 func forgetOldDeletions(ctx context.Context, run retention.Run) error {
 	const afterWindow = 365 * retention.Day
-	all, err := loadMemos[deletion](ctx, run.Memos, deletionPrefix)
+	all, err := storekit.LoadJSON[deletion](ctx, run.Memos, deletionPrefix)
 	if err != nil {
 		return err
 	}
@@ -112,7 +149,8 @@ func (r *repository) announce(ctx context.Context, run retention.Run, d deletion
 	key, err := ownWindowsKey(ctx, run)
 	if err == nil && key == "" {
 		id := strings.ToLower(rand.Text()[:12])
-		key, err = windowsPrefix+id, run.Memos.Save(ctx, map[string]string{stateMemo: id})
+		key = windowsPrefix + id
+		err = run.Memos.Save(ctx, map[string]string{stateMemo: id})
 	}
 	if err != nil {
 		return err

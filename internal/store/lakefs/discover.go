@@ -26,8 +26,8 @@ const (
 	draftedFolders      = 5
 )
 
-// passing are the usual starts of the names of branches that nobody means to keep.
-var passing = []string{"ci-", "tmp-", "temp-", "test-", "pr-"}
+// temporaryPrefixes are the usual starts of the names of branches that nobody means to keep.
+var temporaryPrefixes = []string{"ci-", "tmp-", "temp-", "test-", "pr-"}
 
 func discover(ctx context.Context, address string, at config.Environment) ([]config.Draft, error) {
 	if scheme, _, _ := strings.Cut(strings.ToLower(address), "://"); scheme != "http" && scheme != "https" {
@@ -66,13 +66,15 @@ func discover(ctx context.Context, address string, at config.Environment) ([]con
 // credentials returns the key from the address, or else from the environment, and the variables for the policy.
 func credentials(user *url.Userinfo, at config.Environment) (key, secret string, variables []string, err error) {
 	pairs := [][]string{{keyVariable, secretVariable}, {LakectlKey, LakectlSecret}}
-	if secret, _ = user.Password(); secret != "" {
+	secret, _ = user.Password()
+	if secret != "" {
 		return user.Username(), secret, pairs[0], nil
 	}
 	for _, pair := range pairs {
 		key, _ = at.LookupEnv(pair[0])
 		secret, _ = at.LookupEnv(pair[1])
-		if key, secret = strings.TrimSpace(key), strings.TrimSpace(secret); key != "" && secret != "" {
+		key, secret = strings.TrimSpace(key), strings.TrimSpace(secret)
+		if key != "" && secret != "" {
 			return key, secret, pair, nil
 		}
 	}
@@ -100,13 +102,16 @@ func (d *drafter) read(ctx context.Context, r api.Repository) error {
 	if err != nil {
 		return err
 	}
-	heads, folders, err := r.Glance(ctx)
+	heads, folders, err := r.Sample(ctx)
 	if err != nil {
 		return err
 	}
 	name, about := config.Quote(retention.EscapeGlob(r.Name)), "no GC rules"
-	if d.names, d.local = append(d.names, name), d.local || strings.HasPrefix(r.Namespace, localScheme); rules != nil {
-		d.withRules, about = append(d.withRules, name), "GC rules: "+describeRules(rules)
+	d.names = append(d.names, name)
+	d.local = d.local || strings.HasPrefix(r.Namespace, localScheme)
+	if rules != nil {
+		d.withRules = append(d.withRules, name)
+		about = "GC rules: " + describeRules(rules)
 	}
 	d.comment("%s is in %s, and has %s.", r.Name, r.Namespace, about)
 	folders = slices.DeleteFunc(folders, func(folder string) bool { return isHook(folder) || strings.Contains(folder, "*") }) // no prefix can have a *
@@ -114,7 +119,7 @@ func (d *drafter) read(ctx context.Context, r api.Repository) error {
 		d.objects.Guess(r.Name+"_"+folder, fmt.Sprintf("repositories: [%s], branches: [%s], prefix: %s, older_than: 90d",
 			name, config.Quote(r.DefaultBranch), config.Quote(folder)))
 	}
-	for _, start := range passing {
+	for _, start := range temporaryPrefixes {
 		if slices.ContainsFunc(heads, func(head api.Ref) bool { return strings.HasPrefix(head.Name, start) }) {
 			d.branches.Guess(r.Name+"_"+start, fmt.Sprintf("repositories: [%s], match: [%q], max_age: 7d, max_idle: 3d", name, start+"*"))
 		}
@@ -142,7 +147,8 @@ func (d *drafter) finish() string {
 	if len(d.withRules) > 0 && len(d.withRules) < len(d.names) {
 		gc = strings.Replace(gc, "{}", "{repositories: ["+strings.Join(d.withRules, ", ")+"]}", 1)
 	}
-	if d.text += gc + "\n"; d.local {
+	d.text += gc + "\n"
+	if d.local {
 		d.comment("gc needs the folder in which this machine sees the server's blockstore.local.path.")
 		return d.text + config.Guess + "storage: {local_root: /srv/lakefs/block}\n"
 	}

@@ -38,10 +38,11 @@ func TestExplainFollowsAnObjectToItsEnd(t *testing.T) {
 	young := explain("a.young", retention.Live)
 	equal(t, "its rules", young.Rules, []string{"subject/landing", "subject/gc"})
 	l.wantDate("the earliest date", young.Earliest, l.ago(10).AddDate(0, 0, 118))
+	const awaitingRun = `rule the next run, and then the GC retention of "main"`
 	held := explain("held", retention.Expired)
-	equal(t, "its keepers", keptBy(held), []string{"hold dispute", "tag v1", "branch main"})
+	equal(t, "its keepers", keptBy(held), []string{"hold dispute", "tag v1", awaitingRun})
 	tagged := explain("tagged", retention.Expired)
-	equal(t, "its keepers", keptBy(tagged), []string{"tag v1", "branch main"})
+	equal(t, "its keepers", keptBy(tagged), []string{"tag v1", awaitingRun})
 	equal(t, "dates and versions", []bool{held.Earliest.IsZero(), tagged.Earliest.IsZero(), len(tagged.Details) == 2}, []bool{true, true, true})
 
 	l.MustApply()

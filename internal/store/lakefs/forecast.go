@@ -97,7 +97,7 @@ func size(t retention.Tally) string { return humanize.IBytes(uint64(t.Bytes)) }
 func (f *forecast) report() {
 	m, all := f.mark, f.figures
 	text := fmt.Sprintf("in %s gc frees %s now, %s within 30 days and %s within 90", m.Name, size(all.Now), size(all.In30Days), size(all.In90Days))
-	if len(m.cleaned) > 0 || slices.Contains(slices.Collect(maps.Values(m.doomed)), true) {
+	if len(m.cleaned) > 0 || slices.Contains(slices.Collect(maps.Values(m.deleting)), true) {
 		text += fmt.Sprintf("; of that, %s follows from the objects that this plan removes and %s from its branches",
 			size(all.AfterObjects.In90Days), size(all.AfterBranches.In90Days))
 	}
@@ -121,20 +121,23 @@ func (f *forecast) reportPins() {
 		}
 		var names []string
 		for _, ref := range m.marked.branches {
-			if ref.Commit == commit && ref.Name != m.DefaultBranch && !m.doomed[ref.Name] {
-				p.Branches, names = append(p.Branches, ref.Name), append(names, "branch "+ref.Name)
+			if ref.Commit == commit && ref.Name != m.DefaultBranch && !m.deleting[ref.Name] {
+				p.Branches = append(p.Branches, ref.Name)
+				names = append(names, "branch "+ref.Name)
 			}
 		}
-		for _, ref := range m.marked.tags {
-			if ref.Commit == commit && m.periods.policy.Tags != IgnoreTags {
-				p.Tags, names = append(p.Tags, ref.Name), append(names, "tag "+ref.Name)
+		for _, ref := range m.keepingTags(m.marked) {
+			if ref.Commit == commit {
+				p.Tags = append(p.Tags, ref.Name)
+				names = append(names, "tag "+ref.Name)
 			}
 		}
 		if len(names) > 3 {
 			names = append(names[:2], fmt.Sprintf("%d more", len(names)-2))
 		}
 		if len(names) > 0 { // or it moved while it was read
-			pins.Most, parts = append(pins.Most, p), append(parts, strings.Join(names, " and ")+" "+size(p.Pinned))
+			pins.Most = append(pins.Most, p)
+			parts = append(parts, strings.Join(names, " and ")+" "+size(p.Pinned))
 		}
 	}
 	if pins.Shared.Items > 0 {
@@ -144,7 +147,7 @@ func (f *forecast) reportPins() {
 }
 
 // advise says what a reader of the plan should know about the repository's settings and storage.
-func (m *mark) advise(ctx context.Context, nested nests) {
+func (m *mark) advise(ctx context.Context, nested nestedFolders) {
 	run, rule := m.run, m.periods.policy
 	switch own := m.periods.own; {
 	case m.periods.fallback().Forever:
@@ -165,14 +168,18 @@ func (m *mark) advise(ctx context.Context, nested nests) {
 	if m.foreign[""] > run.Now.Unix() {
 		run.Warnf("restorable", "another keeptil state has deleted too many branches of %s to list, so no committed data goes until their restore windows end", m.Name)
 	}
-	for _, folder := range nested {
-		run.Infof("nested", "%s of %s is another repository's namespace, and is left alone", folder, m.Name)
-	}
+	m.noteNested(nested)
 	place := m.namespace.place
-	switch versioned, err := m.namespace.bucket.Versioned(ctx); {
-	case versioned:
+	switch versioning := m.namespace.storage.Versioning(ctx, place); {
+	case versioning.On:
 		run.Warnf("versioned", "%s is versioned, so deletes free nothing until a lifecycle rule of the bucket expires old versions", place.Root())
-	case err != nil || place.Scheme == "gs" || place.Scheme == "azblob":
+	case versioning.Err != nil:
 		run.Warnf("versioning_unknown", "keeptil cannot tell whether %s keeps versions or soft-deleted files; if it does, deletes free nothing yet", place.Root())
+	}
+}
+
+func (m *mark) noteNested(nested nestedFolders) {
+	for _, folder := range nested {
+		m.run.Infof("nested", "%s of %s is another repository's namespace, and is left alone", folder, m.Name)
 	}
 }

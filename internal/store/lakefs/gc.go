@@ -1,19 +1,14 @@
 package lakefs
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"io/fs"
 	"iter"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // gcStage names the stage and its one rule.
@@ -33,20 +28,19 @@ func (s gc) Info() retention.StageInfo {
 func (s gc) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
 	return s.scanMarks(ctx, run, func(m *mark, emit retention.Emit) error {
 		// Storage is listed first, so that every file in the list was there to be named when the mark was made.
-		var files spill.Set
-		defer files.Close()
-		nested, err := s.nestedIn(m.repository, m.namespace)
+		files, err := s.newListing(m.repository, m.namespace)
+		defer files.close()
 		if err == nil {
-			nested, err = m.namespace.list(ctx, &files, nested)
+			err = files.addFolder(ctx, dataFolder)
 		}
 		if err == nil {
-			err = m.buildFor(ctx, &files)
+			err = m.buildFor(ctx, &files.files)
 		}
 		if err != nil {
 			return err
 		}
-		m.advise(ctx, nested)
-		return m.sift(&files, nested, emit)
+		m.advise(ctx, files.nested)
+		return m.selectFiles(files, emit)
 	})
 }
 
@@ -73,89 +67,27 @@ func (s *store) newMark(ctx context.Context, run retention.Run, r *repository) (
 	if err != nil {
 		return nil, err
 	}
-	holds := slices.DeleteFunc(slices.Clone(run.Holds), func(hold retention.Hold) bool { return !r.concerns(hold) })
+	return s.markIn(run, r, ns), nil
+}
+
+func (s *store) markIn(run retention.Run, r *repository, ns *namespace) *mark {
 	minimums := r.minimums(run)
 	return &mark{
-		repository: r, namespace: ns, run: run, holds: holds, minimums: minimums, reasons: reasonsOf(minimums), references: s.references,
+		repository: r, namespace: ns, run: run, holds: r.holdsIn(run), minimums: minimums, reasons: reasonsOf(minimums), references: s.references,
 		claims: spill.Set{Combine: combineClaims}, pins: map[string]pin{}, listed: map[string]bool{}, read: map[string]reach{},
-	}, nil
-}
-
-// nests are the folders under data/ that are other repositories' namespaces.
-type nests []string
-
-func (n nests) contain(key []byte) bool {
-	return slices.ContainsFunc(n, func(folder string) bool { return bytes.HasPrefix(key, []byte(folder)) })
-}
-
-func (s *store) nestedIn(r *repository, ns *namespace) (nests, error) {
-	var nested nests
-	for _, other := range s.all {
-		place, err := s.config.Storage.locate(other.Namespace)
-		if other == r || err != nil || !ns.place.Contains(place) {
-			continue // one that cannot be located is in another kind of storage
-		}
-		switch folder := strings.TrimPrefix(place.Key, ns.place.Key); {
-		case folder == "":
-			return nil, sharedNamespaceError(other.Name)
-		case strings.HasPrefix(folder, dataFolder):
-			nested = append(nested, folder)
-		}
 	}
-	return nested, nil
 }
 
-// list adds the files under data/ to a set, with their sizes and times. It also finds
-// the namespaces of repositories that this server, or this key, does not know.
-func (n *namespace) list(ctx context.Context, files *spill.Set, nested nests) (nests, error) {
-	for object, err := range n.bucket.List(ctx, n.place.Key+dataFolder) {
-		if errors.Is(err, fs.ErrNotExist) {
-			break // nothing was uploaded yet, or the place is wrong, which the mark will show
-		} else if err != nil {
-			return nil, repositoryErrorf("list the storage: %w", err)
-		}
-		key := strings.TrimPrefix(object.Key, n.place.Key)
-		folder, _, isMeta := strings.Cut(key, "/"+metaFolder)
-		if !isMeta {
-			folder, isMeta = strings.CutSuffix(key, "/dummy") // where earlier releases marked a namespace
-		}
-		if isMeta && !nested.contain([]byte(key)) {
-			nested = append(nested, folder+"/")
-		}
-		var modified int64
-		if !object.Modified.IsZero() {
-			modified = object.Modified.UnixMicro()
-		}
-		if err := files.Add([]byte(key), spill.Value{object.Size, modified}); err != nil {
-			return nil, err
-		}
-	}
-	return nested, nil
-}
-
-func listedFile(record spill.Record) blob.Object {
-	file := blob.Object{Key: string(record.Key), Size: record.Value[0]}
-	if record.Value[1] > 0 {
-		file.Modified = time.UnixMicro(record.Value[1]).UTC()
-	}
-	return file
-}
-
-// sift compares the listing with the mark.
-func (m *mark) sift(files *spill.Set, nested nests, emit retention.Emit) error {
-	at := m.site("")
-	at.Namespace, at.Witness = m.Namespace, m.namespace.witness
+// selectFiles emits the listed files that the mark does not keep.
+func (m *mark) selectFiles(files *listing, emit retention.Emit) error {
+	at := m.location("")
+	at.Namespace, at.DumpFile = m.Namespace, m.namespace.dumpFile
 	batcher := storekit.Batcher{
 		Batch: retention.Batch{Rule: gcStage, Scope: m.Name, Data: encode(at), Facts: map[string]string{"repository": m.Name}},
 		Size:  batchSize, Emit: emit,
 	}
-	outlook, claims := newForecast(m), m.claims.Cursor()
-	for record, err := range files.All() {
-		if err != nil {
-			return err
-		} else if nested.contain(record.Key) {
-			continue
-		}
+	forecast, claims := newForecast(m), m.claims.Cursor()
+	err := files.each(func(record spill.Record) error {
 		value, _, err := claims.Get(record.Key)
 		if err != nil {
 			return err
@@ -163,13 +95,16 @@ func (m *mark) sift(files *spill.Set, nested nests, emit retention.Emit) error {
 		batcher.Batch.Covered++
 		c, file := unpack(value), listedFile(record)
 		item, selected := m.decide(file, c)
-		if outlook.count(file, c, item, selected); selected {
-			if err := batcher.Add(item); err != nil {
-				return err
-			}
+		forecast.count(file, c, item, selected)
+		if !selected {
+			return nil
 		}
+		return batcher.Add(item)
+	})
+	if err != nil {
+		return err
 	}
-	outlook.report()
+	forecast.report()
 	return batcher.Flush()
 }
 
@@ -178,7 +113,7 @@ func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected 
 	if c.is(live) {
 		return item, false
 	}
-	item = retention.Item{ID: retention.ID(file.Key), Time: file.Modified, Bytes: new(file.Size)}
+	item = sweep.Item(retention.ID(file.Key), file)
 	switch {
 	case c.hold > 0:
 		item = item.Hold(m.holds[c.hold-1].Name)
@@ -188,8 +123,8 @@ func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected 
 		item = item.Block(m.reasons[c.minimum-1])
 	case foreignName([]byte(file.Key)):
 		item = item.Block("lakeFS did not name this file, so it may be an import's or someone else's")
-	case file.Modified.IsZero():
-		item = item.Block("the storage gives no time for it")
+	case item.Time.IsZero():
+		item = item.Block(sweep.Undated.Name)
 	case len(m.holds) > 0 && !c.is(committed):
 		item = item.Block("it was never committed, so it cannot be told from what hold " + m.holds[0].Name + " covers")
 	case !c.is(committed) && m.periods.policy.graceIsShort() && m.run.Now.Sub(file.Modified) < linkWindow:
@@ -208,29 +143,11 @@ func (s gc) Look(ctx context.Context, batch retention.Batch) (retention.Batch, e
 	if err != nil {
 		return batch, err
 	}
-	defer ns.bucket.Close()
-	found, err := ns.stat(ctx, batch)
-	if ns.witness = at.Witness; err == nil {
-		err = ns.requireWitness(ctx) // or an unmounted disk would pass for an empty one
+	defer ns.close()
+	left, err := ns.files().Look(ctx, batch)
+	if err != nil {
+		return batch, err
 	}
-	return batch.Keep(func(item retention.Item) bool { return found[item.ID].Key != "" }), err
-}
-
-func (n *namespace) keys(batch retention.Batch) []string {
-	keys := make([]string, len(batch.Items))
-	for i, item := range batch.Items {
-		keys[i] = n.place.Key + string(item.ID)
-	}
-	return keys
-}
-
-// stat returns the batch's files that exist.
-func (n *namespace) stat(ctx context.Context, batch retention.Batch) (map[retention.ID]blob.Object, error) {
-	objects, err := blob.StatAll(ctx, n.bucket, n.keys(batch))
-	found := make(map[retention.ID]blob.Object, len(objects))
-	for key, object := range objects {
-		object.Key = strings.TrimPrefix(key, n.place.Key)
-		found[retention.ID(object.Key)] = object
-	}
-	return found, err
+	ns.dumpFile = at.DumpFile
+	return left, ns.requireDumpFile(ctx) // or an unmounted disk would pass for an empty one
 }

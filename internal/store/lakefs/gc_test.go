@@ -2,6 +2,9 @@ package lakefs_test
 
 import (
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -240,4 +243,23 @@ func TestAPlanListsBranchesOnlyForAFileThatNoCommitKeeps(t *testing.T) {
 		l.Drop("side")
 	})
 	equal(t, "the plan", l.decisions(), nil)
+}
+
+func TestABucketThatRefusesToTellOfVersionsProvesNothing(t *testing.T) {
+	t.Parallel()
+	l := newLake(t, realS3)
+	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(l.s3.Endpoint())))
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Has("versioning") {
+			w.WriteHeader(http.StatusForbidden)
+		} else {
+			proxy.ServeHTTP(w, r)
+		}
+	}))
+	t.Cleanup(front.Close)
+	l.storageKeys = s3Keys(front.URL)
+	proof := l.promise(landingRule+usualGC, "landing", "gone_within: 180d").after(0, obligation.Unknown, "")
+	if !strings.Contains(proof.Reason, "cannot tell whether bucket") {
+		t.Errorf("the reason is %q", proof.Reason)
+	}
 }

@@ -14,68 +14,67 @@ const keyDefaultRetention = "gc.default_retention"
 //
 // Any branch's retention can apply: one that starts from another has all of that one's history as its own.
 // The grace counts from the upload, so it runs beside the other waits and not after them.
-func (f reckoning) untilCollected(scope Scope, first ...retention.Term) (all []retention.Chain) {
-	if open, found := f.outsideGC(scope); found {
-		if all = []retention.Chain{retention.ChainOf(append(slices.Clone(first), open)...)}; open.Open == retention.Endless {
+func (c calculator) untilCollected(scope Scope, first ...retention.Term) (all []retention.Chain) {
+	if open, found := c.outsideGC(scope); found {
+		all = []retention.Chain{retention.ChainOf(append(slices.Clone(first), open)...)}
+		if open.Open == retention.Endless {
 			return all
 		}
 	}
-	last := []retention.Term{f.NextRun("deletes the file")}
-	if f.server != nil {
-		for _, r := range f.server.repositories {
-			if bucket := f.server.versioned[r]; bucket != "" && scope.covers(r.Name) {
-				last = append(last, f.Unknown("bucket "+bucket+" is versioned, so a deleted file stays until its lifecycle rule removes it", ""))
-				break
-			}
+	last := []retention.Term{c.NextRun("deletes the file")}
+	for _, r := range c.collectedIn(scope) {
+		if c.server != nil && len(last) == 1 {
+			last = append(last, c.server.versioning[r].Terms(c.Question)...)
 		}
 	}
 	var waits []retention.Term
-	for _, p := range f.periodsIn(scope) {
-		waits = union(waits, f.retentions(p, nil))
+	for _, p := range c.collectedIn(scope) {
+		waits = union(waits, c.retentions(p, nil))
 	}
-	if slices.ContainsFunc(f.config.Branches, func(rule branchRule) bool { return mayOverlap(rule.Repositories, scope.Repositories) }) {
-		waits = append(waits, f.restoreWindow())
+	if slices.ContainsFunc(c.config.Branches, func(rule branchRule) bool { return mayOverlap(rule.Repositories, scope.Repositories) }) {
+		waits = append(waits, c.restoreWindow())
 	}
 	for _, wait := range waits {
 		all = append(all, retention.ChainOf(slices.Concat(first, []retention.Term{wait}, last)...))
 	}
-	return append(all, retention.ChainOf(append([]retention.Term{f.Wait("the GC grace", "gc.grace", f.config.GC.grace())}, last...)...))
+	return append(all, retention.ChainOf(append([]retention.Term{c.Wait("the GC grace", "gc.grace", c.config.GC.grace())}, last...)...))
 }
 
-func (f reckoning) restoreWindow() retention.Term {
-	return f.Wait("the restore window of a deleted branch", "gc.restore_window", f.config.gc().restoreWindow())
+func (c calculator) restoreWindow() retention.Term {
+	return c.Wait("the restore window of a deleted branch", "gc.restore_window", c.config.gc().restoreWindow())
 }
 
 // outsideGC is the open wait of a scope in which gc does not work everywhere.
-func (f reckoning) outsideGC(scope Scope) (open retention.Term, found bool) {
-	gc := f.config.GC
+func (c calculator) outsideGC(scope Scope) (open retention.Term, found bool) {
+	gc := c.config.GC
 	if gc == nil {
-		return f.Endless("without gc, nothing deletes a file from storage", gcStage), true
+		return c.Endless("without gc, nothing deletes a file from storage", gcStage), true
 	}
 	left := func(name string) retention.Term {
-		return f.Endless("gc does not cover repository "+name, "gc.repositories")
+		return c.Endless("gc does not cover repository "+name, "gc.repositories")
 	}
-	if f.server != nil {
-		for _, r := range f.server.repositories {
+	if c.server != nil {
+		for _, r := range c.server.repositories {
 			switch {
 			case !scope.covers(r.Name):
 			case !gc.covers(r.Name):
 				return left(r.Name), true
 			case r.ReadOnly:
-				return f.Endless("repository "+r.Name+" is read-only", ""), true
+				return c.Endless("repository "+r.Name+" is read-only", ""), true
 			}
 		}
 		return open, false
 	}
 	names := scope.Repositories
 	if names == nil {
-		names = f.config.Repositories
+		names = c.config.Repositories
 	}
 	for _, g := range names {
 		switch {
 		case gc.Repositories == nil || slices.ContainsFunc(gc.Repositories, func(own retention.Glob) bool { return matchesAll(own) || own.String() == g.String() }):
 		case !g.IsLiteral():
-			open, found = f.Unknown(fmt.Sprintf("gc may not cover every repository that %s matches", g), "gc.repositories"), true
+			open = c.Unknown(fmt.Sprintf("gc may not cover every repository that %s matches", g), "gc.repositories")
+			found = true
 		case !gc.covers(g.Prefix()):
 			return left(g.Prefix()), true
 		}
@@ -83,49 +82,51 @@ func (f reckoning) outsideGC(scope Scope) (open retention.Term, found bool) {
 	return open, found
 }
 
-// periodsIn returns the repositories of a scope in which gc works. Offline, or with none, it is one without a name or rules.
-func (f reckoning) periodsIn(scope Scope) (all []*repository) {
-	if f.server != nil {
-		all = slices.DeleteFunc(slices.Clone(f.server.repositories), func(r *repository) bool { return !scope.covers(r.Name) || !f.config.GC.covers(r.Name) })
+// collectedIn returns the repositories of a scope in which gc works. Offline, or with none, it is one without a name or rules.
+func (c calculator) collectedIn(scope Scope) (all []*repository) {
+	if c.server != nil {
+		all = slices.DeleteFunc(slices.Clone(c.server.repositories), func(r *repository) bool { return !scope.covers(r.Name) || !c.config.GC.covers(r.Name) })
 	}
 	if len(all) == 0 {
-		return []*repository{{periods: periods{policy: f.config.GC}}}
+		return []*repository{{periods: periods{policy: c.config.GC}}}
 	}
 	return all
 }
 
 // ownRetentions are the periods that the matching branches can have themselves. Without gc there is none.
-func (f reckoning) ownRetentions(scope Scope, branches retention.Globs) (all []retention.Term) {
-	if f.config.GC != nil {
-		for _, r := range f.periodsIn(scope) {
-			all = union(all, f.retentions(r, branches))
+func (c calculator) ownRetentions(scope Scope, branches retention.Globs) (all []retention.Term) {
+	if c.config.GC != nil {
+		for _, r := range c.collectedIn(scope) {
+			all = union(all, c.retentions(r, branches))
 		}
 	}
 	return all
 }
 
 // retentions are the periods that the matching branches can have in a repository; with no patterns, all periods.
-func (f reckoning) retentions(r *repository, branches retention.Globs) (all []retention.Term) {
-	gc, named := f.config.GC, map[string]bool{}
+func (c calculator) retentions(r *repository, branches retention.Globs) (all []retention.Term) {
+	gc, named := c.config.GC, map[string]bool{}
 	for _, pattern := range gc.patterns {
 		unnamed := slices.DeleteFunc(slices.Clone(branches), func(g retention.Glob) bool { // an exact name wins
 			_, exact := gc.Branches[g.String()]
 			return exact && g.IsLiteral() && g.String() != pattern.String()
 		})
-		if named[pattern.String()] = true; mayOverlap(unnamed, retention.Globs{pattern}) {
-			all = append(all, f.Wait("the GC retention of "+pattern.String(), "gc.branches."+pattern.String(), gc.Branches[pattern.String()]))
+		named[pattern.String()] = true
+		if mayOverlap(unnamed, retention.Globs{pattern}) {
+			all = append(all, c.Wait("the GC retention of "+pattern.String(), "gc.branches."+pattern.String(), gc.Branches[pattern.String()]))
 		}
 	}
 	inPolicy := retention.Globs(gc.patterns).Match
 	ofRepository := func(what, key string, period history.Period) retention.Term {
 		if period.Forever {
-			return f.Endless(fmt.Sprintf("neither the policy nor the GC rules of %s end %s", r.Name, what), key)
+			return c.Endless(fmt.Sprintf("neither the policy nor the GC rules of %s end %s", r.Name, what), key)
 		}
-		return f.Wait(fmt.Sprintf("%s (the GC rules of %s)", what, r.Name), key, period.Length)
+		return c.Wait(fmt.Sprintf("%s (the GC rules of %s)", what, r.Name), key, period.Length)
 	}
-	if own := r.periods.own; own != nil && gc.DefaultRetention == nil {
-		for _, rule := range own.Branches {
-			if named[rule.Branch] = true; !inPolicy(rule.Branch) && (branches == nil || branches.Match(rule.Branch)) {
+	if r.periods.own != nil && gc.DefaultRetention == nil {
+		for _, rule := range r.periods.own.Branches {
+			named[rule.Branch] = true
+			if !inPolicy(rule.Branch) && (branches == nil || branches.Match(rule.Branch)) {
 				all = append(all, ofRepository("the GC retention of "+rule.Branch, "gc.branches."+rule.Branch, days(rule.Days)))
 			}
 		}
@@ -135,9 +136,9 @@ func (f reckoning) retentions(r *repository, branches retention.Globs) (all []re
 	case branches != nil && !slices.ContainsFunc(branches, func(g retention.Glob) bool { return !named[g.String()] && (!g.IsLiteral() || !inPolicy(g.Prefix())) }):
 		return all
 	case gc.DefaultRetention != nil:
-		return append(all, f.Wait(what, keyDefaultRetention, *gc.DefaultRetention))
+		return append(all, c.Wait(what, keyDefaultRetention, *gc.DefaultRetention))
 	case r.Name == "":
-		return append(all, f.Unknown("the GC retention is left to each repository's own rules", keyDefaultRetention))
+		return append(all, c.Unknown("the GC retention is left to each repository's own rules", keyDefaultRetention))
 	}
 	return append(all, ofRepository(what, keyDefaultRetention, r.periods.fallback()))
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
@@ -22,7 +23,17 @@ func (r *repository) concerns(hold retention.Hold) bool {
 }
 
 func (r *repository) holdsRef(hold retention.Hold, name string) bool {
-	return hold.Match.Match(r.Name + "@" + name)
+	return hold.Matches(r.refName(name, time.Time{}))
+}
+
+// holdsBranch goes by the last write: only the end of a branch's life is known well enough to put it outside a hold's dates.
+func (r *repository) holdsBranch(hold retention.Hold, name string, active time.Time) bool {
+	return r.holdsRef(hold, name) && !active.Before(hold.From)
+}
+
+// holdsIn returns the holds that may match something in the repository.
+func (r *repository) holdsIn(run retention.Run) retention.Holds {
+	return slices.DeleteFunc(slices.Clone(run.Holds), func(hold retention.Hold) bool { return !r.concerns(hold) })
 }
 
 // heldPrefix is what all the paths that a hold matches start with.
@@ -41,18 +52,14 @@ func (r *repository) holdOn(holds retention.Holds, branch string, o api.Object) 
 	if len(holds) == 0 {
 		return retention.Hold{}, false
 	}
-	if hold, held := holds.Covering(retention.Name{Text: r.Name + "/" + o.Path, Time: o.Time()}); held {
-		return hold, true
-	}
-	return holds.Covering(retention.Name{Text: r.Name + "@" + branch, Time: o.Time()})
+	return holds.Covering(r.objectName(o), r.refName(branch, o.Time()))
 }
 
-// holdOnBranch returns a hold on the branch itself, or on an object that it has and the default branch lacks.
-func (r *repository) holdOnBranch(ctx context.Context, holds retention.Holds, branch string, s sighting) (retention.Hold, bool, error) {
+// holdOnBranch names a hold on the branch itself, or on an object that it has and the default branch lacks.
+func (r *repository) holdOnBranch(ctx context.Context, holds retention.Holds, branch string, dates branchDates) (string, error) {
 	for _, hold := range holds {
-		// Only the end of a branch's life is known well enough to put it outside a hold's dates.
-		if r.holdsRef(hold, branch) && !s.active().Before(hold.From) {
-			return hold, true, nil
+		if r.holdsBranch(hold, branch, dates.active()) {
+			return hold.Name, nil
 		}
 		if !r.holdsPaths(hold) {
 			continue
@@ -60,17 +67,31 @@ func (r *repository) holdOnBranch(ctx context.Context, holds retention.Holds, br
 		trunk := r.Cursor(r.DefaultBranch + "@")
 		for o, err := range r.Objects(ctx, branch, r.heldPrefix(hold)) {
 			if err != nil {
-				return hold, false, err
+				return "", err
 			}
-			if !hold.Spans(o.Time()) || !hold.Match.Match(r.Name+"/"+o.Path) {
+			if !hold.Covers(r.objectName(o)) {
 				continue
 			}
 			if shared, err := trunk.At(ctx, o.Path); err != nil || shared != o {
-				return hold, true, err
+				return hold.Name, err
 			}
 		}
 	}
-	return retention.Hold{}, false, nil
+	return "", nil
+}
+
+// CheckHold refuses the patterns that can match nothing, although they look as if they did.
+func (s *store) CheckHold(_ context.Context, run retention.Run, hold retention.Hold) error {
+	start := hold.Match.Prefix()
+	switch {
+	case hold.Match.IsLiteral() && !strings.ContainsAny(start, "/@"):
+		return retention.Usagef("a hold in lakeFS names REPO/PATH or REPO@BRANCH; for all of a repository write '%s[/@]*'", start)
+	case strings.HasPrefix(start, "lakefs://"):
+		return retention.Usagef("a hold in lakeFS names REPO/PATH or REPO@BRANCH, with no lakefs:// before it and no branch in the path")
+	case slices.ContainsFunc(s.selected, func(r *repository) bool { return r.concerns(hold) }):
+		run.Warnf("other_tools", "a hold binds keeptil alone: lakeFS's own GC job ignores it, and users can still delete branches")
+	}
+	return nil
 }
 
 func (s *store) Enforce(ctx context.Context, _ retention.Run, hold retention.Hold) error {
@@ -79,8 +100,8 @@ func (s *store) Enforce(ctx context.Context, _ retention.Run, hold retention.Hol
 			continue
 		}
 		metadata, err := r.Metadata(ctx)
-		if key := markerPrefix + hold.ID; err == nil && metadata[key] != hold.Name {
-			err = r.SetMetadata(ctx, key, hold.Name)
+		if err == nil && metadata[markerPrefix+hold.ID] != hold.Name {
+			err = r.SetMetadata(ctx, markerPrefix+hold.ID, hold.Name)
 		}
 		if err != nil {
 			return err
@@ -109,8 +130,8 @@ func (s *store) Lift(ctx context.Context, _ retention.Run, hold retention.Hold) 
 // Markers reads every repository at the start of a run, and before a batch only the batch's.
 func (s *store) Markers(ctx context.Context) ([]retention.Marker, error) {
 	repositories := s.selected
-	if s.inHand != nil {
-		repositories = []*repository{s.inHand}
+	if s.checking != nil {
+		repositories = []*repository{s.checking}
 	}
 	var markers []retention.Marker
 	for _, r := range repositories {
@@ -120,7 +141,8 @@ func (s *store) Markers(ctx context.Context) ([]retention.Marker, error) {
 		}
 		for _, key := range slices.Sorted(maps.Keys(metadata)) {
 			id, isMarker := strings.CutPrefix(key, markerPrefix)
-			if marker := (retention.Marker{ID: id, Name: metadata[key]}); isMarker && !slices.Contains(markers, marker) {
+			marker := retention.Marker{ID: id, Name: metadata[key]}
+			if isMarker && !slices.Contains(markers, marker) {
 				markers = append(markers, marker)
 			}
 		}

@@ -5,8 +5,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -78,4 +80,26 @@ func TestHoldWithDates(t *testing.T) {
 		l.MustApply()
 		l.requireFiles(held, current)
 	})
+}
+
+func TestAHoldIsCountedWithoutTheStorage(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.replaced()
+		l.Put("main", "table", "staged", l.ago(1))
+		l.Branch("ci-1", "main")
+		l.Tag("ci-release", "main")
+		l.storageKeys = ""
+		equal(t, "the versions, with no gc", l.use(ci).Hold("first", l.Name+"/table").Matched.Items, 3)
+		equal(t, "the versions, where gc cannot work", l.use(tenDays).Hold("second", l.Name+"/t*").Matched.Items, 3)
+		equal(t, "the refs", l.Hold("third", l.Name+"@ci-*").Matched.Items, 2)
+	})
+}
+
+func TestAHoldOnABranchIsAnExceptionAfterTheBranchHasGone(t *testing.T) {
+	l := newLake(t, standIn)
+	l.fork("legal", 60, 50)
+	l.promise(tenDays, "", "from: deleted, gone_within: 30d").Hold("dispute", l.Name+"@legal")
+	l.Drop("legal")
+	exceptions := l.after(0, obligation.Met, "").Findings[0].Observation.Exceptions
+	equal(t, "the exceptions", exceptions, []obligation.Sighting{{Item: l.Name + "/tmp/legal", Time: l.ago(50).Truncate(time.Second), Count: 2, Hold: "dispute"}})
 }

@@ -1,84 +1,27 @@
 package lakefs
 
 import (
-	"context"
+	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
-// The kinds of keeper.
+// The kinds of keeper that only lakeFS has.
 const (
-	byHold       = "hold"
-	byObligation = "obligation"
-	byRepository = "repository"
-	byTag        = "tag"
-	byBranch     = "branch"
-	byDirty      = "dirty branch"
-	byDeleted    = "deleted branch"
-	byHistory    = "history"
-	byGrace      = "grace"
-	byStorage    = "storage"
+	byRepository retention.KeeperKind = "repository"
+	byTag        retention.KeeperKind = "tag"
+	byBranch     retention.KeeperKind = "branch"
+	byDirty      retention.KeeperKind = "dirty branch"
+	byDeleted    retention.KeeperKind = "deleted branch"
+	byHistory    retention.KeeperKind = "history"
+	byStorage    retention.KeeperKind = "storage"
 )
-
-// stay is how long a branch that a rule covers will be there, as things stand.
-type stay struct {
-	sighting
-	rule  *branchRule
-	stale bool
-	until time.Time
-	// hold and obstacle name what would keep it then.
-	hold, obstacle string
-	// obliged is set where a minimum outlasts the rule.
-	obliged obligation
-}
-
-// stays returns those of the branches that a rule covers.
-func (s *store) stays(ctx context.Context, run retention.Run, r *repository, heads []api.Ref) (map[string]stay, error) {
-	watched := func(branch string) bool { return s.config.ruleFor(r, branch) != nil }
-	if !slices.ContainsFunc(heads, func(head api.Ref) bool { return watched(head.Name) }) {
-		return nil, nil
-	}
-	seen, err := r.observe(ctx, run, heads, watched)
-	if err != nil {
-		return nil, err
-	}
-	all, judge := map[string]stay{}, &judge{repository: r, run: run}
-	for name, sighting := range seen {
-		rule := s.config.ruleFor(r, name)
-		if rule == nil {
-			continue
-		}
-		item, err := judge.checkHoldsAndGuards(ctx, rule, name, sighting, retention.Item{})
-		var obliged obligation
-		if err == nil {
-			obliged, err = r.obligationOnBranch(ctx, run, name, sighting)
-		}
-		if r.Vanished(ctx, name, err) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		found := stay{sighting: sighting, rule: rule, until: rule.staleFrom(sighting)}
-		if obliged.keeps(latest(found.until, run.Now)) {
-			found.obliged = obliged
-		}
-		// A pull request or a staged change is ordinary on a branch that is in use.
-		switch found.stale = found.until.Before(run.Now); {
-		case item.Status == retention.Held:
-			found.hold = strings.TrimPrefix(item.Reason, "hold ")
-		case found.stale:
-			found.obstacle = item.Reason
-		}
-		all[name] = found
-	}
-	return all, nil
-}
 
 // untilTime turns a Unix second into a Keeper's Until.
 func untilTime(second int64) time.Time {
@@ -88,79 +31,24 @@ func untilTime(second int64) time.Time {
 	return time.Unix(second, 0).UTC()
 }
 
-// dueOn returns when an object rule takes an object off a branch; zero if none does.
-func (t *tracer) dueOn(branch string, o api.Object) (due time.Time) {
-	for _, rule := range t.config.objectRulesOn(t.repository, branch) {
-		if end := rule.OlderThan.After(o.Time()); rule.reaches(o.Path) && !o.Time().IsZero() && (due.IsZero() || end.Before(due)) {
-			due = end
-		}
-	}
-	return due
-}
-
-// keeperOn says until when a branch, and then its history, keeps an object that it has now.
-func (t *tracer) keeperOn(branch string, o api.Object) retention.Keeper {
-	now, until := t.run.Now, int64(history.Never)
-	keeper := retention.Keeper{Kind: byBranch, Name: branch}
-	due := t.dueOn(branch, o)
-	// A busy branch is often dirty. That counts once a run should have removed the object.
-	blocked := !due.IsZero() && t.dirty[branch] && due.Add(t.run.Interval).Before(now)
-	if !due.IsZero() && !blocked {
-		until = t.periods.of(branch).End(latest(due, now).Unix())
-	}
-	stay, ruled := t.stays[branch]
-	if ruled && stay.hold == "" && stay.obstacle == "" && !t.periods.fallback().Forever {
-		until = min(until, t.periods.restorableUntil(branch, latest(stay.until, now)))
-	}
-	switch keeper.Until = untilTime(until); {
-	case until != history.Never:
-	case blocked:
-		keeper.Kind = byDirty
-	case stay.hold != "":
-		keeper.Name += ", which hold " + stay.hold + " keeps"
-	case stay.obstacle != "":
-		keeper.Name += " (" + stay.obstacle + ")"
-	case due.IsZero() && !ruled:
-		keeper.Name += ", on which no rule covers it"
-	}
+func restoredKeeper(branch string, until time.Time) retention.Keeper {
+	keeper := retention.RestoreKeeper(until)
+	keeper.Name = fmt.Sprintf("the restored branch %q", branch)
 	return keeper
 }
 
-// obligationOnFile returns the minimum that keeps a file for longer than the rules would.
-func (t *tracer) obligationOnFile(found trace) (longest obligation) {
-	if found.paths == nil {
-		return longest
-	}
-	o := found.object()
-	if len(found.branches) == 0 {
-		longest, _ = t.obligationOnEntry(found.minimums, o)
-	}
-	for _, branch := range found.branches {
-		due, onObject := t.dueOn(branch, o), obligationOn(t.minimums, branch, o)
-		if !due.IsZero() && onObject.keeps(due) && onObject.until > longest.until {
-			longest = onObject
-		}
-		onBranch := t.stays[branch].obliged
-		if onBranch.until > longest.until {
-			longest = onBranch
-		}
-	}
-	return longest
+// isBeyondRules is true of a keeper that shows that no rule will ever remove a file.
+func isBeyondRules(k retention.Keeper) bool {
+	return k.Until.IsZero() && (k.Kind == byBranch || k.Kind == byStorage || k.Kind == retention.ByRestore)
 }
 
-// keepers returns all that keeps a file now. Holds come first, and then what someone could remove.
-func (t *tracer) keepers(found trace, file blob.Object) (all []retention.Keeper) {
-	add := func(kind, name string, until int64) {
-		if until > t.run.Now.Unix() {
-			all = append(all, retention.Keeper{Kind: retention.KeeperKind(kind), Name: name, Until: untilTime(until)})
-		}
+// keepers returns all that keeps a file now, but for the holds that name it. Those that never let go come first.
+func (t *tracer) keepers(found trace, file blob.Object, holder string, held bool) (all []retention.Keeper) {
+	add := func(kind retention.KeeperKind, name string, until int64) {
+		all = append(all, retention.Keeper{Kind: kind, Name: name, Until: untilTime(until)})
 	}
-	for i, hold := range t.holds {
-		named := slices.ContainsFunc(found.paths, func(path string) bool { return hold.Match.Match(t.Name + "/" + path) }) ||
-			slices.Contains(found.holds, i) || slices.ContainsFunc(found.branches, func(name string) bool { return t.holdsRef(hold, name) })
-		if found.paths == nil || named && hold.Spans(found.object().Time()) { // with no path, it cannot be told from what is held
-			add(byHold, hold.Name, history.Never)
-		}
+	if found.objects == nil && !held && len(t.holds) > 0 { // with no path, gc cannot tell it from what is held
+		all = append(all, retention.Neighbour(t.holds[0].Name, "repository"))
 	}
 	obliged := t.obligationOnFile(found)
 	if obliged.keeps(t.run.Now) {
@@ -169,30 +57,115 @@ func (t *tracer) keepers(found trace, file blob.Object) (all []retention.Keeper)
 	for _, tag := range slices.Sorted(slices.Values(found.tags)) {
 		add(byTag, tag, history.Never)
 	}
-	var covered int64 // the history that a branch's own line stands for
+	// The keeper of a branch stands for that branch's history too, up to this second.
+	var explained int64
 	for _, branch := range slices.Sorted(slices.Values(found.branches)) {
-		all, covered = append(all, t.keeperOn(branch, found.object())), max(covered, t.periods.of(branch).End(t.run.Now.Unix()))
+		all = append(all, t.keeperOn(branch, found, held))
+		explained = max(explained, t.periods.of(branch).End(t.run.Now.Unix()))
 	}
-	for _, d := range slices.SortedFunc(slices.Values(found.deleted), func(a, b deletion) int { return b.At.Compare(a.At) }) {
-		covered = max(covered, t.periods.keptUntil(d))
-		add(byDeleted, d.Branch, t.periods.keptUntil(d))
+	for _, d := range slices.SortedFunc(slices.Values(found.deleted), func(a, b *deletion) int { return b.At.Compare(a.At) }) {
+		add(byDeleted, d.Branch, t.periods.keptUntil(*d))
+		explained = max(explained, t.periods.keptUntil(*d))
 	}
-	if found.retained > covered {
+	if found.retained > explained {
 		add(byHistory, "within its GC retention", found.retained)
 	}
+	if holder != "" {
+		add(byRepository, holder, history.Never)
+	}
+	all = append(all, t.storageKeeper(found, file))
+
+	endless := slices.DeleteFunc(slices.Clone(all), func(k retention.Keeper) bool { return !k.Until.IsZero() })
+	ending := slices.DeleteFunc(all, func(k retention.Keeper) bool { return !k.Until.After(t.run.Now) })
+	return slices.Concat(endless, ending, t.versioning.Keepers())
+}
+
+// storageKeeper is what keeps a file even when nothing has it.
+func (t *tracer) storageKeeper(found trace, file blob.Object) retention.Keeper {
 	switch {
 	case found.isOutside():
-		add(byStorage, "outside the namespace's data/, where gc deletes nothing", history.Never)
-	case !t.config.collects(t.repository) || t.ReadOnly:
-		add(byStorage, "in which gc does not run", history.Never)
+		return retention.Keeper{Kind: byStorage, Name: "outside the namespace's data/, where gc deletes nothing"}
+	case !t.config.collects(t.repository) || t.ReadOnly || t.listing.nested.contain([]byte(file.Key)):
+		return retention.Keeper{Kind: byStorage, Name: "in which gc does not run"}
 	case foreignName([]byte(file.Key)):
-		add(byStorage, "under a name that lakeFS did not give, which gc leaves alone", history.Never)
-	case file.Modified.IsZero():
-		add(byStorage, "that gives no time for it", history.Never)
-	case found.paths == nil && t.periods.policy.graceIsShort():
-		add(byGrace, "of an upload", file.Modified.Add(linkWindow).Unix())
-	default:
-		add(byGrace, "of gc", t.periods.policy.grace().After(file.Modified).Unix())
+		return retention.Keeper{Kind: byStorage, Name: "under a name that lakeFS did not give, which gc leaves alone"}
+	case sweep.Written(file).IsZero():
+		return sweep.Undated
+	case found.objects == nil && t.periods.policy.graceIsShort():
+		return retention.Keeper{Kind: retention.ByRule, Name: "the time in which an upload can be linked", Until: file.Modified.Add(linkWindow)}
 	}
-	return all
+	return retention.Keeper{Kind: retention.ByRule, Name: "the GC grace", Until: t.periods.policy.grace().After(file.Modified)}
+}
+
+// dueOn returns when an object rule takes an object off a branch; zero if none does.
+func (t *tracer) dueOn(branch string, o api.Object) (due time.Time) {
+	for _, rule := range t.config.objectRulesOn(t.repository, branch) {
+		end := rule.OlderThan.After(o.Time())
+		if rule.reaches(o.Path) && !o.Time().IsZero() && (due.IsZero() || end.Before(due)) {
+			due = end
+		}
+	}
+	return due
+}
+
+// isDue decides as the objects stage does.
+func (t *tracer) isDue(branch string, o api.Object) bool {
+	return !o.Time().IsZero() && selectedBy(t.config.objectRulesOn(t.repository, branch), o, t.run.Now)
+}
+
+// keeperOn says until when a branch, and then its history, keeps a file that it has now.
+func (t *tracer) keeperOn(branch string, found trace, held bool) retention.Keeper {
+	now, status := t.run.Now, t.statuses[branch]
+	due := t.dueOn(branch, found.object())
+	// A busy branch is often dirty. That counts once a run should have removed the object.
+	blocked := !due.IsZero() && t.dirty[branch] && due.Add(t.run.Interval).Before(now)
+	branchGoes := status.rule != nil && status.hold == "" && status.obstacle == ""
+	until := int64(history.Never)
+	if !due.IsZero() && !blocked {
+		until = t.periods.of(branch).End(retention.Latest(due, now).Unix())
+	}
+	if branchGoes && !t.periods.fallback().Forever {
+		until = min(until, t.periods.restorableUntil(branch, retention.Latest(status.staleFrom, now)))
+	}
+
+	keeper := retention.Keeper{Kind: byBranch, Name: branch, Until: untilTime(until)}
+	awaitsRun := !blocked && t.isDue(branch, found.object()) || branchGoes && status.stale
+	switch {
+	case status.Origin.isSet() && found.isRestored():
+		return restoredKeeper(branch, keeper.Until)
+	case until != history.Never && awaitsRun: // if that is late, the schedule is at fault and not the branch
+		keeper.Kind = retention.ByRule
+		keeper.Name = fmt.Sprintf("the next run, and then the GC retention of %q", branch)
+	case until != history.Never:
+	case blocked:
+		keeper.Kind = byDirty
+	case status.hold != "" && !held:
+		return retention.Neighbour(status.hold, "branch")
+	case status.obstacle != "":
+		keeper.Name += " (" + status.obstacle + ")"
+	case due.IsZero() && status.rule == nil:
+		keeper.Name += ", on which no rule covers it"
+	}
+	return keeper
+}
+
+// obligationOnFile returns the minimum that keeps a file for longer than the rules would.
+func (t *tracer) obligationOnFile(found trace) (longest obligation) {
+	if found.objects == nil {
+		return longest
+	}
+	o := found.object()
+	if len(found.branches) == 0 {
+		longest, _ = t.obligationOnEntry(found.minimums, o)
+	}
+	for _, branch := range found.branches {
+		due := t.dueOn(branch, o)
+		onObject := obligationOn(t.minimums, branch, o)
+		if !due.IsZero() && onObject.keeps(due) {
+			longest.add(onObject.Minimum, onObject.until)
+		}
+		onBranch := t.statuses[branch].obliged
+		longest.add(onBranch.Minimum, onBranch.until)
+	}
+	return longest
 }

@@ -9,44 +9,67 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// reckoning works out lifetimes from the policy, and from the server where it was asked.
-type reckoning struct {
+// calculator works out lifetimes from the policy, and from the server where it was asked.
+type calculator struct {
 	retention.Question
 	config *Config
 	// server is nil offline.
-	server *survey
+	server *serverFacts
 }
 
-// Lifetimes implements retention.Forecaster.
+// Lifetimes implements retention.Config.
 func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
-	return reckoning{Question: q, config: c}.lifetimes()
+	return calculator{Question: q, config: c}.lifetimes()
 }
 
-func (f reckoning) lifetimes() (all []retention.Lifetime) {
-	for i := range f.config.Objects {
-		all = append(all, f.ofObjects(i))
+func (c calculator) lifetimes() (all []retention.Lifetime) {
+	for i := range c.config.Objects {
+		all = append(all, c.ofObjects(i))
 	}
-	for i := range f.config.Branches {
-		all = append(all, f.ofBranches(i))
+	for i := range c.config.Branches {
+		all = append(all, c.ofBranches(i))
 	}
-	if f.config.GC != nil {
-		all = append(all, f.ofGC())
+	if c.config.GC != nil {
+		all = append(all, c.ofGC())
 	}
-	if f.server == nil {
+	if c.server == nil {
 		for i := range all {
-			all[i].Assumptions = append(all[i].Assumptions, f.takenForGranted()...)
+			all[i].Assumptions = append(all[i].Assumptions, c.takenForGranted()...)
 		}
 	}
-	if open, found := f.uncovered(); found {
+	if open, found := c.uncovered(); found {
 		all = append(all, retention.Lifetime{Longest: chains(open)})
+	}
+	for i := range all {
+		all[i].ListedBy = c.listedBy(c.config.rule(all[i].Rule))
 	}
 	return all
 }
 
+// listedBy returns the rules whose item lists can name a rule's paths or branches. gc's lists have only the keys of files.
+func (c calculator) listedBy(rule namedRule) (lines []string) {
+	for _, other := range c.config.Objects {
+		samePaths := rule.objects == nil || nested(string(rule.objects.Prefix), string(other.Prefix))
+		sameBranches := rule.branches == nil || mayOverlap(rule.branches.Match, other.Branches)
+		if samePaths && sameBranches && mayOverlap(rule.Repositories, other.Repositories) {
+			lines = append(lines, other.Name)
+		}
+	}
+	if rule.objects != nil {
+		return lines
+	}
+	for _, other := range c.config.Branches {
+		if rule.branches == nil && mayOverlap(rule.Repositories, other.Repositories) {
+			lines = append(lines, other.Name)
+		}
+	}
+	return append(lines, restoreStage)
+}
+
 // takenForGranted is what only a look at the server can tell.
-func (f reckoning) takenForGranted() []string {
+func (c calculator) takenForGranted() []string {
 	all := []string{"no other branch has the data for longer", "no branch stays dirty", "no other repository has the data", "the data was not imported, and its bucket is not versioned"}
-	if f.config.gc().Tags != IgnoreTags {
+	if c.config.gc().Tags != IgnoreTags {
 		all = append(all, "no tag has the data")
 	}
 	return all
@@ -60,40 +83,41 @@ func chains(terms ...retention.Term) (all []retention.Chain) {
 	return all
 }
 
-func (f reckoning) olderThan(i int) retention.Term {
-	rule := f.config.Objects[i]
-	return f.Wait("the window of rule "+rule.Name, fmt.Sprintf("objects.%d.older_than", i), rule.OlderThan)
+func (c calculator) olderThan(i int) retention.Term {
+	rule := c.config.Objects[i]
+	return c.Wait("the window of rule "+rule.Name, fmt.Sprintf("objects.%d.older_than", i), rule.OlderThan)
 }
 
-func (f reckoning) ofObjects(i int) retention.Lifetime {
-	rule := &f.config.Objects[i]
+func (c calculator) ofObjects(i int) retention.Lifetime {
+	rule := &c.config.Objects[i]
 	life := retention.Lifetime{Rule: rule.Name, Assumptions: []string{"an object is committed before it is due, and no merge or revert brings it back"}}
-	if f.From == retention.FromDeleted {
-		life.Longest, life.Shortest = f.untilCollected(rule.Scope), chains(f.ownRetentions(rule.Scope, rule.Branches)...)
+	if c.From == retention.FromDeleted {
+		life.Longest = c.untilCollected(rule.Scope)
+		life.Shortest = chains(c.ownRetentions(rule.Scope, rule.Branches)...)
 		return life
 	}
-	life.Longest = f.untilCollected(rule.Scope, f.olderThan(i), f.NextRun("removes it from its branch"))
+	life.Longest = c.untilCollected(rule.Scope, c.olderThan(i), c.NextRun("removes it from its branch"))
 	life.Assumptions = append(life.Assumptions, "nobody deletes or overwrites it sooner")
-	for j, other := range f.config.Objects {
+	for j, other := range c.config.Objects {
 		if nested(string(rule.Prefix), string(other.Prefix)) && mayOverlap(rule.Repositories, other.Repositories) && mayOverlap(rule.Branches, other.Branches) {
-			life.Shortest = append(life.Shortest, retention.ChainOf(f.olderThan(j)))
+			life.Shortest = append(life.Shortest, retention.ChainOf(c.olderThan(j)))
 		}
 	}
-	deletable := slices.DeleteFunc(slices.Clone(rule.Branches), f.isDefaultBranch)
-	for j, other := range f.config.Branches {
+	deletable := slices.DeleteFunc(slices.Clone(rule.Branches), c.isDefaultBranch)
+	for j, other := range c.config.Branches {
 		if len(deletable) > 0 && mayOverlap(rule.Repositories, other.Repositories) && mayOverlap(deletable, other.Match) {
-			life.Shortest = append(life.Shortest, retention.ChainOf(f.afterLastWrite(j)))
+			life.Shortest = append(life.Shortest, retention.ChainOf(c.afterLastWrite(j)))
 		}
 	}
 	return life
 }
 
 // isDefaultBranch goes by lakeFS's own choice of name offline.
-func (f reckoning) isDefaultBranch(g retention.Glob) bool {
-	if f.server == nil {
+func (c calculator) isDefaultBranch(g retention.Glob) bool {
+	if c.server == nil {
 		return g.String() == "main"
 	}
-	return !slices.ContainsFunc(f.server.repositories, func(r *repository) bool { return g.String() != r.DefaultBranch })
+	return !slices.ContainsFunc(c.server.repositories, func(r *repository) bool { return g.String() != r.DefaultBranch })
 }
 
 func nested(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) }
@@ -114,16 +138,16 @@ func mayOverlap(these, those retention.Globs) bool {
 }
 
 // branchLimits are the one or two that a rule has.
-func (f reckoning) branchLimits(i int) (limits []retention.Term) {
-	rule := f.config.Branches[i]
+func (c calculator) branchLimits(i int) (limits []retention.Term) {
+	rule := c.config.Branches[i]
 	if rule.MaxAge != nil {
-		limits = append(limits, f.Wait("the greatest age under rule "+rule.Name, fmt.Sprintf("branches.%d.max_age", i), *rule.MaxAge))
+		limits = append(limits, c.Wait("the greatest age under rule "+rule.Name, fmt.Sprintf("branches.%d.max_age", i), *rule.MaxAge))
 	}
 	if rule.MaxIdle != nil {
-		limits = append(limits, f.Wait("the idle time under rule "+rule.Name, fmt.Sprintf("branches.%d.max_idle", i), *rule.MaxIdle))
+		limits = append(limits, c.Wait("the idle time under rule "+rule.Name, fmt.Sprintf("branches.%d.max_idle", i), *rule.MaxIdle))
 	}
 	if limits == nil {
-		return []retention.Term{f.Unknown("the rule's limit is not known", fmt.Sprintf("branches.%d.max_age", i))}
+		return []retention.Term{c.Unknown("the rule's limit is not known", fmt.Sprintf("branches.%d.max_age", i))}
 	}
 	return limits
 }
@@ -133,91 +157,95 @@ func byLength(a, b retention.Term) int {
 }
 
 // afterLastWrite is the least time for which a branch stays once it is written to.
-func (f reckoning) afterLastWrite(i int) retention.Term {
-	rule, limits := f.config.Branches[i], f.branchLimits(i)
+func (c calculator) afterLastWrite(i int) retention.Term {
+	rule, limits := c.config.Branches[i], c.branchLimits(i)
 	if rule.goesByAgeAlone() {
-		return f.Wait("rule "+rule.Name+" deletes a branch at its max_age, however lately it was written to", "", retention.Duration{})
+		return c.Wait("rule "+rule.Name+" deletes a branch at its max_age, however lately it was written to", "", retention.Duration{})
 	}
 	return limits[len(limits)-1]
 }
 
-func (f reckoning) ofBranches(i int) retention.Lifetime {
-	rule, limits := &f.config.Branches[i], f.branchLimits(i)
+func (c calculator) ofBranches(i int) retention.Lifetime {
+	rule, limits := &c.config.Branches[i], c.branchLimits(i)
 	life := retention.Lifetime{Rule: rule.Name, Assumptions: []string{
 		"the clock is the branch's own, and what it shares with a branch outside the rule belongs to that one",
 		"no protection, pull request or staged change blocks the branch",
 	}}
-	if f.From == retention.FromDeleted {
-		life.Longest = f.untilCollected(rule.Scope)
-		for _, wait := range f.ownRetentions(rule.Scope, rule.Match) {
+	if c.From == retention.FromDeleted {
+		life.Longest = c.untilCollected(rule.Scope)
+		for _, wait := range c.ownRetentions(rule.Scope, rule.Match) {
 			if wait.Open == "" {
-				wait = slices.MaxFunc([]retention.Term{wait, f.restoreWindow()}, byLength)
+				wait = slices.MaxFunc([]retention.Term{wait, c.restoreWindow()}, byLength)
 			}
 			life.Shortest = append(life.Shortest, retention.ChainOf(wait))
 		}
 		return life
 	}
 	switch {
-	case f.From == retention.FromLastActivity:
-		life.Shortest = chains(f.afterLastWrite(i))
+	case c.From == retention.FromLastActivity:
+		life.Shortest = chains(c.afterLastWrite(i))
 	case rule.When == whenAny:
 		life.Shortest = chains(limits...)
 	default:
 		life.Shortest = chains(slices.MaxFunc(limits, byLength))
 	}
 	switch {
-	case f.From == retention.FromCreated && rule.MaxIdle != nil && !rule.goesByAgeAlone():
+	case c.From == retention.FromCreated && rule.MaxIdle != nil && !rule.goesByAgeAlone():
 		key := fmt.Sprintf("branches.%d.when", i)
 		if rule.MaxAge == nil {
 			key = fmt.Sprintf("branches.%d.max_age", i)
 		}
-		life.Longest = chains(f.Endless("a branch stays for as long as someone writes to it", key))
+		life.Longest = chains(c.Endless("a branch stays for as long as someone writes to it", key))
 		return life
-	case f.From == retention.FromCreated:
+	case c.From == retention.FromCreated:
 		limits = limits[:1]
 	case rule.When == whenAny:
 		limits = []retention.Term{slices.MinFunc(limits, byLength)}
 	}
 	for _, limit := range limits {
-		life.Longest = append(life.Longest, f.untilCollected(rule.Scope, f.NextRun("dates the branch"), limit, f.NextRun("deletes the branch"))...)
+		life.Longest = append(life.Longest, c.untilCollected(rule.Scope, c.NextRun("dates the branch"), limit, c.NextRun("deletes the branch"))...)
 	}
 	return life
 }
 
-func (f reckoning) ofGC() retention.Lifetime {
-	scope := f.config.GC.Scope
-	life := retention.Lifetime{Rule: gcStage, Longest: f.untilCollected(scope), Shortest: chains(f.ownRetentions(scope, nil)...), Assumptions: []string{
+func (c calculator) ofGC() retention.Lifetime {
+	scope := c.config.GC.Scope
+	life := retention.Lifetime{Rule: gcStage, Longest: c.untilCollected(scope), Shortest: chains(c.ownRetentions(scope, nil)...), Assumptions: []string{
 		"what must be kept was committed, and nobody but keeptil deletes its branch",
 	}}
-	if f.config.GC.graceIsShort() {
-		dropped := f.Wait("the time in which lakeFS lets an upload be linked", "", retention.Span(linkWindow))
-		life.Longest = append(life.Longest, retention.ChainOf(dropped, f.NextRun("deletes the file")))
+	if c.config.GC.graceIsShort() {
+		dropped := c.Wait("the time in which lakeFS lets an upload be linked", "", retention.Span(linkWindow))
+		life.Longest = append(life.Longest, retention.ChainOf(dropped, c.NextRun("deletes the file")))
 	}
 	switch {
-	case f.From == retention.FromDeleted:
-	case f.hasUnruledObjects():
-		life.Longest = chains(f.Endless("an object stays for as long as a branch has it; to count from its deletion, write from: deleted", ""))
+	case c.From == retention.FromDeleted:
+	case c.hasUnruledObjects():
+		life.Longest = chains(c.Endless("an object stays for as long as a branch has it; to count from its deletion, write from: deleted", ""))
 	default: // all that gc meets comes from the other rules
-		for i := range f.config.Objects {
-			life.Longest = append(life.Longest, f.ofObjects(i).Longest...)
+		for i := range c.config.Objects {
+			life.Longest = append(life.Longest, c.ofObjects(i).Longest...)
 		}
 	}
 	return life
 }
 
 // uncovered is the wait of the data that no rule covers, if there can be any.
-func (f reckoning) uncovered() (retention.Term, bool) {
-	if f.From != retention.FromDeleted && f.hasUnruledObjects() {
-		return f.Endless("nothing removes the objects that no rule covers", "objects"), true
+func (c calculator) uncovered() (retention.Term, bool) {
+	if c.From != retention.FromDeleted && c.hasUnruledObjects() {
+		return c.Endless("nothing removes the objects that no rule covers", "objects"), true
 	}
-	return f.outsideGC(Scope{})
+	open, found := c.outsideGC(Scope{})
+	if !found && c.server != nil && c.server.departed { // only a look can tell of these, and this has prove make one
+		return c.Wait("the files of departed repositories, which are looked for", "", retention.Duration{}), true
+	}
+	return open, found
 }
 
-func (f reckoning) hasUnruledObjects() bool {
-	if f.server != nil {
-		return f.server.unruledObjects
+func (c calculator) hasUnruledObjects() bool {
+	if c.server != nil {
+		return c.server.unruledObjects
 	}
-	return !slices.ContainsFunc(f.config.Objects, func(rule objectRule) bool {
+	return !slices.ContainsFunc(c.config.Objects, func(rule objectRule) bool {
 		return rule.Prefix == "" && rule.Repositories == nil && slices.ContainsFunc(rule.Branches, matchesAll)
 	})
 }

@@ -17,7 +17,7 @@ import (
 var pieceClaims = 100_000
 
 // liveSet is a mark as one worker publishes it for the others. It is written last and names every piece by its
-// hash, so a worker has either all the claims on the keys in its hands or an error.
+// hash, so a worker gets either all the claims on a key or an error.
 type liveSet struct {
 	Pieces []piece `json:"pieces"`
 	// Holds are those that the claims' numbers refer to.
@@ -25,7 +25,7 @@ type liveSet struct {
 	// Reasons are those of the minimums that the claims' numbers refer to.
 	Reasons    []string `json:"reasons,omitempty"`
 	MetaFolder string   `json:"meta_folder"`
-	Witness    string   `json:"witness"`
+	DumpFile   string   `json:"witness"`
 	// Progress lets a sweep go on with the mark when refs move.
 	Progress string `json:"progress,omitempty"`
 }
@@ -54,7 +54,7 @@ type readFile struct {
 
 // publish puts a built mark on the scratch.
 func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep bool) (ref string, err error) {
-	set := liveSet{Holds: m.holds, Reasons: m.reasons, MetaFolder: m.namespace.metaFolder, Witness: m.namespace.witness}
+	set := liveSet{Holds: m.holds, Reasons: m.reasons, MetaFolder: m.namespace.metaFolder, DumpFile: m.namespace.dumpFile}
 	var records []spill.Record
 	flush := func() error {
 		var file bytes.Buffer
@@ -62,18 +62,21 @@ func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep 
 			return err
 		}
 		ref, err := scratch.Put(ctx, file.Bytes())
-		set.Pieces, records = append(set.Pieces, piece{First: records[0].Key, Ref: ref}), records[:0]
+		set.Pieces = append(set.Pieces, piece{First: records[0].Key, Ref: ref})
+		records = records[:0]
 		return err
 	}
 	for record, err := range m.claims.All() {
-		if records = append(records, spill.Record{Key: bytes.Clone(record.Key), Value: record.Value}); err == nil && len(records) == pieceClaims {
+		records = append(records, spill.Record{Key: bytes.Clone(record.Key), Value: record.Value})
+		if err == nil && len(records) == pieceClaims {
 			err = flush()
 		}
 		if err != nil {
 			return "", err
 		}
 	}
-	if err = flush(); err == nil && forSweep {
+	err = flush()
+	if err == nil && forSweep {
 		p := progress{Graph: m.graph, Deleted: m.deleted, Foreign: m.foreign, Branches: m.marked.branches, Tags: m.marked.tags, Listed: m.listed, Read: map[string]readFile{}}
 		for id, how := range m.read {
 			p.Read[id] = readFile{how.claim.pack(), how.holds, how.minimums}
@@ -105,19 +108,21 @@ func getJSON[T liveSet | progress](ctx context.Context, scratch retention.Scratc
 // borrow makes a new mark into a published one.
 func (m *mark) borrow(ctx context.Context, scratch retention.Scratch, set liveSet) (*borrowed, error) {
 	m.holds, m.reasons = set.Holds, set.Reasons
-	m.namespace.metaFolder, m.namespace.witness = set.MetaFolder, set.Witness
+	m.namespace.metaFolder, m.namespace.dumpFile = set.MetaFolder, set.DumpFile
 	if set.Progress != "" {
 		p, err := getJSON[progress](ctx, scratch, set.Progress)
 		if err != nil {
 			return nil, err
 		}
-		m.graph, m.deleted, m.foreign, m.marked, m.listed, m.read = p.Graph, p.Deleted, p.Foreign, refs{p.Branches, p.Tags}, p.Listed, map[string]reach{}
+		m.graph, m.deleted, m.foreign = p.Graph, p.Deleted, p.Foreign
+		m.marked = refs{p.Branches, p.Tags}
+		m.listed = p.Listed
 		for id, file := range p.Read {
 			m.read[id] = reach{claim: unpack(file.Claim), holds: file.Holds, minimums: file.Minimums}
 		}
 	}
 	// This worker too must be looking at the repository's own storage.
-	return &borrowed{mark: m, scratch: scratch, pieces: set.Pieces, loaded: map[int]bool{}}, m.namespace.requireWitness(ctx)
+	return &borrowed{mark: m, scratch: scratch, pieces: set.Pieces, loaded: map[int]bool{}}, m.namespace.requireDumpFile(ctx)
 }
 
 // load takes in the piece that would have a claim on key.

@@ -62,7 +62,8 @@ func (m *mark) build(ctx context.Context) error {
 // buildFor is build for a plan. Listing every branch costs far more than reading the ranges, and can only add
 // claims, so it is left out where the commits alone keep every one of the files.
 func (m *mark) buildFor(ctx context.Context, files *spill.Set) (err error) {
-	if m.marked, err = m.refs(ctx); err != nil {
+	m.marked, err = m.refs(ctx)
+	if err != nil {
 		return err
 	}
 	if err := m.readHistory(ctx); err != nil {
@@ -79,7 +80,8 @@ func (m *mark) buildFor(ctx context.Context, files *spill.Set) (err error) {
 	}
 	now, err := m.refs(ctx)
 	if err == nil && !now.equal(m.marked) { // what was staged may now be in a commit that no ref leads to
-		if err = m.readHistory(ctx); err == nil {
+		err = m.readHistory(ctx)
+		if err == nil {
 			_, err = m.update(ctx)
 		}
 	}
@@ -109,10 +111,12 @@ func (m *mark) keepsAll(files *spill.Set) (bool, error) {
 
 // readHistory reads the commits, and the restore windows of deleted branches.
 func (m *mark) readHistory(ctx context.Context) (err error) {
-	if m.graph, err = m.namespace.readCommits(ctx, m.Repository); err != nil {
+	m.graph, err = m.namespace.readCommits(ctx, m.Repository)
+	if err != nil {
 		return err
 	}
-	if m.deleted, err = m.deletions(ctx, m.run); err != nil {
+	m.deleted, err = m.deletions(ctx, m.run)
+	if err != nil {
 		return err
 	}
 	m.foreign, err = m.foreignWindows(ctx, m.run)
@@ -125,7 +129,8 @@ func (m *mark) update(ctx context.Context) (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if changed, err = m.listBranches(ctx, now.branches); err == nil && changed {
+	changed, err = m.listBranches(ctx, now.branches)
+	if err == nil && changed {
 		now, err = m.refs(ctx)
 	}
 	if err != nil || now.equal(m.marked) {
@@ -174,7 +179,7 @@ func (m *mark) readRanges(ctx context.Context, now refs) error {
 func (m *mark) claimRanges(ctx context.Context, all map[ranges.Range]reach, now refs) error {
 	inOrder := slices.SortedFunc(maps.Keys(all), func(a, b ranges.Range) int { return cmp.Compare(all[b].claim.until, all[a].claim.until) })
 	skimmer := ranges.Skimmer[claim]{Join: claim.and}
-	return eachFileAs(ctx, m.namespace, slices.Values(inOrder), rangeID, ranges.Hash, func(r ranges.Range, file ranges.Hashed) error {
+	return eachFileAs(ctx, m.namespace, slices.Values(inOrder), rangeFile, ranges.Hash, func(r ranges.Range, file ranges.Hashed) error {
 		how := all[r]
 		visit := func(e ranges.Entry) error { return m.claim(e.Address, e.AddressType, m.claimOnCommitted(how, e, now)) }
 		if m.variesByEntry(how) {
@@ -193,5 +198,5 @@ func (m *mark) close() error {
 	if m == nil {
 		return nil
 	}
-	return errors.Join(m.claims.Close(), m.namespace.bucket.Close())
+	return errors.Join(m.claims.Close(), m.namespace.close())
 }

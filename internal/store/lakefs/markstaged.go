@@ -57,13 +57,14 @@ func (m *mark) listBranch(ctx context.Context, head api.Ref, width int) error {
 func (m *mark) cutsIn(ctx context.Context, head api.Ref, after string, parts int) (cuts []string) {
 	var ends []string
 	var file bytes.Buffer
-	if commit, err := m.GetCommit(ctx, head.Commit); err == nil && m.namespace.read(ctx, commit.MetaRange, &file) == nil {
+	if commit, err := m.GetCommit(ctx, head.Commit); err == nil && m.namespace.read(ctx, metaRangeFile(commit.MetaRange), &file) == nil {
 		ends, _ = ranges.LastPaths(file.Bytes())
 	}
 	ends = slices.DeleteFunc(ends, func(path string) bool { return path <= after || !utf8.ValidString(path) })
 	slices.Sort(ends)
 	for part := 1; part < parts; part++ {
-		if before := len(ends) * part / parts; before > 0 {
+		before := len(ends) * part / parts
+		if before > 0 {
 			cuts = append(cuts, ends[before-1])
 		}
 	}

@@ -17,9 +17,7 @@ type minimum struct {
 	retention.Minimum
 	repository *repository
 	config     *Config
-	// With neither rule, it covers every object.
-	objects  *objectRule
-	branches *branchRule
+	namedRule
 }
 
 // minimums returns the obligations that cover something in the repository.
@@ -27,30 +25,14 @@ func (r *repository) minimums(run retention.Run) (all []minimum) {
 	for _, given := range run.Minimums {
 		m := minimum{Minimum: given, repository: r}
 		m.config, _ = given.Config.(*Config)
-		if m.config == nil || m.findRule() {
+		if m.config != nil {
+			m.namedRule = m.config.rule(m.Rule)
+		}
+		if m.config == nil || m.config.Repositories.Match(r.Name) && m.covers(r.Name) {
 			all = append(all, m)
 		}
 	}
 	return all
-}
-
-// findRule reports whether the minimum's store, and its rule, have the repository.
-func (m *minimum) findRule() bool {
-	var scope Scope
-	for i, rule := range m.config.Objects {
-		if rule.Name == m.Rule {
-			m.objects, scope = &m.config.Objects[i], rule.Scope
-		}
-	}
-	for i, rule := range m.config.Branches {
-		if rule.Name == m.Rule {
-			m.branches, scope = &m.config.Branches[i], rule.Scope
-		}
-	}
-	if m.Rule == gcStage {
-		scope = m.config.gc().Scope
-	}
-	return m.config.Repositories.Match(m.repository.Name) && scope.covers(m.repository.Name)
 }
 
 func (m minimum) coversBranch(name string) bool {
@@ -87,23 +69,23 @@ type obligation struct {
 	until int64
 }
 
-func (o *obligation) add(m minimum, until int64) {
+func (o *obligation) add(m retention.Minimum, until int64) {
 	if until > o.until {
-		*o = obligation{m.Minimum, until}
+		*o = obligation{m, until}
 	}
 }
 
 func (o obligation) keeps(now time.Time) bool { return o.until > now.Unix() }
 
 func (o obligation) keeper() retention.Keeper {
-	return retention.Keeper{Kind: byObligation, Name: o.Obligation, Until: untilTime(o.until)}
+	return retention.Keeper{Kind: retention.ByObligation, Name: o.Obligation, Until: untilTime(o.until)}
 }
 
 // obligationOn returns what keeps an object on its branch, unless the default branch has it too.
 func obligationOn(minimums []minimum, branch string, o api.Object) (longest obligation) {
 	for _, m := range minimums {
 		if m.wantsItCurrent() && m.coversBranch(branch) && m.coversPath(o.Path) {
-			longest.add(m, m.endOn(o))
+			longest.add(m.Minimum, m.endOn(o))
 		}
 	}
 	return longest
@@ -113,7 +95,8 @@ func obligationOn(minimums []minimum, branch string, o api.Object) (longest obli
 func (r *repository) objectDecider(ctx context.Context, run retention.Run, branch, obstacle string) func(api.Object) (retention.Item, error) {
 	minimums, trunk := r.minimums(run), r.Cursor(r.DefaultBranch+"@")
 	return func(o api.Object) (retention.Item, error) {
-		item, obliged := r.decide(branch, o, run.Holds, obstacle), obligationOn(minimums, branch, o)
+		item := r.decide(branch, o, run.Holds, obstacle)
+		obliged := obligationOn(minimums, branch, o)
 		if item.Status != retention.Due || !obliged.keeps(run.Now) {
 			return item, nil
 		}
@@ -128,22 +111,22 @@ func (r *repository) objectDecider(ctx context.Context, run retention.Run, branc
 }
 
 // obligationOnBranch returns what keeps a branch: a minimum on the branch itself, or on an object of which it has the last copy.
-func (r *repository) obligationOnBranch(ctx context.Context, run retention.Run, branch string, s sighting) (longest obligation, err error) {
+func (r *repository) obligationOnBranch(ctx context.Context, run retention.Run, branch string, dates branchDates) (longest obligation, err error) {
 	for _, m := range r.minimums(run) {
 		var until int64
 		switch {
 		case !m.coversBranch(branch):
 		case m.wantsItCurrent() && m.branches != nil:
-			until = m.endFrom(retention.Times{Created: s.Created, LastActivity: s.active()}.Start(m.From))
+			until = m.endFrom(retention.Times{Created: dates.Created, LastActivity: dates.active()}.Start(m.From))
 		case m.wantsItCurrent():
 			until, err = m.endOnOwnObjects(ctx, branch, r.DefaultBranch+"@")
-		case s.Staged != "": // gc keeps what was committed, but staged changes go with their branch
+		case dates.Staged != "": // gc keeps what was committed, but staged changes go with their branch
 			until, err = m.endOnOwnObjects(ctx, branch, branch+"@")
 		}
 		if err != nil {
 			return longest, err
 		}
-		longest.add(m, until)
+		longest.add(m.Minimum, until)
 	}
 	return longest, nil
 }

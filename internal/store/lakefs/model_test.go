@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
@@ -254,4 +255,62 @@ func (m *model) after(s snapshot, held bool) storetest.Contents {
 		}
 	}
 	return want
+}
+
+// history returns the files that a branch has or had, each with when it left; zero while the branch still has it.
+func (s snapshot) history(branch string) map[string]time.Time {
+	left := map[string]time.Time{}
+	line := s.mainline(s.heads[branch])
+	for i, c := range slices.Backward(line) {
+		for _, o := range s.entries[c.ID] {
+			left[o.Address] = time.Time{}
+			if i > 0 {
+				left[o.Address] = time.Unix(max(c.Date, line[i-1].Date), 0)
+			}
+		}
+	}
+	for _, o := range s.entries[branch] {
+		left[o.Address] = time.Time{}
+	}
+	return left
+}
+
+// data says what each file in storage is. first is the snapshot from before any run, which still has every branch.
+func (m *model) data(first snapshot) (data []storetest.Datum) {
+	now := m.snapshot()
+	objects := map[string]api.Object{}
+	for _, s := range []snapshot{first, now} {
+		for _, entries := range s.entries {
+			for _, o := range entries {
+				objects[o.Address] = o
+			}
+		}
+	}
+	onlyOnCI := map[string]bool{}
+	for branch := range first.heads {
+		for key := range first.history(branch) {
+			only, known := onlyOnCI[key]
+			onlyOnCI[key] = strings.HasPrefix(branch, "ci-") && (only || !known)
+		}
+	}
+	onMain := now.history("main")
+	for key, file := range m.files() {
+		o, named := objects[key]
+		left, wasOnMain := onMain[key]
+		datum := storetest.Datum{Name: key, Rule: "gc", Times: retention.Times{Created: o.Time(), Deleted: left}, Held: strings.HasPrefix(o.Path, "landing/")}
+		if !named {
+			datum.Times.Created = file.Modified
+		}
+		data = append(data, datum)
+		if wasOnMain && datum.Held {
+			datum.Rule = "landing"
+			datum.Times.LastActivity = o.Time()
+			data = append(data, datum)
+		}
+		if onlyOnCI[key] {
+			datum.Rule = "ci"
+			data = append(data, datum)
+		}
+	}
+	return data
 }

@@ -5,15 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 const (
@@ -24,10 +25,15 @@ const (
 
 // namespace is a repository's place in storage. Its keys are relative to it.
 type namespace struct {
-	bucket blob.Bucket
-	place  blob.Place
-	// metaFolder is where the range files are, and witness one that the server has just written there.
-	metaFolder, witness string
+	storage sweep.Storage
+	bucket  blob.Bucket
+	place   blob.Place
+	// metaFolder is where the range files are.
+	metaFolder string
+	// dumpFile is one that the server has just written there. Finding it shows that this is the right storage, and that it is mounted.
+	dumpFile string
+	// server, if set, takes the place of all the above: the range files are read through it, and nothing else can be.
+	server *api.Repository
 }
 
 // locate returns a storage namespace as a folder.
@@ -51,16 +57,28 @@ func (s Storage) open(ctx context.Context, address string) (*namespace, error) {
 	if err != nil {
 		return nil, repositoryError{err}
 	}
-	bucket, err := blob.Open(ctx, place, s.Options)
+	n := &namespace{storage: sweep.Storage{Options: s.Options}, place: place, metaFolder: metaFolder}
+	n.bucket, err = n.storage.Bucket(ctx, place)
 	if err != nil {
 		return nil, repositoryError{err}
 	}
-	return &namespace{bucket: bucket, place: place, metaFolder: metaFolder}, nil
+	return n, nil
 }
+
+func (n *namespace) close() error { return n.storage.Close() }
+
+func (n *namespace) at(key string) blob.Place { return n.place.At(n.place.Key + key) }
+
+// files works on gc's batches.
+func (n *namespace) files() sweep.Files { return n.storage.Under(n.place) }
 
 // readCommits returns all of a repository's commits. That the server's fresh dump
 // can be read here also shows that this is the storage that the server uses.
 func (n *namespace) readCommits(ctx context.Context, repository api.Repository) (history.Graph, error) {
+	graph := history.Graph{}
+	if n.server != nil { // the commits are then loaded from the refs, one line at a time
+		return graph, nil
+	}
 	dump, err := repository.DumpCommits(ctx)
 	if err != nil {
 		return nil, err
@@ -71,23 +89,23 @@ func (n *namespace) readCommits(ctx context.Context, repository api.Repository) 
 			n.metaFolder = strings.TrimSuffix(location, dump)
 		}
 	}
-	n.witness = n.metaFolder + dump
-	if err := n.requireWitness(ctx); err != nil {
+	n.dumpFile = n.metaFolder + dump
+	if err := n.requireDumpFile(ctx); err != nil {
 		return nil, err
 	}
-	parts := map[ranges.Range]bool{}
-	if err := n.eachRange(ctx, maps.Keys(map[string]bool{dump: true}), func(_ string, r ranges.Range) { parts[r] = true }); err != nil {
+	parts, err := n.rangesOf(ctx, slices.Values([]string{dump}))
+	if err != nil {
 		return nil, err
 	}
-	graph := history.Graph{}
-	return graph, eachFile(ctx, n, maps.Keys(parts), rangeID, func(r ranges.Range, file []byte) error { return r.EachCommit(file, graph.Add) })
+	return graph, eachFile(ctx, n, parts, rangeFile, func(r ranges.Range, file []byte) error { return r.EachCommit(file, graph.Add) })
 }
 
-func (n *namespace) requireWitness(ctx context.Context) error {
-	_, err := n.bucket.Stat(ctx, n.place.Key+n.witness)
+func (n *namespace) requireDumpFile(ctx context.Context) error {
+	_, err := n.bucket.Stat(ctx, n.place.Key+n.dumpFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		return repositoryErrorf("%s lacks %s, which the server wrote, so it is not this repository's storage; check local_root or s3_endpoint", n.place, n.witness)
-	} else if err != nil {
+		return repositoryErrorf("%s lacks %s, which the server wrote, so it is not this repository's storage; check local_root or s3_endpoint", n.place, n.dumpFile)
+	}
+	if err != nil {
 		return repositoryError{err}
 	}
 	return nil

@@ -48,7 +48,8 @@ func (rule *objectRule) selects(o api.Object, now time.Time) bool {
 
 func (c *Config) objectRulesOn(r *repository, branch string) (rules []*objectRule) {
 	for i := range c.Objects {
-		if rule := &c.Objects[i]; rule.covers(r.Name) && rule.Branches.Match(branch) && !isWorkBranch(branch) {
+		rule := &c.Objects[i]
+		if rule.covers(r.Name) && rule.Branches.Match(branch) && !isWorkBranch(branch) {
 			rules = append(rules, rule)
 		}
 	}
@@ -58,7 +59,8 @@ func (c *Config) objectRulesOn(r *repository, branch string) (rules []*objectRul
 // decide gives the item for an object that a rule selects. obstacle is what stops any cleanup of its branch.
 func (r *repository) decide(branch string, o api.Object, holds retention.Holds, obstacle string) retention.Item {
 	item := retention.Item{ID: retention.ID(r.Name + "/" + o.Path), Version: fmt.Sprintf("%016x", version(o)), Time: o.Time(), Bytes: &o.Size}
-	switch hold, held := r.holdOn(holds, branch, o); {
+	hold, held := r.holdOn(holds, branch, o)
+	switch {
 	case held:
 		return item.Hold(hold.Name)
 	case item.Time.IsZero():
@@ -85,7 +87,9 @@ func (r *repository) pathOf(item retention.Item) string {
 type objects struct{ *store }
 
 func (s objects) Info() retention.StageInfo {
-	info := retention.StageInfo{Name: objectsStage}
+	info := retention.StageInfo{Name: objectsStage, Names: func(batch retention.Batch, item retention.Item) retention.Names {
+		return retention.Names{{Text: string(item.ID), Time: item.Time}, {Text: batch.Scope, Time: item.Time}}
+	}}
 	for _, rule := range s.config.Objects {
 		info.Rules = append(info.Rules, retention.Rule{
 			Name: rule.Name, Action: retention.Unlink, Limits: rule.Limits,
@@ -131,7 +135,7 @@ func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repositor
 	}
 	scope := r.Name + "@" + head.Name
 	batcher := storekit.Batcher{
-		Batch: retention.Batch{Rule: rule.Name, Scope: scope, Group: rule.Name + " " + scope, Data: encode(r.site(head.Name))},
+		Batch: retention.Batch{Rule: rule.Name, Scope: scope, Group: rule.Name + " " + scope, Data: encode(r.location(head.Name))},
 		Size:  batchSize, Emit: emit,
 	}
 	anyDue, decide := false, r.objectDecider(ctx, run, head.Name, obstacle)

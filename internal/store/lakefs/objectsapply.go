@@ -6,6 +6,8 @@ import (
 	"strconv"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/retry"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // objectsApplier gathers a group's batches, and removes their objects in one commit.
@@ -14,6 +16,8 @@ type objectsApplier struct {
 	run retention.Run
 	// current is the group that is being staged, or the one that was committed last.
 	current *cleanup
+	// dirtyGroup is one whose branch has stayed dirty, so that its other batches need not wait again.
+	dirtyGroup string
 }
 
 func (s objects) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
@@ -23,23 +27,23 @@ func (s objects) Open(_ context.Context, run retention.Run) (retention.Applier, 
 
 // Check lists the branch itself, not its head: a rewrite with the same content shows nowhere else.
 func (a *objectsApplier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	r, at, err := a.take(batch)
+	r, at, err := a.locateToChange(batch)
 	if err != nil || r == nil {
 		return batch.With(nil), err
 	}
 	var obstacle string
-	for pause := (patience{}); ; {
+	err = retry.Do(ctx, whileBusy, func() (err error) {
 		obstacle, err = r.obstacleToCleanup(ctx, at.Branch, a.run.ID)
-		waitedBefore := a.current != nil && a.current.group == batch.Group && a.current.stayedDirty
-		if err != nil || obstacle != reasonDirty || waitedBefore || !pause.wait(ctx) {
-			break
+		if err == nil && obstacle == reasonDirty && a.dirtyGroup != batch.Group {
+			return busyError{errors.New(reasonDirty)}
 		}
+		return err
+	})
+	a.dirtyGroup = ""
+	if obstacle == reasonDirty {
+		a.dirtyGroup = batch.Group
 	}
-	if err == nil {
-		err = a.enter(ctx, r, at, batch)
-	}
-	if err == nil {
-		a.current.stayedDirty = obstacle == reasonDirty
+	if err == nil || isBusy(err) {
 		batch, err = r.unchanged(ctx, at.Branch, batch, r.objectDecider(ctx, a.run, at.Branch, obstacle))
 	}
 	if r.Vanished(ctx, at.Branch, err) {
@@ -49,25 +53,25 @@ func (a *objectsApplier) Check(ctx context.Context, batch retention.Batch) (rete
 }
 
 // enter makes the batch's group the current one.
-func (a *objectsApplier) enter(ctx context.Context, r *repository, at site, batch retention.Batch) error {
-	if a.current != nil && a.current.group == batch.Group {
-		return nil
+func (a *objectsApplier) enter(ctx context.Context, batch retention.Batch) error {
+	r, at, err := a.locate(batch)
+	if err != nil || a.current != nil && a.current.group == batch.Group {
+		return err
 	}
-	err := a.Close(ctx)
+	err = a.Close(ctx)
 	a.current = &cleanup{
 		repository: r, target: at.Branch, group: batch.Group, rule: a.run.Store + "/" + batch.Rule,
-		work: workBranch{repository: r, run: a.run.ID},
+		planned: spill.Set{Combine: spareWins}, work: workBranch{repository: r, run: a.run.ID},
 	}
-	a.current.planned.Combine = spareWins
 	return err
 }
 
 // Act only notes the paths. The work branch is made at Commit, from the head as it is then.
-func (a *objectsApplier) Act(_ context.Context, batch retention.Batch) (retention.Batch, error) {
-	c := a.current
-	if c == nil || c.group != batch.Group {
-		return batch, errors.New("the batch was not checked")
+func (a *objectsApplier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+	if err := a.enter(ctx, batch); err != nil {
+		return batch, err
 	}
+	c := a.current
 	for _, item := range batch.Items {
 		planned, err := strconv.ParseUint(item.Version, 16, 64)
 		if err == nil {
@@ -99,7 +103,7 @@ func (a *objectsApplier) Committed(_ context.Context, staged retention.Batch) (r
 		switch {
 		case err != nil:
 			return staged, err
-		case found && isSpared(value) || c.pointless:
+		case found && isSpared(value) || c.nothingLeft:
 		case c.stayedDirty:
 			items = append(items, item.Block(reasonDirty))
 		default:
@@ -111,7 +115,8 @@ func (a *objectsApplier) Committed(_ context.Context, staged retention.Batch) (r
 
 func (a *objectsApplier) Close(ctx context.Context) error {
 	c := a.current
-	if a.current = nil; c == nil {
+	a.current = nil
+	if c == nil {
 		return nil
 	}
 	return errors.Join(c.work.discard(ctx), c.planned.Close())

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
@@ -51,7 +53,9 @@ func TestAForgottenTagIsNamed(t *testing.T) {
 		l.promise(landingRule+usualGC, "landing", "gone_within: 180d").WantOffline(obligation.Met, "")
 		l.wantDate("the date of the breach", l.after(0, obligation.AtRisk, "tag q2-report").Date, l.ago(170).AddDate(0, 0, 180))
 		overdue := l.after(11, obligation.Breached, "tag q2-report").Findings[0].Observation.Overdue
-		equal(t, "what is overdue", overdue, []obligation.Sighting{{Item: l.Name + "/landing/a", Time: l.ago(170).Truncate(time.Second), Count: 1, Pin: "tag q2-report"}})
+		equal(t, "what is overdue", overdue, []obligation.Sighting{{
+			Item: l.Name + "/landing/a", Time: l.ago(170).Truncate(time.Second), Count: 1, Pin: "tag q2-report", Keeper: retention.Keeper{Kind: "tag", Name: "q2-report"},
+		}})
 
 		l.promise(landingRule+"gc: {default_retention: 21d, tags: ignore}", "landing", "gone_within: 180d")
 		l.WantProof(obligation.Breached, "") // the file is still there
@@ -171,4 +175,73 @@ func TestWhatCannotBeSeenIsNeverMet(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARestoredBranchKeepsItsClocks(t *testing.T) {
+	const rules = "gc: {default_retention: 1d, restore_window: 5d}\n"
+	for _, from := range []string{"created", "last_activity", "deleted"} {
+		for name, restore := range map[string]func(l *lake, head string){
+			"under its name": func(l *lake, _ string) { l.restore(lakefs.Restore{Branch: "ci-1", As: "ci-1"}) },
+			"under another":  func(l *lake, _ string) { l.restore(lakefs.Restore{Branch: "ci-1", As: "rescue"}) },
+			"by hand":        func(l *lake, head string) { l.Branch("rescue", head) },
+		} {
+			t.Run(name+", from "+from, func(t *testing.T) {
+				t.Parallel()
+				l := newLake(t, standIn)
+				key, head := l.fork("ci-1", 4)
+				promise := func() *lake { return l.promise(ciRule("max_age: 3d")+rules, "ci", "gone_within: 10d, from: "+from) }
+				promise().after(0, obligation.Met, "")
+				l.skip(4)
+				restore(l, head)
+				promise().after(0, obligation.AtRisk, "restored")
+				l.skip(4)
+				l.MustApply() // this deletes it again where the rule covers it, which must not restart its clocks either
+				l.after(3, obligation.Breached, "")
+				l.requireFiles(key)
+
+				for branch := range l.heads() {
+					if branch != "main" {
+						l.Drop(branch)
+					}
+				}
+				l.after(6, obligation.Met, "")
+				l.requireFiles()
+			})
+		}
+	}
+}
+
+func TestWhatOnlySharesABranchWithHeldDataIsNoException(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.Branch("ci-1", "main")
+		l.Put("ci-1", "case/held", "held", l.ago(100))
+		l.write("ci-1", "tmp/other", 100)
+		l.promise(ciRule("max_age: 3d")+usualGC, "ci", "gone_within: 60d").Hold("dispute", l.Name+"/case/*")
+		seen := l.after(0, obligation.Breached, "held data in the same branch (hold dispute)").Findings[0].Observation
+		equal(t, "the exceptions", seen.Exceptions, []obligation.Sighting{{Item: l.Name + "/case/held", Time: l.ago(100).Truncate(time.Second), Count: 1, Hold: "dispute"}})
+		equal(t, "the branch and the other object", seen.OverdueItems(), 2)
+
+		l.Hold("all of it", l.Name+"@ci-1")
+		l.after(0, obligation.Met, "")
+	})
+}
+
+func TestAFileWithNoPathIsHeldOnlyWithAllOfItsRepository(t *testing.T) {
+	l := newLake(t, standIn)
+	l.write("main", "case/held", 100)
+	l.orphan(100)
+	l.promise(`objects: [{branches: ["*"], prefix: "*", older_than: 1d}]`+"\n"+usualGC, "gc", "gone_within: 60d").Hold("dispute", l.Name+"/case/*")
+	l.after(0, obligation.Breached, "held data in the same repository (hold dispute)")
+	l.Hold("everything", l.Name+"[/@]*")
+	l.after(0, obligation.Met, "")
+}
+
+func TestAnUploadThatNoDiffShowsIsFound(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.Put("main", "same", "same", l.ago(50))
+		l.CommitAt("main", l.ago(50))
+		l.Put("main", "same", "same", l.ago(40))
+		l.promise(usualGC, "", "from: deleted, gone_within: 30d").after(0, obligation.Met, "")
+		equal(t, "its versions", len(l.WantStanding(l.Name+"/same", retention.Live).Details), 2)
+	})
 }

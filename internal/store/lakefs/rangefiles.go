@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"iter"
+	"maps"
 	"slices"
 	"sync"
 
@@ -16,7 +17,7 @@ import (
 
 // eachRange visits the ranges of each metarange, one call at a time.
 func (n *namespace) eachRange(ctx context.Context, metaRanges iter.Seq[string], visit func(metaRange string, r ranges.Range)) error {
-	return eachFile(ctx, n, metaRanges, func(id string) string { return id }, func(id string, file []byte) error {
+	return eachFile(ctx, n, metaRanges, metaRangeFile, func(id string, file []byte) error {
 		listed, err := ranges.ReadMetaRange(file)
 		for _, r := range listed {
 			visit(id, r)
@@ -25,35 +26,47 @@ func (n *namespace) eachRange(ctx context.Context, metaRanges iter.Seq[string], 
 	})
 }
 
+// rangesOf returns the distinct ranges of some metaranges.
+func (n *namespace) rangesOf(ctx context.Context, metaRanges iter.Seq[string]) (iter.Seq[ranges.Range], error) {
+	all := map[ranges.Range]bool{}
+	err := n.eachRange(ctx, metaRanges, func(_ string, r ranges.Range) { all[r] = true })
+	return maps.Keys(all), err
+}
+
 // eachEntry visits the entries of each range, one call at a time.
 func (n *namespace) eachEntry(ctx context.Context, all iter.Seq[ranges.Range], visit func(ranges.Range, ranges.Entry) error) error {
-	return eachFile(ctx, n, all, rangeID, func(r ranges.Range, file []byte) error {
+	return eachFile(ctx, n, all, rangeFile, func(r ranges.Range, file []byte) error {
 		return r.EachEntry(file, func(e ranges.Entry) error { return visit(r, e) })
 	})
 }
 
-func rangeID(r ranges.Range) string { return r.ID }
+// fileID names a file that describes commits. Its kind is the server's word for it.
+type fileID struct{ kind, id string }
+
+func rangeFile(r ranges.Range) fileID { return fileID{"range", r.ID} }
+func metaRangeFile(id string) fileID  { return fileID{"meta_range", id} }
 
 // eachFile fetches several files at once, and hands them to use in order. An empty id is an empty tree.
-func eachFile[T any](ctx context.Context, n *namespace, things iter.Seq[T], idOf func(T) string, use func(T, []byte) error) error {
+func eachFile[T any](ctx context.Context, n *namespace, things iter.Seq[T], idOf func(T) fileID, use func(T, []byte) error) error {
 	return eachFileAs(ctx, n, things, idOf, func(file []byte) []byte { return file }, use)
 }
 
 // eachFileAs also prepares several files at once.
-func eachFileAs[T, F any](ctx context.Context, n *namespace, things iter.Seq[T], idOf func(T) string, prepare func([]byte) F, use func(T, F) error) error {
+func eachFileAs[T, F any](ctx context.Context, n *namespace, things iter.Seq[T], idOf func(T) fileID, prepare func([]byte) F, use func(T, F) error) error {
 	type fetched struct {
 		buffer   *bytes.Buffer
 		prepared F
 	}
 	ahead := api.Parallel
-	if n.place.IsLocal() { // there is no wait to hide, and each file in hand takes megabytes
+	if n.server == nil && n.place.IsLocal() { // there is no wait to hide, and each file in hand takes megabytes
 		ahead = 3
 	}
-	wanted := slices.DeleteFunc(slices.Collect(things), func(thing T) bool { return idOf(thing) == "" })
+	wanted := slices.DeleteFunc(slices.Collect(things), func(thing T) bool { return idOf(thing).id == "" })
 	files := overlap.Map(ctx, ahead, overlap.Values(wanted), func(ctx context.Context, thing T) (f fetched, err error) {
 		f.buffer = buffers.Get().(*bytes.Buffer)
 		f.buffer.Reset()
-		if err = n.read(ctx, idOf(thing), f.buffer); err == nil {
+		err = n.read(ctx, idOf(thing), f.buffer)
+		if err == nil {
 			f.prepared = prepare(f.buffer.Bytes())
 		}
 		return f, err
@@ -61,11 +74,12 @@ func eachFileAs[T, F any](ctx context.Context, n *namespace, things iter.Seq[T],
 	for file, err := range files {
 		if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err == nil {
+		}
+		if err == nil {
 			err = use(wanted[0], file.prepared)
 		}
 		if err != nil {
-			return repositoryErrorf("range file %s: %w", n.place.At(n.place.Key+n.metaFolder+idOf(wanted[0])), err)
+			return repositoryErrorf("range file %s: %w", n.at(n.metaFolder+idOf(wanted[0]).id), err)
 		}
 		buffers.Put(file.buffer)
 		wanted = wanted[1:]
@@ -76,14 +90,20 @@ func eachFileAs[T, F any](ctx context.Context, n *namespace, things iter.Seq[T],
 // A mark reads gigabytes of ranges, a few megabytes at a time.
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-func (n *namespace) read(ctx context.Context, id string, into *bytes.Buffer) error {
-	if !ranges.IsID(id) {
+func (n *namespace) read(ctx context.Context, file fileID, into *bytes.Buffer) error {
+	if !ranges.IsID(file.id) {
 		return errors.New("that is not the name of one")
 	}
-	reader, err := n.bucket.Read(ctx, n.place.Key+n.metaFolder+id)
+	if n.server != nil {
+		content, err := n.server.RangeFile(ctx, file.kind, file.id)
+		into.Write(content)
+		return err
+	}
+	reader, err := n.bucket.Read(ctx, n.place.Key+n.metaFolder+file.id)
 	if errors.Is(err, fs.ErrNotExist) {
 		return errors.New("it is missing")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer reader.Close()

@@ -2,48 +2,16 @@ package lakefs
 
 import (
 	"context"
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
 )
-
-// refs are a repository's branches and tags at one moment.
-type refs struct{ branches, tags []api.Ref }
-
-func (r *repository) refs(ctx context.Context) (all refs, err error) {
-	if all.branches, err = r.Branches(ctx); err != nil {
-		return all, err
-	}
-	if _, found := all.branch(r.DefaultBranch); !found {
-		return all, fmt.Errorf("the list of branches lacks the default branch %s, so it cannot be whole", r.DefaultBranch)
-	}
-	all.tags, err = r.Tags(ctx)
-	return all, err
-}
-
-func (r refs) equal(other refs) bool {
-	return slices.Equal(r.branches, other.branches) && slices.Equal(r.tags, other.tags)
-}
-
-func (r refs) branch(name string) (api.Ref, bool) {
-	if i := slices.IndexFunc(r.branches, func(b api.Ref) bool { return b.Name == name }); i >= 0 {
-		return r.branches[i], true
-	}
-	return api.Ref{}, false
-}
-
-// with returns the refs, and the branches that keeptil deleted.
-func (r refs) with(deleted map[string]deletion) []api.Ref {
-	all := slices.Concat(r.branches, r.tags)
-	for _, d := range deleted {
-		all = append(all, api.Ref{Name: d.Branch, Commit: d.Head})
-	}
-	return all
-}
 
 // loadLines completes the graph under the refs, and returns the tips that no branch leads to.
 func (m *mark) loadLines(ctx context.Context, now refs) ([]string, error) {
@@ -85,13 +53,11 @@ func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]
 			add(m.graph[head.Commit], reach{claim: m.claimOnHead(head)})
 		}
 	}
-	for _, tag := range now.tags {
-		if m.periods.policy.Tags != IgnoreTags {
-			add(m.graph[tag.Commit], reach{claim: m.pinned(tag.Commit)})
-		}
+	for _, tag := range m.keepingTags(now) {
+		add(m.graph[tag.Commit], reach{claim: m.pinned(tag.Commit)})
 	}
-	for i := range m.holds {
-		for c := range m.heldHistory(i, now, dangling) {
+	for i, hold := range m.holds {
+		for c := range m.heldHistory(hold, now, dangling) {
 			add(c, reach{holds: []int{i}})
 		}
 	}
@@ -111,7 +77,7 @@ func (m *mark) ends(now refs, dangling []string) map[*history.Commit]int64 {
 	}
 	for _, head := range now.branches {
 		lines = append(lines, history.Line{Tip: head.Commit, Period: m.periods.of(head.Name)})
-		if m.doomed[head.Name] { // it is about to dangle
+		if m.deleting[head.Name] { // it is about to dangle
 			lines = append(lines, history.Line{Tip: head.Commit, Period: m.periods.fallback()})
 		}
 	}
@@ -129,44 +95,53 @@ func (m *mark) ends(now refs, dangling []string) map[*history.Commit]int64 {
 	return ends
 }
 
-// heldHistory returns the commits that a hold on branches covers: their mainlines, as they are now
-// and as they were when it was placed, and what was added to those and then deleted.
-func (m *mark) heldHistory(i int, now refs, dangling []string) map[*history.Commit]bool {
-	var tips []string
-	for _, ref := range now.with(m.deleted) {
-		if m.holdsRef(m.holds[i], ref.Name) {
-			tips = append(tips, ref.Commit)
-		}
+// keepingTags returns the tags that keep their commits' data.
+func (m *mark) keepingTags(now refs) []api.Ref {
+	if m.periods.policy.Tags == IgnoreTags {
+		return nil
 	}
-	descends := map[string]bool{}
-	for _, pin := range m.holds[i].Pins {
-		if commit, here := strings.CutPrefix(pin, m.pin("")); here {
-			tips, descends[commit] = append(tips, commit), true
-		}
-	}
-	for _, tip := range dangling {
-		var walked []string
-		var found, known bool
+	return now.tags
+}
+
+// heldHistory returns the commits that a hold on branches covers, each with a name by which it does: the mainlines
+// as they are now and as they were when it was placed, and what was added to those and then deleted.
+func (m *mark) heldHistory(hold retention.Hold, now refs, dangling []string) map[*history.Commit]retention.Name {
+	held := map[*history.Commit]retention.Name{}
+	addLine := func(tip string, name retention.Name) {
 		for c := range m.graph.Mainline(tip) {
-			if found, known = descends[c.ID]; known {
+			if _, known := held[c]; known {
+				return
+			}
+			held[c] = name
+		}
+	}
+	for _, ref := range now.with(m.deleted) {
+		if m.holdsRef(hold, ref.Name) {
+			addLine(ref.Commit, m.refName(ref.Name, time.Time{}))
+		}
+	}
+	// pinUnder has, for each commit walked so far, the pin among its ancestors; empty if there is none.
+	pinUnder := map[string]string{}
+	for _, pin := range hold.Pins {
+		if commit, here := strings.CutPrefix(pin, m.pin("")); here {
+			pinUnder[commit] = pin
+		}
+	}
+	for _, tip := range slices.AppendSeq(slices.Clone(dangling), maps.Keys(pinUnder)) {
+		var walked []string
+		var pin string
+		for c := range m.graph.Mainline(tip) {
+			if under, known := pinUnder[c.ID]; known {
+				pin = under
 				break
 			}
 			walked = append(walked, c.ID)
 		}
 		for _, id := range walked {
-			descends[id] = found
+			pinUnder[id] = pin
 		}
-		if found {
-			tips = append(tips, tip)
-		}
-	}
-	held := map[*history.Commit]bool{}
-	for _, tip := range tips {
-		for c := range m.graph.Mainline(tip) {
-			if held[c] {
-				break
-			}
-			held[c] = true
+		if pin != "" { // the branch's name may be gone, so the pin alone reaches it
+			addLine(tip, retention.Name{Text: m.Name, Pin: pin})
 		}
 	}
 	return held
@@ -182,7 +157,7 @@ func (m *mark) pinned(commit string) claim {
 // claimOnHead is a branch's claim on all that it has now.
 func (m *mark) claimOnHead(head api.Ref) claim {
 	switch {
-	case m.doomed[head.Name]:
+	case m.deleting[head.Name]:
 		return claim{until: m.periods.restorableUntil(head.Name, m.run.Now), flags: live | afterDeletion}
 	case head.Name == m.DefaultBranch:
 		return claim{until: history.Never, flags: live, pin: pinnedByDefaultBranch}
@@ -216,7 +191,7 @@ func (m *mark) claimOnCommitted(how reach, e ranges.Entry, now refs) claim {
 		c = c.and(m.claimOnEntry(head, o))
 	}
 	for i, hold := range m.holds {
-		if hold.Spans(o.Time()) && (slices.Contains(how.holds, i) || hold.Match.Match(m.Name+"/"+o.Path)) {
+		if hold.Covers(m.objectName(o)) || slices.Contains(how.holds, i) && hold.Spans(o.Time()) {
 			c.hold = i + 1
 		}
 	}

@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 
-	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
@@ -56,7 +54,8 @@ const referenceMemory = 1 << 20
 // load reads the repositories, the first time. It fails unless all that could point into r were read.
 func (x *references) load(ctx context.Context, r *repository) error {
 	if !x.read {
-		x.read, x.err = true, x.readAll(ctx)
+		x.read = true
+		x.err = x.readAll(ctx)
 	}
 	err := x.err
 	for _, other := range x.sources {
@@ -72,10 +71,12 @@ func (x *references) load(ctx context.Context, r *repository) error {
 }
 
 func (x *references) readAll(ctx context.Context) error {
-	x.files, x.byFolder = map[*repository]*spill.Set{}, map[string][]*repository{}
+	x.files = map[*repository]*spill.Set{}
+	x.byFolder = map[string][]*repository{}
 	for _, r := range x.store.selected {
 		folder := path.Base(r.Namespace)
-		x.files[r], x.byFolder[folder] = &spill.Set{Memory: referenceMemory}, append(x.byFolder[folder], r)
+		x.files[r] = &spill.Set{Memory: referenceMemory}
+		x.byFolder[folder] = append(x.byFolder[folder], r)
 	}
 	err := x.readServer(ctx, x.store.client, x.store.config.Storage, "")
 	for i := 0; err == nil && i < len(x.peers); i++ {
@@ -167,27 +168,24 @@ func (x *references) add(index int, address []byte) error {
 // eachAddress visits what is staged, and then the entries of every commit that a branch, a tag or a restore window leads to.
 // It asks only the server, since keeptil may have no way into that repository's storage, and it writes nothing there.
 func (s source) eachAddress(ctx context.Context, visit func(address []byte) error) error {
-	heads, err := s.Branches(ctx)
+	r := &repository{Repository: s.Repository}
+	err := r.eachBranch(ctx, func(branch string) error {
+		_, err := r.eachStaged(ctx, branch, func(o api.Object) error { return visit([]byte(o.Address)) })
+		return err
+	})
 	if err != nil {
 		return err
-	}
-	r := &repository{Repository: s.Repository}
-	for _, head := range heads {
-		_, err := r.eachStaged(ctx, head.Name, func(string) bool { return true }, func(o api.Object) error { return visit([]byte(o.Address)) })
-		if err != nil && !s.Vanished(ctx, head.Name, err) {
-			return err
-		}
 	}
 	metaRanges, err := r.reachableMetaRanges(ctx)
 	if err != nil {
 		return err
 	}
-	files, parts := &namespace{bucket: served{repository: s.Repository}, metaFolder: "meta_range/"}, map[ranges.Range]bool{}
-	if err := files.eachRange(ctx, maps.Keys(metaRanges), func(_ string, part ranges.Range) { parts[part] = true }); err != nil {
+	files := &namespace{server: &s.Repository}
+	parts, err := files.rangesOf(ctx, maps.Keys(metaRanges))
+	if err != nil {
 		return err
 	}
-	files.metaFolder = "range/"
-	return files.eachEntry(ctx, maps.Keys(parts), func(_ ranges.Range, e ranges.Entry) error { return visit(e.Address) })
+	return files.eachEntry(ctx, parts, func(_ ranges.Range, e ranges.Entry) error { return visit(e.Address) })
 }
 
 func (r *repository) reachableMetaRanges(ctx context.Context) (map[string]bool, error) {
@@ -221,23 +219,12 @@ func (r *repository) reachableMetaRanges(ctx context.Context) (map[string]bool, 
 				amount = 8
 				break
 			}
-			seen[c.ID], metaRanges[c.MetaRange] = true, true
+			seen[c.ID] = true
+			metaRanges[c.MetaRange] = true
 			waiting = append(waiting, c.Parents...)
 		}
 	}
 	return metaRanges, nil
-}
-
-// served reads a repository's range files from its server. It is a bucket that can do nothing else.
-type served struct {
-	blob.Bucket
-	repository api.Repository
-}
-
-func (s served) Read(ctx context.Context, key string) (io.ReadCloser, error) {
-	kind, id, _ := strings.Cut(key, "/")
-	file, err := s.repository.RangeFile(ctx, kind, id)
-	return io.NopCloser(bytes.NewReader(file)), err
 }
 
 // holderOf returns the repository that has a file of one of the store's, if there is one.

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"iter"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Restore asks for a deleted branch to be made again.
@@ -39,9 +41,11 @@ func (s restoring) Info() retention.StageInfo {
 func (s restoring) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
 	request := s.config.Restore
 	return s.scanEach(run, restoreStage, func(r *repository, emit retention.Emit) error {
-		if head, err := r.Head(ctx, request.As); err != nil {
+		existing, err := r.Head(ctx, request.As)
+		if err != nil {
 			return err
-		} else if head != "" {
+		}
+		if existing != "" {
 			return fmt.Errorf("branch %s exists; give another name with --as", request.As)
 		}
 		head, err := r.deletedHead(ctx, run, request)
@@ -49,7 +53,7 @@ func (s restoring) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 			return err
 		}
 		return emit(retention.Batch{
-			Rule: restoreStage, Scope: r.Name, Data: encode(r.site(request.As)), Facts: r.headFacts(head),
+			Rule: restoreStage, Scope: r.Name, Data: encode(r.location(request.As)), Facts: r.headFacts(head),
 			Items: []retention.Item{{ID: retention.ID(r.Name + "@" + request.As), Version: head}},
 		})
 	})
@@ -64,13 +68,11 @@ func (r *repository) deletedHead(ctx context.Context, run retention.Run, request
 	if err != nil {
 		return "", err
 	}
-	var last deletion
 	var others []string
 	for _, d := range all {
-		if others = append(others, d.Branch); d.Branch == request.Branch && d.At.After(last.At) {
-			last = d
-		}
+		others = append(others, d.Branch)
 	}
+	last := lastDeletion(all, func(d deletion) bool { return d.Branch == request.Branch })
 	if last.Head == "" {
 		return "", fmt.Errorf("this state has no record of deleting a branch %s, so it needs --head%s", request.Branch, retention.Suggest(request.Branch, others))
 	}
@@ -107,12 +109,8 @@ func (r *repository) countCollected(ctx context.Context, commit string) (int64, 
 }
 
 func (s restoring) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	r, at, err := s.locate(batch)
-	var head string
-	if err == nil && r != nil {
-		head, err = r.Head(ctx, at.Branch)
-	}
-	return batch.Keep(func(retention.Item) bool { return head == "" }), err
+	exists, err := s.branchExists(ctx, batch)
+	return batch.Keep(func(retention.Item) bool { return !exists }), err
 }
 
 type restorer struct {
@@ -126,7 +124,7 @@ func (s restoring) Open(_ context.Context, run retention.Run) (retention.Applier
 }
 
 func (a restorer) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	r, _, err := a.take(batch)
+	r, _, err := a.locateToChange(batch)
 	if err != nil || r == nil {
 		return batch.With(nil), err
 	}
@@ -141,15 +139,33 @@ func (a restorer) Check(ctx context.Context, batch retention.Batch) (retention.B
 	return batch, err
 }
 
-// Act forgets what was known of the name, so that the branch's age counts from now.
+// Act dates the branch from now, so that the next run does not delete it again.
+// It saves that first, so that no crash leaves a restored branch that passes for a new one.
 func (a restorer) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	r, at, err := a.locate(batch)
 	if err != nil {
 		return batch, err
 	}
-	now, head := a.run.Clock().UTC(), batch.Facts["head"]
-	if err := r.CreateBranch(ctx, api.NewBranch{Name: at.Branch, Source: head}); err != nil {
+	now := a.run.Clock().UTC()
+	dates := branchDates{Head: batch.Facts["head"], Created: now, Moved: now}
+	dates.Origin, err = a.originOf(ctx, r, dates.Head)
+	if err == nil {
+		err = storekit.SaveJSON(ctx, a.run.Memos, r.datesKey(at.Branch), dates)
+	}
+	if err != nil {
 		return batch, err
 	}
-	return batch, a.run.Memos.Save(ctx, map[string]string{r.sightingKey(at.Branch): string(encode(sighting{Head: head, Created: now, Moved: now}))})
+	return batch, r.CreateBranch(ctx, api.NewBranch{Name: at.Branch, Source: dates.Head})
+}
+
+// originOf lets the commit's date stand for all the clocks where this state has no record of the deletion.
+func (a restorer) originOf(ctx context.Context, r *repository, head string) (origin, error) {
+	all, err := r.deletions(ctx, a.run)
+	last := lastDeletion(all, func(d deletion) bool { return d.Head == head })
+	if err != nil || last.Head != "" {
+		return last.origin(), err
+	}
+	commit, err := r.GetCommit(ctx, head)
+	date := time.Unix(commit.Date, 0).UTC()
+	return origin{Branch: a.config.Restore.Branch, Head: head, Created: date, Active: date, Deleted: date}, err
 }

@@ -19,9 +19,11 @@ type store struct {
 	client *api.Client
 	// all are the server's repositories, and selected those that the policy names.
 	all, selected []*repository
-	// inHand is the repository of the batch that was checked last.
-	inHand     *repository
+	// checking is the repository of the batch that was checked last.
+	checking   *repository
 	references *references
+	// explained is the last inspection of a name, so that Trace need not repeat it.
+	explained *inspection
 }
 
 // repository is one repository during one plan or apply.
@@ -29,8 +31,8 @@ type repository struct {
 	api.Repository
 	periods periods
 	// What this plan's earlier stages will unlink, for gc's forecast: by branch, the rules that clean it, and its deletion.
-	cleaned map[string][]*objectRule
-	doomed  map[string]bool
+	cleaned  map[string][]*objectRule
+	deleting map[string]bool
 }
 
 // key tells a repository from an earlier one of the same name.
@@ -57,16 +59,18 @@ func (s *store) findRepositories(ctx context.Context) error {
 	}
 	var names []string
 	for _, found := range all {
-		r := &repository{Repository: found, periods: periods{policy: s.config.gc()}, cleaned: map[string][]*objectRule{}, doomed: map[string]bool{}}
-		s.all, names = append(s.all, r), append(names, r.Name)
+		r := &repository{Repository: found, periods: periods{policy: s.config.gc()}, cleaned: map[string][]*objectRule{}, deleting: map[string]bool{}}
+		s.all = append(s.all, r)
+		names = append(names, r.Name)
 		if !s.config.Repositories.Match(r.Name) {
 			continue
 		}
 		s.selected = append(s.selected, r)
 		if s.config.GC != nil || s.config.Branches != nil {
-			if r.periods.own, err = r.GCRules(ctx); err != nil {
-				return err
-			}
+			r.periods.own, err = r.GCRules(ctx)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	for _, g := range s.config.Repositories {
@@ -90,7 +94,7 @@ func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	}
 	description := retention.Description{Identity: cmp.Or(identity, s.config.Location()), Now: s.client.Now(), Resolved: map[string]string{}}
 	for _, r := range s.selected {
-		if gc := s.config.GC; gc != nil && gc.DefaultRetention == nil && gc.covers(r.Name) && r.periods.own != nil {
+		if s.config.collects(r) && s.config.GC.DefaultRetention == nil && r.periods.own != nil {
 			description.Resolved["GC rules of "+r.Name] = describeRules(r.periods.own)
 		}
 	}
@@ -115,6 +119,15 @@ func repositoryErrorf(format string, args ...any) error {
 	return repositoryError{fmt.Errorf(format, args...)}
 }
 
+// contain turns a repositoryError into a note, so that the other repositories go on. It returns any other error.
+func (r *repository) contain(run retention.Run, stage string, err error) error {
+	if _, alone := errors.AsType[repositoryError](err); !alone {
+		return err
+	}
+	run.Failf("repository_failed", "%s is stopped for repository %s: %v", stage, r.Name, err)
+	return nil
+}
+
 // scanEach runs a stage's scan on each repository that can be changed.
 func (s *store) scanEach(run retention.Run, stage string, scan func(*repository, retention.Emit) error) iter.Seq2[retention.Batch, error] {
 	return retention.Walking(func(emit retention.Emit) error {
@@ -126,10 +139,7 @@ func (s *store) scanEach(run retention.Run, stage string, scan func(*repository,
 				s.reportReadOnly(run, r)
 				continue
 			}
-			err := scan(r, emit)
-			if _, alone := errors.AsType[repositoryError](err); alone {
-				run.Failf("repository_failed", "%s is stopped for repository %s: %v", stage, r.Name, err)
-			} else if err != nil {
+			if err := r.contain(run, stage, scan(r, emit)); err != nil {
 				return fmt.Errorf("repository %s: %w", r.Name, err)
 			}
 		}
@@ -147,18 +157,18 @@ func (s *store) reportReadOnly(run retention.Run, r *repository) {
 	}
 }
 
-// site is the Data of every batch: where its items are.
-type site struct {
+// location is the Data of every batch: where its items are.
+type location struct {
 	Repository string `json:"repository"`
 	Created    int64  `json:"created"`
 	Branch     string `json:"branch,omitempty"`
-	// Namespace and Witness are for gc. The witness is a file that shows the right storage to be at hand.
+	// Namespace and DumpFile are for gc; see namespace.dumpFile.
 	Namespace string `json:"namespace,omitempty"`
-	Witness   string `json:"witness,omitempty"`
+	DumpFile  string `json:"witness,omitempty"`
 }
 
-func (r *repository) site(branch string) site {
-	return site{Repository: r.Name, Created: r.Created, Branch: branch}
+func (r *repository) location(branch string) location {
+	return location{Repository: r.Name, Created: r.Created, Branch: branch}
 }
 
 func encode[T any](value T) json.RawMessage {
@@ -167,8 +177,8 @@ func encode[T any](value T) json.RawMessage {
 }
 
 // locate returns a batch's repository; nil if that is gone, or another now has its name.
-func (s *store) locate(batch retention.Batch) (*repository, site, error) {
-	var at site
+func (s *store) locate(batch retention.Batch) (*repository, location, error) {
+	var at location
 	if err := json.Unmarshal(batch.Data, &at); err != nil {
 		return nil, at, fmt.Errorf("read the batch: %w", err)
 	}
@@ -180,28 +190,26 @@ func (s *store) locate(batch retention.Batch) (*repository, site, error) {
 	return nil, at, nil
 }
 
-// take is locate for a batch that is about to be acted on.
-func (s *store) take(batch retention.Batch) (*repository, site, error) {
+// locateToChange is locate for a batch that is about to be acted on.
+func (s *store) locateToChange(batch retention.Batch) (*repository, location, error) {
 	r, at, err := s.locate(batch)
 	if r != nil && r.ReadOnly {
 		err = fmt.Errorf("repository %s is read-only, so nothing in it is deleted", r.Name)
 	}
-	s.inHand = r
+	s.checking = r
 	return r, at, err
-}
-
-// Inspect implements retention.Store.
-func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
-	return retention.InspectThree(ctx, s, run, query, found)
 }
 
 // Features implements retention.Store.
 func (s *store) Features() retention.Features {
 	return retention.Features{
+		CheckHold: s.CheckHold,
 		Enforce:   s.Enforce,
 		Lift:      s.Lift,
 		Markers:   s.Markers,
 		Lifetimes: s.Lifetimes,
+		Trace:     s.Trace,
+		Survey:    s.Survey,
 		Recover:   s.Recover,
 		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Prepare: s.Prepare},
 	}

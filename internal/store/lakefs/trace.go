@@ -5,181 +5,267 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"hash/maphash"
+	"io/fs"
 	"iter"
 	"maps"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
-// tracer finds every version that some paths ever had, and its use. It changes nothing.
+// pathFilter picks paths, all of which start with its prefix. The zero filter picks every path.
+type pathFilter struct {
+	prefix string
+	match  func(path string) bool
+}
+
+func (f pathFilter) picks(path string) bool { return f.match == nil || f.match(path) }
+
+// fileSource says how a tracer learns which files are in storage.
+type fileSource int
+
+const (
+	fromListing fileSource = iota
+	// fromStats looks up each file by itself, which suits the few versions of one path.
+	fromStats
+	// fromServer needs no way into the storage. It sees only what a ref leads to, and takes all of that to be there.
+	fromServer
+)
+
+// tracer finds every version that some paths ever had, and its usage. It changes nothing.
 type tracer struct {
 	*mark
-	config *Config
-	// chosen picks the branches that the inquiry is about, and wanted its paths.
-	chosen, wanted func(string) bool
+	config   *Config
+	paths    pathFilter
+	source   fileSource
+	statuses map[string]branchStatus
 
-	now   refs
-	dirty map[string]bool
-	stays map[string]stay
-	uses  []use
-	// entries has a file's key, a zero byte, an index into uses and a path, so that they sort by file. The value is the mtime.
-	entries spill.Set
+	listing    *listing
+	listed     *spill.Cursor
+	versioning sweep.Versioning
+	dirty      map[string]bool
+	classes    map[string]*branchClass
+	usages     []usage
+	// A key of entries is a file's key, a zero byte, an index into usages and a path, so that they sort by file.
+	// The value is the mtime and the size. traced has the files' keys alone.
+	entries, traced spill.Set
 }
 
 // trace is one file, with all the entries that name it.
 type trace struct {
-	use
+	usage
 	// key starts with outside for a file that is not under the namespace's data/.
 	key string
-	// paths is nearly always one. Of the times, mtime is the earliest.
-	paths []string
-	mtime int64
+	// objects is nearly always one, and nil for a file that nothing names.
+	objects []api.Object
 }
 
-// outside sorts after dataFolder.
+// outside cannot be the start of a key under data/.
 const outside = "outside/"
 
 func (t trace) isOutside() bool { return strings.HasPrefix(t.key, outside) }
 
-// object is the entry under the first path.
-func (t trace) object() api.Object { return api.Object{Path: t.paths[0], Mtime: t.mtime} }
+// object is the oldest of the file's entries.
+func (t trace) object() api.Object { return t.objects[0] }
 
-// withTracer reads what is staged before the commits, as the mark does. first runs before both.
-func (s *store) withTracer(ctx context.Context, run retention.Run, r *repository, t *tracer, first, then func() error) (err error) {
-	if t.mark, err = s.newMark(ctx, run, r); err != nil {
+// read goes in gc's order, for the same reasons: the storage, then what is staged, then the commits.
+func (t *tracer) read(ctx context.Context, s *store, run retention.Run, r *repository) (err error) {
+	t.dirty = map[string]bool{}
+	t.classes = map[string]*branchClass{}
+	t.listing = &listing{}
+	if t.source == fromServer {
+		t.mark = s.markIn(run, r, &namespace{server: &r.Repository})
+	} else if err := t.openStorage(ctx, s, run, r); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, t.entries.Close(), t.close()) }()
-	t.config, t.dirty = s.config, map[string]bool{}
-	if err := first(); err != nil {
+	err = r.eachBranch(ctx, func(branch string) (err error) {
+		t.dirty[branch], err = r.eachStaged(ctx, branch, t.adderOn(branch))
 		return err
-	}
-	heads, err := r.Branches(ctx)
-	if err != nil {
-		return err
-	}
-	for _, head := range heads {
-		if err := t.readStaged(ctx, head.Name); err != nil && !r.Vanished(ctx, head.Name, err) {
-			return err
-		}
-	}
-	if err := t.readHistory(ctx); err != nil {
-		return err
-	}
-	if t.now, err = r.refs(ctx); err != nil {
-		return err
-	}
-	if t.stays, err = s.stays(ctx, run, r, t.now.branches); err != nil {
-		return err
-	}
-	if err := t.readCommitted(ctx); err != nil {
-		return err
-	}
-	return then()
-}
-
-func (t *tracer) readStaged(ctx context.Context, branch string) (err error) {
-	index := len(t.uses)
-	t.uses = append(t.uses, t.onBranch(branch))
-	t.dirty[branch], err = t.eachStaged(ctx, branch, t.wanted, func(o api.Object) error {
-		return t.add(index, ranges.Entry{Path: []byte(o.Path), Address: []byte(o.Address), Mtime: o.Mtime})
 	})
+	if err == nil {
+		err = t.readHistory(ctx)
+	}
+	if err == nil {
+		err = t.readCommitted(ctx)
+	}
+	if err == nil {
+		err = t.readHiddenUploads(ctx)
+	}
+	t.listed = t.listing.files.Cursor()
 	return err
 }
 
-// eachStaged visits the wanted objects that are staged on a branch, and reports whether it has any staged change.
-func (r *repository) eachStaged(ctx context.Context, branch string, wanted func(path string) bool, visit func(api.Object) error) (dirty bool, err error) {
-	cursor := r.Cursor(branch)
-	for change, err := range r.Staged(ctx, branch) {
-		if err != nil {
-			return dirty, err
-		}
-		dirty = true
-		if change.Type == api.Removed || !wanted(change.Path) {
-			continue
-		}
-		o, err := cursor.At(ctx, change.Path)
-		if err == nil && o.Path != "" {
-			err = visit(o)
-		}
-		if err != nil {
-			return dirty, err
-		}
+func (t *tracer) openStorage(ctx context.Context, s *store, run retention.Run, r *repository) (err error) {
+	t.mark, err = s.newMark(ctx, run, r)
+	if err != nil {
+		return err
 	}
-	return dirty, nil
+	t.versioning = t.namespace.storage.Versioning(ctx, t.namespace.place)
+	t.listing, err = s.newListing(r, t.namespace)
+	if err != nil || t.source != fromListing {
+		return err
+	}
+	return t.listing.addFolder(ctx, dataFolder)
+}
+
+// adderOn returns a function that takes in the objects that a branch has now.
+func (t *tracer) adderOn(branch string) func(api.Object) error {
+	index := len(t.usages)
+	t.usages = append(t.usages, t.onBranch(branch))
+	return func(o api.Object) error {
+		return t.add(index, ranges.Entry{Path: []byte(o.Path), Address: []byte(o.Address), Mtime: o.Mtime, Size: o.Size})
+	}
 }
 
 func (t *tracer) readCommitted(ctx context.Context) error {
-	commits, err := t.commitUses(ctx)
+	commits, err := t.commitUsages(ctx)
 	if err != nil {
 		return err
 	}
-	metaRanges, indexes := map[string]use{}, map[ranges.Range]int{}
+	metaRanges := map[string]usage{}
 	for c, u := range commits {
 		metaRanges[c.MetaRange] = metaRanges[c.MetaRange].and(u)
 	}
+	indexes := map[ranges.Range]int{}
 	err = t.namespace.eachRange(ctx, maps.Keys(metaRanges), func(metaRange string, r ranges.Range) {
 		if _, known := indexes[r]; !known {
-			indexes[r], t.uses = len(t.uses), append(t.uses, use{})
+			indexes[r] = len(t.usages)
+			t.usages = append(t.usages, usage{})
 		}
-		t.uses[indexes[r]] = t.uses[indexes[r]].and(metaRanges[metaRange])
+		t.usages[indexes[r]] = t.usages[indexes[r]].and(metaRanges[metaRange])
 	})
 	if err != nil {
 		return err
 	}
-	return t.namespace.eachEntry(ctx, maps.Keys(indexes), func(r ranges.Range, e ranges.Entry) error {
-		if !t.wanted(string(e.Path)) {
-			return nil
+	return t.namespace.eachEntry(ctx, maps.Keys(indexes), func(r ranges.Range, e ranges.Entry) error { return t.add(indexes[r], e) })
+}
+
+// readHiddenUploads finds what no diff shows: a staged upload with the same content as the committed object.
+// That takes a listing of every branch, so it is done only where some file may still lack its entry.
+func (t *tracer) readHiddenUploads(ctx context.Context) error {
+	// A table of hashes bounds the memory. A false hit only adds an entry that is known already.
+	untraced, seed := make([]bool, 1<<20), maphash.MakeSeed()
+	slot := func(key string) *bool {
+		return &untraced[maphash.String(seed, key[strings.LastIndexByte(key, '/')+1:])%uint64(len(untraced))]
+	}
+	needed := t.source != fromListing
+	err := t.eachUntraced(func(file blob.Object) {
+		needed = true
+		*slot(file.Key) = true
+	})
+	if err != nil || !needed {
+		return err
+	}
+	return t.eachBranch(ctx, func(branch string) error {
+		add := t.adderOn(branch)
+		for o, err := range t.Objects(ctx, branch, t.paths.prefix) {
+			if err == nil && !isWorkBranch(branch) && (t.source != fromListing || *slot(o.Address)) {
+				err = add(o)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		return t.add(indexes[r], e)
+		return nil
 	})
 }
 
+// add takes in an entry that has the usage at the given index.
 func (t *tracer) add(index int, e ranges.Entry) error {
+	if !t.paths.picks(string(e.Path)) {
+		return nil
+	}
 	inside := false
 	record := func(key []byte) error {
 		inside = true
 		whole := binary.BigEndian.AppendUint32(append(bytes.Clone(key), 0), uint32(index))
-		return t.entries.Add(append(whole, e.Path...), spill.Value{e.Mtime})
-	}
-	if err := eachKey(e.Address, e.AddressType, record); err != nil {
-		return err
+		return errors.Join(t.traced.Add(key, spill.Value{}), t.entries.Add(append(whole, e.Path...), spill.Value{e.Mtime, e.Size}))
 	}
 	_, folder, _ := strings.Cut(strings.TrimRight(t.Namespace, "/"), string(schemeEnd))
-	if !inside || bytes.Contains(e.Address, schemeEnd) && !bytes.Contains(e.Address, []byte(folder+"/"+dataFolder)) {
+	isImport := bytes.Contains(e.Address, schemeEnd) && !bytes.Contains(e.Address, []byte(folder+"/"+dataFolder))
+	if isImport && t.source == fromServer { // with no listing to tell, one entry must not count as two files
 		return record(append([]byte(outside), e.Address...))
 	}
-	return nil
+	if err := eachKey(e.Address, e.AddressType, record); err != nil || inside && !isImport {
+		return err
+	}
+	return record(append([]byte(outside), e.Address...))
 }
 
 // traces yields the files in the order of their keys, whether or not they are still in storage.
 func (t *tracer) traces() iter.Seq2[trace, error] {
-	return func(yield func(trace, error) bool) {
+	return retention.Walking(func(emit func(trace) error) error {
 		var current trace
 		for record, err := range t.entries.All() {
-			key, rest, _ := bytes.Cut(record.Key, []byte{0})
-			if err == nil && (len(rest) < 4 || int(binary.BigEndian.Uint32(rest)) >= len(t.uses)) {
-				err = errors.New("an address has a zero byte in it")
-			}
 			if err != nil {
-				yield(trace{}, err)
-				return
+				return err
 			}
-			if string(key) != current.key {
-				if current.key != "" && !yield(current, nil) {
-					return
+			key, rest, _ := bytes.Cut(record.Key, []byte{0})
+			if len(rest) < 4 || int(binary.BigEndian.Uint32(rest)) >= len(t.usages) {
+				return errors.New("an address has a zero byte in it")
+			}
+			if string(key) != current.key && current.key != "" {
+				if err := emit(current); err != nil {
+					return err
 				}
-				current = trace{key: string(key), mtime: record.Value[0]}
+				current = trace{}
 			}
-			current.use, current.mtime = current.and(t.uses[binary.BigEndian.Uint32(rest)]), min(current.mtime, record.Value[0])
-			current.paths = union(current.paths, []string{string(rest[4:])})
+			current.key = string(key)
+			current.usage = current.and(t.usages[binary.BigEndian.Uint32(rest)])
+			current.addObject(api.Object{Path: string(rest[4:]), Mtime: record.Value[0], Size: record.Value[1]})
 		}
-		if current.key != "" {
-			yield(current, nil)
+		if current.key == "" {
+			return nil
 		}
+		return emit(current)
+	})
+}
+
+// addObject keeps the oldest entry first.
+func (t *trace) addObject(o api.Object) {
+	t.objects = union(t.objects, []api.Object{o})
+	last := len(t.objects) - 1
+	if t.objects[last].Mtime < t.objects[0].Mtime {
+		t.objects[0], t.objects[last] = t.objects[last], t.objects[0]
 	}
+}
+
+// stat returns a traced file as storage has it, or fs.ErrNotExist. Files must come in the order of their keys.
+func (t *tracer) stat(ctx context.Context, found trace) (file blob.Object, err error) {
+	switch {
+	case found.isOutside() || t.source == fromServer:
+		file.Size = found.object().Size
+	case t.source == fromStats:
+		file, err = t.namespace.bucket.Stat(ctx, t.namespace.place.Key+found.key)
+	default:
+		value, listed, err := t.listed.Get([]byte(found.key))
+		if err == nil && !listed {
+			err = fs.ErrNotExist
+		}
+		return listedFile(spill.Record{Key: []byte(found.key), Value: value}), err
+	}
+	file.Key = found.key
+	return file, err
+}
+
+// eachUntraced visits the listed files that no entry so far names.
+func (t *tracer) eachUntraced(visit func(blob.Object)) error {
+	traced := t.traced.Cursor()
+	return t.listing.each(func(record spill.Record) error {
+		_, found, err := traced.Get(record.Key)
+		if err == nil && !found {
+			visit(listedFile(record))
+		}
+		return err
+	})
+}
+
+func (t *tracer) close() error {
+	return errors.Join(t.entries.Close(), t.traced.Close(), t.listing.close(), t.mark.close())
 }

@@ -22,7 +22,8 @@ func isWorkBranch(name string) bool { return workBranchPattern.MatchString(name)
 func (r *repository) workBranchName(ctx context.Context, run string) (string, error) {
 	protection, err := r.Protection(ctx)
 	for _, start := range []string{"", "_", "0"} {
-		if name := start + "keeptil-work-" + run; err == nil && !protects(protection, name) {
+		name := start + "keeptil-work-" + run
+		if err == nil && !protects(protection, name) {
 			return name, nil
 		}
 	}
@@ -39,7 +40,9 @@ func protects(patterns []string, branch string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		if strings.Count(pattern, "{") > maxAlternatives {
 			return true
-		} else if at := alternatives.FindStringIndex(pattern); at != nil {
+		}
+		at := alternatives.FindStringIndex(pattern)
+		if at != nil {
 			choices := strings.Split(pattern[at[0]+1:at[1]-1], ",")
 			for i, choice := range choices {
 				choices[i] = pattern[:at[0]] + choice + pattern[at[1]:]
@@ -54,18 +57,18 @@ func protects(patterns []string, branch string) bool {
 // Recover deletes the work branches that a dead run left.
 func (s *store) Recover(ctx context.Context, run retention.Run) error {
 	for _, r := range s.selected {
-		heads, err := r.Branches(ctx)
+		err := r.eachBranch(ctx, func(branch string) error {
+			if r.ReadOnly || !isWorkBranch(branch) {
+				return nil
+			}
+			if err := r.DeleteBranch(ctx, branch); err != nil {
+				return fmt.Errorf("delete the work branch %s@%s: %w", r.Name, branch, err)
+			}
+			run.Infof("work_branch", "deleted %s@%s, which an earlier run left behind", r.Name, branch)
+			return nil
+		})
 		if err != nil {
 			return err
-		}
-		for _, head := range heads {
-			if r.ReadOnly || !isWorkBranch(head.Name) {
-				continue
-			}
-			if err := r.DeleteBranch(ctx, head.Name); err != nil {
-				return fmt.Errorf("delete the work branch %s@%s: %w", r.Name, head.Name, err)
-			}
-			run.Infof("work_branch", "deleted %s@%s, which an earlier run left behind", r.Name, head.Name)
 		}
 	}
 	return nil
@@ -84,9 +87,11 @@ func (w *workBranch) startAt(ctx context.Context, base string) (err error) {
 	if err := w.discard(ctx); err != nil {
 		return err
 	}
-	if w.name, err = w.repository.workBranchName(ctx, w.run); err != nil {
+	w.name, err = w.repository.workBranchName(ctx, w.run)
+	if err != nil {
 		return err
-	} else if w.name == "" {
+	}
+	if w.name == "" {
 		return errors.New("branch protection covers every name that a work branch could have")
 	}
 	if err := w.repository.CreateBranch(ctx, api.NewBranch{Name: w.name, Source: base, Hidden: true}); err != nil {
@@ -110,7 +115,8 @@ func (w *workBranch) seal(ctx context.Context) error {
 }
 
 func (w *workBranch) discard(ctx context.Context) error {
-	if w.base, w.commit = "", ""; w.name == "" {
+	w.base, w.commit = "", ""
+	if w.name == "" {
 		return nil
 	}
 	if err := w.repository.DeleteBranch(ctx, w.name); err != nil {

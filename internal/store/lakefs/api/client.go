@@ -15,9 +15,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	quickjson "github.com/segmentio/encoding/json"
 
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/stall"
 )
 
@@ -55,7 +55,8 @@ func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 // Now returns the latest that the server's clock can have shown at its last reply; zero if it never said.
 func (c *Client) Now() time.Time {
-	if date := c.date.Load(); date != 0 {
+	date := c.date.Load()
+	if date != 0 {
 		return time.Unix(date+1, 0).UTC() // the header is cut to whole seconds
 	}
 	return time.Time{}
@@ -64,27 +65,14 @@ func (c *Client) Now() time.Time {
 // Call sends in as JSON, or as it is if it is a []byte, and reads the reply into out likewise. Either may be nil.
 // It backs off on 429 and 503. Only a GET is also repeated when its reply is lost.
 func (c *Client) Call(ctx context.Context, method, path string, query url.Values, in, out any) error {
-	pause := backoff.NewExponentialBackOff()
-	pause.InitialInterval = firstPause
-	attempt := 0
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		attempt++
-		err := c.once(ctx, method, path, query, in, out)
-		refusal, refused := errors.AsType[*Error](err)
-		_, lost := errors.AsType[unreachableError](err)
-		switch {
-		case refused && refusal.Busy() && refusal.wait > 0 && attempt < tries:
-			err = errors.Join(err, &backoff.RetryAfterError{Duration: min(refusal.wait, longestWait)})
-		case refused && refusal.Busy():
-		case errors.Is(err, context.DeadlineExceeded): // it has had all of its time
-			err = backoff.Permanent(err)
-		case method == http.MethodGet && attempt < tries/2 && (lost || refused && refusal.Status > http.StatusNotImplemented):
-		case err != nil:
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(pause), backoff.WithMaxTries(tries))
-	return err
+	attempts := 0
+	policy := retry.Policy{First: firstPause, Tries: tries, Asked: askedPause, While: func(err error) bool {
+		return IsBusy(err) || method == http.MethodGet && attempts < tries/2 && isLost(err)
+	}}
+	return retry.Do(ctx, policy, func() error {
+		attempts++
+		return c.once(ctx, method, path, query, in, out)
+	})
 }
 
 func (c *Client) once(ctx context.Context, method, path string, query url.Values, in, out any) error {
@@ -138,7 +126,8 @@ func (c *Client) request(ctx context.Context, method, path string, query url.Val
 	contentType := "application/octet-stream"
 	if in != nil && !raw {
 		var err error
-		if body, err = json.Marshal(in); err != nil {
+		body, err = json.Marshal(in)
+		if err != nil {
 			return nil, err
 		}
 		contentType = "application/json"

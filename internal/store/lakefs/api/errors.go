@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,9 +29,31 @@ func (e *Error) Error() string {
 	return text
 }
 
-// Busy reports whether the server asked to be tried again later.
-func (e *Error) Busy() bool {
-	return e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable
+// IsBusy reports whether the server asked to be tried again later.
+func IsBusy(err error) bool {
+	return Refused(err, http.StatusTooManyRequests, "") || Refused(err, http.StatusServiceUnavailable, "")
+}
+
+// askedPause is the Retry-After of a busy server; zero if it gave none.
+func askedPause(err error) time.Duration {
+	if refusal, refused := errors.AsType[*Error](err); refused && IsBusy(err) {
+		return min(max(refusal.wait, 0), longestWait)
+	}
+	return 0
+}
+
+// isLost reports whether a reply went missing on the way, before the call had used up its time.
+func isLost(err error) bool {
+	if refusal, refused := errors.AsType[*Error](err); refused {
+		return refusal.Status > http.StatusNotImplemented
+	}
+	return errors.As(err, &unreachableError{}) && !errors.Is(err, context.DeadlineExceeded)
+}
+
+// ChangedNothing reports whether a write surely did not happen. After any other error it may have.
+func ChangedNothing(err error) bool {
+	refusal, refused := errors.AsType[*Error](err)
+	return refused && refusal.Status < http.StatusInternalServerError
 }
 
 // Refused reports whether err is a reply with the given status whose message holds the given words.

@@ -105,15 +105,17 @@ type firstByte struct{}
 // Collected reports whether an object's content is gone from storage. Only reading it shows that: stat still succeeds.
 func (r Repository) Collected(ctx context.Context, ref, path string) (bool, error) {
 	err := r.client.get(ctx, r.path("refs", ref, "objects"), url.Values{"path": {path}}, firstByte{})
-	if gone := Refused(err, http.StatusGone, ""); gone || Refused(err, http.StatusRequestedRangeNotSatisfiable, "") { // it is empty
+	gone := Refused(err, http.StatusGone, "")
+	if gone || Refused(err, http.StatusRequestedRangeNotSatisfiable, "") { // it is empty
 		return gone, nil
 	}
 	return false, err
 }
 
-// Glance returns the first page of the branches, and the folders on the first page of the default branch's root.
-func (r Repository) Glance(ctx context.Context) (branches []Ref, folders []string, err error) {
-	if branches, _, err = listPage[Ref](ctx, r.client, r.path("branches"), nil, ""); err != nil {
+// Sample returns the first page of the branches, and the folders on the first page of the default branch's root.
+func (r Repository) Sample(ctx context.Context) (branches []Ref, folders []string, err error) {
+	branches, _, err = listPage[Ref](ctx, r.client, r.path("branches"), nil, "")
+	if err != nil {
 		return nil, nil, err
 	}
 	top, _, err := listPage[Object](ctx, r.client, r.path("refs", r.DefaultBranch, "objects", "ls"), url.Values{"delimiter": {"/"}, "user_metadata": {"false"}}, "")

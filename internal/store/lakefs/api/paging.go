@@ -37,7 +37,8 @@ func listPage[T any](ctx context.Context, c *Client, path string, query url.Valu
 		return reply.Results, "", err
 	}
 	// JSON replaces bytes that are not UTF-8, and going on from the replacement could skip entries.
-	if next = reply.Pagination.Next; next == "" || next == after || Garbled(next) {
+	next = reply.Pagination.Next
+	if next == "" || next == after || Garbled(next) {
 		return nil, "", fmt.Errorf("GET %s: the listing has more, but no usable place to go on from", path)
 	}
 	return reply.Results, next, nil
@@ -60,9 +61,10 @@ func list[T any](ctx context.Context, c *Client, path string, query url.Values) 
 					return
 				}
 			}
-			if after = next; after == "" {
+			if next == "" {
 				return
 			}
+			after = next
 		}
 	}
 }

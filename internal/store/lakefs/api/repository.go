@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/keeptil/keeptil/internal/retry"
 )
 
 // Repository is a repository, and the way to its calls.
@@ -134,6 +136,13 @@ func (r Repository) RangeFile(ctx context.Context, kind, id string) (file []byte
 
 const dumpTimeout = 2 * time.Hour
 
+var errDumpRunning = errors.New("lakeFS is still listing the commits")
+
+var untilDumped = retry.Policy{
+	While: func(err error) bool { return errors.Is(err, errDumpRunning) },
+	First: 5 * time.Millisecond, Longest: time.Second, Within: dumpTimeout,
+}
+
 // DumpCommits has the server write all commits to a metarange, and returns its id.
 // It is the only way to learn of commits that no ref leads to.
 func (r Repository) DumpCommits(ctx context.Context) (string, error) {
@@ -151,7 +160,7 @@ func (r Repository) DumpCommits(ctx context.Context) (string, error) {
 		return "", err
 	}
 	query := url.Values{"task_id": {task.ID}}
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+	return retry.Value(ctx, untilDumped, func() (string, error) {
 		task.ID = ""
 		switch err := r.client.get(ctx, r.path("dump"), query, &task); {
 		case err != nil:
@@ -163,10 +172,6 @@ func (r Repository) DumpCommits(ctx context.Context) (string, error) {
 		case task.Done || task.ID == "":
 			return "", errors.New("lakeFS could not list the commits: its dump has no result")
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return "", fmt.Errorf("wait for lakeFS to list the commits: %w", ctx.Err())
-		}
-	}
+		return "", errDumpRunning
+	})
 }

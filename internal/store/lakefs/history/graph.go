@@ -56,7 +56,8 @@ func (g Graph) Load(ctx context.Context, repository api.Repository, id string) e
 			for _, c := range commits {
 				g.Add(c)
 			}
-			if amount = min(8*amount, api.MaxPage); g[id] == nil {
+			amount = min(8*amount, api.MaxPage)
+			if g[id] == nil {
 				return fmt.Errorf("the log of commit %s does not start with it", id)
 			}
 		}
@@ -101,7 +102,8 @@ func (g Graph) Own(branches []api.Ref) map[string][]*Commit {
 	walkers := map[*Commit]int{}
 	for _, branch := range branches {
 		for c := range g.Mainline(branch.Commit) {
-			if walkers[c]++; walkers[c] > 1 {
+			walkers[c]++
+			if walkers[c] > 1 {
 				break // the rest is shared too, and the loop below never gets past this one
 			}
 		}

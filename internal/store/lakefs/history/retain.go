@@ -56,7 +56,8 @@ func (g Graph) Ends(lines []Line) map[*Commit]int64 {
 			if walked[visit{c, line.Period}] {
 				break
 			}
-			walked[visit{c, line.Period}], childDate = true, c.Date
+			walked[visit{c, line.Period}] = true
+			childDate = c.Date
 		}
 	}
 	return ends

@@ -62,6 +62,11 @@ func (s *Server) createRepository(c *call) reply {
 
 var settingRoutes = map[string]func(*call) reply{
 	"GET ": func(c *call) reply { return ok(c.show()) },
+	// Like the real server, it leaves the namespace's files where they are.
+	"DELETE ": func(c *call) reply {
+		delete(c.server.repositories, c.name)
+		return noContent
+	},
 	"GET /settings/gc_rules": func(c *call) reply {
 		if c.rules == nil {
 			return refuse(http.StatusNotFound, "not found")

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -15,9 +14,9 @@ import (
 type sweeper struct {
 	*store
 	run retention.Run
-	// mark is that of the repository in hand. It is made when the repository's first batch comes.
+	// mark is that of the repository being swept. It is made when the repository's first batch comes.
 	mark   *mark
-	nested nests
+	nested nestedFolders
 	// stopped are the repositories in which nothing more is deleted in this run.
 	stopped map[*repository]bool
 }
@@ -36,27 +35,33 @@ func (s *sweeper) refresh(ctx context.Context, r *repository) (err error) {
 	if err := s.Close(ctx); err != nil {
 		return err
 	}
-	if s.mark, err = s.newMark(ctx, s.run, r); err != nil {
-		return err
-	}
-	if s.nested, err = s.nestedIn(r, s.mark.namespace); err != nil {
+	if err := s.start(ctx, r); err != nil {
 		return err
 	}
 	return s.mark.build(ctx)
 }
 
+// start gives the sweeper an empty mark.
+func (s *sweeper) start(ctx context.Context, r *repository) (err error) {
+	s.mark, err = s.newMark(ctx, s.run, r)
+	if err != nil {
+		return err
+	}
+	files, err := s.newListing(r, s.mark.namespace)
+	s.nested = files.nested
+	return err
+}
+
 func (s *sweeper) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	r, at, err := s.take(batch)
+	r, at, err := s.locateToChange(batch)
 	if err != nil || r == nil || r.Namespace != at.Namespace {
 		return batch.With(nil), err
 	}
 	if !s.stopped[r] {
 		err := s.refresh(ctx, r)
-		if s.stopped[r] = err != nil; err != nil {
-			if _, alone := errors.AsType[repositoryError](err); !alone {
-				return batch, err
-			}
-			s.run.Failf("repository_failed", "gc is stopped for repository %s: %v", r.Name, err)
+		s.stopped[r] = err != nil
+		if err := r.contain(s.run, gcStage, err); err != nil {
+			return batch, err
 		}
 	}
 	if s.stopped[r] {
@@ -69,16 +74,15 @@ func (s *sweeper) Check(ctx context.Context, batch retention.Batch) (retention.B
 	batch = batch.Keep(func(item retention.Item) bool {
 		return strings.HasPrefix(string(item.ID), dataFolder) && !s.nested.contain([]byte(item.ID))
 	})
-	found, err := s.mark.namespace.stat(ctx, batch)
+	found, err := s.mark.namespace.files().Unchanged(ctx, batch)
 	if err != nil {
 		return batch, err
 	}
 	return s.mark.filter(batch, func(planned retention.Item, c claim) (retention.Item, bool) {
-		file, there := found[planned.ID]
+		file, unchanged := found[planned.ID]
+		file.Key = string(planned.ID)
 		item, selected := s.mark.decide(file, c)
-		// A listing and a stat may round one time differently.
-		same := there && file.Modified.Sub(planned.Time).Abs() <= time.Second && planned.Bytes != nil && *planned.Bytes == file.Size
-		return item, selected && same
+		return item, selected && unchanged
 	})
 }
 
@@ -115,9 +119,10 @@ func (s *sweeper) Act(ctx context.Context, batch retention.Batch) (retention.Bat
 		s.stopped[m.repository] = true
 		return batch, err
 	}
-	deleteErr := m.namespace.bucket.Delete(ctx, m.namespace.keys(batch))
+	deleteErr := m.namespace.files().Delete(ctx, batch)
 	unused, err := m.stillUnused(ctx, batch)
-	if revived := batch.Without(unused).Items; err == nil && len(revived) > 0 {
+	revived := batch.Without(unused).Items
+	if err == nil && len(revived) > 0 {
 		err = fmt.Errorf("a branch or tag in %s came to reach %d files while they were being deleted, such as %s; reading those objects now gives 410",
 			m.Name, len(revived), revived[0].ID)
 	}

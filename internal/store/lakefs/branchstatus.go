@@ -1,0 +1,102 @@
+package lakefs
+
+import (
+	"context"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+)
+
+// branchStatus is how long a branch will be there, as things stand. The plan and Inspect both go by it.
+type branchStatus struct {
+	branchDates
+	// rule is nil for a restored branch that none covers.
+	rule      *branchRule
+	stale     bool
+	staleFrom time.Time
+	// hold names one on the branch or on an object that only it has. obstacle is what else blocks a stale branch.
+	hold, obstacle string
+	// obliged is set where a minimum outlasts the rule.
+	obliged obligation
+}
+
+// decide gives the item of a stale branch its status.
+func (b branchStatus) decide(item retention.Item, now time.Time) retention.Item {
+	switch {
+	case b.hold != "":
+		return item.Hold(b.hold)
+	case b.obstacle != "":
+		return item.Block(b.obstacle)
+	case b.obliged.keeps(now):
+		return item.Block(b.obliged.Reason())
+	}
+	return item
+}
+
+// branchStatuses has the branches that a rule covers, and the restored ones. It remembers nothing.
+func (s *store) branchStatuses(ctx context.Context, run retention.Run, r *repository, heads []api.Ref) (map[string]branchStatus, error) {
+	all, _, err := s.dateBranches(ctx, run, r, heads)
+	if err != nil {
+		return nil, err
+	}
+	statuses := map[string]branchStatus{}
+	guards := &branchGuards{repository: r, run: run}
+	for name, dates := range all {
+		rule := s.config.ruleFor(r, name)
+		if rule != nil {
+			statuses[name], err = guards.status(ctx, rule, name, dates)
+		} else if dates.Origin.isSet() {
+			statuses[name] = branchStatus{branchDates: dates}
+		}
+		if err != nil && !r.Vanished(ctx, name, err) {
+			return nil, err
+		}
+		err = nil
+	}
+	return statuses, nil
+}
+
+// branchGuards finds what keeps a branch. lakeFS itself deletes any branch but the default one.
+type branchGuards struct {
+	*repository
+	run retention.Run
+	// These are read once, when first needed.
+	protection  []string
+	pullSources map[string]bool
+}
+
+func (g *branchGuards) status(ctx context.Context, rule *branchRule, branch string, dates branchDates) (b branchStatus, err error) {
+	b = branchStatus{branchDates: dates, rule: rule, staleFrom: rule.staleFrom(dates)}
+	_, b.stale = rule.stale(dates, g.run.Now)
+	b.hold, err = g.holdOnBranch(ctx, g.run.Holds, branch, dates)
+	if err == nil && b.stale { // a pull request or a staged change is ordinary on a branch that is in use
+		b.obstacle, err = g.obstacle(ctx, rule, branch, dates)
+	}
+	if err == nil {
+		b.obliged, err = g.obligationOnBranch(ctx, g.run, branch, dates)
+	}
+	if !b.stale && !b.obliged.keeps(b.staleFrom) {
+		b.obliged = obligation{}
+	}
+	return b, err
+}
+
+func (g *branchGuards) obstacle(ctx context.Context, rule *branchRule, branch string, dates branchDates) (reason string, err error) {
+	if g.pullSources == nil {
+		g.protection, err = g.Protection(ctx)
+		if err != nil {
+			return "", err
+		}
+		g.pullSources, err = g.PullSources(ctx)
+	}
+	switch {
+	case rule.heeds(guardProtected) && protects(g.protection, branch):
+		reason = "the branch is protected"
+	case rule.heeds(guardPullRequest) && g.pullSources[branch]:
+		reason = "the branch is the source of an open pull request"
+	case rule.heeds(guardStaged) && dates.Staged != "":
+		reason = reasonDirty
+	}
+	return reason, err
+}

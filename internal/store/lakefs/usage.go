@@ -1,0 +1,189 @@
+package lakefs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+)
+
+// usage is all that has, or had, some entries: a commit, a range, or at last one file. Its times are Unix seconds.
+// gc's claim says only whether a file is needed; this says by what, and since when it is not.
+type usage struct {
+	// branches have it now, and tags do. deleted are the branches that had it when keeptil deleted them.
+	branches, tags []string
+	deleted        []*deletion
+	// classes are those of the branches in whose history it is.
+	classes []*branchClass
+	// heldAs are the names of the held branches and tags in whose history it is.
+	heldAs   retention.Names
+	minimums minimumEnds
+	// origin is set when it went with a branch that was then restored.
+	origin *origin
+	// retained is when no commit that has it is within a retention any more.
+	retained int64
+	// leftTrunk is when it left the default branch, and left when it left the last of all. Each is Never until then.
+	leftTrunk, left int64
+	// abandoned is the date of a commit that has it and whose branch went at some unknown time after that.
+	abandoned int64
+	// active is the last write to a branch that had it and that a branch rule covers.
+	active int64
+}
+
+// branchClass stands for all the branches, live or deleted, that are under the same rules. It keeps a usage small.
+type branchClass struct {
+	objectRules []*objectRule
+	branchRule  *branchRule
+	live        bool
+}
+
+func (u usage) and(other usage) usage {
+	u.branches = union(u.branches, other.branches)
+	u.tags = union(u.tags, other.tags)
+	u.deleted = union(u.deleted, other.deleted)
+	u.classes = union(u.classes, other.classes)
+	u.heldAs = union(u.heldAs, other.heldAs)
+	u.minimums = u.minimums.and(other.minimums)
+	u.retained = max(u.retained, other.retained)
+	u.leftTrunk = max(u.leftTrunk, other.leftTrunk)
+	u.left = max(u.left, other.left)
+	u.abandoned = max(u.abandoned, other.abandoned)
+	u.active = max(u.active, other.active)
+	if u.origin == nil || other.origin != nil && other.origin.Deleted.Before(u.origin.Deleted) {
+		u.origin = other.origin
+	}
+	return u
+}
+
+// isRestored is true of a restored branch's own data. What the default branch has had too belongs to that one.
+func (u usage) isRestored() bool { return u.origin != nil && u.leftTrunk == 0 }
+
+// wasOn reports whether it is in the history of a branch that matches, and whether in that of a live one that does not.
+func (u usage) wasOn(matches func(*branchClass) bool) (matching, elsewhere bool) {
+	elsewhere = slices.ContainsFunc(u.classes, func(class *branchClass) bool { return class.live && !matches(class) })
+	return slices.ContainsFunc(u.classes, matches), elsewhere
+}
+
+// historyOf is the usage that a branch gives to all of its history.
+func (t *tracer) historyOf(branch string, live bool, active time.Time) usage {
+	class := &branchClass{objectRules: t.config.objectRulesOn(t.repository, branch), branchRule: t.config.ruleFor(t.repository, branch), live: live}
+	key := fmt.Sprint(class.objectRules, ruleNames(class.branchRule), live)
+	t.classes[key] = cmp.Or(t.classes[key], class)
+	u := usage{classes: []*branchClass{t.classes[key]}}
+	if class.branchRule != nil {
+		u.active = max(active.Unix(), 0)
+	}
+	return u
+}
+
+// onBranch is the usage of what a branch has now.
+func (t *tracer) onBranch(name string) usage {
+	u := t.historyOf(name, true, t.statuses[name].active())
+	u.branches = []string{name}
+	u.left = history.Never
+	if name == t.DefaultBranch {
+		u.leftTrunk = history.Never
+	}
+	if slices.ContainsFunc(t.holds, func(hold retention.Hold) bool { return t.holdsRef(hold, name) }) {
+		u.heldAs = retention.Names{t.refName(name, time.Time{})}
+	}
+	return u
+}
+
+// commitUsages has a usage for each commit.
+type commitUsages map[*history.Commit]usage
+
+func (all commitUsages) add(c *history.Commit, u usage) { all[c] = all[c].and(u) }
+
+// walk gives a usage to a tip and its ancestors. A commit is left when its child is made.
+// The walk ends where an earlier one has said all that this one would, so the default branch must go first.
+func (all commitUsages) walk(graph history.Graph, tip string, line usage) {
+	var child *history.Commit
+	for c := range graph.Mainline(tip) {
+		before, u := all[c], line
+		if child != nil {
+			u.left = max(c.Date, child.Date)
+			u.leftTrunk = min(u.left, line.leftTrunk)
+		}
+		all.add(c, u)
+		sameClasses := len(all[c].classes) == len(before.classes)
+		if before.left > 0 && sameClasses && (before.leftTrunk > 0 || before.active >= line.active) {
+			return
+		}
+		child = c
+	}
+}
+
+// commitUsages returns the usage of every commit, expired ones too.
+func (t *tracer) commitUsages(ctx context.Context) (commitUsages, error) {
+	now, err := t.refs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	dangling, err := t.loadLines(ctx, now)
+	if err != nil {
+		return nil, err
+	}
+	all := commitUsages{}
+	t.addBranches(all, now)
+	for _, tip := range dangling {
+		if all[t.graph[tip]].left == 0 {
+			all.walk(t.graph, tip, usage{})
+			all.add(t.graph[tip], usage{abandoned: t.graph[tip].Date})
+		}
+	}
+	retained := t.ends(now, dangling)
+	for c, end := range retained {
+		all.add(c, usage{retained: end})
+	}
+	for c, ends := range t.obligedCommits(now, dangling, retained) {
+		all.add(c, usage{minimums: ends})
+	}
+	for _, tag := range t.keepingTags(now) {
+		all.add(t.graph[tag.Commit], usage{tags: []string{tag.Name}})
+	}
+	for _, hold := range t.holds {
+		for c, name := range t.heldHistory(hold, now, dangling) {
+			all.add(c, usage{heldAs: retention.Names{name}})
+		}
+	}
+	return all, nil
+}
+
+// addBranches walks the history of the live branches, of those that keeptil deleted, and of those that were restored.
+func (t *tracer) addBranches(all commitUsages, now refs) {
+	trunk, _ := now.branch(t.DefaultBranch)
+	var origins []origin
+	for _, head := range slices.Insert(slices.Clone(now.branches), 0, trunk) {
+		if isWorkBranch(head.Name) {
+			continue
+		}
+		current := t.onBranch(head.Name)
+		line := current
+		line.branches = nil
+		all.walk(t.graph, head.Commit, line)
+		all.add(t.graph[head.Commit], current)
+		origins = append(origins, t.statuses[head.Name].Origin)
+	}
+	for _, d := range t.deleted {
+		line := t.historyOf(d.Branch, false, cmp.Or(d.Active, time.Unix(t.graph[d.Head].Date, 0)))
+		line.left = d.At.Unix()
+		all.walk(t.graph, d.Head, line)
+		all.add(t.graph[d.Head], usage{deleted: []*deletion{&d}})
+		origins = append(origins, d.Origin)
+	}
+	for _, first := range slices.DeleteFunc(origins, func(o origin) bool { return !o.isSet() }) {
+		line := t.historyOf(first.Branch, false, first.Active)
+		line.origin = &first
+		for c := range t.graph.Mainline(first.Head) {
+			if all[c].leftTrunk > 0 {
+				break
+			}
+			all.add(c, line)
+		}
+	}
+}
