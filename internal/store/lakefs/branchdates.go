@@ -26,6 +26,8 @@ type branchDates struct {
 	Staged string `json:"staged,omitempty"`
 	// Origin is set for a restored branch. The rules count from the restore, and obligations from the origin.
 	Origin origin `json:"origin,omitzero"`
+	// Vanished is when a run missed the branch, which someone else had deleted. Its memo is then under BRANCH@HEAD.
+	Vanished time.Time `json:"vanished,omitzero"`
 }
 
 func (b branchDates) active() time.Time { return retention.Latest(b.Moved, b.Touched) }
@@ -45,7 +47,7 @@ type dater struct {
 	trunk     map[string]bool
 }
 
-// dateBranches dates every branch, and returns the changes to the memos that would remember that.
+// dateBranches dates every branch, vanished ones too, and returns the changes to the memos that would remember that.
 // It looks at staged changes only on the branches that a rule covers.
 func (s *store) dateBranches(ctx context.Context, run retention.Run, r *repository, heads []api.Ref) (all map[string]branchDates, changes map[string]string, err error) {
 	before, err := storekit.LoadJSON[branchDates](ctx, run.Memos, r.datesKey(""))
@@ -86,8 +88,18 @@ func (s *store) dateBranches(ctx context.Context, run retention.Run, r *reposito
 			changes[r.datesKey(head.Name)] = string(encode(dates))
 		}
 	}
-	for name := range before {
-		if _, there := all[name]; !there && name != "" {
+	for name, dates := range before {
+		_, there := all[name]
+		switch {
+		case there || name == "":
+		case dates.Vanished.After(d.now.Add(-rememberedFor)):
+			all[name] = dates
+		case dates.Vanished.IsZero() && s.config.ruleFor(r, name) != nil: // its files are still that rule's to answer for
+			dates.Vanished = d.now
+			all[name+"@"+dates.Head] = dates
+			changes[r.datesKey(name+"@"+dates.Head)] = string(encode(dates))
+			changes[r.datesKey(name)] = ""
+		default:
 			changes[r.datesKey(name)] = ""
 		}
 	}

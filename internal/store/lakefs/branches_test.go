@@ -51,7 +51,7 @@ func TestBranchRules(t *testing.T) {
 	})
 }
 
-func TestLaterBranchesCountFromFirstSight(t *testing.T) {
+func TestLaterBranchesCountFromWhenTheyAppear(t *testing.T) {
 	onEach(t, func(_ *testing.T, l *lake) {
 		l.write("main", "base", 99)
 		l.fork("ci-moving")
@@ -165,7 +165,8 @@ func TestDeletedBranchCanBeRestored(t *testing.T) {
 				equal(t, "the restored head", l.heads()["ci-restored"], head)
 				l.requireFiles(restored)
 
-				if failure := l.restore(lakefs.Restore{Branch: "ci-left", As: "back"}).Error; !strings.Contains(failure, "1 of the branch's objects have been collected") {
+				failure := l.restore(lakefs.Restore{Branch: "ci-left", As: "back"}).Error
+				if !strings.Contains(failure, "1 of the branch's objects have been collected") {
 					t.Errorf("restoring too late gives %q", failure)
 				}
 				l.requireBranches("main", "ci-restored")

@@ -11,7 +11,7 @@ import (
 // branchStatus is how long a branch will be there, as things stand. The plan and Inspect both go by it.
 type branchStatus struct {
 	branchDates
-	// rule is nil for a restored branch that none covers.
+	// rule is nil for a vanished branch, and for a restored one that none covers.
 	rule      *branchRule
 	stale     bool
 	staleFrom time.Time
@@ -34,7 +34,7 @@ func (b branchStatus) decide(item retention.Item, now time.Time) retention.Item 
 	return item
 }
 
-// branchStatuses has the branches that a rule covers, and the restored ones. It remembers nothing.
+// branchStatuses has the branches that a rule covers, the restored ones and the vanished ones. It remembers nothing.
 func (s *store) branchStatuses(ctx context.Context, run retention.Run, r *repository, heads []api.Ref) (map[string]branchStatus, error) {
 	all, _, err := s.dateBranches(ctx, run, r, heads)
 	if err != nil {
@@ -44,15 +44,20 @@ func (s *store) branchStatuses(ctx context.Context, run retention.Run, r *reposi
 	guards := &branchGuards{repository: r, run: run}
 	for name, dates := range all {
 		rule := s.config.ruleFor(r, name)
-		if rule != nil {
-			statuses[name], err = guards.status(ctx, rule, name, dates)
-		} else if dates.Origin.isSet() {
-			statuses[name] = branchStatus{branchDates: dates}
+		if rule == nil || !dates.Vanished.IsZero() {
+			if dates.Origin.isSet() || !dates.Vanished.IsZero() {
+				statuses[name] = branchStatus{branchDates: dates}
+			}
+			continue
 		}
+		status, err := guards.status(ctx, rule, name, dates)
 		if err != nil && !r.Vanished(ctx, name, err) {
 			return nil, err
 		}
-		err = nil
+		if !status.stale { // a pull request or a staged change is ordinary on a branch that is in use
+			status.obstacle = ""
+		}
+		statuses[name] = status
 	}
 	return statuses, nil
 }
@@ -68,15 +73,16 @@ type branchGuards struct {
 
 func (g *branchGuards) status(ctx context.Context, rule *branchRule, branch string, dates branchDates) (b branchStatus, err error) {
 	b = branchStatus{branchDates: dates, rule: rule, staleFrom: rule.staleFrom(dates)}
-	_, b.stale = rule.stale(dates, g.run.Now)
+	b.stale = b.staleFrom.Before(g.run.Now)
+	_, selected := rule.stale(dates, g.run.Now)
 	b.hold, err = g.holdOnBranch(ctx, g.run.Holds, branch, dates)
-	if err == nil && b.stale { // a pull request or a staged change is ordinary on a branch that is in use
+	if err == nil && selected {
 		b.obstacle, err = g.obstacle(ctx, rule, branch, dates)
 	}
 	if err == nil {
 		b.obliged, err = g.obligationOnBranch(ctx, g.run, branch, dates)
 	}
-	if !b.stale && !b.obliged.keeps(b.staleFrom) {
+	if !selected && !b.obliged.keeps(b.staleFrom) {
 		b.obliged = obligation{}
 	}
 	return b, err

@@ -106,7 +106,8 @@ func parse(section *config.Section) retention.Config {
 
 // CheckEndpoint says what is wrong with a server's address.
 func CheckEndpoint(endpoint config.URL) error {
-	switch scheme := endpoint.Scheme(); {
+	scheme := endpoint.Scheme()
+	switch {
 	case scheme != "http" && scheme != "https":
 		return retention.Usagef("must start with http:// or https://")
 	case endpoint.String() != endpoint.Reveal() || strings.ContainsAny(endpoint.Reveal(), "?#"):

@@ -58,7 +58,11 @@ func lastDeletion(all map[string]deletion, matches func(deletion) bool) (last de
 	return last
 }
 
-const deletionPrefix = "deleted/"
+const (
+	deletionPrefix = "deleted/"
+	// rememberedFor is how long the memo of a branch outlasts the branch and its restore window.
+	rememberedFor = 365 * retention.Day
+)
 
 func (r *repository) deletionKey(head api.Ref) string {
 	return deletionPrefix + r.key() + "/" + head.Name + "/" + head.Commit
@@ -106,14 +110,13 @@ func (r *repository) recordDeletion(ctx context.Context, run retention.Run, head
 
 // forgetOldDeletions leaves a head to the audit log once its window has long passed.
 func forgetOldDeletions(ctx context.Context, run retention.Run) error {
-	const afterWindow = 365 * retention.Day
 	all, err := storekit.LoadJSON[deletion](ctx, run.Memos, deletionPrefix)
 	if err != nil {
 		return err
 	}
 	old := map[string]string{}
 	for key, d := range all {
-		if d.Until < run.Now.Add(-afterWindow).Unix() {
+		if d.Until < run.Now.Add(-rememberedFor).Unix() {
 			old[deletionPrefix+key] = ""
 		}
 	}

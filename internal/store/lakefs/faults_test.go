@@ -149,7 +149,8 @@ func TestCorruptRangeStopsOneRepository(t *testing.T) {
 					orphan := l.orphan(9)
 					check(t, l.create(l.Name+"-sound", l.Name+"-sound").Write("data/a/b", "orphan", l.ago(9)))
 					id := must(ranges.ReadMetaRange(must(os.ReadFile(l.file("_lakefs/" + must(l.GetCommit(t.Context(), commit)).MetaRange)))))[0].ID
-					if damage := func() { check(t, c.damage(l.file("_lakefs/"+id))) }; when == storetest.Scan {
+					damage := func() { check(t, c.damage(l.file("_lakefs/"+id))) }
+					if when == storetest.Scan {
 						damage()
 					} else {
 						l.at("gc", when, damage)

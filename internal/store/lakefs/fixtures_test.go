@@ -70,7 +70,8 @@ func TestFixtures(t *testing.T) {
 			bench := storetest.NewBench(t, lakefs.Kind)
 			bench.Clock = f.now
 			for key, why := range extra {
-				if t.Logf("%s stays: %s", key, why); !slices.Contains(f.KeepingTags, key) {
+				t.Logf("%s stays: %s", key, why)
+				if !slices.Contains(f.KeepingTags, key) {
 					t.Errorf("%s is not extra", key)
 				}
 			}
@@ -162,7 +163,8 @@ func (f *fixture) serve(t *testing.T) string {
 		at + "/metadata":       "{}",
 		at + "/dump":           fmt.Sprintf(`{"id": "task", "done": true, "refs": %s}`, f.read("api/refs_dump.json")),
 	}
-	if rules := decode[map[string]json.RawMessage](f.read("api/gc_rules.json")); string(rules["status"]) == "200" {
+	rules := decode[map[string]json.RawMessage](f.read("api/gc_rules.json"))
+	if string(rules["status"]) == "200" {
 		replies[at+"/settings/gc_rules"] = string(rules["body"])
 	}
 	for line := range bytes.Lines(f.read("api/objects_by_branch.jsonl")) {

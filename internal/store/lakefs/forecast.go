@@ -149,7 +149,8 @@ func (f *forecast) reportPins() {
 // advise says what a reader of the plan should know about the repository's settings and storage.
 func (m *mark) advise(ctx context.Context, nested nestedFolders) {
 	run, rule := m.run, m.periods.policy
-	switch own := m.periods.own; {
+	own := m.periods.own
+	switch {
 	case m.periods.fallback().Forever:
 		run.Infof("no_rules", "%s has no GC rules and no default retention is given, so its history stays, and only files that were never committed go", m.Name)
 	case rule.DefaultRetention == nil:
@@ -170,7 +171,8 @@ func (m *mark) advise(ctx context.Context, nested nestedFolders) {
 	}
 	m.noteNested(nested)
 	place := m.namespace.place
-	switch versioning := m.namespace.storage.Versioning(ctx, place); {
+	versioning := m.namespace.storage.Versioning(ctx, place)
+	switch {
 	case versioning.On:
 		run.Warnf("versioned", "%s is versioned, so deletes free nothing until a lifecycle rule of the bucket expires old versions", place.Root())
 	case versioning.Err != nil:

@@ -19,7 +19,8 @@ type gc struct{ *store }
 
 func (s gc) Info() retention.StageInfo {
 	info := retention.StageInfo{Name: gcStage}
-	if rule := s.config.GC; rule != nil {
+	rule := s.config.GC
+	if rule != nil {
 		info.Rules = []retention.Rule{{Name: gcStage, Action: retention.Delete, Summary: rule.summary(), Limits: rule.Limits}}
 	}
 	return info

@@ -34,7 +34,8 @@ func TestHoldOnAPath(t *testing.T) {
 		l.requireFiles(first, second, third, current, orphan)
 
 		equal(t, "the marker", slices.Contains(slices.Collect(maps.Values(must(l.Metadata(t.Context())))), "dispute"), true)
-		if failure := l.newBench().Load(l.policy(tenDays)).Try(engine.ApplyRequest{}).Stores[0].Error; !strings.Contains(failure, "dispute") {
+		failure := l.newBench().Load(l.policy(tenDays)).Try(engine.ApplyRequest{}).Stores[0].Error
+		if !strings.Contains(failure, "dispute") {
 			t.Errorf("a run with another state gives %q", failure)
 		}
 		l.Release("dispute")

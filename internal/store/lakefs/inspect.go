@@ -71,11 +71,12 @@ func (in *inspection) method() retention.Method {
 	notObserved := []string{
 		"bucket versions and soft-deleted files", "replicas", "backups", "unfinished multipart uploads", "the paths and user metadata in _lakefs/",
 	}
-	switch rule := in.deadlineRule(); {
+	rule := in.deadlineRule()
+	switch {
 	case rule.objects != nil:
 		notObserved = append(notObserved, "uploads that were dropped before a commit, which have no path and count under gc")
 	case rule.branches != nil:
-		notObserved = append(notObserved, "branches that this state has no record of deleting, whose files count under gc")
+		notObserved = append(notObserved, "what a branch lost by a reset, or got after the last run before someone else deleted it, which counts under gc")
 	}
 	return retention.Method{How: "listed the storage, and traced each file to the staged changes and commits that name it", NotObserved: notObserved}
 }

@@ -131,7 +131,8 @@ func check(t testing.TB, err error) {
 
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.SortSlices(func(a, b string) bool { return a < b })); diff != "" {
+	diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.SortSlices(func(a, b string) bool { return a < b }))
+	if diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
@@ -144,7 +145,8 @@ func (l *lake) startFront() {
 		return nil
 	}
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if query := r.URL.Query(); query.Get("amount") == "1000" && !strings.HasSuffix(r.URL.Path, "/commits") {
+		query := r.URL.Query()
+		if query.Get("amount") == "1000" && !strings.HasSuffix(r.URL.Path, "/commits") {
 			query.Set("amount", fmt.Sprint(l.page.Load()))
 			r.URL.RawQuery = query.Encode()
 		}
@@ -152,7 +154,8 @@ func (l *lake) startFront() {
 			r.URL.RawQuery += "&prefix=" + l.Name
 		}
 		next := func(w http.ResponseWriter) { proxy.ServeHTTP(w, r) }
-		if h := l.hook.Load(); h != nil {
+		h := l.hook.Load()
+		if h != nil {
 			(*h)(w, r, next)
 		} else {
 			next(w)
@@ -336,7 +339,8 @@ func (l *lake) decisions() map[string]string {
 	storetest.RequireOK(l.t, plan.Report())
 	for _, e := range l.Entries(plan) {
 		id := strings.TrimPrefix(string(e.ID), l.Name)
-		if decided[id] = e.Reason; e.Status == retention.Due {
+		decided[id] = e.Reason
+		if e.Status == retention.Due {
 			decided[id] = "due"
 		}
 	}
@@ -347,7 +351,8 @@ func (l *lake) decisions() map[string]string {
 func (l *lake) mustFail(words string) *engine.Report {
 	l.t.Helper()
 	report := l.Try(engine.ApplyRequest{})
-	if store := report.Stores[0]; store.Status != engine.Failed || !strings.Contains(store.Error, words) {
+	store := report.Stores[0]
+	if store.Status != engine.Failed || !strings.Contains(store.Error, words) {
 		l.t.Errorf("the store is %s with %q, and should have failed with %q", store.Status, store.Error, words)
 	}
 	return report

@@ -35,7 +35,8 @@ func (s *store) newListing(r *repository, ns *namespace) (*listing, error) {
 		if other == r || err != nil || !ns.place.Contains(place) {
 			continue // one that cannot be located is in another kind of storage
 		}
-		switch folder := strings.TrimPrefix(place.Key, ns.place.Key); {
+		folder := strings.TrimPrefix(place.Key, ns.place.Key)
+		switch {
 		case folder == "":
 			return l, sharedNamespaceError(other.Name)
 		case strings.HasPrefix(folder, dataFolder):

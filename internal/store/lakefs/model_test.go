@@ -72,7 +72,8 @@ func newModel(l *lake, seed uint64, steps int) *model {
 	for step := range steps {
 		branches = m.step(branches, step, l.ago(100-100*(step+1)/steps))
 	}
-	if source := pick(m, branches); source != "main" { // a merge cannot be back-dated
+	source := pick(m, branches)
+	if source != "main" { // a merge cannot be back-dated
 		merged, _ := m.Merge(l.t.Context(), source, "main", api.NewCommit{}) // it may conflict, or change nothing
 		m.commits = slices.DeleteFunc(append(m.commits, merged), func(id string) bool { return id == "" })
 	}
@@ -82,7 +83,8 @@ func newModel(l *lake, seed uint64, steps int) *model {
 	m.Put("dirty", "same", payload, l.ago(8))
 	m.commit("dirty", l.ago(8))
 	m.Put("dirty", "same", payload, l.ago(7)) // no diff shows it
-	if dirty := pick(m, branches); dirty != "main" {
+	dirty := pick(m, branches)
+	if dirty != "main" {
 		m.put(dirty, "staged/new", l.ago(6))
 	}
 	l.orphan(0)
@@ -96,7 +98,8 @@ func newModel(l *lake, seed uint64, steps int) *model {
 func (m *model) step(branches []string, step int, at time.Time) []string {
 	branch := pick(m, branches)
 	ordinary := branch != "main" && branch != "short"
-	switch n := m.random.IntN(14); {
+	n := m.random.IntN(14)
+	switch {
 	case n < 3:
 		name := fmt.Sprint(pick(m, []string{"ci-", "ci-", "dev-"}), step)
 		m.Branch(name, pick(m, []string{branch, pick(m, m.commits)}))

@@ -31,7 +31,8 @@ type itemName struct{ repository, path, ref, file string }
 func (s *store) parseName(name string, departed []place) (item itemName, err error) {
 	cut := strings.IndexAny(name, "/@,")
 	item.repository = name[:max(cut, 0)]
-	switch rest := name[len(item.repository):]; {
+	rest := name[len(item.repository):]
+	switch {
 	case cut <= 0, strings.HasPrefix(name, "lakefs://"):
 	case strings.HasPrefix(rest, fileSeparator):
 		item.file = strings.TrimPrefix(rest, fileSeparator)

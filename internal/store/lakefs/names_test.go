@@ -78,7 +78,8 @@ func TestProtectionPatterns(t *testing.T) {
 		"release": false, "{main,dev}": false, "release-[!0-9]": false, "": false,
 		strings.Repeat("{a,b}", 60): true, // too many to try
 	} {
-		if got := protects([]string{pattern}, "release-1"); got != want {
+		got := protects([]string{pattern}, "release-1")
+		if got != want {
 			t.Errorf("%q protects release-1: %v", pattern, got)
 		}
 	}
@@ -89,7 +90,8 @@ func FuzzProtection(f *testing.F) {
 	f.Add("{a,b}?", "bc")
 	f.Fuzz(func(t *testing.T, pattern, branch string) {
 		matched, _ := path.Match(pattern, branch)
-		if got := protects([]string{pattern}, branch); matched && !got && branch != "" && !strings.ContainsAny(pattern, "{[") && !foreignName([]byte(branch)) {
+		got := protects([]string{pattern}, branch)
+		if matched && !got && branch != "" && !strings.ContainsAny(pattern, "{[") && !foreignName([]byte(branch)) {
 			t.Errorf("%q does not protect %q", pattern, branch)
 		}
 	})

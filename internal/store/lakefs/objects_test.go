@@ -120,7 +120,8 @@ func TestRewriteIsSpared(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEach(t, func(t *testing.T, l *lake) {
 				l.twoExpired().before(1, http.MethodPost, c.before, func() {
-					if l.Put("main", "landing/a", c.content, l.now()); c.commit {
+					l.Put("main", "landing/a", c.content, l.now())
+					if c.commit {
 						l.CommitAt("main", l.now())
 					}
 				})
@@ -216,7 +217,8 @@ func TestNextRunDeletesTheWorkBranch(t *testing.T) {
 				equal(t, "the branches after the crash", len(l.heads()), 2)
 				l.hook.Store(nil)
 				l.Branch("keeptil-work-of-mine", "main")
-				if text := note(t, l.MustApply(), "work_branch").Text; strings.Contains(text, "of-mine") {
+				text := note(t, l.MustApply(), "work_branch").Text
+				if strings.Contains(text, "of-mine") {
 					t.Error(text)
 				}
 				l.Drop("keeptil-work-of-mine")

@@ -155,7 +155,8 @@ func (in *inspection) inspectPlace(ctx context.Context, p place) error {
 		Keepers: []retention.Keeper{{Kind: retention.ByDoubt, Name: fmt.Sprintf("the storage of repository %q, which %s (no rule deletes its files under %q; %s, or run `keeptil store retire`)",
 			p.Repository, p.fate(), p.namespace, p.remedy())}},
 	}
-	switch query := in.query; {
+	query := in.query
+	switch {
 	case query.Hold != nil, query.Deadline != nil && !f.Under(query.Deadline.Rule):
 		return nil
 	case query.Name != "" && (in.item.repository != p.Repository || in.item.file == ""):

@@ -170,7 +170,8 @@ func TestWhatCannotBeSeenIsNeverMet(t *testing.T) {
 			l.write("main", "landing/a", 10)
 			l.promise(landingRule+usualGC, "landing", "gone_within: 180d").after(0, obligation.Met, "")
 			c.plant(l)
-			if got := l.promise(landingRule+usualGC, "landing", "gone_within: 180d").WantProof(obligation.Unknown, ""); !strings.Contains(got.Reason, c.reason) {
+			got := l.promise(landingRule+usualGC, "landing", "gone_within: 180d").WantProof(obligation.Unknown, "")
+			if !strings.Contains(got.Reason, c.reason) {
 				t.Errorf("the reason is %q", got.Reason)
 			}
 		})
@@ -244,4 +245,23 @@ func TestAnUploadThatNoDiffShowsIsFound(t *testing.T) {
 		l.promise(usualGC, "", "from: deleted, gone_within: 30d").after(0, obligation.Met, "")
 		equal(t, "its versions", len(l.WantStanding(l.Name+"/same", retention.Live).Details), 2)
 	})
+}
+
+func TestABranchThatSomeoneElseDeletedStaysUnderItsRule(t *testing.T) {
+	l := newLake(t, standIn)
+	_, head := l.fork("ci-1", 1)
+	l.promise(ciRule("max_age: 3d")+usualGC, "ci", "gone_within: 40d").after(0, obligation.Met, "")
+	l.Tag("keep", head)
+	l.Drop("ci-1")
+	l.WantProof(obligation.AtRisk, "tag keep")
+	l.after(20, obligation.AtRisk, "tag keep")
+	l.after(20, obligation.Breached, "tag keep")
+}
+
+func TestABranchThatIsWrittenToWithoutCommitsIsNotAtRisk(t *testing.T) {
+	l := newLake(t, standIn)
+	l.fork("ci-1", 20)
+	l.Put("ci-1", "work", "work", l.ago(0))
+	l.promise(ciRule("max_idle: 3d")+usualGC, "ci", "from: last_activity, gone_within: 40d").after(0, obligation.Met, "")
+	l.after(4, obligation.AtRisk, "branch ci-1 (the branch has staged changes)")
 }

@@ -58,7 +58,7 @@ func eachFileAs[T, F any](ctx context.Context, n *namespace, things iter.Seq[T],
 		prepared F
 	}
 	ahead := api.Parallel
-	if n.server == nil && n.place.IsLocal() { // there is no wait to hide, and each file in hand takes megabytes
+	if n.server == nil && n.place.IsLocal() { // there is no wait to hide, and each file that is read ahead takes megabytes
 		ahead = 3
 	}
 	wanted := slices.DeleteFunc(slices.Collect(things), func(thing T) bool { return idOf(thing).id == "" })

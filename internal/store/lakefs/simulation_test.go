@@ -92,7 +92,8 @@ func TestYearsOfRunsKeepToTheProvenBounds(t *testing.T) {
 	for run := range simulatedRuns {
 		next := s.clock().Add(simulatedInterval)
 		for idle := run%40 > 30; !idle; { // a lake that falls quiet must let go too
-			if s.second.Add(60 * (1 + s.random.Int64N(6*24*60))); !s.clock().Before(next) {
+			s.second.Add(60 * (1 + s.random.Int64N(6*24*60)))
+			if !s.clock().Before(next) {
 				break
 			}
 			s.act()
@@ -120,7 +121,8 @@ func (s *simulation) upload(branch, path string) {
 func (s *simulation) act() {
 	now, branches := s.second.Load(), slices.Sorted(maps.Keys(s.heads()))
 	some := branches[s.random.IntN(len(branches))]
-	switch choice := s.random.IntN(12); {
+	choice := s.random.IntN(12)
+	switch {
 	case choice < 2:
 		s.upload("main", fmt.Sprint("landing/case/", now))
 	case choice < 4:
@@ -187,7 +189,8 @@ func (s *simulation) check() {
 		}
 		if !there {
 			delete(s.lives, key)
-			if s.deleted++; l.excused.IsZero() {
+			s.deleted++
+			if l.excused.IsZero() {
 				s.longest = max(s.longest, age)
 			}
 		}

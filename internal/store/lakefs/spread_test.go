@@ -39,7 +39,8 @@ func newSpreadLake(t *testing.T) *spreadLake {
 		for i := range 7 {
 			*keys = append(*keys, l.Put("main", fmt.Sprint("file", i), fmt.Sprint(round, i), long))
 		}
-		if commit := l.CommitAt("main", long.AddDate(0, round, 0)); round == 0 {
+		commit := l.CommitAt("main", long.AddDate(0, round, 0))
+		if round == 0 {
 			l.expiredCommit = commit
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -118,6 +119,16 @@ func (all commitUsages) walk(graph history.Graph, tip string, line usage) {
 	}
 }
 
+// addOffTrunk gives a usage to a tip and its ancestors, down to the default branch's history.
+func (all commitUsages) addOffTrunk(graph history.Graph, tip string, u usage) {
+	for c := range graph.Mainline(tip) {
+		if all[c].leftTrunk > 0 {
+			return
+		}
+		all.add(c, u)
+	}
+}
+
 // commitUsages returns the usage of every commit, expired ones too.
 func (t *tracer) commitUsages(ctx context.Context) (commitUsages, error) {
 	now, err := t.refs(ctx)
@@ -154,7 +165,7 @@ func (t *tracer) commitUsages(ctx context.Context) (commitUsages, error) {
 	return all, nil
 }
 
-// addBranches walks the history of the live branches, of those that keeptil deleted, and of those that were restored.
+// addBranches walks the history of the live branches, and of those that were deleted or restored.
 func (t *tracer) addBranches(all commitUsages, now refs) {
 	trunk, _ := now.branch(t.DefaultBranch)
 	var origins []origin
@@ -179,11 +190,11 @@ func (t *tracer) addBranches(all commitUsages, now refs) {
 	for _, first := range slices.DeleteFunc(origins, func(o origin) bool { return !o.isSet() }) {
 		line := t.historyOf(first.Branch, false, first.Active)
 		line.origin = &first
-		for c := range t.graph.Mainline(first.Head) {
-			if all[c].leftTrunk > 0 {
-				break
-			}
-			all.add(c, line)
+		all.addOffTrunk(t.graph, first.Head, line)
+	}
+	for key, status := range t.statuses {
+		if branch, _, vanished := strings.Cut(key, "@"); vanished {
+			all.addOffTrunk(t.graph, status.Head, t.historyOf(branch, false, status.active()))
 		}
 	}
 }

@@ -33,7 +33,8 @@ func besideAWriter(t *testing.T, m *model) {
 	stop, written := make(chan bool), make(chan map[string]string)
 	go func() { written <- m.keepWriting(stop) }()
 	for range 3 {
-		if store := m.Try(engine.ApplyRequest{}).Stores[0]; store.Status != engine.OK && !strings.Contains(store.Error, "kept changing") {
+		store := m.Try(engine.ApplyRequest{}).Stores[0]
+		if store.Status != engine.OK && !strings.Contains(store.Error, "kept changing") {
 			t.Errorf("beside the writer: %s", store.Error)
 		}
 	}
@@ -56,23 +57,25 @@ func besideAWriter(t *testing.T, m *model) {
 			t.Errorf("%s has expired and is still on main", path)
 		}
 	}
-	type sighting struct{ ref, path string }
-	where, needed, retained := map[string]sighting{}, map[string]bool{}, m.retained(s)
+	type location struct{ ref, path string }
+	where, needed, retained := map[string]location{}, map[string]bool{}, m.retained(s)
 	for ref, entries := range s.entries {
 		for path, o := range entries {
-			where[o.Address], needed[o.Address] = sighting{ref, path}, needed[o.Address] || retained[ref]
+			where[o.Address], needed[o.Address] = location{ref, path}, needed[o.Address] || retained[ref]
 		}
 	}
 	counts := map[bool]int{}
 	for key, at := range where {
 		file, seeded := old[key]
 		want := !needed[key] && seeded && (m.grace == 0 || !m.within(m.grace, file.Modified.Unix()))
-		if got := must(m.Collected(t.Context(), at.ref, at.path)); got != want {
+		got := must(m.Collected(t.Context(), at.ref, at.path))
+		if got != want {
 			t.Errorf("%s at %s (%s): reading it gives 410: %v, and should: %v", at.path, at.ref, key, got, want)
 		}
 		counts[want]++
 	}
-	if t.Logf("%d objects read 200, %d read 410, %d commits", counts[false], counts[true], len(s.commits)); counts[true] == 0 || len(onMain) == 0 {
+	t.Logf("%d objects read 200, %d read 410, %d commits", counts[false], counts[true], len(s.commits))
+	if counts[true] == 0 || len(onMain) == 0 {
 		t.Error("nothing was collected, or the writer never ran")
 	}
 }

@@ -111,7 +111,8 @@ func TestReplies(t *testing.T) {
 			t.Parallel()
 			r, calls := canned(t, c.replies...)
 			err := c.call(t.Context(), r)
-			if text := fmt.Sprint(err); (err == nil) != (c.failure == "") || !strings.Contains(text, c.failure) || strings.Contains(text, secret) || calls.Load() != c.calls {
+			text := fmt.Sprint(err)
+			if (err == nil) != (c.failure == "") || !strings.Contains(text, c.failure) || strings.Contains(text, secret) || calls.Load() != c.calls {
 				t.Errorf("after %d requests the error is %v; expected %d and %q", calls.Load(), err, c.calls, c.failure)
 			}
 		})
@@ -142,7 +143,8 @@ func TestPaging(t *testing.T) {
 	var listings atomic.Int64
 	lake := standin.New(t.TempDir(), "key", secret, time.Now)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if query := r.URL.Query(); strings.HasSuffix(r.URL.Path, "/ls") {
+		query := r.URL.Query()
+		if strings.HasSuffix(r.URL.Path, "/ls") {
 			listings.Add(1)
 			query.Set("amount", "3")
 			r.URL.RawQuery = query.Encode()
@@ -173,7 +175,8 @@ func TestPaging(t *testing.T) {
 				t.Errorf("at %q is %q (%v)", path, o.Path, err)
 			}
 		}
-		if requests := listings.Swap(0); requests != c.requests {
+		requests := listings.Swap(0)
+		if requests != c.requests {
 			t.Errorf("looking up %q took %d requests", c.asked, requests)
 		}
 	}

@@ -32,7 +32,8 @@ func graph(commits ...api.Commit) history.Graph {
 func TestForkPointLastsUntilItsLatestChild(t *testing.T) {
 	g := graph(commit("fork", 0), commit("side", 10, "fork"), commit("main", 99, "fork"))
 	for _, tips := range [][2]string{{"side", "main"}, {"main", "side"}} {
-		if end := g.Ends([]history.Line{{Tip: tips[0], Period: seconds(14)}, {Tip: tips[1], Period: seconds(14)}})[g["fork"]]; end != 99+14 {
+		end := g.Ends([]history.Line{{Tip: tips[0], Period: seconds(14)}, {Tip: tips[1], Period: seconds(14)}})[g["fork"]]
+		if end != 99+14 {
 			t.Errorf("walking %v, the fork point ends at %d", tips, end)
 		}
 	}
@@ -52,7 +53,8 @@ func TestEndsEqualAWalkThatNeverStops(t *testing.T) {
 			lines = append(lines, line)
 			for c := range g.Mainline(line.Tip) {
 				want[c] = max(want[c], line.Period.End(c.Date))
-				if parent := g[c.Parent]; parent != nil {
+				parent := g[c.Parent]
+				if parent != nil {
 					want[parent] = max(want[parent], line.Period.End(c.Date))
 				}
 			}
@@ -66,7 +68,8 @@ func TestEndsEqualAWalkThatNeverStops(t *testing.T) {
 func TestOldMergesListTheirSourceFirst(t *testing.T) {
 	old := commit("old", 0, "source", "target")
 	old.Version = 0
-	if g := graph(old, commit("new", 0, "target", "source")); g["old"].Parent != "target" || g["new"].Parent != "target" {
+	g := graph(old, commit("new", 0, "target", "source"))
+	if g["old"].Parent != "target" || g["new"].Parent != "target" {
 		t.Errorf("the mainline parents are %s and %s", g["old"].Parent, g["new"].Parent)
 	}
 }
@@ -75,7 +78,8 @@ func TestDangling(t *testing.T) {
 	work := commit("work", 1, "deleted")
 	work.Metadata = map[string]string{history.RoleKey: history.Work}
 	g := graph(commit("root", 0), commit("merged", 0, "root"), commit("head", 0, "root", "merged"), commit("deleted", 0, "root"), work)
-	if got := slices.Sorted(slices.Values(g.Dangling([]api.Ref{{Name: "main", Commit: "head"}}))); !slices.Equal(got, []string{"deleted", "merged"}) {
+	got := slices.Sorted(slices.Values(g.Dangling([]api.Ref{{Name: "main", Commit: "head"}})))
+	if !slices.Equal(got, []string{"deleted", "merged"}) {
 		t.Errorf("the dangling tips are %v", got)
 	}
 }

@@ -65,7 +65,8 @@ func TestFilesMatchTheAPI(t *testing.T) {
 			for _, c := range decode[[]api.Commit](read(dir, "api/commits.json")) {
 				shown[c.ID] = c
 			}
-			if diff := cmp.Diff(shown, dumped, cmpopts.EquateEmpty()); diff != "" || len(shown) == 0 {
+			diff := cmp.Diff(shown, dumped, cmpopts.EquateEmpty())
+			if diff != "" || len(shown) == 0 {
 				t.Errorf("the dump (-API +file):\n%s", diff)
 			}
 			for line := range bytes.Lines(read(dir, "api/objects_by_commit.jsonl")) {
@@ -83,7 +84,8 @@ func TestFilesMatchTheAPI(t *testing.T) {
 						return nil
 					}))
 				})
-				if diff := cmp.Diff(want, got); diff != "" {
+				diff := cmp.Diff(want, got)
+				if diff != "" {
 					t.Errorf("commit %s (-API +file):\n%s", listing.Ref, diff)
 				}
 			}

@@ -53,7 +53,8 @@ func TestSkimmerReadsAgainWhatWasCutShort(t *testing.T) {
 	r, file := packed(10, -1)
 	full, visits := errors.New("disk full"), 0
 	visit := func(ranges.Entry) error {
-		if visits++; visits == 5 {
+		visits++
+		if visits == 5 {
 			return full
 		}
 		return nil

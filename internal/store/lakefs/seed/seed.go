@@ -76,7 +76,8 @@ func (r *Repository) Put(branch, path, content string, at time.Time) string {
 		return ""
 	}
 	key := issued.Address[strings.LastIndex(issued.Address, "/data/")+1:]
-	if r.Err = r.Write(key, content, at); r.Err != nil {
+	r.Err = r.Write(key, content, at)
+	if r.Err != nil {
 		return ""
 	}
 	r.Call(http.MethodPut, "/branches/"+branch+"/staging/backing", url.Values{"path": {path}}, struct {

@@ -66,8 +66,10 @@ func TestContract(t *testing.T) {
 	steps, ids := unrecordedSteps(r, filepath.Join(root, "apidemo"), &now), names{}
 	for i, file := range files {
 		number := i + 1
-		if step := steps[number]; step != nil {
-			if step(); r.Err != nil {
+		step := steps[number]
+		if step != nil {
+			step()
+			if r.Err != nil {
 				t.Fatalf("before %s: %v", file, r.Err)
 			}
 		}
@@ -86,7 +88,8 @@ func TestContract(t *testing.T) {
 		request := must(http.NewRequestWithContext(t.Context(), want.Request.Method, server.URL+ids.ours(want.Request.URL), strings.NewReader(body)))
 		request.SetBasicAuth("key", secret)
 		status, got := send(t, request)
-		if difference := ids.compare("", want.Body, got); status != want.Status || difference != "" {
+		difference := ids.compare("", want.Body, got)
+		if status != want.Status || difference != "" {
 			t.Errorf("%s: status %d, recorded %d; %s", filepath.Base(file), status, want.Status, difference)
 		}
 	}
@@ -110,7 +113,8 @@ func send(t *testing.T, request *http.Request) (status int, body any) {
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	if text := must(io.ReadAll(reply.Body)); len(bytes.TrimSpace(text)) > 0 && json.Unmarshal(text, &body) != nil {
+	text := must(io.ReadAll(reply.Body))
+	if len(bytes.TrimSpace(text)) > 0 && json.Unmarshal(text, &body) != nil {
 		body = string(text)
 	}
 	return reply.StatusCode, body
@@ -174,7 +178,8 @@ func (n names) compare(field string, want, got any) string {
 		got, isObject := got.(map[string]any)
 		for key, value := range want {
 			if _, given := got[key]; given || !slices.Contains(unread, key) {
-				if difference := n.compare(key, value, got[key]); difference != "" {
+				difference := n.compare(key, value, got[key])
+				if difference != "" {
 					return difference
 				}
 			}

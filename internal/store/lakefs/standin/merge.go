@@ -24,7 +24,8 @@ func commitStaged(c *call, b *branch) reply {
 func (t tree) with(changes map[string]string, from tree) tree {
 	result := maps.Clone(t)
 	for path, change := range changes {
-		if result[path] = from[path]; change == api.Removed {
+		result[path] = from[path]
+		if change == api.Removed {
 			delete(result, path)
 		}
 	}

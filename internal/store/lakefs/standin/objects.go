@@ -126,9 +126,10 @@ func deleteObjects(c *call) reply {
 	}
 	failures := []object{}
 	for _, path := range paths {
-		if name := c.PathValue("branch"); c.protects(name) {
+		name := c.PathValue("branch")
+		if c.protects(name) {
 			failures = append(failures, object{"path": path, "status_code": http.StatusForbidden, "message": "cannot write to protected branch"})
-		} else if b := c.branches[name]; b != nil {
+		} else if b, exists := c.branches[name]; exists {
 			b.staged[path] = entry{}
 		}
 	}

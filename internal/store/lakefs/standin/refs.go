@@ -54,13 +54,13 @@ func (c *call) addCommit(request api.NewCommit, contents tree, parents ...*commi
 
 // resolve returns a ref's commit, nil if there is none, and what listing the ref shows.
 func (r *repository) resolve(ref string) (*commit, tree) {
-	if b := r.branches[strings.TrimSuffix(ref, "$")]; b != nil {
+	if b, isBranch := r.branches[strings.TrimSuffix(ref, "$")]; isBranch {
 		return b.head, b.contents()
 	}
 	found := r.commits[cmp.Or(r.tags[ref], ref)]
-	if b := r.branches[strings.TrimSuffix(ref, "@")]; b != nil {
+	if b, isBranch := r.branches[strings.TrimSuffix(ref, "@")]; isBranch {
 		found = b.head
-	} else if child := r.commits[strings.TrimSuffix(ref, "~1")]; found == nil && child != nil {
+	} else if child, isCommit := r.commits[strings.TrimSuffix(ref, "~1")]; found == nil && isCommit {
 		found = child.parents[0]
 	}
 	if found == nil {
@@ -73,7 +73,8 @@ var notFound = refuse(http.StatusNotFound, "not found")
 
 func onBranch(handler func(*call, *branch) reply) func(*call) reply {
 	return func(c *call) reply {
-		if b := c.branches[c.PathValue("branch")]; b != nil {
+		b := c.branches[c.PathValue("branch")]
+		if b != nil {
 			return handler(c, b)
 		}
 		return refuse(http.StatusNotFound, "branch not found")

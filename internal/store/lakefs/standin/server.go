@@ -36,7 +36,8 @@ func New(root, key, secret string, clock func() time.Time) *Server {
 		for pattern, handler := range routes {
 			method, path, _ := strings.Cut(pattern, " ")
 			s.handle(method+" /repositories/{repo}"+path, func(c *call) reply {
-				if c.repository = s.repositories[c.PathValue("repo")]; c.repository == nil {
+				c.repository = s.repositories[c.PathValue("repo")]
+				if c.repository == nil {
 					return refuse(http.StatusNotFound, "repository not found")
 				}
 				if c.readOnly && method != http.MethodGet && path != "/dump" && path != "/metadata" {

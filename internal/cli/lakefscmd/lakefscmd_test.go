@@ -1,4 +1,4 @@
-package cli_test
+package lakefscmd_test
 
 import (
 	"bytes"
@@ -47,7 +47,8 @@ func newLakefsUser(t *testing.T) *lakefsUser {
 	u.expired, _ = write("main", 50)
 	write("main", 40)
 	u.Branch("ci-1", "main")
-	if _, u.ciFirst = write("ci-1", 30); u.Err != nil {
+	_, u.ciFirst = write("ci-1", 30)
+	if u.Err != nil {
 		t.Fatal(u.Err)
 	}
 	return u
@@ -77,7 +78,8 @@ func (u *lakefsUser) run(line string, code int, words string) []byte {
 	got := cli.Run(u.t.Context(), cli.Process{
 		Args: strings.Fields(strings.ReplaceAll(line, "ROOT", u.root)), Stdin: strings.NewReader("y\n"), Stdout: &stdout, Stderr: &stderr, Clock: time.Now,
 	})
-	if output := stdout.String() + stderr.String(); got != code || !strings.Contains(output, words) || strings.Contains(output, testserver.Password) {
+	output := stdout.String() + stderr.String()
+	if got != code || !strings.Contains(output, words) || strings.Contains(output, testserver.Password) {
 		u.t.Errorf("keeptil %s: expected exit %d and %q, got %d and:\n%s", line, code, words, got, output)
 	}
 	return stdout.Bytes()
@@ -248,5 +250,33 @@ func TestLakeFSRestoreBranch(t *testing.T) {
 		if head, err := u.Head(t.Context(), branch); head != u.ciFirst {
 			t.Errorf("%s is at %q (%v)", branch, head, err)
 		}
+	}
+}
+
+// A verb works on one repository, which must not make the policy's others look departed, nor add its own to the policy.
+func TestAVerbLeavesThePolicysRepositoriesAsTheyAre(t *testing.T) {
+	u := newLakefsUser(t)
+	seed.Create(t.Context(), u.Client, "reports", "local://reports")
+	u.save(".lakectl.yaml", u.lakectl(testserver.Password))
+	u.savePolicy("gc: {default_retention: 1d}")
+	policy, err := os.ReadFile("keeptil.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	u.save("keeptil.yaml", strings.Replace(string(policy), `"*"`, "reports", 1))
+	for _, line := range []string{"apply --yes", lakefsGC + "--yes", "plan"} {
+		output := u.run(line+" --json", 0, "")
+		if bytes.Contains(output, []byte("departed")) {
+			t.Errorf("%s says %s", line, output)
+		}
+	}
+
+	u.Call(http.MethodDelete, "", nil, nil, nil)
+	u.save("keeptil.yaml", string(policy))
+	u.run("plan", 0, "keeptil store retire lake local://analytics")
+	u.run("store retire lake local://analytics --reason shredded", 0, "")
+	output := u.run("plan --json", 0, "")
+	if bytes.Contains(output, []byte("departed")) {
+		t.Errorf("the plan says %s", output)
 	}
 }
