@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const branchesStage = "branches"
@@ -15,9 +16,7 @@ const branchesStage = "branches"
 type branches struct{ *store }
 
 func (s branches) Info() retention.StageInfo {
-	info := retention.StageInfo{Name: branchesStage, Names: func(_ retention.Batch, item retention.Item) retention.Names {
-		return retention.Named(string(item.ID), item.Time)
-	}}
+	info := retention.StageInfo{Name: branchesStage, Names: storekit.NamedByID}
 	for _, rule := range s.config.Branches {
 		info.Rules = append(info.Rules, retention.Rule{Name: rule.Name, Action: retention.Unlink, Summary: rule.summary(), Limits: rule.Limits})
 	}

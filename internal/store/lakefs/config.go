@@ -11,6 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Kind is the lakefs kind of store.
@@ -62,11 +63,7 @@ func (s Scope) describe() string {
 }
 
 func patterns(globs retention.Globs) string {
-	texts := make([]string, len(globs))
-	for i, g := range globs {
-		texts[i] = g.String()
-	}
-	return strings.Join(texts, ", ")
+	return strings.Join(storekit.Map(globs, retention.Glob.String), ", ")
 }
 
 func parse(section *config.Section) retention.Config {

@@ -14,6 +14,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Freed is what gc frees by three dates. Each figure includes the one before.
@@ -101,7 +102,7 @@ func (f *forecast) report() {
 		text += fmt.Sprintf("; of that, %s follows from the objects that this plan removes and %s from its branches",
 			size(all.AfterObjects.In90Days), size(all.AfterBranches.In90Days))
 	}
-	m.run.Note(retention.Note{Level: retention.Info, Topic: "forecast", Text: text, Data: encode(all)})
+	storekit.Notef(m.run, retention.Info, "forecast", all, "%s", text)
 	if len(f.pinned) > 0 && !m.periods.fallback().Forever {
 		f.reportPins()
 	}
@@ -143,7 +144,7 @@ func (f *forecast) reportPins() {
 	if pins.Shared.Items > 0 {
 		parts = append(parts, "several refs together "+size(pins.Shared))
 	}
-	m.run.Note(retention.Note{Level: retention.Info, Topic: "pins", Text: fmt.Sprintf("in %s these pin the most: %s", m.Name, strings.Join(parts, ", ")), Data: encode(pins)})
+	storekit.Notef(m.run, retention.Info, "pins", pins, "in %s these pin the most: %s", m.Name, strings.Join(parts, ", "))
 }
 
 // advise says what a reader of the plan should know about the repository's settings and storage.

@@ -9,6 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // minimum is a keep_at_least obligation in one repository. What it covers is told by the rules
@@ -242,9 +243,4 @@ func (m *mark) obligationOnEntry(ends minimumEnds, o api.Object) (longest obliga
 	return longest, index
 }
 
-func reasonsOf(minimums []minimum) (reasons []string) {
-	for _, m := range minimums {
-		reasons = append(reasons, m.Reason())
-	}
-	return reasons
-}
+func reasonsOf(minimums []minimum) []string { return storekit.Map(minimums, minimum.Reason) }

@@ -52,10 +52,14 @@ func (a *objectsApplier) Check(ctx context.Context, batch retention.Batch) (rete
 	return batch, err
 }
 
+func (a *objectsApplier) isCurrent(group string) bool {
+	return a.current != nil && a.current.group == group
+}
+
 // enter makes the batch's group the current one.
 func (a *objectsApplier) enter(ctx context.Context, batch retention.Batch) error {
 	r, at, err := a.locate(batch)
-	if err != nil || a.current != nil && a.current.group == batch.Group {
+	if err != nil || a.isCurrent(batch.Group) {
 		return err
 	}
 	err = a.Close(ctx)
@@ -84,7 +88,10 @@ func (a *objectsApplier) Act(ctx context.Context, batch retention.Batch) (retent
 	return batch, nil
 }
 
-func (a *objectsApplier) Commit(ctx context.Context, _ string) (map[string]string, error) {
+func (a *objectsApplier) Commit(ctx context.Context, group string) (map[string]string, error) {
+	if !a.isCurrent(group) { // nothing was staged
+		return nil, nil
+	}
 	c := a.current
 	err := c.commit(ctx)
 	facts := map[string]string{"repository": c.repository.Name}
@@ -95,6 +102,9 @@ func (a *objectsApplier) Commit(ctx context.Context, _ string) (map[string]strin
 }
 
 func (a *objectsApplier) Committed(_ context.Context, staged retention.Batch) (retention.Batch, error) {
+	if !a.isCurrent(staged.Group) {
+		return staged, nil
+	}
 	c := a.current
 	var items []retention.Item
 	cursor := c.planned.Cursor()

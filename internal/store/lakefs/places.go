@@ -71,7 +71,7 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 		case err != nil:
 			run.Warnf("departed_repository", "%v; mend that, or run %s", err, retire)
 		case files > 0:
-			run.Warnf("departed_repository", "repository %s %s, and no rule deletes its %d files under %s; %s, or run %s", p.Repository, p.fate(), files, p.namespace, p.remedy(), retire)
+			run.Warnf("departed_repository", "repository %s %s, and no rule deletes its %s under %s; %s, or run %s", p.Repository, p.fate(), storekit.Counted(files, "file"), p.namespace, p.remedy(), retire)
 		default:
 			changes[p.namespace] = ""
 		}

@@ -2,10 +2,10 @@ package lakefs
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -59,8 +59,5 @@ func (s *store) hasUnruledObjects(ctx context.Context, r *repository) (bool, err
 		}
 		return nil
 	})
-	if errors.Is(err, retention.ErrEnough) {
-		return true, nil
-	}
-	return false, err
+	return storekit.EndedEarly(err)
 }
