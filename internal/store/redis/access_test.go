@@ -8,7 +8,7 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-// The permissions that docs/redis.md gives.
+// The permissions that docs/permissions.md gives.
 const (
 	planACL    = "~run_* ~thread_* ~keeptil:holds +@read +@connection +info +time +cluster|slots -keys"
 	applyACL   = planACL + " +pexpire +pexpireat +persist +hpersist +hset +hdel +eval +unlink"
@@ -70,7 +70,8 @@ func TestMissingPermissionsAreNamed(t *testing.T) {
 	b.Load(with(policy(address, fixedRule), "username: keeptil", `password: "p@ss/word"`)).MustApply()
 	wantFailure(t, b.Load(with(policy(address, fixedRule), "password: not-the-password")), "password")
 	wantFailure(t, b.Load(policy(address, fixedRule)), "password")
-	if output := b.Output.String(); strings.Contains(output, "p@ss") || strings.Contains(output, "p%40ss") || strings.Contains(output, "not-the-password") {
+	output := b.Output.String()
+	if strings.Contains(output, "p@ss") || strings.Contains(output, "p%40ss") || strings.Contains(output, "not-the-password") {
 		t.Errorf("a password got out: %s", output)
 	}
 }

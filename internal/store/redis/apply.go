@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,7 +13,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// operation is a batch's Data. It lets Look judge a batch whose rule has since changed.
+// operation is a batch's Data. It lets Look settle a batch whose rule has since changed.
 type operation struct {
 	Verb verb `json:"verb"`
 	// Window is the TTL of a cap, in milliseconds.
@@ -101,7 +102,12 @@ func (k *keysStage) Open(ctx context.Context, run retention.Run) (retention.Appl
 		d.reportFaults()
 	}
 	a := &keysApplier{keysStage: k, run: run}
-	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act}, forgetRestored(ctx, run)
+	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act, Close: a.Close}, nil
+}
+
+// Close changes only what keeptil remembers.
+func (a *keysApplier) Close(ctx context.Context) error {
+	return errors.Join(a.forgetRestored(ctx, a.run), a.updateRestarts(ctx, a.run))
 }
 
 func (a *keysApplier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -123,7 +129,7 @@ func (a *keysApplier) Check(ctx context.Context, batch retention.Batch) (retenti
 	d.reportFaults()
 	a.fingerprints = map[string]string{}
 	items := make([]retention.Item, 0, len(batch.Items))
-	err = a.eachPage(ctx, batch.Items, func(node *goredis.Client, page []retention.Item) error {
+	err = eachPageOf(ctx, a.server, batch.Items, keyOf, func(node *goredis.Client, page []retention.Item) error {
 		checked, err := a.checkPage(ctx, d, node, r, planned, keysOf(page))
 		items = append(items, checked...)
 		if err == nil || planned != extend || !a.confined(ctx, err) {
@@ -189,7 +195,7 @@ func (a *keysApplier) Act(ctx context.Context, batch retention.Batch) (retention
 	}
 	a.readBack = make(map[retention.ID]bool, len(batch.Items))
 	spared := map[retention.ID]bool{}
-	err = a.eachPage(ctx, batch.Items, func(node *goredis.Client, page []retention.Item) (err error) {
+	err = eachPageOf(ctx, a.server, batch.Items, keyOf, func(node *goredis.Client, page []retention.Item) (err error) {
 		// The application can get between a command and its reading back, though hardly twice.
 		for try := 0; try < 2 && len(page) > 0 && err == nil; try++ {
 			err = a.send(ctx, node, r, op, page, spared)
@@ -207,11 +213,14 @@ func (a *keysApplier) Act(ctx context.Context, batch retention.Batch) (retention
 func (a *keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, op operation, page []retention.Item, spared map[retention.ID]bool) (err error) {
 	var now time.Time
 	if op.Verb == arming {
-		if now, err = node.Time(ctx).Result(); err != nil {
+		now, err = node.Time(ctx).Result()
+		if err != nil {
 			return err
 		}
 	}
-	pipe, deletions, evidence := a.client.Pipeline(), map[retention.ID]*goredis.Cmd{}, make([]*goredis.IntCmd, len(page))
+	pipe := a.client.Pipeline()
+	deletions := map[retention.ID]*goredis.Cmd{}
+	evidence := make([]*goredis.IntCmd, len(page))
 	for i, item := range page {
 		key, data := string(item.ID), slideData{}
 		if op.Verb == arming || op.Verb == deleting {
@@ -243,7 +252,8 @@ func (a *keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, o
 		return err
 	}
 	for i, item := range page {
-		if deletion := deletions[item.ID]; deletion != nil && deletion.Val() == int64(0) {
+		deletion := deletions[item.ID]
+		if deletion != nil && deletion.Val() == int64(0) {
 			spared[item.ID] = true
 		} else if op.tookEffect(item, evidence[i].Val()) {
 			a.readBack[item.ID] = true

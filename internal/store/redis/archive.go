@@ -30,7 +30,7 @@ func (a archiveStage) rules() []*rule {
 }
 
 func (a archiveStage) Info() retention.StageInfo {
-	stage := retention.StageInfo{Name: "archive"}
+	stage := retention.StageInfo{Name: "archive", Names: itemNames}
 	for _, r := range a.rules() {
 		stage.Rules = append(stage.Rules, r.describe(copyOut))
 	}
@@ -51,7 +51,7 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[ret
 		if err != nil {
 			return err
 		}
-		restored, err := loadRestored(ctx, run)
+		restored, err := a.loadRestored(ctx, run)
 		if err != nil {
 			return err
 		}
@@ -62,14 +62,15 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[ret
 		scans := map[*rule]*archiveScan{}
 		for _, r := range a.rules() {
 			scans[r] = &archiveScan{rule: r, batcher: newBatcher(retention.Batch{Rule: r.line(copyOut)}, emit)}
-			if reach := min(r.lead(run), r.TTL.AtMost()); run.Interval == 0 || run.Interval > reach/2 {
+			reach := min(r.lead(run), r.TTL.AtMost())
+			if run.Interval == 0 || run.Interval > reach/2 {
 				run.Warnf("short_lead", "%s: a key is copied in the last %s of its life, so keeptil must run at least every %s; set `schedule` or `archive.before` to match",
 					r.Name, retention.Span(reach), retention.Span(reach/2))
 			}
 		}
 		failed, err := a.scanRules(ctx, run, nodes, a.rules(), func(_ *goredis.Client, r *rule, keys []string) error {
 			// A restored key is in the archive already, and does not expire.
-			_, keys, err := a.splitRestored(ctx, run, restored, keys)
+			_, keys, err := a.splitRestored(ctx, restored, keys)
 			if err != nil {
 				return err
 			}
@@ -112,12 +113,14 @@ func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *arc
 	for i, life := range ttls {
 		if life == missing {
 			continue
-		} else if !within(life, window) {
+		}
+		if !within(life, window) {
 			life = window // the next stage sees to that
 		}
-		if scan.Batch.Covered++; life <= lead {
+		scan.Batch.Covered++
+		if life <= lead {
 			near = append(near, keys[i])
-		} else if _, held := heldBy(run.Holds, keys[i]); !held && (scan.soonest == 0 || life < scan.soonest) {
+		} else if (scan.soonest == 0 || life < scan.soonest) && !isHeld(run.Holds, keys[i]) {
 			scan.soonest = life
 		}
 	}
@@ -149,7 +152,7 @@ func (a archiveStage) Open(ctx context.Context, run retention.Run) (retention.Ap
 	return retention.Applier{Check: c.Check, Export: c.Export, Act: c.Act}, err
 }
 
-// recordGap owns up to a pause in the runs that outlasted a key.
+// recordGap records a gap in the archive if a key was due to expire, uncopied, since the last run.
 func recordGap(ctx context.Context, run retention.Run, r *rule) error {
 	name := uncopiedPrefix + r.Name
 	memos, err := run.Memos.Load(ctx, name)
@@ -157,7 +160,8 @@ func recordGap(ctx context.Context, run retention.Run, r *rule) error {
 		return err
 	}
 	soonest, err := retention.ParseTime(memos[name])
-	if now := run.Clock(); err == nil && soonest.Before(now) {
+	now := run.Clock()
+	if err == nil && soonest.Before(now) {
 		err = run.Copy(ctx, r.line(copyOut), "", func(to retention.Segment) error {
 			to.Gap(retention.Gap{Reason: "keys were due to expire while no run was there to copy them", From: soonest, To: now.UTC()})
 			return nil
@@ -190,7 +194,8 @@ func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention
 	var added []retention.Item
 	c.exported = nil
 	err = c.eachUncopied(ctx, r, c.known, keysOf(batch.Items), func(record retention.Record, id copyID) error {
-		added, c.exported = append(added, retention.Item{ID: record.Item}), append(c.exported, id)
+		added = append(added, retention.Item{ID: record.Item})
+		c.exported = append(c.exported, id)
 		return to.Add(record)
 	})
 	return batch.With(added), err

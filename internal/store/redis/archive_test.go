@@ -37,19 +37,22 @@ func TestKeysAreCopiedShortlyBeforeTheyExpireAndAgainWhenChanged(t *testing.T) {
 	s.put("run_bare", none, 0)
 	s.put("other", time.Hour, 0)
 	wantDone(t, b.MustApply(), map[string]int64{"runs": 1, "runs.archive": 1})
-	if due := line(t, b.MustApply(), "runs.archive").Due.Items; due != 0 {
+	due := line(t, b.MustApply(), "runs.archive").Due.Items
+	if due != 0 {
 		t.Errorf("%d keys are due again", due)
 	}
 	s.do("set", "run_near", "changed", "keepttl")
 	wantDone(t, b.MustApply(), map[string]int64{"runs.archive": 1})
 	want := []string{`run_near {"type":"string","value":"planted-payload"}`, `run_near {"type":"string","value":"changed"}`}
-	if diff := cmp.Diff(want, archived(b)); diff != "" {
+	diff := cmp.Diff(want, archived(b))
+	if diff != "" {
 		t.Error(diff)
 	}
 
 	s.do("del", "run_near")
 	b.MustRestore(archive.Query{})
-	if got := s.Get(t.Context(), "run_near").Val(); got != "changed" {
+	got := s.Get(t.Context(), "run_near").Val()
+	if got != "changed" {
 		t.Errorf("the restored value is %q", got)
 	}
 }
@@ -77,7 +80,8 @@ func TestPauseThatOutlastsAKeyIsAGap(t *testing.T) {
 	b.MustApply()
 	b.SetNow(time.Now().Add(4*time.Minute + 30*time.Second))
 	wantFailure(t, b, "gap in archive cold")
-	if _, caveats := b.Archived(archive.Query{}); len(caveats.Gaps) != 1 {
+	_, caveats := b.Archived(archive.Query{})
+	if len(caveats.Gaps) != 1 {
 		t.Errorf("the archive's caveats are %+v", caveats)
 	}
 }
@@ -119,18 +123,21 @@ func roundTrip(s site) {
 	for _, key := range keys {
 		s.do("del", key)
 	}
-	if restored := b.MustRestore(archive.Query{}); restored.Written != 9 || values() != before {
+	restored := b.MustRestore(archive.Query{})
+	if restored.Written != 9 || values() != before {
 		t.Errorf("the restore gave %+v, and the same values: %v", restored.Restored, values() == before)
 	}
 
 	for _, key := range keys {
 		s.do("set", key, "newer")
 	}
-	if restored := b.MustRestore(archive.Query{}); restored.Written != 0 || restored.Present != 9 {
+	restored = b.MustRestore(archive.Query{})
+	if restored.Written != 0 || restored.Present != 9 {
 		t.Errorf("a restore over newer keys gave %+v", restored.Restored)
 	}
 	for _, key := range keys {
-		if got := s.Get(ctx, key).Val(); got != "newer" {
+		got := s.Get(ctx, key).Val()
+		if got != "newer" {
 			t.Errorf("%q became %q", key, got)
 		}
 	}

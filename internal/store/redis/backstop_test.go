@@ -170,7 +170,8 @@ func TestSlidingRuleArchivesWhatItDeletes(t *testing.T) {
 		s.wantTTL("thread_young", none)
 		s.wantTTL("thread_bare", none)
 		s.wantIdle("thread_young", 20*day)
-		if diff := cmp.Diff([]string{`thread_idle {"type":"string","value":"planted-payload"}`}, archived(b)); diff != "" {
+		diff := cmp.Diff([]string{`thread_idle {"type":"string","value":"planted-payload"}`}, archived(b))
+		if diff != "" {
 			t.Error(diff)
 		}
 	})
@@ -196,7 +197,8 @@ func TestWriteInASaveAfterTheCopySavesTheKey(t *testing.T) {
 			s.nodes[0].Must("append", "thread_1", " and more")
 		})
 		wantDone(t, b.MustApply(), nil)
-		if got := s.Get(t.Context(), "thread_1").Val(); got != payload+" and more" {
+		got := s.Get(t.Context(), "thread_1").Val()
+		if got != payload+" and more" {
 			t.Errorf("the key is %q", got)
 		}
 		s.do("flushall") // which ends the child
@@ -209,7 +211,8 @@ func TestWindowThatTheApplicationSlidesIsArchived(t *testing.T) {
 	s.put("thread_ending", time.Hour, 0)
 	s.put("thread_bare", none, 0)
 	wantDone(t, b.MustApply(), map[string]int64{"threads": 1, "threads.archive": 1})
-	if found, _ := b.Archived(archive.Query{}); len(found) != 1 || found[0].ID != "thread_ending" {
+	found, _ := b.Archived(archive.Query{})
+	if len(found) != 1 || found[0].ID != "thread_ending" {
 		t.Errorf("the archive has %v", found)
 	}
 }

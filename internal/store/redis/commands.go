@@ -78,7 +78,8 @@ func (q question) ask(ctx context.Context, client goredis.Cmdable, keys []string
 	}
 	replies := make([]int64, len(keys))
 	for i, cmd := range cmds {
-		switch err := cmd.Err(); {
+		err := cmd.Err()
+		switch {
 		case err == nil:
 			replies[i] = cmd.(*goredis.IntCmd).Val()
 		case errors.Is(err, goredis.Nil) || slices.ContainsFunc(excused, func(excuse func(error) bool) bool { return excuse(err) }):
@@ -88,6 +89,17 @@ func (q question) ask(ctx context.Context, client goredis.Cmdable, keys []string
 		}
 	}
 	return replies, nil
+}
+
+// withTTL returns the keys whose reply to PTTL is the given one: noExpiry or missing.
+func (s *server) withTTL(ctx context.Context, keys []string, reply int64) (found []string, err error) {
+	ttls, err := timeToLive.ask(ctx, s.client, keys)
+	for i, ttl := range ttls {
+		if ttl == reply {
+			found = append(found, keys[i])
+		}
+	}
+	return found, err
 }
 
 // refused reports whether err is the server's answer, rather than a failure to get one.
@@ -109,6 +121,8 @@ func transient(err error) error {
 	return err
 }
 
+func keyOf(item retention.Item) string { return string(item.ID) }
+
 func keysOf(items []retention.Item) []string {
 	keys := make([]string, len(items))
 	for i, item := range items {
@@ -117,20 +131,26 @@ func keysOf(items []retention.Item) []string {
 	return keys
 }
 
-// eachPage visits items in pages that each lie on one primary.
-func (s *server) eachPage(ctx context.Context, items []retention.Item, visit func(*goredis.Client, []retention.Item) error) error {
-	for page := range slices.Chunk(items, pageSize) {
+// eachPage visits keys in pages that each lie on one primary.
+func (s *server) eachPage(ctx context.Context, keys []string, visit func(node *goredis.Client, keys []string) error) error {
+	return eachPageOf(ctx, s, keys, func(key string) string { return key }, visit)
+}
+
+// eachPageOf is eachPage for things that have a key.
+func eachPageOf[T any](ctx context.Context, s *server, things []T, keyOf func(T) string, visit func(*goredis.Client, []T) error) error {
+	for page := range slices.Chunk(things, pageSize) {
 		var nodes []*goredis.Client
-		byNode := map[*goredis.Client][]retention.Item{}
-		for _, item := range page {
-			node, err := s.primaryOf(ctx, string(item.ID))
+		byNode := map[*goredis.Client][]T{}
+		for _, thing := range page {
+			node, err := s.primaryOf(ctx, keyOf(thing))
 			if err != nil {
 				return err
 			}
 			if byNode[node] == nil {
-				nodes, byNode[node] = append(nodes, node), make([]retention.Item, 0, len(page))
+				nodes = append(nodes, node)
+				byNode[node] = make([]T, 0, len(page))
 			}
-			byNode[node] = append(byNode[node], item)
+			byNode[node] = append(byNode[node], thing)
 		}
 		for _, node := range nodes {
 			if err := visit(node, byNode[node]); err != nil {

@@ -4,6 +4,7 @@ package redis
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -12,6 +13,7 @@ import (
 // Kind is `kind: redis`.
 var Kind = config.Kind{Name: "redis", Parse: parse, Discover: discover}
 
+// Config is a redis store as the policy describes it.
 type Config struct {
 	endpoint
 	// ReplicaReads is whether the application may read from replicas, whose idle times then count too.
@@ -59,6 +61,15 @@ func (c *Config) ruleFor(key string) *rule {
 		}
 	}
 	return nil
+}
+
+// ruleNamed returns nil for a name that is not in the policy.
+func (c *Config) ruleNamed(name string) *rule {
+	i := slices.IndexFunc(c.Keys, func(r *rule) bool { return r.Name == name })
+	if i < 0 {
+		return nil
+	}
+	return c.Keys[i]
 }
 
 // longestSliding returns the rule with the longest window that rests on idle times, or nil.

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/redis"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
@@ -70,10 +71,28 @@ func (s site) contents() storetest.Contents {
 	return contents
 }
 
+// data knows only that a key is at least as old as its idle time, which is how put ages one.
+func (s site) data() (data []storetest.Datum) {
+	for _, key := range s.keys() {
+		if key == "keeptil:holds" {
+			continue
+		}
+		idle, err := s.ObjectIdleTime(s.t.Context(), key).Result()
+		must(s.t, err)
+		used := time.Now().Add(-idle)
+		prefix, _, _ := strings.Cut(key, "_")
+		data = append(data, storetest.Datum{
+			Name: key, Rule: map[string]string{"run": "runs", "thread": "threads"}[prefix],
+			Times: retention.Times{Created: used, LastActivity: used}, Held: strings.Contains(key, "_held"),
+		})
+	}
+	return data
+}
+
 func history(s site, seed uint64, policy string) storetest.Case {
 	random := rand.New(rand.NewPCG(seed, 0))
 	c := storetest.Case{
-		Policy: policy, Observe: s.contents, Want: storetest.Contents{}, WantHeld: storetest.Contents{}, Rescued: storetest.Contents{}, Hold: "*_held*",
+		Policy: policy, Observe: s.contents, Data: s.data, Want: storetest.Contents{}, WantHeld: storetest.Contents{}, Rescued: storetest.Contents{}, Hold: "*_held*",
 		Secrets: []string{testserver.Password, payload}, HasClock: true, HasMarkers: true,
 		Rewrite: func() []string {
 			s.put("run_0", day, 0)
@@ -94,7 +113,8 @@ func history(s site, seed uint64, policy string) storetest.Case {
 		case !strings.HasPrefix(key, "thread_"):
 			c.Want[key] = state(ttl)
 		case idle < 30*day:
-			if c.Want[key] = state(30*day - idle + margin); ttl != none && ttl < 30*day-idle {
+			c.Want[key] = state(30*day - idle + margin)
+			if ttl != none && ttl < 30*day-idle {
 				c.Rescued[key] = c.Want[key]
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -28,6 +29,8 @@ type server struct {
 	replicas map[string]*goredis.Client
 	// down has the primaries of a cluster that gave no answer, by address, so that no later batch waits for them again.
 	down map[string]error
+	// clockOffset is how far the server's clock is ahead of ours.
+	clockOffset time.Duration
 
 	greeting
 }
@@ -63,9 +66,11 @@ func (e *endpoint) connect(ctx context.Context) (*server, error) {
 	seeds := append([]string{e.options.Addr}, e.Addresses...)
 	var failures []string
 	for _, seed := range seeds {
-		if err = s.enter(ctx, seed, e.Sentinel); err == nil && seed != seeds[0] && e.Sentinel == nil && s.mode != "cluster" {
+		err := s.enter(ctx, seed, e.Sentinel)
+		if err == nil && seed != seeds[0] && e.Sentinel == nil && s.mode != "cluster" {
 			err = errors.New("this is no cluster node, so it cannot stand in for the url's server")
-		} else if err == nil {
+		}
+		if err == nil {
 			return s, s.route(seeds)
 		}
 		failures = append(failures, fmt.Sprintf("%s: %v", seed, err))
@@ -76,7 +81,8 @@ func (e *endpoint) connect(ctx context.Context) (*server, error) {
 // enter finds a primary or a cluster node by way of one address.
 func (s *server) enter(ctx context.Context, address string, through *sentinel) (err error) {
 	if through != nil {
-		if address, err = through.primary(ctx, s.options, address); err != nil {
+		address, err = through.primary(ctx, s.options, address)
+		if err != nil {
 			return err
 		}
 		s.options.Network = "tcp"
@@ -85,7 +91,8 @@ func (s *server) enter(ctx context.Context, address string, through *sentinel) (
 	options.Addr, options.DB = address, 0 // neither a sentinel nor a cluster has another
 	node := goredis.NewClient(&options)
 	defer node.Close()
-	if s.greeting, err = greet(ctx, node); err != nil {
+	s.greeting, err = greet(ctx, node)
+	if err != nil {
 		return err
 	}
 	switch {
@@ -123,7 +130,8 @@ func greet(ctx context.Context, node *goredis.Client) (greeting, error) {
 		fields[fmt.Sprint(pair[0])] = fmt.Sprint(pair[len(pair)-1])
 	}
 	g := greeting{product: fields["server"], version: fields["version"], mode: fields["mode"], role: fields["role"]}
-	if g.touches = node.Do(ctx, "client", "no-touch", "on").Err(); g.touches != nil && !refused(g.touches) {
+	g.touches = node.Do(ctx, "client", "no-touch", "on").Err()
+	if g.touches != nil && !refused(g.touches) {
 		return g, g.touches
 	}
 	return g, nil

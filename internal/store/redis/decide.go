@@ -16,12 +16,15 @@ import (
 // decision is what the lines of a plan say of one key that a rule covers.
 type decision struct {
 	key string
-	// expires is whether the key has an expiry now.
-	expires, held, shared bool
+	// ttl is the reply to PTTL. A key that slides by idle time has a state instead.
+	ttl   int64
+	state *keyState
+	// expires is whether the key has an expiry now, and restored whether it is as a restore left it.
+	expires, held, restored bool
 	// The key's items on the rule's lines; nil where it has none.
 	shorten, extend, remove, discard *retention.Item
-	// keeper is what blocks its TTL, or keeps it as a restored key.
-	keeper retention.Keeper
+	// blocker is what keeps it from getting its TTL.
+	blocker *retention.Keeper
 }
 
 func (d decision) on(p part) *retention.Item {
@@ -39,7 +42,14 @@ func (d decision) on(p part) *retention.Item {
 
 func (d *decision) blockTTL(reason string, keeper retention.Keeper) {
 	d.shorten = new(d.shorten.Block(reason))
-	d.keeper = keeper
+	d.blocker = &keeper
+}
+
+// hold leaves the key one item, on the rule's first line.
+func (d *decision) hold(name string) {
+	d.held = true
+	d.shorten = new(retention.Item{ID: retention.ID(d.key)}.Hold(name))
+	d.extend, d.remove, d.discard = nil, nil, nil
 }
 
 func isDue(item *retention.Item) bool { return item != nil && item.Status == retention.Due }
@@ -64,14 +74,14 @@ type decider struct {
 	// trust has the primaries by their addresses, and is nil where no idle time is needed.
 	trust    map[string]trust
 	margins  map[string]string
-	restored copies
+	restored *restoredKeys
 	memory   map[*goredis.Client]*memory
 }
 
 // newDecider reads what it takes to decide the keys of the given rules.
 func (s *store) newDecider(ctx context.Context, run retention.Run, rules ...*rule) (d *decider, err error) {
 	d = &decider{store: s, run: run, memory: map[*goredis.Client]*memory{}}
-	d.restored, err = loadRestored(ctx, run)
+	d.restored, err = s.loadRestored(ctx, run)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +95,7 @@ func (s *store) newDecider(ctx context.Context, run retention.Run, rules ...*rul
 	if err != nil {
 		return nil, err
 	}
-	d.trust, err = s.survey(ctx, run)
+	d.trust, err = s.readTrust(ctx, run)
 	return d, err
 }
 
@@ -99,12 +109,12 @@ func marginMemo(run retention.Run, r *rule, node *goredis.Client) (name, value s
 
 // decide takes keys of one rule on one primary, and leaves out those that are gone.
 func (d *decider) decide(ctx context.Context, node *goredis.Client, r *rule, keys []string) ([]decision, error) {
-	restored, keys, err := d.splitRestored(ctx, d.run, d.restored, keys)
+	unchanged, keys, err := d.splitRestored(ctx, d.restored, keys)
 	if err != nil {
 		return nil, err
 	}
 	var ofRestored []decision
-	for _, key := range restored {
+	for _, key := range unchanged {
 		found, decided := d.decideRestored(r, key)
 		if decided {
 			ofRestored = append(ofRestored, found)
@@ -121,17 +131,13 @@ func (d *decider) decide(ctx context.Context, node *goredis.Client, r *rule, key
 		return nil, err
 	}
 	decisions = append(decisions, ofRestored...)
-	for i, found := range decisions {
-		hold, held := heldBy(d.run.Holds, found.key)
+	for i := range decisions {
+		hold, held := d.run.Holds.Covering(retention.Name{Text: decisions[i].key})
 		if held {
-			item := retention.Item{ID: retention.ID(found.key)}.Hold(hold.Name)
-			decisions[i] = decision{key: found.key, expires: found.expires, held: true, shorten: &item, keeper: found.keeper}
+			decisions[i].hold(hold.Name)
 		}
 	}
-	if err := d.blockEvictable(ctx, node, decisions); err != nil {
-		return nil, err
-	}
-	return decisions, nil
+	return decisions, d.blockEvictable(ctx, node, decisions)
 }
 
 // remaining returns each key's TTL in milliseconds, as it would be at the time that a forecast asks about.
@@ -162,11 +168,11 @@ func (d *decider) decideCapped(ctx context.Context, node *goredis.Client, r *rul
 		if ttl == missing {
 			continue
 		}
-		found := decision{key: keys[i], expires: ttl != noExpiry}
+		found := decision{key: keys[i], ttl: ttl, expires: ttl != noExpiry}
 		if !within(ttl, window) {
 			found.shorten = &retention.Item{ID: retention.ID(keys[i])}
 			if d.uncopied[r] {
-				found.blockTTL(reasonUncopied, retention.Keeper{})
+				found.blockTTL(reasonUncopied, doubt(reasonUncopied, time.Time{}))
 			}
 		}
 		decisions = append(decisions, found)
@@ -179,7 +185,7 @@ func within(ttl, window int64) bool { return ttl != noExpiry && ttl <= window }
 
 func (d *decider) decideSliding(ctx context.Context, node *goredis.Client, r *rule, keys []string) ([]decision, error) {
 	t, err := d.trustIn(node)
-	if err != nil || d.major() < 7 { // the survey has refused such a server, which cannot even tell a key's expiry
+	if err != nil || d.major() < 7 { // readTrust has refused such a server, which cannot even tell a key's expiry
 		return nil, err
 	}
 	// A key that the user may not read must not keep the others in its page from being extended.
@@ -190,13 +196,13 @@ func (d *decider) decideSliding(ctx context.Context, node *goredis.Client, r *ru
 		d.run.Failf(topicPartial, "%s: some keys on %s were left out: %v", r.Name, addressOf(node), err)
 		return true
 	}
-	sightings, err := d.sightSliding(ctx, node, r, t, keys, denied)
+	states, err := d.readSliding(ctx, node, r, t, keys, denied)
 	var decisions []decision
-	for i, key := range sightings {
+	for i, key := range states {
 		if key == nil {
 			continue
 		}
-		found := r.slideOf(d.run, keys[i]).decide(keys[i], *key, t, d.run.Now)
+		found := r.slideOf(d.run, keys[i]).decide(keys[i], key, t, d.run.Now)
 		if t.fault != nil { // with no idle times to go by, all that can be done is to keep keys from expiring
 			found.shorten, found.remove = nil, nil
 		}
@@ -206,29 +212,29 @@ func (d *decider) decideSliding(ctx context.Context, node *goredis.Client, r *ru
 }
 
 // decide says whether a key goes, and what expiry it needs if it stays.
-func (s slide) decide(name string, key sighting, t trust, now time.Time) decision {
-	f := s.judge(key, t)
-	found := decision{key: name, expires: !key.expiry.IsZero(), shared: key.shared}
-	item := retention.Item{ID: retention.ID(name), Time: f.seen.UTC()}
+func (s slide) decide(name string, key *keyState, t trust, now time.Time) decision {
+	life := s.lifespanOf(*key, t)
+	found := decision{key: name, state: key, expires: !key.expiry.IsZero()}
+	item := retention.Item{ID: retention.ID(name), Time: life.accessed.UTC()}
 	with := func(version string, data slideData) *retention.Item {
 		return &retention.Item{ID: item.ID, Time: item.Time, Version: version, Data: encode(data)}
 	}
 	switch {
-	case over(f.until, now) && !f.endless && !key.shared: // a forecast looks past the window that each run restarts
+	case over(life.until, now) && !life.endless && !key.shared: // a forecast looks past the window that each run restarts
 		found.remove = with("", slideData{Idle: int64(key.idle / time.Second), Forks: t.primaryForks})
-	case over(s.rule.end(f.seen), now):
-		found.remove = new(item.Block(s.reason(f, now)))
+	case over(s.rule.end(life.accessed), now):
+		found.remove = new(item.Block(s.reason(life, now)))
 	}
 	switch {
-	case (f.endless || s.Archive != nil) && found.expires:
+	case (life.endless || s.Archive != nil) && found.expires:
 		found.extend = with(version(key.expiry), slideData{Persist: true})
-	case f.endless && found.remove == nil:
-		found.shorten = new(item.Block(s.reason(f, now)))
-	case f.endless || s.Archive != nil || isDue(found.remove) || s.armed(key, f):
-	case found.expires && key.expiry.Before(s.deadline(f.until, key.to)):
-		found.extend = with(version(key.expiry), slideData{Until: f.until.UnixMilli(), Signed: len(t.replicas) > 0})
+	case life.endless && found.remove == nil:
+		found.shorten = new(item.Block(s.reason(life, now)))
+	case life.endless || s.Archive != nil || isDue(found.remove) || s.armed(*key, life):
+	case found.expires && key.expiry.Before(s.deadline(life.until, key.to)):
+		found.extend = with(version(key.expiry), slideData{Until: life.until.UnixMilli(), Signed: len(t.replicas) > 0})
 	default:
-		found.shorten = with(version(key.expiry), slideData{Until: f.until.UnixMilli(), Signed: len(t.replicas) > 0})
+		found.shorten = with(version(key.expiry), slideData{Until: life.until.UnixMilli(), Signed: len(t.replicas) > 0})
 	}
 	return found
 }
@@ -241,7 +247,7 @@ func version(expiry time.Time) string {
 	return strconv.FormatInt(expiry.UnixMilli(), 10)
 }
 
-func encode[T slideData | operation | ttlLoss](value T) json.RawMessage {
+func encode[T slideData | operation | ttlLoss | []restoredKey](value T) json.RawMessage {
 	text, _ := json.Marshal(value) // these types always can be
 	return text
 }

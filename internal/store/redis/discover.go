@@ -25,7 +25,7 @@ type family struct{ keys, immortal int }
 
 func discover(ctx context.Context, address string, _ config.Environment) ([]config.Draft, error) {
 	var e endpoint
-	if ours := e.URL.UnmarshalText([]byte(address)) == nil && schemes[e.URL.Scheme()] != ""; !ours {
+	if e.URL.UnmarshalText([]byte(address)) != nil || schemes[e.URL.Scheme()] == "" {
 		return nil, nil
 	}
 	if err := e.readURL(); err != nil {
@@ -42,12 +42,14 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 		for i, ttl := range ttls {
 			prefix := prefixOf(keys[i])
 			f := families[prefix]
-			if f.keys++; ttl == noExpiry {
+			f.keys++
+			if ttl == noExpiry {
 				f.immortal++
 			}
 			families[prefix] = f
 		}
-		if seen += len(keys); err == nil && seen >= sampledKeys {
+		seen += len(keys)
+		if err == nil && seen >= sampledKeys {
 			return retention.ErrEnough
 		}
 		return err
@@ -66,22 +68,24 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 }
 
 func draftRules(w *draft.Writer, families map[string]family) {
-	if rest := families[""]; rest.keys > 0 {
+	rest := families[""]
+	if rest.keys > 0 {
 		w.Comment("With no prefix: %s, %d without an expiry", count(rest.keys), rest.immortal)
 		delete(families, "")
 	}
 	prefixes := slices.SortedFunc(maps.Keys(families), func(a, b string) int {
 		return cmp.Or(families[b].immortal-families[a].immortal, families[b].keys-families[a].keys, strings.Compare(a, b))
 	})
-	if more := len(prefixes) - draftedPrefixes; more > 0 {
-		w.Comment("%d rarer prefixes are left out.", more)
+	if len(prefixes) > draftedPrefixes {
+		w.Comment("%d rarer prefixes are left out.", len(prefixes)-draftedPrefixes)
 		prefixes = prefixes[:draftedPrefixes]
 	}
 	// A key takes the first rule that matches it, so the narrower go first.
 	slices.SortStableFunc(prefixes, func(a, b string) int { return len(b) - len(a) })
 	for _, prefix := range prefixes {
 		f := families[prefix]
-		if w.Comment("%s*: %s, %d without an expiry", prefix, count(f.keys), f.immortal); f.immortal > 0 && retention.Printable(prefix) == prefix {
+		w.Comment("%s*: %s, %d without an expiry", prefix, count(f.keys), f.immortal)
+		if f.immortal > 0 && retention.Printable(prefix) == prefix {
 			w.Guess(prefix, "match: "+config.Quote(retention.EscapeGlob(prefix)+"*")+", ttl: 30d")
 		}
 	}
@@ -90,10 +94,12 @@ func draftRules(w *draft.Writer, families map[string]family) {
 // prefixOf cuts a key after its first : or /, or else after the last separator before an id may start.
 func prefixOf(key string) string {
 	head := key[:min(len(key), exampleLength)]
-	if digit := strings.IndexAny(head, "0123456789@"); digit >= 0 {
+	digit := strings.IndexAny(head, "0123456789@")
+	if digit >= 0 {
 		head = head[:digit]
 	}
-	if end := strings.IndexAny(head, ":/"); end >= 0 {
+	end := strings.IndexAny(head, ":/")
+	if end >= 0 {
 		return head[:end+1]
 	}
 	return head[:strings.LastIndexAny(head, "_-.")+1]

@@ -66,7 +66,8 @@ func (e *endpoint) readURL() error {
 	if !known {
 		return errors.New("must start with redis://, rediss:// (TLS) or unix://")
 	}
-	if authority, _, _ := strings.Cut(e.URL.String()[len(e.URL.Scheme()+"://"):], "/"); strings.Contains(authority, ",") {
+	authority, _, _ := strings.Cut(e.URL.String()[len(e.URL.Scheme()+"://"):], "/")
+	if strings.Contains(authority, ",") {
 		return errors.New("takes one address; list the other sentinels or cluster nodes under `addresses`")
 	}
 	options, err := goredis.ParseURL(scheme + e.URL.Reveal()[len(e.URL.Scheme()):])
@@ -114,7 +115,8 @@ func (e *endpoint) dialer() (dialer, error) {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		config := base.Clone()
 		// Nodes mostly announce an IP address, while their certificate has the name that the URL uses.
-		if host, _, _ := net.SplitHostPort(address); !isIP(host) || isIP(base.ServerName) {
+		host, _, _ := net.SplitHostPort(address)
+		if !isIP(host) || isIP(base.ServerName) {
 			config.ServerName = host
 		}
 		config.ServerName = cmp.Or(files.ServerName, config.ServerName)

@@ -39,10 +39,12 @@ func TestFixedWindow(t *testing.T) {
 				}
 				deadline := s.do("pexpiretime", "run_bare").Val()
 				wantDone(t, b.MustApply(), nil)
-				if now := s.do("pexpiretime", "run_bare").Val(); now != deadline {
+				now := s.do("pexpiretime", "run_bare").Val()
+				if now != deadline {
 					t.Errorf("a second run moved the expiry from %v to %v", deadline, now)
 				}
-				if keys := s.keys(); len(keys) != 7 {
+				keys := s.keys()
+				if len(keys) != 7 {
 					t.Errorf("the keys are %q", keys)
 				}
 			})
@@ -56,14 +58,16 @@ func TestLostTTLsAreToldFromNewKeys(t *testing.T) {
 	for i := range 5 {
 		s.put(fmt.Sprint("run_", i), []time.Duration{none, day}[i%2], 0)
 	}
-	if first := note(b.MustApply().Stores[0].Notes, "lost_ttl"); first.Text != "" {
+	first := note(b.MustApply().Stores[0].Notes, "lost_ttl")
+	if first.Text != "" {
 		t.Errorf("the first run says %q", first.Text)
 	}
 	for _, key := range []string{"run_0", "run_1", "run_2", "run_new"} {
 		s.do("set", key, "again")
 	}
 	wantNote(t, b.MakePlan().Report(), "lost_ttl", "3 keys had lost their TTL since the last run", "1 came new")
-	if got, want := string(note(b.MustApply().Stores[0].Notes, "lost_ttl").Data), `{"rule":"runs","lost":3,"new":1,"estimated":false}`; got != want {
+	got, want := string(note(b.MustApply().Stores[0].Notes, "lost_ttl").Data), `{"rule":"runs","lost":3,"new":1,"estimated":false}`
+	if got != want {
 		t.Errorf("after a plan, apply says %s, want %s", got, want)
 	}
 	wantNote(t, b.MustApply(), "lost_ttl", "0 keys")
@@ -127,7 +131,8 @@ func TestForecast(t *testing.T) {
 	plan, err := b.Plan(t.Context(), engine.PlanRequest{Stores: b.Policy.Stores, AsOf: time.Now().Add(10 * day)})
 	must(t, err)
 	defer plan.Close()
-	if runs, idle := line(t, plan.Report(), "runs"), line(t, plan.Report(), "threads.idle"); runs.Due.Items != 1 || runs.Covered != 2 || idle.Due.Items != 1 {
+	runs, idle := line(t, plan.Report(), "runs"), line(t, plan.Report(), "threads.idle")
+	if runs.Due.Items != 1 || runs.Covered != 2 || idle.Due.Items != 1 {
 		t.Errorf("the forecast is %+v and %+v", runs, idle)
 	}
 }

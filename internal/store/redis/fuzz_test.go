@@ -11,7 +11,8 @@ func FuzzInfo(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		i := fieldsOf(text, "\r\n", ":")
 		i.hiddenSwitches()
-		if replicas := i.replicas(); len(replicas) > strings.Count(text, "state=online") {
+		replicas := i.replicas()
+		if len(replicas) > strings.Count(text, "state=online") {
 			t.Errorf("%q has the replicas %q", text, replicas)
 		}
 	})

@@ -5,39 +5,36 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// heldBy returns the hold on a key. A key has no time, so a hold's period leaves none out.
-func heldBy(holds retention.Holds, key string) (retention.Hold, bool) {
-	return holds.Covering(retention.Name{Text: key, Time: time.Time{}})
+func isHeld(holds retention.Holds, key string) bool {
+	_, held := holds.Covering(retention.Name{Text: key})
+	return held
 }
 
 // eachMatch visits the keys that fit a pattern, a page at a time.
 func (s *store) eachMatch(ctx context.Context, pattern retention.Glob, visit func(node *goredis.Client, keys []string) error) error {
 	return s.eachScanned(ctx, pattern.Prefix(), func(node *goredis.Client, keys []string) error {
-		if keys = slices.DeleteFunc(keys, func(key string) bool { return !pattern.Match(key) }); len(keys) == 0 {
+		keys = slices.DeleteFunc(keys, func(key string) bool { return !pattern.Match(key) })
+		if len(keys) == 0 {
 			return nil
 		}
 		return visit(node, keys)
 	})
 }
 
-func (s *store) Resolve(ctx context.Context, run retention.Run, hold retention.Hold) (match retention.Match, err error) {
-	err = s.eachMatch(ctx, hold.Match, func(_ *goredis.Client, keys []string) error {
-		match.Tally.Add(retention.Tally{Items: int64(len(keys)), Unsized: true})
-		return nil
-	})
+// checkHold warns of what a hold cannot do.
+func checkHold(_ context.Context, run retention.Run, hold retention.Hold) error {
 	run.Warnf("can_overwrite", "the hold lifts the expiry of its keys now and on each run, but the application can still overwrite or delete them, "+
 		"or give them a TTL that ends before the next run")
 	if !hold.From.IsZero() || !hold.To.IsZero() {
 		run.Warnf("no_item_time", "a Redis key has no time, so the hold covers every key that matches, whatever --from and --to say")
 	}
-	return match, err
+	return nil
 }
 
 func (s *store) Enforce(ctx context.Context, run retention.Run, hold retention.Hold) error {
@@ -87,7 +84,8 @@ func (s *store) persistFields(ctx context.Context, keys []string) error {
 		}
 	}
 	for len(cursors) > 0 {
-		pages, reads, writes := map[string]*goredis.ScanCmd{}, s.client.Pipeline(), s.client.Pipeline()
+		pages := map[string]*goredis.ScanCmd{}
+		reads, writes := s.client.Pipeline(), s.client.Pipeline()
 		for key, cursor := range cursors {
 			pages[key] = reads.HScanNoValues(ctx, key, cursor, "", pageSize)
 		}
@@ -99,7 +97,8 @@ func (s *store) persistFields(ctx context.Context, keys []string) error {
 			if len(fields) > 0 {
 				writes.HPersist(ctx, key, fields...)
 			}
-			if cursors[key] = next; next == 0 {
+			cursors[key] = next
+			if next == 0 {
 				delete(cursors, key)
 			}
 		}
@@ -136,16 +135,9 @@ func (s *store) restartWindows(ctx context.Context, run retention.Run, hold rete
 	}
 	unruled := 0
 	err = s.eachMatch(ctx, hold.Match, func(node *goredis.Client, keys []string) error {
-		ttls, err := timeToLive.ask(ctx, s.client, keys)
+		bare, err := s.withTTL(ctx, slices.DeleteFunc(keys, func(key string) bool { return isHeld(run.Holds, key) }), noExpiry)
 		if err != nil {
 			return err
-		}
-		var bare []string
-		for i, key := range keys {
-			_, held := heldBy(run.Holds, key)
-			if !held && ttls[i] == noExpiry {
-				bare = append(bare, key)
-			}
 		}
 		for r, keys := range s.byRule(bare) {
 			if r == nil {
@@ -164,6 +156,9 @@ func (s *store) restartWindows(ctx context.Context, run retention.Run, hold rete
 
 func (d *decider) restartWindow(ctx context.Context, node *goredis.Client, r *rule, keys []string) error {
 	decisions, err := d.decide(ctx, node, r, keys)
+	if err == nil && slices.ContainsFunc(decisions, func(found decision) bool { return isDue(found.shorten) }) {
+		err = r.rememberRestart(ctx, d.run)
+	}
 	if err != nil {
 		return err
 	}

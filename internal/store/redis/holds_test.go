@@ -31,7 +31,8 @@ func TestHoldLiftsExpiryAndReleaseRestoresTheRule(t *testing.T) {
 		report := b.MustApply()
 		s.wantTTL("run_[case]", none)
 		s.wantTTL("run_[case]_later", none)
-		if held := line(t, report, "runs").Held.Items; held != 3 || note(report.Stores[0].Notes, "no_rule").Text != "" {
+		held := line(t, report, "runs").Held.Items
+		if held != 3 || note(report.Stores[0].Notes, "no_rule").Text != "" {
 			t.Errorf("%d keys are held, with the notes %v", held, report.Stores[0].Notes)
 		}
 
@@ -62,7 +63,8 @@ func TestHoldLiftsTheExpiryOfHashFields(t *testing.T) {
 		}
 		s.put("run_string", time.Hour, 0)
 		b.Hold("dispute", "run_*")
-		if ttls := slices.Compact(s.HTTL(t.Context(), "run_hash", fields...).Val()); !slices.Equal(ttls, []int64{-1}) {
+		ttls := slices.Compact(s.HTTL(t.Context(), "run_hash", fields...).Val())
+		if !slices.Equal(ttls, []int64{-1}) {
 			t.Errorf("the fields have the TTLs %v", ttls)
 		}
 	})

@@ -25,7 +25,8 @@ func readInfo(ctx context.Context, node *goredis.Client) (info, error) {
 func fieldsOf(text, between, within string) info {
 	fields := info{}
 	for field := range strings.SplitSeq(text, between) {
-		if name, value, found := strings.Cut(field, within); found {
+		name, value, found := strings.Cut(field, within)
+		if found {
 			fields[name] = value
 		}
 	}
@@ -70,7 +71,8 @@ func (i info) hiddenSwitches() int64 {
 func (i info) replicas() []string {
 	var addresses []string
 	for n := range min(i.number("connected_slaves"), int64(len(i))) { // each has a field
-		if replica := fieldsOf(i[fmt.Sprint("slave", n)], ",", "="); replica["state"] == "online" {
+		replica := fieldsOf(i[fmt.Sprint("slave", n)], ",", "=")
+		if replica["state"] == "online" {
 			addresses = append(addresses, net.JoinHostPort(replica["ip"], replica["port"]))
 		}
 	}

@@ -3,13 +3,13 @@ package redis
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 func (r *rule) key(name string) string { return r.path + "." + name }
@@ -101,10 +101,17 @@ func (r *rule) lifetime(q retention.Question) retention.Lifetime {
 	return life
 }
 
-func (c *Config) lifetimes(q retention.Question) []retention.Lifetime {
+// lifetimes has one more for the keys that match no rule, if uncovered says how long those can stay.
+func (c *Config) lifetimes(q retention.Question, uncovered *retention.Term, assumptions ...string) []retention.Lifetime {
 	lives := []retention.Lifetime{}
 	for _, r := range c.Keys {
 		lives = append(lives, r.lifetime(q))
+	}
+	if uncovered != nil {
+		lives = append(lives, uncoveredLife(q, *uncovered))
+	}
+	for i, life := range lives {
+		lives[i].Assumptions = slices.Concat(life.Assumptions, []string{"the server loses no key in a restart or a failover"}, assumptions)
 	}
 	return lives
 }
@@ -124,33 +131,26 @@ func uncoveredLife(q retention.Question, longest retention.Term) retention.Lifet
 	}
 }
 
-// Lifetimes implements retention.Forecaster.
+// Lifetimes implements retention.Config.
 func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
-	lives := c.lifetimes(q)
+	var uncovered *retention.Term
 	if !c.coversAll() {
-		lives = append(lives, uncoveredLife(q, q.Endless("keys that match no rule need never expire", "keys")))
+		uncovered = new(q.Endless("keys that match no rule need never expire", "keys"))
 	}
-	for i := range lives {
-		lives[i].Assumptions = append(lives[i].Assumptions, assumeSaved, "the server evicts no key")
-	}
-	return lives
+	return c.lifetimes(q, uncovered, "the server evicts no key")
 }
 
-const assumeSaved = "the server loses no key in a restart or a failover"
-
-// Lifetimes implements retention.Witness.
+// Lifetimes adds what the servers tell, and what runs have seen, to the policy's arithmetic.
 func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
-	lives := s.lifetimes(q)
-	if longest, err := s.uncovered(ctx, run, q); err != nil {
-		return nil, err
-	} else if longest != nil {
-		lives = append(lives, uncoveredLife(q, *longest))
+	longest, uncoveredErr := s.uncovered(ctx, run, q)
+	restarts, restartsErr := storekit.LoadJSON[restart](ctx, run.Places, restartedPrefix)
+	evictions, err := s.evictions(ctx, run, q)
+	lives := s.lifetimes(q, longest)
+	for i, life := range lives {
+		lives[i].Longest = slices.Concat(life.Longest, s.restartChains(restarts, life.Rule, q, run.Now))
+		lives[i].Shortest = slices.Concat(life.Shortest, evictions)
 	}
-	evictions, err := s.evictions(ctx, q)
-	for i := range lives {
-		lives[i].Shortest, lives[i].Assumptions = slices.Concat(lives[i].Shortest, evictions), append(lives[i].Assumptions, assumeSaved)
-	}
-	return lives, err
+	return lives, errors.Join(uncoveredErr, restartsErr, err)
 }
 
 // uncovered says how long the keys that match no rule can stay, if there are any.
@@ -158,9 +158,9 @@ func (s *store) uncovered(ctx context.Context, run retention.Run, q retention.Qu
 	if s.coversAll() {
 		return nil, nil
 	}
-	var immortal strays
+	var immortal immortalKeys
 	err = s.eachScanned(ctx, "", func(_ *goredis.Client, keys []string) error {
-		keys = slices.DeleteFunc(s.byRule(keys)[nil], func(key string) bool { _, held := heldBy(run.Holds, key); return held })
+		keys = slices.DeleteFunc(s.byRule(keys)[nil], func(key string) bool { return isHeld(run.Holds, key) })
 		if len(keys) == 0 {
 			return nil
 		}
@@ -175,25 +175,4 @@ func (s *store) uncovered(ctx context.Context, run retention.Run, q retention.Qu
 		return new(q.Endless("some keys match no rule and never expire", "keys")), nil
 	}
 	return longest, err
-}
-
-// evictions has a way out for each primary that can evict. No archive is sure to have such a key.
-func (s *store) evictions(ctx context.Context, q retention.Question) (chains []retention.Chain, err error) {
-	nodes, err := s.primaries(ctx)
-	for _, node := range nodes {
-		m, err := s.readMemory(ctx, node)
-		switch {
-		case err != nil:
-			return nil, err
-		case m.harmless():
-		case !m.known() || m.evicted < 0:
-			chains = append(chains, retention.ChainOf(q.Unknown("the user may not run INFO, or its reply does not tell whether the server evicts keys", "")))
-		default:
-			chain := retention.ChainOf(atOnce(q, fmt.Sprintf("maxmemory-policy %s on %s, which has used %d%% of maxmemory and evicted %s",
-				m.policy, addressOf(node), m.percent(), count(int(m.evicted)))))
-			chain.NotYet = m.evicted == 0
-			chains = append(chains, chain)
-		}
-	}
-	return chains, err
 }

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -125,27 +124,6 @@ func readMemoryStats(ctx context.Context, node *goredis.Client) (info, error) {
 		}
 	}
 	return nil, err
-}
-
-// warn says so if the primary can drop keys before their time.
-func (m *memory) warn(run retention.Run, address string) {
-	if !m.known() {
-		run.Warnf("eviction_unknown", "keeptil cannot tell whether eviction can drop keys before their window ends: %s refuses INFO, or leaves maxmemory out of it", address)
-		return
-	}
-	if m.harmless() {
-		return
-	}
-	exposed := "any key, held ones too,"
-	if strings.HasPrefix(m.policy, "volatile-") {
-		exposed = "any key that has a TTL, and so each key that keeptil gives one,"
-	}
-	soFar := ""
-	if m.evicted >= 0 {
-		soFar = "; it has evicted " + count(int(m.evicted))
-	}
-	run.Warnf("eviction", "%s has maxmemory %s (%d%% used) and maxmemory-policy %s, so it can evict %s before its window ends%s",
-		address, humanize.IBytes(uint64(m.limit)), m.percent(), m.policy, exposed, soFar)
 }
 
 // memoryOf reads a primary's memory once, so that what a scan plans for it adds up.

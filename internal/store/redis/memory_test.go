@@ -34,7 +34,8 @@ func limitMemory(t *testing.T, node *testserver.RedisServer, percent int) {
 
 func (s site) wantNoneEvicted() {
 	s.t.Helper()
-	if keys := len(s.keys()); keys < manyKeys {
+	keys := len(s.keys())
+	if keys < manyKeys {
 		s.t.Errorf("%d keys were evicted", manyKeys-keys)
 	}
 }

@@ -68,17 +68,17 @@ func (d *decider) blockTooSoon(ctx context.Context, node *goredis.Client, r *rul
 	if err != nil || len(keys) == 0 {
 		return err
 	}
-	sightings := make([]*sighting, len(keys))
+	states := make([]*keyState, len(keys))
 	if t.fault == nil {
-		sightings, err = d.sight(ctx, node, t, keys)
+		states, err = d.readKeys(ctx, node, t, keys)
 		if err != nil {
 			return err
 		}
 	}
 	for i, found := range due {
 		for _, m := range r.outlasting(minimumsOn(d.run, found.key), d.run.Now) {
-			if m.Keeps(t.latestTimes(sightings[i], m.Length), r.capEnds(m, d.run.Now)) {
-				found.blockTTL(m.Reason(), retention.Keeper{Kind: "obligation", Name: m.Obligation})
+			if m.Keeps(t.latestTimes(states[i], m.Length), r.capEnds(m, d.run.Now)) {
+				found.blockTTL(m.Reason(), retention.Keeper{Kind: retention.ByObligation, Name: m.Obligation})
 				break
 			}
 		}
@@ -88,17 +88,17 @@ func (d *decider) blockTooSoon(ctx context.Context, node *goredis.Client, r *rul
 
 // latestTimes returns the latest that a key can have been created and used, as far as a window of that length goes.
 // Redis records no creation, but a key is at least as old as its idle time.
-func (t trust) latestTimes(key *sighting, window retention.Duration) retention.Times {
+func (t trust) latestTimes(key *keyState, window retention.Duration) retention.Times {
 	if key == nil || key.shared {
 		return retention.Times{}
 	}
 	created := key.access(key.idle)
 	for _, doubt := range []time.Time{t.Restart, t.LastSwitch, t.countedAccess(*key)} {
-		created = later(created, doubt)
+		created = retention.Latest(created, doubt)
 	}
-	used := later(created, t.LoneFork)
+	used := retention.Latest(created, t.LoneFork)
 	for _, idle := range key.onReplicas {
-		used = later(used, key.access(idle))
+		used = retention.Latest(used, key.access(idle))
 	}
 	if t.Forking || t.savesOften[window] || key.unread != "" {
 		used = key.to

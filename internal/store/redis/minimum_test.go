@@ -87,7 +87,8 @@ func TestWhatEachMinimumBlocks(t *testing.T) {
 		b.MustApply()
 		s.wantTTL("a_used", c.used)
 		s.wantTTL("a_idle", c.idle)
-		if got := archived(b); len(got) != c.archived {
+		got := archived(b)
+		if len(got) != c.archived {
 			t.Errorf("the archive has %q", got)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// Restore writes the keys that are absent, with no TTL; see restoredPrefix for what becomes of them.
+// Restore writes the keys that are absent, with no TTL; see restoredKey for what becomes of them.
 func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (retention.Restored, error) {
 	if request.Into != "" {
 		return retention.Restored{}, retention.Usagef("a Redis key is restored under its own name, so --into has no meaning")

@@ -58,7 +58,8 @@ func TestRestoredKeyStaysForItsKeepAndThenGoes(t *testing.T) {
 				wantDone(t, b.MustApply(), map[string]int64{"r.restored": 1})
 				s.wantTTL("run_1", gone)
 				_, caveats := b.Archived(archive.Query{})
-				if segments := b.Catalog(); len(segments) != 1 || len(caveats.Gaps) > 0 {
+				segments := b.Catalog()
+				if len(segments) != 1 || len(caveats.Gaps) > 0 {
 					t.Errorf("the archive has %d segments, and the gaps %v", len(segments), caveats.Gaps)
 				}
 			})

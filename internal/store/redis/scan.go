@@ -4,11 +4,14 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
+
+const keysStageName = "keys"
 
 // keysStage sets TTLs, and deletes the idle keys of sliding rules.
 type keysStage struct {
@@ -18,7 +21,7 @@ type keysStage struct {
 }
 
 func (k *keysStage) Info() retention.StageInfo {
-	stage := retention.StageInfo{Name: "keys"}
+	stage := retention.StageInfo{Name: keysStageName, Names: itemNames}
 	for _, r := range k.Keys {
 		for _, p := range r.parts() {
 			if p != copyOut {
@@ -33,8 +36,8 @@ func (k *keysStage) Info() retention.StageInfo {
 type ruleScan struct {
 	*rule
 	batchers map[part]*batcher
-	// census is nil for a rule that slides by idle time.
-	census *census
+	// watch is nil for a rule that slides by idle time.
+	watch  *ttlWatch
 	shared int
 }
 
@@ -48,7 +51,7 @@ func (k *keysStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[reten
 		if err != nil {
 			return err
 		}
-		if err := d.inspect(ctx, nodes); err != nil {
+		if err := d.reportServers(ctx, nodes); err != nil {
 			return err
 		}
 		scans := map[*rule]*ruleScan{}
@@ -58,7 +61,7 @@ func (k *keysStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[reten
 				return err
 			}
 		}
-		var immortal strays
+		var immortal immortalKeys
 		failed, err := k.scanRules(ctx, run, nodes, append(slices.Clone(k.Keys), nil), func(node *goredis.Client, r *rule, keys []string) error {
 			if r == nil {
 				return immortal.add(ctx, k.client, run.Holds, keys)
@@ -67,13 +70,13 @@ func (k *keysStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[reten
 			if err != nil {
 				return err
 			}
-			return scans[r].add(decisions)
+			return scans[r].add(decisions, k.serverTime())
 		})
 		if err != nil {
 			return err
 		}
 		for _, r := range k.Keys {
-			if err := scans[r].finish(run, nodes, failed); err != nil {
+			if err := scans[r].finish(ctx, run, nodes, failed); err != nil {
 				return err
 			}
 		}
@@ -92,8 +95,8 @@ func (c *Config) byRule(keys []string) map[*rule][]string {
 	return sorted
 }
 
-// inspect looks at the servers themselves, and reports what bears on the rules.
-func (d *decider) inspect(ctx context.Context, nodes []*goredis.Client) error {
+// reportServers looks at the servers themselves, and reports what bears on the rules.
+func (d *decider) reportServers(ctx context.Context, nodes []*goredis.Client) error {
 	d.reportFaults()
 	sliding := d.longestSliding()
 	if sliding != nil && goredis.IsPermissionError(d.touches) {
@@ -108,7 +111,9 @@ func (d *decider) inspect(ctx context.Context, nodes []*goredis.Client) error {
 			d.run.Failf(topicPartial, "%v", err)
 			continue
 		}
-		m.warn(d.run, addressOf(node))
+		if err := m.report(ctx, d.run, addressOf(node)); err != nil {
+			return err
+		}
 		for _, r := range d.Keys {
 			if r.Sliding == byIdleTime {
 				d.trust[addressOf(node)].warn(d.run, addressOf(node), r)
@@ -127,11 +132,11 @@ func startRule(ctx context.Context, run retention.Run, r *rule, emit retention.E
 	start(discard, operation{Verb: discarding})
 	if r.Sliding != byIdleTime {
 		start(shorten, operation{Verb: capping, Window: r.window(run.Now)})
-		scan.census, err = loadCensus(ctx, run.Memos, r)
+		scan.watch, err = loadWatch(ctx, run, r)
 		return scan, err
 	}
 	s := r.slide(run.Interval)
-	s.state(run)
+	s.report(run)
 	if r.Archive == nil {
 		facts["margin"] = retention.Span(s.margin).String()
 	}
@@ -144,7 +149,7 @@ func startRule(ctx context.Context, run retention.Run, r *rule, emit retention.E
 // batchOrder is fixed, so that two scans of the same keys give the same plan.
 var batchOrder = []part{shorten, extend, remove, discard}
 
-func (r *ruleScan) add(decisions []decision) error {
+func (r *ruleScan) add(decisions []decision, now time.Time) error {
 	for _, p := range batchOrder {
 		b := r.batchers[p]
 		if b == nil {
@@ -165,22 +170,27 @@ func (r *ruleScan) add(decisions []decision) error {
 		}
 	}
 	for _, d := range decisions {
-		if d.shared {
+		if d.state != nil && d.state.shared && !d.held {
 			r.shared++
 		}
-		if r.census != nil && d.discard == nil && (d.shorten == nil || isDue(d.shorten)) {
-			r.census.add(d.key, d.expires)
-		}
+	}
+	if r.watch != nil {
+		r.watch.addAll(decisions, now)
 	}
 	return nil
 }
 
-// finish emits what is in hand. A memo vouches only for keys that the scan has seen all of.
-func (r *ruleScan) finish(run retention.Run, nodes []*goredis.Client, failed map[ruleOnNode]bool) error {
+// finish emits what is in hand. A watermark vouches only for keys that the scan has seen all of.
+func (r *ruleScan) finish(ctx context.Context, run retention.Run, nodes []*goredis.Client, failed map[ruleOnNode]bool) error {
 	watermarks := map[part]map[string]string{}
-	if r.census != nil && whole(failed, r.rule) {
-		r.census.report(run)
-		watermarks[shorten] = r.census.memo()
+	if r.watch != nil && whole(failed, r.rule) {
+		r.watch.report(run)
+		watermarks[shorten] = r.watch.next.memos(r.Name)
+	}
+	if r.watch != nil && r.watch.sawRestarts() {
+		if err := r.rememberRestart(ctx, run); err != nil {
+			return err
+		}
 	}
 	if r.Sliding == byIdleTime {
 		watermarks[extend] = map[string]string{}

@@ -14,7 +14,7 @@ func (s slide) sign(deadline, now time.Time) time.Time {
 }
 
 // signed reports whether a replica's idle time dates from our writing the key's expiry.
-func (s slide) signed(key sighting, idle time.Duration) bool {
+func (s slide) signed(key keyState, idle time.Duration) bool {
 	first, last := key.from.Add(-idle-tick).Unix(), key.to.Add(tick-idle).Unix()
 	return !key.expiry.IsZero() && s.offset(key.expiry, first) <= last-first
 }

@@ -128,7 +128,8 @@ func near(got, want time.Duration) bool {
 
 func (s site) wantTTL(key string, want time.Duration) {
 	s.t.Helper()
-	if got := s.ttl(key); !near(got, want) {
+	got := s.ttl(key)
+	if !near(got, want) {
 		s.t.Errorf("%q has the TTL %s, want %s", key, got, want)
 	}
 }
@@ -136,7 +137,8 @@ func (s site) wantTTL(key string, want time.Duration) {
 // wantWindow is for a sliding key with that much of its window left.
 func (s site) wantWindow(key string, left time.Duration) {
 	s.t.Helper()
-	if got := s.ttl(key); got < left+margin-slack-slowness || got > left+margin+5*time.Second {
+	got := s.ttl(key)
+	if got < left+margin-slack-slowness || got > left+margin+5*time.Second {
 		s.t.Errorf("%q has the TTL %s, want %s and most of the margin", key, got, left)
 	}
 }
@@ -155,7 +157,8 @@ func line(t *testing.T, report *engine.Report, name string) *engine.RuleReport {
 func wantDone(t *testing.T, report *engine.Report, want map[string]int64) {
 	t.Helper()
 	for _, rule := range report.Rules {
-		if name := strings.TrimPrefix(rule.Rule, storetest.StoreName+"/"); rule.Done.Items != want[name] {
+		name := strings.TrimPrefix(rule.Rule, storetest.StoreName+"/")
+		if rule.Done.Items != want[name] {
 			t.Errorf("%s did %d items, want %d", name, rule.Done.Items, want[name])
 		}
 	}

@@ -53,7 +53,7 @@ func (s slide) under(minimums retention.Minimums) slide {
 func (s slide) end(t time.Time) time.Time {
 	end := s.rule.end(t)
 	for _, m := range s.minimums {
-		end = later(end, windowEnd(m.Length, t))
+		end = retention.Latest(end, windowEnd(m.Length, t))
 	}
 	return end
 }
@@ -67,11 +67,11 @@ func (s slide) reach() time.Duration { return s.margin - 2*s.slack() }
 // onSchedule reports whether the next run is sure to come before any expiry does.
 func (s slide) onSchedule() bool { return s.interval > 0 && s.interval <= s.reach() }
 
-// fate is how long a key must stay.
-type fate struct {
-	// seen is its last access for which there is evidence.
-	seen time.Time
-	// until is the end of its window. Where that is later than seen would give, doubt says why.
+// lifespan is how long a key must stay.
+type lifespan struct {
+	// accessed is its last access for which there is evidence.
+	accessed time.Time
+	// until is the end of its window. Where that is later than accessed would give, doubt says why.
 	until time.Time
 	doubt string
 	// endless is set where nothing may take the key, whatever until says.
@@ -85,21 +85,21 @@ const (
 	doubtSaves   = "background saves take over 0.1% of the server's time, and it records no read during one"
 )
 
-func (s slide) judge(key sighting, t trust) fate {
-	f := fate{seen: key.access(key.idle)}
+func (s slide) lifespanOf(key keyState, t trust) lifespan {
+	life := lifespan{accessed: key.access(key.idle)}
 	// masked is the latest time at which our own write may have hidden an earlier read on a replica.
 	var masked time.Time
 	for _, idle := range key.onReplicas {
 		if s.signed(key, idle) {
-			masked = later(masked, key.access(idle))
+			masked = retention.Latest(masked, key.access(idle))
 		} else {
-			f.seen = later(f.seen, key.access(idle))
+			life.accessed = retention.Latest(life.accessed, key.access(idle))
 		}
 	}
-	f.until = s.end(f.seen)
+	life.until = s.end(life.accessed)
 	keep := func(until time.Time, doubt string) {
-		if until.After(f.until) {
-			f.until, f.doubt = until, doubt
+		if until.After(life.until) {
+			life.until, life.doubt = until, doubt
 		}
 	}
 	// A read up to `at` may be unrecorded. The key keeps the window that its expiry stands for, but gains no more:
@@ -107,7 +107,7 @@ func (s slide) judge(key sighting, t trust) fate {
 	keepExpiry := func(at time.Time, doubt string) {
 		until := s.end(at)
 		if !key.expiry.IsZero() {
-			until = earlier(until, s.standing(key, f.seen))
+			until = earlier(until, s.standing(key, life.accessed))
 		}
 		keep(until, doubt)
 	}
@@ -129,19 +129,19 @@ func (s slide) judge(key sighting, t trust) fate {
 		keep(s.end(key.to), doubtShared)
 	}
 	if s.Archive == nil && t.savesOften[s.TTL] {
-		f.endless, f.doubt = true, doubtSaves
+		life.endless, life.doubt = true, doubtSaves
 	}
 	for _, m := range s.minimums {
-		f.endless = f.endless || m.From == retention.FromDeleted
+		life.endless = life.endless || m.From == retention.FromDeleted
 	}
-	return f
+	return life
 }
 
 // standing returns the end of the window that a key's expiry stands for.
 //
 // An expiry that keeptil wrote is a margin past that end. Any other is the end itself, such as one that the application
 // wrote during a save. It gives itself away by being too near, unless the key has just been read and awaits its extension.
-func (s slide) standing(key sighting, seen time.Time) time.Time {
+func (s slide) standing(key keyState, seen time.Time) time.Time {
 	until := key.expiry.Add(s.slack() - s.margin)
 	tooNear := until.Add(s.slack() + 2*tick).Before(s.end(seen))
 	justRead := key.to.Sub(seen) <= fewRuns(nil, s.interval)
@@ -151,43 +151,29 @@ func (s slide) standing(key sighting, seen time.Time) time.Time {
 	return until
 }
 
-// keeping returns the minimum that forbids a key to go now.
-func (s slide) keeping(f fate, now time.Time) (retention.Minimum, bool) {
+// reason says what keeps a key beyond its rule's window.
+func (s slide) reason(life lifespan, now time.Time) string {
 	for _, m := range s.minimums {
-		if m.From == retention.FromDeleted || !over(windowEnd(m.Length, f.seen), now) {
-			return m, true
+		if m.From == retention.FromDeleted || !over(windowEnd(m.Length, life.accessed), now) {
+			return m.Reason()
 		}
 	}
-	return retention.Minimum{}, false
-}
-
-// reason says what keeps a key beyond its rule's window.
-func (s slide) reason(f fate, now time.Time) string {
-	m, keeps := s.keeping(f, now)
-	if keeps {
-		return m.Reason()
-	}
-	return f.doubt
+	return life.doubt
 }
 
 // over reports whether a window that ends at until is certainly over.
 func over(until, now time.Time) bool { return until.Add(tick).Before(now) }
 
 // deadline is the expiry for a key that must stay until then. It is never less than a margin away.
-func (s slide) deadline(until, now time.Time) time.Time { return later(until, now).Add(s.margin) }
+func (s slide) deadline(until, now time.Time) time.Time {
+	return retention.Latest(until, now).Add(s.margin)
+}
 
 // armed reports whether a key's expiry will do. One whose window has only just ended need only be out of reach:
 // were it given a new margin, keepExpiry would take that for a later window, again and again.
-func (s slide) armed(key sighting, f fate) bool {
-	least := later(f.until.Add(s.margin-s.slack()), key.to.Add(s.reach()))
-	return !key.expiry.Before(least) && !key.expiry.After(s.deadline(f.until, key.to).Add(2*tick))
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
+func (s slide) armed(key keyState, life lifespan) bool {
+	least := retention.Latest(life.until.Add(s.margin-s.slack()), key.to.Add(s.reach()))
+	return !key.expiry.Before(least) && !key.expiry.After(s.deadline(life.until, key.to).Add(2*tick))
 }
 
 func earlier(a, b time.Time) time.Time {
@@ -197,8 +183,8 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// state tells the reader of a report what the rule promises under this schedule.
-func (s slide) state(run retention.Run) {
+// report tells the reader of a report what the rule promises under this schedule.
+func (s slide) report(run retention.Run) {
 	if s.Archive != nil {
 		run.Infof("margin", "%s: a run archives and deletes a key %s after its last access; it gets no expiry, which could take it unarchived", s.Name, s.TTL)
 		if s.Margin != nil || s.Archive.Before != nil {

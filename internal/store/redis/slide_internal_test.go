@@ -41,14 +41,15 @@ func TestSlidingPromise(t *testing.T) {
 			r.Margin = new(retention.Span(c.margin))
 		}
 		s, replicated, saving := r.slide(interval), seed%2 == 0, seed%5 == 0
-		// This is what prove reckons with, and the time that a run takes.
+		// This is what prove counts on, and the time that a run takes.
 		latest := 2*interval + s.slack() + c.lag + 2*tick
 		now := time.Date(2030, 1, 25, 0, 0, 0, 0, time.UTC).Add(time.Duration(random.Int64N(int64(10 * retention.Day))))
 		key := modelKey{access: now, primary: now, replica: now}
 		// Accesses crowd round the end of the window, where a mistake would show. Then they stop.
 		accesses := random.IntN(8)
 		nextAccess := func() time.Time {
-			if accesses--; accesses < 0 {
+			accesses--
+			if accesses < 0 {
 				return now.AddDate(100, 0, 0)
 			}
 			return key.access.Add(max(ttl.AtMost()-3*interval+time.Duration(random.Int64N(int64(4*interval))), 10*time.Second))
@@ -58,7 +59,8 @@ func TestSlidingPromise(t *testing.T) {
 				if !key.expiry.IsZero() && key.expiry.Before(next) {
 					break
 				}
-				switch key.access = next; {
+				key.access = next
+				switch {
 				case random.IntN(3) == 0: // the application writes, with a TTL of its own or none
 					key.primary, key.replica, key.expiry = next, next, []time.Time{{}, ttl.After(next)}[random.IntN(2)]
 				case replicated && random.IntN(2) == 0:
@@ -70,23 +72,25 @@ func TestSlidingPromise(t *testing.T) {
 			if !key.expiry.IsZero() && key.expiry.Before(now) {
 				t.Fatalf("seed %d: the expiry ended the key while keeptil was on schedule: %+v", seed, key)
 			}
-			seen, trusted := sighting{from: now, to: now, expiry: key.expiry, idle: idleAt(now, key.primary)}, trust{uptime: 2 * counterWrap}
+			seen, trusted := keyState{from: now, to: now, expiry: key.expiry, idle: idleAt(now, key.primary)}, trust{uptime: 2 * counterWrap}
 			if replicated {
 				seen.onReplicas = []time.Duration{idleAt(now, key.replica)}
 			}
 			if saving {
 				trusted.LastFork = now
 			}
-			f := s.judge(seen, trusted)
+			f := s.lifespanOf(seen, trusted)
 			late := now.Sub(s.end(key.access))
-			if ended := over(f.until, now.Add(-time.Duration(random.Int64N(int64(c.lag))))); ended && late < 0 || late > latest {
+			ended := over(f.until, now.Add(-time.Duration(random.Int64N(int64(c.lag)))))
+			if ended && late < 0 || late > latest {
 				t.Fatalf("seed %d: %s after its window, the key is ended: %v: %+v", seed, late, ended, key)
 			} else if ended {
 				closest = min(closest, late)
 				break
 			}
 			if !s.armed(seen, f) {
-				if key.expiry, key.replica = s.deadline(f.until, now), now; replicated {
+				key.expiry, key.replica = s.deadline(f.until, now), now
+				if replicated {
 					key.expiry = s.sign(key.expiry, now)
 				}
 			}
@@ -101,7 +105,8 @@ func TestWindowNeverEndsSoonerForStartingLater(t *testing.T) {
 	t.Parallel()
 	r := rule{TTL: retention.Duration{Months: 1, Fixed: time.Hour}}
 	for at := time.Date(2030, 1, 1, 0, 30, 0, 0, time.UTC); at.Year() == 2030; at = at.Add(time.Hour) {
-		if end := r.end(at); end.Before(r.TTL.After(at)) || end.After(r.end(at.Add(time.Hour))) {
+		end := r.end(at)
+		if end.Before(r.TTL.After(at)) || end.After(r.end(at.Add(time.Hour))) {
 			t.Fatalf("a window from %s ends at %s", at, end)
 		}
 	}
@@ -110,8 +115,9 @@ func TestWindowNeverEndsSoonerForStartingLater(t *testing.T) {
 func TestSharedValueCountsAsJustRead(t *testing.T) {
 	t.Parallel()
 	s, now := (&rule{TTL: retention.Span(retention.Day)}).slide(0), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	if f := s.judge(sighting{from: now, to: now, idle: 35 * retention.Day, shared: true}, trust{}); !f.until.Equal(now.Add(retention.Day)) || f.doubt != doubtShared {
-		t.Errorf("the fate is %+v", f)
+	f := s.lifespanOf(keyState{from: now, to: now, idle: 35 * retention.Day, shared: true}, trust{})
+	if !f.until.Equal(now.Add(retention.Day)) || f.doubt != doubtShared {
+		t.Errorf("the lifespan is %+v", f)
 	}
 }
 
@@ -121,17 +127,20 @@ func TestConfigSetOnAnOldServerShortensNoLife(t *testing.T) {
 	at := func(now time.Time, calls int) shard {
 		return shard{now: now, members: []info{{"uptime_in_seconds": "9000000", "cmdstat_config|set": fmt.Sprintf("calls=%d,usec=9", calls)}}}
 	}
-	key := sighting{from: now, to: now, idle: 80 * retention.Day, expiry: now.Add(5*retention.Day + s.margin)}
-	if f := s.judge(key, at(now, 1).update(at(now, 1).firstSight(false), nil)); !f.until.Equal(s.end(now)) {
-		t.Errorf("at first sight the fate is %+v", f)
+	key := keyState{from: now, to: now, idle: 80 * retention.Day, expiry: now.Add(5*retention.Day + s.margin)}
+	f := s.lifespanOf(key, at(now, 1).update(at(now, 1).initialTrust(false), nil))
+	if !f.until.Equal(s.end(now)) {
+		t.Errorf("at the first look the lifespan is %+v", f)
 	}
 	before := at(now.Add(-time.Hour), 0)
-	known := before.update(before.firstSight(false), nil)
-	if f := s.judge(key, at(now, 1).update(known, nil)); !s.armed(key, f) || over(f.until, now) {
-		t.Errorf("between two runs the fate is %+v", f)
+	known := before.update(before.initialTrust(false), nil)
+	f = s.lifespanOf(key, at(now, 1).update(known, nil))
+	if !s.armed(key, f) || over(f.until, now) {
+		t.Errorf("between two runs the lifespan is %+v", f)
 	}
-	if f := s.judge(key, at(now, 0).update(known, nil)); !over(f.until, now) {
-		t.Errorf("without CONFIG SET the fate is %+v", f)
+	f = s.lifespanOf(key, at(now, 0).update(known, nil))
+	if !over(f.until, now) {
+		t.Errorf("without CONFIG SET the lifespan is %+v", f)
 	}
 }
 
@@ -172,24 +181,48 @@ func TestShareOfTimeInSaves(t *testing.T) {
 	}
 }
 
-func TestCensusOfManyKeysIsBoundedAndClose(t *testing.T) {
+func TestSampleOfManyKeysIsBoundedAndClose(t *testing.T) {
 	t.Parallel()
 	const keys = 3 * sampleSize
-	first := census{next: &sample{}}
-	for i := range keys {
-		first.add(fmt.Sprint("run_", i), true)
+	r := &rule{Name: "runs", Sliding: fixed}
+	// watchAfter compares the keys in a range with a stored sample. Each has an expiry of its own, or none.
+	watchAfter := func(memos map[string]string, from, to int, expires bool) *ttlWatch {
+		w := &ttlWatch{rule: r, next: &sample{window: 3000}}
+		if memos != nil {
+			var err error
+			w.last, err = parseSample(memos["census/runs"], memos["expiries/runs"])
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		for i := from; i < to; i++ {
+			key := decision{key: fmt.Sprint("run_", i), ttl: int64(i), expires: expires}
+			if !expires {
+				key.shorten = &retention.Item{}
+			}
+			w.add(key, time.Hour.Milliseconds())
+		}
+		return w
 	}
-	if size := len(first.memo()[first.name()]); size > 6*sampleSize {
-		t.Errorf("the memo has %d bytes", size)
+	memos := watchAfter(nil, 0, keys, true).next.memos(r.Name)
+	for name, memo := range memos {
+		if len(memo) > 6*sampleSize {
+			t.Errorf("the memo %s has %d bytes", name, len(memo))
+		}
 	}
-	second := census{last: first.next, next: &sample{}}
-	for i := keys - 10_000; i < keys+10_000; i++ {
-		second.add(fmt.Sprint("run_", i), false)
+	if watchAfter(memos, 0, keys+keys/2, true).sawRestarts() || watchAfter(memos, keys, 2*keys, false).sawRestarts() {
+		t.Error("keys that only share a checksum count as restarted")
 	}
+
+	delete(memos, "expiries/runs") // a state need not have it
+	if watchAfter(memos, 0, 10_000, true).sawRestarts() {
+		t.Error("keys whose earlier expiry is not known count as renewed")
+	}
+	second := watchAfter(memos, keys-10_000, keys+10_000, false)
 	var note retention.Note
 	var loss ttlLoss
 	second.report(retention.Run{Note: func(n retention.Note) { note = n }})
-	if err := json.Unmarshal(note.Data, &loss); err != nil || !loss.Estimated || loss.Lost < 9500 || loss.Lost > 10_500 {
+	if err := json.Unmarshal(note.Data, &loss); err != nil || !loss.Estimated || loss.Lost < 9500 || loss.Lost > 10_500 || !second.sawRestarts() {
 		t.Errorf("the note is %s", note.Data)
 	}
 }

@@ -32,7 +32,8 @@ func TestSlidingWindow(t *testing.T) {
 		b.Release("dispute")
 		b.MustApply()
 		wantDone(t, b.MustApply(), nil)
-		if idle := s.ObjectIdleTime(t.Context(), "thread_old").Val(); idle < 10*day-time.Minute {
+		idle := s.ObjectIdleTime(t.Context(), "thread_old").Val()
+		if idle < 10*day-time.Minute {
 			t.Errorf("keeptil's own commands left an idle time of %s", idle)
 		}
 		s.wantWindow("thread_old", 20*day)
@@ -85,7 +86,8 @@ func TestMargin(t *testing.T) {
 		s.put("thread_1", none, 0)
 		report := b.Load(storetest.Policy("redis", "url: "+s.nodes[0].URL()+"\nkeys: [{match: thread_*, ttl: 1d, sliding: true"+c.rule+"}]") + c.schedule).MustApply()
 		s.wantTTL("thread_1", day+c.want)
-		if got := note(report.Stores[0].Notes, "short_margin").Text; (got != "") != c.warns {
+		got := note(report.Stores[0].Notes, "short_margin").Text
+		if (got != "") != c.warns {
 			t.Errorf("%+v gives the warning %q", c, got)
 		}
 	}
@@ -97,7 +99,8 @@ func TestReadBetweenCheckAndDeleteSavesTheKey(t *testing.T) {
 		s.put("thread_read", none, 40*day)
 		s.put("thread_idle", none, 40*day)
 		report := intercepted(t, policy(s.nodes[0].URL(), bothRules), storetest.Act, func() { s.read("thread_read") }).MustApply()
-		if idle := line(t, report, "threads.idle"); idle.Done.Items != 1 || idle.Skipped.Items != 1 {
+		idle := line(t, report, "threads.idle")
+		if idle.Done.Items != 1 || idle.Skipped.Items != 1 {
 			t.Errorf("the outcome is %+v", idle.Outcome)
 		}
 		s.wantTTL("thread_read", none)
@@ -153,7 +156,8 @@ func TestRestartForgetsReads(t *testing.T) {
 			s.nodes[0].Restart()
 			report := b.MustApply()
 			wantNote(t, report, "idle_untrusted", "counts as read")
-			if blocked := line(t, report, "threads.idle").Blocked.Items; blocked != 1 {
+			blocked := line(t, report, "threads.idle").Blocked.Items
+			if blocked != 1 {
 				t.Errorf("%d keys are blocked", blocked)
 			}
 			s.wantWindow("thread_1", 30*day)
@@ -206,7 +210,8 @@ func TestSmallIntegerIsNeverTakenForIdle(t *testing.T) {
 		must(t, err)
 		defer plan.Close()
 		shared := s.ObjectRefCount(t.Context(), "thread_counter").Val() > 1
-		if idle := line(t, plan.Report(), "threads.idle"); (idle.Blocked.Items == 1) != shared || (idle.Due.Items == 1) == shared {
+		idle := line(t, plan.Report(), "threads.idle")
+		if (idle.Blocked.Items == 1) != shared || (idle.Due.Items == 1) == shared {
 			t.Errorf("the value is shared: %v, and the forecast is %+v", shared, idle)
 		}
 	})

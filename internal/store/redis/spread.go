@@ -1,8 +1,10 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -14,10 +16,8 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// nodeMemo starts the name of one node's census, until Finish joins them. It goes on with NODE, a space and the census's name.
+// nodeMemo starts the name of a memo of one node's sample, until Finish joins them. It goes on with NODE, a space and the memo's usual name.
 const nodeMemo = "node "
-
-func (s *store) keysStageName() string { return (&keysStage{store: s}).Info().Name }
 
 // Split gives each primary of a cluster a part, named by its address. The archive stage keeps one memo for all nodes, and stays whole.
 func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.Part, err error) {
@@ -26,7 +26,7 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 	}
 	nodes, err := s.primaries(ctx)
 	for _, node := range nodes {
-		parts = append(parts, retention.Part{Name: addressOf(node), Stages: []string{s.keysStageName()}})
+		parts = append(parts, retention.Part{Name: addressOf(node), Stages: []string{keysStageName}})
 	}
 	return parts, err
 }
@@ -46,7 +46,8 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part 
 			return fmt.Errorf("%s is no longer a primary", part.Name)
 		}
 		alone := *s.server
-		alone.cluster, alone.primary, run.Memos = nil, nodes[i], readOnly{run.Memos}
+		alone.cluster, alone.primary = nil, nodes[i]
+		run.Memos = readOnly{run.Memos}
 		for batch, err := range (&keysStage{store: &store{Config: s.Config, server: &alone, write: s.write}}).Scan(ctx, run) {
 			own := map[string]string{}
 			for name, value := range batch.Watermarks {
@@ -55,7 +56,8 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part 
 				}
 				own[name] = value
 			}
-			if batch.Watermarks = own; err == nil {
+			batch.Watermarks = own
+			if err == nil {
 				err = emit(batch)
 			}
 			if err != nil {
@@ -73,7 +75,7 @@ func (readOnly) Save(context.Context, map[string]string) error { return nil }
 
 // Sharing stops at an archive, since the memos of what has been copied are one worker's.
 func (s *store) Sharing(stage string) retention.Sharing {
-	if stage != s.keysStageName() || slices.ContainsFunc(s.Keys, func(r *rule) bool { return r.Archive != nil }) {
+	if stage != keysStageName || slices.ContainsFunc(s.Keys, func(r *rule) bool { return r.Archive != nil }) {
 		return retention.Unshared
 	}
 	return retention.ByBatch
@@ -83,54 +85,39 @@ func (*store) OpenShare(ctx context.Context, run retention.Run, stage retention.
 	return stage.Open(ctx, run)
 }
 
-// Finish joins the nodes' censuses.
+// Finish joins the samples of the nodes.
 func (s *store) Finish(ctx context.Context, run retention.Run, stage string, _ retention.Tally) error {
-	if stage != s.keysStageName() {
+	if stage != keysStageName {
 		return nil
 	}
-	if _, err := (&keysStage{store: s}).Open(ctx, run); err != nil { // it reports a refusal also when nothing is due
+	// Opening reports a refusal, also when nothing is due.
+	applier, err := (&keysStage{store: s}).Open(ctx, run)
+	if err != nil {
 		return err
 	}
 	memos, err := run.Memos.Load(ctx, nodeMemo)
 	if err != nil {
 		return err
 	}
-	changes := map[string]string{}
-	for _, r := range s.Keys {
-		whole := census{rule: r.Name, next: &sample{}}
-		for name, value := range memos {
-			if changes[name] = ""; !strings.HasSuffix(name, " "+whole.name()) {
-				continue
-			}
-			node, err := loadCensus(ctx, oneMemo{value: value}, r)
-			if err != nil {
-				return err
-			}
-			whole.last = node.last
-			whole.next.join(node.last)
+	changes, joined := map[string]string{}, map[string]*sample{}
+	for name, sums := range memos {
+		changes[name] = ""
+		node, rule, isSums := strings.Cut(name, " "+checksumsPrefix)
+		if !isSums {
+			continue
 		}
-		if whole.last != nil {
-			maps.Copy(changes, whole.memo())
+		part, err := parseSample(sums, memos[node+" "+expiriesPrefix+rule])
+		if err != nil {
+			return err
+		}
+		joined[rule] = cmp.Or(joined[rule], &sample{window: part.window})
+		joined[rule].coarsen(part.shift)
+		for _, key := range part.keys {
+			joined[rule].add(key)
 		}
 	}
-	return run.Memos.Save(ctx, changes)
-}
-
-// oneMemo has one value under any name.
-type oneMemo struct {
-	readOnly
-	value string
-}
-
-func (m oneMemo) Load(_ context.Context, name string) (map[string]string, error) {
-	return map[string]string{name: m.value}, nil
-}
-
-// join makes a sample as coarse as the coarser of the two.
-func (s *sample) join(other *sample) {
-	s.shift = max(s.shift, other.shift)
-	s.sums = slices.DeleteFunc(s.sums, func(sum uint32) bool { return !s.takes(sum) })
-	for _, sum := range other.sums {
-		s.add(sum)
+	for rule, whole := range joined {
+		maps.Copy(changes, whole.memos(rule))
 	}
+	return errors.Join(run.Memos.Save(ctx, changes), applier.Close(ctx))
 }

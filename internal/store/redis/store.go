@@ -20,6 +20,8 @@ type store struct {
 	write bool
 	// uncopied has the rules whose keys the archive stage could not read. They must not be given an expiry.
 	uncopied map[*rule]bool
+	// knownRestored is nil until loadRestored has read it.
+	knownRestored *restoredKeys
 }
 
 // markersKey is the only key that keeptil adds: a hash from hold ids to markers, there only while a hold is.
@@ -48,8 +50,14 @@ func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	if err != nil && !goredis.IsPermissionError(err) { // a fixed window needs no clock, since a TTL is relative
 		return retention.Description{}, fmt.Errorf("TIME: %w", err)
 	}
+	if err == nil {
+		s.clockOffset = time.Until(now)
+	}
 	return retention.Description{Identity: s.identity(markers), Now: now.UTC()}, nil
 }
+
+// serverTime needs no round trip, and is the same on hosts whose own clocks differ.
+func (s *server) serverTime() time.Time { return time.Now().Add(s.clockOffset) }
 
 // now is the time on the first primary that answers.
 func (s *store) now(ctx context.Context) (now time.Time, err error) {
@@ -76,7 +84,8 @@ func (s *store) readMarkers(ctx context.Context) (map[string]marker, error) {
 	fields, err := s.client.HGetAll(ctx, markersKey).Result()
 	if goredis.IsPermissionError(err) {
 		return nil, fmt.Errorf("the user may not read the key %s, where legal holds are marked; allow ~%[1]s and +hgetall: %w", markersKey, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", markersKey, err)
 	}
 	markers := map[string]marker{}
@@ -101,7 +110,8 @@ func (s *store) Markers(ctx context.Context) ([]retention.Marker, error) {
 
 func (s *store) mark(ctx context.Context, hold retention.Hold) error {
 	markers, err := s.readMarkers(ctx)
-	if _, there := markers[hold.ID]; there || err != nil { // a full server would refuse even a write that changes nothing
+	_, there := markers[hold.ID]
+	if there || err != nil { // a full server would refuse even a write that changes nothing
 		return err
 	}
 	text, err := json.Marshal(marker{Name: hold.Name, Store: s.identity(markers)})
@@ -114,14 +124,10 @@ func (s *store) mark(ctx context.Context, hold retention.Hold) error {
 	return nil
 }
 
-// Inspect implements retention.Store.
-func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
-	return retention.InspectThree(ctx, s, run, query, found)
-}
-
 // Features implements retention.Store.
 func (s *store) Features() retention.Features {
 	return retention.Features{
+		CheckHold: checkHold,
 		Enforce:   s.Enforce,
 		Lift:      s.Lift,
 		Markers:   s.Markers,

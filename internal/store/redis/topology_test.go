@@ -62,7 +62,8 @@ func TestCluster(t *testing.T) {
 		wantFailure(t, b, "database 0")
 		nodes[2].Process.Kill()
 		s.put("run_{b}", none, 0)
-		if report := b.Load(policy(nodes[0].URL(), fixedRule)).Try(engine.ApplyRequest{}); !report.Any(engine.Failed) {
+		report := b.Load(policy(nodes[0].URL(), fixedRule)).Try(engine.ApplyRequest{})
+		if !report.Any(engine.Failed) {
 			t.Error("a run that could not scan one primary succeeded")
 		}
 	})
@@ -84,7 +85,8 @@ func TestKeyThatMovesBetweenPlanAndApply(t *testing.T) {
 
 	s.do("expire", "run_{b}", 3600)
 	b.MustApply()
-	if found, _ := b.Archived(archive.Query{}); len(found) != 1 {
+	found, _ := b.Archived(archive.Query{})
+	if len(found) != 1 {
 		t.Errorf("%d keys were copied from a slot on the move", len(found))
 	}
 	b.Hold("dispute", "run_*")

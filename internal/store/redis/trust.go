@@ -76,17 +76,18 @@ func (s shard) signature() string {
 	return hex.EncodeToString(sum[:12])
 }
 
-// firstSight is the trust in a shard that has no memo. If others have, it took the place of one of them.
-func (s shard) firstSight(others bool) trust {
+// initialTrust is the trust in a shard that has no memo. If others have, it took the place of one of them.
+func (s shard) initialTrust(others bool) trust {
 	var t trust
 	for _, member := range s.members {
 		// The fork that fed a replica shows in that replica's own idle times.
 		t.Forks += min(member.number("sync_full"), member.number("total_forks"))
 		if member.loaded() {
-			t.Restart, t.Cause = later(t.Restart, s.now.Add(-member.uptime())), causeLoaded
+			t.Restart, t.Cause = retention.Latest(t.Restart, s.now.Add(-member.uptime())), causeLoaded
 		}
 	}
-	switch primary := s.members[0]; {
+	primary := s.members[0]
+	switch {
 	case others:
 		t.Restart, t.Cause = s.now, causeChanged
 	case strings.Trim(primary["master_replid2"], "0") != "":
@@ -107,7 +108,8 @@ func (s shard) update(was trust, windows []retention.Duration) trust {
 	t.primaryForks = s.members[0].number("total_forks")
 	t.Forks, t.Forking, t.Unrecorded = 0, false, false
 	t.uptime, t.loaded, t.replicas = s.members[0].uptime(), s.members[0].loaded(), s.replicas
-	if t.Switches = s.members[0].hiddenSwitches(); t.Switches != was.Switches {
+	t.Switches = s.members[0].hiddenSwitches()
+	if t.Switches != was.Switches {
 		t.LastSwitch = s.now
 	}
 	for _, member := range s.members {
@@ -115,7 +117,8 @@ func (s shard) update(was trust, windows []retention.Duration) trust {
 		t.Forking = t.Forking || member.forking()
 		t.Unrecorded = t.Unrecorded || !member.recordsReads()
 	}
-	if forks := t.Forks - was.Forks; forks != 0 || t.Forking || was.Forking {
+	forks := t.Forks - was.Forks
+	if forks != 0 || t.Forking || was.Forking {
 		t.LastFork = s.now
 		// A lone save can have the full benefit of the doubt. Routine ones cannot, or no key would ever go.
 		if forks == 1 && s.now.Sub(was.LastFork) > quiet || forks == 0 && was.Forking && was.LoneFork.Equal(was.LastFork) {

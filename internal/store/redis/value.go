@@ -2,6 +2,7 @@ package redis
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,9 +73,10 @@ func (s *server) eachValue(ctx context.Context, keys []string, visit func(key st
 			if err == nil && !r.gone {
 				err = visit(r.key, r.value)
 			}
-			if open[i] = nil; err != nil {
+			if err != nil {
 				return err
 			}
+			open[i] = nil // frees the value
 		}
 	}
 	return nil
@@ -89,7 +91,8 @@ func (s *server) readOn(ctx context.Context, readings ...*reading) error {
 		return transient(err)
 	}
 	for i, r := range readings {
-		switch reply, err := replies[i].Result(); {
+		reply, err := replies[i].Result()
+		switch {
 		case errors.Is(err, goredis.Nil):
 			r.done, r.gone = true, true
 		case goredis.HasErrorPrefix(err, "WRONGTYPE"):
@@ -104,10 +107,7 @@ func (s *server) readOn(ctx context.Context, readings ...*reading) error {
 }
 
 func (r *reading) command() []any {
-	cursor := r.cursor
-	if cursor == "" {
-		cursor = "0"
-	}
+	cursor := cmp.Or(r.cursor, "0")
 	switch r.Type {
 	case "string":
 		return []any{"get", r.key}
@@ -125,21 +125,26 @@ func (r *reading) take(reply any) {
 	parts, _ := reply.([]any)
 	switch r.Type {
 	case "string":
-		r.Value, r.done = new(textOf(reply)), true
+		r.Value = new(textOf(reply))
+		r.done = true
 	case "list":
-		r.Items, r.done = append(r.Items, textsOf(reply)...), len(parts) < elementsAtOnce
+		r.Items = append(r.Items, textsOf(reply)...)
+		r.done = len(parts) < elementsAtOnce
 		r.gone = len(r.Items) == 0
-	case "set":
-		r.Items, r.cursor = append(r.Items, textsOf(parts[1])...), string(textOf(parts[0]))
-		if r.done = r.cursor == "0"; r.done { // a scan has no order, and may repeat itself
-			slices.SortFunc(r.Items, func(a, b retention.Bytes) int { return bytes.Compare(a, b) })
-			r.Items, r.gone = slices.CompactFunc(r.Items, slices.Equal), len(r.Items) == 0
+	case "set", "hash", "zset":
+		r.cursor = string(textOf(parts[0]))
+		r.done = r.cursor == "0"
+		if r.Type == "set" {
+			r.Items = append(r.Items, textsOf(parts[1])...)
+		} else {
+			r.Pairs = append(r.Pairs, pairsOf(parts[1])...)
 		}
-	case "hash", "zset":
-		r.Pairs, r.cursor = append(r.Pairs, pairsOf(parts[1])...), string(textOf(parts[0]))
-		if r.done = r.cursor == "0"; r.done {
+		if r.done { // a scan has no order, and may repeat itself
+			slices.SortFunc(r.Items, func(a, b retention.Bytes) int { return bytes.Compare(a, b) })
 			slices.SortFunc(r.Pairs, func(a, b pair) int { return bytes.Compare(a[0], b[0]) })
-			r.Pairs, r.gone = slices.CompactFunc(r.Pairs, func(a, b pair) bool { return bytes.Equal(a[0], b[0]) }), len(r.Pairs) == 0
+			r.Items = slices.CompactFunc(r.Items, slices.Equal)
+			r.Pairs = slices.CompactFunc(r.Pairs, func(a, b pair) bool { return bytes.Equal(a[0], b[0]) })
+			r.gone = len(r.Items)+len(r.Pairs) == 0
 		}
 	case "stream":
 		for _, part := range parts {

@@ -8,8 +8,8 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 )
 
-// sighting is what the servers said of one key.
-type sighting struct {
+// keyState is what the servers said of one key.
+type keyState struct {
 	// The answers were given between from and to, by the primary's clock.
 	from, to time.Time
 	// expiry is zero when the key has none.
@@ -25,15 +25,15 @@ type sighting struct {
 }
 
 // access returns the second in which a key with that idle time was touched, erring late.
-func (k sighting) access(idle time.Duration) time.Time { return k.to.Truncate(time.Second).Add(-idle) }
+func (k keyState) access(idle time.Duration) time.Time { return k.to.Truncate(time.Second).Add(-idle) }
 
 // A shared object claims the largest count that its field can hold, which differs between versions.
 // Any other has a few references at most, from replies and commands in flight.
 const sharedReferences = 1 << 20
 
-// sight asks a primary and its replicas about keys. A key that is gone, or whose error is excused, is nil.
+// readKeys asks a primary and its replicas about keys. A key that is gone, or whose error is excused, is nil.
 // Where the trust has a fault, every key counts as just used.
-func (s *store) sight(ctx context.Context, node *goredis.Client, t trust, keys []string, excused ...func(error) bool) ([]*sighting, error) {
+func (s *store) readKeys(ctx context.Context, node *goredis.Client, t trust, keys []string, excused ...func(error) bool) ([]*keyState, error) {
 	from, err := node.Time(ctx).Result()
 	if err != nil {
 		return nil, err
@@ -43,19 +43,9 @@ func (s *store) sight(ctx context.Context, node *goredis.Client, t trust, keys [
 		return nil, err
 	}
 	shared := make([]bool, len(keys))
-	idleOn := func(client goredis.Cmdable, excused ...func(error) bool) ([]int64, error) {
-		counts, err := references.ask(ctx, client, keys, excused...)
-		if err != nil {
-			return nil, err
-		}
-		for i, n := range counts {
-			shared[i] = shared[i] || n >= sharedReferences
-		}
-		return idleTime.ask(ctx, client, keys, excused...)
-	}
 	idles := make([]int64, len(keys))
 	if t.fault == nil {
-		idles, err = idleOn(s.client, excused...)
+		idles, err = readIdleTimes(ctx, s.client, keys, shared, excused...)
 		if err != nil {
 			return nil, err
 		}
@@ -63,7 +53,7 @@ func (s *store) sight(ctx context.Context, node *goredis.Client, t trust, keys [
 	var unread string
 	onReplicas := make([][]time.Duration, len(keys))
 	for _, replica := range t.replicas {
-		seconds, err := idleOn(replica, moved)
+		seconds, err := readIdleTimes(ctx, replica, keys, shared, moved)
 		if err != nil {
 			unread = causeUnread(addressOf(replica))
 		}
@@ -77,37 +67,49 @@ func (s *store) sight(ctx context.Context, node *goredis.Client, t trust, keys [
 	if err != nil {
 		return nil, err
 	}
-	sightings := make([]*sighting, len(keys))
+	states := make([]*keyState, len(keys))
 	for i, idle := range idles {
 		if idle == missing || expiries[i] == missing {
 			continue
 		}
-		sightings[i] = &sighting{from: from, to: to, idle: time.Duration(idle) * time.Second, onReplicas: onReplicas[i], unread: unread, shared: shared[i]}
+		states[i] = &keyState{from: from, to: to, idle: time.Duration(idle) * time.Second, onReplicas: onReplicas[i], unread: unread, shared: shared[i]}
 		if expiries[i] != noExpiry {
-			sightings[i].expiry = time.UnixMilli(expiries[i])
+			states[i].expiry = time.UnixMilli(expiries[i])
 		}
 	}
-	return sightings, nil
+	return states, nil
+}
+
+// readIdleTimes asks one server, in seconds. It sets shared for each key whose value is a shared object there.
+func readIdleTimes(ctx context.Context, client goredis.Cmdable, keys []string, shared []bool, excused ...func(error) bool) ([]int64, error) {
+	counts, err := references.ask(ctx, client, keys, excused...)
+	if err != nil {
+		return nil, err
+	}
+	for i, n := range counts {
+		shared[i] = shared[i] || n >= sharedReferences
+	}
+	return idleTime.ask(ctx, client, keys, excused...)
 }
 
 func (d *decider) trustIn(node *goredis.Client) (trust, error) {
-	t, surveyed := d.trust[addressOf(node)]
-	if !surveyed {
+	t, known := d.trust[addressOf(node)]
+	if !known {
 		return t, fmt.Errorf("%s has just become a primary", addressOf(node))
 	}
 	return t, nil
 }
 
-// sightSliding is sight for the keys of a sliding rule.
-func (d *decider) sightSliding(ctx context.Context, node *goredis.Client, r *rule, t trust, keys []string, excused ...func(error) bool) ([]*sighting, error) {
-	sightings, err := d.sight(ctx, node, t, keys, excused...)
+// readSliding is readKeys for the keys of a sliding rule.
+func (d *decider) readSliding(ctx context.Context, node *goredis.Client, r *rule, t trust, keys []string, excused ...func(error) bool) ([]*keyState, error) {
+	states, err := d.readKeys(ctx, node, t, keys, excused...)
 	name, margin := marginMemo(d.run, r, node)
-	for _, key := range sightings {
+	for _, key := range states {
 		if key != nil {
 			key.otherMargin = d.margins[name] != margin
 		}
 	}
-	return sightings, err
+	return states, err
 }
 
 // counterWrap is when the minutes in an LFU counter wrap round.
@@ -117,14 +119,14 @@ const counterWrap = (1 << 16) * time.Minute
 //
 // The 24 bits that hold the second of the last access hold, under LFU, its minute and an 8-bit count. After a switch
 // they read as a wild idle time: mostly longer than the uptime, and with a minute that lies within it.
-func counterTime(key sighting, uptime time.Duration) (time.Time, bool) {
+func counterTime(key keyState, uptime time.Duration) (time.Time, bool) {
 	next := key.to.Truncate(time.Minute).Add(time.Minute)
 	age := time.Duration(modulo(next.Unix()/60-key.access(key.idle).Unix()>>8, 1<<16)) * time.Minute
 	return earlier(next.Add(time.Minute-age), key.to), key.idle > uptime+2*tick && age <= uptime+2*time.Minute
 }
 
 // countedAccess returns a key's last access under an LFU policy, or zero if its idle time is not left over from one.
-func (t trust) countedAccess(key sighting) time.Time {
+func (t trust) countedAccess(key keyState) time.Time {
 	at, found := counterTime(key, t.uptime)
 	if !found || t.loaded || t.uptime >= counterWrap {
 		return time.Time{}

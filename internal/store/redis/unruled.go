@@ -8,8 +8,8 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// strays counts the keys that match no rule and never expire.
-type strays struct {
+// immortalKeys counts the keys that match no rule and never expire.
+type immortalKeys struct {
 	keys int
 	// example is the least name, so that it is the same from run to run.
 	example string
@@ -17,20 +17,22 @@ type strays struct {
 
 const exampleLength = 80
 
-func (s *strays) add(ctx context.Context, client goredis.Cmdable, holds retention.Holds, keys []string) error {
+func (s *immortalKeys) add(ctx context.Context, client goredis.Cmdable, holds retention.Holds, keys []string) error {
 	// SCAN lists even the keys that an ACL keeps from us. They are another application's.
 	ttls, err := timeToLive.ask(ctx, client, keys, goredis.IsPermissionError)
 	for i, ttl := range ttls {
-		if _, held := heldBy(holds, keys[i]); ttl == noExpiry && !held {
-			if s.keys++; s.keys == 1 || keys[i] < s.example {
-				s.example = keys[i]
-			}
+		if ttl != noExpiry || isHeld(holds, keys[i]) {
+			continue
+		}
+		s.keys++
+		if s.keys == 1 || keys[i] < s.example {
+			s.example = keys[i]
 		}
 	}
 	return err
 }
 
-func (s *strays) warn(run retention.Run) {
+func (s *immortalKeys) warn(run retention.Run) {
 	if s.keys == 0 {
 		return
 	}

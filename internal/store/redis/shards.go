@@ -3,7 +3,6 @@ package redis
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +11,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // trustMemo holds each shard's trust, by its signature.
@@ -40,7 +40,8 @@ func (s *store) readShard(ctx context.Context, primary *goredis.Client) (shard, 
 				found.unread = causeUnread(address)
 				continue
 			}
-			if found.members = append(found.members, member); member.recordsReads() {
+			found.members = append(found.members, member)
+			if member.recordsReads() {
 				found.replicas = append(found.replicas, replica)
 			}
 		}
@@ -89,18 +90,13 @@ func (s *store) windows(run retention.Run) []retention.Duration {
 	return windows
 }
 
-// survey returns the trust in each primary's idle times, by address. One that cannot slide a window has a fault.
-func (s *store) survey(ctx context.Context, run retention.Run) (map[string]trust, error) {
-	memos, err := run.Memos.Load(ctx, trustMemo)
+// readTrust returns the trust in each primary's idle times, by address. One that cannot slide a window has a fault.
+func (s *store) readTrust(ctx context.Context, run retention.Run) (map[string]trust, error) {
+	before, _, err := storekit.LoadOneJSON[map[string]trust](ctx, run.Memos, trustMemo)
 	if err != nil {
 		return nil, err
 	}
-	before, after, byAddress := map[string]trust{}, map[string]trust{}, map[string]trust{}
-	if memos[trustMemo] != "" {
-		if err := json.Unmarshal([]byte(memos[trustMemo]), &before); err != nil {
-			return nil, fmt.Errorf("read the memo %s: %w", trustMemo, err)
-		}
-	}
+	after, byAddress := map[string]trust{}, map[string]trust{}
 	primaries, err := s.primaries(ctx)
 	if err != nil {
 		return nil, transient(err)
@@ -119,7 +115,7 @@ func (s *store) survey(ctx context.Context, run retention.Run) (map[string]trust
 		}
 		was, known := before[shard.signature()]
 		if !known {
-			was = shard.firstSight(len(before) > 0)
+			was = shard.initialTrust(len(before) > 0)
 		}
 		t := shard.update(was, s.windows(run))
 		t.Address, t.fault = address, s.touchingFault()
@@ -137,11 +133,7 @@ func (s *store) survey(ctx context.Context, run retention.Run) (map[string]trust
 		}
 	}
 	// Also with a fault: the run after the eviction policy is put right must know that it was wrong.
-	memo, err := json.Marshal(after)
-	if err != nil {
-		return nil, err
-	}
-	return byAddress, run.Memos.Save(ctx, map[string]string{trustMemo: string(memo)})
+	return byAddress, storekit.SaveJSON(ctx, run.Memos, trustMemo, after)
 }
 
 // reachShard is readShard, but waits only once for a node that is down.
