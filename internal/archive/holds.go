@@ -61,15 +61,13 @@ func matches(pattern retention.Glob, record retention.Record) bool {
 	return retention.Hold{Match: pattern}.Covers(record.Names()...)
 }
 
-// Each reads a finished segment, and visits the records that a pattern names.
-func (l Listed) Each(ctx context.Context, pattern retention.Glob, visit func(retention.Record)) error {
+// Each reads a finished segment, and visits its records.
+func (l Listed) Each(ctx context.Context, visit func(retention.Record)) error {
 	if l.Damage != nil {
 		return *l.Damage
 	}
 	return l.Archive.Read(ctx, *l.Manifest, func(record retention.Record) error {
-		if matches(pattern, record) {
-			visit(record)
-		}
+		visit(record)
 		return nil
 	})
 }

@@ -28,10 +28,6 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 	if err != nil {
 		return nil, err
 	}
-	name, err := retention.ParseGlob(retention.EscapeGlob(string(story.Item)))
-	if err != nil {
-		return nil, retention.UsageError{Err: err}
-	}
 	unread := 0
 	for _, segment := range segments {
 		isUnfinished := segment.Manifest == nil && segment.Damage == nil
@@ -39,7 +35,10 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 			continue
 		}
 		var found int64
-		err := segment.Each(ctx, name, func(record retention.Record) {
+		err := segment.Each(ctx, func(record retention.Record) {
+			if !record.Names().Has(string(story.Item)) {
+				return
+			}
 			found++
 			record.Data = nil
 			if len(records) < maxTraced {

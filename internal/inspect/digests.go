@@ -127,7 +127,7 @@ func (d *digestSearch) inArchives(ctx context.Context) error {
 		if segment.Manifest == nil || d.name != "" {
 			continue
 		}
-		err := segment.Each(ctx, retention.Everything(), func(record retention.Record) {
+		err := segment.Each(ctx, func(record retention.Record) {
 			d.try(string(record.Name))
 			d.try(string(record.Parent))
 		})
