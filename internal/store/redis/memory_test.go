@@ -58,7 +58,8 @@ func TestNoTTLOnAFullServerThatEvictsKeysWithOne(t *testing.T) {
 		b.Release("dispute")
 		s.wantTTL("run_1", none)
 		s.wantTTL("thread_1", none)
-		s.promise(b, "runs", "gone_within: 40d").WantProof(unknown, "maxmemory")
+		seen := s.promise(b, "runs", "gone_within: 40d").WantProof(unknown, "").Findings[0].Observation
+		wantText(t, seen.Unreadable.Pin, "maxmemory")
 
 		limitMemory(t, s.nodes[0], 50)
 		wantDone(t, b.MustApply(), map[string]int64{"runs": manyKeys / 2, "threads": manyKeys / 2})
