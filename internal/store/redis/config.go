@@ -50,6 +50,7 @@ func (c *Config) Open(ctx context.Context, access retention.Access) (retention.S
 	if err != nil {
 		return nil, err
 	}
+	server.clock = access.Clock
 	return &store{Config: c, server: server, write: access.Write}, nil
 }
 

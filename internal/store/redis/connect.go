@@ -15,6 +15,8 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // server is one database: on a lone primary, behind sentinels, or across a cluster.
@@ -28,7 +30,8 @@ type server struct {
 	options  goredis.Options
 	replicas map[string]*goredis.Client
 	// down has the primaries of a cluster that gave no answer, by address, so that no later batch waits for them again.
-	down map[string]error
+	down  map[string]error
+	clock retention.Clock
 	// clockOffset is how far the server's clock is ahead of ours.
 	clockOffset time.Duration
 

@@ -51,13 +51,13 @@ func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 		return retention.Description{}, fmt.Errorf("TIME: %w", err)
 	}
 	if err == nil {
-		s.clockOffset = time.Until(now)
+		s.clockOffset = now.Sub(s.clock())
 	}
 	return retention.Description{Identity: s.identity(markers), Now: now.UTC()}, nil
 }
 
 // serverTime needs no round trip, and is the same on hosts whose own clocks differ.
-func (s *server) serverTime() time.Time { return time.Now().Add(s.clockOffset) }
+func (s *server) serverTime() time.Time { return s.clock().Add(s.clockOffset) }
 
 // now is the time on the first primary that answers.
 func (s *store) now(ctx context.Context) (now time.Time, err error) {
