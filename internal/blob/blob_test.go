@@ -75,7 +75,8 @@ func TestBucketsKeepNamesAsTheyAre(t *testing.T) {
 			level = append(level, strings.TrimPrefix(object.Key, prefix))
 			return nil
 		}))
-		if slices.Sort(level); !slices.Equal(level, []string{"a b/", "k=a%20b%2Fc/", names[2], names[3]}) {
+		slices.Sort(level)
+		if !slices.Equal(level, []string{"a b/", "k=a%20b%2Fc/", names[2], names[3]}) {
 			t.Errorf("directly under it are %q", level)
 		}
 		must(t, bucket.Delete(t.Context(), append(keys[1:], prefix+"never there")))
@@ -150,7 +151,7 @@ func TestLongLocalListing(t *testing.T) {
 	var want []blob.Object
 	for i := range 2500 {
 		key := fmt.Sprintf("%s%04d", prefix, i)
-		if i%1100 < 2 { // folders fall at the start of a share and inside one
+		if i%1100 < 2 { // folders fall at the start of a chunk and inside one
 			must(t, os.Mkdir(key, 0o700))
 			key += "/inner"
 		}

@@ -34,7 +34,8 @@ func openCloud(ctx context.Context, place Place, options Options) (Bucket, error
 	return cloud{bucket: bucket, root: place.Root()}, err
 }
 
-func (c cloud) explain(key string, err error) error {
+// wrapError adds the file's address to an error, and turns gocloud's codes into the errors of io/fs.
+func (c cloud) wrapError(key string, err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -54,9 +55,9 @@ func (c cloud) List(ctx context.Context, prefix string) iter.Seq2[Object, error]
 			case err == io.EOF: //nolint:errorlint // a dropped connection wraps io.EOF too, and is not the end
 				return
 			case err != nil:
-				yield(Object{}, c.explain(prefix, err))
+				yield(Object{}, c.wrapError(prefix, err))
 				return
-			case strings.HasSuffix(object.Key, "/"): // a console's stand-in for a folder
+			case strings.HasSuffix(object.Key, "/"): // web consoles make such empty objects to show a folder
 			case !yield(Object{Key: object.Key, Size: object.Size, Modified: object.ModTime.UTC()}, nil):
 				return
 			}
@@ -67,7 +68,7 @@ func (c cloud) List(ctx context.Context, prefix string) iter.Seq2[Object, error]
 func (c cloud) Stat(ctx context.Context, key string) (Object, error) {
 	attributes, err := c.bucket.Attributes(ctx, key)
 	if err != nil {
-		return Object{}, c.explain(key, err)
+		return Object{}, c.wrapError(key, err)
 	}
 	return Object{Key: key, Size: attributes.Size, Modified: attributes.ModTime.UTC()}, nil
 }
@@ -75,7 +76,7 @@ func (c cloud) Stat(ctx context.Context, key string) (Object, error) {
 func (c cloud) Read(ctx context.Context, key string) (io.ReadCloser, error) {
 	reader, err := c.bucket.NewReader(ctx, key, nil)
 	if err != nil {
-		return nil, c.explain(key, err)
+		return nil, c.wrapError(key, err)
 	}
 	return reader, nil
 }
@@ -83,15 +84,15 @@ func (c cloud) Read(ctx context.Context, key string) (io.ReadCloser, error) {
 func (c cloud) Create(ctx context.Context, key string, content io.Reader) error {
 	// Some S3 servers ignore the condition, so look first as well.
 	if _, err := c.Stat(ctx, key); err == nil {
-		return c.explain(key, fs.ErrExist)
+		return c.wrapError(key, fs.ErrExist)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return c.explain(key, c.bucket.Upload(ctx, key, content, &gocloud.WriterOptions{ContentType: "application/octet-stream", IfNotExist: true}))
+	return c.wrapError(key, c.bucket.Upload(ctx, key, content, &gocloud.WriterOptions{ContentType: "application/octet-stream", IfNotExist: true}))
 }
 
 func (c cloud) Delete(ctx context.Context, keys []string) error {
-	return deleteEach(keys, func(key string) error { return c.explain(key, c.bucket.Delete(ctx, key)) })
+	return deleteEach(keys, func(key string) error { return c.wrapError(key, c.bucket.Delete(ctx, key)) })
 }
 
 func (cloud) Versioned(context.Context) (bool, error) { return false, nil }

@@ -29,7 +29,7 @@ func Level(ctx context.Context, bucket Bucket, prefix string, visit func(Object)
 
 func (b watched) level(ctx context.Context, prefix string, visit func(Object) error) error {
 	return b.call(ctx, func(ctx context.Context, watch *stall.Watch) error {
-		return Level(ctx, b.Bucket, prefix, func(object Object) error { return aside(watch, func() error { return visit(object) }) })
+		return Level(ctx, b.Bucket, prefix, func(object Object) error { return unwatched(watch, func() error { return visit(object) }) })
 	})
 }
 
@@ -40,7 +40,7 @@ func (c cloud) level(ctx context.Context, prefix string, visit func(Object) erro
 		case err == io.EOF: //nolint:errorlint // a dropped connection wraps io.EOF too, and is not the end
 			return nil
 		case err != nil:
-			return c.explain(prefix, err)
+			return c.wrapError(prefix, err)
 		case object.IsDir || !strings.HasSuffix(object.Key, "/"):
 			if err := visit(Object{Key: object.Key, Size: object.Size, Modified: object.ModTime.UTC()}); err != nil {
 				return err
@@ -57,7 +57,8 @@ func (l local) level(ctx context.Context, prefix string, visit func(Object) erro
 			err = visit(Object{Key: key + "/"})
 		case entries[i].Type().IsRegular():
 			var object Object
-			if object, err = l.Stat(ctx, key); err == nil {
+			object, err = l.Stat(ctx, key)
+			if err == nil {
 				err = visit(object)
 			} else if errors.Is(err, fs.ErrNotExist) { // removed since its folder was read
 				err = nil

@@ -33,7 +33,8 @@ func (local) Create(_ context.Context, key string, content io.Reader) error {
 	}
 	defer os.Remove(partial.Name())
 	_, err = io.Copy(partial, content)
-	if err = errors.Join(err, partial.Sync(), partial.Close()); err != nil {
+	err = errors.Join(err, partial.Sync(), partial.Close())
+	if err != nil {
 		return err
 	}
 	// Unlike a rename, a link never replaces.

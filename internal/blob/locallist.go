@@ -16,21 +16,21 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// Most of a local listing is asking for sizes and times, so that is done for several shares of the files at once.
+// Most of a local listing is asking for sizes and times, so that is done for several chunks of files at once.
 const (
-	filesPerShare = 1000
-	sharesAhead   = 4
+	filesPerChunk = 1000
+	chunksAhead   = 4
 )
 
-// share is some files that follow each other in one folder.
-type share struct {
+// chunk is some files that follow each other in one folder.
+type chunk struct {
 	folder string
 	names  []string
 }
 
 // List fails with fs.ErrNotExist when the folder itself is missing.
 func (local) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
-	return listLocal(ctx, prefix, statShare)
+	return listLocal(ctx, prefix, statChunk)
 }
 
 // Keys is List for a caller that needs neither sizes nor times, which may then be missing.
@@ -38,7 +38,7 @@ func Keys(ctx context.Context, bucket Bucket, prefix string) iter.Seq2[Object, e
 	if _, isLocal := bucket.(local); !isLocal {
 		return bucket.List(ctx, prefix)
 	}
-	return listLocal(ctx, prefix, func(_ context.Context, s share) ([]Object, error) {
+	return listLocal(ctx, prefix, func(_ context.Context, s chunk) ([]Object, error) {
 		objects := make([]Object, len(s.names))
 		for i, name := range s.names {
 			objects[i].Key = s.folder + name
@@ -47,10 +47,10 @@ func Keys(ctx context.Context, bucket Bucket, prefix string) iter.Seq2[Object, e
 	})
 }
 
-func listLocal(ctx context.Context, prefix string, describe func(context.Context, share) ([]Object, error)) iter.Seq2[Object, error] {
+func listLocal(ctx context.Context, prefix string, describe func(context.Context, chunk) ([]Object, error)) iter.Seq2[Object, error] {
 	return retention.Walking(func(emit func(Object) error) error {
-		shares := retention.Walking(func(found func(share) error) error { return walk(ctx, prefix, found) })
-		return overlap.Drain(overlap.Map(ctx, sharesAhead, shares, describe), emit)
+		chunks := retention.Walking(func(found func(chunk) error) error { return walk(ctx, prefix, found) })
+		return overlap.Drain(overlap.Map(ctx, chunksAhead, chunks, describe), emit)
 	})
 }
 
@@ -76,26 +76,37 @@ func namesIn(folder string) ([]string, error) {
 
 func isFolder(name string) bool { return strings.HasSuffix(name, "/") }
 
-func walk(ctx context.Context, folder string, found func(share) error) error {
+// walk finds the files under a folder, at any depth, in the order of their keys.
+func walk(ctx context.Context, folder string, found func(chunk) error) error {
 	names, err := namesIn(folder)
-	for err = errors.Join(err, ctx.Err()); err == nil && len(names) > 0; {
-		taken := min(len(names), filesPerShare)
-		if next := slices.IndexFunc(names[:taken], isFolder); next > 0 {
-			taken = next
-		}
-		if !isFolder(names[0]) {
-			err = found(share{folder, names[:taken]})
-		} else if taken, err = 1, walk(ctx, folder+names[0], found); errors.Is(err, fs.ErrNotExist) {
-			err = nil // removed since its name was read
-		}
-		names = names[taken:]
+	if err := errors.Join(err, ctx.Err()); err != nil {
+		return err
 	}
-	return err
+	for len(names) > 0 {
+		if isFolder(names[0]) {
+			// A folder that does not exist was removed since its name was read.
+			if err := walk(ctx, folder+names[0], found); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			names = names[1:]
+			continue
+		}
+		files := names[:min(len(names), filesPerChunk)]
+		nextFolder := slices.IndexFunc(files, isFolder)
+		if nextFolder >= 0 {
+			files = files[:nextFolder]
+		}
+		if err := found(chunk{folder, files}); err != nil {
+			return err
+		}
+		names = names[len(files):]
+	}
+	return nil
 }
 
-// statShare leaves out the files that were removed since their names were read.
+// statChunk leaves out the files that were removed since their names were read.
 // It asks by way of the open folder, so that the kernel need not follow the whole path for each.
-func statShare(_ context.Context, s share) ([]Object, error) {
+func statChunk(_ context.Context, s chunk) ([]Object, error) {
 	dir, err := os.Open(s.folder)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -103,7 +114,8 @@ func statShare(_ context.Context, s share) ([]Object, error) {
 		return nil, err
 	}
 	defer dir.Close()
-	objects, fd := make([]Object, 0, len(s.names)), int(dir.Fd())
+	objects := make([]Object, 0, len(s.names))
+	fd := int(dir.Fd())
 	for _, name := range s.names {
 		var info unix.Stat_t
 		err := error(unix.EINTR)

@@ -9,7 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 )
 
-// Place is an address taken apart, in one spelling.
+// Place is a parsed address. All the ways to write one address give the same Place.
 type Place struct {
 	// Scheme is s3, gs or azblob; empty for a local path.
 	Scheme string
@@ -25,7 +25,7 @@ var ErrUnknownScheme = errors.New("only directories, s3://, gs:// and azblob:// 
 
 var errCredentials = errors.New("it must be a folder or a bucket's address, with no credentials in it; write ./ before a folder that has : and @ in its name")
 
-// LocateFolder reads a folder's address as a user wrote it. Unlike a file's, it may have nothing in it that could be a secret.
+// LocateFolder reads a folder's address as a user wrote it. It refuses anything in it that could be a secret.
 func LocateFolder(address, dir string) (Place, error) {
 	address = strings.TrimSpace(address)
 	place, err := Locate(address, dir)
@@ -112,7 +112,8 @@ func (p Place) At(key string) Place {
 
 // AsFolder returns the place with a key that can be listed and appended to.
 func (p Place) AsFolder() Place {
-	if p.Key = strings.TrimRight(p.Key, "/"); p.Key != "" || p.IsLocal() {
+	p.Key = strings.TrimRight(p.Key, "/")
+	if p.Key != "" || p.IsLocal() {
 		p.Key += "/"
 	}
 	return p

@@ -12,8 +12,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
-	"github.com/keeptil/keeptil/internal/config"
 	"gocloud.dev/blob/s3blob"
+
+	"github.com/keeptil/keeptil/internal/config"
 )
 
 // maxBulkDelete is S3's limit for one DeleteObjects.
@@ -42,7 +43,8 @@ func openS3(ctx context.Context, place Place, options Options) (Bucket, error) {
 		o.UsePathStyle = *cmp.Or(options.PathStyle, new(o.BaseEndpoint != nil))
 	})
 	// The AWS variables and files can name an endpoint too.
-	if endpoint := client.Options().BaseEndpoint; endpoint != nil {
+	endpoint := client.Options().BaseEndpoint
+	if endpoint != nil {
 		if _, err := config.ParseURL(*endpoint); err != nil {
 			return nil, fmt.Errorf("the S3 endpoint: %w", err)
 		}
@@ -72,7 +74,7 @@ func (b s3Bucket) Delete(ctx context.Context, keys []string) error {
 func (b s3Bucket) Versioned(ctx context.Context) (bool, error) {
 	reply, err := b.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: aws.String(b.root.Bucket)})
 	if err != nil {
-		return false, b.explain("", err)
+		return false, b.wrapError("", err)
 	}
 	return reply.Status != "", nil // a suspended bucket keeps the versions that it has
 }

@@ -17,7 +17,8 @@ type watched struct {
 	root Place
 }
 
-func (b watched) name(err error) error {
+// nameStalled adds the bucket to the error of a call that got no answer.
+func (b watched) nameStalled(err error) error {
 	if errors.Is(err, stall.Err) {
 		return fmt.Errorf("%s: %w", b.root, err)
 	}
@@ -28,14 +29,14 @@ func (b watched) call(ctx context.Context, work func(context.Context, *stall.Wat
 	ctx, watch := stall.NewWatch(ctx, stall.Limit())
 	defer watch.Close()
 	watch.Begin()
-	return b.name(watch.End(work(ctx, watch)))
+	return b.nameStalled(watch.End(work(ctx, watch)))
 }
 
 func (b watched) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
 		err := b.call(ctx, func(ctx context.Context, watch *stall.Watch) error {
 			for object, err := range b.Bucket.List(ctx, prefix) {
-				if err != nil || !aside(watch, func() bool { return yield(object, nil) }) {
+				if err != nil || !unwatched(watch, func() bool { return yield(object, nil) }) {
 					return err
 				}
 			}
@@ -47,9 +48,9 @@ func (b watched) List(ctx context.Context, prefix string) iter.Seq2[Object, erro
 	}
 }
 
-// aside interrupts a wait for the caller's own work.
-func aside[T any](watch *stall.Watch, work func() T) T {
-	_ = watch.End(nil) // it gives no error for none
+// unwatched stops the watch while the caller's own work runs, since that is not time spent waiting for the cloud.
+func unwatched[T any](watch *stall.Watch, work func() T) T {
+	_ = watch.End(nil) // with nil, End returns nil
 	defer watch.Begin()
 	return work()
 }
@@ -69,7 +70,7 @@ func (f readerFunc) Read(into []byte) (int, error) { return f(into) }
 func (b watched) Create(ctx context.Context, key string, content io.Reader) error {
 	return b.call(ctx, func(ctx context.Context, watch *stall.Watch) error {
 		return b.Bucket.Create(ctx, key, readerFunc(func(into []byte) (n int, err error) {
-			err = aside(watch, func() error {
+			err = unwatched(watch, func() error {
 				n, err = content.Read(into)
 				return err
 			})
@@ -95,9 +96,10 @@ func (b watched) Read(ctx context.Context, key string) (io.ReadCloser, error) {
 	ctx, watch := stall.NewWatch(ctx, stall.Limit())
 	watch.Begin()
 	file, err := b.Bucket.Read(ctx, key)
-	if err = watch.End(err); err != nil {
+	err = watch.End(err)
+	if err != nil {
 		watch.Close()
-		return nil, b.name(err)
+		return nil, b.nameStalled(err)
 	}
 	return watchedFile{file, b, watch}, nil
 }
@@ -111,7 +113,7 @@ type watchedFile struct {
 func (f watchedFile) Read(into []byte) (int, error) {
 	f.watch.Begin()
 	n, err := f.file.Read(into)
-	return n, f.bucket.name(f.watch.End(err))
+	return n, f.bucket.nameStalled(f.watch.End(err))
 }
 
 func (f watchedFile) Close() error {

@@ -9,12 +9,13 @@ import (
 
 // Each of these passwords has an @ or a / that is not encoded. However it is split, every host in it is this machine.
 func TestAnAmbiguousAddressIsRefusedEverywhere(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	port := testserver.FreePort(t)
 	credentials := "me:hunter2@127.0.0.1:" + port + "/hunter3?a=b@127.0.0.1:" + port
-	refused := func(s said) {
+	refused := func(s printed) {
 		t.Helper()
-		if output := s.stdout + s.stderr; strings.Contains(output, "hunter") {
+		output := s.stdout + s.stderr
+		if strings.Contains(output, "hunter") {
 			t.Errorf("the password is in:\n%s", output)
 		}
 	}

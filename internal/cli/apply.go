@@ -43,7 +43,8 @@ func (a *app) apply(ctx context.Context, names []string, flags applyFlags) error
 	}
 	request := engine.ApplyRequest{Command: "apply", OverLimit: flags.overLimit}
 	if flags.plan != "" {
-		if request.Saved, err = a.openPlan(ctx, p, flags.plan); err != nil {
+		request.Saved, err = a.openPlan(ctx, p, flags.plan)
+		if err != nil {
 			return err
 		}
 		defer request.Saved.Close()
@@ -51,10 +52,12 @@ func (a *app) apply(ctx context.Context, names []string, flags applyFlags) error
 			names = request.Saved.StoreNames()
 		}
 	}
-	if request.Stores, err = p.Select(names...); err != nil {
+	request.Stores, err = p.Select(names...)
+	if err != nil {
 		return err
 	}
-	if request.Confirm, err = a.Confirmation(ctx, flags.yes); err != nil {
+	request.Confirm, err = a.Confirmation(ctx, flags.yes)
+	if err != nil {
 		return err
 	}
 	return a.WithEngine(ctx, p, func(e *engine.Engine) error {
@@ -93,7 +96,8 @@ func (a *app) offerApproval(report *engine.Report, flags applyFlags) {
 	if len(args) == 1 {
 		return
 	}
-	if args = append(args, "--plan", cmp.Or(flags.plan, report.SavedPlan), "--unsafe-over-limit"); flags.yes {
+	args = append(args, "--plan", cmp.Or(flags.plan, report.SavedPlan), "--unsafe-over-limit")
+	if flags.yes {
 		args = append(args, "--yes")
 	}
 	a.Log("Stopped by a limit. To approve this very plan:")

@@ -45,7 +45,8 @@ func (f archiveFlags) configs(p *policy.Policy, names []string) (configs []polic
 	}
 	for _, config := range p.Archives {
 		if f.identity != "" {
-			if config.IdentityFile, err = filepath.Abs(f.identity); err != nil {
+			config.IdentityFile, err = filepath.Abs(f.identity)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -100,7 +101,7 @@ func (a *app) readArchives(ctx context.Context, f archiveFlags, names []string, 
 	})
 }
 
-// showCaveats says what an answer may lack. Damage gives its exit code.
+// showCaveats says what an answer may lack. If a segment is damaged, it returns the exit code for that.
 func (a *app) showCaveats(caveats archive.Caveats) error {
 	for _, filter := range caveats.Filters {
 		a.Log("filter: %s", filter)

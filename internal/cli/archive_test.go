@@ -18,16 +18,16 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-// archiveSite is a stream that has lost all but the last of its six messages to its rule.
-type archiveSite struct {
+// archivedStream is a stream that has lost all but the last of its six messages to its rule.
+type archivedStream struct {
 	t      *testing.T
 	dir    string
 	server *testserver.NATSServer
 	js     jetstream.JetStream
 }
 
-func newArchiveSite(t *testing.T, archiveKeys string) archiveSite {
-	s := archiveSite{t: t, dir: t.TempDir(), server: testserver.NATS(t, "")}
+func newArchivedStream(t *testing.T, archiveKeys string) archivedStream {
+	s := archivedStream{t: t, dir: t.TempDir(), server: testserver.NATS(t, "")}
 	conn, err := nats.Connect(s.server.ClientURL())
 	s.must(err)
 	t.Cleanup(conn.Close)
@@ -49,14 +49,14 @@ stores:
 	return s
 }
 
-func (s archiveSite) must(err error) {
+func (s archivedStream) must(err error) {
 	s.t.Helper()
 	if err != nil {
 		s.t.Fatal(err)
 	}
 }
 
-func (s archiveSite) publish(n int) {
+func (s archivedStream) publish(n int) {
 	for i := range n {
 		_, err := s.js.Publish(s.t.Context(), fmt.Sprint("s.t", i%2), fmt.Append(nil, "step ", i))
 		s.must(err)
@@ -64,11 +64,12 @@ func (s archiveSite) publish(n int) {
 }
 
 // run returns stdout. Each of says must be there or on stderr.
-func (s archiveSite) run(code int, command string, says ...string) string {
+func (s archivedStream) run(code int, command string, says ...string) string {
 	s.t.Helper()
 	var stdout, stderr strings.Builder
 	args := append(strings.Fields(command), "-f", filepath.Join(s.dir, "keeptil.yaml"))
-	if got := cli.Run(s.t.Context(), cli.Process{Args: args, Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr, Clock: time.Now}); got != code {
+	got := cli.Run(s.t.Context(), cli.Process{Args: args, Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr, Clock: time.Now})
+	if got != code {
 		s.t.Fatalf("%s gave %d, not %d:\n%s%s", command, got, code, &stdout, &stderr)
 	}
 	for _, words := range says {
@@ -79,7 +80,7 @@ func (s archiveSite) run(code int, command string, says ...string) string {
 	return stdout.String()
 }
 
-func (s archiveSite) requirePayloads(lines, want string) {
+func (s archivedStream) requirePayloads(lines, want string) {
 	s.t.Helper()
 	var got []string
 	for line := range strings.Lines(lines) {
@@ -93,7 +94,7 @@ func (s archiveSite) requirePayloads(lines, want string) {
 }
 
 func TestArchiveCatNeedsNeitherServerNorState(t *testing.T) {
-	s := newArchiveSite(t, "")
+	s := newArchivedStream(t, "")
 	s.publish(3)
 	s.run(1, "apply --yes", "lost 2 items (sequence 7 to 8)")
 	s.server.Stop()
@@ -115,7 +116,7 @@ func TestArchiveCatNeedsNeitherServerNorState(t *testing.T) {
 }
 
 func TestArchiveDamageGivesExitCode4(t *testing.T) {
-	s := newArchiveSite(t, "")
+	s := newArchivedStream(t, "")
 	s.publish(1)
 	s.run(0, "apply --yes")
 	var segments []struct {
@@ -132,7 +133,8 @@ func TestArchiveDamageGivesExitCode4(t *testing.T) {
 		Records int
 		Damaged []struct{ Problem string }
 	}
-	if s.must(json.Unmarshal([]byte(s.run(4, "archive verify --json")), &check)); check.Records != 1 || len(check.Damaged) != 1 {
+	s.must(json.Unmarshal([]byte(s.run(4, "archive verify --json")), &check))
+	if check.Records != 1 || len(check.Damaged) != 1 {
 		t.Errorf("verify gave %+v", check)
 	}
 	s.requirePayloads(s.run(4, "archive cat", "has 30 bytes"), "step 0")
@@ -146,7 +148,7 @@ func TestArchiveRestoreOfEncryptedSegments(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := newArchiveSite(t, "encrypt_to: "+identity.Recipient().String())
+	s := newArchivedStream(t, "encrypt_to: "+identity.Recipient().String())
 	key := filepath.Join(s.dir, "key.txt")
 	s.must(os.WriteFile(key, []byte(identity.String()), 0o600))
 	s.run(0, "archive verify", "SHA-256 alone")
@@ -157,7 +159,8 @@ func TestArchiveRestoreOfEncryptedSegments(t *testing.T) {
 	s.run(0, restore+" --into case7 --match s/s.t1", "3 restored")
 	s.run(0, restore+" --into case7 --json", `"written":3,"present":3`)
 	stream, err := s.js.Stream(t.Context(), "case7")
-	if s.must(err); stream.CachedInfo().State.Msgs != 6 {
+	s.must(err)
+	if stream.CachedInfo().State.Msgs != 6 {
 		t.Errorf("the stream is %+v", stream.CachedInfo().State)
 	}
 	s.run(0, "audit verify")

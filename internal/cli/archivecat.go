@@ -55,7 +55,8 @@ func (a *app) cat(ctx context.Context, catalog archive.Catalog, query archive.Qu
 	}
 	defer answer.Close()
 	a.Emitted = true
-	out, terminal := bufio.NewWriter(a.Stdout), cmdkit.IsTerminal(a.Stdout)
+	out := bufio.NewWriter(a.Stdout)
+	terminal := cmdkit.IsTerminal(a.Stdout)
 	var line strings.Builder
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
@@ -94,7 +95,8 @@ func (a *app) archiveRestoreCommand() *cobra.Command {
 			ctx := cmd.Context()
 			if _, err := a.Confirmation(ctx, yes); err != nil {
 				return err
-			} else if !yes {
+			}
+			if !yes {
 				request.Confirm = func(records int64) error {
 					return a.Ask(ctx, fmt.Sprintf("Put %s back into %s?", cmdkit.Plural(records, "record"), flags.store))
 				}
@@ -137,7 +139,8 @@ func (a *app) showRestore(report *restore.Report, err error) error {
 	if report.Written > 0 {
 		a.Log("The restored data stays until %s. To keep it longer, place a hold.", cmdkit.When(report.Until))
 	}
-	if damage := a.showCaveats(report.Caveats); err == nil {
+	damage := a.showCaveats(report.Caveats)
+	if err == nil {
 		return damage
 	}
 	return err

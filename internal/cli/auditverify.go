@@ -61,7 +61,7 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 	return cmd
 }
 
-// unverified gives evidence that fails its own JSON.
+// unverified passes an error on. With --json, it first prints {"ok": false} if the error is a failed verification.
 func (a *app) unverified(err error) error {
 	if _, unverified := errors.AsType[audit.VerifyError](err); unverified && a.JSON {
 		return errors.Join(err, a.Emit(unverifiedJSON{Error: err.Error()}))
@@ -78,7 +78,8 @@ func (a *app) verifyBundle(flags verifyFlags) error {
 	key, err := readPublicKey(flags.key)
 	if err != nil {
 		return err
-	} else if key == "" {
+	}
+	if key == "" {
 		return retention.Usagef("--bundle needs --key: whoever could change the file could change the key inside it")
 	}
 	file, err := readText(flags.bundle)
@@ -88,7 +89,8 @@ func (a *app) verifyBundle(flags verifyFlags) error {
 	evidence, err := obligation.Verify(file, key)
 	if err != nil {
 		return err
-	} else if a.JSON {
+	}
+	if a.JSON {
 		return a.Emit(bundleJSON{true, evidence})
 	}
 	a.Say("The bundle verifies. It was made at %s by %s, and says:", cmdkit.When(evidence.Time), evidence.Actor)

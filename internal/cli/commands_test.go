@@ -13,7 +13,7 @@ import (
 )
 
 func TestBadUsageExitsWith2(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.run(0, "plan --as-of 2031-01-01 --out forecast")
 	for line, want := range map[string]string{
 		"":                                  "give one of the commands",
@@ -40,16 +40,17 @@ func TestBadUsageExitsWith2(t *testing.T) {
 		"hold add h --store a --store b --reason r":                         "given twice",
 		"hold add h --store a --reason r --from 2029-02-01 --to 2029-01-01": "before --from",
 	} {
-		if s := d.run(2, line).err(want); s.stdout != "" {
+		s := d.run(2, line).err(want)
+		if s.stdout != "" {
 			t.Errorf("%q writes %q to stdout", line, s.stdout)
 		}
 		d.run(2, line, "--json").json(`"error":`)
 	}
-	d.wantFiles("a", deskFiles)
+	d.wantFiles("a", startingFiles)
 }
 
 func TestValidateAndVariables(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.run(0, "validate").out("keeptil.yaml is valid: 1 store, 1 rule.")
 	d.run(0, "validate --json").json(`"valid":true`, `"stores":["a"],"rules":["a/old"]`)
 
@@ -70,12 +71,12 @@ func TestExamplePolicyIsValid(t *testing.T) {
 	}
 	t.Setenv("LAKEFS_ACCESS_KEY_ID", "id")
 	t.Setenv("LAKEFS_SECRET_ACCESS_KEY", "secret")
-	desk{t}.run(0, "validate --json -f", example).json(`"stores":["lake","warehouse","memory","events","history","pipelines"]`,
+	workdir{t}.run(0, "validate --json -f", example).json(`"stores":["lake","warehouse","memory","events","history","pipelines"]`,
 		`"warehouse/snapshots"`, `"pipelines/logs.debug"`, `"lake/landing"`)
 }
 
 func TestPlanThenApply(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.run(0, "plan --as-of +31d").out("As of 2030-02-01T00:00:00Z: 5 items due")
 	if _, err := os.Stat(".keeptil"); err == nil {
 		t.Error("a forecast left a state behind")
@@ -84,12 +85,14 @@ func TestPlanThenApply(t *testing.T) {
 	d.write("a/data/odd", "no time")
 	d.run(0, "plan").out("  RULE   ACTION  DUE  HELD  BLOCKED  BYTES\n  a/old  delete    3     1        1   84 B\n", "a/old keeps 1: hold case")
 	const counts = `"due":{"items":3,"bytes":84},"held":{"items":1,"bytes":28},"blocked":{"items":1,"bytes":7}`
-	if s := d.run(0, "plan --json --out p").json(`"rules":[{"store":"a","stage":"files","rule":"a/old","action":"delete"`, counts); strings.Contains(s.stdout, `"done"`) {
+	s := d.run(0, "plan --json --out p").json(`"rules":[{"store":"a","stage":"files","rule":"a/old","action":"delete"`, counts)
+	if strings.Contains(s.stdout, `"done"`) {
 		t.Error("a plan has an outcome")
 	}
 	d.run(0, "plan --list").out("held     a/old  1  2029-01-01T12:00:00Z  28 B  (hold case)\ndue      a/old  2 ")
 	lines := strings.Split(strings.TrimSpace(d.run(0, "plan --list --json").stdout), "\n")
-	if want := `{"store":"a","stage":"files","rule":"a/old","action":"delete","id":"2","status":"due","time":"2029-01-02T12:00:00Z","items":1,"bytes":28}`; len(lines) != 5 || lines[1] != want {
+	want := `{"store":"a","stage":"files","rule":"a/old","action":"delete","id":"2","status":"due","time":"2029-01-02T12:00:00Z","items":1,"bytes":28}`
+	if len(lines) != 5 || lines[1] != want {
 		t.Errorf("the list is %q", lines)
 	}
 	d.wantFiles("a", "1 2 3 4 odd young")
@@ -98,12 +101,12 @@ func TestPlanThenApply(t *testing.T) {
 }
 
 func TestLimitPrintsTheCommandThatApproves(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.policy("a: path: a, limits: {max_percent: 50}", "b: path: b")
 	d.must(os.Rename("keeptil.yaml", "prod.yaml"))
 	d.run(0, "plan -f prod.yaml").out("over a limit: a/old: 4 of 5 items are due (80.0%), over max_percent 50")
 	_, approval, _ := strings.Cut(d.run(3, "apply --yes -f prod.yaml").stderr, "\n  keeptil ")
-	d.wantFiles("a", deskFiles)
+	d.wantFiles("a", startingFiles)
 	d.wantFiles("b", "young")
 	d.run(0, approval)
 	d.wantFiles("a", "young")
@@ -111,7 +114,7 @@ func TestLimitPrintsTheCommandThatApproves(t *testing.T) {
 }
 
 func TestFailureOutranksALimit(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.policy("down: path: nowhere", "a: path: a, limits: {max_items: 1}", "b: path: b")
 	d.run(1, "plan").err("down failed")
 	d.run(1, "apply --yes --json").json(`"status":"failed"`, `"status":"limited"`, `"saved_plan":`).err("down failed", "--unsafe-over-limit")
@@ -119,7 +122,7 @@ func TestFailureOutranksALimit(t *testing.T) {
 }
 
 func TestAcknowledgedButKeptExitsWith1(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	folderFault = func(step storetest.Step) error {
 		if step.Call == storetest.Act {
 			return storetest.ErrPretend
@@ -130,7 +133,7 @@ func TestAcknowledgedButKeptExitsWith1(t *testing.T) {
 }
 
 func TestHoldCommands(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.policy("a: path: a", "b: path: b")
 	d.run(0, "hold list --json").json("[]")
 	d.run(0, "hold add case --store a --from 2029-01-02 --to 2029-01-03 --reason dispute --json").json(`"owner":"ann"`, `"reason":"dispute"`, `"matched":{`)
@@ -154,7 +157,7 @@ func TestHoldCommands(t *testing.T) {
 }
 
 func TestAuditCommands(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.run(0, "apply --yes")
 	d.must(os.CopyFS("backup", os.DirFS(".keeptil")))
 	d.run(0, "hold add case --store a --reason dispute")
@@ -177,16 +180,17 @@ func TestAuditCommands(t *testing.T) {
 
 func TestUsersTextCannotSteerATerminal(t *testing.T) {
 	const text = "x\x1b[2J\r\u009b\u202ey"
-	d := newDesk(t)
+	d := newWorkdir(t)
 	t.Setenv("KEEPTIL_ACTOR", text)
-	d.must(folder.Put("a", text, deskClock().AddDate(-1, 0, 0), ""))
+	d.must(folder.Put("a", text, fixedClock().AddDate(-1, 0, 0), ""))
 	for _, form := range []string{"--json=false", "--json"} {
-		for _, s := range []said{
+		for _, s := range []printed{
 			d.run(0, "hold add --store a", form, text, "--match", "x*y", "--reason", text), d.run(0, "hold list", form),
 			d.run(0, "plan --list", form), d.run(0, "apply --yes", form), d.run(0, "audit list", form),
 			d.run(2, "plan", form, text), d.run(2, "plan", form, "--"+text), d.run(0, "hold release --reason r", form, text),
 		} {
-			if all := s.stdout + s.stderr; strings.ContainsAny(all, "\x1b\r\u009b\u202e") || !regexp.MustCompile(`\\u009b\\u202ey`).MatchString(all) {
+			all := s.stdout + s.stderr
+			if strings.ContainsAny(all, "\x1b\r\u009b\u202e") || !regexp.MustCompile(`\\u009b\\u202ey`).MatchString(all) {
 				t.Errorf("got %q", all)
 			}
 		}
@@ -194,10 +198,10 @@ func TestUsersTextCannotSteerATerminal(t *testing.T) {
 }
 
 func TestSecretsAndPayloadsStayOut(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	t.Setenv("KEEPTIL_TEST_PASSWORD", "hunter2")
 	d.policy("a: path: a, password: '${KEEPTIL_TEST_PASSWORD}'")
-	all := []said{d.run(0, "validate --json"), d.run(0, "plan --list --out .keeptil/saved")}
+	all := []printed{d.run(0, "validate --json"), d.run(0, "plan --list --out .keeptil/saved")}
 	folderFault = func(step storetest.Step) error {
 		if step.Call == storetest.Act || step.Call == storetest.Describe && len(all) > 2 {
 			return errors.New("login with hunter2 failed")
@@ -209,21 +213,23 @@ func TestSecretsAndPayloadsStayOut(t *testing.T) {
 	files, err := filepath.Glob(".keeptil/*")
 	d.must(err)
 	for _, file := range files {
-		all = append(all, said{stdout: d.read(file), stderr: file})
+		all = append(all, printed{stdout: d.read(file), stderr: file})
 	}
 	for _, s := range all {
-		if text := s.stdout + s.stderr; strings.Contains(text, "hunter2") || strings.Contains(text, "payload") {
+		text := s.stdout + s.stderr
+		if strings.Contains(text, "hunter2") || strings.Contains(text, "payload") {
 			t.Errorf("a secret got out: %.300q %s", s.stdout, s.stderr)
 		}
 	}
 }
 
 func TestOutputThatIsLostIsAFailure(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	closed, err := os.Create("closed")
 	d.must(errors.Join(err, closed.Close()))
 	var stderr strings.Builder
-	if code := Run(t.Context(), Process{Args: []string{"audit", "key"}, Stdout: closed, Stderr: &stderr, Clock: deskClock}); code != 1 {
+	code := Run(t.Context(), Process{Args: []string{"audit", "key"}, Stdout: closed, Stderr: &stderr, Clock: fixedClock})
+	if code != 1 {
 		t.Errorf("exit code %d: %s", code, &stderr)
 	}
 }

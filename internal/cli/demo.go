@@ -74,7 +74,8 @@ func (a *app) demo(ctx context.Context, dir string, flags demoFlags) error {
 	if err == nil && flags.serve {
 		err = a.serveDemo(ctx, d, flags.listen, result)
 	}
-	if err = errors.Join(err, d.Close()); err != nil || flags.serve {
+	err = errors.Join(err, d.Close())
+	if err != nil || flags.serve {
 		return err
 	}
 	for _, args := range d.Try {
@@ -103,7 +104,8 @@ func (a *app) runSteps(ctx context.Context, d *demo.Demo) (steps []demoStep, err
 			a.Say("")
 			a.Line(a.Stdout, color.Bold, "$ "+line)
 		}
-		if code := Run(ctx, process); code != 0 {
+		code := Run(ctx, process)
+		if code != 0 {
 			return nil, fmt.Errorf("`%s` ended with exit code %d", line, code)
 		}
 		steps = append(steps, demoStep{line, output.Bytes()})

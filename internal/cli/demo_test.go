@@ -13,18 +13,19 @@ import (
 )
 
 // onWallClock is for stores with clocks of their own.
-func (d desk) onWallClock(line string) []byte {
+func (d workdir) onWallClock(line string) []byte {
 	d.Helper()
 	var stdout, stderr bytes.Buffer
 	args := strings.Fields(strings.ReplaceAll(line, "'", ""))
-	if code := Run(d.Context(), Process{Args: args, Stdin: &bytes.Buffer{}, Stdout: &stdout, Stderr: &stderr, Clock: time.Now}); code != 0 {
+	code := Run(d.Context(), Process{Args: args, Stdin: &bytes.Buffer{}, Stdout: &stdout, Stderr: &stderr, Clock: time.Now})
+	if code != 0 {
 		d.Fatalf("%s exits with %d:\n%s%s", line, code, &stdout, &stderr)
 	}
 	return stdout.Bytes()
 }
 
 func TestTheDemoAndEachCommandThatItSuggests(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	var shown demoJSON
 	d.must(json.Unmarshal(d.onWallClock("demo --json"), &shown))
 	last := shown.Steps[len(shown.Steps)-1]
@@ -49,14 +50,15 @@ func TestTheDemoAndEachCommandThatItSuggests(t *testing.T) {
 			t.Errorf("%s prints nothing", line)
 		}
 	}
-	if left := bytesDue(); left != 0 {
+	left := bytesDue()
+	if left != 0 {
 		t.Errorf("%d bytes are still due after the suggested apply", left)
 	}
 	d.run(2, "demo", shown.Dir).err("overwrites nothing")
 }
 
 func TestInitOnTheDemosStores(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	t.Setenv("PATH", "") // so that only the stores without a server of their own are built
 	d.onWallClock("demo here")
 	d.wantIn(string(d.onWallClock("init -f first.yaml here/warehouse.ducklake here/dagster_home")), "Wrote first.yaml")

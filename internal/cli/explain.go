@@ -39,17 +39,18 @@ func (a *app) explainCommand() *cobra.Command {
 				story, err := inspect.Explain(cmd.Context(), e, stores[0], args[1])
 				if err != nil {
 					return err
-				} else if a.JSON {
+				}
+				if a.JSON {
 					return a.Emit(story)
 				}
-				a.tell(story)
+				a.printStory(story)
 				return nil
 			})
 		},
 	}
 }
 
-func (a *app) tell(story *inspect.Story) {
+func (a *app) printStory(story *inspect.Story) {
 	a.Line(a.Stdout, color.Bold, fmt.Sprintf("%s in %s: %s", story.Item, story.Store, story.Standing))
 	fact := func(label, format string, args ...any) { a.Say("  %-9s %s", label, fmt.Sprintf(format, args...)) }
 	if story.Digest != "" {
@@ -80,7 +81,8 @@ func (a *app) tell(story *inspect.Story) {
 	default:
 		fact("Can go", "now, at the next run")
 	}
-	if hidden := len(story.History) - maxEventsShown; hidden > 0 {
+	hidden := len(story.History) - maxEventsShown
+	if hidden > 0 {
 		fact("Done", "%d earlier batches, which --json lists", hidden)
 	}
 	for _, event := range story.History[max(len(story.History)-maxEventsShown, 0):] {

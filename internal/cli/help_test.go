@@ -10,7 +10,7 @@ import (
 )
 
 func TestEveryCommandHasExamplesThatItUnderstandsAndIsInTheManual(t *testing.T) {
-	manual := desk{t}.read("../../docs/commands.md")
+	manual := workdir{t}.read("../../docs/commands.md")
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
 		if !strings.Contains(cmd.Example, cmd.CommandPath()) {
@@ -36,13 +36,14 @@ func TestEveryCommandHasExamplesThatItUnderstandsAndIsInTheManual(t *testing.T) 
 }
 
 func TestVersionAndCompletion(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.policy("a: path: a", "b: path: b")
 	d.run(0, "--version").out("keeptil " + version())
 	d.run(0, "--version --json").json(`"version":`)
 	d.run(0, "completion bash").out("__start_keeptil")
 	for line, want := range map[string]string{"plan a": "b\n:", "hold add x --store": "a\nb\n:", "explain": "a\nb\n:"} {
-		if got := d.run(0, "__complete "+line, "").stdout; !strings.HasPrefix(got, want) {
+		got := d.run(0, "__complete "+line, "").stdout
+		if !strings.HasPrefix(got, want) {
 			t.Errorf("%s completes to %q", line, got)
 		}
 	}

@@ -65,7 +65,8 @@ func (a *app) withStore(ctx context.Context, name string, work func(*engine.Engi
 	if err != nil {
 		return err
 	}
-	// A variable that is not set is reported when the store is opened, which is after a new hold is recorded.
+	// Select would refuse a store with a variable that is not set. A hold must be recorded all the same,
+	// so that is left until the store is opened.
 	store, found := p.Store(name)
 	if !found {
 		_, err := p.Select(name)
@@ -99,7 +100,8 @@ func (a *app) holdListCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if holds = slices.DeleteFunc(holds, func(h state.Hold) bool { return !all && !h.Active() }); len(holds) == 0 {
+				holds = slices.DeleteFunc(holds, func(h state.Hold) bool { return !all && !h.Active() })
+				if len(holds) == 0 {
 					a.Log("There are no holds.")
 				}
 				return cmdkit.EmitRows(a.App, holds, []string{"NAME", "STORE", "MATCH", "FROM", "TO", "OWNER", "PLACED", "RELEASED", "REASON"}, func(h state.Hold) []string {

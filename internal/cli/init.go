@@ -62,7 +62,8 @@ func (a *app) initPolicy(ctx context.Context, addresses []string) error {
 		return err
 	}
 	_, err = file.Write(text)
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		return err
 	}
 	if a.JSON {
@@ -85,9 +86,13 @@ func (a *app) discover(ctx context.Context, address string, at config.Environmen
 		if err != nil {
 			return retention.UsageError{Err: err}
 		}
-		shown, a.Secrets = url.String(), append(a.Secrets, url.Secrets()...)
-	} else if address, err = absolute(address); err != nil {
-		return err
+		shown = url.String()
+		a.Secrets = append(a.Secrets, url.Secrets()...)
+	} else {
+		address, err = absolute(address)
+		if err != nil {
+			return err
+		}
 	}
 	found := false
 	for _, kind := range kinds {

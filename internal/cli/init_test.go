@@ -11,7 +11,7 @@ import (
 )
 
 func TestInitWritesAPolicyThatValidates(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	before := d.read("keeptil.yaml")
 	d.run(2, "init a").err("overwrites nothing")
 	if d.read("keeptil.yaml") != before {
@@ -27,13 +27,14 @@ func TestInitWritesAPolicyThatValidates(t *testing.T) {
 }
 
 func TestInitWritesNothingWhenAnAddressIsBad(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	for address, code := range map[string]int{
 		"absent": 2, "a/data": 2, "host=db password=hunter2": 2, "ftp://ann:hunter2@127.0.0.1/x": 2,
 		"redis://:hunter2@127.0.0.1:" + testserver.FreePort(t): 1,
 	} {
-		if said := d.run(code, "init -f first.yaml a", address).err("address 2"); strings.Contains(said.stderr, "hunter2") {
-			t.Error(said.stderr)
+		printed := d.run(code, "init -f first.yaml a", address).err("address 2")
+		if strings.Contains(printed.stderr, "hunter2") {
+			t.Error(printed.stderr)
 		}
 		if _, err := os.Stat("first.yaml"); err == nil {
 			t.Fatal("a policy was written for", address)
@@ -43,7 +44,7 @@ func TestInitWritesNothingWhenAnAddressIsBad(t *testing.T) {
 
 func TestTheExamplePolicyIsReady(t *testing.T) {
 	file, err := filepath.Abs("../../examples/ai-platform.yaml")
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.must(err)
 	d.run(0, "prove --offline -f", file).out("run-memory: met")
 	for name, url := range map[string]string{"REDIS_URL": "redis://h", "NATS_URL": "nats://h", "MONGODB_URL": "mongodb://h", "DAGSTER_DATABASE_URL": "postgres://h/d"} {

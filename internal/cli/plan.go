@@ -19,7 +19,8 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if request.Stores, err = p.Select(names...); err != nil {
+			request.Stores, err = p.Select(names...)
+			if err != nil {
 				return err
 			}
 			if err := cmdkit.CheckReplaceable(out, "a plan", func() bool { return isPlan(out) }); err != nil {

@@ -38,7 +38,8 @@ func (a *app) printProof(report *obligation.Report) {
 		}
 		a.Say("")
 	}
-	if period := report.Period; period != nil && len(period.Breaches) > 0 {
+	period := report.Period
+	if period != nil && len(period.Breaches) > 0 {
 		last := period.Breaches[len(period.Breaches)-1]
 		a.Say("Past breaches: %d, which --json and --out list. One of %s, at %s: %s.", len(period.Breaches)+period.Unlisted, last.Obligation, cmdkit.When(last.Time), last.What)
 	}
@@ -71,7 +72,8 @@ func (a *app) printFinding(from retention.Start, f obligation.Finding) {
 	}
 	a.Line(a.Stdout, verdictStyles[f.Verdict], verdict)
 	for _, fix := range f.Fixes {
-		if advice := fix.Advice(f.Promise); !strings.Contains(f.Reason, advice) {
+		advice := fix.Advice(f.Promise)
+		if !strings.Contains(f.Reason, advice) {
 			a.Say("    or: %s", advice)
 		}
 	}

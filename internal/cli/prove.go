@@ -83,8 +83,11 @@ func (a *app) prove(ctx context.Context, flags proveFlags) error {
 		var report *obligation.Report
 		if flags.offline {
 			report = obligation.Offline(p, a.Clock())
-		} else if report, err = inspect.Prove(ctx, &e.Env, flags.from, flags.to); err != nil {
-			return err
+		} else {
+			report, err = inspect.Prove(ctx, &e.Env, flags.from, flags.to)
+			if err != nil {
+				return err
+			}
 		}
 		if flags.out != "" {
 			evidence := inspect.Evidence
@@ -109,7 +112,7 @@ func isEvidence(path string) bool {
 	return err == nil && (bytes.HasPrefix(file, []byte(`{"keeptil_evidence":`)) || bytes.Contains(file, []byte("\n<!-- keeptil-evidence ")))
 }
 
-// warnOfBreaches is for commands that have the policy in hand anyway.
+// warnOfBreaches warns of each obligation that the policy's own windows cannot meet. It contacts no store.
 func (a *app) warnOfBreaches(p *policy.Policy) {
 	for _, o := range obligation.Offline(p, a.Clock()).Obligations {
 		if o.Verdict == obligation.Breached {

@@ -14,7 +14,7 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-func (d desk) promise(keys, rest string) {
+func (d workdir) promise(keys, rest string) {
 	d.policy("a: path: a" + keys)
 	d.write("keeptil.yaml", d.read("keeptil.yaml")+"schedule: 1h\n"+rest)
 }
@@ -24,7 +24,7 @@ func within(window string) string {
 }
 
 func TestProveOfflineNeedsNoSecretsAndLeavesNoState(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	secrets := "audit: {signing_key: '${KEY}'}\n"
 	d.promise(", password: '${PASSWORD}'", secrets+within("31d"))
 	d.run(0, "prove --offline").out("o: met (basis: policy)", "30d  the rule's window", "+      1h  until a run deletes it", "=  30d 1h")
@@ -44,9 +44,9 @@ func TestProveOfflineNeedsNoSecretsAndLeavesNoState(t *testing.T) {
 }
 
 func TestEvidenceVerifiesElsewhereUntilItIsChanged(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.promise(", password: hunter2", within("60d"))
-	d.must(folder.Put("a", "<b>x", deskClock().AddDate(-5, 0, 0), "payload"))
+	d.must(folder.Put("a", "<b>x", fixedClock().AddDate(-5, 0, 0), "payload"))
 	d.run(4, "prove --out e.json").out("overdue: 5, such as <b>x")
 	d.run(4, "prove --names --out e.html")
 	d.run(2, "prove --out keeptil.yaml").err("not replaced")
@@ -56,9 +56,9 @@ func TestEvidenceVerifiesElsewhereUntilItIsChanged(t *testing.T) {
 		t.Error("the evidence has a secret, markup from a name, or a link")
 	}
 
-	d = newDesk(t)
+	d = newWorkdir(t)
 	d.must(os.Remove("keeptil.yaml"))
-	verify := func(code int, text string) said {
+	verify := func(code int, text string) printed {
 		d.write("file", text)
 		return d.run(code, "audit verify --bundle file --key", key)
 	}
@@ -74,7 +74,7 @@ func TestEvidenceVerifiesElsewhereUntilItIsChanged(t *testing.T) {
 }
 
 func TestExplainFollowsAnItemToTheEnd(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.promise(", archive: {to: cold}", "archives: {cold: {url: cold, keep: 1y}}\n")
 	d.run(0, "explain a young").out("young in a: live", "a/old", "from 2030-01-31")
 	d.run(0, "hold add case --store a --match 2 --reason dispute")
@@ -87,23 +87,24 @@ func TestExplainFollowsAnItemToTheEnd(t *testing.T) {
 
 func TestTheSharedExampleMeetsItsObligationsOffline(t *testing.T) {
 	file := testserver.Fixture(t, "keeptil.example.yaml")
-	newDesk(t).run(0, "prove --offline -f", file).out("Obligations: 3 met")
+	newWorkdir(t).run(0, "prove --offline -f", file).out("Obligations: 3 met")
 }
 
 func TestOnlyTheOperatorSeesNames(t *testing.T) {
 	const overdue, held = "run_someone@example.com", "run_held@example.com"
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.promise(", archive: {to: cold}", within("10y")+"archives: {cold: {url: cold, keep: 1y}}\n")
-	d.must(folder.Put("a", overdue, deskClock().AddDate(-11, 0, 0), "payload"))
-	d.must(folder.Put("a", held, deskClock().AddDate(-11, 0, 0), "payload"))
+	d.must(folder.Put("a", overdue, fixedClock().AddDate(-11, 0, 0), "payload"))
+	d.must(folder.Put("a", held, fixedClock().AddDate(-11, 0, 0), "payload"))
 	digestOf := func(item string) string {
 		t.Helper()
 		var story struct{ Digest string }
 		d.must(json.Unmarshal([]byte(d.run(0, "explain --json a", item).stdout), &story))
 		return story.Digest
 	}
-	if digest := digestOf(overdue); digest != "" {
-		t.Errorf("with no state, the digest is %s", digest)
+	withoutState := digestOf(overdue)
+	if withoutState != "" {
+		t.Errorf("with no state, the digest is %s", withoutState)
 	}
 	d.run(0, "hold add case --store a --reason dispute --match", held)
 	d.run(0, "hold add wide --store a --reason dispute --match ann*@example.com")
@@ -116,7 +117,8 @@ func TestOnlyTheOperatorSeesNames(t *testing.T) {
 	d.wantIn(export, `"match":"`+digestOf(held))
 	key := strings.TrimSpace(d.run(0, "audit key").stdout)
 	insidePage := d.run(0, "audit verify --json --bundle e.html --key", key).stdout
-	if sent := d.read("e.json") + d.read("e.html") + insidePage + export; strings.Contains(sent, "example.com") {
+	sent := d.read("e.json") + d.read("e.html") + insidePage + export
+	if strings.Contains(sent, "example.com") {
 		t.Errorf("a name is in:\n%s", sent)
 	}
 	d.run(4, "prove --names --out e.json")
@@ -131,13 +133,13 @@ func TestOnlyTheOperatorSeesNames(t *testing.T) {
 	d.must(err)
 	db, err := state.Open(t.Context(), path)
 	d.must(err)
-	d.must(errors.Join(db.Write(t.Context(), func(tx state.Tx) error { return tx.ExpireItemLists(t.Context(), deskClock().Add(time.Hour)) }), db.Close()))
+	d.must(errors.Join(db.Write(t.Context(), func(tx state.Tx) error { return tx.ExpireItemLists(t.Context(), fixedClock().Add(time.Hour)) }), db.Close()))
 	d.run(0, "explain a", digest).out(overdue + " in a: gone")
 	d.run(0, "explain a", digestOf(held)).out("Kept by   hold case")
 	d.run(2, "explain a", digestOf("ann*@example.com")).err("ann*@example.com, the pattern of hold wide")
 	d.run(2, "explain a", digestOf("never")).err("no name that this state knows")
 
-	d = newDesk(t)
+	d = newWorkdir(t)
 	d.run(0, "apply --yes")
 	if digestOf(overdue) == digest {
 		t.Error("another state gives the same digest, so anyone can test a guess")

@@ -68,7 +68,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.PersistentFlags().StringVarP(&a.File, "file", "f", "keeptil.yaml", "the policy `FILE`")
 	root.PersistentFlags().BoolVar(&a.JSON, "json", false, "print JSON")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		// Cobra would check these later, when an error could no longer be told from a failure.
+		// Cobra checks these only after this hook. By then a.started is set, and the error would not count as bad usage.
 		if err := cmd.ValidateRequiredFlags(); err != nil {
 			return err
 		}

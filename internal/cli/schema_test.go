@@ -85,7 +85,8 @@ func objectOf(types ...reflect.Type) *schema {
 	for _, t := range types {
 		for _, field := range reflect.VisibleFields(t) {
 			if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" && key != "-" {
-				if s.Properties[key] = schemaOf(field.Type); field.Tag.Get("policy") == "required" {
+				s.Properties[key] = schemaOf(field.Type)
+				if field.Tag.Get("policy") == "required" {
 					s.Required = append(s.Required, key)
 				}
 			}
@@ -128,35 +129,36 @@ func policySchema() *schema {
 }
 
 func TestTheSchemaIsInStepWithTheCode(t *testing.T) {
-	d := desk{t}
+	d := workdir{t}
 	text, err := json.MarshalIndent(policySchema(), "", " ")
 	d.must(err)
 	want := shortLists.ReplaceAllStringFunc(string(text), func(list string) string { return strings.Join(strings.Fields(list), " ") }) + "\n"
 	if *writeSchema {
 		d.must(os.WriteFile(schemaFile, []byte(want), 0o600))
 	}
-	if diff := cmp.Diff(want, d.read(schemaFile)); diff != "" {
+	diff := cmp.Diff(want, d.read(schemaFile))
+	if diff != "" {
 		t.Errorf("run `go test ./internal/cli -run Schema -write-schema` (-code +file):\n%s", diff)
 	}
 }
 
 func fitsSchema(t *testing.T, text string) error {
 	compiled, err := jsonschema.NewCompiler().Compile(schemaFile)
-	desk{t}.must(err)
+	workdir{t}.must(err)
 	var document map[string]any
-	desk{t}.must(yaml.Unmarshal([]byte(text), &document))
+	workdir{t}.must(yaml.Unmarshal([]byte(text), &document))
 	return compiled.Validate(document)
 }
 
 func TestTheSchemaTakesGoodPoliciesAndRefusesBadOnes(t *testing.T) {
-	good := desk{t}.read("../../examples/ai-platform.yaml")
-	desk{t}.must(fitsSchema(t, good))
+	good := workdir{t}.read("../../examples/ai-platform.yaml")
+	workdir{t}.must(fitsSchema(t, good))
 	for _, change := range [][2]string{{"ttl: 30d", "tll: 30d"}, {"ttl: 30d", "ttl: 30"}, {"kind: redis", "kind: dagster"}, {"version: 1", ""}} {
 		if fitsSchema(t, strings.Replace(good, change[0], change[1], 1)) == nil {
 			t.Errorf("it takes %q for %q", change[1], change[0])
 		}
 	}
 	t.Run("every key", func(t *testing.T) {
-		desk{t}.must(fitsSchema(t, desk{t}.read(testserver.Fixture(t, "keeptil.example.yaml"))))
+		workdir{t}.must(fitsSchema(t, workdir{t}.read(testserver.Fixture(t, "keeptil.example.yaml"))))
 	})
 }

@@ -24,8 +24,8 @@ import (
 
 const servePoll = time.Second
 
-// serving says how to serve.
-type serving struct {
+// serveOptions are what differs between `serve` and `demo --serve`.
+type serveOptions struct {
 	listen policy.ListenAddress
 	// tokens are added to the policy's.
 	tokens []policy.Token
@@ -36,7 +36,7 @@ type serving struct {
 }
 
 func (a *app) serveCommand() *cobra.Command {
-	how := serving{announce: func(url string) error {
+	how := serveOptions{announce: func(url string) error {
 		if a.JSON {
 			return a.Emit(map[string]string{"url": url})
 		}
@@ -61,7 +61,7 @@ func listenFlag(cmd *cobra.Command, into *policy.ListenAddress, usage string) {
 	cmdkit.SingleFlag(cmd, "listen", usage, func(text string) error { return into.UnmarshalText([]byte(text)) })
 }
 
-func (a *app) serve(ctx context.Context, how serving) error {
+func (a *app) serve(ctx context.Context, how serveOptions) error {
 	p, err := a.Policy()
 	if err != nil {
 		return err

@@ -4,20 +4,24 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/keeptil/keeptil/internal/localserver"
+	"github.com/keeptil/keeptil/internal/retry"
 )
 
 // served is a command that serves until the test ends, and must then exit with 0.
 type served struct {
-	desk
+	workdir
 	url, token string
 }
 
-func (d desk) serve(args ...string) served {
+func (d workdir) serve(args ...string) served {
 	d.Helper()
 	ctx, stop := context.WithCancel(d.Context())
 	stdout, written := io.Pipe()
@@ -28,7 +32,8 @@ func (d desk) serve(args ...string) served {
 		ended <- Run(ctx, Process{Args: append(args, "--json"), Stdout: written, Stderr: &stderr, Clock: time.Now})
 	}()
 	d.Cleanup(func() {
-		if stop(); <-ended != 0 {
+		stop()
+		if <-ended != 0 {
 			d.Errorf("%q failed:\n%s", args, &stderr)
 		}
 	})
@@ -56,17 +61,19 @@ func (s served) call(method, path string) string {
 
 func (s served) await(path, part string) string {
 	s.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(100 * time.Millisecond) {
-		if body := s.call(http.MethodGet, path); strings.Contains(body, part) {
-			return body
-		} else if time.Now().After(deadline) {
-			s.Fatalf("%q never came to be in %s:\n%s", part, path, body)
+	body, err := retry.Value(s.Context(), localserver.Polling(2*time.Minute), func() (string, error) {
+		body := s.call(http.MethodGet, path)
+		if !strings.Contains(body, part) {
+			return "", fmt.Errorf("%q never came to be in %s:\n%s", part, path, body)
 		}
-	}
+		return body, nil
+	})
+	s.must(err)
+	return body
 }
 
 func TestServeRunsAndReloads(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.run(2, "serve --listen 0.0.0.0:0").err("needs serve.tokens")
 	d.run(2, "serve --listen 8737").err("not HOST:PORT")
 	d.policy("a: path: a, schedule: 1h")
@@ -77,7 +84,7 @@ func TestServeRunsAndReloads(t *testing.T) {
 }
 
 func TestOnlyServeNeedsItsVariables(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.write("keeptil.yaml", d.read("keeptil.yaml")+"serve: {webhook: '${NO_SUCH_HOOK}', tokens: [{name: ci, access: read, token: '${NO_SUCH_TOKEN}'}]}\n")
 	d.run(0, "plan")
 	for _, command := range []string{"validate", "serve"} {
@@ -86,7 +93,7 @@ func TestOnlyServeNeedsItsVariables(t *testing.T) {
 }
 
 func TestDemoServes(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	t.Setenv("PATH", "") // the samples that need no server will do
 	s := d.serve("demo", "--serve")
 	s.await("api/v1/storage", `"name":"main.orders"`)

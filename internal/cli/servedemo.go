@@ -18,10 +18,11 @@ import (
 func (a *app) serveDemo(ctx context.Context, d *demo.Demo, listen policy.ListenAddress, result demoJSON) error {
 	token := rand.Text()
 	a.File, a.FileGiven = d.Policy, true
-	return a.serve(ctx, serving{
+	return a.serve(ctx, serveOptions{
 		listen: cmp.Or(listen, "127.0.0.1:0"), tokens: []policy.Token{{Name: "demo", Access: policy.Write, Token: config.Secret(token)}},
 		announce: func(url string) error {
-			if result.URL = url + "#token=" + token; a.JSON {
+			result.URL = url + "#token=" + token
+			if a.JSON {
 				return a.Emit(result)
 			}
 			a.Say("")

@@ -34,8 +34,11 @@ func (a *app) moveState(ctx context.Context, from string) error {
 	}
 	if from == "" {
 		from = p.State
-	} else if from, err = filepath.Abs(from); err != nil {
-		return err
+	} else {
+		from, err = filepath.Abs(from)
+		if err != nil {
+			return err
+		}
 	}
 	db, err := state.OpenFor(ctx, p)
 	if err != nil {

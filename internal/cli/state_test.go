@@ -13,9 +13,9 @@ import (
 
 func TestStateMovesToPostgres(t *testing.T) {
 	server := testserver.Postgres(t)
-	d := newDesk(t)
+	d := newWorkdir(t)
 	t.Setenv("STATE", server.URL())
-	run := func(code int, line string) said {
+	run := func(code int, line string) printed {
 		t.Helper()
 		s := d.run(code, line)
 		if strings.Contains(s.stdout+s.stderr, testserver.Password) {
@@ -66,7 +66,7 @@ func TestStateMovesToPostgres(t *testing.T) {
 func TestCommandsWorkBehindAPoolerAndLeaveNothingThere(t *testing.T) {
 	pooler := testserver.PgBouncer(t, testserver.Postgres(t), "query_wait_timeout = 30")
 	before := testserver.Session(t, pooler)
-	d := newDesk(t)
+	d := newWorkdir(t)
 	t.Setenv("STATE", pooler.URL())
 	d.promise(", archive: {to: cold}, limits: {max_items: 1}", within("10y")+"archives: {cold: {url: cold, keep: 1y}}\n")
 	d.run(0, "hold add first --store a --match 1 --reason dispute")
@@ -81,7 +81,8 @@ func TestCommandsWorkBehindAPoolerAndLeaveNothingThere(t *testing.T) {
 	d.run(0, "prove --out e.json")
 	d.run(0, "explain a", digest).out("1 in a: live")
 	d.run(0, "audit verify")
-	if diff := cmp.Diff(before, testserver.Session(t, pooler)); diff != "" {
+	diff := cmp.Diff(before, testserver.Session(t, pooler))
+	if diff != "" {
 		t.Errorf("the next client finds (-before +after):\n%s", diff)
 	}
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func TestRetireAPlaceOfAStore(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.run(0, "apply --yes")
 	// A folder has no places of its own, so these are saved as a kind would save them.
 	path, err := filepath.Abs(".keeptil/state.db")

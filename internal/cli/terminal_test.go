@@ -13,7 +13,7 @@ import (
 
 // onTerminal runs a command on a pseudo-terminal, and returns all that it showed.
 // If until is given, the stores' Act waits for that text to show.
-func (d desk) onTerminal(code int, line, typed, until string) string {
+func (d workdir) onTerminal(code int, line, typed, until string) string {
 	d.Helper()
 	keyboard, terminal, err := pty.Open()
 	d.must(err)
@@ -25,7 +25,8 @@ func (d desk) onTerminal(code int, line, typed, until string) string {
 		var text strings.Builder
 		for chunk, waiting := make([]byte, 4096), true; ; {
 			n, err := keyboard.Read(chunk)
-			if text.Write(chunk[:n]); waiting && strings.Contains(text.String(), until) {
+			text.Write(chunk[:n])
+			if waiting && strings.Contains(text.String(), until) {
 				waiting = false
 				close(shown)
 			}
@@ -45,7 +46,7 @@ func (d desk) onTerminal(code int, line, typed, until string) string {
 		}
 		return nil
 	}
-	got := Run(d.Context(), Process{Args: strings.Fields(line), Stdin: terminal, Stdout: terminal, Stderr: terminal, Clock: deskClock})
+	got := Run(d.Context(), Process{Args: strings.Fields(line), Stdin: terminal, Stdout: terminal, Stderr: terminal, Clock: fixedClock})
 	d.must(terminal.Close())
 	text := <-screen
 	if got != code {
@@ -55,26 +56,27 @@ func (d desk) onTerminal(code int, line, typed, until string) string {
 }
 
 func TestApplyAsksFirst(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	for _, typed := range []string{"\n", "no\n", "yes please\n", "\x04"} {
 		d.wantIn(d.onTerminal(1, "apply", typed, ""), "4 items due", "[y/N]", "nothing was changed")
 	}
-	d.wantFiles("a", deskFiles)
+	d.wantFiles("a", startingFiles)
 	d.onTerminal(0, "apply", " Y\n", "")
 	d.wantFiles("a", "young")
 }
 
 func TestSlowBatchShowsABar(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.wantIn(d.onTerminal(0, "apply --yes", "", "applying a files"), "4 items done")
 }
 
 func TestColourHonoursNoColor(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkdir(t)
 	t.Setenv("TERM", "xterm")
 	for _, noColor := range []string{"", "1"} {
 		t.Setenv("NO_COLOR", noColor)
-		if screen := d.onTerminal(0, "plan", "", ""); strings.Contains(screen, "\x1b[1m") != (noColor == "") {
+		screen := d.onTerminal(0, "plan", "", "")
+		if strings.Contains(screen, "\x1b[1m") != (noColor == "") {
 			t.Errorf("with NO_COLOR=%s: %q", noColor, screen)
 		}
 	}

@@ -26,7 +26,8 @@ func (a *app) validateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if unset := p.Unset(); len(unset) > 0 {
+			unset := p.Unset()
+			if len(unset) > 0 {
 				return unset
 			}
 			result := validation{Valid: true, File: p.File, PolicyHash: p.Hash, Rules: []string{}}

@@ -36,11 +36,12 @@ func (a *app) work(ctx context.Context, tasks int) error {
 	if p.Engine.Temporal == "" {
 		return retention.Usagef("%s has no engine.temporal, so apply and serve do their own work", p.File)
 	}
-	if unset := p.Unset(); len(unset) > 0 { // a task of any store may come here
+	unset := p.Unset()
+	if len(unset) > 0 { // a task of any store may come here
 		return unset
 	}
 	return a.WithEngine(ctx, p, func(e *engine.Engine) error {
-		if os.Getenv("KEEPTIL_ACTOR") == "" { // a machine may have several
+		if os.Getenv("KEEPTIL_ACTOR") == "" { // a machine may run several workers
 			e.Actor += fmt.Sprint(":", os.Getpid())
 		}
 		temporal := cluster.New(p.Engine)

@@ -10,7 +10,7 @@ import (
 
 func TestApplyGivesItsWorkToAWorker(t *testing.T) {
 	address, database := testserver.Temporal(t), testserver.Postgres(t)
-	d := newDesk(t)
+	d := newWorkdir(t)
 	d.run(2, "worker").err("no engine.temporal")
 	d.policy("a: path: a", "b: path: b, limits: {max_items: 1}")
 	d.write("keeptil.yaml", d.read("keeptil.yaml")+"state: "+database.URL()+"\nengine: {temporal: '"+address+"', plans: shared}\n")
@@ -20,14 +20,15 @@ func TestApplyGivesItsWorkToAWorker(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	code := make(chan int)
 	go func() {
-		code <- Run(ctx, Process{Args: []string{"worker"}, Stdout: io.Discard, Stderr: io.Discard, Clock: deskClock})
+		code <- Run(ctx, Process{Args: []string{"worker"}, Stdout: io.Discard, Stderr: io.Discard, Clock: fixedClock})
 	}()
 	d.run(3, "apply --yes").err("--plan state:")
 	d.wantFiles("a", "young")
-	d.wantFiles("b", deskFiles)
+	d.wantFiles("b", startingFiles)
 	d.run(0, "audit list").out("worker=ann")
 	d.run(0, "audit verify")
-	if stop(); <-code != 0 {
+	stop()
+	if <-code != 0 {
 		t.Error("the worker did not stop cleanly")
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // dagsterSample is a SQLite instance with a job that has run every ten days. One run failed, and one never finished.
-func dagsterSample(ctx context.Context, at site) (sample, error) {
+func dagsterSample(ctx context.Context, at workspace) (sample, error) {
 	instance := dagster.Instance{Home: filepath.Join(at.dir, "dagster_home")}
 	if err := instance.Create(ctx); err != nil {
 		return sample{}, err

@@ -18,7 +18,7 @@ import (
 )
 
 // builders make the samples, in the order of the policy.
-var builders = []func(context.Context, site) (sample, error){
+var builders = []func(context.Context, workspace) (sample, error){
 	lakefsSample,
 	ducklakeSample,
 	redisSample,
@@ -27,28 +27,28 @@ var builders = []func(context.Context, site) (sample, error){
 	dagsterSample,
 }
 
-// site is where a sample is built.
-type site struct {
+// workspace is where a sample is built.
+type workspace struct {
 	// dir is absolute, and holds the policy. A sample keeps to a file or folder of its own in it.
 	dir string
 	now time.Time
 }
 
-// place is the program, the folder and the port for a sample's server.
-type place struct{ program, dir, port string }
+// serverSetup is the program, the folder and the port for a sample's server.
+type serverSetup struct{ program, dir, port string }
 
-// prepare leaves a sample out if its program is not on PATH. Its folder is named after it.
-func (at site) prepare(ctx context.Context, name, program string) (place, error) {
+// prepare finds a server's program and a port, and makes a folder named after the sample. Without the program it returns a leftOutError.
+func (at workspace) prepare(ctx context.Context, name, program string) (serverSetup, error) {
 	path, err := exec.LookPath(program)
 	if err != nil {
-		return place{}, leftOutError(name + ": " + program + " is not on PATH")
+		return serverSetup{}, leftOutError(name + ": " + program + " is not on PATH")
 	}
 	ports, err := localserver.FreePorts(ctx, 1)
 	if err != nil {
-		return place{}, err
+		return serverSetup{}, err
 	}
 	dir := filepath.Join(at.dir, strings.ToLower(name))
-	return place{path, dir, ports[0]}, os.Mkdir(dir, 0o700)
+	return serverSetup{path, dir, ports[0]}, os.Mkdir(dir, 0o700)
 }
 
 // sample is one store of the demo.
@@ -99,14 +99,16 @@ func Build(ctx context.Context, dir string, now time.Time) (*Demo, error) {
 	}
 	d.Try = [][]string{{"plan", "--list"}, {"plan", "--as-of", "+90d"}}
 	for _, build := range builders {
-		s, err := build(ctx, site{absolute, now})
+		s, err := build(ctx, workspace{absolute, now})
 		if why, leftOut := errors.AsType[leftOutError](err); leftOut {
 			d.LeftOut = append(d.LeftOut, string(why))
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, errors.Join(err, d.Close())
 		}
-		d.samples, d.Try = append(d.samples, s), append(d.Try, s.try...)
+		d.samples = append(d.samples, s)
+		d.Try = append(d.Try, s.try...)
 	}
 	d.Try = append(d.Try, []string{"apply", "--yes"}, []string{"audit", "list"}, []string{"prove", "--out", filepath.Join(dir, "evidence.html")})
 	if err := d.writePolicy(); err != nil {
@@ -133,7 +135,8 @@ func freshFolder(dir string) (string, error) {
 
 func (d *Demo) writePolicy() error {
 	indented := func(text string) string {
-		if text = strings.TrimSpace(text); text == "" {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			return ""
 		}
 		return "  " + strings.ReplaceAll(text, "\n", "\n  ") + "\n"
@@ -141,15 +144,18 @@ func (d *Demo) writePolicy() error {
 	var archives, obligations string
 	var stores []string
 	for _, s := range d.samples {
-		if archives += indented(s.archives); s.store != "" {
-			stores, obligations = append(stores, indented(s.store)), obligations+indented(s.obligations)
+		archives += indented(s.archives)
+		if s.store != "" {
+			stores = append(stores, indented(s.store))
+			obligations += indented(s.obligations)
 		}
 	}
 	text := "# Relative paths start from this file.\nversion: 1\nschedule: 1h\n\n"
 	if archives != "" {
 		text += "archives:\n" + archives + "\n"
 	}
-	if text += "stores:\n" + strings.Join(stores, "\n"); obligations != "" {
+	text += "stores:\n" + strings.Join(stores, "\n")
+	if obligations != "" {
 		text += "\nobligations:\n" + obligations
 	}
 	return os.WriteFile(d.Policy, []byte(text), 0o600)

@@ -16,14 +16,15 @@ import (
 )
 
 // ducklakeSample is a lake with 200 days of history. Table refunds begins part-way, so a hold on it saves only the later snapshots.
-func ducklakeSample(ctx context.Context, at site) (_ sample, err error) {
+func ducklakeSample(ctx context.Context, at workspace) (_ sample, err error) {
 	l := &lake.Lake{Data: blob.Place{Key: filepath.Join(at.dir, "warehouse")}.AsFolder()}
 	catalog, closer, err := newCatalog(ctx, at.dir, l)
 	if err != nil {
 		return sample{}, err
 	}
 	defer func() { err = errors.Join(err, closer.Close()) }()
-	if l.Bucket, err = blob.Open(ctx, l.Data, blob.Options{}); err != nil {
+	l.Bucket, err = blob.Open(ctx, l.Data, blob.Options{})
+	if err != nil {
 		return sample{}, err
 	}
 	defer l.Bucket.Close()
@@ -51,7 +52,8 @@ warehouse:
 func newCatalog(ctx context.Context, dir string, l *lake.Lake) (address string, _ io.Closer, err error) {
 	if !duckfile.Available() {
 		path := filepath.Join(dir, "warehouse.sqlite")
-		if err = os.WriteFile(path, nil, 0o600); err == nil {
+		err = os.WriteFile(path, nil, 0o600)
+		if err == nil {
 			l.DB, err = sqldb.OpenSQLite(ctx, path, true)
 		}
 		return "sqlite:warehouse.sqlite", l.DB, err
@@ -91,7 +93,7 @@ func someRows(first int64, count int) []lake.Row {
 	return rows
 }
 
-// leaveOrphan does as a writer that crashed before its commit.
+// leaveOrphan writes a file that the catalog does not name, as a writer would that crashed before its commit.
 func leaveOrphan(ctx context.Context, l *lake.Lake, when time.Time) error {
 	const key = "main/orders/ducklake-never-committed.parquet"
 	content, err := lake.Parquet(someRows(0, 5000))

@@ -13,7 +13,7 @@ import (
 )
 
 // jetstreamSample is a stream of workflow events that has no limits, and more messages than its rule allows.
-func jetstreamSample(ctx context.Context, at site) (sample, error) {
+func jetstreamSample(ctx context.Context, at workspace) (sample, error) {
 	running, err := localserver.NATS(&server.Options{ServerName: "demo", StoreDir: filepath.Join(at.dir, "nats")})
 	if err != nil {
 		return sample{}, err

@@ -14,7 +14,7 @@ import (
 )
 
 // lakefsSample is a server with half a year of daily loads, a tag, and some forgotten branches.
-func lakefsSample(ctx context.Context, at site) (sample, error) {
+func lakefsSample(ctx context.Context, at workspace) (sample, error) {
 	p, err := at.prepare(ctx, "lakeFS", "lakefs")
 	if err != nil {
 		return sample{}, err
@@ -28,7 +28,8 @@ func lakefsSample(ctx context.Context, at site) (sample, error) {
 	defer client.Close()
 	r := seed.Create(ctx, client, "analytics", "local://analytics")
 	r.Write = seed.WriteIn(filepath.Join(lake.Root(), "analytics"))
-	if fillAnalytics(r, at.now); r.Err != nil {
+	fillAnalytics(r, at.now)
+	if r.Err != nil {
 		server.Stop()
 		return sample{}, fmt.Errorf("fill the lakeFS sample: %w", r.Err)
 	}

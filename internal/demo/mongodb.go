@@ -37,7 +37,7 @@ history:
 `
 
 // mongodbSample is three years of chat history, on a mongod that runs as long as the demo.
-func mongodbSample(ctx context.Context, at site) (sample, error) {
+func mongodbSample(ctx context.Context, at workspace) (sample, error) {
 	p, err := at.prepare(ctx, "MongoDB", "mongod")
 	if err != nil {
 		return sample{}, err

@@ -15,7 +15,7 @@ import (
 func TestMongoDBSample(t *testing.T) {
 	testserver.Need(t, "mongod")
 	bench := storetest.NewBench(t, mongodb.Kind)
-	s, err := mongodbSample(t.Context(), site{dir: bench.Dir, now: time.Now()})
+	s, err := mongodbSample(t.Context(), workspace{dir: bench.Dir, now: time.Now()})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -23,11 +23,13 @@ func TestMongoDBSample(t *testing.T) {
 	d := Demo{Policy: filepath.Join(bench.Dir, "keeptil.yaml"), samples: []sample{s}}
 	err = d.writePolicy()
 	text, unread := os.ReadFile(d.Policy)
-	if err = errors.Join(err, unread); err != nil {
+	err = errors.Join(err, unread)
+	if err != nil {
 		t.Fatal(err)
 	}
 	rules := bench.Load(string(text)).MustApply().RulesOf("history")
-	if conversations, orphans := rules[0], rules[1]; conversations.Done.Items != 9 || conversations.Blocked.Items != 1 || orphans.Done.Items != 3 {
+	conversations, orphans := rules[0], rules[1]
+	if conversations.Done.Items != 9 || conversations.Blocked.Items != 1 || orphans.Done.Items != 3 {
 		t.Errorf("%d conversations went, %d were blocked, and %d orphans went", conversations.Done.Items, conversations.Blocked.Items, orphans.Done.Items)
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // redisSample is an agent's memory: runs, some without a TTL, and threads that were last read up to 58 days ago.
-func redisSample(ctx context.Context, at site) (sample, error) {
+func redisSample(ctx context.Context, at workspace) (sample, error) {
 	p, err := at.prepare(ctx, "Redis", "redis-server")
 	if err != nil {
 		return sample{}, err

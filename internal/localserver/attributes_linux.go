@@ -2,7 +2,8 @@ package localserver
 
 import "syscall"
 
-// attributes keep Ctrl-C from the server, so that the batch in hand can finish, and end it if we are killed.
+// attributes put the server in its own process group, so that Ctrl-C does not stop it under a batch that is
+// still being finished. They also have the kernel kill it if this process is killed.
 func attributes(user *syscall.Credential) *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Credential: user, Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }

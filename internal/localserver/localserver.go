@@ -12,6 +12,8 @@ import (
 	"runtime"
 	"syscall"
 	"time"
+
+	"github.com/keeptil/keeptil/internal/retry"
 )
 
 // Host is the only address that a server may listen on.
@@ -54,7 +56,9 @@ func Start(ctx context.Context, spec Spec) (*Server, error) {
 	}
 	defer log.Close()
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), spec.Program, spec.Args...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, append(os.Environ(), spec.Env...), log, log
+	cmd.Dir = spec.Dir
+	cmd.Env = append(os.Environ(), spec.Env...)
+	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = attributes(spec.User)
 
 	s := &Server{spec: spec, stopSignal: spec.StopSignal, exited: make(chan struct{})}
@@ -84,22 +88,28 @@ func Start(ctx context.Context, spec Spec) (*Server, error) {
 	return s, nil
 }
 
+var errExited = errors.New("it exited")
+
+// await returns once the server is ready, has exited, or has had its time.
 func (s *Server) await(ctx context.Context, ready func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	// The policy's limit comes first, so that the error is the last that ready gave. This one ends a call that hangs.
+	ctx, cancel := context.WithTimeout(ctx, startTimeout+time.Second)
 	defer cancel()
-	for {
-		err := ready(ctx)
-		if err == nil {
-			return nil
-		}
+	policy := Polling(startTimeout)
+	policy.While = func(err error) bool { return !errors.Is(err, errExited) }
+	return retry.Do(ctx, policy, func() error {
 		select {
 		case <-s.exited:
-			return errors.New("it exited")
-		case <-ctx.Done():
-			return err
-		case <-time.After(50 * time.Millisecond):
+			return errExited
+		default:
+			return ready(ctx)
 		}
-	}
+	})
+}
+
+// Polling tries again after any error, for as long as a server on this machine may need to get into some state.
+func Polling(within time.Duration) retry.Policy {
+	return retry.Policy{While: func(error) bool { return true }, First: 20 * time.Millisecond, Longest: 50 * time.Millisecond, Within: within}
 }
 
 // Stop asks the server to exit, and kills it if it does not.

@@ -16,7 +16,8 @@ func NATS(options *server.Options) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Start(); !s.ReadyForConnections(startTimeout) {
+	s.Start()
+	if !s.ReadyForConnections(startTimeout) {
 		StopNATS(s)
 		return nil, errors.New("nats-server did not start")
 	}

@@ -9,10 +9,10 @@ import (
 	"sync"
 )
 
-// These ports lie below those that the system hands out, one of which any new connection could take before the server listens.
+// These ports lie below the ephemeral range. Any outgoing connection could take an ephemeral port before the server listens on it.
 const firstPort, portCount = 12_000, 20_000
 
-// given are the ports that this process has had, whose servers may not listen yet.
+// given are the ports that FreePorts has tried. It never returns one twice, since its server may not be listening yet.
 var given sync.Map
 
 // FreePorts returns n different ports on which nothing listens now.
@@ -26,7 +26,8 @@ func FreePorts(ctx context.Context, n int) (ports []string, err error) {
 			continue
 		}
 		var listener net.Listener
-		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(Host, port)); err == nil && listener.Close() == nil {
+		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(Host, port))
+		if err == nil && listener.Close() == nil {
 			ports = append(ports, port)
 		}
 	}

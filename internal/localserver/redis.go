@@ -26,7 +26,8 @@ func (r Redis) Address() string { return net.JoinHostPort(Host, r.Port) }
 
 // Start runs the server. It saves nothing unless it is told to.
 func (r Redis) Start(ctx context.Context) (*Server, error) {
-	lines, args := []string{"bind " + Host, "port " + r.Port, `requirepass "` + r.Password + `"`}, []string{"./redis.conf"}
+	lines := []string{"bind " + Host, "port " + r.Port, `requirepass "` + r.Password + `"`}
+	args := []string{"./redis.conf"}
 	if r.Sentinel {
 		args = append(args, "--sentinel")
 	} else {

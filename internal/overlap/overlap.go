@@ -1,4 +1,4 @@
-// Package overlap lets keeptil work while a server does, and the other way round.
+// Package overlap runs work concurrently, so that keeptil and a server need not wait for each other.
 package overlap
 
 import (
@@ -12,7 +12,7 @@ import (
 )
 
 // Map yields what work makes of each input, in the inputs' order, and ends at the first error. It reads the inputs on
-// a goroutine of its own, and keeps up to `ahead` of them in work beyond the one that its reader has.
+// a goroutine of its own, and works on up to `ahead` of them beyond the one that its reader has.
 // Nothing is still running once the reader's loop has ended.
 func Map[In, Out any](ctx context.Context, ahead int, inputs iter.Seq2[In, error], work func(context.Context, In) (Out, error)) iter.Seq2[Out, error] {
 	type result struct {
@@ -22,7 +22,8 @@ func Map[In, Out any](ctx context.Context, ahead int, inputs iter.Seq2[In, error
 	return func(yield func(Out, error) bool) {
 		var running sync.WaitGroup
 		defer running.Wait()
-		// Only the reader ends the queue. If the caller's context did, a part would pass for the whole.
+		// Only the reader's leaving stops the queue. If the caller's context could, the sequence would
+		// end early with no error, and the reader would take a part of the results for all of them.
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		stopped := make(chan struct{})
@@ -49,7 +50,8 @@ func Map[In, Out any](ctx context.Context, ahead int, inputs iter.Seq2[In, error
 			}
 		})
 		for done := range queue {
-			if r := <-done; !yield(r.value, r.err) || r.err != nil {
+			r := <-done
+			if !yield(r.value, r.err) || r.err != nil {
 				return
 			}
 		}

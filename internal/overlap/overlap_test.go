@@ -66,7 +66,8 @@ func TestMap(t *testing.T) {
 				defer cancel()
 				var running gauge
 				work := func(_ context.Context, n int) (int, error) {
-					if running.busyFor(time.Duration(10-n) * time.Second); n == c.failAt { // the later, the sooner done
+					running.busyFor(time.Duration(10-n) * time.Second)
+					if n == c.failAt { // the later, the sooner done
 						return 0, errBroken
 					}
 					return -n, nil
@@ -74,10 +75,12 @@ func TestMap(t *testing.T) {
 				var got []int
 				var failure error
 				for n, err := range overlap.Map(ctx, 3, upTo(9, c.inputErr), work) {
-					if failure = errors.Join(failure, err); err != nil {
+					failure = errors.Join(failure, err)
+					if err != nil {
 						continue
 					}
-					if got = append(got, -n); -n == c.cancelAt {
+					got = append(got, -n)
+					if -n == c.cancelAt {
 						cancel()
 					} else if -n == c.stopAt {
 						break
@@ -100,7 +103,8 @@ func TestEachGoesOnAfterAFailure(t *testing.T) {
 		calls := make([]int, 7)
 		err := overlap.Each(len(calls), 3, func(i int) error {
 			running.busyFor(time.Second)
-			if calls[i]++; i == 1 {
+			calls[i]++
+			if i == 1 {
 				return errBroken
 			}
 			return nil

@@ -49,7 +49,7 @@ func Limit() time.Duration {
 	return limit
 }
 
-// AtMost is a wait that is shorter by default, and that the limit can only shorten more.
+// AtMost returns a wait, or the limit if that is shorter.
 func AtMost(wait time.Duration) time.Duration { return min(wait, Limit()) }
 
 // Watch ends a context when a wait has lasted too long. The time between waits does not count.
@@ -72,7 +72,7 @@ func NewWatch(ctx context.Context, limit time.Duration) (context.Context, *Watch
 	return w.ctx, w
 }
 
-// Begin starts a wait. It is a sign of life, so it also gives the waits in progress their full time again.
+// Begin starts a wait. It restarts the timer, so the waits in progress also get their full time again.
 func (w *Watch) Begin() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -84,7 +84,8 @@ func (w *Watch) Begin() {
 func (w *Watch) End(err error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.waits--; w.waits == 0 {
+	w.waits--
+	if w.waits == 0 {
 		w.timer.Stop()
 	}
 	if err != nil && errors.Is(context.Cause(w.ctx), Err) {

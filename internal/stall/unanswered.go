@@ -11,7 +11,7 @@ type unansweredError struct{ error }
 
 func (e unansweredError) Unwrap() error { return e.error }
 
-// MarkUnanswered is for a client whose own error does not show what Unanswered looks for.
+// MarkUnanswered wraps an error so that Unanswered is true for it. It is for a client that hides the network's own error.
 func MarkUnanswered(err error) error { return unansweredError{err} }
 
 // Unanswered reports whether a request got no answer, so that the server may yet carry it out.

@@ -39,7 +39,8 @@ func (f Files) Load(into *tls.Config) error {
 		if err != nil {
 			return fmt.Errorf("tls.ca_file: %w", err)
 		}
-		if into.RootCAs = x509.NewCertPool(); !into.RootCAs.AppendCertsFromPEM(pem) {
+		into.RootCAs = x509.NewCertPool()
+		if !into.RootCAs.AppendCertsFromPEM(pem) {
 			return fmt.Errorf("tls.ca_file: %s holds no PEM certificate", f.CAFile)
 		}
 	}

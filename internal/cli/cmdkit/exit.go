@@ -26,7 +26,7 @@ const (
 
 func (c ExitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
-// Outcome is the error for a report that has been shown.
+// Outcome returns the exit code for a report that has been shown, or nil if all went well.
 func Outcome(report *engine.Report) error {
 	switch {
 	case report.Any(engine.Failed):

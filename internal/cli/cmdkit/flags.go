@@ -65,7 +65,8 @@ func (a *App) ParseTime(text string) (time.Time, error) {
 // TextFlag adds a flag that cannot be blank, as it would be from a variable that is not set.
 func TextFlag(cmd *cobra.Command, into *string, name, usage string) {
 	SingleFlag(cmd, name, usage, func(text string) error {
-		if *into = text; strings.TrimSpace(text) == "" {
+		*into = text
+		if strings.TrimSpace(text) == "" {
 			return errors.New("it is empty")
 		}
 		return nil

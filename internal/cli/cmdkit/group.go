@@ -8,7 +8,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// Group is a command that only holds others. Cobra's own would take a misspelt one for a success.
+// Group is a command that only holds others. With a misspelt one it fails, where cobra would print the help and exit with 0.
 func Group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	var names []string
 	for _, command := range commands {

@@ -26,7 +26,7 @@ func IsTerminal[T any](stream T) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// paint is the only way by which text gets to the user, so that none of it can steer a terminal.
+// paint styles a text, and escapes its control characters. All text goes through it, so that no item's name can steer a terminal.
 func paint(to io.Writer, style color.Attribute, text string) string {
 	text = retention.Printable(text)
 	if style == Plain || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !IsTerminal(to) {

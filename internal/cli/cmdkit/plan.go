@@ -22,7 +22,7 @@ func (a *App) DeliverPlan(plan *engine.Plan, list bool, out string) error {
 		}
 	}
 	if list && a.JSON {
-		a.logTroubles(report)
+		a.logProblems(report)
 	} else if err := a.ShowReport(report); err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ type progress struct {
 	now   session.Progress
 	// working has the latest news of each store at work. The bar stays with the first until that is finished.
 	working []session.Progress
-	// quiet runs from the first news after a clear. It ends by itself, since one batch can take long.
+	// quiet delays the bar after each clear. It is a timer, since no further progress may come for the whole of a slow batch.
 	quiet   *time.Timer
 	visible bool
 }
@@ -41,41 +41,54 @@ func (p *progress) drop() {
 	}
 }
 
-func (a *App) showProgress(now session.Progress) {
+func (a *App) showProgress(news session.Progress) {
 	p := &a.bar
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	switch i := slices.IndexFunc(p.working, func(w session.Progress) bool { return w.Store == now.Store }); {
-	case now.Finished && i >= 0:
-		p.working = slices.Delete(p.working, i, i+1)
-	case now.Finished:
-	case i >= 0:
-		p.working[i] = now
-	default:
-		p.working = append(p.working, now)
-	}
+	p.record(news)
 	if len(p.working) == 0 {
 		p.drop()
 		p.quiet, p.visible = nil, false
 		return
 	}
-	if now = p.working[0]; now.Store != p.now.Store || now.Stage != p.now.Stage || now.Total != p.now.Total {
+	first := p.working[0]
+	if first.Store != p.now.Store || first.Stage != p.now.Stage || first.Total != p.now.Total {
 		p.drop()
 	}
-	if p.now = now; p.visible {
+	p.now = first
+	if p.visible {
 		p.draw(a.Stderr)
 	} else if p.quiet == nil {
-		var quiet *time.Timer
-		quiet = time.AfterFunc(quietFor, func() {
-			p.mutex.Lock()
-			defer p.mutex.Unlock()
-			if p.quiet == quiet {
-				p.visible = true
-				p.draw(a.Stderr)
-			}
-		})
-		p.quiet = quiet
+		p.drawLater(a.Stderr)
 	}
+}
+
+// record keeps a store's latest progress, or forgets a store that has finished.
+func (p *progress) record(news session.Progress) {
+	i := slices.IndexFunc(p.working, func(w session.Progress) bool { return w.Store == news.Store })
+	switch {
+	case news.Finished && i >= 0:
+		p.working = slices.Delete(p.working, i, i+1)
+	case news.Finished:
+	case i >= 0:
+		p.working[i] = news
+	default:
+		p.working = append(p.working, news)
+	}
+}
+
+// drawLater shows the bar after quietFor, unless it has been cleared by then.
+func (p *progress) drawLater(to io.Writer) {
+	var quiet *time.Timer
+	quiet = time.AfterFunc(quietFor, func() {
+		p.mutex.Lock()
+		defer p.mutex.Unlock()
+		if p.quiet == quiet {
+			p.visible = true
+			p.draw(to)
+		}
+	})
+	p.quiet = quiet
 }
 
 func (p *progress) draw(to io.Writer) {

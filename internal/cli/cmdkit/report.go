@@ -16,21 +16,21 @@ import (
 // ShowReport writes a plan or an apply: as JSON, or as one table for each store.
 func (a *App) ShowReport(report *engine.Report) error {
 	if a.JSON {
-		a.logTroubles(report)
+		a.logProblems(report)
 		return a.Emit(report)
 	}
 	a.PrintReport(a.Stdout, report)
 	return nil
 }
 
-// logTroubles is for when stdout does not have the report as text.
-func (a *App) logTroubles(report *engine.Report) {
+// logProblems writes each store's limits and errors to stderr, for when stdout has JSON.
+func (a *App) logProblems(report *engine.Report) {
 	for _, store := range report.Stores {
-		a.printTroubles(a.Stderr, store.Name+": ", store)
+		a.printProblems(a.Stderr, store.Name+": ", store)
 	}
 }
 
-func (a *App) printTroubles(to io.Writer, prefix string, store *engine.StoreReport) {
+func (a *App) printProblems(to io.Writer, prefix string, store *engine.StoreReport) {
 	for _, limit := range store.OverLimit {
 		a.Line(to, color.FgYellow, prefix+"over a limit: "+limit)
 	}
@@ -62,7 +62,7 @@ func (a *App) PrintReport(to io.Writer, report *engine.Report) {
 			}
 		}
 		a.Notes(to, "  ", store.Notes)
-		a.printTroubles(to, "  ", store)
+		a.printProblems(to, "  ", store)
 		a.Line(to, Plain, "")
 	}
 	a.Line(to, color.Bold, summary(report))
@@ -93,9 +93,11 @@ func summary(report *engine.Report) string {
 	for _, rule := range report.Rules {
 		counted := rule.Due
 		if rule.Outcome != nil {
-			counted, failed = rule.Done, failed+rule.Failed.Items
+			counted = rule.Done
+			failed += rule.Failed.Items
 		}
-		if items += counted.Items; rule.Action == retention.Delete {
+		items += counted.Items
+		if rule.Action == retention.Delete {
 			freed.Add(counted)
 		}
 	}

@@ -87,8 +87,8 @@ func Actor() string {
 	return cmp.Or(os.Getenv("KEEPTIL_ACTOR"), name+"@"+host)
 }
 
-// PolicyWithState is PolicyOrDefault for a command that reads the state. In a folder with
-// neither, an empty answer would pass for "no holds" or "nothing to verify".
+// PolicyWithState is PolicyOrDefault for a command that reads the state. It fails in a folder with
+// neither a policy nor a state, where an empty answer would pass for "no holds" or "nothing to verify".
 func (a *App) PolicyWithState() (*policy.Policy, error) {
 	p, err := a.PolicyOrDefault()
 	if err == nil && p.File == "" && !state.Exists(p.State) {

@@ -20,7 +20,7 @@ type Writer struct {
 	inForce bool
 }
 
-// New starts with the url. One that has credentials in it is left to the variable.
+// New starts a draft with its url key. If the URL has credentials in it, the draft names the environment variable instead.
 func New(name string, url config.URL, variable string) *Writer {
 	w := &Writer{draft: config.Draft{Name: name}}
 	if url.String() == url.Reveal() {
@@ -63,11 +63,12 @@ func (w *Writer) add(mark, text, keys string) bool {
 	for n := 2; slices.Contains(w.names, name); n++ {
 		name = fmt.Sprint(stem, "_", n)
 	}
-	w.names, w.rules = append(w.names, name), append(w.rules, fmt.Sprintf("%s- {name: %q, %s}", mark, name, keys))
+	w.names = append(w.names, name)
+	w.rules = append(w.rules, fmt.Sprintf("%s- {name: %q, %s}", mark, name, keys))
 	return true
 }
 
-// Finish puts the rules under a key, which is itself a guess if they all are, since a list may not be empty.
+// Finish puts the rules under a key. If all of them are guesses, the key is commented out too, since a policy may have no empty list.
 func (w *Writer) Finish(key string) config.Draft {
 	done, indent := w.draft, "  "
 	switch {

@@ -76,8 +76,10 @@ func (c *Cursor) start(key []byte) error {
 	return c.next()
 }
 
+// next moves to the least key that any source has left, and combines all its values.
 func (c *Cursor) next() error {
-	for c.valid = false; len(c.sources) > 0; {
+	c.valid = false
+	for len(c.sources) > 0 {
 		switch least := c.sources[0]; {
 		case !c.valid:
 			c.current, c.valid = Record{Key: append(c.current.Key[:0], least.key...), Value: least.value}, true

@@ -7,7 +7,7 @@ import (
 
 var seed = maphash.MakeSeed()
 
-// slot returns a key's place in the index, which holds one more than the number of its record; 0 if it has none.
+// slot returns a key's entry in the index. That holds the position of the key's record plus one, or 0 if there is no record.
 // A map would need a string for each key, and so twice the memory.
 func (s *Set) slot(key []byte) *uint32 {
 	if 2*len(s.records) >= len(s.index) {
@@ -15,7 +15,8 @@ func (s *Set) slot(key []byte) *uint32 {
 	}
 	mask := uint64(len(s.index) - 1)
 	for i := maphash.Bytes(seed, key); ; i++ {
-		if at := &s.index[i&mask]; *at == 0 || bytes.Equal(s.key(s.records[*at-1]), key) {
+		at := &s.index[i&mask]
+		if *at == 0 || bytes.Equal(s.key(s.records[*at-1]), key) {
 			return at
 		}
 	}
@@ -26,7 +27,8 @@ func (s *Set) reindex() {
 	for size <= 2*len(s.records) {
 		size *= 2
 	}
-	if size = max(size, cap(s.index)); size > cap(s.index) {
+	size = max(size, cap(s.index))
+	if size > cap(s.index) {
 		s.index = make([]uint32, size)
 	}
 	s.index = s.index[:size]

@@ -13,7 +13,7 @@ import (
 // recordsPerBlock trades the size of the index in memory against the reading that a seek wastes.
 const recordsPerBlock = 2048
 
-// run is a sorted stretch of the file. Within a block, a key leaves out the start that it shares with the one before.
+// run is a sorted stretch of the file. Within a block, each key is stored without the prefix that it shares with the one before.
 type run struct {
 	blocks []block
 	end    int64
@@ -33,8 +33,11 @@ func (s *Set) writeRun() (err error) {
 	var r run
 	if s.file != nil {
 		r.end = s.runs[len(s.runs)-1].end
-	} else if s.file, err = namelessFile(); err != nil {
-		return err
+	} else {
+		s.file, err = namelessFile()
+		if err != nil {
+			return err
+		}
 	}
 	s.runs = append(s.runs, r)
 	var encoded []byte
@@ -49,7 +52,8 @@ func (s *Set) writeRun() (err error) {
 			for _, n := range [...]int64{int64(shared), int64(len(key) - shared), rec.value[0], rec.value[1]} {
 				encoded = binary.AppendVarint(encoded, n)
 			}
-			encoded, before = append(encoded, key[shared:]...), key
+			encoded = append(encoded, key[shared:]...)
+			before = key
 		}
 		if _, err := s.file.WriteAt(encoded, r.end); err != nil {
 			return err
@@ -61,7 +65,7 @@ func (s *Set) writeRun() (err error) {
 	return nil
 }
 
-// source is a sorted stream of records, standing on one of them.
+// source is a sorted stream of records. key and value are those of its current one.
 type source struct {
 	key   []byte
 	value Value
@@ -79,7 +83,7 @@ func (r run) from(file io.ReaderAt, key []byte) *source {
 	unread := &io.LimitedReader{R: io.NewSectionReader(file, r.blocks[i].offset, size), N: size}
 	reader := bufio.NewReaderSize(unread, 16<<10)
 	return &source{advance: func(s *source) error {
-		if unread.N == 0 && reader.Buffered() == 0 { // a file that ends sooner has lost keys
+		if unread.N == 0 && reader.Buffered() == 0 { // only this is the end: a file that ends sooner has lost keys
 			return io.EOF
 		}
 		var numbers [4]int64
@@ -89,7 +93,8 @@ func (r run) from(file io.ReaderAt, key []byte) *source {
 		}
 		if err == nil {
 			shared, own := int(numbers[0]), int(numbers[1])
-			s.key, s.value = slices.Grow(s.key[:shared], own)[:shared+own], Value{numbers[2], numbers[3]}
+			s.key = slices.Grow(s.key[:shared], own)[:shared+own]
+			s.value = Value{numbers[2], numbers[3]}
 			_, err = io.ReadFull(reader, s.key[shared:])
 		}
 		if errors.Is(err, io.EOF) {

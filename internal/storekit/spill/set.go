@@ -23,7 +23,7 @@ type Set struct {
 
 	keys    []byte
 	records []record
-	// index finds a key that is in memory. Successive commits repeat most addresses, which then need no sorting.
+	// index is a hash table of the keys in memory. With it, a key that is added again is combined at once, and sorted only once.
 	index []uint32
 	// sorted counts the records that are in order.
 	sorted int
@@ -50,16 +50,24 @@ func (s *Set) combine(a, b Value) Value {
 	return s.Combine(a, b)
 }
 
-// Add copies the key. It ends any Cursor's life.
+// comesInOrder reports whether a key is greater than all in memory, which are themselves in order and have no index.
+func (s *Set) comesInOrder(key []byte) bool {
+	n := len(s.records)
+	return s.sorted == n && len(s.index) == 0 && (n == 0 || bytes.Compare(s.key(s.records[n-1]), key) < 0)
+}
+
+// Add copies the key. No Cursor that was made before may be used after it.
 func (s *Set) Add(key []byte, value Value) error {
-	if n := len(s.records); s.sorted == n && len(s.index) == 0 && (n == 0 || bytes.Compare(s.key(s.records[n-1]), key) < 0) {
-		s.sorted++ // a listing comes in order, and needs no index
-	} else if slot := s.slot(key); *slot == 0 {
-		*slot = uint32(n + 1)
+	if s.comesInOrder(key) {
+		s.sorted++ // a listing comes in order, and so needs no index
 	} else {
-		known := &s.records[*slot-1]
-		known.value = s.combine(known.value, value)
-		return nil
+		slot := s.slot(key)
+		if *slot != 0 {
+			known := &s.records[*slot-1]
+			known.value = s.combine(known.value, value)
+			return nil
+		}
+		*slot = uint32(len(s.records) + 1)
 	}
 	start := len(s.keys)
 	s.keys = append(s.keys, key...)
@@ -72,7 +80,8 @@ func (s *Set) Add(key []byte, value Value) error {
 	}
 	s.sort()
 	err := s.writeRun()
-	s.keys, s.records, s.sorted, s.index = s.keys[:0], s.records[:0], 0, s.index[:0]
+	s.keys, s.records, s.index = s.keys[:0], s.records[:0], s.index[:0]
+	s.sorted = 0
 	return err
 }
 

@@ -71,7 +71,8 @@ func TestSetEqualsAMapWhateverItsMemory(t *testing.T) {
 			fill(t, s, want, randomKeys(seed, 8000))
 			requireSame(t, s, want)
 		}
-		if held := len(s.keys) + recordSize*len(s.records); held > memory || len(s.runs) > 1 != spills {
+		held := len(s.keys) + recordSize*len(s.records)
+		if held > memory || len(s.runs) > 1 != spills {
 			t.Errorf("with %d bytes it holds %d, and wrote %d runs", memory, held, len(s.runs))
 		}
 		if err := s.Close(); err != nil {

@@ -113,7 +113,8 @@ func (l *lake) checkExpired() (rows string) {
 	found := 0
 	for object, err := range bucket.List(l.t.Context(), l.data) {
 		must(l.t, err)
-		if found++; !wanted[object.Key] {
+		found++
+		if !wanted[object.Key] {
 			l.t.Fatalf("%s is still there", object.Key)
 		}
 	}

@@ -53,7 +53,8 @@ func consumeEvents(t *testing.T, stream jetstream.Stream, messages int) {
 	defer arriving.Stop()
 	var last jetstream.Msg
 	for range messages {
-		if last, err = arriving.Next(); err != nil {
+		last, err = arriving.Next()
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

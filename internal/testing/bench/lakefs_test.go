@@ -120,7 +120,8 @@ func TestLakeFS_mark(t *testing.T) {
 	for load := range onMain {
 		loads = append(loads, load)
 		retained = append(retained, l.commit("main", loads, 10))
-		if made := len(retained) - len(loads); made < (load+1)*(branches-1)/onMain {
+		made := len(retained) - len(loads)
+		if made < (load+1)*(branches-1)/onMain {
 			branch := fmt.Sprint("feature-", made)
 			l.Branch(branch, "main")
 			retained = append(retained, l.commit(branch, append(slices.Clone(loads), onMain+made), 10))

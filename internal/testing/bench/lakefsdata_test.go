@@ -63,7 +63,8 @@ func (l *lakeFiles) store(loads []int, aged bool) {
 			err := os.MkdirAll(filepath.Dir(filepath.Join(l.folder, l.key(load, 0))), 0o700)
 			for n := 0; n < l.perLoad && err == nil; n++ {
 				path := filepath.Join(l.folder, l.key(load, n))
-				if err = os.WriteFile(path, nil, 0o600); err == nil && aged {
+				err = os.WriteFile(path, nil, 0o600)
+				if err == nil && aged {
 					err = os.Chtimes(path, l.written, l.written)
 				}
 			}

@@ -25,10 +25,12 @@ var (
 const profileVariable = "KEEPTIL_BENCH_PROFILE"
 
 func TestMain(m *testing.M) {
-	if path := os.Getenv(profileVariable); path != "" {
+	path := os.Getenv(profileVariable)
+	if path != "" {
 		os.Exit(runProfiled(path))
 	}
-	if flag.Parse(); *binary != "" {
+	flag.Parse()
+	if *binary != "" {
 		testserver.Main(m)
 	}
 }

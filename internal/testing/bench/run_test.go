@@ -40,7 +40,8 @@ func measure(t *testing.T, cmd *exec.Cmd) cost {
 	cmd.Args = append([]string{"time", "-f", "%U %S %M", "-o", figures, cmd.Path}, cmd.Args[1:]...)
 	cmd.Path = testserver.Need(t, "time")
 	var output bytes.Buffer
-	if cmd.Stderr = &output; cmd.Stdout == nil {
+	cmd.Stderr = &output
+	if cmd.Stdout == nil {
 		cmd.Stdout = &output
 	}
 	var err error
@@ -75,7 +76,8 @@ func newProject(t *testing.T, name, policy string, args ...any) *project {
 // command prepares a run of keeptil, for measure.
 func (p *project) command(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(p.t.Context(), *binary, args...)
-	if p.runs++; *profiles != "" {
+	p.runs++
+	if *profiles != "" {
 		cmd = exec.CommandContext(p.t.Context(), os.Args[0], args...)
 		cmd.Env = append(os.Environ(), profileVariable+"="+filepath.Join(*profiles, fmt.Sprintf("%s-%d-%s.pprof", p.name, p.runs, args[0])))
 	}

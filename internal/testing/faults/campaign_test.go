@@ -26,30 +26,31 @@ func TestMain(m *testing.M) { testserver.Main(m) }
 // target is a kind of store on one sort of server.
 type target struct {
 	name  string
-	build func(*testing.T) *world
-	// turn keeps apart the targets that share a server, since a restart hits them all.
-	turn *sync.Mutex
+	build func(*testing.T) *scenario
+	// lock keeps apart the targets that share a server, since a restart hits them all.
+	lock *sync.Mutex
 	// short are its faults in the short campaign. Every kind is stalled, and every fault comes twice or more.
 	short []*fault
 }
 
-var postgresTurn sync.Mutex
+var postgresLock sync.Mutex
 
 var targets = []target{
-	{"jetstream", jetstreamWorld, nil, []*fault{stallAll, restart, fullArchive}},
-	{"mongodb", mongodbWorld, nil, []*fault{stallAll, kill, late}},
-	{"dagster-postgres", dagsterOnPostgres, &postgresTurn, []*fault{stallAll, fullArchive, late}},
+	{"jetstream", jetstreamScenario, nil, []*fault{stallAll, restart, fullArchive}},
+	{"mongodb", mongodbScenario, nil, []*fault{stallAll, kill, late}},
+	{"dagster-postgres", dagsterOnPostgres, &postgresLock, []*fault{stallAll, fullArchive, late}},
 	{"dagster-mysql", dagsterOnMySQL, nil, []*fault{stallAll, drop}},
-	{"ducklake-postgres", ducklakeOnDisk, &postgresTurn, []*fault{stallAll, kill, fullState}},
-	{"ducklake-s3", ducklakeOnS3, &postgresTurn, nil},
-	{"lakefs", lakefsWorld, nil, []*fault{stallAll, drop, fullState, stallOne}},
-	{"redis", redisWorld, nil, []*fault{stallAll, restart, stallOne}},
+	{"ducklake-postgres", ducklakeOnDisk, &postgresLock, []*fault{stallAll, kill, fullState}},
+	{"ducklake-s3", ducklakeOnS3, &postgresLock, nil},
+	{"lakefs", lakefsScenario, nil, []*fault{stallAll, drop, fullState, stallOne}},
+	{"redis", redisScenario, nil, []*fault{stallAll, restart, stallOne}},
 }
 
 func TestCampaign(t *testing.T) {
 	program := buildProgram(t)
 	for _, target := range targets {
-		if faults := target.faults(); len(faults) > 0 {
+		faults := target.faults()
+		if len(faults) > 0 {
 			t.Run(target.name, func(t *testing.T) {
 				t.Parallel()
 				target.run(t, program, faults)
@@ -85,12 +86,12 @@ func buildProgram(t *testing.T) string {
 const mostDraws = 8
 
 func (tg target) run(t *testing.T, program string, faults []*fault) {
-	if tg.turn != nil {
-		tg.turn.Lock()
-		defer tg.turn.Unlock()
+	if tg.lock != nil {
+		tg.lock.Lock()
+		defer tg.lock.Unlock()
 	}
-	// A clean run holds the model to account, and measures how many moments a run has.
-	var sample *world
+	// A run with no fault checks the model itself, and counts the moments at which a fault could be injected.
+	var sample *scenario
 	var pieces, changes int64
 	if !t.Run("clean", func(t *testing.T) {
 		sample = tg.build(t)
@@ -119,14 +120,15 @@ func (tg target) run(t *testing.T, program string, faults []*fault) {
 				fired := false
 				t.Run(fmt.Sprint("draw-", draw), func(t *testing.T) {
 					fired = true // for one that is skipped or fails, which needs no other draw
-					fired = newTrial(t, program, tg.build(t), f).suffer(at, random)
+					fired = newTrial(t, program, tg.build(t), f).runWithFault(at, random)
 				})
 				if fired {
 					return
 				} else if draw == mostDraws {
 					t.Fatal("the fault never fired")
 				}
-				if at.n = at.n * 2 / 3; at.n == 0 && f != late {
+				at.n = at.n * 2 / 3
+				if at.n == 0 && f != late {
 					at = moment{n: pieces / 2}
 				}
 				at.n = max(at.n, 1)

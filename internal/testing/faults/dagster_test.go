@@ -17,18 +17,18 @@ import (
 )
 
 // Stop is PostgreSQL's immediate shutdown, which takes its backends along and needs crash recovery.
-func dagsterOnPostgres(t *testing.T) *world {
-	return dagsterWorld(t, testserver.Postgres(t)).crashes(t, "initdb", (*localserver.Server).Stop)
+func dagsterOnPostgres(t *testing.T) *scenario {
+	return dagsterScenario(t, testserver.Postgres(t)).crashes(t, "initdb", (*localserver.Server).Stop)
 }
 
-func dagsterOnMySQL(t *testing.T) *world {
-	return dagsterWorld(t, testserver.MySQL(t)).crashes(t, "mariadb-install-db", (*localserver.Server).Kill)
+func dagsterOnMySQL(t *testing.T) *scenario {
+	return dagsterScenario(t, testserver.MySQL(t)).crashes(t, "mariadb-install-db", (*localserver.Server).Kill)
 }
 
-// dagsterWorld names a row by its id, or by its run if the writer made it.
-func dagsterWorld(t *testing.T, db testserver.Database) *world {
+// dagsterScenario names a row by its id, or by its run if the writer made it.
+func dagsterScenario(t *testing.T, db testserver.Database) *scenario {
 	ctx, instance := t.Context(), sample.Instance{Server: db.DB}
-	w := &world{kind: "dagster", address: db.Address, keys: "url: " + db.URL() + "\narchive: {to: cold}"}
+	w := &scenario{kind: "dagster", address: db.Address, keys: "url: " + db.URL() + "\narchive: {to: cold}"}
 	if *rounds > 0 { // a stall in this takes 36 times as long to notice
 		w.keys += "\nreclaim: vacuum"
 	}

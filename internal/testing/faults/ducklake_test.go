@@ -20,10 +20,10 @@ import (
 )
 
 // ducklakeOnDisk has the faults between keeptil and the catalog.
-func ducklakeOnDisk(t *testing.T) *world {
+func ducklakeOnDisk(t *testing.T) *scenario {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
-	w, lake := ducklakeWorld(t, blob.Place{Key: dir + "/"}, blob.Options{})
+	w, lake := ducklakeScenario(t, blob.Place{Key: dir + "/"}, blob.Options{})
 	for i := range 5 {
 		key := fmt.Sprintf("main/orders/ducklake-lost-%d.parquet", i)
 		must(t, lake.Put(t.Context(), key, []byte("never committed")))
@@ -34,21 +34,21 @@ func ducklakeOnDisk(t *testing.T) *world {
 }
 
 // ducklakeOnS3 has them between keeptil and the bucket.
-func ducklakeOnS3(t *testing.T) *world {
+func ducklakeOnS3(t *testing.T) *scenario {
 	bucket := testserver.S3(t)
 	endpoint, err := config.ParseURL(bucket.Endpoint())
 	must(t, err)
-	w, _ := ducklakeWorld(t, blob.Place{Scheme: "s3", Bucket: bucket.Name, Key: "lake/"},
+	w, _ := ducklakeScenario(t, blob.Place{Scheme: "s3", Bucket: bucket.Name, Key: "lake/"},
 		blob.Options{S3Endpoint: endpoint, AccessKeyID: testserver.AccessKeyID, SecretAccessKey: testserver.Password})
 	w.address = bucket.Address
 	w.keys += fmt.Sprintf("\nstorage: {s3_endpoint: %q, access_key_id: %s, secret_access_key: %s}", bucket.Endpoint(), testserver.AccessKeyID, testserver.Password)
 	return w
 }
 
-// ducklakeWorld replaces one table in each snapshot, and adds to another.
-func ducklakeWorld(t *testing.T, data blob.Place, options blob.Options) (*world, *sample.Lake) {
+// ducklakeScenario replaces one table in each snapshot, and adds to another.
+func ducklakeScenario(t *testing.T, data blob.Place, options blob.Options) (*scenario, *sample.Lake) {
 	ctx, db, row := t.Context(), testserver.Postgres(t), sample.Row{ID: 1, Customer: "ann"}
-	w := &world{kind: "ducklake", address: db.Address, keys: "catalog: " + db.URL() + "\nsnapshots: {older_than: 30d}\nfiles: {older_than: 0s}\norphans: {older_than: 7d}"}
+	w := &scenario{kind: "ducklake", address: db.Address, keys: "catalog: " + db.URL() + "\nsnapshots: {older_than: 30d}\nfiles: {older_than: 0s}\norphans: {older_than: 7d}"}
 	w.changing = regexp.MustCompile(`(?i)\bcommit\b|<Delete`)
 	bucket, err := blob.Open(ctx, data, options)
 	must(t, err)

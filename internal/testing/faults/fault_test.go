@@ -15,21 +15,21 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-// fault is one way to hurt a run.
+// fault is one thing that can go wrong in a run.
 type fault struct {
 	name    string
-	applies func(*world) bool
+	applies func(*scenario) bool
 	// disk is the folder that gets a small file system of its own.
 	disk string
-	// impatient runs get the shortest KEEPTIL_TIMEOUT.
-	impatient bool
-	// strike is called at the chosen moment, while the proxy holds that piece of traffic.
-	strike func(*victim) storetest.Fate
+	// shortTimeout gives the run the shortest KEEPTIL_TIMEOUT.
+	shortTimeout bool
+	// inject is called at the chosen moment, while the proxy holds that piece of traffic.
+	inject func(*faultedRun) storetest.Fate
 	// then is the fate of all the traffic after that.
 	then storetest.Fate
-	// felt tells whether a run that was struck shows it. Nil where the strike itself is proof.
-	felt func(result) bool
-	// fatal is set where a run that was struck cannot succeed, unless its work was done.
+	// noticed tells from a run's result whether the fault reached it. It is nil for a fault that always does.
+	noticed func(result) bool
+	// fatal is set for a fault after which a run cannot succeed, unless its work was done.
 	fatal bool
 }
 
@@ -37,29 +37,29 @@ var allFaults = []*fault{kill, drop, late, stallOne, stallAll, restart, fullStat
 
 var (
 	// The delay takes the kill into the work between two requests, such as writing the state.
-	kill = &fault{name: "kill", felt: func(r result) bool { return r.killed }, strike: func(v *victim) storetest.Fate {
+	kill = &fault{name: "kill", noticed: func(r result) bool { return r.killed }, inject: func(v *faultedRun) storetest.Fate {
 		time.AfterFunc(v.delay, func() { _ = v.process.Kill() }) // it may have exited
 		return storetest.Pass
 	}}
-	drop     = &fault{name: "drop", strike: fate(storetest.Drop)}
-	late     = &fault{name: "late", strike: fate(storetest.Late)}
-	stallOne = &fault{name: "stall-one", impatient: true, strike: fate(storetest.Stall)}
-	stallAll = &fault{name: "stall-all", impatient: true, fatal: true, strike: fate(storetest.Stall), then: storetest.Stall}
-	restart  = &fault{name: "restart", applies: func(w *world) bool { return w.crash != nil }, strike: func(v *victim) storetest.Fate {
+	drop     = &fault{name: "drop", inject: fate(storetest.Drop)}
+	late     = &fault{name: "late", inject: fate(storetest.Late)}
+	stallOne = &fault{name: "stall-one", shortTimeout: true, inject: fate(storetest.Stall)}
+	stallAll = &fault{name: "stall-all", shortTimeout: true, fatal: true, inject: fate(storetest.Stall), then: storetest.Stall}
+	restart  = &fault{name: "restart", applies: func(w *scenario) bool { return w.crash != nil }, inject: func(v *faultedRun) storetest.Fate {
 		v.crashed.Store(true)
 		v.crash()
 		return storetest.Pass
 	}}
-	fullState   = &fault{name: "full-state", disk: stateFolder, strike: fillDisk, felt: complainsOfSpace}
-	fullArchive = &fault{name: "full-archive", disk: archiveFolder, strike: fillDisk, felt: complainsOfSpace, applies: func(w *world) bool { return w.archived != nil }}
+	fullState   = &fault{name: "full-state", disk: stateFolder, inject: fillDisk, noticed: complainsOfSpace}
+	fullArchive = &fault{name: "full-archive", disk: archiveFolder, inject: fillDisk, noticed: complainsOfSpace, applies: func(w *scenario) bool { return w.archived != nil }}
 )
 
-func fate(f storetest.Fate) func(*victim) storetest.Fate {
-	return func(*victim) storetest.Fate { return f }
+func fate(f storetest.Fate) func(*faultedRun) storetest.Fate {
+	return func(*faultedRun) storetest.Fate { return f }
 }
 
-// victim is a run that a fault is waiting for.
-type victim struct {
+// faultedRun is a run into which a fault will be injected.
+type faultedRun struct {
 	*trial
 	process *os.Process
 	delay   time.Duration
@@ -69,7 +69,7 @@ type victim struct {
 
 const page = 4096
 
-func (v *victim) draw(random *rand.Rand) {
+func (v *faultedRun) draw(random *rand.Rand) {
 	v.delay = time.Duration(random.Int64N(2) * random.Int64N(int64(10*time.Millisecond)))
 	v.room = page * random.Int64N(2)
 	if v.fault == fullState {
@@ -90,7 +90,7 @@ func mountSmallDisk(t *testing.T, dir string) {
 
 func (tr *trial) filler() string { return filepath.Join(tr.dir, tr.fault.disk, "filler") }
 
-func fillDisk(v *victim) storetest.Fate {
+func fillDisk(v *faultedRun) storetest.Fate {
 	file, err := os.Create(v.filler())
 	var size int64
 	for block := make([]byte, 64*page); err == nil; {

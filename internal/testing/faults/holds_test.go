@@ -2,6 +2,7 @@ package faults
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,8 @@ import (
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/legalhold"
+	"github.com/keeptil/keeptil/internal/localserver"
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
@@ -27,14 +30,19 @@ func (tr *trial) holdInMidRun() (done int64) {
 	tr.mustRun("audit", "key")
 	_, wait := tr.start(nil, "apply", "--yes")
 	isOutcome := func(r audit.Record) bool { return r.Type == audit.Outcome }
-	for deadline := time.Now().Add(hung); !slices.ContainsFunc(log.Records(), isOutcome); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			tr.t.Fatalf("no batch was done:\n%s", wait().output)
+	err := retry.Do(tr.t.Context(), localserver.Polling(hung), func() error {
+		if !slices.ContainsFunc(log.Records(), isOutcome) {
+			return errors.New("no batch was done")
 		}
+		return nil
+	})
+	if err != nil {
+		tr.t.Fatalf("%v:\n%s", err, wait().output)
 	}
 	var report legalhold.Report
 	must(tr.t, json.Unmarshal([]byte(tr.mustRun("hold", "add", "case", "--store", storetest.StoreName, "--reason", "a dispute", "--json")), &report))
-	if applied := wait(); applied.code != 0 || report.Matched == nil || report.Matched.Items == 0 {
+	applied := wait()
+	if applied.code != 0 || report.Matched == nil || report.Matched.Items == 0 {
 		tr.t.Errorf("the hold gives %+v, and the run %d:\n%s", report, applied.code, applied.output)
 	}
 	held := false
@@ -100,19 +108,21 @@ func holdOnARedisThatIsDown(t *testing.T, tr *trial) {
 	tr.writePolicy(storetest.Policy("redis", "url: "+server.URL()+"\nkeys: [{match: 'run_*', ttl: 1h}]"))
 	server.Process.Kill()
 	_, wait := tr.start(nil, "hold", "add", "case", "--store", storetest.StoreName, "--match", "run_1", "--reason", "a dispute")
-	if placed := wait(); placed.code != 1 || !strings.Contains(placed.stdout, "Hold case is in force") {
+	placed := wait()
+	if placed.code != 1 || !strings.Contains(placed.stdout, "Hold case is in force") {
 		t.Fatalf("hold add exits with %d:\n%s", placed.code, placed.output)
 	}
 	server.Restart()
 	server.Must("mset", "run_1", "held", "run_2", "free")
 	tr.mustRun("apply", "--yes")
-	if held, free := server.TTL(t.Context(), "run_1").Val(), server.TTL(t.Context(), "run_2").Val(); held > 0 || free < 0 {
+	held, free := server.TTL(t.Context(), "run_1").Val(), server.TTL(t.Context(), "run_2").Val()
+	if held > 0 || free < 0 {
 		t.Errorf("the held key has %v to live, and the other %v", held, free)
 	}
 }
 
 func lostHold(t *testing.T, tr *trial) {
-	departed, memory, events := testserver.Redis(t, "redis-server"), testserver.Redis(t, "redis-server"), jetstreamWorld(t)
+	departed, memory, events := testserver.Redis(t, "redis-server"), testserver.Redis(t, "redis-server"), jetstreamScenario(t)
 	tr.writePolicy(storetest.Policy("redis", "url: "+departed.URL()))
 	tr.mustRun("hold", "add", "case", "--store", storetest.StoreName, "--reason", "a dispute")
 
@@ -120,13 +130,15 @@ func lostHold(t *testing.T, tr *trial) {
 	tr.writePolicy(strings.Replace(storetest.Policy(events.kind, events.keys), storetest.StoreName, "events", 1) +
 		fmt.Sprintf("  memory: {kind: redis, url: %q, keys: [{match: 'thread_*', ttl: 30d, sliding: true}]}\narchives: {cold: {url: cold}}\n", memory.URL()))
 	_, wait := tr.start(nil, "apply", "--yes")
-	if applied := wait(); applied.code != 1 || !strings.Contains(applied.output, "can no longer be matched") {
+	applied := wait()
+	if applied.code != 1 || !strings.Contains(applied.output, "can no longer be matched") {
 		t.Errorf("apply exits with %d:\n%s", applied.code, applied.output)
 	}
-	if ttl := memory.TTL(t.Context(), "thread_1").Val(); ttl > 0 && ttl < 29*24*time.Hour {
+	ttl := memory.TTL(t.Context(), "thread_1").Val()
+	if ttl > 0 && ttl < 29*24*time.Hour {
 		t.Errorf("the key in use has %v to live", ttl)
 	}
-	tr.world = events
+	tr.scenario = events
 	tr.requireAll("under the lost hold", events.due, events.kept)
 	tr.requireArchived(slices.Concat(events.due, events.kept))
 }

@@ -16,11 +16,11 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-// jetstreamWorld has streams that are over their new limit, and a busy one that is archived and loses nothing.
-func jetstreamWorld(t *testing.T) *world {
+// jetstreamScenario has streams that are over their new limit, and a busy one that is archived and loses nothing.
+func jetstreamScenario(t *testing.T) *scenario {
 	const keep, busy = 20, live + "events"
 	ctx, server := t.Context(), testserver.NATS(t, "server_name: faults")
-	w := &world{kind: "jetstream", address: server.Addr().String(), crash: server.Stop, resume: func() { server.Start(t) }}
+	w := &scenario{kind: "jetstream", address: server.Addr().String(), crash: server.Stop, resume: func() { server.Start(t) }}
 	w.keys = fmt.Sprintf(`url: nats://%s
 streams:
   - {name: capped, match: "agent_*", max_messages: %d, archive: {to: cold}}
@@ -56,7 +56,8 @@ streams:
 			if err != nil {
 				return nil, err
 			}
-			if state := stream.CachedInfo().State; state.NumDeleted > 0 {
+			state := stream.CachedInfo().State
+			if state.NumDeleted > 0 {
 				return nil, fmt.Errorf("stream %s has holes", name)
 			} else if state.Msgs > 0 {
 				names = append(names, span(name+"/", fmt.Sprint(state.FirstSeq, "-", state.LastSeq), "-")...)

@@ -23,7 +23,7 @@ import (
 )
 
 // lakefsServer is the real one if it is on PATH.
-func lakefsServer(t *testing.T, w *world) (endpoint, root string) {
+func lakefsServer(t *testing.T, w *scenario) (endpoint, root string) {
 	if _, err := exec.LookPath("lakefs"); err == nil {
 		server := testserver.LakeFS(t)
 		w.crashes(t, "lakefs", (*localserver.Server).Kill)
@@ -35,9 +35,9 @@ func lakefsServer(t *testing.T, w *world) (endpoint, root string) {
 	return server.URL, root
 }
 
-// lakefsWorld names main's objects "/PATH", branches "@NAME" and files by their keys.
-func lakefsWorld(t *testing.T) *world {
-	ctx, w, name := t.Context(), &world{kind: "lakefs"}, testserver.Name()
+// lakefsScenario names main's objects "/PATH", branches "@NAME" and files by their keys.
+func lakefsScenario(t *testing.T) *scenario {
+	ctx, w, name := t.Context(), &scenario{kind: "lakefs"}, testserver.Name()
 	endpoint, root := lakefsServer(t, w)
 	w.address = strings.TrimPrefix(endpoint, "http://")
 	w.keys = fmt.Sprintf(`endpoint: %s
@@ -101,7 +101,7 @@ func fileName(file blob.Object, namespace string) string {
 	return key
 }
 
-func fillRepository(w *world, r *history.Repository) {
+func fillRepository(w *scenario, r *history.Repository) {
 	for days := 95; days > 0; days -= 20 {
 		path := fmt.Sprint("landing/", days)
 		w.add(days > 30, "/"+path)

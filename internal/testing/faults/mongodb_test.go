@@ -17,12 +17,12 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-// mongodbWorld has conversations and plain documents. The writer adds messages to a young conversation.
-func mongodbWorld(t *testing.T) *world {
+// mongodbScenario has conversations and plain documents. The writer adds messages to a young conversation.
+func mongodbScenario(t *testing.T) *scenario {
 	ctx, server := t.Context(), testserver.MongoDB(t)
 	// A write is then in the journal, and outlives a crash.
 	db := server.Client().Database(server.Name(), options.Database().SetWriteConcern(writeconcern.Majority()))
-	w := &world{kind: "mongodb", address: server.Address, keys: fmt.Sprintf(`url: %s
+	w := &scenario{kind: "mongodb", address: server.Address, keys: fmt.Sprintf(`url: %s
 database: %s
 collections:
   - {collection: threads, time: {field: at}, older_than: 30d, archive: {to: cold}, children: [{collection: messages, key: thread, time: {field: at}}]}

@@ -16,10 +16,10 @@ import (
 // forEver ends the name of a fixed-window key's lack of a TTL, which is what apply takes away.
 const forEver = " for ever"
 
-// redisWorld has keys that get a TTL short enough to be archived first, and sliding keys of which some are idle.
-func redisWorld(t *testing.T) *world {
+// redisScenario has keys that get a TTL short enough to be archived first, and sliding keys of which some are idle.
+func redisScenario(t *testing.T) *scenario {
 	ctx, server := t.Context(), testserver.Redis(t, "redis-server", "appendonly yes", "appendfsync no")
-	w := &world{kind: "redis", address: server.Address(), crash: server.Process.Kill, resume: server.Restart, keys: "url: " + server.URL() + `
+	w := &scenario{kind: "redis", address: server.Address(), crash: server.Process.Kill, resume: server.Restart, keys: "url: " + server.URL() + `
 keys:
   - {name: runs, match: "run_*", ttl: 50min, archive: {to: cold}}
   - {name: threads, match: "thread_*", ttl: 30d, sliding: true}`}
@@ -34,7 +34,8 @@ keys:
 		w.add(true, run+forEver)
 		server.Must("restore", thread, 0, dump, "idletime", idleDays*int(retention.Day.Seconds()))
 		// A restart loses the idle times, so every key then counts as just read.
-		if w.add(idleDays > 30, thread); idleDays > 30 {
+		w.add(idleDays > 30, thread)
+		if idleDays > 30 {
 			w.spared = append(w.spared, thread)
 		}
 	}

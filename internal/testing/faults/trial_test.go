@@ -27,9 +27,9 @@ const (
 	hung = 2 * time.Minute
 )
 
-// trial is one world, one fault, and the runs on them.
+// trial is one scenario, one fault, and the runs on them.
 type trial struct {
-	*world
+	*scenario
 	t            *testing.T
 	program, dir string
 	fault        *fault
@@ -39,8 +39,8 @@ type trial struct {
 	lasted time.Duration
 }
 
-func newTrial(t *testing.T, program string, w *world, f *fault) *trial {
-	tr := &trial{world: w, t: t, program: program, dir: t.TempDir(), fault: f, proxy: storetest.NewProxy(t, w.address)}
+func newTrial(t *testing.T, program string, w *scenario, f *fault) *trial {
+	tr := &trial{scenario: w, t: t, program: program, dir: t.TempDir(), fault: f, proxy: storetest.NewProxy(t, w.address)}
 	if f != nil && f.disk != "" {
 		mountSmallDisk(t, filepath.Join(tr.dir, f.disk))
 	}
@@ -154,7 +154,8 @@ func (tr *trial) changes(piece storetest.Piece) bool {
 func (tr *trial) clean() (int64, int64) {
 	var pieces, changes atomic.Int64
 	tr.proxy.Tap(func(piece storetest.Piece) storetest.Fate {
-		if pieces.Add(1); tr.changes(piece) {
+		pieces.Add(1)
+		if tr.changes(piece) {
 			changes.Add(1)
 		}
 		return storetest.Pass
@@ -163,14 +164,14 @@ func (tr *trial) clean() (int64, int64) {
 	return pieces.Load(), changes.Load()
 }
 
-// suffer strikes a run at a moment, lets one more run follow, and reports whether the fault fired.
-func (tr *trial) suffer(at moment, random *rand.Rand) (fired bool) {
+// runWithFault injects the fault at a moment, lets one more run follow, and reports whether the fault fired.
+func (tr *trial) runWithFault(at moment, random *rand.Rand) (fired bool) {
 	stopWriter := tr.startWriter()
-	r, struck := tr.strike(at, random)
-	fired = struck && (tr.fault.felt == nil || tr.fault.felt(r))
+	r, injected := tr.inject(at, random)
+	fired = injected && (tr.fault.noticed == nil || tr.fault.noticed(r))
 	defer func() {
 		if tr.t.Failed() {
-			tr.t.Logf("at %s, the run that was struck exited with %d:\n%s", at, r.code, r.output)
+			tr.t.Logf("at %s, the run with the fault exited with %d:\n%s", at, r.code, r.output)
 		}
 	}()
 	switch {
@@ -186,20 +187,20 @@ func (tr *trial) suffer(at moment, random *rand.Rand) (fired bool) {
 	return fired
 }
 
-// strike returns once the run has ended and the fault has been taken away.
-func (tr *trial) strike(at moment, random *rand.Rand) (r result, struck bool) {
-	v := &victim{trial: tr}
+// inject returns once the run has ended and the fault has been taken away.
+func (tr *trial) inject(at moment, random *rand.Rand) (r result, injected bool) {
+	v := &faultedRun{trial: tr}
 	v.draw(random)
 	var env []string
-	if tr.fault.impatient {
+	if tr.fault.shortTimeout {
 		env = []string{stall.Variable + "=1s"}
 	}
-	var turn sync.Mutex
+	var lock sync.Mutex
 	var passed int64
 	hit, ended := make(chan time.Time, 1), make(chan result, 1)
 	tr.proxy.Tap(func(piece storetest.Piece) storetest.Fate {
-		turn.Lock()
-		defer turn.Unlock()
+		lock.Lock()
+		defer lock.Unlock()
 		if passed >= at.n {
 			return tr.fault.then
 		} else if !at.changes || tr.changes(piece) {
@@ -209,36 +210,38 @@ func (tr *trial) strike(at moment, random *rand.Rand) (r result, struck bool) {
 			return storetest.Pass
 		}
 		defer func() { hit <- time.Now() }()
-		return tr.fault.strike(v)
+		return tr.fault.inject(v)
 	})
 	var wait func() result
 	func() {
-		turn.Lock()
-		defer turn.Unlock()
+		lock.Lock()
+		defer lock.Unlock()
 		v.process, wait = tr.start(env, "apply", "--yes")
 	}()
 	go func() {
 		r := wait()
-		turn.Lock()
+		lock.Lock()
 		v.process = nil
-		turn.Unlock()
+		lock.Unlock()
 		close(hit)
 		ended <- r
 	}()
-	since, struck := <-hit
+	since, injected := <-hit
 	if tr.crashed.Load() {
 		tr.resume()
 	}
-	if r = <-ended; struck {
+	r = <-ended
+	if injected {
 		tr.lasted = time.Since(since)
 	}
-	if tr.proxy.Tap(nil); struck && tr.fault == late {
+	tr.proxy.Tap(nil)
+	if injected && tr.fault == late {
 		tr.proxy.Deliver()
 	}
-	if struck && tr.fault.disk != "" {
+	if injected && tr.fault.disk != "" {
 		must(tr.t, os.Remove(tr.filler()))
 	}
-	return r, struck
+	return r, injected
 }
 
 // finish is the one more run, and all that must be true after it.

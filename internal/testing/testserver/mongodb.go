@@ -2,6 +2,7 @@ package testserver
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/localserver"
+	"github.com/keeptil/keeptil/internal/retry"
 )
 
 // FerretDBVariable can give the host:port of a FerretDB without passwords, for tests to use in place of mongod.
@@ -49,7 +51,8 @@ func MongoDB(t testing.TB) Mongo {
 		m = mongod(t)
 	} else {
 		var err error
-		if m, err = ferretDB(); err != nil {
+		m, err = ferretDB()
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -121,13 +124,13 @@ func (m Mongo) initiate(ctx context.Context) error {
 	if err := m.RunCommand(ctx, bson.M{"replSetInitiate": set}).Err(); err != nil {
 		return err
 	}
-	for {
+	return retry.Do(ctx, localserver.Polling(time.Minute), func() error {
 		hello, err := m.RunCommand(ctx, bson.M{"hello": 1}).Raw()
-		if err != nil || hello.Lookup("isWritablePrimary").Boolean() {
-			return err
+		if err == nil && !hello.Lookup("isWritablePrimary").Boolean() {
+			return errors.New("the node has not elected itself")
 		}
-		time.Sleep(50 * time.Millisecond)
-	}
+		return err
+	})
 }
 
 // createFirstUser needs no password, since a server with no users lets loopback create one.

@@ -42,7 +42,8 @@ func (s *NATSServer) Start(t testing.TB) {
 	t.Helper()
 	var err error
 	options := s.options.Clone()
-	if s.Server, err = localserver.NATS(options); err != nil {
+	s.Server, err = localserver.NATS(options)
+	if err != nil {
 		t.Fatal(err)
 	}
 	s.options.Port = options.Port

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/localserver"
+	"github.com/keeptil/keeptil/internal/retry"
 )
 
 // RedisPrograms are the servers that the redis kind is tested on.
@@ -85,13 +86,15 @@ func (s *RedisServer) Must(words ...any) *redis.Cmd {
 // Await repeats a command until its reply has some text in it.
 func (s *RedisServer) Await(text string, words ...any) {
 	s.t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
+	err := retry.Do(s.t.Context(), localserver.Polling(2*time.Minute), func() error {
 		reply := fmt.Sprint(s.Do(s.t.Context(), words...).Result())
-		if strings.Contains(reply, text) {
-			return
-		} else if time.Now().After(deadline) {
-			s.t.Fatalf("%v never said %q, but %s", words, text, reply)
+		if !strings.Contains(reply, text) {
+			return fmt.Errorf("%v never said %q, but %s", words, text, reply)
 		}
+		return nil
+	})
+	if err != nil {
+		s.t.Fatal(err)
 	}
 }
 

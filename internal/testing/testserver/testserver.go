@@ -109,7 +109,8 @@ func Share[T any](program string, start func(ctx context.Context, dir, path stri
 		path := Need(t, program)
 		once.Do(func() {
 			var dir string
-			if dir, err = os.MkdirTemp("", "keeptil-test-"); err != nil {
+			dir, err = os.MkdirTemp("", "keeptil-test-")
+			if err != nil {
 				return
 			}
 			atExit(func() { _ = os.RemoveAll(dir) })

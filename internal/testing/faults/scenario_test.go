@@ -10,11 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/localserver"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -22,8 +21,8 @@ import (
 // live is in the name of all that the writer makes, and of nothing else.
 const live = "live-"
 
-// world is a fresh store, and a plain model of it: each thing in it has a name.
-type world struct {
+// scenario is a fresh store, and a plain model of it: each thing in it has a name.
+type scenario struct {
 	// kind and keys are its section of the policy, in which a proxy takes the place of address.
 	kind, keys, address string
 	// due must go and kept must stay. spared are due things that a restart rightly saves.
@@ -52,7 +51,7 @@ func must(t testing.TB, err error) {
 // daysAgo is never near a cutoff of whole days.
 func daysAgo(days int) time.Time { return time.Now().AddDate(0, 0, -days).Add(-6 * time.Hour) }
 
-func (w *world) add(due bool, names ...string) {
+func (w *scenario) add(due bool, names ...string) {
 	if due {
 		w.due = append(w.due, names...)
 	} else {
@@ -61,7 +60,7 @@ func (w *world) add(due bool, names ...string) {
 }
 
 // crashes makes a restart end the server that the package shares for a program.
-func (w *world) crashes(t *testing.T, program string, end func(*localserver.Server)) *world {
+func (w *scenario) crashes(t *testing.T, program string, end func(*localserver.Server)) *scenario {
 	server := testserver.Shared(program)
 	w.crash, w.resume = func() { end(server) }, func() { must(t, server.Resume(t.Context())) }
 	return w
@@ -101,7 +100,7 @@ func (tr *trial) requireNone(what string, names []string) {
 // observe tries again, since the test's own connections do not outlive a restart either.
 func (tr *trial) observe() []string {
 	tr.t.Helper()
-	names, err := backoff.Retry(tr.t.Context(), tr.present, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(time.Minute))
+	names, err := retry.Value(tr.t.Context(), localserver.Polling(time.Minute), tr.present)
 	must(tr.t, err)
 	return names
 }
@@ -111,7 +110,7 @@ func (tr *trial) requireAll(when string, names ...[]string) {
 	tr.requireNone("missing "+when, without(slices.Concat(names...), tr.observe()))
 }
 
-// requireGone allows nothing but what is retained, so it also finds what keeptil left lying about. It returns what went.
+// requireGone checks that only what must be kept is left, so it also finds any debris of keeptil's own. It returns what went.
 func (tr *trial) requireGone(when string) []string {
 	tr.t.Helper()
 	present := tr.observe()
@@ -123,7 +122,7 @@ func (tr *trial) requireGone(when string) []string {
 	return without(tr.due, present)
 }
 
-// requireLogged holds the log to naming as done just what went, and to having no open intent.
+// requireLogged checks that the log lists as done exactly what went, and that each intent has its outcome.
 func (tr *trial) requireLogged(gone []string) {
 	tr.t.Helper()
 	log, open := storetest.BenchOn(tr.t, tr.dir), map[int64]audit.Record{}
@@ -136,9 +135,11 @@ func (tr *trial) requireLogged(gone []string) {
 			continue
 		}
 		listed := open[*record.Intent]
-		if delete(open, *record.Intent); record.Done.Items == 0 {
+		delete(open, *record.Intent)
+		if record.Done.Items == 0 {
 			continue
-		} else if record.Digest != "" {
+		}
+		if record.Digest != "" {
 			listed = record
 		}
 		for _, item := range log.Items(listed).Items {

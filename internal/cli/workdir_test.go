@@ -27,16 +27,16 @@ func init() {
 	}))
 }
 
-func deskClock() time.Time { return time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC) }
+func fixedClock() time.Time { return time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC) }
 
-// deskFiles is what a desk's folder starts with. The numbered files are due, in two batches.
-const deskFiles = "1 2 3 4 young"
+// startingFiles is what a workdir's folder starts with. The numbered files are due, in two batches.
+const startingFiles = "1 2 3 4 young"
 
-// desk is a working directory with a policy and the folder stores a and b.
-type desk struct{ *testing.T }
+// workdir is a working directory with a policy and the folder stores a and b.
+type workdir struct{ *testing.T }
 
-func newDesk(t *testing.T) desk {
-	d := desk{t}
+func newWorkdir(t *testing.T) workdir {
+	d := workdir{t}
 	t.Chdir(t.TempDir())
 	t.Setenv("KEEPTIL_ACTOR", "ann")
 	t.Cleanup(func() { folderFault = nil })
@@ -45,29 +45,29 @@ func newDesk(t *testing.T) desk {
 		for day := 1; day <= 4; day++ {
 			d.must(folder.Put(path, fmt.Sprint(day), time.Date(2029, 1, day, 12, 0, 0, 0, time.UTC), "payload"))
 		}
-		d.must(folder.Put(path, "young", deskClock(), "payload"))
+		d.must(folder.Put(path, "young", fixedClock(), "payload"))
 	}
 	d.policy("a: path: a")
 	return d
 }
 
-func (d desk) must(err error) {
+func (d workdir) must(err error) {
 	d.Helper()
 	if err != nil {
 		d.Fatal(err)
 	}
 }
 
-func (d desk) write(name, text string) { d.must(os.WriteFile(name, []byte(text), 0o600)) }
+func (d workdir) write(name, text string) { d.must(os.WriteFile(name, []byte(text), 0o600)) }
 
-func (d desk) read(name string) string {
+func (d workdir) read(name string) string {
 	text, err := os.ReadFile(name)
 	d.must(err)
 	return string(text)
 }
 
 // policy writes keeptil.yaml. Each store is "NAME: KEYS".
-func (d desk) policy(stores ...string) {
+func (d workdir) policy(stores ...string) {
 	text := "version: 1\nstores:\n"
 	for _, store := range stores {
 		name, keys, _ := strings.Cut(store, ": ")
@@ -76,24 +76,25 @@ func (d desk) policy(stores ...string) {
 	d.write("keeptil.yaml", text)
 }
 
-// said is what a command wrote.
-type said struct {
-	desk
+// printed is the output of a command.
+type printed struct {
+	workdir
 	stdout, stderr string
 }
 
 // run runs the words of line, and then args as they are, and checks the exit code.
-func (d desk) run(code int, line string, args ...string) said {
+func (d workdir) run(code int, line string, args ...string) printed {
 	d.Helper()
 	var stdout, stderr bytes.Buffer
 	args = append(strings.Fields(line), args...)
-	if got := Run(d.Context(), Process{Args: args, Stdin: strings.NewReader("y\n"), Stdout: &stdout, Stderr: &stderr, Clock: deskClock}); got != code {
+	got := Run(d.Context(), Process{Args: args, Stdin: strings.NewReader("y\n"), Stdout: &stdout, Stderr: &stderr, Clock: fixedClock})
+	if got != code {
 		d.Errorf("%q exits with %d, not %d:\n%s%s", args, got, code, &stdout, &stderr)
 	}
-	return said{d, stdout.String(), stderr.String()}
+	return printed{d, stdout.String(), stderr.String()}
 }
 
-func (d desk) wantIn(text string, parts ...string) {
+func (d workdir) wantIn(text string, parts ...string) {
 	d.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
@@ -102,20 +103,20 @@ func (d desk) wantIn(text string, parts ...string) {
 	}
 }
 
-func (s said) out(parts ...string) said {
+func (s printed) out(parts ...string) printed {
 	s.Helper()
 	s.wantIn(s.stdout, parts...)
 	return s
 }
 
-func (s said) err(parts ...string) said {
+func (s printed) err(parts ...string) printed {
 	s.Helper()
 	s.wantIn(s.stderr, parts...)
 	return s
 }
 
 // json checks that stdout is one JSON value, with these parts.
-func (s said) json(parts ...string) said {
+func (s printed) json(parts ...string) printed {
 	s.Helper()
 	if !json.Valid([]byte(s.stdout)) {
 		s.Errorf("stdout is not one JSON value:\n%s", s.stdout)
@@ -123,10 +124,11 @@ func (s said) json(parts ...string) said {
 	return s.out(parts...)
 }
 
-func (d desk) wantFiles(path, want string) {
+func (d workdir) wantFiles(path, want string) {
 	d.Helper()
 	files, err := folder.Read(path, "data")
-	if got := strings.Join(slices.Sorted(maps.Keys(files)), " "); got != want || err != nil {
+	got := strings.Join(slices.Sorted(maps.Keys(files)), " ")
+	if got != want || err != nil {
 		d.Errorf("%s has %q, not %q (%v)", path, got, want, err)
 	}
 }
