@@ -49,9 +49,9 @@ func (a *applying) applyStore(ctx context.Context, s *StoreRun, plan *StorePlan)
 	return s.ForgetRestored(ctx)
 }
 
-// isComplete reports whether a run did all that was due, and left nothing for a hold.
+// isComplete reports whether a run did all that was due, and left nothing that was held or blocked.
 func (p *StorePlan) isComplete() bool {
-	unfinished := func(rule *RuleReport) bool { return rule.Held.Items+rule.Failed.Items > 0 }
+	unfinished := func(rule *RuleReport) bool { return rule.Held.Items+rule.Blocked.Items+rule.Failed.Items > 0 }
 	return p.Report.Status == OK && p.Report.Notes.Err() == nil && !slices.ContainsFunc(p.Rules, unfinished)
 }
 

@@ -59,3 +59,15 @@ func TestRestoredDataIsArchivedAgainIfItsSegmentIsLost(t *testing.T) {
 	r.wantFiles("a", "")
 	r.wantArchived(6)
 }
+
+func TestRestoredDataThatIsBlockedIsNotForgotten(t *testing.T) {
+	r := newRestoredRig(t)
+	r.Load(storetest.Policy("folder", "path: a\nolder_than: 30d") + "archives: {cold: {url: cold}}\n" + storetest.Promise("", "keep_at_least: 5y"))
+	r.stopClock(newYear.AddDate(0, 0, 8))
+	r.wantBlocked(r.MustApply().Rules[0], 6, "obligation")
+
+	r.Load(storetest.Policy("folder", "path: a\nolder_than: 30d\narchive: {to: cold}") + "archives: {cold: {url: cold}}")
+	r.MustApply()
+	r.wantFiles("a", "")
+	r.wantArchived(6)
+}

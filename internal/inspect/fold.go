@@ -35,6 +35,8 @@ type Fold struct {
 	now  time.Time
 	// own are the findings whose own name it is. Without any, the name is a parent's or a former one, and the others count.
 	own, others *Explanation
+	// remnant counts only when there is nothing else of the item. One is enough to say that it is still there.
+	remnant *retention.Finding
 }
 
 // NewFold starts on a name.
@@ -43,6 +45,8 @@ func NewFold(name string, now time.Time) *Fold { return &Fold{name: name, now: n
 // Add takes a finding, whose keepers include the holds that name it.
 func (f *Fold) Add(finding retention.Finding) {
 	switch {
+	case finding.Remnant && finding.Names.Has(f.name):
+		f.remnant = cmp.Or(f.remnant, &finding)
 	case finding.Names.Own().Is(f.name):
 		f.own = f.merge(f.own, finding)
 	case finding.Names.Has(f.name):
@@ -50,8 +54,14 @@ func (f *Fold) Add(finding retention.Finding) {
 	}
 }
 
-// Explanation is the sum so far.
-func (f *Fold) Explanation() Explanation { return *cmp.Or(f.own, f.others, nothingFound()) }
+// Explanation is the sum of all that was added.
+func (f *Fold) Explanation() Explanation {
+	sum := *cmp.Or(f.own, f.others, nothingFound())
+	if sum.Standing == retention.Gone && f.remnant != nil {
+		return *f.merge(&sum, *f.remnant)
+	}
+	return sum
+}
 
 func nothingFound() *Explanation {
 	return &Explanation{Standing: retention.Gone, Rules: []string{}, KeptBy: []retention.Keeper{}}

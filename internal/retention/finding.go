@@ -82,6 +82,9 @@ type Finding struct {
 	Bytes *int64
 	// Part is set for a piece of an item that other findings count, such as a table's file. A hold's count leaves it out.
 	Part bool
+	// Remnant is set for a part that is meant to stay when the rules have taken the rest, such as the event that says how a run ended.
+	// explain goes by it only when nothing else is left.
+	Remnant bool
 	// Keepers are all that keep its bytes now. A store leaves out the holds that name it, which the engine adds.
 	// The engine drops those whose time is over.
 	Keepers []Keeper

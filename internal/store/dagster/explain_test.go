@@ -40,7 +40,7 @@ func TestExplain(t *testing.T) {
 		lasting := explain("lasting", retention.Live)
 		requireIn(t, lasting.Details[1], "no rule covers: 1")
 		requireSame(t, []retention.Keeper{{Kind: retention.ByRule, Name: "logs.warning", Until: f.ago(2 - 60)}}, lasting.KeptBy)
-		requireSame(t, true, lasting.Earliest.IsZero())
+		requireSame(t, f.ago(2-60), lasting.Earliest)
 		held, running := explain("held", retention.Expired), explain("running", retention.Live)
 		requireSame(t, []retention.Keeper{{Kind: "hold", Name: "case"}}, held.KeptBy)
 		requireSame(t, retention.Keeper{Kind: "protection", Name: unfinished}, running.KeptBy[0])

@@ -67,6 +67,7 @@ func (d *decider) finding(file string, r row, u usage) retention.Finding {
 	if len(d.run.Restored) > 0 {
 		d.markRestored(&f, recordID(file, r))
 	}
+	f.Remnant = len(f.Rules) == 0
 	return f
 }
 

@@ -59,7 +59,8 @@ func (s suite) planAndExplain(t *testing.T) {
 		tr.MustApply()
 		for name, was := range before {
 			is := tr.explain(name)
-			if goesBy(was.Earliest, now) && is.Standing != retention.Gone {
+			onlyRemnants := len(is.Rules) == 0 && slices.ContainsFunc(all, func(f retention.Finding) bool { return f.Remnant && f.Names.Has(name) })
+			if goesBy(was.Earliest, now) && is.Standing != retention.Gone && !onlyRemnants {
 				tr.t.Errorf("%s could go at once, and after a run it is %+v", name, is.Explanation)
 			}
 			if !goesBy(was.Earliest, tr.Clock().Add(drift)) && is.Standing == retention.Gone {
