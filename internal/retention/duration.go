@@ -39,13 +39,17 @@ func (d Duration) AtMost() time.Duration {
 	return time.Duration(d.Months/12*366+d.Months%12*31)*Day + d.Fixed
 }
 
+// AtLeast is a time that d never falls short of: each year counts as 365 days, and each further month as 28.
+func (d Duration) AtLeast() time.Duration {
+	return time.Duration(d.Months/12*365+d.Months%12*28)*Day + d.Fixed
+}
+
 // Covers reports whether d is at least as long as other, whatever day they start on.
 func (d Duration) Covers(other Duration) bool {
 	common := min(d.Months, other.Months)
 	d.Months -= common
 	other.Months -= common
-	atLeast := time.Duration(d.Months/12*365+d.Months%12*28)*Day + d.Fixed
-	return atLeast >= other.AtMost()
+	return d.AtLeast() >= other.AtMost()
 }
 
 // addMonths clamps to the month's end, where time.AddDate would spill into the next month.

@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"fmt"
 	"time"
 )
 
@@ -72,6 +73,17 @@ type Lifetime struct {
 	Assumptions []string `json:"assumptions,omitempty"`
 }
 
+// AddLongest adds a way to the last copy's bytes being gone.
+func (l *Lifetime) AddLongest(terms ...Term) { l.Longest = append(l.Longest, ChainOf(terms...)) }
+
+// AddShortest adds a way to the data being out of reach.
+func (l *Lifetime) AddShortest(terms ...Term) { l.Shortest = append(l.Shortest, ChainOf(terms...)) }
+
+// Assume adds something that the chains take for granted.
+func (l *Lifetime) Assume(format string, args ...any) {
+	l.Assumptions = append(l.Assumptions, fmt.Sprintf(format, args...))
+}
+
 // Question is what a kind needs to know to give its lifetimes. Its methods make terms; their key is a path under the store.
 type Question struct {
 	Store string
@@ -95,6 +107,9 @@ func (q Question) Wait(what, key string, length Duration) Term {
 	return Term{What: what, Setting: q.setting(key), Length: length}
 }
 
+// AtOnce is a step that takes no time.
+func (q Question) AtOnce(why string) Term { return Term{What: why} }
+
 // Endless is a wait that nothing ends.
 func (q Question) Endless(why, key string) Term {
 	return Term{What: why, Setting: q.setting(key), Open: Endless}
@@ -113,7 +128,7 @@ func (q Question) NextRun(does string) Term {
 	return Term{What: "until a run " + does, Setting: q.Schedule, Length: Span(q.Interval)}
 }
 
-// InArchive is an archive's keep. A chain among the Longest also needs the NextRun after it.
+// InArchive is an archive's keep. A chain among the Longest takes UntilSegmentIsGone instead.
 func (q Question) InArchive(name string) Term {
 	term := Term{What: "archive " + name + " has no keep, so it holds the data for ever", Setting: "archives." + name + ".keep", Open: Endless}
 	keep := q.Keep[name]
@@ -123,4 +138,12 @@ func (q Question) InArchive(name string) Term {
 		term.Open = ""
 	}
 	return term
+}
+
+// UntilSegmentIsGone is an archive's keep, and the wait for the run that ends it. It is nothing for a rule with no archive.
+func (q Question) UntilSegmentIsGone(archive string) []Term {
+	if archive == "" {
+		return nil
+	}
+	return []Term{q.InArchive(archive), q.NextRun("deletes its segment")}
 }

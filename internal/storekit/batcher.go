@@ -64,6 +64,14 @@ func (b *Batcher) Flush() error {
 	return b.Emit(full)
 }
 
+// Finish takes the error of the walk that added the items, and flushes if there was none.
+func (b *Batcher) Finish(err error) error {
+	if err != nil {
+		return err
+	}
+	return b.Flush()
+}
+
 // NamedByID is a StageInfo.Names for items whose ID is their name.
 func NamedByID(_ retention.Batch, item retention.Item) retention.Names {
 	return retention.Named(string(item.ID), item.Time)

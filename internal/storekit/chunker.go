@@ -53,12 +53,3 @@ func (c *Chunker[T]) All(values []T, size func(T) int) error {
 	}
 	return c.Flush()
 }
-
-// Map returns what convert makes of each element.
-func Map[In, Out any](list []In, convert func(In) Out) []Out {
-	results := make([]Out, len(list))
-	for i, element := range list {
-		results[i] = convert(element)
-	}
-	return results
-}

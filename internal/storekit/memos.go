@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -33,6 +34,19 @@ func LoadOneJSON[T any](ctx context.Context, memos retention.Memos, key string) 
 		return value, false, err
 	}
 	return value, true, json.Unmarshal([]byte(texts[key]), &value)
+}
+
+// LoadTime reads a memo that retention.FormatTime wrote. It is zero where there is none.
+func LoadTime(ctx context.Context, memos retention.Memos, key string) (time.Time, error) {
+	texts, err := memos.Load(ctx, key)
+	if err != nil || texts[key] == "" {
+		return time.Time{}, err
+	}
+	t, err := retention.ParseTime(texts[key])
+	if err != nil {
+		return t, fmt.Errorf("read the memo %s: %w", key, err)
+	}
+	return t, nil
 }
 
 // SaveJSON writes one memo.

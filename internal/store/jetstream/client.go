@@ -11,11 +11,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -133,7 +135,7 @@ func roundTrip[R any](ctx context.Context, c *client, request *nats.Msg, timeout
 func callOnce[R any](ctx context.Context, c *client, api string, request any) (reply R, err error) {
 	message, timeout := &nats.Msg{Subject: c.prefix + api}, replyTimeout
 	if request != nil {
-		message.Data = encode(request)
+		message.Data = storekit.Encode(request)
 	}
 	if strings.HasPrefix(api, "STREAM.UPDATE.") || strings.HasPrefix(api, "STREAM.PURGE.") {
 		timeout = updateTimeout
@@ -145,12 +147,6 @@ func callOnce[R any](ctx context.Context, c *client, api string, request any) (r
 	return reply, err
 }
 
-// encode is for the package's own structs, which always have a JSON form.
-func encode[T any](value T) json.RawMessage {
-	data, _ := json.Marshal(value)
-	return data
-}
-
 // call repeats a request while a connection or a leader is being replaced.
 func call[R any](ctx context.Context, c *client, api string, request any) (R, error) {
 	return retrying(ctx, func() (R, error) { return callOnce[R](ctx, c, api, request) })
@@ -160,17 +156,15 @@ func retrying[R any](ctx context.Context, try func() (R, error)) (R, error) {
 	return retry.Value(ctx, retry.Policy{While: isTransient, First: 20 * time.Millisecond, Longest: time.Second, Within: stall.AtMost(retryFor)}, try)
 }
 
-// The API's errors that the library has no name for.
-const (
-	codeUnavailable      js.ErrorCode = 10008
-	codeNoLeader         js.ErrorCode = 10009
-	codeMaxBytesRequired js.ErrorCode = 10113
-	codeStreamOffline    js.ErrorCode = 10118
-)
+// hasCode reports whether an error is the API's, and one of those given.
+func hasCode(err error, codes ...server.ErrorIdentifier) bool {
+	refusal, refused := errors.AsType[*js.APIError](err)
+	return refused && slices.Contains(codes, server.ErrorIdentifier(refusal.ErrorCode))
+}
 
 func isTransient(err error) bool {
-	if api, ok := errors.AsType[*js.APIError](err); ok {
-		return api.ErrorCode == codeUnavailable || api.ErrorCode == codeNoLeader || api.ErrorCode == codeStreamOffline
+	if hasCode(err, server.JSClusterNotAvailErr, server.JSClusterNotLeaderErr, server.JSStreamOfflineErr) {
+		return true
 	}
 	transient := []error{errDisconnected, errNoLeader, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrReconnectBufExceeded, nats.ErrDisconnected}
 	return slices.ContainsFunc(transient, func(known error) bool { return errors.Is(err, known) })

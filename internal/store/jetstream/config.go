@@ -10,6 +10,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
@@ -196,12 +197,7 @@ func (r *rule) covers(stream string) bool {
 
 // ruleFor returns the first rule that covers a stream, or nil.
 func (c *Config) ruleFor(stream string) *rule {
-	for _, r := range c.Streams {
-		if r.covers(stream) {
-			return r
-		}
-	}
-	return nil
+	return storekit.First(c.Streams, func(r *rule) bool { return r.covers(stream) })
 }
 
 // setsLimits reports whether there is a rule, and it has a limit.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // A segment ends at whichever comes first.
@@ -142,10 +143,7 @@ func (s *store) verifyCopies(ctx context.Context, run retention.Run, c covered, 
 	}
 	job := c.mainCopy(upTo)
 	bySubject := job.wanted
-	job.wanted = func(m message) bool {
-		_, held := run.Holds.Covering(c.names(m)...)
-		return held || bySubject(m)
-	}
+	job.wanted = func(m message) bool { return storekit.IsHeld(run.Holds, c.names(m)...) || bySubject(m) }
 	copied, err := s.copy(ctx, run, job, position{cursor: cursor{Copied: c.before(), Seen: upTo}})
 	run.Warnf("copied_again", "stream %s: %d messages were archived again before the lower limit removes them", c.Name, copied)
 	return err

@@ -8,12 +8,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // copyStage archives every new message, due or not. A batch is one stream, and its one item a range of sequences.
-type copyStage struct{ *store }
+type copyStage struct {
+	*store
+	storekit.CopyOnly
+}
 
 // span is the data of an item that is a range of sequences.
 type span struct {
@@ -32,11 +37,8 @@ func rangeID(stream string, first, last uint64) retention.ID {
 
 func (s copyStage) Info() retention.StageInfo {
 	info := retention.StageInfo{Name: "archive"}
-	for _, r := range s.Streams {
-		if !r.archived() {
-			continue
-		}
-		summary := fmt.Sprintf("copy the new messages of %s to archive %s", r.selection(), r.Archive.To)
+	for _, r := range storekit.Filter(s.Streams, (*rule).archived) {
+		summary := fmt.Sprintf("copy the new messages of %s to archive %s", storekit.Patterns(r.Match), r.Archive.To)
 		if len(r.Archive.Subjects) > 0 {
 			summary += ", skipping those outside subjects " + r.Archive.Subjects.String()
 		}
@@ -77,7 +79,7 @@ func (s copyStage) plan(ctx context.Context, run retention.Run, c covered) ([]re
 		run.Warnf("gap", "stream %s lost %s before they were archived: %s; apply records that as a gap, and fails", c.Name, lost, gap.Reason)
 	}
 	for _, filter := range c.rule.Archive.Subjects {
-		if c.Transform == nil && len(c.Sources) == 0 && c.Mirror == nil && !slices.ContainsFunc(c.Subjects, func(s string) bool { return filter.overlaps(s, true) }) {
+		if c.Transform == nil && len(c.Sources) == 0 && c.Mirror == nil && !slices.ContainsFunc(c.Subjects, func(s string) bool { return server.SubjectsCollide(string(filter), s) }) {
 			run.Warnf("subject_matches_nothing", "stream %s can have no subject that fits %s, so that filter archives nothing there", c.Name, filter)
 		}
 	}
@@ -86,14 +88,9 @@ func (s copyStage) plan(ctx context.Context, run retention.Run, c covered) ([]re
 	}
 	item := retention.Item{
 		ID: rangeID(c.Name, at.Copied+1, c.State.LastSeq), Version: c.version(), Time: c.State.LastTime,
-		Count: int64(min(c.State.LastSeq-at.Copied, c.State.Msgs)), Data: encode(span{c.State.LastSeq}),
+		Count: int64(min(c.State.LastSeq-at.Copied, c.State.Msgs)), Data: storekit.Encode(span{c.State.LastSeq}),
 	}
 	return []retention.Batch{batch.With([]retention.Item{item})}, nil
-}
-
-// Look is never asked, since copying leaves no intent.
-func (copyStage) Look(_ context.Context, batch retention.Batch) (retention.Batch, error) {
-	return batch, nil
 }
 
 // Open records what was lost, and gives each stream a cursor, so that a later loss is noticed in an empty one too.
@@ -127,10 +124,7 @@ func (s copyStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 
 // noteStart remembers when each rule began to archive.
 func (s copyStage) noteStart(ctx context.Context, run retention.Run) error {
-	for _, r := range s.Streams {
-		if !r.archived() {
-			continue
-		}
+	for _, r := range storekit.Filter(s.Streams, (*rule).archived) {
 		_, known, err := storekit.LoadOneJSON[time.Time](ctx, run.Memos, r.sinceKey())
 		if err == nil && !known {
 			err = save(ctx, run, r.sinceKey(), run.Clock().UTC())
@@ -144,7 +138,7 @@ func (s copyStage) noteStart(ctx context.Context, run retention.Run) error {
 
 func (s copyStage) applier(run retention.Run) retention.Applier {
 	return retention.Applier{
-		Check: func(_ context.Context, batch retention.Batch) (retention.Batch, error) { return batch, nil },
+		Check: s.Check,
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			return s.act(ctx, run, batch)
 		},

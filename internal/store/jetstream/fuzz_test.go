@@ -17,7 +17,7 @@ func FuzzSubjectFilter(f *testing.F) {
 		if filter.UnmarshalText([]byte(text)) != nil || !server.IsValidPublishSubject(subject) || strings.ContainsAny(subject, "*>") {
 			return
 		}
-		got := filter.overlaps(subject, false)
+		got := filter.matches(subject)
 		if got != server.SubjectMatchesFilter(subject, string(filter)) {
 			t.Errorf("%q takes %q: %v, and the server says otherwise", filter, subject, got)
 		}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/restored"
@@ -42,8 +44,7 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 }
 
 func isMessageName(stream, subject string) bool {
-	isLiteral := !slices.ContainsFunc(strings.Split(subject, "."), func(token string) bool { return token == "" || token == "*" || token == ">" })
-	return isLiteral && stream != "" && !strings.ContainsAny(stream, ".*>") && !strings.ContainsAny(stream+subject, " \t\r\n")
+	return server.IsValidLiteralSubject(subject) && stream != "" && !strings.ContainsAny(stream, ".*>") && !strings.ContainsAny(stream+subject, " \t\r\n")
 }
 
 func (in *inspection) readStreams(ctx context.Context) error {
@@ -151,8 +152,7 @@ func (in *inspection) readMessages(ctx context.Context, c covered, found func(re
 			return nil
 		}
 		// Messages are in the order of their times, so the rest are younger still. Only one that outlives max_age can differ.
-		_, held := in.run.Holds.Covering(f.Names...)
-		if held || c.AllowTTL && c.isPastMaxAge(m, in.run.Now) {
+		if storekit.IsHeld(in.run.Holds, f.Names...) || c.AllowTTL && c.isPastMaxAge(m, in.run.Now) {
 			return nil
 		}
 		return retention.ErrEnough

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // lifetimeBuilder builds one rule's lifetime. Streams that no rule covers have the zero rule.
@@ -33,47 +34,35 @@ func (r *lifetimeBuilder) wait(what, name string, length time.Duration) retentio
 	return r.q.Wait(what, r.key(name), retention.Span(length))
 }
 
-func (r *lifetimeBuilder) assume(format string, args ...any) {
-	r.Assumptions = append(r.Assumptions, fmt.Sprintf(format, args...))
-}
-
-func (r *lifetimeBuilder) longest(terms ...retention.Term) {
-	r.Longest = append(r.Longest, retention.ChainOf(terms...))
-}
-
-func (r *lifetimeBuilder) shortest(terms ...retention.Term) {
-	r.Shortest = append(r.Shortest, retention.ChainOf(terms...))
-}
-
 // startLifetime starts with the chains that are the same for every stream. It reports whether the streams' limits matter.
 func startLifetime(q retention.Question, of *rule) (*lifetimeBuilder, bool) {
 	r := &lifetimeBuilder{q: q, rule: of}
 	var inArchive []retention.Term
 	if of.archived() {
-		inArchive = []retention.Term{q.InArchive(of.Archive.To), q.NextRun("deletes its segment")}
+		inArchive = q.UntilSegmentIsGone(of.Archive.To)
 	}
 	if q.From == retention.FromDeleted {
-		r.longest(append(inArchive, r.wait("in the stream, which drops it at once", "", 0))...)
-		r.shortest(r.wait("a deleted message cannot be read, and may not have been archived", "", 0))
+		r.AddLongest(append(inArchive, r.q.AtOnce("in the stream, which drops it at once"))...)
+		r.AddShortest(r.q.AtOnce("a deleted message cannot be read, and may not have been archived"))
 		return r, false
 	}
 	if of.archived() {
-		r.longest(append([]retention.Term{q.NextRun("archives it")}, inArchive...)...)
-		r.assume("no message is archived later than by the first run after it arrives")
+		r.AddLongest(append([]retention.Term{q.NextRun("archives it")}, inArchive...)...)
+		r.Assume("no message is archived later than by the first run after it arrives")
 	}
 	if !of.archived() && of.setsLimits() {
 		r.TakenBy = []string{of.Name}
 	}
 	if of.want.MaxAge > 0 {
-		r.longest(q.NextRun("sets the limits of a new stream"))
+		r.AddLongest(q.NextRun("sets the limits of a new stream"))
 		r.expires("max_age", of.want.MaxAge)
 	}
-	r.assume("nobody purges or deletes a stream, or changes its limits between runs")
+	r.Assume("nobody purges or deletes a stream, or changes its limits between runs")
 	return r, true
 }
 
 func (r *lifetimeBuilder) expires(what string, age time.Duration) {
-	r.longest(r.wait(what, "max_age", age), r.wait("until the server expires it", "", expiryLag))
+	r.AddLongest(r.wait(what, "max_age", age), r.wait("until the server expires it", "", expiryLag))
 }
 
 // drops adds a way for a message to leave its stream. A message is archived as it arrives, so the archive's keep replaces a shorter stay.
@@ -100,8 +89,8 @@ func (r *lifetimeBuilder) byPolicy() {
 	want := r.rule.want
 	if want.MaxAge == 0 {
 		open := r.q.Unknown("the streams keep their own max_age, which is not in the policy", r.key("max_age"))
-		r.longest(open)
-		r.shortest(open)
+		r.AddLongest(open)
+		r.AddShortest(open)
 		return
 	}
 	r.drops(retention.ChainOf(r.wait("max_age", "max_age", want.MaxAge)), r.rule.archived() && r.rule.Archive.Subjects.include(">"))
@@ -110,10 +99,10 @@ func (r *lifetimeBuilder) byPolicy() {
 		stay = r.q.Interval
 	}
 	if want.MaxMessages > 0 {
-		r.assume("a stream takes at most %s messages a second, or max_messages drops them within %s", formatRate(float64(want.MaxMessages)/stay.Seconds()), retention.Span(stay))
+		r.Assume("a stream takes at most %s messages a second, or max_messages drops them within %s", formatRate(float64(want.MaxMessages)/stay.Seconds()), retention.Span(stay))
 	}
-	r.assume("no other limit on size drops a message within %s", retention.Span(stay))
-	r.assume("no stream is sealed or a queue, and no message has a Nats-TTL")
+	r.Assume("no other limit on size drops a message within %s", retention.Span(stay))
+	r.Assume("no stream is sealed or a queue, and no message has a Nats-TTL")
 }
 
 // lines gives each of the rule's names the lifetime.
@@ -135,7 +124,7 @@ func (c *Config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
 		}
 		if slices.ContainsFunc(of.Match, func(g retention.Glob) bool { return g.String() == "*" }) {
 			coversAll = true
-			r.assume("there is no key-value store, object store or MQTT stream, which * leaves out")
+			r.Assume("there is no key-value store, object store or MQTT stream, which * leaves out")
 		}
 		lives = append(lives, r.lines()...)
 	}
@@ -144,8 +133,8 @@ func (c *Config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
 	}
 	r, limited := startLifetime(q, &rule{})
 	if limited {
-		r.longest(q.Endless("streams that no rule covers can keep their messages for ever", "streams"))
-		r.shortest(q.Unknown("streams that no rule covers have limits that are not in the policy", "streams"))
+		r.AddLongest(q.Endless("streams that no rule covers can keep their messages for ever", "streams"))
+		r.AddShortest(q.Unknown("streams that no rule covers have limits that are not in the policy", "streams"))
 	}
 	return append(lives, r.lines()...)
 }
@@ -163,12 +152,12 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 	// What no rule covers has a lifetime even with no such stream, since the archives can have segments of a rule that is gone.
 	for _, of := range append(slices.Clone(s.Streams), nil) {
 		r, limited := startLifetime(q, of.orZero())
-		own := slices.DeleteFunc(slices.Clone(streams), func(c covered) bool { return c.rule != of || c.isRestored() || !limited })
+		own := storekit.Filter(streams, func(c covered) bool { return limited && c.rule == of && !c.isRestored() })
 		if of == nil {
-			r.longest(r.wait("restored messages and archives have the age of their originals, which is observed", "", 0))
+			r.AddLongest(r.q.AtOnce("restored messages and archives have the age of their originals, which is observed"))
 		} else if limited && len(own) == 0 {
 			r.byPolicy()
-			r.assume("the rule covers no stream now")
+			r.Assume("the rule covers no stream now")
 		}
 		for _, c := range own {
 			if err := s.addStream(ctx, run, r, covered{c.stream, r.rule}); err != nil {
@@ -204,11 +193,11 @@ func (r *lifetimeBuilder) lost(run retention.Run, stream string, lost loss, now 
 	}
 	if matters(lost.After) {
 		what := fmt.Sprintf("stream %q has lost messages from %s or later, and no archive has them", stream, retention.FormatTime(lost.After))
-		r.shortest(r.wait(what, "", now.Sub(lost.After).Round(time.Second)))
+		r.AddShortest(r.wait(what, "", now.Sub(lost.After).Round(time.Second)))
 	}
 	if matters(lost.Before) {
 		what := fmt.Sprintf("stream %q has lost messages, which may be from as late as %s", stream, retention.FormatTime(lost.Before))
-		r.shortest(r.wait("the least age of what was lost", "", now.Sub(lost.Before).Round(time.Second)), r.q.Unknown(what, ""))
+		r.AddShortest(r.wait("the least age of what was lost", "", now.Sub(lost.Before).Round(time.Second)), r.q.Unknown(what, ""))
 	}
 }
 
@@ -220,14 +209,14 @@ func (r *lifetimeBuilder) longestIn(c covered) {
 	}
 	switch {
 	case age == 0 && stuck != "":
-		r.longest(r.q.Endless(fmt.Sprintf("stream %q has no max_age, and %s", c.Name, stuck), r.key("match")))
+		r.AddLongest(r.q.Endless(fmt.Sprintf("stream %q has no max_age, and %s", c.Name, stuck), r.key("match")))
 	case age == 0:
-		r.longest(r.q.Endless(fmt.Sprintf("stream %q has no max_age, so its last messages stay when no more arrive", c.Name), r.key("max_age")))
+		r.AddLongest(r.q.Endless(fmt.Sprintf("stream %q has no max_age, so its last messages stay when no more arrive", c.Name), r.key("max_age")))
 	case age != r.rule.want.MaxAge:
 		r.expires(fmt.Sprintf("the max_age of stream %q", c.Name), age)
 	}
 	if len(c.Sources) > 0 {
-		r.assume("in stream %q, a message's age counts from when it was taken from its source", c.Name)
+		r.Assume("in stream %q, a message's age counts from when it was taken from its source", c.Name)
 	}
 }
 
@@ -237,11 +226,11 @@ func (r *lifetimeBuilder) longestUnderMinimum(run retention.Run, c covered) {
 	switch {
 	case c.rule.want.MaxAge == 0 || !found:
 	case broken.From == retention.FromDeleted || c.DenyPurge:
-		r.longest(r.q.Endless(fmt.Sprintf("%s keeps max_age off stream %q", broken.Reason(), c.Name), r.key("max_age")))
+		r.AddLongest(r.q.Endless(fmt.Sprintf("%s keeps max_age off stream %q", broken.Reason(), c.Name), r.key("max_age")))
 	case c.allArchived():
-		r.longest(r.wait("max_age", "max_age", c.rule.want.MaxAge), r.q.NextRun("purges it"))
+		r.AddLongest(r.wait("max_age", "max_age", c.rule.want.MaxAge), r.q.NextRun("purges it"))
 	default:
-		r.longest(r.q.Wait(broken.Reason(), "", broken.Length), r.q.NextRun("purges it"))
+		r.AddLongest(r.q.Wait(broken.Reason(), "", broken.Length), r.q.NextRun("purges it"))
 	}
 }
 
@@ -260,13 +249,13 @@ func (r *lifetimeBuilder) shortestIn(c covered, rate rate) {
 	case c.Sealed:
 		return
 	case c.isQueue():
-		r.shortest(r.wait(fmt.Sprintf("stream %q is %s, which drops a message once it is consumed", c.Name, c.queueKind()), "", 0))
+		r.AddShortest(r.q.AtOnce(fmt.Sprintf("stream %q is %s, which drops a message once it is consumed", c.Name, c.queueKind())))
 		return
 	case c.MaxPerSubject > 0 && !c.RefusesPerSubject:
-		r.shortest(r.q.Unknown(fmt.Sprintf("stream %q keeps only the last %d messages of each subject, whatever their age", c.Name, c.MaxPerSubject), ""))
+		r.AddShortest(r.q.Unknown(fmt.Sprintf("stream %q keeps only the last %d messages of each subject, whatever their age", c.Name, c.MaxPerSubject), ""))
 	}
 	if c.AllowTTL || c.AllowRollup {
-		r.assume("no publisher to stream %q sends Nats-TTL or Nats-Rollup", c.Name)
+		r.Assume("no publisher to stream %q sends Nats-TTL or Nats-Rollup", c.Name)
 	}
 	// A limit that the policy raises binds until a run has done so.
 	own, want := c.limits(), c.want()
@@ -289,9 +278,9 @@ func (r *lifetimeBuilder) shortestIn(c covered, rate rate) {
 	switch {
 	case w.capacity == 0:
 	case w.rejects:
-		r.assume("stream %q refuses new messages when it is full, and their publishers keep those", c.Name)
+		r.Assume("stream %q refuses new messages when it is full, and their publishers keep those", c.Name)
 	case !w.full && !c.hasRate():
-		r.assume("stream %q, which has too few messages to tell its rate, will not outgrow its limits", c.Name)
+		r.Assume("stream %q, which has too few messages to tell its rate, will not outgrow its limits", c.Name)
 	case w.Binds != "" && w.Binds != "max_age":
 		what := fmt.Sprintf("%s of stream %q, at %s messages a second", w.Binds, c.Name, formatRate(w.Rate))
 		needs := map[string]int64{"max_messages": w.NeedsMessages, "max_bytes": w.NeedsBytes}[w.Binds]

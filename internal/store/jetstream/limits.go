@@ -87,14 +87,6 @@ func (l limits) String() string {
 	return cmp.Or(strings.Join(parts, ", "), "no limits")
 }
 
-func (r *rule) selection() string {
-	var patterns []string
-	for _, glob := range r.Match {
-		patterns = append(patterns, glob.String())
-	}
-	return strings.Join(patterns, ", ")
-}
-
 // drop is the messages that some limits remove at once.
 type drop struct {
 	first, last     uint64

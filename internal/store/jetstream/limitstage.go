@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -32,7 +33,7 @@ func (s limitStage) Info() retention.StageInfo {
 	for _, r := range s.Streams {
 		if r.setsLimits() {
 			info.Rules = append(info.Rules,
-				retention.Rule{Name: r.Name, Action: retention.Delete, Limits: r.Limits, Summary: "messages of " + r.selection() + " that go at once under " + r.want.String()},
+				retention.Rule{Name: r.Name, Action: retention.Delete, Limits: r.Limits, Summary: "messages of " + storekit.Patterns(r.Match) + " that go at once under " + r.want.String()},
 				retention.Rule{Name: r.limitsName(), Action: retention.Configure, Harmless: true, Summary: "streams to set to " + r.want.String()})
 		}
 	}
@@ -140,7 +141,7 @@ func planSetting(run retention.Run, c covered, p allowed) (items []retention.Ite
 }
 
 func (c covered) change(last uint64) json.RawMessage {
-	return encode(change{Want: c.rule.want, Last: last})
+	return storekit.Encode(change{Want: c.rule.want, Last: last})
 }
 
 func (c covered) itemOf(d drop) retention.Item {

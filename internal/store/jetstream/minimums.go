@@ -6,13 +6,13 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // minimumsOn returns the keep_at_least obligations that cover a stream, by the rules of the store that each one names.
 func minimumsOn(run retention.Run, stream string) retention.Minimums {
-	return run.Minimums.Where(func(m retention.Minimum) bool {
-		obliged, known := m.Config.(*Config)
-		return m.Rule == "" || !known || slices.Contains(obliged.ruleFor(stream).orZero().lines(), m.Rule)
+	return storekit.MinimumsOn(run, func(obliged *Config, rule string) bool {
+		return slices.Contains(obliged.ruleFor(stream).orZero().lines(), rule)
 	})
 }
 

@@ -3,13 +3,13 @@ package jetstream
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"iter"
 	"slices"
 
-	js "github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const raiseRule = "limits.raised"
@@ -65,11 +65,11 @@ func (s *store) raiseFor(ctx context.Context, run retention.Run, c covered) (lim
 // leftByGlob lifts the limits that one of the server's own streams got while globs still matched it.
 // The server makes these streams with no limits, and one that differs from the rule's was someone's own choice.
 func (c *Config) leftByGlob(s *stream) (lift limits) {
-	i := slices.IndexFunc(c.Streams, func(r *rule) bool { return r.Match.Match(s.Name) })
-	if i < 0 || s.isQueue() || s.Sealed { // a glob never lowered the limits of those
+	r := storekit.First(c.Streams, func(r *rule) bool { return r.Match.Match(s.Name) })
+	if r == nil || s.isQueue() || s.Sealed { // a glob never lowered the limits of those
 		return lift
 	}
-	own, given := s.limits(), c.Streams[i].want
+	own, given := s.limits(), r.want
 	if own.MaxAge != 0 && own.MaxAge == given.MaxAge {
 		lift.MaxAge = unlimited
 	}
@@ -83,7 +83,7 @@ func (c *Config) leftByGlob(s *stream) (lift limits) {
 }
 
 func (c covered) raising(want limits) retention.Batch {
-	item := retention.Item{ID: retention.ID(c.Name), Version: c.version(), Bytes: new(int64(0)), Data: encode(raising{Was: c.limits(), Want: want})}
+	item := retention.Item{ID: retention.ID(c.Name), Version: c.version(), Bytes: new(int64(0)), Data: storekit.Encode(raising{Was: c.limits(), Want: want})}
 	return retention.Batch{Rule: raiseRule, Scope: c.Name, Covered: 1, Facts: c.withLimits(want).facts(), Items: []retention.Item{item}}
 }
 
@@ -134,8 +134,7 @@ func (a *raiser) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 		}
 		c := covered{fresh, a.checked.rule}
 		is, err := a.update(ctx, a.run, c)
-		refusal, refused := errors.AsType[*js.APIError](err)
-		if refused && refusal.ErrorCode == codeMaxBytesRequired {
+		if hasCode(err, server.JSStreamMaxBytesRequired) {
 			return a.update(ctx, a.run, c.withLimits(limits{MaxBytes: 2 * max(int64(c.State.Bytes), c.MaxBytes)}.or(c.rule.want)))
 		}
 		return is, err

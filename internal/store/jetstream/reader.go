@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"time"
 	"unicode/utf8"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // singleFetches is how many messages are fetched one by one before a consumer is worth making, or trying again.
@@ -48,9 +49,7 @@ func (r reading) read(ctx context.Context) error {
 			err = r.fetchOne(ctx, consume)
 		}
 	}
-	if errors.Is(err, retention.ErrEnough) {
-		return nil
-	}
+	_, err = storekit.EndedEarly(err)
 	return err
 }
 
@@ -100,33 +99,21 @@ func (c *client) next(ctx context.Context, stream string, after uint64) (*messag
 }
 
 func (c *client) nextOn(ctx context.Context, stream, subject string, after uint64) (*message, error) {
-	type request struct {
-		Seq     uint64 `json:"seq"`
-		Subject string `json:"next_by_subj"`
-	}
-	type reply struct {
-		Message struct {
-			Subject    string
-			Seq        uint64
-			Time       time.Time
-			Hdrs, Data []byte
-		}
-	}
-	got, err := call[reply](ctx, c, "STREAM.MSG.GET."+stream, request{after + 1, subject})
+	got, err := call[struct{ Message server.StoredMsg }](ctx, c, "STREAM.MSG.GET."+stream, server.JSApiMsgGetRequest{Seq: after + 1, NextFor: subject})
 	if errors.Is(err, js.ErrMsgNotFound) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
 	stored := got.Message
-	if stored.Seq <= after {
+	if stored.Sequence <= after {
 		return nil, errors.New("the server answered with another message than was asked for")
 	}
-	m := &message{seq: stored.Seq, time: stored.Time.UTC(), subject: stored.Subject, payload: stored.Data, headerSize: len(stored.Hdrs), payloadSize: len(stored.Data)}
-	if len(stored.Hdrs) > 0 {
-		m.header, err = nats.DecodeHeadersMsg(stored.Hdrs)
+	m := &message{seq: stored.Sequence, time: stored.Time.UTC(), subject: stored.Subject, payload: stored.Data, headerSize: len(stored.Header), payloadSize: len(stored.Data)}
+	if len(stored.Header) > 0 {
+		m.header, err = nats.DecodeHeadersMsg(stored.Header)
 		if err != nil {
-			m.rawHeader = stored.Hdrs
+			m.rawHeader = stored.Header
 		}
 	}
 	return m, nil

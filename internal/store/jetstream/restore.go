@@ -15,6 +15,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/retry"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
@@ -109,7 +110,7 @@ func (c *client) prepare(ctx context.Context, run retention.Run, name string, un
 		target.deadlines.begin(&stream{}, until)
 		_, err := call[struct{}](ctx, c, "STREAM.CREATE."+name, js.StreamConfig{
 			Name: name, Description: "Messages that keeptil restored from an archive.",
-			Metadata: map[string]string{restoredKey: "true", deadlinesKey: string(encode(target.deadlines))},
+			Metadata: map[string]string{restoredKey: "true", deadlinesKey: string(storekit.Encode(target.deadlines))},
 			Subjects: []string{restoreSubject(name) + ">"}, SubjectTransform: &js.SubjectTransformConfig{Source: restoreSubject(name) + ">", Destination: ">"},
 			Duplicates: shortestDuplicateWindow,
 		})
@@ -135,9 +136,9 @@ func (c *client) saveDeadlines(ctx context.Context, name string, d deadlines) er
 	if found == nil || !found.isRestored() {
 		return fmt.Errorf("stream %s was deleted or replaced during the restore", name)
 	}
-	found.Metadata[deadlinesKey] = string(encode(d))
-	found.Raw["metadata"] = encode(found.Metadata)
-	found.Raw["max_age"], found.Raw["max_msgs"], found.Raw["max_bytes"] = encode(0), encode(unlimited), encode(unlimited)
+	found.Metadata[deadlinesKey] = string(storekit.Encode(d))
+	found.Raw["metadata"] = storekit.Encode(found.Metadata)
+	found.Raw["max_age"], found.Raw["max_msgs"], found.Raw["max_bytes"] = storekit.Encode(0), storekit.Encode(unlimited), storekit.Encode(unlimited)
 	_, err = call[struct{}](ctx, c, "STREAM.UPDATE."+name, found.Raw)
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
@@ -77,5 +78,5 @@ func (r restoredStream) copyOf(m message) restored.Copy {
 // decide gives a message's item.
 func (r restoredStream) decide(run retention.Run, m message) retention.Item {
 	c := r.copyOf(m)
-	return c.Decide(run, retention.Item{ID: rangeID(r.Name, m.seq, m.seq), Version: r.version(), Time: c.Times.Created, Bytes: new(r.size(m)), Data: encode(span{m.seq})})
+	return c.Decide(run, retention.Item{ID: rangeID(r.Name, m.seq, m.seq), Version: r.version(), Time: c.Times.Created, Bytes: new(r.size(m)), Data: storekit.Encode(span{m.seq})})
 }

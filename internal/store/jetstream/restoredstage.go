@@ -52,16 +52,13 @@ func (s restoredStage) scanStream(ctx context.Context, run retention.Run, r rest
 	default:
 		err = s.eachHeaderOn(ctx, r.stream, "", func(m message) error { return batcher.Add(r.decide(run, m)) })
 	}
-	if err != nil {
-		return err
-	}
-	return batcher.Flush()
+	return batcher.Finish(err)
 }
 
 // decideWhole gives one item for a stream. If its messages do not all fare alike, the item is marked like the first that stays.
 func (c *client) decideWhole(ctx context.Context, run retention.Run, r restoredStream) (item retention.Item, alike bool, err error) {
 	item = retention.Item{
-		ID: retention.ID(r.Name), Version: r.version(), Count: int64(r.State.Msgs), Bytes: new(int64(r.State.Bytes)), Data: encode(span{r.State.LastSeq}),
+		ID: retention.ID(r.Name), Version: r.version(), Count: int64(r.State.Msgs), Bytes: new(int64(r.State.Bytes)), Data: storekit.Encode(span{r.State.LastSeq}),
 	}
 	if r.obstacle() != "" {
 		return item.Block(r.obstacle()), true, nil

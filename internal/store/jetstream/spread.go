@@ -8,14 +8,14 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-func (s *store) isCopying(stage string) bool { return stage == copyStage{s}.Info().Name }
+func (s *store) isCopying(stage string) bool { return stage == copyStage{store: s}.Info().Name }
 
 // Split gives each covered stream a part, named after it.
 func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.Part, err error) {
 	names, err := s.streamNames(ctx)
 	for _, name := range names {
 		if s.ruleFor(name) != nil && !isMarker(name) {
-			parts = append(parts, retention.Part{Name: name, Stages: []string{copyStage{s}.Info().Name, limitStage{s}.Info().Name}})
+			parts = append(parts, retention.Part{Name: name, Stages: []string{copyStage{store: s}.Info().Name, limitStage{s}.Info().Name}})
 		}
 	}
 	return parts, err
@@ -25,7 +25,7 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, _ retention.Worker) iter.Seq2[retention.Batch, error] {
 	wanted, plan := streamFilter(hasLimits), planner(limitStage{s}.plan)
 	if s.isCopying(stage) {
-		wanted, plan = hasArchive, copyStage{s}.plan
+		wanted, plan = hasArchive, copyStage{store: s}.plan
 	}
 	return retention.Walking(func(emit retention.Emit) error {
 		return s.visitOne(ctx, run, part.Name, wanted, emitting(ctx, run, plan, emit))
@@ -37,7 +37,7 @@ func (*store) Sharing(string) retention.Sharing { return retention.ByScope }
 
 func (s *store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
 	if s.isCopying(stage.Info().Name) {
-		return copyStage{s}.applier(run), nil
+		return copyStage{store: s}.applier(run), nil
 	}
 	return stage.Open(ctx, run)
 }
@@ -45,7 +45,7 @@ func (s *store) OpenShare(ctx context.Context, run retention.Run, stage retentio
 // Finish does what opening the archive stage does for all streams, once no worker is moving a cursor.
 func (s *store) Finish(ctx context.Context, run retention.Run, stage string, _ retention.Tally) (err error) {
 	if s.isCopying(stage) {
-		_, err = copyStage{s}.Open(ctx, run)
+		_, err = copyStage{store: s}.Open(ctx, run)
 	}
 	return err
 }

@@ -47,7 +47,7 @@ func (s *store) Close() error {
 }
 
 func (s *store) Stages() []retention.Stage {
-	return []retention.Stage{raiseStage{s}, copyStage{s}, limitStage{s}, restoredStage{s}}
+	return []retention.Stage{raiseStage{s}, copyStage{store: s}, limitStage{s}, restoredStage{s}}
 }
 
 func (s *store) Describe(ctx context.Context) (d retention.Description, err error) {

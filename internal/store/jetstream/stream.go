@@ -8,10 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/retry"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // stream is what the server says of one.
@@ -111,7 +113,7 @@ func (c *client) streamOnce(ctx context.Context, name string) (*stream, error) {
 	case s.Now.IsZero():
 		return nil, errors.New("keeptil needs nats-server 2.10 or later")
 	}
-	return s, json.Unmarshal(encode(s.Raw), &s.settings)
+	return s, json.Unmarshal(storekit.Encode(s.Raw), &s.settings)
 }
 
 // reload reads a stream anew, and fails unless it is the same one.
@@ -137,19 +139,12 @@ func (c *client) streamNames(ctx context.Context) ([]string, error) { return c.s
 
 // streamNamesOn lists only the streams that take some subject of a filter, if one is given.
 func (c *client) streamNamesOn(ctx context.Context, filter string) ([]string, error) {
-	type request struct {
-		Offset  int    `json:"offset"`
-		Subject string `json:"subject,omitempty"`
-	}
-	type page struct {
-		Total   int      `json:"total"`
-		Streams []string `json:"streams"`
-	}
 	shifted := errors.New("the list of streams keeps changing while it is read")
 	policy := retry.Policy{While: func(err error) bool { return errors.Is(err, shifted) }, First: time.Millisecond, Tries: 3}
 	return retry.Value(ctx, policy, func() (names []string, err error) {
 		for total := -1; total < 0 || len(names) < total; {
-			got, err := call[page](ctx, c, "STREAM.NAMES", request{len(names), filter})
+			request := server.JSApiStreamNamesRequest{ApiPagedRequest: server.ApiPagedRequest{Offset: len(names)}, Subject: filter}
+			got, err := call[server.JSApiStreamNamesResponse](ctx, c, "STREAM.NAMES", request)
 			if err != nil {
 				return nil, err
 			}

@@ -5,6 +5,10 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // subjectFilter is a subject with NATS's wildcards: * for one token, and > for all the rest.
@@ -23,54 +27,38 @@ func (f *subjectFilter) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// overlaps reports whether some subject fits both the filter and other, which is a filter only if wild is set.
-func (f subjectFilter) overlaps(other string, wild bool) bool {
+// matches is not the server's own test, which would read a * or > in a message's subject as a wildcard.
+func (f subjectFilter) matches(subject string) bool {
 	for rest := string(f); ; {
 		ours, ourRest, weGoOn := strings.Cut(rest, ".")
-		theirs, theirRest, theyGoOn := strings.Cut(other, ".")
+		theirs, theirRest, theyGoOn := strings.Cut(subject, ".")
 		switch {
-		case ours == ">" || wild && theirs == ">":
+		case ours == ">":
 			return true
-		case ours != theirs && ours != "*" && (!wild || theirs != "*"):
+		case ours != theirs && ours != "*":
 			return false
 		case !weGoOn || !theyGoOn:
 			return weGoOn == theyGoOn
 		}
-		rest, other = ourRest, theirRest
+		rest, subject = ourRest, theirRest
 	}
-}
-
-// includes reports whether every subject that fits other fits the filter.
-func (f subjectFilter) includes(other string) bool {
-	ours, theirs := strings.Split(string(f), "."), strings.Split(other, ".")
-	for i := range min(len(ours), len(theirs)) {
-		if ours[i] == ">" {
-			return true
-		} else if theirs[i] == ">" || ours[i] != "*" && ours[i] != theirs[i] {
-			return false
-		}
-	}
-	return len(ours) == len(theirs)
 }
 
 // subjectFilters select every subject when there are none.
 type subjectFilters []subjectFilter
 
 func (fs subjectFilters) match(subject string) bool {
-	return len(fs) == 0 || slices.ContainsFunc(fs, func(f subjectFilter) bool { return f.overlaps(subject, false) })
+	return len(fs) == 0 || slices.ContainsFunc(fs, func(f subjectFilter) bool { return f.matches(subject) })
 }
 
 // include reports whether each of some filters lies within one of these.
 func (fs subjectFilters) include(others ...string) bool {
 	return len(fs) == 0 || !slices.ContainsFunc(others, func(other string) bool {
-		return !slices.ContainsFunc(fs, func(f subjectFilter) bool { return f.includes(other) })
+		return !slices.ContainsFunc(fs, func(f subjectFilter) bool { return server.SubjectMatchesFilter(other, string(f)) })
 	})
 }
 
 func (fs subjectFilters) String() string {
-	var texts []string
-	for _, f := range slices.Sorted(slices.Values(fs)) {
-		texts = append(texts, string(f))
-	}
+	texts := storekit.Map(slices.Sorted(slices.Values(fs)), func(f subjectFilter) string { return string(f) })
 	return strings.Join(texts, ", ")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Survey describes each stream in a note, and saves the history of those that a rule covers.
@@ -37,7 +38,7 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 				if err != nil {
 					return err
 				}
-				histories[c.historyKey()] = string(encode(h))
+				histories[c.historyKey()] = string(storekit.Encode(h))
 				return s.noteCovered(ctx, run, c)
 			})
 			if err != nil {

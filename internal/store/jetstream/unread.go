@@ -9,6 +9,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // unread is the data of the note on that topic.
@@ -27,10 +28,8 @@ func (c *client) warnOfUnread(ctx context.Context, run retention.Run, s *stream,
 		run.Warnf("unread_unknown", "stream %s has consumers, and it cannot be told whether they have read what goes: %v", s.Name, err)
 	}
 	if len(names) > 0 {
-		run.Note(retention.Note{
-			Level: retention.Warning, Topic: "unread", Data: encode(unread{Stream: s.Name, Consumers: names}),
-			Text: fmt.Sprintf("stream %s: these consumers have not read or acknowledged some of the messages that go: %s", s.Name, firstFew(names)),
-		})
+		storekit.Notef(run, retention.Warning, "unread", unread{Stream: s.Name, Consumers: names},
+			"stream %s: these consumers have not read or acknowledged some of the messages that go: %s", s.Name, firstFew(names))
 	}
 }
 

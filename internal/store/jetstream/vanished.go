@@ -71,16 +71,10 @@ func (s *store) checkVanished(ctx context.Context, run retention.Run, v *vanishe
 
 // record puts the gap in the archive, and forgets the cursor.
 func (v vanished) record(ctx context.Context, run retention.Run) error {
-	if !v.harmless {
-		err := run.Copy(ctx, v.rule.archiveName(), v.stream, func(to retention.Segment) error {
-			to.Gap(v.gap)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+	if v.harmless {
+		return storekit.Forget(context.WithoutCancel(ctx), run.Memos, v.key)
 	}
-	return storekit.Forget(context.WithoutCancel(ctx), run.Memos, v.key)
+	return storekit.RecordGap(ctx, run, v.rule.archiveName(), v.stream, v.gap, v.key)
 }
 
 // continues reports whether a stream has the history that a cursor was made in, although its creation time is another.

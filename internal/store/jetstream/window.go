@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // window is how long a stream really keeps a message, under the limits that the policy gives it. It is a note's data.
@@ -93,7 +94,7 @@ func (c covered) window(r rate) window {
 }
 
 func (w window) note() retention.Note {
-	note := retention.Note{Level: retention.Info, Topic: "window", Data: encode(w)}
+	note := retention.Note{Level: retention.Info, Topic: "window", Data: storekit.Encode(w)}
 	text := fmt.Sprintf("stream %s is empty", w.Stream)
 	if w.Messages > 0 {
 		text = fmt.Sprintf("stream %s reaches back %s and takes %s messages a second (over the last %s)", w.Stream, formatSeconds(w.Observed), formatRate(w.Rate), formatSeconds(w.RateOver))

@@ -3,7 +3,6 @@ package mongodb
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/overlap"
@@ -56,25 +55,20 @@ func (a *applier) Close(ctx context.Context) error {
 }
 
 func (a *applier) readerOf(ctx context.Context, batch retention.Batch) (*reader, error) {
-	i := slices.IndexFunc(a.Rules, func(r *rule) bool { return r.Name == batch.Rule && string(r.Collection) == batch.Scope })
-	if i < 0 {
+	r := storekit.First(a.Rules, func(r *rule) bool { return r.Name == batch.Rule && string(r.Collection) == batch.Scope })
+	if r == nil {
 		return nil, fmt.Errorf("the policy has no rule %s on %s", batch.Rule, batch.Scope)
 	}
-	if a.readers[batch.Rule] != nil {
-		return a.readers[batch.Rule], nil
-	}
-	// Every link is tried before the first delete, which may take the last pair that it links.
-	for _, l := range a.links() {
-		if _, err := a.wasLinked(ctx, l); err != nil {
-			return nil, retryable(err)
+	return storekit.Cached(a.readers, r.Name, func() (*reader, error) {
+		// Every link is tried before the first delete, which may take the last pair that it links.
+		for _, l := range a.links() {
+			if _, err := a.wasLinked(ctx, l); err != nil {
+				return nil, retryable(err)
+			}
 		}
-	}
-	rd, err := a.newReader(ctx, a.run, a.Rules[i])
-	if err != nil {
-		return nil, retryable(err)
-	}
-	a.readers[batch.Rule] = rd
-	return rd, nil
+		rd, err := a.newReader(ctx, a.run, r)
+		return rd, retryable(err)
+	})
 }
 
 func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {

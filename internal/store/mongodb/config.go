@@ -90,7 +90,7 @@ func (c *Config) RuleNames() []string {
 
 // rulesOn lists the rules that delete from a collection.
 func (c *Config) rulesOn(name collectionName) []*rule {
-	return slices.DeleteFunc(slices.Clone(c.Rules), func(r *rule) bool { return !slices.Contains(r.deletesFrom(), name) })
+	return storekit.Filter(c.Rules, func(r *rule) bool { return slices.Contains(r.deletesFrom(), name) })
 }
 
 // timeFieldOf returns the first time field that the policy declares for a collection. Without one, no document has a time.

@@ -69,10 +69,7 @@ func (s *store) listCopies(ctx context.Context, run retention.Run, target databa
 	if err := s.keepIdentity(ctx); err != nil {
 		return err
 	}
-	byCollection := map[collectionName][]restorable{}
-	for _, r := range all {
-		byCollection[r.collection] = append(byCollection[r.collection], r)
-	}
+	byCollection := storekit.GroupBy(all, func(r restorable) collectionName { return r.collection })
 	for collection, records := range byCollection {
 		if err := s.listCopiesIn(ctx, place{databaseName(target.Name()), collection}, records, until); err != nil {
 			return fmt.Errorf("write to %s: %w", copiesCollection, err)

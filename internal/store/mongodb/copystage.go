@@ -65,10 +65,7 @@ func (s copyStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 		err = copies.each(ctx, pastTheirTime(run), func(c restoredCopy) error {
 			return batcher.AddIn(c.entry.place().String(), c.item(run))
 		})
-		if err != nil {
-			return err
-		}
-		return batcher.Flush()
+		return batcher.Finish(err)
 	})
 }
 

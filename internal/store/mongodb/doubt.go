@@ -125,13 +125,9 @@ func (s *store) proven(ctx context.Context, run retention.Run, l link, f timeFie
 	if slices.ContainsFunc(undos, func(u undo) bool { return slices.Contains(u.Links, l) }) {
 		return true, nil
 	}
-	memos, err := run.Memos.Load(ctx, drainedMemo(l))
-	if err != nil || len(memos) == 0 {
+	drained, err := storekit.LoadTime(ctx, run.Memos, drainedMemo(l))
+	if err != nil || drained.IsZero() {
 		return false, err
-	}
-	drained, err := retention.ParseTime(memos[drainedMemo(l)])
-	if err != nil {
-		return false, fmt.Errorf("read the memo of the link from %s: %w", l.Child, err)
 	}
 	newer, err := s.db.hasAny(ctx, l.Child, f.Field, func(child bson.Raw) bool { return !f.in(child).Before(drained) })
 	return !newer && err == nil, err
@@ -139,15 +135,7 @@ func (s *store) proven(ctx context.Context, run retention.Run, l link, f timeFie
 
 // wasLinked asks the server once for each open store, so that no rule's deletions cast doubt on the next rule.
 func (s *store) wasLinked(ctx context.Context, l link) (bool, error) {
-	linked, asked := s.linked[l]
-	if asked {
-		return linked, nil
-	}
-	linked, err := s.db.isLinked(ctx, l)
-	if err == nil {
-		s.linked[l] = linked
-	}
-	return linked, err
+	return storekit.Cached(s.linked, l, func() (bool, error) { return s.db.isLinked(ctx, l) })
 }
 
 // rememberDrained follows an apply's deletions.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // parseFilter reads a query that is written as YAML, or as one string of Extended JSON.
@@ -90,10 +91,7 @@ func filterJSON(section *config.Section, path string, node *config.Node) string 
 	}
 }
 
-func quote(text string) string {
-	quoted, _ := json.Marshal(text) // any string can be
-	return string(quoted)
-}
+func quote(text string) string { return string(storekit.Encode(text)) }
 
 var (
 	plainNumber = regexp.MustCompile(`^-?(0|[1-9]\d{0,17})(\.\d+)?$`)

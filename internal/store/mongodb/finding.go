@@ -67,7 +67,7 @@ func (in *inspection) findingUnder(l *located, o owner) retention.Finding {
 		f.Times.LastActivity = retention.Latest(o.Time, o.newestSibling)
 		storekit.KeepForWindow(&f, in.run, "rule "+r.Name, r.OlderThan, o.Time)
 	}
-	if _, held := in.run.Holds.Covering(f.Names...); o.hold != "" && !held {
+	if o.hold != "" && !storekit.IsHeld(in.run.Holds, f.Names...) {
 		f.Keepers = append(f.Keepers, retention.Neighbour(o.hold, "conversation"))
 	}
 	f.Keepers = append(f.Keepers, o.reader.obstacles(o.unit)...)
@@ -113,7 +113,7 @@ func (in *inspection) report(conversation string, findings ...retention.Finding)
 		holds = retention.Holds{*in.query.Hold}
 	}
 	for _, f := range findings {
-		if _, held := holds.Covering(f.Names...); held && conversation != "" {
+		if conversation != "" && storekit.IsHeld(holds, f.Names...) {
 			f.Part = in.counted[conversation]
 			in.counted[conversation] = true
 		}

@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -10,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // pin is one of a hold's Pins, as JSON. It is either a collection's UUID, by which the hold follows
@@ -22,10 +22,7 @@ type pin struct {
 	Parent     *heldParent    `json:"parent,omitempty"`
 }
 
-func (p pin) String() string {
-	text, _ := json.Marshal(p) // it holds only text
-	return string(text)
-}
+func (p pin) String() string { return string(storekit.Encode(p)) }
 
 // heldParent is a conversation that a hold names by its _id, and its messages by another field. Both are as names spell them.
 type heldParent struct {

@@ -52,11 +52,9 @@ func (n *inserter) refusal() error {
 }
 
 func (n *inserter) insertAbsent(ctx context.Context, chunk []payload) error {
-	byCollection := map[collectionName][]bson.Raw{}
-	for _, p := range chunk {
-		byCollection[p.collection] = append(byCollection[p.collection], p.document)
-	}
-	for collection, all := range byCollection {
+	byCollection := storekit.GroupBy(chunk, func(p payload) collectionName { return p.collection })
+	for collection, payloads := range byCollection {
+		all := storekit.Map(payloads, func(p payload) bson.Raw { return p.document })
 		absent, err := n.absent(ctx, collection, all)
 		if err != nil {
 			return err

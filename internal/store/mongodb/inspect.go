@@ -230,10 +230,7 @@ func (in *inspection) addOwners(ctx context.Context, documents []*located, known
 	if in.query.Hold != nil { // its count goes by names alone, and a hold must not wait for whole conversations to be read
 		return nil
 	}
-	byCollection := map[collectionName][]*located{}
-	for _, l := range documents {
-		byCollection[l.collection] = append(byCollection[l.collection], l)
-	}
+	byCollection := storekit.GroupBy(documents, func(l *located) collectionName { return l.collection })
 	for name, some := range byCollection {
 		for _, r := range in.rulesOn(name) {
 			if known != nil && (r == known || !in.overlaps(r, known)) {

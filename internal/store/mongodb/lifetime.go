@@ -17,14 +17,6 @@ func (r *rule) window(q retention.Question) retention.Term {
 	return q.Wait(what, r.key("older_than"), r.OlderThan)
 }
 
-// afterwards are the terms that follow the rule's delete.
-func (r *rule) afterwards(q retention.Question) []retention.Term {
-	if r.archive == "" {
-		return nil
-	}
-	return []retention.Term{q.InArchive(r.archive), q.NextRun("deletes its segment")}
-}
-
 // parentRules are those that delete an orphan rule's documents together with their parents.
 func (c *Config) parentRules(r *rule) []*rule {
 	return slices.DeleteFunc(slices.Clone(c.Rules), func(other *rule) bool {
@@ -34,14 +26,14 @@ func (c *Config) parentRules(r *rule) []*rule {
 
 func (c *Config) longest(q retention.Question, r *rule) []retention.Chain {
 	after := func(first retention.Term) retention.Chain {
-		return retention.ChainOf(append([]retention.Term{first, q.NextRun("deletes it")}, r.afterwards(q)...)...)
+		return retention.ChainOf(append([]retention.Term{first, q.NextRun("deletes it")}, q.UntilSegmentIsGone(r.archive)...)...)
 	}
 	chains := []retention.Chain{after(r.window(q))}
 	parents := c.parentRules(r)
 	switch {
 	case q.From == retention.FromDeleted && r.OrphansOf != nil:
 	case q.From == retention.FromDeleted:
-		chains[0] = retention.ChainOf(append(r.afterwards(q), q.Wait("in the collection, which drops it at once", "", retention.Duration{}))...)
+		chains[0] = retention.ChainOf(append(q.UntilSegmentIsGone(r.archive), q.AtOnce("in the collection, which drops it at once"))...)
 	case q.From == retention.FromCreated && len(r.Children) > 0:
 		chains[0] = retention.ChainOf(q.Endless("a conversation stays for as long as it gets new messages, so only `from: last_activity` has a bound", r.key("children")))
 	case r.OrphansOf == nil:
@@ -74,9 +66,9 @@ func (c *Config) shortest(q retention.Question, r *rule) (chains []retention.Cha
 		first := taker.window(q)
 		switch {
 		case q.From == retention.FromDeleted:
-			first = q.Wait("a deleted document cannot be read", "", retention.Duration{})
+			first = q.AtOnce("a deleted document cannot be read")
 		case taker != r && r.countsFromNewest(q):
-			first = q.Wait("rule "+taker.Name+" deletes documents of conversations that are still active", "", retention.Duration{})
+			first = q.AtOnce("rule " + taker.Name + " deletes documents of conversations that are still active")
 		}
 		chain := retention.ChainOf(first)
 		if taker.archive != "" {
@@ -105,22 +97,19 @@ func (c *Config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 			life.ListedBy = append(life.ListedBy, other.Name)
 		}
 	}
-	assume := func(format string, args ...any) {
-		life.Assumptions = append(life.Assumptions, fmt.Sprintf(format, args...))
-	}
 	switch {
 	case q.From == retention.FromDeleted:
 	case r.countsFromNewest(q):
-		assume("a conversation's last activity is the time of its newest document")
+		life.Assume("a conversation's last activity is the time of its newest document")
 	case q.From == retention.FromCreated:
-		assume("%s is when a document was created, and does not change", r.Time.Field)
+		life.Assume("%s is when a document was created, and does not change", r.Time.Field)
 	default:
-		assume("%s is the time of a document's last activity", r.Time.Field)
+		life.Assume("%s is the time of a document's last activity", r.Time.Field)
 	}
 	if slices.ContainsFunc(r.Children, c.leavesOrphans) {
-		assume("no parent is deleted without its children, which only a rule with orphans_of would then take")
+		life.Assume("no parent is deleted without its children, which only a rule with orphans_of would then take")
 	}
-	assume("the application deletes nothing early")
+	life.Assume("the application deletes nothing early")
 	return life
 }
 
@@ -128,27 +117,25 @@ func (c *Config) lifetime(q retention.Question, r *rule) retention.Lifetime {
 func uncoveredLife(q retention.Question, what ...string) retention.Lifetime {
 	life := retention.Lifetime{ListedBy: []string{copiesRule}}
 	if len(what) == 0 {
-		life.Longest = []retention.Chain{retention.ChainOf(q.Wait("the rules cover every collection", "", retention.Duration{}))}
+		life.AddLongest(q.AtOnce("the rules cover every collection"))
 		return life
 	}
 	for _, what := range what {
-		life.Longest = append(life.Longest, retention.ChainOf(q.Endless("no rule covers "+what, "collections")))
+		life.AddLongest(q.Endless("no rule covers "+what, "collections"))
 	}
 	if q.From == retention.FromDeleted {
-		life.Longest = []retention.Chain{retention.ChainOf(q.Wait("a deleted document cannot be read", "", retention.Duration{}))}
+		life.Longest = []retention.Chain{retention.ChainOf(q.AtOnce("a deleted document cannot be read"))}
 		life.Shortest = life.Longest
 	}
 	return life
 }
 
 // Lifetimes goes by the policy alone.
-func (c *Config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
-	for _, r := range c.Rules {
-		lives = append(lives, c.lifetime(q, r))
-	}
+func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
+	lives := storekit.Map(c.Rules, func(r *rule) retention.Lifetime { return c.lifetime(q, r) })
 	lives = append(lives, uncoveredLife(q, "the database's other collections, if it has any"))
 	for i := range lives {
-		lives[i].Assumptions = append(lives[i].Assumptions, "no TTL index or size cap deletes a document sooner")
+		lives[i].Assume("no TTL index or size cap deletes a document sooner")
 	}
 	return lives
 }
@@ -187,9 +174,9 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 			return nil, err
 		}
 		if doubt != "" {
-			open := retention.ChainOf(q.Unknown("the rule deletes nothing: "+doubt, r.path))
-			life.Longest = append(life.Longest, open)
-			life.Shortest = append(life.Shortest, open)
+			open := q.Unknown("the rule deletes nothing: "+doubt, r.path)
+			life.AddLongest(open)
+			life.AddShortest(open)
 		}
 		for _, name := range r.deletesFrom() {
 			for _, e := range expiries[name] {
@@ -218,7 +205,7 @@ func (r *rule) addExpiry(life *retention.Lifetime, q retention.Question, run ret
 	case e.field == f.Field && f.format() != asDate: // a TTL index passes over all but dates
 		return
 	case e.field == f.Field && r.countsFromNewest(q):
-		chain = retention.ChainOf(q.Wait(e.what+" deletes documents of conversations that are still active", "", retention.Duration{}))
+		chain = retention.ChainOf(q.AtOnce(e.what + " deletes documents of conversations that are still active"))
 	case r.archive == "" || !r.outruns(e, run):
 	case q.Interval == 0:
 		chain.Terms = append(chain.Terms, q.NextRun("archives it first"))

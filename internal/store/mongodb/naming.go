@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // naming gives a document all the names by which a hold can reach it: its own, its former ones, and its parent's.
@@ -153,7 +154,7 @@ func (n naming) namesOf(collection collectionName) []collectionName {
 // parentsOf lists the links from a collection to its parents.
 func (n naming) parentsOf(collection collectionName) []link {
 	names := n.namesOf(collection)
-	return slices.DeleteFunc(slices.Clone(n.links), func(l link) bool { return !slices.Contains(names, l.Child) })
+	return storekit.Filter(n.links, func(l link) bool { return slices.Contains(names, l.Child) })
 }
 
 // narrow returns queries that together select all of a collection's documents that a pattern can name.

@@ -112,5 +112,5 @@ func (rd *reader) revived(ctx context.Context, units []*unit) ([]*unit, error) {
 			return nil, err
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(units), func(u *unit) bool { return !found[u] }), nil
+	return storekit.Filter(units, func(u *unit) bool { return found[u] }), nil
 }

@@ -9,10 +9,14 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // archiveStage copies keys a few runs before the server expires them. A rule with `sliding: true` has no part in it: keeptil deletes its keys.
-type archiveStage struct{ *store }
+type archiveStage struct {
+	*store
+	storekit.CopyOnly
+}
 
 // A memo under uncopiedPrefix is the soonest that a key can expire which the rule's last run did not copy.
 const uncopiedPrefix = "uncopied/"
@@ -26,15 +30,12 @@ func (r *rule) copiesAtOnce(run retention.Run) bool {
 }
 
 func (a archiveStage) rules() []*rule {
-	return slices.DeleteFunc(slices.Clone(a.Keys), func(r *rule) bool { return r.Archive == nil || r.Sliding == byIdleTime })
+	return storekit.Filter(a.Keys, func(r *rule) bool { return r.Archive != nil && r.Sliding != byIdleTime })
 }
 
 func (a archiveStage) Info() retention.StageInfo {
-	stage := retention.StageInfo{Name: "archive", Names: itemNames}
-	for _, r := range a.rules() {
-		stage.Rules = append(stage.Rules, r.describe(copyOut))
-	}
-	return stage
+	lines := storekit.Map(a.rules(), func(r *rule) retention.Rule { return r.describe(copyOut) })
+	return retention.StageInfo{Name: "archive", Rules: lines, Names: itemNames}
 }
 
 // archiveScan is one rule's part of a scan.
@@ -133,11 +134,6 @@ func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *arc
 	return err
 }
 
-// Look has nothing to settle, since copying leaves no intent.
-func (archiveStage) Look(_ context.Context, batch retention.Batch) (retention.Batch, error) {
-	return batch.With(nil), nil
-}
-
 func (a archiveStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
 	known, stale, err := loadCopies(ctx, run)
 	if err == nil {
@@ -149,28 +145,19 @@ func (a archiveStage) Open(ctx context.Context, run retention.Run) (retention.Ap
 		}
 	}
 	c := &copier{store: a.store, run: run, known: known}
-	return retention.Applier{Check: c.Check, Export: c.Export, Act: c.Act}, err
+	return retention.Applier{Check: a.Check, Export: c.Export, Act: c.Act}, err
 }
 
 // recordGap records a gap in the archive if a key was due to expire, uncopied, since the last run.
 func recordGap(ctx context.Context, run retention.Run, r *rule) error {
-	name := uncopiedPrefix + r.Name
-	memos, err := run.Memos.Load(ctx, name)
-	if err != nil || memos[name] == "" {
+	memo := uncopiedPrefix + r.Name
+	soonest, err := storekit.LoadTime(ctx, run.Memos, memo)
+	now := run.Clock()
+	if err != nil || soonest.IsZero() || !soonest.Before(now) {
 		return err
 	}
-	soonest, err := retention.ParseTime(memos[name])
-	now := run.Clock()
-	if err == nil && soonest.Before(now) {
-		err = run.Copy(ctx, r.line(copyOut), "", func(to retention.Segment) error {
-			to.Gap(retention.Gap{Reason: "keys were due to expire while no run was there to copy them", From: soonest, To: now.UTC()})
-			return nil
-		})
-		if err == nil {
-			err = run.Memos.Save(ctx, map[string]string{name: ""})
-		}
-	}
-	return err
+	gap := retention.Gap{Reason: "keys were due to expire while no run was there to copy them", From: soonest, To: now.UTC()}
+	return storekit.RecordGap(ctx, run, r.line(copyOut), "", gap, memo)
 }
 
 type copier struct {
@@ -179,11 +166,6 @@ type copier struct {
 	known copies
 	// exported is what the last Export added.
 	exported []copyID
-}
-
-// Check passes all: a copy harms nothing, and Export leaves out what is gone.
-func (*copier) Check(_ context.Context, batch retention.Batch) (retention.Batch, error) {
-	return batch, nil
 }
 
 func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {

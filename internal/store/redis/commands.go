@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize/english"
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // pageSize is how many keys go into one SCAN and one pipeline. Each command still names one key,
@@ -91,12 +91,12 @@ func (q question) ask(ctx context.Context, client goredis.Cmdable, keys []string
 	return replies, nil
 }
 
-// withTTL returns the keys whose reply to PTTL is the given one: noExpiry or missing.
-func (s *server) withTTL(ctx context.Context, keys []string, reply int64) (found []string, err error) {
-	ttls, err := timeToLive.ask(ctx, s.client, keys)
+// withTTL returns the things whose key gives that reply to PTTL: noExpiry or missing.
+func withTTL[T any](ctx context.Context, s *server, things []T, keyOf func(T) string, reply int64) (found []T, err error) {
+	ttls, err := timeToLive.ask(ctx, s.client, storekit.Map(things, keyOf))
 	for i, ttl := range ttls {
 		if ttl == reply {
-			found = append(found, keys[i])
+			found = append(found, things[i])
 		}
 	}
 	return found, err
@@ -121,19 +121,15 @@ func transient(err error) error {
 	return err
 }
 
+func itself(key string) string { return key }
+
 func keyOf(item retention.Item) string { return string(item.ID) }
 
-func keysOf(items []retention.Item) []string {
-	keys := make([]string, len(items))
-	for i, item := range items {
-		keys[i] = string(item.ID)
-	}
-	return keys
-}
+func keysOf(items []retention.Item) []string { return storekit.Map(items, keyOf) }
 
 // eachPage visits keys in pages that each lie on one primary.
 func (s *server) eachPage(ctx context.Context, keys []string, visit func(node *goredis.Client, keys []string) error) error {
-	return eachPageOf(ctx, s, keys, func(key string) string { return key }, visit)
+	return eachPageOf(ctx, s, keys, itself, visit)
 }
 
 // eachPageOf is eachPage for things that have a key.
@@ -177,17 +173,12 @@ func (s *server) eachScanned(ctx context.Context, prefix string, visit func(node
 
 // types returns each key's type; "none" for one that is gone.
 func (s *server) types(ctx context.Context, keys []string) ([]string, error) {
-	pipe, cmds, types := s.client.Pipeline(), make([]*goredis.StatusCmd, len(keys)), make([]string, len(keys))
-	for i, key := range keys {
-		cmds[i] = pipe.Type(ctx, key)
-	}
+	pipe := s.client.Pipeline()
+	replies := storekit.Map(keys, func(key string) *goredis.StatusCmd { return pipe.Type(ctx, key) })
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, fmt.Errorf("TYPE: %w", err)
 	}
-	for i, cmd := range cmds {
-		types[i] = cmd.Val()
-	}
-	return types, nil
+	return storekit.Map(replies, (*goredis.StatusCmd).Val), nil
 }
 
 // capScript is PEXPIRE LT for servers before 7.0.
@@ -204,4 +195,4 @@ func (s *server) capTTL(ctx context.Context, pipe goredis.Pipeliner, key string,
 	}
 }
 
-func count(keys int) string { return english.Plural(keys, "key", "") }
+func count(keys int) string { return storekit.Counted(keys, "key") }

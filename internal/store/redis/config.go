@@ -4,10 +4,10 @@ package redis
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Kind is `kind: redis`.
@@ -38,11 +38,7 @@ func parse(s *config.Section) retention.Config {
 }
 
 func (c *Config) RuleNames() []string {
-	var names []string
-	for _, r := range c.Keys {
-		names = append(names, r.Name)
-	}
-	return names
+	return storekit.Map(c.Keys, func(r *rule) string { return r.Name })
 }
 
 func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
@@ -56,21 +52,12 @@ func (c *Config) Open(ctx context.Context, access retention.Access) (retention.S
 
 // ruleFor returns the first rule that matches a key, or nil.
 func (c *Config) ruleFor(key string) *rule {
-	for _, r := range c.Keys {
-		if r.Match.Match(key) {
-			return r
-		}
-	}
-	return nil
+	return storekit.First(c.Keys, func(r *rule) bool { return r.Match.Match(key) })
 }
 
 // ruleNamed returns nil for a name that is not in the policy.
 func (c *Config) ruleNamed(name string) *rule {
-	i := slices.IndexFunc(c.Keys, func(r *rule) bool { return r.Name == name })
-	if i < 0 {
-		return nil
-	}
-	return c.Keys[i]
+	return storekit.First(c.Keys, func(r *rule) bool { return r.Name == name })
 }
 
 // longestSliding returns the rule with the longest window that rests on idle times, or nil.

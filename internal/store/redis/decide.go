@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,6 +10,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // decision is what the lines of a plan say of one key that a rule covers.
@@ -217,7 +217,7 @@ func (s slide) decide(name string, key *keyState, t trust, now time.Time) decisi
 	found := decision{key: name, state: key, expires: !key.expiry.IsZero()}
 	item := retention.Item{ID: retention.ID(name), Time: life.accessed.UTC()}
 	with := func(version string, data slideData) *retention.Item {
-		return &retention.Item{ID: item.ID, Time: item.Time, Version: version, Data: encode(data)}
+		return &retention.Item{ID: item.ID, Time: item.Time, Version: version, Data: storekit.Encode(data)}
 	}
 	switch {
 	case over(life.until, now) && !life.endless && !key.shared: // a forecast looks past the window that each run restarts
@@ -245,9 +245,4 @@ func version(expiry time.Time) string {
 		return ""
 	}
 	return strconv.FormatInt(expiry.UnixMilli(), 10)
-}
-
-func encode[T slideData | operation | ttlLoss | []restoredKey](value T) json.RawMessage {
-	text, _ := json.Marshal(value) // these types always can be
-	return text
 }

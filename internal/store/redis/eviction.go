@@ -59,9 +59,9 @@ func (s *store) evictions(ctx context.Context, run retention.Run, q retention.Qu
 			chains = append(chains, retention.ChainOf(q.Unknown("the user may not run INFO, or its reply does not tell whether the server evicts keys", "")))
 		case m.known() && !m.harmless():
 			why := fmt.Sprintf("maxmemory-policy %s on %s, which has used %d%% of maxmemory and evicted %s", m.policy, addressOf(node), m.percent(), evicted)
-			chains = append(chains, retention.Chain{Terms: []retention.Term{atOnce(q, why)}, NotYet: m.evicted == 0})
+			chains = append(chains, retention.Chain{Terms: []retention.Term{q.AtOnce(why)}, NotYet: m.evicted == 0})
 		case m.evicted > 0: // a managed server may evict by settings that it does not show
-			chains = append(chains, retention.ChainOf(atOnce(q, addressOf(node)+" has evicted "+evicted)))
+			chains = append(chains, retention.ChainOf(q.AtOnce(addressOf(node)+" has evicted "+evicted)))
 		}
 	}
 	seen, found, err := storekit.LoadOneJSON[time.Time](ctx, run.Places, evictionsPlace)

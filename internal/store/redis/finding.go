@@ -81,7 +81,7 @@ func (in *inspector) finding(r *rule, key decision, t trust, accessed, now time.
 func (r *rule) describeExpiring(f *retention.Finding, expiry time.Time) {
 	began := r.TTL.Before(expiry)
 	accessed := cmp.Or(f.Times.LastActivity, began)
-	f.Times = retention.Times{Created: earlier(began, accessed), LastActivity: accessed}
+	f.Times = retention.Times{Created: retention.Earliest(began, accessed), LastActivity: accessed}
 	f.MayBeOlder = nil
 	f.Keepers = []retention.Keeper{{Kind: retention.ByRule, Name: r.Name, Until: expiry}}
 	f.Details = []string{"Redis does not record when a key was created"}

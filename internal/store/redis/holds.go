@@ -9,11 +9,11 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 func isHeld(holds retention.Holds, key string) bool {
-	_, held := holds.Covering(retention.Name{Text: key})
-	return held
+	return storekit.IsHeld(holds, retention.Name{Text: key})
 }
 
 // eachMatch visits the keys that fit a pattern, a page at a time.
@@ -135,7 +135,8 @@ func (s *store) restartWindows(ctx context.Context, run retention.Run, hold rete
 	}
 	unruled := 0
 	err = s.eachMatch(ctx, hold.Match, func(node *goredis.Client, keys []string) error {
-		bare, err := s.withTTL(ctx, slices.DeleteFunc(keys, func(key string) bool { return isHeld(run.Holds, key) }), noExpiry)
+		released := storekit.Filter(keys, func(key string) bool { return !isHeld(run.Holds, key) })
+		bare, err := withTTL(ctx, s.server, released, itself, noExpiry)
 		if err != nil {
 			return err
 		}

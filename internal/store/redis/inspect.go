@@ -9,6 +9,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 var method = retention.Method{
@@ -73,7 +74,7 @@ func (s *store) newInspector(ctx context.Context, run retention.Run, query reten
 		otherKeys := query.Name != "" && s.ruleFor(query.Name) != r
 		return otherKeys || query.Deadline != nil && !query.Selects(retention.Finding{Rules: r.names()})
 	})
-	named := slices.DeleteFunc(slices.Clone(in.rules), func(r *rule) bool { return r == nil })
+	named := storekit.Filter(in.rules, func(r *rule) bool { return r != nil })
 	for _, r := range named {
 		if r.Sliding == byIdleTime {
 			continue
@@ -138,10 +139,7 @@ func (in *inspector) undecided(ctx context.Context, r *rule, keys []string) ([]d
 	if err != nil {
 		return nil, err
 	}
-	var decisions []decision
-	for _, key := range unchanged {
-		decisions = append(decisions, decision{key: key, restored: true})
-	}
+	decisions := storekit.Map(unchanged, func(key string) decision { return decision{key: key, restored: true} })
 	// SCAN lists even the keys that an ACL keeps from us. They are there, though nothing more can be told of them.
 	listedAnyway := func(err error) bool { return !in.byName && r == nil && goredis.IsPermissionError(err) }
 	ttls, err := timeToLive.ask(ctx, in.client, keys, listedAnyway)
@@ -155,19 +153,17 @@ func (in *inspector) undecided(ctx context.Context, r *rule, keys []string) ([]d
 
 // lastAccesses returns when the primary last saw each key used, which is no earlier than its creation; zero where it cannot tell.
 func (in *inspector) lastAccesses(ctx context.Context, node *goredis.Client, decisions []decision) ([]time.Time, error) {
-	server, asked := in.servers[node]
-	if !asked {
-		var err error
-		server, err = readInfo(ctx, node)
-		if err != nil && !refused(err) {
-			return nil, err
+	server, err := storekit.Cached(in.servers, node, func() (info, error) {
+		server, err := readInfo(ctx, node)
+		if refused(err) {
+			return nil, nil
 		}
-		in.servers[node] = server
+		return server, err
+	})
+	if err != nil {
+		return nil, err
 	}
-	keys := make([]string, len(decisions))
-	for i, found := range decisions {
-		keys[i] = found.key
-	}
+	keys := storekit.Map(decisions, func(found decision) string { return found.key })
 	shared := make([]bool, len(keys))
 	idles, err := readIdleTimes(ctx, in.client, keys, shared, refused)
 	times := make([]time.Time, len(keys))

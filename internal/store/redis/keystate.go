@@ -6,6 +6,8 @@ import (
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // keyState is what the servers said of one key.
@@ -122,7 +124,7 @@ const counterWrap = (1 << 16) * time.Minute
 func counterTime(key keyState, uptime time.Duration) (time.Time, bool) {
 	next := key.to.Truncate(time.Minute).Add(time.Minute)
 	age := time.Duration(modulo(next.Unix()/60-key.access(key.idle).Unix()>>8, 1<<16)) * time.Minute
-	return earlier(next.Add(time.Minute-age), key.to), key.idle > uptime+2*tick && age <= uptime+2*time.Minute
+	return retention.Earliest(next.Add(time.Minute-age), key.to), key.idle > uptime+2*tick && age <= uptime+2*time.Minute
 }
 
 // countedAccess returns a key's last access under an LFU policy, or zero if its idle time is not left over from one.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -14,10 +13,6 @@ import (
 
 func (r *rule) key(name string) string { return r.path + "." + name }
 
-func atOnce(q retention.Question, why string) retention.Term {
-	return q.Wait(why, "", retention.Duration{})
-}
-
 const whyDeleted = "a deleted key cannot be read"
 
 func (r *rule) longest(q retention.Question) retention.Chain {
@@ -25,7 +20,7 @@ func (r *rule) longest(q retention.Question) retention.Chain {
 	terms := []retention.Term{q.NextRun("gives it its expiry"), window}
 	switch {
 	case q.From == retention.FromDeleted:
-		terms = []retention.Term{atOnce(q, whyDeleted)}
+		terms = []retention.Term{q.AtOnce(whyDeleted)}
 	case q.From == retention.FromCreated && r.Sliding != fixed:
 		return retention.ChainOf(q.Endless("a sliding key stays for as long as it is used, so only `from: last_activity` has a bound", r.key("sliding")))
 	case r.Sliding == byIdleTime:
@@ -34,14 +29,9 @@ func (r *rule) longest(q retention.Question) retention.Chain {
 		terms = []retention.Term{q.NextRun("sees its last access"), window, slack, q.NextRun("deletes it")}
 	}
 	if r.Archive != nil {
-		terms = append(terms, q.InArchive(r.Archive.To), q.NextRun("deletes its segment"))
+		terms = append(terms, q.UntilSegmentIsGone(r.Archive.To)...)
 	}
 	return retention.ChainOf(terms...)
-}
-
-// leastLength is the least time that a duration can span.
-func leastLength(d retention.Duration) time.Duration {
-	return time.Duration(d.Months/12*365+d.Months%12*28)*retention.Day + d.Fixed
 }
 
 // shortest also returns how long runs can stop, where the life rests on them.
@@ -50,17 +40,17 @@ func (r *rule) shortest(q retention.Question) (retention.Chain, *retention.Durat
 	reach := r.slide(q.Interval).reach()
 	switch {
 	case q.From == retention.FromDeleted:
-		return retention.ChainOf(atOnce(q, whyDeleted)), nil
+		return retention.ChainOf(q.AtOnce(whyDeleted)), nil
 	case r.Sliding == byIdleTime && r.Archive != nil: // it has no expiry, so only a run that has archived it takes it
 		return retention.ChainOf(window, q.InArchive(r.Archive.To)), nil
 	case r.Sliding == fixed && q.From == retention.FromLastActivity:
-		return r.archived(q, atOnce(q, "a fixed window ends however lately the key was used"))
+		return r.archived(q, q.AtOnce("a fixed window ends however lately the key was used"))
 	case r.Sliding != byIdleTime || q.From == retention.FromCreated:
 		return r.archived(q, window)
 	case q.Interval == 0:
 		return retention.ChainOf(q.NextRun("extends a key that was used")), nil
 	case q.Interval > reach:
-		return retention.ChainOf(atOnce(q, "runs are more than half the margin apart, so a key can expire just after it was used")), nil
+		return retention.ChainOf(q.AtOnce("runs are more than half the margin apart, so a key can expire just after it was used")), nil
 	default:
 		return retention.ChainOf(window), new(retention.Span(reach))
 	}
@@ -71,16 +61,16 @@ func (r *rule) archived(q retention.Question, stay retention.Term) (retention.Ch
 	if r.Archive == nil {
 		return retention.ChainOf(stay), nil
 	}
-	lead, kept := min(fewRuns(r.Archive.Before, q.Interval), leastLength(r.TTL)), q.InArchive(r.Archive.To)
+	lead, kept := min(fewRuns(r.Archive.Before, q.Interval), r.TTL.AtLeast()), q.InArchive(r.Archive.To)
 	switch {
-	case kept.Open == "" && leastLength(kept.Length) <= lead || q.Interval > lead:
+	case kept.Open == "" && kept.Length.AtLeast() <= lead || q.Interval > lead:
 		return retention.ChainOf(stay), nil
 	case q.Interval == 0:
 		return retention.ChainOf(stay, q.NextRun("archives it")), nil
 	case stay.Length.IsZero() && kept.Open == "": // it can be used after it was copied
-		return retention.ChainOf(q.Wait(kept.What+", after the key's expiry", "", retention.Span(leastLength(kept.Length)-lead))), new(retention.Span(lead))
+		return retention.ChainOf(q.Wait(kept.What+", after the key's expiry", "", retention.Span(kept.Length.AtLeast()-lead))), new(retention.Span(lead))
 	}
-	copied := q.Wait("until it is copied, shortly before its expiry", "", retention.Span(max(leastLength(stay.Length)-lead, 0)))
+	copied := q.Wait("until it is copied, shortly before its expiry", "", retention.Span(max(stay.Length.AtLeast()-lead, 0)))
 	return retention.ChainOf(copied, kept), new(retention.Span(lead))
 }
 
@@ -91,22 +81,19 @@ func (r *rule) lifetime(q retention.Question) retention.Lifetime {
 	case q.From == retention.FromDeleted:
 		return life
 	case r.Sliding == byApplication:
-		life.Assumptions = []string{"the application restarts the whole window at each use, and at no other time"}
+		life.Assume("the application restarts the whole window at each use, and at no other time")
 	case r.Sliding == byIdleTime:
-		life.Assumptions = []string{"the server's idle times can be trusted, and nothing but the application reads the keys"}
+		life.Assume("the server's idle times can be trusted, and nothing but the application reads the keys")
 	case q.From == retention.FromCreated:
-		life.Assumptions = []string{"the application does not renew a key's expiry, as a plain SET or an EXPIRE does"}
+		life.Assume("the application does not renew a key's expiry, as a plain SET or an EXPIRE does")
 	}
-	life.Assumptions = append(life.Assumptions, "the application neither deletes a key nor gives it a shorter TTL")
+	life.Assume("the application neither deletes a key nor gives it a shorter TTL")
 	return life
 }
 
 // lifetimes has one more for the keys that match no rule, if uncovered says how long those can stay.
 func (c *Config) lifetimes(q retention.Question, uncovered *retention.Term, assumptions ...string) []retention.Lifetime {
-	lives := []retention.Lifetime{}
-	for _, r := range c.Keys {
-		lives = append(lives, r.lifetime(q))
-	}
+	lives := storekit.Map(c.Keys, func(r *rule) retention.Lifetime { return r.lifetime(q) })
 	if uncovered != nil {
 		lives = append(lives, uncoveredLife(q, *uncovered))
 	}
@@ -120,15 +107,14 @@ func (c *Config) coversAll() bool {
 	return slices.ContainsFunc(c.Keys, func(r *rule) bool { return r.shadows(retention.Everything()) })
 }
 
-func uncoveredLife(q retention.Question, longest retention.Term) retention.Lifetime {
+func uncoveredLife(q retention.Question, longest retention.Term) (life retention.Lifetime) {
+	shortest := q.Unknown("keys that match no rule have whatever TTL the application gives them", "keys")
 	if q.From == retention.FromDeleted {
-		chains := []retention.Chain{retention.ChainOf(atOnce(q, whyDeleted))}
-		return retention.Lifetime{Longest: chains, Shortest: chains}
+		longest, shortest = q.AtOnce(whyDeleted), q.AtOnce(whyDeleted)
 	}
-	return retention.Lifetime{
-		Longest:  []retention.Chain{retention.ChainOf(longest)},
-		Shortest: []retention.Chain{retention.ChainOf(q.Unknown("keys that match no rule have whatever TTL the application gives them", "keys"))},
-	}
+	life.AddLongest(longest)
+	life.AddShortest(shortest)
+	return life
 }
 
 // Lifetimes implements retention.Config.

@@ -9,6 +9,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -128,12 +129,7 @@ func readMemoryStats(ctx context.Context, node *goredis.Client) (info, error) {
 
 // memoryOf reads a primary's memory once, so that what a scan plans for it adds up.
 func (d *decider) memoryOf(ctx context.Context, node *goredis.Client) (*memory, error) {
-	if d.memory[node] != nil {
-		return d.memory[node], nil
-	}
-	m, err := d.readMemory(ctx, node)
-	d.memory[node] = m
-	return m, err
+	return storekit.Cached(d.memory, node, func() (*memory, error) { return d.readMemory(ctx, node) })
 }
 
 // blockEvictable blocks the TTLs that would get their keys evicted.

@@ -7,20 +7,14 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
-// minimumsOn returns the minimums that cover a key. One may come from another store on this database, with rules of its own.
+// minimumsOn returns the minimums that cover a key.
 func minimumsOn(run retention.Run, key string) retention.Minimums {
-	if len(run.Minimums) == 0 {
-		return nil
-	}
-	return run.Minimums.Where(func(m retention.Minimum) bool {
-		covered, known := m.Config.(*Config)
-		if m.Rule == "" || !known {
-			return true
-		}
-		r := covered.ruleFor(key)
-		return r != nil && r.Name == m.Rule
+	return storekit.MinimumsOn(run, func(obliged *Config, rule string) bool {
+		r := obliged.ruleFor(key)
+		return r != nil && r.Name == rule
 	})
 }
 

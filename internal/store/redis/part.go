@@ -2,9 +2,9 @@ package redis
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // part is one of the things that a rule does. Each is a line of the plan, whose name is the rule's and this.
@@ -80,10 +80,6 @@ func (r *rule) describe(p part) retention.Rule {
 	default:
 		does = fmt.Sprintf("expire within %s", r.TTL)
 	}
-	var patterns []string
-	for _, g := range r.Match {
-		patterns = append(patterns, g.String())
-	}
-	line.Summary = "keys " + strings.Join(patterns, ", ") + " " + does
+	line.Summary = "keys " + storekit.Patterns(r.Match) + " " + does
 	return line
 }

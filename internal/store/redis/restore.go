@@ -10,6 +10,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Restore writes the keys that are absent, with no TTL; see restoredKey for what becomes of them.
@@ -18,7 +19,7 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 		return retention.Restored{}, retention.Usagef("a Redis key is restored under its own name, so --into has no meaning")
 	}
 	// A key that is there is the application's, even if it has the archived value. It must not be remembered as restored.
-	absent, err := s.absent(ctx, records)
+	absent, err := withTTL(ctx, s.server, records, func(record retention.Record) string { return string(record.ID) }, missing)
 	if err != nil {
 		return retention.Restored{}, err
 	}
@@ -38,21 +39,6 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 	restored, err := s.writeValues(ctx, absent, values)
 	restored.Present += present.Present
 	return restored, err
-}
-
-func (s *store) absent(ctx context.Context, records []retention.Record) ([]retention.Record, error) {
-	keys := make([]string, len(records))
-	for i, record := range records {
-		keys[i] = string(record.ID)
-	}
-	ttls, err := timeToLive.ask(ctx, s.client, keys)
-	var absent []retention.Record
-	for i, ttl := range ttls {
-		if ttl == missing {
-			absent = append(absent, records[i])
-		}
-	}
-	return absent, err
 }
 
 // checkRoom refuses records for which a server would evict other keys.
@@ -138,10 +124,7 @@ func (v value) commands(key string) (commands [][]any) {
 			commands = append(commands, append([]any{name, key}, chunk...))
 		}
 	}
-	var items []any
-	for _, item := range v.Items {
-		items = append(items, []byte(item))
-	}
+	items := storekit.Map(v.Items, func(item retention.Bytes) any { return []byte(item) })
 	switch v.Type {
 	case "list":
 		add("rpush", items)

@@ -61,7 +61,7 @@ func rememberRestored(ctx context.Context, run retention.Run, records []retentio
 	}
 	err := run.Memos.Save(ctx, map[string]string{
 		restoredPrefix + retention.FormatTime(request.Until) + "/" + rand.Text(): joinIDs(ids),
-		restoredKeysPrefix + run.ID + "/" + rand.Text():                          string(encode(keys)),
+		restoredKeysPrefix + run.ID + "/" + rand.Text():                          string(storekit.Encode(keys)),
 	})
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func (s *store) forgetRestored(ctx context.Context, run retention.Run) error {
 		}
 		needed[retention.FormatTime(left[0].Until)] = true
 		if len(left) < len(keys) {
-			changes[restoredKeysPrefix+name] = string(encode(left))
+			changes[restoredKeysPrefix+name] = string(storekit.Encode(left))
 		}
 	}
 	values, err := run.Memos.Load(ctx, restoredPrefix)
@@ -134,10 +134,7 @@ func (s *store) forgetRestored(ctx context.Context, run retention.Run) error {
 
 // stillThere leaves out the keys that are seen to be gone. A look that fails leaves out none, and the scan reports its cause.
 func (s *store) stillThere(ctx context.Context, keys []restoredKey) (left []restoredKey) {
-	names := make([]string, len(keys))
-	for i, key := range keys {
-		names[i] = string(key.Name)
-	}
+	names := storekit.Map(keys, func(key restoredKey) string { return string(key.Name) })
 	ttls, err := timeToLive.ask(ctx, s.client, names)
 	for i, key := range keys {
 		if err != nil || ttls[i] != missing {
@@ -152,8 +149,8 @@ func (s *store) splitRestored(ctx context.Context, known *restoredKeys, keys []s
 	if len(known.keys) == 0 {
 		return nil, keys, nil
 	}
-	remembered := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return known.keys[key].Until.IsZero() })
-	bare, err := s.withTTL(ctx, remembered, noExpiry)
+	remembered := storekit.Filter(keys, func(key string) bool { return !known.keys[key].Until.IsZero() })
+	bare, err := withTTL(ctx, s.server, remembered, itself, noExpiry)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -166,7 +163,7 @@ func (s *store) splitRestored(ctx context.Context, known *restoredKeys, keys []s
 		}
 		return err
 	})
-	return unchanged, slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return same[key] }), err
+	return unchanged, storekit.Filter(keys, func(key string) bool { return !same[key] }), err
 }
 
 // copyOf describes a key that is as a restore left it. Its rule is nil if it matches none.
@@ -201,10 +198,7 @@ return 1`
 // takeFingerprints comes before the values are compared with what was restored, so that any write since shows in one or the other.
 func (a *keysApplier) takeFingerprints(ctx context.Context, keys []string) error {
 	pipe := a.client.Pipeline()
-	replies := make([]*goredis.Cmd, len(keys))
-	for i, key := range keys {
-		replies[i] = pipe.Eval(ctx, fingerprintScript, []string{key})
-	}
+	replies := storekit.Map(keys, func(key string) *goredis.Cmd { return pipe.Eval(ctx, fingerprintScript, []string{key}) })
 	if _, err := pipe.Exec(ctx); err != nil {
 		return fmt.Errorf("read restored keys: %w", err)
 	}

@@ -9,6 +9,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const keysStageName = "keys"
@@ -87,12 +88,7 @@ func (k *keysStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[reten
 
 // byRule sorts keys by their rule, which is nil for those that have none.
 func (c *Config) byRule(keys []string) map[*rule][]string {
-	sorted := map[*rule][]string{}
-	for _, key := range keys {
-		r := c.ruleFor(key)
-		sorted[r] = append(sorted[r], key)
-	}
-	return sorted
+	return storekit.GroupBy(keys, c.ruleFor)
 }
 
 // reportServers looks at the servers themselves, and reports what bears on the rules.
@@ -127,7 +123,7 @@ func startRule(ctx context.Context, run retention.Run, r *rule, emit retention.E
 	scan = &ruleScan{rule: r, batchers: map[part]*batcher{}}
 	facts := map[string]string{"ttl": r.TTL.String(), "sliding": string(r.Sliding)}
 	start := func(p part, op operation) {
-		scan.batchers[p] = newBatcher(retention.Batch{Rule: r.line(p), Facts: facts, Data: encode(op)}, emit)
+		scan.batchers[p] = newBatcher(retention.Batch{Rule: r.line(p), Facts: facts, Data: storekit.Encode(op)}, emit)
 	}
 	start(discard, operation{Verb: discarding})
 	if r.Sliding != byIdleTime {

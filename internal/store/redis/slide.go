@@ -107,7 +107,7 @@ func (s slide) lifespanOf(key keyState, t trust) lifespan {
 	keepExpiry := func(at time.Time, doubt string) {
 		until := s.end(at)
 		if !key.expiry.IsZero() {
-			until = earlier(until, s.standing(key, life.accessed))
+			until = retention.Earliest(until, s.standing(key, life.accessed))
 		}
 		keep(until, doubt)
 	}
@@ -174,13 +174,6 @@ func (s slide) deadline(until, now time.Time) time.Time {
 func (s slide) armed(key keyState, life lifespan) bool {
 	least := retention.Latest(life.until.Add(s.margin-s.slack()), key.to.Add(s.reach()))
 	return !key.expiry.Before(least) && !key.expiry.After(s.deadline(life.until, key.to).Add(2*tick))
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }
 
 // report tells the reader of a report what the rule promises under this schedule.

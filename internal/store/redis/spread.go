@@ -14,21 +14,21 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // nodeMemo starts the name of a memo of one node's sample, until Finish joins them. It goes on with NODE, a space and the memo's usual name.
 const nodeMemo = "node "
 
 // Split gives each primary of a cluster a part, named by its address. The archive stage keeps one memo for all nodes, and stays whole.
-func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.Part, err error) {
+func (s *store) Split(ctx context.Context, _ retention.Run) ([]retention.Part, error) {
 	if s.cluster == nil {
 		return nil, nil
 	}
 	nodes, err := s.primaries(ctx)
-	for _, node := range nodes {
-		parts = append(parts, retention.Part{Name: addressOf(node), Stages: []string{keysStageName}})
-	}
-	return parts, err
+	return storekit.Map(nodes, func(node *goredis.Client) retention.Part {
+		return retention.Part{Name: addressOf(node), Stages: []string{keysStageName}}
+	}), err
 }
 
 // ScanPart scans a cluster as if the part's node were its only primary.
@@ -41,12 +41,12 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part 
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(nodes, func(node *goredis.Client) bool { return addressOf(node) == part.Name })
-		if i < 0 {
+		primary := storekit.First(nodes, func(node *goredis.Client) bool { return addressOf(node) == part.Name })
+		if primary == nil {
 			return fmt.Errorf("%s is no longer a primary", part.Name)
 		}
 		alone := *s.server
-		alone.cluster, alone.primary = nil, nodes[i]
+		alone.cluster, alone.primary = nil, primary
 		run.Memos = readOnly{run.Memos}
 		for batch, err := range (&keysStage{store: &store{Config: s.Config, server: &alone, write: s.write}}).Scan(ctx, run) {
 			own := map[string]string{}

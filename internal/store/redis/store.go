@@ -12,6 +12,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 type store struct {
@@ -34,7 +35,7 @@ type marker struct {
 }
 
 func (s *store) Stages() []retention.Stage {
-	return []retention.Stage{archiveStage{s}, &keysStage{store: s}}
+	return []retention.Stage{archiveStage{store: s}, &keysStage{store: s}}
 }
 
 // Describe names the store by its place. A server has no id that lasts through a restart or a failover, and a hold
@@ -114,10 +115,8 @@ func (s *store) mark(ctx context.Context, hold retention.Hold) error {
 	if there || err != nil { // a full server would refuse even a write that changes nothing
 		return err
 	}
-	text, err := json.Marshal(marker{Name: hold.Name, Store: s.identity(markers)})
-	if err == nil {
-		err = s.client.HSet(ctx, markersKey, hold.ID, text).Err()
-	}
+	text := storekit.Encode(marker{Name: hold.Name, Store: s.identity(markers)})
+	err = s.client.HSet(ctx, markersKey, hold.ID, string(text)).Err()
 	if err != nil {
 		return fmt.Errorf("write the hold's marker to %s: %w", markersKey, err)
 	}

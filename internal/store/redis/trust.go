@@ -11,6 +11,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // trust is what is known of the reads that a primary and its replicas did not record. Its exported fields are a memo.
@@ -67,10 +68,7 @@ type shard struct {
 
 // signature changes whenever idle times may have been left behind on another process.
 func (s shard) signature() string {
-	var ids []string
-	for _, member := range s.members {
-		ids = append(ids, member["run_id"])
-	}
+	ids := storekit.Map(s.members, func(member info) string { return member["run_id"] })
 	slices.Sort(ids[1:])
 	sum := sha256.Sum256(fmt.Append(nil, ids, s.members[0]["master_replid"], s.unread != ""))
 	return hex.EncodeToString(sum[:12])

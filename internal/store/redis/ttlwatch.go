@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // ttlWatch tells a key whose window has restarted from a new one, by comparing with what the last apply left.
@@ -102,7 +103,7 @@ func (w *ttlWatch) report(run retention.Run) {
 	}
 	loss := ttlLoss{Rule: w.rule.Name, Lost: min(w.lost<<w.last.shift, w.bare), Estimated: w.last.shift > 0}
 	loss.New = w.bare - loss.Lost
-	note := retention.Note{Level: retention.Info, Topic: "lost_ttl", Data: encode(loss), Text: w.rule.Name + ": "}
+	note := retention.Note{Level: retention.Info, Topic: "lost_ttl", Data: storekit.Encode(loss), Text: w.rule.Name + ": "}
 	if loss.Estimated {
 		note.Text += "about "
 	}

@@ -11,6 +11,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // value is the Data of an archived key. Which field is set depends on Type.
@@ -83,10 +84,8 @@ func (s *server) eachValue(ctx context.Context, keys []string, visit func(key st
 }
 
 func (s *server) readOn(ctx context.Context, readings ...*reading) error {
-	pipe, replies := s.client.Pipeline(), make([]*goredis.Cmd, len(readings))
-	for i, r := range readings {
-		replies[i] = pipe.Do(ctx, r.command()...)
-	}
+	pipe := s.client.Pipeline()
+	replies := storekit.Map(readings, func(r *reading) *goredis.Cmd { return pipe.Do(ctx, r.command()...) })
 	if _, err := pipe.Exec(ctx); err != nil && !refused(err) {
 		return transient(err)
 	}
@@ -163,12 +162,9 @@ func textOf(reply any) retention.Bytes {
 	return retention.Bytes(text)
 }
 
-func textsOf(reply any) (texts []retention.Bytes) {
+func textsOf(reply any) []retention.Bytes {
 	parts, _ := reply.([]any)
-	for _, part := range parts {
-		texts = append(texts, textOf(part))
-	}
-	return texts
+	return storekit.Map(parts, textOf)
 }
 
 func pairsOf(reply any) (pairs []pair) {

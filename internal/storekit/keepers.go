@@ -1,0 +1,24 @@
+package storekit
+
+import (
+	"github.com/keeptil/keeptil/internal/retention"
+)
+
+// IsHeld reports whether a hold covers an item that has these names.
+func IsHeld(holds retention.Holds, names ...retention.Name) bool {
+	_, held := holds.Covering(names...)
+	return held
+}
+
+// MinimumsOn returns the minimums that cover an item. covers says whether the named rule of a store's Config has the item.
+//
+// That store may be another on the same system, with rules of its own. A minimum on a Config of an unknown type covers everything.
+func MinimumsOn[Config retention.Config](run retention.Run, covers func(obliged Config, rule string) bool) retention.Minimums {
+	if len(run.Minimums) == 0 {
+		return nil
+	}
+	return run.Minimums.Where(func(m retention.Minimum) bool {
+		obliged, known := m.Config.(Config)
+		return m.Rule == "" || !known || covers(obliged, m.Rule)
+	})
+}
