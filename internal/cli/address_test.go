@@ -61,7 +61,7 @@ func TestAnAmbiguousAddressIsRefusedEverywhere(t *testing.T) {
 	} {
 		refused(d.run(2, strings.ReplaceAll(line, "ADDRESS", credentials)))
 	}
-	t.Setenv(catalogVariable, "postgres://"+credentials+"/d")
+	t.Setenv("KEEPTIL_CATALOG", "postgres://"+credentials+"/d")
 	refused(d.run(2, "ducklake snapshots").err("ambiguous"))
 
 	t.Setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "false")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/store/ducklake/verb"
 )
 
 // FuzzStoreSection reaches each kind's own keys, MongoDB's filters among them. It opens no store.
@@ -52,11 +53,11 @@ func FuzzVersions(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		ids, err := parseVersions(text)
+		ids, err := verb.ParseVersions(text)
 		if err != nil {
 			return
 		}
-		if again, err := parseVersions(strings.Trim(fmt.Sprint(ids), "[]")); err != nil || !slices.Equal(again, ids) {
+		if again, err := verb.ParseVersions(strings.Trim(fmt.Sprint(ids), "[]")); err != nil || !slices.Equal(again, ids) {
 			t.Errorf("%q is %v, which reads back as %v (%v)", text, ids, again, err)
 		}
 	})

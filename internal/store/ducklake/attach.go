@@ -67,7 +67,8 @@ func (s *script) addS3Secret(l *Lake) {
 	if storage.Region != "" {
 		settings += ", REGION " + duckfile.Literal(storage.Region)
 	}
-	if scheme, host, custom := strings.Cut(storage.S3Endpoint.String(), "://"); custom {
+	scheme, host, custom := strings.Cut(storage.S3Endpoint.String(), "://")
+	if custom {
 		settings += fmt.Sprintf(", ENDPOINT %s, USE_SSL %t", duckfile.Literal(strings.TrimRight(host, "/")), scheme == "https")
 	}
 	if *cmp.Or(storage.PathStyle, new(!storage.S3Endpoint.IsZero())) {

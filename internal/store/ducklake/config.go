@@ -95,7 +95,8 @@ func parse(s *config.Section) retention.Config {
 	if k.Orphans != nil {
 		c.Job.Orphans, c.Job.limits[StageOrphans] = &Cutoff{Age: k.Orphans.OlderThan}, k.Orphans.Limits
 	}
-	if compact := k.Compact; compact != nil && (compact.Merge || compact.EraseDeleted) {
+	compact := k.Compact
+	if compact != nil && (compact.Merge || compact.EraseDeleted) {
 		c.Job.Compact, c.Job.limits[StageCompact] = &Compaction{Flush: compact.EraseDeleted}, compact.Limits
 		if compact.EraseDeleted {
 			c.Job.Compact.Rewrite = &Rewrite{Threshold: new(0.0)}

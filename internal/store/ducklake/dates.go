@@ -50,13 +50,15 @@ type history struct {
 
 func readHistory(ctx context.Context, tx catalog.Tx, run retention.Run, snapshots []catalog.Snapshot) (h history, err error) {
 	h = history{snapshots: snapshots, unbrokenSince: firstAfterGaps(snapshots), ends: map[int64]int64{}}
-	if h.tables, err = tx.Tables(ctx); err != nil {
+	h.tables, err = tx.Tables(ctx)
+	if err != nil {
 		return h, err
 	}
 	for _, table := range h.tables {
 		h.ends[table.ID] = table.End
 	}
-	if h.merges, err = tx.MergeTimes(ctx); err != nil {
+	h.merges, err = tx.MergeTimes(ctx)
+	if err != nil {
 		return h, err
 	}
 	h.remembered, err = loadRemembered(ctx, run.Memos)

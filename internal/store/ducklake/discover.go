@@ -39,7 +39,9 @@ func discover(ctx context.Context, text string, at config.Environment) (drafts [
 func databaseAt(text, dir string) (address catalog.Address, found bool) {
 	if address.UnmarshalText([]byte(text)) != nil {
 		return address, false
-	} else if address = address.From(dir); address.File == "" {
+	}
+	address = address.From(dir)
+	if address.File == "" {
 		return address, true
 	}
 	file, err := os.Open(address.File)
@@ -49,7 +51,8 @@ func databaseAt(text, dir string) (address catalog.Address, found bool) {
 	defer file.Close()
 	var start [16]byte
 	_, err = io.ReadFull(file, start[:])
-	if address.Dialect = sqldb.DuckDB; string(start[:]) == "SQLite format 3\x00" {
+	address.Dialect = sqldb.DuckDB
+	if string(start[:]) == "SQLite format 3\x00" {
 		address.Dialect = sqldb.SQLite
 	}
 	return address, err == nil && (address.Dialect == sqldb.SQLite || string(start[8:12]) == "DUCK")
@@ -64,7 +67,8 @@ func draftOf(ctx context.Context, c *Config) (config.Draft, error) {
 	defer l.Close()
 	var lines []string
 	add := func(more ...string) { lines = append(lines, more...) }
-	switch address := c.Catalog; {
+	address := c.Catalog
+	switch {
 	case address.File != "":
 		add("catalog: " + config.Quote(string(address.Dialect)+":"+address.File))
 	case len(address.Secrets()) > 0:
@@ -81,7 +85,8 @@ func draftOf(ctx context.Context, c *Config) (config.Draft, error) {
 		return draft, err
 	}
 	add(config.Comment(summary))
-	if recorded, _ := l.options.Global("data_path"); l.storage.guessed {
+	recorded, _ := l.options.Global("data_path")
+	if l.storage.guessed {
 		add(config.Comment(fmt.Sprintf("The catalog's data path, %s, is relative. Correct this if the files are elsewhere.", recorded)),
 			config.Guess+"data_path: "+config.Quote(l.storage.root.String()))
 	}

@@ -55,7 +55,8 @@ func askDuckDB(ctx context.Context, s script) (rows [][]string, err error) {
 	}
 	reader := csv.NewReader(strings.NewReader(answer))
 	reader.FieldsPerRecord = s.columns
-	if rows, err = reader.ReadAll(); err != nil {
+	rows, err = reader.ReadAll()
+	if err != nil {
 		return nil, fmt.Errorf("read the answer of %s: %w", s.program, err)
 	}
 	return rows, nil

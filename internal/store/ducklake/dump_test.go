@@ -86,7 +86,8 @@ func scanRow(t testing.TB, rows *sql.Rows) row {
 	must(t, rows.Scan(into...))
 	r := row{}
 	for i, value := range values {
-		if r[columns[i]] = null; value.Valid {
+		r[columns[i]] = null
+		if value.Valid {
 			r[columns[i]] = spell(value.String)
 		}
 	}

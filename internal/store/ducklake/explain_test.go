@@ -26,11 +26,13 @@ func TestExplainASnapshot(t *testing.T) {
 	w.replace("t", 90, 80, 50, 10, 5)
 	b := w.bench("snapshots: {older_than: 30d, time_travel: 20d}")
 	b.Hold("case", "snapshot/2")
-	if due := explain(t, b, "snapshot/1", retention.Expired); len(due.KeptBy) > 0 || due.Earliest.Before(w.now) {
+	due := explain(t, b, "snapshot/1", retention.Expired)
+	if len(due.KeptBy) > 0 || due.Earliest.Before(w.now) {
 		t.Errorf("got %+v", due)
 	}
 	b.MustApply()
-	if gone := explain(t, b, "snapshot/1", retention.Gone).History; len(gone) != 1 || gone[0].Rule != "subject/snapshots" || gone[0].Items != 1 {
+	gone := explain(t, b, "snapshot/1", retention.Gone).History
+	if len(gone) != 1 || gone[0].Rule != "subject/snapshots" || gone[0].Items != 1 {
 		t.Errorf("got %+v", gone)
 	}
 	held := explain(t, b, "snapshot/2", retention.Expired)
@@ -68,12 +70,14 @@ func TestExplainATable(t *testing.T) {
 
 	b.SetNow(w.ago(-25))
 	b.MustApply()
-	if wait := explain(t, b, "table/main.old", retention.Unreferenced).Earliest.Sub(b.Clock()); wait.Round(retention.Day) != 2*retention.Day {
+	wait := explain(t, b, "table/main.old", retention.Unreferenced).Earliest.Sub(b.Clock())
+	if wait.Round(retention.Day) != 2*retention.Day {
 		t.Errorf("its files wait %s", wait)
 	}
 	b.SetNow(w.ago(-28))
 	b.MustApply()
-	if gone := explain(t, b, "table/main.old", retention.Gone).History; len(gone) != 1 || gone[0].Rule != "subject/files" || gone[0].Items != 2 {
+	gone := explain(t, b, "table/main.old", retention.Gone).History
+	if len(gone) != 1 || gone[0].Rule != "subject/files" || gone[0].Items != 2 {
 		t.Errorf("got %+v", gone)
 	}
 }

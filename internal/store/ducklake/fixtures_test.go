@@ -102,7 +102,8 @@ func command(statement string) []string {
 	if statement == "CHECKPOINT" {
 		return []string{"checkpoint", "--orphans"}
 	}
-	if option := setOption.FindStringSubmatch(statement); option != nil && option[3] != "" {
+	option := setOption.FindStringSubmatch(statement)
+	if option != nil && option[3] != "" {
 		return []string{"set-option", option[1], option[2], "--table", option[3]}
 	} else if option != nil {
 		return []string{"set-option", option[1], option[2]}
@@ -150,7 +151,7 @@ func TestFixtures(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			if strings.HasPrefix(name, "upstream-") {
 				f.expireUnmigrated(t)
-			} else if other := rightAnswer[name]; other != "" {
+			} else if other, exists := rightAnswer[name]; exists {
 				f.replay(t, name, loadFixture(t, filepath.Join(root, other)))
 			} else {
 				f.replay(t, name, f)
@@ -166,7 +167,8 @@ func (f fixture) replay(t *testing.T, name string, answer fixture) {
 	var differences []string
 	for i, s := range f.Steps {
 		clock := func() time.Time { return s.Now }
-		if writesParquet := regexp.MustCompile("CHECKPOINT|flush|rewrite").MatchString(s.SQL); writesParquet || !exact && answer.dir == f.dir {
+		writesParquet := regexp.MustCompile("CHECKPOINT|flush|rewrite").MatchString(s.SQL)
+		if writesParquet || !exact && answer.dir == f.dir {
 			needExtension(t)
 			clock, exact = time.Now, false // DuckDB stamps its snapshots by its own clock
 		}
@@ -204,14 +206,19 @@ func (f fixture) replay(t *testing.T, name string, answer fixture) {
 				args = append(args, "--owned-path", "ext")
 			}
 			got := run(t, clock, slices.Concat([]string{"ducklake"}, args, []string{"--catalog", d.address(), "--json"})...)
-			if refused := s.Error != "" || slices.Contains(args, "--table") || slices.Equal(args, []string{"expire-snapshots"}); refused {
+			refused := s.Error != "" || slices.Contains(args, "--table") || slices.Equal(args, []string{"expire-snapshots"})
+			if refused {
 				got.exits(2)
-			} else if output := rowsIn[map[string]json.RawMessage](got); args[0] != "checkpoint" && args[0] != "set-option" {
+				continue
+			}
+			output := rowsIn[map[string]json.RawMessage](got)
+			if args[0] != "checkpoint" && args[0] != "set-option" {
 				equal(t, "the rows of "+s.SQL, outputLines(t, want.Output, shown), outputLines(t, output, shown))
 			}
 		}
 		equal(t, "the catalog after "+s.SQL, catalog.lines(shown), d.dump().withoutTombstones().lines(shown))
-		if stored := filesUnder(t, "data", "ext"); exact {
+		stored := filesUnder(t, "data", "ext")
+		if exact {
 			equal(t, "the files after "+s.SQL, slices.Sorted(slices.Values(files)), stored)
 		} else {
 			equal(t, "the number of files after "+s.SQL, len(files), len(stored))

@@ -49,7 +49,8 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 	var listed *listing
 	if query.Hold == nil && !strings.HasPrefix(query.Name, snapshotPrefix) {
 		var err error
-		if listed, err = l.list(ctx, run); err != nil {
+		listed, err = l.list(ctx, run)
+		if err != nil {
 			return method, err
 		}
 	}

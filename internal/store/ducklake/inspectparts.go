@@ -37,11 +37,13 @@ func (l *Lake) list(ctx context.Context, run retention.Run) (*listing, error) {
 		return nil, err
 	}
 	listed := &listing{inventory: inv}
-	if listed.folders, err = inv.readFolders(ctx); err != nil {
+	listed.folders, err = inv.readFolders(ctx)
+	if err != nil {
 		return nil, err
 	}
 	listed.orphans = slices.DeleteFunc(inv.strays, func(file blob.Object) bool { return !inv.isOrphan(listed.folders, file) })
-	if listed.former, _, err = l.lookAtFormerDataPaths(ctx, run); err != nil {
+	listed.former, _, err = l.lookAtFormerDataPaths(ctx, run)
+	if err != nil {
 		return nil, err
 	}
 	l.inspected = listed
@@ -161,35 +163,53 @@ func (p *parts) reportStored(ctx context.Context, tx catalog.Tx) error {
 	if err != nil {
 		return err
 	}
+	lastInserts, err := tx.LastInserts(ctx)
+	if err != nil {
+		return err
+	}
 	return tx.EachFileOf(ctx, p.tables, p.asked, func(file catalog.File) error {
-		ref := p.files.reference(file.ID, file.Path)
-		ref.table = file.TableID
-		if !p.isThere(ref) {
-			return nil
-		}
-		stored := catalog.Stored{ID: file.ID, TableID: file.TableID, Span: p.within(file.TableID, file.Span), FirstDelete: firstDeletes.Of(file.ID)}
-		dates := p.datesOfStored(stored, p.newest().ID)
-		written, _ := p.timeOf(file.Begin)
-
-		// The files rule is about the file as a whole.
-		whole := dated(p.storedFile(ctx, ref, stored.Span, stored.Span), written, dates.Left, dates.LeftInexact)
-		whole.Rules = []string{StageFiles}
-		whole.Bytes = &file.Size
-		sort := oldFiles
-		if stored.End == catalog.Current {
-			sort = ""
-			whole = p.live(whole)
-		}
-		switch {
-		case file.Kind == catalog.DeleteFile:
-		case dates.Deleted == dates.Left && dates.DeletedInexact == dates.LeftInexact && stored.FirstDelete >= stored.End:
-			whole.Rules = p.rules(StageCompact, StageSnapshots, StageFiles)
-		default:
-			p.reportDeletedRows(ctx, ref, stored, dated(retention.Finding{}, written, dates.Deleted, dates.DeletedInexact))
-		}
-		p.report(whole, sort)
+		p.reportFile(ctx, file, firstDeletes.Of(file.ID), lastInserts[file.ID])
 		return nil
 	})
+}
+
+// reportFile reports a file as a whole, which the files rule is about, and its deleted rows, which stay until the whole file goes.
+func (p *parts) reportFile(ctx context.Context, file catalog.File, firstDelete, lastInsert int64) {
+	ref := p.files.reference(file.ID, file.Path)
+	ref.table = file.TableID
+	if !p.isThere(ref) {
+		return
+	}
+	span := p.within(file.TableID, file.Span)
+	dates := p.datesOfStored(catalog.Stored{ID: file.ID, TableID: file.TableID, Span: span, FirstDelete: firstDelete}, p.newest().ID)
+	written, _ := p.timeOf(file.Begin)
+	isLive := span.End == catalog.Current
+
+	whole := dated(p.storedFile(ctx, ref, span, span), written, dates.Left, dates.LeftInexact)
+	whole.Rules = []string{StageFiles}
+	whole.Bytes = &file.Size
+	if isLive {
+		p.report(p.live(whole), "")
+	} else {
+		p.report(whole, oldFiles)
+	}
+	if file.Kind == catalog.DeleteFile {
+		return
+	}
+
+	// Only the snapshots between its last insert and its first delete read all of its rows.
+	complete := catalog.Span{Begin: max(span.Begin, lastInsert), End: min(firstDelete, span.End)}
+	rows := dated(p.storedFile(ctx, ref, complete, span), written, dates.Deleted, dates.DeletedInexact)
+	rows.Rules = p.rules(StageCompact, StageSnapshots)
+	switch {
+	case !isLive:
+		p.report(rows, "")
+	case dates.Deleted == 0:
+		p.report(p.live(rows), "")
+	default:
+		rows.Keepers = slices.Concat(rows.Keepers, p.obstaclesToRewrite(file.TableID), p.withGrace(p.windows(p.newest().Time)))
+		p.report(rows, deletedRows)
+	}
 }
 
 // storedFile is the finding of data in a file that the catalog has, as it will be once the file has left its table.
@@ -208,19 +228,6 @@ func (p *parts) live(f retention.Finding) retention.Finding {
 	f.Current = true
 	f.Keepers = []retention.Keeper{p.inUse()}
 	return f
-}
-
-// reportDeletedRows reports the rows that were deleted from a file while it had others. They stay until the whole file goes.
-func (p *parts) reportDeletedRows(ctx context.Context, ref reference, file catalog.Stored, times retention.Finding) {
-	f := p.storedFile(ctx, ref, catalog.Span{Begin: file.Begin, End: min(file.FirstDelete, file.End)}, file.Span)
-	f.Rules = p.rules(StageCompact, StageSnapshots)
-	f.Times, f.MayBeOlder = times.Times, times.MayBeOlder
-	if file.End != catalog.Current {
-		p.report(f, "")
-		return
-	}
-	f.Keepers = slices.Concat(f.Keepers, p.obstaclesToRewrite(file.TableID), p.withGrace(p.windows(p.newest().Time)))
-	p.report(f, deletedRows)
 }
 
 func (p *parts) obstaclesToRewrite(id int64) []retention.Keeper {

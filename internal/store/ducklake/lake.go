@@ -65,13 +65,15 @@ func (c *Config) OpenLake(ctx context.Context, write bool) (*Lake, error) {
 }
 
 func (l *Lake) resolve(ctx context.Context) (err error) {
-	if l.options, err = catalog.Get(ctx, l.catalog, catalog.Tx.Options); err != nil {
+	l.options, err = catalog.Get(ctx, l.catalog, catalog.Tx.Options)
+	if err != nil {
 		return err
 	}
 	// DuckDB reads relative paths from wherever it runs. The catalog's own folder is the best guess at where that was.
 	base := filepath.Dir(l.config.Catalog.File)
 	if l.config.Catalog.File == "" {
-		if base, err = os.Getwd(); err != nil {
+		base, err = os.Getwd()
+		if err != nil {
 			return err
 		}
 	}
@@ -97,7 +99,8 @@ func (l *Lake) Close() error { return errors.Join(l.storage.Close(), l.catalog.C
 
 // Describe implements retention.Store.
 func (l *Lake) Describe(ctx context.Context) (d retention.Description, err error) {
-	if d.Identity, err = catalog.Get(ctx, l.catalog, catalog.Tx.Identity); err != nil {
+	d.Identity, err = catalog.Get(ctx, l.catalog, catalog.Tx.Identity)
+	if err != nil {
 		return d, err
 	}
 	d.Resolved = map[string]string{"resolved data_path": l.storage.root.String(), "format": l.catalog.Format}

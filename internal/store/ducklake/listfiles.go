@@ -53,7 +53,8 @@ func (l *Lake) ListFiles(ctx context.Context, schema, table string, at Moment) (
 			return err
 		}
 		tables, err := tx.Tables(ctx)
-		if tables = tables.At(snapshot); err == nil && table != "" {
+		tables = tables.At(snapshot)
+		if err == nil && table != "" {
 			var found catalog.Table
 			found, err = findTable(tables, schema, table)
 			tables = catalog.Tables{found}
@@ -85,8 +86,10 @@ func (l *Lake) listTable(ctx context.Context, tx catalog.Tx, table catalog.Table
 			return nil, err
 		}
 		for _, f := range files {
-			if i, known := row[f.DataFileID]; kind == catalog.DataFile {
-				row[f.ID], listed = len(listed), append(listed, ListedFile{Schema: table.Schema, Table: table.Name, Path: address(f), Bytes: f.Size, FooterSize: f.FooterSize})
+			i, known := row[f.DataFileID]
+			if kind == catalog.DataFile {
+				row[f.ID] = len(listed)
+				listed = append(listed, ListedFile{Schema: table.Schema, Table: table.Name, Path: address(f), Bytes: f.Size, FooterSize: f.FooterSize})
 			} else if known {
 				listed[i].DeletePath, listed[i].DeleteBytes, listed[i].DeleteFooterSize = new(address(f)), &f.Size, f.FooterSize
 			}

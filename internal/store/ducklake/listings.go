@@ -19,7 +19,8 @@ func (l *Lake) Commits(ctx context.Context, span catalog.Span, schema, table str
 			}
 			found, err := findTable(tables.Live(), schema, table)
 			if err != nil { // it may have been dropped or renamed
-				if found, err = findTable(tables, schema, table); err != nil {
+				found, err = findTable(tables, schema, table)
+				if err != nil {
 					return err
 				}
 			}
@@ -60,14 +61,20 @@ func (l *Lake) TableInfo(ctx context.Context, schema, table string) (infos []Tab
 		row := map[int64]int{}
 		for _, t := range tables.Live() {
 			if chosen(t) {
-				row[t.ID], infos = len(infos), append(infos, TableInfo{Name: t.Name, Schema: t.Schema, SchemaID: t.SchemaID, ID: t.ID, UUID: t.UUID})
+				row[t.ID] = len(infos)
+				infos = append(infos, TableInfo{Name: t.Name, Schema: t.Schema, SchemaID: t.SchemaID, ID: t.ID, UUID: t.UUID})
 			}
 		}
 		count := func(f catalog.File) error {
-			if i, shown := row[f.TableID]; shown && f.End == catalog.Current && f.Kind == catalog.DataFile {
-				infos[i].Files, infos[i].Bytes = infos[i].Files+1, infos[i].Bytes+f.Size
-			} else if shown && f.End == catalog.Current {
-				infos[i].DeleteFiles, infos[i].DeleteFileBytes = infos[i].DeleteFiles+1, infos[i].DeleteFileBytes+f.Size
+			i, shown := row[f.TableID]
+			switch {
+			case !shown || f.End != catalog.Current:
+			case f.Kind == catalog.DataFile:
+				infos[i].Files++
+				infos[i].Bytes += f.Size
+			default:
+				infos[i].DeleteFiles++
+				infos[i].DeleteFileBytes += f.Size
 			}
 			return nil
 		}

@@ -54,7 +54,8 @@ func (l *Lake) scopeOf(ctx context.Context, schema, table string) (catalog.Scope
 		if s.End != catalog.Current {
 			continue
 		}
-		if known = append(known, s.Name); strings.EqualFold(s.Name, schema) {
+		known = append(known, s.Name)
+		if strings.EqualFold(s.Name, schema) {
 			return catalog.Scope{Kind: "schema", ID: s.ID}, err
 		}
 	}

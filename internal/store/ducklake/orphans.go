@@ -105,7 +105,8 @@ func (s orphanStage) Open(ctx context.Context, run retention.Run) (retention.App
 	return retention.Applier{
 		Check: func(ctx context.Context, batch retention.Batch) (_ retention.Batch, err error) {
 			if folders == nil {
-				if rules, folders, err = s.prepare(ctx, run, true); err != nil {
+				rules, folders, err = s.prepare(ctx, run, true)
+				if err != nil {
 					return batch, err
 				}
 			}

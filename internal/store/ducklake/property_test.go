@@ -63,7 +63,8 @@ func (w *world) expireSome(random *rand.Rand) {
 	for _, id := range left {
 		var named []string
 		for _, file := range rowsIn[listed](w.verb("list-files", "--snapshot-version", fmt.Sprint(id), "--json")) {
-			if named = append(named, strings.TrimPrefix(file.Data, w.Data.Key)); file.Delete != nil {
+			named = append(named, strings.TrimPrefix(file.Data, w.Data.Key))
+			if file.Delete != nil {
 				named = append(named, strings.TrimPrefix(*file.Delete, w.Data.Key))
 			}
 		}

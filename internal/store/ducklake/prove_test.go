@@ -37,7 +37,7 @@ func prove(t *testing.T, b *storetest.Bench) obligation.Result {
 	return report.Obligations[0]
 }
 
-func judged(t *testing.T, result obligation.Result, verdict obligation.Verdict, culprit string) {
+func wantVerdict(t *testing.T, result obligation.Result, verdict obligation.Verdict, culprit string) {
 	t.Helper()
 	if result.Verdict != verdict || strings.TrimPrefix(result.Culprit, "stores.subject.") != culprit {
 		t.Fatalf("want %s by %q, got %+v", verdict, culprit, result.Judgement)
@@ -76,7 +76,7 @@ func TestOfflineVerdicts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b.Load(storetest.Policy("ducklake", "catalog: lake.sqlite\n"+c.keys) + promise(c.rule, c.terms))
 			result := obligation.Offline(b.Policy, time.Now()).Obligations[0]
-			judged(t, result, c.verdict, c.culprit)
+			wantVerdict(t, result, c.verdict, c.culprit)
 			mentions(t, result.Reason, c.says)
 		})
 	}
@@ -91,13 +91,13 @@ func TestOverdueFilesAreSeenUntilTheyAreGone(t *testing.T) {
 	w.replace("t", 100, 90, 10, 5)
 	b := w.promised(thirtyDays, "files")
 	result := prove(t, b)
-	judged(t, result, obligation.Breached, "schedule")
+	wantVerdict(t, result, obligation.Breached, "schedule")
 	equal(t, "the overdue files", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(90), Count: 1}}, result.Findings[0].Observation.Overdue)
 	b.MustApply()
 	b.SetNow(w.ago(-3))
 	b.MustApply()
 	result = prove(t, b)
-	judged(t, result, obligation.Met, "")
+	wantVerdict(t, result, obligation.Met, "")
 	equal(t, "the oldest", w.ago(5), result.Findings[0].Observation.Oldest.Time)
 }
 
@@ -107,25 +107,25 @@ func TestTheQueueDoesNotMakeAnOverdueFileNew(t *testing.T) {
 	b := w.promised(thirtyDays, "files")
 	b.MustApply()
 	result := prove(t, b)
-	judged(t, result, obligation.Breached, "")
+	wantVerdict(t, result, obligation.Breached, "")
 	mentions(t, result.Reason, w.reads[1]["t"][0], retention.FormatTime(w.ago(90)))
 
 	// A merge at about the same time does not pass the file off as one of its own.
 	w.commit(0, func(*sample.Commit) {})
 	w.exec("snapshot_changes", "UPDATE {} SET changes_made = 'merge_adjacent:1' WHERE snapshot_id = 3")
-	judged(t, prove(t, b), obligation.Breached, "")
+	wantVerdict(t, prove(t, b), obligation.Breached, "")
 }
 
 func TestALateExpiryIsNotMetUntilItsFilesAreGone(t *testing.T) {
 	w := newWorld(t, sqldb.SQLite)
 	w.replace("t", 100, 90, 35, 5)
 	b := w.promised(thirtyDays, "files")
-	judged(t, prove(t, b), obligation.Breached, "schedule")
+	wantVerdict(t, prove(t, b), obligation.Breached, "schedule")
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Breached, "")
+	wantVerdict(t, prove(t, b), obligation.Breached, "")
 	b.SetNow(w.now.AddDate(0, 0, 3))
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Met, "")
+	wantVerdict(t, prove(t, b), obligation.Met, "")
 
 	// A snapshot that was the newest for long is old, but its files have only just left.
 	idle := newWorld(t, sqldb.SQLite)
@@ -136,7 +136,7 @@ func TestALateExpiryIsNotMetUntilItsFilesAreGone(t *testing.T) {
 	idle.replace("t", 1)
 	b.SetNow(w.now)
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Met, "")
+	wantVerdict(t, prove(t, b), obligation.Met, "")
 }
 
 func TestHeldFilesAreLawfulExceptions(t *testing.T) {
@@ -146,7 +146,7 @@ func TestHeldFilesAreLawfulExceptions(t *testing.T) {
 	b.Hold("case", "snapshot/1")
 	b.MustApply()
 	result := prove(t, b)
-	judged(t, result, obligation.Met, "")
+	wantVerdict(t, result, obligation.Met, "")
 	equal(t, "the exceptions", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(90), Count: 1, Hold: "case"}}, result.Findings[0].Observation.Exceptions)
 
 	b.Release("case")
@@ -154,7 +154,7 @@ func TestHeldFilesAreLawfulExceptions(t *testing.T) {
 	equal(t, "the pin", "snapshots.keep_last", prove(t, b).Findings[0].Observation.Overdue[0].Pin)
 	w.exec("snapshot", "UPDATE {} SET snapshot_time = 'soon' WHERE snapshot_id = 1")
 	b.Load(w.policy(thirtyDays) + promise("files", "from: deleted, gone_within: 40d"))
-	judged(t, prove(t, b), obligation.Unknown, "")
+	wantVerdict(t, prove(t, b), obligation.Unknown, "")
 }
 
 func TestDeletedRowsInLiveFiles(t *testing.T) {
@@ -169,7 +169,7 @@ func TestDeletedRowsInLiveFiles(t *testing.T) {
 			result := prove(t, b)
 			keeper := retention.Keeper{Kind: retention.ByDoubt, Name: noDuckDB}
 			equal(t, "the pinned", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: noDuckDB, Keeper: keeper}}, result.Findings[0].Observation.Pinned)
-			judged(t, result, obligation.AtRisk, noDuckDB)
+			wantVerdict(t, result, obligation.AtRisk, noDuckDB)
 			equal(t, "the date", w.ago(10).Add(40*retention.Day), result.Date)
 
 			w.exec("inlined_data_1_1", "CREATE TABLE {} (begin_snapshot BIGINT, end_snapshot BIGINT)")
@@ -182,7 +182,7 @@ func TestDeletedRowsInLiveFiles(t *testing.T) {
 			w.exec("inlined_data_1_1", "DELETE FROM {}")
 			w.exec("snapshot", "DELETE FROM {} WHERE snapshot_id < 3")
 			w.exec("metadata", "INSERT INTO {} VALUES ('auto_compact', 'false', 'table', 1)")
-			judged(t, prove(t, b), obligation.Unknown, "the lake's auto_compact option")
+			wantVerdict(t, prove(t, b), obligation.Unknown, "the lake's auto_compact option")
 		})
 	}
 }
@@ -194,10 +194,10 @@ func TestALakeThatErasesOnScheduleIsMet(t *testing.T) {
 	b := w.promised(thirtyDays+erasing, "")
 	b.MustApply()
 	result := prove(t, b)
-	judged(t, result, obligation.Met, "")
+	wantVerdict(t, result, obligation.Met, "")
 	equal(t, "what waits", "table/main.t", result.Findings[0].Observation.Oldest.Item)
 	b.SetNow(w.ago(-41))
-	judged(t, prove(t, b), obligation.Breached, "schedule")
+	wantVerdict(t, prove(t, b), obligation.Breached, "schedule")
 }
 
 func TestTheLakesOptionsAndOrphansCountOnline(t *testing.T) {
@@ -205,18 +205,18 @@ func TestTheLakesOptionsAndOrphansCountOnline(t *testing.T) {
 	w.replace("t", 5)
 	b := w.promised("", "files")
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Breached, "snapshots.older_than")
+	wantVerdict(t, prove(t, b), obligation.Breached, "snapshots.older_than")
 	w.exec("metadata", "INSERT INTO {} VALUES ('expire_older_than', '1 week', NULL, NULL)")
 	mentions(t, prove(t, b).Reason, "11d, is within 40d")
 
 	whole := promise("", "from: deleted, gone_within: 40d")
 	w.stray("main/t/ducklake-open.parquet", 0)
-	judged(t, prove(t, b.Load(w.policy(erasing)+whole)), obligation.Met, "")
+	wantVerdict(t, prove(t, b.Load(w.policy(erasing)+whole)), obligation.Met, "")
 	orphan := w.stray("main/t/ducklake-failed.parquet", 50)
-	judged(t, prove(t, b), obligation.Breached, "orphans.older_than")
+	wantVerdict(t, prove(t, b), obligation.Breached, "orphans.older_than")
 	mentions(t, prove(t, b.Load(w.policy(erasing+"orphans: {}")+whole)).Reason, "1 overdue", orphan)
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Met, "")
+	wantVerdict(t, prove(t, b), obligation.Met, "")
 }
 
 func TestAVersionedBucketIsNeverMet(t *testing.T) {
@@ -231,12 +231,12 @@ func TestAVersionedBucketIsNeverMet(t *testing.T) {
 	w.replace("t", 10, 5)
 	b := w.promised(thirtyDays+fmt.Sprintf("storage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s}", bucket.Endpoint(), testserver.AccessKeyID, testserver.Password), "files")
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Met, "")
+	wantVerdict(t, prove(t, b), obligation.Met, "")
 	_, err := bucket.Client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 		Bucket: &bucket.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 	})
 	must(t, err)
 	result := prove(t, b)
-	judged(t, result, obligation.Unknown, "")
+	wantVerdict(t, result, obligation.Unknown, "")
 	equal(t, "the pin", "versioned bucket "+bucket.Name, result.Findings[0].Observation.Pinned[0].Pin)
 }

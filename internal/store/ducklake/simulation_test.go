@@ -50,13 +50,14 @@ func TestYearsOfRunsKeepToTheProvenBounds(t *testing.T) {
 		"schedule: 7d\nobligations: [{name: promise, covers: [subject/files], from: deleted, gone_within: 51d, keep_at_least: 30d}]\n")
 	s.bench.Clock = func() time.Time { return s.clock }
 	proof := obligation.Offline(s.bench.Policy, s.clock).Obligations[0]
-	judged(t, proof, obligation.Met, "")
+	wantVerdict(t, proof, obligation.Met, "")
 	s.bound, s.minimum = proof.Findings[0].Total.Fixed, proof.Findings[1].Total.Fixed
 
 	for run := range simulatedRuns {
 		next := s.clock.Add(simulatedInterval)
 		for idle := run%40 > 32; !idle; { // a lake that falls quiet must let go too
-			if s.clock = s.clock.Add(time.Minute * time.Duration(1+s.random.IntN(6*24*60))); !s.clock.Before(next) {
+			s.clock = s.clock.Add(time.Minute * time.Duration(1+s.random.IntN(6*24*60)))
+			if !s.clock.Before(next) {
 				break
 			}
 			s.write()
@@ -66,7 +67,7 @@ func TestYearsOfRunsKeepToTheProvenBounds(t *testing.T) {
 		s.bench.MustApply()
 		s.check()
 		if run%5 == 0 && !slices.ContainsFunc(slices.Collect(maps.Values(s.excused)), s.clock.Before) {
-			judged(t, prove(t, s.bench), obligation.Met, "")
+			wantVerdict(t, prove(t, s.bench), obligation.Met, "")
 		}
 	}
 	t.Logf("%d files went, held ones were seen %d times past the bound of %s, and the longest life was %s", s.deleted, s.outheld, s.bound, s.longest)
@@ -79,7 +80,8 @@ func (s *simulation) write() {
 	table, before := []string{"a", "b"}[s.random.IntN(2)], s.needed([]int64{s.Snapshot})
 	s.open(func() {
 		must(s.t, s.Commit(s.t.Context(), s.clock, func(c *sample.Commit) {
-			switch choice := s.random.IntN(10); {
+			choice := s.random.IntN(10)
+			switch {
 			case choice < 3 || !slices.Contains(s.Tables(), table):
 				c.Insert(table, rows(s.random.IntN(9), 4)...)
 			case choice < 6:
@@ -139,7 +141,8 @@ func (s *simulation) check() {
 		}
 		if !there {
 			delete(s.left, file)
-			if s.deleted++; !wasHeld {
+			s.deleted++
+			if !wasHeld {
 				s.longest = max(s.longest, age)
 			}
 		}

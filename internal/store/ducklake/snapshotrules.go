@@ -53,7 +53,8 @@ func (r snapshotRules) keepersAt(i int) (keepers []retention.Keeper) {
 		return append(r.windows(s.Time), retention.Keeper{Kind: retention.ByRule, Name: "the newest snapshot is never expired"})
 	}
 	times := timesOfSnapshot(r.snapshots, i)
-	switch rule := r.spared[s.ID]; rule {
+	rule := r.spared[s.ID]
+	switch rule {
 	case "":
 	case timeTravelRule: // a query reads it up to the time of the next
 		until := retention.Latest(r.expiry.Keep.TimeTravel.After(times.Deleted), r.run.Now.Add(time.Nanosecond))

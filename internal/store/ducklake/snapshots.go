@@ -48,7 +48,8 @@ type selection struct {
 }
 
 func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v selection, err error) {
-	if v.all, err = s.catalog.SnapshotsInTurn(ctx); err != nil {
+	v.all, err = s.catalog.SnapshotsInTurn(ctx)
+	if err != nil {
 		return v, err
 	}
 	tables, err := catalog.Get(ctx, s.catalog, catalog.Tx.Tables)

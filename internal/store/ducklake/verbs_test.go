@@ -88,7 +88,8 @@ func TestAPasswordIsNeverShown(t *testing.T) {
 		"postgres:dbname=x password=" + testserver.Password: 2, "postgres://u:" + testserver.Password + "@[bad/x": 2,
 	} {
 		got := run(t, time.Now, "ducklake", "expire-snapshots", "--older-than", "now", "--catalog", catalog).exits(code)
-		if said := got.stdout + got.stderr + run(t, time.Now, "audit", "list", "--json").stdout; strings.Contains(said, testserver.Password) {
+		said := got.stdout + got.stderr + run(t, time.Now, "audit", "list", "--json").stdout
+		if strings.Contains(said, testserver.Password) {
 			t.Error(said)
 		}
 	}

@@ -22,7 +22,7 @@ func TestAHoldOnOneTableIsNoExceptionForAnother(t *testing.T) {
 	b.Hold("case", "table/main.orders")
 	b.MustApply()
 	result := prove(t, b)
-	judged(t, result, obligation.Breached, "held data in the same snapshot (hold case)")
+	wantVerdict(t, result, obligation.Breached, "held data in the same snapshot (hold case)")
 	seen := result.Findings[0].Observation
 	equal(t, "what is overdue", "table/main.customers", seen.Overdue[0].Item)
 	equal(t, "the exceptions", []obligation.Sighting{{Item: "table/main.orders", Time: w.ago(105), Count: 1, Hold: "case"}}, seen.Exceptions)
@@ -35,10 +35,10 @@ func TestAHeldSnapshotIsNoExceptionForRowsDeletedBeforeIt(t *testing.T) {
 	w.commit(80, func(*sample.Commit) {})
 	b := w.promised(thirtyDays+erasing, "snapshots")
 	b.Hold("before", "snapshot/1")
-	judged(t, prove(t, b), obligation.AtRisk, "schedule") // since no run has been made
+	wantVerdict(t, prove(t, b), obligation.AtRisk, "schedule") // since no run has been made
 	b.Release("before")
 	b.Hold("after", "snapshot/3")
-	judged(t, prove(t, b), obligation.Breached, "held data in the same file (hold after)")
+	wantVerdict(t, prove(t, b), obligation.Breached, "held data in the same file (hold after)")
 }
 
 func TestALateRewriteDoesNotRestartARowsClock(t *testing.T) {
@@ -56,12 +56,12 @@ func TestALateRewriteDoesNotRestartARowsClock(t *testing.T) {
 		_, err := os.Stat(file)
 		must(t, err)
 		result := prove(t, b)
-		judged(t, result, obligation.Breached, "")
+		wantVerdict(t, result, obligation.Breached, "")
 		mentions(t, result.Reason, retention.FormatTime(w.ago(90)))
 	}
 	b.SetNow(w.ago(-29))
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Met, "")
+	wantVerdict(t, prove(t, b), obligation.Met, "")
 }
 
 func TestAFileThatAnotherProgramQueuedIsNeverTakenForYoung(t *testing.T) {
@@ -71,10 +71,10 @@ func TestAFileThatAnotherProgramQueuedIsNeverTakenForYoung(t *testing.T) {
 	w.ask(w.file, "CALL ducklake_expire_snapshots('lake', older_than => now() - INTERVAL 30 DAY)")
 	b := w.promised(thirtyDays, "files")
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Unknown, "")
+	wantVerdict(t, prove(t, b), obligation.Unknown, "")
 	b.SetNow(w.ago(-3))
 	b.MustApply()
-	judged(t, prove(t, b), obligation.Met, "")
+	wantVerdict(t, prove(t, b), obligation.Met, "")
 }
 
 func TestAMergeAndASecondDeleteLeaveNoDoubt(t *testing.T) {
@@ -86,7 +86,7 @@ func TestAMergeAndASecondDeleteLeaveNoDoubt(t *testing.T) {
 	b := w.promised("snapshots: {older_than: 0s, min_age: 0s}\nfiles: {older_than: 2d}", "files")
 	b.MustApply()
 	equal(t, "the snapshots that are left", 1, len(w.snapshots()))
-	judged(t, prove(t, b), obligation.Met, "")
+	wantVerdict(t, prove(t, b), obligation.Met, "")
 }
 
 func TestADroppedTableIsNotGoneWhileItsFileIsQueued(t *testing.T) {
@@ -140,5 +140,38 @@ func TestAFormerDataPathCountsUntilItIsEmpty(t *testing.T) {
 	equal(t, "the verdict", obligation.Unknown, result.Verdict)
 	mentions(t, result.Culprit, "keeptil store retire")
 	must(t, os.RemoveAll(w.Data.Key))
-	judged(t, prove(t, b), obligation.Met, "")
+	wantVerdict(t, prove(t, b), obligation.Met, "")
+}
+
+func TestAHeldSnapshotIsNoExceptionForRowsMergedIntoItsFile(t *testing.T) {
+	// These are how the formats mark a file that has the rows of snapshots 1 and 2.
+	for mark, column := range map[string]string{"2": "partial_max", "partial_max:2": "partial_file_info", "1:2|2:4": "partial_file_info"} {
+		t.Run(mark, func(t *testing.T) {
+			w := newWorld(t, sqldb.SQLite)
+			w.commit(100, func(c *sample.Commit) { c.Insert("t", rows(0, 4)...) })
+			w.commit(95, func(*sample.Commit) {})
+			w.replace("t", 90)
+			w.exec("data_file", "UPDATE {} SET partial_max = '"+mark+"' WHERE begin_snapshot = 1")
+			w.exec("data_file", "ALTER TABLE {} RENAME COLUMN partial_max TO "+column)
+			b := w.promised(thirtyDays+erasing, "snapshots")
+			b.Hold("case", "snapshot/1")
+			b.MustApply()
+			wantVerdict(t, prove(t, b), obligation.Breached, "held data in the same file (hold case)")
+		})
+	}
+}
+
+func TestAHoldIsNoExceptionForAnotherTableInItsFolder(t *testing.T) {
+	w := newWorld(t, sqldb.SQLite)
+	w.replace("t", 100, 90)
+	w.commit(80, func(c *sample.Commit) { c.Rename("t", "free") })
+	w.replace("t", 1)
+	b := w.promised(thirtyDays, "files")
+	b.MustApply()
+	// The name would match the renamed table too, so the held one gets a name that only it has had.
+	w.commit(0, func(c *sample.Commit) { c.Rename("t", "held") })
+	b.Hold("case", "table/main.held")
+	b.SetNow(w.ago(-3))
+	b.MustApply()
+	wantVerdict(t, prove(t, b), obligation.Breached, "held data in the same folder (hold case)")
 }

@@ -46,7 +46,8 @@ func must(t testing.TB, err error) {
 
 func equal[T any](t testing.TB, what string, want, got T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+	diff := cmp.Diff(want, got, cmpopts.EquateEmpty())
+	if diff != "" {
 		t.Fatalf("%s (-want +got):\n%s", what, diff)
 	}
 }
@@ -187,7 +188,8 @@ func (w *world) randomStep(random *rand.Rand, days int) {
 	names := []string{"a", "b", "c d"}
 	name, other := names[random.IntN(3)], names[random.IntN(3)]
 	w.commit(days, func(c *sample.Commit) {
-		switch choice := random.IntN(10); {
+		choice := random.IntN(10)
+		switch {
 		case choice < 3 || !slices.Contains(w.Tables(), name):
 			c.Insert(name, rows(random.IntN(9), 4)...)
 		case choice < 6:

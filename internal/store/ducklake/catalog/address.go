@@ -50,7 +50,8 @@ func (a *Address) UnmarshalText(text []byte) (err error) {
 		return errors.New("names no file")
 	case a.Dialect == "" && strings.Contains(rest, "://"):
 		a.File = ""
-		if a.URL, err = config.ParseURL(strings.Replace(rest, "postgres:postgres", "postgres", 1)); err == nil {
+		a.URL, err = config.ParseURL(strings.Replace(rest, "postgres:postgres", "postgres", 1))
+		if err == nil {
 			a.Dialect, err = sqldb.DialectOf(a.URL)
 		}
 	case LooksLikeServer(a.File):

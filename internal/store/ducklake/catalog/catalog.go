@@ -63,7 +63,8 @@ func (c *Catalog) connect(ctx context.Context) error {
 	switch address.Dialect {
 	case sqldb.DuckDB:
 		var file *duckfile.File
-		if file, err = duckfile.Open(ctx, address.File, c.write); err == nil {
+		file, err = duckfile.Open(ctx, address.File, c.write)
+		if err == nil {
 			c.db, c.closer = file.DB, file
 		}
 		return err
@@ -82,7 +83,8 @@ func (c *Catalog) connect(ctx context.Context) error {
 // Close closes the catalog.
 func (c *Catalog) Close() error {
 	closer := c.closer
-	if c.closer = nil; closer == nil {
+	c.closer = nil
+	if closer == nil {
 		return nil
 	}
 	return closer.Close()

@@ -95,7 +95,8 @@ func (t Tx) copyTable(ctx context.Context, name string, to Tx) error {
 				row[i] = string(text)
 			}
 		}
-		if pending = append(pending, row); err == nil && len(pending) == argsAtOnce {
+		pending = append(pending, row)
+		if err == nil && len(pending) == argsAtOnce {
 			err, pending = to.insert(ctx, name, columns, pending), nil
 		}
 	}
@@ -107,7 +108,8 @@ func (t Tx) duckType(column *sql.ColumnType, inlined bool, textColumns []string)
 	if other, differs := duckTypes[sort]; differs {
 		sort = other
 	}
-	switch precision, scale, _ := column.DecimalSize(); {
+	precision, scale, _ := column.DecimalSize()
+	switch {
 	case sort == "BLOB" && slices.Contains(textColumns, column.Name()):
 		return "VARCHAR"
 	case sort == "NUMERIC" || sort == "DECIMAL":

@@ -42,11 +42,13 @@ func (t Tx) Expire(ctx context.Context, e Expiry) error {
 	if err != nil {
 		return err
 	}
-	if last := e.Snapshots[len(e.Snapshots)-1]; last >= newest {
+	last := e.Snapshots[len(e.Snapshots)-1]
+	if last >= newest {
 		return fmt.Errorf("snapshot %d is the newest, which is never expired", last)
 	}
 	// Writers make inlined tables as they go.
-	if t.columns, err = t.listColumns(ctx); err != nil {
+	t.columns, err = t.listColumns(ctx)
+	if err != nil {
 		return err
 	}
 	if err := t.removeSnapshots(ctx, e); err != nil {
@@ -92,7 +94,7 @@ func (c *Catalog) deleteDead(table string, bound int64) string {
 	return "DELETE FROM " + c.table(table) + " WHERE " + c.dead(c.quote(tablePrefix+table), bound)
 }
 
-// goneTables judges a table by all of its rows, since a rename ends one and begins another.
+// goneTables looks at all of a table's rows, since a rename ends one and begins another.
 func (t Tx) goneTables(ctx context.Context, tables Tables, bound int64) ([]int64, error) {
 	dead, err := sqldb.Column[int64](ctx, t.q, "SELECT table_id FROM "+t.table("table")+" t WHERE "+t.dead("t", bound))
 	rowsLeft := map[int64]int{}
@@ -101,7 +103,8 @@ func (t Tx) goneTables(ctx context.Context, tables Tables, bound int64) ([]int64
 	}
 	var gone []int64
 	for _, id := range dead {
-		if rowsLeft[id]--; rowsLeft[id] == 0 {
+		rowsLeft[id]--
+		if rowsLeft[id] == 0 {
 			gone = append(gone, id)
 		}
 	}
@@ -115,7 +118,8 @@ func (t Tx) releaseFiles(ctx context.Context, e Expiry, tables Tables, gone []in
 	take := func(f File) error {
 		if !seen[f.Kind][f.ID] {
 			seen[f.Kind][f.ID] = true
-			files, ids[f.Kind] = append(files, f), append(ids[f.Kind], f.ID)
+			files = append(files, f)
+			ids[f.Kind] = append(ids[f.Kind], f.ID)
 			if f.Kind == DataFile {
 				byTable[f.TableID] = append(byTable[f.TableID], f.ID)
 			}
@@ -164,7 +168,8 @@ func (c *Catalog) sweepStatements(bound int64) []string {
 	for _, link := range [][3]string{
 		{"macro_impl", "macro", "macro_id"}, {"macro_parameters", "macro", "macro_id"}, {"name_mapping", "column_mapping", "mapping_id"},
 	} {
-		if child, parent, column := link[0], link[1], link[2]; c.has(child, column) && c.has(parent, column) {
+		child, parent, column := link[0], link[1], link[2]
+		if c.has(child, column) && c.has(parent, column) {
 			statements = append(statements, fmt.Sprintf("DELETE FROM %s WHERE %s NOT IN (SELECT %[2]s FROM %s)", c.table(child), column, c.table(parent)))
 		}
 	}

@@ -143,7 +143,8 @@ func (t Tx) Unqueue(ctx context.Context, ids []int64) error {
 func (t Tx) enqueue(ctx context.Context, files []File, now time.Time) error {
 	since := TimeValue(t.Address.Dialect, now)
 	columns := []string{"data_file_id", "path", "path_is_relative", "schedule_start"}
-	if dialect := t.Address.Dialect; len(files) > 0 && (dialect == sqldb.Postgres || dialect == sqldb.DuckDB) {
+	dialect := t.Address.Dialect
+	if len(files) > 0 && (dialect == sqldb.Postgres || dialect == sqldb.DuckDB) {
 		// These two take lists, and bind three of them much faster than thousands of values.
 		ids, paths, relative := make([]int64, len(files)), make([]string, len(files)), make([]bool, len(files))
 		for i, f := range files {

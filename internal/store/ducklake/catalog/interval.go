@@ -45,7 +45,8 @@ func ParseInterval(text string) (retention.Duration, error) {
 	invalid := fmt.Errorf("%q is not a DuckDB interval such as 90 days, 1 week or 1 year 2 months", text)
 	var months, nanos float64
 	for first := true; first || rest != ""; first = false {
-		if clock := intervalClock.FindStringSubmatch(rest); clock != nil {
+		clock := intervalClock.FindStringSubmatch(rest)
+		if clock != nil {
 			rest = fmt.Sprintf("%sh %sm 0%ss", clock[1], clock[2], clock[3])
 		}
 		term := intervalTerm.FindStringSubmatch(rest)

@@ -33,7 +33,8 @@ func FuzzInterval(f *testing.F) {
 func TestChangesWithOddNames(t *testing.T) {
 	got := ParseChanges(`created_table:"main"."a,b:""c""",inserted_into_table:10,inserted_into_table:9,created_schema:"x y",from_the_future:1`)
 	want := Changes{"tables_created": {`main."a,b:""c"""`}, "tables_inserted_into": {"9", "10"}, "schemas_created": {"x y"}, "from_the_future": {"1"}}
-	if diff := cmp.Diff(want, got); diff != "" {
+	diff := cmp.Diff(want, got)
+	if diff != "" {
 		t.Error(diff)
 	}
 }

@@ -25,7 +25,8 @@ func (t Tx) Snapshots(ctx context.Context) ([]Snapshot, error) {
 	all := make([]Snapshot, 0, count+count/100) // growing would take several times as much
 	for from := int64(0); ; from = all[len(all)-1].ID + 1 {
 		page, err := t.snapshotsWhere(ctx, fmt.Sprintf("snapshot_id >= %d ORDER BY 1 LIMIT %d", from, RowsAtOnce))
-		if all = append(all, page...); err == nil && len(all) == 0 {
+		all = append(all, page...)
+		if err == nil && len(all) == 0 {
 			err = errors.New("the catalog has no snapshot at all")
 		}
 		if err != nil || len(page) < RowsAtOnce {

@@ -1,10 +1,13 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -65,6 +68,25 @@ func (t Tx) FirstDeletes(ctx context.Context, tables Tables) (FirstDeletes, erro
 		}
 	}
 	return first, nil
+}
+
+// LastInserts gives, for each data file that has the rows of several snapshots, the last of them. Earlier snapshots read only a part of it.
+func (t Tx) LastInserts(ctx context.Context) (map[int64]int64, error) {
+	// Before format 0.4 it is a text, such as partial_max:9, or 2:20|9:40 with a count of rows for each snapshot.
+	column := t.columnOr("data_file", "partial_max", t.columnOr("data_file", "partial_file_info", "NULL"))
+	last := map[int64]int64{}
+	err := sqldb.Each(ctx, t.q, func(rows *sql.Rows) (err error) {
+		var file int64
+		var text string
+		if err := rows.Scan(&file, &text); err != nil {
+			return err
+		}
+		text = strings.TrimPrefix(text[strings.LastIndex(text, "|")+1:], "partial_max:")
+		snapshot, _, _ := strings.Cut(text, ":")
+		last[file], err = strconv.ParseInt(cmp.Or(snapshot, "0"), 10, 64)
+		return err
+	}, fmt.Sprintf("SELECT data_file_id, %s FROM %s WHERE %[1]s IS NOT NULL", column, t.table("data_file")))
+	return last, err
 }
 
 // Stored is what dates a data file or a delete file.

@@ -43,7 +43,8 @@ func (c *Catalog) Windows(ctx context.Context, seen Seen) iter.Seq2[Window, erro
 	return overlap.Ahead(retention.Walking(func(emit func(Window) error) (err error) {
 		var ends []int64
 		if len(seen) == 0 { // what has come since an earlier read is little
-			if ends, err = c.windowEnds(ctx); err != nil {
+			ends, err = c.windowEnds(ctx)
+			if err != nil {
 				return err
 			}
 		}
@@ -78,7 +79,8 @@ func (c *Catalog) windowEnds(ctx context.Context) (ends []int64, err error) {
 }
 
 func (t Tx) window(ctx context.Context, seen Seen, after, end int64) (w Window, err error) {
-	if w.Tables, err = t.Tables(ctx); err != nil {
+	w.Tables, err = t.Tables(ctx)
+	if err != nil {
 		return w, err
 	}
 	between := func(kind FileKind, known int64) string {

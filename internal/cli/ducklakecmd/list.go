@@ -1,4 +1,4 @@
-package cli
+package ducklakecmd
 
 import (
 	"context"
@@ -14,9 +14,10 @@ import (
 	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/store/ducklake/verb"
 )
 
-func (v *lakeVerbs) showCommits(commits []catalog.Commit) error {
+func (v *commands) showCommits(commits []catalog.Commit) error {
 	return cmdkit.EmitRows(v.App, commits, []string{">SNAPSHOT", "TIME", ">SCHEMA", "AUTHOR", "MESSAGE", "CHANGES"}, func(c catalog.Commit) []string {
 		var changes []string
 		for _, kind := range slices.Sorted(maps.Keys(c.Changes)) {
@@ -26,7 +27,7 @@ func (v *lakeVerbs) showCommits(commits []catalog.Commit) error {
 	})
 }
 
-func (v *lakeVerbs) snapshotsCommand() *cobra.Command {
+func (v *commands) snapshotsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "snapshots", Short: "List the snapshots", Example: "  keeptil ducklake snapshots --catalog lake.ducklake --table orders", Args: cobra.NoArgs,
 		RunE: v.reading(func(ctx context.Context, lake *ducklake.Lake) error {
@@ -44,7 +45,7 @@ func (v *lakeVerbs) snapshotsCommand() *cobra.Command {
 // barWidth is the largest table's bar, in characters.
 const barWidth = 30
 
-func (v *lakeVerbs) tableInfoCommand() *cobra.Command {
+func (v *commands) tableInfoCommand() *cobra.Command {
 	return v.narrowing(&cobra.Command{
 		Use: "table-info", Short: "Show the files and bytes of each table", Example: "  keeptil ducklake table-info --catalog lake.ducklake", Args: cobra.NoArgs,
 		RunE: v.reading(func(ctx context.Context, lake *ducklake.Lake) error {
@@ -67,7 +68,7 @@ func (v *lakeVerbs) tableInfoCommand() *cobra.Command {
 	})
 }
 
-func (v *lakeVerbs) listFilesCommand() *cobra.Command {
+func (v *commands) listFilesCommand() *cobra.Command {
 	var at ducklake.Moment
 	cmd := &cobra.Command{
 		Use: "list-files", Short: "List the files of a snapshot", Example: "  keeptil ducklake list-files --catalog lake.ducklake --table orders --snapshot-version 4", Args: cobra.NoArgs,
@@ -82,7 +83,7 @@ func (v *lakeVerbs) listFilesCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().Func("snapshot-version", "in the snapshot with this `ID` (default: the newest)", func(text string) error {
-		ids, err := parseVersions(text)
+		ids, err := verb.ParseVersions(text)
 		if len(ids) != 1 {
 			return errors.Join(err, errors.New("it must be one snapshot id"))
 		}
@@ -94,7 +95,7 @@ func (v *lakeVerbs) listFilesCommand() *cobra.Command {
 	return v.narrowing(cmd)
 }
 
-func (v *lakeVerbs) backupCommand() *cobra.Command {
+func (v *commands) backupCommand() *cobra.Command {
 	var dir string
 	cmd := &cobra.Command{
 		Use: "backup DIR", Short: "Copy the lake to a new folder in DIR", Example: "  keeptil ducklake backup /backups --catalog lake.ducklake",

@@ -1,8 +1,7 @@
-package cli
+package ducklakecmd
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,13 +10,13 @@ import (
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 )
 
-func (v *lakeVerbs) showOptions(rows []ducklake.OptionRow) error {
+func (v *commands) showOptions(rows []ducklake.OptionRow) error {
 	return cmdkit.EmitRows(v.App, rows, []string{"OPTION", "VALUE", "SCOPE", "OF"}, func(r ducklake.OptionRow) []string {
 		return []string{r.Name, r.Value, r.Scope, cmdkit.OrDash(r.Entry, strings.Clone)}
 	})
 }
 
-func (v *lakeVerbs) optionsCommand() *cobra.Command {
+func (v *commands) optionsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "options", Short: "List the options stored in the lake", Example: "  keeptil ducklake options --catalog lake.ducklake", Args: cobra.NoArgs,
 		RunE: v.reading(func(ctx context.Context, lake *ducklake.Lake) error {
@@ -30,7 +29,7 @@ func (v *lakeVerbs) optionsCommand() *cobra.Command {
 	}
 }
 
-func (v *lakeVerbs) setOptionCommand() *cobra.Command {
+func (v *commands) setOptionCommand() *cobra.Command {
 	return v.changing(v.narrowing(&cobra.Command{
 		Use: "set-option NAME VALUE", Short: "Store an option in the lake, in DuckDB's own syntax", Args: cobra.ExactArgs(2),
 		Example: "  keeptil ducklake set-option expire_older_than \"90 days\" --catalog lake.ducklake\n  keeptil ducklake set-option auto_compact false --table orders",
@@ -40,25 +39,14 @@ func (v *lakeVerbs) setOptionCommand() *cobra.Command {
 	}))
 }
 
-func (v *lakeVerbs) setOption(ctx context.Context, setting ducklake.Setting) error {
+func (v *commands) setOption(ctx context.Context, setting ducklake.Setting) error {
 	if err := setting.Check(); err != nil {
 		return err
 	}
-	t, err := v.target()
+	t, err := v.findTarget()
 	if err != nil {
 		return err
 	}
-	var row ducklake.OptionRow
-	err = t.read(ctx, func(lake *ducklake.Lake) (err error) {
-		row, err = lake.OptionRow(ctx, setting)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	items, err := v.run(ctx, t, lakeJob{verb: "set-option", stage: ducklake.StageOptions, job: ducklake.Job{SetOption: &setting}})
-	if err == nil && len(items) == 0 {
-		return errors.New("the option is left as it is: by it, DuckDB's own CHECKPOINT could take what must be kept")
-	}
-	return conclude(v, []ducklake.OptionRow{row}[:len(items)], err, v.showOptions, "Set", "set", "option")
+	rows, err := t.Set(ctx, setting)
+	return conclude(v, rows, err, v.showOptions, "Set", "set", "option")
 }

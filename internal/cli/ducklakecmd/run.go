@@ -1,4 +1,4 @@
-package cli
+package ducklakecmd
 
 import (
 	"context"
@@ -10,39 +10,28 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/store/ducklake"
+	"github.com/keeptil/keeptil/internal/store/ducklake/verb"
 )
 
-// lakeJob is one verb's work. It takes the engine's path, and so has holds, the lease and the audit log.
-type lakeJob struct {
-	verb, stage string
-	job         ducklake.Job
-	// planned, if set, sees the stage's due items before any is acted on.
-	planned func([]retention.Item) error
-}
-
-// run returns the stage's items that were done, or under --dry-run would be. With an error, some may have been.
-func (v *lakeVerbs) run(ctx context.Context, t lakeTarget, j lakeJob) (items []retention.Item, err error) {
-	config := t.config
-	j.job.MinAge, j.job.Direct = config.Job.MinAge, true
-	config.Job = j.job
-	stores := []policy.Store{{Name: t.name, Kind: ducklake.Kind.Name, Config: &config}}
+// run takes a step through the engine; see verb.Lake.Run.
+func (v *commands) run(ctx context.Context, p *policy.Policy, store policy.Store, step verb.Step) (items []retention.Item, err error) {
+	stores := []policy.Store{store}
 	var due []retention.Item
 	see := func(plan *engine.Plan) error {
 		err := plan.Each(func(e engine.Entry) error {
-			if e.Rule.Stage == j.stage && e.Status == retention.Due {
+			if e.Rule.Stage == step.Stage && e.Status == retention.Due {
 				due = append(due, e.Item)
 			}
 			return nil
 		})
-		if err == nil && j.planned != nil && len(due) > 0 {
-			err = j.planned(due)
+		if err == nil && step.Planned != nil && len(due) > 0 {
+			err = step.Planned(due)
 		}
 		return err
 	}
 	var report *engine.Report
 	if v.dryRun {
-		err = v.WithReadingEngine(ctx, t.policy, func(e *engine.Engine) error {
+		err = v.WithReadingEngine(ctx, p, func(e *engine.Engine) error {
 			plan, err := e.Plan(ctx, engine.PlanRequest{Stores: stores, AdHoc: true})
 			if err != nil {
 				return err
@@ -53,24 +42,24 @@ func (v *lakeVerbs) run(ctx context.Context, t lakeTarget, j lakeJob) (items []r
 			return err
 		})
 	} else {
-		request := engine.ApplyRequest{Command: "ducklake " + j.verb, Stores: stores, AdHoc: true, OnDone: func(stage string, done retention.Batch) {
-			if stage == j.stage {
+		request := engine.ApplyRequest{Command: "ducklake " + step.Verb, Stores: stores, AdHoc: true, OnDone: func(stage string, done retention.Batch) {
+			if stage == step.Stage {
 				items = append(items, done.Items...)
 			}
 		}}
-		if j.planned != nil {
+		if step.Planned != nil {
 			request.Confirm = see
 		}
-		err = v.WithEngine(ctx, t.policy, func(e *engine.Engine) (err error) {
+		err = v.WithEngine(ctx, p, func(e *engine.Engine) (err error) {
 			report, err = e.Apply(ctx, request)
 			return err
 		})
 	}
-	return items, errors.Join(err, v.troubles(report, j.stage))
+	return items, errors.Join(err, v.troubles(report, step.Stage))
 }
 
 // troubles says what a job had to leave, and returns its failure.
-func (v *lakeVerbs) troubles(report *engine.Report, stage string) error {
+func (v *commands) troubles(report *engine.Report, stage string) error {
 	if report == nil {
 		return nil
 	}
@@ -90,7 +79,7 @@ func (v *lakeVerbs) troubles(report *engine.Report, stage string) error {
 }
 
 // conclude shows the rows of a job, even of one that failed part-way, and sums them up on stderr.
-func conclude[Row any](v *lakeVerbs, rows []Row, failure error, show func([]Row) error, did, would, noun string) error {
+func conclude[Row any](v *commands, rows []Row, failure error, show func([]Row) error, did, would, noun string) error {
 	if failure != nil && len(rows) == 0 {
 		return failure
 	}
