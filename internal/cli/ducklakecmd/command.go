@@ -21,8 +21,8 @@ type commands struct {
 	dryRun        bool
 }
 
-// New makes the command, with its verbs.
-func New(a *cmdkit.App) *cobra.Command {
+// Command makes the command, with its verbs.
+func Command(a *cmdkit.App) *cobra.Command {
 	v := &commands{App: a}
 	verbs := []*cobra.Command{
 		v.expireCommand(), v.cleanupCommand(), v.orphansCommand(), v.checkpointCommand(), v.setOptionCommand(), v.optionsCommand(),
