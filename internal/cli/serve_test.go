@@ -101,5 +101,9 @@ func TestDemoServes(t *testing.T) {
 	d.must(json.Unmarshal([]byte(s.await("api/v1/plans", `"store":"pipelines"`)), &waiting))
 	d.wantIn(s.call(http.MethodPost, "api/v1/plans/"+waiting.Plans[0].ID+"/approve"), `"by":"demo (API)"`)
 	s.await("metrics", `keeptil_last_run_status{status="ok",store="pipelines"} 1`)
+	// The hold on refunds also keeps other tables' replaced data, which is no lawful exception.
+	s.await("metrics", `keeptil_obligation_verdict{obligation="replaced-data",verdict="at_risk"} 1`)
+	d.wantIn(s.call(http.MethodGet, "api/v1/obligations"), "held data in the same snapshot (hold year-end)")
+	d.onWallClock("hold release year-end --reason over -f keeptil-demo/keeptil.yaml")
 	s.await("metrics", `keeptil_obligation_verdict{obligation="replaced-data",verdict="met"} 1`)
 }

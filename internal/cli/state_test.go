@@ -79,7 +79,7 @@ func TestCommandsWorkBehindAPoolerAndLeaveNothingThere(t *testing.T) {
 	d.run(0, "apply --yes --unsafe-over-limit --plan", stopped)
 	d.wantFiles("a", "1 2 young")
 	d.run(0, "prove --out e.json")
-	d.run(0, "explain a", digest).out("1 in a: live")
+	d.run(0, "explain a", digest).out("1 in a: expired")
 	d.run(0, "audit verify")
 	diff := cmp.Diff(before, testserver.Session(t, pooler))
 	if diff != "" {

@@ -2,7 +2,8 @@ package demo
 
 import "strings"
 
-// ForServing leaves the work to serve, with something to do on its page: the hold stays, and a limit stops one store.
+// ForServing leaves the work to serve, with something to do on its page. The hold stays, which puts
+// one obligation at risk, and a limit stops one store.
 func (d *Demo) ForServing() error {
 	d.Steps = d.Steps[:1]
 	for i, s := range d.samples {
