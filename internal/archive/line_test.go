@@ -41,7 +41,8 @@ func FuzzLine(f *testing.F) {
 		if json.Compact(&got, read.Data) != nil || json.Compact(&want, data) != nil {
 			t.Fatalf("%q has no data", line)
 		}
-		if read.Data, record.Data = got.Bytes(), want.Bytes(); !reflect.DeepEqual(read, record) {
+		read.Data, record.Data = got.Bytes(), want.Bytes()
+		if !reflect.DeepEqual(read, record) {
 			t.Fatalf("%q reads as %+v, not %+v", line, read, record)
 		}
 	})

@@ -40,7 +40,8 @@ func FuzzBatchJSON(f *testing.F) {
 		for _, text := range [][]byte{ours, theirs} {
 			got, err := DecodeBatch(text)
 			clear(text)
-			if diff := cmp.Diff(want, got, sameValue); diff != "" || err != nil {
+			diff := cmp.Diff(want, got, sameValue)
+			if diff != "" || err != nil {
 				t.Error(err, diff)
 			}
 		}
@@ -48,7 +49,8 @@ func FuzzBatchJSON(f *testing.F) {
 }
 
 func TestEncodeKnowsEveryFieldOfAnItem(t *testing.T) {
-	if fields := reflect.TypeFor[Item]().NumField(); fields != 8 {
+	fields := reflect.TypeFor[Item]().NumField()
+	if fields != 8 {
 		t.Errorf("Item has %d fields: add the new one to itemJSON and FuzzBatchJSON", fields)
 	}
 }
@@ -68,7 +70,8 @@ func TestTheStoredFormOfABatch(t *testing.T) {
 		t.Errorf("it is written as %s (%v)", text, err)
 	}
 	read, err := DecodeBatch([]byte(stored))
-	if diff := cmp.Diff(batch, read); diff != "" || err != nil {
+	diff := cmp.Diff(batch, read)
+	if diff != "" || err != nil {
 		t.Error(err, diff)
 	}
 }
