@@ -26,7 +26,8 @@ func openCheckpoint(signed []byte, verifier note.Verifier) (tlog.Tree, error) {
 	}
 	var tree tlog.Tree
 	var root string
-	if _, err = fmt.Sscanf(n.Text, keyName+"\n%d\n%s\n", &tree.N, &root); err == nil {
+	_, err = fmt.Sscanf(n.Text, keyName+"\n%d\n%s\n", &tree.N, &root)
+	if err == nil {
 		tree.Hash, err = tlog.ParseHash(root)
 	}
 	if err != nil {

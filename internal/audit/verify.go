@@ -127,7 +127,8 @@ func Verify(ctx context.Context, tx state.Tx, publicKey string, earlier [][]byte
 		if record.Digest == "" {
 			return nil
 		}
-		if _, err = checkedList(ctx, tx, record); errors.Is(err, ErrItemsExpired) {
+		_, err = checkedList(ctx, tx, record)
+		if errors.Is(err, ErrItemsExpired) {
 			return nil
 		}
 		r.result.ItemLists++

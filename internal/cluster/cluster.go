@@ -103,7 +103,8 @@ func (c *Cluster) Run(ctx context.Context, job jobs.Job) error {
 	waiting, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	go c.watch(waiting, server, giveUp)
-	if err = run.Get(waiting, nil); err == nil {
+	err = run.Get(waiting, nil)
+	if err == nil {
 		return nil
 	}
 	// Cancelling would need a worker. If this fails too, the engine has revoked the job, and its tasks do nothing.

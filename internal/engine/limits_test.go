@@ -64,7 +64,8 @@ func TestKeepItemsExpiresListsAndStoppedPlans(t *testing.T) {
 		r.stopClock(newYear.AddDate(0, 0, days))
 		r.MustApply()
 		_, err := os.Stat(stopped)
-		if planGone, listGone := errors.Is(err, fs.ErrNotExist), r.listExpired(r.recordsOf(audit.Intent)[0]); planGone != (days > 90) || listGone != (days > 90) {
+		planGone, listGone := errors.Is(err, fs.ErrNotExist), r.listExpired(r.recordsOf(audit.Intent)[0])
+		if planGone != (days > 90) || listGone != (days > 90) {
 			t.Errorf("after %d days the plan is gone: %v, and the list: %v", days, planGone, listGone)
 		}
 	}

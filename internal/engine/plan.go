@@ -70,7 +70,8 @@ func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[stri
 	if err := json.NewEncoder(spool).Encode(plan.planHeader); err != nil {
 		return nil, errors.Join(err, plan.Close())
 	}
-	if err = e.scanStores(ctx, plan, request.Stores, refused); err == nil {
+	err = e.scanStores(ctx, plan, request.Stores, refused)
+	if err == nil {
 		err = session.Interrupted(ctx)
 	}
 	if err != nil {

@@ -29,7 +29,8 @@ func (a *applying) reviewChanges(ctx context.Context) error {
 			continue
 		}
 		change, err := a.review(ctx, a.Stores[i], plan)
-		if err = errors.Join(err, session.Interrupted(ctx)); err != nil {
+		err = errors.Join(err, session.Interrupted(ctx))
+		if err != nil {
 			return err
 		}
 		plan.Report.PolicyChange = change

@@ -60,7 +60,8 @@ func (s *StoreRun) CheckUnchanged(plan *StorePlan) error {
 	maps.Copy(all, plan.Settings)
 	var changes []string
 	for _, key := range slices.Sorted(maps.Keys(all)) {
-		if was, is := plan.Settings[key], s.Settings[key]; was != is {
+		was, is := plan.Settings[key], s.Settings[key]
+		if was != is {
 			changes = append(changes, fmt.Sprintf("%s was %q and is %q", key, was, is))
 		}
 	}

@@ -110,7 +110,8 @@ func (s *StoreRun) ScanStage(ctx context.Context, stage retention.Stage, to *Spo
 	progress := session.Progress{Store: s.Config.Name, Stage: stage.Info().Name}
 	s.ShowProgress(progress)
 	for batch, err := range stage.Scan(ctx, s.Run) {
-		if err = errors.Join(err, session.Interrupted(ctx)); err != nil {
+		err = errors.Join(err, session.Interrupted(ctx))
+		if err != nil {
 			return err
 		}
 		rule, err := store.rule(progress.Stage, batch.Rule)

@@ -49,7 +49,8 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 	var unsaved error
 	failedScopes := map[[2]string]bool{}
 	for batch, err := range batches {
-		if err = errors.Join(err, session.Interrupted(ctx)); err != nil {
+		err = errors.Join(err, session.Interrupted(ctx))
+		if err != nil {
 			return err
 		}
 		if r.group != nil && r.group.name != batch.Group {
@@ -146,12 +147,14 @@ func (r *stageRun) checkAndIntend(ctx context.Context, rule *RuleReport, planned
 		kept.Items = append(kept.Items, exported.Without(due).Items...)
 		var in *intent
 		if len(due.Items) > 0 {
-			if err = r.checkHolds(ctx, planned.Rule); err == nil {
+			err = r.checkHolds(ctx, planned.Rule)
+			if err == nil {
 				in, err = r.intend(ctx, rule, due)
 			}
 		}
 		if errors.Is(err, session.ErrHoldsChanged) && r.group == nil {
-			if err = r.reopen(ctx); err == nil {
+			err = r.reopen(ctx)
+			if err == nil {
 				continue
 			}
 		}

@@ -36,14 +36,17 @@ func VerifyArchive(ctx context.Context, e *session.Env, catalog archive.Catalog)
 		}
 		err := segment.Archive.Read(ctx, *m, func(retention.Record) error { return nil })
 		if errors.Is(err, archive.ErrNoKey) {
-			if err = segment.Archive.Check(ctx, *m); err == nil {
+			err = segment.Archive.Check(ctx, *m)
+			if err == nil {
 				check.Locked++
 			}
 		}
 		if damage, ok := errors.AsType[archive.DamageError](err); ok {
 			check.Damaged = append(check.Damaged, damage)
 			continue
-		} else if err = errors.Join(err, session.Interrupted(ctx)); err != nil {
+		}
+		err = errors.Join(err, session.Interrupted(ctx))
+		if err != nil {
 			return nil, err
 		}
 		check.Segments = check.Segments + 1

@@ -145,7 +145,8 @@ func (p *placing) tellStore(ctx context.Context) error {
 		// The store is told last, so that no batch in flight undoes it, and whether or not they finish.
 		p.inFlight = slices.DeleteFunc(p.inFlight, func(r audit.Record) bool { return !p.concerns(r) })
 		err = awaitIntents(ctx, s, p.inFlight)
-		if err = errors.Join(err, s.EnforceAgain(context.WithoutCancel(ctx), p.hold.ID)); err != nil {
+		err = errors.Join(err, s.EnforceAgain(context.WithoutCancel(ctx), p.hold.ID))
+		if err != nil {
 			return err
 		}
 		if len(p.inFlight) > 0 {

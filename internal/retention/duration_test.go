@@ -56,7 +56,8 @@ func TestMonthsAreCalendarMonthsInUTC(t *testing.T) {
 		{"2025-04-01T01:00:00+02:00", 1, "2025-02-28T23:00:00Z", "2025-04-30T23:00:00Z"},
 	} {
 		d, from := Duration{Months: c.months}, mustTime(t, c.from)
-		if before, after := FormatTime(d.Before(from)), FormatTime(d.After(from)); before != c.before || after != c.after {
+		before, after := FormatTime(d.Before(from)), FormatTime(d.After(from))
+		if before != c.before || after != c.after {
 			t.Errorf("%v around %s is %s to %s", d, c.from, before, after)
 		}
 	}

@@ -58,7 +58,7 @@ var Standings = []Standing{Live, Expired, Unreferenced, Gone}
 //
 // Items are alike when they have the same rules, keepers and holds, and are on the same side
 // of the query's cutoff. Under the zero Query they must have the same times too. A finding that stands for several
-// has the names and times of the oldest, and each keeper's latest Until.
+// has the names, times and keepers of the oldest.
 // A query for a Name that is not there may get a Gone finding, for the sake of its Rules and Details.
 type Finding struct {
 	// Names start with the item's own. They have every name by which the query or one of run.Holds reaches it.

@@ -31,7 +31,8 @@ func TestThePauseIsTheOneThatTheServerAsksFor(t *testing.T) {
 		policy := retry.Policy{While: func(error) bool { return true }, First: time.Second, Tries: 3, Asked: func(error) time.Duration { return time.Hour }}
 		start := time.Now()
 		err := retry.Do(t.Context(), policy, func() error { return errBusy })
-		if waited := time.Since(start); waited != 2*time.Hour || !errors.Is(err, errBusy) {
+		waited := time.Since(start)
+		if waited != 2*time.Hour || !errors.Is(err, errBusy) {
 			t.Errorf("it waited %s and gave %v", waited, err)
 		}
 	})

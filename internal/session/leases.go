@@ -92,7 +92,8 @@ func (e *Env) Alone(ctx context.Context, name string, work func() error) error {
 	if err != nil {
 		return err
 	}
-	if err = leases.Acquire(ctx, name); err == nil {
+	err = leases.Acquire(ctx, name)
+	if err == nil {
 		err = work()
 	}
 	return errors.Join(err, leases.Close(ctx))

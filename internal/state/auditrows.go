@@ -25,7 +25,8 @@ func (t Tx) AddRecord(ctx context.Context, seq int64, body []byte, firstHash int
 
 // Checkpoint returns the newest signed checkpoint, or nothing for a log that is empty.
 func (t Tx) Checkpoint(ctx context.Context) (note []byte, err error) {
-	if err = t.q.QueryRowContext(ctx, `SELECT note FROM audit_checkpoint`).Scan(&note); errors.Is(err, sql.ErrNoRows) {
+	err = t.q.QueryRowContext(ctx, `SELECT note FROM audit_checkpoint`).Scan(&note)
+	if errors.Is(err, sql.ErrNoRows) {
 		return nil, nil
 	}
 	return note, err

@@ -130,7 +130,8 @@ func (postgres) upgrade(ctx context.Context, t Tx, script string, format int) er
 }
 
 func (postgres) key(ctx context.Context, t Tx) (key []byte, err error) {
-	if err = t.q.QueryRowContext(ctx, `SELECT pem FROM signing_key`).Scan(&key); errors.Is(err, sql.ErrNoRows) {
+	err = t.q.QueryRowContext(ctx, `SELECT pem FROM signing_key`).Scan(&key)
+	if errors.Is(err, sql.ErrNoRows) {
 		err = fmt.Errorf("the state has none, so the policy must give it as audit.signing_key: %w", fs.ErrNotExist)
 	}
 	return key, err

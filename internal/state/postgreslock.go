@@ -37,7 +37,8 @@ func (s *lockSession) keep(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if err = s.take(ctx); err != nil {
+	err = s.take(ctx)
+	if err != nil {
 		s.drop()
 	}
 	return err

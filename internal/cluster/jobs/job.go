@@ -77,7 +77,8 @@ func (j *job) carryOut(ctx context.Context, title string) ([]taskResult, error) 
 	ctx = context.WithoutCancel(ctx)
 	err := j.State.Revoke(ctx, j.spec.Claim)
 	if err == nil && j.spec.Stage != "" {
-		if err = j.CheckLease(ctx); err == nil {
+		err = j.CheckLease(ctx)
+		if err == nil {
 			err = j.leases.Await(ctx, j.Identity)
 		}
 	}

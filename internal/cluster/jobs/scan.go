@@ -94,7 +94,8 @@ func (t *task) scanToScratch(ctx context.Context, stage retention.Stage) error {
 		return err
 	}
 	defer spool.Close()
-	if err = t.ScanStage(ctx, stage, spool, t.plan, t.spec.BlockAll); err == nil && spool.Size() > 0 {
+	err = t.ScanStage(ctx, stage, spool, t.plan, t.spec.BlockAll)
+	if err == nil && spool.Size() > 0 {
 		t.result.Scanned[stage.Info().Name], err = t.scratch.putSpool(ctx, spool)
 	}
 	return err

@@ -40,7 +40,8 @@ func (c *cutter) assign(ctx context.Context, j *job, batches iter.Seq2[retention
 	}
 	defer func() { _ = c.open.Close() }() // after endShare it is closed already
 	for batch, err := range batches {
-		if err = errors.Join(err, session.Interrupted(ctx)); err != nil {
+		err = errors.Join(err, session.Interrupted(ctx))
+		if err != nil {
 			return nil, err
 		}
 		if err := c.add(ctx, j, batch); err != nil {
