@@ -111,6 +111,11 @@ func (e *Env) openSession(ctx context.Context, config policy.Store, mode Mode, n
 		s.Run.Copy = s.copySegment
 		s.Run.Intact = s.intact
 	}
+	if description.Unstable {
+		if err := s.inheritPlaces(ctx, mode); err != nil {
+			return nil, errors.Join(err, store.Close())
+		}
+	}
 	err = errors.Join(s.LoadHolds(ctx), s.loadExpiring(ctx), s.loadRestored(ctx), s.rememberIdentity(ctx, mode))
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
