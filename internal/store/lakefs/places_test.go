@@ -60,6 +60,29 @@ func TestADeletedRepositorysFilesCountUntilTheyAreGone(t *testing.T) {
 	})
 }
 
+// A server that keeps its installation id back is known by its oldest repository, so deleting that one changes the store's identity.
+func TestTheOldestRepositorysFilesCountOnAServerWithNoID(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		l.hook.Store(new(hook(func(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter)) {
+			if strings.HasSuffix(r.URL.Path, "/usage-report/summary") {
+				w.Header().Set("Date", l.now().UTC().Format(http.TimeFormat))
+				w.WriteHeader(http.StatusNotFound)
+				return
+			}
+			next(w)
+		})))
+		l.write("main", "landing/old", 80)
+		younger := l.create(l.Name+"-second", l.Name+"-second")
+		check(t, younger.Err)
+		l.promiseAll(landingRule+usualGC, "landing", halfAYear).after(0, obligation.Met, "")
+		deleteRepository(t, l.Repository)
+		l.WantProof(obligation.AtRisk, "keeptil store retire")
+		l.after(101, obligation.Breached, "no longer on the server")
+		must(l.RetirePlace(t.Context(), l.Policy.Stores[0], l.Namespace, "the disk was destroyed"))
+		l.after(0, obligation.Met, "")
+	})
+}
+
 func TestARepositoryThatLeavesThePolicyCountsUntilItIsRetired(t *testing.T) {
 	l := newLake(t, standIn)
 	other, _ := l.second()

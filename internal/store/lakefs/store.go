@@ -87,12 +87,13 @@ func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	if err != nil {
 		return retention.Description{}, err
 	}
-	if identity == "" && len(s.all) > 0 { // older servers can be told to keep it back
+	withheld := identity == "" // older servers can be told to keep it back
+	if withheld && len(s.all) > 0 {
 		identity = slices.MinFunc(s.all, func(a, b *repository) int {
 			return cmp.Or(cmp.Compare(a.Created, b.Created), strings.Compare(a.Name, b.Name))
 		}).key()
 	}
-	description := retention.Description{Identity: cmp.Or(identity, s.config.Location()), Now: s.client.Now(), Resolved: map[string]string{}}
+	description := retention.Description{Identity: cmp.Or(identity, s.config.Location()), Unstable: withheld, Now: s.client.Now(), Resolved: map[string]string{}}
 	for _, r := range s.selected {
 		if s.config.collects(r) && s.config.GC.DefaultRetention == nil && r.periods.own != nil {
 			description.Resolved["GC rules of "+r.Name] = describeRules(r.periods.own)
