@@ -98,7 +98,7 @@ func (s *store) currentHistory(ctx context.Context, run retention.Run, c covered
 		}
 		h.Lost = h.Lost.and(lost)
 	}
-	// The audit log has a gap under the name of its rule, which can change.
+	// No run records a gap if the rule loses its archive first, so the history remembers it too.
 	for _, gap := range at.gaps {
 		h.Lost = h.Lost.and(loss{Before: gap.To})
 	}
