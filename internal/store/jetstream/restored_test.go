@@ -131,7 +131,8 @@ func TestRestoredMessagesKeepTheirAgeInEvidence(t *testing.T) {
 	found, _ := f.Archived(archive.Query{})
 	f.archives = ""
 	seen := f.promise(`match: "*", max_age: 100ms`, "gone_within: 1ms").WantProof(obligation.Breached, "").Findings[0].Observation
-	if seen.OverdueItems() != 30 || !seen.Oldest.Time.Equal(found[0].Time) {
+	const itemLists = 2 // the deadline covers the audit log's too
+	if seen.OverdueItems() != 30+itemLists || !seen.Oldest.Time.Equal(found[0].Time) {
 		t.Errorf("%+v", seen)
 	}
 }

@@ -52,8 +52,8 @@ func TestARestoredCopyThatOutlivesTheDeadlineIsNotMet(t *testing.T) {
 
 			f.must(f.js.DeleteStream(t.Context(), "brief"))
 			seen := f.promise(monthlyArchived, "gone_within: 1ms, from: "+c.from).WantProof(breached, "").Findings[0].Observation
-			if seen.OverdueItems() != 18 {
-				t.Errorf("9 archived and 9 restored messages should be overdue: %+v", seen)
+			if seen.OverdueItems() != 9+9+1 {
+				t.Errorf("9 archived messages, 9 restored ones and the item list of their archiving should be overdue: %+v", seen)
 			}
 		})
 	}
@@ -127,6 +127,8 @@ func TestLostMessagesBreachAMinimum(t *testing.T) {
 			f.edit("s", func(c *js.StreamConfig) { c.MaxMsgs = -1 })
 		}},
 		"a max_age that is raised since": {monthly, func(f *fixture) {
+			// A message that came of age between the plan and its check would block the new limit.
+			time.Sleep(100 * time.Millisecond)
 			f.rule("match: s, max_age: 100ms").MustApply()
 			f.eventually("they have expired", func() bool { return f.info("s").State.Msgs == 0 })
 			f.rule(monthly).MustApply()
@@ -178,7 +180,7 @@ func TestALossIsNotForgottenWithTheRulesNameOrByALaterArchive(t *testing.T) {
 	f.must(f.stream("other").Purge(t.Context()))
 	f.applyFails("gap")
 	f.Load(strings.Replace(f.policy(other), "name: r", "name: renamed", 1) + "schedule: 1h\n" + storetest.Promise("renamed", "keep_at_least: 29d"))
-	f.WantProof(unknown, "")
+	f.WantProof(breached, "audit record")
 }
 
 func TestAPromiseOnTheWholeStoreCoversWhatThePolicyNoLongerNames(t *testing.T) {
@@ -198,9 +200,9 @@ func TestAPromiseOnTheWholeStoreCoversWhatThePolicyNoLongerNames(t *testing.T) {
 			t.Errorf("%d are overdue, not %d", overdue, want)
 		}
 	}
-	requireOverdue(18)
+	requireOverdue(9 + 9 + 1) // in the stream, in the archive, and the item list of their archiving
 	f.must(f.js.DeleteStream(t.Context(), "s"))
-	requireOverdue(9) // in the archive
+	requireOverdue(9 + 1)
 }
 
 func TestMessagesThatExpireOnTimeAreNoLoss(t *testing.T) {
