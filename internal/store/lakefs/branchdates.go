@@ -47,28 +47,29 @@ type dater struct {
 	trunk     map[string]bool
 }
 
-// dateBranches dates every branch, vanished ones too, and returns the changes to the memos that would remember that.
+// dateBranches dates every branch, vanished ones too. Nothing is remembered until the caller saves the table.
 // It looks at staged changes only on the branches that a rule covers.
-func (s *store) dateBranches(ctx context.Context, run retention.Run, r *repository, heads []api.Ref) (all map[string]branchDates, changes map[string]string, err error) {
-	before, err := storekit.LoadJSON[branchDates](ctx, run.Memos, r.datesKey(""))
-	if err != nil || len(before) == 0 && len(s.config.Branches) == 0 {
-		return nil, nil, err
+func (s *store) dateBranches(ctx context.Context, run retention.Run, r *repository, heads []api.Ref) (*storekit.MemoTable[branchDates], error) {
+	table, err := storekit.LoadMemoTable[branchDates](ctx, run.Memos, r.datesKey(""))
+	if err != nil || len(table.Rows) == 0 && len(s.config.Branches) == 0 {
+		return table, err
 	}
 	trunk, _ := refs{branches: heads}.branch(r.DefaultBranch)
 	d := &dater{repository: r, now: run.Clock().UTC(), graph: history.Graph{}, trunkHead: trunk.Commit}
 	d.deletions = sync.OnceValues(func() (map[string]deletion, error) { return r.deletions(ctx, run) })
-	changes = map[string]string{}
-	if _, scannedBefore := before[""]; !scannedBefore {
+	before := table.Rows
+	firstScan, scannedBefore := before[""]
+	if !scannedBefore {
 		for _, head := range heads {
 			if err := d.graph.Load(ctx, r.Repository, head.Commit); err != nil {
-				return nil, nil, err
+				return nil, err
 			}
 		}
 		d.own = d.graph.Own(heads)
-		changes[r.datesKey("")] = string(encode(branchDates{Created: d.now}))
+		firstScan.Created = d.now
 	}
 
-	all = map[string]branchDates{}
+	table.Rows = map[string]branchDates{"": firstScan}
 	for _, head := range heads {
 		if head.Name == r.DefaultBranch || isWorkBranch(head.Name) {
 			continue
@@ -81,29 +82,22 @@ func (s *store) dateBranches(ctx context.Context, run retention.Run, r *reposito
 			continue
 		}
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		all[head.Name] = dates
-		if dates != before[head.Name] {
-			changes[r.datesKey(head.Name)] = string(encode(dates))
-		}
+		table.Rows[head.Name] = dates
 	}
 	for name, dates := range before {
-		_, there := all[name]
+		_, there := table.Rows[name]
 		switch {
-		case there || name == "":
+		case there:
 		case dates.Vanished.After(d.now.Add(-rememberedFor)):
-			all[name] = dates
+			table.Rows[name] = dates
 		case dates.Vanished.IsZero() && s.config.ruleFor(r, name) != nil: // its files are still that rule's to answer for
 			dates.Vanished = d.now
-			all[name+"@"+dates.Head] = dates
-			changes[r.datesKey(name+"@"+dates.Head)] = string(encode(dates))
-			changes[r.datesKey(name)] = ""
-		default:
-			changes[r.datesKey(name)] = ""
+			table.Rows[name+"@"+dates.Head] = dates
 		}
 	}
-	return all, changes, nil
+	return table, nil
 }
 
 func (d *dater) date(ctx context.Context, head api.Ref, before branchDates) (dates branchDates, err error) {

@@ -32,9 +32,9 @@ func (s branches) Scan(ctx context.Context, run retention.Run) iter.Seq2[retenti
 		if err != nil {
 			return err
 		}
-		all, changes, err := s.dateBranches(ctx, run, r, heads)
+		dated, err := s.dateBranches(ctx, run, r, heads)
 		if err == nil {
-			err = run.Memos.Save(ctx, changes)
+			err = dated.Save(ctx)
 		}
 		if err != nil {
 			return err
@@ -42,7 +42,7 @@ func (s branches) Scan(ctx context.Context, run retention.Run) iter.Seq2[retenti
 		guards := &branchGuards{repository: r, run: run}
 		for _, head := range heads {
 			rule := s.config.ruleFor(r, head.Name)
-			dates, there := all[head.Name]
+			dates, there := dated.Rows[head.Name]
 			if rule == nil || !there {
 				continue
 			}
@@ -57,7 +57,7 @@ func (s branches) Scan(ctx context.Context, run retention.Run) iter.Seq2[retenti
 				}
 				item := status.decide(retention.Item{ID: retention.ID(r.Name + "@" + head.Name), Version: dates.version(), Time: since}, run.Now)
 				batch.Items = []retention.Item{item}
-				batch.Data = encode(r.location(head.Name))
+				batch.Data = storekit.Encode(r.location(head.Name))
 				batch.Facts = r.headFacts(head.Commit)
 				r.deleting[head.Name] = item.Status == retention.Due
 			}

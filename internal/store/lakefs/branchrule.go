@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // branchRule deletes stale branches.
@@ -94,7 +95,7 @@ func (rule *branchRule) summary() string {
 	if rule.When == whenAny {
 		joint = " or "
 	}
-	text := fmt.Sprintf("branches %s, %s%s", patterns(rule.Match), strings.Join(limits, joint), rule.describe())
+	text := fmt.Sprintf("branches %s, %s%s", storekit.Patterns(rule.Match), strings.Join(limits, joint), rule.describe())
 	for _, g := range rule.EvenIf {
 		text += ", even if " + string(g)
 	}
@@ -116,7 +117,7 @@ func (c *Config) ruleFor(r *repository, branch string) *branchRule {
 func ruleNames(rules ...*branchRule) (names []string) {
 	for _, rule := range rules {
 		if rule != nil {
-			names = union(names, []string{rule.Name})
+			names = storekit.Union(names, rule.Name)
 		}
 	}
 	return names

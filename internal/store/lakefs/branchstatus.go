@@ -36,13 +36,14 @@ func (b branchStatus) decide(item retention.Item, now time.Time) retention.Item 
 
 // branchStatuses has the branches that a rule covers, the restored ones and the vanished ones. It remembers nothing.
 func (s *store) branchStatuses(ctx context.Context, run retention.Run, r *repository, heads []api.Ref) (map[string]branchStatus, error) {
-	all, _, err := s.dateBranches(ctx, run, r, heads)
+	dated, err := s.dateBranches(ctx, run, r, heads)
 	if err != nil {
 		return nil, err
 	}
+	delete(dated.Rows, "") // that memo is the repository's own
 	statuses := map[string]branchStatus{}
 	guards := &branchGuards{repository: r, run: run}
-	for name, dates := range all {
+	for name, dates := range dated.Rows {
 		rule := s.config.ruleFor(r, name)
 		if rule == nil || !dates.Vanished.IsZero() {
 			if dates.Origin.isSet() || !dates.Vanished.IsZero() {

@@ -1,8 +1,7 @@
 package lakefs
 
 import (
-	"slices"
-
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
@@ -82,20 +81,10 @@ type reach struct {
 }
 
 func (r reach) and(other reach) reach {
-	return reach{claim: r.claim.and(other.claim), cleaned: union(r.cleaned, other.cleaned), holds: union(r.holds, other.holds), minimums: r.minimums.and(other.minimums)}
+	return reach{claim: r.claim.and(other.claim), cleaned: storekit.Union(r.cleaned, other.cleaned...), holds: storekit.Union(r.holds, other.holds...), minimums: r.minimums.and(other.minimums)}
 }
 
 // covers reports whether reading a file again, as reached the other way, could keep nothing more.
 func (r reach) covers(other reach) bool {
-	return r.claim.is(live) || !other.claim.is(live) && len(union(r.holds, other.holds)) == len(r.holds) && r.minimums.covers(other.minimums)
-}
-
-// union changes neither of its arguments, which many reaches share.
-func union[T comparable](a, b []T) []T {
-	for _, x := range b {
-		if !slices.Contains(a, x) {
-			a = append(slices.Clip(a), x)
-		}
-	}
-	return a
+	return r.claim.is(live) || !other.claim.is(live) && len(storekit.Union(r.holds, other.holds...)) == len(r.holds) && r.minimums.covers(other.minimums)
 }

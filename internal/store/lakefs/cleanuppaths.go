@@ -1,12 +1,14 @@
 package lakefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
@@ -16,15 +18,12 @@ func spareWins(a, b spill.Value) spill.Value  { return spill.Value{a[0], a[1] | 
 
 // eachRemaining visits, in order, the planned paths that are not spared.
 func (c *cleanup) eachRemaining(visit func(path string, planned spill.Value) error) error {
-	for record, err := range c.planned.All() {
-		if err == nil && !isSpared(record.Value) {
-			err = visit(string(record.Key), record.Value)
+	return storekit.Each(c.planned.All(), func(record spill.Record) error {
+		if isSpared(record.Value) {
+			return nil
 		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+		return visit(string(record.Key), record.Value)
+	})
 }
 
 // spareDiffering spares the remaining paths that a ref does not have as planned, and shows them to visit first.
@@ -41,15 +40,8 @@ func (c *cleanup) spareDiffering(ctx context.Context, ref string, visit func(now
 		spared++
 		return errors.Join(visit(o), differing.Add([]byte(path), spill.Value{planned[0], 1}))
 	})
-	for record, failed := range differing.All() {
-		if failed == nil {
-			failed = c.planned.Add(record.Key, record.Value)
-		}
-		if failed != nil {
-			return 0, 0, failed
-		}
-	}
-	return left, spared, err
+	failed := storekit.Each(differing.All(), func(record spill.Record) error { return c.planned.Add(record.Key, record.Value) })
+	return left, spared, cmp.Or(failed, err)
 }
 
 // spareChanged spares what has been rewritten or removed on the target, whether or not that is committed.
@@ -62,22 +54,9 @@ func (c *cleanup) build(ctx context.Context, head string) error {
 	if err := c.work.startAt(ctx, head); err != nil {
 		return err
 	}
-	var paths []string
-	flush := func() error {
-		err := c.repository.DeleteObjects(ctx, c.work.name, paths)
-		paths = paths[:0]
-		return err
-	}
-	err := c.eachRemaining(func(path string, _ spill.Value) error {
-		paths = append(paths, path)
-		if len(paths) < api.MaxPage {
-			return nil
-		}
-		return flush()
-	})
-	if err == nil {
-		err = flush()
-	}
+	deletes := storekit.Chunker[string]{MaxItems: api.MaxPage, Emit: func(paths []string) error { return c.repository.DeleteObjects(ctx, c.work.name, paths) }}
+	err := c.eachRemaining(func(path string, _ spill.Value) error { return deletes.Add(path, 0) })
+	err = deletes.Finish(err)
 	if err == nil {
 		err = c.work.seal(ctx)
 	}
@@ -90,10 +69,7 @@ func (c *cleanup) build(ctx context.Context, head string) error {
 // requireOnlyPlanned checks that one commit differs from another by planned removals alone.
 func (c *cleanup) requireOnlyPlanned(ctx context.Context, from, to string) error {
 	cursor := c.planned.Cursor()
-	for change, err := range c.repository.Diff(ctx, from, to) {
-		if err != nil {
-			return err
-		}
+	return storekit.Each(c.repository.Diff(ctx, from, to), func(change api.Change) error {
 		value, planned, err := cursor.Get([]byte(change.Path))
 		if err != nil {
 			return err
@@ -101,8 +77,8 @@ func (c *cleanup) requireOnlyPlanned(ctx context.Context, from, to string) error
 		if change.Type != api.Removed || !planned || isSpared(value) {
 			return fmt.Errorf("commit %s has a change that was not planned: %q is %s", to, change.Path, change.Type)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // putBack looks at what the merge removed, and copies back any object that was rewritten in the last moment.

@@ -59,11 +59,7 @@ func (s Scope) describe() string {
 	if s.Repositories == nil {
 		return ""
 	}
-	return ", in " + patterns(s.Repositories)
-}
-
-func patterns(globs retention.Globs) string {
-	return strings.Join(storekit.Map(globs, retention.Glob.String), ", ")
+	return ", in " + storekit.Patterns(s.Repositories)
 }
 
 func parse(section *config.Section) retention.Config {

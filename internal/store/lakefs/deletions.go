@@ -110,17 +110,12 @@ func (r *repository) recordDeletion(ctx context.Context, run retention.Run, head
 
 // forgetOldDeletions leaves a head to the audit log once its window has long passed.
 func forgetOldDeletions(ctx context.Context, run retention.Run) error {
-	all, err := storekit.LoadJSON[deletion](ctx, run.Memos, deletionPrefix)
+	all, err := storekit.LoadMemoTable[deletion](ctx, run.Memos, deletionPrefix)
 	if err != nil {
 		return err
 	}
-	old := map[string]string{}
-	for key, d := range all {
-		if d.Until < run.Now.Add(-rememberedFor).Unix() {
-			old[deletionPrefix+key] = ""
-		}
-	}
-	return run.Memos.Save(ctx, old)
+	maps.DeleteFunc(all.Rows, func(_ string, d deletion) bool { return d.Until < run.Now.Add(-rememberedFor).Unix() })
+	return all.Save(ctx)
 }
 
 // windows are the restore windows that one state has open in a repository. They are kept in its metadata, for a gc
@@ -168,7 +163,7 @@ func (r *repository) announce(ctx context.Context, run retention.Run, d deletion
 		id = ""
 	}
 	open[id] = max(open[id], d.Until)
-	return r.SetMetadata(ctx, key, string(encode(open)))
+	return r.SetMetadata(ctx, key, string(storekit.Encode(open)))
 }
 
 // foreignWindows returns what other states have announced.

@@ -84,7 +84,7 @@ func (m *mark) selectFiles(files *listing, emit retention.Emit) error {
 	at := m.location("")
 	at.Namespace, at.DumpFile = m.Namespace, m.namespace.dumpFile
 	batcher := storekit.Batcher{
-		Batch: retention.Batch{Rule: gcStage, Scope: m.Name, Data: encode(at), Facts: map[string]string{"repository": m.Name}},
+		Batch: retention.Batch{Rule: gcStage, Scope: m.Name, Data: storekit.Encode(at), Facts: map[string]string{"repository": m.Name}},
 		Size:  batchSize, Emit: emit,
 	}
 	forecast, claims := newForecast(m), m.claims.Cursor()

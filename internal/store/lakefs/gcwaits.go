@@ -6,6 +6,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const keyDefaultRetention = "gc.default_retention"
@@ -29,7 +30,7 @@ func (c calculator) untilCollected(scope Scope, first ...retention.Term) (all []
 	}
 	var waits []retention.Term
 	for _, p := range c.collectedIn(scope) {
-		waits = union(waits, c.retentions(p, nil))
+		waits = storekit.Union(waits, c.retentions(p, nil)...)
 	}
 	if slices.ContainsFunc(c.config.Branches, func(rule branchRule) bool { return mayOverlap(rule.Repositories, scope.Repositories) }) {
 		waits = append(waits, c.restoreWindow())
@@ -85,7 +86,7 @@ func (c calculator) outsideGC(scope Scope) (open retention.Term, found bool) {
 // collectedIn returns the repositories of a scope in which gc works. Offline, or with none, it is one without a name or rules.
 func (c calculator) collectedIn(scope Scope) (all []*repository) {
 	if c.server != nil {
-		all = slices.DeleteFunc(slices.Clone(c.server.repositories), func(r *repository) bool { return !scope.covers(r.Name) || !c.config.GC.covers(r.Name) })
+		all = storekit.Filter(c.server.repositories, func(r *repository) bool { return scope.covers(r.Name) && c.config.collects(r) })
 	}
 	if len(all) == 0 {
 		return []*repository{{periods: periods{policy: c.config.GC}}}
@@ -97,7 +98,7 @@ func (c calculator) collectedIn(scope Scope) (all []*repository) {
 func (c calculator) ownRetentions(scope Scope, branches retention.Globs) (all []retention.Term) {
 	if c.config.GC != nil {
 		for _, r := range c.collectedIn(scope) {
-			all = union(all, c.retentions(r, branches))
+			all = storekit.Union(all, c.retentions(r, branches)...)
 		}
 	}
 	return all

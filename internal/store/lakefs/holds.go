@@ -2,6 +2,7 @@ package lakefs
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // markerPrefix and a hold's id are a key in the repository's metadata. Its value is the hold's name.
@@ -33,7 +35,7 @@ func (r *repository) holdsBranch(hold retention.Hold, name string, active time.T
 
 // holdsIn returns the holds that may match something in the repository.
 func (r *repository) holdsIn(run retention.Run) retention.Holds {
-	return slices.DeleteFunc(slices.Clone(run.Holds), func(hold retention.Hold) bool { return !r.concerns(hold) })
+	return storekit.Filter(run.Holds, r.concerns)
 }
 
 // heldPrefix is what all the paths that a hold matches start with.
@@ -64,17 +66,13 @@ func (r *repository) holdOnBranch(ctx context.Context, holds retention.Holds, br
 		if !r.holdsPaths(hold) {
 			continue
 		}
-		trunk := r.Cursor(r.DefaultBranch + "@")
-		for o, err := range r.Objects(ctx, branch, r.heldPrefix(hold)) {
-			if err != nil {
-				return "", err
-			}
-			if !hold.Covers(r.objectName(o)) {
-				continue
-			}
-			if shared, err := trunk.At(ctx, o.Path); err != nil || shared != o {
-				return hold.Name, err
-			}
+		isHeld := func(o api.Object) bool { return hold.Covers(r.objectName(o)) }
+		err := r.eachUnshared(ctx, branch, r.DefaultBranch+"@", r.heldPrefix(hold), isHeld, func(api.Object) error { return retention.ErrEnough })
+		if errors.Is(err, retention.ErrEnough) {
+			return hold.Name, nil
+		}
+		if err != nil {
+			return "", err
 		}
 	}
 	return "", nil

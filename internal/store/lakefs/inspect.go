@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // versionsShown is how many versions of a path explain describes.
@@ -50,7 +51,7 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 
 	var failures []error
 	if len(s.selected) == 0 && query.Deadline != nil {
-		failures = append(failures, fmt.Errorf("no repository matches %s", patterns(s.config.Repositories)))
+		failures = append(failures, fmt.Errorf("no repository matches %s", storekit.Patterns(s.config.Repositories)))
 	}
 	for _, r := range s.selected {
 		if err := in.inspectRepository(ctx, r); err != nil {
@@ -137,11 +138,6 @@ func (in *inspection) reportIfNamed(f retention.Finding) {
 	if in.query.Name != "" || in.query.Hold != nil {
 		in.report(f)
 	}
-}
-
-func (in *inspection) isHeld(names retention.Names) bool {
-	_, held := in.holds.Covering(names...)
-	return held
 }
 
 // summary has a sentence for each version of the path that was asked for. If nothing was found, it has the rules that would cover the name.

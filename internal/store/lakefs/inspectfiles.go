@@ -11,6 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -49,11 +50,8 @@ func (in *inspection) reportFiles(ctx context.Context, t *tracer) error {
 		}
 		return in.reportFile(t, found, file, holder)
 	}
-	for found, err := range t.traces() {
-		var file blob.Object
-		if err == nil {
-			file, err = t.stat(ctx, found)
-		}
+	err := t.eachTrace(func(found trace) error {
+		file, err := t.stat(ctx, found)
 		var f retention.Finding
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
@@ -66,18 +64,18 @@ func (in *inspection) reportFiles(ctx context.Context, t *tracer) error {
 		if in.item.path != "" {
 			in.versions = append(in.versions, pathVersion{key: found.key, finding: f})
 		}
+		return nil
+	})
+	if err == nil && t.paths.match == nil {
+		err = t.eachUntraced(func(file blob.Object) { report(trace{key: file.Key}, file) })
 	}
-	if t.paths.match != nil {
-		return unread
-	}
-	err := t.eachUntraced(func(file blob.Object) { report(trace{key: file.Key}, file) })
 	return errors.Join(err, unread)
 }
 
 // reportFile builds the finding of one file. holder is another repository that has it.
 func (in *inspection) reportFile(t *tracer, found trace, file blob.Object, holder string) retention.Finding {
 	f := retention.Finding{Names: t.names(found, file), Bytes: new(file.Size), Part: found.objects == nil}
-	held := in.isHeld(f.Names)
+	held := storekit.IsHeld(in.holds, f.Names...)
 	f.Keepers = t.keepers(found, file, holder, held)
 	f.Standing = t.standing(found, f.Keepers, held)
 	found.setTimes(&f, file)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // inspectRefs reports the branches, the tags, and the deleted branches that can still be restored.
@@ -28,7 +29,7 @@ func (in *inspection) inspectRefs(ctx context.Context, r *repository, now refs, 
 	for _, d := range deleted {
 		f := in.deletedFinding(r, d)
 		switch {
-		case len(f.Keepers) == 0 && !in.isHeld(f.Names):
+		case len(f.Keepers) == 0 && !storekit.IsHeld(in.holds, f.Names...):
 		case len(f.Rules) > 0:
 			in.report(f)
 		default:
@@ -67,7 +68,7 @@ func (in *inspection) branchFinding(r *repository, branch api.Ref, status branch
 	if status.stale {
 		f.Standing = retention.Expired
 	}
-	if status.hold != "" && !in.isHeld(f.Names) {
+	if status.hold != "" && !storekit.IsHeld(in.holds, f.Names...) {
 		f.Keepers = append(f.Keepers, retention.Neighbour(status.hold, "branch"))
 	}
 	if status.obstacle != "" {
@@ -85,7 +86,7 @@ func (in *inspection) branchFinding(r *repository, branch api.Ref, status branch
 	if status.Origin.isSet() {
 		f.Current = false
 		f.Times = status.Origin.times()
-		f.Rules = union(f.Rules, ruleNames(in.config.ruleFor(r, status.Origin.Branch)))
+		f.Rules = storekit.Union(f.Rules, ruleNames(in.config.ruleFor(r, status.Origin.Branch))...)
 		f.Keepers = append(f.Keepers, restoredKeeper(branch.Name, until))
 	}
 	f.Keepers = append(f.Keepers, in.endlessHistory(r)...)

@@ -9,6 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -75,8 +76,8 @@ func (t *tracer) keepers(found trace, file blob.Object, holder string, held bool
 	}
 	all = append(all, t.storageKeeper(found, file))
 
-	endless := slices.DeleteFunc(slices.Clone(all), func(k retention.Keeper) bool { return !k.Until.IsZero() })
-	ending := slices.DeleteFunc(all, func(k retention.Keeper) bool { return !k.Until.After(t.run.Now) })
+	endless := storekit.Filter(all, func(k retention.Keeper) bool { return k.Until.IsZero() })
+	ending := storekit.Filter(all, func(k retention.Keeper) bool { return k.Until.After(t.run.Now) })
 	return slices.Concat(endless, ending, t.versioning.Keepers())
 }
 

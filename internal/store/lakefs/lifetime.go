@@ -97,16 +97,16 @@ func (c calculator) ofObjects(i int) retention.Lifetime {
 		return life
 	}
 	life.Longest = c.untilCollected(rule.Scope, c.olderThan(i), c.NextRun("removes it from its branch"))
-	life.Assumptions = append(life.Assumptions, "nobody deletes or overwrites it sooner")
+	life.Assume("nobody deletes or overwrites it sooner")
 	for j, other := range c.config.Objects {
 		if nested(string(rule.Prefix), string(other.Prefix)) && mayOverlap(rule.Repositories, other.Repositories) && mayOverlap(rule.Branches, other.Branches) {
-			life.Shortest = append(life.Shortest, retention.ChainOf(c.olderThan(j)))
+			life.AddShortest(c.olderThan(j))
 		}
 	}
 	deletable := slices.DeleteFunc(slices.Clone(rule.Branches), c.isDefaultBranch)
 	for j, other := range c.config.Branches {
 		if len(deletable) > 0 && mayOverlap(rule.Repositories, other.Repositories) && mayOverlap(deletable, other.Match) {
-			life.Shortest = append(life.Shortest, retention.ChainOf(c.afterLastWrite(j)))
+			life.AddShortest(c.afterLastWrite(j))
 		}
 	}
 	return life
@@ -160,7 +160,7 @@ func byLength(a, b retention.Term) int {
 func (c calculator) afterLastWrite(i int) retention.Term {
 	rule, limits := c.config.Branches[i], c.branchLimits(i)
 	if rule.goesByAgeAlone() {
-		return c.Wait("rule "+rule.Name+" deletes a branch at its max_age, however lately it was written to", "", retention.Duration{})
+		return c.AtOnce("rule " + rule.Name + " deletes a branch at its max_age, however lately it was written to")
 	}
 	return limits[len(limits)-1]
 }
@@ -177,7 +177,7 @@ func (c calculator) ofBranches(i int) retention.Lifetime {
 			if wait.Open == "" {
 				wait = slices.MaxFunc([]retention.Term{wait, c.restoreWindow()}, byLength)
 			}
-			life.Shortest = append(life.Shortest, retention.ChainOf(wait))
+			life.AddShortest(wait)
 		}
 		return life
 	}
@@ -215,7 +215,7 @@ func (c calculator) ofGC() retention.Lifetime {
 	}}
 	if c.config.GC.graceIsShort() {
 		dropped := c.Wait("the time in which lakeFS lets an upload be linked", "", retention.Span(linkWindow))
-		life.Longest = append(life.Longest, retention.ChainOf(dropped, c.NextRun("deletes the file")))
+		life.AddLongest(dropped, c.NextRun("deletes the file"))
 	}
 	switch {
 	case c.From == retention.FromDeleted:
@@ -236,7 +236,7 @@ func (c calculator) uncovered() (retention.Term, bool) {
 	}
 	open, found := c.outsideGC(Scope{})
 	if !found && c.server != nil && c.server.departed { // only a look can tell of these, and this has prove make one
-		return c.Wait("the files of departed repositories, which are looked for", "", retention.Duration{}), true
+		return c.AtOnce("the files of departed repositories, which are looked for"), true
 	}
 	return open, found
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
@@ -21,10 +23,10 @@ type listing struct {
 }
 
 // nestedFolders are the folders under data/ that are other repositories' namespaces.
-type nestedFolders []string
+type nestedFolders []retention.ID
 
 func (n nestedFolders) contain(key []byte) bool {
-	return slices.ContainsFunc(n, func(folder string) bool { return bytes.HasPrefix(key, []byte(folder)) })
+	return slices.ContainsFunc(n, func(folder retention.ID) bool { return bytes.HasPrefix(key, []byte(folder)) })
 }
 
 // newListing starts with the nested namespaces that the server knows of.
@@ -40,7 +42,7 @@ func (s *store) newListing(r *repository, ns *namespace) (*listing, error) {
 		case folder == "":
 			return l, sharedNamespaceError(other.Name)
 		case strings.HasPrefix(folder, dataFolder):
-			l.nested = append(l.nested, folder)
+			l.nested = append(l.nested, retention.ID(folder))
 		}
 	}
 	return l, nil
@@ -62,22 +64,19 @@ func (l *listing) add(object blob.Object) error {
 		folder, isMeta = strings.CutSuffix(key, "/dummy") // where earlier releases marked a namespace
 	}
 	if isMeta && !l.nested.contain([]byte(key)) {
-		l.nested = append(l.nested, folder+"/")
+		l.nested = append(l.nested, retention.ID(folder+"/"))
 	}
 	return l.files.Add([]byte(key), spill.Value{object.Size, max(object.Modified.UnixMicro(), 0)})
 }
 
 // each visits the files that are not in a nested namespace.
 func (l *listing) each(visit func(spill.Record) error) error {
-	for record, err := range l.files.All() {
-		if err == nil && !l.nested.contain(record.Key) {
-			err = visit(record)
+	return storekit.Each(l.files.All(), func(record spill.Record) error {
+		if l.nested.contain(record.Key) {
+			return nil
 		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+		return visit(record)
+	})
 }
 
 func listedFile(record spill.Record) blob.Object {

@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
@@ -55,38 +56,30 @@ type readFile struct {
 // publish puts a built mark on the scratch.
 func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep bool) (ref string, err error) {
 	set := liveSet{Holds: m.holds, Reasons: m.reasons, MetaFolder: m.namespace.metaFolder, DumpFile: m.namespace.dumpFile}
-	var records []spill.Record
-	flush := func() error {
+	pieces := storekit.Chunker[spill.Record]{MaxItems: pieceClaims, Emit: func(records []spill.Record) error {
 		var file bytes.Buffer
-		if err := gob.NewEncoder(&file).Encode(records); err != nil || len(records) == 0 {
+		if err := gob.NewEncoder(&file).Encode(records); err != nil {
 			return err
 		}
 		ref, err := scratch.Put(ctx, file.Bytes())
 		set.Pieces = append(set.Pieces, piece{First: records[0].Key, Ref: ref})
-		records = records[:0]
 		return err
-	}
-	for record, err := range m.claims.All() {
-		records = append(records, spill.Record{Key: bytes.Clone(record.Key), Value: record.Value})
-		if err == nil && len(records) == pieceClaims {
-			err = flush()
-		}
-		if err != nil {
-			return "", err
-		}
-	}
-	err = flush()
+	}}
+	err = storekit.Each(m.claims.All(), func(record spill.Record) error {
+		return pieces.Add(spill.Record{Key: bytes.Clone(record.Key), Value: record.Value}, 0)
+	})
+	err = pieces.Finish(err)
 	if err == nil && forSweep {
 		p := progress{Graph: m.graph, Deleted: m.deleted, Foreign: m.foreign, Branches: m.marked.branches, Tags: m.marked.tags, Listed: m.listed, Read: map[string]readFile{}}
 		for id, how := range m.read {
 			p.Read[id] = readFile{how.claim.pack(), how.holds, how.minimums}
 		}
-		set.Progress, err = scratch.Put(ctx, encode(p))
+		set.Progress, err = scratch.Put(ctx, storekit.Encode(p))
 	}
 	if err != nil {
 		return "", err
 	}
-	return scratch.Put(ctx, encode(set))
+	return scratch.Put(ctx, storekit.Encode(set))
 }
 
 // borrowed is a mark that another worker made. It knows only the claims that have been loaded.

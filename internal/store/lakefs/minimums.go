@@ -138,23 +138,12 @@ func (m minimum) endOnOwnObjects(ctx context.Context, branch, other string) (unt
 	if m.objects != nil {
 		prefix = string(m.objects.Prefix)
 	}
-	elsewhere := m.repository.Cursor(other)
-	for o, err := range m.repository.Objects(ctx, branch, prefix) {
-		if err != nil {
-			return 0, err
-		}
-		if !m.coversPath(o.Path) || m.endOn(o) <= until {
-			continue
-		}
-		shared, err := elsewhere.At(ctx, o.Path)
-		if err != nil {
-			return 0, err
-		}
-		if shared != o {
-			until = m.endOn(o)
-		}
-	}
-	return until, nil
+	endsLater := func(o api.Object) bool { return m.coversPath(o.Path) && m.endOn(o) > until }
+	err = m.repository.eachUnshared(ctx, branch, other, prefix, endsLater, func(o api.Object) error {
+		until = m.endOn(o)
+		return nil
+	})
+	return until, err
 }
 
 // minimumEnds has, for each of a mark's minimums, the Unix second to which it keeps the entries of some commits.

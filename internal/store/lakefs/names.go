@@ -1,11 +1,13 @@
 package lakefs
 
 import (
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // fileSeparator stands between a repository and the key of a file that has no path.
@@ -45,12 +47,9 @@ func (s *store) parseName(name string, departed []place) (item itemName, err err
 		return item, retention.Usagef("an item in lakeFS is REPO/PATH or REPO@BRANCH, with no lakefs:// before it and no branch in the path")
 	}
 
-	var names []string
-	for _, r := range s.selected {
-		if r.Name == item.repository {
-			return item, nil
-		}
-		names = append(names, r.Name)
+	names := storekit.Map(s.selected, func(r *repository) string { return r.Name })
+	if slices.Contains(names, item.repository) {
+		return item, nil
 	}
 	for _, p := range departed {
 		if p.Repository == item.repository && item.file != "" {

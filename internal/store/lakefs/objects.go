@@ -94,7 +94,7 @@ func (s objects) Info() retention.StageInfo {
 		info.Rules = append(info.Rules, retention.Rule{
 			Name: rule.Name, Action: retention.Unlink, Limits: rule.Limits,
 			Summary: fmt.Sprintf("objects under %s on %s, older than %s%s; frees no storage until gc",
-				cmp.Or(string(rule.Prefix), "any prefix"), patterns(rule.Branches), rule.OlderThan, rule.describe()),
+				cmp.Or(string(rule.Prefix), "any prefix"), storekit.Patterns(rule.Branches), rule.OlderThan, rule.describe()),
 		})
 	}
 	return info
@@ -122,7 +122,7 @@ func (s objects) Scan(ctx context.Context, run retention.Run) iter.Seq2[retentio
 func (s objects) warnOfMissingTargets(run retention.Run, r *repository, heads []api.Ref) {
 	for _, rule := range s.config.Objects {
 		if rule.covers(r.Name) && !slices.ContainsFunc(heads, func(head api.Ref) bool { return rule.Branches.Match(head.Name) }) {
-			run.Warnf("no_branch", "rule %s: no branch of %s matches %s", rule.Name, r.Name, patterns(rule.Branches))
+			run.Warnf("no_branch", "rule %s: no branch of %s matches %s", rule.Name, r.Name, storekit.Patterns(rule.Branches))
 		}
 	}
 }
@@ -135,7 +135,7 @@ func (s objects) scanBranch(ctx context.Context, run retention.Run, r *repositor
 	}
 	scope := r.Name + "@" + head.Name
 	batcher := storekit.Batcher{
-		Batch: retention.Batch{Rule: rule.Name, Scope: scope, Group: rule.Name + " " + scope, Data: encode(r.location(head.Name))},
+		Batch: retention.Batch{Rule: rule.Name, Scope: scope, Group: rule.Name + " " + scope, Data: storekit.Encode(r.location(head.Name))},
 		Size:  batchSize, Emit: emit,
 	}
 	anyDue, decide := false, r.objectDecider(ctx, run, head.Name, obstacle)
@@ -205,11 +205,6 @@ func (r *repository) unchanged(ctx context.Context, ref string, batch retention.
 
 func byID(a, b retention.Item) int { return cmp.Compare(a.ID, b.ID) }
 
-// inCommit returns the batch's items that a commit still has.
-func (r *repository) inCommit(ctx context.Context, commit string, batch retention.Batch) (retention.Batch, error) {
-	return r.unchanged(ctx, commit, batch, func(o api.Object) (retention.Item, error) { return r.decide("", o, nil, ""), nil })
-}
-
 func (s objects) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	r, at, err := s.locate(batch)
 	if err != nil || r == nil {
@@ -219,5 +214,5 @@ func (s objects) Look(ctx context.Context, batch retention.Batch) (retention.Bat
 	if err != nil || head == "" {
 		return batch.With(nil), err
 	}
-	return r.inCommit(ctx, head, batch)
+	return r.unchanged(ctx, head, batch, func(o api.Object) (retention.Item, error) { return r.decide("", o, nil, ""), nil })
 }

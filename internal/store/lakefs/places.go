@@ -41,29 +41,18 @@ func (c *Config) rulesIn(repository string) []string {
 
 // Survey remembers the repositories' namespaces. Of those that have departed, it forgets the empty ones and warns of the rest.
 func (s *store) Survey(ctx context.Context, run retention.Run) error {
-	known, err := storekit.LoadJSON[place](ctx, run.Places, "")
+	known, err := storekit.LoadMemoTable[place](ctx, run.Places, "")
 	if err != nil {
 		return err
-	}
-	departed, err := s.departedPlaces(ctx, run)
-	if err != nil {
-		return err
-	}
-	changes := map[string]string{}
-	update := func(namespace string, p place) {
-		text := string(encode(p))
-		if text != string(encode(known[namespace])) {
-			changes[namespace] = text
-		}
 	}
 	for _, r := range s.selected {
-		update(r.Namespace, s.placeOf(run, r, known[r.Namespace]))
+		known.Rows[r.Namespace] = s.placeOf(run, r, known.Rows[r.Namespace])
 	}
-	for _, p := range departed {
+	for _, p := range s.departedAmong(run, known.Rows) {
 		if !p.onServer {
 			p.Deleted = cmp.Or(p.Deleted, run.Now)
 		}
-		update(p.namespace, p)
+		known.Rows[p.namespace] = p
 		files := 0
 		err := s.eachFileIn(ctx, p, func(blob.Object) { files++ })
 		retire := fmt.Sprintf("`keeptil store retire %s %s --reason TEXT`", run.Store, p.namespace)
@@ -73,15 +62,15 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 		case files > 0:
 			run.Warnf("departed_repository", "repository %s %s, and no rule deletes its %s under %s; %s, or run %s", p.Repository, p.fate(), storekit.Counted(files, "file"), p.namespace, p.remedy(), retire)
 		default:
-			changes[p.namespace] = ""
+			delete(known.Rows, p.namespace)
 		}
 	}
-	return errors.Join(run.Places.Save(ctx, changes), forgetOldDeletions(ctx, run))
+	return errors.Join(known.Save(ctx), forgetOldDeletions(ctx, run))
 }
 
 // placeOf brings the memo of a selected repository up to date.
 func (s *store) placeOf(run retention.Run, r *repository, before place) place {
-	p := place{Repository: r.Name, Store: before.Store, Rules: union(before.Rules, s.config.rulesIn(r.Name)), Route: before.Route}
+	p := place{Repository: r.Name, Store: before.Store, Rules: storekit.Union(before.Rules, s.config.rulesIn(r.Name)...), Route: before.Route}
 	if !s.config.forVerb {
 		p.Store = run.Store
 	}
@@ -111,12 +100,16 @@ func (p place) remedy() string {
 	return "delete them"
 }
 
-// departedPlaces returns the remembered namespaces that this store answers for, and that none of its repositories has now.
-func (s *store) departedPlaces(ctx context.Context, run retention.Run) (departed []place, err error) {
-	if s.config.forVerb { // it has left out the policy's other repositories
-		return nil, nil
-	}
+func (s *store) departedPlaces(ctx context.Context, run retention.Run) ([]place, error) {
 	known, err := storekit.LoadJSON[place](ctx, run.Places, "")
+	return s.departedAmong(run, known), err
+}
+
+// departedAmong returns the remembered namespaces that this store answers for, and that none of its repositories has now.
+func (s *store) departedAmong(run retention.Run, known map[string]place) (departed []place) {
+	if s.config.forVerb { // it has left out the policy's other repositories
+		return nil
+	}
 	for _, namespace := range slices.Sorted(maps.Keys(known)) {
 		hasIt := func(r *repository) bool { return r.Namespace == namespace }
 		p := known[namespace]
@@ -126,7 +119,7 @@ func (s *store) departedPlaces(ctx context.Context, run retention.Run) (departed
 			departed = append(departed, p)
 		}
 	}
-	return departed, err
+	return departed
 }
 
 // answersFor tells this store's places from those of another on the same server, with which it shares its memos.
@@ -151,7 +144,7 @@ func (s *store) answersFor(run retention.Run, p place) bool {
 // inspectPlace reports a departed repository's files. Their paths are not known, so each counts under every rule that it may have had.
 func (in *inspection) inspectPlace(ctx context.Context, p place) error {
 	f := retention.Finding{
-		Rules: union(p.Rules, append(in.config.rulesIn(p.Repository), "")), Standing: retention.Unreferenced, Part: true,
+		Rules: storekit.Union(p.Rules, append(in.config.rulesIn(p.Repository), "")...), Standing: retention.Unreferenced, Part: true,
 		Keepers: []retention.Keeper{{Kind: retention.ByDoubt, Name: fmt.Sprintf("the storage of repository %q, which %s (no rule deletes its files under %q; %s, or run `keeptil store retire`)",
 			p.Repository, p.fate(), p.namespace, p.remedy())}},
 	}
@@ -205,7 +198,7 @@ func (s *store) eachFileIn(ctx context.Context, p place, visit func(blob.Object)
 	return s.requireTrulyEmpty(ctx, p, ns)
 }
 
-// requireTrulyEmpty keeps the wrong storage, a disk that is not mounted, and a bucket's old versions from temporaryPrefixes for nothing.
+// requireTrulyEmpty keeps the wrong storage, a disk that is not mounted, and a bucket's old versions from passing for nothing.
 func (s *store) requireTrulyEmpty(ctx context.Context, p place, ns *namespace) error {
 	keepers := ns.storage.Versioning(ctx, ns.place).Keepers()
 	if len(keepers) > 0 {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // refs are a repository's branches and tags at one moment.
@@ -80,6 +81,21 @@ func (r *repository) eachStaged(ctx context.Context, branch string, visit func(a
 	return r.eachChange(ctx, branch, func(_ string, o api.Object) error {
 		if o.Path == "" {
 			return nil
+		}
+		return visit(o)
+	})
+}
+
+// eachUnshared visits the wanted objects under a prefix that a ref has, and that another lacks or has in another version.
+func (r *repository) eachUnshared(ctx context.Context, ref, other, prefix string, wanted func(api.Object) bool, visit func(api.Object) error) error {
+	elsewhere := r.Cursor(other)
+	return storekit.Each(r.Objects(ctx, ref, prefix), func(o api.Object) error {
+		if !wanted(o) {
+			return nil
+		}
+		shared, err := elsewhere.At(ctx, o.Path)
+		if err != nil || shared == o {
+			return err
 		}
 		return visit(o)
 	})

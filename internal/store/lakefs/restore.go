@@ -1,6 +1,7 @@
 package lakefs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -53,7 +54,7 @@ func (s restoring) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 			return err
 		}
 		return emit(retention.Batch{
-			Rule: restoreStage, Scope: r.Name, Data: encode(r.location(request.As)), Facts: r.headFacts(head),
+			Rule: restoreStage, Scope: r.Name, Data: storekit.Encode(r.location(request.As)), Facts: r.headFacts(head),
 			Items: []retention.Item{{ID: retention.ID(r.Name + "@" + request.As), Version: head}},
 		})
 	})
@@ -84,27 +85,17 @@ func (r *repository) countCollected(ctx context.Context, commit string) (int64, 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(api.Parallel)
 	var collected atomic.Int64
-	trunk := r.Cursor(r.DefaultBranch + "@")
-	for o, err := range r.Objects(ctx, commit, "") {
-		var shared api.Object
-		if err == nil {
-			shared, err = trunk.At(ctx, o.Path)
-		}
-		if err != nil {
-			group.Go(func() error { return err })
-			break
-		}
-		if shared != o {
-			group.Go(func() error {
-				gone, err := r.Collected(ctx, commit, o.Path)
-				if gone {
-					collected.Add(1)
-				}
-				return err
-			})
-		}
-	}
-	err := group.Wait()
+	listErr := r.eachUnshared(ctx, commit, r.DefaultBranch+"@", "", func(api.Object) bool { return true }, func(o api.Object) error {
+		group.Go(func() error {
+			gone, err := r.Collected(ctx, commit, o.Path)
+			if gone {
+				collected.Add(1)
+			}
+			return err
+		})
+		return nil
+	})
+	err := cmp.Or(group.Wait(), listErr) // a failed read cancels the listing, and is then the cause
 	return collected.Load(), err
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
@@ -49,15 +50,12 @@ func (s *store) hasUnruledObjects(ctx context.Context, r *repository) (bool, err
 		if isWorkBranch(branch) || s.config.ruleFor(r, branch) != nil || slices.ContainsFunc(rules, func(rule *objectRule) bool { return rule.Prefix == "" }) {
 			return nil
 		}
-		for o, err := range r.Objects(ctx, branch, "") {
-			if err != nil {
-				return err
-			}
+		return storekit.Each(r.Objects(ctx, branch, ""), func(o api.Object) error {
 			if !isHook(o.Path) && !slices.ContainsFunc(rules, func(rule *objectRule) bool { return rule.reaches(o.Path) }) {
 				return retention.ErrEnough
 			}
-		}
-		return nil
+			return nil
+		})
 	})
 	return storekit.EndedEarly(err)
 }

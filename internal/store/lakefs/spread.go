@@ -12,6 +12,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
@@ -26,22 +27,15 @@ const (
 type partData struct {
 	location
 	Folders []retention.ID `json:"folders,omitempty"`
-	Nested  []retention.ID `json:"nested,omitempty"`
+	Nested  nestedFolders  `json:"nested,omitempty"`
 	LiveSet string         `json:"live_set,omitempty"`
-}
-
-func convert[To, From ~string](from []From) (to []To) {
-	for _, text := range from {
-		to = append(to, To(text))
-	}
-	return to
 }
 
 // Split gives each repository a part. Its gc stage then makes the mark, and hands the storage's folders on.
 func (s *store) Split(context.Context, retention.Run) (parts []retention.Part, err error) {
 	for _, r := range s.selected {
 		parts = append(parts, retention.Part{
-			Name: r.Name, Stages: []string{objectsStage, branchesStage, gcStage}, Data: encode(partData{location: r.location("")}),
+			Name: r.Name, Stages: []string{objectsStage, branchesStage, gcStage}, Data: storekit.Encode(partData{location: r.location("")}),
 		})
 	}
 	return parts, nil
@@ -88,14 +82,14 @@ func (s *store) markAndDelegate(ctx context.Context, m *mark, worker retention.W
 		return err
 	}
 	defer loose.close()
-	var folders []string
+	var folders []retention.ID
 	data := m.namespace.place.Key + dataFolder
 	err = blob.Level(ctx, m.namespace.bucket, data, func(object blob.Object) error {
 		// data/_lakefs/ goes to the listing, which then knows all of data/ for another repository's namespace.
 		if !strings.HasSuffix(object.Key, "/") || object.Key == data+metaFolder {
 			return loose.add(object)
 		}
-		folders = append(folders, strings.TrimPrefix(object.Key, m.namespace.place.Key))
+		folders = append(folders, retention.ID(strings.TrimPrefix(object.Key, m.namespace.place.Key)))
 		return nil
 	})
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -114,8 +108,8 @@ func (s *store) markAndDelegate(ctx context.Context, m *mark, worker retention.W
 	}
 	slices.Sort(folders)
 	for some := range slices.Chunk(folders, min(len(folders)/wantedParts+1, maxFolders)) {
-		worker.Delegate(retention.Part{Name: m.Name + "/" + some[0], Stages: []string{gcStage}, Data: encode(partData{
-			location: m.location(""), Folders: convert[retention.ID](some), Nested: convert[retention.ID](loose.nested), LiveSet: ref,
+		worker.Delegate(retention.Part{Name: m.Name + "/" + string(some[0]), Stages: []string{gcStage}, Data: storekit.Encode(partData{
+			location: m.location(""), Folders: some, Nested: loose.nested, LiveSet: ref,
 		})})
 	}
 	return nil
@@ -130,7 +124,7 @@ func (m *mark) scanFolders(ctx context.Context, own partData, scratch retention.
 	if err != nil {
 		return err
 	}
-	files := &listing{namespace: m.namespace, nested: convert[string](own.Nested)}
+	files := &listing{namespace: m.namespace, nested: own.Nested}
 	defer files.close()
 	for _, folder := range own.Folders {
 		if err := files.addFolder(ctx, string(folder)); err != nil {
@@ -154,12 +148,12 @@ func (*store) Sharing(stage string) retention.Sharing {
 
 // Prepare marks a repository afresh for its sweep. It returns no mark for one in which gc is stopped.
 func (s *store) Prepare(ctx context.Context, run retention.Run, _, scope string, scratch retention.Scratch) (json.RawMessage, error) {
-	i := slices.IndexFunc(s.all, func(r *repository) bool { return r.Name == scope })
-	if i < 0 {
+	r := storekit.First(s.all, func(r *repository) bool { return r.Name == scope })
+	if r == nil {
 		return nil, nil
 	}
-	own := partData{location: s.all[i].location("")}
-	m, err := s.newMark(ctx, run, s.all[i])
+	own := partData{location: r.location("")}
+	m, err := s.newMark(ctx, run, r)
 	defer m.close()
 	if err == nil {
 		err = m.build(ctx)
@@ -167,15 +161,10 @@ func (s *store) Prepare(ctx context.Context, run retention.Run, _, scope string,
 	if err == nil {
 		own.LiveSet, err = m.publish(ctx, scratch, true)
 	}
-	return encode(own), s.all[i].contain(run, gcStage, err)
+	return storekit.Encode(own), r.contain(run, gcStage, err)
 }
 
-// sharedSweeper is a sweeper on a published mark. It still looks at the refs around each batch, and adds what they have come to reach.
-type sharedSweeper struct {
-	*sweeper
-	borrowed *borrowed
-}
-
+// OpenShare opens a sweeper on a published mark. It still looks at the refs around each batch, and adds what they have come to reach.
 func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.Stage, prepared json.RawMessage, scratch retention.Scratch) (retention.Applier, error) {
 	own := &sweeper{store: s, run: run, stopped: map[*repository]bool{}}
 	applier := retention.Applier{Check: own.Check, Act: own.Act, Close: own.Close}
@@ -206,15 +195,13 @@ func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.St
 	if err != nil {
 		return retention.Applier{}, errors.Join(err, own.Close(ctx))
 	}
-	applier.Check = sharedSweeper{own, b}.Check
-	return applier, nil
-}
-
-func (s sharedSweeper) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	for _, item := range batch.Items {
-		if err := s.borrowed.load(ctx, []byte(item.ID)); err != nil {
-			return batch, fmt.Errorf("read the mark of %s: %w", s.borrowed.Name, err)
+	applier.Check = func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+		for _, item := range batch.Items {
+			if err := b.load(ctx, []byte(item.ID)); err != nil {
+				return batch, fmt.Errorf("read the mark of %s: %w", r.Name, err)
+			}
 		}
+		return own.Check(ctx, batch)
 	}
-	return s.sweeper.Check(ctx, batch)
+	return applier, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 type store struct {
@@ -133,7 +134,7 @@ func (r *repository) contain(run retention.Run, stage string, err error) error {
 func (s *store) scanEach(run retention.Run, stage string, scan func(*repository, retention.Emit) error) iter.Seq2[retention.Batch, error] {
 	return retention.Walking(func(emit retention.Emit) error {
 		if len(s.selected) == 0 {
-			run.Warnf("no_repository", "no repository matches %s", patterns(s.config.Repositories))
+			run.Warnf("no_repository", "no repository matches %s", storekit.Patterns(s.config.Repositories))
 		}
 		for _, r := range s.selected {
 			if r.ReadOnly {
@@ -172,23 +173,14 @@ func (r *repository) location(branch string) location {
 	return location{Repository: r.Name, Created: r.Created, Branch: branch}
 }
 
-func encode[T any](value T) json.RawMessage {
-	text, _ := json.Marshal(value) // only plain structs and maps come here
-	return text
-}
-
 // locate returns a batch's repository; nil if that is gone, or another now has its name.
 func (s *store) locate(batch retention.Batch) (*repository, location, error) {
 	var at location
 	if err := json.Unmarshal(batch.Data, &at); err != nil {
 		return nil, at, fmt.Errorf("read the batch: %w", err)
 	}
-	for _, r := range s.all {
-		if r.Name == at.Repository && r.Created == at.Created {
-			return r, at, nil
-		}
-	}
-	return nil, at, nil
+	r := storekit.First(s.all, func(r *repository) bool { return r.Name == at.Repository && r.Created == at.Created })
+	return r, at, nil
 }
 
 // locateToChange is locate for a batch that is about to be acted on.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"hash/maphash"
 	"io/fs"
-	"iter"
 	"maps"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
@@ -164,15 +164,12 @@ func (t *tracer) readHiddenUploads(ctx context.Context) error {
 	}
 	return t.eachBranch(ctx, func(branch string) error {
 		add := t.adderOn(branch)
-		for o, err := range t.Objects(ctx, branch, t.paths.prefix) {
-			if err == nil && !isWorkBranch(branch) && (t.source != fromListing || *slot(o.Address)) {
-				err = add(o)
+		return storekit.Each(t.Objects(ctx, branch, t.paths.prefix), func(o api.Object) error {
+			if isWorkBranch(branch) || t.source == fromListing && !*slot(o.Address) {
+				return nil
 			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+			return add(o)
+		})
 	})
 }
 
@@ -198,38 +195,34 @@ func (t *tracer) add(index int, e ranges.Entry) error {
 	return record(append([]byte(outside), e.Address...))
 }
 
-// traces yields the files in the order of their keys, whether or not they are still in storage.
-func (t *tracer) traces() iter.Seq2[trace, error] {
-	return retention.Walking(func(emit func(trace) error) error {
-		var current trace
-		for record, err := range t.entries.All() {
-			if err != nil {
+// eachTrace visits the files in the order of their keys, whether or not they are still in storage.
+func (t *tracer) eachTrace(visit func(trace) error) error {
+	var current trace
+	err := storekit.Each(t.entries.All(), func(record spill.Record) error {
+		key, rest, _ := bytes.Cut(record.Key, []byte{0})
+		if len(rest) < 4 || int(binary.BigEndian.Uint32(rest)) >= len(t.usages) {
+			return errors.New("an address has a zero byte in it")
+		}
+		if string(key) != current.key && current.key != "" {
+			if err := visit(current); err != nil {
 				return err
 			}
-			key, rest, _ := bytes.Cut(record.Key, []byte{0})
-			if len(rest) < 4 || int(binary.BigEndian.Uint32(rest)) >= len(t.usages) {
-				return errors.New("an address has a zero byte in it")
-			}
-			if string(key) != current.key && current.key != "" {
-				if err := emit(current); err != nil {
-					return err
-				}
-				current = trace{}
-			}
-			current.key = string(key)
-			current.usage = current.and(t.usages[binary.BigEndian.Uint32(rest)])
-			current.addObject(api.Object{Path: string(rest[4:]), Mtime: record.Value[0], Size: record.Value[1]})
+			current = trace{}
 		}
-		if current.key == "" {
-			return nil
-		}
-		return emit(current)
+		current.key = string(key)
+		current.usage = current.and(t.usages[binary.BigEndian.Uint32(rest)])
+		current.addObject(api.Object{Path: string(rest[4:]), Mtime: record.Value[0], Size: record.Value[1]})
+		return nil
 	})
+	if err != nil || current.key == "" {
+		return err
+	}
+	return visit(current)
 }
 
 // addObject keeps the oldest entry first.
 func (t *trace) addObject(o api.Object) {
-	t.objects = union(t.objects, []api.Object{o})
+	t.objects = storekit.Union(t.objects, o)
 	last := len(t.objects) - 1
 	if t.objects[last].Mtime < t.objects[0].Mtime {
 		t.objects[0], t.objects[last] = t.objects[last], t.objects[0]

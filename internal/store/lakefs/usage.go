@@ -10,6 +10,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // usage is all that has, or had, some entries: a commit, a range, or at last one file. Its times are Unix seconds.
@@ -43,11 +44,11 @@ type branchClass struct {
 }
 
 func (u usage) and(other usage) usage {
-	u.branches = union(u.branches, other.branches)
-	u.tags = union(u.tags, other.tags)
-	u.deleted = union(u.deleted, other.deleted)
-	u.classes = union(u.classes, other.classes)
-	u.heldAs = union(u.heldAs, other.heldAs)
+	u.branches = storekit.Union(u.branches, other.branches...)
+	u.tags = storekit.Union(u.tags, other.tags...)
+	u.deleted = storekit.Union(u.deleted, other.deleted...)
+	u.classes = storekit.Union(u.classes, other.classes...)
+	u.heldAs = storekit.Union(u.heldAs, other.heldAs...)
 	u.minimums = u.minimums.and(other.minimums)
 	u.retained = max(u.retained, other.retained)
 	u.leftTrunk = max(u.leftTrunk, other.leftTrunk)
