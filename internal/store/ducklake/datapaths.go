@@ -34,12 +34,12 @@ func (inv *inventory) rememberDataPath(ctx context.Context, run retention.Run) e
 	return storekit.Forget(ctx, run.Places, empty...)
 }
 
-// lookAtFormerDataPaths returns a finding for each that has some of DuckLake's files or cannot be listed, and the addresses of the others.
+// lookAtFormerDataPaths returns a finding for each that may still have some of DuckLake's files, and the addresses of the others.
 func (l *Lake) lookAtFormerDataPaths(ctx context.Context, run retention.Run) (findings []retention.Finding, empty []string, err error) {
 	known, err := run.Places.Load(ctx, "")
 	for _, address := range slices.Sorted(maps.Keys(known)) {
 		folder := canonicalFolder(address)
-		if l.storage.root.Contains(folder) || folder == l.storage.root {
+		if l.storage.root.Contains(folder) {
 			continue
 		}
 		_, listErr := l.storage.List(ctx, folder, sweep.KeysOnly, func(file blob.Object) error {
@@ -48,13 +48,17 @@ func (l *Lake) lookAtFormerDataPaths(ctx context.Context, run retention.Run) (fi
 			}
 			return nil
 		})
-		if listErr == nil {
+		var state string
+		switch {
+		case errors.Is(listErr, retention.ErrEnough):
+			state = "still has files"
+		case listErr != nil:
+			state = "cannot be listed"
+		case len(l.storage.Versioning(ctx, folder).Keepers()) > 0:
+			state = "may have old versions of its files"
+		default:
 			empty = append(empty, address)
 			continue
-		}
-		state := "cannot be listed"
-		if errors.Is(listErr, retention.ErrEnough) {
-			state = "still has files"
 		}
 		why := fmt.Sprintf("the former data path %q, which %s; empty it, or run `keeptil store retire`", address, state)
 		findings = append(findings, retention.Finding{

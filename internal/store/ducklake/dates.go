@@ -24,6 +24,8 @@ type fileDates struct {
 	// These are set for a time that is only the latest possible one.
 	DeletedInexact bool `json:"deleted_inexact,omitempty"`
 	LeftInexact    bool `json:"left_inexact,omitempty"`
+	// LeftAfter is the earliest that an inexact Left can be, where that is known.
+	LeftAfter int64 `json:"left_after,omitempty"`
 	// Replaced is set for a file whose content a commit moved to another file, as a merge does.
 	Replaced bool `json:"replaced,omitempty"`
 }
@@ -64,6 +66,15 @@ func readHistory(ctx context.Context, tx catalog.Tx, run retention.Run, snapshot
 	h.remembered, err = loadRemembered(ctx, run.Memos)
 	return h, err
 }
+
+// readHistoryOf is readHistory in a transaction of its own.
+func (l *Lake) readHistoryOf(ctx context.Context, run retention.Run, snapshots []catalog.Snapshot) (history, error) {
+	return catalog.Get(ctx, l.catalog, func(tx catalog.Tx, ctx context.Context) (history, error) {
+		return readHistory(ctx, tx, run, snapshots)
+	})
+}
+
+func (h history) newest() catalog.Snapshot { return h.snapshots[len(h.snapshots)-1] }
 
 // find returns the index of a snapshot, or of the next one if it has expired.
 func (h history) find(id int64) (index int, found bool) {
@@ -118,6 +129,9 @@ func (h history) datesOfQueued(id int64, path string, since time.Time) fileDates
 	d.Replaced = h.wasQueuedByCommit(path, since)
 	d.Left = since.Unix()
 	d.LeftInexact = !d.Replaced
+	if d.LeftInexact {
+		d.LeftAfter = h.earliestDeparture(since)
+	}
 	if d.LeftInexact && !isDeleteFile(path) {
 		// Another program's expiry queued it, so all of its snapshots are gone.
 		d.Left = min(d.Left, h.unbrokenSince.Time.Unix())

@@ -11,7 +11,6 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -33,10 +32,7 @@ func (inv *inventory) readFileRules(ctx context.Context, run retention.Run) (*fi
 	if err != nil {
 		return nil, err
 	}
-	err = inv.catalog.Read(ctx, func(tx catalog.Tx) (err error) {
-		r.history, err = readHistory(ctx, tx, run, snapshots)
-		return err
-	})
+	r.history, err = inv.readHistoryOf(ctx, run, snapshots)
 	r.updateOwners()
 	return r, err
 }

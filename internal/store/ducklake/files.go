@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -67,7 +68,7 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retent
 		if err != nil {
 			return err
 		}
-		s.storage.warnIfVersioned(ctx, run)
+		s.storage.Versioning(ctx, s.storage.root).Warn(run)
 		out.Batch.Covered = int64(len(c.files))
 		var waiting retention.Tally
 		err = c.eachReference(ctx, nil, run.Now, func(_ catalog.FileKind, m reference) error {
@@ -133,13 +134,7 @@ func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 	return retention.Applier{
 		Check: rules.checkQueued,
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			deleteErr := c.deleteFiles(ctx, batch)
-			// A row goes only once its file is seen to be gone, so that a failure leaks nothing.
-			left, err := s.Look(ctx, batch)
-			if err == nil {
-				err = s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Unqueue(ctx, rowsOf(batch.Without(left).Items...)) })
-			}
-			return batch, errors.Join(deleteErr, err)
+			return batch, c.deleteQueued(ctx, batch)
 		},
 	}, s.unqueueShared(ctx, run, c)
 }
@@ -193,7 +188,7 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *inve
 	var shared []int64
 	err := s.catalog.Write(ctx, func(tx catalog.Tx) error {
 		shared = nil
-		err := tx.EachQueued(ctx, -1, func(q catalog.Queued) error {
+		err := tx.EachQueued(ctx, func(q catalog.Queued) error {
 			u := c.files[digestOf(c.queuedReference(q).place)]
 			if u.needed() && u.queued() >= q.Since.UnixMicro() {
 				shared = append(shared, q.FileID)
@@ -208,10 +203,25 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *inve
 	return err
 }
 
+// deleteQueued takes a file out of the queue only once it is known to be gone, so that a failure leaks nothing.
+func (c *inventory) deleteQueued(ctx context.Context, batch retention.Batch) error {
+	files := c.storage.files()
+	places := files.Places(batch)
+	deleteErr := c.deleteFiles(ctx, places)
+	// A local delete that succeeds is proof enough. A bucket's server can say so and keep the file.
+	if deleteErr != nil || slices.ContainsFunc(places, func(place blob.Place) bool { return !place.IsLocal() }) {
+		left, err := files.Look(ctx, batch)
+		if err != nil {
+			return errors.Join(deleteErr, err)
+		}
+		batch = batch.Without(left)
+	}
+	return errors.Join(deleteErr, c.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Unqueue(ctx, rowsOf(batch.Items...)) }))
+}
+
 // deleteFiles deletes, and then looks for the one race that DuckLake gives no lock for:
 // a writer who commits one of these files between our check and the delete.
-func (c *inventory) deleteFiles(ctx context.Context, batch retention.Batch) error {
-	places := c.storage.files().Places(batch)
+func (c *inventory) deleteFiles(ctx context.Context, places []blob.Place) error {
 	if err := errors.Join(c.storage.Delete(ctx, places), c.noteAdded(ctx)); err != nil {
 		return err
 	}

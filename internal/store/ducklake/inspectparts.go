@@ -97,7 +97,7 @@ func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *lis
 	if err := tx.EachInlined(ctx, p.reportInlined); err != nil {
 		return err
 	}
-	err := tx.EachQueued(ctx, -1, func(q catalog.Queued) error {
+	err := tx.EachQueued(ctx, func(q catalog.Queued) error {
 		p.reportQueued(ctx, p.files.queuedReference(q))
 		return nil
 	})
@@ -136,7 +136,7 @@ func (p *parts) summary(ctx context.Context) retention.Finding {
 			f.Details = append(f.Details, fmt.Sprintf("%s: %d", sort, p.counts[sort]))
 		}
 	}
-	for _, keeper := range p.storage.versioning(ctx, p.storage.root).Keepers() {
+	for _, keeper := range p.storage.Versioning(ctx, p.storage.root).Keepers() {
 		f.Details = append(f.Details, "deleted files can stay in "+keeper.Name)
 	}
 	return f
@@ -219,7 +219,7 @@ func (p *parts) storedFile(ctx context.Context, ref reference, readable, stored 
 	f.Names = slices.Concat(f.Names[1:], f.Names[:1])
 	f.Standing = retention.Expired
 	p.applyHolds(&f, readable, stored)
-	f.Keepers = slices.Concat(f.Keepers, p.withGrace(p.keepersOfSpan(stored)), p.storage.versioning(ctx, ref.place).Keepers())
+	f.Keepers = slices.Concat(f.Keepers, p.withGrace(p.keepersOfSpan(stored)), p.storage.Versioning(ctx, ref.place).Keepers())
 	return f
 }
 
@@ -278,6 +278,12 @@ func (p *parts) reportQueued(ctx context.Context, ref reference) {
 	whole := dated(f, fromUnix(dates.Written), dates.Left, dates.LeftInexact)
 	whole.Rules = []string{StageFiles}
 	whole.Bytes = new(p.files.sizeOf(ref))
+	// Of a file that left between two times, only the later can show that it is overdue, and only the earlier that it is not.
+	deadline := p.query.Deadline
+	if dates.LeftAfter != 0 && deadline != nil && !whole.Times.Deleted.Before(deadline.Cutoff) {
+		whole = dated(whole, fromUnix(dates.Written), dates.LeftAfter, false)
+		whole.Unsure = []retention.Start{retention.FromDeleted}
+	}
 	p.reportUnreferenced(ctx, whole, ref.place, queuedFiles)
 	if !isDeleteFile(ref.place.Key) {
 		rows := dated(f, fromUnix(dates.Written), dates.Deleted, dates.DeletedInexact)
@@ -299,7 +305,7 @@ func (p *parts) reportUnreferenced(ctx context.Context, f retention.Finding, pla
 	case !p.isOfAskedTable(f):
 		return
 	}
-	f.Keepers = slices.Concat(f.Keepers, p.storage.versioning(ctx, place).Keepers())
+	f.Keepers = slices.Concat(f.Keepers, p.storage.Versioning(ctx, place).Keepers())
 	p.report(f, sort)
 }
 

@@ -40,7 +40,7 @@ func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
 func (l *Lake) lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
 	f := forecast{Question: q, job: l.job, resolved: true}
 	for _, place := range append([]blob.Place{l.storage.root}, l.owned...) {
-		for _, term := range l.storage.versioning(ctx, place).Terms(q) {
+		for _, term := range l.storage.Versioning(ctx, place).Terms(q) {
 			if !slices.Contains(f.last, term) {
 				f.last = append(f.last, term)
 			}

@@ -80,7 +80,7 @@ func (s orphanStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[rete
 				return err
 			}
 		}
-		s.storage.warnIfVersioned(ctx, run)
+		s.storage.Versioning(ctx, s.storage.root).Warn(run)
 		out.Batch.Covered = rules.listed
 		for _, file := range rules.strays {
 			item, selected := s.decide(rules, folders, file)
@@ -124,7 +124,7 @@ func (s orphanStage) Open(ctx context.Context, run retention.Run) (retention.App
 			return batch.With(items), nil
 		},
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			return batch, rules.deleteFiles(ctx, batch)
+			return batch, rules.deleteFiles(ctx, s.storage.files().Places(batch))
 		},
 	}, s.remember(ctx, run)
 }

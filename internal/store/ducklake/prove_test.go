@@ -219,24 +219,54 @@ func TestTheLakesOptionsAndOrphansCountOnline(t *testing.T) {
 	wantVerdict(t, prove(t, b), obligation.Met, "")
 }
 
-func TestAVersionedBucketIsNeverMet(t *testing.T) {
+// worldInBucket returns a lake whose files are on S3, the policy's key that reaches them, and a function that turns on versioning.
+func worldInBucket(t *testing.T) (w *world, storage string, keepVersions func()) {
 	bucket := testserver.S3(t)
-	w := newWorld(t, sqldb.SQLite, func(w *world) {
+	w = newWorld(t, sqldb.SQLite, func(w *world) {
 		endpoint, err := config.ParseURL(bucket.Endpoint())
 		must(t, err)
 		w.Data = blob.Place{Scheme: "s3", Bucket: bucket.Name, Key: "lake/"}
 		w.Bucket, err = blob.Open(t.Context(), w.Data, blob.Options{S3Endpoint: endpoint, AccessKeyID: testserver.AccessKeyID, SecretAccessKey: testserver.Password})
 		must(t, err)
 	})
+	storage = fmt.Sprintf("storage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s}\n", bucket.Endpoint(), testserver.AccessKeyID, testserver.Password)
+	return w, storage, func() {
+		_, err := bucket.Client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
+			Bucket: &bucket.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
+		})
+		must(t, err)
+	}
+}
+
+func TestAVersionedBucketIsNeverMet(t *testing.T) {
+	w, storage, keepVersions := worldInBucket(t)
 	w.replace("t", 10, 5)
-	b := w.promised(thirtyDays+fmt.Sprintf("storage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s}", bucket.Endpoint(), testserver.AccessKeyID, testserver.Password), "files")
+	b := w.promised(thirtyDays+storage, "files")
 	b.MustApply()
 	wantVerdict(t, prove(t, b), obligation.Met, "")
-	_, err := bucket.Client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
-		Bucket: &bucket.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
-	})
-	must(t, err)
+	keepVersions()
 	result := prove(t, b)
 	wantVerdict(t, result, obligation.Unknown, "")
-	equal(t, "the pin", "versioned bucket "+bucket.Name, result.Findings[0].Observation.Pinned[0].Pin)
+	equal(t, "the pin", "versioned bucket "+w.Data.Bucket, result.Findings[0].Observation.Pinned[0].Pin)
+}
+
+func TestAFormerDataPathInAVersionedBucketIsNeverEmpty(t *testing.T) {
+	w, storage, keepVersions := worldInBucket(t)
+	keepVersions()
+	w.replace("t", 10, 5)
+	b := w.promised(thirtyDays+storage, "files")
+	b.MustApply()
+
+	moved := blob.Place{Key: w.dir + "/moved/"}
+	disk, err := blob.Open(t.Context(), moved, blob.Options{})
+	must(t, err)
+	for _, key := range w.stored() {
+		must(t, disk.Create(t.Context(), moved.Key+key, strings.NewReader("rows")))
+		must(t, w.Bucket.Delete(t.Context(), []string{w.Data.Key + key}))
+	}
+	b.Load(w.policy(thirtyDays+storage+"data_path: "+moved.Key) + promise("files", "from: deleted, gone_within: 40d"))
+	b.MustApply()
+	result := prove(t, b)
+	equal(t, "the verdict", obligation.Unknown, result.Verdict)
+	mentions(t, result.Culprit, "old versions")
 }

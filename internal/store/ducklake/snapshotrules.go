@@ -44,8 +44,6 @@ func newSnapshotRules(h history, job Job, run retention.Run) snapshotRules {
 	return r
 }
 
-func (r snapshotRules) newest() catalog.Snapshot { return r.snapshots[len(r.snapshots)-1] }
-
 // keepersAt are all that stand in the way of expiring the snapshot at an index, apart from holds.
 func (r snapshotRules) keepersAt(i int) (keepers []retention.Keeper) {
 	s := r.snapshots[i]

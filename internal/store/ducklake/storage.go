@@ -2,7 +2,6 @@ package ducklake
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -28,14 +27,12 @@ type storage struct {
 	guessed bool
 	// base is where paths that are neither relative to root nor absolute start.
 	base string
-	// versioned has what each bucket said of its versioning.
-	versioned map[blob.Place]sweep.Versioning
 	// folders caches local folders with their links resolved.
 	folders map[string]string
 }
 
 func newStorage(recorded, given, base string, options blob.Options) *storage {
-	s := &storage{Storage: sweep.Storage{Options: options}, base: base, versioned: map[blob.Place]sweep.Versioning{}, folders: map[string]string{}}
+	s := &storage{Storage: sweep.Storage{Options: options}, base: base, folders: map[string]string{}}
 	s.guessed = given == "" && !strings.Contains(recorded, "://") && !filepath.IsAbs(recorded)
 	s.root, s.rootErr = blob.Locate(cmp.Or(given, recorded), base)
 	if s.rootErr != nil {
@@ -114,21 +111,4 @@ func (s *storage) files() sweep.Files { return sweep.Files{Storage: &s.Storage, 
 func placeOf(id retention.ID) blob.Place {
 	place, _ := blob.Locate(string(id), "/") // it was a Place before
 	return place
-}
-
-// versioning asks each bucket once.
-func (s *storage) versioning(ctx context.Context, place blob.Place) sweep.Versioning {
-	if _, asked := s.versioned[place.Root()]; !asked {
-		s.versioned[place.Root()] = s.Versioning(ctx, place)
-	}
-	return s.versioned[place.Root()]
-}
-
-func (s *storage) warnIfVersioned(ctx context.Context, run retention.Run) {
-	versioning := s.versioning(ctx, s.root)
-	if versioning.Err != nil {
-		run.Infof("versioning_unknown", "could not tell whether bucket %s keeps versions of deleted files: %v", s.root.Bucket, versioning.Err)
-	} else if versioning.On {
-		run.Warnf("versioned_bucket", "bucket %s is versioned, so a delete frees nothing until its lifecycle rule removes the old version", s.root.Bucket)
-	}
 }

@@ -28,7 +28,11 @@ func (l *Lake) trace(ctx context.Context, run retention.Run, name string, _ []re
 	for id, dates := range memos.files {
 		tableOf[id] = dates.Table
 	}
-	if err := l.catalog.EachStored(ctx, func(f catalog.Stored) { tableOf[f.ID] = f.TableID }); err != nil {
+	err = l.catalog.EachStored(ctx, func(f catalog.Stored) error {
+		tableOf[f.ID] = f.TableID
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
 	owners := l.newOwners(nil, memos.withForgotten(tables))

@@ -1,8 +1,10 @@
 package ducklake_test
 
 import (
+	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -75,6 +77,34 @@ func TestAFileThatAnotherProgramQueuedIsNeverTakenForYoung(t *testing.T) {
 	b.SetNow(w.ago(-3))
 	b.MustApply()
 	wantVerdict(t, prove(t, b), obligation.Met, "")
+}
+
+func TestTheMemosOfAnEarlierReleaseStillDateItsQueuedFiles(t *testing.T) {
+	w := newWorld(t, sqldb.SQLite)
+	w.replace("t", 38, 35, 29, 1)
+	// Another state stands in for that release, and this one gets the memo that it wrote.
+	earlier := w.bench(thirtyDays)
+	earlier.SetNow(w.now)
+	earlier.MustApply()
+	b := w.promised(thirtyDays, "files")
+	b.SetNow(w.now)
+	memos := b.State.Memos(b.MustApply().Stores[0].Identity)
+	wantVerdict(t, prove(t, b), obligation.Unknown, "")
+	must(t, memos.Save(t.Context(), map[string]string{fmt.Sprint("departed/", w.now.Unix()): retention.FormatTime(w.ago(38))}))
+	wantVerdict(t, prove(t, b), obligation.Met, "")
+
+	b.SetNow(w.now.Add(36 * time.Hour))
+	b.MustApply()
+	left, err := memos.Load(t.Context(), "departed/")
+	must(t, err)
+	equal(t, "the old memos after the next expiry", nil, left)
+	wantVerdict(t, prove(t, b), obligation.Met, "")
+
+	// The files left their table from 38 to 29 days ago.
+	b.SetNow(w.ago(-3))
+	equal(t, "the verdict while they may be overdue", obligation.Unknown, prove(t, b).Verdict)
+	b.SetNow(w.ago(-12))
+	equal(t, "the verdict once they must be", obligation.Breached, prove(t, b).Verdict)
 }
 
 func TestAMergeAndASecondDeleteLeaveNoDoubt(t *testing.T) {

@@ -13,8 +13,9 @@ import (
 
 // Storage reaches files in directories and buckets, and opens each bucket once. It is not safe for concurrent use.
 type Storage struct {
-	Options blob.Options
-	buckets map[blob.Place]blob.Bucket
+	Options    blob.Options
+	buckets    map[blob.Place]blob.Bucket
+	versioning map[blob.Place]Versioning
 }
 
 // Bucket returns the bucket that a place is in. It stays open until Close.
@@ -39,6 +40,7 @@ func (s *Storage) Close() (err error) {
 		err = errors.Join(err, bucket.Close())
 	}
 	s.buckets = nil
+	s.versioning = nil
 	return err
 }
 

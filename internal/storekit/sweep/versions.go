@@ -16,11 +16,21 @@ type Versioning struct {
 	Err error
 }
 
-// Versioning asks the bucket that a place is in.
+// Versioning asks the bucket that a place is in, once until Close.
 func (s *Storage) Versioning(ctx context.Context, place blob.Place) Versioning {
 	if place.IsLocal() {
 		return Versioning{}
 	}
+	if s.versioning == nil {
+		s.versioning = map[blob.Place]Versioning{}
+	}
+	if _, asked := s.versioning[place.Root()]; !asked {
+		s.versioning[place.Root()] = s.askVersioning(ctx, place)
+	}
+	return s.versioning[place.Root()]
+}
+
+func (s *Storage) askVersioning(ctx context.Context, place blob.Place) Versioning {
 	if place.Scheme != "s3" {
 		return Versioning{Bucket: place.Bucket, Err: errors.New("keeptil can only ask S3")}
 	}
@@ -30,6 +40,16 @@ func (s *Storage) Versioning(ctx context.Context, place blob.Place) Versioning {
 	}
 	on, err := bucket.Versioned(ctx)
 	return Versioning{Bucket: place.Bucket, On: on, Err: err}
+}
+
+// Warn adds a note to a plan whose deletes may free nothing.
+func (v Versioning) Warn(run retention.Run) {
+	switch {
+	case v.Err != nil:
+		run.Infof("versioning_unknown", "could not tell whether bucket %s keeps versions of deleted files: %v", v.Bucket, v.Err)
+	case v.On:
+		run.Warnf("versioned_bucket", "bucket %s is versioned, so a delete frees nothing until its lifecycle rule removes the old version", v.Bucket)
+	}
 }
 
 // Terms has the wait that follows a delete, for a rule's longest chains. It is empty where a delete surely frees the bytes.

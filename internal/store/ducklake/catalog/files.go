@@ -106,9 +106,9 @@ type Queued struct {
 	Since  time.Time
 }
 
-// EachQueued visits the queue's rows whose file ids are above after, by id.
-func (t Tx) EachQueued(ctx context.Context, after int64, visit func(Queued) error) error {
-	return t.eachQueued(ctx, fmt.Sprintf("data_file_id > %d ORDER BY 1", after), visit)
+// EachQueued visits the queue's rows, by id.
+func (t Tx) EachQueued(ctx context.Context, visit func(Queued) error) error {
+	return t.eachQueued(ctx, "1 = 1 ORDER BY 1", visit)
 }
 
 // EachQueuedOf visits the queue's rows for some files.

@@ -98,7 +98,7 @@ type Stored struct {
 }
 
 // EachStored visits all files, in many short transactions. It reads no path, and so is much faster than Windows.
-func (c *Catalog) EachStored(ctx context.Context, visit func(Stored)) error {
+func (c *Catalog) EachStored(ctx context.Context, visit func(Stored) error) error {
 	t := Tx{c, c.db}
 	tables, err := t.Tables(ctx)
 	if err != nil {
@@ -119,8 +119,7 @@ func (c *Catalog) EachStored(ctx context.Context, visit func(Stored)) error {
 				}
 				read++
 				f.FirstDelete = firstDeletes.Of(f.ID)
-				visit(f)
-				return nil
+				return visit(f)
 			}, fmt.Sprintf("SELECT %s, table_id, %s FROM %s WHERE %[1]s > %[4]d ORDER BY 1 LIMIT %d", kind.idColumn(), spanColumns, t.table(string(kind)), f.ID, RowsAtOnce))
 			if err != nil {
 				return err
