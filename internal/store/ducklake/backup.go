@@ -44,7 +44,7 @@ func (l *Lake) Backup(ctx context.Context, dir string, now time.Time, dryRun boo
 		return b, fmt.Errorf("%s exists already", b.Path)
 	}
 	if dryRun {
-		return b, eachFile(ctx, l.catalog, func(f catalog.File) error {
+		return b, l.catalog.EachFile(ctx, nil, func(f catalog.File) error {
 			b.Files++
 			b.Bytes += f.Size
 			return nil
@@ -68,23 +68,13 @@ func (l *Lake) Backup(ctx context.Context, dir string, now time.Time, dryRun boo
 	return b, os.Rename(partial, b.Path)
 }
 
-func eachFile(ctx context.Context, c *catalog.Catalog, visit func(catalog.File) error) error {
-	return c.Read(ctx, func(tx catalog.Tx) error {
-		tables, err := tx.Tables(ctx)
-		if err != nil {
-			return err
-		}
-		return tx.EachFileOf(ctx, tables, nil, visit)
-	})
-}
-
 func (l *Lake) copyFiles(ctx context.Context, copied *catalog.Catalog, partial string, b *Backup) error {
 	type fileKey struct {
 		kind catalog.FileKind
 		id   int64
 	}
 	sources := map[fileKey]blob.Place{}
-	err := eachFile(ctx, copied, func(f catalog.File) (err error) {
+	err := copied.EachFile(ctx, nil, func(f catalog.File) (err error) {
 		sources[fileKey{f.Kind, f.ID}], err = l.storage.locate(f.Path)
 		return err
 	})
@@ -98,7 +88,7 @@ func (l *Lake) copyFiles(ctx context.Context, copied *catalog.Catalog, partial s
 	if err := os.Mkdir(data.Key, 0o700); err != nil {
 		return err
 	}
-	return eachFile(ctx, copied, func(f catalog.File) error {
+	return copied.EachFile(ctx, nil, func(f catalog.File) error {
 		from, to := sources[fileKey{f.Kind, f.ID}], data.At(filepath.Join(data.Key, f.Path.Text))
 		if !f.Path.Relative || !data.Contains(to) {
 			return fmt.Errorf("%s has a path that leads out of the copy", from)

@@ -138,8 +138,7 @@ func (s compactStage) mergeBelow(table catalog.Table) int64 {
 }
 
 func (s compactStage) item(table catalog.Table, work tableWork, hold string) retention.Item {
-	item := retention.Item{ID: retention.ID(tablePrefix + table.FullName()), Bytes: new(int64(0))}
-	item.Data, _ = json.Marshal(work)
+	item := retention.Item{ID: retention.ID(tablePrefix + table.FullName()), Bytes: new(int64(0)), Data: storekit.Encode(work)}
 	switch {
 	case hold != "":
 		return item.Hold(hold)

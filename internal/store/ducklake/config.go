@@ -12,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Kind is the policy's `kind: ducklake`.
@@ -159,11 +160,5 @@ func (c *Config) Location() string {
 
 // RuleNames implements retention.Config.
 func (c *Config) RuleNames() []string {
-	var names []string
-	for _, name := range stageOrder {
-		if c.Job.has(name) {
-			names = append(names, name)
-		}
-	}
-	return names
+	return storekit.Filter(stageOrder, c.Job.has)
 }

@@ -92,12 +92,9 @@ func (s compactStage) prepare(ctx context.Context, run retention.Run) error {
 	if err != nil {
 		return err
 	}
-	c, err := s.takeInventory(ctx, run.Now)
-	if err != nil {
-		return err
-	}
+	_, err = s.verifiedInventory(ctx, run.Now, false)
 	s.inventory = nil // it is out of date once DuckDB has run
-	if err := c.verify(ctx, run.Now); err != nil {
+	if err != nil {
 		return err
 	}
 	s.duckDBVersion = version

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // Expiry selects snapshots: by Versions if there are any, else by age.
@@ -108,13 +109,12 @@ func (k Keep) spared(all []catalog.Snapshot, now time.Time) map[int64]string {
 // choose returns the snapshots to expire, and counts those that each keep rule saved. It does no I/O.
 func (e Expiry) choose(all []catalog.Snapshot, now time.Time) (chosen []*catalog.Snapshot, saved map[string]int) {
 	spared, saved := e.Keep.spared(all, now), map[string]int{}
-	versions := slices.Sorted(slices.Values(e.Versions))
+	versions := sqlrows.IDs(slices.Sorted(slices.Values(e.Versions)))
 	chosen = make([]*catalog.Snapshot, 0, len(all)) // copies, or growing, would take several times as much
 	// The newest always stays: it carries the lake's id counters.
 	for i, s := range all[:len(all)-1] {
-		_, listed := slices.BinarySearch(versions, s.ID)
 		switch {
-		case !listed && (len(versions) > 0 || !e.OlderThan.passed(s.Time, now)):
+		case !versions.Has(s.ID) && (len(versions) > 0 || !e.OlderThan.passed(s.Time, now)):
 		case spared[s.ID] != "":
 			saved[spared[s.ID]]++
 		default:

@@ -34,7 +34,7 @@ func (s fileStage) Info() retention.StageInfo {
 	})
 }
 
-// grace keeps a file that entered the queue at a time. A grace of zero is no wait at all, so that one run can expire and delete.
+// grace keeps a file that entered the queue at a time.
 func (l *Lake) grace(run retention.Run, queued time.Time) []retention.Keeper {
 	if l.isPastGrace(run, queued) {
 		return nil
@@ -42,6 +42,7 @@ func (l *Lake) grace(run retention.Run, queued time.Time) []retention.Keeper {
 	return l.job.Cleanup.keepers(run, keyGrace, queued)
 }
 
+// isPastGrace takes a grace of zero for no wait at all, so that one run can expire and delete.
 func (l *Lake) isPastGrace(run retention.Run, queued time.Time) bool {
 	grace := l.job.Cleanup
 	return grace.Age != nil && grace.Age.IsZero() || grace.passed(queued, run.Now)
@@ -49,51 +50,47 @@ func (l *Lake) isPastGrace(run retention.Run, queued time.Time) bool {
 
 func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
 	return s.scan(StageFiles, batchSize, func(out *storekit.Batcher) error {
-		c, err := s.takeInventory(ctx, run.Now)
+		inv, err := s.verifiedInventory(ctx, run.Now, false)
 		if err != nil {
 			return err
 		}
-		if err := c.verify(ctx, run.Now); err != nil {
+		if err := inv.rememberDataPath(ctx, run); err != nil {
 			return err
 		}
-		if err := c.rememberDataPath(ctx, run); err != nil {
-			return err
-		}
-		if c.anyIs(func(u usage) bool { return u.queued() != 0 && s.isPastGrace(run, u.queuedAt()) }) {
-			if err := c.readOthers(ctx, run); err != nil {
+		if inv.anyIs(func(u usage) bool { return u.queued() != 0 && s.isPastGrace(run, u.queuedAt()) }) {
+			if err := inv.readOthers(ctx, run); err != nil {
 				return err
 			}
 		}
-		rules, err := c.readFileRules(ctx, run)
+		rules, err := inv.readFileRules(ctx, run)
 		if err != nil {
 			return err
 		}
 		s.storage.Versioning(ctx, s.storage.root).Warn(run)
-		out.Batch.Covered = int64(len(c.files))
+		out.Batch.Covered = int64(len(inv.files))
 		var waiting retention.Tally
-		err = c.eachReference(ctx, nil, run.Now, func(_ catalog.FileKind, m reference) error {
-			if m.queued.IsZero() {
+		err = inv.eachReference(ctx, nil, run.Now, func(_ catalog.FileKind, ref reference) error {
+			if ref.queued.IsZero() {
 				return nil
 			}
-			u, named := c.files[digestOf(m.place)]
-			item := retention.Item{ID: retention.ID(m.place.String()), Time: m.queued, Bytes: new(c.sizeOf(m))}
+			u, named := inv.files[digestOf(ref.place)]
+			item := retention.Item{ID: retention.ID(ref.place.String()), Time: ref.queued, Bytes: new(inv.sizeOf(ref))}
 			if !named || !s.isPastGrace(run, u.queuedAt()) {
 				waiting.Count(item)
 				return nil
 			}
 			earlier := out.Find(item.ID)
 			if earlier != nil { // two tables had the file
-				addRow(earlier, m.id)
+				addRow(earlier, ref.id)
 				return nil
 			}
-			addRow(&item, m.id)
-			item, _ = storekit.Decide(run, rules.queued(m), item)
+			addRow(&item, ref.id)
+			item, _ = storekit.Decide(run, rules.queued(ref), item)
 			return out.Add(item)
 		})
 		if waiting.Items > 0 {
-			data, _ := json.Marshal(waiting) // a tally is only numbers
-			run.Note(retention.Note{Level: retention.Info, Topic: "in_grace", Data: data, Text: fmt.Sprintf(
-				"%d more files (%s) are or will be in the deletion queue, and go when their grace is over", waiting.Items, humanize.IBytes(uint64(waiting.Bytes)))})
+			storekit.Notef(run, retention.Info, "in_grace", waiting,
+				"%d more files (%s) are or will be in the deletion queue, and go when their grace is over", waiting.Items, humanize.IBytes(uint64(waiting.Bytes)))
 		}
 		return err
 	})
@@ -122,21 +119,21 @@ func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 	if err := s.remember(ctx, run); err != nil {
 		return retention.Applier{}, err
 	}
-	c, err := s.takeInventory(ctx, run.Now)
+	inv, err := s.takeInventory(ctx, run.Now)
 	if err != nil {
 		return retention.Applier{}, err
 	}
-	c.applying = true
-	rules, err := c.readFileRules(ctx, run)
+	inv.applying = true
+	rules, err := inv.readFileRules(ctx, run)
 	if err != nil {
 		return retention.Applier{}, err
 	}
 	return retention.Applier{
 		Check: rules.checkQueued,
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			return batch, c.deleteQueued(ctx, batch)
+			return batch, inv.deleteQueued(ctx, batch)
 		},
-	}, s.unqueueShared(ctx, run, c)
+	}, s.unqueueShared(ctx, run, inv)
 }
 
 func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -152,11 +149,11 @@ func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (ret
 	var underMinimum []blob.Place
 	err := r.catalog.Read(ctx, func(tx catalog.Tx) error {
 		return tx.EachQueuedOf(ctx, rowsOf(batch.Items...), func(q catalog.Queued) error {
-			m := r.queuedReference(q)
-			r.note(m)
-			queued[retention.ID(m.place.String())] = m
-			if m.unreachable == nil && len(r.minimumsOn(m)) > 0 {
-				underMinimum = append(underMinimum, m.place)
+			ref := r.queuedReference(q)
+			r.note(ref)
+			queued[retention.ID(ref.place.String())] = ref
+			if ref.unreachable == nil && len(r.minimumsOn(ref)) > 0 {
+				underMinimum = append(underMinimum, ref.place)
 			}
 			return nil
 		})
@@ -168,10 +165,10 @@ func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (ret
 	}
 	items := make([]retention.Item, 0, len(batch.Items))
 	for _, item := range batch.Items {
-		m, still := queued[item.ID]
-		if still && r.isPastGrace(r.run, r.files[digestOf(m.place)].queuedAt()) {
-			item.Time = m.queued // the plan could only guess it for a file that was yet to be queued
-			item, _ = storekit.Decide(r.run, r.queued(m), item)
+		ref, still := queued[item.ID]
+		if still && r.isPastGrace(r.run, r.files[digestOf(ref.place)].queuedAt()) {
+			item.Time = ref.queued // the plan could only guess it for a file that was yet to be queued
+			item, _ = storekit.Decide(r.run, r.queued(ref), item)
 			items = append(items, item)
 		}
 	}
@@ -180,16 +177,16 @@ func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (ret
 
 // unqueueShared takes files that are still in use out of the queue, where DuckDB's own cleanup would delete them.
 // Each is queued again when its last user expires.
-func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *inventory) error {
+func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, inv *inventory) error {
 	isShared := func(u usage) bool { return u.needed() && u.queued() != 0 }
-	if c.verified || !c.anyIs(isShared) { // once verified, the inventory is too old to say that a file is still in use
+	if inv.verified || !inv.anyIs(isShared) { // once verified, the inventory is too old to say that a file is still in use
 		return nil
 	}
 	var shared []int64
 	err := s.catalog.Write(ctx, func(tx catalog.Tx) error {
 		shared = nil
 		err := tx.EachQueued(ctx, func(q catalog.Queued) error {
-			u := c.files[digestOf(c.queuedReference(q).place)]
+			u := inv.files[digestOf(inv.queuedReference(q).place)]
 			if u.needed() && u.queued() >= q.Since.UnixMicro() {
 				shared = append(shared, q.FileID)
 			}
@@ -204,10 +201,10 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, c *inve
 }
 
 // deleteQueued takes a file out of the queue only once it is known to be gone, so that a failure leaks nothing.
-func (c *inventory) deleteQueued(ctx context.Context, batch retention.Batch) error {
-	files := c.storage.files()
+func (inv *inventory) deleteQueued(ctx context.Context, batch retention.Batch) error {
+	files := inv.storage.files()
 	places := files.Places(batch)
-	deleteErr := c.deleteFiles(ctx, places)
+	deleteErr := inv.deleteFiles(ctx, places)
 	// A local delete that succeeds is proof enough. A bucket's server can say so and keep the file.
 	if deleteErr != nil || slices.ContainsFunc(places, func(place blob.Place) bool { return !place.IsLocal() }) {
 		left, err := files.Look(ctx, batch)
@@ -216,17 +213,17 @@ func (c *inventory) deleteQueued(ctx context.Context, batch retention.Batch) err
 		}
 		batch = batch.Without(left)
 	}
-	return errors.Join(deleteErr, c.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Unqueue(ctx, rowsOf(batch.Items...)) }))
+	return errors.Join(deleteErr, inv.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Unqueue(ctx, rowsOf(batch.Items...)) }))
 }
 
 // deleteFiles deletes, and then looks for the one race that DuckLake gives no lock for:
 // a writer who commits one of these files between our check and the delete.
-func (c *inventory) deleteFiles(ctx context.Context, places []blob.Place) error {
-	if err := errors.Join(c.storage.Delete(ctx, places), c.noteAdded(ctx)); err != nil {
+func (inv *inventory) deleteFiles(ctx context.Context, places []blob.Place) error {
+	if err := errors.Join(inv.storage.Delete(ctx, places), inv.noteAdded(ctx)); err != nil {
 		return err
 	}
 	for _, place := range places {
-		if c.files[digestOf(place)].needed() {
+		if inv.files[digestOf(place)].needed() {
 			return fmt.Errorf("a writer added %s to the lake while it was being deleted; restore the file, or remove it from its table", place)
 		}
 	}

@@ -19,14 +19,14 @@ type folders struct {
 	foreign map[string]bool
 }
 
-func (c *inventory) readFolders(ctx context.Context) (*folders, error) {
-	schemas, err := catalog.Get(ctx, c.catalog, catalog.Tx.Schemas)
+func (inv *inventory) readFolders(ctx context.Context) (*folders, error) {
+	schemas, err := catalog.Get(ctx, inv.catalog, catalog.Tx.Schemas)
 	if err != nil {
 		return nil, err
 	}
-	f := &folders{root: c.storage.root.Key, known: map[string]bool{}, schemas: map[string]bool{}, foreign: map[string]bool{}}
+	f := &folders{root: inv.storage.root.Key, known: map[string]bool{}, schemas: map[string]bool{}, foreign: map[string]bool{}}
 	know := func(dir catalog.Path) string {
-		place, _ := c.storage.locate(dir) // a folder out of reach is not under the data path
+		place, _ := inv.storage.locate(dir) // a folder out of reach is not under the data path
 		for i, char := range place.Key {
 			if char == '/' {
 				f.known[place.Key[:i+1]] = true
@@ -39,10 +39,10 @@ func (c *inventory) readFolders(ctx context.Context) (*folders, error) {
 			f.schemas[know(schema.Dir)] = true
 		}
 	}
-	for _, table := range c.tables {
+	for _, table := range inv.tables {
 		know(table.Dir)
 	}
-	for _, object := range c.strays {
+	for _, object := range inv.strays {
 		// One level under a schema is where a table that never committed, or is long gone, left its files.
 		top, rest := f.split(object.Key)
 		tableLike := rest == "" && f.schemas[strings.TrimSuffix(top, path.Base(top)+"/")]

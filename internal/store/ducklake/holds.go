@@ -8,6 +8,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -42,8 +43,8 @@ type holds []hold
 func resolveHolds(all retention.Holds, tables catalog.Tables) (resolved holds) {
 	names := namesOfTables(tables)
 	for _, h := range all {
-		isFree := func(t catalog.Table) bool { return !h.Covers(names[t.ID]...) }
-		resolved = append(resolved, hold{h, slices.DeleteFunc(slices.Clone(tables), isFree)})
+		isHeld := func(t catalog.Table) bool { return h.Covers(names[t.ID]...) }
+		resolved = append(resolved, hold{h, storekit.Filter(tables, isHeld)})
 	}
 	return resolved
 }

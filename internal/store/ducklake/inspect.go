@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // maxSnapshotsNamed bounds the keepers of a dropped table, which can be in every snapshot of a busy lake.
@@ -92,9 +93,7 @@ func checkName(name string) error {
 }
 
 // rules returns those of the stages that the policy has.
-func (in inspection) rules(stages ...string) []string {
-	return slices.DeleteFunc(stages, func(stage string) bool { return !in.job.has(stage) })
-}
+func (in inspection) rules(stages ...string) []string { return storekit.Filter(stages, in.job.has) }
 
 func (in inspection) isAsked(table int64) bool { return in.asked == nil || in.asked[table] }
 

@@ -86,42 +86,55 @@ func (l *Lake) takeInventory(ctx context.Context, now time.Time) (_ *inventory, 
 	return l.inventory, err
 }
 
+// verifiedInventory is takeInventory for a stage that goes on to trust the data path.
+func (l *Lake) verifiedInventory(ctx context.Context, now time.Time, applying bool) (*inventory, error) {
+	inv, err := l.takeInventory(ctx, now)
+	if err != nil {
+		return nil, err
+	}
+	inv.applying = applying
+	return inv, inv.verify(ctx, now)
+}
+
 func (l *Lake) newInventory(ctx context.Context, now time.Time, remaining []int64) (*inventory, error) {
 	if l.storage.rootErr != nil {
 		return nil, l.storage.rootErr
 	}
-	c := &inventory{
+	inv := &inventory{
 		Lake: l, remaining: remaining, keepsStrays: l.job.Orphans != nil,
 		files: map[digest]usage{}, queuedFiles: map[digest]storedFile{}, newest: catalog.Seen{},
 	}
-	if err := c.readNew(ctx, now, false); err != nil {
+	if err := inv.readNew(ctx, now, false); err != nil {
 		return nil, err
 	}
-	return c, nil
+	return inv, nil
 }
 
 // refresh adds the files that writers have committed since the last read.
-func (c *inventory) refresh(ctx context.Context, now time.Time) error {
-	return c.readNew(ctx, now, true)
+func (inv *inventory) refresh(ctx context.Context, now time.Time) error {
+	return inv.readNew(ctx, now, true)
 }
 
 // noteAdded is refresh for the files that are in use, and so spares reading the whole queue. The next refresh reads them again.
-func (c *inventory) noteAdded(ctx context.Context) error {
-	return c.catalog.EachAdded(ctx, c.newest, func(f catalog.File) error {
-		m := c.reference(f.ID, f.Path)
-		c.note(m)
-		c.noteTarget(m)
-		return nil
-	})
+func (inv *inventory) noteAdded(ctx context.Context) error {
+	return inv.catalog.EachFile(ctx, inv.newest, inv.noteNeeded)
 }
 
-func (c *inventory) readNew(ctx context.Context, now time.Time, followLinks bool) error {
+// noteNeeded protects a file that is in use.
+func (inv *inventory) noteNeeded(f catalog.File) error {
+	ref := inv.reference(f.ID, f.Path)
+	inv.note(ref)
+	inv.noteTarget(ref)
+	return nil
+}
+
+func (inv *inventory) readNew(ctx context.Context, now time.Time, followLinks bool) error {
 	newest := map[catalog.FileKind]int64{}
-	err := c.eachReference(ctx, c.newest, now, func(kind catalog.FileKind, m reference) error {
-		newest[kind] = max(newest[kind], m.id+1)
-		c.note(m)
+	err := inv.eachReference(ctx, inv.newest, now, func(kind catalog.FileKind, ref reference) error {
+		newest[kind] = max(newest[kind], ref.id+1)
+		inv.note(ref)
 		if followLinks {
-			c.noteTarget(m)
+			inv.noteTarget(ref)
 		}
 		return nil
 	})
@@ -129,37 +142,37 @@ func (c *inventory) readNew(ctx context.Context, now time.Time, followLinks bool
 		return err
 	}
 	for kind, after := range newest {
-		c.newest[kind] = after - 1
+		inv.newest[kind] = after - 1
 	}
 	return nil
 }
 
-func (c *inventory) note(m reference) {
-	key := digestOf(m.place)
-	u := c.files[key]
-	if m.queued.IsZero() {
+func (inv *inventory) note(ref reference) {
+	key := digestOf(ref.place)
+	u := inv.files[key]
+	if ref.queued.IsZero() {
 		u |= isNeeded
 	} else {
-		later := max(m.queued.UnixMicro()-u.queued(), 0)
+		later := max(ref.queued.UnixMicro()-u.queued(), 0)
 		u += usage(later) << flagBits
 	}
-	if m.inQueue {
+	if ref.inQueue {
 		u |= isInQueue
 	}
-	c.files[key] = u
+	inv.files[key] = u
 }
 
 // sizeOf is what deleting a file would free.
-func (c *inventory) sizeOf(m reference) int64 {
-	key := digestOf(m.place)
-	if m.inQueue || !c.files[key].found() {
-		return c.queuedFiles[key].size
+func (inv *inventory) sizeOf(ref reference) int64 {
+	key := digestOf(ref.place)
+	if ref.inQueue || !inv.files[key].found() {
+		return inv.queuedFiles[key].size
 	}
-	return m.size
+	return ref.size
 }
 
-func (c *inventory) anyIs(is func(usage) bool) bool {
-	for _, u := range c.files {
+func (inv *inventory) anyIs(is func(usage) bool) bool {
+	for _, u := range inv.files {
 		if is(u) {
 			return true
 		}
@@ -168,57 +181,57 @@ func (c *inventory) anyIs(is func(usage) bool) bool {
 }
 
 // noteTarget protects the file that a needed link points to.
-func (c *inventory) noteTarget(m reference) {
-	if !m.place.IsLocal() || !m.queued.IsZero() {
+func (inv *inventory) noteTarget(ref reference) {
+	if !ref.place.IsLocal() || !ref.queued.IsZero() {
 		return
 	}
-	if target, err := filepath.EvalSymlinks(m.place.Key); err == nil {
-		m.place.Key = target
-		c.note(m)
+	if target, err := filepath.EvalSymlinks(ref.place.Key); err == nil {
+		ref.place.Key = target
+		inv.note(ref)
 	}
 }
 
-func (c *inventory) reference(id int64, p catalog.Path) reference {
-	place, err := c.storage.locate(p)
+func (inv *inventory) reference(id int64, p catalog.Path) reference {
+	place, err := inv.storage.locate(p)
 	if err != nil {
 		place = blob.Place{Scheme: "unreachable", Key: withoutCredentials(p.Text)}
 	}
 	// A link can lead a folder of the lake's elsewhere, and it is the lake's still.
-	inside := p.Relative && !strings.Contains(p.Text, "../") || c.storage.root.Contains(place)
+	inside := p.Relative && !strings.Contains(p.Text, "../") || inv.storage.root.Contains(place)
 	return reference{id: id, place: place, unreachable: err, outside: !inside}
 }
 
-func (c *inventory) queuedReference(q catalog.Queued) reference {
-	m := c.reference(q.FileID, q.Path)
-	m.inQueue = true
-	m.queued = q.Since
-	return m
+func (inv *inventory) queuedReference(q catalog.Queued) reference {
+	ref := inv.reference(q.FileID, q.Path)
+	ref.inQueue = true
+	ref.queued = q.Since
+	return ref
 }
 
 // eachReference visits the files that come after what was seen. Nil means all.
-func (c *inventory) eachReference(ctx context.Context, seen catalog.Seen, now time.Time, visit func(catalog.FileKind, reference) error) error {
-	release := catalog.NewRelease(c.remaining)
-	for w, err := range c.catalog.Windows(ctx, seen) {
+func (inv *inventory) eachReference(ctx context.Context, seen catalog.Seen, now time.Time, visit func(catalog.FileKind, reference) error) error {
+	release := catalog.NewRelease(inv.remaining)
+	for w, err := range inv.catalog.Windows(ctx, seen) {
 		if err != nil {
 			return err
 		}
-		c.tables = w.Tables
-		liveTables := c.tables.SeenBy(nil)
-		release.Consider(c.tables)
+		inv.tables = w.Tables
+		liveTables := inv.tables.SeenBy(nil)
+		release.Consider(inv.tables)
 		for _, f := range w.Files {
-			m := c.reference(f.ID, f.Path)
-			m.table = f.TableID
-			if c.remaining != nil && release.Frees(f) {
-				m.queued, m.size = now, f.Size
+			ref := inv.reference(f.ID, f.Path)
+			ref.table = f.TableID
+			if inv.remaining != nil && release.Frees(f) {
+				ref.queued, ref.size = now, f.Size
 			} else {
-				m.live = f.End == catalog.Current && liveTables[f.TableID]
+				ref.live = f.End == catalog.Current && liveTables[f.TableID]
 			}
-			if err := visit(f.Kind, m); err != nil {
+			if err := visit(f.Kind, ref); err != nil {
 				return err
 			}
 		}
 		for _, q := range w.Queued {
-			if err := visit(catalog.Queue, c.queuedReference(q)); err != nil {
+			if err := visit(catalog.Queue, inv.queuedReference(q)); err != nil {
 				return err
 			}
 		}

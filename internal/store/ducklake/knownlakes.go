@@ -3,7 +3,6 @@ package ducklake
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -72,10 +71,6 @@ func (l *Lake) remember(ctx context.Context, run retention.Run) error {
 	if err != nil {
 		return err
 	}
-	value, err := json.Marshal(memo)
-	if err != nil {
-		return err
-	}
 	changes := map[string]string{}
 	for key, other := range known {
 		if slices.Contains(l.config.IgnoreLakes, other.ID) {
@@ -83,7 +78,7 @@ func (l *Lake) remember(ctx context.Context, run retention.Run) error {
 		}
 	}
 	// The data path is in the key, so that a run with a wrong one does not make us forget the right one.
-	changes[lakeMemoPrefix+string(memo.ID)+"/"+string(lakeID(memo.DataPath))] = string(value)
+	changes[lakeMemoPrefix+string(memo.ID)+"/"+string(lakeID(memo.DataPath))] = string(storekit.Encode(memo))
 	err = run.KindMemos.Save(ctx, changes)
 	l.remembered = err == nil
 	return err
@@ -153,7 +148,7 @@ func (o *otherLake) recall(memo lakeMemo) {
 }
 
 func (o *otherLake) addPlaces(dataPath string, owned []string) {
-	for _, folder := range canonicalFolders(append([]string{dataPath}, owned...)) {
+	for _, folder := range storekit.Map(append([]string{dataPath}, owned...), canonicalFolder) {
 		if !slices.Contains(o.places, folder) {
 			o.places = append(o.places, folder)
 		}
@@ -163,13 +158,6 @@ func (o *otherLake) addPlaces(dataPath string, owned []string) {
 // canonicalFolder reads an address that was a place before.
 func canonicalFolder(address string) blob.Place {
 	return newStorage("", address, "/", blob.Options{}).root
-}
-
-func canonicalFolders(addresses []string) (folders []blob.Place) {
-	for _, address := range addresses {
-		folders = append(folders, canonicalFolder(address))
-	}
-	return folders
 }
 
 // inAny reports whether a place is in one of the folders. An Azure address need not name its account, so that is not compared.

@@ -57,7 +57,7 @@ func (c *Config) OpenLake(ctx context.Context, write bool) (*Lake, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lake{config: c, catalog: cat, job: c.Job, owned: canonicalFolders(c.OwnedPaths)}
+	l := &Lake{config: c, catalog: cat, job: c.Job, owned: storekit.Map(c.OwnedPaths, canonicalFolder)}
 	if err := l.resolve(ctx); err != nil {
 		return nil, errors.Join(err, cat.Close())
 	}
@@ -147,10 +147,7 @@ func (l *Lake) scan(stage string, size int, find func(*storekit.Batcher) error) 
 			return err
 		}
 		out := &storekit.Batcher{Batch: retention.Batch{Rule: stage}, Size: size, Emit: emit}
-		if err := find(out); err != nil {
-			return err
-		}
-		return out.Flush()
+		return out.Finish(find(out))
 	})
 }
 

@@ -59,28 +59,28 @@ func (l *Lake) lifetimes(ctx context.Context, run retention.Run, q retention.Que
 
 func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifetime) {
 	for _, rule := range rules {
-		life := retention.Lifetime{Rule: rule, Shortest: f.shortest(), Assumptions: []string{"nothing else, such as DuckDB's CHECKPOINT, expires snapshots"}}
-		life.TakenBy = []string{StageSnapshots}
+		life := retention.Lifetime{Rule: rule, Shortest: f.shortest(), TakenBy: []string{StageSnapshots}}
+		life.Assume("nothing else, such as DuckDB's CHECKPOINT, expires snapshots")
 		if rule == StageSnapshots || rule == StageCompact {
 			life.ListedBy = []string{StageFiles} // a file's address has the values of its partition
 		}
 		switch {
 		case rule == StageOrphans:
 			life.Longest = f.ofOrphans()
-			life.Assumptions = append(life.Assumptions, "an orphan counts from its file's own time, and is not data that the lake must keep")
+			life.Assume("an orphan counts from its file's own time, and is not data that the lake must keep")
 		case f.From != retention.FromDeleted:
-			life.Longest = endless(f.Endless("a row stays for as long as its table has it; to count from its deletion, write from: deleted", ""))
+			life.AddLongest(f.Endless("a row stays for as long as its table has it; to count from its deletion, write from: deleted", ""))
 		case rule == StageFiles:
 			life.Longest = f.afterLeaving()
-			life.Assumptions = append(life.Assumptions, "only whole files that have left their table are covered, and not deleted rows inside live files")
+			life.Assume("only whole files that have left their table are covered, and not deleted rows inside live files")
 		case f.job.Compact == nil || !f.job.Compact.erases():
-			life.Longest = endless(f.Endless("nothing rewrites a file that has both deleted and live rows", keyErase))
+			life.AddLongest(f.Endless("nothing rewrites a file that has both deleted and live rows", keyErase))
 		default:
 			life.Longest = f.afterLeaving(f.NextRun("rewrites its file"))
-			life.Assumptions = append(life.Assumptions, "the duckdb program works, and no table has auto_compact off")
+			life.Assume("the duckdb program works, and no table has auto_compact off")
 		}
 		if f.job.Orphans == nil && !f.resolved {
-			life.Assumptions = append(life.Assumptions, "no failed write has left a file behind, since nothing sweeps orphans")
+			life.Assume("no failed write has left a file behind, since nothing sweeps orphans")
 		}
 		all = append(all, life)
 	}

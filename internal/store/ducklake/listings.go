@@ -58,6 +58,9 @@ func (l *Lake) TableInfo(ctx context.Context, schema, table string) (infos []Tab
 	}
 	err = l.catalog.Read(ctx, func(tx catalog.Tx) error {
 		tables, err := tx.Tables(ctx)
+		if err != nil {
+			return err
+		}
 		row := map[int64]int{}
 		for _, t := range tables.Live() {
 			if chosen(t) {
@@ -65,7 +68,7 @@ func (l *Lake) TableInfo(ctx context.Context, schema, table string) (infos []Tab
 				infos = append(infos, TableInfo{Name: t.Name, Schema: t.Schema, SchemaID: t.SchemaID, ID: t.ID, UUID: t.UUID})
 			}
 		}
-		count := func(f catalog.File) error {
+		return tx.EachFileOf(ctx, tables, nil, func(f catalog.File) error {
 			i, shown := row[f.TableID]
 			switch {
 			case !shown || f.End != catalog.Current:
@@ -77,11 +80,7 @@ func (l *Lake) TableInfo(ctx context.Context, schema, table string) (infos []Tab
 				infos[i].DeleteFileBytes += f.Size
 			}
 			return nil
-		}
-		for i := 0; err == nil && i < len(catalog.FileKinds); i++ {
-			err = tx.EachFile(ctx, tables, catalog.FileKinds[i], -1, count)
-		}
-		return err
+		})
 	})
 	return infos, err
 }

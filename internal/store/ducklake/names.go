@@ -7,6 +7,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // findTable finds TABLE or SCHEMA.TABLE, in any letter case. Without a schema it prefers main, as DuckDB does,
@@ -21,7 +22,7 @@ func findTable(tables catalog.Tables, schema, name string) (catalog.Table, error
 			found = append(found, table)
 		}
 	}
-	inMain := slices.DeleteFunc(slices.Clone(found), func(t catalog.Table) bool { return t.Schema != "main" })
+	inMain := storekit.Filter(found, func(t catalog.Table) bool { return t.Schema == "main" })
 	if len(inMain) > 0 {
 		found = inMain
 	}

@@ -102,12 +102,8 @@ func (s optionStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[rete
 			}
 		}
 		option := catalog.Option{Key: setting.Key, Value: setting.Value, Scope: scope}
-		data, err := json.Marshal(option)
-		if err != nil {
-			return err
-		}
 		out.Batch.Covered, out.Batch.Facts = 1, map[string]string{setting.Key: setting.Value}
-		item := retention.Item{ID: retention.ID("option/" + setting.Key), Bytes: new(int64(0)), Data: data}
+		item := retention.Item{ID: retention.ID("option/" + setting.Key), Bytes: new(int64(0)), Data: storekit.Encode(option)}
 		return out.Add(decideOption(run, item, option))
 	})
 }

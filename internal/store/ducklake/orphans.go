@@ -35,10 +35,10 @@ func mayBeOrphan(object blob.Object) bool {
 }
 
 // isOrphan reports whether a file is of a sort that the lake's writers leave where it lies, and no known lake names it.
-func (c *inventory) isOrphan(folders *folders, object blob.Object) bool {
-	place := c.storage.root.At(object.Key)
-	_, named := c.files[digestOf(place)]
-	return !named && mayBeOrphan(object) && (byDuckLake(object.Key) || folders.inSchema(object.Key)) && !c.others.name(place)
+func (inv *inventory) isOrphan(folders *folders, object blob.Object) bool {
+	place := inv.storage.root.At(object.Key)
+	_, named := inv.files[digestOf(place)]
+	return !named && mayBeOrphan(object) && (byDuckLake(object.Key) || folders.inSchema(object.Key)) && !inv.others.name(place)
 }
 
 // decide selects no file that is young, or no orphan.
@@ -52,19 +52,15 @@ func (s orphanStage) decide(rules *fileRules, folders *folders, file blob.Object
 
 // prepare verifies the data path, and reads what tells an orphan from the other files that the catalog does not name.
 func (s orphanStage) prepare(ctx context.Context, run retention.Run, applying bool) (*fileRules, *folders, error) {
-	c, err := s.takeInventory(ctx, run.Now)
+	inv, err := s.verifiedInventory(ctx, run.Now, applying)
 	if err != nil {
 		return nil, nil, err
 	}
-	c.applying = applying
-	if err := c.verify(ctx, run.Now); err != nil {
-		return nil, nil, err
-	}
-	rules, err := c.readFileRules(ctx, run)
+	rules, err := inv.readFileRules(ctx, run)
 	if err != nil {
 		return nil, nil, err
 	}
-	folders, err := c.readFolders(ctx)
+	folders, err := inv.readFolders(ctx)
 	return rules, folders, err
 }
 

@@ -40,31 +40,31 @@ type otherLake struct {
 type otherLakes []*otherLake
 
 // readOthers learns which files the other lakes name. It can be called again, and then adds what they have committed since.
-func (c *inventory) readOthers(ctx context.Context, run retention.Run) (err error) {
-	if !c.othersListed {
-		c.others, err = c.listOtherLakes(ctx, run)
+func (inv *inventory) readOthers(ctx context.Context, run retention.Run) (err error) {
+	if !inv.othersListed {
+		inv.others, err = inv.listOtherLakes(ctx, run)
 		if err != nil {
 			return err
 		}
-		c.othersListed = true
+		inv.othersListed = true
 	}
-	if len(c.others) == 0 {
+	if len(inv.others) == 0 {
 		return nil
 	}
-	self, err := catalog.Get(ctx, c.catalog, catalog.Tx.Fingerprint)
+	self, err := catalog.Get(ctx, inv.catalog, catalog.Tx.Fingerprint)
 	if err != nil {
 		return err
 	}
-	for _, other := range c.others {
-		err := other.read(ctx, c.Lake, self, run)
+	for _, other := range inv.others {
+		err := other.read(ctx, inv.Lake, self, run)
 		other.isSelf = other.isSelf || err != nil && other.hasMoved(self, err)
-		doubtful := err != nil && !other.isSelf && !slices.Contains(c.config.IgnoreLakes, other.id)
-		if doubtful && !other.doubtful && (len(other.places) == 0 || other.overlaps(c.Lake)) {
+		doubtful := err != nil && !other.isSelf && !slices.Contains(inv.config.IgnoreLakes, other.id)
+		if doubtful && !other.doubtful && (len(other.places) == 0 || other.overlaps(inv.Lake)) {
 			run.Warnf("other_lake", "%s cannot be read, so files that it may use stay: %v", other.name, err)
 		}
 		other.doubtful = doubtful
 	}
-	c.others = slices.DeleteFunc(c.others, func(o *otherLake) bool { return o.isSelf })
+	inv.others = slices.DeleteFunc(inv.others, func(o *otherLake) bool { return o.isSelf })
 	return ctx.Err()
 }
 
@@ -115,25 +115,20 @@ func (o *otherLake) read(ctx context.Context, ours *Lake, self catalog.Fingerpri
 }
 
 func (o *otherLake) readFiles(ctx context.Context, lake *Lake, overlaps bool, run retention.Run) error {
-	c := &o.inventory
-	if c.Lake == nil {
-		c.files, c.newest = map[digest]usage{}, catalog.Seen{}
+	inv := &o.inventory
+	if inv.Lake == nil {
+		inv.files, inv.newest = map[digest]usage{}, catalog.Seen{}
 	}
-	c.Lake = lake
+	inv.Lake = lake
 	if overlaps {
 		// A format that we do not know could name files in ways that we do not see.
-		return errors.Join(c.refresh(ctx, run.Now), lake.catalog.CheckFormat())
+		return errors.Join(inv.refresh(ctx, run.Now), lake.catalog.CheckFormat())
 	}
 	isInside := func(table catalog.Table) bool {
 		dir, err := lake.storage.locate(table.Dir)
 		return err != nil || lake.storage.root.Contains(dir)
 	}
-	return lake.catalog.EachOutside(ctx, isInside, func(f catalog.File) error {
-		m := c.reference(f.ID, f.Path)
-		c.note(m)
-		c.noteTarget(m)
-		return nil
-	})
+	return lake.catalog.EachOutside(ctx, isInside, inv.noteNeeded)
 }
 
 // name reports whether any of the lakes names a file, if only in its deletion queue.

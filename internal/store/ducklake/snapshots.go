@@ -12,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // snapshotStage expires snapshots, oldest first. It touches no file.
@@ -44,7 +45,7 @@ type selection struct {
 	saved  map[string]int
 	holds  holds
 	// heldTables keep their dead inlined rows.
-	heldTables map[int64]bool
+	heldTables map[int64]string
 }
 
 func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v selection, err error) {
@@ -55,10 +56,7 @@ func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v selecti
 	tables, err := catalog.Get(ctx, s.catalog, catalog.Tx.Tables)
 	v.chosen, v.saved = s.job.Expire.choose(v.all, run.Now)
 	v.holds = resolveHolds(run.Holds, tables)
-	v.heldTables = map[int64]bool{}
-	for id := range v.holds.onTables(tables, nil) {
-		v.heldTables[id] = true
-	}
+	v.heldTables = v.holds.onTables(tables, nil)
 	return v, err
 }
 
@@ -89,7 +87,7 @@ func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[re
 		}
 		s.advise(run, v)
 		out.Batch.Covered = int64(len(v.all))
-		var expired []int64
+		var expired sqlrows.IDs
 		for i, snapshot := range v.chosen {
 			item := s.item(run, v, *snapshot)
 			if item.Status == retention.Due {
@@ -103,7 +101,7 @@ func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[re
 			}
 		}
 		for _, snapshot := range v.all {
-			if _, goes := slices.BinarySearch(expired, snapshot.ID); !goes && expired != nil {
+			if expired != nil && !expired.Has(snapshot.ID) {
 				s.afterExpiry = append(s.afterExpiry, snapshot.ID)
 			}
 		}

@@ -2,13 +2,13 @@ package ducklake
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -16,31 +16,31 @@ import (
 //
 // It lists storage between two reads of the catalog. A file that a writer commits meanwhile is
 // thus either known by the second read, or was written so lately that only its age protects it.
-func (c *inventory) verify(ctx context.Context, now time.Time) error {
-	if c.verified {
+func (inv *inventory) verify(ctx context.Context, now time.Time) error {
+	if inv.verified {
 		return nil
 	}
-	root := c.storage.root
-	c.listed, c.strays = 0, nil
+	root := inv.storage.root
+	inv.listed, inv.strays = 0, nil
 	// When applying, the plan has the sizes, and an orphan is looked at again by itself.
 	detail := sweep.SizesAndTimes
-	if c.applying || !c.keepsStrays && !c.anyIs(usage.inQueue) {
+	if inv.applying || !inv.keepsStrays && !inv.anyIs(usage.inQueue) {
 		detail = sweep.KeysOnly
 	}
 	confirmed := false
-	exists, err := c.storage.List(ctx, root, detail, func(file blob.Object) error {
-		c.listed++
-		if c.markFound(root.At(file.Key), file) {
+	exists, err := inv.storage.List(ctx, root, detail, func(file blob.Object) error {
+		inv.listed++
+		if inv.markFound(root.At(file.Key), file) {
 			confirmed = true
-		} else if c.keepsStrays {
-			c.strays = append(c.strays, file)
+		} else if inv.keepsStrays {
+			inv.strays = append(inv.strays, file)
 		}
 		return nil
 	})
 	if err != nil {
 		return fmt.Errorf("list %s: %w", root, err)
 	}
-	unlisted, err := c.lookForUnlisted(ctx, now)
+	unlisted, err := inv.lookForUnlisted(ctx, now)
 	const hint = "so nothing is deleted; if the data is elsewhere, say where with data_path or --data-path"
 	switch {
 	case err != nil:
@@ -49,23 +49,23 @@ func (c *inventory) verify(ctx context.Context, now time.Time) error {
 		return fmt.Errorf("the data path %s does not exist, %s", root, hint)
 	case unlisted.missing > 0:
 		return fmt.Errorf("storage lacks %d of the lake's live files, such as %s, %s", unlisted.missing, unlisted.example, hint)
-	case c.storage.guessed && !confirmed && !unlisted.foundUnderRoot && (unlisted.underRoot || slices.ContainsFunc(c.strays, mayBeOrphan)):
+	case inv.storage.guessed && !confirmed && !unlisted.foundUnderRoot && (unlisted.underRoot || slices.ContainsFunc(inv.strays, mayBeOrphan)):
 		return fmt.Errorf("the catalog's data path is relative, and no file in %s shows that this is the place, so nothing is deleted; "+
 			"confirm or correct it with data_path or --data-path", root)
 	}
-	c.verified = true
-	return c.refresh(ctx, now)
+	inv.verified = true
+	return inv.refresh(ctx, now)
 }
 
 // markFound notes that a file is in storage, and reports whether the catalog names it.
-func (c *inventory) markFound(place blob.Place, object blob.Object) bool {
+func (inv *inventory) markFound(place blob.Place, object blob.Object) bool {
 	key := digestOf(place)
-	u, named := c.files[key]
+	u, named := inv.files[key]
 	if named {
-		c.files[key] = u | isFound
+		inv.files[key] = u | isFound
 	}
-	if u.inQueue() && !c.applying {
-		c.queuedFiles[key] = storedFile{object.Size, sweep.Written(object)}
+	if u.inQueue() && !inv.applying {
+		inv.queuedFiles[key] = storedFile{object.Size, sweep.Written(object)}
 	}
 	return named
 }
@@ -79,46 +79,38 @@ type unlisted struct {
 }
 
 // lookForUnlisted asks for them one by one: they may lie outside the data path, or behind a link.
-func (c *inventory) lookForUnlisted(ctx context.Context, now time.Time) (result unlisted, err error) {
-	var references []reference
-	look := func() error {
-		places := make([]blob.Place, len(references))
-		for i, m := range references {
-			places[i] = m.place
-		}
-		found, err := c.storage.Stat(ctx, places)
-		for _, m := range references {
-			object, there := found[m.place]
-			isUnderRoot := c.storage.root.Contains(m.place)
+func (inv *inventory) lookForUnlisted(ctx context.Context, now time.Time) (result unlisted, err error) {
+	look := func(references []reference) error {
+		places := storekit.Map(references, func(ref reference) blob.Place { return ref.place })
+		found, err := inv.storage.Stat(ctx, places)
+		for _, ref := range references {
+			object, there := found[ref.place]
+			isUnderRoot := inv.storage.root.Contains(ref.place)
 			result.underRoot = result.underRoot || isUnderRoot
 			if there {
-				c.note(m)
-				c.noteTarget(m)
-				c.markFound(m.place, object)
+				inv.note(ref)
+				inv.noteTarget(ref)
+				inv.markFound(ref.place, object)
 				result.foundUnderRoot = result.foundUnderRoot || isUnderRoot
-			} else if m.live {
+			} else if ref.live {
 				result.missing++
-				result.example = m.place
+				result.example = ref.place
 			}
 		}
-		references = nil
 		return err
 	}
+	pending := storekit.Chunker[reference]{MaxItems: batchSize, Emit: look}
 	// Usually the listing had every file of the inventory, and only those committed since are left to read.
-	after := c.newest
-	if c.anyIs(func(u usage) bool { return !u.found() }) {
+	after := inv.newest
+	if inv.anyIs(func(u usage) bool { return !u.found() }) {
 		after = nil
 	}
-	err = c.eachReference(ctx, after, now, func(_ catalog.FileKind, m reference) error {
-		isReachable := m.unreachable == nil
-		if !isReachable || c.files[digestOf(m.place)].found() {
+	err = inv.eachReference(ctx, after, now, func(_ catalog.FileKind, ref reference) error {
+		isReachable := ref.unreachable == nil
+		if !isReachable || inv.files[digestOf(ref.place)].found() {
 			return nil
 		}
-		references = append(references, m)
-		if len(references) < batchSize {
-			return nil
-		}
-		return look()
+		return pending.Add(ref, 0)
 	})
-	return result, errors.Join(err, look())
+	return result, pending.Finish(err)
 }

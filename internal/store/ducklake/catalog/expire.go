@@ -19,8 +19,8 @@ type Expiry struct {
 	Thorough bool
 	// After is the last snapshot of the batch before, which swept what had ended by then. It is 0 for the first.
 	After int64
-	// Held are tables whose dead inlined rows must stay.
-	Held map[int64]bool
+	// Held names a hold for each table whose dead inlined rows must stay.
+	Held map[int64]string
 	// Now starts the grace of the files that are queued.
 	Now time.Time
 }
@@ -56,7 +56,7 @@ func (t Tx) Expire(ctx context.Context, e Expiry) error {
 	}
 	bound := newest
 	if !e.Thorough {
-		query := fmt.Sprintf("SELECT min(snapshot_id) FROM %s WHERE snapshot_id > %d", t.table("snapshot"), e.Snapshots[len(e.Snapshots)-1])
+		query := fmt.Sprintf("SELECT min(snapshot_id) FROM %s WHERE snapshot_id > %d", t.table("snapshot"), last)
 		if err := t.q.QueryRowContext(ctx, query).Scan(&bound); err != nil {
 			return err
 		}

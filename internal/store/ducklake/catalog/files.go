@@ -45,11 +45,6 @@ type File struct {
 	FooterSize *int64
 }
 
-// EachFile visits the files of one kind whose ids are above after.
-func (t Tx) EachFile(ctx context.Context, tables Tables, kind FileKind, after int64, visit func(File) error) error {
-	return t.eachFile(ctx, tables, kind, fmt.Sprintf("%s > %d", kind.idColumn(), after), visit)
-}
-
 // EachFileOf visits the data files and then the delete files of some tables. With nil, it visits those of all.
 func (t Tx) EachFileOf(ctx context.Context, tables Tables, chosen map[int64]bool, visit func(File) error) error {
 	where := "1 = 1"

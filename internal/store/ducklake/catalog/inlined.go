@@ -44,7 +44,7 @@ func deletesOf(table int64) string { return inlinedDeletes + strconv.FormatInt(t
 
 // reclaimInlined removes dead inlined rows, and inlined deletes whose files were released.
 // It returns the statements that drop the inlined tables of gone tables.
-func (t Tx) reclaimInlined(ctx context.Context, gone []int64, released map[int64][]int64, held map[int64]bool, bound int64) (drops []string, err error) {
+func (t Tx) reclaimInlined(ctx context.Context, gone []int64, released map[int64][]int64, held map[int64]string, bound int64) (drops []string, err error) {
 	all, err := t.inlinedTables(ctx)
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func (t Tx) reclaimInlined(ctx context.Context, gone []int64, released map[int64
 			// Emptied first, so that no row outlasts a crash before MySQL's separate commit of the drop.
 			drops = append(drops, "DROP TABLE "+t.table(inlined.name))
 			err = t.execAll(ctx, "DELETE FROM "+t.table(inlined.name))
-		} else if !held[inlined.tableID] && t.has(inlined.name, "begin_snapshot", "end_snapshot") {
+		} else if held[inlined.tableID] == "" && t.has(inlined.name, "begin_snapshot", "end_snapshot") {
 			err = t.execAll(ctx, t.deleteDead(inlined.name, bound))
 		}
 		if err != nil {

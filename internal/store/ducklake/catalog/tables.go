@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Path is a stored path. Once resolved through its schema and table, Relative means relative to the data path.
@@ -94,17 +95,13 @@ func (t Tx) Tables(ctx context.Context) (Tables, error) {
 }
 
 // Histories returns each table's rows, oldest first.
-func (ts Tables) Histories() map[int64]Tables {
-	histories := map[int64]Tables{}
-	for _, table := range ts {
-		histories[table.ID] = append(histories[table.ID], table)
-	}
-	return histories
+func (ts Tables) Histories() map[int64][]Table {
+	return storekit.GroupBy(ts, func(t Table) int64 { return t.ID })
 }
 
 // At returns the tables of one snapshot.
 func (ts Tables) At(snapshot int64) Tables {
-	return slices.DeleteFunc(slices.Clone(ts), func(t Table) bool { return !t.Has(snapshot) })
+	return storekit.Filter(ts, func(t Table) bool { return t.Has(snapshot) })
 }
 
 // Live returns the tables of the newest snapshot.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // A writer that began at snapshot N commits by inserting N+1, and looks for conflicts only if that id is taken. It then
@@ -41,10 +42,7 @@ func (t Tx) removeSnapshots(ctx context.Context, e Expiry) error {
 		return t.deleteBy(ctx, "snapshot_id", e.Snapshots, "snapshot_changes")
 	}
 	stamp := func(at time.Time) string { return at.UTC().Format(time.RFC3339) }
-	old := slices.DeleteFunc(slices.Clone(e.Snapshots), func(id int64) bool {
-		_, recent := slices.BinarySearch(e.Recent, id)
-		return recent
-	})
+	old := sqlrows.IDs(e.Snapshots).Without(e.Recent)
 	if err := t.deleteBy(ctx, "snapshot_id", old, "snapshot_changes"); err != nil {
 		return err
 	}

@@ -106,12 +106,13 @@ func (t Tx) window(ctx context.Context, seen Seen, after, end int64) (w Window, 
 	return w, err
 }
 
-// EachAdded visits the data files and delete files that come after what was seen.
-func (c *Catalog) EachAdded(ctx context.Context, seen Seen, visit func(File) error) error {
+// EachFile visits the data files and then the delete files that come after what was seen, in one view. Nil means all.
+func (c *Catalog) EachFile(ctx context.Context, seen Seen, visit func(File) error) error {
 	return c.Read(ctx, func(t Tx) error {
 		tables, err := t.Tables(ctx)
 		for i := 0; err == nil && i < len(FileKinds); i++ {
-			err = t.EachFile(ctx, tables, FileKinds[i], seen.of(FileKinds[i]), visit)
+			kind := FileKinds[i]
+			err = t.eachFile(ctx, tables, kind, fmt.Sprintf("%s > %d", kind.idColumn(), seen.of(kind)), visit)
 		}
 		return err
 	})
