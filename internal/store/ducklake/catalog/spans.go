@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -97,7 +98,8 @@ type Stored struct {
 	FirstDelete int64
 }
 
-// EachStored visits all files, in many short transactions. It reads no path, and so is much faster than Windows.
+// EachStored visits the files that have lost rows or left their tables, and may visit others.
+// It takes many short transactions. It reads no path, and so is much faster than Windows.
 func (c *Catalog) EachStored(ctx context.Context, visit func(Stored) error) error {
 	t := Tx{c, c.db}
 	tables, err := t.Tables(ctx)
@@ -107,6 +109,12 @@ func (c *Catalog) EachStored(ctx context.Context, visit func(Stored) error) erro
 	firstDeletes, err := t.FirstDeletes(ctx, tables)
 	if err != nil {
 		return err
+	}
+	live := slices.AppendSeq([]int64{-1}, maps.Keys(tables.SeenBy(nil))) // a list must not be empty
+	changed := "end_snapshot IS NOT NULL OR table_id NOT IN (" + sqldb.IDList(live) + ")"
+	if len(firstDeletes) > 0 {
+		ids := slices.Collect(maps.Keys(firstDeletes))
+		changed += fmt.Sprintf(" OR data_file_id BETWEEN %d AND %d", slices.Min(ids), slices.Max(ids))
 	}
 	for _, kind := range FileKinds {
 		f := Stored{ID: -1}
@@ -120,7 +128,8 @@ func (c *Catalog) EachStored(ctx context.Context, visit func(Stored) error) erro
 				read++
 				f.FirstDelete = firstDeletes.Of(f.ID)
 				return visit(f)
-			}, fmt.Sprintf("SELECT %s, table_id, %s FROM %s WHERE %[1]s > %[4]d ORDER BY 1 LIMIT %d", kind.idColumn(), spanColumns, t.table(string(kind)), f.ID, RowsAtOnce))
+			}, fmt.Sprintf("SELECT %s, table_id, %s FROM %s WHERE %[1]s > %[4]d AND (%s) ORDER BY 1 LIMIT %d",
+				kind.idColumn(), spanColumns, t.table(string(kind)), f.ID, changed, RowsAtOnce))
 			if err != nil {
 				return err
 			}
