@@ -76,7 +76,7 @@ func TestEvidenceVerifiesElsewhereUntilItIsChanged(t *testing.T) {
 func TestExplainFollowsAnItemToTheEnd(t *testing.T) {
 	d := newWorkdir(t)
 	d.promise(", archive: {to: cold}", "archives: {cold: {url: cold, keep: 1y}}\n")
-	d.run(0, "explain a young").out("young in a: expired", "a/old", "from 2030-01-31")
+	d.run(0, "explain a young").out("young in a: live", "a/old", "from 2030-01-31")
 	d.run(0, "hold add case --store a --match 2 --reason dispute")
 	d.run(0, "apply --yes")
 	d.run(0, "explain a 2").out("Kept by   hold case", "not as things stand")

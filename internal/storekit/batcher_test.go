@@ -16,7 +16,8 @@ func TestBatcher(t *testing.T) {
 	}}
 	var err error
 	for _, id := range []retention.ID{"a", "a", "b", "a"} {
-		if b.Batch.Covered++; b.Find(id) == nil {
+		b.Batch.Covered++
+		if b.Find(id) == nil {
 			err = errors.Join(err, b.Add(retention.Item{ID: id}))
 		}
 	}
@@ -24,7 +25,8 @@ func TestBatcher(t *testing.T) {
 	b.Batch.Covered++ // a young item
 	err = errors.Join(err, b.Flush())
 	want := []retention.Batch{{Rule: "r", Covered: 3, Items: []retention.Item{{ID: "a"}, {ID: "b"}}}, {Rule: "r", Covered: 1, Items: []retention.Item{{ID: "a"}}}, {Rule: "r", Covered: 1}}
-	if diff := cmp.Diff(want, got); diff != "" || err != nil {
+	diff := cmp.Diff(want, got)
+	if diff != "" || err != nil {
 		t.Error(diff, err)
 	}
 }

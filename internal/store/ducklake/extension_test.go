@@ -73,7 +73,8 @@ func TestEraseDeletedErasesUnlessHeld(t *testing.T) {
 	stillStored := func() (tables []string) {
 		for _, key := range w.stored() {
 			content, err := os.ReadFile(w.Data.Key + key)
-			if must(t, err); bytes.Contains(content, []byte(secret)) {
+			must(t, err)
+			if bytes.Contains(content, []byte(secret)) {
 				tables = append(tables, strings.Split(key, "/")[1])
 			}
 		}

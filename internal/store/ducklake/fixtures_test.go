@@ -247,7 +247,8 @@ func (f fixture) finishErasure(t *testing.T, d database, steps []step) {
 	equal(t, "the files left", len(got["data_file"]), len(filesUnder(t, "data")))
 	for _, path := range filesUnder(t, "data") {
 		content, err := os.ReadFile(path)
-		if must(t, err); strings.Contains(fmt.Sprint(got, string(content)), "zz-secret") {
+		must(t, err)
+		if strings.Contains(fmt.Sprint(got, string(content)), "zz-secret") {
 			t.Errorf("a deleted row is still in the catalog or in %s", path)
 		}
 	}

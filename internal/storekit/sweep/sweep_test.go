@@ -46,7 +46,8 @@ func TestASweepSparesAFileThatChangedSinceItsPlan(t *testing.T) {
 	left, err := files.Look(t.Context(), planned)
 	must(t, err)
 	want := []blob.Place{folder.At(folder.Key + "grown"), folder.At(folder.Key + "touched")}
-	if got := files.Places(left); !slices.Equal(want, got) {
+	got := files.Places(left)
+	if !slices.Equal(want, got) {
 		t.Errorf("%v are left, and should be %v", got, want)
 	}
 }
