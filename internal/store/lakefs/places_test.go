@@ -10,6 +10,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/lakefs/seed"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
@@ -60,17 +61,39 @@ func TestADeletedRepositorysFilesCountUntilTheyAreGone(t *testing.T) {
 	})
 }
 
-// A server that keeps its installation id back is known by its oldest repository, so deleting that one changes the store's identity.
+// withholdID has the server keep its installation id back. It is then known by its oldest repository.
+func (l *lake) withholdID() {
+	l.hook.Store(new(hook(func(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter)) {
+		if strings.HasSuffix(r.URL.Path, "/usage-report/summary") {
+			w.Header().Set("Date", l.now().UTC().Format(http.TimeFormat))
+			w.WriteHeader(http.StatusNotFound)
+			return
+		}
+		next(w)
+	})))
+}
+
+func TestARestoredBranchKeepsItsClocksWhenTheIdentityChanges(t *testing.T) {
+	l := newLake(t, standIn)
+	l.withholdID()
+	oldest := l.Repository
+	l.Repository = l.create(l.Name+"-second", l.Name+"-second")
+	l.fork("ci-1", 4)
+	promise := func() *lake {
+		return l.promise(ciRule("max_age: 3d")+"gc: {default_retention: 1d, restore_window: 5d}\n", "ci", "gone_within: 10d, from: deleted")
+	}
+	promise().after(0, obligation.Met, "")
+	l.skip(4)
+	l.restore(lakefs.Restore{Branch: "ci-1", As: "rescue"})
+	promise().after(0, obligation.AtRisk, "restored")
+	deleteRepository(t, oldest)
+	l.WantProof(obligation.AtRisk, "restored")
+	l.after(7, obligation.Breached, "")
+}
+
 func TestTheOldestRepositorysFilesCountOnAServerWithNoID(t *testing.T) {
 	onEach(t, func(t *testing.T, l *lake) {
-		l.hook.Store(new(hook(func(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter)) {
-			if strings.HasSuffix(r.URL.Path, "/usage-report/summary") {
-				w.Header().Set("Date", l.now().UTC().Format(http.TimeFormat))
-				w.WriteHeader(http.StatusNotFound)
-				return
-			}
-			next(w)
-		})))
+		l.withholdID()
 		l.write("main", "landing/old", 80)
 		younger := l.create(l.Name+"-second", l.Name+"-second")
 		check(t, younger.Err)
