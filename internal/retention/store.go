@@ -51,7 +51,7 @@ type Description struct {
 	// Identity survives a rename and another route to the store, and changes when the store is replaced.
 	Identity string
 	// Unstable is set where Identity can change although the store is the same, because it comes from the store's data.
-	// The store then takes over the Run.Places of the one that was at its address before.
+	// The store then takes over the Run.Memos and Run.Places of the one that was at its address before.
 	Unstable bool
 	// Now is the store's clock; zero when it has none of its own.
 	Now time.Time

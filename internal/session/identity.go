@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/policy"
@@ -41,6 +42,38 @@ func (s *Session) rememberIdentity(ctx context.Context, mode Mode) error {
 		return err
 	}
 	return s.identities().Save(ctx, map[string]string{AddressOf(s.Config): s.Identity})
+}
+
+// inheritMemos gives the store the memos and places of the last identity at its address. It must come before rememberIdentity.
+// A session that only reads leaves that identity as the last one, and so goes on with its memos, as RetirePlace does.
+func (s *Session) inheritMemos(ctx context.Context, mode Mode) error {
+	last, err := s.LastIdentity(ctx, s.Config)
+	if err != nil || last == "" || last == s.Identity {
+		return err
+	}
+	memos, places := s.State.Memos(last), s.places(last)
+	if mode == ReadOnly {
+		s.Run.Memos = memos
+		s.Run.Places = places
+		return nil
+	}
+	return errors.Join(copyMissing(ctx, memos, s.Run.Memos), copyMissing(ctx, places, s.Run.Places))
+}
+
+// copyMissing overwrites nothing, since a run by another route to the store may have written something newer.
+func copyMissing(ctx context.Context, from, to retention.Memos) error {
+	memos, err := from.Load(ctx, "")
+	if err != nil {
+		return err
+	}
+	present, err := to.Load(ctx, "")
+	if err != nil {
+		return err
+	}
+	for key := range present {
+		delete(memos, key)
+	}
+	return to.Save(ctx, memos)
 }
 
 // access tells a store that is being opened of the policy's others of its kind.

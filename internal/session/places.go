@@ -12,24 +12,6 @@ import (
 
 func (e *Env) places(identity string) retention.Memos { return e.State.Memos("places of " + identity) }
 
-// inheritPlaces gives the store the places of the last identity at its address. It must come before rememberIdentity.
-// A session that only reads leaves that identity as the last one, and so goes on with its memos, as RetirePlace does.
-func (s *Session) inheritPlaces(ctx context.Context, mode Mode) error {
-	last, err := s.LastIdentity(ctx, s.Config)
-	if err != nil || last == "" || last == s.Identity {
-		return err
-	}
-	if mode == ReadOnly {
-		s.Run.Places = s.places(last)
-		return nil
-	}
-	known, err := s.places(last).Load(ctx, "")
-	if err != nil {
-		return err
-	}
-	return s.Run.Places.Save(ctx, known)
-}
-
 // RetiredPlace is the result of retiring a place.
 type RetiredPlace struct {
 	Store string `json:"store"`

@@ -112,7 +112,7 @@ func (e *Env) openSession(ctx context.Context, config policy.Store, mode Mode, n
 		s.Run.Intact = s.intact
 	}
 	if description.Unstable {
-		if err := s.inheritPlaces(ctx, mode); err != nil {
+		if err := s.inheritMemos(ctx, mode); err != nil {
 			return nil, errors.Join(err, store.Close())
 		}
 	}
