@@ -116,6 +116,18 @@ func (s *Section) Abs(path string) string {
 	return filepath.Join(s.Dir, path)
 }
 
+// KeyFile resolves the path of a file that has a key or a certificate, if one is given. It refuses
+// the file's content in its place, since the error of opening that would print a private key.
+func (s *Section) KeyFile(path string, file *string) {
+	const nkeySeedLength = 58
+	isContent := strings.Contains(*file, "-----BEGIN") || len(*file) == nkeySeedLength && strings.HasPrefix(*file, "SU")
+	if isContent {
+		s.Failf(path, "must be the path of a file, not what is in it")
+	} else if *file != "" {
+		*file = s.Abs(*file)
+	}
+}
+
 // Failf reports a problem with the value at a dotted path such as "keys.0.ttl", or with the nearest thing
 // above it that exists. It is silent where the value already has a problem or comes from an unset variable.
 func (s *Section) Failf(path, format string, args ...any) {

@@ -109,7 +109,8 @@ func (s *StoreRun) scanStages(ctx context.Context, plan *Plan, store *StorePlan,
 func (s *StoreRun) ScanStage(ctx context.Context, stage retention.Stage, to *Spool, store *StorePlan, blockAll string) error {
 	progress := session.Progress{Store: s.Config.Name, Stage: stage.Info().Name}
 	s.ShowProgress(progress)
-	for batch, err := range stage.Scan(ctx, s.Run) {
+	batches := retention.Walking(func(emit retention.Emit) error { return stage.Scan(ctx, s.Run, emit) })
+	for batch, err := range batches {
 		err = errors.Join(err, session.Interrupted(ctx))
 		if err != nil {
 			return err

@@ -37,6 +37,15 @@ type Keeper struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
+// Doubt is the keeper of what stays because keeptil cannot tell something, or cannot do it.
+func Doubt(why string) Keeper { return Keeper{Kind: ByDoubt, Name: why} }
+
+// Till returns the keeper with a time at which it lets go.
+func (k Keeper) Till(until time.Time) Keeper {
+	k.Until = until
+	return k
+}
+
 // Neighbour is the keeper of data that no hold names, and that shares a place, such as "file", with some that is held.
 func Neighbour(hold, place string) Keeper {
 	return Keeper{Kind: ByNeighbour, Name: "held data in the same " + place + " (hold " + hold + ")"}

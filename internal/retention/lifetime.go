@@ -53,6 +53,17 @@ type Chain struct {
 // ChainOf makes a chain.
 func ChainOf(terms ...Term) Chain { return Chain{Terms: terms} }
 
+// ChainsOf makes a chain of each term.
+func ChainsOf(terms ...Term) (chains []Chain) {
+	for _, term := range terms {
+		chains = append(chains, ChainOf(term))
+	}
+	return chains
+}
+
+// ByLength orders terms from the shortest to the longest.
+func ByLength(a, b Term) int { return a.Length.After(time.Time{}).Compare(b.Length.After(time.Time{})) }
+
 // Lifetime says how long the data under one rule can stay, and how soon it can go.
 type Lifetime struct {
 	// Rule is one of RuleNames. It is empty for data in the store that no rule covers, which counts when an obligation covers the whole store.

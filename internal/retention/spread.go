@@ -3,7 +3,6 @@ package retention
 import (
 	"context"
 	"encoding/json"
-	"iter"
 )
 
 // Spread is how several workers share a store's work.
@@ -12,7 +11,7 @@ type Spread struct {
 	// Split cuts the scan into parts, without scanning. A stage that no part names is scanned whole.
 	Split func(ctx context.Context, run Run) ([]Part, error)
 	// ScanPart is Scan for one part. A part's stages are scanned in their order, on one store.
-	ScanPart func(ctx context.Context, run Run, stage string, part Part, worker Worker) iter.Seq2[Batch, error]
+	ScanPart func(ctx context.Context, run Run, stage string, part Part, worker Worker, emit Emit) error
 	// Sharing must not need the store's connection.
 	Sharing func(stage string) Sharing
 	// Prepare, if set, is work that one worker must do for a scope before any acts on it.

@@ -2,15 +2,14 @@ package retention
 
 import (
 	"context"
-	"iter"
 	"strings"
 )
 
 // Stage is one step of a store's retention.
 type Stage interface {
 	Info() StageInfo
-	// Scan only reads the store. An error discards the store's whole plan.
-	Scan(ctx context.Context, run Run) iter.Seq2[Batch, error]
+	// Scan only reads the store, and hands each batch to emit. An error discards the store's whole plan.
+	Scan(ctx context.Context, run Run, emit Emit) error
 	// Open starts acting. It is called on every apply, even with nothing due, and again when the holds change.
 	Open(ctx context.Context, run Run) (Applier, error)
 	// Look returns the items of a batch on which the action has not taken effect. It trusts nothing

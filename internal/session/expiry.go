@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"iter"
 	"maps"
 	"slices"
 
@@ -33,27 +32,29 @@ func (e expiry) Info() retention.StageInfo {
 	return info
 }
 
-func (e expiry) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
-		for _, config := range e.expiring {
-			batch := retention.Batch{Rule: expiryRule(config.Name), Scope: config.Name, Facts: map[string]string{"archive": config.Name}}
-			old, err := e.pastKeep(ctx, run, &batch)
-			if err != nil { // apply deletes nothing without its archive, but must still enforce holds and rescue data
-				run.Failf("archive_unread", "%v", err)
-				continue
+func (e expiry) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	for _, config := range e.expiring {
+		batch := retention.Batch{Rule: expiryRule(config.Name), Scope: config.Name, Facts: map[string]string{"archive": config.Name}}
+		old, err := e.pastKeep(ctx, run, &batch)
+		if err != nil { // apply deletes nothing without its archive, but must still enforce holds and rescue data
+			run.Failf("archive_unread", "%v", err)
+			continue
+		}
+		if err := emit(batch); err != nil {
+			return err
+		}
+		batch.Covered = 0
+		for entries := range slices.Chunk(old, expiryBatchSize) {
+			items, err := e.decide(ctx, run, config.Name, entries)
+			if err != nil {
+				return err
 			}
-			if !yield(batch, nil) {
-				return
-			}
-			batch.Covered = 0
-			for entries := range slices.Chunk(old, expiryBatchSize) {
-				items, err := e.decide(ctx, run, config.Name, entries)
-				if !yield(batch.With(items), err) || err != nil {
-					return
-				}
+			if err := emit(batch.With(items)); err != nil {
+				return err
 			}
 		}
 	}
+	return nil
 }
 
 // pastKeep lists the store's segments that are old enough to go, and counts all of them as covered.

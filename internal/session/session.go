@@ -15,6 +15,7 @@ import (
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Mode says whether a store is opened to be changed.
@@ -195,12 +196,7 @@ func (s *Session) Stage(name string) (retention.Stage, error) {
 
 // DropMemoWrites makes the session drop what its store would remember.
 func (s *Session) DropMemoWrites() {
-	s.Run.Memos = forgetful{s.Run.Memos}
-	s.Run.KindMemos = forgetful{s.Run.KindMemos}
-	s.Run.Places = forgetful{s.Run.Places}
+	s.Run.Memos = storekit.ReadOnly{Memos: s.Run.Memos}
+	s.Run.KindMemos = storekit.ReadOnly{Memos: s.Run.KindMemos}
+	s.Run.Places = storekit.ReadOnly{Memos: s.Run.Places}
 }
-
-// forgetful reads memos and drops writes.
-type forgetful struct{ retention.Memos }
-
-func (forgetful) Save(context.Context, map[string]string) error { return nil }

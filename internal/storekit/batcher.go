@@ -27,6 +27,14 @@ func (b *Batcher) Add(item retention.Item) error {
 	return b.Flush()
 }
 
+// AddOnce is Add for a listing that can repeat itself. It passes over an id that the batch has already.
+func (b *Batcher) AddOnce(item retention.Item) error {
+	if b.Find(item.ID) != nil {
+		return nil
+	}
+	return b.Add(item)
+}
+
 // AddIn is Add for an item of the given scope. It starts a new batch for another scope, and for an id that the batch has already.
 func (b *Batcher) AddIn(scope string, item retention.Item) error {
 	if b.Batch.Scope != scope || b.Find(item.ID) != nil {
@@ -62,6 +70,12 @@ func (b *Batcher) Flush() error {
 		return nil
 	}
 	return b.Emit(full)
+}
+
+// FlushWith emits what is in hand, with the memos that apply saves once it is done.
+func (b *Batcher) FlushWith(watermarks map[string]string) error {
+	b.Batch.Watermarks = watermarks
+	return b.Flush()
 }
 
 // Finish takes the error of the walk that added the items, and flushes if there was none.

@@ -1,6 +1,10 @@
 package storekit
 
 import (
+	"maps"
+	"slices"
+	"strings"
+
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -21,4 +25,14 @@ func MinimumsOn[Config retention.Config](run retention.Run, covers func(obliged 
 		obliged, known := m.Config.(Config)
 		return m.Rule == "" || !known || covers(obliged, m.Rule)
 	})
+}
+
+// MarkersIn finds the holds' markers among a store's own keys and values. A key is a prefix and a hold's id, and its value is the hold's name.
+func MarkersIn(values map[string]string, prefix string) (markers []retention.Marker) {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if id, isMarker := strings.CutPrefix(key, prefix); isMarker {
+			markers = append(markers, retention.Marker{ID: id, Name: values[key]})
+		}
+	}
+	return markers
 }

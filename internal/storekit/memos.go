@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +27,12 @@ func LoadJSON[T any](ctx context.Context, memos retention.Memos, prefix string) 
 		values[strings.TrimPrefix(key, prefix)] = value
 	}
 	return values, nil
+}
+
+// LoadText reads one memo as it is. It is empty where there is none.
+func LoadText(ctx context.Context, memos retention.Memos, key string) (string, error) {
+	texts, err := memos.Load(ctx, key)
+	return texts[key], err
 }
 
 // LoadOneJSON reads one memo. It is the zero value where there is none.
@@ -66,3 +74,18 @@ func Forget(ctx context.Context, memos retention.Memos, keys ...string) error {
 	}
 	return memos.Save(ctx, empty)
 }
+
+// ForgetUnder removes the memos under a prefix.
+func ForgetUnder(ctx context.Context, memos retention.Memos, prefix string) error {
+	texts, err := memos.Load(ctx, prefix)
+	if err != nil {
+		return err
+	}
+	return Forget(ctx, memos, slices.Collect(maps.Keys(texts))...)
+}
+
+// ReadOnly are memos whose writes are dropped.
+type ReadOnly struct{ retention.Memos }
+
+// Save implements retention.Memos.
+func (ReadOnly) Save(context.Context, map[string]string) error { return nil }

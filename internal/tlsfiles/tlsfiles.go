@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/keeptil/keeptil/internal/config"
 )
@@ -23,13 +22,9 @@ func (f *Files) Check(s *config.Section, path string) {
 	if (f.CertFile == "") != (f.KeyFile == "") {
 		s.Failf(path, "cert_file and key_file go together")
 	}
-	for key, file := range map[string]*string{"ca_file": &f.CAFile, "cert_file": &f.CertFile, "key_file": &f.KeyFile} {
-		if strings.Contains(*file, "-----BEGIN") { // the error of opening it would print a private key
-			s.Failf(path+"."+key, "must be the path of a file, not what is in it")
-		} else if *file != "" {
-			*file = s.Abs(*file)
-		}
-	}
+	s.KeyFile(path+".ca_file", &f.CAFile)
+	s.KeyFile(path+".cert_file", &f.CertFile)
+	s.KeyFile(path+".key_file", &f.KeyFile)
 }
 
 // Load reads the files into a configuration.

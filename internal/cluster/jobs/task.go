@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"regexp"
 
 	"github.com/keeptil/keeptil/internal/engine"
@@ -176,11 +175,11 @@ type partOfStage struct {
 	task *task
 }
 
-func (p partOfStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
+func (p partOfStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
 	t := p.task
 	return p.task.Features.Spread.ScanPart(ctx, run, p.Info().Name, t.Part, retention.Worker{Scratch: t.scratch, Delegate: func(part retention.Part) {
 		t.result.Next = append(t.result.Next, assignment{Verb: scanPart, Part: part})
-	}})
+	}}, emit)
 }
 
 func (p partOfStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {

@@ -3,7 +3,6 @@ package dagster
 import (
 	"context"
 	"encoding/json"
-	"iter"
 	"path/filepath"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -22,32 +21,30 @@ type scanner struct {
 	space *sqlrows.Space
 }
 
-func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scanning(ctx, run, func(sc *scanner) error { return sc.scanFiles(ctx) })
+func (s stage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.scanning(ctx, run, emit, func(sc *scanner) error { return sc.scanFiles(ctx) })
 }
 
 // scanning makes a scan of work, with all that comes before and after the reading.
-func (s *store) scanning(ctx context.Context, run retention.Run, work func(*scanner) error) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		sc := &scanner{
-			decider: s.newDecider(run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true}),
-			out:     &collector{emit: emit, anyRule: s.rules[0].name}, warnings: warnings{},
-		}
-		if err := sc.begin(ctx); err != nil {
-			return err
-		}
-		if err := work(sc); err != nil {
-			return err
-		}
-		for key := range sc.memos {
-			sc.out.mark(key, "")
-		}
-		sc.warnings.report(run)
-		if sc.space != nil {
-			sc.space.Report(run, eventsTable, s.Reclaim)
-		}
-		return sc.out.flush()
-	})
+func (s *store) scanning(ctx context.Context, run retention.Run, emit retention.Emit, work func(*scanner) error) error {
+	sc := &scanner{
+		decider: s.newDecider(run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true}),
+		out:     &collector{emit: emit, anyRule: s.rules[0].name}, warnings: warnings{},
+	}
+	if err := sc.begin(ctx); err != nil {
+		return err
+	}
+	if err := work(sc); err != nil {
+		return err
+	}
+	for key := range sc.memos {
+		sc.out.mark(key, "")
+	}
+	sc.warnings.report(run)
+	if sc.space != nil {
+		sc.space.Report(run, eventsTable, s.Reclaim)
+	}
+	return sc.out.flush()
 }
 
 func (s *scanner) begin(ctx context.Context) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"iter"
 	"maps"
 	"math"
 	"strconv"
@@ -45,8 +44,8 @@ func (s *store) split(ctx context.Context, _ retention.Run) (parts []retention.P
 	return parts, err
 }
 
-func (s *store) scanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Worker) iter.Seq2[retention.Batch, error] {
-	return s.scanning(ctx, run, func(sc *scanner) error {
+func (s *store) scanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Worker, emit retention.Emit) error {
+	return s.scanning(ctx, run, emit, func(sc *scanner) error {
 		var span idSpan
 		if err := json.Unmarshal(part.Data, &span); err != nil {
 			return err

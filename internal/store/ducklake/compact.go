@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"strconv"
 	"strings"
 
@@ -155,8 +154,8 @@ func (l *Lake) autoCompacts(table catalog.Table) bool {
 	return !set || value == "true"
 }
 
-func (s compactStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageCompact, 1, func(out *storekit.Batcher) error {
+func (s compactStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.scan(StageCompact, 1, emit, func(out *storekit.Batcher) error {
 		chosen, err := s.chooseTables(ctx, s.job.Compact.Schema, s.job.Compact.Table)
 		if err != nil {
 			return err

@@ -62,7 +62,7 @@ func (l *Lake) lookAtFormerDataPaths(ctx context.Context, run retention.Run) (fi
 		}
 		why := fmt.Sprintf("the former data path %q, which %s; empty it, or run `keeptil store retire`", address, state)
 		findings = append(findings, retention.Finding{
-			Names: retention.Named(address, time.Time{}), Standing: retention.Unreferenced, Part: true, Keepers: []retention.Keeper{doubt(why)},
+			Names: retention.Named(address, time.Time{}), Standing: retention.Unreferenced, Part: true, Keepers: []retention.Keeper{retention.Doubt(why)},
 		})
 	}
 	return findings, empty, err

@@ -66,12 +66,12 @@ func (r *fileRules) released(ref reference) retention.Finding {
 	key := ref.place.Key
 	switch {
 	case ref.unreachable != nil:
-		f.Keepers = append(f.Keepers, doubt(ref.unreachable.Error()))
+		f.Keepers = append(f.Keepers, retention.Doubt(ref.unreachable.Error()))
 	case strings.HasSuffix(key, "/") || key == r.config.Catalog.File,
 		ref.outside && !slices.Contains([]string{".parquet", ".puffin"}, strings.ToLower(path.Ext(key))):
-		f.Keepers = append(f.Keepers, doubt("not a Parquet file"))
+		f.Keepers = append(f.Keepers, retention.Doubt("not a Parquet file"))
 	case ref.outside && !inAny(r.owned, ref.place):
-		f.Keepers = append(f.Keepers, doubt("outside the data path, so it may be someone else's; if its folder is the lake's, name that in owned_paths or --owned-path"))
+		f.Keepers = append(f.Keepers, retention.Doubt("outside the data path, so it may be someone else's; if its folder is the lake's, name that in owned_paths or --owned-path"))
 	}
 	f.Keepers = append(f.Keepers, r.others.keepersOfQueued(ref.place)...)
 	return f
@@ -85,7 +85,7 @@ func (r *fileRules) queued(ref reference) retention.Finding {
 	f := r.released(ref)
 	if r.files[digestOf(ref.place)].needed() {
 		f.Current = true
-		f.Keepers = slices.Insert(f.Keepers, 0, doubt("another table or snapshot still uses the file"))
+		f.Keepers = slices.Insert(f.Keepers, 0, retention.Doubt("another table or snapshot still uses the file"))
 	}
 	f.Keepers = append(f.Keepers, r.minimumsOn(ref)...)
 	return f

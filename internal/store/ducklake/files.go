@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,8 +47,8 @@ func (l *Lake) isPastGrace(run retention.Run, queued time.Time) bool {
 	return grace.Age != nil && grace.Age.IsZero() || grace.passed(queued, run.Now)
 }
 
-func (s fileStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageFiles, batchSize, func(out *storekit.Batcher) error {
+func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.scan(StageFiles, batchSize, emit, func(out *storekit.Batcher) error {
 		inv, err := s.verifiedInventory(ctx, run.Now, false)
 		if err != nil {
 			return err

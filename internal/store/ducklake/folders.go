@@ -85,5 +85,5 @@ func (f *folders) keepers(key string) []retention.Keeper {
 	if !f.foreign[top] {
 		return nil
 	}
-	return []retention.Keeper{doubt(fmt.Sprintf("folder %q is no table's, and looks like another lake or other data", strings.TrimPrefix(top, f.root)))}
+	return []retention.Keeper{retention.Doubt(fmt.Sprintf("folder %q is no table's, and looks like another lake or other data", strings.TrimPrefix(top, f.root)))}
 }

@@ -117,12 +117,11 @@ func (l *Lake) removeMarker(ctx context.Context, _ retention.Run, h retention.Ho
 	return l.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.RemoveOption(ctx, markerPrefix+h.ID, catalog.Scope{}) })
 }
 
-func (l *Lake) markers(ctx context.Context) (markers []retention.Marker, err error) {
+func (l *Lake) markers(ctx context.Context) ([]retention.Marker, error) {
 	options, err := catalog.Get(ctx, l.catalog, catalog.Tx.Options)
+	values := map[string]string{}
 	for _, option := range options {
-		if id, isMarker := strings.CutPrefix(option.Key, markerPrefix); isMarker {
-			markers = append(markers, retention.Marker{ID: id, Name: option.Value})
-		}
+		values[option.Key] = option.Value
 	}
-	return markers, err
+	return storekit.MarkersIn(values, markerPrefix), err
 }

@@ -235,15 +235,15 @@ func (p *parts) obstaclesToRewrite(id int64) []retention.Keeper {
 	compaction := p.job.Compact
 	switch {
 	case compaction == nil || !compaction.erases():
-		return []retention.Keeper{doubt("a live file that nothing rewrites")}
+		return []retention.Keeper{retention.Doubt("a live file that nothing rewrites")}
 	case p.noRewrite[id] != "" && p.owners.held[id] == "":
 		return []retention.Keeper{retention.Neighbour(p.noRewrite[id], "table")}
 	case !p.autoCompacts(table):
-		return []retention.Keeper{doubt("the lake's auto_compact option")}
+		return []retention.Keeper{retention.Doubt("the lake's auto_compact option")}
 	case !duckDBReaches(table):
-		return []retention.Keeper{doubt("a table's folder whose address DuckDB misreads")}
+		return []retention.Keeper{retention.Doubt("a table's folder whose address DuckDB misreads")}
 	case !p.hasDuckDB():
-		return []retention.Keeper{doubt("the lack of a duckdb with the DuckLake extension")}
+		return []retention.Keeper{retention.Doubt("the lack of a duckdb with the DuckLake extension")}
 	}
 	return nil
 }

@@ -148,11 +148,7 @@ func (o *otherLake) recall(memo lakeMemo) {
 }
 
 func (o *otherLake) addPlaces(dataPath string, owned []string) {
-	for _, folder := range storekit.Map(append([]string{dataPath}, owned...), canonicalFolder) {
-		if !slices.Contains(o.places, folder) {
-			o.places = append(o.places, folder)
-		}
-	}
+	o.places = storekit.Union(o.places, storekit.Map(append([]string{dataPath}, owned...), canonicalFolder)...)
 }
 
 // canonicalFolder reads an address that was a place before.

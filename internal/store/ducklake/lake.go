@@ -3,7 +3,6 @@ package ducklake
 import (
 	"context"
 	"errors"
-	"iter"
 	"os"
 	"path/filepath"
 	"strings"
@@ -141,14 +140,12 @@ func namesOfItem(batch retention.Batch, item retention.Item) retention.Names {
 }
 
 // scan makes a Scan of a function that finds items.
-func (l *Lake) scan(stage string, size int, find func(*storekit.Batcher) error) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		if err := l.catalog.CheckFormat(); err != nil {
-			return err
-		}
-		out := &storekit.Batcher{Batch: retention.Batch{Rule: stage}, Size: size, Emit: emit}
-		return out.Finish(find(out))
-	})
+func (l *Lake) scan(stage string, size int, emit retention.Emit, find func(*storekit.Batcher) error) error {
+	if err := l.catalog.CheckFormat(); err != nil {
+		return err
+	}
+	out := &storekit.Batcher{Batch: retention.Batch{Rule: stage}, Size: size, Emit: emit}
+	return out.Finish(find(out))
 }
 
 // Features implements retention.Store.

@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // The policy keys that terms carry.
@@ -40,11 +40,7 @@ func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
 func (l *Lake) lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
 	f := forecast{Question: q, job: l.job, resolved: true}
 	for _, place := range append([]blob.Place{l.storage.root}, l.owned...) {
-		for _, term := range l.storage.Versioning(ctx, place).Terms(q) {
-			if !slices.Contains(f.last, term) {
-				f.last = append(f.last, term)
-			}
-		}
+		f.last = storekit.Union(f.last, l.storage.Versioning(ctx, place).Terms(q)...)
 	}
 	unswept := false
 	if l.job.Orphans == nil {
@@ -85,13 +81,9 @@ func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifet
 		all = append(all, life)
 	}
 	if unswept {
-		all = append(all, retention.Lifetime{Longest: endless(f.Endless("nothing deletes the files that the catalog does not name, which failed writes leave", keyOrphans))})
+		all = append(all, retention.Lifetime{Longest: retention.ChainsOf(f.Endless("nothing deletes the files that the catalog does not name, which failed writes leave", keyOrphans))})
 	}
 	return all
-}
-
-func endless(term retention.Term) []retention.Chain {
-	return []retention.Chain{retention.ChainOf(term)}
 }
 
 // cutoff is the wait that a key sets, or else an option of the lake.
@@ -124,7 +116,7 @@ func (f forecast) snapshotWaits() []retention.Term {
 func (f forecast) afterLeaving(first ...retention.Term) (chains []retention.Chain) {
 	for _, rule := range f.job.Expire.Keep.periodRules() {
 		if rule.count > 1 { // the one that a count of 1 spares is the newest, which has no such file
-			return endless(f.Endless(fmt.Sprintf("%s %d spares old snapshots for as long as the lake is idle", rule.name, rule.count), "snapshots."+rule.name))
+			return retention.ChainsOf(f.Endless(fmt.Sprintf("%s %d spares old snapshots for as long as the lake is idle", rule.name, rule.count), "snapshots."+rule.name))
 		}
 	}
 	rest := []retention.Term{f.NextRun("expires the snapshots")}
@@ -154,7 +146,7 @@ func (f forecast) shortest() []retention.Chain {
 	// The last snapshot before a delete can be of any age, so only time_travel counts from there.
 	sure := f.timeTravel()
 	if f.From != retention.FromDeleted {
-		sure = slices.MaxFunc(waits, func(a, b retention.Term) int { return a.Length.After(time.Time{}).Compare(b.Length.After(time.Time{})) })
+		sure = slices.MaxFunc(waits, retention.ByLength)
 	} else if f.job.Expire.Keep.TimeTravel == nil {
 		sure.What = "without time_travel, the last snapshot before a delete may be old enough to expire at once"
 	}

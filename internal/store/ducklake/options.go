@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -89,8 +88,8 @@ func (s optionStage) Info() retention.StageInfo {
 	return s.info(StageOptions, retention.Configure, func() string { return fmt.Sprintf("set %s to %q", s.job.SetOption.Key, s.job.SetOption.Value) })
 }
 
-func (s optionStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageOptions, 1, func(out *storekit.Batcher) error {
+func (s optionStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.scan(StageOptions, 1, emit, func(out *storekit.Batcher) error {
 		setting := s.job.SetOption
 		scope, err := s.scopeOf(ctx, setting.Schema, setting.Table)
 		if err != nil {

@@ -3,7 +3,6 @@ package ducklake
 import (
 	"context"
 	"errors"
-	"iter"
 	"path"
 	"slices"
 	"strings"
@@ -64,8 +63,8 @@ func (s orphanStage) prepare(ctx context.Context, run retention.Run, applying bo
 	return rules, folders, err
 }
 
-func (s orphanStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageOrphans, batchSize, func(out *storekit.Batcher) error {
+func (s orphanStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.scan(StageOrphans, batchSize, emit, func(out *storekit.Batcher) error {
 		rules, folders, err := s.prepare(ctx, run, false)
 		if err != nil {
 			return err

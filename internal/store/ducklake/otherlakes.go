@@ -149,7 +149,7 @@ func (lakes otherLakes) keepersOfQueued(place blob.Place) (keepers []retention.K
 	for _, o := range lakes {
 		switch {
 		case o.inventory.files[digestOf(place)].needed():
-			keepers = append(keepers, doubt(o.name+" still uses the file"))
+			keepers = append(keepers, retention.Doubt(o.name+" still uses the file"))
 		case o.doubtful && inAny(o.places, place):
 			keepers = append(keepers, o.unreadable())
 		}
@@ -165,12 +165,12 @@ func (lakes otherLakes) keepersOfOrphan(place blob.Place) (keepers []retention.K
 		case o.doubtful && (len(o.places) == 0 || inAny(o.places, place)):
 			keepers = append(keepers, o.unreadable())
 		case o.hasHold && inAny(o.places, place):
-			keepers = append(keepers, doubt(o.name+" shares the folder, and has a hold that may cover the file"))
+			keepers = append(keepers, retention.Doubt(o.name+" shares the folder, and has a hold that may cover the file"))
 		}
 	}
 	return keepers
 }
 
 func (o *otherLake) unreadable() retention.Keeper {
-	return doubt(fmt.Sprintf("%s may use the file, and cannot be read; if it is gone for good or keeps its files elsewhere, name %s in ignore_lakes or --ignore-lake", o.name, o.id))
+	return retention.Doubt(fmt.Sprintf("%s may use the file, and cannot be read; if it is gone for good or keeps its files elsewhere, name %s in ignore_lakes or --ignore-lake", o.name, o.id))
 }

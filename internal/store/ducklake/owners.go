@@ -81,7 +81,7 @@ func (o owners) attribute(f *retention.Finding, place blob.Place, table int64) {
 	case heldNeighbour >= 0:
 		f.Keepers = append(f.Keepers, retention.Neighbour(o.held[around[heldNeighbour]], "folder"))
 	case !isSure && mayCover != "":
-		f.Keepers = append(f.Keepers, doubt("its table is not known, and hold "+mayCover+" may cover it"))
+		f.Keepers = append(f.Keepers, retention.Doubt("its table is not known, and hold "+mayCover+" may cover it"))
 	}
 }
 
@@ -100,5 +100,3 @@ func (o owners) named(name string) map[int64]bool {
 	}
 	return former
 }
-
-func doubt(why string) retention.Keeper { return retention.Keeper{Kind: retention.ByDoubt, Name: why} }

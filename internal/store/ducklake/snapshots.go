@@ -3,7 +3,6 @@ package ducklake
 import (
 	"context"
 	"encoding/json"
-	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -79,8 +78,8 @@ func (s snapshotStage) item(run retention.Run, v selection, snapshot catalog.Sna
 	return item
 }
 
-func (s snapshotStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scan(StageSnapshots, batchSize, func(out *storekit.Batcher) error {
+func (s snapshotStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.scan(StageSnapshots, batchSize, emit, func(out *storekit.Batcher) error {
 		v, err := s.decide(ctx, run)
 		if err != nil {
 			return err

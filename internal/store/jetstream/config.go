@@ -114,23 +114,15 @@ func (c *Config) checkConnection(s *config.Section) {
 	if c.TLS != nil {
 		c.TLS.Check(s, "tls")
 	}
-	for key, file := range map[string]*string{"credentials_file": &c.CredentialsFile, "nkey_file": &c.NKeyFile} {
-		if strings.Contains(*file, "-----BEGIN") || len(*file) == seedLength && strings.HasPrefix(*file, "SU") {
-			s.Failf(key, "must be the path of a file, not what is in it")
-		} else if *file != "" {
-			*file = s.Abs(*file)
-		}
-	}
+	s.KeyFile("credentials_file", &c.CredentialsFile)
+	s.KeyFile("nkey_file", &c.NKeyFile)
 }
 
-const (
-	seedLength = 58 // of an NKey
-	minMaxAge  = 100 * time.Millisecond
-)
+const minMaxAge = 100 * time.Millisecond
 
 func (r *rule) check(s *config.Section, path string) {
 	if r.MaxAge != nil {
-		r.want.MaxAge = longest(*r.MaxAge)
+		r.want.MaxAge = storekit.Longest(*r.MaxAge)
 		if r.want.MaxAge < minMaxAge {
 			s.Failf(path+".max_age", "must be at least 100ms; leave it out to keep the stream's own")
 		}
@@ -158,16 +150,6 @@ func (r *rule) check(s *config.Section, path string) {
 	}
 }
 
-// longest is the most that a calendar duration can last. NATS has no months, and nothing young may go.
-func longest(d retention.Duration) time.Duration {
-	var most time.Duration
-	for month := range 48 {
-		start := time.Date(2000, time.Month(month+1), 1, 0, 0, 0, 0, time.UTC)
-		most = max(most, d.After(start).Sub(start))
-	}
-	return most
-}
-
 func (c *Config) Location() string {
 	if c.Domain != "" {
 		return c.URL.String() + " domain " + c.Domain
@@ -186,13 +168,8 @@ func isBucket(stream string) bool {
 // They are the only ones that it makes for itself.
 func isServerOwned(stream string) bool { return strings.HasPrefix(stream, "$MQTT_") }
 
-// spellsOut reports whether the rule spells the stream's name out.
-func (r *rule) spellsOut(stream string) bool {
-	return slices.ContainsFunc(r.Match, func(g retention.Glob) bool { return g.IsLiteral() && g.Prefix() == stream })
-}
-
 func (r *rule) covers(stream string) bool {
-	return r.spellsOut(stream) || r.Match.Match(stream) && !isBucket(stream) && !isServerOwned(stream)
+	return storekit.SpellsOut(r.Match, stream) || r.Match.Match(stream) && !isBucket(stream) && !isServerOwned(stream)
 }
 
 // ruleFor returns the first rule that covers a stream, or nil.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
@@ -47,25 +46,23 @@ func (s copyStage) Info() retention.StageInfo {
 	return info
 }
 
-func (s copyStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		var streams []covered
-		plan := emitting(ctx, run, s.plan, emit)
-		err := s.visit(ctx, run, hasArchive, func(c covered) error {
-			streams = append(streams, c)
-			return plan(c)
-		})
-		if err != nil {
-			return err
-		}
-		gone, err := s.vanished(ctx, run, streams)
-		for _, v := range gone {
-			if !v.harmless {
-				run.Warnf("gap", "stream %s: %s; apply records that as a gap, and fails", v.stream, v.gap.Reason)
-			}
-		}
-		return err
+func (s copyStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	var streams []covered
+	plan := emitting(ctx, run, s.plan, emit)
+	err := s.visit(ctx, run, hasArchive, func(c covered) error {
+		streams = append(streams, c)
+		return plan(c)
 	})
+	if err != nil {
+		return err
+	}
+	gone, err := s.vanished(ctx, run, streams)
+	for _, v := range gone {
+		if !v.harmless {
+			run.Warnf("gap", "stream %s: %s; apply records that as a gap, and fails", v.stream, v.gap.Reason)
+		}
+	}
+	return err
 }
 
 func (s copyStage) plan(ctx context.Context, run retention.Run, c covered) ([]retention.Batch, error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
@@ -69,10 +70,10 @@ func (s *stream) draft(w *draft.Writer) {
 			keys = append(keys, fmt.Sprint("max_age: ", retention.Span(l.MaxAge)))
 		}
 		if l.MaxMessages > 0 {
-			keys = append(keys, "max_messages: "+formatCount(l.MaxMessages))
+			keys = append(keys, "max_messages: "+storekit.PolicyNumber(l.MaxMessages))
 		}
 		if l.MaxBytes > 0 {
-			keys = append(keys, "max_bytes: "+formatCount(l.MaxBytes))
+			keys = append(keys, "max_bytes: "+storekit.PolicyNumber(l.MaxBytes))
 		}
 		w.Comment("%s; these are the limits that it has", about)
 		w.Rule(s.Name, strings.Join(keys, ", "))

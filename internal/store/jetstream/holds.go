@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -59,9 +58,9 @@ func (s *store) CheckHold(ctx context.Context, run retention.Run, hold retention
 		}
 	}
 	if len(outside) > 0 && len(outside) == len(names) {
-		return retention.Usagef(cannotHold+"no rule archives %s", firstFew(outside))
+		return retention.Usagef(cannotHold+"no rule archives %s", storekit.FirstFew(outside))
 	} else if len(outside) > 0 {
-		run.Warnf("not_held", "hold %s does not reach %s, which no rule covers", hold.Name, firstFew(outside))
+		run.Warnf("not_held", "hold %s does not reach %s, which no rule covers", hold.Name, storekit.FirstFew(outside))
 	}
 	return err
 }
@@ -137,8 +136,7 @@ func (s *store) Lift(ctx context.Context, run retention.Run, hold retention.Hold
 	if err := s.deleteStream(ctx, markerPrefix+hold.ID); err != nil {
 		return err
 	}
-	memos, err := run.Memos.Load(ctx, holdMemo+hold.ID+"/")
-	return errors.Join(err, storekit.Forget(ctx, run.Memos, slices.Collect(maps.Keys(memos))...))
+	return storekit.ForgetUnder(ctx, run.Memos, holdMemo+hold.ID+"/")
 }
 
 func (s *store) Markers(ctx context.Context) (markers []retention.Marker, err error) {

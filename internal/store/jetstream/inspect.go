@@ -227,7 +227,7 @@ func (e effect) details(run retention.Run, m message) []string {
 	room := w.capacity - float64(e.State.LastSeq-min(m.seq, e.State.LastSeq))
 	if !e.Sealed && !w.rejects && room > 0 && w.Rate > 0 && w.Binds != "max_age" {
 		details = append(details, fmt.Sprintf("newer messages may push it out at about %s: the stream has room for %s, and takes %s a second",
-			retention.FormatTime(e.Now.Add(seconds(room/w.Rate))), formatCount(int64(w.capacity)), formatRate(w.Rate)))
+			retention.FormatTime(e.Now.Add(seconds(room/w.Rate))), storekit.PolicyNumber(int64(w.capacity)), storekit.RoughRate(w.Rate)))
 	}
 	return details
 }

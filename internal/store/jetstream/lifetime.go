@@ -71,7 +71,7 @@ func (r *lifetimeBuilder) drops(chain retention.Chain, allArchived bool) {
 	if allArchived {
 		kept := r.q.InArchive(r.rule.Archive.To)
 		switch {
-		case kept.Open == "" && longest(kept.Length) <= stay.Fixed:
+		case kept.Open == "" && storekit.Longest(kept.Length) <= stay.Fixed:
 		case r.q.Interval == 0:
 			chain.Terms = append(chain.Terms, r.q.NextRun("archives it"))
 		case stay.Fixed > r.q.Interval:
@@ -99,7 +99,7 @@ func (r *lifetimeBuilder) byPolicy() {
 		stay = r.q.Interval
 	}
 	if want.MaxMessages > 0 {
-		r.Assume("a stream takes at most %s messages a second, or max_messages drops them within %s", formatRate(float64(want.MaxMessages)/stay.Seconds()), retention.Span(stay))
+		r.Assume("a stream takes at most %s messages a second, or max_messages drops them within %s", storekit.RoughRate(float64(want.MaxMessages)/stay.Seconds()), retention.Span(stay))
 	}
 	r.Assume("no other limit on size drops a message within %s", retention.Span(stay))
 	r.Assume("no stream is sealed or a queue, and no message has a Nats-TTL")
@@ -122,7 +122,7 @@ func (c *Config) Lifetimes(q retention.Question) (lives []retention.Lifetime) {
 		if limited {
 			r.byPolicy()
 		}
-		if slices.ContainsFunc(of.Match, func(g retention.Glob) bool { return g.String() == "*" }) {
+		if storekit.MatchesAll(of.Match...) {
 			coversAll = true
 			r.Assume("there is no key-value store, object store or MQTT stream, which * leaves out")
 		}
@@ -282,10 +282,10 @@ func (r *lifetimeBuilder) shortestIn(c covered, rate rate) {
 	case !w.full && !c.hasRate():
 		r.Assume("stream %q, which has too few messages to tell its rate, will not outgrow its limits", c.Name)
 	case w.Binds != "" && w.Binds != "max_age":
-		what := fmt.Sprintf("%s of stream %q, at %s messages a second", w.Binds, c.Name, formatRate(w.Rate))
+		what := fmt.Sprintf("%s of stream %q, at %s messages a second", w.Binds, c.Name, storekit.RoughRate(w.Rate))
 		needs := map[string]int64{"max_messages": w.NeedsMessages, "max_bytes": w.NeedsBytes}[w.Binds]
 		if needs > 0 {
-			what += fmt.Sprintf(" (%s would take %s)", formatSeconds(w.MaxAge), formatCount(needs))
+			what += fmt.Sprintf(" (%s would take %s)", formatSeconds(w.MaxAge), storekit.PolicyNumber(needs))
 		}
 		chain := term(w.Binds, what, seconds(w.Window).Round(time.Second))
 		chain.NotYet, chain.Begins = !w.full, w.BindsAt

@@ -3,7 +3,6 @@ package jetstream
 import (
 	"context"
 	"encoding/json"
-	"iter"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -40,10 +39,8 @@ func (s limitStage) Info() retention.StageInfo {
 	return info
 }
 
-func (s limitStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		return s.visit(ctx, run, hasLimits, emitting(ctx, run, s.plan, emit))
-	})
+func (s limitStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.visit(ctx, run, hasLimits, emitting(ctx, run, s.plan, emit))
 }
 
 // effect is what a rule does to a stream's messages now. The plan and Inspect both go by it.

@@ -21,7 +21,7 @@ func requiredAge(m retention.Minimum) time.Duration {
 	if m.From == retention.FromDeleted {
 		return seconds(forever)
 	}
-	return longest(m.Length)
+	return storekit.Longest(m.Length)
 }
 
 // minimumBrokenBy returns the longest minimum that is broken if the server drops each message after the given stay.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // stuck says why no run will give the stream its rule's limits. It is empty if one will.
@@ -11,7 +12,7 @@ func (c covered) stuck() string {
 	switch {
 	case c.Sealed:
 		return "the stream is sealed"
-	case c.lowered() != limits{} && c.isQueue() && !c.rule.spellsOut(c.Name):
+	case c.lowered() != limits{} && c.isQueue() && !storekit.SpellsOut(c.rule.Match, c.Name):
 		return "in " + c.queueKind() + " a limit drops messages that are not yet consumed; to set one, name the stream in match"
 	}
 	return ""

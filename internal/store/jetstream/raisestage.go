@@ -3,7 +3,6 @@ package jetstream
 import (
 	"context"
 	"encoding/json"
-	"iter"
 	"slices"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -35,11 +34,9 @@ func (s raiseStage) Info() retention.StageInfo {
 	return info
 }
 
-func (s raiseStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
+func (s raiseStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
 	wanted := func(name string, r *rule) bool { return r.setsLimits() || r == nil && isServerOwned(name) }
-	return retention.Walking(func(emit retention.Emit) error {
-		return s.visit(ctx, run, wanted, emitting(ctx, run, s.plan, emit))
-	})
+	return s.visit(ctx, run, wanted, emitting(ctx, run, s.plan, emit))
 }
 
 func (s raiseStage) plan(ctx context.Context, run retention.Run, c covered) ([]retention.Batch, error) {

@@ -61,7 +61,7 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 		seq, present := target.present[record.ID]
 		if present {
 			result.Present++
-			target.extended = target.deadlines.extend(seq, request.Until) || target.extended
+			target.extended = target.deadlines.Extend(seq, request.Until) || target.extended
 			continue
 		}
 		if data.RawHeader != nil {
@@ -88,7 +88,7 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 type restoreTarget struct {
 	// present has the sequence of each record that earlier restores put there.
 	present   map[retention.ID]uint64
-	deadlines deadlines
+	deadlines restored.Deadlines
 	// extended is set while the stream lacks a change to the deadlines.
 	extended bool
 }
@@ -107,7 +107,7 @@ func (c *client) prepare(ctx context.Context, run retention.Run, name string, un
 		return nil, err
 	}
 	if found == nil {
-		target.deadlines.begin(&stream{}, until)
+		target.deadlines.Begin(0, 0, until)
 		_, err := call[struct{}](ctx, c, "STREAM.CREATE."+name, js.StreamConfig{
 			Name: name, Description: "Messages that keeptil restored from an archive.",
 			Metadata: map[string]string{restoredKey: "true", deadlinesKey: string(storekit.Encode(target.deadlines))},
@@ -116,8 +116,8 @@ func (c *client) prepare(ctx context.Context, run retention.Run, name string, un
 		})
 		return target, err
 	}
-	target.deadlines = found.deadlines()
-	target.deadlines.begin(found, until)
+	target.deadlines = found.asRestored().deadlines
+	target.deadlines.Begin(found.State.FirstSeq, found.State.LastSeq, until)
 	if err := c.saveDeadlines(ctx, name, target.deadlines); err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func (c *client) prepare(ctx context.Context, run retention.Run, name string, un
 }
 
 // saveDeadlines also takes the stream's limits away, which would drop restored messages before their time.
-func (c *client) saveDeadlines(ctx context.Context, name string, d deadlines) error {
+func (c *client) saveDeadlines(ctx context.Context, name string, d restored.Deadlines) error {
 	found, err := c.stream(ctx, name)
 	if err != nil {
 		return err

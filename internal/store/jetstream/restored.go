@@ -12,6 +12,9 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
+// deadlinesKey is in a restored stream's metadata.
+const deadlinesKey = "keeptil.restored.until"
+
 func (s *stream) isRestored() bool { return s.Metadata[restoredKey] != "" }
 
 // restoredNames finds the restored streams, whatever they are called, by the subjects on which they listen.
@@ -26,10 +29,12 @@ func (s *store) restoredNames(ctx context.Context) ([]string, error) {
 // restoredStream is a stream that `archive restore` made.
 type restoredStream struct {
 	*stream
-	deadlines deadlines
+	deadlines restored.Deadlines
 }
 
-func (s *stream) asRestored() restoredStream { return restoredStream{s, s.deadlines()} }
+func (s *stream) asRestored() restoredStream {
+	return restoredStream{s, restored.ParseDeadlines(s.Metadata[deadlinesKey])}
+}
 
 // origin is where and when a restored message was first published, and when it was archived.
 type origin struct {
@@ -60,7 +65,7 @@ func (r restoredStream) obstacle() string {
 
 // copyOf describes a message for both Inspect and the plan. A hold reaches it by its new name or its old one.
 func (r restoredStream) copyOf(m message) restored.Copy {
-	c := restored.Copy{Names: r.names(m), Until: r.deadlines.of(m.seq), Obstacle: r.obstacle()}
+	c := restored.Copy{Names: r.names(m), Until: r.deadlines.Of(m.seq), Obstacle: r.obstacle()}
 	from, isCopy := originOf(m)
 	if !isCopy {
 		c.Times = retention.Times{Created: m.time, LastActivity: m.time, Deleted: m.time}

@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"iter"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -26,19 +25,17 @@ func (s restoredStage) Info() retention.StageInfo {
 	return restored.StageInfo("restored", line, len(s.restoredStreams) > 0)
 }
 
-func (s restoredStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		for _, name := range s.restoredStreams {
-			found, err := s.readStream(ctx, name)
-			if found != nil && found.isRestored() {
-				err = s.scanStream(ctx, run, found.asRestored(), emit)
-			}
-			if err := s.failStream(ctx, run, name, err); err != nil {
-				return err
-			}
+func (s restoredStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	for _, name := range s.restoredStreams {
+		found, err := s.readStream(ctx, name)
+		if found != nil && found.isRestored() {
+			err = s.scanStream(ctx, run, found.asRestored(), emit)
 		}
-		return nil
-	})
+		if err := s.failStream(ctx, run, name, err); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s restoredStage) scanStream(ctx context.Context, run retention.Run, r restoredStream, emit retention.Emit) error {
@@ -63,9 +60,9 @@ func (c *client) decideWhole(ctx context.Context, run retention.Run, r restoredS
 	if r.obstacle() != "" {
 		return item.Block(r.obstacle()), true, nil
 	}
-	soonest := slices.MinFunc(r.deadlines.Spans, func(a, b deadline) int { return a.Until.Compare(b.Until) })
-	if soonest.Until.After(run.Now) {
-		return restored.Copy{Until: soonest.Until}.Decide(run, item), true, nil
+	soonest := r.deadlines.Soonest()
+	if soonest.After(run.Now) {
+		return restored.Copy{Until: soonest}.Decide(run, item), true, nil
 	}
 	err = c.eachHeaderOn(ctx, r.stream, "", func(m message) error {
 		decided := r.decide(run, m)

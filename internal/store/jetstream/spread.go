@@ -3,7 +3,6 @@ package jetstream
 import (
 	"context"
 	"encoding/json"
-	"iter"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -22,14 +21,12 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 }
 
 // ScanPart leaves streams that have vanished to Finish.
-func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, _ retention.Worker) iter.Seq2[retention.Batch, error] {
+func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, _ retention.Worker, emit retention.Emit) error {
 	wanted, plan := streamFilter(hasLimits), planner(limitStage{s}.plan)
 	if s.isCopying(stage) {
 		wanted, plan = hasArchive, copyStage{store: s}.plan
 	}
-	return retention.Walking(func(emit retention.Emit) error {
-		return s.visitOne(ctx, run, part.Name, wanted, emitting(ctx, run, plan, emit))
-	})
+	return s.visitOne(ctx, run, part.Name, wanted, emitting(ctx, run, plan, emit))
 }
 
 // Sharing keeps each stream, and so its cursor, with one worker.

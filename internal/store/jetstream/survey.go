@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -47,10 +46,10 @@ func (s *store) Survey(ctx context.Context, run retention.Run) error {
 		}
 	}
 	if len(buckets) > 0 {
-		run.Infof("buckets", "left alone, as key-value and object stores are unless a rule spells out their name: %s", firstFew(buckets))
+		run.Infof("buckets", "left alone, as key-value and object stores are unless a rule spells out their name: %s", storekit.FirstFew(buckets))
 	}
 	if len(servers) > 0 {
-		run.Infof("server_streams", "left alone, as the server's own streams are unless a rule spells out their name: %s", firstFew(servers))
+		run.Infof("server_streams", "left alone, as the server's own streams are unless a rule spells out their name: %s", storekit.FirstFew(servers))
 	}
 	for _, r := range s.Streams {
 		if !used[r] {
@@ -121,13 +120,4 @@ func (s *stream) isFull() bool {
 
 func (s *stream) contents() string {
 	return fmt.Sprintf("%s messages, %s", humanize.Comma(int64(s.State.Msgs)), humanize.IBytes(s.State.Bytes))
-}
-
-// firstFew names the first few streams of a list.
-func firstFew(names []string) string {
-	const few = 5
-	if len(names) > few {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
-	}
-	return strings.Join(names, ", ")
 }

@@ -29,7 +29,7 @@ func (c *client) warnOfUnread(ctx context.Context, run retention.Run, s *stream,
 	}
 	if len(names) > 0 {
 		storekit.Notef(run, retention.Warning, "unread", unread{Stream: s.Name, Consumers: names},
-			"stream %s: these consumers have not read or acknowledged some of the messages that go: %s", s.Name, firstFew(names))
+			"stream %s: these consumers have not read or acknowledged some of the messages that go: %s", s.Name, storekit.FirstFew(names))
 	}
 }
 
@@ -56,7 +56,7 @@ func (c *client) consumersBehind(ctx context.Context, s *stream, upTo uint64) (n
 			}
 		}
 		if len(got.Missing) > 0 {
-			return names, fmt.Errorf("no answer came from %s", firstFew(got.Missing))
+			return names, fmt.Errorf("no answer came from %s", storekit.FirstFew(got.Missing))
 		}
 		offset += len(got.Consumers)
 		if offset >= got.Total || len(got.Consumers) == 0 {

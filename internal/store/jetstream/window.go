@@ -3,11 +3,7 @@ package jetstream
 import (
 	"fmt"
 	"math"
-	"strconv"
-	"strings"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -97,7 +93,7 @@ func (w window) note() retention.Note {
 	note := retention.Note{Level: retention.Info, Topic: "window", Data: storekit.Encode(w)}
 	text := fmt.Sprintf("stream %s is empty", w.Stream)
 	if w.Messages > 0 {
-		text = fmt.Sprintf("stream %s reaches back %s and takes %s messages a second (over the last %s)", w.Stream, formatSeconds(w.Observed), formatRate(w.Rate), formatSeconds(w.RateOver))
+		text = fmt.Sprintf("stream %s reaches back %s and takes %s messages a second (over the last %s)", w.Stream, formatSeconds(w.Observed), storekit.RoughRate(w.Rate), formatSeconds(w.RateOver))
 	}
 	from := "now"
 	if w.BindsAt.After(w.now) {
@@ -118,34 +114,16 @@ func (w window) note() retention.Note {
 		text += ", by refusing new messages (discard: new)"
 	}
 	if w.Allows > 0 {
-		text += fmt.Sprintf("; it has room for %s a second over %s", formatRate(w.Allows), formatSeconds(w.MaxAge))
+		text += fmt.Sprintf("; it has room for %s a second over %s", storekit.RoughRate(w.Allows), formatSeconds(w.MaxAge))
 	}
 	if w.NeedsMessages > 0 {
-		text += fmt.Sprintf("; to keep %s it needs max_messages: %s", formatSeconds(w.MaxAge), formatCount(w.NeedsMessages))
+		text += fmt.Sprintf("; to keep %s it needs max_messages: %s", formatSeconds(w.MaxAge), storekit.PolicyNumber(w.NeedsMessages))
 	}
 	if w.NeedsBytes > 0 {
-		text += fmt.Sprintf("; to keep %s it needs max_bytes: %s", formatSeconds(w.MaxAge), formatCount(w.NeedsBytes))
+		text += fmt.Sprintf("; to keep %s it needs max_bytes: %s", formatSeconds(w.MaxAge), storekit.PolicyNumber(w.NeedsBytes))
 	}
 	note.Text = text
 	return note
 }
 
-// formatCount writes a number as the policy takes it.
-func formatCount(n int64) string { return strings.ReplaceAll(humanize.Comma(n), ",", "_") }
-
-// formatRate has three significant digits, and no exponent.
-func formatRate(x float64) string {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'g', 3, 64), 64)
-	return strconv.FormatFloat(rounded, 'f', -1, 64)
-}
-
-// formatSeconds gives a length of time in its two largest units.
-func formatSeconds(s float64) string {
-	d, unit := seconds(s), time.Millisecond
-	for _, step := range [][2]time.Duration{{10 * time.Second, time.Second}, {time.Hour, time.Minute}, {retention.Day, time.Hour}} {
-		if d >= step[0] {
-			unit = step[1]
-		}
-	}
-	return retention.Span(d.Round(unit)).String()
-}
+func formatSeconds(s float64) string { return storekit.RoughSpan(seconds(s)) }

@@ -2,7 +2,6 @@ package lakefs
 
 import (
 	"context"
-	"iter"
 	"slices"
 	"strings"
 
@@ -23,8 +22,8 @@ func (s branches) Info() retention.StageInfo {
 	return info
 }
 
-func (s branches) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scanEach(run, branchesStage, func(r *repository, emit retention.Emit) error {
+func (s branches) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.scanEach(run, branchesStage, func(r *repository) error {
 		if !slices.ContainsFunc(s.config.Branches, func(rule branchRule) bool { return rule.covers(r.Name) }) {
 			return nil
 		}

@@ -136,11 +136,11 @@ func (w windows) until(commit string) int64 {
 
 // ownWindowsKey is this state's key in the metadata; nothing if it has never announced a window.
 func ownWindowsKey(ctx context.Context, run retention.Run) (string, error) {
-	memos, err := run.Memos.Load(ctx, stateMemo)
-	if err != nil || memos[stateMemo] == "" {
+	id, err := storekit.LoadText(ctx, run.Memos, stateMemo)
+	if err != nil || id == "" {
 		return "", err
 	}
-	return windowsPrefix + memos[stateMemo], nil
+	return windowsPrefix + id, nil
 }
 
 func (r *repository) announce(ctx context.Context, run retention.Run, d deletion) error {

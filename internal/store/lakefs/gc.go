@@ -2,7 +2,6 @@ package lakefs
 
 import (
 	"context"
-	"iter"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -26,8 +25,8 @@ func (s gc) Info() retention.StageInfo {
 	return info
 }
 
-func (s gc) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scanMarks(ctx, run, func(m *mark, emit retention.Emit) error {
+func (s gc) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.scanMarks(ctx, run, func(m *mark) error {
 		// Storage is listed first, so that every file in the list was there to be named when the mark was made.
 		files, err := s.newListing(m.repository, m.namespace)
 		defer files.close()
@@ -46,8 +45,8 @@ func (s gc) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Bat
 }
 
 // scanMarks gives work an empty mark for each repository that gc covers.
-func (s *store) scanMarks(ctx context.Context, run retention.Run, work func(*mark, retention.Emit) error) iter.Seq2[retention.Batch, error] {
-	return s.scanEach(run, gcStage, func(r *repository, emit retention.Emit) error {
+func (s *store) scanMarks(ctx context.Context, run retention.Run, work func(*mark) error) error {
+	return s.scanEach(run, gcStage, func(r *repository) error {
 		if !s.config.GC.covers(r.Name) {
 			return nil
 		}
@@ -56,7 +55,7 @@ func (s *store) scanMarks(ctx context.Context, run retention.Run, work func(*mar
 			return err
 		}
 		defer m.close()
-		return work(m, emit)
+		return work(m)
 	})
 }
 

@@ -32,7 +32,7 @@ func (c calculator) untilCollected(scope Scope, first ...retention.Term) (all []
 	for _, p := range c.collectedIn(scope) {
 		waits = storekit.Union(waits, c.retentions(p, nil)...)
 	}
-	if slices.ContainsFunc(c.config.Branches, func(rule branchRule) bool { return mayOverlap(rule.Repositories, scope.Repositories) }) {
+	if slices.ContainsFunc(c.config.Branches, func(rule branchRule) bool { return storekit.MayOverlap(rule.Repositories, scope.Repositories) }) {
 		waits = append(waits, c.restoreWindow())
 	}
 	for _, wait := range waits {
@@ -72,7 +72,7 @@ func (c calculator) outsideGC(scope Scope) (open retention.Term, found bool) {
 	}
 	for _, g := range names {
 		switch {
-		case gc.Repositories == nil || slices.ContainsFunc(gc.Repositories, func(own retention.Glob) bool { return matchesAll(own) || own.String() == g.String() }):
+		case gc.Repositories == nil || slices.ContainsFunc(gc.Repositories, func(own retention.Glob) bool { return storekit.MatchesAll(own) || own.String() == g.String() }):
 		case !g.IsLiteral():
 			open = c.Unknown(fmt.Sprintf("gc may not cover every repository that %s matches", g), "gc.repositories")
 			found = true
@@ -113,7 +113,7 @@ func (c calculator) retentions(r *repository, branches retention.Globs) (all []r
 			return exact && g.IsLiteral() && g.String() != pattern.String()
 		})
 		named[pattern.String()] = true
-		if mayOverlap(unnamed, retention.Globs{pattern}) {
+		if storekit.MayOverlap(unnamed, retention.Globs{pattern}) {
 			all = append(all, c.Wait("the GC retention of "+pattern.String(), "gc.branches."+pattern.String(), gc.Branches[pattern.String()]))
 		}
 	}

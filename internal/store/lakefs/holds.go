@@ -3,7 +3,6 @@ package lakefs
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -137,13 +136,7 @@ func (s *store) Markers(ctx context.Context) ([]retention.Marker, error) {
 		if err != nil {
 			return nil, err
 		}
-		for _, key := range slices.Sorted(maps.Keys(metadata)) {
-			id, isMarker := strings.CutPrefix(key, markerPrefix)
-			marker := retention.Marker{ID: id, Name: metadata[key]}
-			if isMarker && !slices.Contains(markers, marker) {
-				markers = append(markers, marker)
-			}
-		}
+		markers = storekit.Union(markers, storekit.MarkersIn(metadata, markerPrefix)...)
 	}
 	return markers, nil
 }

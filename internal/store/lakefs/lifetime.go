@@ -3,10 +3,9 @@ package lakefs
 import (
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // calculator works out lifetimes from the policy, and from the server where it was asked.
@@ -38,7 +37,7 @@ func (c calculator) lifetimes() (all []retention.Lifetime) {
 		}
 	}
 	if open, found := c.uncovered(); found {
-		all = append(all, retention.Lifetime{Longest: chains(open)})
+		all = append(all, retention.Lifetime{Longest: retention.ChainsOf(open)})
 	}
 	for i := range all {
 		all[i].ListedBy = c.listedBy(c.config.rule(all[i].Rule))
@@ -49,9 +48,9 @@ func (c calculator) lifetimes() (all []retention.Lifetime) {
 // listedBy returns the rules whose item lists can name a rule's paths or branches. gc's lists have only the keys of files.
 func (c calculator) listedBy(rule namedRule) (lines []string) {
 	for _, other := range c.config.Objects {
-		samePaths := rule.objects == nil || nested(string(rule.objects.Prefix), string(other.Prefix))
-		sameBranches := rule.branches == nil || mayOverlap(rule.branches.Match, other.Branches)
-		if samePaths && sameBranches && mayOverlap(rule.Repositories, other.Repositories) {
+		samePaths := rule.objects == nil || storekit.Nested(string(rule.objects.Prefix), string(other.Prefix))
+		sameBranches := rule.branches == nil || storekit.MayOverlap(rule.branches.Match, other.Branches)
+		if samePaths && sameBranches && storekit.MayOverlap(rule.Repositories, other.Repositories) {
 			lines = append(lines, other.Name)
 		}
 	}
@@ -59,7 +58,7 @@ func (c calculator) listedBy(rule namedRule) (lines []string) {
 		return lines
 	}
 	for _, other := range c.config.Branches {
-		if rule.branches == nil && mayOverlap(rule.Repositories, other.Repositories) {
+		if rule.branches == nil && storekit.MayOverlap(rule.Repositories, other.Repositories) {
 			lines = append(lines, other.Name)
 		}
 	}
@@ -75,14 +74,6 @@ func (c calculator) takenForGranted() []string {
 	return all
 }
 
-// chains makes a chain of each term.
-func chains(terms ...retention.Term) (all []retention.Chain) {
-	for _, term := range terms {
-		all = append(all, retention.ChainOf(term))
-	}
-	return all
-}
-
 func (c calculator) olderThan(i int) retention.Term {
 	rule := c.config.Objects[i]
 	return c.Wait("the window of rule "+rule.Name, fmt.Sprintf("objects.%d.older_than", i), rule.OlderThan)
@@ -93,19 +84,19 @@ func (c calculator) ofObjects(i int) retention.Lifetime {
 	life := retention.Lifetime{Rule: rule.Name, Assumptions: []string{"an object is committed before it is due, and no merge or revert brings it back"}}
 	if c.From == retention.FromDeleted {
 		life.Longest = c.untilCollected(rule.Scope)
-		life.Shortest = chains(c.ownRetentions(rule.Scope, rule.Branches)...)
+		life.Shortest = retention.ChainsOf(c.ownRetentions(rule.Scope, rule.Branches)...)
 		return life
 	}
 	life.Longest = c.untilCollected(rule.Scope, c.olderThan(i), c.NextRun("removes it from its branch"))
 	life.Assume("nobody deletes or overwrites it sooner")
 	for j, other := range c.config.Objects {
-		if nested(string(rule.Prefix), string(other.Prefix)) && mayOverlap(rule.Repositories, other.Repositories) && mayOverlap(rule.Branches, other.Branches) {
+		if storekit.Nested(string(rule.Prefix), string(other.Prefix)) && storekit.MayOverlap(rule.Repositories, other.Repositories) && storekit.MayOverlap(rule.Branches, other.Branches) {
 			life.AddShortest(c.olderThan(j))
 		}
 	}
 	deletable := slices.DeleteFunc(slices.Clone(rule.Branches), c.isDefaultBranch)
 	for j, other := range c.config.Branches {
-		if len(deletable) > 0 && mayOverlap(rule.Repositories, other.Repositories) && mayOverlap(deletable, other.Match) {
+		if len(deletable) > 0 && storekit.MayOverlap(rule.Repositories, other.Repositories) && storekit.MayOverlap(deletable, other.Match) {
 			life.AddShortest(c.afterLastWrite(j))
 		}
 	}
@@ -118,23 +109,6 @@ func (c calculator) isDefaultBranch(g retention.Glob) bool {
 		return g.String() == "main"
 	}
 	return !slices.ContainsFunc(c.server.repositories, func(r *repository) bool { return g.String() != r.DefaultBranch })
-}
-
-func nested(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) }
-
-// mayOverlap reports whether some name may match both lists. A nil one matches all.
-func mayOverlap(these, those retention.Globs) bool {
-	return these == nil || those == nil || slices.ContainsFunc(these, func(a retention.Glob) bool {
-		return slices.ContainsFunc(those, func(b retention.Glob) bool {
-			switch {
-			case a.IsLiteral():
-				return b.Match(a.Prefix())
-			case b.IsLiteral():
-				return a.Match(b.Prefix())
-			}
-			return nested(a.Prefix(), b.Prefix())
-		})
-	})
 }
 
 // branchLimits are the one or two that a rule has.
@@ -150,10 +124,6 @@ func (c calculator) branchLimits(i int) (limits []retention.Term) {
 		return []retention.Term{c.Unknown("the rule's limit is not known", fmt.Sprintf("branches.%d.max_age", i))}
 	}
 	return limits
-}
-
-func byLength(a, b retention.Term) int {
-	return a.Length.After(time.Time{}).Compare(b.Length.After(time.Time{}))
 }
 
 // afterLastWrite is the least time for which a branch stays once it is written to.
@@ -175,7 +145,7 @@ func (c calculator) ofBranches(i int) retention.Lifetime {
 		life.Longest = c.untilCollected(rule.Scope)
 		for _, wait := range c.ownRetentions(rule.Scope, rule.Match) {
 			if wait.Open == "" {
-				wait = slices.MaxFunc([]retention.Term{wait, c.restoreWindow()}, byLength)
+				wait = slices.MaxFunc([]retention.Term{wait, c.restoreWindow()}, retention.ByLength)
 			}
 			life.AddShortest(wait)
 		}
@@ -183,11 +153,11 @@ func (c calculator) ofBranches(i int) retention.Lifetime {
 	}
 	switch {
 	case c.From == retention.FromLastActivity:
-		life.Shortest = chains(c.afterLastWrite(i))
+		life.Shortest = retention.ChainsOf(c.afterLastWrite(i))
 	case rule.When == whenAny:
-		life.Shortest = chains(limits...)
+		life.Shortest = retention.ChainsOf(limits...)
 	default:
-		life.Shortest = chains(slices.MaxFunc(limits, byLength))
+		life.Shortest = retention.ChainsOf(slices.MaxFunc(limits, retention.ByLength))
 	}
 	switch {
 	case c.From == retention.FromCreated && rule.MaxIdle != nil && !rule.goesByAgeAlone():
@@ -195,12 +165,12 @@ func (c calculator) ofBranches(i int) retention.Lifetime {
 		if rule.MaxAge == nil {
 			key = fmt.Sprintf("branches.%d.max_age", i)
 		}
-		life.Longest = chains(c.Endless("a branch stays for as long as someone writes to it", key))
+		life.Longest = retention.ChainsOf(c.Endless("a branch stays for as long as someone writes to it", key))
 		return life
 	case c.From == retention.FromCreated:
 		limits = limits[:1]
 	case rule.When == whenAny:
-		limits = []retention.Term{slices.MinFunc(limits, byLength)}
+		limits = []retention.Term{slices.MinFunc(limits, retention.ByLength)}
 	}
 	for _, limit := range limits {
 		life.Longest = append(life.Longest, c.untilCollected(rule.Scope, c.NextRun("dates the branch"), limit, c.NextRun("deletes the branch"))...)
@@ -210,7 +180,7 @@ func (c calculator) ofBranches(i int) retention.Lifetime {
 
 func (c calculator) ofGC() retention.Lifetime {
 	scope := c.config.GC.Scope
-	life := retention.Lifetime{Rule: gcStage, Longest: c.untilCollected(scope), Shortest: chains(c.ownRetentions(scope, nil)...), Assumptions: []string{
+	life := retention.Lifetime{Rule: gcStage, Longest: c.untilCollected(scope), Shortest: retention.ChainsOf(c.ownRetentions(scope, nil)...), Assumptions: []string{
 		"what must be kept was committed, and nobody but keeptil deletes its branch",
 	}}
 	if c.config.GC.graceIsShort() {
@@ -220,7 +190,7 @@ func (c calculator) ofGC() retention.Lifetime {
 	switch {
 	case c.From == retention.FromDeleted:
 	case c.hasUnruledObjects():
-		life.Longest = chains(c.Endless("an object stays for as long as a branch has it; to count from its deletion, write from: deleted", ""))
+		life.Longest = retention.ChainsOf(c.Endless("an object stays for as long as a branch has it; to count from its deletion, write from: deleted", ""))
 	default: // all that gc meets comes from the other rules
 		for i := range c.config.Objects {
 			life.Longest = append(life.Longest, c.ofObjects(i).Longest...)
@@ -246,8 +216,6 @@ func (c calculator) hasUnruledObjects() bool {
 		return c.server.unruledObjects
 	}
 	return !slices.ContainsFunc(c.config.Objects, func(rule objectRule) bool {
-		return rule.Prefix == "" && rule.Repositories == nil && slices.ContainsFunc(rule.Branches, matchesAll)
+		return rule.Prefix == "" && rule.Repositories == nil && storekit.MatchesAll(rule.Branches...)
 	})
 }
-
-func matchesAll(g retention.Glob) bool { return g.String() == "*" }

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -100,8 +99,8 @@ func (s objects) Info() retention.StageInfo {
 	return info
 }
 
-func (s objects) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return s.scanEach(run, objectsStage, func(r *repository, emit retention.Emit) error {
+func (s objects) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return s.scanEach(run, objectsStage, func(r *repository) error {
 		heads, err := r.Branches(ctx)
 		if err != nil {
 			return err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"iter"
 	"sync/atomic"
 	"time"
 
@@ -39,9 +38,9 @@ func (s restoring) Info() retention.StageInfo {
 	return info
 }
 
-func (s restoring) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
+func (s restoring) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
 	request := s.config.Restore
-	return s.scanEach(run, restoreStage, func(r *repository, emit retention.Emit) error {
+	return s.scanEach(run, restoreStage, func(r *repository) error {
 		existing, err := r.Head(ctx, request.As)
 		if err != nil {
 			return err

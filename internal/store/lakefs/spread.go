@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"iter"
 	"slices"
 	"strings"
 
@@ -46,17 +45,17 @@ func (s *store) locatePart(data json.RawMessage) (r *repository, part partData, 
 	return r, part, errors.Join(err, json.Unmarshal(data, &part))
 }
 
-func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, worker retention.Worker) iter.Seq2[retention.Batch, error] {
+func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, worker retention.Worker, emit retention.Emit) error {
 	r, own, err := s.locatePart(part.Data)
 	if err != nil || r == nil {
-		return retention.Walking(func(retention.Emit) error { return err })
+		return err
 	}
 	s.selected = []*repository{r}
 	switch stage {
 	case objectsStage:
-		return objects{s}.Scan(ctx, run)
+		return objects{s}.Scan(ctx, run, emit)
 	case branchesStage:
-		return branches{s}.Scan(ctx, run)
+		return branches{s}.Scan(ctx, run, emit)
 	}
 	// No part sees enough of the storage for these figures.
 	note := run.Note
@@ -65,7 +64,7 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, p
 			note(n)
 		}
 	}
-	return s.scanMarks(ctx, run, func(m *mark, emit retention.Emit) error {
+	return s.scanMarks(ctx, run, func(m *mark) error {
 		if own.LiveSet == "" {
 			return s.markAndDelegate(ctx, m, worker, emit)
 		}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
@@ -131,28 +130,26 @@ func (r *repository) contain(run retention.Run, stage string, err error) error {
 }
 
 // scanEach runs a stage's scan on each repository that can be changed.
-func (s *store) scanEach(run retention.Run, stage string, scan func(*repository, retention.Emit) error) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		if len(s.selected) == 0 {
-			run.Warnf("no_repository", "no repository matches %s", storekit.Patterns(s.config.Repositories))
+func (s *store) scanEach(run retention.Run, stage string, scan func(*repository) error) error {
+	if len(s.selected) == 0 {
+		run.Warnf("no_repository", "no repository matches %s", storekit.Patterns(s.config.Repositories))
+	}
+	for _, r := range s.selected {
+		if r.ReadOnly {
+			s.reportReadOnly(run, r)
+			continue
 		}
-		for _, r := range s.selected {
-			if r.ReadOnly {
-				s.reportReadOnly(run, r)
-				continue
-			}
-			if err := r.contain(run, stage, scan(r, emit)); err != nil {
-				return fmt.Errorf("repository %s: %w", r.Name, err)
-			}
+		if err := r.contain(run, stage, scan(r)); err != nil {
+			return fmt.Errorf("repository %s: %w", r.Name, err)
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // reportReadOnly fails the run only for a repository that was asked for by name.
 func (s *store) reportReadOnly(run retention.Run, r *repository) {
 	const text = "repository %s is read-only, so nothing in it is deleted"
-	if slices.ContainsFunc(s.config.Repositories, func(g retention.Glob) bool { return g.IsLiteral() && g.Match(r.Name) }) {
+	if storekit.SpellsOut(s.config.Repositories, r.Name) {
 		run.Failf("read_only", text, r.Name)
 	} else {
 		run.Warnf("read_only", text, r.Name)

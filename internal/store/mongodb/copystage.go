@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"iter"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -51,22 +50,20 @@ func (c restoredCopy) item(run retention.Run) retention.Item {
 	return c.Decide(run, item)
 }
 
-func (s copyStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		copies, err := s.newCopyReader(ctx, run)
-		if err != nil {
-			return err
-		}
-		batcher := storekit.Batcher{Batch: retention.Batch{Rule: copiesRule}, Size: documentsAtOnce, Emit: emit}
-		batcher.Batch.Covered, err = s.db.count(ctx, copiesCollection, bson.D{})
-		if err != nil {
-			return err
-		}
-		err = copies.each(ctx, pastTheirTime(run), func(c restoredCopy) error {
-			return batcher.AddIn(c.entry.place().String(), c.item(run))
-		})
-		return batcher.Finish(err)
+func (s copyStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	copies, err := s.newCopyReader(ctx, run)
+	if err != nil {
+		return err
+	}
+	batcher := storekit.Batcher{Batch: retention.Batch{Rule: copiesRule}, Size: documentsAtOnce, Emit: emit}
+	batcher.Batch.Covered, err = s.db.count(ctx, copiesCollection, bson.D{})
+	if err != nil {
+		return err
+	}
+	err = copies.each(ctx, pastTheirTime(run), func(c restoredCopy) error {
+		return batcher.AddIn(c.entry.place().String(), c.item(run))
 	})
+	return batcher.Finish(err)
 }
 
 func (s copyStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {

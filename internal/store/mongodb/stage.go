@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"iter"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/overlap"
@@ -22,16 +21,14 @@ func (s stage) Info() retention.StageInfo {
 	return retention.StageInfo{Name: "collections", Rules: storekit.Map(s.Rules, (*rule).info), Names: storekit.NamedByID}
 }
 
-func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		unfinished, err := s.db.unfinished(ctx)
-		for _, r := range s.ordered() {
-			if err == nil {
-				err = s.scan(ctx, run, r, unfinished, emit)
-			}
+func (s stage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	unfinished, err := s.db.unfinished(ctx)
+	for _, r := range s.ordered() {
+		if err == nil {
+			err = s.scan(ctx, run, r, unfinished, emit)
 		}
-		return err
-	})
+	}
+	return err
 }
 
 func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished []undo, emit retention.Emit) error {

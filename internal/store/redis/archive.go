@@ -2,7 +2,7 @@ package redis
 
 import (
 	"context"
-	"iter"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -10,6 +10,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/digests"
 )
 
 // archiveStage copies keys a few runs before the server expires them. A rule with `sliding: true` has no part in it: keeptil deletes its keys.
@@ -17,6 +18,9 @@ type archiveStage struct {
 	*store
 	storekit.CopyOnly
 }
+
+// copied has the values that are in an archive already, until their keys expire, so that a key is copied again only when it has changed.
+const copied digests.Prefix = "copies/"
 
 // A memo under uncopiedPrefix is the soonest that a key can expire which the rule's last run did not copy.
 const uncopiedPrefix = "uncopied/"
@@ -41,59 +45,57 @@ func (a archiveStage) Info() retention.StageInfo {
 // archiveScan is one rule's part of a scan.
 type archiveScan struct {
 	*rule
-	*batcher
+	*storekit.Batcher
 	// soonest is the least life, in milliseconds, among the keys that are not yet due; 0 if there are none.
 	soonest int64
 }
 
-func (a archiveStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		known, _, err := loadCopies(ctx, run)
+func (a archiveStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	known, err := copied.Load(ctx, run.Memos, run.Now)
+	if err != nil {
+		return err
+	}
+	ledger, err := a.loadRestored(ctx, run)
+	if err != nil {
+		return err
+	}
+	nodes, err := a.primaries(ctx)
+	if err != nil {
+		return err
+	}
+	scans := map[*rule]*archiveScan{}
+	for _, r := range a.rules() {
+		scans[r] = &archiveScan{rule: r, Batcher: &storekit.Batcher{Batch: retention.Batch{Rule: r.line(copyOut)}, Size: batchSize, Emit: emit}}
+		reach := min(r.lead(run), r.TTL.AtMost())
+		if run.Interval == 0 || run.Interval > reach/2 {
+			run.Warnf("short_lead", "%s: a key is copied in the last %s of its life, so keeptil must run at least every %s; set `schedule` or `archive.before` to match",
+				r.Name, retention.Span(reach), retention.Span(reach/2))
+		}
+	}
+	failed, err := a.scanRules(ctx, run, nodes, a.rules(), func(_ *goredis.Client, r *rule, keys []string) error {
+		// A restored key is in the archive already, and does not expire.
+		_, keys, err := a.splitRestored(ctx, ledger, keys)
 		if err != nil {
 			return err
 		}
-		restored, err := a.loadRestored(ctx, run)
-		if err != nil {
-			return err
-		}
-		nodes, err := a.primaries(ctx)
-		if err != nil {
-			return err
-		}
-		scans := map[*rule]*archiveScan{}
-		for _, r := range a.rules() {
-			scans[r] = &archiveScan{rule: r, batcher: newBatcher(retention.Batch{Rule: r.line(copyOut)}, emit)}
-			reach := min(r.lead(run), r.TTL.AtMost())
-			if run.Interval == 0 || run.Interval > reach/2 {
-				run.Warnf("short_lead", "%s: a key is copied in the last %s of its life, so keeptil must run at least every %s; set `schedule` or `archive.before` to match",
-					r.Name, retention.Span(reach), retention.Span(reach/2))
-			}
-		}
-		failed, err := a.scanRules(ctx, run, nodes, a.rules(), func(_ *goredis.Client, r *rule, keys []string) error {
-			// A restored key is in the archive already, and does not expire.
-			_, keys, err := a.splitRestored(ctx, restored, keys)
-			if err != nil {
-				return err
-			}
-			return a.scanPage(ctx, run, scans[r], known, keys)
-		})
-		if err != nil {
-			return err
-		}
-		a.uncopied = map[*rule]bool{}
-		for _, r := range a.rules() {
-			var watermarks map[string]string
-			if whole(failed, r) {
-				watermarks = scans[r].memo(run.Now)
-			} else {
-				a.uncopied[r] = true
-			}
-			if err := scans[r].finish(watermarks); err != nil {
-				return err
-			}
-		}
-		return nil
+		return a.scanPage(ctx, run, scans[r], known, keys)
 	})
+	if err != nil {
+		return err
+	}
+	a.uncopied = map[*rule]bool{}
+	for _, r := range a.rules() {
+		var watermarks map[string]string
+		if whole(failed, r) {
+			watermarks = scans[r].memo(run.Now)
+		} else {
+			a.uncopied[r] = true
+		}
+		if err := scans[r].FlushWith(watermarks); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *archiveScan) memo(now time.Time) map[string]string {
@@ -104,7 +106,7 @@ func (s *archiveScan) memo(now time.Time) map[string]string {
 	return map[string]string{uncopiedPrefix + s.Name: soonest}
 }
 
-func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *archiveScan, known copies, keys []string) error {
+func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *archiveScan, known digests.Set, keys []string) error {
 	ttls, err := a.remaining(ctx, run, keys)
 	if err != nil {
 		return err
@@ -126,18 +128,20 @@ func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *arc
 		}
 	}
 	if len(known) > 0 {
-		return a.eachUncopied(ctx, scan.rule, known, near, func(record retention.Record, _ copyID) error { return scan.add(retention.Item{ID: record.ID}) })
+		return a.eachUncopied(ctx, scan.rule, known, near, func(record retention.Record, _ digests.Digest) error {
+			return scan.AddOnce(retention.Item{ID: record.ID})
+		})
 	}
 	for i := 0; err == nil && i < len(near); i++ {
-		err = scan.add(retention.Item{ID: retention.ID(near[i])})
+		err = scan.AddOnce(retention.Item{ID: retention.ID(near[i])})
 	}
 	return err
 }
 
 func (a archiveStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	known, stale, err := loadCopies(ctx, run)
+	known, err := copied.Load(ctx, run.Memos, run.Now)
 	if err == nil {
-		err = run.Memos.Save(ctx, stale)
+		err = copied.ForgetBefore(ctx, run.Memos, run.Now)
 	}
 	for _, r := range a.rules() {
 		if err == nil {
@@ -163,9 +167,9 @@ func recordGap(ctx context.Context, run retention.Run, r *rule) error {
 type copier struct {
 	*store
 	run   retention.Run
-	known copies
+	known digests.Set
 	// exported is what the last Export added.
-	exported []copyID
+	exported []digests.Digest
 }
 
 func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {
@@ -175,7 +179,7 @@ func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention
 	}
 	var added []retention.Item
 	c.exported = nil
-	err = c.eachUncopied(ctx, r, c.known, keysOf(batch.Items), func(record retention.Record, id copyID) error {
+	err = c.eachUncopied(ctx, r, c.known, keysOf(batch.Items), func(record retention.Record, id digests.Digest) error {
 		added = append(added, retention.Item{ID: record.Item})
 		c.exported = append(c.exported, id)
 		return to.Add(record)
@@ -186,7 +190,7 @@ func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention
 func (c *copier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	r, _, err := c.ruleOn(batch.Rule)
 	if err == nil {
-		err = saveCopies(ctx, c.run.Memos, c.run.Clock().Add(r.lead(c.run)+time.Minute), c.exported)
+		err = c.run.Memos.Save(ctx, copied.Memo(c.run.Clock().Add(r.lead(c.run)+time.Minute), c.exported))
 	}
 	return batch, err
 }
@@ -201,7 +205,7 @@ func (a *keysApplier) Export(ctx context.Context, batch retention.Batch, to rete
 		return batch, a.exportBeforeTTL(ctx, r, keysOf(batch.Items), to)
 	}
 	added := map[retention.ID]bool{}
-	err = a.eachUncopied(ctx, r, nil, keysOf(batch.Items), func(record retention.Record, _ copyID) error {
+	err = a.eachUncopied(ctx, r, nil, keysOf(batch.Items), func(record retention.Record, _ digests.Digest) error {
 		added[record.Item] = true
 		return to.Add(record)
 	})
@@ -214,9 +218,24 @@ func (a *keysApplier) exportBeforeTTL(ctx context.Context, r *rule, keys []strin
 	if len(keys) == 0 {
 		return nil
 	}
-	known, _, err := loadCopies(ctx, a.run)
+	known, err := copied.Load(ctx, a.run.Memos, a.run.Now)
 	if err != nil {
 		return err
 	}
-	return a.eachUncopied(ctx, r, known, keys, func(record retention.Record, _ copyID) error { return to.Add(record) })
+	return a.eachUncopied(ctx, r, known, keys, func(record retention.Record, _ digests.Digest) error { return to.Add(record) })
+}
+
+// eachUncopied visits the keys whose present value is not in the rule's archive.
+func (s *store) eachUncopied(ctx context.Context, r *rule, known digests.Set, keys []string, visit func(retention.Record, digests.Digest) error) error {
+	return s.eachValue(ctx, keys, func(key string, v value) error {
+		data, err := json.Marshal(v)
+		if err != nil {
+			return err
+		}
+		id, name := digests.Of(r.Archive.To, key, data), retention.ID(key)
+		if known[id] {
+			return nil
+		}
+		return visit(retention.Record{Item: name, ID: name, Name: name, Data: data}, id)
+	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
 // decision is what the lines of a plan say of one key that a rule covers.
@@ -74,7 +75,7 @@ type decider struct {
 	// trust has the primaries by their addresses, and is nil where no idle time is needed.
 	trust    map[string]trust
 	margins  map[string]string
-	restored *restoredKeys
+	restored *restored.Ledger
 	memory   map[*goredis.Client]*memory
 }
 
@@ -172,7 +173,7 @@ func (d *decider) decideCapped(ctx context.Context, node *goredis.Client, r *rul
 		if !within(ttl, window) {
 			found.shorten = &retention.Item{ID: retention.ID(keys[i])}
 			if d.uncopied[r] {
-				found.blockTTL(reasonUncopied, doubt(reasonUncopied, time.Time{}))
+				found.blockTTL(reasonUncopied, retention.Doubt(reasonUncopied))
 			}
 		}
 		decisions = append(decisions, found)

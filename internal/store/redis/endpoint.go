@@ -2,12 +2,9 @@ package redis
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"net/url"
 	"strings"
 	"time"
@@ -99,32 +96,12 @@ func (e *endpoint) place() string {
 	return fmt.Sprintf("%s/%d", place, e.options.DB)
 }
 
-type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
-
 // dialer connects to any node: the one in the URL, or one that a sentinel, a cluster or a primary names.
-func (e *endpoint) dialer() (dialer, error) {
+func (e *endpoint) dialer() (tlsfiles.Dial, error) {
 	plain := &net.Dialer{Timeout: max(e.options.DialTimeout, 0)}
 	if e.options.TLSConfig == nil {
 		return plain.DialContext, nil
 	}
 	files := cmp.Or(e.TLS, &tlsKeys{})
-	base := e.options.TLSConfig.Clone()
-	if err := files.Load(base); err != nil {
-		return nil, err
-	}
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		config := base.Clone()
-		// Nodes mostly announce an IP address, while their certificate has the name that the URL uses.
-		host, _, _ := net.SplitHostPort(address)
-		if !isIP(host) || isIP(base.ServerName) {
-			config.ServerName = host
-		}
-		config.ServerName = cmp.Or(files.ServerName, config.ServerName)
-		return (&tls.Dialer{NetDialer: plain, Config: config}).DialContext(ctx, network, address)
-	}, nil
-}
-
-func isIP(host string) bool {
-	_, err := netip.ParseAddr(host)
-	return err == nil
+	return files.ClusterDial(plain, e.options.TLSConfig, files.ServerName)
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -31,14 +32,10 @@ func (r *rule) names() []string {
 	return []string{r.Name}
 }
 
-func doubt(why string, until time.Time) retention.Keeper {
-	return retention.Keeper{Kind: retention.ByDoubt, Name: why, Until: until}
-}
-
 // finding is all that is known of a key, whatever the query. accessed is its last access, unless it slides by idle time.
 func (in *inspector) finding(r *rule, key decision, t trust, accessed, now time.Time) retention.Finding {
 	if key.restored {
-		f := in.restored.copyOf(r, key.key).Finding(in.run.Now)
+		f := in.restored.Copy(key.key, cmp.Or(r, &rule{}).Name).Finding(in.run.Now)
 		f.MayBeOlder = []retention.Start{retention.FromCreated, retention.FromLastActivity}
 		f.Details = []string{"it was restored from an archive, and a run deletes it when the time for that is over, unless the application has written to it"}
 		return f
@@ -57,7 +54,7 @@ func (in *inspector) finding(r *rule, key decision, t trust, accessed, now time.
 		expiry = key.state.expiry
 		r.slideOf(in.run, key.key).describe(&f, *key.state, t, in.run.Now)
 	case r.Sliding == byIdleTime:
-		f.Keepers = []retention.Keeper{doubt(t.fault.Error(), time.Time{})}
+		f.Keepers = []retention.Keeper{retention.Doubt(t.fault.Error())}
 	case within(key.ttl, r.window(now)):
 		r.describeExpiring(&f, expiry)
 	default:
@@ -70,9 +67,9 @@ func (in *inspector) finding(r *rule, key decision, t trust, accessed, now time.
 	if in.byName && key.expires {
 		f.Details = append(f.Details, "its expiry is at "+retention.FormatTime(expiry))
 	}
-	if r != nil && r.Sliding == fixed && !in.restored.keys[key.key].ArchivedAt.IsZero() {
+	if r != nil && r.Sliding == fixed && !in.restored.Entries[key.key].ArchivedAt.IsZero() {
 		f.MayBeOlder = createdEarlier
-		f.Keepers = append(f.Keepers, doubt(doubtAdopted, f.Earliest(now)))
+		f.Keepers = append(f.Keepers, retention.Doubt(doubtAdopted).Till(f.Earliest(now)))
 	}
 	return f
 }
@@ -105,9 +102,9 @@ func (in *inspector) describeWaiting(f *retention.Finding, r *rule, key decision
 	missed := in.run.Interval > 0 && now.Sub(accessed) > 2*in.run.Interval+time.Minute
 	switch {
 	case neverApplied:
-		f.Keepers = append(f.Keepers, doubt(doubtNoExpiry, end))
+		f.Keepers = append(f.Keepers, retention.Doubt(doubtNoExpiry).Till(end))
 	case missed: // nothing says that the next run will do better
-		f.Keepers = append(f.Keepers, doubt(doubtNoExpiry, time.Time{}))
+		f.Keepers = append(f.Keepers, retention.Doubt(doubtNoExpiry))
 	default:
 		f.Times = retention.Times{Created: accessed, LastActivity: accessed}
 		f.MayBeOlder = nil
@@ -120,14 +117,14 @@ func (r *rule) restartFinding(watch *ttlWatch, now time.Time) retention.Finding 
 	return retention.Finding{
 		Names: namesOf(watch.example), Rules: r.names(), Standing: retention.Live, Current: true, Part: true,
 		Count: int64(watch.lost + watch.renewed), Times: retention.Times{LastActivity: now},
-		Keepers: []retention.Keeper{doubt(doubtRestart, r.end(now))},
+		Keepers: []retention.Keeper{retention.Doubt(doubtRestart).Till(r.end(now))},
 	}
 }
 
 // describe is for a key that slides by idle time. Each keeper lasts a tick longer, as over does.
 func (s slide) describe(f *retention.Finding, key keyState, t trust, now time.Time) {
 	if key.shared {
-		f.Keepers = []retention.Keeper{doubt(doubtShared, time.Time{})}
+		f.Keepers = []retention.Keeper{retention.Doubt(doubtShared)}
 		return
 	}
 	life := s.lifespanOf(key, t)
@@ -141,14 +138,14 @@ func (s slide) describe(f *retention.Finding, key keyState, t trust, now time.Ti
 	for _, m := range s.minimums {
 		keeper := retention.Keeper{Kind: retention.ByObligation, Name: m.Obligation}
 		if m.From != retention.FromDeleted {
-			keeper.Until = windowEnd(m.Length, life.accessed).Add(tick)
+			keeper.Until = storekit.WindowEnd(m.Length, life.accessed).Add(tick)
 		}
 		f.Keepers = append(f.Keepers, keeper)
 	}
 	switch {
 	case life.doubt == doubtSaves:
-		f.Keepers = append(f.Keepers, doubt(life.doubt, time.Time{}))
+		f.Keepers = append(f.Keepers, retention.Doubt(life.doubt))
 	case life.doubt != "":
-		f.Keepers = append(f.Keepers, doubt(life.doubt, life.until.Add(tick)))
+		f.Keepers = append(f.Keepers, retention.Doubt(life.doubt).Till(life.until.Add(tick)))
 	}
 }

@@ -50,7 +50,7 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 	case query.Deadline != nil && query.Deadline.From == retention.FromDeleted:
 		// The server lists no key that was deleted. Only a restore brings one back.
 		in.byName = true
-		err = s.eachPage(ctx, slices.Sorted(maps.Keys(in.restored.keys)), visit)
+		err = s.eachPage(ctx, slices.Sorted(maps.Keys(in.restored.Entries)), visit)
 	default:
 		err = s.eachScanned(ctx, "", visit)
 	}

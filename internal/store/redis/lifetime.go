@@ -104,7 +104,7 @@ func (c *Config) lifetimes(q retention.Question, uncovered *retention.Term, assu
 }
 
 func (c *Config) coversAll() bool {
-	return slices.ContainsFunc(c.Keys, func(r *rule) bool { return r.shadows(retention.Everything()) })
+	return slices.ContainsFunc(c.Keys, func(r *rule) bool { return storekit.MatchesAll(r.Match...) })
 }
 
 func uncoveredLife(q retention.Question, longest retention.Term) (life retention.Lifetime) {

@@ -11,9 +11,10 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
-// Restore writes the keys that are absent, with no TTL; see restoredKey for what becomes of them.
+// Restore writes the keys that are absent, with no TTL; see restored.go for what becomes of them.
 func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (retention.Restored, error) {
 	if request.Into != "" {
 		return retention.Restored{}, retention.Usagef("a Redis key is restored under its own name, so --into has no meaning")
@@ -33,12 +34,13 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 	if err := s.checkRoom(ctx, absent); err != nil {
 		return present, err
 	}
-	if err := rememberRestored(ctx, run, absent, values, request); err != nil {
+	contents := storekit.Map(values, func(v value) []byte { return storekit.Encode(v) })
+	if err := restored.Enter(ctx, run, request, absent, contents); err != nil {
 		return present, err
 	}
-	restored, err := s.writeValues(ctx, absent, values)
-	restored.Present += present.Present
-	return restored, err
+	result, err := s.writeValues(ctx, absent, values)
+	result.Present += present.Present
+	return result, err
 }
 
 // checkRoom refuses records for which a server would evict other keys.
@@ -63,12 +65,12 @@ func (s *store) checkRoom(ctx context.Context, records []retention.Record) error
 	return nil
 }
 
-func (s *store) writeValues(ctx context.Context, records []retention.Record, values []value) (restored retention.Restored, err error) {
+func (s *store) writeValues(ctx context.Context, records []retention.Record, values []value) (result retention.Restored, err error) {
 	tally := func(written bool) {
 		if written {
-			restored.Written++
+			result.Written++
 		} else {
-			restored.Present++
+			result.Present++
 		}
 	}
 	pipe := s.client.Pipeline()
@@ -81,7 +83,7 @@ func (s *store) writeValues(ctx context.Context, records []retention.Record, val
 		}
 		written, err := s.create(ctx, key, v.commands(key))
 		if err != nil {
-			return restored, fmt.Errorf("restore key %q: %w", key, err)
+			return result, fmt.Errorf("restore key %q: %w", key, err)
 		}
 		tally(written)
 	}
@@ -91,7 +93,7 @@ func (s *store) writeValues(ctx context.Context, records []retention.Record, val
 			tally(cmd.Val())
 		}
 	}
-	return restored, err
+	return result, err
 }
 
 // create runs the commands as one transaction, unless the key exists or appears meanwhile.

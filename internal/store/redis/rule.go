@@ -1,12 +1,12 @@
 package redis
 
 import (
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // rule is one entry under keys.
@@ -83,7 +83,7 @@ func (r *rule) check(s *config.Section, path string, names *config.Names, earlie
 	}
 	for _, pattern := range r.Match {
 		for _, other := range earlier {
-			if other.shadows(pattern) {
+			if storekit.Shadows(other.Match, pattern) {
 				s.Failf(path+".match", "%q would never apply: a key takes the first rule that matches it, and %s takes all of these; put the narrower rule first",
 					pattern, other.Name)
 			}
@@ -98,25 +98,7 @@ func (r *rule) checkArchive(s *config.Section, path string) {
 	}
 }
 
-// shadows reports whether the rule plainly matches every key that pattern does.
-func (r *rule) shadows(pattern retention.Glob) bool {
-	return !pattern.IsZero() && slices.ContainsFunc(r.Match, func(g retention.Glob) bool {
-		return g.String() == pattern.String() || pattern.IsLiteral() && g.Match(pattern.Prefix()) ||
-			g.String() == g.Prefix()+"*" && strings.HasPrefix(pattern.Prefix(), g.Prefix())
-	})
-}
-
-// windowEnd returns when a window that starts at t ends. It never falls as t rises: where a month is too short
-// for the day, 31 January at 01:00 must not end before 30 January at 23:00.
-func windowEnd(window retention.Duration, t time.Time) time.Time {
-	end := retention.Duration{Months: window.Months}.After(t)
-	if end.Day() != t.UTC().Day() {
-		end = end.Truncate(retention.Day).Add(retention.Day)
-	}
-	return end.Add(window.Fixed)
-}
-
-func (r *rule) end(t time.Time) time.Time { return windowEnd(r.TTL, t) }
+func (r *rule) end(t time.Time) time.Time { return storekit.WindowEnd(r.TTL, t) }
 
 // window returns the TTL, in milliseconds, of a key whose window starts at t.
 func (r *rule) window(t time.Time) int64 { return r.end(t).Sub(t).Milliseconds() }

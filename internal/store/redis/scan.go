@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	"iter"
 	"slices"
 	"time"
 
@@ -13,6 +12,8 @@ import (
 )
 
 const keysStageName = "keys"
+
+const batchSize = 10 * pageSize
 
 // keysStage sets TTLs, and deletes the idle keys of sliding rules.
 type keysStage struct {
@@ -36,54 +37,52 @@ func (k *keysStage) Info() retention.StageInfo {
 // ruleScan is one rule's part of a scan.
 type ruleScan struct {
 	*rule
-	batchers map[part]*batcher
+	batchers map[part]*storekit.Batcher
 	// watch is nil for a rule that slides by idle time.
 	watch  *ttlWatch
 	shared int
 }
 
-func (k *keysStage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		nodes, err := k.primaries(ctx)
+func (k *keysStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	nodes, err := k.primaries(ctx)
+	if err != nil {
+		return err
+	}
+	d, err := k.newDecider(ctx, run, k.Keys...)
+	if err != nil {
+		return err
+	}
+	if err := d.reportServers(ctx, nodes); err != nil {
+		return err
+	}
+	scans := map[*rule]*ruleScan{}
+	for _, r := range k.Keys {
+		scans[r], err = startRule(ctx, run, r, emit)
 		if err != nil {
 			return err
 		}
-		d, err := k.newDecider(ctx, run, k.Keys...)
+	}
+	var immortal immortalKeys
+	failed, err := k.scanRules(ctx, run, nodes, append(slices.Clone(k.Keys), nil), func(node *goredis.Client, r *rule, keys []string) error {
+		if r == nil {
+			return immortal.add(ctx, k.client, run.Holds, keys)
+		}
+		decisions, err := d.decide(ctx, node, r, keys)
 		if err != nil {
 			return err
 		}
-		if err := d.reportServers(ctx, nodes); err != nil {
-			return err
-		}
-		scans := map[*rule]*ruleScan{}
-		for _, r := range k.Keys {
-			scans[r], err = startRule(ctx, run, r, emit)
-			if err != nil {
-				return err
-			}
-		}
-		var immortal immortalKeys
-		failed, err := k.scanRules(ctx, run, nodes, append(slices.Clone(k.Keys), nil), func(node *goredis.Client, r *rule, keys []string) error {
-			if r == nil {
-				return immortal.add(ctx, k.client, run.Holds, keys)
-			}
-			decisions, err := d.decide(ctx, node, r, keys)
-			if err != nil {
-				return err
-			}
-			return scans[r].add(decisions, k.serverTime())
-		})
-		if err != nil {
-			return err
-		}
-		for _, r := range k.Keys {
-			if err := scans[r].finish(ctx, run, nodes, failed); err != nil {
-				return err
-			}
-		}
-		immortal.warn(run)
-		return nil
+		return scans[r].add(decisions, k.serverTime())
 	})
+	if err != nil {
+		return err
+	}
+	for _, r := range k.Keys {
+		if err := scans[r].finish(ctx, run, nodes, failed); err != nil {
+			return err
+		}
+	}
+	immortal.warn(run)
+	return nil
 }
 
 // byRule sorts keys by their rule, which is nil for those that have none.
@@ -120,10 +119,10 @@ func (d *decider) reportServers(ctx context.Context, nodes []*goredis.Client) er
 }
 
 func startRule(ctx context.Context, run retention.Run, r *rule, emit retention.Emit) (scan *ruleScan, err error) {
-	scan = &ruleScan{rule: r, batchers: map[part]*batcher{}}
+	scan = &ruleScan{rule: r, batchers: map[part]*storekit.Batcher{}}
 	facts := map[string]string{"ttl": r.TTL.String(), "sliding": string(r.Sliding)}
 	start := func(p part, op operation) {
-		scan.batchers[p] = newBatcher(retention.Batch{Rule: r.line(p), Facts: facts, Data: storekit.Encode(op)}, emit)
+		scan.batchers[p] = &storekit.Batcher{Batch: retention.Batch{Rule: r.line(p), Facts: facts, Data: storekit.Encode(op)}, Size: batchSize, Emit: emit}
 	}
 	start(discard, operation{Verb: discarding})
 	if r.Sliding != byIdleTime {
@@ -160,7 +159,7 @@ func (r *ruleScan) add(decisions []decision, now time.Time) error {
 				continue
 			}
 			item.Data = nil // it varies with the second, and Check works it out again
-			if err := b.add(*item); err != nil {
+			if err := b.AddOnce(*item); err != nil {
 				return err
 			}
 		}
@@ -181,7 +180,7 @@ func (r *ruleScan) finish(ctx context.Context, run retention.Run, nodes []*gored
 	watermarks := map[part]map[string]string{}
 	if r.watch != nil && whole(failed, r.rule) {
 		r.watch.report(run)
-		watermarks[shorten] = r.watch.next.memos(r.Name)
+		watermarks[shorten] = r.watch.next.Memos(r.Name)
 	}
 	if r.watch != nil && r.watch.sawRestarts() {
 		if err := r.rememberRestart(ctx, run); err != nil {
@@ -205,7 +204,7 @@ func (r *ruleScan) finish(ctx context.Context, run retention.Run, nodes []*gored
 		if r.batchers[p] == nil {
 			continue
 		}
-		if err := r.batchers[p].finish(watermarks[p]); err != nil {
+		if err := r.batchers[p].FlushWith(watermarks[p]); err != nil {
 			return err
 		}
 	}

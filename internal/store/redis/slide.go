@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // slide decides a sliding window. It does no I/O.
@@ -53,7 +54,7 @@ func (s slide) under(minimums retention.Minimums) slide {
 func (s slide) end(t time.Time) time.Time {
 	end := s.rule.end(t)
 	for _, m := range s.minimums {
-		end = retention.Latest(end, windowEnd(m.Length, t))
+		end = retention.Latest(end, storekit.WindowEnd(m.Length, t))
 	}
 	return end
 }
@@ -154,7 +155,7 @@ func (s slide) standing(key keyState, seen time.Time) time.Time {
 // reason says what keeps a key beyond its rule's window.
 func (s slide) reason(life lifespan, now time.Time) string {
 	for _, m := range s.minimums {
-		if m.From == retention.FromDeleted || !over(windowEnd(m.Length, life.accessed), now) {
+		if m.From == retention.FromDeleted || !over(storekit.WindowEnd(m.Length, life.accessed), now) {
 			return m.Reason()
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/expiries"
 )
 
 // modelKey is a key on a primary and a replica, which keep whole seconds.
@@ -183,14 +184,14 @@ func TestShareOfTimeInSaves(t *testing.T) {
 
 func TestSampleOfManyKeysIsBoundedAndClose(t *testing.T) {
 	t.Parallel()
-	const keys = 3 * sampleSize
+	const keys = 3 * expiries.MaxItems
 	r := &rule{Name: "runs", Sliding: fixed}
 	// watchAfter compares the keys in a range with a stored sample. Each has an expiry of its own, or none.
 	watchAfter := func(memos map[string]string, from, to int, expires bool) *ttlWatch {
-		w := &ttlWatch{rule: r, next: &sample{window: 3000}}
+		w := &ttlWatch{rule: r, next: &expiries.Sample{Window: 3000}}
 		if memos != nil {
 			var err error
-			w.last, err = parseSample(memos["census/runs"], memos["expiries/runs"])
+			w.last, err = expiries.Parse(memos["census/runs"], memos["expiries/runs"])
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -204,9 +205,9 @@ func TestSampleOfManyKeysIsBoundedAndClose(t *testing.T) {
 		}
 		return w
 	}
-	memos := watchAfter(nil, 0, keys, true).next.memos(r.Name)
+	memos := watchAfter(nil, 0, keys, true).next.Memos(r.Name)
 	for name, memo := range memos {
-		if len(memo) > 6*sampleSize {
+		if len(memo) > 6*expiries.MaxItems {
 			t.Errorf("the memo %s has %d bytes", name, len(memo))
 		}
 	}

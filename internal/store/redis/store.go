@@ -13,6 +13,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
 type store struct {
@@ -21,8 +22,8 @@ type store struct {
 	write bool
 	// uncopied has the rules whose keys the archive stage could not read. They must not be given an expiry.
 	uncopied map[*rule]bool
-	// knownRestored is nil until loadRestored has read it.
-	knownRestored *restoredKeys
+	// ledger is nil until loadRestored has read it.
+	ledger *restored.Ledger
 }
 
 // markersKey is the only key that keeptil adds: a hash from hold ids to markers, there only while a hold is.

@@ -2,22 +2,19 @@ package redis
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/expiries"
 )
 
 // ttlWatch tells a key whose window has restarted from a new one, by comparing with what the last apply left.
 type ttlWatch struct {
 	rule *rule
 	// last is nil before the rule's first apply.
-	last, next *sample
+	last, next *expiries.Sample
 	// bare counts the keys without a TTL, and fresh the sampled keys that are not in last.
 	bare, fresh int
 	// Of the keys that are in last, lost counts those that no longer have a TTL, and renewed the others
@@ -27,14 +24,9 @@ type ttlWatch struct {
 }
 
 func loadWatch(ctx context.Context, run retention.Run, r *rule) (*ttlWatch, error) {
-	w := &ttlWatch{rule: r, next: &sample{window: uint32(min(r.window(run.Now)/1000, waiting))}}
-	sums, sumsErr := run.Memos.Load(ctx, checksumsPrefix+r.Name)
-	expiries, err := run.Memos.Load(ctx, expiriesPrefix+r.Name)
-	if err := errors.Join(sumsErr, err); err != nil || sums[checksumsPrefix+r.Name] == "" {
-		return w, err
-	}
-	w.last, err = parseSample(sums[checksumsPrefix+r.Name], expiries[expiriesPrefix+r.Name])
-	return w, err
+	last, err := expiries.Load(ctx, run.Memos, r.Name)
+	next := &expiries.Sample{Window: uint32(min(r.window(run.Now)/1000, expiries.Waiting))}
+	return &ttlWatch{rule: r, last: last, next: next}, err
 }
 
 // addAll takes a time that is just after the keys' TTLs were read.
@@ -47,46 +39,40 @@ func (w *ttlWatch) addAll(decisions []decision, now time.Time) {
 }
 
 func (w *ttlWatch) add(key decision, nowMillis int64) {
-	digest := sha256.Sum256([]byte(key.key)) // a CRC would sample numbered keys unevenly
-	sum := binary.BigEndian.Uint32(digest[:])
+	sum := expiries.ChecksumOf(key.key)
 	expiry := (nowMillis + key.ttl) / 1000
 	switch {
 	case key.shorten == nil:
-		w.next.add(newSampledKey(sum, uint32(min(expiry, waiting))))
+		w.next.Add(sum, uint32(min(expiry, expiries.Waiting)))
 	case isDue(key.shorten):
-		w.next.add(newSampledKey(sum, waiting))
+		w.next.Add(sum, expiries.Waiting)
 	default:
-		w.next.add(newSampledKey(sum, withheld))
+		w.next.Add(sum, expiries.Withheld)
 		return
 	}
 	if !key.expires {
 		w.bare++
 	}
-	if w.last == nil || !w.last.takes(sum) {
+	if w.last == nil || !w.last.Takes(sum) {
 		return
 	}
-	before, found := w.last.find(sum)
+	before, found := w.last.Find(sum)
 	// An expiry is worked out from a TTL, and so is late by however long the reply took.
-	tolerance := int64(2 + min(w.last.window/4, 60))
+	tolerance := int64(2 + min(w.last.Window/4, 60))
 	switch {
 	case !found:
 		w.fresh++
-	case !key.expires && before.expiry() != withheld:
+	case !key.expires && before != expiries.Withheld:
 		w.lost++
 		w.example = key.key
-	case before.expiry() == withheld, expiry > int64(before.expiry())+tolerance, key.ttl/1000 > int64(w.last.window)+tolerance:
+	case before == expiries.Withheld, expiry > int64(before)+tolerance, key.ttl/1000 > int64(w.last.Window)+tolerance:
 		w.renewed++
 		w.example = key.key
 	}
 }
 
-// sawRestarts is false where chance could have given that many new keys the checksum of an old one.
 func (w *ttlWatch) sawRestarts() bool {
-	if w.last == nil || w.rule.Sliding != fixed {
-		return false
-	}
-	byChance := float64(w.fresh<<w.last.shift) * float64(len(w.last.keys)) / (1 << 32)
-	return float64(w.lost+w.renewed) > byChance+10*math.Sqrt(byChance)
+	return w.last != nil && w.rule.Sliding == fixed && w.last.BeyondChance(w.lost+w.renewed, w.fresh)
 }
 
 // ttlLoss is the Data of a lost_ttl note.
@@ -101,7 +87,7 @@ func (w *ttlWatch) report(run retention.Run) {
 	if w.last == nil {
 		return
 	}
-	loss := ttlLoss{Rule: w.rule.Name, Lost: min(w.lost<<w.last.shift, w.bare), Estimated: w.last.shift > 0}
+	loss := ttlLoss{Rule: w.rule.Name, Lost: min(w.last.Scale(w.lost), w.bare), Estimated: !w.last.IsWhole()}
 	loss.New = w.bare - loss.Lost
 	note := retention.Note{Level: retention.Info, Topic: "lost_ttl", Data: storekit.Encode(loss), Text: w.rule.Name + ": "}
 	if loss.Estimated {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"iter"
 	"os"
 	"path/filepath"
 	"strings"
@@ -154,27 +153,25 @@ func (s stage) decide(run retention.Run, id retention.ID) ([]retention.Item, err
 	return []retention.Item{item}, nil
 }
 
-func (s stage) Scan(_ context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		batcher := storekit.Batcher{Batch: retention.Batch{Rule: s.Rule}, Size: s.BatchSize, Emit: emit}
-		if s.Together {
-			batcher.Batch.Group = "all"
+func (s stage) Scan(_ context.Context, run retention.Run, emit retention.Emit) error {
+	batcher := storekit.Batcher{Batch: retention.Batch{Rule: s.Rule}, Size: s.BatchSize, Emit: emit}
+	if s.Together {
+		batcher.Batch.Group = "all"
+	}
+	entries, err := os.ReadDir(filepath.Join(s.Path, "data"))
+	for i := 0; err == nil && i < len(entries); i++ {
+		var items []retention.Item
+		items, err = s.decide(run, retention.ID(entries[i].Name()))
+		batcher.Batch.Covered++
+		batcher.Batch.Watermarks = map[string]string{"last": entries[i].Name()}
+		if err == nil && len(items) > 0 {
+			err = batcher.Add(items[0])
 		}
-		entries, err := os.ReadDir(filepath.Join(s.Path, "data"))
-		for i := 0; err == nil && i < len(entries); i++ {
-			var items []retention.Item
-			items, err = s.decide(run, retention.ID(entries[i].Name()))
-			batcher.Batch.Covered++
-			batcher.Batch.Watermarks = map[string]string{"last": entries[i].Name()}
-			if err == nil && len(items) > 0 {
-				err = batcher.Add(items[0])
-			}
-		}
-		if err != nil {
-			return err
-		}
-		return batcher.Flush()
-	})
+	}
+	if err != nil {
+		return err
+	}
+	return batcher.Flush()
 }
 
 func (s stage) Look(_ context.Context, batch retention.Batch) (retention.Batch, error) {

@@ -2,7 +2,6 @@ package folder
 
 import (
 	"context"
-	"iter"
 	"maps"
 	"os"
 	"path/filepath"
@@ -36,23 +35,21 @@ func (s saving) mark(item retention.Item) string {
 }
 
 // Scan gives each file a scope of its own, as if it were a stream or a node.
-func (s saving) Scan(ctx context.Context, _ retention.Run) iter.Seq2[retention.Batch, error] {
-	return retention.Walking(func(emit retention.Emit) error {
-		files, err := Read(s.Path, "data")
+func (s saving) Scan(ctx context.Context, _ retention.Run, emit retention.Emit) error {
+	files, err := Read(s.Path, "data")
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		unsaved, err := s.Look(ctx, retention.Batch{Rule: s.rule, Scope: name, Items: []retention.Item{{ID: retention.ID(name)}}})
 		if err != nil {
 			return err
 		}
-		for _, name := range slices.Sorted(maps.Keys(files)) {
-			unsaved, err := s.Look(ctx, retention.Batch{Rule: s.rule, Scope: name, Items: []retention.Item{{ID: retention.ID(name)}}})
-			if err != nil {
-				return err
-			}
-			if err := emit(unsaved); err != nil {
-				return err
-			}
+		if err := emit(unsaved); err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 func (s saving) Look(_ context.Context, batch retention.Batch) (retention.Batch, error) {

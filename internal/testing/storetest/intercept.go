@@ -1,9 +1,9 @@
 package storetest
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"iter"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -106,20 +106,19 @@ type stage struct {
 	at stageInterceptor
 }
 
-func (s stage) Scan(ctx context.Context, run retention.Run) iter.Seq2[retention.Batch, error] {
-	return func(yield func(retention.Batch, error) bool) {
-		for batch, err := range s.Stage.Scan(ctx, run) {
-			if err == nil {
-				err = s.at(Scan, batch)
-			}
-			if !yield(batch, err) || err != nil {
-				return
-			}
+func (s stage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	var injected error
+	err := s.Stage.Scan(ctx, run, func(batch retention.Batch) error {
+		injected = cmp.Or(injected, s.at(Scan, batch))
+		if injected != nil {
+			return retention.ErrEnough // a kind would take the fault itself for one of its own parts, and go on
 		}
-		if err := s.at(Scan, retention.Batch{}); err != nil {
-			yield(retention.Batch{}, err)
-		}
+		return emit(batch)
+	})
+	if injected != nil || err != nil {
+		return cmp.Or(injected, err)
 	}
+	return s.at(Scan, retention.Batch{})
 }
 
 func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {

@@ -1,0 +1,88 @@
+// Package digests remembers which versions of some items have been seen, in eight bytes each and with none of their content.
+//
+// It is for a server that gives its items no version. A kind can then copy an item again only once it has changed.
+package digests
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
+)
+
+// Digest stands for one item with one content.
+type Digest [8]byte
+
+// Of makes a digest. The label, such as an archive's name, keeps the digests of different uses apart.
+func Of(label, name string, content []byte) Digest {
+	sum := sha256.New()
+	sum.Write(fmt.Appendf(nil, "%q %q ", label, name))
+	sum.Write(content)
+	return Digest(sum.Sum(nil))
+}
+
+// Set has the digests that are remembered.
+type Set map[Digest]bool
+
+// Prefix starts the keys of some memos of digests. A key goes on with the time until which its digests matter.
+type Prefix string
+
+// Memo gives a new memo, for Memos.Save.
+func (p Prefix) Memo(until time.Time, digests []Digest) map[string]string {
+	var value []byte
+	for _, digest := range digests {
+		value = append(value, digest[:]...)
+	}
+	return map[string]string{string(p) + retention.FormatTime(until) + "/" + rand.Text(): string(value)}
+}
+
+// until is the time in a key. Such texts sort as their times do.
+func (p Prefix) until(key string) string {
+	text, _, _ := strings.Cut(strings.TrimPrefix(key, string(p)), "/")
+	return text
+}
+
+// Load returns the digests that still matter at a time. With the zero time, that is all of them.
+func (p Prefix) Load(ctx context.Context, memos retention.Memos, at time.Time) (Set, error) {
+	values, err := memos.Load(ctx, string(p))
+	set := Set{}
+	for key, value := range values {
+		if p.until(key) < retention.FormatTime(at) {
+			continue
+		}
+		for size := len(Digest{}); len(value) >= size; value = value[size:] {
+			set[Digest([]byte(value[:size]))] = true
+		}
+	}
+	return set, err
+}
+
+// ForgetBefore removes the memos whose time is past.
+func (p Prefix) ForgetBefore(ctx context.Context, memos retention.Memos, now time.Time) error {
+	return p.forget(ctx, memos, func(until string) bool { return until < retention.FormatTime(now) })
+}
+
+// ForgetAllBut removes the memos that have none of the given times.
+func (p Prefix) ForgetAllBut(ctx context.Context, memos retention.Memos, times []time.Time) error {
+	needed := map[string]bool{}
+	for _, until := range times {
+		needed[retention.FormatTime(until)] = true
+	}
+	return p.forget(ctx, memos, func(until string) bool { return !needed[until] })
+}
+
+func (p Prefix) forget(ctx context.Context, memos retention.Memos, goes func(until string) bool) error {
+	values, err := memos.Load(ctx, string(p))
+	keys := storekit.Filter(slices.Collect(maps.Keys(values)), func(key string) bool { return goes(p.until(key)) })
+	if err != nil || len(keys) == 0 {
+		return err
+	}
+	return storekit.Forget(ctx, memos, keys...)
+}
