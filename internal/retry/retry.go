@@ -4,6 +4,7 @@ package retry
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -58,3 +59,13 @@ type pauses struct {
 func (p *pauses) NextBackOff() time.Duration {
 	return cmp.Or(p.asked, p.ExponentialBackOff.NextBackOff())
 }
+
+type busyError struct{ error }
+
+func (e busyError) Unwrap() error { return e.error }
+
+// Busy marks a failure that comes from someone else's work, which may soon end.
+func Busy(err error) error { return busyError{err} }
+
+// IsBusy reports whether err was marked by Busy. It suits Policy.While.
+func IsBusy(err error) bool { return errors.As(err, &busyError{}) }

@@ -1,21 +1,18 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/httpjson"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -132,36 +129,21 @@ func (s *Server) nextDelivery(v *view) work {
 
 var errRefused = errors.New("the webhook refused it")
 
-// A redirect would turn the POST into a GET, whose success would mean nothing.
-var webhookClient = &http.Client{Timeout: webhookTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-
-// send returns how long the receiver asked to be left alone.
+// send returns how long the receiver asked to be left alone. Its error has nothing of the address or the reply, which could quote a secret.
 func send(ctx context.Context, address string, e event) (time.Duration, error) {
-	body, err := json.Marshal(struct {
+	client := httpjson.New(httpjson.Server{Name: "the webhook", Base: address, Timeout: webhookTimeout})
+	defer client.Close()
+	err := client.Once(ctx, http.MethodPost, "", nil, struct {
 		Text  string `json:"text"`
 		Event event  `json:"keeptil"`
-	}{e.text(), e})
-	if err != nil {
+	}{e.text(), e}, nil)
+	refusal, refused := errors.AsType[*httpjson.Error](err)
+	if !refused {
 		return 0, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
-	if err != nil {
-		return 0, err
-	}
-	request.Header.Set("Content-Type", jsonType)
-	response, err := webhookClient.Do(request)
-	if quoting, ok := errors.AsType[*url.Error](err); ok {
-		return 0, quoting.Err // without the URL, which is a secret
-	} else if err != nil {
-		return 0, err
-	}
-	defer response.Body.Close()
-	switch code := response.StatusCode; {
-	case code < http.StatusMultipleChoices:
-		return 0, nil
-	case code < http.StatusInternalServerError && code != http.StatusRequestTimeout && code != http.StatusTooManyRequests:
+	code := refusal.Status
+	if code < http.StatusInternalServerError && code != http.StatusRequestTimeout && code != http.StatusTooManyRequests {
 		return 0, fmt.Errorf("%w with status %d", errRefused, code)
 	}
-	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16) // without one, the back-off decides
-	return time.Duration(seconds) * time.Second, fmt.Errorf("status %d", response.StatusCode)
+	return refusal.RetryAfter, fmt.Errorf("status %d", code)
 }

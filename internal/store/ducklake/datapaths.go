@@ -2,7 +2,6 @@ package ducklake
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
-	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // A lake's files can be copied to a new data path, and the old one left as it was. No rule reaches the files there,
@@ -42,15 +40,12 @@ func (l *Lake) lookAtFormerDataPaths(ctx context.Context, run retention.Run) (fi
 		if l.storage.root.Contains(folder) {
 			continue
 		}
-		_, listErr := l.storage.List(ctx, folder, sweep.KeysOnly, func(file blob.Object) error {
-			if byDuckLake(file.Key) && !l.storage.root.Contains(folder.At(file.Key)) {
-				return retention.ErrEnough
-			}
-			return nil
+		hasFiles, listErr := l.storage.HasAny(ctx, folder, func(file blob.Object) bool {
+			return byDuckLake(file.Key) && !l.storage.root.Contains(folder.At(file.Key))
 		})
 		var state string
 		switch {
-		case errors.Is(listErr, retention.ErrEnough):
+		case hasFiles:
 			state = "still has files"
 		case listErr != nil:
 			state = "cannot be listed"

@@ -3,11 +3,11 @@ package jetstream
 import (
 	"context"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // allowed is the part of a rule's limits that a stream may be given. A limit is withheld if it would
@@ -48,9 +48,7 @@ func (p *allowed) withhold(l limits, reason string) {
 	}
 	p.withheld = p.withheld.or(l)
 	p.rule.want = p.rule.want.without(l)
-	if !slices.Contains(p.reasons, reason) {
-		p.reasons = append(p.reasons, reason)
-	}
+	p.reasons = storekit.Union(p.reasons, reason)
 }
 
 // afterRun is the stream with all the limits that a run gives it.

@@ -48,10 +48,9 @@ func (s copyStage) Info() retention.StageInfo {
 
 func (s copyStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
 	var streams []covered
-	plan := emitting(ctx, run, s.plan, emit)
 	err := s.visit(ctx, run, hasArchive, func(c covered) error {
 		streams = append(streams, c)
-		return plan(c)
+		return s.plan(ctx, run, c, emit)
 	})
 	if err != nil {
 		return err
@@ -65,9 +64,12 @@ func (s copyStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 	return err
 }
 
-func (s copyStage) plan(ctx context.Context, run retention.Run, c covered) ([]retention.Batch, error) {
+func (s copyStage) plan(ctx context.Context, run retention.Run, c covered, emit retention.Emit) error {
 	batch := retention.Batch{Rule: c.rule.archiveName(), Scope: c.Name, Covered: int64(c.State.Msgs)}
 	at, err := s.position(ctx, run, c)
+	if err != nil {
+		return err
+	}
 	for _, gap := range at.gaps {
 		lost := "messages"
 		if gap.Count > 0 {
@@ -80,14 +82,14 @@ func (s copyStage) plan(ctx context.Context, run retention.Run, c covered) ([]re
 			run.Warnf("subject_matches_nothing", "stream %s can have no subject that fits %s, so that filter archives nothing there", c.Name, filter)
 		}
 	}
-	if err != nil || at.Copied >= c.State.LastSeq {
-		return []retention.Batch{batch}, err
+	if at.Copied >= c.State.LastSeq {
+		return emit(batch)
 	}
 	item := retention.Item{
 		ID: rangeID(c.Name, at.Copied+1, c.State.LastSeq), Version: c.version(), Time: c.State.LastTime,
 		Count: int64(min(c.State.LastSeq-at.Copied, c.State.Msgs)), Data: storekit.Encode(span{c.State.LastSeq}),
 	}
-	return []retention.Batch{batch.With([]retention.Item{item})}, nil
+	return emit(batch.With([]retention.Item{item}))
 }
 
 // Open records what was lost, and gives each stream a cursor, so that a later loss is noticed in an empty one too.

@@ -104,20 +104,6 @@ func (s *store) failStream(ctx context.Context, run retention.Run, name string, 
 	return nil
 }
 
-// planner gives one stream's batches.
-type planner func(context.Context, retention.Run, covered) ([]retention.Batch, error)
-
-// emitting makes a planner into work for visit.
-func emitting(ctx context.Context, run retention.Run, plan planner, emit retention.Emit) func(covered) error {
-	return func(c covered) error {
-		batches, err := plan(ctx, run, c)
-		for i := 0; err == nil && i < len(batches); i++ {
-			err = emit(batches[i])
-		}
-		return err
-	}
-}
-
 // planned reads the stream of a batch. It returns nil unless that is still the stream that was planned.
 func (s *store) planned(ctx context.Context, batch retention.Batch) (*covered, error) {
 	found, err := s.stream(ctx, batch.Scope)

@@ -26,7 +26,7 @@ type cursor struct {
 	Seen uint64 `json:"seen"`
 	// Time is that of the last message seen.
 	Time time.Time `json:"time,omitzero"`
-	writer
+	storekit.Author
 }
 
 func (c covered) memoKey() string { return c.Name + "/" + c.version() + "/" + c.rule.Archive.To }
@@ -71,7 +71,7 @@ func (s *store) position(ctx context.Context, run retention.Run, c covered) (p p
 	if subjects != p.Subjects {
 		p.Copied, p.Subjects = 0, subjects
 	}
-	p.writer = s.writer(run)
+	p.Author = s.author(run)
 	p.passTo(c, c.before(), c.State.FirstTime)
 	return p, err
 }

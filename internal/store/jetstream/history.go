@@ -19,9 +19,9 @@ type history struct {
 	Older sample `json:"older"`
 	Newer sample `json:"newer"`
 	// Last is the stream at the last plan.
-	Last extent `json:"last,omitzero"`
-	Lost loss   `json:"lost,omitzero"`
-	writer
+	Last extent        `json:"last,omitzero"`
+	Lost storekit.Loss `json:"lost,omitzero"`
+	storekit.Author
 }
 
 // sample is a stream's last sequence at some time.
@@ -38,17 +38,6 @@ type extent struct {
 	FirstTime time.Time `json:"first_time"`
 	LastTime  time.Time `json:"last_time"`
 	Holes     int       `json:"holes"`
-}
-
-// loss bounds when the newest message was published that has left a stream with no copy in an archive.
-// A keep_at_least is breached while After is in its window, and in doubt while only Before is.
-type loss struct {
-	After  time.Time `json:"after,omitzero"`
-	Before time.Time `json:"before,omitzero"`
-}
-
-func (l loss) and(other loss) loss {
-	return loss{After: retention.Latest(l.After, other.After), Before: retention.Latest(l.Before, other.Before)}
 }
 
 func (s *stream) historyKey() string { return historyMemo + s.Name + "/" + s.version() }
@@ -96,33 +85,33 @@ func (s *store) currentHistory(ctx context.Context, run retention.Run, c covered
 		if c.rule.archived() && !c.allArchived() {
 			lost.After = time.Time{} // they may all have had the subjects that are archived
 		}
-		h.Lost = h.Lost.and(lost)
+		h.Lost = h.Lost.And(lost)
 	}
 	// No run records a gap if the rule loses its archive first, so the history remembers it too.
 	for _, gap := range at.gaps {
-		h.Lost = h.Lost.and(loss{Before: gap.To})
+		h.Lost = h.Lost.And(storekit.Loss{Before: gap.To})
 	}
 	h.Last = extent{sample{c.State.LastSeq, c.Now}, c.before(), c.State.FirstTime, c.State.LastTime, c.State.NumDeleted}
-	h.writer = s.writer(run)
+	h.Author = s.author(run)
 	return h, at.gaps, err
 }
 
 // removedSince tells what it can of the messages that have left a stream since an earlier look, or else since it was made.
-func (c covered) removedSince(was extent) (lost loss) {
+func (c covered) removedSince(was extent) (lost storekit.Loss) {
 	if was.Time.IsZero() {
 		start := c.startsAfter()
 		was = extent{sample: sample{start, c.Created}, Removed: start}
 	}
 	if c.State.NumDeleted > was.Holes && !c.AllowTTL { // behind a message that never expires, max_age leaves holes too
-		lost = loss{After: c.State.FirstTime, Before: c.State.LastTime}
+		lost = storekit.Loss{After: c.State.FirstTime, Before: c.State.LastTime}
 	}
 	if c.before() <= was.Removed {
 		return lost
 	}
 	if c.State.Msgs == 0 {
-		return loss{After: c.State.LastTime, Before: c.State.LastTime}
+		return storekit.Loss{After: c.State.LastTime, Before: c.State.LastTime}
 	}
-	oldest := loss{After: was.FirstTime, Before: c.State.FirstTime}
+	oldest := storekit.Loss{After: was.FirstTime, Before: c.State.FirstTime}
 	if c.before() > was.Seq {
 		oldest.After = was.Time
 	} else if c.before() == was.Seq {
@@ -137,18 +126,18 @@ func (c covered) removedSince(was extent) (lost loss) {
 	if c.MaxAge > 0 && (!w.full || w.rejects) && expired.Before(oldest.Before) {
 		oldest.Before = expired
 	}
-	return lost.and(oldest)
+	return lost.And(oldest)
 }
 
 // lossesOfDeleted returns, by name, what went with the streams that a plan has seen and that are not among the present ones.
-func (s *store) lossesOfDeleted(ctx context.Context, run retention.Run, present []covered) (map[string]loss, error) {
+func (s *store) lossesOfDeleted(ctx context.Context, run retention.Run, present []covered) (map[string]storekit.Loss, error) {
 	histories, err := storekit.LoadJSON[history](ctx, run.Memos, historyMemo)
 	for _, c := range present {
 		delete(histories, strings.TrimPrefix(c.historyKey(), historyMemo))
 	}
-	losses := map[string]loss{}
+	losses := map[string]storekit.Loss{}
 	for key, h := range histories {
-		if !h.hasWriter(s.writer(run)) {
+		if !h.IsAuthor(s.author(run)) {
 			continue
 		}
 		name, _, _ := strings.Cut(key, "/")
@@ -159,11 +148,11 @@ func (s *store) lossesOfDeleted(ctx context.Context, run retention.Run, present 
 		switch {
 		case continues:
 		case s.ruleFor(name).archived():
-			h.Lost = h.Lost.and(loss{Before: h.Last.LastTime})
+			h.Lost = h.Lost.And(storekit.Loss{Before: h.Last.LastTime})
 		default:
-			h.Lost = h.Lost.and(loss{After: h.Last.LastTime, Before: h.Last.LastTime})
+			h.Lost = h.Lost.And(storekit.Loss{After: h.Last.LastTime, Before: h.Last.LastTime})
 		}
-		losses[name] = losses[name].and(h.Lost)
+		losses[name] = losses[name].And(h.Lost)
 	}
 	return losses, err
 }

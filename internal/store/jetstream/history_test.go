@@ -7,6 +7,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 func TestRemovedSince(t *testing.T) {
@@ -20,18 +21,18 @@ func TestRemovedSince(t *testing.T) {
 		was       extent
 		first     uint64
 		firstTime time.Time
-		want      loss
+		want      storekit.Loss
 	}{
-		"nothing went":                {month, yesterday, 101, ago(31), loss{}},
-		"max_age took the oldest":     {month, yesterday, 105, ago(20), loss{ago(31), ago(30)}},
-		"a full stream pushed out":    {settings{MaxAge: month.MaxAge, MaxMessages: 61}, yesterday, 150, ago(20), loss{ago(31), ago(20)}},
-		"a purge, with no max_age":    {settings{}, yesterday, 150, ago(20), loss{ago(31), ago(20)}},
-		"all that the last look saw":  {month, yesterday, 201, now, loss{ago(2), ago(30)}},
-		"some that no look saw":       {month, yesterday, 205, now, loss{ago(1), ago(30)}},
-		"a short max_age, first look": {settings{MaxAge: 7 * retention.Day}, extent{}, 105, ago(6), loss{ago(400), ago(7)}},
-		"a first_seq, first look":     {settings{FirstSeq: 105}, extent{}, 105, ago(6), loss{}},
-		"a mirror, first look":        {settings{Mirror: &source{}}, extent{}, 105, ago(6), loss{}},
-		"another creation time":       {settings{}, extent{}, 105, ago(500), loss{Before: ago(500)}},
+		"nothing went":                {month, yesterday, 101, ago(31), storekit.Loss{}},
+		"max_age took the oldest":     {month, yesterday, 105, ago(20), storekit.Loss{After: ago(31), Before: ago(30)}},
+		"a full stream pushed out":    {settings{MaxAge: month.MaxAge, MaxMessages: 61}, yesterday, 150, ago(20), storekit.Loss{After: ago(31), Before: ago(20)}},
+		"a purge, with no max_age":    {settings{}, yesterday, 150, ago(20), storekit.Loss{After: ago(31), Before: ago(20)}},
+		"all that the last look saw":  {month, yesterday, 201, now, storekit.Loss{After: ago(2), Before: ago(30)}},
+		"some that no look saw":       {month, yesterday, 205, now, storekit.Loss{After: ago(1), Before: ago(30)}},
+		"a short max_age, first look": {settings{MaxAge: 7 * retention.Day}, extent{}, 105, ago(6), storekit.Loss{After: ago(400), Before: ago(7)}},
+		"a first_seq, first look":     {settings{FirstSeq: 105}, extent{}, 105, ago(6), storekit.Loss{}},
+		"a mirror, first look":        {settings{Mirror: &source{}}, extent{}, 105, ago(6), storekit.Loss{}},
+		"another creation time":       {settings{}, extent{}, 105, ago(500), storekit.Loss{Before: ago(500)}},
 	} {
 		state := js.StreamState{Msgs: 211 - c.first, Bytes: 1000, FirstSeq: c.first, FirstTime: c.firstTime, LastSeq: 210, LastTime: now}
 		got := covered{&stream{Created: ago(400), Now: now, State: state, settings: c.settings}, &rule{}}.removedSince(c.was)

@@ -207,7 +207,7 @@ func (e effect) keepersOf(m message, now time.Time) []retention.Keeper {
 	keepers := e.minimumKeepers(m, now)
 	switch {
 	case e.outlivesMaxAge(m):
-		return append(keepers, retention.Keeper{Kind: retention.ByDoubt, Name: neverExpires})
+		return append(keepers, retention.Doubt(neverExpires))
 	case e.isPastMaxAge(m, e.Now.Add(-expiryLag)):
 		return append(keepers, e.keeper(reasonLate))
 	case e.withheld.MaxAge != 0 && e.byPurge.MaxAge == 0 && e.whole.lowered().MaxAge != 0:

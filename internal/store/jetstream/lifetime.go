@@ -177,7 +177,7 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 func (s *store) addStream(ctx context.Context, run retention.Run, r *lifetimeBuilder, c covered) error {
 	h, gaps, err := s.currentHistory(ctx, run, c)
 	for _, gap := range gaps {
-		h.Lost = h.Lost.and(loss{After: gap.From})
+		h.Lost = h.Lost.And(storekit.Loss{After: gap.From})
 	}
 	r.longestIn(c)
 	r.longestUnderMinimum(run, c)
@@ -186,19 +186,8 @@ func (s *store) addStream(ctx context.Context, run retention.Run, r *lifetimeBui
 	return err
 }
 
-// lost adds a life as long as a lost message's age. That is too short for a keep_at_least until the message is past its window.
-func (r *lifetimeBuilder) lost(run retention.Run, stream string, lost loss, now time.Time) {
-	matters := func(published time.Time) bool {
-		return slices.ContainsFunc(minimumsOn(run, stream), func(m retention.Minimum) bool { return now.Sub(published) < requiredAge(m) })
-	}
-	if matters(lost.After) {
-		what := fmt.Sprintf("stream %q has lost messages from %s or later, and no archive has them", stream, retention.FormatTime(lost.After))
-		r.AddShortest(r.wait(what, "", now.Sub(lost.After).Round(time.Second)))
-	}
-	if matters(lost.Before) {
-		what := fmt.Sprintf("stream %q has lost messages, which may be from as late as %s", stream, retention.FormatTime(lost.Before))
-		r.AddShortest(r.wait("the least age of what was lost", "", now.Sub(lost.Before).Round(time.Second)), r.q.Unknown(what, ""))
-	}
+func (r *lifetimeBuilder) lost(run retention.Run, stream string, lost storekit.Loss, now time.Time) {
+	r.Shortest = append(r.Shortest, lost.Chains(r.q, minimumsOn(run, stream), fmt.Sprintf("stream %q has lost messages", stream), now)...)
 }
 
 // longestIn adds how long a stream can keep a message, where that is not its rule's max_age.

@@ -40,7 +40,7 @@ func (s limitStage) Info() retention.StageInfo {
 }
 
 func (s limitStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
-	return s.visit(ctx, run, hasLimits, emitting(ctx, run, s.plan, emit))
+	return s.visit(ctx, run, hasLimits, func(c covered) error { return s.plan(ctx, run, c, emit) })
 }
 
 // effect is what a rule does to a stream's messages now. The plan and Inspect both go by it.
@@ -75,15 +75,20 @@ func (s *store) effectOn(ctx context.Context, run retention.Run, c covered) (eff
 	return e, err
 }
 
-func (s limitStage) plan(ctx context.Context, run retention.Run, c covered) ([]retention.Batch, error) {
+func (s limitStage) plan(ctx context.Context, run retention.Run, c covered, emit retention.Emit) error {
 	e, err := s.effectOn(ctx, run, c)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	messages := retention.Batch{Rule: c.rule.Name, Scope: c.Name, Group: c.Name, Covered: int64(c.State.Msgs), Facts: e.facts()}
 	messages.Items, err = s.planMessages(ctx, run, c, e)
-	setting := retention.Batch{Rule: c.rule.limitsName(), Scope: c.Name, Group: c.Name, Covered: 1, Facts: e.facts(), Items: planSetting(run, c, e.allowed)}
-	return []retention.Batch{messages, setting}, err
+	if err == nil {
+		err = emit(messages)
+	}
+	if err != nil {
+		return err
+	}
+	return emit(retention.Batch{Rule: c.rule.limitsName(), Scope: c.Name, Group: c.Name, Covered: 1, Facts: e.facts(), Items: planSetting(run, c, e.allowed)})
 }
 
 func (s limitStage) planMessages(ctx context.Context, run retention.Run, c covered, e effect) (items []retention.Item, err error) {

@@ -16,22 +16,14 @@ func minimumsOn(run retention.Run, stream string) retention.Minimums {
 	})
 }
 
-// requiredAge is how long a message must stay for a minimum. Counted from its deletion, no stay is long enough.
-func requiredAge(m retention.Minimum) time.Duration {
-	if m.From == retention.FromDeleted {
-		return seconds(forever)
-	}
-	return storekit.Longest(m.Length)
-}
-
 // minimumBrokenBy returns the longest minimum that is broken if the server drops each message after the given stay.
 func (c covered) minimumBrokenBy(run retention.Run, stay time.Duration) (broken retention.Minimum, found bool) {
 	if c.allArchived() && stay > run.Interval { // a run archives it first
 		return broken, false
 	}
 	for _, m := range minimumsOn(run, c.Name) {
-		if requiredAge(m) > stay {
-			broken, found, stay = m, true, requiredAge(m)
+		if storekit.RequiredAge(m) > stay {
+			broken, found, stay = m, true, storekit.RequiredAge(m)
 		}
 	}
 	return broken, found
@@ -60,14 +52,14 @@ func (p *allowed) spareYoungFromMaxAge(run retention.Run) {
 		return
 	}
 	p.withholdFor(broken, limits{MaxAge: asked})
-	enough := requiredAge(broken)
+	enough := storekit.RequiredAge(broken)
 	if p.allArchived() {
 		enough = min(enough, 2*run.Interval)
 	}
 	_, tooShort := p.minimumBrokenBy(run, p.MaxAge)
 	switch {
 	case p.MaxAge == 0 || !tooShort:
-	case enough == seconds(forever):
+	case enough == storekit.Forever:
 		p.raise.MaxAge = unlimited
 	default:
 		p.raise.MaxAge = enough

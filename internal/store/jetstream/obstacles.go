@@ -51,5 +51,5 @@ func (c covered) obstacles(holds retention.Holds) []retention.Keeper {
 }
 
 func (s *stream) keeper(reason string) retention.Keeper {
-	return retention.Keeper{Kind: retention.ByDoubt, Name: fmt.Sprintf("stream %q (%s)", s.Name, reason)}
+	return retention.Doubt(fmt.Sprintf("stream %q (%s)", s.Name, reason))
 }

@@ -36,16 +36,16 @@ func (s raiseStage) Info() retention.StageInfo {
 
 func (s raiseStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
 	wanted := func(name string, r *rule) bool { return r.setsLimits() || r == nil && isServerOwned(name) }
-	return s.visit(ctx, run, wanted, emitting(ctx, run, s.plan, emit))
+	return s.visit(ctx, run, wanted, func(c covered) error { return s.plan(ctx, run, c, emit) })
 }
 
-func (s raiseStage) plan(ctx context.Context, run retention.Run, c covered) ([]retention.Batch, error) {
+func (s raiseStage) plan(ctx context.Context, run retention.Run, c covered, emit retention.Emit) error {
 	want, err := s.raiseFor(ctx, run, c)
 	if err != nil || want == (limits{}) {
-		return nil, err
+		return err
 	}
 	run.Warnf("raised", "stream %s has %s, which refuses messages or drops what must stay, so it is to have %s", c.Name, c.limits(), c.withLimits(want).want())
-	return []retention.Batch{c.raising(want)}, nil
+	return emit(c.raising(want))
 }
 
 func (s *store) raiseFor(ctx context.Context, run retention.Run, c covered) (limits, error) {

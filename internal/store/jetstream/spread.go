@@ -22,11 +22,11 @@ func (s *store) Split(ctx context.Context, _ retention.Run) (parts []retention.P
 
 // ScanPart leaves streams that have vanished to Finish.
 func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, part retention.Part, _ retention.Worker, emit retention.Emit) error {
-	wanted, plan := streamFilter(hasLimits), planner(limitStage{s}.plan)
+	wanted, plan := hasLimits, limitStage{s}.plan
 	if s.isCopying(stage) {
 		wanted, plan = hasArchive, copyStage{store: s}.plan
 	}
-	return s.visitOne(ctx, run, part.Name, wanted, emitting(ctx, run, plan, emit))
+	return s.visitOne(ctx, run, part.Name, wanted, func(c covered) error { return plan(ctx, run, c, emit) })
 }
 
 // Sharing keeps each stream, and so its cursor, with one worker.

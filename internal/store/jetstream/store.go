@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 type store struct {
@@ -75,7 +76,7 @@ func (s *store) Describe(ctx context.Context) (d retention.Description, err erro
 }
 
 // identity is made of names, since NATS gives a JetStream no id. Names such as "nats" are common, so two
-// stores may share an identity. Each memo therefore names its stream's creation time, and its writer.
+// stores may share an identity. Each memo therefore names its stream's creation time, and its author.
 func (s *store) identity(ctx context.Context) (string, error) {
 	type accountInfo struct{ Domain string }
 	info, err := retrying(ctx, func() (accountInfo, error) {
@@ -99,17 +100,8 @@ func (s *store) identity(ctx context.Context) (string, error) {
 	return strings.TrimSuffix(place+"/"+user.Data.Account, "/"), err
 }
 
-// writer is the store in the policy that wrote a memo.
-type writer struct {
-	Store    string `json:"store"`
-	Location string `json:"location"`
-}
-
-func (s *store) writer(run retention.Run) writer { return writer{run.Store, s.Location()} }
-
-// hasWriter is still true after the store has been renamed, or given another address.
-func (w writer) hasWriter(other writer) bool {
-	return w.Store == other.Store || w.Location == other.Location
+func (s *store) author(run retention.Run) storekit.Author {
+	return storekit.Author{Store: run.Store, Location: s.Location()}
 }
 
 func (s *store) place(domain string) (string, error) {

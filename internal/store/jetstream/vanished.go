@@ -35,7 +35,7 @@ func (s *store) vanished(ctx context.Context, run retention.Run, present []cover
 		name, rest, _ := strings.Cut(key, "/")
 		version, archive, _ := strings.Cut(rest, "/")
 		r := s.ruleFor(name)
-		if !r.archived() || r.Archive.To != archive || !at.hasWriter(s.writer(run)) {
+		if !r.archived() || r.Archive.To != archive || !at.IsAuthor(s.author(run)) {
 			continue
 		}
 		v := vanished{key: cursorMemo + key, stream: name, rule: r}

@@ -36,10 +36,10 @@ type window struct {
 	capacity float64
 }
 
-// forever keeps a forecast within what a time.Duration holds.
-const forever = 200 * 365 * 24 * 3600
-
-func seconds(s float64) time.Duration { return time.Duration(min(s, forever) * float64(time.Second)) }
+// seconds keeps a forecast within what a time.Duration holds.
+func seconds(s float64) time.Duration {
+	return time.Duration(min(s, storekit.Forever.Seconds()) * float64(time.Second))
+}
 
 func (c covered) window(r rate) window {
 	l, count := c.want(), float64(c.State.Msgs)

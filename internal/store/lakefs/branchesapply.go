@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/httpjson"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
@@ -92,7 +93,7 @@ func (a branchesApplier) Act(ctx context.Context, batch retention.Batch) (retent
 		return batch.With(nil), errors.Join(err, storekit.Forget(ctx, a.run.Memos, r.deletionKey(head)))
 	}
 	err = r.DeleteBranch(ctx, at.Branch)
-	if api.ChangedNothing(err) {
+	if httpjson.ChangedNothing(err) {
 		return batch, errors.Join(err, storekit.Forget(ctx, a.run.Memos, r.deletionKey(head)))
 	}
 	if err != nil {

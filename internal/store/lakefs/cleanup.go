@@ -2,11 +2,11 @@ package lakefs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/httpjson"
 	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
@@ -27,15 +27,8 @@ type cleanup struct {
 	stayedDirty, nothingLeft bool
 }
 
-// busyError is a failure that comes from someone writing to the branch.
-type busyError struct{ error }
-
-func (e busyError) Unwrap() error { return e.error }
-
-func isBusy(err error) bool { return errors.As(err, &busyError{}) }
-
-// whileBusy waits about three seconds in all.
-var whileBusy = retry.Policy{While: isBusy, First: 150 * time.Millisecond, Tries: 7}
+// whileBusy waits about three seconds in all for someone who is writing to the branch.
+var whileBusy = retry.Policy{While: retry.IsBusy, First: 150 * time.Millisecond, Tries: 7}
 
 // commit removes the planned paths from the target in one commit, or in none.
 //
@@ -44,10 +37,10 @@ var whileBusy = retry.Policy{While: isBusy, First: 150 * time.Millisecond, Tries
 // conflict. Listing the target just before the merge narrows that window, and putBack looks afterwards.
 func (c *cleanup) commit(ctx context.Context) error {
 	err := retry.Do(ctx, whileBusy, func() error { return c.tryCommit(ctx) })
-	if !isBusy(err) {
+	if !retry.IsBusy(err) {
 		return err
 	}
-	c.stayedDirty = api.Refused(err, http.StatusBadRequest, "dirty")
+	c.stayedDirty = httpjson.Refused(err, http.StatusBadRequest, "dirty")
 	if c.stayedDirty {
 		return nil
 	}
@@ -67,13 +60,13 @@ func (c *cleanup) tryCommit(ctx context.Context) error {
 	switch {
 	case err == nil:
 		return c.putBack(ctx)
-	case api.IsBusy(err), api.Refused(err, http.StatusBadRequest, "dirty"), api.Refused(err, http.StatusBadRequest, "no changes"):
-	case api.Refused(err, http.StatusConflict, ""):
+	case httpjson.IsBusy(err), httpjson.Refused(err, http.StatusBadRequest, "dirty"), httpjson.Refused(err, http.StatusBadRequest, "no changes"):
+	case httpjson.Refused(err, http.StatusConflict, ""):
 		c.work.commit = ""
 	case !c.repository.Vanished(ctx, c.target, err):
 		return fmt.Errorf("merge the cleanup into %s@%s: %w", c.repository.Name, c.target, err)
 	}
-	return busyError{err}
+	return retry.Busy(err)
 }
 
 // prepare leaves a work commit that removes exactly the planned paths that the target still has unchanged.
@@ -121,7 +114,7 @@ func (c *cleanup) merge(ctx context.Context) (err error) {
 		Message: "keeptil: remove objects expired under rule " + c.rule, Squash: true,
 		Metadata: map[string]string{history.RoleKey: history.Cleanup, history.RuleKey: c.rule, history.RunKey: c.work.run},
 	})
-	if err == nil || api.ChangedNothing(err) {
+	if err == nil || httpjson.ChangedNothing(err) {
 		return err
 	}
 	head, unseen := c.repository.Head(ctx, c.target)

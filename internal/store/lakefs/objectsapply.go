@@ -35,7 +35,7 @@ func (a *objectsApplier) Check(ctx context.Context, batch retention.Batch) (rete
 	err = retry.Do(ctx, whileBusy, func() (err error) {
 		obstacle, err = r.obstacleToCleanup(ctx, at.Branch, a.run.ID)
 		if err == nil && obstacle == reasonDirty && a.dirtyGroup != batch.Group {
-			return busyError{errors.New(reasonDirty)}
+			return retry.Busy(errors.New(reasonDirty))
 		}
 		return err
 	})
@@ -43,7 +43,7 @@ func (a *objectsApplier) Check(ctx context.Context, batch retention.Batch) (rete
 	if obstacle == reasonDirty {
 		a.dirtyGroup = batch.Group
 	}
-	if err == nil || isBusy(err) {
+	if err == nil || retry.IsBusy(err) {
 		batch, err = r.unchanged(ctx, at.Branch, batch, r.objectDecider(ctx, a.run, at.Branch, obstacle))
 	}
 	if r.Vanished(ctx, at.Branch, err) {

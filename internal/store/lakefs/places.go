@@ -204,11 +204,8 @@ func (s *store) requireTrulyEmpty(ctx context.Context, p place, ns *namespace) e
 	if len(keepers) > 0 {
 		return fmt.Errorf("deleted files may be kept by %s", keepers[0])
 	}
-	_, err := ns.storage.List(ctx, ns.at(metaFolder), sweep.KeysOnly, func(blob.Object) error { return retention.ErrEnough })
-	switch {
-	case errors.Is(err, retention.ErrEnough): // the repository's own commits are still there
-		return nil
-	case err == nil && (p.Route != s.config.Storage.route(p.namespace) || ns.place.IsLocal() && !s.isMounted(ctx, ns.bucket)):
+	hasCommits, err := ns.storage.HasAny(ctx, ns.at(metaFolder), func(blob.Object) bool { return true })
+	if err == nil && !hasCommits && (p.Route != s.config.Storage.route(p.namespace) || ns.place.IsLocal() && !s.isMounted(ctx, ns.bucket)) {
 		return fmt.Errorf("%s has no files, and nothing shows that it is the right storage", ns.place)
 	}
 	return err

@@ -2,15 +2,15 @@ package lakefs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"iter"
 	"maps"
 	"slices"
-	"sync"
 
-	"github.com/keeptil/keeptil/internal/overlap"
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
 )
@@ -53,42 +53,18 @@ func eachFile[T any](ctx context.Context, n *namespace, things iter.Seq[T], idOf
 
 // eachFileAs also prepares several files at once.
 func eachFileAs[T, F any](ctx context.Context, n *namespace, things iter.Seq[T], idOf func(T) fileID, prepare func([]byte) F, use func(T, F) error) error {
-	type fetched struct {
-		buffer   *bytes.Buffer
-		prepared F
-	}
-	ahead := api.Parallel
+	reader := blob.ReadAhead[T, F]{AtOnce: api.Parallel, Prepare: prepare}
+	reader.Read = func(ctx context.Context, thing T, into *bytes.Buffer) error { return n.read(ctx, idOf(thing), into) }
 	if n.server == nil && n.place.IsLocal() { // there is no wait to hide, and each file that is read ahead takes megabytes
-		ahead = 3
+		reader.AtOnce = 3
 	}
 	wanted := slices.DeleteFunc(slices.Collect(things), func(thing T) bool { return idOf(thing).id == "" })
-	files := overlap.Map(ctx, ahead, overlap.Values(wanted), func(ctx context.Context, thing T) (f fetched, err error) {
-		f.buffer = buffers.Get().(*bytes.Buffer)
-		f.buffer.Reset()
-		err = n.read(ctx, idOf(thing), f.buffer)
-		if err == nil {
-			f.prepared = prepare(f.buffer.Bytes())
-		}
-		return f, err
-	})
-	for file, err := range files {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if err == nil {
-			err = use(wanted[0], file.prepared)
-		}
-		if err != nil {
-			return repositoryErrorf("range file %s: %w", n.at(n.metaFolder+idOf(wanted[0]).id), err)
-		}
-		buffers.Put(file.buffer)
-		wanted = wanted[1:]
+	failed, err := reader.Each(ctx, wanted, use)
+	if err == nil || ctx.Err() != nil {
+		return cmp.Or(ctx.Err(), err)
 	}
-	return nil
+	return repositoryErrorf("range file %s: %w", n.at(n.metaFolder+idOf(failed).id), err)
 }
-
-// A mark reads gigabytes of ranges, a few megabytes at a time.
-var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 func (n *namespace) read(ctx context.Context, file fileID, into *bytes.Buffer) error {
 	if !ranges.IsID(file.id) {

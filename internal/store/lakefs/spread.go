@@ -115,11 +115,11 @@ func (s *store) markAndDelegate(ctx context.Context, m *mark, worker retention.W
 }
 
 func (m *mark) scanFolders(ctx context.Context, own partData, scratch retention.Scratch, emit retention.Emit) error {
-	set, err := getJSON[liveSet](ctx, scratch, own.LiveSet)
+	set, err := storekit.GetJSON[liveSet](ctx, scratch, own.LiveSet)
 	if err != nil {
 		return err
 	}
-	b, err := m.borrow(ctx, scratch, set)
+	claims, err := m.borrow(ctx, scratch, set)
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (m *mark) scanFolders(ctx context.Context, own partData, scratch retention.
 		}
 	}
 	m.noteNested(files.nested[len(own.Nested):])
-	if err := files.each(func(file spill.Record) error { return b.load(ctx, file.Key) }); err != nil {
+	if err := files.each(func(file spill.Record) error { return claims.Load(ctx, file.Key) }); err != nil {
 		return err
 	}
 	return m.selectFiles(files, emit)
@@ -178,7 +178,7 @@ func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.St
 		own.stopped[r] = true
 		return applier, nil
 	}
-	set, err := getJSON[liveSet](ctx, scratch, given.LiveSet)
+	set, err := storekit.GetJSON[liveSet](ctx, scratch, given.LiveSet)
 	if err != nil {
 		return retention.Applier{}, fmt.Errorf("read the mark of %s: %w", r.Name, err)
 	}
@@ -186,17 +186,17 @@ func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.St
 	if !sameHolds || !slices.Equal(set.Reasons, reasonsOf(r.minimums(run))) {
 		return applier, nil // the mark knows nothing of a new hold or obligation, so the sweeper makes its own
 	}
-	var b *borrowed
+	var claims *spill.Loader
 	err = own.start(ctx, r)
 	if err == nil {
-		b, err = own.mark.borrow(ctx, scratch, set)
+		claims, err = own.mark.borrow(ctx, scratch, set)
 	}
 	if err != nil {
 		return retention.Applier{}, errors.Join(err, own.Close(ctx))
 	}
 	applier.Check = func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 		for _, item := range batch.Items {
-			if err := b.load(ctx, []byte(item.ID)); err != nil {
+			if err := claims.Load(ctx, []byte(item.ID)); err != nil {
 				return batch, fmt.Errorf("read the mark of %s: %w", r.Name, err)
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/seed"
 	"github.com/keeptil/keeptil/internal/store/lakefs/standin"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -69,9 +70,9 @@ func (l *spreadLake) damageMark(t *testing.T, damage func(path string) error) {
 }
 
 func TestWorkersShareOneMark(t *testing.T) {
-	usual := pieceClaims
-	pieceClaims = 2
-	defer func() { pieceClaims = usual }()
+	usual := spill.PieceRecords
+	spill.PieceRecords = 2
+	defer func() { spill.PieceRecords = usual }()
 	empty := func(path string) error { return os.Truncate(path, 0) }
 	for name, c := range map[string]struct {
 		// meanwhile comes after the mark of the job, and before the first task that uses it.

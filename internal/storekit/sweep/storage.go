@@ -9,6 +9,8 @@ import (
 	"iter"
 
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Storage reaches files in directories and buckets, and opens each bucket once. It is not safe for concurrent use.
@@ -82,6 +84,17 @@ func (s *Storage) List(ctx context.Context, folder blob.Place, detail Detail, vi
 		}
 	}
 	return true, nil
+}
+
+// HasAny reports whether a folder has a file that matches. It lists no further than the first.
+func (s *Storage) HasAny(ctx context.Context, folder blob.Place, matches func(blob.Object) bool) (bool, error) {
+	_, err := s.List(ctx, folder, KeysOnly, func(file blob.Object) error {
+		if matches(file) {
+			return retention.ErrEnough
+		}
+		return nil
+	})
+	return storekit.EndedEarly(err)
 }
 
 // Stat returns those of the places that exist.

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/keeptil/keeptil/internal/httpjson"
 )
 
 // Object is an entry of a branch or a commit.
@@ -99,14 +101,11 @@ func (r Repository) CopyObject(ctx context.Context, from, branch, path string) e
 		map[string]string{"src_path": path, "src_ref": from}, nil)
 }
 
-// firstByte, as a call's out, asks for the start of the reply only.
-type firstByte struct{}
-
 // Collected reports whether an object's content is gone from storage. Only reading it shows that: stat still succeeds.
 func (r Repository) Collected(ctx context.Context, ref, path string) (bool, error) {
-	err := r.client.get(ctx, r.path("refs", ref, "objects"), url.Values{"path": {path}}, firstByte{})
-	gone := Refused(err, http.StatusGone, "")
-	if gone || Refused(err, http.StatusRequestedRangeNotSatisfiable, "") { // it is empty
+	err := r.client.get(ctx, r.path("refs", ref, "objects"), url.Values{"path": {path}}, httpjson.FirstByte{})
+	gone := httpjson.Refused(err, http.StatusGone, "")
+	if gone || httpjson.Refused(err, http.StatusRequestedRangeNotSatisfiable, "") { // it is empty
 		return gone, nil
 	}
 	return false, err

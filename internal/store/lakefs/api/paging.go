@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // MaxPage is the most that the server lists, or deletes, in one call.
@@ -22,8 +24,8 @@ type page[T any] struct {
 	Results []T `json:"results"`
 }
 
-// complete keeps an error that came with status 200 from passing for an empty list.
-func (p *page[T]) complete() bool { return p.Pagination.HasMore != nil }
+// Complete keeps an error that came with status 200 from passing for an empty list.
+func (p *page[T]) Complete() bool { return p.Pagination.HasMore != nil }
 
 // listPage returns one page, and where the next starts; nothing after the last.
 func listPage[T any](ctx context.Context, c *Client, path string, query url.Values, after string) (results []T, next string, err error) {
@@ -48,34 +50,5 @@ func listPage[T any](ctx context.Context, c *Client, path string, query url.Valu
 func Garbled(name string) bool { return strings.ContainsRune(name, utf8.RuneError) }
 
 func list[T any](ctx context.Context, c *Client, path string, query url.Values) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		for after := ""; ; {
-			results, next, err := listPage[T](ctx, c, path, query, after)
-			if err != nil {
-				var none T
-				yield(none, err)
-				return
-			}
-			for _, result := range results {
-				if !yield(result, nil) {
-					return
-				}
-			}
-			if next == "" {
-				return
-			}
-			after = next
-		}
-	}
-}
-
-func collect[T any](results iter.Seq2[T, error]) ([]T, error) {
-	var all []T
-	for result, err := range results {
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, result)
-	}
-	return all, nil
+	return storekit.Paged(func(after string) ([]T, string, error) { return listPage[T](ctx, c, path, query, after) })
 }

@@ -6,6 +6,9 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+
+	"github.com/keeptil/keeptil/internal/httpjson"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Ref is a branch or a tag.
@@ -14,16 +17,17 @@ type Ref struct {
 	Commit string `json:"commit_id"`
 }
 
-func (r *Ref) complete() bool { return r.Commit != "" }
+// Complete implements httpjson.Checked.
+func (r *Ref) Complete() bool { return r.Commit != "" }
 
 // Branches lists the branches, hidden ones too.
 func (r Repository) Branches(ctx context.Context) ([]Ref, error) {
-	return collect(list[Ref](ctx, r.client, r.path("branches"), url.Values{"show_hidden": {"true"}}))
+	return storekit.Collect(list[Ref](ctx, r.client, r.path("branches"), url.Values{"show_hidden": {"true"}}))
 }
 
 // Tags lists the tags.
 func (r Repository) Tags(ctx context.Context) ([]Ref, error) {
-	return collect(list[Ref](ctx, r.client, r.path("tags"), nil))
+	return storekit.Collect(list[Ref](ctx, r.client, r.path("tags"), nil))
 }
 
 // Head returns a branch's commit, or nothing if there is no such branch.
@@ -38,7 +42,7 @@ func (r Repository) Head(ctx context.Context, branch string) (string, error) {
 
 // Vanished reports whether err came from the branch having been deleted. No other failure is excused.
 func (r Repository) Vanished(ctx context.Context, branch string, err error) bool {
-	if !Refused(err, http.StatusNotFound, "") {
+	if !httpjson.Refused(err, http.StatusNotFound, "") {
 		return false
 	}
 	head, err := r.Head(ctx, branch)
@@ -76,7 +80,8 @@ type Commit struct {
 	Version   int               `json:"version"`
 }
 
-func (c *Commit) complete() bool { return c.ID != "" }
+// Complete implements httpjson.Checked.
+func (c *Commit) Complete() bool { return c.ID != "" }
 
 // Mainline returns the commit that was the branch's head before this one; nothing for the first.
 func (c *Commit) Mainline() string {
@@ -119,12 +124,12 @@ type merged struct {
 	Commit string `json:"reference"`
 }
 
-func (m *merged) complete() bool { return m.Commit != "" }
+func (m *merged) Complete() bool { return m.Commit != "" }
 
 // Merge sends one request only: repeating a merge that did happen would add a second commit.
 func (r Repository) Merge(ctx context.Context, source, target string, commit NewCommit) (string, error) {
 	var reply merged
-	err := r.client.once(ctx, http.MethodPost, r.path("refs", source, "merge", target), nil, commit, &reply)
+	err := r.client.Once(ctx, http.MethodPost, r.path("refs", source, "merge", target), nil, commit, &reply)
 	return reply.Commit, err
 }
 

@@ -8,7 +8,9 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/httpjson"
 	"github.com/keeptil/keeptil/internal/retry"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Repository is a repository, and the way to its calls.
@@ -24,7 +26,7 @@ type Repository struct {
 
 // Repositories lists all that the key may see.
 func (c *Client) Repositories(ctx context.Context) ([]Repository, error) {
-	all, err := collect(list[Repository](ctx, c, "/repositories", nil))
+	all, err := storekit.Collect(list[Repository](ctx, c, "/repositories", nil))
 	for i := range all {
 		all[i].client = c
 	}
@@ -37,7 +39,7 @@ func (c *Client) InstallationID(ctx context.Context) (string, error) {
 		ID string `json:"installation_id"`
 	}
 	err := c.get(ctx, "/usage-report/summary", nil, &reply)
-	if Refused(err, http.StatusNotFound, "") || Refused(err, http.StatusNotImplemented, "") {
+	if httpjson.Refused(err, http.StatusNotFound, "") || httpjson.Refused(err, http.StatusNotImplemented, "") {
 		return "", nil
 	}
 	return reply.ID, err
@@ -63,13 +65,14 @@ type GCRule struct {
 	Days   int64  `json:"retention_days"`
 }
 
-func (g *GCRules) complete() bool { return g.DefaultDays != nil }
+// Complete implements httpjson.Checked.
+func (g *GCRules) Complete() bool { return g.DefaultDays != nil }
 
 // GCRules returns nil when the repository has none.
 func (r Repository) GCRules(ctx context.Context) (*GCRules, error) {
 	var rules GCRules
 	err := r.client.get(ctx, r.path("settings", "gc_rules"), nil, &rules)
-	if Refused(err, http.StatusNotFound, "") {
+	if httpjson.Refused(err, http.StatusNotFound, "") {
 		return nil, nil
 	}
 	return &rules, err

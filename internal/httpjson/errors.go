@@ -1,4 +1,4 @@
-package api
+package httpjson
 
 import (
 	"context"
@@ -12,14 +12,16 @@ import (
 
 // Error is a request that the server refused.
 type Error struct {
+	Server  string
 	Call    string
 	Status  int
 	Message string
-	wait    time.Duration
+	// RetryAfter is zero where the server gave none.
+	RetryAfter time.Duration
 }
 
 func (e *Error) Error() string {
-	text := strings.TrimSpace(fmt.Sprintf("%s: lakeFS answered %d %s", e.Call, e.Status, e.Message))
+	text := strings.TrimSpace(fmt.Sprintf("%s: %s answered %d %s", e.Call, e.Server, e.Status, e.Message))
 	switch {
 	case e.Status == http.StatusUnauthorized:
 		return text + "; the access key is wrong, or lacks a permission"
@@ -37,7 +39,7 @@ func IsBusy(err error) bool {
 // askedPause is the Retry-After of a busy server; zero if it gave none.
 func askedPause(err error) time.Duration {
 	if refusal, refused := errors.AsType[*Error](err); refused && IsBusy(err) {
-		return min(max(refusal.wait, 0), longestWait)
+		return min(refusal.RetryAfter, longestWait)
 	}
 	return 0
 }
@@ -62,12 +64,12 @@ func Refused(err error, status int, words string) bool {
 	return ok && refusal.Status == status && strings.Contains(refusal.Message, words)
 }
 
-// IsNoBranch tells a missing branch from a missing repository, and from a proxy's 404.
-func IsNoBranch(err error) bool { return Refused(err, http.StatusNotFound, "branch not found") }
+type unreachableError struct {
+	server string
+	cause  error
+}
 
-type unreachableError struct{ cause error }
-
-func (e unreachableError) Error() string { return "cannot reach lakeFS: " + e.cause.Error() }
+func (e unreachableError) Error() string { return "cannot reach " + e.server + ": " + e.cause.Error() }
 func (e unreachableError) Unwrap() error { return e.cause }
 
 // messageIn returns the first line of a JSON error. Any other body could be anything, and is left out.
