@@ -41,12 +41,14 @@ linters:
           files: ["**/internal/{retention,config}/**"]
           deny: [{pkg: os$, desc: the vocabulary and the decoder do no I/O}]
         plumbing:
-          files: ["**/internal/{config,blob,sqldb,retry,stall,overlap,tlsfiles,localserver}/**"]
+          files: ["**/internal/{config,blob,sqldb,httpjson,retry,stall,overlap,tlsfiles,localserver}/**"]
           list-mode: lax
           deny: *ours
           allow:
             - github.com/keeptil/keeptil/internal/retention
             - github.com/keeptil/keeptil/internal/config
+            - github.com/keeptil/keeptil/internal/blob
+            - github.com/keeptil/keeptil/internal/sqldb
             - github.com/keeptil/keeptil/internal/retry
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
@@ -64,6 +66,7 @@ linters:
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
             - github.com/keeptil/keeptil/internal/tlsfiles
+            - github.com/keeptil/keeptil/internal/httpjson
             - github.com/keeptil/keeptil/internal/store # and storekit
             - github.com/keeptil/keeptil/internal/policy
             - github.com/keeptil/keeptil/internal/state

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/config"
@@ -133,4 +134,19 @@ func (p Place) String() string {
 		return "azblob://" + p.Account + ".blob.core.windows.net/" + p.Bucket + "/" + p.Key
 	}
 	return p.Scheme + "://" + p.Bucket + "/" + p.Key
+}
+
+// credentialParts are the parts of a URL that can hold some: all up to its last @, and its query.
+var credentialParts = regexp.MustCompile(`(?s)(://)[^?]*@|\?.*`)
+
+// WithoutCredentials is for showing an address that another program has stored, perhaps with its keys.
+func WithoutCredentials(address string) string {
+	if !strings.Contains(address, "://") {
+		return address
+	}
+	_, err := Locate(address, "/")
+	if err == nil && !strings.Contains(address, "?") {
+		return address
+	}
+	return credentialParts.ReplaceAllString(address, "$1")
 }

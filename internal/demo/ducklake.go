@@ -11,7 +11,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	lake "github.com/keeptil/keeptil/internal/store/ducklake/sample"
 )
 
@@ -50,19 +49,16 @@ warehouse:
 
 // newCatalog makes a DuckDB file, or a SQLite one in a build without cgo.
 func newCatalog(ctx context.Context, dir string, l *lake.Lake) (address string, _ io.Closer, err error) {
-	if !duckfile.Available() {
-		path := filepath.Join(dir, "warehouse.sqlite")
-		err = os.WriteFile(path, nil, 0o600)
-		if err == nil {
-			l.DB, err = sqldb.OpenSQLite(ctx, path, true)
-		}
-		return "sqlite:warehouse.sqlite", l.DB, err
+	if sqldb.HasDuckDB() {
+		l.DB, err = sqldb.OpenDuckDB(ctx, filepath.Join(dir, "warehouse.ducklake"), true)
+		return "warehouse.ducklake", l.DB, err
 	}
-	file, err := duckfile.Open(ctx, filepath.Join(dir, "warehouse.ducklake"), true)
+	path := filepath.Join(dir, "warehouse.sqlite")
+	err = os.WriteFile(path, nil, 0o600)
 	if err == nil {
-		l.DB = file.DB
+		l.DB, err = sqldb.OpenSQLite(ctx, path, true)
 	}
-	return "warehouse.ducklake", file, err
+	return "sqlite:warehouse.sqlite", l.DB, err
 }
 
 func writeHistory(ctx context.Context, l *lake.Lake, now time.Time) error {

@@ -80,6 +80,16 @@ func (d Dialect) Among(column string, ids []int64) string {
 type DB struct {
 	*sql.DB
 	Dialect Dialect
+	// release is set where others share the handle.
+	release func() error
+}
+
+// Close can be called again.
+func (db *DB) Close() error {
+	if db.release != nil {
+		return db.release()
+	}
+	return db.DB.Close()
 }
 
 // Querier is a database, a connection or a transaction.

@@ -11,14 +11,15 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/verb"
+	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
 // olderThanFlag adds --older-than, of which the verb needs either it or another flag.
-func (v *commands) olderThanFlag(cmd *cobra.Command, into *ducklake.Cutoff, other string) {
+func (v *commands) olderThanFlag(cmd *cobra.Command, into *keep.Cutoff, other string) {
 	cmd.Flags().Func("older-than", "only what is older than this `TIME` or duration: 2026-01-31, now, 90d", func(text string) error {
 		age, notAge := retention.ParseDuration(text)
 		if notAge == nil {
-			*into = ducklake.Cutoff{Age: &age}
+			*into = keep.Cutoff{Age: &age}
 			return nil
 		}
 		word := strings.TrimSpace(text)
@@ -26,7 +27,7 @@ func (v *commands) olderThanFlag(cmd *cobra.Command, into *ducklake.Cutoff, othe
 			return notAge // a sign could be meant either way
 		}
 		at, notTime := v.ParseTime(text)
-		*into = ducklake.Cutoff{At: at}
+		*into = keep.Cutoff{At: at}
 		if notTime != nil {
 			return fmt.Errorf("%w, and %w", notTime, notAge)
 		}
@@ -71,7 +72,7 @@ func (v *commands) orphansCommand() *cobra.Command {
 }
 
 func (v *commands) deletingCommand(name, short string) *cobra.Command {
-	var cutoff ducklake.Cutoff
+	var cutoff keep.Cutoff
 	var all bool
 	deleteFiles := v.onTarget(func(ctx context.Context, t target) error {
 		files, err := t.DeleteFiles(ctx, name, cutoff)
@@ -82,7 +83,7 @@ func (v *commands) deletingCommand(name, short string) *cobra.Command {
 		Example: fmt.Sprintf("  keeptil ducklake %s --catalog lake.ducklake --older-than 7d\n  keeptil ducklake %[1]s --all --dry-run", name),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cutoff.All = all
-			if cutoff == (ducklake.Cutoff{}) {
+			if cutoff == (keep.Cutoff{}) {
 				return retention.Usagef("give --older-than or --all")
 			}
 			return deleteFiles(cmd, args)

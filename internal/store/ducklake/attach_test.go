@@ -27,7 +27,7 @@ func TestDuckDBNeverGetsABucketAsALocalFolder(t *testing.T) {
 		}
 		l := &Lake{config: config, options: catalog.Options{{Key: "data_path", Value: c.recorded}}}
 		l.storage = newStorage(c.recorded, config.DataPath, "/", blob.Options{})
-		_, got, _ := strings.Cut(strings.Join(l.attach(nil, "file", "").setup, ";"), ", DATA_PATH '")
+		_, got, _ := strings.Cut(strings.Join(l.attach(nil, "file", "").Setup, ";"), ", DATA_PATH '")
 		if strings.TrimSuffix(got, "')") != c.want {
 			t.Errorf("for %+v DuckDB gets %q", c, got)
 		}

@@ -37,7 +37,7 @@ func (l *Lake) Backup(ctx context.Context, dir string, now time.Time, dryRun boo
 		return b, err
 	}
 	target := blob.Place{Key: b.Path}
-	if l.storage.root.Contains(target) || l.storage.root.Contains(l.storage.canonical(target)) {
+	if l.storage.root.Contains(target) || l.storage.root.Contains(l.storage.Canonical(target)) {
 		return b, retention.Usagef("%s is inside the lake's data path, where DuckDB would take the copy for orphans", dir)
 	}
 	if _, err := os.Lstat(b.Path); !errors.Is(err, fs.ErrNotExist) {
@@ -93,7 +93,7 @@ func (l *Lake) copyFiles(ctx context.Context, copied *catalog.Catalog, partial s
 		if !f.Path.Relative || !data.Contains(to) {
 			return fmt.Errorf("%s has a path that leads out of the copy", from)
 		}
-		err := l.storage.copy(ctx, from, to)
+		err := l.storage.Copy(ctx, from, to)
 		if errors.Is(err, fs.ErrExist) { // two tables share it
 			return nil
 		} else if err != nil {
@@ -103,21 +103,4 @@ func (l *Lake) copyFiles(ctx context.Context, copied *catalog.Catalog, partial s
 		b.Bytes += f.Size
 		return ctx.Err()
 	})
-}
-
-func (s *storage) copy(ctx context.Context, from, to blob.Place) error {
-	source, err := s.Bucket(ctx, from)
-	if err != nil {
-		return err
-	}
-	target, err := s.Bucket(ctx, to)
-	if err != nil {
-		return err
-	}
-	content, err := source.Read(ctx, from.Key)
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	return target.Create(ctx, to.Key, content)
 }

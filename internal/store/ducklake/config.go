@@ -11,8 +11,9 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
 // Kind is the policy's `kind: ducklake`.
@@ -36,8 +37,8 @@ const (
 
 // Config is a lake and the work to do on it. Its paths are absolute.
 type Config struct {
-	Catalog        catalog.Address `json:"catalog" policy:"required"`
-	MetadataSchema string          `json:"metadata_schema"`
+	Catalog        sqldb.Address `json:"catalog" policy:"required"`
+	MetadataSchema string        `json:"metadata_schema"`
 	// DataPath replaces the one that the catalog records.
 	DataPath string       `json:"data_path"`
 	Storage  blob.Options `json:"storage"`
@@ -65,7 +66,7 @@ type ageKeys struct {
 
 type snapshotKeys struct {
 	ageKeys
-	Keep
+	keep.Rules
 	MinAge retention.Duration `json:"min_age"`
 }
 
@@ -88,13 +89,13 @@ func parse(s *config.Section) retention.Config {
 		s.Failf("owned_paths", "%v", err)
 	}
 	c.Job = Job{
-		Expire:  &Expiry{OlderThan: Cutoff{Age: k.Snapshots.OlderThan}, Keep: k.Snapshots.Keep},
-		Cleanup: &Cutoff{Age: k.Files.OlderThan},
+		Expire:  &Expiry{OlderThan: keep.Cutoff{Age: k.Snapshots.OlderThan}, Keep: k.Snapshots.Rules},
+		Cleanup: &keep.Cutoff{Age: k.Files.OlderThan},
 		MinAge:  k.Snapshots.MinAge,
 		limits:  map[string]retention.Limits{StageSnapshots: k.Snapshots.Limits, StageFiles: k.Files.Limits},
 	}
 	if k.Orphans != nil {
-		c.Job.Orphans, c.Job.limits[StageOrphans] = &Cutoff{Age: k.Orphans.OlderThan}, k.Orphans.Limits
+		c.Job.Orphans, c.Job.limits[StageOrphans] = &keep.Cutoff{Age: k.Orphans.OlderThan}, k.Orphans.Limits
 	}
 	compact := k.Compact
 	if compact != nil && (compact.Merge || compact.EraseDeleted) {
@@ -144,7 +145,7 @@ func folderAt(address, dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if place.IsLocal() && catalog.LooksLikeServer(strings.TrimPrefix(address, "file://")) {
+	if place.IsLocal() && sqldb.LooksLikeServer(strings.TrimPrefix(address, "file://")) {
 		return "", errors.New("it reads like the address of a database, and not of a folder")
 	}
 	return place.String(), nil

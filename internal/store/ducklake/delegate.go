@@ -13,7 +13,6 @@ import (
 	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 )
 
 // compactionTries is how often one run starts a step afresh because a writer changed the table.
@@ -29,7 +28,7 @@ type step struct {
 }
 
 func (c Compaction) steps(table catalog.Table) (steps []step) {
-	schema, name := duckfile.Literal(table.Schema), duckfile.Literal(table.Name)
+	schema, name := sqldb.Literal(table.Schema), sqldb.Literal(table.Name)
 	const files = "SELECT schema_name, table_name, files_processed, files_created, NULL FROM "
 	if c.Flush {
 		steps = append(steps, step{
@@ -103,12 +102,12 @@ func (s compactStage) prepare(ctx context.Context, run retention.Run) error {
 
 // compactInPlace lets DuckDB commit by itself. That is safe only in a DuckDB file, whose lock keeps all other writers out.
 func (s compactStage) compactInPlace(ctx context.Context, steps []step) (worked bool, err error) {
-	job := s.attach(nil, s.catalog.Address.File, "METADATA_SCHEMA "+duckfile.Literal(s.catalog.Schema))
+	job := s.attach(nil, s.catalog.Address.File, "METADATA_SCHEMA "+sqldb.Literal(s.catalog.Schema))
 	for _, step := range steps {
-		job.queries = append(job.queries, step.query)
+		job.Queries = append(job.Queries, step.query)
 	}
 	err = s.catalog.Lend(ctx, func() error {
-		rows, err := askDuckDB(ctx, job)
+		rows, err := job.Run(ctx)
 		s.report(rows)
 		worked = len(rows) > 0
 		return err
@@ -134,9 +133,9 @@ func (s compactStage) compactInCopy(ctx context.Context, run retention.Run, tabl
 	if err != nil {
 		return false, err
 	}
-	job := s.attach(extract.Load(), extract.File(), "METADATA_CATALOG "+duckfile.Literal(catalog.CopyName))
-	job.queries = append([]string{step.query}, extract.Compare()...)
-	rows, err := askDuckDB(ctx, job)
+	job := s.attach(extract.Load(), extract.File(), "METADATA_CATALOG "+sqldb.Literal(catalog.CopyName))
+	job.Queries = append([]string{step.query}, extract.Compare()...)
+	rows, err := job.Run(ctx)
 	if err != nil {
 		return false, err
 	}

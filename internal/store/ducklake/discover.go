@@ -3,22 +3,23 @@ package ducklake
 import (
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
 const catalogVariable = "DUCKLAKE_CATALOG"
 
 // discover drafts a store for each lake in a database.
 func discover(ctx context.Context, text string, at config.Environment) (drafts []config.Draft, err error) {
-	address, isDatabase := databaseAt(text, at.Dir)
-	if !isDatabase {
+	var address sqldb.Address
+	isAddress := address.UnmarshalText([]byte(text)) == nil
+	address, isDatabase := address.From(at.Dir).Sniff()
+	if !isAddress || !isDatabase {
 		return nil, nil
 	}
 	schemas, err := catalog.Find(ctx, address)
@@ -33,29 +34,6 @@ func discover(ctx context.Context, text string, at config.Environment) (drafts [
 		drafts = append(drafts, draft)
 	}
 	return drafts, nil
-}
-
-// databaseAt knows a file by its first bytes, since a catalog can have any name.
-func databaseAt(text, dir string) (address catalog.Address, found bool) {
-	if address.UnmarshalText([]byte(text)) != nil {
-		return address, false
-	}
-	address = address.From(dir)
-	if address.File == "" {
-		return address, true
-	}
-	file, err := os.Open(address.File)
-	if err != nil {
-		return address, false
-	}
-	defer file.Close()
-	var start [16]byte
-	_, err = io.ReadFull(file, start[:])
-	address.Dialect = sqldb.DuckDB
-	if string(start[:]) == "SQLite format 3\x00" {
-		address.Dialect = sqldb.SQLite
-	}
-	return address, err == nil && (address.Dialect == sqldb.SQLite || string(start[8:12]) == "DUCK")
 }
 
 func draftOf(ctx context.Context, c *Config) (config.Draft, error) {
@@ -94,7 +72,7 @@ func draftOf(ctx context.Context, c *Config) (config.Draft, error) {
 		{StageSnapshots, "expire_older_than", "Expire old snapshots, which ends time travel to them.", "90d"},
 		{StageFiles, "delete_older_than", "How long an unused file waits in the deletion queue.", retention.Span(defaultGrace).String()},
 	} {
-		cutoff, err := Cutoff{}.orOption(l.options, rule.option, nil)
+		cutoff, err := orOption(keep.Cutoff{}, l.options, rule.option, nil)
 		if err != nil {
 			return draft, err
 		} else if cutoff.Age != nil {

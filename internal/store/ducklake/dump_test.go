@@ -11,7 +11,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 )
 
 // row has its values by column, each in one spelling for all databases.
@@ -56,7 +55,7 @@ func (d database) dump() dump {
 	all, ctx := dump{}, d.t.Context()
 	list := "SELECT table_name FROM information_schema.tables WHERE table_name LIKE 'ducklake%'"
 	query := map[sqldb.Dialect]string{
-		sqldb.Postgres: "SELECT * FROM public.", sqldb.SQLite: "SELECT * FROM ", sqldb.DuckDB: "SELECT COLUMNS(*)::VARCHAR FROM " + duckfile.Database + ".",
+		sqldb.Postgres: "SELECT * FROM public.", sqldb.SQLite: "SELECT * FROM ", sqldb.DuckDB: "SELECT COLUMNS(*)::VARCHAR FROM " + sqldb.DuckDBName + ".",
 	}[d.dialect]
 	if d.dialect == sqldb.SQLite {
 		list = "SELECT name FROM sqlite_master WHERE type = 'table'"

@@ -10,7 +10,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -23,7 +22,7 @@ func withExtension(t *testing.T) *world {
 }
 
 func (w *world) ask(catalog, query string) string {
-	cmd := exec.CommandContext(w.t.Context(), "duckdb", "-bail", "-csv", "-noheader", "-c", "ATTACH "+duckfile.Literal("ducklake:"+catalog)+" AS lake; USE lake; "+query)
+	cmd := exec.CommandContext(w.t.Context(), "duckdb", "-bail", "-csv", "-noheader", "-c", "ATTACH "+sqldb.Literal("ducklake:"+catalog)+" AS lake; USE lake; "+query)
 	cmd.Dir = w.dir
 	output, err := cmd.CombinedOutput()
 	if err != nil {
@@ -108,7 +107,7 @@ func TestCompactionOnSQLiteAndMySQL(t *testing.T) {
 			files := rowsIn[ducklake.ListedFile](w.verb("list-files", "--json"))
 			equal(t, "the live files", 1, len(files))
 			output, err := exec.CommandContext(t.Context(), "duckdb", "-list", "-noheader", "-c",
-				"SELECT id, customer FROM read_parquet("+duckfile.Literal(files[0].Path)+") ORDER BY id").CombinedOutput()
+				"SELECT id, customer FROM read_parquet("+sqldb.Literal(files[0].Path)+") ORDER BY id").CombinedOutput()
 			must(t, err)
 			equal(t, "its rows", strings.ReplaceAll("1|%\n2|%\n3|%\n4|it's\n", "%", planted), string(output))
 			equal(t, "the inlined rows", nil, w.column("inlined_data_1_1", "SELECT id FROM {}"))

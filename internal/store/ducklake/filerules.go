@@ -70,7 +70,7 @@ func (r *fileRules) released(ref reference) retention.Finding {
 	case strings.HasSuffix(key, "/") || key == r.config.Catalog.File,
 		ref.outside && !slices.Contains([]string{".parquet", ".puffin"}, strings.ToLower(path.Ext(key))):
 		f.Keepers = append(f.Keepers, retention.Doubt("not a Parquet file"))
-	case ref.outside && !inAny(r.owned, ref.place):
+	case ref.outside && !sweep.InAny(r.owned, ref.place):
 		f.Keepers = append(f.Keepers, retention.Doubt("outside the data path, so it may be someone else's; if its folder is the lake's, name that in owned_paths or --owned-path"))
 	}
 	f.Keepers = append(f.Keepers, r.others.keepersOfQueued(ref.place)...)
@@ -83,7 +83,7 @@ func (r *fileRules) queued(ref reference) retention.Finding {
 		ref.table = r.history.files[ref.id].Table
 	}
 	f := r.released(ref)
-	if r.files[digestOf(ref.place)].needed() {
+	if r.files[sweep.DigestOf(ref.place)].needed() {
 		f.Current = true
 		f.Keepers = slices.Insert(f.Keepers, 0, retention.Doubt("another table or snapshot still uses the file"))
 	}
@@ -104,7 +104,7 @@ func (r *fileRules) minimumsOn(ref reference) []retention.Keeper {
 	}
 	// A file's rows are no younger than the file.
 	written := fromUnix(dates.Written)
-	stored := r.queuedFiles[digestOf(ref.place)].written
+	stored := r.queuedFiles[sweep.DigestOf(ref.place)].written
 	if !stored.IsZero() && stored.Before(written) {
 		written = stored
 	}
@@ -119,7 +119,7 @@ func (r *fileRules) orphan(folders *folders, file blob.Object) retention.Finding
 	f.Bytes = &file.Size
 	if r.job.Orphans != nil {
 		f.Rules = []string{StageOrphans}
-		f.Keepers = append(f.Keepers, r.job.Orphans.keepers(r.run, keyOrphans, written)...)
+		f.Keepers = append(f.Keepers, r.job.Orphans.Keepers(r.run, keyOrphans, written)...)
 	}
 	if written.IsZero() {
 		f.Keepers = append(f.Keepers, sweep.Undated)

@@ -26,7 +26,7 @@ type fileStage struct{ *Lake }
 
 func (s fileStage) Info() retention.StageInfo {
 	return s.info(StageFiles, retention.Delete, func() string {
-		if !s.job.Cleanup.isSet() {
+		if !s.job.Cleanup.IsSet() {
 			return "delete nothing, since older_than is left out and the lake's delete_older_than is empty"
 		}
 		return "delete the entries of the deletion queue " + s.job.Cleanup.String()
@@ -38,13 +38,13 @@ func (l *Lake) grace(run retention.Run, queued time.Time) []retention.Keeper {
 	if l.isPastGrace(run, queued) {
 		return nil
 	}
-	return l.job.Cleanup.keepers(run, keyGrace, queued)
+	return l.job.Cleanup.Keepers(run, keyGrace, queued)
 }
 
 // isPastGrace takes a grace of zero for no wait at all, so that one run can expire and delete.
 func (l *Lake) isPastGrace(run retention.Run, queued time.Time) bool {
 	grace := l.job.Cleanup
-	return grace.Age != nil && grace.Age.IsZero() || grace.passed(queued, run.Now)
+	return grace.Age != nil && grace.Age.IsZero() || grace.Passed(queued, run.Now)
 }
 
 func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
@@ -72,7 +72,7 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 			if ref.queued.IsZero() {
 				return nil
 			}
-			u, named := inv.files[digestOf(ref.place)]
+			u, named := inv.files[sweep.DigestOf(ref.place)]
 			item := retention.Item{ID: retention.ID(ref.place.String()), Time: ref.queued, Bytes: new(inv.sizeOf(ref))}
 			if !named || !s.isPastGrace(run, u.queuedAt()) {
 				waiting.Count(item)
@@ -160,12 +160,12 @@ func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (ret
 	// A file's own time can show that a minimum does not cover it after all.
 	found, statErr := r.storage.Stat(ctx, underMinimum)
 	for place, file := range found {
-		r.queuedFiles[digestOf(place)] = storedFile{file.Size, sweep.Written(file)}
+		r.queuedFiles[sweep.DigestOf(place)] = storedFile{file.Size, sweep.Written(file)}
 	}
 	items := make([]retention.Item, 0, len(batch.Items))
 	for _, item := range batch.Items {
 		ref, still := queued[item.ID]
-		if still && r.isPastGrace(r.run, r.files[digestOf(ref.place)].queuedAt()) {
+		if still && r.isPastGrace(r.run, r.files[sweep.DigestOf(ref.place)].queuedAt()) {
 			item.Time = ref.queued // the plan could only guess it for a file that was yet to be queued
 			item, _ = storekit.Decide(r.run, r.queued(ref), item)
 			items = append(items, item)
@@ -185,7 +185,7 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, inv *in
 	err := s.catalog.Write(ctx, func(tx catalog.Tx) error {
 		shared = nil
 		err := tx.EachQueued(ctx, func(q catalog.Queued) error {
-			u := inv.files[digestOf(inv.queuedReference(q).place)]
+			u := inv.files[sweep.DigestOf(inv.queuedReference(q).place)]
 			if u.needed() && u.queued() >= q.Since.UnixMicro() {
 				shared = append(shared, q.FileID)
 			}
@@ -222,7 +222,7 @@ func (inv *inventory) deleteFiles(ctx context.Context, places []blob.Place) erro
 		return err
 	}
 	for _, place := range places {
-		if inv.files[digestOf(place)].needed() {
+		if inv.files[sweep.DigestOf(place)].needed() {
 			return fmt.Errorf("a writer added %s to the lake while it was being deleted; restore the file, or remove it from its table", place)
 		}
 	}

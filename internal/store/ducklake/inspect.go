@@ -12,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
 // maxSnapshotsNamed bounds the keepers of a dropped table, which can be in every snapshot of a busy lake.
@@ -43,7 +44,7 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 	if l.job.Expire == nil || l.job.Cleanup == nil {
 		view := *l
 		view.job.Expire = cmp.Or(l.job.Expire, &Expiry{})
-		view.job.Cleanup = cmp.Or(l.job.Cleanup, &Cutoff{})
+		view.job.Cleanup = cmp.Or(l.job.Cleanup, &keep.Cutoff{})
 		l = &view
 	}
 	// A hold counts no parts, and must not wait for a listing.
@@ -119,7 +120,7 @@ func (in inspection) reportSnapshots() {
 		for _, h := range holds {
 			f.Names = append(f.Names, in.heldTableIn(s, h)...)
 		}
-		if s != in.newest() && in.job.Expire.OlderThan.passed(s.Time, in.run.Now) {
+		if s != in.newest() && in.job.Expire.OlderThan.Passed(s.Time, in.run.Now) {
 			f.Standing = retention.Expired
 		}
 		if name != "" && in.job.Cleanup.Age != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // inventory knows every file that the catalog names, and which of them are in storage.
@@ -15,7 +16,7 @@ type inventory struct {
 	*Lake
 	// remaining are the snapshots that a planned expiry leaves; nil if it expires none.
 	remaining []int64
-	files     map[digest]usage
+	files     map[sweep.Digest]usage
 	tables    catalog.Tables
 	newest    catalog.Seen
 
@@ -32,7 +33,7 @@ type inventory struct {
 	verified bool
 	listed   int64
 	// queuedFiles has what storage says of the files in the queue, whose rows there say nothing.
-	queuedFiles map[digest]storedFile
+	queuedFiles map[sweep.Digest]storedFile
 	// strays are the files under the data path that the catalog did not name.
 	strays []blob.Object
 }
@@ -102,7 +103,7 @@ func (l *Lake) newInventory(ctx context.Context, now time.Time, remaining []int6
 	}
 	inv := &inventory{
 		Lake: l, remaining: remaining, keepsStrays: l.job.Orphans != nil,
-		files: map[digest]usage{}, queuedFiles: map[digest]storedFile{}, newest: catalog.Seen{},
+		files: map[sweep.Digest]usage{}, queuedFiles: map[sweep.Digest]storedFile{}, newest: catalog.Seen{},
 	}
 	if err := inv.readNew(ctx, now, false); err != nil {
 		return nil, err
@@ -148,7 +149,7 @@ func (inv *inventory) readNew(ctx context.Context, now time.Time, followLinks bo
 }
 
 func (inv *inventory) note(ref reference) {
-	key := digestOf(ref.place)
+	key := sweep.DigestOf(ref.place)
 	u := inv.files[key]
 	if ref.queued.IsZero() {
 		u |= isNeeded
@@ -164,7 +165,7 @@ func (inv *inventory) note(ref reference) {
 
 // sizeOf is what deleting a file would free.
 func (inv *inventory) sizeOf(ref reference) int64 {
-	key := digestOf(ref.place)
+	key := sweep.DigestOf(ref.place)
 	if ref.inQueue || !inv.files[key].found() {
 		return inv.queuedFiles[key].size
 	}
@@ -194,7 +195,7 @@ func (inv *inventory) noteTarget(ref reference) {
 func (inv *inventory) reference(id int64, p catalog.Path) reference {
 	place, err := inv.storage.locate(p)
 	if err != nil {
-		place = blob.Place{Scheme: "unreachable", Key: withoutCredentials(p.Text)}
+		place = blob.Place{Scheme: "unreachable", Key: blob.WithoutCredentials(p.Text)}
 	}
 	// A link can lead a folder of the lake's elsewhere, and it is the lake's still.
 	inside := p.Relative && !strings.Contains(p.Text, "../") || inv.storage.root.Contains(place)

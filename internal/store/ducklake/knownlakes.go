@@ -8,7 +8,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -154,11 +153,4 @@ func (o *otherLake) addPlaces(dataPath string, owned []string) {
 // canonicalFolder reads an address that was a place before.
 func canonicalFolder(address string) blob.Place {
 	return newStorage("", address, "/", blob.Options{}).root
-}
-
-// inAny reports whether a place is in one of the folders. An Azure address need not name its account, so that is not compared.
-func inAny(folders []blob.Place, place blob.Place) bool {
-	return slices.ContainsFunc(folders, func(folder blob.Place) bool {
-		return folder.Scheme == place.Scheme && folder.Bucket == place.Bucket && strings.HasPrefix(place.Key, folder.Key)
-	})
 }

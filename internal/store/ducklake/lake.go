@@ -12,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
 // batchSize keeps a transaction short beside a live writer.
@@ -81,12 +82,12 @@ func (l *Lake) resolve(ctx context.Context) (err error) {
 
 	if l.job.Expire != nil && len(l.job.Expire.Versions) == 0 {
 		l.job.Expire = new(*l.job.Expire)
-		l.job.Expire.OlderThan, err = l.job.Expire.OlderThan.orOption(l.options, "expire_older_than", nil)
+		l.job.Expire.OlderThan, err = orOption(l.job.Expire.OlderThan, l.options, "expire_older_than", nil)
 	}
-	for _, cutoff := range []**Cutoff{&l.job.Cleanup, &l.job.Orphans} {
+	for _, cutoff := range []**keep.Cutoff{&l.job.Cleanup, &l.job.Orphans} {
 		if *cutoff != nil && err == nil {
-			var filled Cutoff
-			filled, err = (*cutoff).orOption(l.options, "delete_older_than", new(retention.Span(defaultGrace)))
+			var filled keep.Cutoff
+			filled, err = orOption(**cutoff, l.options, "delete_older_than", new(retention.Span(defaultGrace)))
 			*cutoff = &filled
 		}
 	}

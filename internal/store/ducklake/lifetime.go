@@ -9,6 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
 // The policy keys that terms carry.
@@ -87,10 +88,10 @@ func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifet
 }
 
 // cutoff is the wait that a key sets, or else an option of the lake.
-func (f forecast) cutoff(c Cutoff, what, key, option string) retention.Term {
+func (f forecast) cutoff(c keep.Cutoff, what, key, option string) retention.Term {
 	switch {
-	case c.Age != nil && c.source != "":
-		return f.Wait(fmt.Sprintf("%s (%s)", what, c.source), key, *c.Age)
+	case c.Age != nil && c.Source != "":
+		return f.Wait(fmt.Sprintf("%s (%s)", what, c.Source), key, *c.Age)
 	case c.Age != nil:
 		return f.Wait(what, key, *c.Age)
 	case f.resolved:
@@ -114,9 +115,9 @@ func (f forecast) snapshotWaits() []retention.Term {
 
 // afterLeaving are the ways of a file that leaves its table once the first waits are over.
 func (f forecast) afterLeaving(first ...retention.Term) (chains []retention.Chain) {
-	for _, rule := range f.job.Expire.Keep.periodRules() {
-		if rule.count > 1 { // the one that a count of 1 spares is the newest, which has no such file
-			return retention.ChainsOf(f.Endless(fmt.Sprintf("%s %d spares old snapshots for as long as the lake is idle", rule.name, rule.count), "snapshots."+rule.name))
+	for _, rule := range f.job.Expire.Keep.Counted() {
+		if rule.Count > 1 { // the one that a count of 1 spares is the newest, which has no such file
+			return retention.ChainsOf(f.Endless(fmt.Sprintf("%s %d spares old snapshots for as long as the lake is idle", rule.Key, rule.Count), "snapshots."+rule.Key))
 		}
 	}
 	rest := []retention.Term{f.NextRun("expires the snapshots")}

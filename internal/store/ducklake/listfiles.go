@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 )
@@ -75,7 +76,7 @@ func (l *Lake) listTable(ctx context.Context, tx catalog.Tx, table catalog.Table
 	address := func(f catalog.File) string {
 		place, err := l.storage.locate(f.Path)
 		if err != nil {
-			return withoutCredentials(f.Path.Text)
+			return blob.WithoutCredentials(f.Path.Text)
 		}
 		return l.Shorten(place.String())
 	}
@@ -101,7 +102,7 @@ func (l *Lake) listTable(ctx context.Context, tx catalog.Tx, table catalog.Table
 // Shorten spells an address as DuckDB would: from the working directory, where the lake's data path is relative and that leads to it.
 func (l *Lake) Shorten(address string) string {
 	if dir, err := os.Getwd(); err == nil && l.storage.guessed {
-		return strings.TrimPrefix(address, l.storage.canonical(l.storage.root.At(dir+"/")).Key)
+		return strings.TrimPrefix(address, l.storage.Canonical(l.storage.root.At(dir+"/")).Key)
 	}
 	return address
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 )
 
@@ -132,7 +133,7 @@ func (l *Lake) optionRows(ctx context.Context, options ...catalog.Option) (rows 
 		return err
 	})
 	for _, option := range options {
-		row := OptionRow{Name: option.Key, Value: withoutCredentials(option.Value), Scope: strings.ToUpper(option.Scope.Kind), Entry: names[option.Scope]}
+		row := OptionRow{Name: option.Key, Value: blob.WithoutCredentials(option.Value), Scope: strings.ToUpper(option.Scope.Kind), Entry: names[option.Scope]}
 		if row.Scope == "" {
 			row.Scope = "GLOBAL"
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb/duckcli"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
@@ -44,7 +45,7 @@ var settable = map[string]func(string) (string, error){
 func intervalOption(value string) (_ string, err error) {
 	value = strings.TrimSpace(value)
 	if value != "" {
-		_, err = catalog.ParseInterval(value)
+		_, err = duckcli.ParseInterval(value)
 	}
 	return value, err
 }
@@ -95,7 +96,7 @@ func (s optionStage) Scan(ctx context.Context, run retention.Run, emit retention
 		if err != nil {
 			return err
 		}
-		if age, err := catalog.ParseInterval(setting.Value); err == nil && strings.HasSuffix(setting.Key, "_older_than") {
+		if age, err := duckcli.ParseInterval(setting.Value); err == nil && strings.HasSuffix(setting.Key, "_older_than") {
 			if age.Before(run.Now).After(s.job.MinAge.Before(run.Now)) {
 				run.Warnf("min_age", "DuckDB reads %q as %s, which is under the minimum age of %s", setting.Value, age, s.job.MinAge)
 			}
@@ -109,7 +110,7 @@ func (s optionStage) Scan(ctx context.Context, run retention.Run, emit retention
 
 // decideOption stops an age by which DuckDB's own CHECKPOINT, which knows neither holds nor obligations, would take what they keep.
 func decideOption(run retention.Run, item retention.Item, option catalog.Option) retention.Item {
-	age, notAge := catalog.ParseInterval(option.Value)
+	age, notAge := duckcli.ParseInterval(option.Value)
 	if notAge != nil || !strings.HasSuffix(option.Key, "_older_than") {
 		return item
 	}

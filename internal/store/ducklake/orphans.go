@@ -18,7 +18,7 @@ type orphanStage struct{ *Lake }
 
 func (s orphanStage) Info() retention.StageInfo {
 	return s.info(StageOrphans, retention.Delete, func() string {
-		if !s.job.Orphans.isSet() {
+		if !s.job.Orphans.IsSet() {
 			return "delete nothing, since older_than is left out and the lake's delete_older_than is empty"
 		}
 		return "delete Parquet files " + s.job.Orphans.String() + " that the catalog does not name"
@@ -36,13 +36,13 @@ func mayBeOrphan(object blob.Object) bool {
 // isOrphan reports whether a file is of a sort that the lake's writers leave where it lies, and no known lake names it.
 func (inv *inventory) isOrphan(folders *folders, object blob.Object) bool {
 	place := inv.storage.root.At(object.Key)
-	_, named := inv.files[digestOf(place)]
+	_, named := inv.files[sweep.DigestOf(place)]
 	return !named && mayBeOrphan(object) && (byDuckLake(object.Key) || folders.inSchema(object.Key)) && !inv.others.name(place)
 }
 
 // decide selects no file that is young, or no orphan.
 func (s orphanStage) decide(rules *fileRules, folders *folders, file blob.Object) (_ retention.Item, selected bool) {
-	if !s.job.Orphans.passed(file.Modified, rules.run.Now) || !rules.isOrphan(folders, file) {
+	if !s.job.Orphans.Passed(file.Modified, rules.run.Now) || !rules.isOrphan(folders, file) {
 		return retention.Item{}, false
 	}
 	item := sweep.Item(retention.ID(s.storage.root.At(file.Key).String()), file)

@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // otherLake is a lake that may name files which this one would delete.
@@ -75,9 +76,7 @@ func (o *otherLake) hasMoved(self catalog.Fingerprint, err error) bool {
 }
 
 func (o *otherLake) overlaps(l *Lake) bool {
-	ours := append([]blob.Place{l.storage.root}, l.owned...)
-	return slices.ContainsFunc(o.places, func(place blob.Place) bool { return inAny(ours, place) }) ||
-		slices.ContainsFunc(ours, func(place blob.Place) bool { return inAny(o.places, place) })
+	return sweep.Overlap(o.places, append([]blob.Place{l.storage.root}, l.owned...))
 }
 
 // read keeps the catalog open no longer than it must, since a DuckDB file lets no writer in meanwhile.
@@ -117,7 +116,7 @@ func (o *otherLake) read(ctx context.Context, ours *Lake, self catalog.Fingerpri
 func (o *otherLake) readFiles(ctx context.Context, lake *Lake, overlaps bool, run retention.Run) error {
 	inv := &o.inventory
 	if inv.Lake == nil {
-		inv.files, inv.newest = map[digest]usage{}, catalog.Seen{}
+		inv.files, inv.newest = map[sweep.Digest]usage{}, catalog.Seen{}
 	}
 	inv.Lake = lake
 	if overlaps {
@@ -134,23 +133,23 @@ func (o *otherLake) readFiles(ctx context.Context, lake *Lake, overlaps bool, ru
 // name reports whether any of the lakes names a file, if only in its deletion queue.
 func (lakes otherLakes) name(place blob.Place) bool {
 	return slices.ContainsFunc(lakes, func(o *otherLake) bool {
-		_, named := o.inventory.files[digestOf(place)]
+		_, named := o.inventory.files[sweep.DigestOf(place)]
 		return named
 	})
 }
 
 // share reports whether a place is also in the data path of one of the lakes.
 func (lakes otherLakes) share(place blob.Place) bool {
-	return slices.ContainsFunc(lakes, func(o *otherLake) bool { return inAny(o.places, place) })
+	return slices.ContainsFunc(lakes, func(o *otherLake) bool { return sweep.InAny(o.places, place) })
 }
 
 // keepersOfQueued keeps a file that this lake is done with, if another lake uses it or may.
 func (lakes otherLakes) keepersOfQueued(place blob.Place) (keepers []retention.Keeper) {
 	for _, o := range lakes {
 		switch {
-		case o.inventory.files[digestOf(place)].needed():
+		case o.inventory.files[sweep.DigestOf(place)].needed():
 			keepers = append(keepers, retention.Doubt(o.name+" still uses the file"))
-		case o.doubtful && inAny(o.places, place):
+		case o.doubtful && sweep.InAny(o.places, place):
 			keepers = append(keepers, o.unreadable())
 		}
 	}
@@ -162,9 +161,9 @@ func (lakes otherLakes) keepersOfQueued(place blob.Place) (keepers []retention.K
 func (lakes otherLakes) keepersOfOrphan(place blob.Place) (keepers []retention.Keeper) {
 	for _, o := range lakes {
 		switch {
-		case o.doubtful && (len(o.places) == 0 || inAny(o.places, place)):
+		case o.doubtful && (len(o.places) == 0 || sweep.InAny(o.places, place)):
 			keepers = append(keepers, o.unreadable())
-		case o.hasHold && inAny(o.places, place):
+		case o.hasHold && sweep.InAny(o.places, place):
 			keepers = append(keepers, retention.Doubt(o.name+" shares the folder, and has a hold that may cover the file"))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
@@ -27,7 +28,7 @@ func TestMappedPagesMissNoRow(t *testing.T) {
 		exec("INSERT INTO ducklake_file_column_stats (data_file_id, min_value) SELECT i, lpad('', 900)" + ids)
 	}
 	write(1, 3000)
-	var address catalog.Address
+	var address sqldb.Address
 	must(t, address.UnmarshalText([]byte(db.URL())))
 	c, err := catalog.Open(ctx, address, "", true)
 	must(t, err)

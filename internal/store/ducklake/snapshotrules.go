@@ -6,6 +6,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
 // snapshotRules says what keeps a snapshot, and so the files and rows in it. It asks the same functions as the plan does.
@@ -14,8 +15,8 @@ type snapshotRules struct {
 	expiry Expiry
 	minAge retention.Duration
 	run    retention.Run
-	// spared names the keep rule of each snapshot that has one.
-	spared map[int64]string
+	// spared names the keep rule of each snapshot that has one, by its index.
+	spared map[int]string
 	// kept are the snapshots that a rule or a minimum keeps, and pinned those of them that no time frees. Both leave out the newest.
 	kept, pinned []int64
 	holds        []heldSnapshots
@@ -28,7 +29,7 @@ type heldSnapshots struct {
 }
 
 func newSnapshotRules(h history, job Job, run retention.Run) snapshotRules {
-	r := snapshotRules{history: h, expiry: *job.Expire, minAge: job.MinAge, run: run, spared: job.Expire.Keep.spared(h.snapshots, run.Now)}
+	r := snapshotRules{history: h, expiry: *job.Expire, minAge: job.MinAge, run: run, spared: keep.Spared(job.Expire.Keep, h.snapshots, timeOf, run.Now)}
 	for i, s := range h.snapshots[:len(h.snapshots)-1] {
 		keepers := r.keepersAt(i)
 		if len(keepers) > 0 {
@@ -51,10 +52,10 @@ func (r snapshotRules) keepersAt(i int) (keepers []retention.Keeper) {
 		return append(r.windows(s.Time), retention.Keeper{Kind: retention.ByRule, Name: "the newest snapshot is never expired"})
 	}
 	times := timesOfSnapshot(r.snapshots, i)
-	rule := r.spared[s.ID]
+	rule := r.spared[i]
 	switch rule {
 	case "":
-	case timeTravelRule: // a query reads it up to the time of the next
+	case keep.TimeTravel: // a query reads it up to the time of the next
 		until := retention.Latest(r.expiry.Keep.TimeTravel.After(times.Deleted), r.run.Now.Add(time.Nanosecond))
 		keepers = append(keepers, retention.Keeper{Kind: retention.ByRule, Name: keyTimeTravel, Until: until})
 	default:
@@ -65,9 +66,9 @@ func (r snapshotRules) keepersAt(i int) (keepers []retention.Keeper) {
 
 // windows are the ages that a snapshot of a time has yet to reach.
 func (r snapshotRules) windows(made time.Time) []retention.Keeper {
-	keepers := r.expiry.OlderThan.keepers(r.run, keyOlderThan, made)
+	keepers := r.expiry.OlderThan.Keepers(r.run, keyOlderThan, made)
 	if !r.minAge.IsZero() {
-		keepers = append(keepers, Cutoff{Age: &r.minAge}.keepers(r.run, keyMinAge, made)...)
+		keepers = append(keepers, keep.Cutoff{Age: &r.minAge}.Keepers(r.run, keyMinAge, made)...)
 	}
 	return keepers
 }

@@ -113,9 +113,9 @@ func (s snapshotStage) advise(run retention.Run, v selection) {
 	for _, rule := range slices.Sorted(maps.Keys(v.saved)) {
 		run.Infof("spared", "%s spares %d of the snapshots that are old enough to go", rule, v.saved[rule])
 	}
-	keep := expiry.Keep.String()
-	if keep != "" && !expiry.OlderThan.isSet() {
-		run.Warnf("nothing_expires", "%s only spares snapshots; to expire all the others, add older_than: 0s", keep)
+	sparing := expiry.Keep.String()
+	if sparing != "" && !expiry.OlderThan.IsSet() {
+		run.Warnf("nothing_expires", "%s only spares snapshots; to expire all the others, add older_than: 0s", sparing)
 	}
 	newest := v.all[len(v.all)-1].ID
 	for _, id := range expiry.Versions {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 )
 
@@ -20,7 +19,7 @@ import (
 var sharedDialects = []sqldb.Dialect{sqldb.SQLite, sqldb.Postgres, sqldb.MySQL}
 
 func (w *world) openCatalog() *catalog.Catalog {
-	var address catalog.Address
+	var address sqldb.Address
 	must(w.t, address.UnmarshalText([]byte(w.address())))
 	c, err := catalog.Open(w.t.Context(), address, "", true)
 	must(w.t, err)
@@ -40,7 +39,7 @@ func (w *world) column(table, query string) (values []string) {
 
 // twoFiles is a lake whose table 1 has the files 0 and 1, and whose newest snapshot is 2.
 func twoFiles(t *testing.T, dialect sqldb.Dialect) *world {
-	if !duckfile.Available() {
+	if !sqldb.HasDuckDB() {
 		newDatabase(t, sqldb.DuckDB, "") // it skips the test
 	}
 	t.Chdir(t.TempDir())
@@ -64,7 +63,7 @@ func editCopy(t *testing.T, c *catalog.Catalog, statements string) (*catalog.Edi
 	db, err := sql.Open("duckdb", "?autoinstall_known_extensions=false")
 	must(t, err)
 	defer db.Close()
-	attach := fmt.Sprintf("ATTACH %s AS %s; USE %[2]s", duckfile.Literal(extract.File()), catalog.CopyName)
+	attach := fmt.Sprintf("ATTACH %s AS %s; USE %[2]s", sqldb.Literal(extract.File()), catalog.CopyName)
 	_, err = db.ExecContext(t.Context(), strings.Join(slices.Concat(extract.Load(), []string{attach, statements}, extract.Compare()), ";\n"))
 	must(t, err)
 	return extract.Edits()

@@ -59,7 +59,7 @@ func (inv *inventory) verify(ctx context.Context, now time.Time) error {
 
 // markFound notes that a file is in storage, and reports whether the catalog names it.
 func (inv *inventory) markFound(place blob.Place, object blob.Object) bool {
-	key := digestOf(place)
+	key := sweep.DigestOf(place)
 	u, named := inv.files[key]
 	if named {
 		inv.files[key] = u | isFound
@@ -107,7 +107,7 @@ func (inv *inventory) lookForUnlisted(ctx context.Context, now time.Time) (resul
 	}
 	err = inv.eachReference(ctx, after, now, func(_ catalog.FileKind, ref reference) error {
 		isReachable := ref.unreachable == nil
-		if !isReachable || inv.files[digestOf(ref.place)].found() {
+		if !isReachable || inv.files[sweep.DigestOf(ref.place)].found() {
 			return nil
 		}
 		return pending.Add(ref, 0)

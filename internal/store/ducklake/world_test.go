@@ -23,7 +23,6 @@ import (
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
@@ -79,7 +78,7 @@ func newDatabase(t testing.TB, dialect sqldb.Dialect, dir string) database {
 	case sqldb.SQLite:
 		must(t, os.WriteFile(d.file, nil, 0o600))
 	case sqldb.DuckDB:
-		if !duckfile.Available() {
+		if !sqldb.HasDuckDB() {
 			testserver.Skip(t, "this build has no cgo")
 		}
 	}
@@ -102,10 +101,10 @@ func (d database) use(work func(*sqldb.DB)) {
 		defer db.Close()
 		work(db)
 	case sqldb.DuckDB:
-		file, err := duckfile.Open(d.t.Context(), d.file, true)
+		file, err := sqldb.OpenDuckDB(d.t.Context(), d.file, true)
 		must(d.t, err)
 		defer file.Close()
-		work(file.DB)
+		work(file)
 	case sqldb.Postgres, sqldb.MySQL:
 		work(d.server.DB)
 	}

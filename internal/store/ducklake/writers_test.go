@@ -14,7 +14,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
@@ -26,7 +25,7 @@ type writer struct {
 }
 
 func (w *world) attachStatement() string {
-	return fmt.Sprintf("ATTACH %s AS lake; USE lake", duckfile.Literal("ducklake:postgres:"+w.address()))
+	return fmt.Sprintf("ATTACH %s AS lake; USE lake", sqldb.Literal("ducklake:postgres:"+w.address()))
 }
 
 // withWriter is a lake on PostgreSQL, and a session on it.

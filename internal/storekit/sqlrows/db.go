@@ -29,6 +29,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // DB is a server's database, or a SQLite file. A statement that waits too long for a lock fails with a Transient error.
@@ -143,17 +144,11 @@ func (d *DB) Columns(ctx context.Context, table string) ([]string, error) {
 		return columns, nil
 	}
 	err := d.Read(ctx, func(q sqldb.Querier) error {
-		rows, err := q.QueryContext(ctx, "SELECT * FROM "+d.Dialect.Quote(table)+" LIMIT 0")
-		if err != nil {
-			return err
+		types, err := sqldb.ColumnTypes(ctx, q, d.Dialect.Quote(table))
+		if err == nil {
+			columns = storekit.Map(types, (*sql.ColumnType).Name)
 		}
-		defer rows.Close()
-		columns, err = rows.Columns()
-		if err != nil {
-			return err
-		}
-		rows.Next() // PostgreSQL reports a missing grant only now
-		return rows.Err()
+		return err
 	})
 	if err != nil && !isNoSuchTable(err) {
 		return nil, fmt.Errorf("read %s: %w", table, err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Row is a whole row, by column, with nil for NULL. Every value is text, since JSON that is parsed does not come back the same.
@@ -106,14 +107,7 @@ func (t Table) Restore(ctx context.Context, tx sqldb.Querier, row Row) (written 
 
 // Insert adds a row. It leaves the NULLs out, so a column that has a default gets that instead.
 func (t Table) Insert(ctx context.Context, tx sqldb.Querier, row Row) error {
-	var columns, values []string
-	for _, name := range slices.Sorted(maps.Keys(row)) {
-		if row[name] != nil {
-			columns = append(columns, t.Dialect.Quote(name))
-			values = append(values, row.Text(name))
-		}
-	}
-	list, args := t.List(values...)
-	_, err := tx.ExecContext(ctx, "INSERT INTO "+t.quotedName()+" ("+strings.Join(columns, ", ")+") VALUES "+list, args...)
-	return err
+	columns := storekit.Filter(slices.Sorted(maps.Keys(row)), func(name string) bool { return row[name] != nil })
+	values := storekit.Map(columns, func(name string) any { return row.Text(name) })
+	return t.Dialect.Insert(ctx, tx, t.quotedName(), columns, [][]any{values})
 }

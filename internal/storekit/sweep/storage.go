@@ -18,6 +18,8 @@ type Storage struct {
 	Options    blob.Options
 	buckets    map[blob.Place]blob.Bucket
 	versioning map[blob.Place]Versioning
+	// folders has local folders with their links resolved.
+	folders map[string]string
 }
 
 // Bucket returns the bucket that a place is in. It stays open until Close.
@@ -108,6 +110,24 @@ func (s *Storage) Stat(ctx context.Context, places []blob.Place) (map[blob.Place
 		return err
 	})
 	return found, err
+}
+
+// Copy writes a file that does not exist yet, and fails with fs.ErrExist otherwise.
+func (s *Storage) Copy(ctx context.Context, from, to blob.Place) error {
+	source, err := s.Bucket(ctx, from)
+	if err != nil {
+		return err
+	}
+	target, err := s.Bucket(ctx, to)
+	if err != nil {
+		return err
+	}
+	content, err := source.Read(ctx, from.Key)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return target.Create(ctx, to.Key, content)
 }
 
 // Delete deletes files. One that is already gone is no error.

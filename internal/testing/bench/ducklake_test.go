@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
+	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
 // expire has keeptil expire the oldest nine tenths of a lake's snapshots, and delete their files.
@@ -25,7 +25,7 @@ func (l *lake) expireByExtension(duckdb string) cost {
 		ATTACH %s AS l;
 		SELECT count(*) FROM ducklake_expire_snapshots('l', older_than => %s::TIMESTAMPTZ);
 		SELECT count(*) FROM ducklake_cleanup_old_files('l', cleanup_all => true);`,
-		duckfile.Literal("ducklake:"+l.address), duckfile.Literal(time.Now().AddDate(0, 0, -90).Format(time.RFC3339)))))
+		sqldb.Literal("ducklake:"+l.address), sqldb.Literal(time.Now().AddDate(0, 0, -90).Format(time.RFC3339)))))
 }
 
 func TestDuckLake(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -43,10 +42,10 @@ func lakeOnPostgres(t *testing.T, snapshots int) *lake {
 func (l *lake) inCatalog(work func(*sample.Lake)) {
 	db := l.server
 	if db == nil {
-		file, err := duckfile.Open(l.t.Context(), l.address, true)
+		file, err := sqldb.OpenDuckDB(l.t.Context(), l.address, true)
 		must(l.t, err)
 		defer func() { must(l.t, file.Close()) }()
-		db = file.DB
+		db = file
 	}
 	work(&sample.Lake{DB: db})
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/keeptil/keeptil/internal/localserver"
 	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
@@ -73,7 +72,7 @@ func TestHolds(t *testing.T) {
 }
 
 func holdOnALockedLake(t *testing.T, tr *trial) {
-	if !duckfile.Available() {
+	if !sqldb.HasDuckDB() {
 		t.Skip("this build cannot open a DuckDB file")
 	}
 	const snapshots = 60
@@ -82,9 +81,9 @@ func holdOnALockedLake(t *testing.T, tr *trial) {
 	bucket, err := blob.Open(ctx, data, blob.Options{})
 	must(t, err)
 	defer bucket.Close()
-	file, err := duckfile.Open(ctx, path, true)
+	file, err := sqldb.OpenDuckDB(ctx, path, true)
 	must(t, err)
-	lake := &sample.Lake{DB: file.DB, Data: data, Bucket: bucket}
+	lake := &sample.Lake{DB: file, Data: data, Bucket: bucket}
 	must(t, lake.Create(ctx, data.String(), daysAgo(100+snapshots)))
 	for i := 1; i < snapshots; i++ {
 		must(t, lake.Commit(ctx, daysAgo(100+snapshots-i), func(c *sample.Commit) { c.Insert("orders", sample.Row{ID: 1, Customer: "ann"}) }))
@@ -93,10 +92,10 @@ func holdOnALockedLake(t *testing.T, tr *trial) {
 
 	tr.writePolicy(storetest.Policy("ducklake", "catalog: lake.ducklake\nsnapshots: {older_than: 30d}\nrate: 4/s"))
 	done := tr.holdInMidRun()
-	file, err = duckfile.Open(ctx, path, false)
+	file, err = sqldb.OpenDuckDB(ctx, path, false)
 	must(t, err)
 	defer file.Close()
-	left, err := sqldb.Column[int64](ctx, file.DB, "SELECT snapshot_id FROM "+lake.Name("snapshot"))
+	left, err := sqldb.Column[int64](ctx, file, "SELECT snapshot_id FROM "+lake.Name("snapshot"))
 	must(t, err)
 	if int64(len(left)) != snapshots-done || len(left) == 1 {
 		t.Errorf("%d snapshots are left, and the log has %d as expired", len(left), done)

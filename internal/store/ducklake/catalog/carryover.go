@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
 // CarryOver makes an extract's edits in the catalog, as one Swap.
@@ -44,7 +46,7 @@ func (t Tx) checkSources(ctx context.Context, e *Edits) error {
 	slices.Sort(ids)
 	for chunk := range slices.Chunk(slices.Compact(ids), idsAtOnce) {
 		var found int
-		err := t.q.QueryRowContext(ctx, "SELECT count(*) FROM "+t.table(string(DataFile))+" WHERE "+t.among(DataFile.idColumn(), chunk)).Scan(&found)
+		err := t.q.QueryRowContext(ctx, "SELECT count(*) FROM "+t.table(string(DataFile))+" WHERE "+t.Address.Dialect.InRangeOf(DataFile.idColumn(), chunk)).Scan(&found)
 		if err != nil {
 			return err
 		}
@@ -57,14 +59,14 @@ func (t Tx) checkSources(ctx context.Context, e *Edits) error {
 
 func (t Tx) carryOver(ctx context.Context, base Head, slot Slot, table tableEdits) error {
 	if table.isInlined() { // rows that were inserted since the base stay
-		return t.execAll(ctx, fmt.Sprintf("DELETE FROM %s WHERE begin_snapshot <= %d", t.table(table.name), base.ID))
+		return sqldb.ExecAll(ctx, t.q, fmt.Sprintf("DELETE FROM %s WHERE begin_snapshot <= %d", t.table(table.name), base.ID))
 	}
 	if err := t.deleteBy(ctx, table.key(), table.removed, table.name); err != nil {
 		return err
 	}
-	names := make([]string, len(table.columns))
-	for i, column := range table.columns {
-		names[i] = column.name
+	names := make([]string, len(table.Columns))
+	for i, column := range table.Columns {
+		names[i] = column.Name
 	}
 	rows := make([][]any, len(table.added))
 	for i, row := range table.added {

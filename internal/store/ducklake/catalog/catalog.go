@@ -7,14 +7,12 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 )
 
 // knownFormats are the labels whose meaning we know well enough to write.
@@ -22,15 +20,14 @@ var knownFormats = []string{"0.1", "0.2", "0.3-dev1", "0.3", "0.4-dev1", "0.4", 
 
 // Catalog is an open catalog.
 type Catalog struct {
-	Address Address
+	Address sqldb.Address
 	// Schema holds the catalog's tables. SQLite has none.
 	Schema string
 	// Format is the lake's version label.
 	Format string
 
-	db     *sqldb.DB
-	closer io.Closer
-	write  bool
+	db    *sqldb.DB
+	write bool
 	// columns has every table whose name starts with ducklake_, by the rest of its name.
 	columns map[string][]string
 	// pages is set by MapPages and MapQueue.
@@ -38,8 +35,8 @@ type Catalog struct {
 }
 
 // Open opens a catalog that exists. schema may be empty.
-func Open(ctx context.Context, address Address, schema string, write bool) (*Catalog, error) {
-	c := &Catalog{Address: address, Schema: schema, write: write}
+func Open(ctx context.Context, address sqldb.Address, schema string, write bool) (*Catalog, error) {
+	c := &Catalog{Address: address, Schema: schema, write: write, pages: map[mappedColumn]pageMap{}}
 	if address.File != "" {
 		// DuckDB would make an empty database of a misspelt name.
 		if info, err := os.Stat(address.File); err != nil {
@@ -58,37 +55,15 @@ func Open(ctx context.Context, address Address, schema string, write bool) (*Cat
 }
 
 func (c *Catalog) connect(ctx context.Context) error {
-	address := c.Address
-	var err error
-	switch address.Dialect {
-	case sqldb.DuckDB:
-		var file *duckfile.File
-		file, err = duckfile.Open(ctx, address.File, c.write)
-		if err == nil {
-			c.db, c.closer = file.DB, file
-		}
-		return err
-	case sqldb.SQLite:
-		// Without secure_delete, a dead inlined row would stay readable in the file.
-		c.db, err = sqldb.OpenSQLite(ctx, address.File, c.write, "secure_delete(ON)")
-	case sqldb.Postgres, sqldb.MySQL:
-		c.db, err = sqldb.OpenServer(ctx, address.URL)
-	}
+	db, err := c.Address.Open(ctx, c.write)
 	if err == nil {
-		c.closer = c.db
+		c.db = db
 	}
 	return err
 }
 
 // Close closes the catalog.
-func (c *Catalog) Close() error {
-	closer := c.closer
-	c.closer = nil
-	if closer == nil {
-		return nil
-	}
-	return closer.Close()
-}
+func (c *Catalog) Close() error { return c.db.Close() }
 
 // Lend lets go of the catalog while another program works on it.
 func (c *Catalog) Lend(ctx context.Context, work func() error) error {
@@ -121,15 +96,7 @@ type Tx struct {
 
 // Read runs work on one consistent view of the catalog.
 func (c *Catalog) Read(ctx context.Context, work func(Tx) error) error {
-	var options *sql.TxOptions
-	switch c.Address.Dialect {
-	case sqldb.Postgres, sqldb.MySQL:
-		options = &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead}
-	case sqldb.SQLite:
-		options = &sql.TxOptions{ReadOnly: true}
-	case sqldb.DuckDB: // its driver takes no options
-	}
-	return c.db.InTx(ctx, options, func(tx *sql.Tx) error { return work(Tx{c, tx}) })
+	return c.db.InSnapshot(ctx, func(tx *sql.Tx) error { return work(Tx{c, tx}) })
 }
 
 // Get reads one value in a transaction of its own.
@@ -159,20 +126,11 @@ func (c *Catalog) Write(ctx context.Context, work func(Tx) error) error {
 	}
 	return sqldb.Contended(c.db.InTx(ctx, options, func(tx *sql.Tx) error {
 		t := Tx{c, tx}
-		if err := t.execAll(ctx, first...); err != nil {
+		if err := sqldb.ExecAll(ctx, t.q, first...); err != nil {
 			return err
 		}
 		return work(t)
 	}))
-}
-
-func (t Tx) execAll(ctx context.Context, statements ...string) error {
-	for _, statement := range statements {
-		if _, err := t.q.ExecContext(ctx, statement); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (c *Catalog) args() *sqldb.Args { return &sqldb.Args{Dialect: c.Address.Dialect} }
@@ -181,13 +139,5 @@ func (c *Catalog) quote(name string) string { return c.Address.Dialect.Quote(nam
 
 // table gives the SQL name of ducklake_<name>.
 func (c *Catalog) table(name string) string {
-	table := c.quote(tablePrefix + name)
-	switch c.Address.Dialect {
-	case sqldb.SQLite:
-		return table
-	case sqldb.DuckDB:
-		return duckfile.Database + "." + c.quote(c.Schema) + "." + table
-	default:
-		return c.quote(c.Schema) + "." + table
-	}
+	return c.Address.Dialect.Qualify(c.Schema, tablePrefix+name)
 }

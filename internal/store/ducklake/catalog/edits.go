@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 )
 
 // Edits are what DuckDB changed in an extract.
@@ -77,8 +76,8 @@ func (e *Extract) Compare() []string {
 			lines = append(lines, fmt.Sprintf("SELECT '%d ! ' || (SELECT count(*) FROM %s) WHERE EXISTS %s", i, after, difference))
 		default:
 			var values []string
-			for _, column := range table.columns {
-				values = append(values, fmt.Sprintf("coalesce('x' || hex(CAST(%s AS VARCHAR)), '-')", sqldb.DuckDB.Quote(column.name)))
+			for _, column := range table.Columns {
+				values = append(values, fmt.Sprintf("coalesce('x' || hex(CAST(%s AS VARCHAR)), '-')", sqldb.DuckDB.Quote(column.Name)))
 			}
 			changed := fmt.Sprintf("%s IN (SELECT %[1]s FROM %s)", key, difference)
 			lines = append(lines,
@@ -86,7 +85,7 @@ func (e *Extract) Compare() []string {
 				fmt.Sprintf("SELECT concat_ws(' ', '%d +', %s) FROM %s WHERE %s", i, strings.Join(values, ", "), after, changed))
 		}
 	}
-	return append(statements, fmt.Sprintf("COPY (%s) TO %s (FORMAT csv, HEADER false)", strings.Join(lines, " UNION ALL "), duckfile.Literal(e.editsFile())))
+	return append(statements, fmt.Sprintf("COPY (%s) TO %s (FORMAT csv, HEADER false)", strings.Join(lines, " UNION ALL "), sqldb.Literal(e.editsFile())))
 }
 
 // Edits reads what Compare wrote. It is nil if DuckDB found nothing to do.
@@ -151,7 +150,7 @@ func (e *Edits) read(words []string) error {
 }
 
 func (table extractedTable) parseRow(words []string) ([]any, error) {
-	if len(words) != len(table.columns) {
+	if len(words) != len(table.Columns) {
 		return nil, errUnreadableEdit
 	}
 	row := make([]any, len(words))
@@ -163,7 +162,7 @@ func (table extractedTable) parseRow(words []string) ([]any, error) {
 		if err != nil {
 			return nil, errUnreadableEdit
 		}
-		switch table.columns[i].duckType {
+		switch table.Columns[i].Type {
 		case "BIGINT":
 			row[i], err = strconv.ParseInt(string(text), 10, 64)
 		case "BOOLEAN":

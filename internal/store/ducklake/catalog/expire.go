@@ -81,7 +81,7 @@ func (t Tx) Expire(ctx context.Context, e Expiry) error {
 		return err
 	}
 	// Dropping comes last, since MySQL commits there.
-	return t.execAll(ctx, append(t.sweepStatements(bound), drops...)...)
+	return sqldb.ExecAll(ctx, t.q, append(t.sweepStatements(bound), drops...)...)
 }
 
 // dead is the condition on the rows of a table, given by its name or alias, that ended by snapshot bound.
@@ -136,10 +136,10 @@ func (t Tx) releaseFiles(ctx context.Context, e Expiry, tables Tables, gone []in
 			conditions[0] += pages
 		}
 		for chunk := range slices.Chunk(gone, idsAtOnce) {
-			conditions = append(conditions, t.among("table_id", chunk))
+			conditions = append(conditions, t.Address.Dialect.InRangeOf("table_id", chunk))
 		}
 		for chunk := range slices.Chunk(ids[DataFile], idsAtOnce) {
-			conditions = append(conditions, t.among("data_file_id", chunk))
+			conditions = append(conditions, t.Address.Dialect.InRangeOf("data_file_id", chunk))
 		}
 		for _, where := range conditions {
 			if err := t.eachFile(ctx, tables, kind, where, take); err != nil {

@@ -1,25 +1,19 @@
 package catalog
 
 import (
-	"bufio"
 	"context"
 	"database/sql"
-	"encoding/hex"
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
+	"github.com/keeptil/keeptil/internal/sqldb/duckcli"
 )
 
 // Extract is a private copy of what a catalog says of one table. DuckDB compacts the table in the copy, where it
 // meets no other writer, and CarryOver then makes the same changes in the catalog itself.
-//
-// The rows travel in text files, so that this needs no cgo, and DuckDB needs neither a driver nor a password for the catalog.
 type Extract struct {
 	table int64
 	base  Head
@@ -32,21 +26,8 @@ type Extract struct {
 // extractedTable is one of the catalog's tables in an extract.
 type extractedTable struct {
 	// name is without the prefix.
-	name    string
-	columns []extractedColumn
-	rows    int64
-	// longest is the length of the longest line in its file.
-	longest int
-}
-
-type extractedColumn struct {
 	name string
-	// source is the expression that reads it in the catalog's database.
-	source string
-	// duckType is its type in the copy.
-	duckType string
-	// binary is set for a value that is bytes, and not the text of a value.
-	binary bool
+	duckcli.Rows
 }
 
 // Extract writes the copy of one view of the catalog to dir.
@@ -54,7 +35,7 @@ func (c *Catalog) Extract(ctx context.Context, table int64, dir string) (*Extrac
 	e := &Extract{table: table, dir: dir}
 	return e, c.Read(ctx, func(t Tx) (err error) {
 		if t.Address.Dialect == sqldb.Postgres { // a server can be set to round floats
-			if err := t.execAll(ctx, "SET LOCAL extra_float_digits = 3"); err != nil {
+			if err := sqldb.ExecAll(ctx, t.q, "SET LOCAL extra_float_digits = 3"); err != nil {
 				return err
 			}
 		}
@@ -81,7 +62,8 @@ func (c *Catalog) Extract(ctx context.Context, table int64, dir string) (*Extrac
 
 // tablesToExtract leaves out the inlined rows and deletes of other tables.
 func (t Tx) tablesToExtract(ctx context.Context, table int64) ([]string, error) {
-	all, err := t.allTables(ctx)
+	// One that this user may not read must fail the copy: without a table of inlined deletes, their rows would come back.
+	all, err := t.Address.Dialect.AllTables(ctx, t.q, t.Schema, tablePrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -98,73 +80,45 @@ func (t Tx) tablesToExtract(ctx context.Context, table int64) ([]string, error) 
 	return names, err
 }
 
-// allTables also names those that this user may not read. A copy without a table of inlined deletes would bring their rows back.
-func (t Tx) allTables(ctx context.Context) (names []string, err error) {
-	if t.Address.Dialect == sqldb.Postgres {
-		return sqldb.Column[string](ctx, t.q, `SELECT substr(relname, $1) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-			WHERE nspname = $2 AND starts_with(relname, $3) AND relkind IN ('r', 'p', 'v', 'f')`, len(tablePrefix)+1, t.Schema, tablePrefix)
-	}
-	columns, err := t.listColumns(ctx)
-	for name := range columns {
-		names = append(names, name)
-	}
-	return names, err
-}
-
 func isInlinedRows(name string) bool {
 	return strings.HasPrefix(name, inlinedRows) && name != "inlined_data_tables"
 }
 
 func (e *Extract) add(ctx context.Context, t Tx, name string) error {
-	stored, err := t.storedColumns(ctx, name)
+	stored, err := sqldb.ColumnTypes(ctx, t.q, t.table(name))
 	if err != nil {
 		return err
 	}
 	table := extractedTable{name: name}
 	if isInlinedRows(name) {
-		table.columns, err = t.inlinedColumns(ctx, e.table, name, stored)
+		table.Columns, err = t.inlinedColumns(ctx, e.table, name, stored)
 		if err != nil {
 			return err
 		}
 	} else {
 		for _, column := range stored {
-			table.columns = append(table.columns, t.catalogColumn(column))
+			table.Columns = append(table.Columns, t.catalogColumn(column))
 		}
 	}
-	file, err := os.Create(e.rowsFile(len(e.tables)))
-	if err != nil {
-		return err
-	}
-	out := bufio.NewWriter(file)
-	err = table.write(ctx, t, e.condition(table), out)
+	err = table.Dump(ctx, t.q, t.table(name), e.condition(table), filepath.Join(e.dir, fmt.Sprint("rows-", len(e.tables), ".csv")))
 	e.tables = append(e.tables, table)
-	return errors.Join(err, out.Flush(), file.Close())
-}
-
-func (t Tx) storedColumns(ctx context.Context, name string) ([]*sql.ColumnType, error) {
-	rows, err := t.q.QueryContext(ctx, "SELECT * FROM "+t.table(name)+" LIMIT 0")
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	columns, err := rows.ColumnTypes()
-	return columns, errors.Join(err, rows.Err())
+	return err
 }
 
 var booleanColumns = []string{"path_is_relative", "contains_null", "contains_nan", "nulls_allowed", "is_partition"}
 
 // catalogColumn goes by the name where it must, since SQLite and MySQL keep several of these types as text or numbers.
-func (t Tx) catalogColumn(stored *sql.ColumnType) extractedColumn {
-	column := extractedColumn{name: stored.Name(), source: t.quote(stored.Name()), duckType: "VARCHAR"}
+func (t Tx) catalogColumn(stored *sql.ColumnType) duckcli.Column {
+	column := duckcli.Column{Name: stored.Name(), Source: t.quote(stored.Name()), Type: "VARCHAR"}
 	switch {
-	case slices.Contains(booleanColumns, column.name):
-		column.duckType = "BOOLEAN"
-	case column.name == "snapshot_time" || column.name == "schedule_start":
-		column.duckType = "TIMESTAMPTZ"
-	case strings.HasSuffix(column.name, "_uuid"):
-		column.duckType = "UUID"
+	case slices.Contains(booleanColumns, column.Name):
+		column.Type = "BOOLEAN"
+	case column.Name == "snapshot_time" || column.Name == "schedule_start":
+		column.Type = "TIMESTAMPTZ"
+	case strings.HasSuffix(column.Name, "_uuid"):
+		column.Type = "UUID"
 	case strings.Contains(strings.ToUpper(stored.DatabaseTypeName()), "INT"):
-		column.duckType = "BIGINT"
+		column.Type = "BIGINT"
 	}
 	return column
 }
@@ -183,39 +137,7 @@ func (e *Extract) condition(table extractedTable) string {
 }
 
 func (table extractedTable) index(column string) int {
-	return slices.IndexFunc(table.columns, func(c extractedColumn) bool { return c.name == column })
-}
-
-// write gives each row a line. A value is x and its bytes in hex, which no text can break, or nothing for NULL.
-func (table *extractedTable) write(ctx context.Context, t Tx, where string, out *bufio.Writer) error {
-	sources := make([]string, len(table.columns))
-	values := make([]sql.NullString, len(table.columns))
-	into := make([]any, len(table.columns))
-	for i, column := range table.columns {
-		sources[i], into[i] = column.source, &values[i]
-	}
-	var line []byte
-	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		if err := rows.Scan(into...); err != nil {
-			return err
-		}
-		line = line[:0]
-		for _, value := range values {
-			if value.Valid {
-				line = hex.AppendEncode(append(line, 'x'), []byte(value.String))
-			}
-			line = append(line, ',')
-		}
-		line[len(line)-1] = '\n'
-		table.rows++
-		table.longest = max(table.longest, len(line))
-		_, err := out.Write(line)
-		return err
-	}, fmt.Sprintf("SELECT %s FROM %s WHERE %s", strings.Join(sources, ", "), t.table(table.name), where))
-}
-
-func (e *Extract) rowsFile(index int) string {
-	return filepath.Join(e.dir, fmt.Sprint("rows-", index, ".csv"))
+	return slices.IndexFunc(table.Columns, func(c duckcli.Column) bool { return c.Name == column })
 }
 
 // File is the DuckDB file that Load makes.
@@ -235,24 +157,9 @@ func (table extractedTable) after() string {
 
 // Load gives the statements with which DuckDB makes File. It leaves the file detached.
 func (e *Extract) Load() []string {
-	statements := []string{fmt.Sprintf("ATTACH %s AS %s (TYPE duckdb)", duckfile.Literal(e.File()), CopyName)}
-	for i, table := range e.tables {
-		var definitions, fields, values []string
-		for j, column := range table.columns {
-			value := fmt.Sprintf("unhex(substr(c%d, 2))", j)
-			if !column.binary {
-				value = fmt.Sprintf("CAST(decode(%s) AS %s)", value, column.duckType)
-			}
-			definitions = append(definitions, sqldb.DuckDB.Quote(column.name)+" "+column.duckType)
-			fields = append(fields, fmt.Sprintf("'c%d': 'VARCHAR'", j))
-			values = append(values, value)
-		}
-		statements = append(statements, fmt.Sprintf("CREATE TEMPORARY TABLE %s (%s)", table.before(), strings.Join(definitions, ", ")))
-		if table.rows > 0 {
-			statements = append(statements, fmt.Sprintf(
-				"INSERT INTO %s SELECT %s FROM read_csv(%s, auto_detect = false, header = false, delim = ',', max_line_size = %d, columns = {%s})",
-				table.before(), strings.Join(values, ", "), duckfile.Literal(e.rowsFile(i)), table.longest+1<<16, strings.Join(fields, ", ")))
-		}
+	statements := []string{fmt.Sprintf("ATTACH %s AS %s (TYPE duckdb)", sqldb.Literal(e.File()), CopyName)}
+	for _, table := range e.tables {
+		statements = append(statements, table.Load(table.before())...)
 		statements = append(statements, fmt.Sprintf("CREATE TABLE %s AS FROM %s", table.after(), table.before()))
 	}
 	return append(statements, "DETACH "+CopyName)

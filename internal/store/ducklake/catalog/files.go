@@ -111,7 +111,7 @@ func (t Tx) EachQueuedOf(ctx context.Context, ids []int64, visit func(Queued) er
 	for chunk := range slices.Chunk(ids, idsAtOnce) {
 		pages, err := t.onPages(ctx, queuedIDs, slices.Min(chunk), slices.Max(chunk))
 		if err == nil {
-			err = t.eachQueued(ctx, t.among("data_file_id", chunk)+pages, visit)
+			err = t.eachQueued(ctx, t.Address.Dialect.InRangeOf("data_file_id", chunk)+pages, visit)
 		}
 		if err != nil {
 			return err
@@ -123,7 +123,7 @@ func (t Tx) EachQueuedOf(ctx context.Context, ids []int64, visit func(Queued) er
 func (t Tx) eachQueued(ctx context.Context, where string, visit func(Queued) error) error {
 	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
 		var q Queued
-		if err := rows.Scan(&q.FileID, &q.Path.Text, &q.Path.Relative, instant{&q.Since}); err != nil {
+		if err := rows.Scan(&q.FileID, &q.Path.Text, &q.Path.Relative, sqldb.Instant{Into: &q.Since}); err != nil {
 			return fmt.Errorf("file %d in the deletion queue: %w", q.FileID, errors.Unwrap(err))
 		}
 		return visit(q)
@@ -156,56 +156,21 @@ func (t Tx) enqueue(ctx context.Context, files []File, now time.Time) error {
 	return t.insert(ctx, queueTable, columns, rows)
 }
 
-// argsAtOnce is well under every database's limit, where binding is still cheap.
-const argsAtOnce = 1000
-
 func (t Tx) insert(ctx context.Context, table string, columns []string, rows [][]any) error {
-	names := make([]string, len(columns))
-	for i, column := range columns {
-		names[i] = t.quote(column)
-	}
-	for chunk := range slices.Chunk(rows, argsAtOnce/len(columns)+1) {
-		args, tuples := t.args(), make([]string, len(chunk))
-		for i, row := range chunk {
-			marks := make([]string, len(row))
-			for j, value := range row {
-				marks[j] = args.Add(value)
-			}
-			tuples[i] = "(" + strings.Join(marks, ",") + ")"
-		}
-		statement := fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.table(table), strings.Join(names, ","), strings.Join(tuples, ","))
-		if _, err := t.q.ExecContext(ctx, statement, args.Values...); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// among adds the range, with which a database that has no index on the column can still skip most rows.
-func (c *Catalog) among(column string, ids []int64) string {
-	first, last := slices.Min(ids), slices.Max(ids)
-	between := fmt.Sprintf("%s BETWEEN %d AND %d", column, first, last)
-	unbroken := true
-	for i, id := range ids {
-		unbroken = unbroken && id == first+int64(i)
-	}
-	if unbroken {
-		return between
-	}
-	return between + " AND " + c.Address.Dialect.Among(column, ids)
+	return t.Address.Dialect.Insert(ctx, t.q, t.table(table), columns, rows)
 }
 
 // deleteBy removes rows by id from those of the tables that have the column.
 func (t Tx) deleteBy(ctx context.Context, column string, ids []int64, tables ...string) error {
 	for chunk := range slices.Chunk(ids, idsAtOnce) {
-		where := t.among(column, chunk)
+		where := t.Address.Dialect.InRangeOf(column, chunk)
 		for _, table := range tables {
 			if !t.has(table, column) {
 				continue
 			}
 			pages, err := t.onPages(ctx, mappedColumn{table, column}, slices.Min(chunk), slices.Max(chunk))
 			if err == nil {
-				err = t.execAll(ctx, "DELETE FROM "+t.table(table)+" WHERE "+where+pages)
+				err = sqldb.ExecAll(ctx, t.q, "DELETE FROM "+t.table(table)+" WHERE "+where+pages)
 			}
 			if err != nil {
 				return err

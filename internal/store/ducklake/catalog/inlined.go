@@ -53,9 +53,9 @@ func (t Tx) reclaimInlined(ctx context.Context, gone []int64, released map[int64
 		if slices.Contains(gone, inlined.tableID) {
 			// Emptied first, so that no row outlasts a crash before MySQL's separate commit of the drop.
 			drops = append(drops, "DROP TABLE "+t.table(inlined.name))
-			err = t.execAll(ctx, "DELETE FROM "+t.table(inlined.name))
+			err = sqldb.ExecAll(ctx, t.q, "DELETE FROM "+t.table(inlined.name))
 		} else if held[inlined.tableID] == "" && t.has(inlined.name, "begin_snapshot", "end_snapshot") {
-			err = t.execAll(ctx, t.deleteDead(inlined.name, bound))
+			err = sqldb.ExecAll(ctx, t.q, t.deleteDead(inlined.name, bound))
 		}
 		if err != nil {
 			return nil, err

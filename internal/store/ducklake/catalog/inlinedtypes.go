@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/sqldb/duckcli"
 )
 
 // lakeColumn is a column of one of the lake's tables, or a part of a nested one.
@@ -33,12 +34,12 @@ var plainTypes = map[string]string{
 var decimalType = regexp.MustCompile(`^decimal\(\d+, ?\d+\)$`)
 
 // inlinedColumns describes a table of inlined rows. Other databases keep many of DuckDB's types as text, and the copy needs the real ones.
-func (t Tx) inlinedColumns(ctx context.Context, table int64, name string, stored []*sql.ColumnType) ([]extractedColumn, error) {
+func (t Tx) inlinedColumns(ctx context.Context, table int64, name string, stored []*sql.ColumnType) ([]duckcli.Column, error) {
 	all, err := t.columnsOfInlined(ctx, table, name)
 	if err != nil {
 		return nil, err
 	}
-	var columns []extractedColumn
+	var columns []duckcli.Column
 	for _, s := range stored {
 		if slices.Contains([]string{"row_id", "begin_snapshot", "end_snapshot"}, s.Name()) {
 			columns = append(columns, t.catalogColumn(s))
@@ -54,27 +55,11 @@ func (t Tx) inlinedColumns(ctx context.Context, table int64, name string, stored
 		}
 		storedType := strings.ToUpper(s.DatabaseTypeName())
 		storedAsBytes := storedType == "BYTEA" || strings.Contains(storedType, "BLOB") || strings.Contains(storedType, "BINARY")
-		columns = append(columns, extractedColumn{
-			name: s.Name(), source: t.inlinedValue(s.Name(), storedType), duckType: duckType, binary: storedAsBytes && duckType == "BLOB",
+		columns = append(columns, duckcli.Column{
+			Name: s.Name(), Source: duckcli.Source(t.Address.Dialect, s.Name(), storedType), Type: duckType, Binary: storedAsBytes && duckType == "BLOB",
 		})
 	}
 	return columns, nil
-}
-
-// inlinedValue reads a value as bytes, or as text that DuckDB takes for the same value.
-func (t Tx) inlinedValue(column, storedType string) string {
-	name := t.quote(column)
-	switch {
-	case t.Address.Dialect == sqldb.SQLite:
-		return "+" + name // the driver would parse the text of a bare column that is declared as a time
-	case t.Address.Dialect != sqldb.Postgres || storedType == "BYTEA":
-		return name
-	case storedType == "INTERVAL":
-		part := func(unit string) string { return fmt.Sprintf("extract(%s FROM %s)::bigint", unit, name) }
-		return fmt.Sprintf("(%s * 12 + %s) || ' months ' || %s || ' days ' || (%s * 3600000000 + %s * 60000000 + %s) || ' microseconds'",
-			part("year"), part("month"), part("day"), part("hour"), part("minute"), part("microseconds"))
-	}
-	return name + "::text"
 }
 
 // columnsOfInlined gives the columns that a table had in the version of the schema for which an inlined table was made.

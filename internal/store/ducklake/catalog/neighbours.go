@@ -7,22 +7,32 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 )
 
-// Siblings names the other schemas of the database that have a lake, whether or not this user may read them.
-// SQLite has no schemas, and a MySQL schema is a database of its own.
-func (c *Catalog) Siblings(ctx context.Context) ([]string, error) {
-	var query string
-	switch c.Address.Dialect {
-	case sqldb.Postgres:
-		query = "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = 'ducklake_metadata' AND relkind = 'r'"
-	case sqldb.DuckDB:
-		query = "SELECT table_schema FROM information_schema.tables WHERE table_name = 'ducklake_metadata' AND table_catalog = '" + duckfile.Database + "'"
-	case sqldb.SQLite, sqldb.MySQL:
-		return nil, nil
+// Find returns, for each lake in a database that exists, the schema to open it with. That is empty where the address says all.
+func Find(ctx context.Context, address sqldb.Address) ([]string, error) {
+	db, err := address.Open(ctx, false)
+	if err != nil {
+		return nil, err
 	}
-	schemas, err := sqldb.Column[string](ctx, c.db, query+" ORDER BY 1")
+	defer db.Close()
+	schemas, err := db.SchemasWith(ctx, metadataTable)
+	if err == nil && address.Dialect == sqldb.MySQL { // the others are databases of their own
+		current, err := db.CurrentSchema(ctx)
+		if !slices.Contains(schemas, current) {
+			return nil, err
+		}
+		return []string{""}, err
+	}
+	if slices.Equal(schemas, []string{"main"}) && address.Dialect == sqldb.DuckDB {
+		schemas[0] = ""
+	}
+	return schemas, err
+}
+
+// Siblings names the other schemas of the database that have a lake, whether or not this user may read them.
+func (c *Catalog) Siblings(ctx context.Context) ([]string, error) {
+	schemas, err := c.db.AllSchemasWith(ctx, metadataTable)
 	return slices.DeleteFunc(schemas, func(schema string) bool { return schema == c.Schema }), err
 }
 

@@ -2,17 +2,18 @@ package catalog
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 )
 
 const tablePrefix = "ducklake_"
+
+// metadataTable shows that a schema has a lake.
+const metadataTable = tablePrefix + "metadata"
 
 const queueTable = "files_scheduled_for_deletion"
 
@@ -43,18 +44,15 @@ func (c *Catalog) probe(ctx context.Context) error {
 
 // findSchema takes the schema that was asked for, else the database's default one, else the only one with a lake.
 func (c *Catalog) findSchema(ctx context.Context) error {
-	lakes, err := sqldb.Column[string](ctx, c.db, "SELECT table_schema FROM information_schema.tables WHERE table_name = 'ducklake_metadata' ORDER BY 1")
+	lakes, err := c.db.SchemasWith(ctx, metadataTable)
 	if err != nil {
 		return err
 	}
 	// A MySQL schema is the database, which the URL has named.
 	chosen := c.Schema != "" || c.Address.Dialect == sqldb.MySQL || strings.Contains(c.Address.URL.String(), "search_path")
 	if c.Schema == "" {
-		query := "SELECT coalesce(current_schema(), '')"
-		if c.Address.Dialect == sqldb.MySQL {
-			query = "SELECT DATABASE()"
-		}
-		if err := c.db.QueryRowContext(ctx, query).Scan(&c.Schema); err != nil {
+		c.Schema, err = c.db.CurrentSchema(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -76,24 +74,7 @@ func (c *Catalog) readColumns(ctx context.Context) (err error) {
 }
 
 func (t Tx) listColumns(ctx context.Context) (map[string][]string, error) {
-	args := t.args()
-	query := "SELECT m.name, p.name FROM sqlite_master m, pragma_table_info(m.name) p WHERE m.type = 'table' ORDER BY p.cid"
-	if t.Address.Dialect != sqldb.SQLite {
-		query = "SELECT table_name, column_name FROM information_schema.columns WHERE table_name LIKE 'ducklake%' AND table_schema = " + args.Add(t.Schema)
-		if t.Address.Dialect == sqldb.DuckDB {
-			query += " AND table_catalog = '" + duckfile.Database + "'"
-		}
-		query += " ORDER BY ordinal_position"
-	}
-	columns := map[string][]string{}
-	return columns, sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		var table, column string
-		err := rows.Scan(&table, &column)
-		if name, ours := strings.CutPrefix(table, tablePrefix); ours {
-			columns[name] = append(columns[name], column)
-		}
-		return err
-	}, query, args.Values...)
+	return t.Address.Dialect.ColumnsOfTables(ctx, t.q, t.Schema, tablePrefix)
 }
 
 // has reports whether a table exists and has the given columns.
@@ -108,12 +89,4 @@ func (c *Catalog) columnOr(table, column, otherwise string) string {
 		return c.quote(column)
 	}
 	return otherwise
-}
-
-// asText is for UUIDs, which each driver returns in its own way.
-func (c *Catalog) asText(column string) string {
-	if c.Address.Dialect == sqldb.MySQL {
-		return "CAST(" + column + " AS CHAR)"
-	}
-	return "CAST(" + column + " AS VARCHAR)"
 }

@@ -47,7 +47,7 @@ func (t Tx) SnapshotsIn(ctx context.Context, span Span) ([]Snapshot, error) {
 
 func (t Tx) snapshotsWhere(ctx context.Context, where string) (all []Snapshot, err error) {
 	var s Snapshot
-	fields := []any{&s.ID, instant{&s.Time}}
+	fields := []any{&s.ID, sqldb.Instant{Into: &s.Time}}
 	err = sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
 		if err := rows.Scan(fields...); err != nil {
 			return fmt.Errorf("snapshot %d: %w", s.ID, errors.Unwrap(err))
@@ -84,7 +84,7 @@ func (t Tx) EachCommit(ctx context.Context, span Span, visit func(Commit)) error
 	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
 		var c Commit
 		var changes string
-		if err := rows.Scan(&c.ID, instant{&c.Time}, &c.SchemaVersion, &changes, &c.Author, &c.Message, &c.ExtraInfo); err != nil {
+		if err := rows.Scan(&c.ID, sqldb.Instant{Into: &c.Time}, &c.SchemaVersion, &changes, &c.Author, &c.Message, &c.ExtraInfo); err != nil {
 			return fmt.Errorf("snapshot %d: %w", c.ID, errors.Unwrap(err))
 		}
 		c.Changes = ParseChanges(changes)

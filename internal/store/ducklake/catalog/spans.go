@@ -145,7 +145,7 @@ func (t Tx) MergeTimes(ctx context.Context) ([]time.Time, error) {
 	if err != nil || len(queued) == 0 {
 		return nil, err
 	}
-	times, err := sqldb.All(ctx, t.q, func(at *time.Time) []any { return []any{instant{at}} },
+	times, err := sqldb.All(ctx, t.q, func(at *time.Time) []any { return []any{sqldb.Instant{Into: at}} },
 		fmt.Sprintf(`SELECT snapshot_time FROM %s s JOIN %s c ON c.snapshot_id = s.snapshot_id
 			WHERE changes_made LIKE '%%merge_adjacent:%%' OR changes_made LIKE '%%compacted_table:%%'`, t.table("snapshot"), t.table("snapshot_changes")))
 	slices.SortFunc(times, time.Time.Compare)

@@ -24,7 +24,7 @@ type Head struct {
 // Head reads it.
 func (t Tx) Head(ctx context.Context) (h Head, err error) {
 	query := fmt.Sprintf("SELECT snapshot_id, snapshot_time, schema_version, next_catalog_id, next_file_id FROM %s ORDER BY 1 DESC LIMIT 1", t.table("snapshot"))
-	err = t.q.QueryRowContext(ctx, query).Scan(&h.ID, instant{&h.Time}, &h.SchemaVersion, &h.NextCatalogID, &h.NextFileID)
+	err = t.q.QueryRowContext(ctx, query).Scan(&h.ID, sqldb.Instant{Into: &h.Time}, &h.SchemaVersion, &h.NextCatalogID, &h.NextFileID)
 	return h, err
 }
 

@@ -44,7 +44,7 @@ func (t Tx) Schemas(ctx context.Context) ([]Schema, error) {
 	return sqldb.All(ctx, t.q, func(s *Schema) []any {
 		return []any{&s.ID, &s.UUID, &s.Begin, &s.End, &s.Name, &s.Dir.Text, &s.Dir.Relative}
 	},
-		fmt.Sprintf("SELECT schema_id, %s, %s, schema_name, %s FROM %s ORDER BY 1", t.asText("schema_uuid"), spanColumns, t.pathColumns("schema"), t.table("schema")))
+		fmt.Sprintf("SELECT schema_id, %s, %s, schema_name, %s FROM %s ORDER BY 1", t.Address.Dialect.AsText("schema_uuid"), spanColumns, t.pathColumns("schema"), t.table("schema")))
 }
 
 // Identity is the random UUID of the first schema, which the lake got when it was made. Expire never removes that row.
@@ -83,7 +83,7 @@ func (t Tx) Tables(ctx context.Context) (Tables, error) {
 	}
 	tables, err := sqldb.All(ctx, t.q, func(r *Table) []any {
 		return []any{&r.ID, &r.UUID, &r.Begin, &r.End, &r.SchemaID, &r.Name, &r.Dir.Text, &r.Dir.Relative}
-	}, fmt.Sprintf("SELECT table_id, %s, %s, schema_id, table_name, %s FROM %s ORDER BY 1, 3", t.asText("table_uuid"), spanColumns, t.pathColumns("table"), t.table("table")))
+	}, fmt.Sprintf("SELECT table_id, %s, %s, schema_id, table_name, %s FROM %s ORDER BY 1, 3", t.Address.Dialect.AsText("table_uuid"), spanColumns, t.pathColumns("table"), t.table("table")))
 	for i, table := range tables {
 		at := slices.IndexFunc(schemas, func(s Schema) bool { return s.ID == table.SchemaID })
 		if at < 0 {

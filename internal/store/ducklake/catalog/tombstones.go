@@ -50,12 +50,12 @@ func (t Tx) removeSnapshots(ctx context.Context, e Expiry) error {
 	var statements []string
 	for chunk := range slices.Chunk(e.Recent, idsAtOnce) {
 		statements = append(statements, fmt.Sprintf("UPDATE %s SET author = NULL, commit_message = '%s', commit_extra_info = '%s' WHERE %s",
-			changes, tombstoneMessage, stamp(e.Now), t.among("snapshot_id", chunk)))
+			changes, tombstoneMessage, stamp(e.Now), t.Address.Dialect.InRangeOf("snapshot_id", chunk)))
 	}
 	if e.After == 0 { // once in a run, since it reads the whole table
 		statements = append(statements, fmt.Sprintf(
 			"DELETE FROM %s WHERE commit_message = '%s' AND commit_extra_info < '%s' AND NOT EXISTS (SELECT 1 FROM %s s WHERE s.snapshot_id = %[1]s.snapshot_id)",
 			changes, tombstoneMessage, stamp(e.Now.Add(-TombstoneAge)), t.table("snapshot")))
 	}
-	return t.execAll(ctx, statements...)
+	return sqldb.ExecAll(ctx, t.q, statements...)
 }

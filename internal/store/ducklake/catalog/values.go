@@ -1,37 +1,13 @@
 package catalog
 
 import (
-	"database/sql"
 	"fmt"
 	"math"
 	"slices"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
-
-// instant scans a time. SQLite's are text in the writer's own zone, so they are only ever compared once parsed.
-type instant struct{ into *time.Time }
-
-func (i instant) Scan(value any) error {
-	t, isTime := value.(time.Time)
-	if !isTime {
-		var text sql.NullString
-		err := text.Scan(value)
-		if err == nil {
-			t, err = retention.ParseTime(text.String)
-		}
-		if err != nil {
-			return fmt.Errorf("unreadable time: %w", err)
-		}
-	}
-	if t.Year() < 1971 || t.Year() > 9999 { // zero dates and infinities
-		return fmt.Errorf("unreadable time: %s cannot be right", t)
-	}
-	*i.into = t.UTC()
-	return nil
-}
 
 // TimeValue is a time as a statement's argument, in the shape that the extension writes.
 func TimeValue(dialect sqldb.Dialect, t time.Time) any {

@@ -14,7 +14,6 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
-	"github.com/keeptil/keeptil/internal/store/ducklake/duckfile"
 )
 
 // Lake is a lake with one schema, main, and its only writer.
@@ -42,7 +41,7 @@ func (l *Lake) Name(table string) string {
 		name = l.DB.Dialect.Quote(l.Schema) + "." + name
 	}
 	if l.DB.Dialect == sqldb.DuckDB {
-		name = duckfile.Database + "." + name
+		name = sqldb.DuckDBName + "." + name
 	}
 	return name
 }

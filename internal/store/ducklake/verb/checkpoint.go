@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/keeptil/keeptil/internal/store/ducklake"
+	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
 // CheckpointRow is what became of one step.
@@ -22,9 +23,9 @@ type CheckpointRow struct {
 func (l Lake) Checkpoint(ctx context.Context, sweepOrphans bool) (rows []CheckpointRow, err error) {
 	orphans := l.Config.Job.Orphans
 	if sweepOrphans && orphans == nil {
-		orphans = &ducklake.Cutoff{}
+		orphans = &keep.Cutoff{}
 	}
-	cleanup := deleting(CleanupOldFiles, &ducklake.Cutoff{})
+	cleanup := deleting(CleanupOldFiles, &keep.Cutoff{})
 	if l.DryRun { // so that it counts what the expiry would have scheduled
 		cleanup.Job.Expire = &ducklake.Expiry{}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
 // The verbs that change a lake. The audit log has these names.
@@ -82,7 +83,7 @@ func (l Lake) Expire(ctx context.Context, expiry ducklake.Expiry) ([]catalog.Com
 }
 
 // deleting takes CleanupOldFiles or DeleteOrphans.
-func deleting(verb string, cutoff *ducklake.Cutoff) Step {
+func deleting(verb string, cutoff *keep.Cutoff) Step {
 	if verb == DeleteOrphans {
 		return Step{Verb: verb, Stage: ducklake.StageOrphans, Job: ducklake.Job{Orphans: cutoff}}
 	}
@@ -96,7 +97,7 @@ type DeletedFile struct {
 }
 
 // DeleteFiles does CleanupOldFiles or DeleteOrphans.
-func (l Lake) DeleteFiles(ctx context.Context, verb string, cutoff ducklake.Cutoff) ([]DeletedFile, error) {
+func (l Lake) DeleteFiles(ctx context.Context, verb string, cutoff keep.Cutoff) ([]DeletedFile, error) {
 	var shorten func(string) string
 	err := l.Read(ctx, func(lake *ducklake.Lake) error {
 		shorten = lake.Shorten

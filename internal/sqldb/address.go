@@ -1,19 +1,21 @@
-package catalog
+package sqldb
 
 import (
+	"context"
 	"errors"
+	"io"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/config"
-	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
-// Address says where a catalog is: in a file or on a server.
+// Address says where a database is: in a file or on a server.
 type Address struct {
-	Dialect sqldb.Dialect
+	Dialect Dialect
 	File    string
 	URL     config.URL
 }
@@ -29,7 +31,7 @@ func LooksLikeServer(path string) bool {
 	return strings.Contains(path, "://") || config.HasCredentials(path) || serverForms.MatchString(path)
 }
 
-// UnmarshalText also takes the ducklake: that DuckDB's ATTACH puts in front.
+// UnmarshalText takes a path or a URL, with the prefixes that DuckDB's ATTACH puts in front. A file with no prefix is DuckDB's, unless its name says SQLite.
 func (a *Address) UnmarshalText(text []byte) (err error) {
 	defer func() {
 		if err != nil { // what was refused may have a password, and must not be shown as a file's name
@@ -38,7 +40,7 @@ func (a *Address) UnmarshalText(text []byte) (err error) {
 	}()
 	rest := strings.TrimPrefix(strings.TrimSpace(string(text)), "ducklake:")
 	*a = Address{File: rest}
-	for _, dialect := range []sqldb.Dialect{sqldb.SQLite, sqldb.DuckDB} {
+	for _, dialect := range []Dialect{SQLite, DuckDB} {
 		if file, found := strings.CutPrefix(rest, string(dialect)+":"); found {
 			*a = Address{Dialect: dialect, File: file}
 		}
@@ -52,15 +54,15 @@ func (a *Address) UnmarshalText(text []byte) (err error) {
 		a.File = ""
 		a.URL, err = config.ParseURL(strings.Replace(rest, "postgres:postgres", "postgres", 1))
 		if err == nil {
-			a.Dialect, err = sqldb.DialectOf(a.URL)
+			a.Dialect, err = DialectOf(a.URL)
 		}
 	case LooksLikeServer(a.File):
-		return errors.New("a catalog on a server is written as a URL: postgres://USER:PASSWORD@HOST/DATABASE or mysql://USER:PASSWORD@HOST/DATABASE")
+		return errors.New("a database on a server is written as a URL: postgres://USER:PASSWORD@HOST/DATABASE or mysql://USER:PASSWORD@HOST/DATABASE")
 	case a.Dialect != "":
 	case slices.Contains([]string{".sqlite", ".sqlite3"}, strings.ToLower(filepath.Ext(rest))):
-		a.Dialect = sqldb.SQLite
+		a.Dialect = SQLite
 	default:
-		a.Dialect = sqldb.DuckDB
+		a.Dialect = DuckDB
 	}
 	return err
 }
@@ -91,3 +93,34 @@ func (a Address) WithoutSecrets() string {
 
 // Secrets implements config.Sensitive.
 func (a Address) Secrets() []string { return a.URL.Secrets() }
+
+// Sniff is for an address that may be anything. It knows a file by its first bytes, since a database can have any name.
+func (a Address) Sniff() (_ Address, isDatabase bool) {
+	if a.File == "" {
+		return a, true
+	}
+	file, err := os.Open(a.File)
+	if err != nil {
+		return a, false
+	}
+	defer file.Close()
+	var start [16]byte
+	_, err = io.ReadFull(file, start[:])
+	a.Dialect = DuckDB
+	if string(start[:]) == "SQLite format 3\x00" {
+		a.Dialect = SQLite
+	}
+	return a, err == nil && (a.Dialect == SQLite || string(start[8:12]) == "DUCK")
+}
+
+// Open connects. With write, it makes a DuckDB file that does not exist.
+func (a Address) Open(ctx context.Context, write bool) (*DB, error) {
+	switch a.Dialect {
+	case DuckDB:
+		return OpenDuckDB(ctx, a.File, write)
+	case SQLite:
+		return OpenSQLite(ctx, a.File, write, "secure_delete(ON)") // or a deleted row would stay readable in the file
+	default:
+		return OpenServer(ctx, a.URL)
+	}
+}

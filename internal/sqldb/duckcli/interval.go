@@ -1,4 +1,4 @@
-package catalog
+package duckcli
 
 import (
 	"fmt"
@@ -35,7 +35,7 @@ var (
 	intervalClock = regexp.MustCompile(`^\s*(\d+):([0-5]?\d)(?::([0-5]?\d(?:\.\d+)?))?$`)
 )
 
-// ParseInterval reads a lake's option as DuckDB does, where 1m is a minute. DuckDB also takes
+// ParseInterval reads an interval as DuckDB does, where 1m is a minute. DuckDB also takes
 // -1 day and 1 day ago, which put the cutoff in the future; they are refused here.
 func ParseInterval(text string) (retention.Duration, error) {
 	rest := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "@")

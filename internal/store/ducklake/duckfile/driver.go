@@ -1,5 +1,0 @@
-//go:build cgo
-
-package duckfile
-
-import _ "github.com/duckdb/duckdb-go/v2" // the driver
