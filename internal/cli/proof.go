@@ -56,7 +56,7 @@ func (a *app) printProof(report *obligation.Report) {
 	a.Line(a.Stdout, color.Bold, summary)
 }
 
-func (a *app) printFinding(from retention.Start, f obligation.Finding) {
+func (a *app) printFinding(from retention.Start, f obligation.RuleResult) {
 	a.Say("  %s, %s %s from %s", f.Rule, f.Promise, f.Window, from)
 	rows := [][]string{{"", ">LENGTH", "WAIT", "SETTING"}}
 	for i, term := range f.Terms {
@@ -89,7 +89,7 @@ func (a *app) printFinding(from retention.Start, f obligation.Finding) {
 }
 
 func (a *app) printObservation(o *obligation.Observation) {
-	example := func(s obligation.Sighting) string { return s.Item + " from " + cmdkit.When(s.Time) }
+	example := func(s obligation.Example) string { return s.Item + " from " + cmdkit.When(s.Time) }
 	if o.Oldest != nil {
 		a.Say("    oldest: %s", example(*o.Oldest))
 	}

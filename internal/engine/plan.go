@@ -26,7 +26,7 @@ type PlanRequest struct {
 	spreadUnder *session.Leases
 	// toApply keeps the stages that save data when another stage's scan fails.
 	toApply bool
-	// dryAt, if set, is the instant of a plan that is only read: it remembers nothing, and makes no survey.
+	// dryAt, if set, is the instant of a plan that is only read: it remembers nothing, and diagnoses nothing.
 	dryAt time.Time
 }
 

@@ -45,8 +45,8 @@ func (s *StoreRun) scan(ctx context.Context, plan *Plan, store *StorePlan, to *S
 	for _, h := range s.Unresolved {
 		s.Run.Warnf("unresolved_hold", "hold %s on store %s is not resolved yet; apply resolves it first, or deletes nothing", h.Name, h.Store)
 	}
-	if s.Features.Survey != nil && !plan.request.onlyCopies && plan.request.dryAt.IsZero() {
-		if err := plan.keepSaving(store, s.Features.Survey(ctx, s.Run)); err != nil {
+	if s.Features.Diagnose != nil && !plan.request.onlyCopies && plan.request.dryAt.IsZero() {
+		if err := plan.keepSaving(store, s.Features.Diagnose(ctx, s.Run)); err != nil {
 			return err
 		}
 	}

@@ -101,16 +101,16 @@ func (d *digestSearch) inStore(ctx context.Context) error {
 		return nil
 	}
 	err := d.observe(ctx, subjects)
-	var sightings []obligation.Sighting
+	var examples []obligation.Example
 	for _, subject := range subjects {
 		for _, seen := range subject.Observations {
-			sightings = append(sightings, seen.Sightings()...)
+			examples = append(examples, seen.Examples()...)
 		}
 	}
-	for _, s := range sightings {
+	for _, s := range examples {
 		d.try(s.Item)
 	}
-	for _, s := range sightings {
+	for _, s := range examples {
 		if d.name == "" && s.Keeper.IsReference() && d.salt.Digest(s.Keeper.Name) == d.digest {
 			return retention.Usagef("%s stands for %s, which is no item; it keeps %s", d.digest, s.Pin, s.Item)
 		}

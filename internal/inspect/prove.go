@@ -40,7 +40,7 @@ func Prove(ctx context.Context, e *session.Env, from, to time.Time) (*obligation
 	if err != nil {
 		return nil, err
 	}
-	report := obligation.Judge(e.Policy, subjects, history, now)
+	report := obligation.Evaluate(e.Policy, subjects, history, now)
 	verdicts := map[string]string{}
 	changed := false
 	for _, o := range report.Obligations {

@@ -40,46 +40,46 @@ func longestFirst(terms []retention.Term) []retention.Term {
 	return terms
 }
 
-// judge compares one chain with the promise. An open term counts as no time, so what is known can be enough for a verdict.
-func (p promise) judge(chain retention.Chain) Judgement {
+// evaluate compares one chain with the promise. An open term counts as no time, so what is known can be enough for a verdict.
+func (p promise) evaluate(chain retention.Chain) Conclusion {
 	endless, hasEndless := openTerm(chain.Terms, retention.Endless)
 	unknown, hasUnknown := openTerm(chain.Terms, retention.Unknown)
 	total := sum(chain.Terms)
 	misses := p.excess(chain.Terms) > 0
 	switch {
 	case hasEndless && p.keep:
-		return Judgement{Verdict: Met, Reason: "nothing takes the data away"}
+		return Conclusion{Verdict: Met, Reason: "nothing takes the data away"}
 	case hasEndless:
-		return Judgement{Verdict: Breached, Reason: "it has no end: " + endless.What + see("see", endless.Setting), Culprit: endless.Setting}
+		return Conclusion{Verdict: Breached, Reason: "it has no end: " + endless.What + see("see", endless.Setting), Culprit: endless.Setting}
 	case hasUnknown && misses == p.keep:
-		return Judgement{Verdict: Unknown, Reason: unknown.What + see("set", unknown.Setting), Culprit: unknown.Setting}
+		return Conclusion{Verdict: Unknown, Reason: unknown.What + see("set", unknown.Setting), Culprit: unknown.Setting}
 	case !misses && p.keep:
-		return Judgement{Verdict: Met, Reason: fmt.Sprintf("the shortest life, %s, is at least %s", total, p.window)}
+		return Conclusion{Verdict: Met, Reason: fmt.Sprintf("the shortest life, %s, is at least %s", total, p.window)}
 	case !misses:
-		return Judgement{Verdict: Met, Reason: fmt.Sprintf("the worst case, %s, is within %s", total, p.window)}
+		return Conclusion{Verdict: Met, Reason: fmt.Sprintf("the worst case, %s, is within %s", total, p.window)}
 	}
-	j := Judgement{Verdict: Breached, Reason: fmt.Sprintf("the worst case, %s, is over %s", total, p.window)}
+	conclusion := Conclusion{Verdict: Breached, Reason: fmt.Sprintf("the worst case, %s, is over %s", total, p.window)}
 	settable := longestFirst(chain.Terms)
 	if len(settable) > 0 {
-		j.Culprit = settable[0].Setting
+		conclusion.Culprit = settable[0].Setting
 	}
 	if p.keep {
-		j.Reason = fmt.Sprintf("data can go after %s, which is under %s", total, p.window)
+		conclusion.Reason = fmt.Sprintf("data can go after %s, which is under %s", total, p.window)
 		if len(chain.Terms) > 0 {
-			j.Reason += ": " + chain.Terms[0].What
-			j.Culprit = cmp.Or(j.Culprit, chain.Terms[0].Setting, chain.Terms[0].What)
+			conclusion.Reason += ": " + chain.Terms[0].What
+			conclusion.Culprit = cmp.Or(conclusion.Culprit, chain.Terms[0].Setting, chain.Terms[0].What)
 		}
 	}
 	if chain.NotYet {
-		j.Verdict = AtRisk
-		j.Date = chain.Begins
+		conclusion.Verdict = AtRisk
+		conclusion.Date = chain.Begins
 	}
-	return j
+	return conclusion
 }
 
 // calculate compares a rule's lifetime with the promise, by arithmetic alone. Its fixes keep to the constraints.
-func (p promise) calculate(life retention.Lifetime, basis Basis, constraints []constraint) Finding {
-	f := Finding{Promise: GoneWithin, Window: p.window, Assumptions: life.Assumptions}
+func (p promise) calculate(life retention.Lifetime, basis Basis, constraints []constraint) RuleResult {
+	f := RuleResult{Promise: GoneWithin, Window: p.window, Assumptions: life.Assumptions}
 	chains := slices.Clone(life.Longest)
 	if p.keep {
 		f.Promise = KeepAtLeast
@@ -97,9 +97,9 @@ func (p promise) calculate(life retention.Lifetime, basis Basis, constraints []c
 		return cmp.Or(trueFirst(endIsWorst(a), endIsWorst(b)), cmp.Compare(p.excess(b.Terms), p.excess(a.Terms)))
 	})
 	for _, chain := range chains {
-		before := f.Judgement
-		f.worsen(p.judge(chain))
-		if f.Judgement != before {
+		before := f.Conclusion
+		f.worsen(p.evaluate(chain))
+		if f.Conclusion != before {
 			f.Terms = chain.Terms
 		}
 	}

@@ -72,7 +72,7 @@ func TestAWayNotYetTakenIsARiskWithItsDate(t *testing.T) {
 	all[1].NotYet, all[1].Begins = true, starts[9]
 	f := promise{duration(t, "30d"), true}.calculate(retention.Lifetime{Shortest: all}, Observed, nil)
 	if f.Verdict != AtRisk || !f.Date.Equal(starts[9]) || f.Culprit != "max_messages" {
-		t.Errorf("%+v", f.Judgement)
+		t.Errorf("%+v", f.Conclusion)
 	}
 }
 

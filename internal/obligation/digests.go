@@ -11,13 +11,13 @@ import (
 
 // WithDigests returns the report with a digest in place of each item's name, for those who may not know the names.
 // It takes the names out of what the stores said and judges again, so that no sentence can be made from one.
-// The report must come from Judge, and not from JSON.
+// The report must come from Evaluate, and not from JSON.
 func (r *Report) WithDigests(salt audit.Salt) *Report {
 	var subjects []*Subject
-	for _, s := range r.judged.subjects {
+	for _, s := range r.evaluated.subjects {
 		subjects = append(subjects, s.withDigests(salt))
 	}
-	return Judge(r.judged.policy, subjects, r.judged.history, r.judged.now)
+	return Evaluate(r.evaluated.policy, subjects, r.evaluated.history, r.evaluated.now)
 }
 
 func (s Subject) withDigests(salt audit.Salt) *Subject {
@@ -62,19 +62,19 @@ func (d digester) observation(o Observation) *Observation {
 	o.Error = d.failure(o.Error)
 	o.How = d.sentence(o.How)
 	o.NotObserved = each(o.NotObserved, d.sentence)
-	o.Overdue = each(o.Overdue, d.sighting)
-	o.Pinned = each(o.Pinned, d.sighting)
-	o.Exceptions = each(o.Exceptions, d.sighting)
+	o.Overdue = each(o.Overdue, d.example)
+	o.Pinned = each(o.Pinned, d.example)
+	o.Exceptions = each(o.Exceptions, d.example)
 	if o.Oldest != nil {
-		o.Oldest = new(d.sighting(*o.Oldest))
+		o.Oldest = new(d.example(*o.Oldest))
 	}
 	if o.Unreadable != nil {
-		o.Unreadable = new(d.sighting(*o.Unreadable))
+		o.Unreadable = new(d.example(*o.Unreadable))
 	}
 	return &o
 }
 
-func (d digester) sighting(s Sighting) Sighting {
+func (d digester) example(s Example) Example {
 	s.Item = d.salt.Digest(s.Item)
 	keeper := s.Keeper
 	if keeper.IsReference() && keeper.Name != "" {

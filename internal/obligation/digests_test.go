@@ -92,7 +92,7 @@ func TestDigestsReachEveryTextOfAStore(t *testing.T) {
 		history := obligation.NewHistory(s.Policy, time.Time{}, day0)
 		history.Add(audit.Record{Type: audit.Run, Run: "1", Facts: map[string]string{"command": audit.ApplyCommand}})
 		history.Add(audit.Record{Type: audit.Result, Run: "1", Time: day0, Facts: map[string]string{"subject": "ok"}})
-		report := obligation.Judge(s.Policy, subjects, history, day0)
+		report := obligation.Evaluate(s.Policy, subjects, history, day0)
 		before := asJSON(t, report)
 
 		sent := report.WithDigests(salt)

@@ -59,7 +59,7 @@ func changed(chain retention.Chain, changes []Fix) retention.Chain {
 	return chain
 }
 
-func (p promise) misses(chain retention.Chain) bool { return p.judge(chain).Verdict == Breached }
+func (p promise) misses(chain retention.Chain) bool { return p.evaluate(chain).Verdict == Breached }
 
 // mends lists the changes that would each mend a chain, starting with its longest term.
 func (p promise) mends(chain retention.Chain) (fixes []Fix) {

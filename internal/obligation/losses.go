@@ -55,11 +55,11 @@ func (h *History) noteLosses(r audit.Record) {
 	}
 }
 
-// judgeLosses is Met where nothing is known to be lost.
-func (s *Subject) judgeLosses(p promise, life retention.Lifetime, history *History, now time.Time) Judgement {
-	j := Judgement{Verdict: Met}
+// evaluateLosses is Met where nothing is known to be lost.
+func (s *Subject) evaluateLosses(p promise, life retention.Lifetime, history *History, now time.Time) Conclusion {
+	conclusion := Conclusion{Verdict: Met}
 	for _, damage := range s.Damage[life.Rule] {
-		j.worsen(damage.judge(p, life, now))
+		conclusion.worsen(damage.evaluate(p, life, now))
 	}
 	var worst loss
 	archivesIt := s.SegmentsOf(life.Rule)
@@ -71,32 +71,32 @@ func (s *Subject) judgeLosses(p promise, life retention.Lifetime, history *Histo
 		}
 	}
 	if worst.newest.IsZero() {
-		return j
+		return conclusion
 	}
 	r := worst.record
 	what := "removed data from"
 	if len(r.Gaps) > 0 {
 		what = "lost data before it was archived, from as late as"
 	}
-	j.worsen(Judgement{Verdict: Breached, Basis: Observed, Culprit: fmt.Sprint("audit record ", r.Seq), Reason: fmt.Sprintf(
+	conclusion.worsen(Conclusion{Verdict: Breached, Basis: Observed, Culprit: fmt.Sprint("audit record ", r.Seq), Reason: fmt.Sprintf(
 		"%s %s %s, which had to stay until %s", r.Rule, what, retention.FormatTime(worst.newest), retention.FormatTime(p.window.After(worst.newest)))})
-	return j
+	return conclusion
 }
 
-func (d Damage) judge(p promise, life retention.Lifetime, now time.Time) Judgement {
+func (d Damage) evaluate(p promise, life retention.Lifetime, now time.Time) Conclusion {
 	keep := "archives." + d.Archive + ".keep"
 	restsOnIt := slices.ContainsFunc(life.Shortest, func(chain retention.Chain) bool {
 		without := slices.DeleteFunc(slices.Clone(chain.Terms), func(t retention.Term) bool { return t.Setting == keep })
-		return len(without) < len(chain.Terms) && p.judge(retention.ChainOf(without...)).Verdict != Met
+		return len(without) < len(chain.Terms) && p.evaluate(retention.ChainOf(without...)).Verdict != Met
 	})
 	if !restsOnIt || !p.window.After(d.ArchivedAt).After(now) {
-		return Judgement{Verdict: Met}
+		return Conclusion{Verdict: Met}
 	}
-	j := Judgement{Verdict: Breached, Basis: Observed, Culprit: "archive " + d.Archive, Reason: fmt.Sprintf(
+	conclusion := Conclusion{Verdict: Breached, Basis: Observed, Culprit: "archive " + d.Archive, Reason: fmt.Sprintf(
 		"it rests on archive %s, in which %d segments are missing or damaged, such as %s", d.Archive, d.Count, d.Segment)}
 	if d.CopiedAhead {
-		j.Verdict = Unknown
-		j.Reason += "; the store may still have their data"
+		conclusion.Verdict = Unknown
+		conclusion.Reason += "; the store may still have their data"
 	}
-	return j
+	return conclusion
 }

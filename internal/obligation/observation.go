@@ -14,8 +14,8 @@ const maxGroups = 20
 // otherPins is the group of all that are beyond maxGroups.
 var otherPins = retention.Keeper{Kind: retention.ByDoubt, Name: "other pins"}
 
-// Sighting is a finding as evidence has it.
-type Sighting struct {
+// Example is a finding as evidence has it: one item that stands for those like it.
+type Example struct {
 	// Item is the name that holds and explain use. Of several, it is the oldest.
 	Item string `json:"item"`
 	// Time is when the obligation's clock started for it; zero if that cannot be read.
@@ -29,26 +29,26 @@ type Sighting struct {
 	Keeper retention.Keeper `json:"-"`
 }
 
-func (s Sighting) keptBy(keeper retention.Keeper) Sighting {
+func (s Example) keptBy(keeper retention.Keeper) Example {
 	s.Keeper = keeper
 	s.Pin = keeper.String()
 	return s
 }
 
-// Observation sums up what was seen under one rule. Each Sighting is the oldest of its group, with the group's count.
+// Observation sums up what was seen under one rule. Each Example is the oldest of its group, with the group's count.
 type Observation struct {
 	Time time.Time `json:"time"`
 	retention.Method
 	// Error says why the store could not be read.
 	Error string `json:"error,omitempty"`
 	// Oldest leaves out what is held. Its count is its own.
-	Oldest *Sighting `json:"oldest"`
+	Oldest *Example `json:"oldest"`
 	// Overdue and Pinned have a group for each pin. Pinned items are not overdue yet.
-	Overdue []Sighting `json:"overdue"`
-	Pinned  []Sighting `json:"pinned"`
+	Overdue []Example `json:"overdue"`
+	Pinned  []Example `json:"pinned"`
 	// Exceptions would be overdue but for a legal hold.
-	Exceptions []Sighting `json:"lawful_exceptions"`
-	Unreadable *Sighting  `json:"unreadable,omitempty"`
+	Exceptions []Example `json:"lawful_exceptions"`
+	Unreadable *Example  `json:"unreadable,omitempty"`
 
 	from   retention.Start
 	window retention.Duration
@@ -57,7 +57,7 @@ type Observation struct {
 
 // NewObservation starts one against a window.
 func NewObservation(now time.Time, from retention.Start, window retention.Duration) *Observation {
-	none := []Sighting{}
+	none := []Example{}
 	return &Observation{Time: now, from: from, window: window, cutoff: window.Before(now), Overdue: none, Pinned: none, Exceptions: none}
 }
 
@@ -68,12 +68,12 @@ func (o *Observation) Cutoff() time.Time { return o.cutoff }
 func (o *Observation) See(f retention.Finding) {
 	clockStarted := o.from != retention.FromDeleted || !f.Current
 	if f.Standing != retention.Gone && clockStarted {
-		o.add(o.sighting(f))
+		o.add(o.example(f))
 	}
 }
 
-func (o *Observation) sighting(f retention.Finding) Sighting {
-	s := Sighting{Item: f.Names.Own().Text, Time: f.Times.Start(o.from).UTC(), Count: max(f.Count, 1)}
+func (o *Observation) example(f retention.Finding) Example {
+	s := Example{Item: f.Names.Own().Text, Time: f.Times.Start(o.from).UTC(), Count: max(f.Count, 1)}
 	if slices.Contains(f.MayBeOlder, o.from) && !s.Time.Before(o.cutoff) {
 		s.Time = time.Time{}
 	}
@@ -84,7 +84,7 @@ func (o *Observation) sighting(f retention.Finding) Sighting {
 		}
 	}
 	deadline := o.window.After(s.Time)
-	if slices.Contains(f.Unsure, o.from) && s.Time.Before(o.cutoff) {
+	if slices.Contains(f.MayBeYounger, o.from) && s.Time.Before(o.cutoff) {
 		s.Time = time.Time{}
 	}
 	if !f.Expires.IsZero() && !f.Expires.After(deadline) {
@@ -102,7 +102,7 @@ func (o *Observation) sighting(f retention.Finding) Sighting {
 	return s
 }
 
-func (o *Observation) add(s Sighting) {
+func (o *Observation) add(s Example) {
 	overdue := s.Time.Before(o.cutoff)
 	switch {
 	case s.Hold != "":
@@ -127,11 +127,11 @@ func (o *Observation) add(s Sighting) {
 }
 
 // group keeps the groups in order, oldest first.
-func group(groups []Sighting, s Sighting) []Sighting {
-	at := slices.IndexFunc(groups, func(g Sighting) bool { return g.Pin == s.Pin && g.Hold == s.Hold })
+func group(groups []Example, s Example) []Example {
+	at := slices.IndexFunc(groups, func(g Example) bool { return g.Pin == s.Pin && g.Hold == s.Hold })
 	if at < 0 && len(groups) >= maxGroups && s.Hold == "" {
 		s = s.keptBy(otherPins)
-		at = slices.IndexFunc(groups, func(g Sighting) bool { return g.Pin == s.Pin })
+		at = slices.IndexFunc(groups, func(g Example) bool { return g.Pin == s.Pin })
 	}
 	switch {
 	case at < 0:
@@ -143,14 +143,14 @@ func group(groups []Sighting, s Sighting) []Sighting {
 		groups[at].Count += s.Count
 		return groups
 	}
-	slices.SortStableFunc(groups, func(a, b Sighting) int { return a.Time.Compare(b.Time) })
+	slices.SortStableFunc(groups, func(a, b Example) int { return a.Time.Compare(b.Time) })
 	return groups
 }
 
-// Sightings lists all that the observation names.
-func (o *Observation) Sightings() []Sighting {
+// Examples lists all that the observation names.
+func (o *Observation) Examples() []Example {
 	all := slices.Concat(o.Overdue, o.Pinned, o.Exceptions)
-	for _, s := range []*Sighting{o.Oldest, o.Unreadable} {
+	for _, s := range []*Example{o.Oldest, o.Unreadable} {
 		if s != nil {
 			all = append(all, *s)
 		}
@@ -166,37 +166,37 @@ func (o *Observation) OverdueItems() (items int64) {
 	return items
 }
 
-func (o *Observation) judge(window retention.Duration, runs *Runs) Judgement {
-	j := Judgement{Verdict: Met}
+func (o *Observation) evaluate(window retention.Duration, runs *Runs) Conclusion {
+	conclusion := Conclusion{Verdict: Met}
 	if len(o.Overdue) > 0 {
 		first := o.Overdue[0]
-		j = Judgement{Verdict: Breached, Culprit: first.Pin, Reason: fmt.Sprintf("%d overdue, the oldest being %s from %s",
+		conclusion = Conclusion{Verdict: Breached, Culprit: first.Pin, Reason: fmt.Sprintf("%d overdue, the oldest being %s from %s",
 			o.OverdueItems(), first.Item, retention.FormatTime(first.Time))}
 		if first.Pin != "" {
-			j.Reason += ", kept by " + first.Pin
+			conclusion.Reason += ", kept by " + first.Pin
 		} else if runs.Late {
-			j.Culprit = runs.Setting
-			j.Reason = j.Reason + "; " + runs.String()
+			conclusion.Culprit = runs.Setting
+			conclusion.Reason = conclusion.Reason + "; " + runs.String()
 		}
 	}
 	if o.Error != "" {
-		j.worsen(Judgement{Verdict: Unknown, Reason: "it could not be read: " + o.Error})
+		conclusion.worsen(Conclusion{Verdict: Unknown, Reason: "it could not be read: " + o.Error})
 	}
 	s := o.Unreadable
 	if s != nil {
-		j.worsen(Judgement{Verdict: Unknown, Reason: fmt.Sprintf("%d with a time that cannot be read, such as %s", s.Count, s.Item), Culprit: s.Pin})
+		conclusion.worsen(Conclusion{Verdict: Unknown, Reason: fmt.Sprintf("%d with a time that cannot be read, such as %s", s.Count, s.Item), Culprit: s.Pin})
 	}
 	if len(o.Pinned) > 0 {
 		first := o.Pinned[0]
-		j.worsen(Judgement{Verdict: AtRisk, Culprit: first.Pin, Date: reached(window, first.Time), Reason: fmt.Sprintf("%s is kept by %s", first.Item, first.Pin)})
+		conclusion.worsen(Conclusion{Verdict: AtRisk, Culprit: first.Pin, Date: reached(window, first.Time), Reason: fmt.Sprintf("%s is kept by %s", first.Item, first.Pin)})
 	}
 	if runs.Late {
 		start := o.Time
 		if o.Oldest != nil {
 			start = o.Oldest.Time
 		}
-		j.worsen(Judgement{Verdict: AtRisk, Culprit: runs.Setting, Date: reached(window, start), Reason: runs.String()})
+		conclusion.worsen(Conclusion{Verdict: AtRisk, Culprit: runs.Setting, Date: reached(window, start), Reason: runs.String()})
 	}
-	j.Basis = Observed
-	return j
+	conclusion.Basis = Observed
+	return conclusion
 }

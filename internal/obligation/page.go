@@ -14,7 +14,7 @@ import (
 var pageFiles embed.FS
 
 var pages = template.Must(template.New("").Funcs(template.FuncMap{
-	"time": retention.FormatTime, "length": Length, "timeline": Finding.Timeline, "text": retention.Printable,
+	"time": retention.FormatTime, "length": Length, "timeline": RuleResult.Timeline, "text": retention.Printable,
 }).ParseFS(pageFiles, "*.html"))
 
 // Length is a term's length in words.
@@ -39,7 +39,7 @@ type bar struct {
 var colours = []string{"#2b6cb0", "#90b8e0", "#1f4468", "#5d95cc"}
 
 // Timeline draws the finding's terms against its window, as SVG that needs no style sheet.
-func (f Finding) Timeline() (template.HTML, error) {
+func (f RuleResult) Timeline() (template.HTML, error) {
 	span := func(d retention.Duration) float64 { return float64(d.After(starts[0]).Sub(starts[0])) }
 	known := span(sum(f.Terms))
 	scale := 100 / (max(known, span(f.Window), float64(time.Second)) * 1.15)

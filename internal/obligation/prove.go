@@ -120,7 +120,7 @@ func (s *Subject) constraints() (all []constraint) {
 }
 
 // findings are from the policy alone where history is nil.
-func (s *Subject) findings(history *History, constraints []constraint, now time.Time) (findings []Finding) {
+func (s *Subject) findings(history *History, constraints []constraint, now time.Time) (findings []RuleResult) {
 	forecast := s.forecast()
 	lifetimes := forecast
 	basis := ByPolicy
@@ -143,7 +143,7 @@ func (s *Subject) findings(history *History, constraints []constraint, now time.
 				s.addObservation(&f, p, life, now)
 			}
 			if history != nil && p.keep {
-				f.worsen(s.judgeLosses(p, life, history, now))
+				f.worsen(s.evaluateLosses(p, life, history, now))
 			}
 			findings = append(findings, f)
 		}
@@ -166,12 +166,12 @@ func (s *Subject) doubtUnset(lifetimes []retention.Lifetime) {
 }
 
 // addObservation worsens the verdict of the arithmetic by what was seen in the store.
-func (s *Subject) addObservation(f *Finding, p promise, life retention.Lifetime, now time.Time) {
+func (s *Subject) addObservation(f *RuleResult, p promise, life retention.Lifetime, now time.Time) {
 	if s.Error != "" {
-		unread := Judgement{Verdict: Unknown, Basis: Observed, Reason: "the store could not be read: " + s.Error}
+		unread := Conclusion{Verdict: Unknown, Basis: Observed, Reason: "the store could not be read: " + s.Error}
 		f.worsen(unread)
 		if f.Verdict == Unknown {
-			f.Judgement = unread
+			f.Conclusion = unread
 		}
 		return
 	}
@@ -181,9 +181,9 @@ func (s *Subject) addObservation(f *Finding, p promise, life retention.Lifetime,
 			f.Observation = NewObservation(now, s.Question.From, p.window)
 			f.Observation.Error = "it was not looked at"
 		}
-		f.worsen(f.Observation.judge(p.window, f.Runs))
+		f.worsen(f.Observation.evaluate(p.window, f.Runs))
 	} else if f.Runs.Late && s.needsRuns(p, life) {
-		risk := Judgement{Verdict: AtRisk, Basis: Observed, Culprit: f.Runs.Setting, Reason: fmt.Sprintf("only runs keep the data that long, and %s", f.Runs)}
+		risk := Conclusion{Verdict: AtRisk, Basis: Observed, Culprit: f.Runs.Setting, Reason: fmt.Sprintf("only runs keep the data that long, and %s", f.Runs)}
 		if !f.Runs.Last.IsZero() {
 			risk.Date = life.Unattended.After(f.Runs.Last)
 		}
@@ -196,10 +196,10 @@ func (s *Subject) needsRuns(p promise, life retention.Lifetime) bool {
 	return life.Unattended != nil && (s.Question.From != retention.FromCreated || p.excess([]retention.Term{{Length: *life.Unattended}}) > 0)
 }
 
-// Judge gives the verdicts. With no history they are offline: from the policy alone.
-func Judge(p *policy.Policy, subjects []*Subject, history *History, now time.Time) *Report {
+// Evaluate gives the verdicts. With no history they are offline: from the policy alone.
+func Evaluate(p *policy.Policy, subjects []*Subject, history *History, now time.Time) *Report {
 	report := &Report{Time: now.UTC(), PolicyHash: p.Hash, Offline: history == nil, Obligations: []Result{}}
-	report.judged = inputs{p, subjects, history, now}
+	report.evaluated = inputs{p, subjects, history, now}
 	var constraints []constraint
 	for _, s := range subjects {
 		constraints = append(constraints, s.constraints()...)
@@ -213,7 +213,7 @@ func Judge(p *policy.Policy, subjects []*Subject, history *History, now time.Tim
 		}
 		for _, f := range result.Findings {
 			f.Reason = f.Rule + ": " + f.Reason
-			result.worsen(f.Judgement)
+			result.worsen(f.Conclusion)
 		}
 		if history != nil {
 			result.Previous = Verdict(history.verdicts[o.Name])
@@ -225,4 +225,4 @@ func Judge(p *policy.Policy, subjects []*Subject, history *History, now time.Tim
 }
 
 // Offline does the arithmetic from the policy alone.
-func Offline(p *policy.Policy, now time.Time) *Report { return Judge(p, Subjects(p), nil, now) }
+func Offline(p *policy.Policy, now time.Time) *Report { return Evaluate(p, Subjects(p), nil, now) }

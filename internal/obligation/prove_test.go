@@ -55,7 +55,7 @@ func (s site) proves(verdict obligation.Verdict, culprit, said string) *obligati
 	s.must(err)
 	got := report.Obligations[0]
 	if got.Verdict != verdict || got.Culprit != culprit || got.Basis != obligation.Observed || !strings.Contains(got.Reason, said) {
-		s.t.Fatalf("it gives %+v, not %s by %q with %q", got.Judgement, verdict, culprit, said)
+		s.t.Fatalf("it gives %+v, not %s by %q with %q", got.Conclusion, verdict, culprit, said)
 	}
 	return report
 }

@@ -35,8 +35,8 @@ const (
 	Observed Basis = "observed"
 )
 
-// Judgement is a verdict with its cause.
-type Judgement struct {
+// Conclusion is a verdict with its cause.
+type Conclusion struct {
 	Verdict Verdict `json:"verdict"`
 	Basis   Basis   `json:"basis"`
 	Reason  string  `json:"reason"`
@@ -46,12 +46,12 @@ type Judgement struct {
 	Date time.Time `json:"date,omitzero"`
 }
 
-// worsen takes the other judgement if it is worse, or fails sooner.
-func (j *Judgement) worsen(other Judgement) {
-	ours := slices.Index(Verdicts, j.Verdict)
+// worsen takes the other conclusion if it is worse, or fails sooner.
+func (conclusion *Conclusion) worsen(other Conclusion) {
+	ours := slices.Index(Verdicts, conclusion.Verdict)
 	theirs := slices.Index(Verdicts, other.Verdict)
-	if theirs > ours || theirs == ours && !other.Date.IsZero() && (j.Date.IsZero() || other.Date.Before(j.Date)) {
-		*j = other
+	if theirs > ours || theirs == ours && !other.Date.IsZero() && (conclusion.Date.IsZero() || other.Date.Before(conclusion.Date)) {
+		*conclusion = other
 	}
 }
 
@@ -64,10 +64,10 @@ type Report struct {
 	// Period is nil offline.
 	Period *Period `json:"period,omitempty"`
 
-	judged inputs
+	evaluated inputs
 }
 
-// inputs are what Judge made a report from.
+// inputs are what Evaluate made a report from.
 type inputs struct {
 	policy   *policy.Policy
 	subjects []*Subject
@@ -80,15 +80,15 @@ func (r *Report) Fails() bool {
 	return slices.ContainsFunc(r.Obligations, func(o Result) bool { return o.Verdict.Fails() })
 }
 
-// Result is one obligation. Its judgement is the worst of its findings.
+// Result is one obligation. Its conclusion is the worst of its rules'.
 type Result struct {
 	Name string `json:"name"`
-	Judgement
+	Conclusion
 	Covers      []string            `json:"covers"`
 	From        retention.Start     `json:"from"`
 	GoneWithin  *retention.Duration `json:"gone_within,omitempty"`
 	KeepAtLeast *retention.Duration `json:"keep_at_least,omitempty"`
-	Findings    []Finding           `json:"findings"`
+	Findings    []RuleResult        `json:"findings"`
 	// Previous is the verdict that the audit log had last, if any.
 	Previous Verdict `json:"previous,omitempty"`
 }
@@ -99,13 +99,13 @@ const (
 	KeepAtLeast = "keep_at_least"
 )
 
-// Finding is the verdict on one rule under one promise.
-type Finding struct {
+// RuleResult is the verdict on one rule under one promise.
+type RuleResult struct {
 	// Rule is STORE/RULE, or the store alone for its data that no rule covers.
 	Rule    string             `json:"rule"`
 	Promise string             `json:"promise"`
 	Window  retention.Duration `json:"window"`
-	Judgement
+	Conclusion
 	// Terms are the chain that comes off worst, and Total is their sum, unless one is open.
 	Terms       []retention.Term    `json:"terms"`
 	Total       *retention.Duration `json:"total"`

@@ -68,9 +68,9 @@ type Finding struct {
 	Standing Standing
 	// Times are when its clocks started. One that cannot be told is zero, which makes a verdict unknown.
 	Times Times
-	// Unsure are the clocks for which Times has only the earliest that they can have started.
+	// MayBeYounger are the clocks for which Times has only the earliest that they can have started.
 	// The item is in time while that is, and after that its verdict is unknown.
-	Unsure []Start
+	MayBeYounger []Start
 	// MayBeOlder lists the clocks for which Times has only the latest possible start.
 	// Such a time can show that the item is overdue, but never that it is not.
 	MayBeOlder []Start

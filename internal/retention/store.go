@@ -83,8 +83,8 @@ type Features struct {
 	// archived are the item's records in the archives, without their Data.
 	Trace func(ctx context.Context, run Run, name string, archived []Record) (Selector, error)
 
-	// Survey reports what belongs to no rule. Every plan calls it, even with no rules. It only reads.
-	Survey func(ctx context.Context, run Run) error
+	// Diagnose reports what belongs to no rule. Every plan calls it, even with no rules. It only reads.
+	Diagnose func(ctx context.Context, run Run) error
 	// Recover undoes what a dead run left half done, in a store whose Act has several steps.
 	// It is called under the lease, before open intents are settled, whatever the policy and its limits say.
 	Recover func(ctx context.Context, run Run) error

@@ -22,7 +22,7 @@ func promise(rule, terms string) string {
 func requireVerdict(t *testing.T, result obligation.Result, verdict obligation.Verdict, culprit string) {
 	t.Helper()
 	if result.Verdict != verdict || strings.TrimPrefix(result.Culprit, "stores.subject.") != culprit {
-		t.Fatalf("want %s by %q, got %+v", verdict, culprit, result.Judgement)
+		t.Fatalf("want %s by %q, got %+v", verdict, culprit, result.Conclusion)
 	}
 }
 
@@ -84,11 +84,11 @@ func TestProve(t *testing.T) {
 		b := f.bench("").Load(f.policy("") + promise("logs.debug", "gone_within: 30d"))
 		b.Hold("case", "run/held")
 		seen := f.prove(b, obligation.Breached, "schedule").Findings[0].Observation
-		requireSame(t, []obligation.Sighting{{Item: "run/old", Time: f.ago(50), Count: 2}}, seen.Overdue)
+		requireSame(t, []obligation.Example{{Item: "run/old", Time: f.ago(50), Count: 2}}, seen.Overdue)
 
 		b.MustApply()
 		seen = f.prove(b, obligation.Met, "").Findings[0].Observation
-		requireSame(t, []obligation.Sighting{{Item: "run/held", Time: f.ago(60), Count: 1, Hold: "case"}}, seen.Exceptions)
+		requireSame(t, []obligation.Example{{Item: "run/held", Time: f.ago(60), Count: 1, Hold: "case"}}, seen.Exceptions)
 		requireSame(t, "run/running", seen.Oldest.Item)
 
 		f.change("running", "d", stampAt(f.ago(10)))

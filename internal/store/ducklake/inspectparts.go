@@ -283,7 +283,7 @@ func (p *parts) reportQueued(ctx context.Context, ref reference) {
 	deadline := p.query.Deadline
 	if dates.LeftAfter != 0 && deadline != nil && !whole.Times.Deleted.Before(deadline.Cutoff) {
 		whole = dated(whole, fromUnix(dates.Written), dates.LeftAfter, false)
-		whole.Unsure = []retention.Start{retention.FromDeleted}
+		whole.MayBeYounger = []retention.Start{retention.FromDeleted}
 	}
 	p.reportUnreferenced(ctx, whole, ref.place, queuedFiles)
 	if !isDeleteFile(ref.place.Key) {

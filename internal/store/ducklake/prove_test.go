@@ -40,7 +40,7 @@ func prove(t *testing.T, b *storetest.Bench) obligation.Result {
 func wantVerdict(t *testing.T, result obligation.Result, verdict obligation.Verdict, culprit string) {
 	t.Helper()
 	if result.Verdict != verdict || strings.TrimPrefix(result.Culprit, "stores.subject.") != culprit {
-		t.Fatalf("want %s by %q, got %+v", verdict, culprit, result.Judgement)
+		t.Fatalf("want %s by %q, got %+v", verdict, culprit, result.Conclusion)
 	}
 }
 
@@ -92,7 +92,7 @@ func TestOverdueFilesAreSeenUntilTheyAreGone(t *testing.T) {
 	b := w.promised(thirtyDays, "files")
 	result := prove(t, b)
 	wantVerdict(t, result, obligation.Breached, "schedule")
-	equal(t, "the overdue files", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(90), Count: 1}}, result.Findings[0].Observation.Overdue)
+	equal(t, "the overdue files", []obligation.Example{{Item: "table/main.t", Time: w.ago(90), Count: 1}}, result.Findings[0].Observation.Overdue)
 	b.MustApply()
 	b.SetNow(w.ago(-3))
 	b.MustApply()
@@ -147,7 +147,7 @@ func TestHeldFilesAreLawfulExceptions(t *testing.T) {
 	b.MustApply()
 	result := prove(t, b)
 	wantVerdict(t, result, obligation.Met, "")
-	equal(t, "the exceptions", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(90), Count: 1, Hold: "case"}}, result.Findings[0].Observation.Exceptions)
+	equal(t, "the exceptions", []obligation.Example{{Item: "table/main.t", Time: w.ago(90), Count: 1, Hold: "case"}}, result.Findings[0].Observation.Exceptions)
 
 	b.Release("case")
 	b.Load(w.policy("snapshots: {older_than: 30d, keep_last: 2}") + promise("files", "from: deleted, gone_within: 40d"))
@@ -168,7 +168,7 @@ func TestDeletedRowsInLiveFiles(t *testing.T) {
 			b := w.promised(thirtyDays+erasing+"duckdb: ./absent", "snapshots")
 			result := prove(t, b)
 			keeper := retention.Keeper{Kind: retention.ByDoubt, Name: noDuckDB}
-			equal(t, "the pinned", []obligation.Sighting{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: noDuckDB, Keeper: keeper}}, result.Findings[0].Observation.Pinned)
+			equal(t, "the pinned", []obligation.Example{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: noDuckDB, Keeper: keeper}}, result.Findings[0].Observation.Pinned)
 			wantVerdict(t, result, obligation.AtRisk, noDuckDB)
 			equal(t, "the date", w.ago(10).Add(40*retention.Day), result.Date)
 

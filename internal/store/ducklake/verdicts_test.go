@@ -27,7 +27,7 @@ func TestAHoldOnOneTableIsNoExceptionForAnother(t *testing.T) {
 	wantVerdict(t, result, obligation.Breached, "held data in the same snapshot (hold case)")
 	seen := result.Findings[0].Observation
 	equal(t, "what is overdue", "table/main.customers", seen.Overdue[0].Item)
-	equal(t, "the exceptions", []obligation.Sighting{{Item: "table/main.orders", Time: w.ago(105), Count: 1, Hold: "case"}}, seen.Exceptions)
+	equal(t, "the exceptions", []obligation.Example{{Item: "table/main.orders", Time: w.ago(105), Count: 1, Hold: "case"}}, seen.Exceptions)
 }
 
 func TestAHeldSnapshotIsNoExceptionForRowsDeletedBeforeIt(t *testing.T) {

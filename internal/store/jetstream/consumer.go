@@ -4,16 +4,17 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"iter"
 	"strconv"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -87,7 +88,7 @@ func (c *consumer) pull(ctx context.Context) (messages []message, more bool, err
 	inbox, err := c.conn.ChanSubscribe(c.conn.NewInbox(), arrived)
 	if err == nil {
 		defer func() { _ = inbox.Unsubscribe() }() // it fails only when the connection is closed
-		err = c.conn.PublishRequest(subject, inbox.Subject, fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, batch, pullBytes))
+		err = c.conn.PublishRequest(subject, inbox.Subject, storekit.Encode(server.JSApiConsumerGetNextRequest{Batch: int(batch), MaxBytes: pullBytes, NoWait: true}))
 	}
 	if err != nil {
 		return nil, false, nil // single fetches wait for the connection, and report its loss

@@ -132,7 +132,7 @@ func (s *store) Features() retention.Features {
 		Markers:   s.Markers,
 		Lifetimes: s.Lifetimes,
 		Trace:     s.Trace,
-		Survey:    s.Survey,
+		Diagnose:  s.Diagnose,
 		Restore:   s.Restore,
 		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Finish: s.Finish},
 	}

@@ -102,5 +102,5 @@ func TestAHoldOnABranchIsAnExceptionAfterTheBranchHasGone(t *testing.T) {
 	l.promise(tenDays, "", "from: deleted, gone_within: 30d").Hold("dispute", l.Name+"@legal")
 	l.Drop("legal")
 	exceptions := l.after(0, obligation.Met, "").Findings[0].Observation.Exceptions
-	equal(t, "the exceptions", exceptions, []obligation.Sighting{{Item: l.Name + "/tmp/legal", Time: l.ago(50).Truncate(time.Second), Count: 2, Hold: "dispute"}})
+	equal(t, "the exceptions", exceptions, []obligation.Example{{Item: l.Name + "/tmp/legal", Time: l.ago(50).Truncate(time.Second), Count: 2, Hold: "dispute"}})
 }

@@ -143,7 +143,7 @@ func (found trace) setTimes(f *retention.Finding, file blob.Object) {
 	if found.objects == nil { // it was dropped at some time after its upload
 		written := sweep.Written(file)
 		f.Times = retention.Times{Created: written, LastActivity: written, Deleted: written}
-		f.Unsure = []retention.Start{retention.FromDeleted}
+		f.MayBeYounger = []retention.Start{retention.FromDeleted}
 		return
 	}
 	left := max(found.left, found.abandoned)
@@ -153,7 +153,7 @@ func (found trace) setTimes(f *retention.Finding, file blob.Object) {
 	case found.isRestored():
 		left = min(left, found.origin.Deleted.Unix())
 	case found.abandoned > found.left:
-		f.Unsure = []retention.Start{retention.FromDeleted}
+		f.MayBeYounger = []retention.Start{retention.FromDeleted}
 	}
 	mtime := found.object().Time()
 	f.Times = retention.Times{Created: mtime, LastActivity: mtime}
@@ -162,7 +162,7 @@ func (found trace) setTimes(f *retention.Finding, file blob.Object) {
 		f.Times.Deleted = untilTime(left)
 	}
 	if found.isOutside() { // keeptil cannot see whether an import's file is still there
-		f.Unsure = []retention.Start{retention.FromCreated, retention.FromLastActivity, retention.FromDeleted}
+		f.MayBeYounger = []retention.Start{retention.FromCreated, retention.FromLastActivity, retention.FromDeleted}
 	}
 }
 

@@ -39,8 +39,8 @@ func (c *Config) rulesIn(repository string) []string {
 	return slices.DeleteFunc(c.RuleNames(), func(name string) bool { return name == restoreStage || !c.rule(name).covers(repository) })
 }
 
-// Survey remembers the repositories' namespaces. Of those that have departed, it forgets the empty ones and warns of the rest.
-func (s *store) Survey(ctx context.Context, run retention.Run) error {
+// Diagnose remembers the repositories' namespaces. Of those that have departed, it forgets the empty ones and warns of the rest.
+func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
 	known, err := storekit.LoadMemoTable[place](ctx, run.Places, "")
 	if err != nil {
 		return err
@@ -163,7 +163,7 @@ func (in *inspection) inspectPlace(ctx context.Context, p place) error {
 		if p.onServer { // it may be in use, or have been deleted at any time since its upload
 			f.Standing = retention.Live
 			f.Times.Deleted = written
-			f.Unsure = []retention.Start{retention.FromDeleted}
+			f.MayBeYounger = []retention.Start{retention.FromDeleted}
 		}
 		in.report(f)
 	})

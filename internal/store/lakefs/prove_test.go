@@ -53,7 +53,7 @@ func TestAForgottenTagIsNamed(t *testing.T) {
 		l.promise(landingRule+usualGC, "landing", "gone_within: 180d").WantOffline(obligation.Met, "")
 		l.wantDate("the date of the breach", l.after(0, obligation.AtRisk, "tag q2-report").Date, l.ago(170).AddDate(0, 0, 180))
 		overdue := l.after(11, obligation.Breached, "tag q2-report").Findings[0].Observation.Overdue
-		equal(t, "what is overdue", overdue, []obligation.Sighting{{
+		equal(t, "what is overdue", overdue, []obligation.Example{{
 			Item: l.Name + "/landing/a", Time: l.ago(170).Truncate(time.Second), Count: 1, Pin: "tag q2-report", Keeper: retention.Keeper{Kind: "tag", Name: "q2-report"},
 		}})
 
@@ -112,7 +112,7 @@ func TestAStoppedSchedulerIsNamedAndAHoldIsLawful(t *testing.T) {
 	l.write("main", "landing/b", 80)
 	l.promise(landingRule+usualGC, "landing", "gone_within: 180d").Hold("dispute", l.Name+"/landing/case/*")
 	exceptions := l.after(0, obligation.Met, "").Findings[0].Observation.Exceptions
-	equal(t, "the exceptions", exceptions, []obligation.Sighting{{Item: l.Name + "/landing/case/a", Time: l.ago(200).Truncate(time.Second), Count: 1, Hold: "dispute"}})
+	equal(t, "the exceptions", exceptions, []obligation.Example{{Item: l.Name + "/landing/case/a", Time: l.ago(200).Truncate(time.Second), Count: 1, Hold: "dispute"}})
 	l.skip(1)
 	l.wantDate("the date of the breach", l.WantProof(obligation.AtRisk, "schedule").Date, l.ago(80).AddDate(0, 0, 180))
 	l.skip(100)
@@ -219,7 +219,7 @@ func TestWhatOnlySharesABranchWithHeldDataIsNoException(t *testing.T) {
 		l.write("ci-1", "tmp/other", 100)
 		l.promise(ciRule("max_age: 3d")+usualGC, "ci", "gone_within: 60d").Hold("dispute", l.Name+"/case/*")
 		seen := l.after(0, obligation.Breached, "held data in the same branch (hold dispute)").Findings[0].Observation
-		equal(t, "the exceptions", seen.Exceptions, []obligation.Sighting{{Item: l.Name + "/case/held", Time: l.ago(100).Truncate(time.Second), Count: 1, Hold: "dispute"}})
+		equal(t, "the exceptions", seen.Exceptions, []obligation.Example{{Item: l.Name + "/case/held", Time: l.ago(100).Truncate(time.Second), Count: 1, Hold: "dispute"}})
 		equal(t, "the branch and the other object", seen.OverdueItems(), 2)
 
 		l.Hold("all of it", l.Name+"@ci-1")

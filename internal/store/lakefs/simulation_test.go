@@ -81,7 +81,7 @@ func newSimulation(t *testing.T) *simulation {
 func (s *simulation) requireMet(proof *obligation.Report) {
 	for _, o := range proof.Obligations {
 		if o.Verdict != obligation.Met {
-			s.t.Fatalf("at %s, %s is %+v", s.clock(), o.Name, o.Judgement)
+			s.t.Fatalf("at %s, %s is %+v", s.clock(), o.Name, o.Conclusion)
 		}
 	}
 }

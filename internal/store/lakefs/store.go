@@ -199,7 +199,7 @@ func (s *store) Features() retention.Features {
 		Markers:   s.Markers,
 		Lifetimes: s.Lifetimes,
 		Trace:     s.Trace,
-		Survey:    s.Survey,
+		Diagnose:  s.Diagnose,
 		Recover:   s.Recover,
 		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Prepare: s.Prepare},
 	}

@@ -110,7 +110,7 @@ func (s *store) identify(ctx context.Context) (string, error) {
 			return catalog[name].uuid(), nil
 		}
 	}
-	// An empty database can be restored to, so it needs an identity too. Survey refuses to plan for one.
+	// An empty database can be restored to, so it needs an identity too. Diagnose refuses to plan for one.
 	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(s.Location()))), nil
 }
 
@@ -132,7 +132,7 @@ func (s *store) Features() retention.Features {
 		Lift:      s.Lift,
 		Markers:   s.Markers,
 		Lifetimes: s.Lifetimes,
-		Survey:    s.Survey,
+		Diagnose:  s.Diagnose,
 		Recover:   s.Recover,
 		Restore:   s.Restore,
 	}

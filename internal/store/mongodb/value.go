@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // value is an exact BSON value that outlives its document: an id, a key or a time.
@@ -135,7 +136,7 @@ func parseExact(text string) value {
 func newItem(collection collectionName, id value) retention.Item {
 	item := retention.Item{ID: retention.ID(nameOf(collection, id))}
 	if id.kind != bson.TypeObjectID && likeliest(id.String()) != id {
-		item.Data = fmt.Appendf(nil, `{"_id":%q}`, id.exact())
+		item.Data = storekit.Encode(map[string]string{"_id": id.exact()})
 	}
 	return item
 }

@@ -34,7 +34,7 @@ func (b *Bench) wantVerdict(report *obligation.Report, verdict obligation.Verdic
 	b.t.Helper()
 	got := report.Obligations[0]
 	if got.Verdict != verdict || !strings.Contains(got.Culprit, culprit) {
-		b.t.Errorf("the verdict is %+v, and should be %s by %q", got.Judgement, verdict, culprit)
+		b.t.Errorf("the verdict is %+v, and should be %s by %q", got.Conclusion, verdict, culprit)
 	}
 	return got
 }

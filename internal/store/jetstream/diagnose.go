@@ -11,8 +11,8 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
-// Survey describes each stream in a note, and saves the history of those that a rule covers.
-func (s *store) Survey(ctx context.Context, run retention.Run) error {
+// Diagnose describes each stream in a note, and saves the history of those that a rule covers.
+func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
 	names, err := s.streamNames(ctx)
 	if err != nil {
 		return err

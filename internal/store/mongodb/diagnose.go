@@ -21,8 +21,8 @@ func (s *store) collections(ctx context.Context) (catalog, error) {
 	return catalog, err
 }
 
-// Survey reports what no rule covers, and what would slow a rule down or defeat it.
-func (s *store) Survey(ctx context.Context, run retention.Run) error {
+// Diagnose reports what no rule covers, and what would slow a rule down or defeat it.
+func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
 	catalog, err := s.collections(ctx)
 	if err != nil {
 		return err
