@@ -176,7 +176,7 @@ func (o *Observation) evaluate(window retention.Duration, runs *Runs) Conclusion
 			conclusion.Reason += ", kept by " + first.Pin
 		} else if runs.Late {
 			conclusion.Culprit = runs.Setting
-			conclusion.Reason = conclusion.Reason + "; " + runs.String()
+			conclusion.Reason += "; " + runs.String()
 		}
 	}
 	if o.Error != "" {

@@ -47,11 +47,11 @@ type Conclusion struct {
 }
 
 // worsen takes the other conclusion if it is worse, or fails sooner.
-func (conclusion *Conclusion) worsen(other Conclusion) {
-	ours := slices.Index(Verdicts, conclusion.Verdict)
+func (c *Conclusion) worsen(other Conclusion) {
+	ours := slices.Index(Verdicts, c.Verdict)
 	theirs := slices.Index(Verdicts, other.Verdict)
-	if theirs > ours || theirs == ours && !other.Date.IsZero() && (conclusion.Date.IsZero() || other.Date.Before(conclusion.Date)) {
-		*conclusion = other
+	if theirs > ours || theirs == ours && !other.Date.IsZero() && (c.Date.IsZero() || other.Date.Before(c.Date)) {
+		*c = other
 	}
 }
 
