@@ -3,35 +3,37 @@ package archive
 import (
 	"bytes"
 	"encoding/json"
+	"strconv"
 
 	quickjson "github.com/segmentio/encoding/json"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// lineJSON is a retention.Record in plain types. quickjson is slow with a TextMarshaler, and does not know omitzero.
-type lineJSON struct {
-	ID     string          `json:"id"`
-	Name   string          `json:"name"`
-	Parent string          `json:"parent,omitempty"`
-	Time   string          `json:"time,omitempty"`
-	Seq    uint64          `json:"seq,omitempty"`
-	Data   json.RawMessage `json:"data"`
-}
-
-// appendLine writes a record as one line of JSON. encoding/json is too slow for that: see BenchmarkLine.
+// appendLine writes a record as one line of JSON, by hand. By reflection it would slow the archiving of a stream: see BenchmarkLine.
 func appendLine(line []byte, r retention.Record) ([]byte, error) {
-	at, err := retention.TimeText(r.Time)
-	if err != nil {
-		return nil, err
-	}
 	data, err := checkedData(r.Data)
 	if err != nil {
 		return nil, err
 	}
-	plain := lineJSON{ID: r.ID.Text(), Name: r.Name.Text(), Parent: r.Parent.Text(), Time: at, Seq: r.Seq, Data: data}
-	line, err = quickjson.Append(line, &plain, quickjson.TrustRawMessage)
-	return append(line, '\n'), err
+	line = r.ID.AppendJSON(append(line, `{"id":`...))
+	line = r.Name.AppendJSON(append(line, `,"name":`...))
+	if r.Parent != "" {
+		line = r.Parent.AppendJSON(append(line, `,"parent":`...))
+	}
+	if !r.Time.IsZero() {
+		line, err = r.Time.AppendText(append(line, `,"time":"`...))
+		if err != nil {
+			return nil, err
+		}
+		line = append(line, '"')
+	}
+	if r.Seq != 0 {
+		line = strconv.AppendUint(append(line, `,"seq":`...), r.Seq, 10)
+	}
+	line = append(line, `,"data":`...)
+	line = append(line, data...)
+	return append(line, "}\n"...), nil
 }
 
 // checkedData returns the data on one line. Data that could not be read back must fail here, before its item is deleted.

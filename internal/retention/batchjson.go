@@ -50,7 +50,7 @@ func (b Batch) Encode() (text []byte, err error) {
 func (i *Item) plain() (itemJSON, error) {
 	plain := itemJSON{ID: i.ID.Text(), Version: i.Version, Count: i.Count, Bytes: i.Bytes, Status: i.Status, Reason: i.Reason}
 	var err error
-	plain.Time, err = TimeText(i.Time)
+	plain.Time, err = timeText(i.Time)
 	if err != nil {
 		return plain, err
 	}
@@ -68,8 +68,8 @@ func compactJSON(value json.RawMessage) (json.RawMessage, error) {
 	return compact.Bytes(), err
 }
 
-// TimeText spells a time as JSON does, and the zero time as "". It refuses a time that could not be read back.
-func TimeText(t time.Time) (string, error) {
+// timeText spells a time as JSON does, and the zero time as "". It refuses a time that could not be read back.
+func timeText(t time.Time) (string, error) {
 	if t.IsZero() {
 		return "", nil
 	}

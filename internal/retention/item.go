@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/parquet-go/jsonlite"
 )
 
 // Action is what a rule does to its items.
@@ -51,6 +53,9 @@ func (id ID) Text() string {
 	}
 	return binaryPrefix + base64.StdEncoding.EncodeToString([]byte(id))
 }
+
+// AppendJSON writes the ID as a JSON string. It is the fast path of archives, which quote every byte that they store.
+func (id ID) AppendJSON(to []byte) []byte { return jsonlite.AppendQuote(to, id.Text()) }
 
 // MarshalText implements encoding.TextMarshaler.
 func (id ID) MarshalText() ([]byte, error) { return []byte(id.Text()), nil }

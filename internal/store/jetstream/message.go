@@ -1,7 +1,6 @@
 package jetstream
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,7 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	quickjson "github.com/segmentio/encoding/json"
+	"github.com/parquet-go/jsonlite"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -55,35 +54,23 @@ type archived struct {
 	Payload   retention.Bytes              `json:"payload"`
 }
 
-// record writes an archived by hand. By reflection, even with quickjson, archiving a stream takes over 10% longer:
+// record writes an archived by hand. By reflection, archiving a stream takes over 10% longer:
 // see BenchmarkRecord. The bytes must never change, since readers of an archive tell copies of one message by their digest.
 func (s *stream) record(m message) retention.Record {
 	data := make([]byte, 0, 100+len(s.Name)+len(m.subject)+len(m.payload)*5/4+m.headerSize*2)
-	data = quickjson.AppendEscape(append(data, `{"stream":`...), s.Name, 0)
-	data = appendText(append(data, `,"subject":`...), m.subject)
+	data = jsonlite.AppendQuote(append(data, `{"stream":`...), s.Name)
+	data = retention.ID(m.subject).AppendJSON(append(data, `,"subject":`...))
 	if len(m.header) > 0 {
 		data = appendHeaders(append(data, `,"headers":`...), m.header)
 	}
 	if len(m.rawHeader) > 0 {
-		data = appendText(append(data, `,"raw_headers":`...), string(m.rawHeader))
+		data = retention.ID(m.rawHeader).AppendJSON(append(data, `,"raw_headers":`...))
 	}
-	data = appendText(append(data, `,"payload":`...), string(m.payload))
+	data = retention.ID(m.payload).AppendJSON(append(data, `,"payload":`...))
 	data = append(data, '}')
-	if bytes.Contains(data, []byte(`\u202`)) {
-		data = []byte(unescapeSeparators.Replace(string(data)))
-	}
 	// A stream that is made again starts at 1 again, so the time is part of the id.
 	id := s.Name + "/" + strconv.FormatUint(m.seq, 10) + "@" + strconv.FormatInt(m.time.UnixNano(), 10)
 	return retention.Record{ID: retention.ID(id), Name: retention.ID(s.name(m)), Time: m.time, Seq: m.seq, Data: data}
-}
-
-// unescapeSeparators puts back the two characters that quickjson escapes and an archive has as they are.
-// The first pair steps over an escaped backslash.
-var unescapeSeparators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u2029`, "\u2029")
-
-// appendText writes any bytes as a JSON string.
-func appendText(data []byte, text string) []byte {
-	return quickjson.AppendEscape(data, retention.ID(text).Text(), 0)
 }
 
 // appendHeaders sorts the names, so that a message always gives the same data.
@@ -93,12 +80,12 @@ func appendHeaders(data []byte, header nats.Header) []byte {
 		if i > 0 {
 			data = append(data, ',')
 		}
-		data = append(appendText(data, name), ":["...)
+		data = append(retention.ID(name).AppendJSON(data), ":["...)
 		for j, value := range header[name] {
 			if j > 0 {
 				data = append(data, ',')
 			}
-			data = appendText(data, value)
+			data = retention.ID(value).AppendJSON(data)
 		}
 		data = append(data, ']')
 	}
