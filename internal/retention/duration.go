@@ -55,6 +55,9 @@ func (d Duration) Covers(other Duration) bool {
 // addMonths clamps to the month's end, where time.AddDate would spill into the next month.
 func addMonths(t time.Time, months int) time.Time {
 	t = t.UTC()
+	if months == 0 { // the usual case, which a scan meets once for each item
+		return t
+	}
 	first := t.AddDate(0, 0, 1-t.Day()).AddDate(0, months, 0)
 	last := first.AddDate(0, 1, -1).Day()
 	return first.AddDate(0, 0, min(t.Day(), last)-1)
