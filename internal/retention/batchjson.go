@@ -63,6 +63,10 @@ func compactJSON(value json.RawMessage) (json.RawMessage, error) {
 	if len(value) == 0 {
 		return nil, nil
 	}
+	const usualDataSize = 100 // and too short to nest deeper than encoding/json reads
+	if len(value) <= usualDataSize && !bytes.ContainsAny(value, " \t\r\n") && quickjson.Valid(value) {
+		return value, nil
+	}
 	var compact bytes.Buffer
 	err := json.Compact(&compact, value)
 	return compact.Bytes(), err
