@@ -3,6 +3,7 @@ package archive
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -12,13 +13,8 @@ import (
 func (l Listed) CheckHolds(ctx context.Context, item retention.Item, holds retention.Holds) (retention.Item, error) {
 	a := l.Archive
 	m := l.Manifest
-	var relevant retention.Holds
-	for _, hold := range holds {
-		if m == nil || m.mayHave(hold.From, hold.To) {
-			relevant = append(relevant, hold)
-		}
-	}
-	if len(relevant) == 0 || l.File == "" {
+	relevant := holds.Where(func(hold retention.Hold) bool { return m == nil || m.mayHave(hold.From, hold.To) })
+	if relevant.Len() == 0 || l.File == "" {
 		return item, nil
 	}
 	errHeld := errors.New("held")
@@ -41,9 +37,9 @@ func (l Listed) CheckHolds(ctx context.Context, item retention.Item, holds reten
 	case errors.Is(err, errHeld):
 		return item, nil
 	case errors.Is(err, ErrNoKey):
-		return item.Block("it is encrypted and there is no key, so hold " + relevant[0].Name + " may cover it"), nil
+		return item.Block("it is encrypted and there is no key, so hold " + relevant.All()[0].Name + " may cover it"), nil
 	case damaged:
-		return item.Block("it cannot be read, so hold " + relevant[0].Name + " may cover it"), nil
+		return item.Block("it cannot be read, so hold " + relevant.All()[0].Name + " may cover it"), nil
 	}
 	return item, err
 }
@@ -58,7 +54,7 @@ func (a *Archive) readUnfinished(ctx context.Context, entry Entry, visit func(re
 }
 
 func matches(pattern retention.Glob, record retention.Record) bool {
-	return retention.Hold{Match: pattern}.Covers(record.Names()...)
+	return slices.ContainsFunc(record.Names(), func(name retention.Name) bool { return pattern.Match(name.Text) })
 }
 
 // Each reads a finished segment, and visits its records.

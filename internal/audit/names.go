@@ -34,7 +34,7 @@ func (s Salt) Digest(name string) string {
 }
 
 // Pattern stands for a hold's pattern. That of a whole store names nothing, and stays as it is.
-func (s Salt) Pattern(match retention.Glob) string {
+func (s Salt) Pattern(match retention.Pattern) string {
 	if match.String() == wholeStore {
 		return wholeStore
 	}
@@ -60,7 +60,7 @@ func withoutNames(ctx context.Context, tx state.Tx, hold retention.Hold) (*reten
 		return nil, err
 	}
 	hold.Pins = nil
-	hold.Match, err = retention.ParseGlob(salt.Pattern(hold.Match))
+	hold.Match, err = retention.ParsePattern(salt.Pattern(hold.Match))
 	return &hold, err
 }
 

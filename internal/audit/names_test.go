@@ -12,7 +12,7 @@ import (
 )
 
 func holdOnAPerson(t *testing.T) Record {
-	pattern, err := retention.ParseGlob("run_someone@example.com*")
+	pattern, err := retention.ParsePattern("run_someone@example.com*")
 	must(t, err)
 	return Record{Type: Hold, Hold: &retention.Hold{Name: "case", Match: pattern, Pins: []string{"someone"}}}
 }

@@ -21,7 +21,7 @@ func (a *app) holdCommand() *cobra.Command {
 }
 
 func (a *app) holdAddCommand() *cobra.Command {
-	hold := retention.Hold{Match: retention.Everything()}
+	hold := retention.Hold{Match: retention.WholeStore()}
 	var store string
 	cmd := &cobra.Command{
 		Use: "add NAME --store STORE --reason TEXT", Short: "Place a hold, or extend one to another store or pattern",

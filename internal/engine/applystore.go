@@ -8,7 +8,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/session"
-	"github.com/keeptil/keeptil/internal/state"
 )
 
 // applyStore saves what it can in any case, and deletes only if nothing at all is against that.
@@ -127,10 +126,10 @@ func (a *applying) applyStages(ctx context.Context, s *StoreRun, plan *StorePlan
 	return failures
 }
 
-// followRename keeps `hold list` and the search for lost holds pointing at a renamed store.
+// followRename leaves out a verb, whose name for a store is not the policy's.
 func (a *applying) followRename(ctx context.Context, s *StoreRun) error {
-	if a.AdHoc || len(s.OwnHolds) == 0 {
+	if a.AdHoc {
 		return nil
 	}
-	return a.State.Write(ctx, func(tx state.Tx) error { return tx.RenameHeldStore(ctx, s.Identity, s.Config.Name) })
+	return s.FollowRename(ctx)
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func (r *rig) tryHold(pattern string) (*legalhold.Report, error) {
-	match, err := retention.ParseGlob(pattern)
+	match, err := retention.ParsePattern(pattern)
 	r.must(err)
 	store, _ := r.Policy.Store(storetest.StoreName)
 	return r.AddHold(r.t.Context(), store, retention.Hold{Name: "case", Match: match})
@@ -124,7 +124,7 @@ func TestHoldSaysWhatTheBatchInFlightTook(t *testing.T) {
 		}
 		first = false
 		go func() {
-			report, err := legalhold.Add(t.Context(), &legal.Env, store, retention.Hold{Name: "case", Match: retention.Everything()})
+			report, err := legalhold.Add(t.Context(), &legal.Env, store, retention.Hold{Name: "case", Match: retention.WholeStore()})
 			if err != nil {
 				t.Error(err)
 			}

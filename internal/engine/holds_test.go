@@ -131,7 +131,7 @@ func TestNewHoldNamesTheBatchInFlight(t *testing.T) {
 	r := newRig(t)
 	r.Margins.HoldWait = 10 * time.Millisecond
 	r.once(storetest.Act, func() error {
-		report, err := r.AddHold(t.Context(), r.Policy.Stores[0], retention.Hold{Name: "case", Match: retention.Everything()})
+		report, err := r.AddHold(t.Context(), r.Policy.Stores[0], retention.Hold{Name: "case", Match: retention.WholeStore()})
 		if report == nil || err == nil || !strings.Contains(err.Error(), "(subject/old, 3 items)") {
 			t.Errorf("the hold gives %+v (%v)", report, err)
 		}

@@ -151,7 +151,7 @@ func (s *StoreRun) ScanStage(ctx context.Context, stage retention.Stage, to *Spo
 
 // markHeld checks a batch against the holds after the kind has, so that one fault in a kind cannot lose held data.
 func (s *StoreRun) markHeld(stage retention.StageInfo, batch retention.Batch) {
-	if len(s.Run.Holds) == 0 || stage.Names == nil {
+	if s.Run.Holds.Len() == 0 || stage.Names == nil {
 		return
 	}
 	rule := s.Rule(batch.Rule)

@@ -104,11 +104,10 @@ func (p *placing) recordHold(ctx context.Context, hold retention.Hold) error {
 			p.hold = holds[duplicate]
 			return p.noteInFlight(ctx, tx)
 		}
-		record := audit.Record{Type: audit.Hold, Store: p.config.Name, Identity: last, Hold: new(hold), Reason: hold.Reason}
-		if _, err := p.Append(ctx, tx, record, nil); err != nil {
+		if err := p.RecordHold(ctx, tx, p.hold); err != nil {
 			return err
 		}
-		return errors.Join(tx.AddHold(ctx, p.hold), p.noteInFlight(ctx, tx))
+		return p.noteInFlight(ctx, tx)
 	})
 }
 
@@ -166,7 +165,7 @@ func (p *placing) tellStore(ctx context.Context) error {
 // withdraw ends a hold that its store refuses. Left in force, it would stop all deletion there and keep nothing that it names.
 func (p *placing) withdraw(ctx context.Context, refusal error) error {
 	err := p.State.Write(ctx, func(tx state.Tx) error {
-		_, err := release(ctx, p.Env, tx, p.hold, "the store cannot keep this hold as it was given")
+		_, err := p.RecordRelease(ctx, tx, p.hold, "the store cannot keep this hold as it was given")
 		return err
 	})
 	if err != nil {

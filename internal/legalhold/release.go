@@ -31,7 +31,7 @@ func Release(ctx context.Context, e *session.Env, name, reason string) (*Report,
 				others = append(others, h.Name)
 				continue
 			}
-			h, err = release(ctx, e, tx, h, reason)
+			h, err = e.RecordRelease(ctx, tx, h, reason)
 			if err != nil {
 				return err
 			}
@@ -70,19 +70,6 @@ func Release(ctx context.Context, e *session.Env, name, reason string) (*Report,
 	return report, nil
 }
 
-// release ends one hold, with its record.
-func release(ctx context.Context, e *session.Env, tx state.Tx, h state.Hold, reason string) (state.Hold, error) {
-	h.ReleasedAt = e.Clock().UTC()
-	h.ReleasedBy = e.Actor
-	h.ReleaseReason = reason
-	logged := h.Hold
-	logged.Pins = nil // they name items, which the log must not
-	if _, err := e.Append(ctx, tx, audit.Record{Type: audit.Release, Store: h.Store, Identity: h.Identity, Hold: &logged, Reason: reason}, nil); err != nil {
-		return h, err
-	}
-	return h, tx.ReleaseHold(ctx, h)
-}
-
 // RemoveMarker releases a hold whose state is lost, by taking its markers out of a store.
 func RemoveMarker(ctx context.Context, e *session.Env, config policy.Store, name, reason string) (*Report, error) {
 	if err := e.OpenLog(ctx); err != nil {
@@ -99,7 +86,7 @@ func RemoveMarker(ctx context.Context, e *session.Env, config policy.Store, name
 			if marker.Name != name || s.Knows(marker) {
 				continue
 			}
-			h := retention.Hold{ID: marker.ID, Name: marker.Name, Match: retention.Everything()}
+			h := retention.Hold{ID: marker.ID, Name: marker.Name, Match: retention.WholeStore()}
 			err := e.Record(ctx, audit.Record{
 				Type: audit.Release, Store: config.Name, Identity: s.Identity, Hold: &h, Reason: reason,
 				Facts: map[string]string{"flag": "--unsafe-marker-in"},

@@ -73,10 +73,31 @@ type Segment interface {
 	Filter(text string)
 }
 
-// Copy writes one segment outside any batch, to the archive of the named rule: a hold's copies, for one.
+// Copy writes one segment outside any batch, to the archive of the named rule.
 // When it returns nil the segment is verified and recorded. fill is called again after a Transient error.
 type Copy func(ctx context.Context, rule, scope string, fill func(Segment) error) error
 
 // Intact reads again the segments of a scope that have records with a Seq from first to last, and reports whether
 // they are all as they were written. It is for a kind that removes data long after it was copied.
 type Intact func(ctx context.Context, rule, scope string, first, last uint64) (bool, error)
+
+// RecordWalk visits archived records, with their Data.
+type RecordWalk func(ctx context.Context, visit func(Record)) error
+
+// RecordNamer gives an archived record's names, without I/O.
+type RecordNamer func(Record) Names
+
+// HoldCopies takes copies of held items, which stay in an archive for as long as a hold covers them. It is not for two goroutines at once.
+//
+// The records are those that Applier.Export would give. rule is the one of RuleNames that covers the item,
+// or empty, and hold is one that covers it. After an error, give up and return that error.
+type HoldCopies interface {
+	// Add copies a record, unless the last copy of its ID has the same Data. A kind offers it every held item on every run.
+	Add(rule string, hold Hold, record Record) error
+	// Append is Add for items that never change. It remembers nothing of them, so the kind keeps a watermark.
+	Append(rule string, hold Hold, record Record) error
+	// Flush returns once all records so far are verified and recorded. The engine calls it after Enforce, and a kind before it saves a watermark.
+	Flush() error
+	// Lost is set if some earlier copies have gone missing or are damaged. A kind that has watermarks must then start again.
+	Lost() bool
+}

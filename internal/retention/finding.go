@@ -11,19 +11,22 @@ import (
 type Query struct {
 	// Name asks for what has this name, taken literally. A name of the wrong form is a UsageError that shows the right one.
 	Name string
-	// Hold asks for what a hold covers.
-	Hold *Hold
+	// Holds ask for what any of them covers. One pass over the store must serve them all.
+	Holds Holds
 	// Deadline asks for what bears on a gone_within obligation.
 	Deadline *Deadline
 }
+
+// ForHolds reports whether the query asks for what some holds cover.
+func (q Query) ForHolds() bool { return q.Holds.Len() > 0 }
 
 // Selects reports whether a finding is one that the query asks for.
 func (q Query) Selects(f Finding) bool {
 	switch {
 	case q.Name != "":
 		return f.Names.Has(q.Name)
-	case q.Hold != nil:
-		return q.Hold.Covers(f.Names...)
+	case q.ForHolds():
+		return q.Holds.Cover(f.Names...)
 	case q.Deadline != nil:
 		return f.Under(q.Deadline.Rule)
 	}
@@ -56,7 +59,7 @@ var Standings = []Standing{Live, Expired, Unreferenced, Gone}
 
 // Finding is something that is physically there: one item, a part of one, or several items that are alike.
 //
-// Items are alike when they have the same rules, keepers and holds, and are on the same side
+// Items are alike when they have the same rules, keepers and holds (each hold, not only each name), and are on the same side
 // of the query's cutoff. Under the zero Query they must have the same times too. A finding that stands for several
 // has the names, times and keepers of the oldest.
 // A query for a Name that is not there may get a Gone finding, for the sake of its Rules and Details.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"regexp/syntax"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -17,42 +18,49 @@ type Glob struct {
 	exact  bool
 	// open is set for the common "prefix*", which needs no regexp. That matters over millions of keys.
 	open bool
-	re   *regexp.Regexp
-	// anyCase is compiled when it is first needed.
-	anyCase func() *regexp.Regexp
+	// pieces are the runs of literal text, all of which every match has in it.
+	pieces []string
+	// re and anyCase are compiled when they are first needed, since most of thousands of holds never need them.
+	re, anyCase func() *regexp.Regexp
 }
 
 // ParseGlob compiles a pattern.
 func ParseGlob(text string) (Glob, error) {
-	if strings.TrimSpace(text) == "" {
-		return Glob{}, errors.New(`the pattern is empty; everything is spelled "*"`)
-	}
-	if !utf8.ValidString(text) {
-		return Glob{}, fmt.Errorf("pattern %q is not UTF-8; write ? for each such byte", text)
+	if err := checkPatternText(text); err != nil {
+		return Glob{}, err
 	}
 	g := Glob{text: text, exact: true}
-	var expr, prefix strings.Builder
+	var expr, piece strings.Builder
+	endPiece := func() {
+		if g.exact {
+			g.prefix = piece.String()
+		}
+		if piece.Len() > 0 {
+			g.pieces = append(g.pieces, piece.String())
+		}
+		piece.Reset()
+	}
+	addWildcard := func(regular string) {
+		endPiece()
+		g.exact = false
+		expr.WriteString(regular)
+	}
 	chars := []rune(text)
 	for i := 0; i < len(chars); i++ {
 		switch chars[i] {
 		case '*':
 			g.open = g.exact && i == len(chars)-1
-			g.exact = false
-			expr.WriteString(".*")
+			addWildcard(".*")
 		case '?':
-			g.exact = false
-			expr.WriteString(".")
+			addWildcard(".")
 		case '[':
-			g.exact = false
 			class, _, closed := strings.Cut(string(chars[i+1:]), "]")
-			if !closed || strings.TrimLeft(class, "!^") == "" {
-				return Glob{}, fmt.Errorf(`pattern %q has an empty or unclosed [; write \[ for the character itself`, text)
+			regular, err := regularClass(class, closed)
+			if err != nil {
+				return Glob{}, fmt.Errorf(`pattern %q has %w; write \[ for the character itself`, text, err)
 			}
 			i += len([]rune(class)) + 1
-			if class[0] == '!' {
-				class = "^" + class[1:]
-			}
-			expr.WriteString("[" + strings.NewReplacer(`\`, `\\`, `[`, `\[`).Replace(class) + "]")
+			addWildcard(regular)
 		case '\\':
 			i++
 			if i == len(chars) {
@@ -61,30 +69,72 @@ func ParseGlob(text string) (Glob, error) {
 			fallthrough
 		default:
 			expr.WriteString(regexp.QuoteMeta(string(chars[i])))
-			if g.exact {
-				prefix.WriteRune(chars[i])
-			}
+			piece.WriteRune(chars[i])
 		}
 	}
-	re, err := regexp.Compile(`(?s)\A` + expr.String() + `\z`)
-	if err != nil {
-		return Glob{}, fmt.Errorf("pattern %q: %w", text, err)
+	endPiece()
+	return g.matching(expr.String()), nil
+}
+
+// maxPatternBytes keeps a pattern well inside what a regexp can hold.
+const maxPatternBytes = 64 << 10
+
+func checkPatternText(text string) error {
+	switch {
+	case strings.TrimSpace(text) == "":
+		return errors.New(`the pattern is empty; everything is spelled "*"`)
+	case !utf8.ValidString(text):
+		return fmt.Errorf("pattern %q is not UTF-8; write ? for each such byte", text)
+	case len(text) > maxPatternBytes:
+		return fmt.Errorf("the pattern has %d bytes, and the limit is %d; end it with * after its start", len(text), maxPatternBytes)
 	}
-	g.prefix = prefix.String()
-	g.re = re
-	g.anyCase = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?i)" + re.String()) })
-	return g, nil
+	return nil
+}
+
+// regularClass turns what stands between a pattern's brackets into a regular expression.
+func regularClass(class string, closed bool) (string, error) {
+	if !closed || strings.TrimLeft(class, "!^") == "" {
+		return "", errors.New("an empty or unclosed [")
+	}
+	if class[0] == '!' {
+		class = "^" + class[1:]
+	}
+	regular := "[" + strings.NewReplacer(`\`, `\\`, `[`, `\[`).Replace(class) + "]"
+	if _, err := syntax.Parse(regular, syntax.Perl); err != nil {
+		return "", fmt.Errorf("a [ that cannot be read (%w)", err)
+	}
+	return regular, nil
+}
+
+// matching gives the pattern a regular expression, which must be a valid one.
+func (g Glob) matching(expr string) Glob {
+	whole := `\A(?:` + expr + `)\z`
+	g.re = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?s)" + whole) })
+	g.anyCase = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?is)" + whole) })
+	return g
 }
 
 // Everything is the pattern "*".
-func Everything() Glob { return Glob{text: "*", open: true, re: regexp.MustCompile(``)} }
+func Everything() Glob { return StartingWith("") }
+
+// StartingWith is the pattern of all names that have a prefix.
+func StartingWith(prefix string) Glob {
+	g := Glob{text: EscapeGlob(prefix) + "*", prefix: prefix, open: true}
+	if prefix != "" {
+		g.pieces = []string{prefix}
+	}
+	return g.matching(regexp.QuoteMeta(prefix) + ".*")
+}
 
 // Match reports whether all of name fits the pattern.
 func (g Glob) Match(name string) bool {
 	if g.re == nil || !strings.HasPrefix(name, g.prefix) {
 		return false
 	}
-	return g.open || g.re.MatchString(name)
+	if g.exact {
+		return name == g.prefix
+	}
+	return g.open || g.re().MatchString(name)
 }
 
 // MatchIgnoringCase is Match for a store whose names are not case-sensitive.
@@ -97,7 +147,7 @@ func (g Glob) IgnoringCase() Glob {
 	if g.re == nil {
 		return g
 	}
-	return Glob{text: g.text, re: regexp.MustCompile("(?i)" + g.re.String())}
+	return Glob{text: g.text, re: g.anyCase, anyCase: g.anyCase}
 }
 
 // Prefix returns the literal text that every match starts with.

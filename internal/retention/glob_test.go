@@ -67,7 +67,7 @@ func FuzzGlob(f *testing.F) {
 			return
 		}
 		matches := g.Match(name)
-		if matches != g.re.MatchString(name) || g.IsLiteral() && matches != (name == g.Prefix()) || matches && !g.MayMatchUnder(name[:len(name)/2]) {
+		if matches != g.re().MatchString(name) || g.IsLiteral() && matches != (name == g.Prefix()) || matches && !g.MayMatchUnder(name[:len(name)/2]) {
 			t.Errorf("%q on %q: Match says %v", pattern, name, matches)
 		}
 	})
@@ -75,7 +75,7 @@ func FuzzGlob(f *testing.F) {
 
 func TestHoldCoversItsEndsAndUnknownTimes(t *testing.T) {
 	from, to := mustTime(t, "2026-01-01T00:00:00Z"), mustTime(t, "2026-02-01T00:00:00Z")
-	holds := Holds{{Name: "h", Match: mustGlob(t, "a*"), From: from, To: to}}
+	holds := NewHolds(Hold{Name: "h", Match: Pattern{mustGlob(t, "a*")}, From: from, To: to})
 	for at, want := range map[time.Time]bool{from: true, to: true, {}: true, from.Add(-1): false, to.Add(1): false} {
 		if _, held := holds.Covering(Name{Text: "ab", Time: at}); held != want {
 			t.Errorf("held at %v: %v", at, held)

@@ -12,7 +12,7 @@ type Hold struct {
 	Name   string    `json:"name"`
 	Owner  string    `json:"owner"`
 	Reason string    `json:"reason"`
-	Match  Glob      `json:"match"`
+	Match  Pattern   `json:"match"`
 	From   time.Time `json:"from,omitzero"`
 	To     time.Time `json:"to,omitzero"`
 	// Pins are the stable ids that the pattern resolved to when the hold was placed.
@@ -22,6 +22,15 @@ type Hold struct {
 // Spans reports whether t lies between From and To, both included. An unknown time does.
 func (h Hold) Spans(t time.Time) bool {
 	return t.IsZero() || !t.Before(h.From) && (h.To.IsZero() || !t.After(h.To))
+}
+
+// HasPeriod reports whether the hold has a From or a To.
+func (h Hold) HasPeriod() bool { return !h.From.IsZero() || !h.To.IsZero() }
+
+// Overlaps reports whether a name's time, or any moment in which it was current, lies in the hold's period.
+func (h Hold) Overlaps(name Name) bool {
+	wasCurrentAtStart := name.Time.Before(h.From) && name.Until.After(h.From)
+	return h.Spans(name.Time) || wasCurrentAtStart
 }
 
 // Pinned reports whether the hold resolved to the given stable id.
@@ -41,36 +50,11 @@ func (h Hold) Matches(name Name) bool {
 // Covers reports whether the hold keeps an item. It is the one matcher, for live items and archived records alike.
 func (h Hold) Covers(names ...Name) bool {
 	for _, name := range names {
-		if h.Spans(name.Time) && h.Matches(name) {
+		if h.Overlaps(name) && h.Matches(name) {
 			return true
 		}
 	}
 	return false
-}
-
-// Holds are all the holds on a store.
-type Holds []Hold
-
-// Covering returns the first hold that covers an item.
-func (hs Holds) Covering(names ...Name) (Hold, bool) {
-	for _, h := range hs {
-		if h.Covers(names...) {
-			return h, true
-		}
-	}
-	return Hold{}, false
-}
-
-// Keepers lists the holds that cover an item, each name once.
-func (hs Holds) Keepers(names Names) []Keeper {
-	var keepers []Keeper
-	for _, h := range hs {
-		keeper := Keeper{Kind: ByHold, Name: h.Name}
-		if h.Covers(names...) && !slices.Contains(keepers, keeper) {
-			keepers = append(keepers, keeper)
-		}
-	}
-	return keepers
 }
 
 // Marker is a hold's trace in the store itself. It stops a keeptil that lacks the hold's state.

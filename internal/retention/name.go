@@ -14,9 +14,15 @@ type Name struct {
 	Pin string
 	// Time is compared with a hold's period. A zero time is in every period.
 	Time time.Time
+	// Until is for a version, such as a snapshot, that was current from Time on. It is when the next one took
+	// its place, or StillCurrent. A hold's period keeps what was current at any moment in it. Zero means an instant.
+	Until time.Time
 	// IgnoreCase is set in a store whose names are not case-sensitive.
 	IgnoreCase bool
 }
+
+// StillCurrent is the Until of a version that nothing has replaced.
+var StillCurrent = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
 
 // Is reports whether the name is the given text.
 func (n Name) Is(text string) bool {

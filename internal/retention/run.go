@@ -24,8 +24,10 @@ type Run struct {
 	// Interval is the longest gap between two scheduled runs; zero when the policy has no schedule.
 	Interval time.Duration
 	Holds    Holds
-	Minimums Minimums
-	Restored RestoredUntil
+	// HoldArchive names the archive that takes the copies of held items. It is empty where the policy has none.
+	HoldArchive string
+	Minimums    Minimums
+	Restored    RestoredUntil
 	// FirstDeleted has, for each record in Restored, when it was archived and so first left the store.
 	// That is its Times.Deleted. It is zero where the restore did not note it.
 	FirstDeleted map[ID]time.Time

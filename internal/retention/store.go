@@ -62,18 +62,28 @@ type Description struct {
 
 // Features are the optional parts of a store. One that is left nil is not needed, or not supported.
 type Features struct {
-	// CheckHold sees a new hold, and warns of what it cannot prevent in this store. It changes nothing.
-	// A UsageError refuses the hold. After another error the hold stays in force, and the store deletes nothing.
+	// CheckHold sees a new hold, and warns of what it cannot prevent in this store. It changes nothing, and reads no items.
+	// A UsageError refuses the hold, as one must for a pattern that cannot match the kind's names, with the right spelling.
+	// After another error the hold stays in force, and the store deletes nothing.
 	CheckHold func(ctx context.Context, run Run, hold Hold) error
 	// Pins is for a kind whose holds must remember more than the Pin of each name that they match now, such as
-	// how one collection links to another. They are added to the hold's Pins. No Name may have one of them.
-	Pins func(ctx context.Context, hold Hold) ([]string, error)
-	// Enforce leaves a hold's marker, and stops the server's own expiry of held items where it can.
-	// It is called when the hold is placed and on every apply.
-	Enforce func(ctx context.Context, run Run, hold Hold) error
+	// how one collection links to another. They are added to the Pins of the hold whose ID they are under. No Name may have one of them.
+	Pins func(ctx context.Context, holds Holds) (map[string][]string, error)
+	// Enforce leaves the holds' markers, stops the server's own expiry of held items that a rule covers, and copies what is held.
+	// It is called with the new holds when they are placed, and with all of them on every apply, so it passes over the store at most once.
+	// copies is nil unless CopiesHeld is set and the policy has an archive. A marker's failure must not stop the copies, nor the reverse.
+	Enforce func(ctx context.Context, run Run, holds Holds, copies HoldCopies) error
+	// CopiesHeld is set for a kind whose Enforce can copy held items.
+	CopiesHeld bool
+	// Bypass lists what else than keeptil can remove held items from the store, as a phrase such as "a TTL index or the application".
+	Bypass string
 	// Lift undoes Enforce. run.Holds are the holds that remain. For a marker
 	// from another state, the hold has its ID and Name, and matches everything.
-	Lift func(ctx context.Context, run Run, hold Hold) error
+	Lift func(ctx context.Context, run Run, released Holds) error
+	// NameRecords is for a kind whose archived records can be reached by more names than Record.Names gives: a parent's, a former one.
+	// What a hold keeps in the store, it must keep in the archive. The namer gives every name by which one of the holds reaches a record.
+	// archived walks all the store's records that can be read, and may be called any number of times before NameRecords returns.
+	NameRecords func(ctx context.Context, run Run, holds Holds, archived RecordWalk) (RecordNamer, error)
 	// Markers is called before every batch, so it must be cheap.
 	Markers func(ctx context.Context) ([]Marker, error)
 

@@ -36,14 +36,14 @@ func (s *Server) listHolds(ctx context.Context, query *holdQuery) (holdList, err
 
 // newHold has the flags of `keeptil hold add`.
 type newHold struct {
-	_      struct{}        `additionalProperties:"false"`
-	Name   string          `json:"name"`
-	Store  string          `json:"store"`
-	Reason string          `json:"reason"`
-	Match  *retention.Glob `json:"match,omitempty"`
-	From   string          `json:"from,omitempty"`
-	To     string          `json:"to,omitempty"`
-	Owner  string          `json:"owner,omitempty"`
+	_      struct{}           `additionalProperties:"false"`
+	Name   string             `json:"name"`
+	Store  string             `json:"store"`
+	Reason string             `json:"reason"`
+	Match  *retention.Pattern `json:"match,omitempty"`
+	From   string             `json:"from,omitempty"`
+	To     string             `json:"to,omitempty"`
+	Owner  string             `json:"owner,omitempty"`
 }
 
 func checkReason(reason string) error {
@@ -54,7 +54,7 @@ func checkReason(reason string) error {
 }
 
 func (in newHold) hold(owner string) (hold retention.Hold, err error) {
-	hold = retention.Hold{Name: in.Name, Reason: in.Reason, Owner: cmp.Or(strings.TrimSpace(in.Owner), owner), Match: *cmp.Or(in.Match, new(retention.Everything()))}
+	hold = retention.Hold{Name: in.Name, Reason: in.Reason, Owner: cmp.Or(strings.TrimSpace(in.Owner), owner), Match: *cmp.Or(in.Match, new(retention.WholeStore()))}
 	if in.From != "" {
 		hold.From, err = retention.ParseTime(in.From)
 	}

@@ -149,12 +149,3 @@ func Interrupted(ctx context.Context) error {
 func EndsSaving(err error) bool {
 	return errors.Is(err, ErrInterrupted) || errors.Is(err, state.ErrLeaseLost) || errors.Is(err, stall.Err)
 }
-
-// Holds returns every hold, released ones too.
-func (e *Env) Holds(ctx context.Context) (holds []state.Hold, err error) {
-	err = e.State.Read(ctx, func(tx state.Tx) error {
-		holds, err = tx.Holds(ctx)
-		return err
-	})
-	return holds, err
-}

@@ -107,14 +107,14 @@ func (e expiry) decide(ctx context.Context, run retention.Run, name string, entr
 	items := make([]retention.Item, len(listed))
 	for i, segment := range listed {
 		// The segment may be of a store that had this name before, or that has another by now.
-		holds := slices.Clone(run.Holds)
+		holds := run.Holds.All()
 		for _, h := range all {
 			if h.Active() && h.Identity != e.Identity && (h.Store == segment.Store || segment.Manifest != nil && h.Identity == segment.Manifest.Identity) {
 				holds = append(holds, h.Hold)
 			}
 		}
 		item := retention.Item{ID: retention.ID(segment.Segment), Time: segment.ArchivedAt, Bytes: &segment.Bytes}
-		items[i], err = segment.CheckHolds(ctx, item, holds)
+		items[i], err = segment.CheckHolds(ctx, item, retention.NewHolds(holds...))
 		if err != nil {
 			return nil, err
 		}

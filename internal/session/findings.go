@@ -50,15 +50,15 @@ func (s *Session) Resolve(ctx context.Context, hold retention.Hold) (Match, erro
 	var tally retention.Tally
 	pins := map[string]bool{}
 	if s.Features.Pins != nil {
-		own, err := s.Features.Pins(ctx, hold)
+		own, err := s.Features.Pins(ctx, retention.NewHolds(hold))
 		if err != nil {
 			return Match{}, err
 		}
-		for _, pin := range own {
+		for _, pin := range own[hold.ID] {
 			pins[pin] = true
 		}
 	}
-	_, err := s.Inspect(ctx, retention.Query{Hold: &hold}, func(f retention.Finding) {
+	_, err := s.Inspect(ctx, retention.Query{Holds: retention.NewHolds(hold)}, func(f retention.Finding) {
 		if !f.Part && f.Standing != retention.Gone {
 			tally.Add(f.Tally())
 		}

@@ -103,7 +103,7 @@ func (s *Session) enforce(ctx context.Context, hold retention.Hold) error {
 	if s.Features.Enforce == nil {
 		return nil
 	}
-	return s.Features.Enforce(ctx, s.Run, hold)
+	return s.Features.Enforce(ctx, s.Run, retention.NewHolds(hold), nil)
 }
 
 // LiftMarker undoes in the store what a hold did there, and changes nothing in the state.
@@ -111,5 +111,5 @@ func (s *Session) LiftMarker(ctx context.Context, hold retention.Hold) error {
 	if s.Features.Lift == nil {
 		return nil
 	}
-	return s.Features.Lift(ctx, s.Run, hold)
+	return s.Features.Lift(ctx, s.Run, retention.NewHolds(hold))
 }

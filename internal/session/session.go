@@ -147,38 +147,6 @@ func (s *Session) CheckSkew() error {
 	return nil
 }
 
-// LoadHolds reads the holds afresh.
-func (s *Session) LoadHolds(ctx context.Context) error {
-	return s.State.Read(ctx, func(tx state.Tx) error {
-		all, err := tx.Holds(ctx)
-		if err != nil {
-			return err
-		}
-		s.OwnHolds = nil
-		s.ended = nil
-		s.Unresolved = nil
-		s.Run.Holds = nil
-		for _, h := range all {
-			switch {
-			case h.Identity == s.Identity:
-				s.OwnHolds = append(s.OwnHolds, h)
-			case !h.Active():
-				s.ended = append(s.ended, h)
-			case s.mightBeBoundBy(h):
-				s.Unresolved = append(s.Unresolved, h)
-			}
-		}
-		for _, h := range slices.Concat(s.OwnHolds, s.Unresolved) {
-			// A hold that is only perhaps on this store stops deletion, but must not have its items copied or changed.
-			if h.Active() && (h.Unresolved == nil || s.isTargetOf(h)) {
-				s.Run.Holds = append(s.Run.Holds, h.Hold)
-			}
-		}
-		s.holdsVersion, err = tx.HoldsVersion(ctx, s.Identity)
-		return err
-	})
-}
-
 // Stages are the store's own, and then the expiry of its archives.
 func (s *Session) Stages() []retention.Stage {
 	return append(slices.Clone(s.Store.Stages()), expiry{s})

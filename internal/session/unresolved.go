@@ -2,11 +2,8 @@ package session
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 
-	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -97,52 +94,6 @@ func (s *Session) ResolveNewHolds(ctx context.Context) error {
 	return nil
 }
 
-// CheckResolved comes before all that does not save data.
-func (s *Session) CheckResolved() error {
-	if len(s.Unresolved) == 0 {
-		return nil
-	}
-	h := s.Unresolved[0]
-	cause := s.unresolvable[h.ID]
-	if cause == nil {
-		return ErrHoldsChanged
-	}
-	// The cause is only text here: the store's refusal of the hold is no misuse of this command.
-	return fmt.Errorf("nothing is deleted until legal hold %q is resolved, or placed anew and released: %s", h.Name, cause.Error())
-}
-
-// hasNewUnresolved reports whether a hold has been recorded for this store since the holds were loaded.
-func (s *Session) hasNewUnresolved(ctx context.Context, tx state.Tx) (bool, error) {
-	unresolved, err := tx.UnresolvedHolds(ctx)
-	return slices.ContainsFunc(unresolved, func(h state.Hold) bool {
-		return s.mightBeBoundBy(h) && !slices.ContainsFunc(s.Unresolved, func(loaded state.Hold) bool { return loaded.ID == h.ID })
-	}), err
-}
-
-// Bind ties a hold to this store and adds to its pins. A run and `hold add` may both do it.
-func (s *Session) Bind(ctx context.Context, id string, match Match) (h state.Hold, err error) {
-	err = s.State.Write(ctx, func(tx state.Tx) error {
-		h, err = tx.Hold(ctx, id)
-		if err != nil || !h.Active() {
-			return err
-		}
-		if h.Unresolved != nil {
-			h.Unresolved = nil
-			h.Identity = s.Identity
-			record := audit.Record{Type: audit.Resolution, Store: h.Store, Identity: s.Identity, Items: &match.Tally, Facts: map[string]string{HoldFact: id}}
-			if _, err := s.Append(ctx, tx, record, nil); err != nil {
-				return err
-			}
-		}
-		if h.Identity != s.Identity {
-			return errors.New("two stores have answered for the hold, and it is on the other one")
-		}
-		h.Pins = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.Pins, match.Pins))))
-		return tx.ResolveHold(ctx, h)
-	})
-	return h, err
-}
-
 // EnforceAgain loads the holds afresh, and tells the store of one unless it has been released meanwhile.
 func (s *Session) EnforceAgain(ctx context.Context, id string) error {
 	if err := s.LoadHolds(ctx); err != nil {
@@ -154,23 +105,4 @@ func (s *Session) EnforceAgain(ctx context.Context, id string) error {
 		}
 	}
 	return nil
-}
-
-// ErrHoldsChanged means that a batch was checked under other holds than those in force now.
-var ErrHoldsChanged = errors.New("the store's holds changed during the run")
-
-// Guard fails unless the leases and the holds are as the session last saw them. It goes in the transaction that it guards.
-func (s *Session) Guard(ctx context.Context, tx state.Tx) error {
-	if err := tx.Verify(ctx, s.Claims...); err != nil {
-		return err
-	}
-	version, err := tx.HoldsVersion(ctx, s.Identity)
-	if err != nil {
-		return err
-	}
-	added, err := s.hasNewUnresolved(ctx, tx)
-	if err == nil && (added || version != s.holdsVersion) {
-		return ErrHoldsChanged
-	}
-	return err
 }

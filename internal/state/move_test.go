@@ -27,7 +27,7 @@ type contents struct {
 
 func fill(t *testing.T, db *DB) {
 	ctx := t.Context()
-	hold := Hold{Hold: retention.Hold{ID: "1", Name: "é'", Match: retention.Everything()}, Store: "a", Kind: "k", Identity: "s", PlacedAt: noon}
+	hold := Hold{Hold: retention.Hold{ID: "1", Name: "é'", Match: retention.WholeStore()}, Store: "a", Kind: "k", Identity: "s", PlacedAt: noon}
 	released := hold
 	released.ID, released.ReleasedAt = "2", noon
 	_, err := db.SavePlan(ctx, movedPlan, strings.NewReader("plan"))

@@ -277,7 +277,7 @@ func TestHolds(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, connect func() *DB) {
 		ctx := t.Context()
 		h := Hold{
-			Hold:  retention.Hold{ID: "1", Name: "it's; --", Owner: "legal", Reason: "why", Match: retention.Everything(), From: noon, Pins: []string{"7"}},
+			Hold:  retention.Hold{ID: "1", Name: "it's; --", Owner: "legal", Reason: "why", Match: retention.WholeStore(), From: noon, Pins: []string{"7"}},
 			Store: "old", Kind: "k", Identity: "s", PlacedAt: noon,
 		}
 		change := func(version int64, do func(Tx) error) {

@@ -24,11 +24,11 @@ func TestOnePassServesEveryRuleOfADeadline(t *testing.T) {
 		item("in time", "a", day(15)), item("undated", "a", time.Time{}), item("held", "a", day(2)), item("other rule", "b", day(3)),
 		item("restored briefly", "a", day(11), retention.RestoreKeeper(day(20))), item("restored for long", "a", day(12), retention.RestoreKeeper(day(90))),
 	}
-	match, err := retention.ParseGlob("held")
+	match, err := retention.ParsePattern("held")
 	if err != nil {
 		t.Fatal(err)
 	}
-	run := retention.Run{Holds: retention.Holds{{Name: "case", Match: match}}}
+	run := retention.Run{Holds: retention.NewHolds(retention.Hold{Name: "case", Match: match})}
 
 	var passes storekit.DeadlinePasses
 	reads := 0

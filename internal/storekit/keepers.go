@@ -1,18 +1,16 @@
 package storekit
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/stall"
 )
-
-// IsHeld reports whether a hold covers an item that has these names.
-func IsHeld(holds retention.Holds, names ...retention.Name) bool {
-	_, held := holds.Covering(names...)
-	return held
-}
 
 // MinimumsOn returns the minimums that cover an item. covers says whether the named rule of a store's Config has the item.
 //
@@ -35,4 +33,19 @@ func MarkersIn(values map[string]string, prefix string) (markers []retention.Mar
 		}
 	}
 	return markers
+}
+
+// EachHold acts on one hold after another. One that fails does not stop the others, unless the server has stopped answering.
+func EachHold(holds retention.Holds, act func(retention.Hold) error) error {
+	var first error
+	for _, hold := range holds.All() {
+		err := act(hold)
+		if err != nil && first == nil {
+			first = fmt.Errorf("hold %s: %w", hold.Name, err)
+		}
+		if errors.Is(err, stall.Err) || errors.Is(err, context.Canceled) {
+			return err
+		}
+	}
+	return first
 }

@@ -97,7 +97,7 @@ func TestAHoldOnAPeriodExcusesNoOtherEventOfTheRun(t *testing.T) {
 	f := newFixture(t, sqldb.SQLite)
 	f.add("r", "STARTED", f.log("before", 10, 90), f.log("during", 10, 80), f.log("after", 10, 70))
 	b := f.bench("").Load(f.policy("") + promise("logs.debug", "gone_within: 30d"))
-	_, err := b.AddHold(t.Context(), b.Policy.Stores[0], retention.Hold{Name: "case", Match: retention.Everything(), From: f.ago(85), To: f.ago(75)})
+	_, err := b.AddHold(t.Context(), b.Policy.Stores[0], retention.Hold{Name: "case", Match: retention.WholeStore(), From: f.ago(85), To: f.ago(75)})
 	f.must(err)
 	b.MustApply()
 

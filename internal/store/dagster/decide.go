@@ -79,7 +79,7 @@ func (d *decider) decide(ctx context.Context, log eventLog, rows []row) ([]decis
 // statusOf is for a row that is past its rule's window.
 func (d *decider) statusOf(file string, r row, covering *rule, u usage) (retention.Status, string) {
 	keepers := d.keepers(file, r, covering, u)
-	if len(keepers) > 0 || len(d.run.Holds) > 0 {
+	if len(keepers) > 0 || d.run.Holds.Len() > 0 {
 		item, _ := storekit.Decide(d.run, retention.Finding{Names: r.names(), Keepers: keepers}, retention.Item{})
 		if item.Status != retention.Due {
 			return item.Status, item.Reason
@@ -97,7 +97,7 @@ func (d *decider) inDoubt(r row) bool {
 	covering := d.rules.covering(r)
 	endsAboutNow := func(m retention.Minimum) bool { return near(m.Length.After(r.stamp), d.run.Now) }
 	return covering != nil &&
-		(near(r.stamp, d.cutoffs[covering]) || slices.ContainsFunc(d.run.Minimums, endsAboutNow) || nearAPeriod(r.stamp, d.run.Holds...))
+		(near(r.stamp, d.cutoffs[covering]) || slices.ContainsFunc(d.run.Minimums, endsAboutNow) || nearAPeriod(r.stamp, d.run.Holds.All()...))
 }
 
 // near reports whether a time zone could put two times in the other order.

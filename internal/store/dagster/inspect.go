@@ -16,8 +16,8 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 	switch {
 	case query.Name != "":
 		return method, s.inspectRun(ctx, run, query, found)
-	case query.Hold != nil:
-		return method, s.eachFinding(ctx, run, query, query.Hold.Match, found)
+	case query.ForHolds():
+		return method, s.eachFinding(ctx, run, query, query.Holds.Reach(), found)
 	case query.Deadline == nil:
 		return method, s.eachFinding(ctx, run, query, retention.Everything(), found)
 	case query.Deadline.From == retention.FromDeleted && len(run.Restored) == 0:
@@ -32,15 +32,15 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 // eachFinding reports each row of the runs whose names match.
 func (s *store) eachFinding(ctx context.Context, run retention.Run, query retention.Query, runs retention.Glob, found func(retention.Finding)) error {
 	// A hold must be placed even where not all that it covers can be counted.
-	if s.Home == "" && query.Hold == nil {
+	if s.Home == "" && !query.ForHolds() {
 		if err := s.centralLog().CheckVisible(ctx); err != nil {
 			return err
 		}
 	}
 	d := s.newDecider(run, s.Protect)
 	inDoubt := func(r row) bool {
-		return d.inDoubt(r) || nearAPeriod(r.stamp, run.Holds...) ||
-			query.Hold != nil && nearAPeriod(r.stamp, *query.Hold) ||
+		return d.inDoubt(r) || nearAPeriod(r.stamp, run.Holds.All()...) ||
+			nearAPeriod(r.stamp, query.Holds.All()...) ||
 			query.Deadline != nil && near(r.stamp, query.Deadline.Cutoff)
 	}
 	return s.eachPage(ctx, runs, func(log eventLog, rows []row) error {

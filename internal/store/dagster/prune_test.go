@@ -200,7 +200,7 @@ func TestHolds(t *testing.T) {
 		b := f.bench("")
 		plan := b.SavedPlan()
 		place := func(pattern string, from, to time.Time) (*legalhold.Report, error) {
-			match, err := retention.ParseGlob(pattern)
+			match, err := retention.ParsePattern(pattern)
 			f.must(err)
 			return b.AddHold(t.Context(), b.Policy.Stores[0], retention.Hold{Name: "case", Reason: "r", Match: match, From: from, To: to})
 		}

@@ -124,8 +124,12 @@ func (s stage) Info() retention.StageInfo {
 func (s *store) Features() retention.Features {
 	return retention.Features{
 		CheckHold: checkHold,
-		Enforce:   s.addMarker,
-		Lift:      s.removeMarker,
+		Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
+			return storekit.EachHold(holds, func(hold retention.Hold) error { return s.addMarker(ctx, run, hold) })
+		},
+		Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
+			return storekit.EachHold(released, func(hold retention.Hold) error { return s.removeMarker(ctx, run, hold) })
+		},
 		Markers:   s.markers,
 		Lifetimes: s.observedLifetimes,
 		Restore:   s.restore,

@@ -99,7 +99,7 @@ func (s compactStage) decide(ctx context.Context, run retention.Run, chosen func
 		}
 		newest, err := tx.Newest(ctx)
 		var snapshots []catalog.Snapshot
-		if err == nil && len(run.Holds) > 0 {
+		if err == nil && run.Holds.Len() > 0 {
 			snapshots, err = tx.Snapshots(ctx)
 		}
 		held := resolveHolds(run.Holds, all).onTables(all, snapshots)

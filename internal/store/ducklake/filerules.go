@@ -25,7 +25,7 @@ type fileRules struct {
 
 func (inv *inventory) readFileRules(ctx context.Context, run retention.Run) (*fileRules, error) {
 	r := &fileRules{inventory: inv, run: run}
-	if len(run.Holds)+len(run.Minimums) == 0 {
+	if run.Holds.Len()+len(run.Minimums) == 0 {
 		return r, nil
 	}
 	snapshots, err := inv.catalog.SnapshotsInTurn(ctx)
@@ -45,7 +45,7 @@ func (r *fileRules) update(ctx context.Context) error {
 }
 
 func (r *fileRules) updateOwners() {
-	if len(r.run.Holds) > 0 {
+	if r.run.Holds.Len() > 0 {
 		r.owners = r.newOwners(r.run.Holds, r.history.withForgotten(r.tables))
 	}
 }

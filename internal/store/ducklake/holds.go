@@ -42,7 +42,7 @@ type holds []hold
 
 func resolveHolds(all retention.Holds, tables catalog.Tables) (resolved holds) {
 	names := namesOfTables(tables)
-	for _, h := range all {
+	for _, h := range all.All() {
 		isHeld := func(t catalog.Table) bool { return h.Covers(names[t.ID]...) }
 		resolved = append(resolved, hold{h, storekit.Filter(tables, isHeld)})
 	}

@@ -49,7 +49,7 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 	}
 	// A hold counts no parts, and must not wait for a listing.
 	var listed *listing
-	if query.Hold == nil && !strings.HasPrefix(query.Name, snapshotPrefix) {
+	if !query.ForHolds() && !strings.HasPrefix(query.Name, snapshotPrefix) {
 		var err error
 		listed, err = l.list(ctx, run)
 		if err != nil {
@@ -104,10 +104,7 @@ func (in inspection) reportSnapshots() {
 	if name != "" && !strings.HasPrefix(name, snapshotPrefix) {
 		return
 	}
-	all := in.run.Holds
-	if in.query.Hold != nil {
-		all = append(slices.Clip(all), *in.query.Hold)
-	}
+	all := in.run.Holds.With(in.query.Holds)
 	holds := resolveHolds(all, in.tables)
 	for i, s := range in.snapshots {
 		if name != "" && name != snapshotName(s.ID) {

@@ -153,8 +153,12 @@ func (l *Lake) scan(stage string, size int, emit retention.Emit, find func(*stor
 func (l *Lake) Features() retention.Features {
 	return retention.Features{
 		CheckHold: checkHold,
-		Enforce:   l.addMarker,
-		Lift:      l.removeMarker,
+		Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
+			return storekit.EachHold(holds, func(hold retention.Hold) error { return l.addMarker(ctx, run, hold) })
+		},
+		Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
+			return storekit.EachHold(released, func(hold retention.Hold) error { return l.removeMarker(ctx, run, hold) })
+		},
 		Markers:   l.markers,
 		Lifetimes: l.lifetimes,
 		Trace:     l.trace,

@@ -114,8 +114,8 @@ func decideOption(run retention.Run, item retention.Item, option catalog.Option)
 	if notAge != nil || !strings.HasSuffix(option.Key, "_older_than") {
 		return item
 	}
-	if len(run.Holds) > 0 {
-		return item.Hold(run.Holds[0].Name)
+	if run.Holds.Len() > 0 {
+		return item.Hold(run.Holds.All()[0].Name)
 	}
 	for _, m := range run.Minimums {
 		// DuckDB does not spare the last snapshot before a delete, so no age is safe for a minimum that counts from there.

@@ -35,7 +35,7 @@ func (l *Lake) trace(ctx context.Context, run retention.Run, name string, _ []re
 	if err != nil {
 		return nil, err
 	}
-	owners := l.newOwners(nil, memos.withForgotten(tables))
+	owners := l.newOwners(retention.Holds{}, memos.withForgotten(tables))
 	asked := owners.named(name)
 	// A table that nothing remembers is looked for where DuckLake puts one of its name.
 	usualFolder, _ := l.storage.locate(catalog.Path{Text: strings.Replace(fullName, ".", "/", 1) + "/", Relative: true})

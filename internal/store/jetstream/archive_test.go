@@ -278,7 +278,7 @@ func TestHoldWithoutAnArchive(t *testing.T) {
 		{two, "loo*/*", "no rule archives loose"},
 		{two, "s", "STREAM/SUBJECT"},
 	} {
-		match, err := retention.ParseGlob(c[1])
+		match, err := retention.ParsePattern(c[1])
 		f.must(err)
 		report, err := f.AddHold(t.Context(), f.rule(c[0]).Policy.Stores[0], retention.Hold{Name: "case", Match: match})
 		if _, refused := errors.AsType[retention.UsageError](err); report != nil || !refused || !strings.Contains(err.Error(), c[2]) {

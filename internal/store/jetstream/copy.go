@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // A segment ends at whichever comes first.
@@ -124,7 +123,7 @@ func (s *store) archiveNew(ctx context.Context, run retention.Run, c covered) (e
 	if err != nil {
 		return err
 	}
-	for _, hold := range run.Holds {
+	for _, hold := range run.Holds.All() {
 		if err := s.copyHeld(ctx, run, c, hold); err != nil {
 			return err
 		}
@@ -143,7 +142,7 @@ func (s *store) verifyCopies(ctx context.Context, run retention.Run, c covered, 
 	}
 	job := c.mainCopy(upTo)
 	bySubject := job.wanted
-	job.wanted = func(m message) bool { return storekit.IsHeld(run.Holds, c.names(m)...) || bySubject(m) }
+	job.wanted = func(m message) bool { return run.Holds.Cover(c.names(m)...) || bySubject(m) }
 	copied, err := s.copy(ctx, run, job, position{cursor: cursor{Copied: c.before(), Seen: upTo}})
 	run.Warnf("copied_again", "stream %s: %d messages were archived again before the lower limit removes them", c.Name, copied)
 	return err

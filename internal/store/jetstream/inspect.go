@@ -90,9 +90,11 @@ func (in *inspection) asksFor(stream string, r *rule) bool {
 	switch {
 	case q.Name != "":
 		return stream == in.named
-	case q.Hold != nil:
+	case q.ForHolds():
 		// A hold does not reach a stream that no rule covers, and CheckHold warns of that.
-		return r.archived() && q.Hold.Match.MayMatchUnder(stream+"/") || r != nil && mayHold(*q.Hold, stream)
+		return slices.ContainsFunc(q.Holds.All(), func(hold retention.Hold) bool {
+			return r.archived() && hold.Match.MayMatchUnder(stream+"/") || r != nil && mayHold(hold, stream)
+		})
 	case q.Deadline != nil:
 		// A stream lists no message that was deleted.
 		return q.Deadline.From != retention.FromDeleted && slices.Contains(r.orZero().lines(), q.Deadline.Rule)
@@ -139,7 +141,7 @@ func (in *inspection) readMessages(ctx context.Context, c covered, found func(re
 	needsDetails := in.query.Name != ""
 	finding := e.findings(in.run)
 	return in.eachHeaderOn(ctx, c.stream, in.subject, func(m message) error {
-		if in.query.Hold != nil && !in.query.Hold.Covers(c.names(m)...) {
+		if in.query.ForHolds() && !in.query.Holds.Cover(c.names(m)...) {
 			return nil
 		}
 		f := finding(m)
@@ -152,7 +154,7 @@ func (in *inspection) readMessages(ctx context.Context, c covered, found func(re
 			return nil
 		}
 		// Messages are in the order of their times, so the rest are younger still. Only one that outlives max_age can differ.
-		if storekit.IsHeld(in.run.Holds, f.Names...) || c.AllowTTL && c.isPastMaxAge(m, in.run.Now) {
+		if in.run.Holds.Cover(f.Names...) || c.AllowTTL && c.isPastMaxAge(m, in.run.Now) {
 			return nil
 		}
 		return retention.ErrEnough

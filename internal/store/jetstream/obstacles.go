@@ -20,7 +20,7 @@ func (c covered) stuck() string {
 
 // stoppingHold returns a hold that keeps the stream's limits from falling, since no archive would keep its messages.
 func (c covered) stoppingHold(holds retention.Holds) (retention.Hold, bool) {
-	for _, hold := range holds {
+	for _, hold := range holds.All() {
 		if c.lowered() != (limits{}) && !c.rule.archived() && mayHold(hold, c.Name) {
 			return hold, true
 		}

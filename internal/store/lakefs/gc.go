@@ -116,7 +116,7 @@ func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected 
 	item = sweep.Item(retention.ID(file.Key), file)
 	switch {
 	case c.hold > 0:
-		item = item.Hold(m.holds[c.hold-1].Name)
+		item = item.Hold(m.holds.All()[c.hold-1].Name)
 	case c.is(referenced):
 		item = item.Block("another repository has it by its full address")
 	case c.minimum > 0:
@@ -125,8 +125,8 @@ func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected 
 		item = item.Block("lakeFS did not name this file, so it may be an import's or someone else's")
 	case item.Time.IsZero():
 		item = item.Block(sweep.Undated.Name)
-	case len(m.holds) > 0 && !c.is(committed):
-		item = item.Block("it was never committed, so it cannot be told from what hold " + m.holds[0].Name + " covers")
+	case m.holds.Len() > 0 && !c.is(committed):
+		item = item.Block("it was never committed, so it cannot be told from what hold " + m.holds.All()[0].Name + " covers")
 	case !c.is(committed) && m.periods.policy.graceIsShort() && m.run.Now.Sub(file.Modified) < linkWindow:
 		item = item.Block("it may be an upload in progress, which lakeFS gives 24 hours")
 	}

@@ -34,12 +34,12 @@ func (r *repository) holdsBranch(hold retention.Hold, name string, active time.T
 
 // holdsIn returns the holds that may match something in the repository.
 func (r *repository) holdsIn(run retention.Run) retention.Holds {
-	return storekit.Filter(run.Holds, r.concerns)
+	return run.Holds.Where(r.concerns)
 }
 
 // heldPrefix is what all the paths that a hold matches start with.
-func (r *repository) heldPrefix(hold retention.Hold) string {
-	if prefix, inside := strings.CutPrefix(hold.Match.Prefix(), r.Name+"/"); inside {
+func (r *repository) heldPrefix(pattern retention.Glob) string {
+	if prefix, inside := strings.CutPrefix(pattern.Prefix(), r.Name+"/"); inside {
 		return prefix
 	}
 	return ""
@@ -50,7 +50,7 @@ func (r *repository) pin(commit string) string { return r.key() + "/" + commit }
 
 // holdOn returns a hold on an object, by its path or by its branch.
 func (r *repository) holdOn(holds retention.Holds, branch string, o api.Object) (retention.Hold, bool) {
-	if len(holds) == 0 {
+	if holds.Len() == 0 {
 		return retention.Hold{}, false
 	}
 	return holds.Covering(r.objectName(o), r.refName(branch, o.Time()))
@@ -58,7 +58,7 @@ func (r *repository) holdOn(holds retention.Holds, branch string, o api.Object) 
 
 // holdOnBranch names a hold on the branch itself, or on an object that it has and the default branch lacks.
 func (r *repository) holdOnBranch(ctx context.Context, holds retention.Holds, branch string, dates branchDates) (string, error) {
-	for _, hold := range holds {
+	for _, hold := range holds.All() {
 		if r.holdsBranch(hold, branch, dates.active()) {
 			return hold.Name, nil
 		}
@@ -66,7 +66,7 @@ func (r *repository) holdOnBranch(ctx context.Context, holds retention.Holds, br
 			continue
 		}
 		isHeld := func(o api.Object) bool { return hold.Covers(r.objectName(o)) }
-		err := r.eachUnshared(ctx, branch, r.DefaultBranch+"@", r.heldPrefix(hold), isHeld, func(api.Object) error { return retention.ErrEnough })
+		err := r.eachUnshared(ctx, branch, r.DefaultBranch+"@", r.heldPrefix(hold.Match.Glob), isHeld, func(api.Object) error { return retention.ErrEnough })
 		if errors.Is(err, retention.ErrEnough) {
 			return hold.Name, nil
 		}

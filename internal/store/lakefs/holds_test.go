@@ -68,7 +68,7 @@ func TestHoldWithDates(t *testing.T) {
 		store := l.use(tenDays).Policy.Stores[0]
 		hold := func(pattern string) error {
 			_, err := l.AddHold(t.Context(), store, retention.Hold{
-				Name: "dispute", Owner: "legal", Reason: "a dispute", Match: must(retention.ParseGlob(pattern)), From: l.ago(65), To: l.ago(55),
+				Name: "dispute", Owner: "legal", Reason: "a dispute", Match: must(retention.ParsePattern(pattern)), From: l.ago(65), To: l.ago(55),
 			})
 			return err
 		}

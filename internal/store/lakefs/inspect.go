@@ -37,10 +37,7 @@ type pathVersion struct {
 
 // Inspect implements retention.Store. A repository that cannot be read does not hide what the others have.
 func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
-	in := &inspection{store: s, run: run, query: query, found: found, holds: run.Holds}
-	if query.Hold != nil {
-		in.holds = append(slices.Clip(in.holds), *query.Hold)
-	}
+	in := &inspection{store: s, run: run, query: query, found: found, holds: run.Holds.With(query.Holds)}
 	departed, err := s.departedPlaces(ctx, run)
 	if err == nil && query.Name != "" {
 		in.item, err = s.parseName(query.Name, departed)
@@ -92,14 +89,14 @@ func (in *inspection) deadlineRule() namedRule {
 
 // narrow says what the query needs of a repository: its branches and tags, and the files of which paths, if any.
 func (in *inspection) narrow(r *repository) (needsRefs bool, paths *pathFilter) {
-	hold, rule := in.query.Hold, in.deadlineRule()
+	holds, rule := in.query.Holds.Where(r.concerns), in.deadlineRule()
 	switch {
-	case !rule.covers(r.Name), hold != nil && !r.concerns(*hold), in.query.Name != "" && in.item.repository != r.Name:
+	case !rule.covers(r.Name), in.query.ForHolds() && holds.Len() == 0, in.query.Name != "" && in.item.repository != r.Name:
 		return false, nil
-	case in.item.ref != "", hold != nil && !r.holdsPaths(*hold):
+	case in.item.ref != "", in.query.ForHolds() && holds.Where(r.holdsPaths).Len() == 0:
 		return true, nil
-	case hold != nil:
-		return true, &pathFilter{prefix: r.heldPrefix(*hold), match: func(path string) bool { return hold.Matches(retention.Name{Text: r.Name + "/" + path}) }}
+	case in.query.ForHolds():
+		return true, &pathFilter{prefix: r.heldPrefix(holds.Reach()), match: func(path string) bool { return len(holds.Matching(retention.Name{Text: r.Name + "/" + path})) > 0 }}
 	case in.item.path != "":
 		return true, &pathFilter{prefix: in.item.path, match: func(path string) bool { return path == in.item.path }}
 	case rule.objects != nil:
@@ -135,7 +132,7 @@ func (in *inspection) report(f retention.Finding) {
 
 // reportIfNamed is for what is not data, such as a tag or a hook. It can be held and explained, but no deadline is about it.
 func (in *inspection) reportIfNamed(f retention.Finding) {
-	if in.query.Name != "" || in.query.Hold != nil {
+	if in.query.Name != "" || in.query.ForHolds() {
 		in.report(f)
 	}
 }

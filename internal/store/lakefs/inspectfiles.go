@@ -11,7 +11,6 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
-	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -28,7 +27,7 @@ func (in *inspection) inspectFiles(ctx context.Context, r *repository, paths pat
 	switch {
 	case in.item.path != "":
 		return inspect(fromStats)
-	case in.query.Hold == nil:
+	case !in.query.ForHolds():
 		return inspect(fromListing)
 	case in.config.GC != nil && inspect(fromListing) == nil:
 		return nil
@@ -45,7 +44,7 @@ func (in *inspection) reportFiles(ctx context.Context, t *tracer) error {
 	var unread error
 	report := func(found trace, file blob.Object) retention.Finding {
 		var holder string
-		if len(found.branches) == 0 && in.query.Hold == nil && t.config.collects(t.repository) && unread == nil {
+		if len(found.branches) == 0 && !in.query.ForHolds() && t.config.collects(t.repository) && unread == nil {
 			holder, unread = in.references.holderOf(ctx, t.repository, found.key)
 		}
 		return in.reportFile(t, found, file, holder)
@@ -75,7 +74,7 @@ func (in *inspection) reportFiles(ctx context.Context, t *tracer) error {
 // reportFile builds the finding of one file. holder is another repository that has it.
 func (in *inspection) reportFile(t *tracer, found trace, file blob.Object, holder string) retention.Finding {
 	f := retention.Finding{Names: t.names(found, file), Bytes: new(file.Size), Part: found.objects == nil}
-	held := storekit.IsHeld(in.holds, f.Names...)
+	held := in.holds.Cover(f.Names...)
 	f.Keepers = t.keepers(found, file, holder, held)
 	f.Standing = t.standing(found, f.Keepers, held)
 	found.setTimes(&f, file)

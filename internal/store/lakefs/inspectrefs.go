@@ -29,7 +29,7 @@ func (in *inspection) inspectRefs(ctx context.Context, r *repository, now refs, 
 	for _, d := range deleted {
 		f := in.deletedFinding(r, d)
 		switch {
-		case len(f.Keepers) == 0 && !storekit.IsHeld(in.holds, f.Names...):
+		case len(f.Keepers) == 0 && !in.holds.Cover(f.Names...):
 		case len(f.Rules) > 0:
 			in.report(f)
 		default:
@@ -44,10 +44,10 @@ func (in *inspection) inspectRefs(ctx context.Context, r *repository, now refs, 
 // A hold that is being placed gets the head as its pin, whatever its dates.
 func (in *inspection) refNames(r *repository, ref api.Ref, active time.Time) retention.Names {
 	name := r.refName(ref.Name, active)
-	if in.query.Hold != nil && in.query.Hold.Matches(name) {
+	if len(in.query.Holds.Matching(name)) > 0 {
 		return retention.Names{{Text: name.Text, Pin: r.pin(ref.Commit)}}
 	}
-	if slices.ContainsFunc(in.holds, func(hold retention.Hold) bool { return r.holdsBranch(hold, ref.Name, active) }) {
+	if slices.ContainsFunc(in.holds.All(), func(hold retention.Hold) bool { return r.holdsBranch(hold, ref.Name, active) }) {
 		name.Time = time.Time{}
 	}
 	return retention.Names{name}
@@ -68,7 +68,7 @@ func (in *inspection) branchFinding(r *repository, branch api.Ref, status branch
 	if status.stale {
 		f.Standing = retention.Expired
 	}
-	if status.hold != "" && !storekit.IsHeld(in.holds, f.Names...) {
+	if status.hold != "" && !in.holds.Cover(f.Names...) {
 		f.Keepers = append(f.Keepers, retention.Neighbour(status.hold, "branch"))
 	}
 	if status.obstacle != "" {

@@ -48,8 +48,8 @@ func (t *tracer) keepers(found trace, file blob.Object, holder string, held bool
 	add := func(kind retention.KeeperKind, name string, until int64) {
 		all = append(all, retention.Keeper{Kind: kind, Name: name, Until: untilTime(until)})
 	}
-	if found.objects == nil && !held && len(t.holds) > 0 { // with no path, gc cannot tell it from what is held
-		all = append(all, retention.Neighbour(t.holds[0].Name, "repository"))
+	if found.objects == nil && !held && t.holds.Len() > 0 { // with no path, gc cannot tell it from what is held
+		all = append(all, retention.Neighbour(t.holds.All()[0].Name, "repository"))
 	}
 	obliged := t.obligationOnFile(found)
 	if obliged.keeps(t.run.Now) {

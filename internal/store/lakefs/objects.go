@@ -213,5 +213,5 @@ func (s objects) Look(ctx context.Context, batch retention.Batch) (retention.Bat
 	if err != nil || head == "" {
 		return batch.With(nil), err
 	}
-	return r.unchanged(ctx, head, batch, func(o api.Object) (retention.Item, error) { return r.decide("", o, nil, ""), nil })
+	return r.unchanged(ctx, head, batch, func(o api.Object) (retention.Item, error) { return r.decide("", o, retention.Holds{}, ""), nil })
 }

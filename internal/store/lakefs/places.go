@@ -150,7 +150,7 @@ func (in *inspection) inspectPlace(ctx context.Context, p place) error {
 	}
 	query := in.query
 	switch {
-	case query.Hold != nil, query.Deadline != nil && !f.Under(query.Deadline.Rule):
+	case query.ForHolds(), query.Deadline != nil && !f.Under(query.Deadline.Rule):
 		return nil
 	case query.Name != "" && (in.item.repository != p.Repository || in.item.file == ""):
 		return nil

@@ -56,12 +56,12 @@ func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]
 	for _, tag := range m.keepingTags(now) {
 		add(m.graph[tag.Commit], reach{claim: m.pinned(tag.Commit)})
 	}
-	for i, hold := range m.holds {
+	for i, hold := range m.holds.All() {
 		for c := range m.heldHistory(hold, now, dangling) {
 			add(c, reach{holds: []int{i}})
 		}
 	}
-	if len(m.holds) > 0 || m.periods.policy.graceIsShort() {
+	if m.holds.Len() > 0 || m.periods.policy.graceIsShort() {
 		for _, c := range m.graph {
 			add(c, reach{})
 		}
@@ -176,7 +176,7 @@ func (m *mark) claimOnEntry(head api.Ref, o api.Object) claim {
 }
 
 func (m *mark) variesByEntry(how reach) bool {
-	return len(how.cleaned) > 0 || len(m.holds) > 0 || how.minimums != nil
+	return len(how.cleaned) > 0 || m.holds.Len() > 0 || how.minimums != nil
 }
 
 // claimOnCommitted is the claim on an entry of a range.
@@ -190,7 +190,7 @@ func (m *mark) claimOnCommitted(how reach, e ranges.Entry, now refs) claim {
 		head, _ := now.branch(branch)
 		c = c.and(m.claimOnEntry(head, o))
 	}
-	for i, hold := range m.holds {
+	for i, hold := range m.holds.All() {
 		if hold.Covers(m.objectName(o)) || slices.Contains(how.holds, i) && hold.Spans(o.Time()) {
 			c.hold = i + 1
 		}

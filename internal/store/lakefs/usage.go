@@ -90,7 +90,7 @@ func (t *tracer) onBranch(name string) usage {
 	if name == t.DefaultBranch {
 		u.leftTrunk = history.Never
 	}
-	if slices.ContainsFunc(t.holds, func(hold retention.Hold) bool { return t.holdsRef(hold, name) }) {
+	if slices.ContainsFunc(t.holds.All(), func(hold retention.Hold) bool { return t.holdsRef(hold, name) }) {
 		u.heldAs = retention.Names{t.refName(name, time.Time{})}
 	}
 	return u
@@ -158,7 +158,7 @@ func (t *tracer) commitUsages(ctx context.Context) (commitUsages, error) {
 	for _, tag := range t.keepingTags(now) {
 		all.add(t.graph[tag.Commit], usage{tags: []string{tag.Name}})
 	}
-	for _, hold := range t.holds {
+	for _, hold := range t.holds.All() {
 		for c, name := range t.heldHistory(hold, now, dangling) {
 			all.add(c, usage{heldAs: retention.Names{name}})
 		}

@@ -89,7 +89,7 @@ func (a *applier) Check(ctx context.Context, batch retention.Batch) (retention.B
 // conditionSuffices reports whether a delete that repeats the rule's filter and cutoff spares all that must stay. That is
 // not so where an edit that leaves a document due bears on a hold, an obligation, a parent or what an archive has of it.
 func (rd *reader) conditionSuffices() bool {
-	return rd.rule.isPlain() && len(rd.run.Holds) == 0 && len(rd.coverages) == 0
+	return rd.rule.isPlain() && rd.run.Holds.Len() == 0 && len(rd.coverages) == 0
 }
 
 // recall reads a batch once more, unless it was checked a moment ago and no other document bears on it.

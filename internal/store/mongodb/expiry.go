@@ -71,7 +71,7 @@ func (e expiry) mayTake(document bson.Raw, before time.Time) bool {
 
 // warnOfExpiry says where the server's own deletions, which heed no hold and no archive, would get there first.
 func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collection, n naming) error {
-	reaching := slices.IndexFunc(run.Holds, func(hold retention.Hold) bool { return n.reaches(hold.Match, c.Name) })
+	reaching := slices.IndexFunc(run.Holds.All(), func(hold retention.Hold) bool { return n.reaches(hold.Match.Glob, c.Name) })
 	archiving := slices.DeleteFunc(s.rulesOn(c.Name), func(r *rule) bool { return r.archive == "" })
 	if reaching < 0 && len(archiving) == 0 {
 		return nil
@@ -79,7 +79,7 @@ func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collectio
 	expiries, err := s.db.expiries(ctx, c)
 	for _, e := range expiries {
 		if reaching >= 0 {
-			run.Warnf("ttl_index", "%s deletes documents that hold %s covers, and keeptil cannot stop it", e.what, run.Holds[reaching].Name)
+			run.Warnf("ttl_index", "%s deletes documents that hold %s covers, and keeptil cannot stop it", e.what, run.Holds.All()[reaching].Name)
 		}
 		for _, r := range archiving {
 			if !r.outruns(e, run) {

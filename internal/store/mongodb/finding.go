@@ -67,7 +67,7 @@ func (in *inspection) findingUnder(l *located, o owner) retention.Finding {
 		f.Times.LastActivity = retention.Latest(o.Time, o.newestSibling)
 		storekit.KeepForWindow(&f, in.run, "rule "+r.Name, r.OlderThan, o.Time)
 	}
-	if o.hold != "" && !storekit.IsHeld(in.run.Holds, f.Names...) {
+	if o.hold != "" && !in.run.Holds.Cover(f.Names...) {
 		f.Keepers = append(f.Keepers, retention.Neighbour(o.hold, "conversation"))
 	}
 	f.Keepers = append(f.Keepers, o.reader.obstacles(o.unit)...)
@@ -109,11 +109,11 @@ func (in *inspection) markRestored(l *located, findings []retention.Finding) {
 // report passes findings on. A hold counts a conversation as one item, as a plan does, so only its first held finding is no Part.
 func (in *inspection) report(conversation string, findings ...retention.Finding) {
 	holds := in.run.Holds
-	if in.query.Hold != nil {
-		holds = retention.Holds{*in.query.Hold}
+	if in.query.ForHolds() {
+		holds = in.query.Holds
 	}
 	for _, f := range findings {
-		if conversation != "" && storekit.IsHeld(holds, f.Names...) {
+		if conversation != "" && holds.Cover(f.Names...) {
 			f.Part = in.counted[conversation]
 			in.counted[conversation] = true
 		}

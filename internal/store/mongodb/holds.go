@@ -43,9 +43,9 @@ func (s *store) CheckHold(ctx context.Context, run retention.Run, hold retention
 	if _, bare := catalog[collectionName(pattern)]; bare {
 		return retention.Usagef("a hold is on COLLECTION/ID; for the whole collection write %s/*", pattern)
 	}
-	run.Holds = retention.Holds{hold}
+	run.Holds = retention.NewHolds(hold)
 	n := naming{links: s.links()}
-	reached := slices.DeleteFunc(catalog.stored(), func(name collectionName) bool { return !n.reaches(hold.Match, name) })
+	reached := slices.DeleteFunc(catalog.stored(), func(name collectionName) bool { return !n.reaches(hold.Match.Glob, name) })
 	for _, name := range reached {
 		if err := s.warnOfExpiry(ctx, run, catalog[name], n); err != nil {
 			return err
@@ -64,14 +64,14 @@ func (s *store) Pins(ctx context.Context, hold retention.Hold) (pins []string, e
 	if err != nil {
 		return nil, err
 	}
-	n, err := s.newNaming(ctx, catalog, retention.Holds{hold})
+	n, err := s.newNaming(ctx, catalog, retention.NewHolds(hold))
 	for _, name := range catalog.stored() {
-		if n.reaches(hold.Match, name) {
+		if n.reaches(hold.Match.Glob, name) {
 			pins = append(pins, pin{Collection: name, UUID: catalog[name].uuid()}.String())
 		}
 	}
 	for _, l := range n.links {
-		if n.reaches(hold.Match, l.Child) {
+		if n.reaches(hold.Match.Glob, l.Child) {
 			pins = append(pins, pin{Link: &l}.String())
 		}
 	}
@@ -112,4 +112,12 @@ func (s *store) Markers(ctx context.Context) (markers []retention.Marker, err er
 		return nil
 	})
 	return markers, err
+}
+
+func (s *store) pinsOfEach(ctx context.Context, holds retention.Holds) (map[string][]string, error) {
+	pins := map[string][]string{}
+	return pins, storekit.EachHold(holds, func(hold retention.Hold) (err error) {
+		pins[hold.ID], err = s.Pins(ctx, hold)
+		return err
+	})
 }

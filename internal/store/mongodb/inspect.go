@@ -40,7 +40,7 @@ type inspection struct {
 func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (_ retention.Method, err error) {
 	in := &inspection{store: s, run: run, query: query, found: found, readers: map[*rule][]*reader{}, counted: map[string]bool{}}
 	list := s.collections
-	if query.Hold != nil { // a hold may be placed before the database has any collection
+	if query.ForHolds() { // a hold may be placed before the database has any collection
 		list = s.db.catalog
 	}
 	in.catalog, err = list(ctx)
@@ -55,7 +55,7 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 	if err != nil {
 		return method, err
 	}
-	in.naming, err = s.newNaming(ctx, in.catalog, append(slices.Clone(run.Holds), in.asked))
+	in.naming, err = s.newNaming(ctx, in.catalog, run.Holds.With(query.Holds).With(retention.NewHolds(in.asked)))
 	if err != nil {
 		return method, err
 	}
@@ -71,8 +71,10 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 func (in *inspection) askedFor() (retention.Hold, error) {
 	name := in.query.Name
 	switch {
-	case in.query.Hold != nil:
-		return *in.query.Hold, nil
+	case in.query.Holds.Len() == 1:
+		return in.query.Holds.All()[0], nil
+	case in.query.ForHolds():
+		return retention.Hold{Match: retention.Pattern{Glob: in.query.Holds.Reach()}}, nil
 	case name == "":
 		return retention.Hold{}, nil
 	}
@@ -85,12 +87,12 @@ func (in *inspection) askedFor() (retention.Hold, error) {
 		detail := "there is no collection " + string(collection) + in.catalog.suggest(string(collection))
 		in.found(retention.Finding{Names: retention.Named(name, time.Time{}), Standing: retention.Gone, Details: []string{detail}})
 	}
-	return retention.Hold{Match: pattern}, nil
+	return retention.Hold{Match: retention.Pattern{Glob: pattern}}, nil
 }
 
 func (in *inspection) readByName(ctx context.Context) error {
 	for _, name := range in.catalog.stored() {
-		queries := in.naming.narrow(in.asked.Match, name)
+		queries := in.naming.narrow(in.asked.Match.Glob, name)
 		if len(queries) == 0 {
 			continue
 		}
@@ -169,7 +171,7 @@ func (in *inspection) readUncovered(ctx context.Context) (err error) {
 
 // readDocuments starts from documents, and looks up the units that they belong to. It reports those that are wanted.
 func (in *inspection) readDocuments(ctx context.Context, name collectionName, query bson.D, wanted func(*located) bool, opts ...findOption) error {
-	if in.query.Hold != nil {
+	if in.query.ForHolds() {
 		opts = append(opts, only(in.namingFields(name)...))
 	}
 	return in.db.eachPage(ctx, name, query, func(page []bson.Raw) error {
@@ -227,7 +229,7 @@ func (in *inspection) readUnits(ctx context.Context, rd *reader, query bson.D, o
 
 // addOwners asks the rules which of the documents they cover. known, if set, is a rule that has been asked already.
 func (in *inspection) addOwners(ctx context.Context, documents []*located, known *rule) error {
-	if in.query.Hold != nil { // its count goes by names alone, and a hold must not wait for whole conversations to be read
+	if in.query.ForHolds() { // its count goes by names alone, and a hold must not wait for whole conversations to be read
 		return nil
 	}
 	byCollection := storekit.GroupBy(documents, func(l *located) collectionName { return l.collection })

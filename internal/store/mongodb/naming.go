@@ -33,7 +33,7 @@ type parentKey struct {
 
 func (s *store) newNaming(ctx context.Context, catalog catalog, holds retention.Holds) (naming, error) {
 	n := naming{links: s.links(), former: map[collectionName][]collectionName{}, parents: map[parentKey][]retention.ID{}}
-	for _, hold := range holds {
+	for _, hold := range holds.All() {
 		for _, text := range hold.Pins {
 			var p pin
 			if err := json.Unmarshal([]byte(text), &p); err != nil {
@@ -43,8 +43,8 @@ func (s *store) newNaming(ctx context.Context, catalog catalog, holds retention.
 		}
 	}
 	for _, l := range n.links {
-		for _, hold := range holds {
-			if err := n.findParents(ctx, s.db, l, hold.Match); err != nil {
+		for _, hold := range holds.All() {
+			if err := n.findParents(ctx, s.db, l, hold.Match.Glob); err != nil {
 				return n, err
 			}
 		}
@@ -84,7 +84,7 @@ func (n naming) findParents(ctx context.Context, db database, l link, pattern re
 		return nil
 	}
 	matches := func(id value) bool {
-		return retention.Hold{Match: pattern}.Covers(n.spellings(l.Parent, id, time.Time{})...)
+		return retention.Hold{Match: retention.Pattern{Glob: pattern}}.Covers(n.spellings(l.Parent, id, time.Time{})...)
 	}
 	return db.each(ctx, l.Parent, or(queries...), func(document bson.Raw) error {
 		id := idOf(document)

@@ -101,7 +101,7 @@ func (rd *reader) take(u *unit, collection collectionName, f timeField, document
 	} else if t.After(u.Time) {
 		u.Time = t
 	}
-	if u.hold == "" && len(rd.run.Holds) > 0 {
+	if u.hold == "" && rd.run.Holds.Len() > 0 {
 		hold, _ := rd.run.Holds.Covering(rd.naming.names(collection, document, t)...)
 		u.hold = hold.Name
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // keeptil's own collections, in the store's database. Each is made when it is first needed.
@@ -126,10 +127,14 @@ func (s *store) keepIdentity(ctx context.Context) error {
 func (s *store) Features() retention.Features {
 	return retention.Features{
 		CheckHold: s.CheckHold,
-		Pins:      s.Pins,
+		Pins:      s.pinsOfEach,
 		Trace:     s.Trace,
-		Enforce:   s.Enforce,
-		Lift:      s.Lift,
+		Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
+			return storekit.EachHold(holds, func(hold retention.Hold) error { return s.Enforce(ctx, run, hold) })
+		},
+		Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
+			return storekit.EachHold(released, func(hold retention.Hold) error { return s.Lift(ctx, run, hold) })
+		},
 		Markers:   s.Markers,
 		Lifetimes: s.Lifetimes,
 		Diagnose:  s.Diagnose,

@@ -13,7 +13,7 @@ import (
 )
 
 func isHeld(holds retention.Holds, key string) bool {
-	return storekit.IsHeld(holds, retention.Name{Text: key})
+	return holds.Cover(retention.Name{Text: key})
 }
 
 // eachMatch visits the keys that fit a pattern, a page at a time.
@@ -45,7 +45,7 @@ func (s *store) Enforce(ctx context.Context, run retention.Run, hold retention.H
 		return errors.Join(unmarked, err)
 	}
 	lifted := 0
-	err = s.eachMatch(ctx, hold.Match, func(_ *goredis.Client, keys []string) error {
+	err = s.eachMatch(ctx, hold.Match.Glob, func(_ *goredis.Client, keys []string) error {
 		replies, err := question{"persist"}.ask(ctx, s.client, keys)
 		for _, reply := range replies {
 			lifted += int(max(reply, 0))
@@ -116,7 +116,7 @@ func (s *store) Lift(ctx context.Context, run retention.Run, hold retention.Hold
 		return err
 	}
 	delete(markers, hold.ID)
-	for _, remaining := range run.Holds {
+	for _, remaining := range run.Holds.All() {
 		delete(markers, remaining.ID)
 	}
 	if len(markers) > 0 {
@@ -134,7 +134,7 @@ func (s *store) restartWindows(ctx context.Context, run retention.Run, hold rete
 		return err
 	}
 	unruled := 0
-	err = s.eachMatch(ctx, hold.Match, func(node *goredis.Client, keys []string) error {
+	err = s.eachMatch(ctx, hold.Match.Glob, func(node *goredis.Client, keys []string) error {
 		released := storekit.Filter(keys, func(key string) bool { return !isHeld(run.Holds, key) })
 		bare, err := withTTL(ctx, s.server, released, itself, noExpiry)
 		if err != nil {

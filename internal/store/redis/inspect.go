@@ -45,8 +45,8 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 	case query.Name != "":
 		in.byName = true
 		err = s.eachPage(ctx, []string{query.Name}, visit)
-	case query.Hold != nil:
-		err = s.eachMatch(ctx, query.Hold.Match, visit)
+	case query.ForHolds():
+		err = s.eachMatch(ctx, query.Holds.Reach(), visit)
 	case query.Deadline != nil && query.Deadline.From == retention.FromDeleted:
 		// The server lists no key that was deleted. Only a restore brings one back.
 		in.byName = true

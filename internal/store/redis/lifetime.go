@@ -152,7 +152,7 @@ func (s *store) uncovered(ctx context.Context, run retention.Run, q retention.Qu
 		}
 		// A term is signed as evidence, so it names no key. The plan gives an example.
 		longest = new(q.Unknown("some keys match no rule, and their age cannot be told", "keys"))
-		if err := immortal.add(ctx, s.client, nil, keys); err != nil || immortal.keys == 0 {
+		if err := immortal.add(ctx, s.client, retention.Holds{}, keys); err != nil || immortal.keys == 0 {
 			return err
 		}
 		return retention.ErrEnough

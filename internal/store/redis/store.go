@@ -128,8 +128,12 @@ func (s *store) mark(ctx context.Context, hold retention.Hold) error {
 func (s *store) Features() retention.Features {
 	return retention.Features{
 		CheckHold: checkHold,
-		Enforce:   s.Enforce,
-		Lift:      s.Lift,
+		Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
+			return storekit.EachHold(holds, func(hold retention.Hold) error { return s.Enforce(ctx, run, hold) })
+		},
+		Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
+			return storekit.EachHold(released, func(hold retention.Hold) error { return s.Lift(ctx, run, hold) })
+		},
 		Markers:   s.Markers,
 		Lifetimes: s.Lifetimes,
 		Restore:   s.Restore,

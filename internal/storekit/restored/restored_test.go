@@ -23,7 +23,7 @@ func copyUntil(until time.Time) restored.Copy {
 }
 
 func TestDecide(t *testing.T) {
-	original, err := retention.ParseGlob("orders/*")
+	original, err := retention.ParsePattern("orders/*")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -39,7 +39,7 @@ func TestDecide(t *testing.T) {
 		"its time is not over": {copy: copyUntil(now.Add(time.Hour)), status: retention.Blocked, reason: "restored, and kept until 2026-03-01T01:00:00"},
 		"it has no end":        {copy: copyUntil(time.Time{}), status: retention.Blocked, reason: restored.NoEnd},
 		"it was changed":       {copy: changed, status: retention.Blocked, reason: "changed since"},
-		"its original is held": {copy: changed, holds: retention.Holds{{Name: "case", Match: original}}, status: retention.Held, reason: "hold case"},
+		"its original is held": {copy: changed, holds: retention.NewHolds(retention.Hold{Name: "case", Match: original}), status: retention.Held, reason: "hold case"},
 	} {
 		item := c.copy.Decide(retention.Run{Now: now, Holds: c.holds}, retention.Item{ID: "7"})
 		if item.Status != c.status || !strings.HasPrefix(item.Reason, c.reason) {

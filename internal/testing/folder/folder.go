@@ -92,7 +92,11 @@ func (s store) Stages() []retention.Stage {
 func (store) Close() error { return nil }
 
 func (s store) Features() retention.Features {
-	return retention.Features{CheckHold: checkHold, Enforce: s.Enforce, Lift: s.Lift, Markers: s.Markers, Restore: s.Restore}
+	return retention.Features{CheckHold: checkHold, Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
+		return storekit.EachHold(holds, func(hold retention.Hold) error { return s.Enforce(ctx, run, hold) })
+	}, Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
+		return storekit.EachHold(released, func(hold retention.Hold) error { return s.Lift(ctx, run, hold) })
+	}, Markers: s.Markers, Restore: s.Restore}
 }
 
 func checkHold(_ context.Context, _ retention.Run, hold retention.Hold) error {
@@ -142,7 +146,7 @@ func (s stage) decide(run retention.Run, id retention.ID) ([]retention.Item, err
 		return nil, err
 	}
 	if s.IgnoresHolds {
-		run.Holds = nil
+		run.Holds = retention.Holds{}
 	}
 	f := s.finding(run, string(id), string(text))
 	at := f.Times.Created

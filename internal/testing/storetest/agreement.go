@@ -9,12 +9,13 @@ import (
 	"testing"
 	"time"
 
+	gocmp "github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
-	gocmp "github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 )
 
 const (
@@ -94,9 +95,9 @@ func (tr *trial) explain(name string) *inspect.Story {
 // requireSameCount checks that a query for the case's hold finds what a full inspection has under it.
 func (tr *trial) requireSameCount(all []retention.Finding) {
 	tr.t.Helper()
-	match, err := retention.ParseGlob(tr.Case.Hold)
+	match, err := retention.ParsePattern(tr.Case.Hold)
 	must(tr.t, err)
-	query := retention.Query{Hold: &retention.Hold{Match: match}}
+	query := retention.Query{Holds: retention.NewHolds(retention.Hold{Match: match})}
 	count := func(findings []retention.Finding) (items int64) {
 		for _, f := range findings {
 			if query.Selects(f) && !f.Part {

@@ -173,7 +173,7 @@ func RequireOK(t testing.TB, report *engine.Report) *engine.Report {
 // Hold places a hold on the store that Policy names.
 func (b *Bench) Hold(name, pattern string) *legalhold.Report {
 	b.t.Helper()
-	match, err := retention.ParseGlob(pattern)
+	match, err := retention.ParsePattern(pattern)
 	must(b.t, err)
 	store, _ := b.Policy.Store(StoreName)
 	report, err := b.AddHold(b.t.Context(), store, retention.Hold{Name: name, Owner: "legal", Reason: "a dispute", Match: match})

@@ -96,7 +96,7 @@ func (s suite) holdInMidRun(t *testing.T) {
 
 func (s suite) holdWhileDown(t *testing.T) {
 	tr := s.start(t, 0)
-	match, err := retention.ParseGlob(tr.Case.Hold)
+	match, err := retention.ParsePattern(tr.Case.Hold)
 	must(t, err)
 	tr.at = func(Step) error { return errors.New("it is down") }
 	report, err := tr.AddHold(t.Context(), tr.Policy.Stores[0], retention.Hold{Name: "dispute", Match: match})
