@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/audit"
@@ -47,11 +48,14 @@ func (s *Session) LoadHolds(ctx context.Context) error {
 // Holds returns every hold, released ones too.
 func (e *Env) Holds(ctx context.Context) (holds []state.Hold, err error) {
 	err = e.State.Read(ctx, func(tx state.Tx) error {
-		holds, err = tx.Holds(ctx)
+		holds, err = e.HoldsIn(ctx, tx)
 		return err
 	})
 	return holds, err
 }
+
+// HoldsIn is Holds inside a transaction.
+func (e *Env) HoldsIn(ctx context.Context, tx state.Tx) ([]state.Hold, error) { return tx.Holds(ctx) }
 
 // CheckResolved comes before all that does not save data.
 func (s *Session) CheckResolved() error {
@@ -76,27 +80,51 @@ func (s *Session) hasNewUnresolved(ctx context.Context, tx state.Tx) (bool, erro
 }
 
 // Bind ties a hold to this store and adds to its pins. A run and `hold add` may both do it.
-func (s *Session) Bind(ctx context.Context, id string, match Match) (h state.Hold, err error) {
+func (s *Session) Bind(ctx context.Context, id string, match Match) (state.Hold, error) {
+	bound, err := s.BindAll(ctx, map[string]Match{id: match})
+	if err != nil {
+		return state.Hold{}, err
+	}
+	return bound[0], nil
+}
+
+// BindAll is Bind for many holds, by their ids, in one transaction. It returns them oldest first.
+func (s *Session) BindAll(ctx context.Context, matches map[string]Match) (bound []state.Hold, err error) {
 	err = s.State.Write(ctx, func(tx state.Tx) error {
-		h, err = tx.Hold(ctx, id)
-		if err != nil || !h.Active() {
-			return err
-		}
-		if h.Unresolved != nil {
-			h.Unresolved = nil
-			h.Identity = s.Identity
-			record := audit.Record{Type: audit.Resolution, Store: h.Store, Identity: s.Identity, Items: &match.Tally, Facts: map[string]string{HoldFact: id}}
-			if _, err := s.Append(ctx, tx, record, nil); err != nil {
+		for _, id := range slices.Sorted(maps.Keys(matches)) {
+			h, err := s.bind(ctx, tx, id, matches[id])
+			if err != nil {
 				return err
 			}
+			bound = append(bound, h)
 		}
-		if h.Identity != s.Identity {
-			return errors.New("two stores have answered for the hold, and it is on the other one")
-		}
-		h.Pins = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.Pins, match.Pins))))
-		return tx.ResolveHold(ctx, h)
+		return nil
 	})
-	return h, err
+	if err != nil {
+		return nil, err
+	}
+	slices.SortStableFunc(bound, func(a, b state.Hold) int { return a.PlacedAt.Compare(b.PlacedAt) })
+	return bound, nil
+}
+
+func (s *Session) bind(ctx context.Context, tx state.Tx, id string, match Match) (state.Hold, error) {
+	h, err := tx.Hold(ctx, id)
+	if err != nil || !h.Active() {
+		return h, err
+	}
+	if h.Unresolved != nil {
+		h.Unresolved = nil
+		h.Identity = s.Identity
+		record := audit.Record{Type: audit.Resolution, Store: h.Store, Identity: s.Identity, Items: &match.Tally, Facts: map[string]string{HoldFact: id}}
+		if _, err := s.Append(ctx, tx, record, nil); err != nil {
+			return h, err
+		}
+	}
+	if h.Identity != s.Identity {
+		return h, errors.New("two stores have answered for the hold, and it is on the other one")
+	}
+	h.Pins = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.Pins, match.Pins))))
+	return h, tx.ResolveHold(ctx, h)
 }
 
 // ErrHoldsChanged means that a batch was checked under other holds than those in force now.
