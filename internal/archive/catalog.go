@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // parallelReads hides a cloud's latency over many small manifests.
@@ -32,6 +33,12 @@ func (l Listed) Damaged(problem string) Listed {
 	l.Damage = &DamageError{Archive: l.Archive.Name, Segment: l.Segment, Problem: problem}
 	return l
 }
+
+// Unfinished reports whether the segment is what a killed run left. Nothing was deleted on the strength of it.
+func (l Listed) Unfinished() bool { return l.Manifest == nil && l.Damage == nil }
+
+// Encrypted reports whether the segment's file is.
+func (l Listed) Encrypted() bool { return strings.HasSuffix(l.File, encryptedEnding) }
 
 // Describe reads the manifests of listed segments.
 func (a *Archive) Describe(ctx context.Context, entries []Entry) ([]Listed, error) {
@@ -100,4 +107,23 @@ func (c Catalog) Of(p *policy.Policy, store, identity string) Catalog {
 // OfKind leaves out the segments of other kinds of store.
 func (c Catalog) OfKind(kind string) Catalog {
 	return slices.DeleteFunc(slices.Clone(c), func(segment Listed) bool { return segment.Manifest != nil && segment.Manifest.Kind != kind })
+}
+
+// Each visits the records of all finished segments. It counts those that are damaged or whose key is not here, and goes on.
+func (c Catalog) Each(ctx context.Context, visit func(Listed, retention.Record)) (unread int, err error) {
+	for _, segment := range c {
+		if segment.Unfinished() {
+			continue
+		}
+		err := segment.Each(ctx, func(record retention.Record) error {
+			visit(segment, record)
+			return ctx.Err()
+		})
+		if Unreadable(err) {
+			unread++
+		} else if err != nil {
+			return unread, err
+		}
+	}
+	return unread, nil
 }

@@ -4,66 +4,89 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// CheckHolds marks a segment's item as held if a hold covers any of its records, and as blocked if that cannot be told.
-func (l Listed) CheckHolds(ctx context.Context, item retention.Item, holds retention.Holds) (retention.Item, error) {
-	a := l.Archive
-	m := l.Manifest
-	relevant := holds.Where(func(hold retention.Hold) bool { return m == nil || m.mayHave(hold.From, hold.To) })
-	if relevant.Len() == 0 || l.File == "" {
-		return item, nil
+// Holding compares a store's holds with its archived records.
+type Holding struct {
+	Holds retention.Holds
+	// Namer is nil where a record has no more names than Record.Names gives.
+	Namer retention.RecordNamer
+}
+
+// Names gives all the names by which a hold can reach a record.
+func (h Holding) Names(record retention.Record) retention.Names {
+	if h.Namer == nil {
+		return record.Names()
 	}
-	errHeld := errors.New("held")
-	visit := func(record retention.Record) error {
-		hold, held := relevant.Covering(record.Names()...)
+	return h.Namer(record)
+}
+
+// Covering returns the first hold that covers a record.
+func (h Holding) Covering(record retention.Record) (retention.Hold, bool) {
+	return h.Holds.Covering(h.Names(record)...)
+}
+
+// Concerned returns a hold that may cover some of a segment's records, as far as its manifest tells.
+func (h Holding) Concerned(l Listed) (retention.Hold, bool) {
+	m := l.Manifest
+	for _, hold := range h.Holds.All() {
+		// A record may be held for the time of another, such as an earlier message in its conversation.
+		if m == nil || m.Records > 0 && h.Namer != nil || m.mayHave(hold.From, hold.To) {
+			return hold, true
+		}
+	}
+	return retention.Hold{}, false
+}
+
+// KeepsCopy reports whether a segment has hold copies, and all the holds that it was written for are in force.
+// Its records are then held, which takes no reading and no key.
+func (h Holding) KeepsCopy(l Listed) bool {
+	if l.Manifest == nil || len(l.Manifest.Holds) == 0 {
+		return false
+	}
+	return !slices.ContainsFunc(l.Manifest.Holds, func(id string) bool { return !h.Holds.Has(id) })
+}
+
+// Split is how the holds divide a segment.
+type Split struct {
+	// Held counts the records that a hold covers, and Free the others. Both are 0 where no hold concerns the segment.
+	Held, Free int64
+	// Hold is the name of one of those holds.
+	Hold string
+	// Obstacle, if set, says why the segment can neither be deleted nor be rewritten with only its held records.
+	Obstacle string
+}
+
+// Split reads a segment if a hold may cover some of its records.
+func (h Holding) Split(ctx context.Context, l Listed) (Split, error) {
+	concerned, found := h.Concerned(l)
+	if !found || l.File == "" {
+		return Split{}, nil
+	}
+	each := l.Each
+	if l.Damage != nil {
+		each = l.eachUnchecked // only its manifest may be damaged
+	}
+	var split Split
+	err := each(ctx, func(record retention.Record) error {
+		hold, held := h.Covering(record)
 		if !held {
+			split.Free++
 			return nil
 		}
-		item = item.Hold(hold.Name)
-		return errHeld
-	}
-	var err error
-	if m != nil {
-		err = a.Read(ctx, *m, visit)
-	} else {
-		err = a.readUnfinished(ctx, l.Entry, visit)
-	}
-	_, damaged := errors.AsType[DamageError](err)
-	switch {
-	case errors.Is(err, errHeld):
-		return item, nil
-	case errors.Is(err, ErrNoKey):
-		return item.Block("it is encrypted and there is no key, so hold " + relevant.All()[0].Name + " may cover it"), nil
-	case damaged:
-		return item.Block("it cannot be read, so hold " + relevant.All()[0].Name + " may cover it"), nil
-	}
-	return item, err
-}
-
-func (a *Archive) readUnfinished(ctx context.Context, entry Entry, visit func(retention.Record) error) error {
-	file, err := a.Bucket.Read(ctx, a.key(entry.File))
-	if err != nil {
-		return a.failed(err)
-	}
-	defer file.Close()
-	return a.decode(entry.Segment, strings.HasSuffix(entry.File, encryptedEnding), file, visit)
-}
-
-func matches(pattern retention.Glob, record retention.Record) bool {
-	return slices.ContainsFunc(record.Names(), func(name retention.Name) bool { return pattern.Match(name.Text) })
-}
-
-// Each reads a finished segment, and visits its records.
-func (l Listed) Each(ctx context.Context, visit func(retention.Record)) error {
-	if l.Damage != nil {
-		return *l.Damage
-	}
-	return l.Archive.Read(ctx, *l.Manifest, func(record retention.Record) error {
-		visit(record)
+		split.Held++
+		split.Hold = hold.Name
 		return nil
 	})
+	switch {
+	case errors.Is(err, ErrNoKey):
+		return Split{Obstacle: "it is encrypted and there is no key, so hold " + concerned.Name + " may cover it"}, nil
+	case Unreadable(err):
+		return Split{Obstacle: "it cannot be read, so hold " + concerned.Name + " may cover it"}, nil
+	case split.Held > 0 && split.Free > 0:
+		split.Obstacle = l.RewriteObstacle()
+	}
+	return split, err
 }

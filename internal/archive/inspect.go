@@ -11,22 +11,36 @@ import (
 )
 
 // Inspect reports a segment as a store would: as one finding, or as one for each hold that names some of its records and one for the rest.
-// It reads the records only of a segment that is past the deadline's cutoff.
-func (l Listed) Inspect(ctx context.Context, holds retention.Holds, deadline retention.Deadline, found func(retention.Finding)) error {
+// It asks for the holds, and reads the records, only where a segment is past the deadline's cutoff.
+func (l Listed) Inspect(ctx context.Context, holds func() (Holding, error), deadline retention.Deadline, found func(retention.Finding)) error {
 	whole := l.finding(l.Manifest)
 	if !whole.Times.Start(deadline.From).Before(deadline.Cutoff) {
 		found(whole)
 		return nil
 	}
-	pinned, err := l.CheckHolds(ctx, retention.Item{}, holds)
+	holding, err := holds()
 	if err != nil {
 		return err
 	}
-	if pinned.Status == retention.Held && l.Manifest != nil {
-		return l.inspectRecords(ctx, holds, found)
+	if holding.KeepsCopy(l) {
+		for _, hold := range holding.Holds.All() {
+			keeper := retention.Keeper{Kind: retention.ByHold, Name: hold.Name}
+			if slices.Contains(l.Manifest.Holds, hold.ID) && !slices.Contains(whole.Keepers, keeper) {
+				whole.Keepers = append(whole.Keepers, keeper)
+			}
+		}
+		found(whole)
+		return nil
 	}
-	if pinned.Status != retention.Due {
-		whole.Keepers = append(whole.Keepers, retention.Keeper{Kind: retention.ByDoubt, Name: pinned.Reason})
+	split, err := holding.Split(ctx, l)
+	if err != nil {
+		return err
+	}
+	if split.Held > 0 && l.Damage == nil {
+		return l.inspectRecords(ctx, holding, split, found)
+	}
+	if split.Obstacle != "" {
+		whole.Keepers = append(whole.Keepers, retention.Doubt(split.Obstacle))
 	}
 	found(whole)
 	return nil
@@ -49,19 +63,23 @@ func (l Listed) finding(records *Manifest) retention.Finding {
 	case l.Damage == nil:
 		f.Times = retention.Times{Created: l.ArchivedAt, LastActivity: l.ArchivedAt, Deleted: l.ArchivedAt}
 	}
-	if l.Archive.Keep == nil {
+	if l.Archive.Keep == nil && !IsHoldCopy(l.Segment) {
 		f.Keepers = []retention.Keeper{{Kind: retention.ByRule, Name: "archive " + l.Archive.Name + ", which has no keep"}}
 	}
 	return f
 }
 
-// inspectRecords tells the held records from those that only share their segment, which are no lawful exception.
-func (l Listed) inspectRecords(ctx context.Context, holds retention.Holds, found func(retention.Finding)) error {
+// inspectRecords tells the held records from the others, which are their neighbours only where the segment cannot be rewritten.
+func (l Listed) inspectRecords(ctx context.Context, holding Holding, split Split, found func(retention.Finding)) error {
+	var origin Origin
+	if l.Manifest != nil {
+		origin = l.Manifest.Origin
+	}
 	byHold := map[string]*Manifest{}
-	err := l.Archive.Read(ctx, *l.Manifest, func(record retention.Record) error {
-		hold, _ := holds.Covering(record.Names()...)
+	err := l.Each(ctx, func(record retention.Record) error {
+		hold, _ := holding.Covering(record)
 		if byHold[hold.Name] == nil {
-			byHold[hold.Name] = &Manifest{Origin: l.Manifest.Origin}
+			byHold[hold.Name] = &Manifest{Origin: origin}
 		}
 		byHold[hold.Name].count(record)
 		return nil
@@ -69,14 +87,13 @@ func (l Listed) inspectRecords(ctx context.Context, holds retention.Holds, found
 	if err != nil {
 		return err
 	}
-	names := slices.Sorted(maps.Keys(byHold))
-	for _, name := range names {
+	for _, name := range slices.Sorted(maps.Keys(byHold)) {
 		f := l.finding(byHold[name])
-		keeper := retention.Keeper{Kind: retention.ByHold, Name: name}
-		if name == "" {
-			keeper = retention.Neighbour(names[len(names)-1], "segment")
+		if name != "" {
+			f.Keepers = slices.Insert(f.Keepers, 0, retention.Keeper{Kind: retention.ByHold, Name: name})
+		} else if split.Obstacle != "" {
+			f.Keepers = slices.Insert(f.Keepers, 0, retention.Neighbour(split.Hold, "segment"))
 		}
-		f.Keepers = slices.Insert(f.Keepers, 0, keeper)
 		found(f)
 	}
 	return nil

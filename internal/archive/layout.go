@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"iter"
+	"path"
 	"regexp"
 	"strings"
 	"time"
@@ -37,9 +38,30 @@ func (a *Archive) newSegment(origin Origin, now time.Time) (string, time.Time) {
 		now = a.last.Add(time.Microsecond)
 	}
 	a.last = now
-	name := now.Format(nameTimeLayout) + "-" + strings.ToLower(rand.Text()[:8])
-	return strings.Join([]string{origin.Store, origin.Rule, now.Format(time.DateOnly), name}, "/"), now
+	return segmentName(origin, now), now
 }
+
+func segmentName(origin Origin, archivedAt time.Time) string {
+	name := archivedAt.Format(nameTimeLayout) + "-" + strings.ToLower(rand.Text()[:8])
+	return strings.Join([]string{origin.Store, origin.Rule, archivedAt.Format(time.DateOnly), name}, "/")
+}
+
+// NoRuleCopies stands in for the rule in the segments that have hold copies of what no rule covers. No rule's name has an @.
+const NoRuleCopies = "@holds"
+
+// HoldCopiesOf is the line under which the held items of a rule are copied. The rule may be empty.
+func HoldCopiesOf(rule string) string {
+	if rule == "" {
+		return NoRuleCopies
+	}
+	return rule + "." + NoRuleCopies
+}
+
+// IsHoldCopy reports whether a segment has copies that holds made. It stays for as long as they do, whatever the archive's keep.
+func IsHoldCopy(segment string) bool { return strings.HasSuffix(RuleOf(segment), NoRuleCopies) }
+
+// FolderOf is the folder that has all the segments of a segment's store and rule.
+func FolderOf(segment string) string { return path.Dir(path.Dir(segment)) + "/" }
 
 // RuleOf returns the rule that wrote a segment, which its name tells even when its manifest is gone.
 func RuleOf(segment string) string {
@@ -93,10 +115,13 @@ func (e *Entry) merge(other Entry) {
 }
 
 // List yields every segment, by store, rule and time. A folder that does not exist yet has none.
-func (a *Archive) List(ctx context.Context) iter.Seq2[Entry, error] {
+func (a *Archive) List(ctx context.Context) iter.Seq2[Entry, error] { return a.ListFolder(ctx, "") }
+
+// ListFolder is List for the segments under a path that ends in /.
+func (a *Archive) ListFolder(ctx context.Context, folder string) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		var pending Entry
-		for object, err := range a.Bucket.List(ctx, a.Place.Key) {
+		for object, err := range a.Bucket.List(ctx, a.key(folder)) {
 			if a.Place.IsLocal() && errors.Is(err, fs.ErrNotExist) {
 				break
 			}

@@ -116,10 +116,11 @@ func TestFromArchivingToExpiry(t *testing.T) {
 			}
 			w.Hold("case", "b0")
 			rule := w.applyAfter(101)
-			if rule.Done.Items != 2 || rule.Held.Items != 1 {
-				t.Errorf("%d segments went, and %d are held", rule.Done.Items, rule.Held.Items)
+			again := w.applyAfter(101)
+			if rule.Done.Items != 3 || again.Done.Items != 0 || again.Held.Items != 1 {
+				t.Errorf("%d segments went, then %d, and %d are held", rule.Done.Items, again.Done.Items, again.Held.Items)
 			}
-			w.requireArchived("b0 b1 b2")
+			w.requireArchived("b0")
 			w.Release("case")
 			w.applyAfter(102)
 			for object, err := range a.Bucket.List(t.Context(), a.Place.Key) {
@@ -135,7 +136,7 @@ func TestFromArchivingToExpiry(t *testing.T) {
 					logged += r.Done.Items
 				}
 			}
-			if logged != 3 || len(w.Catalog()) > 0 {
+			if logged != 4 || len(w.Catalog()) > 0 {
 				t.Errorf("the log has %d expired segments, and the catalog is %v", logged, w.Catalog())
 			}
 		})

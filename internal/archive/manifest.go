@@ -25,6 +25,18 @@ type Origin struct {
 	Run   string `json:"run"`
 	// OldestItem is the earliest time that the rule counted an age from. For a conversation that is its last activity.
 	OldestItem time.Time `json:"oldest_item,omitzero"`
+	// Holds are, in a segment of hold copies, the ids of holds that together covered all its records when it was written.
+	Holds []string `json:"holds,omitempty"`
+	// Replaces is set in a segment that has some of the records of an earlier one, and has taken its place.
+	Replaces *Replaced `json:"replaces,omitempty"`
+}
+
+// Replaced is a segment that was rewritten.
+type Replaced struct {
+	Segment string `json:"segment"`
+	// SHA256 is empty for a segment that was never finished.
+	SHA256  string `json:"sha256,omitempty"`
+	Records int64  `json:"records"`
 }
 
 // Manifest describes one segment. It is written last, so a segment without one is unfinished.

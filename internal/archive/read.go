@@ -111,3 +111,34 @@ func (a *Archive) decode(segment string, encrypted bool, file io.Reader, visit f
 		}
 	}
 }
+
+// Each visits a segment's records, as Read does. One that is unfinished has no manifest to be checked against.
+func (l Listed) Each(ctx context.Context, visit func(retention.Record) error) error {
+	if l.Manifest != nil {
+		return l.Archive.Read(ctx, *l.Manifest, visit)
+	}
+	if l.Damage != nil {
+		return *l.Damage
+	}
+	return l.eachUnchecked(ctx, visit)
+}
+
+// eachUnchecked reads a file without its manifest.
+func (l Listed) eachUnchecked(ctx context.Context, visit func(retention.Record) error) error {
+	a := l.Archive
+	file, err := a.Bucket.Read(ctx, a.key(l.File))
+	if errors.Is(err, fs.ErrNotExist) {
+		return a.damaged(l.Segment, "its file is missing")
+	}
+	if err != nil {
+		return a.failed(err)
+	}
+	defer file.Close()
+	return a.decode(l.Segment, l.Encrypted(), file, visit)
+}
+
+// Unreadable reports whether an error says that a segment is damaged or that its key is not here. The archive itself works.
+func Unreadable(err error) bool {
+	_, damaged := errors.AsType[DamageError](err)
+	return damaged || errors.Is(err, ErrNoKey)
+}

@@ -116,3 +116,7 @@ func (a *Answer) Each(ctx context.Context, visit func(Found) error) error {
 
 // Close frees the answer's disk space.
 func (a *Answer) Close() error { return a.db.Close() }
+
+func matches(pattern retention.Glob, record retention.Record) bool {
+	return slices.ContainsFunc(record.Names(), func(name retention.Name) bool { return pattern.Match(name.Text) })
+}

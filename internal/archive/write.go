@@ -27,9 +27,15 @@ func (e WriteError) Unwrap() error { return e.error }
 // Write makes one segment of what fill adds, and returns its manifest once both have been read back and checked.
 // If fill adds neither a record nor a gap there is no segment, and the manifest is nil.
 func (a *Archive) Write(ctx context.Context, origin Origin, now time.Time, fill func(retention.Segment) error) (*Manifest, error) {
-	w := &writer{archive: a, manifest: Manifest{Format: Format, Origin: origin, Encrypted: len(a.EncryptTo) > 0}}
+	name, archivedAt := a.newSegment(origin, now)
+	return a.write(ctx, Manifest{Segment: name, ArchivedAt: archivedAt, Origin: origin}, fill)
+}
+
+func (a *Archive) write(ctx context.Context, start Manifest, fill func(retention.Segment) error) (*Manifest, error) {
+	w := &writer{archive: a, manifest: start}
 	m := &w.manifest
-	m.Segment, m.ArchivedAt = a.newSegment(origin, now)
+	m.Format = Format
+	m.Encrypted = len(a.EncryptTo) > 0
 	w.start = func() error { return w.upload(ctx) }
 
 	fillErr := fill(w)

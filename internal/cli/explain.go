@@ -94,14 +94,24 @@ func (a *app) printStory(story *inspect.Story) {
 	if !story.ListsSince.IsZero() {
 		fact("Note", "the item lists of runs up to %s have expired, so they may have named it", cmdkit.When(story.ListsSince))
 	}
-	for _, held := range story.Archived {
-		until := "for ever"
-		if !held.Until.IsZero() {
-			until = "until " + cmdkit.When(held.Until)
-		}
-		fact("Archived", "%s in archive %s, segment %s, %s", cmdkit.Plural(held.Records, "record"), held.Archive, held.Segment, until)
+	for _, archived := range story.Archived {
+		fact("Archived", "%s in archive %s, segment %s, %s", cmdkit.Plural(archived.Records, "record"), archived.Archive, archived.Segment, staysFor(archived))
 	}
 	for _, detail := range story.Details {
 		fact("Note", "%s", detail)
 	}
+}
+
+// staysFor says how long an item's records stay in a segment.
+func staysFor(archived inspect.Copy) string {
+	text := "for ever"
+	if archived.HoldCopy {
+		text = "as a hold's copy"
+	} else if !archived.Until.IsZero() {
+		text = "until " + cmdkit.When(archived.Until)
+	}
+	if archived.Held > 0 {
+		text += fmt.Sprintf("; hold %s keeps %s of them", strings.Join(archived.Holds, ", "), cmdkit.Number(archived.Held))
+	}
+	return text
 }

@@ -95,7 +95,7 @@ func TestOneNameHasManyPatternsAndOneRelease(t *testing.T) {
 	r.Hold("case", "1")
 	r.Hold("case", "1")
 	report := r.Hold("case", "later*")
-	if report.Matched.Items != 0 || report.Notes[0].Topic != "matched_nothing" {
+	if report.Matched.Items != 0 || report.Notes[0].Topic != "matched_nothing" || report.Notes[1].Topic != "existing_name" {
 		t.Errorf("an idle hold gives %+v", report)
 	}
 	r.Hold("other", "2")

@@ -21,7 +21,7 @@ func (in inspection) inspectArchives(ctx context.Context, wanted func(archivedBy
 		if m != nil && (m.Records == 0 || !wanted(m.Rule)) {
 			continue
 		}
-		if err := segment.Inspect(ctx, in.Run.Holds, deadline, found); err != nil {
+		if err := segment.Inspect(ctx, in.holding, deadline, found); err != nil {
 			return nil, err
 		}
 		archives = append(archives, segment.Archive.Name)
@@ -36,7 +36,7 @@ func (in inspection) damageAmong(wanted func(archivedBy string) bool) ([]obligat
 	var found []obligation.Damage
 	for _, segment := range segments { // oldest first
 		archivedBy := archive.RuleOf(segment.Segment)
-		if segment.Damage == nil || !wanted(archivedBy) {
+		if segment.Damage == nil || archive.IsHoldCopy(segment.Segment) || !wanted(archivedBy) {
 			continue
 		}
 		i := slices.IndexFunc(found, func(d obligation.Damage) bool { return d.Archive == segment.Archive.Name })

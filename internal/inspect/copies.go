@@ -2,8 +2,8 @@ package inspect
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/archive"
@@ -15,8 +15,13 @@ type Copy struct {
 	Archive string `json:"archive"`
 	Segment string `json:"segment"`
 	Records int64  `json:"records"`
-	// Until is when the segment is past its keep; zero if never.
+	// Until is when the segment is past its keep; zero if never, and for a HoldCopy.
 	Until time.Time `json:"until,omitzero"`
+	// HoldCopy is set where a hold made the copy, which goes when no hold covers it.
+	HoldCopy bool `json:"hold_copy,omitempty"`
+	// Held counts the records that stay past Until, for as long as the Holds do.
+	Held  int64    `json:"held,omitempty"`
+	Holds []string `json:"holds,omitempty"`
 }
 
 // maxTraced bounds the records of one item that are kept for Features.Trace.
@@ -25,46 +30,58 @@ const maxTraced = 10_000
 // traceCopies adds the segments that have the item to its story, and returns its records in them.
 func (in inspection) traceCopies(ctx context.Context, story *Story) (records []retention.Record, err error) {
 	segments, err := in.segments()
+	if err != nil || len(segments) == 0 {
+		return nil, err
+	}
+	// A kind gives a record the names that holds ask about, so the item is asked about as a hold would.
+	name := string(story.Item)
+	asked := in.Run.Holds
+	if itself, err := retention.ParseGlob(retention.EscapeGlob(name)); err == nil {
+		asked = asked.With(retention.NewHolds(retention.Hold{Match: retention.Pattern{Glob: itself}}))
+	}
+	holding, err := in.Holding(ctx, asked, in.segments)
 	if err != nil {
 		return nil, err
 	}
-	unread := 0
-	for _, segment := range segments {
-		isUnfinished := segment.Manifest == nil && segment.Damage == nil
-		if isUnfinished {
-			continue
+	unread, err := segments.OfKind(in.Config.Kind).Each(ctx, func(segment archive.Listed, record retention.Record) {
+		names := holding.Names(record)
+		if !names.Has(name) {
+			return
 		}
-		var found int64
-		err := segment.Each(ctx, func(record retention.Record) {
-			if !record.Names().Has(string(story.Item)) {
-				return
-			}
-			found++
-			record.Data = nil
-			if len(records) < maxTraced {
-				records = append(records, record)
-			}
-		})
-		_, damaged := errors.AsType[archive.DamageError](err)
-		switch {
-		case damaged || errors.Is(err, archive.ErrNoKey):
-			unread++
-		case err != nil:
-			return nil, err
-		case found > 0:
-			story.Archived = append(story.Archived, copyIn(segment, found))
+		story.copyIn(segment).count(in.Run.Holds.Keepers(names))
+		record.Data = nil
+		if len(records) < maxTraced {
+			records = append(records, record)
 		}
-	}
+	})
 	if unread > 0 {
 		story.Details = append(story.Details, fmt.Sprintf("%d archive segments are damaged, or encrypted to a key that is not here, and may have it", unread))
 	}
-	return records, nil
+	return records, err
 }
 
-func copyIn(segment archive.Listed, records int64) Copy {
-	c := Copy{Archive: segment.Archive.Name, Segment: segment.Manifest.File(), Records: records}
-	if segment.Archive.Keep != nil {
+// copyIn returns the story's entry for the segment that is being read.
+func (s *Story) copyIn(segment archive.Listed) *Copy {
+	last := len(s.Archived) - 1
+	if last >= 0 && s.Archived[last].Segment == segment.File && s.Archived[last].Archive == segment.Archive.Name {
+		return &s.Archived[last]
+	}
+	c := Copy{Archive: segment.Archive.Name, Segment: segment.File, HoldCopy: archive.IsHoldCopy(segment.Segment)}
+	if segment.Archive.Keep != nil && !c.HoldCopy {
 		c.Until = segment.Archive.Keep.After(segment.ArchivedAt)
 	}
-	return c
+	s.Archived = append(s.Archived, c)
+	return &s.Archived[last+1]
+}
+
+func (c *Copy) count(holds []retention.Keeper) {
+	c.Records++
+	if len(holds) > 0 {
+		c.Held++
+	}
+	for _, hold := range holds {
+		if !slices.Contains(c.Holds, hold.Name) {
+			c.Holds = append(c.Holds, hold.Name)
+		}
+	}
 }

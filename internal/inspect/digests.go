@@ -123,18 +123,11 @@ func (d *digestSearch) inArchives(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, segment := range segments {
-		if segment.Manifest == nil || d.name != "" {
-			continue
-		}
-		err := segment.Each(ctx, func(record retention.Record) {
+	for i := 0; err == nil && d.name == "" && i < len(segments); i++ {
+		_, err = segments[i:i+1].Each(ctx, func(_ archive.Listed, record retention.Record) {
 			d.try(string(record.Name))
 			d.try(string(record.Parent))
 		})
-		_, damaged := errors.AsType[archive.DamageError](err)
-		if err != nil && !damaged && !errors.Is(err, archive.ErrNoKey) {
-			return err
-		}
 	}
-	return nil
+	return err
 }

@@ -81,12 +81,16 @@ type inspection struct {
 	*session.Session
 	// segments lists the store's archives once.
 	segments func() (archive.Catalog, error)
+	// holding compares the store's holds with its archived records.
+	holding func() (archive.Holding, error)
 }
 
 func newInspection(ctx context.Context, s *session.Session) inspection {
 	s.Run.ID = s.NewID()
 	s.DropMemoWrites()
-	return inspection{Session: s, segments: sync.OnceValues(func() (archive.Catalog, error) { return s.Segments(ctx) })}
+	segments := s.SegmentsOnce(ctx)
+	holding := sync.OnceValues(func() (archive.Holding, error) { return s.Holding(ctx, s.Run.Holds, segments) })
+	return inspection{Session: s, segments: segments, holding: holding}
 }
 
 func (in inspection) lifetimes(ctx context.Context, q retention.Question) ([]retention.Lifetime, error) {

@@ -16,13 +16,17 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Report is the result of placing or releasing a hold.
 type Report struct {
-	Holds []state.Hold `json:"holds"`
-	// Matched is what a new hold matches now. It is nil when the store could not be asked.
+	Holds []Status `json:"holds"`
+	// Matched is what a new hold matches now, by any of its patterns. It is nil when the store could not be asked.
 	Matched *retention.Tally `json:"matched,omitempty"`
+	// Archived counts the records that it keeps in the archives, and Copied its copies there. They are nil when those could not be read.
+	Archived *int64 `json:"archived,omitempty"`
+	Copied   *int64 `json:"copied,omitempty"`
 	// InFlight is what batches that began before a new hold have acted on since.
 	InFlight []InFlight      `json:"in_flight,omitempty"`
 	Notes    retention.Notes `json:"notes,omitempty"`
@@ -33,152 +37,185 @@ const maxHoldName = 200
 
 // CheckName says what is wrong with the name of a new hold.
 func CheckName(name string) error {
-	if strings.TrimSpace(name) == "" || len(name) > maxHoldName || !utf8.ValidString(name) {
+	name = strings.TrimSpace(name)
+	if name == "" || len(name) > maxHoldName || !utf8.ValidString(name) {
 		return retention.Usagef("a hold's name is 1 to %d bytes of UTF-8", maxHoldName)
 	}
 	return nil
+}
+
+// ParseMatch reads a pattern as a person typed or pasted it.
+func ParseMatch(text string) (retention.Pattern, error) {
+	return retention.ParsePattern(strings.TrimSpace(text))
 }
 
 // placing is one call of Add.
 type placing struct {
 	*session.Env
 	config policy.Store
-	hold   state.Hold
+	// rows are the hold's parts, one for each pattern that the store has not refused.
+	rows []state.Hold
 	// since is the size of the audit log when the hold was recorded, and inFlight are the intents that were open then.
 	since    int64
 	inFlight []audit.Record
-	matched  *retention.Tally
-	notes    retention.Notes
-	// contacted is set once the store is open, and refusal if it cannot keep such a hold.
+	// counts are what is known so far of what the rows match.
+	counts counts
+	notes  retention.Notes
+	// existing says that the name was in use.
+	existing retention.Notes
+	// contacted is set once the store is open, and refusal if it cannot keep one of the parts.
 	contacted bool
 	refusal   error
 }
 
-// Add places a hold. It returns a report whenever the hold is in force, even with an error.
+// Add places a hold with one or more parts, which differ only in their patterns. It returns a report whenever some part is in force, even with an error.
 //
 // The hold is recorded before the store is contacted, since a run may be deleting meanwhile and the store may be slow,
 // locked or down. Resolving it, marking the store and counting come afterwards. If they fail, the next run does them.
-func Add(ctx context.Context, e *session.Env, config policy.Store, hold retention.Hold) (*Report, error) {
+func Add(ctx context.Context, e *session.Env, config policy.Store, parts ...retention.Hold) (*Report, error) {
 	if err := e.OpenLog(ctx); err != nil {
 		return nil, err
 	}
 	p := &placing{Env: e, config: config}
-	if err := p.recordHold(ctx, hold); err != nil {
+	if err := p.record(ctx, parts); err != nil {
 		return nil, err
 	}
+	name := p.rows[0].Name
 	err := p.tellStore(ctx)
 	if !p.contacted {
 		err = p.awaitRun(ctx, err)
 	}
-	if p.refusal != nil {
+	if len(p.rows) == 0 {
 		return nil, p.refusal
 	}
-	report := &Report{Holds: []state.Hold{p.hold}, Matched: p.matched}
+	report := &Report{Holds: p.counts.statuses(p.rows), Matched: p.counts.matched}
+	if p.counts.archived != nil {
+		report.Archived = &p.counts.archived.Any.Records
+		report.Copied = &p.counts.archived.Any.Copies
+	}
 	err = errors.Join(err, p.reportInFlight(context.WithoutCancel(ctx), report))
-	report.Notes = p.notes
+	report.Notes = slices.Concat(p.notes, p.existing)
 	err = cmp.Or(err, p.notes.Err())
 	if err != nil {
 		// The cause is only text here: a variable that is not set must not make this look like a refusal.
-		return report, fmt.Errorf("hold %s is recorded and binds keeptil from now on, but: %s", hold.Name, err.Error())
+		err = fmt.Errorf("hold %s is recorded and binds keeptil from now on, but: %s", name, err.Error())
 	}
-	return report, nil
-}
-
-// recordHold stores the hold, unless one with all the same fields is in force already.
-func (p *placing) recordHold(ctx context.Context, hold retention.Hold) error {
-	last, err := p.LastIdentity(ctx, p.config)
-	if err != nil {
-		return err
+	if p.refusal != nil {
+		err = errors.Join(err, fmt.Errorf("the other patterns are in force, but one was refused: %w", p.refusal))
 	}
-	hold.ID = p.NewID()
-	hold.Pins = nil
-	target := &state.Target{Address: session.AddressOf(p.config), LastIdentity: last}
-	p.hold = state.Hold{Hold: hold, Store: p.config.Name, Kind: p.config.Kind, Unresolved: target, PlacedAt: p.Clock().UTC()}
-	return p.State.Write(ctx, func(tx state.Tx) error {
-		holds, err := tx.Holds(ctx)
-		if err != nil {
-			return err
-		}
-		duplicate := slices.IndexFunc(holds, p.isDuplicate)
-		if duplicate >= 0 {
-			p.hold = holds[duplicate]
-			return p.noteInFlight(ctx, tx)
-		}
-		if err := p.RecordHold(ctx, tx, p.hold); err != nil {
-			return err
-		}
-		return p.noteInFlight(ctx, tx)
-	})
-}
-
-func (p *placing) isDuplicate(h state.Hold) bool {
-	mine := p.hold
-	sameStore := h.Unresolved == nil && h.Identity == mine.Unresolved.LastIdentity ||
-		h.Unresolved != nil && h.Unresolved.Address == mine.Unresolved.Address
-	return h.Active() && sameStore && h.Name == mine.Name && h.Owner == mine.Owner && h.Reason == mine.Reason &&
-		h.Match.String() == mine.Match.String() && h.From.Equal(mine.From) && h.To.Equal(mine.To)
+	return report, err
 }
 
 // tellStore resolves the hold, waits for the batches in flight, and marks the store.
 func (p *placing) tellStore(ctx context.Context) error {
 	return p.WithSession(ctx, p.config, session.ReadWrite, &p.notes, func(s *session.Session) error {
 		p.contacted = true
-		// The duplicate is on the store that was at this address before, so this one needs a hold of its own.
-		if p.hold.Unresolved == nil && p.hold.Identity != s.Identity {
-			if err := p.recordHold(ctx, p.hold.Hold); err != nil {
+		// A duplicate on the store that was at this address before does not bind this one, which needs a hold of its own.
+		if slices.ContainsFunc(p.rows, func(h state.Hold) bool { return h.Unresolved == nil && h.Identity != s.Identity }) {
+			if err := p.record(ctx, session.HoldsOf(p.rows).All()); err != nil {
 				return err
 			}
 		}
-		s.Run.ID = p.hold.ID
-		match, err := s.Resolve(ctx, p.hold.Hold)
-		if _, refused := errors.AsType[retention.UsageError](err); refused && p.hold.Unresolved != nil {
-			return p.withdraw(context.WithoutCancel(ctx), err)
-		} else if err != nil {
+		s.Run.ID = p.rows[0].ID
+		if err := p.checkParts(ctx, s); err != nil || len(p.rows) == 0 {
 			return err
 		}
-		p.matched = new(match.Tally)
-		p.hold, err = s.Bind(context.WithoutCancel(ctx), p.hold.ID, match)
+		matches, err := s.Resolve(ctx, session.HoldsOf(p.rows))
 		if err != nil {
 			return err
 		}
+		p.counts.take(s, matches)
+		bound, err := s.BindAll(context.WithoutCancel(ctx), matches.ByHold)
+		if err != nil {
+			return err
+		}
+		p.refresh(bound)
+		holds := session.HoldsOf(p.rows)
+
 		// The store is told last, so that no batch in flight undoes it, and whether or not they finish.
 		p.inFlight = slices.DeleteFunc(p.inFlight, func(r audit.Record) bool { return !p.concerns(r) })
 		err = awaitIntents(ctx, s, p.inFlight)
-		err = errors.Join(err, s.EnforceAgain(context.WithoutCancel(ctx), p.hold.ID))
+		err = errors.Join(err, s.EnforceAgain(context.WithoutCancel(ctx), holds))
 		if err != nil {
 			return err
 		}
 		if len(p.inFlight) > 0 {
-			match, err = s.Resolve(ctx, p.hold.Hold)
+			matches, err = s.Count(ctx, holds)
 			if err != nil {
 				return err
 			}
-			p.matched = new(match.Tally)
+			p.counts.take(s, matches)
 		}
-		if match.Tally.Items == 0 {
-			s.Run.Warnf("matched_nothing", "hold %s matches nothing now; it will cover whatever matches later", p.hold.Name)
-		}
+		p.counts.countArchived(ctx, s, holds)
+		p.warnOfEmpty(s.Run)
 		return nil
 	})
 }
 
-// withdraw ends a hold that its store refuses. Left in force, it would stop all deletion there and keep nothing that it names.
-func (p *placing) withdraw(ctx context.Context, refusal error) error {
+// refresh puts rows in the place of those with their ids.
+func (p *placing) refresh(rows []state.Hold) {
+	byID := map[string]state.Hold{}
+	for _, h := range rows {
+		byID[h.ID] = h
+	}
+	for i, h := range p.rows {
+		if fresh, found := byID[h.ID]; found {
+			p.rows[i] = fresh
+		}
+	}
+}
+
+func (p *placing) warnOfEmpty(run retention.Run) {
+	var empty []string
+	for _, status := range p.counts.statuses(p.rows) {
+		if status.MatchesNothing {
+			empty = append(empty, status.Match.String())
+		}
+	}
+	name := p.rows[0].Name
+	if len(empty) == len(p.rows) {
+		run.Warnf("matched_nothing", "hold %s matches nothing now; it will cover whatever matches later", name)
+	} else if len(empty) > 0 {
+		run.Warnf("matched_nothing", "in hold %s, nothing matches %s now; it will cover whatever matches later", name, storekit.FirstFew(empty))
+	}
+}
+
+// checkParts ends each new part that its store refuses. Left in force, it would stop all deletion there and keep nothing that it names.
+func (p *placing) checkParts(ctx context.Context, s *session.Session) error {
+	var accepted, refused []state.Hold
+	var refusal error
+	for _, h := range p.rows {
+		err := s.CheckHold(ctx, h.Hold)
+		if _, usage := errors.AsType[retention.UsageError](err); usage && h.Unresolved != nil {
+			refused = append(refused, h)
+			refusal = errors.Join(refusal, err)
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		accepted = append(accepted, h)
+	}
+	if len(refused) == 0 {
+		return nil
+	}
+	ctx = context.WithoutCancel(ctx)
 	err := p.State.Write(ctx, func(tx state.Tx) error {
-		_, err := p.RecordRelease(ctx, tx, p.hold, "the store cannot keep this hold as it was given")
+		_, err := releaseAll(ctx, p.Env, tx, refused, "the store cannot keep this hold as it was given")
 		return err
 	})
 	if err != nil {
 		return errors.Join(refusal, err)
 	}
+	p.rows = accepted
 	p.refusal = refusal
-	return nil
+	return s.LoadHolds(ctx)
 }
 
 // awaitRun is for a store that would not open. A run may have its file locked. That run
 // resolves the hold before its next batch, or else it ends and the store can be opened.
 func (p *placing) awaitRun(ctx context.Context, unopened error) (err error) {
-	leases, err := p.NewLeases(ctx, p.hold.ID)
+	leases, err := p.NewLeases(ctx, p.rows[0].ID)
 	if err != nil {
 		return errors.Join(unopened, err)
 	}
@@ -206,21 +243,30 @@ func notToldError(cause error) error {
 	return fmt.Errorf("the store could not be told, so its own expiry goes on until a run reaches it: %w", cause)
 }
 
-// findResolution takes over the count of a run that has resolved the hold.
+// findResolution takes over the counts of a run that has resolved all the parts.
 func (p *placing) findResolution(ctx context.Context) (found bool, err error) {
+	matches := map[string]session.Match{}
 	err = p.State.Read(ctx, func(tx state.Tx) error {
 		records, err := p.recordsSince(ctx, tx)
-		if err != nil {
-			return err
+		for _, r := range records {
+			if r.Type == audit.Resolution && r.Items != nil {
+				matches[r.Facts[session.HoldFact]] = session.Match{Tally: *r.Items}
+			}
 		}
-		i := slices.IndexFunc(records, func(r audit.Record) bool { return r.Type == audit.Resolution && r.Facts[session.HoldFact] == p.hold.ID })
-		if i < 0 {
-			return nil
-		}
-		found = true
-		p.matched = records[i].Items
-		p.hold, err = tx.Hold(ctx, p.hold.ID)
 		return err
 	})
-	return found, err
+	if err != nil {
+		return false, err
+	}
+	rows, err := p.Holds(ctx)
+	p.refresh(rows)
+	if err != nil || slices.ContainsFunc(p.rows, func(h state.Hold) bool { return h.Unresolved != nil }) {
+		return false, err
+	}
+	p.counts.byHold = matches
+	// Several patterns may match the same items, so their counts do not add up.
+	if match, counted := matches[p.rows[0].ID]; counted && len(p.rows) == 1 {
+		p.counts.matched = &match.Tally
+	}
+	return true, nil
 }

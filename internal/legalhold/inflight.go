@@ -60,7 +60,7 @@ func (p *placing) noteInFlight(ctx context.Context, tx state.Tx) (err error) {
 			return err
 		}
 		// A duplicate that was placed earlier has bound the batches since then.
-		if p.hold.Unresolved != nil || !intent.Time.After(p.hold.PlacedAt) {
+		if slices.ContainsFunc(p.rows, func(h state.Hold) bool { return h.Unresolved != nil || !intent.Time.After(h.PlacedAt) }) {
 			p.inFlight = append(p.inFlight, intent)
 		}
 	}
@@ -72,10 +72,12 @@ func (p *placing) recordsSince(ctx context.Context, tx state.Tx) ([]audit.Record
 }
 
 func (p *placing) concerns(intent audit.Record) bool {
-	if p.hold.Unresolved == nil {
-		return intent.Identity == p.hold.Identity
-	}
-	return intent.Identity == p.hold.Unresolved.LastIdentity || intent.Store == p.hold.Store
+	return slices.ContainsFunc(p.rows, func(h state.Hold) bool {
+		if h.Unresolved == nil {
+			return intent.Identity == h.Identity
+		}
+		return intent.Identity == h.Unresolved.LastIdentity || intent.Store == h.Store
+	})
 }
 
 // reportInFlight says what the batches in flight took. Those that are still open are its error.

@@ -1,73 +1,148 @@
 package legalhold
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
-// Release ends every hold with the given name. A store that cannot be reached is told by its next apply.
-func Release(ctx context.Context, e *session.Env, name, reason string) (*Report, error) {
+// Releasing says which parts of a hold to end.
+type Releasing struct {
+	Name, Reason string
+	// Store, if set, chooses the parts on that store, and Matches those that have one of these patterns, letter for letter.
+	Store   string
+	Matches []string
+	// Confirm, if set, sees the parts before they end. Its error ends the release.
+	Confirm func([]state.Hold) error
+}
+
+// choose returns the parts that the request names.
+func (r Releasing) choose(all []state.Hold) ([]state.Hold, error) {
+	name := strings.TrimSpace(r.Name)
+	parts := named(all, name)
+	if len(parts) == 0 {
+		others := storekit.Map(storekit.Filter(all, state.Hold.Active), func(h state.Hold) string { return h.Name })
+		return nil, retention.Usagef("no hold named %q is in force%s", name, retention.Suggest(name, others))
+	}
+	store := strings.TrimSpace(r.Store)
+	chosen := storekit.Filter(parts, func(h state.Hold) bool { return store == "" || h.Store == store })
+	if len(chosen) == 0 {
+		return nil, retention.Usagef("hold %s has no part on store %q, so nothing was released; it has %s", name, store, describeParts(parts))
+	}
+	if len(r.Matches) == 0 {
+		return chosen, nil
+	}
+	patternOf := func(h state.Hold) string { return strings.TrimSpace(h.Match.String()) }
+	present := map[string]bool{}
+	for _, h := range chosen {
+		present[patternOf(h)] = true
+	}
+	wanted := map[string]bool{}
+	for _, match := range r.Matches {
+		match = strings.TrimSpace(match)
+		if !present[match] {
+			return nil, retention.Usagef("hold %s has no part with the very pattern %q, so nothing was released; it has %s", name, match, describeParts(chosen))
+		}
+		wanted[match] = true
+	}
+	return storekit.Filter(chosen, func(h state.Hold) bool { return wanted[patternOf(h)] }), nil
+}
+
+// Release ends a hold, or some of its parts. A store that cannot be reached is told by its next apply.
+func Release(ctx context.Context, e *session.Env, request Releasing) (*Report, error) {
 	if err := e.OpenLog(ctx); err != nil {
 		return nil, err
 	}
-	report := &Report{}
-	err := e.State.Write(ctx, func(tx state.Tx) error {
-		holds, err := tx.Holds(ctx)
+	confirmed, err := request.confirm(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	var released, remaining []state.Hold
+	err = e.State.Write(ctx, func(tx state.Tx) error {
+		all, err := tx.Holds(ctx)
 		if err != nil {
 			return err
 		}
-		var others []string
-		for _, h := range holds {
-			if !h.Active() {
-				continue
-			}
-			if h.Name != name {
-				others = append(others, h.Name)
-				continue
-			}
-			h, err = e.RecordRelease(ctx, tx, h, reason)
-			if err != nil {
-				return err
-			}
-			report.Holds = append(report.Holds, h)
+		chosen, err := request.choose(all)
+		if err != nil {
+			return err
 		}
-		if len(report.Holds) == 0 {
-			return retention.Usagef("no hold named %q is in force%s", name, retention.Suggest(name, others))
+		if request.Confirm != nil && slices.ContainsFunc(chosen, func(h state.Hold) bool { return !confirmed.Has(h.ID) }) {
+			return errors.New("the hold was extended while the question was open, so nothing was released")
 		}
-		return nil
+		ending := session.HoldsOf(chosen)
+		remaining = storekit.Filter(named(all, strings.TrimSpace(request.Name)), func(h state.Hold) bool { return !ending.Has(h.ID) })
+		released, err = releaseAll(ctx, e, tx, chosen, request.Reason)
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	var notes retention.Notes
-	seen := map[string]string{}
-	for _, h := range report.Holds {
-		if h.Unresolved != nil {
-			continue // its store was never told of it
-		}
-		err := fmt.Errorf("no store in the policy answered as %s", h.Identity)
-		if config, found := e.Policy.Store(e.StoreOf(ctx, h, seen)); found {
-			err = e.WithSession(ctx, config, session.ReadWrite, &notes, func(s *session.Session) error {
-				// Lifting gives items back to the server's expiry, and a hold whose reach is not known may need them.
-				if err := s.CheckMarkers(ctx); err != nil {
-					return err
-				}
-				return s.Lift(ctx, h.Hold)
-			})
-		}
-		if err != nil {
-			notes.Add(retention.Note{Level: retention.Warning, Topic: "not_lifted",
-				Text: fmt.Sprintf("the hold's marker stays in store %s until the next apply there: %s", h.Store, e.ErrorText(err))})
-		}
+	report := &Report{Holds: Uncounted(released)}
+	if len(remaining) > 0 {
+		report.Notes.Add(retention.Note{Level: retention.Info, Topic: "parts_remain",
+			Text: fmt.Sprintf("hold %s stays in force for %s", remaining[0].Name, describeParts(remaining))})
 	}
-	report.Notes = notes
+	for _, ofStore := range byStore(released) {
+		lift(ctx, e, ofStore, &report.Notes)
+	}
 	return report, nil
+}
+
+// confirm returns the parts that Confirm has agreed to.
+func (r Releasing) confirm(ctx context.Context, e *session.Env) (retention.Holds, error) {
+	if r.Confirm == nil {
+		return retention.Holds{}, nil
+	}
+	all, err := e.Holds(ctx)
+	if err != nil {
+		return retention.Holds{}, err
+	}
+	chosen, err := r.choose(all)
+	if err != nil {
+		return retention.Holds{}, err
+	}
+	return session.HoldsOf(chosen), r.Confirm(chosen)
+}
+
+func releaseAll(ctx context.Context, e *session.Env, tx state.Tx, rows []state.Hold, reason string) (released []state.Hold, err error) {
+	for _, h := range rows {
+		h, err = e.RecordRelease(ctx, tx, h, reason)
+		if err != nil {
+			return nil, err
+		}
+		released = append(released, h)
+	}
+	return released, nil
+}
+
+// lift tells one store of its releases.
+func lift(ctx context.Context, e *session.Env, released []state.Hold, notes *retention.Notes) {
+	err := withStoreOf(ctx, e, released[0], session.ReadWrite, notes, func(s *session.Session) error {
+		s.Run.ID = e.NewID()
+		if s.CopiesTo() != "" {
+			s.Run.Infof("copies_go", "the next apply of store %s deletes the copies in archive %s that no other hold or obligation keeps", s.Config.Name, s.CopiesTo())
+		}
+		// Lifting gives items back to the server's expiry, and a hold whose reach is not known may need them.
+		if err := cmp.Or(s.CheckResolved(), s.CheckMarkers(ctx)); err != nil {
+			return err
+		}
+		return s.Lift(ctx, released)
+	})
+	if err != nil {
+		notes.Add(retention.Note{Level: retention.Warning, Topic: "not_lifted",
+			Text: fmt.Sprintf("the hold's marker stays in store %s until the next apply there: %s", released[0].Store, e.ErrorText(err))})
+	}
 }
 
 // RemoveMarker releases a hold whose state is lost, by taking its markers out of a store.
@@ -78,12 +153,12 @@ func RemoveMarker(ctx context.Context, e *session.Env, config policy.Store, name
 	report := &Report{}
 	var notes retention.Notes
 	err := e.WithSession(ctx, config, session.ReadWrite, &notes, func(s *session.Session) error {
-		markers, err := s.Markers(ctx)
+		markers, err := s.ForeignMarkers(ctx)
 		if err != nil {
 			return err
 		}
 		for _, marker := range markers {
-			if marker.Name != name || s.Knows(marker) {
+			if strings.TrimSpace(marker.Name) != strings.TrimSpace(name) {
 				continue
 			}
 			h := retention.Hold{ID: marker.ID, Name: marker.Name, Match: retention.WholeStore()}
@@ -94,13 +169,13 @@ func RemoveMarker(ctx context.Context, e *session.Env, config policy.Store, name
 			if err != nil {
 				return err
 			}
-			if err := s.LiftMarker(ctx, h); err != nil {
+			if err := s.LiftMarkers(ctx, retention.NewHolds(h)); err != nil {
 				return err
 			}
-			report.Holds = append(report.Holds, state.Hold{
+			report.Holds = append(report.Holds, Status{Hold: state.Hold{
 				Hold: h, Store: config.Name, Kind: config.Kind, Identity: s.Identity,
 				ReleasedAt: e.Clock().UTC(), ReleasedBy: e.Actor, ReleaseReason: reason,
-			})
+			}})
 		}
 		if len(report.Holds) == 0 {
 			return retention.Usagef("store %s has no marker of another state's hold named %q", config.Name, name)

@@ -109,7 +109,7 @@ func readArchive(section *config.Section, name string, others []Archive) Archive
 	return a
 }
 
-// linkArchives makes the archives that a store's rules name part of its settings and of what it needs.
+// linkArchives makes the archives that a store's rules name part of its settings and of what it needs, and chooses the one for its holds.
 func (p *Policy) linkArchives(store *Store, uses []config.ArchiveUse) config.Problems {
 	var problems config.Problems
 	for _, use := range uses {
@@ -122,6 +122,13 @@ func (p *Policy) linkArchives(store *Store, uses []config.ArchiveUse) config.Pro
 			store.Unset = append(store.Unset, archive.Unset...)
 			maps.Copy(store.Settings, archive.Settings())
 		}
+	}
+	switch {
+	case store.HoldArchive != "":
+	case len(store.Archives) > 0:
+		store.HoldArchive = store.Archives[0]
+	case len(p.Archives) > 0:
+		store.HoldArchive = p.Archives[0].Name
 	}
 	return problems
 }

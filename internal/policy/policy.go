@@ -191,7 +191,7 @@ func (p *Policy) readStores(section *config.Section, stores *config.Node, kinds 
 	}
 	var problems config.Problems
 	for _, node := range stores.Children {
-		store, found := readStore(section.Source, node, kinds)
+		store, found := p.readStore(section.Source, node, kinds)
 		if store.ScheduleKey == "" {
 			store.Schedule = p.Schedule
 			store.ScheduleKey = "schedule"

@@ -21,6 +21,8 @@ type Store struct {
 	ScheduleKey string
 	// Archives are those that its rules name.
 	Archives []string
+	// HoldArchive takes the copies of its held items. It is empty where the policy has no archive.
+	HoldArchive string
 	// Settings are the values that the policy states for the store. A saved plan is refused when they change.
 	Settings map[string]string
 	// Unset are its missing variables. While there are any, Config must not be opened.
@@ -46,16 +48,17 @@ func (s Store) Open(ctx context.Context, access retention.Access) (retention.Sto
 
 // storeKeys are the keys that every kind has.
 type storeKeys struct {
-	Kind     string           `json:"kind" policy:"required"`
-	Limits   retention.Limits `json:"limits"`
-	Rate     Rate             `json:"rate"`
-	Schedule Schedule         `json:"schedule"`
+	Kind        string           `json:"kind" policy:"required"`
+	Limits      retention.Limits `json:"limits"`
+	Rate        Rate             `json:"rate"`
+	Schedule    Schedule         `json:"schedule"`
+	HoldArchive string           `json:"hold_archive"`
 }
 
-var commonKeys = []string{"kind", "limits", "rate", "schedule"}
+var commonKeys = []string{"kind", "limits", "rate", "schedule", "hold_archive"}
 
 // readStore hands the store's section to its kind, without the keys that all kinds share.
-func readStore(source config.Source, node *config.Node, kinds []config.Kind) (Store, config.Results) {
+func (p *Policy) readStore(source config.Source, node *config.Node, kinds []config.Kind) (Store, config.Results) {
 	path := "stores." + node.Key
 	common := *node
 	own := *node
@@ -84,6 +87,10 @@ func readStore(source config.Source, node *config.Node, kinds []config.Kind) (St
 	var keys storeKeys
 	config.Decode(section, &keys)
 	store := Store{Name: node.Key, Kind: strings.ToLower(strings.TrimSpace(keys.Kind)), Limits: keys.Limits, Rate: keys.Rate}
+	store.HoldArchive = strings.TrimSpace(keys.HoldArchive)
+	if _, err := p.Archive(store.HoldArchive); store.HoldArchive != "" && err != nil {
+		section.Failf("hold_archive", "%v", err)
+	}
 	if section.Has("schedule") {
 		store.Schedule = keys.Schedule
 		store.ScheduleKey = path + ".schedule"
@@ -102,7 +109,8 @@ func readStore(source config.Source, node *config.Node, kinds []config.Kind) (St
 		section.Problems = append(section.Problems, section.Unset...)
 	}
 	delete(section.Settings, "")
-	delete(section.Settings, "rate") // it changes when things go, not which
+	delete(section.Settings, "rate")         // it changes when things go, not which
+	delete(section.Settings, "hold_archive") // it deletes nothing
 	section.Settings["kind"] = store.Kind
 	store.Settings = section.Settings
 	store.Unset = section.Unset

@@ -13,6 +13,7 @@ import (
 // its rarest piece, and a name is looked up from each of its positions. ASCII letters are filed in lower case.
 type holdIndex struct {
 	every []int
+	ids   map[string]bool
 	// always are the holds whose patterns have no literal text, such as "*".
 	always []int
 	byPin  map[string][]int
@@ -35,7 +36,7 @@ const (
 )
 
 func newHoldIndex(holds []Hold) *holdIndex {
-	index := &holdIndex{byPin: map[string][]int{}, ascii: true}
+	index := &holdIndex{ids: map[string]bool{}, byPin: map[string][]int{}, ascii: true}
 	uses := map[string]int{}
 	for _, h := range holds {
 		for _, piece := range h.Match.pieces {
@@ -45,6 +46,7 @@ func newHoldIndex(holds []Hold) *holdIndex {
 	rarest := func(a, b string) int { return cmp.Or(cmp.Compare(uses[a], uses[b]), cmp.Compare(len(b), len(a))) }
 	for i, h := range holds {
 		index.every = append(index.every, i)
+		index.ids[h.ID] = true
 		index.ascii = index.ascii && isASCII(h.Match.text)
 		for _, pin := range h.Pins {
 			index.byPin[pin] = append(index.byPin[pin], i)

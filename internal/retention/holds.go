@@ -29,6 +29,9 @@ func (hs Holds) All() []Hold { return slices.Clip(hs.all) }
 // Len is the number of holds.
 func (hs Holds) Len() int { return len(hs.all) }
 
+// Has reports whether one of the holds has the id.
+func (hs Holds) Has(id string) bool { return hs.Len() > 0 && hs.index().ids[id] }
+
 // Where returns the holds for which keep is true.
 func (hs Holds) Where(keep func(Hold) bool) Holds {
 	kept := slices.DeleteFunc(slices.Clone(hs.all), func(h Hold) bool { return !keep(h) })
@@ -46,11 +49,7 @@ func (hs Holds) With(others Holds) Holds {
 	if others.Len() == 0 {
 		return hs
 	}
-	known := map[string]bool{}
-	for _, h := range hs.all {
-		known[h.ID] = h.ID != ""
-	}
-	added := others.Where(func(h Hold) bool { return !known[h.ID] })
+	added := others.Where(func(h Hold) bool { return h.ID == "" || !hs.Has(h.ID) })
 	if added.Len() == 0 {
 		return hs
 	}

@@ -16,34 +16,40 @@ import (
 )
 
 type holdQuery struct {
-	All bool `query:"all" doc:"Released holds too"`
+	All    bool `query:"all" doc:"Released holds too"`
+	Counts bool `query:"counts" doc:"Ask the stores and archives what each hold keeps now"`
 }
 
 type holdList struct {
-	Holds []state.Hold `json:"holds"`
+	Holds []legalhold.Status `json:"holds"`
+	Notes retention.Notes    `json:"notes,omitempty"`
 }
 
 func (s *Server) listHolds(ctx context.Context, query *holdQuery) (holdList, error) {
-	list := holdList{Holds: []state.Hold{}}
-	holds, err := s.engine().Holds(ctx)
-	for _, hold := range holds {
-		if query.All || hold.Active() {
-			list.Holds = append(list.Holds, hold)
-		}
+	e := s.engine()
+	rows, err := e.Holds(ctx)
+	if err != nil {
+		return holdList{}, err
 	}
-	return list, err
+	rows = slices.DeleteFunc(rows, func(h state.Hold) bool { return !query.All && !h.Active() })
+	list := holdList{Holds: legalhold.Uncounted(rows)}
+	if query.Counts {
+		list.Holds, list.Notes = legalhold.Count(ctx, &e.Env, rows)
+	}
+	list.Holds = append([]legalhold.Status{}, list.Holds...) // an empty list is [], and not null
+	return list, nil
 }
 
 // newHold has the flags of `keeptil hold add`.
 type newHold struct {
-	_      struct{}           `additionalProperties:"false"`
-	Name   string             `json:"name"`
-	Store  string             `json:"store"`
-	Reason string             `json:"reason"`
-	Match  *retention.Pattern `json:"match,omitempty"`
-	From   string             `json:"from,omitempty"`
-	To     string             `json:"to,omitempty"`
-	Owner  string             `json:"owner,omitempty"`
+	_      struct{} `additionalProperties:"false"`
+	Name   string   `json:"name"`
+	Store  string   `json:"store"`
+	Reason string   `json:"reason"`
+	Match  *string  `json:"match,omitempty"`
+	From   string   `json:"from,omitempty"`
+	To     string   `json:"to,omitempty"`
+	Owner  string   `json:"owner,omitempty"`
 }
 
 func checkReason(reason string) error {
@@ -54,8 +60,11 @@ func checkReason(reason string) error {
 }
 
 func (in newHold) hold(owner string) (hold retention.Hold, err error) {
-	hold = retention.Hold{Name: in.Name, Reason: in.Reason, Owner: cmp.Or(strings.TrimSpace(in.Owner), owner), Match: *cmp.Or(in.Match, new(retention.WholeStore()))}
-	if in.From != "" {
+	hold = retention.Hold{Name: in.Name, Reason: in.Reason, Owner: cmp.Or(strings.TrimSpace(in.Owner), owner), Match: retention.WholeStore()}
+	if in.Match != nil {
+		hold.Match, err = legalhold.ParseMatch(*in.Match)
+	}
+	if in.From != "" && err == nil {
 		hold.From, err = retention.ParseTime(in.From)
 	}
 	if in.To != "" && err == nil {
@@ -81,7 +90,7 @@ func (s *Server) addHold(ctx context.Context, posted *body[newHold]) (*legalhold
 	if err != nil {
 		return nil, err
 	}
-	stores, err := e.Policy.Select(in.Store)
+	stores, err := e.Policy.Select(strings.TrimSpace(in.Store))
 	if err != nil {
 		return nil, err
 	}
@@ -112,15 +121,32 @@ type release struct {
 	_      struct{} `additionalProperties:"false"`
 	Name   string   `json:"name"`
 	Reason string   `json:"reason"`
+	// Store and Match are pointers so that an empty one is refused, and does not release the whole hold.
+	Store *string `json:"store,omitempty"`
+	Match *string `json:"match,omitempty"`
+}
+
+func (in release) request() (legalhold.Releasing, error) {
+	request := legalhold.Releasing{Name: in.Name, Reason: in.Reason}
+	if in.Store != nil && strings.TrimSpace(*in.Store) == "" {
+		return request, retention.Usagef("store is empty; leave it out to release the hold on every store")
+	}
+	if in.Store != nil {
+		request.Store = *in.Store
+	}
+	if in.Match != nil {
+		request.Matches = []string{*in.Match}
+	}
+	return request, checkReason(in.Reason)
 }
 
 func (s *Server) releaseHold(ctx context.Context, posted *body[release]) (*legalhold.Report, error) {
-	in := posted.Body
 	defer s.wakeScheduler()
-	if err := checkReason(in.Reason); err != nil {
+	request, err := posted.Body.request()
+	if err != nil {
 		return nil, err
 	}
 	e := s.engine()
 	e.Actor = actorOf(ctx)
-	return legalhold.Release(ctx, &e.Env, in.Name, in.Reason)
+	return legalhold.Release(ctx, &e.Env, request)
 }

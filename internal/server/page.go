@@ -15,9 +15,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/state"
 )
 
 // The page is a fixed shell whose script fetches these parts with its token. Only html/template ever puts users' text in HTML.
@@ -76,7 +76,7 @@ type overview struct {
 	Plans   []planSummary
 	Proof   proof
 	Storage storage
-	Holds   []state.Hold
+	Holds   []legalhold.Status
 	// Stated is the number of obligations in the policy.
 	Stated, Met int
 	Chart       chart

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/audit"
@@ -88,15 +89,24 @@ func (s *Session) Rule(name string) retention.Rule {
 
 // WriteSegment writes, verifies and records one segment. It returns no manifest when fill added nothing.
 func (s *Session) WriteSegment(ctx context.Context, rule retention.Rule, batch retention.Batch, fill func(retention.Segment) error) (*archive.Manifest, error) {
-	a, err := s.archive(ctx, rule.Archive)
+	origin := s.origin(rule.Name)
+	origin.Scope = batch.Scope
+	origin.OldestItem = oldest(batch)
+	return s.writeSegment(ctx, rule.Archive, origin, fill)
+}
+
+func (s *Session) origin(line string) archive.Origin {
+	return archive.Origin{Store: s.Config.Name, Kind: s.Config.Kind, Identity: s.Identity, Rule: line, Run: s.Run.ID}
+}
+
+func (s *Session) writeSegment(ctx context.Context, to string, origin archive.Origin, fill func(retention.Segment) error) (*archive.Manifest, error) {
+	a, err := s.archive(ctx, to)
 	if err != nil {
 		return nil, err
 	}
 	if err := s.rememberAddress(ctx, a); err != nil {
 		return nil, err
 	}
-	scope := batch.Scope
-	origin := archive.Origin{Store: s.Config.Name, Kind: s.Config.Kind, Identity: s.Identity, Rule: rule.Name, Scope: scope, Run: s.Run.ID, OldestItem: oldest(batch)}
 	m, err := retrying(ctx, s.Margins, func() (*archive.Manifest, error) { return a.Write(ctx, origin, s.Clock(), fill) })
 	if _, down := errors.AsType[archive.WriteError](err); down {
 		s.ArchivesDown[a.Name] = true
@@ -105,20 +115,30 @@ func (s *Session) WriteSegment(ctx context.Context, rule retention.Rule, batch r
 		return nil, err
 	}
 	for _, gap := range m.Gaps[:min(len(m.Gaps), maxReportedGaps)] {
-		s.Run.Failf("archive_gap", "gap in archive %s: %s", a.Name, archive.ScopeGap{Store: m.Store, Scope: scope, Gap: gap})
+		s.Run.Failf("archive_gap", "gap in archive %s: %s", a.Name, archive.ScopeGap{Store: m.Store, Scope: m.Scope, Gap: gap})
+	}
+	return m, s.recordSegment(ctx, a, *m, s.Config.Name)
+}
+
+// recordSegment enters a verified segment in the audit log and the state. owner is the name that its store has now.
+func (s *Session) recordSegment(ctx context.Context, a *archive.Archive, m archive.Manifest, owner string) error {
+	facts := map[string]string{audit.ArchiveFact: a.Name, "segment": m.Segment, "sha256": m.SHA256}
+	if m.Replaces != nil {
+		facts["replaces"] = m.Replaces.Segment
+		facts["replaces_sha256"] = m.Replaces.SHA256
+		facts["records_dropped"] = strconv.FormatInt(m.Replaces.Records-m.Records, 10)
 	}
 	ctx = context.WithoutCancel(ctx)
-	return m, s.State.Write(ctx, func(tx state.Tx) error {
+	return s.State.Write(ctx, func(tx state.Tx) error {
 		_, err := s.Append(ctx, tx, audit.Record{
-			Type: audit.Segment, Run: s.Run.ID, Store: s.Config.Name, Identity: s.Identity, Rule: retention.RuleName(s.Config.Name, rule.Name),
-			Items: &retention.Tally{Items: m.Records, Bytes: m.Bytes}, Gaps: m.Gaps,
-			Facts: map[string]string{"archive": a.Name, "segment": m.Segment, "sha256": m.SHA256},
+			Type: audit.Segment, Run: s.Run.ID, Store: owner, Identity: m.Identity, Rule: retention.RuleName(owner, m.Rule),
+			Items: &retention.Tally{Items: m.Records, Bytes: m.Bytes}, Gaps: m.Gaps, Facts: facts,
 		}, nil)
 		if err != nil {
 			return err
 		}
 		return tx.AddSegment(ctx, state.Segment{
-			Archive: a.Name, Name: m.Segment, Store: s.Config.Name, Identity: s.Identity, Scope: scope,
+			Archive: a.Name, Name: m.Segment, Store: owner, Identity: m.Identity, Scope: m.Scope,
 			FirstSeq: m.FirstSeq, LastSeq: m.LastSeq, SHA256: m.SHA256, ArchivedAt: m.ArchivedAt,
 		})
 	})

@@ -53,7 +53,7 @@ func (e *Env) catalogOf(ctx context.Context, a *archive.Archive) (archive.Catalo
 	for _, segment := range known {
 		// A bucket's own lifecycle rule may remove what is past its keep.
 		held := slices.ContainsFunc(holds, func(h state.Hold) bool { return h.Active() && h.Identity == segment.Identity })
-		if a.PastKeep(segment.ArchivedAt, e.Clock()) && !held {
+		if (a.PastKeep(segment.ArchivedAt, e.Clock()) || archive.IsHoldCopy(segment.Name)) && !held {
 			continue
 		}
 		entry := archive.Entry{Segment: segment.Name, Store: segment.Store, ArchivedAt: segment.ArchivedAt}

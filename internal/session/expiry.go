@@ -1,13 +1,16 @@
 package session
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -25,14 +28,18 @@ func expiryRule(archive string) string { return ExpiryStage + "." + archive }
 func (e expiry) Info() retention.StageInfo {
 	info := retention.StageInfo{Name: ExpiryStage}
 	for _, a := range e.expiring {
-		info.Rules = append(info.Rules, retention.Rule{
-			Name: expiryRule(a.Name), Action: retention.Delete, Summary: "segments in archive " + a.Name + " that were archived more than " + a.Keep.String() + " ago",
-		})
+		summary := "copies in archive " + a.Name + " whose holds have been released"
+		if a.Keep != nil {
+			summary = "segments in archive " + a.Name + " that were archived more than " + a.Keep.String() + " ago, and the copies of released holds"
+		}
+		info.Rules = append(info.Rules, retention.Rule{Name: expiryRule(a.Name), Action: retention.Delete, Summary: summary})
 	}
 	return info
 }
 
 func (e expiry) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	decider := e.newSegmentDecider(ctx, run)
+	defer decider.report()
 	for _, config := range e.expiring {
 		batch := retention.Batch{Rule: expiryRule(config.Name), Scope: config.Name, Facts: map[string]string{"archive": config.Name}}
 		old, err := e.pastKeep(ctx, run, &batch)
@@ -45,7 +52,7 @@ func (e expiry) Scan(ctx context.Context, run retention.Run, emit retention.Emit
 		}
 		batch.Covered = 0
 		for entries := range slices.Chunk(old, expiryBatchSize) {
-			items, err := e.decide(ctx, run, config.Name, entries)
+			items, err := decider.decide(ctx, config.Name, entries)
 			if err != nil {
 				return err
 			}
@@ -57,7 +64,8 @@ func (e expiry) Scan(ctx context.Context, run retention.Run, emit retention.Emit
 	return nil
 }
 
-// pastKeep lists the store's segments that are old enough to go, and counts all of them as covered.
+// pastKeep lists the store's segments that are old enough to go, with the hold copies once a hold has been released.
+// It counts all of them as covered.
 func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retention.Batch) (old []archive.Entry, err error) {
 	a, err := e.archive(ctx, batch.Scope)
 	if err != nil {
@@ -67,6 +75,7 @@ func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retentio
 	if err != nil {
 		return nil, err
 	}
+	anyReleased := len(e.ended) > 0 || slices.ContainsFunc(e.OwnHolds, func(h state.Hold) bool { return !h.Active() })
 	strays := map[string]int{}
 	for entry, err := range a.List(ctx) {
 		if err != nil {
@@ -76,7 +85,7 @@ func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retentio
 		due := a.PastKeep(entry.ArchivedAt, run.Now)
 		if written && e.owns(segment) || !written && entry.Store == e.Config.Name {
 			batch.Covered++
-			if due {
+			if due || anyReleased && archive.IsHoldCopy(entry.Segment) {
 				old = append(old, entry)
 			}
 		} else if due && !written && !e.InPolicy(entry.Store) {
@@ -88,42 +97,6 @@ func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retentio
 			a.Name, strays[store], store)
 	}
 	return old, nil
-}
-
-// decide marks the segments that a hold or an obligation keeps.
-func (e expiry) decide(ctx context.Context, run retention.Run, name string, entries []archive.Entry) ([]retention.Item, error) {
-	a, err := e.archive(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	all, err := e.Holds(ctx)
-	if err != nil {
-		return nil, err
-	}
-	listed, err := a.Describe(ctx, entries)
-	if err != nil {
-		return nil, err
-	}
-	items := make([]retention.Item, len(listed))
-	for i, segment := range listed {
-		// The segment may be of a store that had this name before, or that has another by now.
-		holds := run.Holds.All()
-		for _, h := range all {
-			if h.Active() && h.Identity != e.Identity && (h.Store == segment.Store || segment.Manifest != nil && h.Identity == segment.Manifest.Identity) {
-				holds = append(holds, h.Hold)
-			}
-		}
-		item := retention.Item{ID: retention.ID(segment.Segment), Time: segment.ArchivedAt, Bytes: &segment.Bytes}
-		items[i], err = segment.CheckHolds(ctx, item, retention.NewHolds(holds...))
-		if err != nil {
-			return nil, err
-		}
-		minimum, obliged := e.keepingSegment(segment, run.Now)
-		if obliged && items[i].Status == retention.Due {
-			items[i] = item.Block(minimum.Reason())
-		}
-	}
-	return items, nil
 }
 
 func segmentNames(batch retention.Batch) []string {
@@ -151,37 +124,67 @@ func (e expiry) Look(ctx context.Context, batch retention.Batch) (retention.Batc
 	return batch.Keep(func(item retention.Item) bool { return found[string(item.ID)].Segment != "" }), err
 }
 
-func (e expiry) Open(_ context.Context, run retention.Run) (retention.Applier, error) {
-	a := expirer{e, run}
+func (e expiry) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	a := expirer{expiry: e, decider: e.newSegmentDecider(ctx, run)}
 	return retention.Applier{Check: a.Check, Act: a.Act}, nil
 }
 
 type expirer struct {
 	expiry
-	run retention.Run
+	decider *segmentDecider
+}
+
+// entries returns those of a batch's segments that are there.
+func (e expirer) entries(ctx context.Context, batch retention.Batch) (a *archive.Archive, entries []archive.Entry, err error) {
+	a, found, err := e.find(ctx, batch)
+	for _, name := range segmentNames(batch) {
+		if entry, there := found[name]; there {
+			entries = append(entries, entry)
+		}
+	}
+	return a, entries, err
 }
 
 func (e expirer) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	a, found, err := e.find(ctx, batch)
+	_, entries, err := e.entries(ctx, batch)
 	if err != nil {
 		return batch, err
 	}
-	var old []archive.Entry
-	for _, name := range segmentNames(batch) {
-		if entry, there := found[name]; there && a.PastKeep(entry.ArchivedAt, e.Run.Now) {
-			old = append(old, entry)
-		}
-	}
-	items, err := e.decide(ctx, e.Run, a.Name, old)
+	items, err := e.decider.decide(ctx, batch.Scope, entries)
 	return batch.With(items), err
 }
 
+// Act deletes a segment that has held records only once another, with just those, is verified and recorded.
 func (e expirer) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	a, err := e.archive(ctx, batch.Scope)
+	a, entries, err := e.entries(ctx, batch)
 	if err != nil {
 		return batch, err
 	}
-	return batch, a.Delete(ctx, segmentNames(batch))
+	listed, err := a.Describe(ctx, entries)
+	if err != nil {
+		return batch, err
+	}
+	partlyHeld := map[string]bool{}
+	for _, item := range batch.Items {
+		partlyHeld[string(item.ID)] = item.Version == rewriteFirst
+	}
+	var going []archive.Listed
+	var failures error
+	for _, segment := range listed {
+		var err error
+		if partlyHeld[segment.Segment] {
+			err = e.decider.keepHeld(ctx, segment)
+		}
+		if err == nil {
+			going = append(going, segment)
+		}
+		failures = cmp.Or(failures, err)
+	}
+	err = e.forgetVersions(ctx, going)
+	if err == nil {
+		err = a.Delete(ctx, storekit.Map(going, func(segment archive.Listed) string { return segment.Segment }))
+	}
+	return batch, errors.Join(failures, err)
 }
 
 // forgetExpired goes with an outcome, so that the state knows a segment for exactly as long as it should exist.

@@ -40,33 +40,67 @@ type Match struct {
 	Pins []string
 }
 
-// Resolve counts what a hold covers, and changes nothing. A UsageError means that the store cannot keep such a hold.
-func (s *Session) Resolve(ctx context.Context, hold retention.Hold) (Match, error) {
-	if s.Features.CheckHold != nil {
-		if err := s.Features.CheckHold(ctx, s.Run, hold); err != nil {
-			return Match{}, err
-		}
+// Matches has a Match for each hold's id.
+type Matches struct {
+	ByHold map[string]Match
+	// Any is what at least one of the holds covers.
+	Any retention.Tally
+}
+
+// CheckHold shows the store a new hold. A UsageError means that it cannot keep such a hold.
+func (s *Session) CheckHold(ctx context.Context, hold retention.Hold) error {
+	if s.Features.CheckHold == nil {
+		return nil
 	}
-	var tally retention.Tally
-	pins := map[string]bool{}
+	return s.Features.CheckHold(ctx, s.Run, hold)
+}
+
+// Resolve is Count with all the pins that new holds must remember.
+func (s *Session) Resolve(ctx context.Context, holds retention.Holds) (Matches, error) {
+	var own map[string][]string
 	if s.Features.Pins != nil {
-		own, err := s.Features.Pins(ctx, retention.NewHolds(hold))
+		var err error
+		own, err = s.Features.Pins(ctx, holds)
 		if err != nil {
-			return Match{}, err
-		}
-		for _, pin := range own[hold.ID] {
-			pins[pin] = true
+			return Matches{}, err
 		}
 	}
-	_, err := s.Inspect(ctx, retention.Query{Holds: retention.NewHolds(hold)}, func(f retention.Finding) {
-		if !f.Part && f.Standing != retention.Gone {
-			tally.Add(f.Tally())
+	matches, err := s.Count(ctx, holds)
+	for id, match := range matches.ByHold {
+		match.Pins = slices.Compact(slices.Sorted(slices.Values(slices.Concat(match.Pins, own[id]))))
+		matches.ByHold[id] = match
+	}
+	return matches, err
+}
+
+// Count finds what each hold covers in the store, in one pass. It changes nothing.
+func (s *Session) Count(ctx context.Context, holds retention.Holds) (Matches, error) {
+	matches := Matches{ByHold: map[string]Match{}}
+	pins := map[string]map[string]bool{}
+	for _, hold := range holds.All() {
+		pins[hold.ID] = map[string]bool{}
+	}
+	_, err := s.Store.Inspect(ctx, s.Run, retention.Query{Holds: holds}, func(f retention.Finding) {
+		covering := holds.AllCovering(f.Names...)
+		counts := len(covering) > 0 && !f.Part && f.Standing != retention.Gone
+		if counts {
+			matches.Any.Add(f.Tally())
 		}
-		for _, name := range f.Names {
-			if name.Pin != "" && hold.Matches(name) {
-				pins[name.Pin] = true
+		for _, hold := range covering {
+			if counts {
+				match := matches.ByHold[hold.ID]
+				match.Tally.Add(f.Tally())
+				matches.ByHold[hold.ID] = match
+			}
+			for _, name := range f.Names {
+				if name.Pin != "" && hold.Matches(name) {
+					pins[hold.ID][name.Pin] = true
+				}
 			}
 		}
 	})
-	return Match{Tally: tally, Pins: slices.Sorted(maps.Keys(pins))}, err
+	for id, own := range pins {
+		matches.ByHold[id] = Match{Tally: matches.ByHold[id].Tally, Pins: slices.Sorted(maps.Keys(own))}
+	}
+	return matches, err
 }

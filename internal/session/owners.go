@@ -7,6 +7,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // InPolicy reports whether the policy has a store of that name.
@@ -25,7 +26,7 @@ func (s *Session) owns(segment state.Segment) bool {
 	return segment.Identity == s.Identity || s.Policy.Stores[heir].Name == s.Config.Name
 }
 
-// loadExpiring finds the archives with a keep in which the store has segments, or will have.
+// loadExpiring finds the archives with a keep in which the store has segments or will have, and those that have its hold copies.
 func (s *Session) loadExpiring(ctx context.Context) error {
 	// One job on a store outside the policy leaves the policy's archives alone.
 	if named, found := s.Policy.Store(s.Config.Name); !found || !maps.Equal(named.Settings, s.Config.Settings) {
@@ -34,10 +35,14 @@ func (s *Session) loadExpiring(ctx context.Context) error {
 	return s.State.Read(ctx, func(tx state.Tx) (err error) {
 		s.owners, err = tx.SegmentOwners(ctx)
 		for _, a := range s.Policy.Archives {
-			used := slices.ContainsFunc(s.owners, func(owner state.Segment) bool { return owner.Archive == a.Name && s.owns(owner) })
-			if a.Keep != nil && (used || slices.Contains(s.Config.Archives, a.Name)) {
-				s.expiring = append(s.expiring, a)
+			owned := storekit.Filter(s.owners, func(owner state.SegmentOwner) bool { return owner.Archive == a.Name && s.owns(owner.Segment) })
+			ofRules := slices.Contains(s.Config.Archives, a.Name) || slices.ContainsFunc(owned, func(owner state.SegmentOwner) bool { return owner.HasOthers })
+			// A hold's first copies must not change the settings, or they would void a saved plan.
+			if a.Keep != nil && ofRules {
 				maps.Copy(s.Settings, a.Settings())
+			}
+			if a.Keep != nil && ofRules || slices.ContainsFunc(owned, func(owner state.SegmentOwner) bool { return owner.HasHoldCopies }) {
+				s.expiring = append(s.expiring, a)
 			}
 		}
 		return err

@@ -97,7 +97,8 @@ func dataDigest(record retention.Record) []byte {
 // If its segment has been damaged since, the store has the only good copy, and it must be archived again.
 func (s *Session) ArchivedBefore(ctx context.Context, record retention.Record) (bool, error) {
 	restored, found := s.restored.byID[record.ID]
-	if !found || !bytes.Equal(restored.Digest, dataDigest(record)) {
+	// A hold's copy goes at its release, so it is no rule's archive.
+	if !found || archive.IsHoldCopy(restored.Segment) || !bytes.Equal(restored.Digest, dataDigest(record)) {
 		return false, nil
 	}
 	damaged, checked := s.restored.damaged[restored.Segment]

@@ -57,7 +57,7 @@ type Session struct {
 
 	archives map[string]*archive.Archive // those that are open
 	expiring []policy.Archive
-	owners   []state.Segment
+	owners   []state.SegmentOwner
 	// ArchivesDown stop deletion at the next batch, whatever the stage made of their errors.
 	ArchivesDown map[string]bool
 }
@@ -95,7 +95,7 @@ func (e *Env) openSession(ctx context.Context, config policy.Store, mode Mode, n
 	}
 	var noting sync.Mutex
 	s.Run = retention.Run{
-		Store: config.Name, Now: now.Add(min(s.skew, 0)), Clock: e.Clock,
+		Store: config.Name, HoldArchive: config.HoldArchive, Now: now.Add(min(s.skew, 0)), Clock: e.Clock,
 		Interval:  cmp.Or(config.Schedule.LongestGap(), e.Policy.Schedule.LongestGap()),
 		Memos:     e.State.Memos(s.Identity),
 		KindMemos: e.State.Memos("kind " + config.Kind),

@@ -69,8 +69,9 @@ func (e *Env) ResolveHolds(ctx context.Context, config policy.Store) error {
 	})
 }
 
-// ResolveNewHolds resolves and enforces each new hold on the store. One that fails is left in s.unresolvable.
+// ResolveNewHolds resolves and enforces the new holds on the store. One that fails is left in s.unresolvable.
 func (s *Session) ResolveNewHolds(ctx context.Context) error {
+	var accepted []retention.Hold
 	for _, h := range s.Unresolved {
 		if s.unresolvable[h.ID] != nil {
 			continue
@@ -79,30 +80,24 @@ func (s *Session) ResolveNewHolds(ctx context.Context) error {
 			s.unresolvable[h.ID] = fmt.Errorf("this may be its store, %s, which has not answered since the hold was placed; apply that store first", h.Store)
 			continue
 		}
-		match, err := s.Resolve(ctx, h.Hold)
-		if err != nil {
-			s.unresolvable[h.ID] = err
-			continue
-		}
-		if _, err := s.Bind(ctx, h.ID, match); err != nil {
-			return err
-		}
-		if err := s.EnforceAgain(ctx, h.ID); err != nil {
-			return fmt.Errorf("hold %s: %w", h.Name, err)
+		s.unresolvable[h.ID] = s.CheckHold(ctx, h.Hold)
+		if s.unresolvable[h.ID] == nil {
+			accepted = append(accepted, h.Hold)
 		}
 	}
-	return nil
-}
-
-// EnforceAgain loads the holds afresh, and tells the store of one unless it has been released meanwhile.
-func (s *Session) EnforceAgain(ctx context.Context, id string) error {
-	if err := s.LoadHolds(ctx); err != nil {
+	if len(accepted) == 0 {
+		return nil
+	}
+	holds := retention.NewHolds(accepted...)
+	matches, err := s.Resolve(ctx, holds)
+	if err != nil {
+		for _, h := range accepted {
+			s.unresolvable[h.ID] = err
+		}
+		return nil //nolint:nilerr // CheckResolved has the error, and what saves data goes on
+	}
+	if _, err := s.BindAll(ctx, matches.ByHold); err != nil {
 		return err
 	}
-	for _, h := range s.OwnHolds {
-		if h.ID == id && h.Active() {
-			return s.enforce(ctx, h.Hold)
-		}
-	}
-	return nil
+	return s.EnforceAgain(ctx, holds)
 }

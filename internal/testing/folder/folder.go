@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/config"
@@ -34,6 +33,8 @@ type Config struct {
 	Together bool `json:"together"`
 	// Saves adds the rules of a store whose server would expire data by itself.
 	Saves bool `json:"saves"`
+	// CopiesHeld makes holds copy their files to the archive.
+	CopiesHeld bool `json:"copies_held"`
 	// IgnoresHolds makes it a kind with a fault, which the engine must catch.
 	IgnoresHolds bool `json:"ignores_holds"`
 	// Clock is the store's own time.
@@ -92,34 +93,10 @@ func (s store) Stages() []retention.Stage {
 func (store) Close() error { return nil }
 
 func (s store) Features() retention.Features {
-	return retention.Features{CheckHold: checkHold, Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
-		return storekit.EachHold(holds, func(hold retention.Hold) error { return s.Enforce(ctx, run, hold) })
-	}, Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
-		return storekit.EachHold(released, func(hold retention.Hold) error { return s.Lift(ctx, run, hold) })
-	}, Markers: s.Markers, Restore: s.Restore}
-}
-
-func checkHold(_ context.Context, _ retention.Run, hold retention.Hold) error {
-	if strings.Contains(hold.Match.Prefix(), "/") {
-		return retention.Usagef("a hold in a folder names a file, with no /")
+	return retention.Features{
+		CheckHold: checkHold, Enforce: s.Enforce, Lift: s.Lift, Markers: s.Markers, Restore: s.Restore,
+		CopiesHeld: s.CopiesHeld, Bypass: "whoever can write to the folder",
 	}
-	return nil
-}
-
-func (s store) Enforce(_ context.Context, _ retention.Run, hold retention.Hold) error {
-	return os.WriteFile(filepath.Join(s.Path, "holds", hold.ID), []byte(hold.Name), 0o600)
-}
-
-func (s store) Lift(_ context.Context, _ retention.Run, hold retention.Hold) error {
-	return os.RemoveAll(filepath.Join(s.Path, "holds", hold.ID))
-}
-
-func (s store) Markers(context.Context) (markers []retention.Marker, err error) {
-	files, err := Read(s.Path, "holds")
-	for id, name := range files {
-		markers = append(markers, retention.Marker{ID: id, Name: name})
-	}
-	return markers, err
 }
 
 type stage struct{ *Config }

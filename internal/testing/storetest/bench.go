@@ -173,10 +173,20 @@ func RequireOK(t testing.TB, report *engine.Report) *engine.Report {
 // Hold places a hold on the store that Policy names.
 func (b *Bench) Hold(name, pattern string) *legalhold.Report {
 	b.t.Helper()
-	match, err := retention.ParsePattern(pattern)
-	must(b.t, err)
+	return b.HoldEach(name, pattern)
+}
+
+// HoldEach places a hold with several patterns at once.
+func (b *Bench) HoldEach(name string, patterns ...string) *legalhold.Report {
+	b.t.Helper()
+	var parts []retention.Hold
+	for _, pattern := range patterns {
+		match, err := retention.ParsePattern(pattern)
+		must(b.t, err)
+		parts = append(parts, retention.Hold{Name: name, Owner: "legal", Reason: "a dispute", Match: match})
+	}
 	store, _ := b.Policy.Store(StoreName)
-	report, err := b.AddHold(b.t.Context(), store, retention.Hold{Name: name, Owner: "legal", Reason: "a dispute", Match: match})
+	report, err := legalhold.Add(b.t.Context(), &b.Engine.Env, store, parts...)
 	must(b.t, err)
 	b.keep(report)
 	return report

@@ -38,7 +38,7 @@ func (b *Bench) AddHold(ctx context.Context, store policy.Store, hold retention.
 
 // ReleaseHold is legalhold.Release.
 func (b *Bench) ReleaseHold(ctx context.Context, name, reason string) (*legalhold.Report, error) {
-	return legalhold.Release(ctx, &b.Engine.Env, name, reason)
+	return legalhold.Release(ctx, &b.Engine.Env, legalhold.Releasing{Name: name, Reason: reason})
 }
 
 // Restore is restore.Run.

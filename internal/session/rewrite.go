@@ -1,0 +1,68 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/state"
+)
+
+// RewriteSegment writes, verifies and records a segment with what edit leaves of another. The record has the digests of both.
+// Once it has returned without an error, the caller may delete the old one. There is no manifest if no record stays.
+func (s *Session) RewriteSegment(ctx context.Context, old archive.Listed, origin archive.Origin, filter string, edit archive.Edit) (*archive.Manifest, error) {
+	a := old.Archive
+	var sameTime []state.Segment
+	err := s.State.Read(ctx, func(tx state.Tx) (err error) {
+		sameTime, err = tx.SegmentsArchivedAt(ctx, a.Name, old.ArchivedAt)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	owner := s.Config.Name
+	for _, known := range sameTime {
+		if known.Name != old.Segment {
+			continue
+		}
+		owner = known.Store
+		// Otherwise the new segment would give changed records a place in the signed log.
+		if old.Manifest == nil || old.Manifest.SHA256 != known.SHA256 {
+			return nil, archive.DamageError{Archive: a.Name, Segment: old.Segment, Problem: "it is not the one in the audit log, and so is not rewritten"}
+		}
+	}
+	m, err := earlierRewrite(ctx, old, sameTime, edit)
+	if err != nil || m != nil {
+		return m, err
+	}
+	m, err = old.Rewrite(ctx, origin, filter, edit)
+	if _, down := errors.AsType[archive.WriteError](err); down {
+		s.ArchivesDown[a.Name] = true
+	}
+	if err != nil {
+		return nil, fmt.Errorf("rewrite segment %s: %w", old.Segment, err)
+	}
+	if m == nil {
+		return nil, nil
+	}
+	return m, s.recordSegment(ctx, a, *m, owner)
+}
+
+// earlierRewrite finds the segment that a run wrote before it died or failed to delete the old one, if that has the same records.
+func earlierRewrite(ctx context.Context, old archive.Listed, candidates []state.Segment, edit archive.Edit) (*archive.Manifest, error) {
+	for _, known := range candidates {
+		m, err := old.Archive.Manifest(ctx, known.Name)
+		same := false
+		if err == nil && m.SHA256 == known.SHA256 && m.Replaces != nil && m.Replaces.Segment == old.Segment {
+			same, err = old.RewrittenAs(ctx, m, edit)
+		}
+		if err != nil && !archive.Unreadable(err) {
+			return nil, err
+		}
+		if same {
+			return &m, nil
+		}
+	}
+	return nil, nil
+}
