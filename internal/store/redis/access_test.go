@@ -11,16 +11,14 @@ import (
 // The permissions that docs/permissions.md gives.
 const (
 	planACL    = "~run_* ~thread_* ~keeptil:holds +@read +@connection +info +time +cluster|slots -keys"
-	applyACL   = planACL + " +pexpire +pexpireat +persist +hpersist +hset +hdel +eval +unlink"
+	applyACL   = planACL + " +pexpire +pexpireat +persist +hset +hdel +eval +unlink"
 	restoreACL = applyACL + " +set +rpush +sadd +zadd +xadd +restore +watch +unwatch +multi +exec"
 )
 
 func (s site) user(permissions string) string {
 	words := []any{"acl", "setuser", "keeptil", "reset", "on", ">p@ss/word"}
 	for word := range strings.FieldsSeq(permissions) {
-		if word != "+hpersist" || len(s.Do(s.t.Context(), "command", "info", "hpersist").String()) > 50 {
-			words = append(words, word)
-		}
+		words = append(words, word)
 	}
 	for _, node := range s.nodes {
 		node.Must(words...)

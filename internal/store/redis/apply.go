@@ -11,6 +11,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // operation is a batch's Data. It lets Look settle a batch whose rule has since changed.
@@ -52,7 +53,7 @@ func (op operation) tookEffect(item retention.Item, evidence int64) bool {
 	case capping:
 		return within(evidence, op.Window)
 	case arming:
-		var data slideData
+		var data itemData
 		if json.Unmarshal(item.Data, &data) == nil && data.Persist {
 			return evidence == noExpiry || evidence == missing
 		}
@@ -89,11 +90,12 @@ func (k *keysStage) Look(ctx context.Context, batch retention.Batch) (retention.
 type keysApplier struct {
 	*keysStage
 	run retention.Run
-	// fingerprints are those of the restored keys in the last Check.
+	// fingerprints are those of the restored and the released keys in the last Check.
 	fingerprints map[string]string
 }
 
 func (k *keysStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
+	k.deadlines = nil // the holds may have changed
 	if k.longestSliding() != nil {
 		d, err := k.newDecider(ctx, run, k.Keys...)
 		if err != nil {
@@ -107,7 +109,7 @@ func (k *keysStage) Open(ctx context.Context, run retention.Run) (retention.Appl
 
 // Close changes only what keeptil remembers.
 func (a *keysApplier) Close(ctx context.Context) error {
-	return errors.Join(a.forgetRestored(ctx, a.run), a.updateRestarts(ctx, a.run))
+	return errors.Join(a.forgetRestored(ctx, a.run), a.forgetDeadlines(ctx, a.run), a.updateRestarts(ctx, a.run))
 }
 
 func (a *keysApplier) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -149,10 +151,9 @@ func (a *keysApplier) checkPage(ctx context.Context, d *decider, node *goredis.C
 	if err := a.down[addressOf(node)]; err != nil {
 		return nil, err
 	}
-	if planned == discard {
-		if err := a.takeFingerprints(ctx, keys); err != nil {
-			return nil, err
-		}
+	guarded := storekit.Filter(keys, func(key string) bool { return planned == discard || r.Sliding != byIdleTime && d.owed(key) })
+	if err := a.takeFingerprints(ctx, guarded); err != nil {
+		return nil, err
 	}
 	decisions, err := d.decide(ctx, node, r, keys)
 	var items []retention.Item
@@ -219,16 +220,19 @@ func (a *keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, o
 		}
 	}
 	pipe := a.client.Pipeline()
-	deletions := map[retention.ID]*goredis.Cmd{}
+	scripts := map[retention.ID]*goredis.Cmd{}
 	evidence := make([]*goredis.IntCmd, len(page))
 	for i, item := range page {
-		key, data := string(item.ID), slideData{}
-		if op.Verb == arming || op.Verb == deleting {
+		key, data := string(item.ID), itemData{}
+		givesBack := op.Verb == capping && item.Data != nil
+		if op.Verb == arming || op.Verb == deleting || givesBack {
 			if err := json.Unmarshal(item.Data, &data); err != nil || data.Until+data.Idle <= 0 && !data.Persist {
 				return fmt.Errorf("an item has the unknown data %s", item.Data)
 			}
 		}
 		switch {
+		case givesBack:
+			scripts[item.ID] = pipe.Eval(ctx, giveBackScript, []string{key}, a.fingerprints[key], data.Until)
 		case op.Verb == capping:
 			a.capTTL(ctx, pipe, key, op.Window)
 		case op.Verb == arming && data.Persist:
@@ -241,9 +245,9 @@ func (a *keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, o
 			}
 			pipe.PExpireAt(ctx, key, deadline)
 		case op.Verb == deleting:
-			deletions[item.ID] = pipe.Eval(ctx, deleteScript, []string{key}, data.Idle, sharedReferences, data.Forks)
+			scripts[item.ID] = pipe.Eval(ctx, deleteScript, []string{key}, data.Idle, sharedReferences, data.Forks)
 		case op.Verb == discarding:
-			deletions[item.ID] = pipe.Eval(ctx, discardScript, []string{key}, a.fingerprints[key])
+			scripts[item.ID] = pipe.Eval(ctx, discardScript, []string{key}, a.fingerprints[key])
 		}
 		evidence[i] = op.evidence().about(ctx, key)
 		_ = pipe.Process(ctx, evidence[i]) // it only queues
@@ -252,8 +256,8 @@ func (a *keysApplier) send(ctx context.Context, node *goredis.Client, r *rule, o
 		return err
 	}
 	for i, item := range page {
-		deletion := deletions[item.ID]
-		if deletion != nil && deletion.Val() == int64(0) {
+		script := scripts[item.ID]
+		if script != nil && script.Val() == int64(0) {
 			spared[item.ID] = true
 		} else if op.tookEffect(item, evidence[i].Val()) {
 			a.readBack[item.ID] = true

@@ -2,8 +2,6 @@ package redis
 
 import (
 	"context"
-	"encoding/json"
-	"slices"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -11,6 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/digests"
+	"github.com/keeptil/keeptil/internal/storekit/expiries"
 )
 
 // archiveStage copies keys a few runs before the server expires them. A rule with `sliding: true` has no part in it: keeptil deletes its keys.
@@ -59,6 +58,10 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run, emit retentio
 	if err != nil {
 		return err
 	}
+	lifted, err := a.loadDeadlines(ctx, run)
+	if err != nil {
+		return err
+	}
 	nodes, err := a.primaries(ctx)
 	if err != nil {
 		return err
@@ -78,7 +81,7 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run, emit retentio
 		if err != nil {
 			return err
 		}
-		return a.scanPage(ctx, run, scans[r], known, keys)
+		return a.scanPage(ctx, run, scans[r], known, lifted, keys)
 	})
 	if err != nil {
 		return err
@@ -106,7 +109,7 @@ func (s *archiveScan) memo(now time.Time) map[string]string {
 	return map[string]string{uncopiedPrefix + s.Name: soonest}
 }
 
-func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *archiveScan, known digests.Set, keys []string) error {
+func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *archiveScan, known digests.Set, lifted expiries.Lifted, keys []string) error {
 	ttls, err := a.remaining(ctx, run, keys)
 	if err != nil {
 		return err
@@ -117,13 +120,21 @@ func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *arc
 		if life == missing {
 			continue
 		}
+		scan.Batch.Covered++
+		held := isHeld(run.Holds, keys[i])
+		if held && life == noExpiry {
+			continue
+		}
+		deadline, released := lifted[keys[i]]
+		if released && life == noExpiry {
+			life = max(deadline.Expiry-a.serverTime().UnixMilli(), 0)
+		}
 		if !within(life, window) {
 			life = window // the next stage sees to that
 		}
-		scan.Batch.Covered++
 		if life <= lead {
 			near = append(near, keys[i])
-		} else if (scan.soonest == 0 || life < scan.soonest) && !isHeld(run.Holds, keys[i]) {
+		} else if (scan.soonest == 0 || life < scan.soonest) && !held {
 			scan.soonest = life
 		}
 	}
@@ -139,10 +150,7 @@ func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *arc
 }
 
 func (a archiveStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	known, err := copied.Load(ctx, run.Memos, run.Now)
-	if err == nil {
-		err = copied.ForgetBefore(ctx, run.Memos, run.Now)
-	}
+	known, err := copied.LoadAndForgetBefore(ctx, run.Memos, run.Now)
 	for _, r := range a.rules() {
 		if err == nil {
 			err = recordGap(ctx, run, r)
@@ -150,6 +158,16 @@ func (a archiveStage) Open(ctx context.Context, run retention.Run) (retention.Ap
 	}
 	c := &copier{store: a.store, run: run, known: known}
 	return retention.Applier{Check: a.Check, Export: c.Export, Act: c.Act}, err
+}
+
+// noteUncopied is for a key that gets its expiry between two runs, so that a gap is recorded if none comes in time to copy it.
+func noteUncopied(ctx context.Context, run retention.Run, r *rule, expiry time.Time) error {
+	memo := uncopiedPrefix + r.Name
+	soonest, err := storekit.LoadTime(ctx, run.Memos, memo)
+	if err != nil || !soonest.IsZero() && soonest.Before(expiry) {
+		return err
+	}
+	return run.Memos.Save(ctx, map[string]string{memo: retention.FormatTime(expiry)})
 }
 
 // recordGap records a gap in the archive if a key was due to expire, uncopied, since the last run.
@@ -202,7 +220,7 @@ func (a *keysApplier) Export(ctx context.Context, batch retention.Batch, to rete
 		return batch, err
 	}
 	if p == shorten {
-		return batch, a.exportBeforeTTL(ctx, r, keysOf(batch.Items), to)
+		return batch, a.exportBeforeTTL(ctx, r, batch.Items, to)
 	}
 	added := map[retention.ID]bool{}
 	err = a.eachUncopied(ctx, r, nil, keysOf(batch.Items), func(record retention.Record, _ digests.Digest) error {
@@ -213,8 +231,11 @@ func (a *keysApplier) Export(ctx context.Context, batch retention.Batch, to rete
 }
 
 // exportBeforeTTL leaves out the values that the archive stage has copied.
-func (a *keysApplier) exportBeforeTTL(ctx context.Context, r *rule, keys []string, to retention.Segment) error {
-	keys = slices.DeleteFunc(keys, func(key string) bool { return !r.copiesFirst(a.run, key) })
+func (a *keysApplier) exportBeforeTTL(ctx context.Context, r *rule, items []retention.Item, to retention.Segment) error {
+	keys := keysOf(storekit.Filter(items, func(item retention.Item) bool {
+		givesBack := item.Data != nil // its earlier deadline, which may have passed by now
+		return givesBack || r.copiesFirst(a.run, keyOf(item))
+	}))
 	if len(keys) == 0 {
 		return nil
 	}
@@ -228,14 +249,11 @@ func (a *keysApplier) exportBeforeTTL(ctx context.Context, r *rule, keys []strin
 // eachUncopied visits the keys whose present value is not in the rule's archive.
 func (s *store) eachUncopied(ctx context.Context, r *rule, known digests.Set, keys []string, visit func(retention.Record, digests.Digest) error) error {
 	return s.eachValue(ctx, keys, func(key string, v value) error {
-		data, err := json.Marshal(v)
-		if err != nil {
-			return err
-		}
-		id, name := digests.Of(r.Archive.To, key, data), retention.ID(key)
+		record := recordOf(key, v)
+		id := digests.Of(r.Archive.To, key, record.Data)
 		if known[id] {
 			return nil
 		}
-		return visit(retention.Record{Item: name, ID: name, Name: name, Data: data}, id)
+		return visit(record, id)
 	})
 }

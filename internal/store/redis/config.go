@@ -47,7 +47,14 @@ func (c *Config) Open(ctx context.Context, access retention.Access) (retention.S
 		return nil, err
 	}
 	server.clock = access.Clock
-	return &store{Config: c, server: server, write: access.Write}, nil
+	s := &store{Config: c, server: server, write: access.Write, opened: access.Clock()}
+	for _, peer := range access.Peers {
+		other, isSet := peer.Config.(*Config)
+		if isSet && other != c && other.place() == c.place() {
+			s.peers = append(s.peers, other)
+		}
+	}
+	return s, nil
 }
 
 // ruleFor returns the first rule that matches a key, or nil.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/expiries"
 	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
@@ -26,6 +27,8 @@ type decision struct {
 	shorten, extend, remove, discard *retention.Item
 	// blocker is what keeps it from getting its TTL.
 	blocker *retention.Keeper
+	// earlier is the deadline that a hold lifted from a key that does not slide by idle time. Unless it is still held, the key is to get it back.
+	earlier *expiries.Deadline
 }
 
 func (d decision) on(p part) *retention.Item {
@@ -55,8 +58,8 @@ func (d *decision) hold(name string) {
 
 func isDue(item *retention.Item) bool { return item != nil && item.Status == retention.Due }
 
-// slideData is the Data of a sliding rule's item.
-type slideData struct {
+// itemData is the Data of a sliding rule's item, and of a key that gets its earlier deadline back.
+type itemData struct {
 	// Until is the end of the key's window, in Unix milliseconds.
 	Until int64 `json:"until,omitempty"`
 	// Signed is set where replicas will take the write for an access.
@@ -76,6 +79,7 @@ type decider struct {
 	trust    map[string]trust
 	margins  map[string]string
 	restored *restored.Ledger
+	lifted   expiries.Lifted
 	memory   map[*goredis.Client]*memory
 }
 
@@ -86,8 +90,12 @@ func (s *store) newDecider(ctx context.Context, run retention.Run, rules ...*rul
 	if err != nil {
 		return nil, err
 	}
+	d.lifted, err = s.loadDeadlines(ctx, run)
+	if err != nil {
+		return nil, err
+	}
 	needsIdleTimes := func(r *rule) bool {
-		return r.Sliding == byIdleTime || r.Archive == nil && len(r.outlasting(run.Minimums, run.Now)) > 0
+		return r.Sliding == byIdleTime || d.minimumsMayBlock(r)
 	}
 	if !slices.ContainsFunc(rules, needsIdleTimes) {
 		return d, nil
@@ -127,15 +135,24 @@ func (d *decider) decide(ctx context.Context, node *goredis.Client, r *rule, key
 	if r.Sliding == byIdleTime {
 		decideByRule = d.decideSliding
 	}
-	decisions, err := decideByRule(ctx, node, r, keys)
+	owed, err := d.deadlinesOwed(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	decisions, err := decideByRule(ctx, node, r, keys, owed)
 	if err != nil {
 		return nil, err
 	}
 	decisions = append(decisions, ofRestored...)
 	for i := range decisions {
 		hold, held := d.run.Holds.Covering(retention.Name{Text: decisions[i].key})
-		if held {
-			decisions[i].hold(hold.Name)
+		if !held {
+			continue
+		}
+		decisions[i].hold(hold.Name)
+		deadline, remembered := d.lifted[decisions[i].key]
+		if remembered && r.Sliding != byIdleTime {
+			decisions[i].earlier = new(deadline)
 		}
 	}
 	return decisions, d.blockEvictable(ctx, node, decisions)
@@ -159,7 +176,7 @@ func (s *store) remaining(ctx context.Context, run retention.Run, keys []string)
 
 const reasonUncopied = "the rule's keys could not be read for its archive"
 
-func (d *decider) decideCapped(ctx context.Context, node *goredis.Client, r *rule, keys []string) ([]decision, error) {
+func (d *decider) decideCapped(ctx context.Context, node *goredis.Client, r *rule, keys []string, owed map[string]*expiries.Deadline) ([]decision, error) {
 	ttls, err := d.remaining(ctx, d.run, keys)
 	if err != nil {
 		return nil, err
@@ -172,6 +189,11 @@ func (d *decider) decideCapped(ctx context.Context, node *goredis.Client, r *rul
 		found := decision{key: keys[i], ttl: ttl, expires: ttl != noExpiry}
 		if !within(ttl, window) {
 			found.shorten = &retention.Item{ID: retention.ID(keys[i])}
+			earlier := owed[keys[i]]
+			if earlier != nil && !found.expires && earlier.Time().Before(r.end(d.serverTime())) {
+				found.earlier = earlier
+				found.shorten = giveBackItem(earlier)
+			}
 			if d.uncopied[r] {
 				found.blockTTL(reasonUncopied, retention.Doubt(reasonUncopied))
 			}
@@ -184,7 +206,7 @@ func (d *decider) decideCapped(ctx context.Context, node *goredis.Client, r *rul
 // within reports whether a key with that reply to PTTL is gone, or will be within the window.
 func within(ttl, window int64) bool { return ttl != noExpiry && ttl <= window }
 
-func (d *decider) decideSliding(ctx context.Context, node *goredis.Client, r *rule, keys []string) ([]decision, error) {
+func (d *decider) decideSliding(ctx context.Context, node *goredis.Client, r *rule, keys []string, owed map[string]*expiries.Deadline) ([]decision, error) {
 	t, err := d.trustIn(node)
 	if err != nil || d.major() < 7 { // readTrust has refused such a server, which cannot even tell a key's expiry
 		return nil, err
@@ -203,6 +225,9 @@ func (d *decider) decideSliding(ctx context.Context, node *goredis.Client, r *ru
 		if key == nil {
 			continue
 		}
+		if owed[keys[i]] != nil {
+			key.lifted = owed[keys[i]].Time()
+		}
 		found := r.slideOf(d.run, keys[i]).decide(keys[i], key, t, d.run.Now)
 		if t.fault != nil { // with no idle times to go by, all that can be done is to keep keys from expiring
 			found.shorten, found.remove = nil, nil
@@ -217,25 +242,25 @@ func (s slide) decide(name string, key *keyState, t trust, now time.Time) decisi
 	life := s.lifespanOf(*key, t)
 	found := decision{key: name, state: key, expires: !key.expiry.IsZero()}
 	item := retention.Item{ID: retention.ID(name), Time: life.accessed.UTC()}
-	with := func(version string, data slideData) *retention.Item {
+	with := func(version string, data itemData) *retention.Item {
 		return &retention.Item{ID: item.ID, Time: item.Time, Version: version, Data: storekit.Encode(data)}
 	}
 	switch {
 	case over(life.until, now) && !life.endless && !key.shared: // a forecast looks past the window that each run restarts
-		found.remove = with("", slideData{Idle: int64(key.idle / time.Second), Forks: t.primaryForks})
+		found.remove = with("", itemData{Idle: int64(key.idle / time.Second), Forks: t.primaryForks})
 	case over(s.rule.end(life.accessed), now):
 		found.remove = new(item.Block(s.reason(life, now)))
 	}
 	switch {
 	case (life.endless || s.Archive != nil) && found.expires:
-		found.extend = with(version(key.expiry), slideData{Persist: true})
+		found.extend = with(version(key.expiry), itemData{Persist: true})
 	case life.endless && found.remove == nil:
 		found.shorten = new(item.Block(s.reason(life, now)))
 	case life.endless || s.Archive != nil || isDue(found.remove) || s.armed(*key, life):
 	case found.expires && key.expiry.Before(s.deadline(life.until, key.to)):
-		found.extend = with(version(key.expiry), slideData{Until: life.until.UnixMilli(), Signed: len(t.replicas) > 0})
+		found.extend = with(version(key.expiry), itemData{Until: life.until.UnixMilli(), Signed: len(t.replicas) > 0})
 	default:
-		found.shorten = with(version(key.expiry), slideData{Until: life.until.UnixMilli(), Signed: len(t.replicas) > 0})
+		found.shorten = with(version(key.expiry), itemData{Until: life.until.UnixMilli(), Signed: len(t.replicas) > 0})
 	}
 	return found
 }

@@ -57,6 +57,8 @@ func (in *inspector) finding(r *rule, key decision, t trust, accessed, now time.
 		f.Keepers = []retention.Keeper{retention.Doubt(t.fault.Error())}
 	case within(key.ttl, r.window(now)):
 		r.describeExpiring(&f, expiry)
+	case key.earlier != nil && !key.held:
+		r.describeReleased(&f, key, in.run.Now)
 	default:
 		in.describeWaiting(&f, r, key, now)
 	}
@@ -82,6 +84,18 @@ func (r *rule) describeExpiring(f *retention.Finding, expiry time.Time) {
 	f.MayBeOlder = nil
 	f.Keepers = []retention.Keeper{{Kind: retention.ByRule, Name: r.Name, Until: expiry}}
 	f.Details = []string{"Redis does not record when a key was created"}
+}
+
+// describeReleased is for a key that waits for the deadline that a hold lifted.
+func (r *rule) describeReleased(f *retention.Finding, key decision, now time.Time) {
+	r.describeExpiring(f, key.earlier.Time())
+	f.Details = append(f.Details, "it was to expire at "+retention.FormatTime(key.earlier.Time())+" before a hold, and a run gives it that deadline back")
+	if key.isOverdue(now) {
+		f.Standing = retention.Expired
+	}
+	if key.blocker != nil {
+		f.Keepers = append(f.Keepers, *key.blocker)
+	}
 }
 
 // describeWaiting is for a key that waits for its expiry. That is as it should be only for one that came since the last run.

@@ -1,14 +1,17 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
@@ -16,10 +19,52 @@ func isHeld(holds retention.Holds, key string) bool {
 	return holds.Cover(retention.Name{Text: key})
 }
 
-// eachMatch visits the keys that fit a pattern, a page at a time.
-func (s *store) eachMatch(ctx context.Context, pattern retention.Glob, visit func(node *goredis.Client, keys []string) error) error {
-	return s.eachScanned(ctx, pattern.Prefix(), func(node *goredis.Client, keys []string) error {
-		keys = slices.DeleteFunc(keys, func(key string) bool { return !pattern.Match(key) })
+// namedKeys returns the keys that some holds name, if each names just one.
+func namedKeys(holds retention.Holds) (keys []string, allLiteral bool) {
+	for _, hold := range holds.All() {
+		if !hold.Match.IsLiteral() {
+			return nil, false
+		}
+		if hold.Match.Prefix() != markersKey {
+			keys = append(keys, hold.Match.Prefix())
+		}
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys), true
+}
+
+// eachHeld visits the keys that any of some holds covers, a page at a time. It takes one scan, and none where the holds name
+// their keys, which then may not be there. A primary that fails does not stop the others.
+func (s *store) eachHeld(ctx context.Context, holds retention.Holds, visit func(node *goredis.Client, keys []string) error) error {
+	nodes, err := s.primaries(ctx)
+	if err != nil {
+		return err
+	}
+	named, allLiteral := namedKeys(holds)
+	prefix := holds.Reach().Prefix()
+	var failures error
+	for _, node := range nodes {
+		if allLiteral {
+			err = s.eachPage(ctx, named, func(primary *goredis.Client, keys []string) error {
+				if addressOf(primary) != addressOf(node) {
+					return nil
+				}
+				return visit(node, keys)
+			})
+		} else {
+			err = scanHeld(ctx, node, prefix, holds, visit)
+		}
+		failures = errors.Join(failures, err)
+		if err != nil && !s.confined(ctx, err) {
+			break
+		}
+	}
+	return failures
+}
+
+func scanHeld(ctx context.Context, node *goredis.Client, prefix string, holds retention.Holds, visit func(*goredis.Client, []string) error) error {
+	return scanNode(ctx, node, prefix, func(keys []string) error {
+		keys = slices.DeleteFunc(keys, func(key string) bool { return !isHeld(holds, key) })
 		if len(keys) == 0 {
 			return nil
 		}
@@ -27,153 +72,112 @@ func (s *store) eachMatch(ctx context.Context, pattern retention.Glob, visit fun
 	})
 }
 
-// checkHold warns of what a hold cannot do.
+// checkHold warns of what a hold cannot do. Any text can be a key, so it refuses no pattern.
 func checkHold(_ context.Context, run retention.Run, hold retention.Hold) error {
-	run.Warnf("can_overwrite", "the hold lifts the expiry of its keys now and on each run, but the application can still overwrite or delete them, "+
-		"or give them a TTL that ends before the next run")
-	if !hold.From.IsZero() || !hold.To.IsZero() {
+	left := "the policy has no archive, so nothing is copied, and what goes in these ways is lost"
+	if run.HoldArchive != "" {
+		left = "archive " + run.HoldArchive + " has each value that a run has seen"
+	}
+	run.Warnf("can_overwrite", "the hold lifts the expiry of the keys that a rule covers, now and on each run, but the application can still overwrite or "+
+		"delete them, or give them a TTL that ends before the next run; other keys, and hash fields, keep their TTLs and will expire; %s", left)
+	if hold.HasPeriod() {
 		run.Warnf("no_item_time", "a Redis key has no time, so the hold covers every key that matches, whatever --from and --to say")
 	}
 	return nil
 }
 
-func (s *store) Enforce(ctx context.Context, run retention.Run, hold retention.Hold) error {
-	// The keys are saved even if the marker cannot be written, as on a server that is full.
-	unmarked := s.mark(ctx, hold)
-	fieldsExpire, err := s.fieldsCanExpire(ctx)
-	if err != nil {
-		return errors.Join(unmarked, err)
+// enforcing is one pass over the held keys.
+type enforcing struct {
+	*store
+	run    retention.Run
+	holds  retention.Holds
+	copies retention.HoldCopies
+	// unlifted and uncopied are the first failures of the two jobs, neither of which stops the other.
+	unlifted, uncopied error
+	// These count keys: those whose expiry was lifted, those that keep one, those that the user may not read, and those read for a copy.
+	lifted, expiring, denied, read int
+}
+
+// Enforce implements retention.Features.
+func (s *store) Enforce(ctx context.Context, run retention.Run, holds retention.Holds, copies retention.HoldCopies) error {
+	unmarked := s.mark(ctx, run, holds)
+	s.deadlines = nil
+	e := &enforcing{store: s, run: run, holds: holds, copies: copies}
+	err := s.eachHeld(ctx, holds, func(_ *goredis.Client, keys []string) error { return e.enforcePage(ctx, keys) })
+	e.report()
+	return errors.Join(unmarked, err, e.unlifted, e.uncopied)
+}
+
+func (e *enforcing) enforcePage(ctx context.Context, keys []string) error {
+	covered := storekit.Filter(keys, e.isCovered)
+	others := storekit.Filter(keys, func(key string) bool { return !e.isCovered(key) })
+	lifted, err := e.liftExpiries(ctx, e.run, covered)
+	e.lifted += lifted
+	if retention.IsTransient(err) {
+		return err // the node gives no answer, and the copies would wait for it again
 	}
-	lifted := 0
-	err = s.eachMatch(ctx, hold.Match.Glob, func(_ *goredis.Client, keys []string) error {
-		replies, err := question{"persist"}.ask(ctx, s.client, keys)
-		for _, reply := range replies {
-			lifted += int(max(reply, 0))
+	e.unlifted = cmp.Or(e.unlifted, err)
+
+	// SCAN lists even the keys that an ACL keeps from us. They are another application's.
+	ttls, err := timeToLive.ask(ctx, e.client, others, func(err error) bool {
+		if goredis.IsPermissionError(err) {
+			e.denied++
 		}
-		if err == nil && fieldsExpire {
-			err = s.persistFields(ctx, keys)
-		}
-		return err
+		return goredis.IsPermissionError(err)
 	})
-	if lifted > 0 {
-		run.Infof("expiry_lifted", "hold %s lifted the expiry of %s", hold.Name, count(lifted))
-	}
-	return errors.Join(unmarked, err)
-}
-
-// fieldsCanExpire reports whether the server has TTLs on hash fields, which PERSIST leaves running.
-func (s *store) fieldsCanExpire(ctx context.Context) (bool, error) {
-	err := s.client.HPersist(ctx, markersKey, "none").Err()
-	if goredis.HasErrorPrefix(err, "unknown command") {
-		return false, nil
-	} else if err != nil && !refused(err) {
-		return false, err
-	}
-	return true, nil // any other refusal matters only if a hash is held
-}
-
-func (s *store) persistFields(ctx context.Context, keys []string) error {
-	types, err := s.types(ctx, keys)
 	if err != nil {
 		return err
 	}
-	cursors := map[string]uint64{}
-	for i, key := range keys {
-		if types[i] == "hash" {
-			cursors[key] = 0
+	readable := covered
+	for i, ttl := range ttls {
+		if ttl != missing {
+			readable = append(readable, others[i])
+		}
+		if ttl >= 0 {
+			e.expiring++
 		}
 	}
-	for len(cursors) > 0 {
-		pages := map[string]*goredis.ScanCmd{}
-		reads, writes := s.client.Pipeline(), s.client.Pipeline()
-		for key, cursor := range cursors {
-			pages[key] = reads.HScanNoValues(ctx, key, cursor, "", pageSize)
-		}
-		if _, err := reads.Exec(ctx); err != nil {
-			return fmt.Errorf("list the fields of held hashes: %w", err)
-		}
-		for key, page := range pages {
-			fields, next := page.Val()
-			if len(fields) > 0 {
-				writes.HPersist(ctx, key, fields...)
-			}
-			cursors[key] = next
-			if next == 0 {
-				delete(cursors, key)
-			}
-		}
-		if _, err := writes.Exec(ctx); err != nil {
-			return fmt.Errorf("lift the expiry of held hash fields: %w", err)
-		}
+	if e.copies != nil && e.uncopied == nil {
+		return e.copyKeys(ctx, readable)
 	}
 	return nil
 }
 
-// Lift starts a new window for the hold's keys. The marker goes last, so that a run finishes what a crash cut short.
-func (s *store) Lift(ctx context.Context, run retention.Run, hold retention.Hold) error {
-	markers, err := s.readMarkers(ctx)
-	if err != nil {
-		return err
-	}
-	delete(markers, hold.ID)
-	for _, remaining := range run.Holds.All() {
-		delete(markers, remaining.ID)
-	}
-	if len(markers) > 0 {
-		run.Infof("window_later", "another hold's marker is in the store, so the keys of hold %s get their window from a later apply", hold.Name)
-	} else if err := s.restartWindows(ctx, run, hold); err != nil {
-		return err
-	}
-	return s.client.HDel(ctx, markersKey, hold.ID).Err()
-}
+// rereading is for a key that changes its type while it is read.
+var rereading = retry.Policy{While: func(err error) bool { return errors.Is(err, errChangedType) }, First: time.Millisecond, Tries: 3}
 
-// restartWindows gives a TTL to those of a hold's keys that a run would give one.
-func (s *store) restartWindows(ctx context.Context, run retention.Run, hold retention.Hold) error {
-	d, err := s.newDecider(ctx, run, s.Keys...)
-	if err != nil {
-		return err
-	}
-	unruled := 0
-	err = s.eachMatch(ctx, hold.Match.Glob, func(node *goredis.Client, keys []string) error {
-		released := storekit.Filter(keys, func(key string) bool { return !isHeld(run.Holds, key) })
-		bare, err := withTTL(ctx, s.server, released, itself, noExpiry)
-		if err != nil {
-			return err
-		}
-		for r, keys := range s.byRule(bare) {
-			if r == nil {
-				unruled += len(keys)
-			} else if err := d.restartWindow(ctx, node, r, keys); err != nil {
-				return err
-			}
-		}
-		return nil
+// copyKeys offers each key's value. It returns only a failure to get an answer from the server.
+func (e *enforcing) copyKeys(ctx context.Context, keys []string) error {
+	err := retry.Do(ctx, rereading, func() error {
+		return e.eachValue(ctx, keys, func(key string, v value) error {
+			hold, _ := e.holds.Covering(retention.Name{Text: key})
+			e.read++
+			e.uncopied = e.copies.Add(cmp.Or(e.ruleFor(key), &rule{}).Name, hold, recordOf(key, v))
+			return e.uncopied
+		})
 	})
-	if unruled > 0 {
-		run.Warnf("no_rule_to_restore", "%s of hold %s had no rule to go back to, and will not expire", count(unruled), hold.Name)
+	switch {
+	case err == nil || e.uncopied != nil:
+	case refused(err) || errors.Is(err, errChangedType):
+		e.run.Failf(topicPartial, "some held keys were not copied: %v", err)
+	default:
+		return fmt.Errorf("copy held keys: %w", err)
 	}
-	return err
+	return nil
 }
 
-func (d *decider) restartWindow(ctx context.Context, node *goredis.Client, r *rule, keys []string) error {
-	decisions, err := d.decide(ctx, node, r, keys)
-	if err == nil && slices.ContainsFunc(decisions, func(found decision) bool { return isDue(found.shorten) }) {
-		err = r.rememberRestart(ctx, d.run)
+func (e *enforcing) report() {
+	if e.lifted > 0 {
+		e.run.Infof("expiry_lifted", "the expiry of %s was lifted for a hold", count(e.lifted))
 	}
-	if err != nil {
-		return err
+	if e.expiring > 0 && e.run.HoldArchive == "" {
+		e.run.Warnf("held_expires", "%s that a hold names will expire: a hold changes no TTL that no rule covers, "+
+			"and the policy has no archive to take a copy", count(e.expiring))
 	}
-	now, pipe := d.run.Now, d.client.Pipeline()
-	for _, found := range decisions {
-		switch {
-		case !isDue(found.shorten):
-		case r.Sliding == byIdleTime:
-			s := r.slideOf(d.run, found.key)
-			d.capTTL(ctx, pipe, found.key, s.deadline(s.end(now), now).Sub(now).Milliseconds())
-		case !r.copiesFirst(d.run, found.key): // else it waits for an apply, which archives it first
-			d.capTTL(ctx, pipe, found.key, r.window(now))
-		}
+	if e.denied > 0 {
+		e.run.Warnf("held_unreadable", "the user may not read %s that a hold names, so nothing keeps or copies those", count(e.denied))
 	}
-	_, err = pipe.Exec(ctx)
-	return err
+	if e.read > 0 && e.touches != nil {
+		e.run.Warnf("touching_copies", "copying a held key counts as an access to it, since CLIENT NO-TOUCH needs Redis 7.2 and +client|no-touch")
+	}
 }

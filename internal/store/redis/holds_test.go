@@ -1,29 +1,26 @@
 package redis_test
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 )
 
-func TestHoldLiftsExpiryAndReleaseRestoresTheRule(t *testing.T) {
+func TestHoldLiftsOnlyTheExpiryThatARuleCovers(t *testing.T) {
 	eachProgram(t, func(t *testing.T, program string) {
 		s, b := start(t, program, bothRules)
-		keys := []string{"run_[case]", "thread_[case]", "other_[case]", "run_[case]_twice"}
-		for _, key := range append(keys, "run_c") {
+		for _, key := range []string{"run_[case]", "thread_[case]", "lock_[case]", "run_c"} {
 			s.put(key, time.Hour, 0)
 		}
 		placed := b.Hold("dispute", `*_\[case]*`)
-		b.Hold("audit", `run_\[case]_twice`)
-		if placed.Matched.Items != 4 {
+		if placed.Matched.Items != 3 {
 			t.Errorf("the hold matched %d keys", placed.Matched.Items)
 		}
 		wantText(t, note(placed.Notes, "can_overwrite").Text, "the application can still overwrite")
-		for _, key := range keys {
-			s.wantTTL(key, none)
-		}
+		wantText(t, note(placed.Notes, "held_expires").Text, "1 key", "will expire")
+		s.wantTTL("run_[case]", none)
+		s.wantTTL("thread_[case]", none)
+		s.wantTTL("lock_[case]", time.Hour)
 		s.wantTTL("run_c", time.Hour)
 
 		s.do("set", "run_[case]", "again", "ex", 3600)
@@ -31,43 +28,110 @@ func TestHoldLiftsExpiryAndReleaseRestoresTheRule(t *testing.T) {
 		report := b.MustApply()
 		s.wantTTL("run_[case]", none)
 		s.wantTTL("run_[case]_later", none)
+		s.wantTTL("lock_[case]", time.Hour)
 		held := line(t, report, "runs").Held.Items
-		if held != 3 || note(report.Stores[0].Notes, "no_rule").Text != "" {
-			t.Errorf("%d keys are held, with the notes %v", held, report.Stores[0].Notes)
+		if held != 2 {
+			t.Errorf("%d keys are held", held)
 		}
 
 		b.Release("dispute")
-		wantText(t, b.Output.String(), "1 key of hold dispute had no rule")
-		s.wantTTL("run_[case]", 30*day)
-		s.wantWindow("thread_[case]", 30*day)
-		s.wantTTL("other_[case]", none)
-		s.wantTTL("run_[case]_twice", none)
-		b.Release("audit")
-		s.wantTTL("run_[case]_twice", 30*day)
+		s.wantTTL("lock_[case]", time.Hour)
 		s.wantTTL("keeptil:holds", gone)
 	})
 }
 
-func TestHoldLiftsTheExpiryOfHashFields(t *testing.T) {
+func TestHoldLeavesTheExpiryOfHashFields(t *testing.T) {
 	eachProgram(t, func(t *testing.T, program string) {
 		s, b := start(t, program, fixedRule)
-		var fields []string
-		values := map[string]string{}
-		for i := range 2500 {
-			fields = append(fields, fmt.Sprint("f", i))
-			values[fields[i]] = payload
+		keys := []string{"run_hash", "session_hash"}
+		for _, key := range keys {
+			s.do("hset", key, "code", payload, "user", payload)
+			if err := s.HExpire(t.Context(), key, time.Hour, "code").Err(); err != nil {
+				t.Skip("this server has no TTLs on fields: ", err)
+			}
 		}
-		must(t, s.HSet(t.Context(), "run_hash", values).Err())
-		if err := s.HExpire(t.Context(), "run_hash", time.Hour, fields...).Err(); err != nil {
-			t.Skip("this server has no TTLs on fields: ", err)
-		}
-		s.put("run_string", time.Hour, 0)
-		b.Hold("dispute", "run_*")
-		ttls := slices.Compact(s.HTTL(t.Context(), "run_hash", fields...).Val())
-		if !slices.Equal(ttls, []int64{-1}) {
-			t.Errorf("the fields have the TTLs %v", ttls)
+		b.Hold("dispute", "*_hash")
+		b.MustApply()
+		for _, key := range keys {
+			ttls := s.HTTL(t.Context(), key, "code").Val()
+			if !near(time.Duration(ttls[0])*time.Second, time.Hour) {
+				t.Errorf("the field of %s has the TTL %d", key, ttls[0])
+			}
 		}
 	})
+}
+
+func TestPastedNameIsHeld(t *testing.T) {
+	t.Parallel()
+	s, b := start(t, "redis-server", ` [{name: all, match: "*", ttl: 30d}]`)
+	for _, key := range []string{"[chat][tenant][42]", `chat\42`, "chat[42", "chat:?:*"} {
+		s.put(key, time.Hour, 0)
+		if b.Hold(key, key).Matched.Items != 1 {
+			t.Errorf("a hold on %s does not count it", key)
+		}
+		s.wantTTL(key, none)
+		s.put(key, day, 0)
+		b.MustApply()
+		s.wantTTL(key, none)
+		b.Release(key)
+		s.wantTTL(key, day)
+	}
+}
+
+func TestHoldOnTheMarkersKeyMatchesNothing(t *testing.T) {
+	t.Parallel()
+	s, b := start(t, "redis-server", ` [{name: all, match: "*", ttl: 30d}]`)
+	b.Hold("other", "run_1")
+	if b.Hold("dispute", "keeptil:holds").Matched.Items != 0 {
+		t.Error("keeptil's own key is counted")
+	}
+	b.Release("dispute")
+	s.wantTTL("keeptil:holds", none)
+}
+
+func TestMarkerThatAFullServerRefusesFailsNothing(t *testing.T) {
+	eachProgram(t, func(t *testing.T, program string) {
+		s, b := start(t, program, fixedRule)
+		s.put("run_held", time.Hour, 0)
+		s.put("run_free", none, 0)
+		s.do("config", "set", "maxmemory", 1)
+		wantText(t, note(b.Hold("dispute", "run_held").Notes, "no_marker").Text, "out of memory")
+		wantNote(t, b.MustApply(), "no_marker", "out of memory")
+		s.wantTTL("run_held", none)
+		s.wantTTL("run_free", 30*day)
+		s.wantTTL("keeptil:holds", gone)
+
+		s.do("config", "set", "maxmemory", 0)
+		b.MustApply()
+		wantFailure(t, bench(t, policy(s.nodes[0].URL(), fixedRule)), "dispute")
+	})
+}
+
+func TestUnmarkedHoldKeepsItsStoreWhenTheLastMarkedOneIsReleased(t *testing.T) {
+	t.Parallel()
+	s, b := start(t, "redis-server", fixedRule, "unixsocket redis.sock")
+	s.put("run_held", time.Hour, 0)
+	b.Hold("first", "run_other")
+	b.Load(policy(s.socketURL(), fixedRule))
+	s.do("config", "set", "maxmemory", 1)
+	b.Hold("second", "run_held")
+	b.Release("first")
+	b.MustApply()
+	s.wantTTL("run_held", none)
+
+	s.do("config", "set", "maxmemory", 0)
+	b.MustApply()
+	markers := s.HVals(t.Context(), "keeptil:holds").Val()
+	if len(markers) != 1 || !strings.Contains(markers[0], "second") {
+		t.Errorf("the markers are %v", markers)
+	}
+	b.Release("second")
+	s.wantTTL("run_held", time.Hour)
+}
+
+func (s site) socketURL() string {
+	url := strings.Replace(s.nodes[0].URL(), s.nodes[0].Address()+"/0", s.nodes[0].Dir+"/redis.sock", 1)
+	return strings.Replace(url, "redis://", "unix://", 1)
 }
 
 func TestHoldOutlastsAFlushAndAnotherRoute(t *testing.T) {
@@ -80,8 +144,7 @@ func TestHoldOutlastsAFlushAndAnotherRoute(t *testing.T) {
 	s.wantTTL("run_held", none)
 
 	s.put("run_held", time.Hour, 0)
-	socket := strings.Replace(s.nodes[0].URL(), s.nodes[0].Address()+"/0", s.nodes[0].Dir+"/redis.sock", 1)
-	b.Load(policy(strings.Replace(socket, "redis://", "unix://", 1), fixedRule)).MustApply()
+	b.Load(policy(s.socketURL(), fixedRule)).MustApply()
 	s.wantTTL("run_held", none)
 }
 

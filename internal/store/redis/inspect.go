@@ -46,7 +46,8 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 		in.byName = true
 		err = s.eachPage(ctx, []string{query.Name}, visit)
 	case query.ForHolds():
-		err = s.eachMatch(ctx, query.Holds.Reach(), visit)
+		_, in.byName = namedKeys(query.Holds)
+		err = s.eachHeld(ctx, query.Holds, visit)
 	case query.Deadline != nil && query.Deadline.From == retention.FromDeleted:
 		// The server lists no key that was deleted. Only a restore brings one back.
 		in.byName = true

@@ -16,6 +16,8 @@ type keyState struct {
 	from, to time.Time
 	// expiry is zero when the key has none.
 	expiry time.Time
+	// lifted is the expiry that a released key had before its hold.
+	lifted time.Time
 	idle   time.Duration
 	// onReplicas are the key's idle times there. unread is set when a replica did not give one.
 	onReplicas []time.Duration

@@ -135,7 +135,7 @@ func (d *decider) memoryOf(ctx context.Context, node *goredis.Client) (*memory, 
 // blockEvictable blocks the TTLs that would get their keys evicted.
 func (d *decider) blockEvictable(ctx context.Context, node *goredis.Client, decisions []decision) error {
 	for i, found := range decisions {
-		if !isDue(found.shorten) {
+		if !isDue(found.shorten) || found.isOverdue(d.run.Now) {
 			continue
 		}
 		m, err := d.memoryOf(ctx, node)

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -45,15 +46,29 @@ func (r *rule) copiesFirst(run retention.Run, key string) bool {
 	return r.copiesAtOnce(run) || r.Archive != nil && len(r.outlasting(minimumsOn(run, key), run.Now)) > 0
 }
 
+// minimumsMayBlock reports whether a minimum can keep any key of a rule from its TTL.
+func (d *decider) minimumsMayBlock(r *rule) bool {
+	mayBeOverdue := len(d.lifted) > 0 && len(d.run.Minimums) > 0
+	return r.Archive == nil && (mayBeOverdue || len(r.outlasting(d.run.Minimums, d.run.Now)) > 0)
+}
+
+// minimumsAgainst returns the minimums that a key's TTL could break. A deadline that has passed deletes the key, whatever the rule's window is.
+func (d *decider) minimumsAgainst(r *rule, found decision) retention.Minimums {
+	if found.isOverdue(d.run.Now) {
+		return minimumsOn(d.run, found.key)
+	}
+	return r.outlasting(minimumsOn(d.run, found.key), d.run.Now)
+}
+
 // blockTooSoon blocks the TTLs that would end before a minimum does.
 func (d *decider) blockTooSoon(ctx context.Context, node *goredis.Client, r *rule, decisions []decision) error {
-	if r.Archive != nil || len(r.outlasting(d.run.Minimums, d.run.Now)) == 0 {
+	if !d.minimumsMayBlock(r) {
 		return nil
 	}
 	var due []*decision
 	var keys []string
 	for i, found := range decisions {
-		if isDue(found.shorten) {
+		if isDue(found.shorten) && len(d.minimumsAgainst(r, found)) > 0 {
 			due = append(due, &decisions[i])
 			keys = append(keys, found.key)
 		}
@@ -70,8 +85,13 @@ func (d *decider) blockTooSoon(ctx context.Context, node *goredis.Client, r *rul
 		}
 	}
 	for i, found := range due {
-		for _, m := range r.outlasting(minimumsOn(d.run, found.key), d.run.Now) {
-			if m.Keeps(t.latestTimes(states[i], m.Length), r.capEnds(m, d.run.Now)) {
+		for _, m := range d.minimumsAgainst(r, *found) {
+			times, ends := t.latestTimes(states[i], m.Length), r.capEnds(m, d.run.Now)
+			if found.earlier != nil {
+				times.Created = retention.Earliest(cmp.Or(times.Created, found.earlier.LiftedAt), found.earlier.LiftedAt)
+				ends = retention.Earliest(ends, retention.Latest(found.earlier.Time(), d.run.Now))
+			}
+			if m.Keeps(times, ends) {
 				found.blockTTL(m.Reason(), retention.Keeper{Kind: retention.ByObligation, Name: m.Obligation})
 				break
 			}

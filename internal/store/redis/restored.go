@@ -72,12 +72,12 @@ if dump and (redis.sha1hex(dump) ~= ARGV[1] or redis.call('PTTL', KEYS[1]) ~= -1
 redis.call('UNLINK', KEYS[1])
 return 1`
 
-// takeFingerprints comes before the values are compared with what was restored, so that any write since shows in one or the other.
+// takeFingerprints comes before the values are compared with what was restored or held, so that any write since shows in one or the other.
 func (a *keysApplier) takeFingerprints(ctx context.Context, keys []string) error {
 	pipe := a.client.Pipeline()
 	replies := storekit.Map(keys, func(key string) *goredis.Cmd { return pipe.Eval(ctx, fingerprintScript, []string{key}) })
 	if _, err := pipe.Exec(ctx); err != nil {
-		return fmt.Errorf("read restored keys: %w", err)
+		return fmt.Errorf("take the fingerprints of keys: %w", err)
 	}
 	for i, key := range keys {
 		a.fingerprints[key] = string(textOf(replies[i].Val()))

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -103,12 +104,14 @@ func (s slide) lifespanOf(key keyState, t trust) lifespan {
 			life.until, life.doubt = until, doubt
 		}
 	}
+	armed := key
+	armed.expiry = cmp.Or(key.expiry, key.lifted)
 	// A read up to `at` may be unrecorded. The key keeps the window that its expiry stands for, but gains no more:
 	// these causes recur, and restarting the window each time would keep every key for ever.
 	keepExpiry := func(at time.Time, doubt string) {
 		until := s.end(at)
-		if !key.expiry.IsZero() {
-			until = retention.Earliest(until, s.standing(key, life.accessed))
+		if !armed.expiry.IsZero() {
+			until = retention.Earliest(until, s.standing(armed, life.accessed))
 		}
 		keep(until, doubt)
 	}

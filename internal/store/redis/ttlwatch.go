@@ -40,9 +40,16 @@ func (w *ttlWatch) addAll(decisions []decision, now time.Time) {
 
 func (w *ttlWatch) add(key decision, nowMillis int64) {
 	sum := expiries.ChecksumOf(key.key)
+	if key.earlier != nil && !key.expires { // its window goes on, although a hold has lifted its expiry
+		key.expires = true
+		key.ttl = key.earlier.Expiry - nowMillis
+	}
 	expiry := (nowMillis + key.ttl) / 1000
 	switch {
-	case key.shorten == nil:
+	case key.held && key.expires:
+		w.addHeld(sum, uint32(min(expiry, expiries.Waiting)))
+		return
+	case key.shorten == nil, key.earlier != nil:
 		w.next.Add(sum, uint32(min(expiry, expiries.Waiting)))
 	case isDue(key.shorten):
 		w.next.Add(sum, expiries.Waiting)
@@ -69,6 +76,17 @@ func (w *ttlWatch) add(key decision, nowMillis int64) {
 		w.renewed++
 		w.example = key.key
 	}
+}
+
+// addHeld keeps the first expiry that a held key was seen with, so that a later one shows as a restart once the key is released.
+func (w *ttlWatch) addHeld(sum expiries.Checksum, expiry uint32) {
+	if w.last != nil {
+		before, found := w.last.Find(sum)
+		if found {
+			expiry = min(expiry, before)
+		}
+	}
+	w.next.Add(sum, expiry)
 }
 
 func (w *ttlWatch) sawRestarts() bool {

@@ -42,6 +42,14 @@ const (
 	elementsAtOnce = 500
 )
 
+var errChangedType = errors.New("a key changed its type while it was read")
+
+// recordOf is a key as an archive has it.
+func recordOf(key string, v value) retention.Record {
+	name := retention.ID(key)
+	return retention.Record{Item: name, ID: name, Name: name, Data: storekit.Encode(v)}
+}
+
 // reading is a value that is being read, one bounded command at a time.
 type reading struct {
 	key string
@@ -95,7 +103,7 @@ func (s *server) readOn(ctx context.Context, readings ...*reading) error {
 		case errors.Is(err, goredis.Nil):
 			r.done, r.gone = true, true
 		case goredis.HasErrorPrefix(err, "WRONGTYPE"):
-			return retention.Transient(errors.New("a key changed its type while it was read"))
+			return retention.Transient(errChangedType)
 		case err != nil:
 			return transient(fmt.Errorf("read a %s: %w", r.Type, err))
 		default:

@@ -80,10 +80,22 @@ func TestARestartIsForgottenOnceItsKeysHaveExpired(t *testing.T) {
 	b.Load(policy(s.nodes[0].URL(), rules)+archives+storetest.Promise("runs", "gone_within: 1d")).WantProof(unknown, "")
 }
 
-func TestAReleasedKeyIsOlderThanItsNewWindow(t *testing.T) {
+func TestAKeyThatGetsItsDeadlineBackIsAsOldAsThatShows(t *testing.T) {
 	t.Parallel()
 	s, b := start(t, "redis-server", bothRules)
 	s.put("run_1", day, 0)
+	s.promise(b, "runs", "gone_within: 40d").Hold("dispute", "run_1")
+	b.MustApply()
+	b.MustApply()
+	b.Release("dispute")
+	b.MustApply()
+	b.WantProof(met, "")
+}
+
+func TestAReleasedKeyIsOlderThanItsNewWindow(t *testing.T) {
+	t.Parallel()
+	s, b := start(t, "redis-server", bothRules)
+	s.put("run_1", none, 0)
 	s.promise(b, "runs", "gone_within: 40d").Hold("dispute", "run_1")
 	b.MustApply()
 	b.WantProof(met, "")

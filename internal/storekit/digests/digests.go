@@ -51,22 +51,34 @@ func (p Prefix) until(key string) string {
 
 // Load returns the digests that still matter at a time. With the zero time, that is all of them.
 func (p Prefix) Load(ctx context.Context, memos retention.Memos, at time.Time) (Set, error) {
+	set, _, err := p.load(ctx, memos, at)
+	return set, err
+}
+
+// LoadAndForgetBefore is Load, and also removes the memos whose time is past.
+func (p Prefix) LoadAndForgetBefore(ctx context.Context, memos retention.Memos, now time.Time) (Set, error) {
+	set, past, err := p.load(ctx, memos, now)
+	if err != nil || len(past) == 0 {
+		return set, err
+	}
+	return set, storekit.Forget(ctx, memos, past...)
+}
+
+// load also returns the keys of the memos whose time is past.
+func (p Prefix) load(ctx context.Context, memos retention.Memos, at time.Time) (set Set, past []string, err error) {
 	values, err := memos.Load(ctx, string(p))
-	set := Set{}
+	set = Set{}
+	now := retention.FormatTime(at)
 	for key, value := range values {
-		if p.until(key) < retention.FormatTime(at) {
+		if p.until(key) < now {
+			past = append(past, key)
 			continue
 		}
 		for size := len(Digest{}); len(value) >= size; value = value[size:] {
 			set[Digest([]byte(value[:size]))] = true
 		}
 	}
-	return set, err
-}
-
-// ForgetBefore removes the memos whose time is past.
-func (p Prefix) ForgetBefore(ctx context.Context, memos retention.Memos, now time.Time) error {
-	return p.forget(ctx, memos, func(until string) bool { return until < retention.FormatTime(now) })
+	return set, past, err
 }
 
 // ForgetAllBut removes the memos that have none of the given times.
@@ -75,12 +87,8 @@ func (p Prefix) ForgetAllBut(ctx context.Context, memos retention.Memos, times [
 	for _, until := range times {
 		needed[retention.FormatTime(until)] = true
 	}
-	return p.forget(ctx, memos, func(until string) bool { return !needed[until] })
-}
-
-func (p Prefix) forget(ctx context.Context, memos retention.Memos, goes func(until string) bool) error {
 	values, err := memos.Load(ctx, string(p))
-	keys := storekit.Filter(slices.Collect(maps.Keys(values)), func(key string) bool { return goes(p.until(key)) })
+	keys := storekit.Filter(slices.Collect(maps.Keys(values)), func(key string) bool { return !needed[p.until(key)] })
 	if err != nil || len(keys) == 0 {
 		return err
 	}
