@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
@@ -44,7 +45,7 @@ func build(t *testing.T, seed uint64) storetest.Case {
 			info := f.info(name)
 			contents[name] = fmt.Sprint(info.Config.MaxAge, info.Config.MaxMsgs, info.State.Msgs, info.State.FirstSeq, info.State.LastSeq)
 		}
-		pinned := f.pinned("agent_a")
+		pinned := f.pinned()
 		if pinned > 0 {
 			contents["pinned"] = fmt.Sprint(pinned)
 		}
@@ -96,14 +97,14 @@ func (f *fixture) messages(name string) (data []storetest.Datum) {
 	return data
 }
 
-// pinned counts a stream's messages in holds' copies, while a hold has its marker on the server.
-func (f *fixture) pinned(stream string) (records int64) {
+// pinned counts the messages in holds' copies, while a hold has its marker on the server.
+func (f *fixture) pinned() (records int64) {
 	if !strings.Contains(string(f.api("STREAM.NAMES", "")["streams"]), "KEEPTIL_HOLD_") {
 		return 0
 	}
 	for _, segment := range f.Catalog() {
 		m := segment.Manifest
-		if m != nil && m.Scope == stream && strings.Contains(m.Filter, "hold") {
+		if m != nil && archive.IsHoldCopy(segment.Segment) {
 			records += m.Records
 		}
 	}

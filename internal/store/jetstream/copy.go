@@ -18,7 +18,6 @@ const (
 type copying struct {
 	covered
 	upTo   uint64
-	wanted func(message) bool
 	filter string
 	// reached is told where the pass stands once a segment is safe.
 	reached func(position) error
@@ -54,7 +53,7 @@ func (s *store) fill(ctx context.Context, job copying, at *position, to retentio
 		if m.seq > at.Seen {
 			at.Seen, at.Time = m.seq, m.time
 		}
-		if !job.wanted(m) {
+		if !job.rule.Archive.Subjects.match(m.subject) {
 			return nil
 		}
 		record := job.record(m)
@@ -94,10 +93,7 @@ func (c covered) mainCopy(upTo uint64) copying {
 	if c.sparse() != "" {
 		filters = append(filters, c.sparse())
 	}
-	return copying{
-		covered: c, upTo: upTo, filter: strings.Join(filters, "; "),
-		wanted: func(m message) bool { return subjects.match(m.subject) }, reached: func(position) error { return nil },
-	}
+	return copying{covered: c, upTo: upTo, filter: strings.Join(filters, "; "), reached: func(position) error { return nil }}
 }
 
 // catchUp archives a stream from its cursor up to a sequence, and records what was lost on the way.
@@ -114,7 +110,7 @@ func (s *store) catchUp(ctx context.Context, run retention.Run, c covered, upTo 
 	return s.copy(ctx, run, job, at)
 }
 
-// archiveNew puts all that the stream has now, and that the rule or a hold wants, in the archive.
+// archiveNew puts all that the stream has now, and that the rule wants, in the archive.
 func (s *store) archiveNew(ctx context.Context, run retention.Run, c covered) (err error) {
 	if !c.rule.archived() {
 		return nil
@@ -122,11 +118,6 @@ func (s *store) archiveNew(ctx context.Context, run retention.Run, c covered) (e
 	c.stream, err = s.reload(ctx, c.stream)
 	if err != nil {
 		return err
-	}
-	for _, hold := range run.Holds.All() {
-		if err := s.copyHeld(ctx, run, c, hold); err != nil {
-			return err
-		}
 	}
 	_, err = s.catchUp(ctx, run, c, c.State.LastSeq)
 	return err
@@ -140,10 +131,7 @@ func (s *store) verifyCopies(ctx context.Context, run retention.Run, c covered, 
 	if intact, err := run.Intact(ctx, c.rule.archiveName(), c.Name, c.State.FirstSeq, upTo); err != nil || intact {
 		return err
 	}
-	job := c.mainCopy(upTo)
-	bySubject := job.wanted
-	job.wanted = func(m message) bool { return run.Holds.Cover(c.names(m)...) || bySubject(m) }
-	copied, err := s.copy(ctx, run, job, position{cursor: cursor{Copied: c.before(), Seen: upTo}})
+	copied, err := s.copy(ctx, run, c.mainCopy(upTo), position{cursor: cursor{Copied: c.before(), Seen: upTo}})
 	run.Warnf("copied_again", "stream %s: %d messages were archived again before the lower limit removes them", c.Name, copied)
 	return err
 }

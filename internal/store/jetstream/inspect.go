@@ -91,10 +91,7 @@ func (in *inspection) asksFor(stream string, r *rule) bool {
 	case q.Name != "":
 		return stream == in.named
 	case q.ForHolds():
-		// A hold does not reach a stream that no rule covers, and CheckHold warns of that.
-		return slices.ContainsFunc(q.Holds.All(), func(hold retention.Hold) bool {
-			return r.archived() && hold.Match.MayMatchUnder(stream+"/") || r != nil && mayHold(hold, stream)
-		})
+		return holdsOn(q.Holds, stream).Len() > 0
 	case q.Deadline != nil:
 		// A stream lists no message that was deleted.
 		return q.Deadline.From != retention.FromDeleted && slices.Contains(r.orZero().lines(), q.Deadline.Rule)
@@ -140,7 +137,8 @@ func (in *inspection) readMessages(ctx context.Context, c covered, found func(re
 	}
 	needsDetails := in.query.Name != ""
 	finding := e.findings(in.run)
-	return in.eachHeaderOn(ctx, c.stream, in.subject, func(m message) error {
+	pass := reading{client: in.client, stream: c.stream, after: c.before(), upTo: c.State.LastSeq, subject: in.subject, headersOnly: true}
+	pass.visit = func(m message) error {
 		if in.query.ForHolds() && !in.query.Holds.Cover(c.names(m)...) {
 			return nil
 		}
@@ -158,7 +156,8 @@ func (in *inspection) readMessages(ctx context.Context, c covered, found func(re
 			return nil
 		}
 		return retention.ErrEnough
-	})
+	}
+	return pass.readVersions(ctx, in.run.Holds.With(in.query.Holds))
 }
 
 // findings returns the function that tells all that is known of a message in its own stream.
@@ -167,7 +166,7 @@ func (e effect) findings(run retention.Run) func(message) retention.Finding {
 	if e.rule.path != "" {
 		rules = e.rule.lines()
 	}
-	obstacles := e.whole.obstacles(run.Holds)
+	obstacles := e.obstacle.keepers(e.stream)
 	window, serverMaxAge := e.whole.want().MaxAge, e.afterRun().want().MaxAge
 	if len(obstacles) > 0 {
 		serverMaxAge = e.withLimits(e.raise).want().MaxAge

@@ -13,6 +13,8 @@ import (
 // between plan and apply, and the server cannot be told to stop at a message.
 const growthPercent = 10
 
+const reasonUncopied = "the lower limit would delete a held message that has no copy yet"
+
 // limiter applies the batches of limitStage.
 type limiter struct {
 	*store
@@ -39,7 +41,11 @@ func (a *limiter) Check(ctx context.Context, batch retention.Batch) (retention.B
 	if err != nil || c == nil || c.rule == nil || c.want() == c.limits() {
 		return batch.With(nil), err
 	}
-	item = c.decide(a.run, item)
+	found, err := a.obstacleTo(ctx, a.run, *c)
+	if err != nil {
+		return batch, err
+	}
+	item = found.decide(item)
 	if item.Status != retention.Due {
 		return batch.With([]retention.Item{item}), nil
 	}
@@ -104,6 +110,10 @@ func (a *limiter) checkMessages(ctx context.Context, p allowed, item retention.I
 		return p.notDue(item), nil
 	}
 	a.checked.last = goes.last
+	uncopied, err := a.takesUncopied(ctx, a.run, *a.checked)
+	if uncopied || err != nil {
+		return []retention.Item{item.Block(reasonUncopied)}, err
+	}
 	item.Count, item.Bytes = min(item.Things(), goes.messages), new(min(goes.bytes, *item.Bytes))
 	item.Data = p.change(goes.last)
 	return []retention.Item{item}, nil
@@ -146,6 +156,13 @@ func (a *limiter) correct(ctx context.Context, c correction) (*stream, error) {
 	}
 	if fresh.Discard != c.Discard {
 		return nil, fmt.Errorf("the discard policy of stream %s changed during the run, so its limits stay as they are", c.Name)
+	}
+	uncopied, err := a.takesUncopied(ctx, a.run, correction{covered: covered{fresh, c.rule}, purge: c.purge})
+	if err != nil {
+		return nil, err
+	}
+	if uncopied {
+		return nil, fmt.Errorf("the limits of stream %s stay until the next run: %s", c.Name, reasonUncopied)
 	}
 	if c.purge > 0 {
 		if err := a.purge(ctx, fresh, c.purge); err != nil {

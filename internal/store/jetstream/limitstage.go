@@ -47,7 +47,8 @@ func (s limitStage) Scan(ctx context.Context, run retention.Run, emit retention.
 type effect struct {
 	allowed
 	// whole is the stream under all of its rule's limits, withheld or not.
-	whole covered
+	whole    covered
+	obstacle obstacle
 	// lowering are the limits that take messages at once, and at is when they do.
 	lowering limits
 	at       time.Time
@@ -67,6 +68,10 @@ func (s *store) effectOn(ctx context.Context, run retention.Run, c covered) (eff
 	}
 	if c.refusesWhenFull() {
 		e.lowering = limits{MaxAge: e.lowering.MaxAge}
+	}
+	e.obstacle, err = s.obstacleTo(ctx, run, c)
+	if err != nil {
+		return e, err
 	}
 	e.goes, err = s.measureWithPurge(ctx, p, e.lowering, e.at, c.State.LastSeq)
 	if err == nil && p.withheld != (limits{}) {
@@ -88,13 +93,13 @@ func (s limitStage) plan(ctx context.Context, run retention.Run, c covered, emit
 	if err != nil {
 		return err
 	}
-	return emit(retention.Batch{Rule: c.rule.limitsName(), Scope: c.Name, Group: c.Name, Covered: 1, Facts: e.facts(), Items: planSetting(run, c, e.allowed)})
+	return emit(retention.Batch{Rule: c.rule.limitsName(), Scope: c.Name, Group: c.Name, Covered: 1, Facts: e.facts(), Items: planSetting(run, e)})
 }
 
 func (s limitStage) planMessages(ctx context.Context, run retention.Run, c covered, e effect) (items []retention.Item, err error) {
 	neverExpiring := e.goes.neverExpiring
 	if e.goes.messages > 0 {
-		item := c.decide(run, e.itemOf(e.goes))
+		item := e.obstacle.decide(e.itemOf(e.goes))
 		items = append(items, item)
 		if item.Status == retention.Due {
 			s.warnOfUnread(ctx, run, c.stream, e.goes.last)
@@ -122,10 +127,11 @@ func (s limitStage) planMessages(ctx context.Context, run retention.Run, c cover
 	return items, nil
 }
 
-func planSetting(run retention.Run, c covered, p allowed) (items []retention.Item) {
+func planSetting(run retention.Run, e effect) (items []retention.Item) {
+	c, p := e.whole, e.allowed
 	if p.want() != c.limits() {
 		item := retention.Item{ID: retention.ID(c.Name), Version: c.version(), Bytes: new(int64(0)), Data: p.change(0)}
-		items = append(items, c.decide(run, item))
+		items = append(items, e.obstacle.decide(item))
 		age := p.rule.want.MaxAge
 		if age != 0 && c.DuplicateWindow > age {
 			run.Warnf("duplicate_window", "stream %s: its duplicate window of %s must fall to max_age too", c.Name, retention.Span(c.DuplicateWindow))

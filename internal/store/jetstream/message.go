@@ -15,8 +15,10 @@ import (
 )
 
 type message struct {
-	seq     uint64
-	time    time.Time
+	seq  uint64
+	time time.Time
+	// until is when the next version replaced it. Only readVersions sets it.
+	until   time.Time
 	subject string
 	header  nats.Header
 	// rawHeader is set only where it cannot be parsed.

@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -18,36 +19,79 @@ func (c covered) stuck() string {
 	return ""
 }
 
-// stoppingHold returns a hold that keeps the stream's limits from falling, since no archive would keep its messages.
-func (c covered) stoppingHold(holds retention.Holds) (retention.Hold, bool) {
-	for _, hold := range holds.All() {
-		if c.lowered() != (limits{}) && !c.rule.archived() && mayHold(hold, c.Name) {
-			return hold, true
-		}
+// obstacle is what keeps a stream's limits as they are.
+type obstacle struct {
+	// stuck is the reason, unless that is a hold, whose name is then set.
+	stuck, hold string
+}
+
+// obstacleTo finds a hold only where the policy has no archive, and the stream has a message that a lower limit would leave with no copy.
+func (s *store) obstacleTo(ctx context.Context, run retention.Run, c covered) (obstacle, error) {
+	found := obstacle{stuck: c.stuck()}
+	if found.stuck != "" || run.HoldArchive != "" || c.lowered() == (limits{}) {
+		return found, nil
 	}
-	return retention.Hold{}, false
+	holds := holdsOn(run.Holds, c.Name)
+	if holds.Len() == 0 {
+		return found, nil
+	}
+	err := s.eachUncopied(ctx, c, progress{waiting: holds}, true, func(_ message, hold retention.Hold) error {
+		found.hold = hold.Name
+		return retention.ErrEnough
+	})
+	return found, err
 }
 
 // decide marks a plan's item if the stream's limits must stay as they are.
-func (c covered) decide(run retention.Run, item retention.Item) retention.Item {
-	if c.stuck() != "" {
-		return item.Block(c.stuck())
-	}
-	if hold, stops := c.stoppingHold(run.Holds); stops {
-		return item.Hold(hold.Name)
+func (o obstacle) decide(item retention.Item) retention.Item {
+	switch {
+	case o.stuck != "":
+		return item.Block(o.stuck)
+	case o.hold != "":
+		return item.Hold(o.hold)
 	}
 	return item
 }
 
-// obstacles says the same of each of the stream's messages. A hold keeps them all, but is an exception only for those that it names.
-func (c covered) obstacles(holds retention.Holds) []retention.Keeper {
-	if c.stuck() != "" {
-		return []retention.Keeper{c.keeper(c.stuck())}
-	}
-	if hold, stops := c.stoppingHold(holds); stops {
-		return []retention.Keeper{retention.Neighbour(hold.Name, "stream")}
+// keepers says the same of each of the stream's messages. A hold keeps them all, but is an exception only for those that it names.
+func (o obstacle) keepers(s *stream) []retention.Keeper {
+	switch {
+	case o.stuck != "":
+		return []retention.Keeper{s.keeper(o.stuck)}
+	case o.hold != "":
+		return []retention.Keeper{retention.Neighbour(o.hold, "stream")}
 	}
 	return nil
+}
+
+// takesUncopied reports whether a correction would delete a held message that has no copy, because it came during this run or its copying failed.
+// One that the rule archives does not count: Commit copies it first, and the hold then keeps that record.
+func (s *store) takesUncopied(ctx context.Context, run retention.Run, c correction) (bool, error) {
+	holds := holdsOn(run.Holds, c.Name)
+	if holds.Len() == 0 {
+		return false, nil
+	}
+	w, err := loadWatermarks(ctx, run)
+	if err != nil {
+		return false, err
+	}
+	p, err := s.progressOf(ctx, w, c.covered, holds)
+	if err != nil {
+		return false, err
+	}
+	var first uint64
+	err = s.eachUncopied(ctx, c.covered, p, true, func(m message, _ retention.Hold) error {
+		if c.rule.archived() && c.rule.Archive.Subjects.match(m.subject) {
+			return nil
+		}
+		first = m.seq
+		return retention.ErrEnough
+	})
+	if err != nil || first == 0 {
+		return false, err
+	}
+	goes, err := s.measure(ctx, c.stream, c.lowered(), c.Now, first)
+	return first <= max(goes.last, c.purge), err
 }
 
 func (s *stream) keeper(reason string) retention.Keeper {

@@ -74,9 +74,13 @@ func (r restoredStream) copyOf(m message) restored.Copy {
 	}
 	// The server does not tell when it dropped the original. It was not before the archiving, from which the archive counts too.
 	c.Times = retention.Times{Created: from.published, LastActivity: from.published, Deleted: from.archived}
+	var until time.Time
+	if isBucket(from.stream) { // the next version may not have been restored
+		until = retention.StillCurrent
+	}
 	c.Names = append(c.Names,
-		retention.Name{Text: r.name(m), Time: from.published},
-		retention.Name{Text: from.stream + "/" + m.subject, Time: from.published})
+		retention.Name{Text: r.name(m), Time: from.published, Until: until},
+		retention.Name{Text: from.stream + "/" + m.subject, Time: from.published, Until: until})
 	return c
 }
 

@@ -24,6 +24,8 @@ type store struct {
 	targets map[string]*restoreTarget
 	// unreadable has the error of each stream that could not be read.
 	unreadable map[string]error
+	// markers has those of each marker stream that has been read. Such a stream never changes.
+	markers map[string][]retention.Marker
 }
 
 func (c *Config) Open(context.Context, retention.Access) (retention.Store, error) {
@@ -39,7 +41,9 @@ func (c *Config) open() (*store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &store{Config: c, client: client, targets: map[string]*restoreTarget{}, unreadable: map[string]error{}}, nil
+	return &store{
+		Config: c, client: client, targets: map[string]*restoreTarget{}, unreadable: map[string]error{}, markers: map[string][]retention.Marker{},
+	}, nil
 }
 
 func (s *store) Close() error {
@@ -126,18 +130,17 @@ func (s *store) place(domain string) (string, error) {
 // Features implements retention.Store.
 func (s *store) Features() retention.Features {
 	return retention.Features{
-		CheckHold: s.CheckHold,
-		Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
-			return storekit.EachHold(holds, func(hold retention.Hold) error { return s.Enforce(ctx, run, hold) })
-		},
-		Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
-			return storekit.EachHold(released, func(hold retention.Hold) error { return s.Lift(ctx, run, hold) })
-		},
-		Markers:   s.Markers,
-		Lifetimes: s.Lifetimes,
-		Trace:     s.Trace,
-		Diagnose:  s.Diagnose,
-		Restore:   s.Restore,
-		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Finish: s.Finish},
+		CheckHold:   checkHold,
+		Enforce:     s.Enforce,
+		CopiesHeld:  true,
+		Bypass:      "the stream's own limits, a purge or a delete",
+		Lift:        s.Lift,
+		NameRecords: nameRecords,
+		Markers:     s.Markers,
+		Lifetimes:   s.Lifetimes,
+		Trace:       s.Trace,
+		Diagnose:    s.Diagnose,
+		Restore:     s.Restore,
+		Spread:      &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Finish: s.Finish},
 	}
 }

@@ -87,7 +87,9 @@ func (s *stream) startsAfter() uint64 {
 }
 
 // names are what a hold's pattern is compared with.
-func (s *stream) names(m message) retention.Names { return retention.Named(s.name(m), m.time) }
+func (s *stream) names(m message) retention.Names {
+	return retention.Names{{Text: s.name(m), Time: m.time, Until: m.until}}
+}
 
 func (s *stream) isPastMaxAge(m message, at time.Time) bool {
 	return s.MaxAge > 0 && m.time.Add(s.MaxAge).Before(at)

@@ -86,7 +86,8 @@ func TestMessagesBesideAHeldOneAreNoLawfulException(t *testing.T) {
 	f.publish("s", 9)
 	neighbour := retention.Neighbour("case", "stream")
 
-	// Without its archive, the rule may not lower the stream's limits.
+	// Without an archive, the rule may not lower the stream's limits.
+	f.archives = ""
 	f.promise("match: s, max_age: 1d", "gone_within: 2d").WantProof(atRisk, neighbour.Name)
 	f.promise("match: s, max_age: 100ms", "gone_within: 100ms")
 	time.Sleep(200 * time.Millisecond)

@@ -1,0 +1,108 @@
+package redis_test
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
+)
+
+func TestHoldCopiesEveryKeyThatItNamesUntilItsRelease(t *testing.T) {
+	eachProgram(t, func(t *testing.T, program string) {
+		s := siteOf(t, testserver.Redis(t, program))
+		b := bench(t, policy(s.nodes[0].URL(), bothRules)+storetest.Archives(t))
+		s.put("run_42", day, 3*day)
+		s.put("thread_42", none, 10*day)
+		s.put("lock_42", time.Hour, 5*day)
+		s.put("lock_7", time.Hour, 0)
+		placed := b.Hold("dispute", "*_42")
+		if note(placed.Notes, "held_expires").Text != "" {
+			t.Errorf("the notes are %v", placed.Notes)
+		}
+		b.MustApply()
+		s.wantIdle("run_42", 3*day)
+		s.wantIdle("thread_42", 10*day)
+		s.wantIdle("lock_42", 5*day)
+		s.wantTTL("lock_42", time.Hour)
+
+		s.do("del", "lock_42")
+		s.do("set", "run_42", "changed")
+		s.do("hset", "session_42", "user", "u")
+		b.MustApply()
+		text := func(key, value string) string { return fmt.Sprintf(`%s {"type":"string","value":%q}`, key, value) }
+		want := []string{
+			text("lock_42", payload), text("run_42", "changed"), text("run_42", payload), `session_42 {"type":"hash","pairs":[["user","u"]]}`, text("thread_42", payload),
+		}
+		diff := cmp.Diff(want, slices.Sorted(slices.Values(archived(b))))
+		if diff != "" {
+			t.Error(diff)
+		}
+		if b.MustRestore(archive.Query{}).Written != 1 || s.Get(t.Context(), "lock_42").Val() != payload {
+			t.Error("the deleted key does not restore")
+		}
+
+		b.Release("dispute")
+		b.MustApply()
+		if len(archived(b)) > 0 {
+			t.Errorf("after the release the archive has %v", archived(b))
+		}
+	})
+}
+
+func TestHoldCopiesWhatItsUserMayRead(t *testing.T) {
+	t.Parallel()
+	s := siteOf(t, testserver.Redis(t, "redis-server"))
+	s.put("run_42", day, 0)
+	s.put("foreign_42", day, 0)
+	b := bench(t, policy(s.user(applyACL+" -client|no-touch"), fixedRule)+storetest.Archives(t))
+	notes := b.Hold("dispute", "*_42").Notes
+	wantText(t, note(notes, "held_unreadable").Text, "1 key")
+	wantText(t, note(notes, "touching_copies").Text, "NO-TOUCH")
+	if len(archived(b)) != 1 {
+		t.Errorf("the archive has %v", archived(b))
+	}
+}
+
+// scansOfARun counts the SCAN commands of an idle apply.
+func (s site) scansOfARun(b *storetest.Bench) int {
+	s.t.Helper()
+	b.MustApply()
+	s.do("config", "resetstat")
+	b.MustApply()
+	stats := s.InfoMap(s.t.Context(), "commandstats").Val()["Commandstats"]
+	if stats["cmdstat_hset"] != "" || stats["cmdstat_persist"] != "" {
+		s.t.Errorf("an idle run wrote: %v", stats)
+	}
+	calls, _, _ := strings.Cut(strings.TrimPrefix(stats["cmdstat_scan"], "calls="), ",")
+	scans, err := strconv.Atoi(calls)
+	must(s.t, err)
+	return scans
+}
+
+func TestHoldsShareOneScanAndLiteralOnesNeedNone(t *testing.T) {
+	t.Parallel()
+	s, b := startArchived(t, fixedRule)
+	var literal, wildcard []string
+	for i := range 100 {
+		s.do("mset", fmt.Sprintf("run_%d", i), payload, fmt.Sprintf("chat:%d:log", i), payload)
+		literal = append(literal, fmt.Sprintf("run_%d", i))
+		wildcard = append(wildcard, fmt.Sprintf("*:%d:*", i))
+	}
+	// The keys fit in one page, so each SCAN is a pass.
+	without := s.scansOfARun(b)
+	b.HoldEach("literal", literal...)
+	withLiteral := s.scansOfARun(b)
+	b.HoldEach("wildcard", wildcard...)
+	withBoth := s.scansOfARun(b)
+	if without != 1 || withLiteral != 1 || withBoth != 2 || len(archived(b)) != 200 {
+		t.Errorf("a run takes %d passes with no holds, %d with literal ones and %d with all, and copies %d keys", without, withLiteral, withBoth, len(archived(b)))
+	}
+}
