@@ -36,7 +36,6 @@ func TestBadUsageExitsWith2(t *testing.T) {
 		"audit verify --checkpoint missing": "missing",
 
 		"hold add h --store a --reason r --match=":                          `spelled "*"`,
-		"hold add h --store a --reason r --match 1 --match 2":               "given twice",
 		"hold add h --store a --store b --reason r":                         "given twice",
 		"hold add h --store a --reason r --from 2029-02-01 --to 2029-01-01": "before --from",
 	} {
@@ -145,7 +144,7 @@ func TestHoldCommands(t *testing.T) {
 	d.policy("b: path: b")
 	d.run(1, "apply --yes").err(`legal hold "case"`)
 	d.policy("renamed: path: a", "b: path: b")
-	d.run(0, "hold release case --reason settled").out("on a (*) is released", "on b (x*) is released")
+	d.run(0, "hold release case --reason settled").out("on a (*, from 2029-01-02T00:00:00Z, to 2029-01-03T23:59:59Z) is released", "on b (x*) is released")
 	d.run(0, "hold list").err("There are no holds.")
 	d.run(0, "hold list --all --json").json(`"released_by":"ann","release_reason":"settled"`)
 	d.run(0, "apply --yes")

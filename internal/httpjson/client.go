@@ -96,6 +96,7 @@ func (c *Client) Once(ctx context.Context, method, path string, query url.Values
 	if err != nil {
 		return err
 	}
+	statusIsAll := out == nil
 	if _, probing := out.(FirstByte); probing {
 		request.Header.Set("Range", "bytes=0-0")
 		out = nil
@@ -111,7 +112,8 @@ func (c *Client) Once(ctx context.Context, method, path string, query url.Values
 		content = io.LimitReader(content, longestUnusedBody)
 	}
 	body, err := io.ReadAll(content)
-	if err != nil {
+	// A request that the server has accepted must not be sent again because the rest of its reply was lost.
+	if err != nil && (!succeeded || !statusIsAll) {
 		return stall.MarkUnanswered(unreachableError{c.server.Name, err})
 	}
 	if date, err := http.ParseTime(reply.Header.Get("Date")); err == nil {

@@ -29,7 +29,7 @@ func (in inspection) inspectItemLists(ctx context.Context, names func(line strin
 			}
 			list := ownCopy(fmt.Sprint("the item list of audit record ", r.Seq), r.Time)
 			if slices.Contains(open, r.Seq) {
-				list.Keepers = []retention.Keeper{{Kind: retention.ByDoubt, Name: "a batch that no run has settled"}}
+				list.Keepers = []retention.Keeper{retention.Doubt("a batch that no run has settled")}
 			}
 			found(list)
 			return nil

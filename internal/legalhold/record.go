@@ -30,7 +30,7 @@ func (p *placing) record(ctx context.Context, parts []retention.Hold) error {
 	var earlier []state.Hold
 	added := 0
 	err = p.State.Write(ctx, func(tx state.Tx) error {
-		all, err := tx.Holds(ctx)
+		all, err := p.HoldsIn(ctx, tx)
 		if err != nil {
 			return err
 		}

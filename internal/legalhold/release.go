@@ -69,7 +69,7 @@ func Release(ctx context.Context, e *session.Env, request Releasing) (*Report, e
 	}
 	var released, remaining []state.Hold
 	err = e.State.Write(ctx, func(tx state.Tx) error {
-		all, err := tx.Holds(ctx)
+		all, err := e.HoldsIn(ctx, tx)
 		if err != nil {
 			return err
 		}

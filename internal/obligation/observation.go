@@ -12,7 +12,7 @@ import (
 const maxGroups = 20
 
 // otherPins is the group of all that are beyond maxGroups.
-var otherPins = retention.Keeper{Kind: retention.ByDoubt, Name: "other pins"}
+var otherPins = retention.Doubt("other pins")
 
 // Example is a finding as evidence has it: one item that stands for those like it.
 type Example struct {

@@ -123,7 +123,10 @@ func (p *Policy) linkArchives(store *Store, uses []config.ArchiveUse) config.Pro
 			maps.Copy(store.Settings, archive.Settings())
 		}
 	}
+	_, unknown := p.Archive(store.HoldArchive)
 	switch {
+	case store.HoldArchive == noHoldArchive && unknown != nil:
+		store.HoldArchive = ""
 	case store.HoldArchive != "":
 	case len(store.Archives) > 0:
 		store.HoldArchive = store.Archives[0]

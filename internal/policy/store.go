@@ -46,6 +46,9 @@ func (s Store) Open(ctx context.Context, access retention.Access) (retention.Sto
 	return s.wrap(store), nil
 }
 
+// noHoldArchive turns a store's hold copies off, unless an archive has that name.
+const noHoldArchive = "none"
+
 // storeKeys are the keys that every kind has.
 type storeKeys struct {
 	Kind        string           `json:"kind" policy:"required"`
@@ -88,7 +91,7 @@ func (p *Policy) readStore(source config.Source, node *config.Node, kinds []conf
 	config.Decode(section, &keys)
 	store := Store{Name: node.Key, Kind: strings.ToLower(strings.TrimSpace(keys.Kind)), Limits: keys.Limits, Rate: keys.Rate}
 	store.HoldArchive = strings.TrimSpace(keys.HoldArchive)
-	if _, err := p.Archive(store.HoldArchive); store.HoldArchive != "" && err != nil {
+	if _, err := p.Archive(store.HoldArchive); store.HoldArchive != "" && store.HoldArchive != noHoldArchive && err != nil {
 		section.Failf("hold_archive", "%v", err)
 	}
 	if section.Has("schedule") {

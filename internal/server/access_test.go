@@ -107,7 +107,7 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 	s := newFixture(t, storeA+withToken).start("one")
 	for fields, why := range map[string]string{
 		`"macth": "1"`:        "unknown field",
-		`"match": ""`:         "cannot be read",
+		`"match": ""`:         "the pattern is empty",
 		`"store": "b"`:        "no store named",
 		`"store": ""`:         "no store named",
 		`"reason": " "`:       "reason is required",

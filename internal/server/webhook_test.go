@@ -3,6 +3,7 @@ package server
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"syscall"
 	"testing"
@@ -94,5 +95,16 @@ func TestTextIsNoMention(t *testing.T) {
 	text := (event{Type: runLimited, Detail: "<!channel>"}).text()
 	if !strings.HasSuffix(text, "&lt;!channel&gt;") {
 		t.Error(text)
+	}
+}
+
+func TestAMessageThatWasAcceptedIsNotSentAgain(t *testing.T) {
+	hook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "100") // the reply breaks off before that
+		_, _ = w.Write([]byte("ok"))
+	}))
+	defer hook.Close()
+	if _, err := send(t.Context(), hook.URL, event{Type: runLimited}); err != nil {
+		t.Error(err)
 	}
 }

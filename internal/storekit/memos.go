@@ -37,20 +37,20 @@ func LoadText(ctx context.Context, memos retention.Memos, key string) (string, e
 
 // LoadOneJSON reads one memo. It is the zero value where there is none.
 func LoadOneJSON[T any](ctx context.Context, memos retention.Memos, key string) (value T, found bool, err error) {
-	texts, err := memos.Load(ctx, key)
-	if err != nil || texts[key] == "" {
+	text, err := LoadText(ctx, memos, key)
+	if err != nil || text == "" {
 		return value, false, err
 	}
-	return value, true, json.Unmarshal([]byte(texts[key]), &value)
+	return value, true, json.Unmarshal([]byte(text), &value)
 }
 
 // LoadTime reads a memo that retention.FormatTime wrote. It is zero where there is none.
 func LoadTime(ctx context.Context, memos retention.Memos, key string) (time.Time, error) {
-	texts, err := memos.Load(ctx, key)
-	if err != nil || texts[key] == "" {
+	text, err := LoadText(ctx, memos, key)
+	if err != nil || text == "" {
 		return time.Time{}, err
 	}
-	t, err := retention.ParseTime(texts[key])
+	t, err := retention.ParseTime(text)
 	if err != nil {
 		return t, fmt.Errorf("read the memo %s: %w", key, err)
 	}
@@ -89,14 +89,3 @@ type ReadOnly struct{ retention.Memos }
 
 // Save implements retention.Memos.
 func (ReadOnly) Save(context.Context, map[string]string) error { return nil }
-
-// Author is the store in the policy that wrote a memo. It is for a kind in which two stores can have one identity, and so share their memos.
-type Author struct {
-	Store    string `json:"store"`
-	Location string `json:"location"`
-}
-
-// IsAuthor is still true after the store has been renamed, or given another address.
-func (a Author) IsAuthor(other Author) bool {
-	return a.Store == other.Store || a.Location == other.Location
-}

@@ -36,7 +36,7 @@ func (c Copy) Finding(now time.Time) retention.Finding {
 		f.Rules = []string{c.Rule}
 	}
 	if c.Obstacle != "" || c.Until.IsZero() {
-		f.Keepers = append(f.Keepers, retention.Keeper{Kind: retention.ByDoubt, Name: cmp.Or(c.Obstacle, NoEnd)})
+		f.Keepers = append(f.Keepers, retention.Doubt(cmp.Or(c.Obstacle, NoEnd)))
 	}
 	if c.Until.After(now) {
 		f.Keepers = append(f.Keepers, retention.RestoreKeeper(c.Until))

@@ -22,6 +22,12 @@ func TestConformance(t *testing.T) {
 	}
 }
 
+func TestHoldsThatCopy(t *testing.T) {
+	for _, keys := range []string{"copies_held: true", "archive: {to: cold}\ncopies_held: true"} {
+		storetest.RunHolds(t, folder.Kind, func(t *testing.T, seed uint64) storetest.Case { return build(t, seed, keys) })
+	}
+}
+
 func build(t *testing.T, seed uint64, keys string) storetest.Case {
 	path, now, random := t.TempDir(), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), rand.New(rand.NewPCG(seed, 0))
 	must := func(err error) {

@@ -31,7 +31,7 @@ func (c *Config) finding(run retention.Run, name, text string) retention.Finding
 		Times: retention.Times{Created: at, LastActivity: at}, Bytes: new(int64(len(text))),
 	}
 	if err != nil {
-		f.Keepers = []retention.Keeper{{Kind: retention.ByDoubt, Name: "unreadable time"}}
+		f.Keepers = []retention.Keeper{retention.Doubt("unreadable time")}
 		return f
 	}
 	storekit.KeepForWindow(&f, run, "older_than", c.OlderThan, at)

@@ -107,9 +107,13 @@ var spoilers = map[string]Spoiler{
 	"refused":   func([]byte) ([]byte, error) { return nil, syscall.ENOSPC },
 }
 
-// RunArchive holds a kind to the archive's rule alone, for a case that is not the one given to Run.
+// RunArchive holds a kind to the rules of archives alone, for a case that is not the one given to Run.
 // Every rule of the case that changes the store must have an archive.
-func RunArchive(t *testing.T, kind config.Kind, build Build) { suite{kind, build}.archiveFirst(t) }
+func RunArchive(t *testing.T, kind config.Kind, build Build) {
+	s := suite{kind, build}
+	t.Run("no deletion before its archive is verified", s.archiveFirst)
+	t.Run("a hold keeps all, and nothing else", s.keepsAllAndNothingElse)
+}
 
 func (s suite) archiveFirst(t *testing.T) {
 	tr := s.start(t, 0)

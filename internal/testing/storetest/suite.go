@@ -35,6 +35,13 @@ type Case struct {
 	// which must save something that is due.
 	Want, WantHeld Contents
 	Hold           string
+	// HeldRecords is a plain model of which archived records some holds keep. Left out,
+	// it is those whose name or parent matches, and whose own time is in the period.
+	HeldRecords func(holds []retention.Hold, archived []retention.Record) []retention.Record
+	// CannotHold, if set, picks the names that no hold can be placed on.
+	CannotHold func(name string) bool
+	// HoldsByCopying is set where the server goes on expiring held items, so that only their copies stay.
+	HoldsByCopying bool
 	// Rescued is the part of Want that a limit does not stop; see retention.Rule.Rescues.
 	Rescued Contents
 	// Data is a plain model of where the bytes are. It reads the store directly, and uses none of the kind's code.
@@ -76,6 +83,7 @@ func Run(t *testing.T, kind config.Kind, build Build) {
 	t.Run("a hold between plan and apply", s.holdAfterPlan)
 	t.Run("a hold in mid-run", s.holdInMidRun)
 	t.Run("a hold while the store is down", s.holdWhileDown)
+	t.Run("a hold keeps all, and nothing else", s.keepsAllAndNothingElse)
 	t.Run("a change of policy that deletes no more", s.harmlessChange)
 	t.Run("a saved plan is a ceiling", s.ceiling)
 	t.Run("limits stop apply and not plan", s.limits)
