@@ -18,8 +18,8 @@ import (
 // rememberDataPath is for a data path that has been verified. It also forgets the former ones that are empty.
 func (inv *inventory) rememberDataPath(ctx context.Context, run retention.Run) error {
 	root := inv.storage.root.String()
-	known, err := run.Places.Load(ctx, root)
-	if err == nil && known[root] == "" {
+	known, err := storekit.LoadText(ctx, run.Places, root)
+	if err == nil && known == "" {
 		err = run.Places.Save(ctx, map[string]string{root: "data path"})
 	}
 	if err != nil {

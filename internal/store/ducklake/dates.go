@@ -16,6 +16,8 @@ type fileDates struct {
 	ID int64 `json:"id"`
 	// Table is 0 where it is not known.
 	Table int64 `json:"table,omitempty"`
+	// Begin is the first snapshot that had the file, or 0 where that is not known.
+	Begin int64 `json:"begin,omitempty"`
 	// Written is the latest time at which any of its rows can have been written.
 	Written int64 `json:"written,omitempty"`
 	// Deleted is when the first of its rows was deleted, and Left when the whole file left its table.
@@ -39,7 +41,7 @@ func fromUnix(seconds int64) time.Time {
 
 // history dates a lake's files from its snapshots, and from what keeptil remembers of those that have expired.
 type history struct {
-	snapshots []catalog.Snapshot
+	timeline
 	// unbrokenSince is the oldest snapshot after which none has expired.
 	unbrokenSince catalog.Snapshot
 	// tables are the catalog's, and ends has the snapshot that dropped each, or Current.
@@ -51,7 +53,11 @@ type history struct {
 }
 
 func readHistory(ctx context.Context, tx catalog.Tx, run retention.Run, snapshots []catalog.Snapshot) (h history, err error) {
-	h = history{snapshots: snapshots, unbrokenSince: firstAfterGaps(snapshots), ends: map[int64]int64{}}
+	h = history{unbrokenSince: firstAfterGaps(snapshots), ends: map[int64]int64{}}
+	h.timeline, err = loadTimeline(ctx, run.Memos, snapshots)
+	if err != nil {
+		return h, err
+	}
 	h.tables, err = tx.Tables(ctx)
 	if err != nil {
 		return h, err
@@ -102,6 +108,7 @@ func (h history) datesOfStored(f catalog.Stored, asOf int64) fileDates {
 	if d.Table != f.TableID || firstDelete == catalog.Current || end == catalog.Current && d.Left != 0 {
 		d = fileDates{ID: f.ID, Table: f.TableID}
 	}
+	d.Begin = f.Begin
 	if d.Deleted == 0 && firstDelete <= asOf {
 		at, exact := h.timeOf(firstDelete)
 		// A delete file goes with its last snapshot. So if the snapshot before this one has expired, there can have been an earlier delete.

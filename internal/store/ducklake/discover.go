@@ -18,8 +18,11 @@ const catalogVariable = "DUCKLAKE_CATALOG"
 func discover(ctx context.Context, text string, at config.Environment) (drafts []config.Draft, err error) {
 	var address sqldb.Address
 	isAddress := address.UnmarshalText([]byte(text)) == nil
+	if !isAddress {
+		return nil, nil
+	}
 	address, isDatabase := address.From(at.Dir).Sniff()
-	if !isAddress || !isDatabase {
+	if !isDatabase {
 		return nil, nil
 	}
 	schemas, err := catalog.Find(ctx, address)

@@ -11,6 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -46,23 +47,22 @@ func (r *fileRules) update(ctx context.Context) error {
 
 func (r *fileRules) updateOwners() {
 	if r.run.Holds.Len() > 0 {
-		r.owners = r.newOwners(r.run.Holds, r.history.withForgotten(r.tables))
+		r.owners = r.newOwners(r.run.Holds, r.history.withForgotten(r.tables), r.history.gaps())
 	}
 }
 
 // unreferenced starts the finding of a file.
-func (r *fileRules) unreferenced(place blob.Place, table int64) retention.Finding {
+func (r *fileRules) unreferenced(place blob.Place, table int64, life life) retention.Finding {
 	f := retention.Finding{Standing: retention.Unreferenced, Part: true}
 	if r.owners.names != nil {
-		f.Names = retention.Named(place.String(), time.Time{})
-		r.owners.attribute(&f, place, table)
+		r.owners.attribute(&f, place, table, life)
 	}
 	return f
 }
 
 // released has what keeps a file from being deleted once it is in the queue, apart from the grace and its other users in this lake.
-func (r *fileRules) released(ref reference) retention.Finding {
-	f := r.unreferenced(ref.place, ref.table)
+func (r *fileRules) released(ref reference, life life) retention.Finding {
+	f := r.unreferenced(ref.place, ref.table, life)
 	key := ref.place.Key
 	switch {
 	case ref.unreachable != nil:
@@ -82,13 +82,38 @@ func (r *fileRules) queued(ref reference) retention.Finding {
 	if ref.inQueue {
 		ref.table = r.history.files[ref.id].Table
 	}
-	f := r.released(ref)
+	f := r.released(ref, r.lifeOf(ref))
 	if r.files[sweep.DigestOf(ref.place)].needed() {
 		f.Current = true
 		f.Keepers = slices.Insert(f.Keepers, 0, retention.Doubt("another table or snapshot still uses the file"))
 	}
 	f.Keepers = append(f.Keepers, r.minimumsOn(ref)...)
 	return f
+}
+
+// lifeOf dates a file that a plan will queue just as the memos will once it is queued.
+func (r *fileRules) lifeOf(ref reference) life {
+	h := r.history
+	switch {
+	case r.owners.names == nil:
+		return life{}
+	case ref.inQueue:
+		return h.lifeOfQueued(h.datesOfQueued(ref.id, ref.place.Key, ref.queued))
+	}
+	dates := h.datesOfStored(catalog.Stored{ID: ref.id, TableID: ref.table, Span: ref.span, FirstDelete: catalog.Current}, h.newest().ID)
+	if dates.Left == 0 { // a delete file that goes with its data file
+		return life{atMost: h.lifeOf(ref.span).atMost}
+	}
+	return h.lifeOfQueued(dates)
+}
+
+// lifeOfOrphan is sure only of the file's own time. It can be a table's file that fell out of the queue, and then was current for longer.
+func lifeOfOrphan(written time.Time) life {
+	if written.IsZero() {
+		always := period{from: longAgo, until: retention.StillCurrent}
+		return life{surely: always, atMost: always}
+	}
+	return life{surely: instant(written), atMost: period{from: written, until: retention.StillCurrent}}
 }
 
 // minimumsOn keeps the queued files of snapshots that expired before a minimum allowed it: by DuckDB's
@@ -114,7 +139,7 @@ func (r *fileRules) minimumsOn(ref reference) []retention.Keeper {
 // orphan is the finding of a file that isOrphan has chosen. Every clock counts from the file's own time.
 func (r *fileRules) orphan(folders *folders, file blob.Object) retention.Finding {
 	place, written := r.storage.root.At(file.Key), sweep.Written(file)
-	f := r.unreferenced(place, 0)
+	f := r.unreferenced(place, 0, lifeOfOrphan(written))
 	f.Times = retention.Times{Created: written, LastActivity: written, Deleted: written}
 	f.Bytes = &file.Size
 	if r.job.Orphans != nil {
@@ -131,7 +156,7 @@ func (r *fileRules) orphan(folders *folders, file blob.Object) retention.Finding
 	if !hasNoWriter && r.job.isUnderMinAge(r.run, written) {
 		f.Current = true
 		until := retention.Latest(r.job.MinAge.After(written), r.run.Now.Add(time.Nanosecond))
-		f.Keepers = append(f.Keepers, retention.Keeper{Kind: retention.ByDoubt, Name: r.job.minAgeReason(), Until: until})
+		f.Keepers = append(f.Keepers, retention.Doubt(r.job.minAgeReason()).Till(until))
 	}
 	return f
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -66,7 +65,7 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 			return err
 		}
 		in := inspection{Lake: l, snapshotRules: newSnapshotRules(h, l.job, run), query: query, found: found}
-		in.owners = l.newOwners(run.Holds, h.withForgotten(h.tables))
+		in.owners = l.newOwners(run.Holds, h.withForgotten(h.tables), h.gaps())
 		if strings.HasPrefix(query.Name, tablePrefix) {
 			in.asked = in.owners.named(query.Name)
 		}
@@ -101,46 +100,53 @@ func (in inspection) isAsked(table int64) bool { return in.asked == nil || in.as
 // reportSnapshots gives a snapshot the names of its held tables too, since a hold on one keeps the whole snapshot.
 func (in inspection) reportSnapshots() {
 	name := in.query.Name
-	if name != "" && !strings.HasPrefix(name, snapshotPrefix) {
-		return
+	switch {
+	case in.query.Deadline != nil: // one hold is enough to show that a snapshot is held
+		for i, s := range in.snapshots {
+			by, _ := in.held.keeping(s.ID)
+			in.found(in.snapshotFinding(i, in.held.namesAt(i, []stretch{by})))
+		}
+	case in.query.ForHolds():
+		in.countSnapshots()
+	case name == "" || strings.HasPrefix(name, snapshotPrefix):
+		in.held.eachAlike(func(begin, end int, by []stretch) {
+			for i := begin; i < end; i++ {
+				if name == "" || name == snapshotName(in.snapshots[i].ID) {
+					in.found(in.snapshotFinding(i, in.held.namesAt(i, by)))
+				}
+			}
+		})
 	}
-	all := in.run.Holds.With(in.query.Holds)
-	holds := resolveHolds(all, in.tables)
-	for i, s := range in.snapshots {
-		if name != "" && name != snapshotName(s.ID) {
-			continue
-		}
-		f := retention.Finding{
-			Names: retention.Named(snapshotName(s.ID), s.Time), Rules: []string{StageSnapshots}, Standing: retention.Live,
-			Times: retention.Times{Created: s.Time, LastActivity: s.Time}, Current: true, Bytes: new(int64(0)), Keepers: in.keepersAt(i),
-		}
-		for _, h := range holds {
-			f.Names = append(f.Names, in.heldTableIn(s, h)...)
-		}
-		if s != in.newest() && in.job.Expire.OlderThan.Passed(s.Time, in.run.Now) {
-			f.Standing = retention.Expired
-		}
-		if name != "" && in.job.Cleanup.Age != nil {
-			f.Details = []string{fmt.Sprintf("once it has expired, files that no other snapshot has wait %s in the deletion queue", in.job.Cleanup.Age)}
-		}
-		in.found(f)
-	}
-	if name != "" {
+	if strings.HasPrefix(name, snapshotPrefix) {
 		in.found(retention.Finding{Names: retention.Names{{Text: name}}, Rules: []string{StageSnapshots}, Standing: retention.Gone})
 	}
 }
 
-// heldTableIn gives the names, at a snapshot's time, of one table in it that a hold names.
-func (in inspection) heldTableIn(s catalog.Snapshot, h hold) retention.Names {
-	i := slices.IndexFunc(h.tables, func(t catalog.Table) bool { return t.Has(s.ID) })
-	if i < 0 {
-		return nil
+// countSnapshots makes one finding of snapshots that follow each other and have the same holds.
+func (in inspection) countSnapshots() {
+	held := resolveHolds(in.run.Holds.With(in.query.Holds), in.tables).onSnapshots(in.snapshots)
+	held.eachAlike(func(begin, end int, by []stretch) {
+		if len(by) > 0 {
+			f := in.snapshotFinding(begin, held.namesAt(begin, by))
+			f.Count = int64(end - begin)
+			in.found(f)
+		}
+	})
+}
+
+func (in inspection) snapshotFinding(i int, names retention.Names) retention.Finding {
+	s := in.snapshots[i]
+	f := retention.Finding{
+		Names: names, Rules: []string{StageSnapshots}, Standing: retention.Live,
+		Times: retention.Times{Created: s.Time, LastActivity: s.Time}, Current: true, Bytes: new(int64(0)), Keepers: in.keepersAt(i),
 	}
-	names := slices.Clone(in.owners.names[h.tables[i].ID])
-	for i := range names {
-		names[i].Time = s.Time
+	if s != in.newest() && in.job.Expire.OlderThan.Passed(s.Time, in.run.Now) {
+		f.Standing = retention.Expired
 	}
-	return names
+	if in.query.Name != "" && in.job.Cleanup.Age != nil {
+		f.Details = []string{fmt.Sprintf("once it has expired, files that no other snapshot has wait %s in the deletion queue", in.job.Cleanup.Age)}
+	}
+	return f
 }
 
 func (in inspection) reportTables() {
@@ -157,7 +163,8 @@ func (in inspection) reportTables() {
 func (in inspection) tableFinding(table catalog.Table, life catalog.Span) retention.Finding {
 	created, _ := in.timeOf(life.Begin)
 	f := retention.Finding{
-		Names: slices.Clip(in.owners.names[table.ID]), Rules: in.rules(StageCompact, StageSnapshots, StageFiles), Standing: retention.Live,
+		Names: in.lifeOfStored(life, life).dateNames(in.owners.names[table.ID], in.run.Holds),
+		Rules: in.rules(StageCompact, StageSnapshots, StageFiles), Standing: retention.Live,
 		Times: retention.Times{Created: created, LastActivity: created}, Current: true, Part: true, Bytes: new(int64(0)),
 	}
 	if in.asked != nil && !f.Names.Own().Is(in.query.Name) {
@@ -175,7 +182,8 @@ func (in inspection) tableFinding(table catalog.Table, life catalog.Span) retent
 	end, _ := in.find(life.End)
 	for i := max(first, end-maxSnapshotsNamed); i < end; i++ {
 		keeper := retention.Keeper{Kind: bySnapshot, Name: snapshotName(in.snapshots[i].ID)}
-		if !slices.ContainsFunc(in.holds, func(h heldSnapshots) bool { return h.keeps(in.snapshots[i]) }) {
+		_, held := in.held.keeping(in.snapshots[i].ID)
+		if !held {
 			keeper.Until = retention.FreeAt(in.keepersAt(i), in.run.Now)
 		}
 		f.Keepers = append(f.Keepers, keeper)

@@ -76,7 +76,7 @@ const (
 func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *listing) error {
 	p := &parts{inspection: in, counts: map[string]int64{}}
 	p.files = &fileRules{inventory: listed.inventory, run: in.run, history: in.history, owners: in.owners}
-	p.noRewrite = resolveHolds(in.run.Holds, in.tables).onTables(in.tables, in.snapshots)
+	p.noRewrite = in.held.onTables(in.tables, in.snapshots)
 	p.hasDuckDB = sync.OnceValue(func() bool {
 		_, err := FindDuckDB(ctx, in.config.DuckDB)
 		return err == nil
@@ -208,14 +208,14 @@ func (p *parts) reportFile(ctx context.Context, file catalog.File, firstDelete, 
 	case dates.Deleted == 0:
 		p.report(p.live(rows), "")
 	default:
-		rows.Keepers = slices.Concat(rows.Keepers, p.obstaclesToRewrite(file.TableID), p.withGrace(p.windows(p.newest().Time)))
+		rows.Keepers = slices.Concat(rows.Keepers, p.obstaclesToRewrite(file.TableID, rows.Names), p.withGrace(p.windows(p.newest().Time)))
 		p.report(rows, deletedRows)
 	}
 }
 
 // storedFile is the finding of data in a file that the catalog has, as it will be once the file has left its table.
 func (p *parts) storedFile(ctx context.Context, ref reference, readable, stored catalog.Span) retention.Finding {
-	f := p.files.released(ref)
+	f := p.files.released(ref, p.lifeOfStored(readable, stored))
 	// The table's name goes before the file's address.
 	f.Names = slices.Concat(f.Names[1:], f.Names[:1])
 	f.Standing = retention.Expired
@@ -231,13 +231,13 @@ func (p *parts) live(f retention.Finding) retention.Finding {
 	return f
 }
 
-func (p *parts) obstaclesToRewrite(id int64) []retention.Keeper {
+func (p *parts) obstaclesToRewrite(id int64, names retention.Names) []retention.Keeper {
 	table := p.tables[slices.IndexFunc(p.tables, func(t catalog.Table) bool { return t.ID == id })]
 	compaction := p.job.Compact
 	switch {
 	case compaction == nil || !compaction.erases():
 		return []retention.Keeper{retention.Doubt("a live file that nothing rewrites")}
-	case p.noRewrite[id] != "" && p.owners.held[id] == "":
+	case p.noRewrite[id] != "" && !p.run.Holds.Cover(names...):
 		return []retention.Keeper{retention.Neighbour(p.noRewrite[id], "table")}
 	case !p.autoCompacts(table):
 		return []retention.Keeper{retention.Doubt("the lake's auto_compact option")}
@@ -256,7 +256,8 @@ func (p *parts) reportInlined(rows catalog.InlinedRows) {
 	}
 	span := p.within(rows.TableID, rows.Span)
 	written, _ := p.timeOf(span.Begin)
-	f := retention.Finding{Names: slices.Clip(p.owners.names[rows.TableID]), Rules: p.rules(StageCompact, StageSnapshots), Count: rows.Count, Part: true}
+	names := p.lifeOfStored(span, span).dateNames(p.owners.names[rows.TableID], p.run.Holds)
+	f := retention.Finding{Names: names, Rules: p.rules(StageCompact, StageSnapshots), Count: rows.Count, Part: true}
 	p.applyHolds(&f, span, span)
 	if span.End == catalog.Current {
 		p.report(p.live(dated(f, written, 0, false)), "")
@@ -265,6 +266,11 @@ func (p *parts) reportInlined(rows catalog.InlinedRows) {
 	deleted, exact := p.timeOf(span.End)
 	f.Standing = retention.Expired
 	f.Keepers = append(f.Keepers, p.keepersOfSpan(span)...)
+	// An expiry leaves all of a table's dead rows, or none.
+	holds := p.owners.onExpired[rows.TableID]
+	if len(holds) > 0 && !p.run.Holds.Cover(f.Names...) {
+		f.Keepers = append(f.Keepers, retention.Neighbour(holds[0].Name, "table"))
+	}
 	p.report(dated(f, written, deleted.Unix(), !exact), deadInlined)
 }
 
@@ -312,7 +318,8 @@ func (p *parts) reportUnreferenced(ctx context.Context, f retention.Finding, pla
 
 func (p *parts) isOfAskedTable(f retention.Finding) bool {
 	for id := range p.asked {
-		if slices.Contains(f.Names, p.owners.names[id].Own()) {
+		pin := p.owners.names[id].Own().Pin
+		if slices.ContainsFunc(f.Names, func(name retention.Name) bool { return name.Pin == pin }) {
 			return true
 		}
 	}

@@ -66,7 +66,9 @@ func (u usage) queuedAt() time.Time { return time.UnixMicro(u.queued()) }
 type reference struct {
 	// table is 0 for a row of the queue.
 	id, table int64
-	place     blob.Place
+	// span is empty for a row of the queue.
+	span  catalog.Span
+	place blob.Place
 	// unreachable is set for storage that keeptil cannot reach, where place is only a name.
 	unreachable error
 	// outside is set for a file that is not under the data path.
@@ -222,6 +224,7 @@ func (inv *inventory) eachReference(ctx context.Context, seen catalog.Seen, now 
 		for _, f := range w.Files {
 			ref := inv.reference(f.ID, f.Path)
 			ref.table = f.TableID
+			ref.span = f.Span
 			if inv.remaining != nil && release.Frees(f) {
 				ref.queued, ref.size = now, f.Size
 			} else {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -69,6 +69,7 @@ func (l *Lake) resolve(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	l.options = slices.DeleteFunc(l.options, isMarker) // thousands of them would slow the look-up for each table
 	// DuckDB reads relative paths from wherever it runs. The catalog's own folder is the best guess at where that was.
 	base := filepath.Dir(l.config.Catalog.File)
 	if l.config.Catalog.File == "" {
@@ -127,15 +128,16 @@ func (l *Lake) info(stage string, action retention.Action, summary func() string
 	return info
 }
 
-// namesOfItem gives the names that an item tells by itself. Which tables a snapshot or a file is of, only the catalog tells.
+// namesOfItem gives the names that an item tells by itself. Which tables a snapshot or a file is of,
+// and when a queued file was current, only the catalog tells.
 func namesOfItem(batch retention.Batch, item retention.Item) retention.Names {
 	switch batch.Rule {
 	case StageSnapshots:
 		return retention.Named(string(item.ID), item.Time)
 	case StageCompact:
 		return retention.Names{tableName(workOf(item).Table, strings.TrimPrefix(string(item.ID), tablePrefix))}
-	case StageFiles, StageOrphans:
-		return retention.Named(string(item.ID), time.Time{})
+	case StageOrphans:
+		return retention.Named(string(item.ID), item.Time)
 	}
 	return nil
 }
@@ -152,13 +154,10 @@ func (l *Lake) scan(stage string, size int, emit retention.Emit, find func(*stor
 // Features implements retention.Store.
 func (l *Lake) Features() retention.Features {
 	return retention.Features{
-		CheckHold: checkHold,
-		Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
-			return storekit.EachHold(holds, func(hold retention.Hold) error { return l.addMarker(ctx, run, hold) })
-		},
-		Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
-			return storekit.EachHold(released, func(hold retention.Hold) error { return l.removeMarker(ctx, run, hold) })
-		},
+		CheckHold: l.checkHold,
+		Enforce:   l.addMarkers,
+		Bypass:    holdBypass,
+		Lift:      l.removeMarkers,
 		Markers:   l.markers,
 		Lifetimes: l.lifetimes,
 		Trace:     l.trace,

@@ -103,7 +103,11 @@ func (l *Lake) HasOption(key string) bool {
 
 // Options lists the lake's options, hold markers included.
 func (l *Lake) Options(ctx context.Context) ([]OptionRow, error) {
-	return l.optionRows(ctx, l.options...)
+	options, err := catalog.Get(ctx, l.catalog, catalog.Tx.Options)
+	if err != nil {
+		return nil, err
+	}
+	return l.optionRows(ctx, options...)
 }
 
 // OptionRow is how Options would list a setting.

@@ -167,7 +167,7 @@ func TestDeletedRowsInLiveFiles(t *testing.T) {
 			w.commit(10, func(c *sample.Commit) { c.Delete("t", func(r sample.Row) bool { return r.ID == 1 }) })
 			b := w.promised(thirtyDays+erasing+"duckdb: ./absent", "snapshots")
 			result := prove(t, b)
-			keeper := retention.Keeper{Kind: retention.ByDoubt, Name: noDuckDB}
+			keeper := retention.Doubt(noDuckDB)
 			equal(t, "the pinned", []obligation.Example{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: noDuckDB, Keeper: keeper}}, result.Findings[0].Observation.Pinned)
 			wantVerdict(t, result, obligation.AtRisk, noDuckDB)
 			equal(t, "the date", w.ago(10).Add(40*retention.Day), result.Date)

@@ -19,13 +19,7 @@ type snapshotRules struct {
 	spared map[int]string
 	// kept are the snapshots that a rule or a minimum keeps, and pinned those of them that no time frees. Both leave out the newest.
 	kept, pinned []int64
-	holds        []heldSnapshots
-}
-
-// heldSnapshots are those that a hold's pattern names, and all those that it keeps.
-type heldSnapshots struct {
-	hold
-	named, all []int64
+	held         heldSnapshots
 }
 
 func newSnapshotRules(h history, job Job, run retention.Run) snapshotRules {
@@ -39,9 +33,7 @@ func newSnapshotRules(h history, job Job, run retention.Run) snapshotRules {
 			r.pinned = append(r.pinned, s.ID)
 		}
 	}
-	for _, hold := range resolveHolds(run.Holds, h.tables) {
-		r.holds = append(r.holds, heldSnapshots{hold, idsOf(h.snapshots, hold.names), idsOf(h.snapshots, hold.keeps)})
-	}
+	r.held = resolveHolds(run.Holds, h.tables).onSnapshots(h.snapshots)
 	return r
 }
 
@@ -84,22 +76,36 @@ func (r snapshotRules) keepersOfSpan(span catalog.Span) (keepers []retention.Kee
 	return keepers
 }
 
-// applyHolds takes data that the snapshots of one span can read, in a file or table that those of another have.
-// A held snapshot that can read the data is one of its names. Any other only shares a place with it.
+// lifeOfStored is that of data which the snapshots of one span can read, in a file or table that those of another have.
+func (r snapshotRules) lifeOfStored(readable, stored catalog.Span) life {
+	l := life{surely: r.held.periodOf(readable), atMost: r.lifeOf(stored).atMost}
+	if l.surely.isEmpty() && readable.Begin < readable.End {
+		l.surely = r.lifeOf(readable).surely
+	}
+	return l
+}
+
+// maxHoldsNamed bounds what is said of one file, which can be in the snapshots of thousands of holds.
+const maxHoldsNamed = 5
+
+// applyHolds takes the same two spans. A held snapshot that can read the data is one of its names. Any other only shares a place with it.
 func (r snapshotRules) applyHolds(f *retention.Finding, readable, stored catalog.Span) {
-	for _, h := range r.holds {
-		id, isNamed := readable.LastOf(h.named)
-		switch {
-		case h.Covers(f.Names...):
-		case isNamed:
-			at, _ := r.timeOf(id)
-			f.Names = append(f.Names, retention.Name{Text: snapshotName(id), Time: at})
-		case readable.HasAny(h.all):
-			f.Keepers = append(f.Keepers, retention.Neighbour(h.Name, "snapshot"))
-		case stored.HasAny(h.all):
-			f.Keepers = append(f.Keepers, retention.Neighbour(h.Name, "file"))
+	for _, s := range r.held.within(r.held.named, readable, maxHoldsNamed) {
+		if !s.hold.Covers(f.Names...) {
+			f.Names = append(f.Names, r.held.name(s.end-1))
 		}
 	}
+	var told []string
+	addNeighbours := func(span catalog.Span, place string) {
+		for _, s := range r.held.within(r.held.kept, span, maxHoldsNamed) {
+			if !slices.Contains(told, s.hold.Name) && !s.hold.Covers(f.Names...) {
+				told = append(told, s.hold.Name)
+				f.Keepers = append(f.Keepers, retention.Neighbour(s.hold.Name, place))
+			}
+		}
+	}
+	addNeighbours(readable, "snapshot")
+	addNeighbours(stored, "file")
 }
 
 // timesOfSnapshot bounds the clocks of the rows in the snapshot at an index, which is not the newest.

@@ -42,9 +42,7 @@ type selection struct {
 	all    []catalog.Snapshot
 	chosen []*catalog.Snapshot
 	saved  map[string]int
-	holds  holds
-	// heldTables keep their dead inlined rows.
-	heldTables map[int64]string
+	held   heldSnapshots
 }
 
 func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v selection, err error) {
@@ -54,15 +52,15 @@ func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v selecti
 	}
 	tables, err := catalog.Get(ctx, s.catalog, catalog.Tx.Tables)
 	v.chosen, v.saved = s.job.Expire.choose(v.all, run.Now)
-	v.holds = resolveHolds(run.Holds, tables)
-	v.heldTables = v.holds.onTables(tables, nil)
+	v.held = resolveHolds(run.Holds, tables).onSnapshots(v.all)
 	return v, err
 }
 
 func (s snapshotStage) item(run retention.Run, v selection, snapshot catalog.Snapshot) retention.Item {
 	item := retention.Item{ID: retention.ID(snapshotName(snapshot.ID)), Time: snapshot.Time, Bytes: new(int64(0))}
-	if name, held := v.holds.onSnapshot(snapshot); held {
-		return item.Hold(name)
+	by, held := v.held.keeping(snapshot.ID)
+	if held {
+		return item.Hold(by.hold.Name)
 	}
 	if len(run.Minimums) > 0 {
 		i, _ := slices.BinarySearchFunc(v.all, snapshot.ID, byID)
@@ -76,6 +74,17 @@ func (s snapshotStage) item(run retention.Run, v selection, snapshot catalog.Sna
 		return item.Block(s.job.minAgeReason())
 	}
 	return item
+}
+
+// goes tells the snapshots of a selection that are due.
+func (s snapshotStage) goes(run retention.Run, v selection) func(catalog.Snapshot) bool {
+	var due sqlrows.IDs
+	for _, snapshot := range v.chosen {
+		if s.item(run, v, *snapshot).Status == retention.Due {
+			due = append(due, snapshot.ID)
+		}
+	}
+	return func(snapshot catalog.Snapshot) bool { return due.Has(snapshot.ID) }
 }
 
 func (s snapshotStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
@@ -149,6 +158,11 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 	}
 	// Deciding once will do: new snapshots can only make the keep rules spare fewer old ones.
 	v, err := s.decide(ctx, run)
+	if err != nil {
+		return retention.Applier{}, err
+	}
+	timeline, err := loadTimeline(ctx, run.Memos, v.all)
+	heldRows := v.held.onDeadRows(timeline.gaps())
 	var after int64
 	remembered := false
 	return retention.Applier{
@@ -167,7 +181,7 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 			return batch.With(items), err
 		},
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-			expiry := catalog.Expiry{Thorough: batch.Data != nil, After: after, Held: v.heldTables, Now: run.Clock()}
+			expiry := catalog.Expiry{Thorough: batch.Data != nil, After: after, Held: heldRows, Now: run.Clock()}
 			for _, item := range batch.Items {
 				expiry.Snapshots = append(expiry.Snapshots, SnapshotID(item))
 				if item.Time.After(run.Now.Add(-catalog.TombstoneAge)) {
@@ -177,6 +191,9 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 			if !remembered {
 				last, _ := slices.BinarySearchFunc(v.all, v.chosen[len(v.chosen)-1].ID, byID)
 				if err := s.rememberBeforeExpiry(ctx, run, v.all, v.all[last+1].ID); err != nil {
+					return batch, err
+				}
+				if err := timeline.saveBeforeExpiry(ctx, run.Memos, s.goes(run, v)); err != nil {
 					return batch, err
 				}
 				remembered = true

@@ -14,7 +14,12 @@ func (l *Lake) trace(ctx context.Context, run retention.Run, name string, _ []re
 	byName := retention.SelectByName(l.Stages(), name)
 	fullName, isTable := strings.CutPrefix(name, tablePrefix)
 	if !isTable {
-		return byName, nil
+		return func(stage string, batch retention.Batch) retention.Batch {
+			if stage == StageFiles {
+				return batch.Keep(func(item retention.Item) bool { return string(item.ID) == name })
+			}
+			return byName(stage, batch)
+		}, nil
 	}
 	memos, err := loadRemembered(ctx, run.Memos)
 	if err != nil {
@@ -35,7 +40,7 @@ func (l *Lake) trace(ctx context.Context, run retention.Run, name string, _ []re
 	if err != nil {
 		return nil, err
 	}
-	owners := l.newOwners(retention.Holds{}, memos.withForgotten(tables))
+	owners := l.newOwners(retention.Holds{}, memos.withForgotten(tables), nil)
 	asked := owners.named(name)
 	// A table that nothing remembers is looked for where DuckLake puts one of its name.
 	usualFolder, _ := l.storage.locate(catalog.Path{Text: strings.Replace(fullName, ".", "/", 1) + "/", Relative: true})

@@ -82,4 +82,4 @@ func Written(file blob.Object) time.Time {
 }
 
 // Undated is the keeper of a file whose Written is zero.
-var Undated = retention.Keeper{Kind: retention.ByDoubt, Name: "storage gives no time for the file"}
+var Undated = retention.Doubt("storage gives no time for the file")
