@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -13,6 +14,8 @@ type Holding struct {
 	Holds retention.Holds
 	// Namer is nil where a record has no more names than Record.Names gives.
 	Namer retention.RecordNamer
+	// Partial is set if the Namer rests on the other records, and some segments could not be read.
+	Partial bool
 }
 
 // Names gives all the names by which a hold can reach a record.
@@ -71,9 +74,11 @@ func (h Holding) Split(ctx context.Context, l Listed) (Split, error) {
 	}
 	var split Split
 	err := each(ctx, func(record retention.Record) error {
-		hold, held := h.Covering(record)
+		names := h.Names(record)
+		hold, held := h.Holds.Covering(names...)
 		if !held {
 			split.Free++
+			split.Obstacle = cmp.Or(split.Obstacle, h.doubtOn(names))
 			return nil
 		}
 		split.Held++
@@ -86,7 +91,19 @@ func (h Holding) Split(ctx context.Context, l Listed) (Split, error) {
 	case Unreadable(err):
 		return Split{Obstacle: "it cannot be read, so hold " + concerned.Name + " may cover it"}, nil
 	case split.Held > 0 && split.Free > 0:
-		split.Obstacle = l.RewriteObstacle()
+		split.Obstacle = cmp.Or(split.Obstacle, l.RewriteObstacle())
 	}
 	return split, err
+}
+
+// doubtOn is for a record that no hold covers. One that is only outside a hold's period may be held through a record that could not be read.
+func (h Holding) doubtOn(names retention.Names) string {
+	if !h.Partial {
+		return ""
+	}
+	matching := h.Holds.Matching(names...)
+	if len(matching) == 0 {
+		return ""
+	}
+	return "another segment cannot be read, and through that one hold " + matching[0].Name + " may cover it"
 }

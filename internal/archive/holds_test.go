@@ -298,3 +298,20 @@ func TestWhatWasRestoredFromACopyIsStillArchivedByItsRule(t *testing.T) {
 	w.applyAfter(30)
 	w.requireArchived(everything)
 }
+
+func TestARecordThatMayBeHeldThroughAnUnreadOneStays(t *testing.T) {
+	w := newWorld(t, inFolder(t.TempDir()))
+	w.MustApply()
+	pattern, err := retention.ParsePattern("a*")
+	must(t, err)
+	holding := archive.Holding{Holds: retention.NewHolds(retention.Hold{Name: "case", Match: pattern, From: start}), Namer: retention.Record.Names}
+	for _, holding.Partial = range []bool{false, true} {
+		named, err := holding.Split(t.Context(), w.Catalog()[0])
+		must(t, err)
+		other, err := holding.Split(t.Context(), w.Catalog()[1])
+		must(t, err)
+		if (named.Obstacle != "") != holding.Partial || other.Obstacle != "" {
+			t.Errorf("where partial is %v, the named records give %+v, and the others %+v", holding.Partial, named, other)
+		}
+	}
+}

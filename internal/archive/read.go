@@ -115,12 +115,22 @@ func (a *Archive) decode(segment string, encrypted bool, file io.Reader, visit f
 // Each visits a segment's records, as Read does. One that is unfinished has no manifest to be checked against.
 func (l Listed) Each(ctx context.Context, visit func(retention.Record) error) error {
 	if l.Manifest != nil {
-		return l.Archive.Read(ctx, *l.Manifest, visit)
+		return l.Archive.Read(ctx, *l.Manifest, l.stamping(visit))
 	}
 	if l.Damage != nil {
 		return *l.Damage
 	}
 	return l.eachUnchecked(ctx, visit)
+}
+
+// stamping tells each record when and by which rule it was archived.
+func (l Listed) stamping(visit func(retention.Record) error) func(retention.Record) error {
+	rule := RuleOf(l.Segment)
+	return func(record retention.Record) error {
+		record.ArchivedAt = l.ArchivedAt
+		record.ArchivedBy = rule
+		return visit(record)
+	}
 }
 
 // eachUnchecked reads a file without its manifest.
@@ -134,7 +144,7 @@ func (l Listed) eachUnchecked(ctx context.Context, visit func(retention.Record) 
 		return a.failed(err)
 	}
 	defer file.Close()
-	return a.decode(l.Segment, l.Encrypted(), file, visit)
+	return a.decode(l.Segment, l.Encrypted(), file, l.stamping(visit))
 }
 
 // Unreadable reports whether an error says that a segment is damaged or that its key is not here. The archive itself works.

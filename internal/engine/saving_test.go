@@ -86,3 +86,16 @@ func TestLostHoldIsNoFailureOfArchiving(t *testing.T) {
 	r.must(err)
 	r.wantCounts(storetest.RequireOK(t, report).Rules[0], "due 7 held 0 done 7 failed 0 skipped 0")
 }
+
+func TestAHoldGoesOnCopyingWhileTheScanFails(t *testing.T) {
+	r := newRig(t)
+	r.Load(storetest.Policy("folder", "path: a\nolder_than: 30d\ncopies_held: true") + storetest.Archives(t))
+	r.Hold("case", "1")
+	r.must(folder.Put(r.path("a"), "1", newYear, "a new version"))
+	r.failAt(storetest.Scan, "files")
+	r.wantFailure(r.apply().Stores[0], "files: refused")
+	r.wantFiles("a", everyFile)
+	if len(r.HoldCopies()) != 2 {
+		t.Errorf("the copies are %v", r.HoldCopies())
+	}
+}

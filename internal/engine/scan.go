@@ -97,7 +97,8 @@ func (s *StoreRun) scanStages(ctx context.Context, plan *Plan, store *StorePlan,
 	if store.unscanned == nil {
 		return nil
 	}
-	if len(saving) == 0 {
+	// Holds must still be enforced, and what they name copied.
+	if len(saving) == 0 && s.Run.Holds.Len() == 0 {
 		return store.unscanned
 	}
 	maps.DeleteFunc(store.Stages, func(stage string, _ Extent) bool { return !slices.Contains(saving, stage) })

@@ -23,7 +23,7 @@ type Record struct {
 	// Data is a JSON object with all that it takes to restore the thing exactly. Readers drop
 	// a record whose ID and Data they have seen, so it holds nothing that varies between exports.
 	Data json.RawMessage `json:"data"`
-	// ArchivedAt and ArchivedBy say when and by which rule its segment was written, in a record that a search has found. They are not stored.
+	// ArchivedAt and ArchivedBy say when and by which rule its segment was written, in a record that was read from an archive. They are not stored.
 	ArchivedAt time.Time `json:"-"`
 	ArchivedBy string    `json:"-"`
 }

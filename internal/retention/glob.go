@@ -15,6 +15,8 @@ import (
 type Glob struct {
 	text   string
 	prefix string
+	// suffix is literal text that every match ends with. Like prefix, it spares most names the regexp.
+	suffix string
 	exact  bool
 	// open is set for the common "prefix*", which needs no regexp. That matters over millions of keys.
 	open bool
@@ -72,6 +74,7 @@ func ParseGlob(text string) (Glob, error) {
 			piece.WriteRune(chars[i])
 		}
 	}
+	g.suffix = piece.String()
 	endPiece()
 	return g.matching(expr.String()), nil
 }
@@ -134,7 +137,7 @@ func (g Glob) Match(name string) bool {
 	if g.exact {
 		return name == g.prefix
 	}
-	return g.open || g.re().MatchString(name)
+	return g.open || strings.HasSuffix(name, g.suffix) && g.re().MatchString(name)
 }
 
 // MatchIgnoringCase is Match for a store whose names are not case-sensitive.

@@ -1,7 +1,6 @@
 package retention
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -9,41 +8,76 @@ import (
 
 // holdIndex finds the few holds that could match a name. It errs towards more, and Hold.Covers has the last word.
 //
-// Every name that a pattern matches has each of the pattern's literal pieces in it. So a hold is filed in a trie under
-// its rarest piece, and a name is looked up from each of its positions. ASCII letters are filed in lower case.
+// Every name that a pattern matches has each of the pattern's literal pieces in it. So a hold is filed under a gram,
+// a few bytes of one piece, and a name is looked up by each of its own grams. The gram is the one that the fewest holds
+// share, so that it tells them apart. ASCII letters are filed in lower case.
 type holdIndex struct {
 	every []int
 	ids   map[string]bool
 	// always are the holds whose patterns have no literal text, such as "*".
 	always []int
 	byPin  map[string][]int
-	// first has the trie's first step, which most positions of a name do not get past.
-	first [256]*trieNode
+	byGram map[gram][]int
+	// masks has one entry for each length of the filed grams, with that many low bytes set.
+	masks []gram
+	// filed has a bit for the hash of each filed gram. It spares the map most lookups, which matters over millions of names.
+	filed []uint64
 	ascii bool
 }
 
-type trieNode struct {
-	bytes    []byte
-	children []*trieNode
-	holds    []int
-}
+// gram is up to gramBytes bytes of text, the last one lowest.
+type gram uint64
 
 const (
+	gramBytes  = 8
+	filterBits = 20
 	// fewHolds are quicker to try one by one.
 	fewHolds = 4
-	// maxFiledBytes bounds the trie's depth. The end of a long piece tells names apart best.
-	maxFiledBytes = 64
 )
 
-func newHoldIndex(holds []Hold) *holdIndex {
-	index := &holdIndex{ids: map[string]bool{}, byPin: map[string][]int{}, ascii: true}
-	uses := map[string]int{}
-	for _, h := range holds {
-		for _, piece := range h.Match.pieces {
-			uses[piece]++
+func (g gram) followedBy(b byte) gram {
+	if 'A' <= b && b <= 'Z' {
+		b += 'a' - 'A'
+	}
+	return g<<8 | gram(b)
+}
+
+// bit is the gram's place in holdIndex.filed, by Fibonacci hashing.
+func (g gram) bit() (word uint64, mask uint64) {
+	hash := uint64(g) * 0x9e3779b97f4a7c15 >> (64 - filterBits)
+	return hash / 64, 1 << (hash % 64)
+}
+
+// sizedGram is a gram with the mask of its length.
+type sizedGram struct{ gram, mask gram }
+
+// gramsOf lists the grams of some pieces. A short piece is one gram.
+func gramsOf(pieces []string) (grams []sizedGram) {
+	for _, piece := range pieces {
+		length := min(len(piece), gramBytes)
+		mask := ^gram(0) >> (64 - 8*length)
+		var last gram
+		for i := range len(piece) {
+			last = last.followedBy(piece[i])
+			if i+1 >= length {
+				grams = append(grams, sizedGram{last, mask})
+			}
 		}
 	}
-	rarest := func(a, b string) int { return cmp.Or(cmp.Compare(uses[a], uses[b]), cmp.Compare(len(b), len(a))) }
+	return grams
+}
+
+func newHoldIndex(holds []Hold) *holdIndex {
+	index := &holdIndex{ids: map[string]bool{}, byPin: map[string][]int{}, byGram: map[gram][]int{}, ascii: true}
+	if len(holds) > fewHolds {
+		index.filed = make([]uint64, 1<<filterBits/64)
+	}
+	uses := map[sizedGram]int{}
+	for _, h := range holds {
+		for _, g := range gramsOf(h.Match.pieces) {
+			uses[g]++
+		}
+	}
 	for i, h := range holds {
 		index.every = append(index.every, i)
 		index.ids[h.ID] = true
@@ -51,44 +85,38 @@ func newHoldIndex(holds []Hold) *holdIndex {
 		for _, pin := range h.Pins {
 			index.byPin[pin] = append(index.byPin[pin], i)
 		}
-		if len(h.Match.pieces) == 0 {
+		if len(h.Match.pieces) == 0 || index.filed == nil {
 			index.always = append(index.always, i)
 			continue
 		}
-		index.file(slices.MinFunc(h.Match.pieces, rarest), i)
+		index.file(rarest(h.Match.pieces, uses), i)
 		// A pattern matches its own text too, which has a piece in it only if that is spelled without a backslash.
 		if strings.Contains(h.Match.text, `\`) {
-			index.file(h.Match.text, i)
+			index.file(rarest([]string{h.Match.text}, uses), i)
 		}
 	}
 	return index
 }
 
-func (x *holdIndex) file(piece string, hold int) {
-	piece = piece[max(len(piece)-maxFiledBytes, 0):]
-	start := lowerASCII(piece[0])
-	if x.first[start] == nil {
-		x.first[start] = &trieNode{}
-	}
-	node := x.first[start]
-	for _, b := range []byte(piece[1:]) {
-		next := node.child(b)
-		if next == nil {
-			next = &trieNode{}
-			node.bytes = append(node.bytes, lowerASCII(b))
-			node.children = append(node.children, next)
+// rarest takes, of the grams that are used least, the longest, and of those the last. Names mostly differ towards their ends.
+func rarest(pieces []string, uses map[sizedGram]int) sizedGram {
+	grams := gramsOf(pieces)
+	best := grams[0]
+	for _, g := range grams {
+		if uses[g] < uses[best] || uses[g] == uses[best] && g.mask >= best.mask {
+			best = g
 		}
-		node = next
 	}
-	node.holds = append(node.holds, hold)
+	return best
 }
 
-func (n *trieNode) child(b byte) *trieNode {
-	i := slices.Index(n.bytes, lowerASCII(b))
-	if i < 0 {
-		return nil
+func (x *holdIndex) file(g sizedGram, hold int) {
+	x.byGram[g.gram] = append(x.byGram[g.gram], hold)
+	word, mask := g.gram.bit()
+	x.filed[word] |= mask
+	if !slices.Contains(x.masks, g.mask) {
+		x.masks = append(x.masks, g.mask)
 	}
-	return n.children[i]
 }
 
 // candidates returns positions in order. The caller must not change the slice.
@@ -105,9 +133,7 @@ func (x *holdIndex) candidates(names []Name) []int {
 		if name.Pin != "" {
 			found = append(found, x.byPin[name.Pin]...)
 		}
-		for start := range len(name.Text) {
-			found = x.appendFiledAt(found, name.Text[start:])
-		}
+		found = x.appendFiled(found, name.Text)
 	}
 	if len(found) == 0 {
 		return x.always
@@ -117,24 +143,24 @@ func (x *holdIndex) candidates(names []Name) []int {
 	return slices.Compact(found)
 }
 
-// appendFiledAt adds the holds that are filed under a start of the text.
-func (x *holdIndex) appendFiledAt(found []int, text string) []int {
-	node := x.first[lowerASCII(text[0])]
-	for i := 1; node != nil; i++ {
-		found = append(found, node.holds...)
-		if i == len(text) {
-			break
+// appendFiled adds the holds that are filed under a gram of the text.
+func (x *holdIndex) appendFiled(found []int, text string) []int {
+	var last gram
+	for i := range len(text) {
+		last = last.followedBy(text[i])
+		for _, length := range x.masks {
+			word, mask := (last & length).bit()
+			if x.filed[word]&mask != 0 {
+				found = append(found, x.byGram[last&length]...)
+			}
 		}
-		node = node.child(text[i])
+		// A long name can have one gram many times.
+		if len(found) > 2*len(x.every) {
+			slices.Sort(found)
+			found = slices.Compact(found)
+		}
 	}
 	return found
-}
-
-func lowerASCII(b byte) byte {
-	if 'A' <= b && b <= 'Z' {
-		return b + 'a' - 'A'
-	}
-	return b
 }
 
 func isASCII(text string) bool { return utf8.RuneCountInString(text) == len(text) }

@@ -105,7 +105,7 @@ func TestTheIndexFindsWhatTryingEachHoldDoes(t *testing.T) {
 }
 
 func BenchmarkCovering(b *testing.B) {
-	for _, form := range []string{"chat:%d:*", "*:user:%d", "chat:%d:user:7"} {
+	for _, form := range []string{"chat:%d:*", "*:user:%d", "chat:%d:user:7", "chat:912345:user:%d", "*:912?45:user:%d"} {
 		var all []Hold
 		for i := range 5000 {
 			all = append(all, Hold{Match: mustPattern(b, fmt.Sprintf(form, i))})

@@ -29,6 +29,7 @@ func ParsePattern(text string) (Pattern, error) {
 	}
 	both := glob
 	both.prefix = glob.prefix[:min(special, len(glob.prefix))]
+	both.suffix = ""
 	both.exact = false
 	both.open = false
 	both.re = orText(glob.re, "(?s)", text)

@@ -21,7 +21,8 @@ func (s *Session) Holding(ctx context.Context, holds retention.Holds, segments f
 		if err != nil {
 			return err
 		}
-		_, err = catalog.OfKind(s.Config.Kind).Each(ctx, func(_ archive.Listed, record retention.Record) { visit(record) })
+		unread, err := catalog.OfKind(s.Config.Kind).Each(ctx, func(_ archive.Listed, record retention.Record) { visit(record) })
+		holding.Partial = holding.Partial || unread > 0
 		return err
 	}
 	var err error
