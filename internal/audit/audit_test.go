@@ -23,7 +23,7 @@ import (
 
 var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -39,12 +39,12 @@ func wantUnverified(t *testing.T, err error, cause string) {
 
 type book struct {
 	*Log
-	t    *testing.T
+	t    testing.TB
 	db   *state.DB
 	path string
 }
 
-func newBook(t *testing.T, key config.Secret, records int) book {
+func newBook(t testing.TB, key config.Secret, records int) book {
 	t.Helper()
 	b := book{t: t, path: filepath.Join(t.TempDir(), "state.db")}
 	var err error

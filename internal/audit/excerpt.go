@@ -15,6 +15,8 @@ import (
 type Excerpt struct {
 	Checkpoint string   `json:"checkpoint"`
 	Records    []Proved `json:"records"`
+	// Handovers lead from each of the log's earlier keys to the one that signed the checkpoint.
+	Handovers Handovers `json:"handovers,omitempty"`
 }
 
 // Proved is a record, byte for byte, and its inclusion proof (RFC 6962).
@@ -28,7 +30,7 @@ type Proved struct {
 func (l *Log) Excerpt(ctx context.Context, tx state.Tx, records []int64) (Excerpt, error) {
 	e := Excerpt{Records: []Proved{}}
 	hashes := storedHashes(ctx, tx)
-	tree, err := l.head(ctx, tx, hashes)
+	tree, signer, err := l.head(ctx, tx, hashes)
 	if err != nil || tree.N == 0 {
 		return e, err
 	}
@@ -37,6 +39,11 @@ func (l *Log) Excerpt(ctx context.Context, tx state.Tx, records []int64) (Excerp
 		return e, err
 	}
 	e.Checkpoint = string(checkpoint)
+	known, err := readLedger(ctx, tx, signer.public)
+	if err != nil {
+		return e, err
+	}
+	e.Handovers = known.handovers
 	for _, seq := range slices.Compact(slices.Sorted(slices.Values(append(records, tree.N-1)))) {
 		body, err := tx.Record(ctx, seq)
 		if err != nil {
@@ -55,10 +62,10 @@ func (l *Log) Excerpt(ctx context.Context, tx state.Tx, records []int64) (Excerp
 		}
 		e.Records = append(e.Records, Proved{Seq: seq, Record: body, Proof: proof})
 	}
-	return e, e.Verify(l.PublicKey())
+	return e, e.Verify(signer.public)
 }
 
-// Verify checks the checkpoint's signature and each proof.
+// Verify checks the checkpoint's signature and each proof. The key is the one that signed the checkpoint.
 func (e Excerpt) Verify(publicKey string) error {
 	verifier, err := parsePublicKey(publicKey)
 	if err != nil || e.Checkpoint == "" && len(e.Records) == 0 {
@@ -77,9 +84,13 @@ func labelled(purpose string, message []byte) []byte {
 	return append([]byte(purpose+"\x00"), message...)
 }
 
+func (k *key) signFor(purpose string, message []byte) []byte {
+	return ed25519.Sign(k.private, labelled(purpose, message))
+}
+
 // Sign signs something other than a checkpoint with the log's key.
 func (l *Log) Sign(purpose string, message []byte) []byte {
-	return ed25519.Sign(l.key.private, labelled(purpose, message))
+	return l.key.Load().signFor(purpose, message)
 }
 
 // Signed checks what Sign gave.

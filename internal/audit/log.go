@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -16,7 +17,15 @@ import (
 
 // Log appends to the audit log, in the same transaction as the change that a record describes.
 type Log struct {
-	key *key
+	// given is the policy's audit.signing_key. It is read again when the key has been rotated.
+	given config.Secret
+	key   atomic.Pointer[key]
+}
+
+func newLog(given config.Secret, k *key) *Log {
+	log := &Log{given: given}
+	log.key.Store(k)
+	return log
 }
 
 // Open gets the signing key: the given one, else the state's own, which is made on first use.
@@ -31,32 +40,41 @@ func Open(ctx context.Context, db *state.DB, given config.Secret) (log *Log, err
 
 // OpenIn is Open inside a transaction that writes.
 func OpenIn(ctx context.Context, tx state.Tx, given config.Secret) (*Log, error) {
-	log := &Log{}
-	begun, err := tx.Begun(ctx)
-	switch {
-	case err != nil:
-	case given != "":
-		log.key, err = givenKey(given)
-	default:
-		// A log that has begun never gets a new key: that would let a rewritten log be signed afresh.
-		log.key, err = ownKey(ctx, tx, !begun)
+	if given == "" {
+		if err := prepareOwnKey(ctx, tx); err != nil {
+			return nil, err
+		}
 	}
-	return log, err
+	k, err := readKey(ctx, tx, given)
+	if err != nil {
+		return nil, err
+	}
+	return newLog(given, k), nil
 }
 
-// PublicKey returns the key that checks the log's checkpoints.
-func (l *Log) PublicKey() string { return l.key.public }
+// PublicKey returns the public half of the key that the Log signs with.
+func (l *Log) PublicKey() string { return l.key.Load().public }
 
 // Append adds a record, with the list of its items if there is one, and returns the record's number.
 func (l *Log) Append(ctx context.Context, tx state.Tx, record Record, items *retention.Batch) (int64, error) {
 	hashes := storedHashes(ctx, tx)
-	tree, err := l.head(ctx, tx, hashes)
+	tree, signer, err := l.head(ctx, tx, hashes)
 	if err != nil {
 		return 0, err
 	}
+	if tree.N > 0 && tree.N%indexEvery == 0 {
+		if err := saveIndex(ctx, tx, signer.public, signer); err != nil {
+			return 0, err
+		}
+	}
+	return addRecord(ctx, tx, tree, hashes, signer, record, items)
+}
+
+// addRecord extends the tree, and signs it.
+func addRecord(ctx context.Context, tx state.Tx, tree tlog.Tree, hashes hashReader, signer *key, record Record, items *retention.Batch) (_ int64, err error) {
 	record.Seq = tree.N
 	if record.Hold != nil {
-		record.Hold, err = withoutNames(ctx, tx, *record.Hold)
+		record.Hold, err = withoutNames(ctx, tx, record)
 		if err != nil {
 			return 0, err
 		}
@@ -86,25 +104,21 @@ func (l *Log) Append(ctx context.Context, tx state.Tx, record Record, items *ret
 	if err != nil {
 		return 0, err
 	}
-	checkpoint, err := signCheckpoint(tree, l.key)
+	checkpoint, err := signCheckpoint(tree, signer)
 	if err != nil {
 		return 0, err
 	}
 	return record.Seq, tx.AddRecord(ctx, record.Seq, body, first, rows, checkpoint)
 }
 
-// head returns the signed tree. It checks the stored hashes against it, so that
-// an append never puts our signature on hashes that someone else changed.
-func (l *Log) head(ctx context.Context, tx state.Tx, hashes tlog.HashReader) (tlog.Tree, error) {
-	checkpoint, err := tx.Checkpoint(ctx)
-	if err != nil || checkpoint == nil {
-		return tlog.Tree{}, err
-	}
-	tree, err := openCheckpoint(checkpoint, l.key)
+// head returns the signed tree, and the key that may extend it. It checks the stored hashes against
+// the tree, so that an append never puts our signature on hashes that someone else changed.
+func (l *Log) head(ctx context.Context, tx state.Tx, hashes tlog.HashReader) (tlog.Tree, *key, error) {
+	tree, signer, err := l.follow(ctx, tx)
 	if err != nil {
-		return tree, err
+		return tree, nil, err
 	}
-	return tree, checkStored(tree, hashes)
+	return tree, signer, checkStored(tree, hashes)
 }
 
 func checkStored(signed tlog.Tree, hashes tlog.HashReader) error {

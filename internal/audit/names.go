@@ -6,7 +6,9 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"regexp"
+	"unicode/utf8"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -53,13 +55,41 @@ func OpenSalt(ctx context.Context, tx state.Tx) (Salt, error) {
 	return salt, tx.SaveSalt(ctx, salt)
 }
 
-// withoutNames gives a hold as the log has it. The state's own row of the hold keeps the pattern and the pins.
-func withoutNames(ctx context.Context, tx state.Tx, hold retention.Hold) (*retention.Hold, error) {
+// pins stands for a hold's pins, and is empty if there are none. No pattern is such a text, so the two never share a digest.
+func (s Salt) pins(pins []string) string {
+	if len(pins) == 0 {
+		return ""
+	}
+	text := []byte{0xff}
+	for _, pin := range pins {
+		pin = asInJSON(pin)
+		text = fmt.Appendf(text, "%d:%s", len(pin), pin)
+	}
+	return s.Digest(string(text))
+}
+
+// check tells this salt from another.
+func (s Salt) check() string { return s.Digest("") }
+
+// asInJSON is text as it comes back from JSON, which replaces each byte that is not UTF-8.
+func asInJSON(text string) string {
+	if utf8.ValidString(text) {
+		return text
+	}
+	return string([]rune(text))
+}
+
+// withoutNames gives a record's hold as the log has it. The state's own row of the hold keeps the pattern and the pins.
+func withoutNames(ctx context.Context, tx state.Tx, record Record) (*retention.Hold, error) {
+	hold := *record.Hold
+	hold.Pins = nil
+	if record.Type == Release && IsDigest(hold.Match.String()) { // its pattern was lost
+		return &hold, nil
+	}
 	salt, err := OpenSalt(ctx, tx)
 	if err != nil {
 		return nil, err
 	}
-	hold.Pins = nil
 	hold.Match, err = retention.ParsePattern(salt.Pattern(hold.Match))
 	return &hold, err
 }

@@ -41,11 +41,11 @@ func TestAnExcerptLeavesOutAnOlderHoldsPattern(t *testing.T) {
 	body, err := json.Marshal(holdOnAPerson(t))
 	must(t, err)
 	hash := tlog.RecordHash(body)
-	checkpoint, err := signCheckpoint(tlog.Tree{N: 1, Hash: hash}, b.key)
+	checkpoint, err := signCheckpoint(tlog.Tree{N: 1, Hash: hash}, b.key.Load())
 	must(t, err)
 	must(t, b.db.Write(ctx, func(tx state.Tx) error {
 		must(t, tx.AddRecord(ctx, 0, body, 0, [][]byte{hash[:]}, checkpoint))
-		_, err := Verify(ctx, tx, b.PublicKey(), nil)
+		_, err := verifyRecords(ctx, tx, b.PublicKey(), nil)
 		must(t, err)
 		excerpt, err := b.Excerpt(ctx, tx, nil)
 		if len(excerpt.Records) > 0 || excerpt.Checkpoint == "" {

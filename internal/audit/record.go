@@ -21,6 +21,9 @@ const (
 	Hold       Type = "hold"
 	Release    Type = "release"
 	Resolution Type = "resolution" // a new hold's store has answered for it, with its identity and what the hold matches
+	Amendment  Type = "amendment"  // a hold has more pins or its store another name, or an older hold's row is signed as it stands
+	Repair     Type = "repair"     // a hold's row was put back as the log has it
+	Rotation   Type = "rotation"   // the signing key has handed over to another
 	Retirement Type = "retirement" // someone has said that a place which keeptil remembered has no data any more
 	Segment    Type = "segment"    // a file of an archive was written and read back
 	Proof      Type = "proof"      // prove's verdicts have changed; the facts have them all
@@ -28,6 +31,9 @@ const (
 
 // ArchiveFact names an archive. An outcome has it if its items went there first.
 const ArchiveFact = "archive"
+
+// HoldFact has the hold's id in a resolution, an amendment or a repair.
+const HoldFact = "hold"
 
 // ApplyCommand is the "command" fact of a run that carries out the policy, whoever starts it.
 const ApplyCommand = "apply"
@@ -66,7 +72,11 @@ type Record struct {
 	Gaps []retention.Gap `json:"gaps,omitempty"`
 
 	// Hold has no pins, and its Match is what Salt.Pattern gives.
-	Hold   *retention.Hold   `json:"hold,omitempty"`
+	Hold *retention.Hold `json:"hold,omitempty"`
+	// Row is the rest of what the hold's row must say from this record on.
+	Row      *Row      `json:"row,omitempty"`
+	Handover *Handover `json:"handover,omitempty"`
+
 	Reason string            `json:"reason,omitempty"`
 	Facts  map[string]string `json:"facts,omitempty"`
 }

@@ -18,7 +18,11 @@ func (r Record) Summary() string {
 		parts = append(parts, fmt.Sprintf("%s on %s (%s): %s", r.Hold.Name, r.Store, r.Hold.Match, r.Reason))
 	case r.Type == Resolution && r.Items != nil:
 		parts = append(parts, fmt.Sprintf("%s has %s held %s", r.Store, humanize.Comma(r.Items.Items), english.PluralWord(int(r.Items.Items), "item", "")))
-	case r.Type == Retirement:
+	case r.Type == Amendment:
+		parts = append(parts, "on "+r.Store)
+	case r.Handover != nil:
+		parts = append(parts, fmt.Sprintf("from %s to %s", keyID(r.Handover.OldKey), keyID(r.Handover.NewKey)))
+	case r.Type == Retirement || r.Type == Repair:
 		parts = append(parts, r.Reason)
 	case r.Done != nil:
 		parts = append(parts, fmt.Sprintf("%s: %s done", r.Rule, humanize.Comma(r.Done.Items)))

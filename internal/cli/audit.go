@@ -17,7 +17,7 @@ import (
 )
 
 func (a *app) auditCommand() *cobra.Command {
-	return cmdkit.Group("audit", "Read, verify and export the audit log", a.auditListCommand(), a.auditVerifyCommand(), a.auditExportCommand(), a.auditKeyCommand())
+	return cmdkit.Group("audit", "Read, verify and export the audit log", a.auditListCommand(), a.auditVerifyCommand(), a.auditExportCommand(), a.auditKeyCommand(), a.auditRotateKeyCommand())
 }
 
 // withLog runs work on one view of the log. It gets the public key that was given, else the log's own.
@@ -27,14 +27,20 @@ func (a *app) withLog(ctx context.Context, publicKey string, work func(tx state.
 		return err
 	}
 	return a.WithEngine(ctx, p, func(e *engine.Engine) error {
-		if publicKey == "" {
-			log, err := audit.Open(ctx, e.State, p.Audit.SigningKey)
+		if publicKey != "" {
+			return e.State.Read(ctx, func(tx state.Tx) error { return work(tx, publicKey) })
+		}
+		log, err := audit.Open(ctx, e.State, p.Audit.SigningKey)
+		if err != nil {
+			return err
+		}
+		return e.State.Read(ctx, func(tx state.Tx) error {
+			inForce, err := log.KeyInForce(ctx, tx)
 			if err != nil {
 				return err
 			}
-			publicKey = log.PublicKey()
-		}
-		return e.State.Read(ctx, func(tx state.Tx) error { return work(tx, publicKey) })
+			return work(tx, inForce)
+		})
 	})
 }
 
@@ -72,21 +78,6 @@ func (a *app) auditListCommand() *cobra.Command {
 	a.TimeFlag(cmd, &period.From, "from", "only records from this `TIME` on")
 	a.UntilFlag(cmd, &period.To, "to", "only records up to this `TIME`")
 	return cmd
-}
-
-func (a *app) auditKeyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "key", Short: "Print the public key that checks the log", Example: "  keeptil audit key > audit.pub", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withLog(cmd.Context(), "", func(_ state.Tx, publicKey string) error {
-				if a.JSON {
-					return a.Emit(map[string]string{"public_key": publicKey})
-				}
-				a.Say("%s", publicKey)
-				return nil
-			})
-		},
-	}
 }
 
 func (a *app) auditExportCommand() *cobra.Command {

@@ -31,7 +31,7 @@ type unverifiedJSON struct {
 func (a *app) auditVerifyCommand() *cobra.Command {
 	var flags verifyFlags
 	cmd := &cobra.Command{
-		Use: "verify", Short: "Check that no record was edited, dropped or moved",
+		Use: "verify", Short: "Check that no record was edited, dropped or moved, and that the holds agree with the log",
 		Example: "  keeptil audit verify\n  keeptil audit verify --checkpoint monday.json\n  keeptil audit verify --export audit.json --key audit.pub\n  keeptil audit verify --bundle evidence.html --key audit.pub",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -46,6 +46,9 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 				return a.Emit(result)
 			}
 			a.Say("The audit log verifies: %s, root %s.", cmdkit.Plural(result.Records, "record"), result.Root)
+			if len(result.RetiredKeys) > 0 {
+				a.Say("Its key has been rotated, and is now %s", result.PublicKey)
+			}
 			if result.Checkpoints == 0 {
 				a.Log("To catch a log that was cut short, keep `keeptil audit export --checkpoint-only` elsewhere, and give it as --checkpoint.")
 			}

@@ -21,7 +21,7 @@ func (a *app) stateCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.moveState(cmd.Context(), from) },
 	}
 	cmdkit.TextFlag(move, &from, "from", "the SQLite `FILE`; the default is .keeptil/state.db beside the policy")
-	return cmdkit.Group("state", "Look after the state: the holds, the leases and the audit log", move)
+	return cmdkit.Group("state", "Look after the state: the holds, the leases and the audit log", move, a.stateRepairCommand())
 }
 
 func (a *app) moveState(ctx context.Context, from string) error {

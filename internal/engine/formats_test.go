@@ -51,7 +51,7 @@ func TestFormat1StillOpens(t *testing.T) {
 	r.wantCounts(r.Try(engine.ApplyRequest{Saved: plan}).Rules[0], "due 3 held 1 done 3 failed 0 skipped 0")
 	r.wantFiles("a", "1 young")
 	r.wantMarkers("a", 1)
-	r.wantLog("hold hold release run intent result run outcome intent outcome intent outcome result")
+	r.wantLog("hold hold release run intent result amendment run outcome intent outcome intent outcome result")
 	settled := r.recordsOf(audit.Outcome)[0]
 	if !settled.Settled || settled.Done.Items != 2 {
 		t.Errorf("the old intent's outcome is %+v", settled)

@@ -41,8 +41,13 @@ func sign(ctx context.Context, e *session.Env, report *obligation.Report, page, 
 		return nil, err
 	}
 	var evidence obligation.Evidence
+	var signer *audit.Log
 	err := e.State.Read(ctx, func(tx state.Tx) (err error) {
-		evidence, err = obligation.Gather(ctx, tx, e.Log(), e.Policy, report, e.Actor)
+		signer, err = e.Log().Signer(ctx, tx)
+		if err != nil {
+			return err
+		}
+		evidence, err = obligation.Gather(ctx, tx, signer, e.Policy, report, e.Actor)
 		return err
 	})
 	if err != nil {
@@ -50,7 +55,7 @@ func sign(ctx context.Context, e *session.Env, report *obligation.Report, page, 
 	}
 	evidence.Digests = digests
 	if page {
-		return evidence.Page(e.Log())
+		return evidence.Page(signer)
 	}
-	return evidence.Bundle(e.Log())
+	return evidence.Bundle(signer)
 }

@@ -96,7 +96,25 @@ func digest(page []byte) string {
 
 func damaged(cause string) error { return audit.VerifyError{Of: "bundle", Cause: cause} }
 
-// Verify checks a bundle or a page against a public key, and returns what it says.
+// signerOf finds the key that must have signed some evidence: the trusted one, or the one that it has handed over to.
+// It never goes back to an earlier key, since whoever has stolen a retired key can sign anything under an old date.
+func signerOf(text []byte, trusted string) (string, error) {
+	var claimed struct {
+		Audit audit.Excerpt `json:"audit"`
+	}
+	if json.Unmarshal(text, &claimed) != nil {
+		return "", damaged("its evidence cannot be read")
+	}
+	signer, err := claimed.Audit.Handovers.Successor(trusted)
+	if err != nil {
+		return "", damaged(wrongKey)
+	}
+	return signer, nil
+}
+
+const wrongKey = "it was changed, or signed with another key; evidence from before a rotation needs the key of its time, which `keeptil audit key --all` lists"
+
+// Verify checks a bundle or a page against its public key or an earlier one, and returns what it says.
 func Verify(file []byte, publicKey string) (e Evidence, err error) {
 	var pageSHA256 string
 	at := bytes.LastIndex(file, []byte(pageMark))
@@ -120,10 +138,14 @@ func Verify(file []byte, publicKey string) (e Evidence, err error) {
 	if again, err := json.Marshal(b); err != nil || !bytes.Equal(again, compact.Bytes()) {
 		return e, damaged("it was changed")
 	}
+	publicKey, err = signerOf(b.Evidence, publicKey)
+	if err != nil {
+		return e, err
+	}
 	if valid, err := audit.Signed(publicKey, purpose, b.Evidence, b.Signature); err != nil {
 		return e, err
 	} else if !valid {
-		return e, damaged("it was changed, or signed with another key")
+		return e, damaged(wrongKey)
 	}
 	if err := json.Unmarshal(b.Evidence, &e); err != nil {
 		return e, damaged("its evidence cannot be read")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
@@ -103,20 +104,41 @@ func (e *Env) NewID() string {
 func (e *Env) ErrorText(err error) string { return e.Policy.Secrets.Scrub(err.Error()) }
 
 // OpenLog must come before the first record. A plan writes none, and so needs no key.
-func (e *Env) OpenLog(ctx context.Context) (err error) {
-	if e.log == nil {
-		var log *audit.Log
-		log, err = audit.Open(ctx, e.State, e.Policy.Audit.SigningKey)
-		if err == nil {
-			e.log = log
-		}
+func (e *Env) OpenLog(ctx context.Context) error {
+	if e.log != nil {
+		return nil
 	}
-	return err
+	log, err := audit.Open(ctx, e.State, e.Policy.Audit.SigningKey)
+	if err != nil {
+		return err
+	}
+	if err := log.Reindex(ctx, e.State); err != nil {
+		return err
+	}
+	e.log = log
+	if err := e.signOlderHolds(ctx); err != nil {
+		e.log = nil
+		return err
+	}
+	return nil
+}
+
+// RotateKey hands the log over to the given key, or else to a new one of the state's own.
+func (e *Env) RotateKey(ctx context.Context, newKey config.Secret) (*audit.Handover, error) {
+	if err := e.OpenLog(ctx); err != nil {
+		return nil, err
+	}
+	return e.log.Rotate(ctx, e.State, newKey, audit.Record{Time: e.Clock().UTC(), Actor: e.Actor, PolicyHash: e.Policy.Hash})
 }
 
 // Append stamps a record and adds it to the audit log.
 func (e *Env) Append(ctx context.Context, tx state.Tx, record audit.Record, items *retention.Batch) (int64, error) {
 	record.Time = e.Clock().UTC()
+	return e.appendAt(ctx, tx, record, items)
+}
+
+// appendAt is Append for a record that has its time.
+func (e *Env) appendAt(ctx context.Context, tx state.Tx, record audit.Record, items *retention.Batch) (int64, error) {
 	record.Actor = e.Actor
 	record.PolicyHash = e.Policy.Hash
 	seq, err := e.log.Append(ctx, tx, record, items)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/audit"
@@ -12,17 +11,66 @@ import (
 	"github.com/keeptil/keeptil/internal/state"
 )
 
-// LoadHolds reads the holds afresh.
+// The holds in force are those of the signed log. Their rows add the patterns and pins, of which the log has only digests.
+// While a row disagrees with the log, nothing is deleted from any store: a changed row may once have named any of them.
+
+// publicKey is empty for a command that has not opened the log, and cannot read its key.
+func (e *Env) publicKey(ctx context.Context, tx state.Tx) (string, error) {
+	if e.log == nil {
+		return audit.FindPublicKey(ctx, tx, e.Policy.Audit.SigningKey)
+	}
+	return e.log.KeyInForce(ctx, tx)
+}
+
+func (e *Env) signedHolds(ctx context.Context, tx state.Tx) (*audit.Holds, error) {
+	publicKey, err := e.publicKey(ctx, tx)
+	if err != nil {
+		return nil, err
+	}
+	return audit.ReadHolds(ctx, tx, publicKey)
+}
+
+// Holds returns every hold, released ones too.
+func (e *Env) Holds(ctx context.Context) (holds []state.Hold, err error) {
+	err = e.State.Read(ctx, func(tx state.Tx) error {
+		holds, err = e.HoldsIn(ctx, tx)
+		return err
+	})
+	return holds, err
+}
+
+// HoldsIn is Holds inside a transaction.
+func (e *Env) HoldsIn(ctx context.Context, tx state.Tx) ([]state.Hold, error) {
+	signed, err := e.signedHolds(ctx, tx)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Clone(signed.All), nil
+}
+
+func doubtOf(signed *audit.Holds) error {
+	if signed.Doubt == "" {
+		return nil
+	}
+	return errors.New("nothing is deleted, since " + signed.Doubt)
+}
+
+// LoadHolds reads the holds afresh. A disagreement with the log is no error here, so that saving goes on.
+// It is noted as a failure, which the command ends with.
 func (s *Session) LoadHolds(ctx context.Context) error {
 	return s.State.Read(ctx, func(tx state.Tx) error {
-		all, err := tx.Holds(ctx)
+		signed, err := s.signedHolds(ctx, tx)
 		if err != nil {
 			return err
 		}
+		if err := doubtOf(signed); err != nil {
+			s.Run.Failf("hold_disagrees", "%v", err)
+		}
+		s.signed = signed
 		s.OwnHolds = nil
 		s.ended = nil
 		s.Unresolved = nil
-		for _, h := range all {
+		for _, h := range signed.All {
 			switch {
 			case h.Identity == s.Identity:
 				s.OwnHolds = append(s.OwnHolds, h)
@@ -40,25 +88,17 @@ func (s *Session) LoadHolds(ctx context.Context) error {
 			}
 		}
 		s.Run.Holds = retention.NewHolds(inForce...)
-		s.holdsVersion, err = tx.HoldsVersion(ctx, s.Identity)
-		return err
+		// One that disagrees cannot be resolved, and must not hold up the others.
+		s.Unresolved = slices.DeleteFunc(s.Unresolved, func(h state.Hold) bool { return signed.Disputes(h.ID) })
+		return nil
 	})
 }
-
-// Holds returns every hold, released ones too.
-func (e *Env) Holds(ctx context.Context) (holds []state.Hold, err error) {
-	err = e.State.Read(ctx, func(tx state.Tx) error {
-		holds, err = e.HoldsIn(ctx, tx)
-		return err
-	})
-	return holds, err
-}
-
-// HoldsIn is Holds inside a transaction.
-func (e *Env) HoldsIn(ctx context.Context, tx state.Tx) ([]state.Hold, error) { return tx.Holds(ctx) }
 
 // CheckResolved comes before all that does not save data.
 func (s *Session) CheckResolved() error {
+	if err := doubtOf(s.signed); err != nil {
+		return err
+	}
 	if len(s.Unresolved) == 0 {
 		return nil
 	}
@@ -71,62 +111,6 @@ func (s *Session) CheckResolved() error {
 	return fmt.Errorf("nothing is deleted until legal hold %q is resolved, or placed anew and released: %s", h.Name, cause.Error())
 }
 
-// hasNewUnresolved reports whether a hold has been recorded for this store since the holds were loaded.
-func (s *Session) hasNewUnresolved(ctx context.Context, tx state.Tx) (bool, error) {
-	unresolved, err := tx.UnresolvedHolds(ctx)
-	return slices.ContainsFunc(unresolved, func(h state.Hold) bool {
-		return s.mightBeBoundBy(h) && !slices.ContainsFunc(s.Unresolved, func(loaded state.Hold) bool { return loaded.ID == h.ID })
-	}), err
-}
-
-// Bind ties a hold to this store and adds to its pins. A run and `hold add` may both do it.
-func (s *Session) Bind(ctx context.Context, id string, match Match) (state.Hold, error) {
-	bound, err := s.BindAll(ctx, map[string]Match{id: match})
-	if err != nil {
-		return state.Hold{}, err
-	}
-	return bound[0], nil
-}
-
-// BindAll is Bind for many holds, by their ids, in one transaction. It returns them oldest first.
-func (s *Session) BindAll(ctx context.Context, matches map[string]Match) (bound []state.Hold, err error) {
-	err = s.State.Write(ctx, func(tx state.Tx) error {
-		for _, id := range slices.Sorted(maps.Keys(matches)) {
-			h, err := s.bind(ctx, tx, id, matches[id])
-			if err != nil {
-				return err
-			}
-			bound = append(bound, h)
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	slices.SortStableFunc(bound, func(a, b state.Hold) int { return a.PlacedAt.Compare(b.PlacedAt) })
-	return bound, nil
-}
-
-func (s *Session) bind(ctx context.Context, tx state.Tx, id string, match Match) (state.Hold, error) {
-	h, err := tx.Hold(ctx, id)
-	if err != nil || !h.Active() {
-		return h, err
-	}
-	if h.Unresolved != nil {
-		h.Unresolved = nil
-		h.Identity = s.Identity
-		record := audit.Record{Type: audit.Resolution, Store: h.Store, Identity: s.Identity, Items: &match.Tally, Facts: map[string]string{HoldFact: id}}
-		if _, err := s.Append(ctx, tx, record, nil); err != nil {
-			return h, err
-		}
-	}
-	if h.Identity != s.Identity {
-		return h, errors.New("two stores have answered for the hold, and it is on the other one")
-	}
-	h.Pins = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.Pins, match.Pins))))
-	return h, tx.ResolveHold(ctx, h)
-}
-
 // ErrHoldsChanged means that a batch was checked under other holds than those in force now.
 var ErrHoldsChanged = errors.New("the store's holds changed during the run")
 
@@ -135,43 +119,37 @@ func (s *Session) Guard(ctx context.Context, tx state.Tx) error {
 	if err := tx.Verify(ctx, s.Claims...); err != nil {
 		return err
 	}
-	version, err := tx.HoldsVersion(ctx, s.Identity)
+	publicKey, err := s.publicKey(ctx, tx)
 	if err != nil {
 		return err
 	}
-	added, err := s.hasNewUnresolved(ctx, tx)
-	if err == nil && (added || version != s.holdsVersion) {
+	now, err := audit.RefreshHolds(ctx, tx, publicKey)
+	if err == nil && now != s.signed && s.isAffectedBy(now) {
 		return ErrHoldsChanged
 	}
 	return err
 }
 
-// RecordHold stores a new hold, with its record.
-func (e *Env) RecordHold(ctx context.Context, tx state.Tx, h state.Hold) error {
-	record := audit.Record{Type: audit.Hold, Store: h.Store, Identity: h.Unresolved.LastIdentity, Hold: new(h.Hold), Reason: h.Reason}
-	if _, err := e.Append(ctx, tx, record, nil); err != nil {
-		return err
+// isAffectedBy reports whether the holds have changed, since they were loaded, in a way that bears on this store.
+func (s *Session) isAffectedBy(now *audit.Holds) bool {
+	if now.Doubt != s.signed.Doubt {
+		return true
 	}
-	return tx.AddHold(ctx, h)
-}
-
-// RecordRelease ends one hold, with its record.
-func (e *Env) RecordRelease(ctx context.Context, tx state.Tx, h state.Hold, reason string) (state.Hold, error) {
-	h.ReleasedAt = e.Clock().UTC()
-	h.ReleasedBy = e.Actor
-	h.ReleaseReason = reason
-	logged := h.Hold
-	logged.Pins = nil // they name items, which the log must not
-	if _, err := e.Append(ctx, tx, audit.Record{Type: audit.Release, Store: h.Store, Identity: h.Identity, Hold: &logged, Reason: reason}, nil); err != nil {
-		return h, err
+	loaded := map[string]state.Hold{}
+	for _, h := range s.signed.All {
+		loaded[h.ID] = h
 	}
-	return h, tx.ReleaseHold(ctx, h)
-}
-
-// FollowRename keeps `hold list` and the search for lost holds pointing at a renamed store.
-func (s *Session) FollowRename(ctx context.Context) error {
-	if !slices.ContainsFunc(s.OwnHolds, func(h state.Hold) bool { return h.Store != s.Config.Name }) {
-		return nil
+	own := 0
+	for _, h := range now.All {
+		before, known := loaded[h.ID]
+		if h.Identity == s.Identity {
+			own++
+			if before.Identity != h.Identity || before.Active() != h.Active() || !slices.Equal(before.Pins, h.Pins) {
+				return true
+			}
+		} else if !known && s.mightBeBoundBy(h) {
+			return true
+		}
 	}
-	return s.State.Write(ctx, func(tx state.Tx) error { return tx.RenameHeldStore(ctx, s.Identity, s.Config.Name) })
+	return own != len(s.OwnHolds)
 }

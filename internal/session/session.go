@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -43,8 +44,8 @@ type Session struct {
 	skew   time.Duration
 
 	// OwnHolds are those on this store, released ones too.
-	OwnHolds     []state.Hold
-	holdsVersion int64
+	OwnHolds []state.Hold
+	signed   *audit.Holds
 	// ended were released on other identities. A store that was restored or copied may still carry their markers.
 	ended []state.Hold
 	// Unresolved are the new holds that might be on this store. unresolvable says, by their ids, why some stay so.

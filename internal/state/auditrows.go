@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -50,25 +51,48 @@ func (t Tx) EachRecord(ctx context.Context, visit func(body []byte) error) error
 }
 
 // EachRecordIn visits, in order, the records numbered from first up to, but not including, end.
-// It reads them by the page, so that visit can ask the state too.
 func (t Tx) EachRecordIn(ctx context.Context, first, end int64, visit func(body []byte) error) error {
-	type row struct {
-		seq  int64
-		body []byte
-	}
-	for {
-		page, err := sqldb.All(ctx, t.q, func(r *row) []any { return []any{&r.seq, &r.body} },
-			`SELECT seq, body FROM audit_records WHERE seq >= $1 AND seq < $2 ORDER BY seq LIMIT 1000`, first, end)
+	return t.EachRowIn(ctx, first, end, func(_ int64, body []byte) error { return visit(body) })
+}
+
+type recordRow struct {
+	seq  int64
+	body []byte
+}
+
+func (r *recordRow) fields() []any { return []any{&r.seq, &r.body} }
+
+// EachRowIn is EachRecordIn with the number of each record's row. It reads them by the page, so that visit can ask the state too.
+func (t Tx) EachRowIn(ctx context.Context, first, end int64, visit func(seq int64, body []byte) error) error {
+	for first < end {
+		page, err := sqldb.All(ctx, t.q, (*recordRow).fields, `SELECT seq, body FROM audit_records WHERE seq >= $1 AND seq < $2 ORDER BY seq LIMIT 1000`, first, end)
 		if err != nil || len(page) == 0 {
 			return err
 		}
 		for _, r := range page {
-			if err := visit(r.body); err != nil {
+			if err := visit(r.seq, r.body); err != nil {
 				return err
 			}
 		}
 		first = page[len(page)-1].seq + 1
 	}
+	return nil
+}
+
+// EachRowOf visits those of some records that exist. Their numbers must be in order.
+func (t Tx) EachRowOf(ctx context.Context, seqs []int64, visit func(seq int64, body []byte) error) error {
+	for chunk := range slices.Chunk(seqs, 1000) {
+		page, err := sqldb.All(ctx, t.q, (*recordRow).fields, `SELECT seq, body FROM audit_records WHERE seq IN (`+sqldb.IDList(chunk)+`) ORDER BY seq`)
+		if err != nil {
+			return err
+		}
+		for _, r := range page {
+			if err := visit(r.seq, r.body); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // ItemList is the list of items behind an audit record.
@@ -118,18 +142,38 @@ func (t Tx) AuditSize(ctx context.Context) (size int64, err error) {
 // auditIdentity has the audit log's own memos. No store can have it.
 const auditIdentity = "audit log"
 
-const saltName = "salt"
+const (
+	saltName  = "salt"
+	indexName = "index"
+)
 
-// Salt returns the secret under which names are digested, or nothing if there is none yet.
-func (t Tx) Salt(ctx context.Context) (salt []byte, err error) {
-	err = t.q.QueryRowContext(ctx, `SELECT value FROM memos WHERE identity = $1 AND name = $2`, auditIdentity, []byte(saltName)).Scan(&salt)
+func (t Tx) auditMemo(ctx context.Context, name string) (value []byte, err error) {
+	err = t.q.QueryRowContext(ctx, `SELECT value FROM memos WHERE identity = $1 AND name = $2`, auditIdentity, []byte(name)).Scan(&value)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, nil
 	}
-	return salt, err
+	return value, err
 }
+
+func (t Tx) addAuditMemo(ctx context.Context, name string, value []byte) error {
+	return t.exec(ctx, `INSERT INTO memos (identity, name, value) VALUES ($1, $2, $3)`, auditIdentity, []byte(name), value)
+}
+
+// Salt returns the secret under which names are digested, or nothing if there is none yet.
+func (t Tx) Salt(ctx context.Context) ([]byte, error) { return t.auditMemo(ctx, saltName) }
 
 // SaveSalt keeps the state's first and only salt.
 func (t Tx) SaveSalt(ctx context.Context, salt []byte) error {
-	return t.exec(ctx, `INSERT INTO memos (identity, name, value) VALUES ($1, $2, $3)`, auditIdentity, []byte(saltName), salt)
+	return t.addAuditMemo(ctx, saltName, salt)
+}
+
+// AuditIndex returns the signed index of the log, or nothing if there is none.
+func (t Tx) AuditIndex(ctx context.Context) ([]byte, error) { return t.auditMemo(ctx, indexName) }
+
+// SaveAuditIndex replaces the index.
+func (t Tx) SaveAuditIndex(ctx context.Context, index []byte) error {
+	if err := t.exec(ctx, `DELETE FROM memos WHERE identity = $1 AND name = $2`, auditIdentity, []byte(indexName)); err != nil {
+		return err
+	}
+	return t.addAuditMemo(ctx, indexName, index)
 }

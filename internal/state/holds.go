@@ -5,7 +5,9 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -45,45 +47,91 @@ type holdBody struct {
 // Active reports whether the hold is still in force.
 func (h Hold) Active() bool { return h.ReleasedAt.IsZero() }
 
-// Holds returns every hold, released ones too, oldest first.
-func (t Tx) Holds(ctx context.Context) ([]Hold, error) { return t.holdsWhere(ctx, "TRUE") }
+// HoldRow is a hold's row as text. It can be read whatever has been written to it, and compared cheaply.
+type HoldRow struct {
+	ID, Name string
 
-// UnresolvedHolds returns the holds in force whose stores have not answered for them.
-func (t Tx) UnresolvedHolds(ctx context.Context) ([]Hold, error) {
-	return t.holdsWhere(ctx, "identity = '' AND released_at IS NULL")
+	body, store, kind, identity                             string
+	placedAt, releasedAt, releasedBy, releaseReason, lifted sql.NullString
 }
 
-// Hold returns the hold with an id.
+// Parse gives the hold that the row describes. Only package audit can tell whether that is true.
+func (r HoldRow) Parse() (Hold, error) {
+	var body holdBody
+	h := Hold{Store: r.store, Kind: r.kind, Identity: r.identity, ReleasedBy: r.releasedBy.String, ReleaseReason: r.releaseReason.String}
+	h.Lifted = r.lifted.String == "1" || r.lifted.String == "true"
+	err := errors.Join(json.Unmarshal([]byte(r.body), &body), parseMicros(r.placedAt, &h.PlacedAt), parseMicros(r.releasedAt, &h.ReleasedAt))
+	h.Hold = body.Hold
+	h.Unresolved = body.Unresolved
+	if err != nil {
+		// The cause is left out, since it may quote the pattern.
+		return h, fmt.Errorf("the row of hold %s cannot be read", r.ID)
+	}
+	return h, nil
+}
+
+func parseMicros(text sql.NullString, into *time.Time) error {
+	if !text.Valid {
+		return nil
+	}
+	return micros{into}.Scan(text.String)
+}
+
+// HoldRows returns the row of every hold, released ones too, in the order of their ids.
+func (t Tx) HoldRows(ctx context.Context) ([]HoldRow, error) { return t.holdRows(ctx, "TRUE") }
+
+// HoldRow returns the row of the hold with an id, or nil.
+func (t Tx) HoldRow(ctx context.Context, id string) (*HoldRow, error) {
+	rows, err := t.holdRows(ctx, "id = $1", id)
+	if err != nil || len(rows) == 0 {
+		return nil, err
+	}
+	return &rows[0], nil
+}
+
+func (t Tx) holdRows(ctx context.Context, condition string, args ...any) ([]HoldRow, error) {
+	fields := func(r *HoldRow) []any {
+		return []any{&r.ID, &r.Name, &r.body, &r.store, &r.kind, &r.identity, &r.placedAt, &r.releasedAt, &r.releasedBy, &r.releaseReason, &r.lifted}
+	}
+	return sqldb.All(ctx, t.q, fields, `SELECT coalesce(id, ''), name, body, store, kind, identity, placed_at, released_at, released_by, release_reason, lifted
+		FROM holds WHERE `+condition+` ORDER BY id`, args...)
+}
+
+// Holds returns what the rows say of every hold, released ones too, oldest first. It leaves out a row that cannot be read.
+func (t Tx) Holds(ctx context.Context) ([]Hold, error) {
+	rows, err := t.HoldRows(ctx)
+	return ReadableHolds(rows), err
+}
+
+// UnresolvedHolds is Holds for those in force whose stores have not answered for them.
+func (t Tx) UnresolvedHolds(ctx context.Context) ([]Hold, error) {
+	rows, err := t.holdRows(ctx, "identity = '' AND released_at IS NULL")
+	return slices.DeleteFunc(ReadableHolds(rows), func(h Hold) bool { return h.Unresolved == nil }), err
+}
+
+// Hold returns what its row says of the hold with an id.
 func (t Tx) Hold(ctx context.Context, id string) (Hold, error) {
-	holds, err := t.holdsWhere(ctx, "id = $1", id)
-	if len(holds) == 0 {
+	row, err := t.HoldRow(ctx, id)
+	if row == nil {
 		return Hold{}, cmp.Or(err, fmt.Errorf("the state has no hold %s", id))
 	}
-	return holds[0], err
+	return row.Parse()
 }
 
-func (t Tx) holdsWhere(ctx context.Context, condition string, args ...any) ([]Hold, error) {
-	var holds []Hold
-	err := sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		var h Hold
-		var text []byte
-		var body holdBody
-		err := rows.Scan(&text, &h.Store, &h.Kind, &h.Identity, micros{&h.PlacedAt}, micros{&h.ReleasedAt}, &h.ReleasedBy, &h.ReleaseReason, &h.Lifted)
-		if err == nil {
-			err = json.Unmarshal(text, &body)
+// ReadableHolds parses the rows that can be, and gives their holds oldest first.
+func ReadableHolds(rows []HoldRow) (holds []Hold) {
+	for _, row := range rows {
+		if h, err := row.Parse(); err == nil {
+			holds = append(holds, h)
 		}
-		h.Hold = body.Hold
-		h.Unresolved = body.Unresolved
-		holds = append(holds, h)
-		return err
-	}, `SELECT body, store, kind, identity, placed_at, released_at, released_by, release_reason, lifted FROM holds WHERE `+condition+` ORDER BY placed_at, id`, args...)
-	return holds, err
+	}
+	SortHolds(holds)
+	return holds
 }
 
-// HoldsVersion grows whenever a hold on the store is resolved or released.
-func (t Tx) HoldsVersion(ctx context.Context, identity string) (version int64, err error) {
-	err = t.q.QueryRowContext(ctx, `SELECT count(*) + count(released_at) FROM holds WHERE identity = $1`, identity).Scan(&version)
-	return version, err
+// SortHolds puts the oldest first.
+func SortHolds(holds []Hold) {
+	slices.SortFunc(holds, func(a, b Hold) int { return cmp.Or(a.PlacedAt.Compare(b.PlacedAt), cmp.Compare(a.ID, b.ID)) })
 }
 
 // AddHold stores a new hold.
@@ -92,31 +140,29 @@ func (t Tx) AddHold(ctx context.Context, h Hold) error {
 	if err != nil {
 		return err
 	}
-	return t.exec(ctx, `INSERT INTO holds (id, name, store, kind, identity, body, placed_at) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
-		h.ID, h.Name, h.Store, h.Kind, h.Identity, string(body), h.PlacedAt.UnixMicro())
+	releasedAt := sql.NullInt64{Int64: h.ReleasedAt.UnixMicro(), Valid: !h.Active()}
+	return t.exec(ctx, `INSERT INTO holds (id, name, store, kind, identity, body, placed_at, released_at, released_by, release_reason, lifted)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
+		h.ID, h.Name, h.Store, h.Kind, h.Identity, string(body), h.PlacedAt.UnixMicro(), releasedAt, h.ReleasedBy, h.ReleaseReason, h.Lifted)
 }
 
-// ResolveHold stores a hold's identity and pins.
-func (t Tx) ResolveHold(ctx context.Context, h Hold) error {
-	body, err := json.Marshal(holdBody{Hold: h.Hold})
-	if err != nil {
+// SaveHold stores a hold in place of its row, if it has one.
+func (t Tx) SaveHold(ctx context.Context, h Hold) error {
+	if err := t.DropHold(ctx, h.ID); err != nil {
 		return err
 	}
-	return t.exec(ctx, `UPDATE holds SET identity = $1, body = $2 WHERE id = $3`, h.Identity, string(body), h.ID)
+	return t.AddHold(ctx, h)
 }
 
-// ReleaseHold stores a hold's release fields.
-func (t Tx) ReleaseHold(ctx context.Context, h Hold) error {
-	return t.exec(ctx, `UPDATE holds SET released_at = $1, released_by = $2, release_reason = $3 WHERE id = $4`,
-		h.ReleasedAt.UnixMicro(), h.ReleasedBy, h.ReleaseReason, h.ID)
+// DropHold deletes a hold's row.
+func (t Tx) DropHold(ctx context.Context, id string) error {
+	if id == "" { // SQLite lets a key be null
+		return t.exec(ctx, `DELETE FROM holds WHERE id IS NULL OR id = ''`)
+	}
+	return t.exec(ctx, `DELETE FROM holds WHERE id = $1`, id)
 }
 
 // MarkLifted notes that the store has been told of a release.
 func (t Tx) MarkLifted(ctx context.Context, id string) error {
 	return t.exec(ctx, `UPDATE holds SET lifted = TRUE WHERE id = $1`, id)
-}
-
-// RenameHeldStore follows a store's new name.
-func (t Tx) RenameHeldStore(ctx context.Context, identity, name string) error {
-	return t.exec(ctx, `UPDATE holds SET store = $1 WHERE identity = $2`, name, identity)
 }

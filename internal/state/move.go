@@ -153,6 +153,9 @@ func (m *move) copy(ctx context.Context, withKey bool) error {
 	if !withKey {
 		return nil
 	}
+	if _, err := m.from.StagedKey(); err == nil {
+		return retention.Usagef("a rotation of the key of %s was cut short; run `keeptil audit key` with that file as the policy's state first", m.From)
+	}
 	key, err := m.from.Key(ctx)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // verify knows whether the log needs one

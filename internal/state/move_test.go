@@ -35,7 +35,7 @@ func fill(t *testing.T, db *DB) {
 		for seq := range int64(insertValues) {
 			must(t, tx.OpenIntent(ctx, seq, "s"))
 		}
-		return errors.Join(tx.AddHold(ctx, hold), tx.AddHold(ctx, released), tx.ReleaseHold(ctx, released), tx.MarkLifted(ctx, "2"),
+		return errors.Join(tx.AddHold(ctx, hold), tx.AddHold(ctx, released), tx.MarkLifted(ctx, "2"),
 			tx.AddRecord(ctx, 0, []byte(`{"é"}`), 0, [][]byte{{0, 1}}, []byte("signed")), tx.AddItemList(ctx, 0, noon, ItemList{[]byte("salt"), []byte{0}}),
 			tx.AddSegment(ctx, Segment{Archive: "cold", Name: "one", LastSeq: 1 << 60, ArchivedAt: noon}), tx.SaveKey(ctx, []byte("key")))
 	})))

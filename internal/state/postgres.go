@@ -141,6 +141,14 @@ func (postgres) saveKey(ctx context.Context, t Tx, key []byte) error {
 	return t.exec(ctx, `INSERT INTO signing_key VALUES (1, $1)`, string(key))
 }
 
+func (postgres) stageKey(ctx context.Context, t Tx, key []byte) error {
+	return t.exec(ctx, `INSERT INTO signing_key VALUES (1, $1) ON CONFLICT (one) DO UPDATE SET pem = excluded.pem`, string(key))
+}
+
+func (postgres) stagedKey() ([]byte, error) { return nil, fs.ErrNotExist }
+
+func (postgres) settleKey(bool) error { return nil }
+
 // savePlan does not begin as a writer, since a large plan would hold up the others.
 func (p postgres) savePlan(ctx context.Context, t Tx, id string, plan io.Reader) (string, error) {
 	if err := p.begin(ctx, t, false); err != nil {

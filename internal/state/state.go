@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/policy"
@@ -17,6 +18,7 @@ type DB struct {
 	backend backend
 	name    string
 	dir     string
+	cache   atomic.Value
 }
 
 // backend is all that differs between the two databases.
@@ -37,6 +39,9 @@ type backend interface {
 
 	key(ctx context.Context, t Tx) ([]byte, error)
 	saveKey(ctx context.Context, t Tx, key []byte) error
+	stageKey(ctx context.Context, t Tx, key []byte) error
+	stagedKey() ([]byte, error)
+	settleKey(adopt bool) error
 
 	savePlan(ctx context.Context, t Tx, id string, plan io.Reader) (where string, err error)
 	readPlan(ctx context.Context, t Tx, id string, to io.Writer) error
@@ -51,7 +56,11 @@ type backend interface {
 type Tx struct {
 	q       sqldb.Querier
 	backend backend
+	cache   *atomic.Value
 }
+
+// Cache is where package audit keeps what it has verified, for as long as the state is open.
+func (t Tx) Cache() *atomic.Value { return t.cache }
 
 // OpenFor opens a policy's state, creating and migrating it as needed.
 func OpenFor(ctx context.Context, p *policy.Policy) (*DB, error) {
@@ -92,19 +101,13 @@ func (d *DB) each(ctx context.Context, visit func(*sql.Rows) error, query string
 }
 
 func (d *DB) inTx(ctx context.Context, options *sql.TxOptions, work func(Tx) error) error {
-	return d.db.InTx(ctx, options, func(tx *sql.Tx) error { return work(Tx{tx, d.backend}) })
+	return d.db.InTx(ctx, options, func(tx *sql.Tx) error { return work(Tx{tx, d.backend, &d.cache}) })
 }
 
 func (t Tx) exec(ctx context.Context, query string, args ...any) error {
 	_, err := t.q.ExecContext(ctx, query, args...)
 	return err
 }
-
-// Key returns the signing key that keeptil made for this state, or fs.ErrNotExist.
-func (t Tx) Key(ctx context.Context) ([]byte, error) { return t.backend.key(ctx, t) }
-
-// SaveKey keeps a new signing key.
-func (t Tx) SaveKey(ctx context.Context, key []byte) error { return t.backend.saveKey(ctx, t, key) }
 
 // micros scans a column of microseconds into a time; NULL is the zero time.
 type micros struct{ into *time.Time }

@@ -280,24 +280,20 @@ func TestHolds(t *testing.T) {
 			Hold:  retention.Hold{ID: "1", Name: "it's; --", Owner: "legal", Reason: "why", Match: retention.WholeStore(), From: noon, Pins: []string{"7"}},
 			Store: "old", Kind: "k", Identity: "s", PlacedAt: noon,
 		}
-		change := func(version int64, do func(Tx) error) {
+		change := func(do func(Tx) error) {
 			must(t, connect().Write(ctx, do))
 			must(t, connect().Read(ctx, func(tx Tx) error {
 				holds, err := tx.Holds(ctx)
-				must(t, err)
 				same(t, []Hold{h}, holds)
-				got, err := tx.HoldsVersion(ctx, "s")
-				same(t, version, got)
 				return err
 			}))
 		}
-		change(1, func(tx Tx) error { return tx.AddHold(ctx, h) })
+		change(func(tx Tx) error { return tx.AddHold(ctx, h) })
 		h.Store = "new"
-		change(1, func(tx Tx) error {
-			return errors.Join(tx.RenameHeldStore(ctx, "s", "new"), tx.RenameHeldStore(ctx, "other", "x"))
-		})
-		h.ReleasedAt, h.ReleasedBy, h.ReleaseReason, h.Lifted = noon.Add(time.Hour), "ann", "settled", true
-		change(2, func(tx Tx) error { return errors.Join(tx.ReleaseHold(ctx, h), tx.MarkLifted(ctx, h.ID)) })
+		h.ReleasedAt, h.ReleasedBy, h.ReleaseReason = noon.Add(time.Hour), "ann", "settled"
+		change(func(tx Tx) error { return tx.SaveHold(ctx, h) })
+		h.Lifted = true
+		change(func(tx Tx) error { return tx.MarkLifted(ctx, h.ID) })
 	})
 }
 
