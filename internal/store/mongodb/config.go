@@ -102,14 +102,26 @@ func (c *Config) timeFieldOf(name collectionName) timeField {
 	return rules[0].timeIn(name)
 }
 
+// timesDiffer reports whether a document's time depends on which of the rules on its collection covers it.
+func (c *Config) timesDiffer(name collectionName) bool {
+	first := c.timeFieldOf(name)
+	return slices.ContainsFunc(c.rulesOn(name), func(r *rule) bool { return r.timeIn(name) != first })
+}
+
 // links lists every way in which the policy ties children to parents.
 func (c *Config) links() []link {
 	var links []link
 	for _, r := range c.Rules {
-		for _, l := range r.links() {
-			if !slices.Contains(links, l) {
-				links = append(links, l)
-			}
+		links = addNew(links, r.links()...)
+	}
+	return links
+}
+
+// conversationLinks are the links of children, by which a rule keeps or deletes a conversation whole.
+func (c *Config) conversationLinks() (links []link) {
+	for _, r := range c.Rules {
+		if r.OrphansOf == nil {
+			links = addNew(links, r.links()...)
 		}
 	}
 	return links

@@ -37,7 +37,7 @@ func (s copyStage) newCopyReader(ctx context.Context, run retention.Run) (copyRe
 	if err != nil {
 		return copyReader{}, err
 	}
-	naming, err := s.newNaming(ctx, catalog, run.Holds)
+	naming, err := s.newNaming(ctx, run, catalog, run.Holds)
 	return copyReader{db: s.db, run: run, naming: naming}, err
 }
 

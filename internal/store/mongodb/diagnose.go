@@ -27,7 +27,7 @@ func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
 	if err != nil {
 		return err
 	}
-	naming, err := s.newNaming(ctx, catalog, run.Holds)
+	naming, err := s.newNaming(ctx, run, catalog, run.Holds)
 	if err != nil {
 		return err
 	}

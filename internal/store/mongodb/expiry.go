@@ -71,16 +71,16 @@ func (e expiry) mayTake(document bson.Raw, before time.Time) bool {
 
 // warnOfExpiry says where the server's own deletions, which heed no hold and no archive, would get there first.
 func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collection, n naming) error {
-	reaching := slices.IndexFunc(run.Holds.All(), func(hold retention.Hold) bool { return n.reaches(hold.Match.Glob, c.Name) })
+	reaching := slices.IndexFunc(run.Holds.All(), n.reachOf(c.Name).by)
 	archiving := slices.DeleteFunc(s.rulesOn(c.Name), func(r *rule) bool { return r.archive == "" })
 	if reaching < 0 && len(archiving) == 0 {
 		return nil
 	}
 	expiries, err := s.db.expiries(ctx, c)
+	if reaching >= 0 {
+		warnOfHeld(run, expiries, run.Holds.All()[reaching])
+	}
 	for _, e := range expiries {
-		if reaching >= 0 {
-			run.Warnf("ttl_index", "%s deletes documents that hold %s covers, and keeptil cannot stop it", e.what, run.Holds.All()[reaching].Name)
-		}
 		for _, r := range archiving {
 			if !r.outruns(e, run) {
 				run.Warnf("ttl_index", "%s can delete documents before rule %s has archived them", e.what, r.Name)
@@ -88,6 +88,17 @@ func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collectio
 		}
 	}
 	return err
+}
+
+// warnOfHeld says what becomes of a hold's documents in a collection that the server deletes from.
+func warnOfHeld(run retention.Run, expiries []expiry, hold retention.Hold) {
+	remedy := "the policy has no archive to copy them to"
+	if run.HoldArchive != "" {
+		remedy = "each run copies them to archive " + run.HoldArchive + ", so only what is written and deleted between two runs is lost"
+	}
+	for _, e := range expiries {
+		run.Warnf("ttl_index", "%s deletes documents that hold %s covers, and keeptil cannot stop it; %s", e.what, hold.Name, remedy)
+	}
 }
 
 // outruns reports whether the rule has taken a document by the time the server would. Conversations and orphans may wait for ever.

@@ -106,19 +106,29 @@ func (in *inspection) markRestored(l *located, findings []retention.Finding) {
 	}
 }
 
-// report passes findings on. A hold counts a conversation as one item, as a plan does, so only its first held finding is no Part.
+// report passes findings on. A hold counts a conversation as one item, as a plan does, so a finding
+// is a Part once every hold that covers it has counted its conversation.
 func (in *inspection) report(conversation string, findings ...retention.Finding) {
 	holds := in.run.Holds
 	if in.query.ForHolds() {
 		holds = in.query.Holds
 	}
 	for _, f := range findings {
-		if conversation != "" && holds.Cover(f.Names...) {
-			f.Part = in.counted[conversation]
-			in.counted[conversation] = true
+		if conversation != "" {
+			f.Part = in.count(conversation, holds.AllCovering(f.Names...))
 		}
 		in.found(f)
 	}
+}
+
+// count notes that holds have counted a conversation, and reports whether all of them had before.
+func (in *inspection) count(conversation string, holds []retention.Hold) (again bool) {
+	again = len(holds) > 0
+	for _, hold := range holds {
+		again = again && in.counted[countedFor{conversation, hold.ID}]
+		in.counted[countedFor{conversation, hold.ID}] = true
+	}
+	return again
 }
 
 // explain adds a detail to the finding that was asked for by its own name. It ignores case, as the names of hex ids do.
@@ -131,12 +141,12 @@ func (in *inspection) explain(f *retention.Finding, detail string) {
 // Trace finds a document in batches by its own name, or by that of the conversation that it was archived with.
 func (s *store) Trace(_ context.Context, _ retention.Run, name string, archived []retention.Record) (retention.Selector, error) {
 	slash := strings.LastIndex(name, "/") + 1
-	spellings := storekit.Map(readings(name[slash:]), func(id value) string { return name[:slash] + id.String() })
+	texts := storekit.Map(readings(name[slash:]), func(id value) string { return name[:slash] + id.String() })
 	return func(stage string, batch retention.Batch) retention.Batch {
 		return batch.Keep(func(item retention.Item) bool {
 			// An orphan names its parent too, but was no part of a conversation that ended before it.
 			wentWith := func(r retention.Record) bool { return r.Parent == item.ID && !r.Time.After(item.Time) }
-			return slices.Contains(spellings, string(item.ID)) || stage != copiesRule && slices.ContainsFunc(archived, wentWith)
+			return slices.Contains(texts, string(item.ID)) || stage != copiesRule && slices.ContainsFunc(archived, wentWith)
 		})
 	}, nil
 }

@@ -2,10 +2,12 @@ package mongodb
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -30,57 +32,62 @@ type heldParent struct {
 	Key retention.ID `json:"key"`
 }
 
-// CheckHold refuses a pattern that is surely a slip, and warns of one that names no collection or that a TTL index defeats.
-func (s *store) CheckHold(ctx context.Context, run retention.Run, hold retention.Hold) error {
-	pattern := hold.Match.String()
-	if strings.Contains(pattern, "ObjectId(") {
-		return retention.Usagef("write an ObjectId as its 24 hex digits alone, like threads/65a1b2c3d4e5f60718293a4b")
-	}
-	catalog, err := s.db.catalog(ctx)
-	if err != nil {
-		return err
-	}
-	if _, bare := catalog[collectionName(pattern)]; bare {
-		return retention.Usagef("a hold is on COLLECTION/ID; for the whole collection write %s/*", pattern)
-	}
-	run.Holds = retention.NewHolds(hold)
-	n := naming{links: s.links()}
-	reached := slices.DeleteFunc(catalog.stored(), func(name collectionName) bool { return !n.reaches(hold.Match.Glob, name) })
-	for _, name := range reached {
-		if err := s.warnOfExpiry(ctx, run, catalog[name], n); err != nil {
-			return err
-		}
-	}
-	if len(reached) == 0 {
-		collection, _, _ := strings.Cut(pattern, "/")
-		run.Warnf("no_such_collection", "%s names no collection, and a hold is on COLLECTION/ID%s", pattern, catalog.suggest(collection))
-	}
-	return nil
-}
-
-// Pins has the collections and links that a hold may reach, whether or not it matches a document yet.
-func (s *store) Pins(ctx context.Context, hold retention.Hold) (pins []string, err error) {
+// Pins has the collections and links that each hold may reach, whether or not it matches a document yet.
+func (s *store) Pins(ctx context.Context, holds retention.Holds) (map[string][]string, error) {
 	catalog, err := s.db.catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
-	n, err := s.newNaming(ctx, catalog, retention.NewHolds(hold))
-	for _, name := range catalog.stored() {
-		if n.reaches(hold.Match.Glob, name) {
-			pins = append(pins, pin{Collection: name, UUID: catalog[name].uuid()}.String())
+	n, err := s.db.newNaming(ctx, newAliases(catalog, s.remembered), s.links(), holds)
+	if err != nil {
+		return nil, err
+	}
+	pins := map[string][]string{}
+	pinWithin := func(r reach, p pin) {
+		text := p.String()
+		for _, hold := range holds.All() {
+			if r.by(hold) {
+				pins[hold.ID] = append(pins[hold.ID], text)
+			}
+		}
+	}
+	for _, stored := range catalog.stored() {
+		uuid := catalog[stored].uuid()
+		pinWithin(n.reachOf(stored), pin{Collection: stored, UUID: uuid})
+		for _, former := range n.namesOf(stored)[1:] {
+			pinWithin(reach{string(former) + "/"}, pin{Collection: former, UUID: uuid})
 		}
 	}
 	for _, l := range n.links {
-		if n.reaches(hold.Match.Glob, l.Child) {
-			pins = append(pins, pin{Link: &l}.String())
-		}
+		pinWithin(n.reachOf(l.Child), pin{Link: &l})
 	}
-	for key, ids := range n.parents {
+	for id, parents := range n.pinsOf(n.parents, holds) {
+		pins[id] = append(pins[id], storekit.Map(parents, pin.String)...)
+	}
+	return pins, nil
+}
+
+// pinsOf gives each hold's id the pins of the parents that it names.
+func (n naming) pinsOf(parents map[parentKey][]retention.ID, holds retention.Holds) map[string][]pin {
+	pins := map[string][]pin{}
+	for key, ids := range parents {
 		for _, id := range ids {
-			pins = append(pins, pin{Link: &key.link, Parent: &heldParent{ID: id, Key: retention.ID(key.text)}}.String())
+			p := pin{Link: &key.link, Parent: &heldParent{ID: id, Key: retention.ID(key.text)}}
+			for _, hold := range n.matchingOnlyID(holds, key.link, likeliest(string(id)), likeliest(key.text)) {
+				pins[hold.ID] = append(pins[hold.ID], p)
+			}
 		}
 	}
-	return pins, err
+	return pins
+}
+
+// Enforce leaves TTL indexes alone: they are the application's, which would only create them again.
+func (s *store) Enforce(ctx context.Context, run retention.Run, holds retention.Holds, copies retention.HoldCopies) error {
+	err := s.mark(ctx, holds)
+	if copies == nil {
+		return err
+	}
+	return errors.Join(err, s.copyHeld(ctx, run, holds, copies))
 }
 
 // marker is a hold's trace in metaCollection. It leaves out the pattern, which may name a person.
@@ -89,35 +96,62 @@ type marker struct {
 	Name string `bson:"name"`
 }
 
-func markerOf(hold retention.Hold) bson.D { return doc("_id", "hold/"+hold.ID) }
+func markerID(hold retention.Hold) value { return textValue("hold/" + hold.ID) }
 
-// Enforce leaves TTL indexes alone: they are the application's, which would only create them again.
-func (s *store) Enforce(ctx context.Context, _ retention.Run, hold retention.Hold) error {
+// mark writes the markers that are missing, in one command.
+func (s *store) mark(ctx context.Context, holds retention.Holds) error {
+	markers, err := s.Markers(ctx)
+	if err != nil {
+		return err
+	}
+	marked := map[string]bool{}
+	for _, m := range markers {
+		marked[m.ID] = true
+	}
+	var writes []mongo.WriteModel
+	for _, hold := range holds.All() {
+		if !marked[hold.ID] {
+			update := doc("$set", marker{Hold: hold.ID, Name: hold.Name})
+			writes = append(writes, mongo.NewUpdateOneModel().SetFilter(withID(markerID(hold))).SetUpdate(update).SetUpsert(true))
+		}
+	}
+	if len(writes) == 0 {
+		return nil
+	}
 	if err := s.keepIdentity(ctx); err != nil {
 		return err
 	}
-	_, err := s.db.in(metaCollection).UpdateOne(ctx, markerOf(hold),
-		doc("$set", marker{Hold: hold.ID, Name: hold.Name}), options.UpdateOne().SetUpsert(true))
-	return err
+	if _, err := s.db.in(metaCollection).BulkWrite(ctx, writes); err != nil {
+		return fmt.Errorf("write to %s: %w", metaCollection, err)
+	}
+	return nil
 }
 
-func (s *store) Lift(ctx context.Context, _ retention.Run, hold retention.Hold) error {
-	_, err := s.db.in(metaCollection).DeleteOne(ctx, markerOf(hold))
-	return err
-}
-
-func (s *store) Markers(ctx context.Context) (markers []retention.Marker, err error) {
-	err = eachDecoded(ctx, s.db, metaCollection, where("hold", "$exists", true), func(m marker) error {
-		markers = append(markers, retention.Marker{ID: m.Hold, Name: m.Name})
-		return nil
-	})
-	return markers, err
-}
-
-func (s *store) pinsOfEach(ctx context.Context, holds retention.Holds) (map[string][]string, error) {
-	pins := map[string][]string{}
-	return pins, storekit.EachHold(holds, func(hold retention.Hold) (err error) {
-		pins[hold.ID], err = s.Pins(ctx, hold)
+func (s *store) Lift(ctx context.Context, run retention.Run, released retention.Holds) error {
+	for holds := range slices.Chunk(released.All(), markersAtOnce) {
+		if _, err := s.db.in(metaCollection).DeleteMany(ctx, among(idField, storekit.Map(holds, markerID))); err != nil {
+			return fmt.Errorf("delete from %s: %w", metaCollection, err)
+		}
+	}
+	if err := forgetArchivedPins(ctx, run, released); err != nil || run.Holds.Len() > 0 {
 		return err
-	})
+	}
+	return storekit.ForgetUnder(ctx, run.Memos, copiedLinkMemos)
+}
+
+// markersAtOnce lets one command take the markers of thousands of holds.
+const markersAtOnce = 25 * documentsAtOnce
+
+// Markers runs before every batch, so it picks its two fields without a decoder.
+func (s *store) Markers(ctx context.Context) (markers []retention.Marker, err error) {
+	err = s.db.each(ctx, metaCollection, where("hold", "$exists", true), func(document bson.Raw) error {
+		id, ok := document.Lookup("hold").StringValueOK()
+		if !ok {
+			return fmt.Errorf("%s is not a hold's marker", nameOf(metaCollection, idOf(document)))
+		}
+		name, _ := document.Lookup("name").StringValueOK()
+		markers = append(markers, retention.Marker{ID: id, Name: name})
+		return nil
+	}, options.Find().SetBatchSize(markersAtOnce))
+	return markers, err
 }

@@ -40,7 +40,7 @@ func TestHoldFollowsARenamedCollection(t *testing.T) {
 	w := newWorld(t, logs)
 	w.insert("logs", d("_id", 1, "at", w.ago(50)), d("_id", 2, "at", w.ago(50)))
 	w.Hold("dispute", "logs/1")
-	w.must(w.db.Client().Database("admin").RunCommand(t.Context(), d("renameCollection", w.db.Name()+".logs", "to", w.db.Name()+".lines")).Err())
+	w.rename("logs", "lines")
 	w.rules(strings.ReplaceAll(logs, "logs", "lines")).applyRemoves("lines/2")
 }
 
@@ -67,7 +67,13 @@ func TestHoldThatCannotMatchSaysWhy(t *testing.T) {
 	w := newWorld(t, conversations)
 	w.twoDue()
 	w.requireNotes(w.Hold("dispute", "thread/*").Notes, "no_such_collection", `did you mean "threads"?`)
-	for pattern, want := range map[string]string{"threads": "threads/*", `threads/ObjectId("` + oid(1).Hex() + `")`: "24 hex digits"} {
+	id := oid(1).Hex()
+	for pattern, want := range map[string]string{
+		"threads": "threads/*", "threads/": "threads/*", "thread": `did you mean "threads"?`, id: "COLLECTION/" + id, "/" + id: "COLLECTION/" + id,
+		`threads/ObjectId("` + id + `")`: threadName(1), `threads/{"$oid": "` + id + `"}`: threadName(1),
+		"threads." + id: threadName(1), "threads:" + id: threadName(1),
+		w.db.Name() + "." + threadName(1): "write " + threadName(1), w.db.Name() + ".threads": "write threads/*",
+	} {
 		_, err := w.addHold(pattern, retention.Hold{})
 		if _, usage := errors.AsType[retention.UsageError](err); !usage || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v", pattern, err)

@@ -28,17 +28,20 @@ type inspection struct {
 	found   func(retention.Finding)
 	catalog catalog
 	naming  naming
-	// asked is what a query by name or by hold asks for.
-	asked    retention.Hold
+	// asked is what a query by name or by holds asks for.
+	asked    retention.Holds
 	expiries map[collectionName][]expiry
 	readers  map[*rule][]*reader
 	// counted has the held conversations that a finding has counted already.
-	counted map[string]bool
+	counted map[countedFor]bool
 }
+
+// countedFor is a conversation, and the ID of a hold on it.
+type countedFor struct{ conversation, hold string }
 
 // Inspect reports the documents in the store's collections, and then keeptil's own copies of them.
 func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (_ retention.Method, err error) {
-	in := &inspection{store: s, run: run, query: query, found: found, readers: map[*rule][]*reader{}, counted: map[string]bool{}}
+	in := &inspection{store: s, run: run, query: query, found: found, readers: map[*rule][]*reader{}, counted: map[countedFor]bool{}}
 	list := s.collections
 	if query.ForHolds() { // a hold may be placed before the database has any collection
 		list = s.db.catalog
@@ -55,44 +58,39 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 	if err != nil {
 		return method, err
 	}
-	in.naming, err = s.newNaming(ctx, in.catalog, run.Holds.With(query.Holds).With(retention.NewHolds(in.asked)))
+	in.naming, err = s.newNaming(ctx, run, in.catalog, run.Holds.With(in.asked))
 	if err != nil {
 		return method, err
 	}
 	readCollections := in.readByName
-	if in.asked.Match.IsZero() {
+	if in.asked.Len() == 0 {
 		readCollections = in.readByRule
 	}
 	// One place that cannot be read hides nothing that is overdue in another.
 	return method, errors.Join(readCollections(ctx), in.readRestoredCopies(ctx), in.readUnlistedCopies(ctx), in.readUndoCopies(ctx))
 }
 
-// askedFor gives a query by name the form of a hold on that name. For a query by neither, it is the zero Hold.
-func (in *inspection) askedFor() (retention.Hold, error) {
+// askedFor gives a query by name the form of a hold on that name. A query by neither asks for no holds.
+func (in *inspection) askedFor() (retention.Holds, error) {
 	name := in.query.Name
-	switch {
-	case in.query.Holds.Len() == 1:
-		return in.query.Holds.All()[0], nil
-	case in.query.ForHolds():
-		return retention.Hold{Match: retention.Pattern{Glob: in.query.Holds.Reach()}}, nil
-	case name == "":
-		return retention.Hold{}, nil
+	if name == "" {
+		return in.query.Holds, nil
 	}
 	collection, id := in.catalog.split(name)
 	pattern, err := retention.ParseGlob(retention.EscapeGlob(name))
 	if err != nil || collection == "" || id == "" || strings.HasPrefix(id, "ObjectId(") {
-		return retention.Hold{}, retention.Usagef("%q is not COLLECTION/ID, such as threads/65a1b2c3d4e5f60718293a4b", name)
+		return retention.Holds{}, retention.Usagef("%q is not COLLECTION/ID, such as threads/65a1b2c3d4e5f60718293a4b", name)
 	}
 	if _, exists := in.catalog[collection]; !exists {
 		detail := "there is no collection " + string(collection) + in.catalog.suggest(string(collection))
 		in.found(retention.Finding{Names: retention.Named(name, time.Time{}), Standing: retention.Gone, Details: []string{detail}})
 	}
-	return retention.Hold{Match: retention.Pattern{Glob: pattern}}, nil
+	return retention.NewHolds(retention.Hold{Match: retention.Pattern{Glob: pattern}}), nil
 }
 
 func (in *inspection) readByName(ctx context.Context) error {
 	for _, name := range in.catalog.stored() {
-		queries := in.naming.narrow(in.asked.Match.Glob, name)
+		queries := in.naming.narrow(in.asked, name)
 		if len(queries) == 0 {
 			continue
 		}
@@ -172,7 +170,7 @@ func (in *inspection) readUncovered(ctx context.Context) (err error) {
 // readDocuments starts from documents, and looks up the units that they belong to. It reports those that are wanted.
 func (in *inspection) readDocuments(ctx context.Context, name collectionName, query bson.D, wanted func(*located) bool, opts ...findOption) error {
 	if in.query.ForHolds() {
-		opts = append(opts, only(in.namingFields(name)...))
+		opts = append(opts, only(in.namingFields(in.naming, name)...))
 	}
 	return in.db.eachPage(ctx, name, query, func(page []bson.Raw) error {
 		documents := storekit.Map(page, func(document bson.Raw) *located { return in.locate(name, document) })
@@ -186,14 +184,6 @@ func (in *inspection) readDocuments(ctx context.Context, name collectionName, qu
 		}
 		return nil
 	}, opts...)
-}
-
-// namingFields are all that a hold's count needs of a document.
-func (in *inspection) namingFields(name collectionName) (fields []fieldPath) {
-	for _, l := range in.naming.links {
-		fields = append(fields, l.Key, l.parentField())
-	}
-	return append(fields, in.timeFieldOf(name).Field)
 }
 
 // readUnits starts from a rule's units. A conversation is one finding, or one for each part that is kept in another way.
@@ -229,11 +219,12 @@ func (in *inspection) readUnits(ctx context.Context, rd *reader, query bson.D, o
 
 // addOwners asks the rules which of the documents they cover. known, if set, is a rule that has been asked already.
 func (in *inspection) addOwners(ctx context.Context, documents []*located, known *rule) error {
-	if in.query.ForHolds() { // its count goes by names alone, and a hold must not wait for whole conversations to be read
-		return nil
-	}
 	byCollection := storekit.GroupBy(documents, func(l *located) collectionName { return l.collection })
 	for name, some := range byCollection {
+		// A hold's count goes by names and times alone, and should not wait for whole conversations to be read.
+		if in.query.ForHolds() && !in.timesDiffer(name) {
+			continue
+		}
 		for _, r := range in.rulesOn(name) {
 			if known != nil && (r == known || !in.overlaps(r, known)) {
 				continue

@@ -109,6 +109,6 @@ func (in *inspection) readUndoCopies(ctx context.Context) error {
 func (in *inspection) reportUnreadable(name, why string) {
 	in.found(retention.Finding{
 		Names: retention.Named(name, time.Time{}), Rules: append(in.RuleNames(), ""), Standing: retention.Unreferenced, Part: true,
-		Keepers: []retention.Keeper{{Kind: retention.ByDoubt, Name: why}},
+		Keepers: []retention.Keeper{retention.Doubt(why)},
 	})
 }

@@ -50,13 +50,17 @@ func (l link) keyIn(parent bson.Raw) value {
 	return keys[0]
 }
 
-// namedBy returns every form of the keys that a child has. It leaves out
-// null and patterns, which in a query would match what they are not equal to.
-func (l link) namedBy(child bson.Raw) []value {
+// keysIn returns the keys that a child has. It leaves out null and patterns, which in a query would match what they are not equal to.
+func (l link) keysIn(child bson.Raw) []value {
 	keys, _ := l.Key.valuesIn(child)
-	forms, _ := formsOf(slices.DeleteFunc(keys, func(key value) bool {
+	return slices.DeleteFunc(keys, func(key value) bool {
 		return key.kind == bson.TypeNull || key.kind == bson.TypeUndefined || key.kind == bson.TypeRegex
-	}))
+	})
+}
+
+// namedBy returns every form of those keys.
+func (l link) namedBy(child bson.Raw) []value {
+	forms, _ := formsOf(l.keysIn(child))
 	return forms
 }
 

@@ -5,8 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -17,10 +17,9 @@ import (
 
 // naming gives a document all the names by which a hold can reach it: its own, its former ones, and its parent's.
 type naming struct {
+	aliases
 	// links are those of the policy, and those that holds have pinned.
 	links []link
-	// former has the names that renamed collections had when holds were placed.
-	former map[collectionName][]collectionName
 	// parents has the _id of each heldParent.
 	parents map[parentKey][]retention.ID
 }
@@ -31,86 +30,131 @@ type parentKey struct {
 	text string
 }
 
-func (s *store) newNaming(ctx context.Context, catalog catalog, holds retention.Holds) (naming, error) {
-	n := naming{links: s.links(), former: map[collectionName][]collectionName{}, parents: map[parentKey][]retention.ID{}}
-	for _, hold := range holds.All() {
-		for _, text := range hold.Pins {
-			var p pin
-			if err := json.Unmarshal([]byte(text), &p); err != nil {
-				return n, fmt.Errorf("read the pins of hold %s: %w", hold.Name, err)
-			}
-			n.addPin(catalog, p)
+// newNaming takes more links to add to the policy's.
+func (s *store) newNaming(ctx context.Context, run retention.Run, catalog catalog, holds retention.Holds, more ...link) (naming, error) {
+	remembered, err := loadRemembered(ctx, run)
+	if err != nil {
+		return naming{}, err
+	}
+	pins, err := loadArchivedPins(ctx, run, holds)
+	if err != nil {
+		return naming{}, err
+	}
+	n, err := s.db.newNaming(ctx, newAliases(catalog, remembered), addNew(s.links(), more...), holds)
+	for _, id := range slices.Sorted(maps.Keys(pins)) {
+		for _, p := range pins[id] {
+			n.addPin(p)
 		}
 	}
+	return n, err
+}
+
+// newNaming asks the server once for each link with a parent_key, however many holds there are.
+func (d database) newNaming(ctx context.Context, a aliases, links []link, holds retention.Holds) (naming, error) {
+	n := naming{aliases: a, links: links, parents: map[parentKey][]retention.ID{}}
+	if err := n.addPins(holds); err != nil {
+		return n, err
+	}
 	for _, l := range n.links {
-		for _, hold := range holds.All() {
-			if err := n.findParents(ctx, s.db, l, hold.Match.Glob); err != nil {
-				return n, err
-			}
+		if err := n.findParents(ctx, d, l, holds); err != nil {
+			return n, err
 		}
 	}
 	return n, nil
 }
 
-func (n *naming) addPin(catalog catalog, p pin) {
-	if p.Link != nil && !slices.Contains(n.links, *p.Link) {
-		n.links = append(n.links, *p.Link)
+func (n *naming) addPins(holds retention.Holds) error {
+	added := map[string]bool{}
+	for _, hold := range holds.All() {
+		for _, text := range hold.Pins {
+			if added[text] {
+				continue
+			}
+			added[text] = true
+			var p pin
+			if err := json.Unmarshal([]byte(text), &p); err != nil {
+				return fmt.Errorf("read the pins of hold %s: %w", hold.Name, err)
+			}
+			n.addPin(p)
+		}
+	}
+	return nil
+}
+
+func (n *naming) addPin(p pin) {
+	n.add(p.UUID, p.Collection)
+	if p.Link != nil {
+		n.links = addNew(n.links, *p.Link)
 	}
 	if p.Link != nil && p.Parent != nil {
 		n.addParent(*p.Link, *p.Parent)
-	}
-	for name, c := range catalog {
-		if p.UUID != "" && c.uuid() == p.UUID && name != p.Collection {
-			n.former[name] = append(n.former[name], p.Collection)
-		}
 	}
 }
 
 func (n naming) addParent(l link, parent heldParent) {
 	key := parentKey{l, string(parent.Key)}
-	if !slices.Contains(n.parents[key], parent.ID) {
-		n.parents[key] = append(n.parents[key], parent.ID)
-	}
+	n.parents[key] = addNew(n.parents[key], parent.ID)
 }
 
-// findParents reads the keys of the parents that a pattern names. It leaves out those
-// whose key the pattern matches too, so that a hold on all of them costs no memory.
-func (n naming) findParents(ctx context.Context, db database, l link, pattern retention.Glob) error {
+// findParents reads the keys of the parents that the holds name.
+func (n naming) findParents(ctx context.Context, db database, l link, holds retention.Holds) error {
 	if l.ParentKey == "" {
 		return nil
 	}
-	queries := n.narrowBy(pattern, l.Parent, idField)
+	queries := n.narrowBy(holds, l.Parent, idField)
 	if len(queries) == 0 {
 		return nil
 	}
-	matches := func(id value) bool {
-		return retention.Hold{Match: retention.Pattern{Glob: pattern}}.Covers(n.spellings(l.Parent, id, time.Time{})...)
-	}
-	return db.each(ctx, l.Parent, or(queries...), func(document bson.Raw) error {
-		id := idOf(document)
-		keys, _ := l.ParentKey.valuesIn(document)
-		for _, key := range keys {
-			if matches(id) && key.isPlainID() && !matches(key) {
-				n.addParent(l, heldParent{ID: retention.ID(id.String()), Key: retention.ID(key.String())})
-			}
+	for _, collection := range n.storedAs(l.Parent) {
+		err := db.each(ctx, collection, or(queries...), func(document bson.Raw) error {
+			n.learnParent(l, document, holds)
+			return nil
+		}, only(l.ParentKey))
+		if err != nil {
+			return err
 		}
-		return nil
-	}, only(l.ParentKey))
+	}
+	return nil
+}
+
+// learnParent notes a parent's key, if a hold needs it to reach the children.
+func (n naming) learnParent(l link, document bson.Raw, holds retention.Holds) {
+	id := idOf(document)
+	keys, _ := l.ParentKey.valuesIn(document)
+	for _, key := range keys {
+		if key.isPlainID() && len(n.matchingOnlyID(holds, l, id, key)) > 0 {
+			n.addParent(l, heldParent{ID: retention.ID(id.String()), Key: retention.ID(key.String())})
+		}
+	}
+}
+
+// matchingOnlyID lists the holds that match a parent's _id and not its key. So a hold on all parents costs no memory.
+func (n naming) matchingOnlyID(holds retention.Holds, l link, id, key value) []retention.Hold {
+	collection := n.namesOf(l.Parent)
+	return slices.DeleteFunc(holds.Matching(spell(collection, id, time.Time{})...), func(hold retention.Hold) bool {
+		return slices.ContainsFunc(spell(collection, key, time.Time{}), hold.Matches)
+	})
 }
 
 // names starts with the document's own. All of them have the given time.
 func (n naming) names(collection collectionName, document bson.Raw, t time.Time) retention.Names {
-	names := n.spellings(collection, idOf(document), t)
-	for _, l := range n.parentsOf(collection) {
+	return n.namesUnder(n.namesOf(collection), document, t)
+}
+
+// namesUnder is names for a collection that is given by all of its names.
+func (n naming) namesUnder(collection []collectionName, document bson.Raw, t time.Time) retention.Names {
+	names := spell(collection, idOf(document), t)
+	for _, l := range linksFrom(n.links, collection) {
+		parents := n.namesOf(l.Parent)
 		keys, _ := l.Key.valuesIn(document)
 		for _, key := range keys {
-			names = append(names, n.spellings(l.Parent, key, t)...)
+			names = append(names, spell(parents, key, t)...)
 			if l.ParentKey == "" {
 				continue
 			}
 			for _, form := range key.forms() {
 				for _, id := range n.parents[parentKey{l, form.String()}] {
-					names = append(names, n.spellings(l.Parent, likeliest(string(id)), t)...)
+					names = append(names, spell(parents, likeliest(string(id)), t)...)
 				}
 			}
 		}
@@ -118,10 +162,10 @@ func (n naming) names(collection collectionName, document bson.Raw, t time.Time)
 	return names
 }
 
-// spellings has each form of the id under each name of its collection, so that hex matches in either case.
-func (n naming) spellings(collection collectionName, id value, t time.Time) (names retention.Names) {
+// spell gives each form of the id under each name of its collection, so that hex matches in either case.
+func spell(collection []collectionName, id value, t time.Time) (names retention.Names) {
 	for _, form := range id.forms() {
-		for _, name := range n.namesOf(collection) {
+		for _, name := range collection {
 			text := nameOf(name, form)
 			if !names.Has(text) {
 				names = append(names, retention.Name{Text: text, Time: t})
@@ -139,57 +183,27 @@ func (n naming) conversation(collection collectionName, document bson.Raw) strin
 			return nameOf(l.Parent, keys[0])
 		}
 	}
-	for _, l := range n.links {
-		if l.Parent == collection {
-			return nameOf(collection, cmp.Or(l.keyIn(document), idOf(document)))
-		}
+	links := n.childrenOf(collection)
+	if len(links) == 0 {
+		return ""
 	}
-	return ""
-}
-
-func (n naming) namesOf(collection collectionName) []collectionName {
-	return append([]collectionName{collection}, n.former[collection]...)
+	return nameOf(links[0].Parent, cmp.Or(links[0].keyIn(document), idOf(document)))
 }
 
 // parentsOf lists the links from a collection to its parents.
 func (n naming) parentsOf(collection collectionName) []link {
-	names := n.namesOf(collection)
-	return storekit.Filter(n.links, func(l link) bool { return slices.Contains(names, l.Child) })
+	return linksFrom(n.links, n.namesOf(collection))
 }
 
-// narrow returns queries that together select all of a collection's documents that a pattern can name.
-// There are none where it can name no document.
-func (n naming) narrow(pattern retention.Glob, collection collectionName) []bson.D {
-	queries := n.narrowBy(pattern, collection, idField)
-	for _, l := range n.parentsOf(collection) {
-		byParent := n.narrowBy(pattern, l.Parent, l.Key)
-		for key := range n.parents {
-			if len(byParent) > 0 && key.link == l {
-				byParent = append(byParent, among(l.Key, readings(key.text)))
-			}
-		}
-		queries = append(queries, byParent...)
-	}
-	return queries
+// childrenOf lists the links to a collection from its children.
+func (n naming) childrenOf(collection collectionName) []link {
+	return linksTo(n.links, n.namesOf(collection))
 }
 
-// narrowBy is narrow for one field, which holds ids of the given collection.
-func (n naming) narrowBy(pattern retention.Glob, collection collectionName, field fieldPath) (queries []bson.D) {
-	for _, name := range n.namesOf(collection) {
-		prefix := string(name) + "/"
-		switch {
-		case !pattern.MayMatchUnder(prefix):
-		case pattern.IsLiteral() && !strings.Contains(pattern.Prefix(), "{"): // an id in braces is of a type that has no readings
-			queries = append(queries, among(field, readings(strings.TrimPrefix(pattern.Prefix(), prefix))))
-		default:
-			queries = append(queries, bson.D{})
-		}
-	}
-	return queries
+func linksFrom(links []link, child []collectionName) []link {
+	return storekit.Filter(links, func(l link) bool { return slices.Contains(child, l.Child) })
 }
 
-// reaches reports whether a pattern may name documents of a collection, or of their conversations.
-func (n naming) reaches(pattern retention.Glob, collection collectionName) bool {
-	namesChildren := func(l link) bool { return l.Parent == collection && len(n.narrowBy(pattern, l.Child, idField)) > 0 }
-	return len(n.narrow(pattern, collection)) > 0 || slices.ContainsFunc(n.links, namesChildren)
+func linksTo(links []link, parent []collectionName) []link {
+	return storekit.Filter(links, func(l link) bool { return slices.Contains(parent, l.Parent) })
 }

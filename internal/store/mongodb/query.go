@@ -134,7 +134,7 @@ func (d database) eachPage(ctx context.Context, name collectionName, query bson.
 }
 
 // eachDecoded is each for keeptil's own collections.
-func eachDecoded[T copyEntry | undoHead | marker](ctx context.Context, d database, name collectionName, query bson.D, visit func(T) error, opts ...findOption) error {
+func eachDecoded[T copyEntry | undoHead](ctx context.Context, d database, name collectionName, query bson.D, visit func(T) error, opts ...findOption) error {
 	return d.each(ctx, name, query, func(document bson.Raw) error {
 		var decoded T
 		if err := bson.Unmarshal(slices.Clone(document), &decoded); err != nil {

@@ -43,7 +43,7 @@ func (s *store) newReader(ctx context.Context, run retention.Run, r *rule) (*rea
 		return nil, err
 	}
 	rd := &reader{db: s.db, rule: r, cutoff: r.cutoff(run.Now), run: run}
-	rd.naming, err = s.newNaming(ctx, catalog, run.Holds)
+	rd.naming, err = s.newNaming(ctx, run, catalog, run.Holds)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func (rd *reader) obstacles(u *unit) []retention.Keeper {
 	if doubt == "" {
 		return u.keepers
 	}
-	return append([]retention.Keeper{{Kind: retention.ByDoubt, Name: doubt}}, u.keepers...)
+	return append([]retention.Keeper{retention.Doubt(doubt)}, u.keepers...)
 }
 
 func (rd *reader) fault(u *unit, collection collectionName, id value, fault string) {

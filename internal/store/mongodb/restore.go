@@ -34,7 +34,7 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 		return retention.Restored{}, err
 	}
 	if target.Name() == s.db.Name() {
-		err = request.Remember(ctx, storekit.Map(all, func(r restorable) retention.Record { return r.Record }))
+		err = rememberWithoutUUIDs(ctx, all, request)
 	} else {
 		err = s.listCopies(ctx, run, target, all, request.Until)
 	}
@@ -46,6 +46,20 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 		run.Failf("not_restored", "%v", err)
 	}
 	return inserter.Restored, err
+}
+
+// rememberWithoutUUIDs has the records as Export will give them. A restore may create a collection anew, and
+// with its new UUID the documents would pass for edited, and be archived again with a fresh keep.
+func rememberWithoutUUIDs(ctx context.Context, all []restorable, request retention.Restoration) (err error) {
+	records := make([]retention.Record, len(all))
+	for i, r := range all {
+		records[i] = r.Record
+		records[i].Data, err = recordData(r.collection, "", r.document)
+		if err != nil {
+			return err
+		}
+	}
+	return request.Remember(ctx, records)
 }
 
 func (s *store) restoreTarget(ctx context.Context, into string) (database, error) {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/stall"
-	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // keeptil's own collections, in the store's database. Each is made when it is first needed.
@@ -45,6 +44,9 @@ type store struct {
 	hasCopies bool
 	// linked tells of each link that has been tried whether it led from a child to a parent.
 	linked map[link]bool
+	// holdChecker and remembered are set by the first CheckHold. Pins, which follows it, has no memos to read.
+	holdChecker *holdChecker
+	remembered  []string
 }
 
 func (c *Config) Open(context.Context, retention.Access) (retention.Store, error) {
@@ -124,21 +126,32 @@ func (s *store) keepIdentity(ctx context.Context) error {
 	return nil
 }
 
+// startApply is the one step that every apply takes, whether or not anything is due.
+func (s *store) startApply(ctx context.Context, run retention.Run) error {
+	if err := s.Recover(ctx, run); err != nil {
+		return err
+	}
+	catalog, err := s.db.catalog(ctx)
+	if err != nil {
+		return err
+	}
+	return rememberCollections(ctx, run, catalog)
+}
+
 func (s *store) Features() retention.Features {
 	return retention.Features{
-		CheckHold: s.CheckHold,
-		Pins:      s.pinsOfEach,
-		Trace:     s.Trace,
-		Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
-			return storekit.EachHold(holds, func(hold retention.Hold) error { return s.Enforce(ctx, run, hold) })
-		},
-		Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
-			return storekit.EachHold(released, func(hold retention.Hold) error { return s.Lift(ctx, run, hold) })
-		},
-		Markers:   s.Markers,
-		Lifetimes: s.Lifetimes,
-		Diagnose:  s.Diagnose,
-		Recover:   s.Recover,
-		Restore:   s.Restore,
+		CheckHold:   s.CheckHold,
+		Pins:        s.Pins,
+		Enforce:     s.Enforce,
+		CopiesHeld:  true,
+		Bypass:      "the application, a TTL index or a size cap",
+		Lift:        s.Lift,
+		NameRecords: s.NameRecords,
+		Trace:       s.Trace,
+		Markers:     s.Markers,
+		Lifetimes:   s.Lifetimes,
+		Diagnose:    s.Diagnose,
+		Recover:     s.startApply,
+		Restore:     s.Restore,
 	}
 }
