@@ -77,7 +77,7 @@ func TestARestoreThatEndsInTimeIsNoRisk(t *testing.T) {
 	f.prove(b, obligation.Met, "")
 }
 
-func TestOnlyTheEventsThatAHoldNamesAreLawfulExceptions(t *testing.T) {
+func TestAHoldKeepsNoOtherEventOfItsSegment(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, sqldb.Postgres)
 	f.add("held", "SUCCESS", f.log("held", 10, 50))
@@ -87,8 +87,8 @@ func TestOnlyTheEventsThatAHoldNamesAreLawfulExceptions(t *testing.T) {
 	b.Hold("case", "run/held")
 	f.runAt(b, 0)
 
-	seen := f.prove(b, obligation.Breached, "held data in the same segment (hold case)").Findings[0].Observation
-	requireSame(t, 2, seen.OverdueItems())
+	seen := f.prove(b, obligation.Met, "").Findings[0].Observation
+	requireSame(t, 0, seen.OverdueItems())
 	requireSame(t, 1, seen.Exceptions[0].Count)
 }
 

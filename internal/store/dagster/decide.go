@@ -38,6 +38,7 @@ type decider struct {
 	*store
 	run     retention.Run
 	cutoffs map[*rule]time.Time
+	periods periods
 	// lookUp are the protections to read the facts for. A plan includes those that are off, to say what that costs.
 	lookUp protections
 	// ancestry is read when first needed. An apply brings it up to date in each delete.
@@ -46,7 +47,7 @@ type decider struct {
 }
 
 func (s *store) newDecider(run retention.Run, lookUp protections) *decider {
-	d := &decider{store: s, run: run, lookUp: lookUp, cutoffs: map[*rule]time.Time{}, ancestry: newAncestry()}
+	d := &decider{store: s, run: run, lookUp: lookUp, cutoffs: map[*rule]time.Time{}, periods: periodsOf(run.Holds), ancestry: newAncestry()}
 	for _, r := range s.rules {
 		d.cutoffs[r] = r.window.Before(run.Now)
 	}
@@ -97,16 +98,12 @@ func (d *decider) inDoubt(r row) bool {
 	covering := d.rules.covering(r)
 	endsAboutNow := func(m retention.Minimum) bool { return near(m.Length.After(r.stamp), d.run.Now) }
 	return covering != nil &&
-		(near(r.stamp, d.cutoffs[covering]) || slices.ContainsFunc(d.run.Minimums, endsAboutNow) || nearAPeriod(r.stamp, d.run.Holds.All()...))
+		(near(r.stamp, d.cutoffs[covering]) || slices.ContainsFunc(d.run.Minimums, endsAboutNow) || d.periods.near(r))
 }
 
 // near reports whether a time zone could put two times in the other order.
 func near(a, b time.Time) bool {
 	return max(a.Unix()-b.Unix(), b.Unix()-a.Unix()) <= int64(maxZoneOffset/time.Second)
-}
-
-func nearAPeriod(stamp time.Time, holds ...retention.Hold) bool {
-	return slices.ContainsFunc(holds, func(h retention.Hold) bool { return near(stamp, h.From) || near(stamp, h.To) })
 }
 
 // usageOf looks up the usage of the rows at the positions that are wanted.

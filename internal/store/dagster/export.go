@@ -22,9 +22,10 @@ func recordID(file string, r row) retention.ID {
 	return retention.ID(strings.TrimPrefix(fmt.Sprintf("%s/%d@%d", file, r.id, r.stamp.UnixMicro()), "/"))
 }
 
+func isTime(column string) bool { return strings.HasSuffix(column, "timestamp") }
+
 // eachRecord visits rows as an archive has them, in id order.
 func (l eventLog) eachRecord(ctx context.Context, ids sqlrows.IDs, visit func(row, retention.Record) error) error {
-	isTime := func(column string) bool { return strings.HasSuffix(column, "timestamp") }
 	tags := map[int64][]sqlrows.Row{}
 	err := l.tags().EachRow(ctx, "event_id", ids, isTime, func(event int64, tag sqlrows.Row) error {
 		tags[event] = append(tags[event], tag)

@@ -17,20 +17,20 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 	case query.Name != "":
 		return method, s.inspectRun(ctx, run, query, found)
 	case query.ForHolds():
-		return method, s.eachFinding(ctx, run, query, query.Holds.Reach(), found)
+		return method, s.eachFinding(ctx, run, query, selectionOf(query.Holds), found)
 	case query.Deadline == nil:
-		return method, s.eachFinding(ctx, run, query, retention.Everything(), found)
+		return method, s.eachFinding(ctx, run, query, selectionMatching(retention.Everything()), found)
 	case query.Deadline.From == retention.FromDeleted && len(run.Restored) == 0:
 		method.How = "read no rows, since event_logs keeps none that were deleted, and none were restored"
 		return method, nil
 	}
 	return method, s.passes.Report(run, *query.Deadline, found, func(add func(retention.Finding)) error {
-		return s.eachFinding(ctx, run, query, retention.Everything(), add)
+		return s.eachFinding(ctx, run, query, selectionMatching(retention.Everything()), add)
 	})
 }
 
 // eachFinding reports each row of the runs whose names match.
-func (s *store) eachFinding(ctx context.Context, run retention.Run, query retention.Query, runs retention.Glob, found func(retention.Finding)) error {
+func (s *store) eachFinding(ctx context.Context, run retention.Run, query retention.Query, runs selection, found func(retention.Finding)) error {
 	// A hold must be placed even where not all that it covers can be counted.
 	if s.Home == "" && !query.ForHolds() {
 		if err := s.centralLog().CheckVisible(ctx); err != nil {
@@ -38,10 +38,9 @@ func (s *store) eachFinding(ctx context.Context, run retention.Run, query retent
 		}
 	}
 	d := s.newDecider(run, s.Protect)
+	periods := periodsOf(run.Holds.With(query.Holds))
 	inDoubt := func(r row) bool {
-		return d.inDoubt(r) || nearAPeriod(r.stamp, run.Holds.All()...) ||
-			nearAPeriod(r.stamp, query.Holds.All()...) ||
-			query.Deadline != nil && near(r.stamp, query.Deadline.Cutoff)
+		return d.inDoubt(r) || periods.near(r) || query.Deadline != nil && near(r.stamp, query.Deadline.Cutoff)
 	}
 	return s.eachPage(ctx, runs, func(log eventLog, rows []row) error {
 		if err := log.readEntries(ctx, rows, inDoubt); err != nil {
@@ -69,7 +68,7 @@ func (s *store) inspectRun(ctx context.Context, run retention.Run, query retenti
 	}
 	rows, expired := map[string]int{}, map[string]int{}
 	uncovered := 0
-	err = s.eachFinding(ctx, run, query, only, func(f retention.Finding) {
+	err = s.eachFinding(ctx, run, query, selectionMatching(only), func(f retention.Finding) {
 		if len(f.Rules) == 0 {
 			uncovered++
 		}

@@ -44,7 +44,7 @@ func idsOf(rows []row) sqlrows.IDs {
 }
 
 // encode is for our own types, which have nothing that JSON refuses.
-func encode[T itemData | summary | warning | idSpan | archived](value T) string {
+func encode[T itemData | summary | warning | idSpan | archived | archivedRun | watermark](value T) string {
 	text, err := json.Marshal(value)
 	if err != nil {
 		panic(err)

@@ -91,19 +91,19 @@ func (d *decider) markRestored(f *retention.Finding, record retention.ID) {
 // covering is nil for a row that no rule covers.
 func (d *decider) keepers(file string, r row, covering *rule, u usage) []retention.Keeper {
 	var keepers []retention.Keeper
-	keepIf := func(applies bool, kind retention.KeeperKind, name string) {
+	keepIf := func(applies bool, keeper retention.Keeper) {
 		if applies {
-			keepers = append(keepers, retention.Keeper{Kind: kind, Name: name})
+			keepers = append(keepers, keeper)
 		}
 	}
-	keepIf(r.at.IsZero(), retention.ByDoubt, badTime)
-	keepIf(r.lacksLevel(), retention.ByDoubt, badLevel)
-	keepIf(r.lacksType(), retention.ByDoubt, noType)
+	keepIf(r.at.IsZero(), retention.Doubt(badTime))
+	keepIf(r.lacksLevel(), retention.Doubt(badLevel))
+	keepIf(r.lacksType(), retention.Doubt(noType))
 	if covering != nil {
 		need, protected := u.needFor(r, d.Protect)
-		keepIf(u.unknown, retention.ByDoubt, noRunRecords)
-		keepIf(d.Protect.UnfinishedRuns && u.isUnfinished(r.run), retention.ByProtection, unfinished)
-		keepIf(protected, retention.ByProtection, need)
+		keepIf(u.unknown, retention.Doubt(noRunRecords))
+		keepIf(d.Protect.UnfinishedRuns && u.isUnfinished(r.run), retention.Keeper{Kind: retention.ByProtection, Name: unfinished})
+		keepIf(protected, retention.Keeper{Kind: retention.ByProtection, Name: need})
 		keepers = append(keepers, d.minimumKeepers(r, covering)...)
 	}
 	if len(d.run.Restored) > 0 {

@@ -6,18 +6,15 @@ import (
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // A hold's marker is a row in kvs, Dagster's table of keys and values, which it only ever reads by key.
 const markerPrefix = "keeptil/hold/"
 
-func checkHold(_ context.Context, _ retention.Run, hold retention.Hold) error {
-	if !hold.Match.MayMatchUnder(runPrefix) {
-		return retention.Usagef("a Dagster hold matches %sRUN_ID, which %q never can; write %q", runPrefix, hold.Match, runPrefix+hold.Match.String())
-	}
-	return nil
-}
+func markerKey(hold retention.Hold) string { return markerPrefix + hold.ID }
 
 func (s *store) markers(ctx context.Context) ([]retention.Marker, error) {
 	if found, err := s.runs.Has(ctx, "kvs"); !found {
@@ -27,23 +24,45 @@ func (s *store) markers(ctx context.Context) ([]retention.Marker, error) {
 		fmt.Sprintf("SELECT substr(%s, %d), COALESCE(value, '') FROM kvs WHERE %[1]s LIKE '%[3]s%%'", s.runs.Dialect.Quote("key"), len(markerPrefix)+1, markerPrefix))
 }
 
-func (s *store) addMarker(ctx context.Context, run retention.Run, hold retention.Hold) error {
+// addMarkers writes those that are missing, all together.
+func (s *store) addMarkers(ctx context.Context, run retention.Run, holds retention.Holds) error {
 	markers, err := s.markers(ctx)
-	if err != nil || slices.ContainsFunc(markers, func(m retention.Marker) bool { return m.ID == hold.ID }) {
+	if err != nil {
 		return err
 	}
 	if found, err := s.runs.Has(ctx, "kvs"); !found {
 		run.Warnf("no_marker", "this Dagster has no table kvs to carry a marker, so holds bind only a keeptil that has this state")
 		return err
 	}
-	values, args := s.runs.List(markerPrefix+hold.ID, hold.Name)
-	return s.runs.Write(ctx, "INSERT INTO kvs ("+s.runs.Dialect.Quote("key")+", value) VALUES "+values, args...)
+	marked := map[string]bool{}
+	for _, marker := range markers {
+		marked[marker.ID] = true
+	}
+	var rows [][]any
+	for _, hold := range holds.All() {
+		if !marked[hold.ID] {
+			rows = append(rows, []any{markerKey(hold), hold.Name})
+		}
+	}
+	if len(rows) == 0 {
+		return nil
+	}
+	return s.runs.Transact(ctx, func(tx sqldb.Querier) error {
+		return s.runs.Dialect.Insert(ctx, tx, "kvs", []string{"key", "value"}, rows)
+	})
 }
 
-func (s *store) removeMarker(ctx context.Context, _ retention.Run, hold retention.Hold) error {
+func (s *store) removeMarkers(ctx context.Context, holds retention.Holds) error {
 	if found, err := s.runs.Has(ctx, "kvs"); !found {
 		return err
 	}
-	key, args := s.runs.List(markerPrefix + hold.ID)
-	return s.runs.Write(ctx, "DELETE FROM kvs WHERE "+s.runs.Dialect.Quote("key")+" IN "+key, args...)
+	return s.runs.Transact(ctx, func(tx sqldb.Querier) error {
+		for keys := range slices.Chunk(storekit.Map(holds.All(), markerKey), sqlrows.MaxValues) {
+			list, args := s.runs.List(keys...)
+			if _, err := tx.ExecContext(ctx, "DELETE FROM kvs WHERE "+s.runs.Dialect.Quote("key")+" IN "+list, args...); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }

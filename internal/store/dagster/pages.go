@@ -3,7 +3,6 @@ package dagster
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -11,29 +10,59 @@ import (
 
 	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
-// eachPage visits the rows of the runs whose names match, in their own logs and in those that runs share.
-func (s *store) eachPage(ctx context.Context, runs retention.Glob, visit func(eventLog, []row) error) error {
-	files, err := s.files()
+// maxListedRuns is about where one pass over a table becomes quicker than looking each run up in its index.
+const maxListedRuns = 40 * sqlrows.MaxValues
+
+// selection is the runs whose names some holds match, whatever their periods.
+type selection struct {
+	holds retention.Holds
+	// all is set if a pattern matches every run, and listed if the patterns have no wildcards, so that ids are all the runs.
+	all, listed bool
+	ids         []string
+}
+
+func selectionOf(holds retention.Holds) selection {
+	s := selection{holds: holds, listed: true}
+	for _, hold := range holds.All() {
+		pattern := hold.Match
+		s.all = s.all || pattern.String() == "*" || pattern.String() == runPrefix+"*"
+		s.listed = s.listed && pattern.IsLiteral()
+		if id, isRun := strings.CutPrefix(pattern.Prefix(), runPrefix); isRun {
+			s.ids = append(s.ids, id)
+		}
+	}
+	slices.Sort(s.ids)
+	s.ids = slices.Compact(s.ids)
+	return s
+}
+
+func selectionMatching(pattern retention.Glob) selection {
+	return selectionOf(retention.NewHolds(retention.Hold{Match: retention.Pattern{Glob: pattern}}))
+}
+
+func (s selection) has(run string) bool {
+	return s.all || s.holds.Cover(retention.Name{Text: runPrefix + run})
+}
+
+// eachPage visits the rows of some runs, in their own logs and in those that runs share.
+func (s *store) eachPage(ctx context.Context, runs selection, visit func(eventLog, []row) error) error {
+	files, err := s.filesOf(runs)
 	if err != nil {
 		return err
 	}
 	for _, file := range files {
-		if owner, own := ownerOf(file); own && !runs.Match(runPrefix+owner) {
-			continue
-		}
 		err := s.withLog(ctx, file, func(log eventLog) error {
-			for rows, err := range overlap.Ahead(log.pages(ctx, runs)) {
-				if err != nil {
-					return err
-				}
-				if err := visit(log, rows); err != nil {
-					return err
-				}
+			end, err := log.LastID(ctx)
+			if err != nil {
+				return err
 			}
-			return nil
+			pages := overlap.Ahead(log.pages(ctx, runs, fmt.Sprintf("id <= %d", end)))
+			return storekit.Each(pages, func(rows []row) error { return visit(log, rows) })
 		})
 		if err != nil {
 			return err
@@ -42,62 +71,82 @@ func (s *store) eachPage(ctx context.Context, runs retention.Glob, visit func(ev
 	return nil
 }
 
-// pages yields the rows of the runs whose names match, in id order.
-func (l eventLog) pages(ctx context.Context, runs retention.Glob) iter.Seq2[[]row, error] {
+// filesOf lists the logs that can have rows of some runs.
+func (s *store) filesOf(runs selection) ([]string, error) {
+	files, err := s.files()
+	return storekit.Filter(files, func(file string) bool {
+		owner, own := ownerOf(file)
+		return !own || runs.has(owner)
+	}), err
+}
+
+// pages yields the rows of some runs whose ids meet a condition. Each page is in id order.
+func (l eventLog) pages(ctx context.Context, runs selection, ids string) iter.Seq2[[]row, error] {
 	return retention.Walking(func(emit func([]row) error) error {
-		condition, args, err := l.narrowTo(ctx, runs)
+		listed, tooMany, err := l.listRuns(ctx, runs, ids)
 		if err != nil {
 			return err
 		}
-		end, err := l.LastID(ctx)
-		if err != nil {
-			return err
+		if tooMany {
+			return l.eachPageWhere(ctx, ids, nil, runs.has, emit)
 		}
-		ids := fmt.Sprintf("id <= %d", end)
-		for {
-			rows, err := l.rows(ctx, 0, fmt.Sprintf("(%s) AND %s ORDER BY id LIMIT %d", condition, ids, sqlrows.RangeSize), args...)
-			if err != nil {
+		for chunk := range slices.Chunk(listed, sqlrows.MaxValues) {
+			list, args := l.List(chunk...)
+			if chunk[0] == "" {
+				list += " OR run_id IS NULL"
+			}
+			inChunk := func(run string) bool { // MySQL compares without regard to case
+				_, found := slices.BinarySearch(chunk, run)
+				return found
+			}
+			if err := l.eachPageWhere(ctx, fmt.Sprintf("(run_id IN %s) AND (%s)", list, ids), args, inChunk, emit); err != nil {
 				return err
 			}
-			err = emit(filter(rows, func(r row) bool { return runs.Match(r.name()) }))
-			if err != nil || len(rows) < sqlrows.RangeSize {
-				return err
-			}
-			ids = fmt.Sprintf("id > %d AND id <= %d", rows[len(rows)-1].id, end)
 		}
+		return nil
 	})
 }
 
-// narrowTo returns a condition that the rows of all matching runs meet. Where the runs are few, it can use their index.
-func (l eventLog) narrowTo(ctx context.Context, pattern retention.Glob) (condition string, args []any, err error) {
-	var runs []string
-	switch {
-	case pattern.String() == "*":
-		return "TRUE", nil, nil
-	case pattern.IsLiteral():
-		runs = []string{strings.TrimPrefix(pattern.Prefix(), runPrefix)}
-	default:
-		err = l.Each(ctx, func(rows *sql.Rows) error {
-			var run string
-			err := rows.Scan(&run)
-			if pattern.MatchIgnoringCase(runPrefix + run) { // MySQL groups without regard to case
-				runs = append(runs, run)
-			}
-			if len(runs) > sqlrows.MaxValues {
-				return retention.ErrEnough
-			}
+func (l eventLog) eachPageWhere(ctx context.Context, condition string, args []any, wanted func(run string) bool, emit func([]row) error) error {
+	for after := ""; ; {
+		rows, err := l.rows(ctx, 0, fmt.Sprintf("(%s)%s ORDER BY id LIMIT %d", condition, after, sqlrows.RangeSize), args...)
+		if err != nil {
 			return err
-		}, "SELECT COALESCE(run_id, '') FROM event_logs GROUP BY run_id")
+		}
+		err = emit(filter(rows, func(r row) bool { return wanted(r.run) }))
+		if err != nil || len(rows) < sqlrows.RangeSize {
+			return err
+		}
+		after = fmt.Sprintf(" AND id > %d", rows[len(rows)-1].id)
 	}
-	if errors.Is(err, retention.ErrEnough) {
-		return "TRUE", nil, nil
+}
+
+// listRuns returns the ids of the selected runs in order, so that their rows can be found by the index on run_id.
+func (l eventLog) listRuns(ctx context.Context, runs selection, ids string) (listed []string, tooMany bool, err error) {
+	_, own := ownerOf(l.file)
+	switch {
+	case runs.all || own: // a run's own file has hardly anything else
+		return nil, true, nil
+	case runs.listed:
+		return runs.ids, len(runs.ids) > maxListedRuns, nil
 	}
-	if len(runs) == 0 {
-		return "FALSE", nil, err
+	column := "run_id"
+	if l.Dialect == sqldb.MySQL { // it would take ids that differ only in case for one
+		column = "CAST(run_id AS BINARY)"
 	}
-	list, args := l.List(runs...)
-	if slices.Contains(runs, "") {
-		list += " OR run_id IS NULL"
-	}
-	return "run_id IN " + list, args, err
+	tooMany, err = storekit.EndedEarly(l.Each(ctx, func(rows *sql.Rows) error {
+		var run sql.NullString
+		if err := rows.Scan(&run); err != nil {
+			return err
+		}
+		if runs.has(run.String) {
+			listed = append(listed, run.String)
+		}
+		if len(listed) > maxListedRuns {
+			return retention.ErrEnough
+		}
+		return nil
+	}, "SELECT DISTINCT "+column+" FROM event_logs WHERE "+ids))
+	slices.Sort(listed)
+	return slices.Compact(listed), tooMany, err
 }

@@ -19,17 +19,28 @@ func (s *store) restore(ctx context.Context, run retention.Run, records []retent
 		return total, retention.Usagef("Dagster's events can only go back where they came from, so leave out --into")
 	}
 	byFile := map[string][]archived{}
+	var events []retention.Record
+	var runs []archivedRun
 	for _, record := range records {
-		var event archived
-		if err := json.Unmarshal(record.Data, &event); err != nil || event.Row["id"] == nil {
+		var data struct {
+			archived
+			archivedRun
+		}
+		err := json.Unmarshal(record.Data, &data)
+		switch {
+		case err == nil && data.Row["id"] != nil:
+			byFile[data.File] = append(byFile[data.File], data.archived)
+			events = append(events, record)
+		case err == nil && data.Run["run_id"] != nil:
+			runs = append(runs, data.archivedRun)
+		default:
 			return total, fmt.Errorf("record %s is not a row of Dagster's event log", record.ID)
 		}
-		byFile[event.File] = append(byFile[event.File], event)
 	}
 	if err := voidSummaries(ctx, run); err != nil {
 		return total, err
 	}
-	if err := request.Remember(ctx, records); err != nil {
+	if err := request.Remember(ctx, events); err != nil {
 		return total, err
 	}
 	for _, file := range slices.Sorted(maps.Keys(byFile)) {
@@ -42,7 +53,7 @@ func (s *store) restore(ctx context.Context, run retention.Run, records []retent
 			}
 			total.Written += int64(len(written))
 			total.Present += int64(len(byFile[file]) - len(written))
-			return log.rememberAsWritten(ctx, written, records, request)
+			return log.rememberAsWritten(ctx, written, events, request)
 		})
 		if err != nil {
 			return total, err
@@ -51,7 +62,10 @@ func (s *store) restore(ctx context.Context, run retention.Run, records []retent
 			run.Failf("not_restored", "the events of %s were not restored: Dagster has deleted that run's file", file)
 		}
 	}
-	return total, nil
+	restored, err := s.restoreRuns(ctx, run, runs)
+	total.Written += restored.Written
+	total.Present += restored.Present
+	return total, err
 }
 
 // rememberAsWritten remembers again the rows that do not read back as they were archived, because a tag got
@@ -87,7 +101,7 @@ func (l eventLog) insertEvents(ctx context.Context, events []archived) (written 
 			if restored {
 				id, _ := event.Row.Number("id") // Restore has read it
 				written = append(written, id)
-				err = l.insertTags(ctx, tx, event.Tags)
+				err = restoreUnderAnyID(ctx, tx, l.tags(), event.Tags...)
 			}
 			if err != nil {
 				return err
@@ -102,12 +116,13 @@ func (l eventLog) insertEvents(ctx context.Context, events []archived) (written 
 	return written, nil
 }
 
-func (l eventLog) insertTags(ctx context.Context, tx sqldb.Querier, tags []sqlrows.Row) error {
-	for _, tag := range tags {
-		restored, err := l.tags().Restore(ctx, tx, tag)
-		if err == nil && !restored { // nothing refers to a tag's id, so it can have a new one
-			delete(tag, "id")
-			err = l.tags().Insert(ctx, tx, tag)
+// restoreUnderAnyID is for rows whose ids nothing refers to, so that one whose id is taken can have a new one.
+func restoreUnderAnyID(ctx context.Context, tx sqldb.Querier, table sqlrows.Table, rows ...sqlrows.Row) error {
+	for _, whole := range rows {
+		restored, err := table.Restore(ctx, tx, whole)
+		if err == nil && !restored {
+			delete(whole, "id")
+			err = table.Insert(ctx, tx, whole)
 		}
 		if err != nil {
 			return err

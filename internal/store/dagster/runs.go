@@ -36,14 +36,14 @@ var errNoRunRecords = errors.New("the run records (the table runs, or history/ru
 
 // runRecords returns them without a Querier, which through adds. It fails where there are no records and a protection depends on them.
 func (s *store) runRecords(ctx context.Context) (runRecords, error) {
-	found, err := s.runs.Has(ctx, "runs")
+	found, err := s.runs.Has(ctx, runsTable)
 	if err == nil && !found && (s.Protect.UnfinishedRuns || s.Protect.Retries) {
 		err = errNoRunRecords
 	}
 	if err != nil || !found {
 		return runRecords{}, err
 	}
-	tagged, err := s.runs.Has(ctx, "run_tags")
+	tagged, err := s.runs.Has(ctx, runTagsTable)
 	return runRecords{db: s.runs, tagged: tagged}, err
 }
 

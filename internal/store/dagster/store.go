@@ -123,16 +123,14 @@ func (s stage) Info() retention.StageInfo {
 // Features implements retention.Store.
 func (s *store) Features() retention.Features {
 	return retention.Features{
-		CheckHold: checkHold,
-		Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
-			return storekit.EachHold(holds, func(hold retention.Hold) error { return s.addMarker(ctx, run, hold) })
-		},
-		Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
-			return storekit.EachHold(released, func(hold retention.Hold) error { return s.removeMarker(ctx, run, hold) })
-		},
-		Markers:   s.markers,
-		Lifetimes: s.observedLifetimes,
-		Restore:   s.restore,
-		Spread:    &retention.Spread{Split: s.split, ScanPart: s.scanPart, Sharing: s.sharing, OpenShare: s.openShare, Finish: s.finish},
+		CheckHold:  checkHold,
+		Enforce:    s.enforce,
+		CopiesHeld: true,
+		Bypass:     bypass,
+		Lift:       s.lift,
+		Markers:    s.markers,
+		Lifetimes:  s.observedLifetimes,
+		Restore:    s.restore,
+		Spread:     &retention.Spread{Split: s.split, ScanPart: s.scanPart, Sharing: s.sharing, OpenShare: s.openShare, Finish: s.finish},
 	}
 }

@@ -55,6 +55,17 @@ func ScanRow(rows *sql.Rows) (Row, error) {
 // EachRow visits, in key order, the rows in which a column holds one of the ids, and gives each with that id. It reads
 // whatever columns the table has, and those for which isTime is true as the server writes them. A missing table has no rows.
 func (t Table) EachRow(ctx context.Context, column string, ids IDs, isTime func(column string) bool, visit func(id int64, row Row) error) error {
+	return t.EachRowWhere(ctx, t.Dialect.Among(t.Dialect.Quote(column), ids), nil, isTime, func(row Row) error {
+		id, err := row.Number(column)
+		if err != nil {
+			return err
+		}
+		return visit(id, row)
+	})
+}
+
+// EachRowWhere is EachRow for the rows that meet a condition.
+func (t Table) EachRowWhere(ctx context.Context, condition string, args []any, isTime func(column string) bool, visit func(Row) error) error {
 	names, err := t.Columns(ctx, t.Name)
 	if names == nil {
 		return err
@@ -71,19 +82,14 @@ func (t Table) EachRow(ctx context.Context, column string, ids IDs, isTime func(
 			selected = append(selected, "CAST("+quoted+" AS CHAR) AS "+quoted)
 		}
 	}
-	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s",
-		strings.Join(selected, ", "), t.quotedName(), t.Dialect.Among(t.Dialect.Quote(column), ids), t.quotedKey())
+	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s", strings.Join(selected, ", "), t.quotedName(), condition, t.quotedKey())
 	return t.Each(ctx, func(rows *sql.Rows) error {
 		row, err := ScanRow(rows)
 		if err != nil {
 			return err
 		}
-		id, err := row.Number(column)
-		if err != nil {
-			return err
-		}
-		return visit(id, row)
-	}, query)
+		return visit(row)
+	}, query, args...)
 }
 
 // Restore inserts a row under its own id, and reports false if another row has that id.
