@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -81,6 +82,27 @@ func (w *world) data() (data []storetest.Datum) {
 	return data
 }
 
+// heldRecords is a plain model of buildOn's archive, where a conversation is all there or not at all.
+// One that has its parent is kept whole for any of its records. An orphan is kept only for itself.
+func heldRecords(holds []retention.Hold, archived []retention.Record) []retention.Record {
+	named := func(r retention.Record) bool {
+		return slices.ContainsFunc(holds, func(h retention.Hold) bool {
+			return h.Spans(r.Time) && (h.Match.Match(string(r.Name)) || h.Match.Match(string(r.Parent)))
+		})
+	}
+	present, held := map[retention.ID]bool{}, map[retention.ID]bool{}
+	for _, r := range archived {
+		present[r.Name] = true
+		if named(r) {
+			held[cmp.Or(r.Parent, r.Name)] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(archived), func(r retention.Record) bool {
+		conversation := cmp.Or(r.Parent, r.Name)
+		return !named(r) && (!held[conversation] || !present[conversation])
+	})
+}
+
 func build(t *testing.T, seed uint64) storetest.Case { return buildOn(t, testserver.MongoDB(t), seed) }
 
 // buildOn has conversations, orphans and plain documents. Conversations 0 and 1 are always due, and the hold is on 1.
@@ -131,7 +153,7 @@ func buildOn(t *testing.T, db testserver.Mongo, seed uint64) storetest.Case {
 	return storetest.Case{
 		// The driver would otherwise hide every cut read by trying it again.
 		Policy:  policyFor(address+"/?directConnection=true&retryReads=false", w.db.Name(), conversations+orphans+filterRule("{pinned: {$ne: true}}")),
-		Observe: w.contents, Want: without(held, saved...), WantHeld: held, Hold: threadName(1), Data: w.data,
+		Observe: w.contents, Want: without(held, saved...), WantHeld: held, Hold: threadName(1), Data: w.data, HeldRecords: heldRecords,
 		Rewrite: func() []string {
 			w.set("events", "0.1", "data.text", "edited")
 			return []string{threadName(0), "events/0.0", "events/0.1"}
