@@ -127,6 +127,9 @@ func (h *heldConversations) claim(ties []tied, names retention.Names, holds rete
 		return
 	}
 	for _, hold := range holds.AllCovering(names...) {
+		if hold.ID == "" { // explain asks about a name in the form of a hold, which keeps nothing
+			continue
+		}
 		g := &ground{hold, names[slices.IndexFunc(names, func(name retention.Name) bool { return hold.Covers(name) })]}
 		for _, t := range ties {
 			if !h.namesAll(hold, t) {

@@ -23,13 +23,14 @@ func (w *world) observation(verdict obligation.Verdict, culprit string) *obligat
 }
 
 func TestWhatOnlySharesAHeldConversationIsOverdue(t *testing.T) {
+	const copies = 3 // the hold's own, of the whole conversation
 	t.Run("a hold on a message", func(t *testing.T) {
 		w := newWorld(t, "").promise(conversations, "conversations", idleFor40Days)
 		w.conversation(1, 90, 80, 70)
 		w.Hold("case", "events/1.0")
 		w.applyRemoves()
 		seen := w.observation(breached, "held data in the same conversation (hold case)")
-		if seen.OverdueItems() != 1 || seen.Oldest == nil || seen.Oldest.Item != threadName(1) || len(seen.Exceptions) != 1 || seen.Exceptions[0].Item != "events/1.0" {
+		if seen.OverdueItems() != 1 || seen.Oldest == nil || seen.Oldest.Item != threadName(1) || len(seen.Exceptions) != 1 || seen.Exceptions[0].Count != 1+copies {
 			t.Errorf("%+v", seen)
 		}
 		for name, kind := range map[string]string{threadName(1): "neighbour", "events/1.0": "hold", "events/1.1": "neighbour"} {
@@ -56,7 +57,7 @@ func TestWhatOnlySharesAHeldConversationIsOverdue(t *testing.T) {
 		w.Hold("case", threadName(1))
 		w.applyRemoves()
 		seen := w.observation(met, "")
-		if len(seen.Exceptions) != 1 || seen.Exceptions[0].Count != 1 {
+		if len(seen.Exceptions) != 1 || seen.Exceptions[0].Count != 1+copies {
 			t.Errorf("%+v", seen)
 		}
 	})
