@@ -36,7 +36,7 @@ func build(t *testing.T, seed uint64) storetest.Case {
 	}
 	c := storetest.Case{
 		Policy: f.policy(`match: "agent_*", max_age: 30d, max_messages: 20, archive: {to: cold}`),
-		Hold:   "agent_a/agent_a.t1.*", HasClock: true, HasMarkers: true, Secrets: []string{testserver.Password, planted},
+		Hold:   "agent_a/agent_a.t1.*", HasClock: true, HasMarkers: true, HoldsByCopying: true, Secrets: []string{testserver.Password, planted},
 		Proxies: []*storetest.Proxy{proxy}, Cuts: 12, Want: storetest.Contents{}, WantHeld: storetest.Contents{},
 	}
 	c.Observe = func() storetest.Contents {

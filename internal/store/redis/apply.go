@@ -95,7 +95,7 @@ type keysApplier struct {
 }
 
 func (k *keysStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	k.deadlines = nil // the holds may have changed
+	k.loadedDeadlines = nil // the holds may have changed
 	if k.longestSliding() != nil {
 		d, err := k.newDecider(ctx, run, k.Keys...)
 		if err != nil {

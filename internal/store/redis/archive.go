@@ -9,7 +9,6 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/digests"
-	"github.com/keeptil/keeptil/internal/storekit/expiries"
 )
 
 // archiveStage copies keys a few runs before the server expires them. A rule with `sliding: true` has no part in it: keeptil deletes its keys.
@@ -58,7 +57,7 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run, emit retentio
 	if err != nil {
 		return err
 	}
-	lifted, err := a.loadDeadlines(ctx, run)
+	deadlines, err := a.loadDeadlines(ctx, run)
 	if err != nil {
 		return err
 	}
@@ -81,7 +80,7 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run, emit retentio
 		if err != nil {
 			return err
 		}
-		return a.scanPage(ctx, run, scans[r], known, lifted, keys)
+		return a.scanPage(ctx, run, scans[r], known, deadlines, keys)
 	})
 	if err != nil {
 		return err
@@ -109,7 +108,7 @@ func (s *archiveScan) memo(now time.Time) map[string]string {
 	return map[string]string{uncopiedPrefix + s.Name: soonest}
 }
 
-func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *archiveScan, known digests.Set, lifted expiries.Lifted, keys []string) error {
+func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *archiveScan, known digests.Set, deadlines *liftedDeadlines, keys []string) error {
 	ttls, err := a.remaining(ctx, run, keys)
 	if err != nil {
 		return err
@@ -121,20 +120,18 @@ func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *arc
 			continue
 		}
 		scan.Batch.Covered++
-		held := isHeld(run.Holds, keys[i])
-		if held && life == noExpiry {
+		if life == noExpiry && isHeld(run.Holds, keys[i]) {
 			continue
 		}
-		deadline, released := lifted[keys[i]]
-		if released && life == noExpiry {
-			life = max(deadline.Expiry-a.serverTime().UnixMilli(), 0)
+		if life == noExpiry && deadlines.owed(keys[i]) {
+			life = max(deadlines.lifted[keys[i]].Expiry-a.serverTime().UnixMilli(), 0)
 		}
 		if !within(life, window) {
 			life = window // the next stage sees to that
 		}
 		if life <= lead {
 			near = append(near, keys[i])
-		} else if (scan.soonest == 0 || life < scan.soonest) && !held {
+		} else if (scan.soonest == 0 || life < scan.soonest) && !isHeld(run.Holds, keys[i]) {
 			scan.soonest = life
 		}
 	}

@@ -92,23 +92,37 @@ func (s *store) readDeadlines(ctx context.Context, keys []string) ([]expiries.De
 	return deadlines, nil
 }
 
-// loadDeadlines reads the deadlines once, since there can be many and every batch needs them.
-func (s *store) loadDeadlines(ctx context.Context, run retention.Run) (_ expiries.Lifted, err error) {
-	if s.deadlines == nil {
-		s.deadlines, err = expiries.LoadLifted(ctx, run.Memos)
-	}
-	return s.deadlines, err
+// liftedDeadlines are those that holds have lifted.
+type liftedDeadlines struct {
+	lifted expiries.Lifted
+	// released has the keys that no hold covers any longer. Most runs have none.
+	released map[string]bool
 }
 
 // owed reports whether a key has a deadline that no hold keeps from it any longer.
-func (d *decider) owed(key string) bool {
-	_, remembered := d.lifted[key]
-	return remembered && !isHeld(d.run.Holds, key)
+func (d *liftedDeadlines) owed(key string) bool { return d.released[key] }
+
+// loadDeadlines reads the deadlines once, since there can be many and every batch needs them.
+func (s *store) loadDeadlines(ctx context.Context, run retention.Run) (*liftedDeadlines, error) {
+	if s.loadedDeadlines != nil {
+		return s.loadedDeadlines, nil
+	}
+	lifted, err := expiries.LoadLifted(ctx, run.Memos)
+	if err != nil {
+		return nil, err
+	}
+	s.loadedDeadlines = &liftedDeadlines{lifted: lifted, released: map[string]bool{}}
+	for key := range lifted {
+		if !isHeld(run.Holds, key) {
+			s.loadedDeadlines.released[key] = true
+		}
+	}
+	return s.loadedDeadlines, nil
 }
 
 // deadlinesOwed returns the deadlines of those keys that have been released, and are as their hold left them.
 func (d *decider) deadlinesOwed(ctx context.Context, keys []string) (map[string]*expiries.Deadline, error) {
-	if len(d.lifted) == 0 {
+	if len(d.released) == 0 {
 		return nil, nil
 	}
 	bare, err := withTTL(ctx, d.server, storekit.Filter(keys, d.owed), itself, noExpiry)
@@ -145,7 +159,7 @@ return 1`
 // forgetDeadlines forgets those of the keys that are gone, and of released keys that have an expiry again.
 // A look that fails forgets none, and the scan reports its cause.
 func (s *store) forgetDeadlines(ctx context.Context, run retention.Run) error {
-	s.deadlines = nil
+	s.loadedDeadlines = nil
 	return expiries.ForgetLifted(ctx, run.Memos, func(deadlines []expiries.Deadline) (left []expiries.Deadline) {
 		keys := storekit.Map(deadlines, func(deadline expiries.Deadline) string { return string(deadline.Name) })
 		ttls, err := timeToLive.ask(ctx, s.client, keys)

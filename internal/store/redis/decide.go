@@ -79,8 +79,8 @@ type decider struct {
 	trust    map[string]trust
 	margins  map[string]string
 	restored *restored.Ledger
-	lifted   expiries.Lifted
-	memory   map[*goredis.Client]*memory
+	*liftedDeadlines
+	memory map[*goredis.Client]*memory
 }
 
 // newDecider reads what it takes to decide the keys of the given rules.
@@ -90,7 +90,7 @@ func (s *store) newDecider(ctx context.Context, run retention.Run, rules ...*rul
 	if err != nil {
 		return nil, err
 	}
-	d.lifted, err = s.loadDeadlines(ctx, run)
+	d.liftedDeadlines, err = s.loadDeadlines(ctx, run)
 	if err != nil {
 		return nil, err
 	}

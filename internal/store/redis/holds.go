@@ -101,7 +101,7 @@ type enforcing struct {
 // Enforce implements retention.Features.
 func (s *store) Enforce(ctx context.Context, run retention.Run, holds retention.Holds, copies retention.HoldCopies) error {
 	unmarked := s.mark(ctx, run, holds)
-	s.deadlines = nil
+	s.loadedDeadlines = nil
 	e := &enforcing{store: s, run: run, holds: holds, copies: copies}
 	err := s.eachHeld(ctx, holds, func(_ *goredis.Client, keys []string) error { return e.enforcePage(ctx, keys) })
 	e.report()

@@ -48,7 +48,7 @@ func (r *rule) copiesFirst(run retention.Run, key string) bool {
 
 // minimumsMayBlock reports whether a minimum can keep any key of a rule from its TTL.
 func (d *decider) minimumsMayBlock(r *rule) bool {
-	mayBeOverdue := len(d.lifted) > 0 && len(d.run.Minimums) > 0
+	mayBeOverdue := len(d.released) > 0 && len(d.run.Minimums) > 0
 	return r.Archive == nil && (mayBeOverdue || len(r.outlasting(d.run.Minimums, d.run.Now)) > 0)
 }
 

@@ -36,7 +36,7 @@ type releasing struct {
 }
 
 func (s *store) giveBackExpiries(ctx context.Context, run retention.Run, released retention.Holds) error {
-	s.deadlines = nil
+	s.loadedDeadlines = nil
 	d, err := s.newDecider(ctx, run, s.Keys...)
 	if err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/storekit/expiries"
 	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
@@ -23,8 +22,8 @@ type store struct {
 	uncopied map[*rule]bool
 	// ledger is nil until loadRestored has read it.
 	ledger *restored.Ledger
-	// deadlines is nil until loadDeadlines has read them.
-	deadlines expiries.Lifted
+	// loadedDeadlines is nil until loadDeadlines has read them, and again when they or the holds may have changed.
+	loadedDeadlines *liftedDeadlines
 	// opened is earlier than the reading of the run's holds.
 	opened time.Time
 	// peers are the policy's stores at the same place. They share its holds.

@@ -17,14 +17,14 @@ const (
 	moreCPUForHolds = 3 * time.Second
 )
 
-// placeHolds places manyHolds on a store, under ten names.
+// placeHolds places manyHolds on a store, under two names.
 func (p *project) placeHolds(store string, pattern func(n int) string) {
 	p.t.Helper()
 	var matches []string
 	for n := range manyHolds {
 		matches = append(matches, "--match="+pattern(n))
 	}
-	for some := range slices.Chunk(matches, manyHolds/10) {
+	for some := range slices.Chunk(matches, manyHolds/2) {
 		args := []string{"hold", "add", fmt.Sprint("case-", p.runs), "--store", store, "--reason", "A dispute"}
 		measure(p.t, p.command(append(args, some...)...))
 	}
