@@ -128,8 +128,12 @@ func (c *Client) Once(ctx context.Context, method, path string, query url.Values
 	return nil
 }
 
+// maxRetryAfter is a day, in seconds. It keeps a wild value from overflowing a Duration.
+const maxRetryAfter = 24 * 60 * 60
+
 func (c *Client) refusal(call string, reply *http.Response, body []byte) error {
-	seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16) // without one, the caller's back-off decides
+	seconds, _ := strconv.Atoi(reply.Header.Get("Retry-After")) // without one, the caller's back-off decides
+	seconds = min(max(seconds, 0), maxRetryAfter)
 	refusal := &Error{Server: c.server.Name, Call: call, Status: reply.StatusCode, Message: messageIn(body), RetryAfter: time.Duration(seconds) * time.Second}
 	if reply.StatusCode == http.StatusBadGateway || reply.StatusCode == http.StatusGatewayTimeout { // a proxy's word, and not the server's
 		return stall.MarkUnanswered(refusal)

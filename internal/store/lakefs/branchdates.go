@@ -19,6 +19,8 @@ import (
 type branchDates struct {
 	Head    string    `json:"head"`
 	Created time.Time `json:"created"`
+	// Forked is the exception: the earliest time at which it can have been made, or zero. It is the date of its fork point.
+	Forked time.Time `json:"forked,omitzero"`
 	// Moved is the last commit, and Touched the last change to what is staged.
 	Moved   time.Time `json:"moved"`
 	Touched time.Time `json:"touched,omitzero"`
@@ -124,8 +126,36 @@ func (d *dater) date(ctx context.Context, head api.Ref, before branchDates) (dat
 			dates.Moved = retention.Latest(dates.Moved, time.Unix(c.Date, 0).UTC())
 		}
 	}
+	dates.Forked, err = d.forkDate(ctx, head.Commit)
+	if err != nil {
+		return dates, err
+	}
+	if before.Head != "" && before.Forked.Before(dates.Forked) { // a branch of this name was there before the reset
+		dates.Forked = before.Forked
+	}
 	dates.Origin, err = d.originAt(ctx, head.Commit)
 	return dates, err
+}
+
+// forkDate is that of the newest commit that a head's mainline shares with the default branch's.
+func (d *dater) forkDate(ctx context.Context, head string) (time.Time, error) {
+	if err := d.loadTrunk(ctx); err != nil {
+		return time.Time{}, err
+	}
+	if err := d.graph.Load(ctx, d.Repository, head); err != nil {
+		return time.Time{}, err
+	}
+	for c := range d.graph.Mainline(head) {
+		if !d.trunk[c.ID] {
+			continue
+		}
+		// Dates are set by clients. One that a later commit or the clock contradicts says nothing.
+		if c.Date > d.graph[head].Date || c.Date > d.now.Unix() {
+			break
+		}
+		return time.Unix(c.Date, 0).UTC(), nil
+	}
+	return time.Time{}, nil
 }
 
 // originAt recognises a branch that was restored by hand: it is new, and at a head that keeptil deleted.

@@ -70,13 +70,14 @@ type branchGuards struct {
 	// These are read once, when first needed.
 	protection  []string
 	pullSources map[string]bool
+	prefixes    *[]string
 }
 
 func (g *branchGuards) status(ctx context.Context, rule *branchRule, branch string, dates branchDates) (b branchStatus, err error) {
 	b = branchStatus{branchDates: dates, rule: rule, staleFrom: rule.staleFrom(dates)}
 	b.stale = b.staleFrom.Before(g.run.Now)
 	_, selected := rule.stale(dates, g.run.Now)
-	b.hold, err = g.holdOnBranch(ctx, g.run.Holds, branch, dates)
+	b.hold, err = g.holdOnBranch(ctx, branch, dates)
 	if err == nil && selected {
 		b.obstacle, err = g.obstacle(ctx, rule, branch, dates)
 	}

@@ -10,12 +10,15 @@ type claim struct {
 	// until is the Unix second at which it is free, once this plan's earlier stages are applied.
 	until int64
 	flags flags
-	// hold is one more than the index of a hold on it.
+	// hold is one more than the index of a hold on it, with surelyHeld unless that is in doubt.
 	hold int
 	// minimum is one more than the index of a keep_at_least obligation that still covers it.
 	minimum int
 	pin     pin
 }
+
+// surelyHeld is the highest bit of a claim's hold, so that of two claims the sure one wins.
+const surelyHeld = 1 << 19
 
 type flags uint8
 
@@ -75,16 +78,20 @@ type reach struct {
 	claim claim
 	// cleaned are the branches whose head it is and from which this plan removes objects. Their claims vary by entry.
 	cleaned []string
-	// holds are the indexes of the holds on a branch that it is in the history of.
-	holds    []int
+	// tenure and stays are set only under a hold. The stays are those on the branches and tags that are held.
+	tenure   tenure
+	stays    stays
 	minimums minimumEnds
 }
 
 func (r reach) and(other reach) reach {
-	return reach{claim: r.claim.and(other.claim), cleaned: storekit.Union(r.cleaned, other.cleaned...), holds: storekit.Union(r.holds, other.holds...), minimums: r.minimums.and(other.minimums)}
+	return reach{
+		claim: r.claim.and(other.claim), cleaned: storekit.Union(r.cleaned, other.cleaned...),
+		tenure: r.tenure.and(other.tenure), stays: r.stays.and(other.stays), minimums: r.minimums.and(other.minimums),
+	}
 }
 
 // covers reports whether reading a file again, as reached the other way, could keep nothing more.
 func (r reach) covers(other reach) bool {
-	return r.claim.is(live) || !other.claim.is(live) && len(storekit.Union(r.holds, other.holds...)) == len(r.holds) && r.minimums.covers(other.minimums)
+	return r.claim.is(live) || !other.claim.is(live) && r.tenure.and(other.tenure) == r.tenure && r.stays.covers(other.stays) && r.minimums.covers(other.minimums)
 }

@@ -25,6 +25,8 @@ type deletion struct {
 	// Created and Active are the branch's own clocks. Where they are missing, its last commit's date stands for both.
 	Created time.Time `json:"created,omitzero"`
 	Active  time.Time `json:"active,omitzero"`
+	// Forked is that of its branchDates.
+	Forked time.Time `json:"forked,omitzero"`
 	// Origin is set where the branch had been restored.
 	Origin origin `json:"origin,omitzero"`
 }
@@ -100,7 +102,7 @@ func (r *repository) recordDeletion(ctx context.Context, run retention.Run, head
 	now := run.Clock().UTC()
 	d := deletion{
 		Branch: head.Name, Head: head.Commit, At: now, Until: r.periods.restorableUntil(head.Name, now),
-		Created: dates.Created, Active: dates.active(), Origin: dates.Origin,
+		Created: dates.Created, Active: dates.active(), Forked: dates.Forked, Origin: dates.Origin,
 	}
 	if err := storekit.SaveJSON(ctx, run.Memos, r.deletionKey(head), d); err != nil {
 		return err
@@ -163,7 +165,7 @@ func (r *repository) announce(ctx context.Context, run retention.Run, d deletion
 		id = ""
 	}
 	open[id] = max(open[id], d.Until)
-	return r.SetMetadata(ctx, key, string(storekit.Encode(open)))
+	return r.SetMetadata(ctx, map[string]string{key: string(storekit.Encode(open))})
 }
 
 // foreignWindows returns what other states have announced.

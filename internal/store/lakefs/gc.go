@@ -73,7 +73,7 @@ func (s *store) newMark(ctx context.Context, run retention.Run, r *repository) (
 func (s *store) markIn(run retention.Run, r *repository, ns *namespace) *mark {
 	minimums := r.minimums(run)
 	return &mark{
-		repository: r, namespace: ns, run: run, holds: r.holdsIn(run), minimums: minimums, reasons: reasonsOf(minimums), references: s.references,
+		repository: r, namespace: ns, run: run, holds: r.holdsAmong(run.Holds), minimums: minimums, reasons: reasonsOf(minimums), references: s.references,
 		claims: spill.Set{Combine: combineClaims}, pins: map[string]pin{}, listed: map[string]bool{}, read: map[string]reach{},
 	}
 }
@@ -114,9 +114,20 @@ func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected 
 		return item, false
 	}
 	item = sweep.Item(retention.ID(file.Key), file)
+	var byName retention.Hold
+	var neighbour string
+	var named, doubt bool
+	if m.holds.Len() > 0 && !c.is(committed) {
+		byName, named = m.holds.Covering(fileNames(m.Name, file.Key, item.Time)...)
+		neighbour, doubt = m.holds.mayCover(item.Time)
+	}
 	switch {
+	case c.hold > surelyHeld:
+		item = item.Hold(m.holds.All()[c.hold-surelyHeld-1].Name)
+	case named:
+		item = item.Hold(byName.Name)
 	case c.hold > 0:
-		item = item.Hold(m.holds.All()[c.hold-1].Name)
+		item = item.Block(perhapsHeld(m.holds.All()[c.hold-1].Name))
 	case c.is(referenced):
 		item = item.Block("another repository has it by its full address")
 	case c.minimum > 0:
@@ -125,8 +136,8 @@ func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected 
 		item = item.Block("lakeFS did not name this file, so it may be an import's or someone else's")
 	case item.Time.IsZero():
 		item = item.Block(sweep.Undated.Name)
-	case m.holds.Len() > 0 && !c.is(committed):
-		item = item.Block("it was never committed, so it cannot be told from what hold " + m.holds.All()[0].Name + " covers")
+	case doubt:
+		item = item.Block("it was never committed, so it cannot be told from what hold " + neighbour + " covers")
 	case !c.is(committed) && m.periods.policy.graceIsShort() && m.run.Now.Sub(file.Modified) < linkWindow:
 		item = item.Block("it may be an upload in progress, which lakeFS gives 24 hours")
 	}

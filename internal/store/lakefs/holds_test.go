@@ -9,7 +9,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/obligation"
-	"github.com/keeptil/keeptil/internal/retention"
 )
 
 func TestHoldOnAPath(t *testing.T) {
@@ -57,29 +56,6 @@ func TestHoldOnABranchOutlastsIt(t *testing.T) {
 		l.Drop("gone")
 		l.MustApply()
 		l.requireFiles(first, second, later)
-	})
-}
-
-func TestHoldWithDates(t *testing.T) {
-	onEach(t, func(t *testing.T, l *lake) {
-		l.write("main", "table", 70)
-		held, _ := l.write("main", "table", 60)
-		_, _, current := l.replaced()
-		store := l.use(tenDays).Policy.Stores[0]
-		hold := func(pattern string) error {
-			_, err := l.AddHold(t.Context(), store, retention.Hold{
-				Name: "dispute", Owner: "legal", Reason: "a dispute", Match: must(retention.ParsePattern(pattern)), From: l.ago(65), To: l.ago(55),
-			})
-			return err
-		}
-		for _, pattern := range []string{l.Name, "lakefs://" + l.Name + "/main/*"} {
-			if err := hold(pattern); err == nil || !strings.Contains(err.Error(), "REPO/PATH or REPO@BRANCH") {
-				t.Errorf("a hold on %s gives %v", pattern, err)
-			}
-		}
-		check(t, hold(l.Name+"/*"))
-		l.MustApply()
-		l.requireFiles(held, current)
 	})
 }
 

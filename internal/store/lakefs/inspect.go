@@ -93,10 +93,12 @@ func (in *inspection) narrow(r *repository) (needsRefs bool, paths *pathFilter) 
 	switch {
 	case !rule.covers(r.Name), in.query.ForHolds() && holds.Len() == 0, in.query.Name != "" && in.item.repository != r.Name:
 		return false, nil
+	case holds.Where(r.namesFiles).Len() > 0: // that a file has no path shows only when all are traced
+		return true, &pathFilter{}
 	case in.item.ref != "", in.query.ForHolds() && holds.Where(r.holdsPaths).Len() == 0:
 		return true, nil
 	case in.query.ForHolds():
-		return true, &pathFilter{prefix: r.heldPrefix(holds.Reach()), match: func(path string) bool { return len(holds.Matching(retention.Name{Text: r.Name + "/" + path})) > 0 }}
+		return true, &pathFilter{prefix: r.heldPrefix(holds.Where(r.holdsPaths).Reach()), match: func(path string) bool { return len(holds.Matching(retention.Name{Text: r.Name + "/" + path})) > 0 }}
 	case in.item.path != "":
 		return true, &pathFilter{prefix: in.item.path, match: func(path string) bool { return path == in.item.path }}
 	case rule.objects != nil:

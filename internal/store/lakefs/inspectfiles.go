@@ -73,7 +73,7 @@ func (in *inspection) reportFiles(ctx context.Context, t *tracer) error {
 
 // reportFile builds the finding of one file. holder is another repository that has it.
 func (in *inspection) reportFile(t *tracer, found trace, file blob.Object, holder string) retention.Finding {
-	f := retention.Finding{Names: t.names(found, file), Bytes: new(file.Size), Part: found.objects == nil}
+	f := retention.Finding{Names: t.names(found, file), Bytes: new(file.Size), Part: found.objects == nil && !in.asksForFile(t, file)}
 	held := in.holds.Cover(f.Names...)
 	f.Keepers = t.keepers(found, file, holder, held)
 	f.Standing = t.standing(found, f.Keepers, held)
@@ -106,17 +106,24 @@ func (in *inspection) reportFile(t *tracer, found trace, file blob.Object, holde
 	return f
 }
 
+// asksForFile reports whether the query is for a hold that spells out a file's name, which then counts as an item.
+func (in *inspection) asksForFile(t *tracer, file blob.Object) bool {
+	return in.query.ForHolds() && slices.ContainsFunc(in.query.Holds.Matching(fileNames(t.Name, file.Key, time.Time{})...), t.namesFiles)
+}
+
 // names has the file's paths, and then the branches and tags through which a hold reaches it.
 func (t *tracer) names(found trace, file blob.Object) (names retention.Names) {
 	if found.objects == nil {
 		return fileNames(t.Name, file.Key, sweep.Written(file))
 	}
-	for _, o := range found.objects {
-		names = append(names, t.objectName(o))
+	for i, o := range found.objects {
+		names = append(names, t.objectName(o, endOf(found.tenures[i].Left)))
 	}
 	for _, o := range found.objects {
-		for _, name := range found.heldAs {
+		for _, s := range found.stays {
+			name := t.heldNames[s.Key]
 			name.Time = o.Time()
+			name.Until = endOf(s.Left)
 			names = append(names, name)
 		}
 	}

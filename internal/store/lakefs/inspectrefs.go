@@ -3,7 +3,6 @@ package lakefs
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -40,29 +39,25 @@ func (in *inspection) inspectRefs(ctx context.Context, r *repository, now refs, 
 	return err
 }
 
-// refNames has the time of the last write only where that puts the ref outside a hold's dates; see holdsBranch.
-// A hold that is being placed gets the head as its pin, whatever its dates.
-func (in *inspection) refNames(r *repository, ref api.Ref, active time.Time) retention.Names {
-	name := r.refName(ref.Name, active)
-	if len(in.query.Holds.Matching(name)) > 0 {
-		return retention.Names{{Text: name.Text, Pin: r.pin(ref.Commit)}}
-	}
-	if slices.ContainsFunc(in.holds.All(), func(hold retention.Hold) bool { return r.holdsBranch(hold, ref.Name, active) }) {
-		name.Time = time.Time{}
+// refNames gives a hold that is being placed the head as its pin.
+func (in *inspection) refNames(r *repository, ref api.Ref, forked, until time.Time) retention.Names {
+	name := r.branchName(ref.Name, forked, until)
+	if in.query.Holds.Cover(name) {
+		name.Pin = r.pin(ref.Commit)
 	}
 	return retention.Names{name}
 }
 
 func (in *inspection) permanentRef(r *repository, kind retention.KeeperKind, ref api.Ref) retention.Finding {
 	return retention.Finding{
-		Names: in.refNames(r, ref, time.Time{}), Standing: retention.Live, Current: true,
+		Names: in.refNames(r, ref, time.Time{}, retention.StillCurrent), Standing: retention.Live, Current: true,
 		Keepers: []retention.Keeper{{Kind: kind, Name: ref.Name + ", which no rule deletes"}},
 	}
 }
 
 func (in *inspection) branchFinding(r *repository, branch api.Ref, status branchStatus) retention.Finding {
 	f := retention.Finding{
-		Names: in.refNames(r, branch, status.active()), Rules: ruleNames(status.rule), Standing: retention.Live, Current: true,
+		Names: in.refNames(r, branch, status.Forked, retention.StillCurrent), Rules: ruleNames(status.rule), Standing: retention.Live, Current: true,
 		Times: retention.Times{Created: status.Created, LastActivity: status.active()},
 	}
 	if status.stale {
@@ -96,7 +91,7 @@ func (in *inspection) branchFinding(r *repository, branch api.Ref, status branch
 func (in *inspection) deletedFinding(r *repository, d deletion) retention.Finding {
 	first := d.origin()
 	f := retention.Finding{
-		Names: in.refNames(r, api.Ref{Name: d.Branch, Commit: d.Head}, d.Active), Standing: retention.Expired, Times: first.times(),
+		Names: in.refNames(r, api.Ref{Name: d.Branch, Commit: d.Head}, d.Forked, d.At), Standing: retention.Expired, Times: first.times(),
 		Rules: ruleNames(in.config.ruleFor(r, d.Branch), in.config.ruleFor(r, first.Branch)), Keepers: in.endlessHistory(r),
 	}
 	window := retention.Keeper{Kind: byDeleted, Name: d.Branch + " at commit " + d.Head + ", which can be restored", Until: untilTime(r.periods.keptUntil(d))}

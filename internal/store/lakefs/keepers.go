@@ -48,8 +48,8 @@ func (t *tracer) keepers(found trace, file blob.Object, holder string, held bool
 	add := func(kind retention.KeeperKind, name string, until int64) {
 		all = append(all, retention.Keeper{Kind: kind, Name: name, Until: untilTime(until)})
 	}
-	if found.objects == nil && !held && t.holds.Len() > 0 { // with no path, gc cannot tell it from what is held
-		all = append(all, retention.Neighbour(t.holds.All()[0].Name, "repository"))
+	if !held {
+		all = t.doubtsOfHolds(found, file)
 	}
 	obliged := t.obligationOnFile(found)
 	if obliged.keeps(t.run.Now) {
@@ -79,6 +79,19 @@ func (t *tracer) keepers(found trace, file blob.Object, holder string, held bool
 	endless := storekit.Filter(all, func(k retention.Keeper) bool { return k.Until.IsZero() })
 	ending := storekit.Filter(all, func(k retention.Keeper) bool { return k.Until.After(t.run.Now) })
 	return slices.Concat(endless, ending, t.versioning.Keepers())
+}
+
+// doubtsOfHolds has a keeper for a file that gc cannot tell from what is held.
+func (t *tracer) doubtsOfHolds(found trace, file blob.Object) []retention.Keeper {
+	if hold, doubt := t.holds.mayCover(sweep.Written(file)); doubt && found.objects == nil {
+		return []retention.Keeper{retention.Neighbour(hold, "repository")}
+	}
+	for i, o := range found.objects {
+		if hold, doubt := t.holdInDoubt(o, found.tenures[i]); doubt {
+			return []retention.Keeper{retention.Doubt(perhapsHeld(hold.Name))}
+		}
+	}
+	return nil
 }
 
 // storageKeeper is what keeps a file even when nothing has it.

@@ -36,18 +36,19 @@ type progress struct {
 
 type readFile struct {
 	Claim    spill.Value
-	Holds    []int
+	Tenure   tenure      `json:",omitzero"`
+	Stays    stays       `json:",omitempty"`
 	Minimums minimumEnds `json:",omitempty"`
 }
 
 // publish puts a built mark on the scratch.
 func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep bool) (ref string, err error) {
-	set := liveSet{Holds: m.holds, Reasons: m.reasons, MetaFolder: m.namespace.metaFolder, DumpFile: m.namespace.dumpFile}
+	set := liveSet{Holds: m.holds.Holds, Reasons: m.reasons, MetaFolder: m.namespace.metaFolder, DumpFile: m.namespace.dumpFile}
 	set.Pieces, err = m.claims.Publish(ctx, scratch)
 	if err == nil && forSweep {
 		p := progress{Graph: m.graph, Deleted: m.deleted, Foreign: m.foreign, Branches: m.marked.branches, Tags: m.marked.tags, Listed: m.listed, Read: map[string]readFile{}}
 		for id, how := range m.read {
-			p.Read[id] = readFile{how.claim.pack(), how.holds, how.minimums}
+			p.Read[id] = readFile{how.claim.pack(), how.tenure, how.stays, how.minimums}
 		}
 		set.Progress, err = scratch.Put(ctx, storekit.Encode(p))
 	}
@@ -59,7 +60,7 @@ func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep 
 
 // borrow makes a new mark into one that another worker published. It knows only the claims that have been loaded.
 func (m *mark) borrow(ctx context.Context, scratch retention.Scratch, set liveSet) (*spill.Loader, error) {
-	m.holds, m.reasons = set.Holds, set.Reasons
+	m.holds, m.reasons = m.holdsAmong(set.Holds), set.Reasons
 	m.namespace.metaFolder, m.namespace.dumpFile = set.MetaFolder, set.DumpFile
 	if set.Progress != "" {
 		p, err := storekit.GetJSON[progress](ctx, scratch, set.Progress)
@@ -70,7 +71,7 @@ func (m *mark) borrow(ctx context.Context, scratch retention.Scratch, set liveSe
 		m.marked = refs{p.Branches, p.Tags}
 		m.listed = p.Listed
 		for id, file := range p.Read {
-			m.read[id] = reach{claim: unpack(file.Claim), holds: file.Holds, minimums: file.Minimums}
+			m.read[id] = reach{claim: unpack(file.Claim), tenure: file.Tenure, stays: file.Stays, minimums: file.Minimums}
 		}
 	}
 	// This worker too must be looking at the repository's own storage.

@@ -19,8 +19,7 @@ type mark struct {
 	*repository
 	namespace *namespace
 	run       retention.Run
-	// holds are those that may match in this repository.
-	holds retention.Holds
+	holds     repositoryHolds
 	// minimums are the obligations in this repository, and reasons what a file that each keeps is blocked with.
 	minimums   []minimum
 	reasons    []string

@@ -210,8 +210,18 @@ func (m *model) stale(s snapshot, branch string) bool {
 		!slices.ContainsFunc(own, func(c api.Commit) bool { return m.within(7, c.Date) }) && !must(m.Dirty(m.t.Context(), branch))
 }
 
+// cleanupsInOneRun is the most commits that any run has made. What a hold kept takes another run, and another commit.
+func (m *model) cleanupsInOneRun() (most int) {
+	byRun := map[string]int{}
+	for _, c := range m.cleanups("main") {
+		byRun[c.Metadata["keeptil.run"]]++
+		most = max(most, byRun[c.Metadata["keeptil.run"]])
+	}
+	return most
+}
+
 func (m *model) observe() storetest.Contents {
-	contents := storetest.Contents{"cleanups": fmt.Sprint(len(m.cleanups("main")))}
+	contents := storetest.Contents{"cleanups": fmt.Sprint(m.cleanupsInOneRun())}
 	for branch := range m.heads() {
 		if strings.HasPrefix(branch, "keeptil-work-") {
 			continue

@@ -13,13 +13,19 @@ import (
 // fileSeparator stands between a repository and the key of a file that has no path.
 const fileSeparator = ", file "
 
-func (r *repository) objectName(o api.Object) retention.Name {
-	return retention.Name{Text: r.Name + "/" + o.Path, Time: o.Time()}
+// objectName is the name of a version that was current until a time.
+func (r *repository) objectName(o api.Object, until time.Time) retention.Name {
+	return retention.Name{Text: r.Name + "/" + o.Path, Time: o.Time(), Until: until}
 }
 
-// refName is the name of a branch or tag. With an object's mtime, it is one of that object's names.
-func (r *repository) refName(ref string, at time.Time) retention.Name {
-	return retention.Name{Text: r.Name + "@" + ref, Time: at}
+// refName is the name of a branch or tag. With an object's times, it is one of that object's names.
+func (r *repository) refName(ref string, from, until time.Time) retention.Name {
+	return retention.Name{Text: r.Name + "@" + ref, Time: from, Until: until}
+}
+
+// branchName is a branch's own name. lakeFS does not date a branch, so it may have been there since its fork point, or else all along.
+func (r *repository) branchName(branch string, forked, until time.Time) retention.Name {
+	return r.refName(branch, retention.Latest(forked, time.Unix(0, 0).UTC()), until)
 }
 
 // fileNames are for a file whose path is not known. The second name lets a hold on every path reach it.

@@ -87,7 +87,9 @@ type objects struct{ *store }
 
 func (s objects) Info() retention.StageInfo {
 	info := retention.StageInfo{Name: objectsStage, Names: func(batch retention.Batch, item retention.Item) retention.Names {
-		return retention.Names{{Text: string(item.ID), Time: item.Time}, {Text: batch.Scope, Time: item.Time}}
+		return retention.Names{
+			{Text: string(item.ID), Time: item.Time, Until: retention.StillCurrent}, {Text: batch.Scope, Time: item.Time, Until: retention.StillCurrent},
+		}
 	}}
 	for _, rule := range s.config.Objects {
 		info.Rules = append(info.Rules, retention.Rule{

@@ -145,8 +145,8 @@ func (s *store) answersFor(run retention.Run, p place) bool {
 func (in *inspection) inspectPlace(ctx context.Context, p place) error {
 	f := retention.Finding{
 		Rules: storekit.Union(p.Rules, append(in.config.rulesIn(p.Repository), "")...), Standing: retention.Unreferenced, Part: true,
-		Keepers: []retention.Keeper{{Kind: retention.ByDoubt, Name: fmt.Sprintf("the storage of repository %q, which %s (no rule deletes its files under %q; %s, or run `keeptil store retire`)",
-			p.Repository, p.fate(), p.namespace, p.remedy())}},
+		Keepers: []retention.Keeper{retention.Doubt(fmt.Sprintf("the storage of repository %q, which %s (no rule deletes its files under %q; %s, or run `keeptil store retire`)",
+			p.Repository, p.fate(), p.namespace, p.remedy()))},
 	}
 	query := in.query
 	switch {

@@ -2,12 +2,7 @@ package lakefs
 
 import (
 	"context"
-	"maps"
-	"slices"
-	"strings"
-	"time"
 
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 	"github.com/keeptil/keeptil/internal/store/lakefs/ranges"
@@ -56,12 +51,13 @@ func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]
 	for _, tag := range m.keepingTags(now) {
 		add(m.graph[tag.Commit], reach{claim: m.pinned(tag.Commit)})
 	}
-	for i, hold := range m.holds.All() {
-		for c := range m.heldHistory(hold, now, dangling) {
-			add(c, reach{holds: []int{i}})
+	if m.holds.Len() > 0 {
+		stays := m.staysByPeriod(m.heldLines(now, dangling))
+		for c, t := range m.tenures(now, dangling) {
+			add(c, reach{tenure: t, stays: stays[c]})
 		}
 	}
-	if m.holds.Len() > 0 || m.periods.policy.graceIsShort() {
+	if m.periods.policy.graceIsShort() {
 		for _, c := range m.graph {
 			add(c, reach{})
 		}
@@ -103,50 +99,6 @@ func (m *mark) keepingTags(now refs) []api.Ref {
 	return now.tags
 }
 
-// heldHistory returns the commits that a hold on branches covers, each with a name by which it does: the mainlines
-// as they are now and as they were when it was placed, and what was added to those and then deleted.
-func (m *mark) heldHistory(hold retention.Hold, now refs, dangling []string) map[*history.Commit]retention.Name {
-	held := map[*history.Commit]retention.Name{}
-	addLine := func(tip string, name retention.Name) {
-		for c := range m.graph.Mainline(tip) {
-			if _, known := held[c]; known {
-				return
-			}
-			held[c] = name
-		}
-	}
-	for _, ref := range now.with(m.deleted) {
-		if m.holdsRef(hold, ref.Name) {
-			addLine(ref.Commit, m.refName(ref.Name, time.Time{}))
-		}
-	}
-	// pinUnder has, for each commit walked so far, the pin among its ancestors; empty if there is none.
-	pinUnder := map[string]string{}
-	for _, pin := range hold.Pins {
-		if commit, here := strings.CutPrefix(pin, m.pin("")); here {
-			pinUnder[commit] = pin
-		}
-	}
-	for _, tip := range slices.AppendSeq(slices.Clone(dangling), maps.Keys(pinUnder)) {
-		var walked []string
-		var pin string
-		for c := range m.graph.Mainline(tip) {
-			if under, known := pinUnder[c.ID]; known {
-				pin = under
-				break
-			}
-			walked = append(walked, c.ID)
-		}
-		for _, id := range walked {
-			pinUnder[id] = pin
-		}
-		if pin != "" { // the branch's name may be gone, so the pin alone reaches it
-			addLine(tip, retention.Name{Text: m.Name, Pin: pin})
-		}
-	}
-	return held
-}
-
 func (m *mark) pinned(commit string) claim {
 	if m.pins[commit] == unpinned {
 		m.pins[commit] = firstPin + pin(len(m.pins))
@@ -168,7 +120,7 @@ func (m *mark) claimOnHead(head api.Ref) claim {
 // claimOnEntry is a branch's claim on one object, which this plan may be about to remove from it.
 func (m *mark) claimOnEntry(head api.Ref, o api.Object) claim {
 	if selectedBy(m.cleaned[head.Name], o, m.run.Now) && !o.Time().IsZero() && !obligationOn(m.minimums, head.Name, o).keeps(m.run.Now) {
-		if _, held := m.holdOn(m.holds, head.Name, o); !held {
+		if _, held := m.holdOn(m.holds.Holds, head.Name, o); !held {
 			return claim{until: m.periods.of(head.Name).End(m.run.Now.Unix()), flags: live | afterCleanup}
 		}
 	}
@@ -190,10 +142,8 @@ func (m *mark) claimOnCommitted(how reach, e ranges.Entry, now refs) claim {
 		head, _ := now.branch(branch)
 		c = c.and(m.claimOnEntry(head, o))
 	}
-	for i, hold := range m.holds.All() {
-		if hold.Covers(m.objectName(o)) || slices.Contains(how.holds, i) && hold.Spans(o.Time()) {
-			c.hold = i + 1
-		}
+	if m.holds.Len() > 0 {
+		c = c.and(m.holdOnEntry(how, o))
 	}
 	obliged, i := m.obligationOnEntry(how.minimums, o)
 	if obliged.keeps(m.run.Now) {

@@ -182,7 +182,7 @@ func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.St
 	if err != nil {
 		return retention.Applier{}, fmt.Errorf("read the mark of %s: %w", r.Name, err)
 	}
-	sameHolds := slices.EqualFunc(set.Holds.All(), r.holdsIn(run).All(), func(a, b retention.Hold) bool { return a.ID == b.ID })
+	sameHolds := slices.EqualFunc(set.Holds.All(), run.Holds.Where(r.concerns).All(), func(a, b retention.Hold) bool { return a.ID == b.ID })
 	if !sameHolds || !slices.Equal(set.Reasons, reasonsOf(r.minimums(run))) {
 		return applier, nil // the mark knows nothing of a new hold or obligation, so the sweeper makes its own
 	}

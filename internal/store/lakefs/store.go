@@ -194,12 +194,9 @@ func (s *store) locateToChange(batch retention.Batch) (*repository, location, er
 func (s *store) Features() retention.Features {
 	return retention.Features{
 		CheckHold: s.CheckHold,
-		Enforce: func(ctx context.Context, run retention.Run, holds retention.Holds, _ retention.HoldCopies) error {
-			return storekit.EachHold(holds, func(hold retention.Hold) error { return s.Enforce(ctx, run, hold) })
-		},
-		Lift: func(ctx context.Context, run retention.Run, released retention.Holds) error {
-			return storekit.EachHold(released, func(hold retention.Hold) error { return s.Lift(ctx, run, hold) })
-		},
+		Enforce:   s.Enforce,
+		Lift:      s.Lift,
+		Bypass:    bypass,
 		Markers:   s.Markers,
 		Lifetimes: s.Lifetimes,
 		Trace:     s.Trace,

@@ -8,6 +8,7 @@ import (
 	"hash/maphash"
 	"io/fs"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/blob"
@@ -52,6 +53,9 @@ type tracer struct {
 	dirty      map[string]bool
 	classes    map[string]*branchClass
 	usages     []usage
+	// heldNames are those of the held branches and tags, and heldKeys their indexes.
+	heldNames retention.Names
+	heldKeys  map[retention.Name]int
 	// A key of entries is a file's key, a zero byte, an index into usages and a path, so that they sort by file.
 	// The value is the mtime and the size. traced has the files' keys alone.
 	entries, traced spill.Set
@@ -64,6 +68,8 @@ type trace struct {
 	key string
 	// objects is nearly always one, and nil for a file that nothing names.
 	objects []api.Object
+	// tenures has one for each of the objects: a file can be current under one path, and long replaced under another.
+	tenures []tenure
 }
 
 // outside cannot be the start of a key under data/.
@@ -78,6 +84,7 @@ func (t trace) object() api.Object { return t.objects[0] }
 func (t *tracer) read(ctx context.Context, s *store, run retention.Run, r *repository) (err error) {
 	t.dirty = map[string]bool{}
 	t.classes = map[string]*branchClass{}
+	t.heldKeys = map[retention.Name]int{}
 	t.listing = &listing{}
 	if t.source == fromServer {
 		t.mark = s.markIn(run, r, &namespace{server: &r.Repository})
@@ -210,8 +217,9 @@ func (t *tracer) eachTrace(visit func(trace) error) error {
 			current = trace{}
 		}
 		current.key = string(key)
-		current.usage = current.and(t.usages[binary.BigEndian.Uint32(rest)])
-		current.addObject(api.Object{Path: string(rest[4:]), Mtime: record.Value[0], Size: record.Value[1]})
+		used := t.usages[binary.BigEndian.Uint32(rest)]
+		current.usage = current.and(used)
+		current.addObject(api.Object{Path: string(rest[4:]), Mtime: record.Value[0], Size: record.Value[1]}, used.tenure)
 		return nil
 	})
 	if err != nil || current.key == "" {
@@ -221,12 +229,18 @@ func (t *tracer) eachTrace(visit func(trace) error) error {
 }
 
 // addObject keeps the oldest entry first.
-func (t *trace) addObject(o api.Object) {
-	t.objects = storekit.Union(t.objects, o)
-	last := len(t.objects) - 1
-	if t.objects[last].Mtime < t.objects[0].Mtime {
-		t.objects[0], t.objects[last] = t.objects[last], t.objects[0]
+func (t *trace) addObject(o api.Object, lasted tenure) {
+	known := slices.Index(t.objects, o)
+	if known >= 0 {
+		t.tenures[known] = t.tenures[known].and(lasted)
+		return
 	}
+	at := len(t.objects)
+	if at > 0 && o.Mtime < t.objects[0].Mtime {
+		at = 0
+	}
+	t.objects = slices.Insert(t.objects, at, o)
+	t.tenures = slices.Insert(t.tenures, at, lasted)
 }
 
 // stat returns a traced file as storage has it, or fs.ErrNotExist. Files must come in the order of their keys.

@@ -21,8 +21,9 @@ type usage struct {
 	deleted        []*deletion
 	// classes are those of the branches in whose history it is.
 	classes []*branchClass
-	// heldAs are the names of the held branches and tags in whose history it is.
-	heldAs   retention.Names
+	// tenure and stays are as for the mark, but the key of a stay is an index into the tracer's heldNames.
+	tenure   tenure
+	stays    stays
 	minimums minimumEnds
 	// origin is set when it went with a branch that was then restored.
 	origin *origin
@@ -48,7 +49,8 @@ func (u usage) and(other usage) usage {
 	u.tags = storekit.Union(u.tags, other.tags...)
 	u.deleted = storekit.Union(u.deleted, other.deleted...)
 	u.classes = storekit.Union(u.classes, other.classes...)
-	u.heldAs = storekit.Union(u.heldAs, other.heldAs...)
+	u.tenure = u.tenure.and(other.tenure)
+	u.stays = u.stays.and(other.stays)
 	u.minimums = u.minimums.and(other.minimums)
 	u.retained = max(u.retained, other.retained)
 	u.leftTrunk = max(u.leftTrunk, other.leftTrunk)
@@ -90,10 +92,33 @@ func (t *tracer) onBranch(name string) usage {
 	if name == t.DefaultBranch {
 		u.leftTrunk = history.Never
 	}
-	if slices.ContainsFunc(t.holds.All(), func(hold retention.Hold) bool { return t.holdsRef(hold, name) }) {
-		u.heldAs = retention.Names{t.refName(name, time.Time{})}
+	u.tenure.Left = history.Never
+	ref := t.refName(name, time.Time{}, time.Time{})
+	if len(t.holds.Matching(ref)) > 0 {
+		u.stays = stays{{Key: t.keyOf(ref), Left: history.Never}}
 	}
 	return u
+}
+
+// keyOf numbers the names of the held lines.
+func (t *tracer) keyOf(name retention.Name) int {
+	key, known := t.heldKeys[name]
+	if !known {
+		key = len(t.heldNames)
+		t.heldKeys[name] = key
+		t.heldNames = append(t.heldNames, name)
+	}
+	return key
+}
+
+// staysByName gives each name a key of its own, since a finding has all the names by which it is held.
+func (t *tracer) staysByName(lines []heldLine) commitStays {
+	slices.SortStableFunc(lines, func(a, b heldLine) int { return cmp.Compare(t.keyOf(a.name), t.keyOf(b.name)) })
+	all := commitStays{}
+	for _, line := range lines {
+		all.walk(t.graph, line, t.keyOf(line.name), 0)
+	}
+	return all
 }
 
 // commitUsages has a usage for each commit.
@@ -158,10 +183,9 @@ func (t *tracer) commitUsages(ctx context.Context) (commitUsages, error) {
 	for _, tag := range t.keepingTags(now) {
 		all.add(t.graph[tag.Commit], usage{tags: []string{tag.Name}})
 	}
-	for _, hold := range t.holds.All() {
-		for c, name := range t.heldHistory(hold, now, dangling) {
-			all.add(c, usage{heldAs: retention.Names{name}})
-		}
+	stays := t.staysByName(t.heldLines(now, dangling))
+	for c, lasted := range t.tenures(now, dangling) {
+		all.add(c, usage{tenure: lasted, stays: stays[c]})
 	}
 	return all, nil
 }
@@ -177,6 +201,8 @@ func (t *tracer) addBranches(all commitUsages, now refs) {
 		current := t.onBranch(head.Name)
 		line := current
 		line.branches = nil
+		line.tenure = tenure{}
+		line.stays = nil
 		all.walk(t.graph, head.Commit, line)
 		all.add(t.graph[head.Commit], current)
 		origins = append(origins, t.statuses[head.Name].Origin)

@@ -112,14 +112,14 @@ func (r Repository) Metadata(ctx context.Context) (metadata map[string]string, e
 	return metadata, err
 }
 
-// SetMetadata sets one key, and leaves the others.
-func (r Repository) SetMetadata(ctx context.Context, key, value string) error {
-	return r.client.Call(ctx, http.MethodPost, r.path("metadata"), nil, map[string]map[string]string{"metadata": {key: value}}, nil)
+// SetMetadata sets some keys, and leaves the others.
+func (r Repository) SetMetadata(ctx context.Context, values map[string]string) error {
+	return r.client.Call(ctx, http.MethodPost, r.path("metadata"), nil, map[string]map[string]string{"metadata": values}, nil)
 }
 
-// DeleteMetadata removes one key.
-func (r Repository) DeleteMetadata(ctx context.Context, key string) error {
-	return r.client.Call(ctx, http.MethodDelete, r.path("metadata"), nil, map[string][]string{"keys": {key}}, nil)
+// DeleteMetadata removes some keys.
+func (r Repository) DeleteMetadata(ctx context.Context, keys ...string) error {
+	return r.client.Call(ctx, http.MethodDelete, r.path("metadata"), nil, map[string][]string{"keys": keys}, nil)
 }
 
 // MetaRangeLocation returns where a metarange is, relative to the namespace.
