@@ -26,7 +26,7 @@ type s3Bucket struct {
 	client *s3.Client
 }
 
-func openS3(ctx context.Context, place Place, options Options) (Bucket, error) {
+func newS3Client(ctx context.Context, options Options) (*s3.Client, error) {
 	settings, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithRegion(options.Region), awsconfig.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, err
@@ -48,6 +48,39 @@ func openS3(ctx context.Context, place Place, options Options) (Bucket, error) {
 		if _, err := config.ParseURL(*endpoint); err != nil {
 			return nil, fmt.Errorf("the S3 endpoint: %w", err)
 		}
+	}
+	return client, nil
+}
+
+// S3Access is how to reach S3, once the policy's keys and the AWS variables, files and roles are resolved.
+type S3Access struct {
+	// Endpoint is empty for Amazon's own.
+	Endpoint, Region                           string
+	PathStyle                                  bool
+	AccessKeyID, SecretAccessKey, SessionToken config.Secret
+}
+
+// ResolveS3 is for another program that is to reach a bucket just as Open does.
+func ResolveS3(ctx context.Context, options Options) (S3Access, error) {
+	client, err := newS3Client(ctx, options)
+	if err != nil {
+		return S3Access{}, err
+	}
+	resolved := client.Options()
+	keys, err := resolved.Credentials.Retrieve(ctx)
+	if err != nil {
+		return S3Access{}, fmt.Errorf("find the credentials for S3: %w", err)
+	}
+	return S3Access{
+		Endpoint: aws.ToString(resolved.BaseEndpoint), Region: resolved.Region, PathStyle: resolved.UsePathStyle,
+		AccessKeyID: config.Secret(keys.AccessKeyID), SecretAccessKey: config.Secret(keys.SecretAccessKey), SessionToken: config.Secret(keys.SessionToken),
+	}, nil
+}
+
+func openS3(ctx context.Context, place Place, options Options) (Bucket, error) {
+	client, err := newS3Client(ctx, options)
+	if err != nil {
+		return nil, err
 	}
 	bucket, err := s3blob.OpenBucket(ctx, client, place.Bucket, &s3blob.Options{RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired})
 	return s3Bucket{cloud: cloud{bucket: bucket, root: place.Root()}, client: client}, err

@@ -36,7 +36,9 @@ type duckDBInstance struct {
 var openDuckDBs = struct {
 	sync.Mutex
 	byPath map[string]*duckDBInstance
-}{byPath: map[string]*duckDBInstance{}}
+	// reserved are the files that are being replaced.
+	reserved map[string]bool
+}{byPath: map[string]*duckDBInstance{}, reserved: map[string]bool{}}
 
 // OpenDuckDB opens the file at an absolute path. With write, it makes one that does not exist.
 func OpenDuckDB(ctx context.Context, path string, write bool) (*DB, error) {
@@ -53,6 +55,9 @@ func OpenDuckDB(ctx context.Context, path string, write bool) (*DB, error) {
 func openDuckDBOnce(ctx context.Context, path string, write bool) (*DB, error) {
 	openDuckDBs.Lock()
 	defer openDuckDBs.Unlock()
+	if openDuckDBs.reserved[path] {
+		return nil, retry.Busy(fmt.Errorf("%s is being scrubbed", path))
+	}
 	shared := openDuckDBs.byPath[path]
 	if shared == nil {
 		db, err := attachDuckDB(ctx, path, write)

@@ -15,6 +15,11 @@ import (
 
 func (v *commands) duckdbFlag(cmd *cobra.Command) {
 	cmdkit.TextFlag(cmd, &v.DuckDB, "duckdb", "the `PATH` of a duckdb program that has the DuckLake extension (default: from PATH)")
+	cmd.Flags().Func("duckdb-timeout", "stop that program after this `DURATION` on one table (default: the policy's duckdb_timeout, else 1h)", func(text string) error {
+		limit, err := retention.ParseDuration(text)
+		v.DuckDBTimeout = &limit
+		return err
+	})
 }
 
 // compactingCommand is a verb that writes Parquet, which DuckDB does for us.

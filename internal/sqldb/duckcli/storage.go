@@ -1,7 +1,6 @@
 package duckcli
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,25 +27,20 @@ func Spell(place blob.Place) string {
 	return place.String()
 }
 
-// UseStorage passes on the policy's storage keys for a place in S3. Without them DuckDB uses its own secrets.
-func (s *Script) UseStorage(place blob.Place, storage blob.Options) {
-	if place.Scheme != "s3" || storage == (blob.Options{}) {
-		return
+// UseS3 makes the script reach S3 as keeptil does. Of DuckDB's own secrets, only one that is scoped to a path goes before it.
+func (s *Script) UseS3(access blob.S3Access) {
+	settings := []string{
+		"TYPE s3", "REGION " + sqldb.Literal(access.Region),
+		"KEY_ID " + s.pass("KEEPTIL_S3_KEY", access.AccessKeyID),
+		"SECRET " + s.pass("KEEPTIL_S3_SECRET", access.SecretAccessKey),
+		"SESSION_TOKEN " + s.pass("KEEPTIL_S3_TOKEN", access.SessionToken),
 	}
-	settings := ", PROVIDER credential_chain"
-	if storage.AccessKeyID != "" {
-		s.Env = append(s.Env, "KEEPTIL_S3_KEY="+storage.AccessKeyID.Reveal(), "KEEPTIL_S3_SECRET="+storage.SecretAccessKey.Reveal())
-		settings = ", KEY_ID getenv('KEEPTIL_S3_KEY'), SECRET getenv('KEEPTIL_S3_SECRET')"
+	scheme, host, isCustom := strings.Cut(access.Endpoint, "://")
+	if isCustom {
+		settings = append(settings, "ENDPOINT "+sqldb.Literal(strings.TrimRight(host, "/")), fmt.Sprint("USE_SSL ", scheme == "https"))
 	}
-	if storage.Region != "" {
-		settings += ", REGION " + sqldb.Literal(storage.Region)
+	if access.PathStyle {
+		settings = append(settings, "URL_STYLE 'path'")
 	}
-	scheme, host, custom := strings.Cut(storage.S3Endpoint.String(), "://")
-	if custom {
-		settings += fmt.Sprintf(", ENDPOINT %s, USE_SSL %t", sqldb.Literal(strings.TrimRight(host, "/")), scheme == "https")
-	}
-	if *cmp.Or(storage.PathStyle, new(!storage.S3Endpoint.IsZero())) {
-		settings += ", URL_STYLE 'path'"
-	}
-	s.Setup = append(s.Setup, "CREATE TEMPORARY SECRET keeptil (TYPE s3"+settings+")")
+	s.Setup = slices.Insert(s.Setup, 0, "CREATE TEMPORARY SECRET keeptil ("+strings.Join(settings, ", ")+")")
 }

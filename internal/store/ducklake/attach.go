@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"golang.org/x/mod/semver"
 
@@ -26,7 +27,6 @@ func (l *Lake) attach(first []string, file, option string) duckcli.Script {
 	if l.config.DataPath != "" || !duckcli.Reads(recorded) {
 		options = append(options, "OVERRIDE_DATA_PATH true", "DATA_PATH "+sqldb.Literal(duckcli.Spell(l.storage.root)))
 	}
-	s.UseStorage(l.storage.root, l.config.Storage)
 	s.Setup = append(s.Setup, fmt.Sprintf("ATTACH %s AS lake (%s)", sqldb.Literal("ducklake:duckdb:"+file), strings.Join(options, ", ")))
 	return s
 }
@@ -39,7 +39,7 @@ func duckDBReaches(table catalog.Table) bool {
 // FindDuckDB returns the version of a duckdb program that has the DuckLake extension, or says what to install.
 func FindDuckDB(ctx context.Context, program string) (string, error) {
 	const advice = "install the DuckDB command line (duckdb.org/install), run `duckdb -c 'INSTALL ducklake'`, and put it on PATH or name it with --duckdb or the policy's duckdb key"
-	rows, err := duckcli.Script{Program: program, Setup: []string{"LOAD ducklake"}, Queries: []string{"SELECT version() AS version"}}.Run(ctx)
+	rows, err := duckcli.Script{Program: program, Limit: time.Minute, Setup: []string{"LOAD ducklake"}, Queries: []string{"SELECT version() AS version"}}.Run(ctx)
 	switch {
 	case err != nil:
 		return "", fmt.Errorf("writing Parquet needs DuckDB with its DuckLake extension (%w); %s", err, advice)

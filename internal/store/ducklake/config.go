@@ -48,7 +48,9 @@ type Config struct {
 	IgnoreLakes []LakeID `json:"ignore_lakes"`
 	// DuckDB is the program that writes Parquet: a path, or a name on PATH.
 	DuckDB string `json:"duckdb"`
-	Job    Job    `json:"-"`
+	// DuckDBTimeout bounds one run of that program. Zero means DefaultDuckDBTimeout.
+	DuckDBTimeout retention.Duration `json:"duckdb_timeout"`
+	Job           Job                `json:"-"`
 }
 
 type keys struct {

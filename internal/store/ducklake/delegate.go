@@ -1,17 +1,20 @@
 package ducklake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/sqldb/duckcli"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 )
 
@@ -70,7 +73,7 @@ func (s compactStage) delegate(ctx context.Context, run retention.Run, table cat
 	}
 	steps := s.job.Compact.steps(table)
 	if s.catalog.Address.Dialect == sqldb.DuckDB {
-		return s.compactInPlace(ctx, steps)
+		return s.compactInPlace(ctx, run, table, steps)
 	}
 	for _, step := range steps {
 		swapped, err := retry.Value(ctx, whileTouched, func() (bool, error) { return s.compactInCopy(ctx, run, table, step) })
@@ -100,14 +103,35 @@ func (s compactStage) prepare(ctx context.Context, run retention.Run) error {
 	return nil
 }
 
+// DefaultDuckDBTimeout keeps a program that hangs from holding up the lake's other stages for good.
+const DefaultDuckDBTimeout = time.Hour
+
+// runDuckDB gives a script its time limit, and the credentials by which keeptil itself reaches the table's files.
+func (s compactStage) runDuckDB(ctx context.Context, run retention.Run, table catalog.Table, script duckcli.Script) ([][]string, error) {
+	folder, _ := s.storage.locate(table.Dir) // one that keeptil cannot reach is not in S3
+	if s.storage.root.Scheme == "s3" || folder.Scheme == "s3" {
+		access, err := blob.ResolveS3(ctx, s.config.Storage)
+		if err != nil {
+			return nil, err
+		}
+		script.UseS3(access)
+	}
+	script.Limit = cmp.Or(s.config.DuckDBTimeout.After(run.Now).Sub(run.Now), DefaultDuckDBTimeout)
+	rows, err := script.Run(ctx)
+	if errors.Is(err, duckcli.ErrTimeLimit) {
+		return nil, fmt.Errorf("%w; the policy's duckdb_timeout or --duckdb-timeout gives it longer", err)
+	}
+	return rows, err
+}
+
 // compactInPlace lets DuckDB commit by itself. That is safe only in a DuckDB file, whose lock keeps all other writers out.
-func (s compactStage) compactInPlace(ctx context.Context, steps []step) (worked bool, err error) {
+func (s compactStage) compactInPlace(ctx context.Context, run retention.Run, table catalog.Table, steps []step) (worked bool, err error) {
 	job := s.attach(nil, s.catalog.Address.File, "METADATA_SCHEMA "+sqldb.Literal(s.catalog.Schema))
 	for _, step := range steps {
 		job.Queries = append(job.Queries, step.query)
 	}
 	err = s.catalog.Lend(ctx, func() error {
-		rows, err := job.Run(ctx)
+		rows, err := s.runDuckDB(ctx, run, table, job)
 		s.report(rows)
 		worked = len(rows) > 0
 		return err
@@ -135,7 +159,7 @@ func (s compactStage) compactInCopy(ctx context.Context, run retention.Run, tabl
 	}
 	job := s.attach(extract.Load(), extract.File(), "METADATA_CATALOG "+sqldb.Literal(catalog.CopyName))
 	job.Queries = append([]string{step.query}, extract.Compare()...)
-	rows, err := job.Run(ctx)
+	rows, err := s.runDuckDB(ctx, run, table, job)
 	if err != nil {
 		return false, err
 	}

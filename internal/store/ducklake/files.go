@@ -70,12 +70,14 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 		var waiting retention.Tally
 		err = inv.eachReference(ctx, nil, run.Now, func(_ catalog.FileKind, ref reference) error {
 			if ref.queued.IsZero() {
+				rules.foreseeStored(ref)
 				return nil
 			}
 			u, named := inv.files[sweep.DigestOf(ref.place)]
 			item := retention.Item{ID: retention.ID(ref.place.String()), Time: ref.queued, Bytes: new(inv.sizeOf(ref))}
 			if !named || !s.isPastGrace(run, u.queuedAt()) {
 				waiting.Count(item)
+				rules.foreseeQueued(ref)
 				return nil
 			}
 			earlier := out.Find(item.ID)
@@ -85,8 +87,16 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 			}
 			addRow(&item, ref.id)
 			item, _ = storekit.Decide(run, rules.queued(ref), item)
+			rules.foreseeQueued(ref)
+			s.plansErasure = s.plansErasure || item.Status == retention.Due
+			if item.Status == retention.Due && u.found() {
+				s.noteDue(ref.place)
+			}
 			return out.Add(item)
 		})
+		if err == nil && s.job.Orphans == nil {
+			s.reportFreed(run)
+		}
 		if waiting.Items > 0 {
 			storekit.Notef(run, retention.Info, "in_grace", waiting,
 				"%d more files (%s) are or will be in the deletion queue, and go when their grace is over", waiting.Items, humanize.IBytes(uint64(waiting.Bytes)))
@@ -212,7 +222,9 @@ func (inv *inventory) deleteQueued(ctx context.Context, batch retention.Batch) e
 		}
 		batch = batch.Without(left)
 	}
-	return errors.Join(deleteErr, inv.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Unqueue(ctx, rowsOf(batch.Items...)) }))
+	return errors.Join(deleteErr, inv.catalog.Write(ctx, func(tx catalog.Tx) error {
+		return errors.Join(tx.Unqueue(ctx, rowsOf(batch.Items...)), inv.noteErasure(ctx, tx))
+	}))
 }
 
 // deleteFiles deletes, and then looks for the one race that DuckLake gives no lock for:

@@ -13,6 +13,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
@@ -223,6 +224,8 @@ func TestMarkersAreWrittenAndLiftedTogether(t *testing.T) {
 }
 
 func BenchmarkManyHolds(b *testing.B) {
+	defer func(before int) { catalog.RowsAtOnce = before }(catalog.RowsAtOnce)
+	catalog.RowsAtOnce = 25_000
 	store, held := manyHolds(b, 5000)
 	free := held
 	free.Holds = retention.Holds{}

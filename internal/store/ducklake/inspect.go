@@ -33,11 +33,19 @@ type inspection struct {
 // Inspect implements retention.Store.
 func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
 	method := retention.Method{How: "listed the data path, and read the catalog", NotObserved: []string{
-		"backups and replicas", "bucket versions", "the catalog's free pages and write-ahead log",
-		"values in column statistics and in partition folders' names", "dropped columns, whose bytes stay in their files",
+		"backups and replicas", "bucket versions", "disk blocks that the file system has freed",
+		"values in column statistics", "dropped columns, whose bytes stay in their files",
 	}}
 	if err := checkName(query.Name); err != nil {
 		return method, err
+	}
+	unscrubbed, err := l.unobservedInCatalog(ctx)
+	if err != nil {
+		return method, err
+	}
+	method.NotObserved = append(method.NotObserved, unscrubbed...)
+	if !l.storage.root.IsLocal() {
+		method.NotObserved = append(method.NotObserved, "empty partition folders, in a bucket that has real folders")
 	}
 	// A verb's job leaves stages out, and yet its run may have a new hold to count.
 	if l.job.Expire == nil || l.job.Cleanup == nil {
@@ -49,7 +57,6 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 	// A hold counts no parts, and must not wait for a listing.
 	var listed *listing
 	if !query.ForHolds() && !strings.HasPrefix(query.Name, snapshotPrefix) {
-		var err error
 		listed, err = l.list(ctx, run)
 		if err != nil {
 			return method, err

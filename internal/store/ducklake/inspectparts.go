@@ -20,6 +20,8 @@ type listing struct {
 	orphans []blob.Object
 	// former are the findings of the data paths that the lake had before.
 	former []retention.Finding
+	// empty are the partition folders that have no file.
+	empty []blob.Tree
 }
 
 func (l *Lake) list(ctx context.Context, run retention.Run) (*listing, error) {
@@ -44,6 +46,10 @@ func (l *Lake) list(ctx context.Context, run retention.Run) (*listing, error) {
 	}
 	listed.orphans = slices.DeleteFunc(inv.strays, func(file blob.Object) bool { return !inv.isOrphan(listed.folders, file) })
 	listed.former, _, err = l.lookAtFormerDataPaths(ctx, run)
+	if err != nil {
+		return nil, err
+	}
+	listed.empty, err = l.emptyPartitions(ctx, run, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -91,6 +97,12 @@ func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *lis
 	for _, f := range listed.former {
 		f.Rules = in.rules(StageCompact, StageSnapshots, StageFiles)
 		in.found(f)
+	}
+	for _, tree := range listed.empty {
+		in.found(in.emptyFolder(in.run, tree, false))
+	}
+	if err := in.reportFreePages(ctx, tx); err != nil {
+		return err
 	}
 	if err := p.reportStored(ctx, tx); err != nil {
 		return err

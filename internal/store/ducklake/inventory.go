@@ -225,8 +225,9 @@ func (inv *inventory) eachReference(ctx context.Context, seen catalog.Seen, now 
 			ref := inv.reference(f.ID, f.Path)
 			ref.table = f.TableID
 			ref.span = f.Span
+			ref.size = f.Size
 			if inv.remaining != nil && release.Frees(f) {
-				ref.queued, ref.size = now, f.Size
+				ref.queued = now
 			} else {
 				ref.live = f.End == catalog.Current && liveTables[f.TableID]
 			}

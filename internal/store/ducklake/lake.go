@@ -34,6 +34,10 @@ type Lake struct {
 
 	// afterExpiry are the snapshots that a planned expiry leaves; nil if it expires none.
 	afterExpiry []int64
+	// dueIn counts the files that the plan deletes from each partition folder, and plansErasure is set if it takes values out of the catalog.
+	dueIn        map[string]int
+	plansErasure bool
+	outlook      outlook
 	// inventory is the stages', and inspected is Inspect's.
 	inventory *inventory
 	inspected *listing
@@ -107,7 +111,9 @@ func (l *Lake) Describe(ctx context.Context) (d retention.Description, err error
 	d.Resolved = map[string]string{"resolved data_path": l.storage.root.String(), "format": l.catalog.Format}
 	for _, stage := range l.Stages() {
 		for _, rule := range stage.Info().Rules {
-			d.Resolved["resolved "+rule.Name] = rule.Summary
+			if !rule.Harmless { // such a rule has no settings
+				d.Resolved["resolved "+rule.Name] = rule.Summary
+			}
 		}
 	}
 	d.Now, err = l.catalog.Now(ctx)
@@ -116,7 +122,7 @@ func (l *Lake) Describe(ctx context.Context) (d retention.Description, err error
 
 // Stages implements retention.Store.
 func (l *Lake) Stages() []retention.Stage {
-	return []retention.Stage{optionStage{l}, compactStage{l}, snapshotStage{l}, fileStage{l}, orphanStage{l}}
+	return []retention.Stage{optionStage{l}, compactStage{l}, snapshotStage{l}, fileStage{l}, orphanStage{l}, folderStage{l}, scrubStage{l}}
 }
 
 // info describes a stage. summary is only called for one that the job has.

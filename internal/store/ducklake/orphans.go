@@ -78,14 +78,19 @@ func (s orphanStage) Scan(ctx context.Context, run retention.Run, emit retention
 		s.storage.Versioning(ctx, s.storage.root).Warn(run)
 		out.Batch.Covered = rules.listed
 		for _, file := range rules.strays {
+			s.foresee(rules, folders, file)
 			item, selected := s.decide(rules, folders, file)
 			if !selected {
 				continue
+			}
+			if item.Status == retention.Due {
+				s.noteDue(s.storage.root.At(file.Key))
 			}
 			if err := out.Add(item); err != nil {
 				return err
 			}
 		}
+		s.reportFreed(run)
 		return nil
 	})
 }

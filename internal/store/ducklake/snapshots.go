@@ -3,6 +3,7 @@ package ducklake
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -76,15 +77,19 @@ func (s snapshotStage) item(run retention.Run, v selection, snapshot catalog.Sna
 	return item
 }
 
-// goes tells the snapshots of a selection that are due.
-func (s snapshotStage) goes(run retention.Run, v selection) func(catalog.Snapshot) bool {
-	var due sqlrows.IDs
-	for _, snapshot := range v.chosen {
-		if s.item(run, v, *snapshot).Status == retention.Due {
-			due = append(due, snapshot.ID)
+// remaining are the snapshots that are left once those of a selection that are due have expired.
+func (s snapshotStage) remaining(run retention.Run, v selection) (ids sqlrows.IDs) {
+	chosen := v.chosen
+	for _, snapshot := range v.all {
+		isChosen := len(chosen) > 0 && chosen[0].ID == snapshot.ID
+		if isChosen {
+			chosen = chosen[1:]
+		}
+		if !isChosen || s.item(run, v, snapshot).Status != retention.Due {
+			ids = append(ids, snapshot.ID)
 		}
 	}
-	return func(snapshot catalog.Snapshot) bool { return due.Has(snapshot.ID) }
+	return ids
 }
 
 func (s snapshotStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
@@ -113,7 +118,10 @@ func (s snapshotStage) Scan(ctx context.Context, run retention.Run, emit retenti
 				s.afterExpiry = append(s.afterExpiry, snapshot.ID)
 			}
 		}
-		return nil
+		s.lookAhead(run, v)
+		erases, err := s.expiryErases(ctx, s.afterExpiry)
+		s.plansErasure = s.plansErasure || erases
+		return err
 	})
 }
 
@@ -164,7 +172,7 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 	timeline, err := loadTimeline(ctx, run.Memos, v.all)
 	heldRows := v.held.onDeadRows(timeline.gaps())
 	var after int64
-	remembered := false
+	remembered, erases := false, false
 	return retention.Applier{
 		Check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			batch, err := s.Look(ctx, batch)
@@ -193,12 +201,20 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 				if err := s.rememberBeforeExpiry(ctx, run, v.all, v.all[last+1].ID); err != nil {
 					return batch, err
 				}
-				if err := timeline.saveBeforeExpiry(ctx, run.Memos, s.goes(run, v)); err != nil {
+				remaining := s.remaining(run, v)
+				var err error
+				erases, err = s.expiryErases(ctx, remaining)
+				if err := errors.Join(err, timeline.saveBeforeExpiry(ctx, run.Memos, remaining)); err != nil {
 					return batch, err
 				}
 				remembered = true
 			}
-			err := s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.Expire(ctx, expiry) })
+			err := s.catalog.Write(ctx, func(tx catalog.Tx) error {
+				if err := s.noteExpiry(ctx, tx, len(expiry.Snapshots), erases); err != nil {
+					return err
+				}
+				return tx.Expire(ctx, expiry)
+			})
 			if err == nil {
 				after = expiry.Snapshots[len(expiry.Snapshots)-1]
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // period is the time from one instant up to, but without, another.
@@ -65,13 +66,12 @@ func loadTimeline(ctx context.Context, memos retention.Memos, snapshots []catalo
 	return timeline{snapshots: snapshots, expired: expired}, err
 }
 
-// saveBeforeExpiry notes the snapshots for which goes is true.
-func (t timeline) saveBeforeExpiry(ctx context.Context, memos retention.Memos, goes func(catalog.Snapshot) bool) error {
+// saveBeforeExpiry takes the snapshots that the expiry leaves.
+func (t timeline) saveBeforeExpiry(ctx context.Context, memos retention.Memos, remaining sqlrows.IDs) error {
 	var noted []catalog.Snapshot
 	note := func(s catalog.Snapshot) {
-		i, hasPrevious := slices.BinarySearchFunc(t.snapshots, s.ID-1, byID)
 		isNewDay := len(noted) == 0 || !noted[len(noted)-1].Time.Truncate(retention.Day).Equal(s.Time.Truncate(retention.Day))
-		if isNewDay || hasPrevious && !goes(t.snapshots[i]) {
+		if isNewDay || remaining.Has(s.ID-1) {
 			noted = append(noted, s)
 		}
 	}
@@ -84,7 +84,7 @@ func (t timeline) saveBeforeExpiry(ctx context.Context, memos retention.Memos, g
 			}
 			earlier = earlier[1:]
 		}
-		if goes(s) {
+		if !remaining.Has(s.ID) {
 			note(s)
 		}
 	}

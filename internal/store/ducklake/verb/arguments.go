@@ -16,7 +16,7 @@ import (
 type Overrides struct {
 	DataPath, MetadataSchema, DuckDB, S3Endpoint string
 	OwnedPaths, IgnoreLakes                      []string
-	MinAge                                       *retention.Duration
+	MinAge, DuckDBTimeout                        *retention.Duration
 }
 
 // Apply changes a lake's settings. Relative paths start from dir.
@@ -24,6 +24,9 @@ func (o Overrides) Apply(config *ducklake.Config, dir string) error {
 	config.MetadataSchema = cmp.Or(o.MetadataSchema, config.MetadataSchema)
 	if o.MinAge != nil {
 		config.Job.MinAge = *o.MinAge
+	}
+	if o.DuckDBTimeout != nil {
+		config.DuckDBTimeout = *o.DuckDBTimeout
 	}
 	if err := config.SetPaths(o.DataPath, o.DuckDB, dir); err != nil {
 		return fmt.Errorf("--data-path: %w", err)
