@@ -17,7 +17,7 @@ type heldSnapshots struct {
 	snapshots []catalog.Snapshot
 	// current has when each snapshot was current. Without holds it is empty.
 	current []period
-	// stretches are all that the holds keep, by where they begin. They can overlap.
+	// stretches are all that the holds keep, by where they begin. Those of different holds can overlap.
 	stretches []stretch
 	// kept has one hold for each held snapshot, and named one for each that a pattern itself names. Neither overlaps itself.
 	kept, named []stretch
@@ -50,8 +50,34 @@ func (hs holds) onSnapshots(snapshots []catalog.Snapshot) heldSnapshots {
 			h.add(h.stretchOf(table.life), &table.holds[i], table.id)
 		}
 	}
+	h.stretches = onceForEachHold(h.stretches)
 	h.kept = withoutOverlaps(h.stretches)
 	return h
+}
+
+// onceForEachHold leaves a hold one reason for each of its snapshots, however many tables it matches.
+func onceForEachHold(stretches []stretch) (parts []stretch) {
+	type key struct {
+		id, pattern string
+		from, to    time.Time
+	}
+	keyOf := func(s stretch) key { return key{s.hold.ID, s.hold.Match.String(), s.hold.From, s.hold.To} }
+	byHold := storekit.GroupBy(stretches, keyOf)
+	for _, s := range stretches {
+		parts = append(parts, withoutOverlaps(byHold[keyOf(s)])...)
+		delete(byHold, keyOf(s))
+	}
+	return parts
+}
+
+// maxTablesNamed bounds the names of one snapshot, since the engine compares each with each hold.
+const maxTablesNamed = 100
+
+// hasTooManyTables reports whether the snapshots are held by more tables than they can be given the names of.
+func (h heldSnapshots) hasTooManyTables() bool {
+	byTable := storekit.GroupBy(h.stretches, func(s stretch) int64 { return s.table })
+	delete(byTable, 0)
+	return len(byTable) > maxTablesNamed
 }
 
 // whenCurrent gives each snapshot the time up to the next one that is left. Where those in between have expired,
@@ -181,9 +207,12 @@ func (h heldSnapshots) periodOf(span catalog.Span) period {
 
 // namesAt gives the snapshot at an index the names of the tables by which it is held.
 func (h heldSnapshots) namesAt(i int, by []stretch) retention.Names {
-	names := append(make(retention.Names, 0, 1+len(by)), h.name(i))
-	seen := make(map[int64]bool, len(by))
+	names := retention.Names{h.name(i)}
+	seen := map[int64]bool{}
 	for _, s := range by {
+		if len(seen) == maxTablesNamed {
+			break
+		}
 		if s.table != 0 && !seen[s.table] {
 			seen[s.table] = true
 			names = append(names, h.names[s.table]...)

@@ -3,6 +3,7 @@ package ducklake_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -221,6 +222,30 @@ func TestMarkersAreWrittenAndLiftedTogether(t *testing.T) {
 	}
 	must(t, features.Lift(t.Context(), run, retention.NewHolds(run.Holds.All()[:20]...)))
 	equal(t, "the markers that are left", 10, marked())
+}
+
+func TestEachOfManyHoldsOnTablesHasACount(t *testing.T) {
+	store, run := manyHolds(t, 101)
+	count := func(patterns ...string) map[string]int64 {
+		holds := retention.NewHolds(storekit.Map(patterns, func(pattern string) retention.Hold { return holdOn(t, pattern) })...)
+		counts := map[string]int64{}
+		_, err := store.Inspect(t.Context(), run, retention.Query{Holds: holds}, func(f retention.Finding) {
+			for _, hold := range holds.AllCovering(f.Names...) {
+				if !f.Part {
+					counts[hold.Match.String()] += f.Tally().Items
+				}
+			}
+		})
+		must(t, err)
+		return counts
+	}
+	equal(t, "the snapshots of a few holds", map[string]int64{"*": 102, "table/*": 101, "table/main.t100": 1, "table/main.t9?": 11, "snapshot/?": 10},
+		count("*", "table/*", "table/main.t100", "table/main.t9?", "snapshot/?"))
+	want := map[string]int64{"snapshot/?": 10}
+	for i := range 101 {
+		want[fmt.Sprint("table/main.t", i)] = 1
+	}
+	equal(t, "the tables of many", want, count(slices.Collect(maps.Keys(want))...))
 }
 
 func BenchmarkManyHolds(b *testing.B) {

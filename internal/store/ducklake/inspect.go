@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -76,8 +77,13 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 		if strings.HasPrefix(query.Name, tablePrefix) {
 			in.asked = in.owners.named(query.Name)
 		}
-		in.reportSnapshots()
-		in.reportTables()
+		countsTables := false
+		if query.ForHolds() {
+			countsTables = in.countSnapshots()
+		} else {
+			in.reportSnapshots()
+		}
+		in.reportTables(countsTables)
 		if listed == nil {
 			return nil
 		}
@@ -113,8 +119,6 @@ func (in inspection) reportSnapshots() {
 			by, _ := in.held.keeping(s.ID)
 			in.found(in.snapshotFinding(i, in.held.namesAt(i, []stretch{by})))
 		}
-	case in.query.ForHolds():
-		in.countSnapshots()
 	case name == "" || strings.HasPrefix(name, snapshotPrefix):
 		in.held.eachAlike(func(begin, end int, by []stretch) {
 			for i := begin; i < end; i++ {
@@ -130,8 +134,13 @@ func (in inspection) reportSnapshots() {
 }
 
 // countSnapshots makes one finding of snapshots that follow each other and have the same holds.
-func (in inspection) countSnapshots() {
-	held := resolveHolds(in.run.Holds.With(in.query.Holds), in.tables).onSnapshots(in.snapshots)
+// With too many held tables, a count for each hold would cost holds times tables. Their holds then count the tables themselves.
+func (in inspection) countSnapshots() (countsTables bool) {
+	held := resolveHolds(in.query.Holds, in.tables).onSnapshots(in.snapshots)
+	countsTables = held.hasTooManyTables()
+	if countsTables {
+		held.stretches = slices.DeleteFunc(held.stretches, func(s stretch) bool { return s.table != 0 })
+	}
 	held.eachAlike(func(begin, end int, by []stretch) {
 		if len(by) > 0 {
 			f := in.snapshotFinding(begin, held.namesAt(begin, by))
@@ -139,6 +148,7 @@ func (in inspection) countSnapshots() {
 			in.found(f)
 		}
 	})
+	return countsTables
 }
 
 func (in inspection) snapshotFinding(i int, names retention.Names) retention.Finding {
@@ -156,12 +166,14 @@ func (in inspection) snapshotFinding(i int, names retention.Names) retention.Fin
 	return f
 }
 
-func (in inspection) reportTables() {
+func (in inspection) reportTables(areCounted bool) {
 	histories := in.tables.Histories()
 	for _, table := range in.tables {
 		rows := histories[table.ID]
 		if table == rows[len(rows)-1] && in.isAsked(table.ID) {
-			in.found(in.tableFinding(table, catalog.Span{Begin: rows[0].Begin, End: table.End}))
+			f := in.tableFinding(table, catalog.Span{Begin: rows[0].Begin, End: table.End})
+			f.Part = !areCounted
+			in.found(f)
 		}
 	}
 }
@@ -172,7 +184,7 @@ func (in inspection) tableFinding(table catalog.Table, life catalog.Span) retent
 	f := retention.Finding{
 		Names: in.lifeOfStored(life, life).dateNames(in.owners.names[table.ID], in.run.Holds),
 		Rules: in.rules(StageCompact, StageSnapshots, StageFiles), Standing: retention.Live,
-		Times: retention.Times{Created: created, LastActivity: created}, Current: true, Part: true, Bytes: new(int64(0)),
+		Times: retention.Times{Created: created, LastActivity: created}, Current: true, Bytes: new(int64(0)),
 	}
 	if in.asked != nil && !f.Names.Own().Is(in.query.Name) {
 		f.Details = append(f.Details, "it was renamed to "+table.FullName())
