@@ -11,8 +11,10 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/mod/sumdb/note"
+	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -26,6 +28,15 @@ type key struct {
 	note.Verifier
 	private ed25519.PrivateKey
 	public  string
+	// last is what it signed last. While that is still the log's checkpoint, the next record need not verify or read it again.
+	last atomic.Pointer[signedHead]
+}
+
+type signedHead struct {
+	checkpoint []byte
+	tree       tlog.Tree
+	// hashes are those that the root is made of, by their positions.
+	hashes map[int64]tlog.Hash
 }
 
 func (k *key) Sign(message []byte) ([]byte, error) { return ed25519.Sign(k.private, message), nil }

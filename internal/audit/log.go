@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"sync/atomic"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -100,7 +101,14 @@ func addRecord(ctx context.Context, tx state.Tx, tree tlog.Tree, hashes hashRead
 		hashes.known[first+int64(i)] = hash
 	}
 	tree.N++
-	tree.Hash, err = tlog.TreeHash(tree.N, hashes)
+	ofRoot := map[int64]tlog.Hash{}
+	tree.Hash, err = tlog.TreeHash(tree.N, tlog.HashReaderFunc(func(positions []int64) ([]tlog.Hash, error) {
+		read, err := hashes.ReadHashes(positions)
+		for i, hash := range read {
+			ofRoot[positions[i]] = hash
+		}
+		return read, err
+	}))
 	if err != nil {
 		return 0, err
 	}
@@ -108,15 +116,20 @@ func addRecord(ctx context.Context, tx state.Tx, tree tlog.Tree, hashes hashRead
 	if err != nil {
 		return 0, err
 	}
+	signer.last.Store(&signedHead{checkpoint: checkpoint, tree: tree, hashes: ofRoot})
 	return record.Seq, tx.AddRecord(ctx, record.Seq, body, first, rows, checkpoint)
 }
 
 // head returns the signed tree, and the key that may extend it. It checks the stored hashes against
 // the tree, so that an append never puts our signature on hashes that someone else changed.
-func (l *Log) head(ctx context.Context, tx state.Tx, hashes tlog.HashReader) (tlog.Tree, *key, error) {
+func (l *Log) head(ctx context.Context, tx state.Tx, hashes hashReader) (tlog.Tree, *key, error) {
 	tree, signer, err := l.follow(ctx, tx)
 	if err != nil {
 		return tree, nil, err
+	}
+	last := signer.last.Load()
+	if last != nil && last.tree == tree {
+		maps.Copy(hashes.known, last.hashes)
 	}
 	return tree, signer, checkStored(tree, hashes)
 }

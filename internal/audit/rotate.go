@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,10 @@ func (l *Log) follow(ctx context.Context, tx state.Tx) (tlog.Tree, *key, error) 
 	checkpoint, err := tx.Checkpoint(ctx)
 	if err != nil || checkpoint == nil {
 		return tlog.Tree{}, had, err
+	}
+	last := had.last.Load()
+	if last != nil && bytes.Equal(last.checkpoint, checkpoint) {
+		return last.tree, had, nil
 	}
 	tree, unsigned := openCheckpoint(checkpoint, had)
 	if unsigned == nil {

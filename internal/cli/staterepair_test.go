@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"database/sql"
 	"errors"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/testing/folder"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // sql changes the state behind keeptil's back.
@@ -167,4 +169,20 @@ func TestARenamedStoreAndARemovedMarkerLeaveTheHoldsInAgreement(t *testing.T) {
 	d.wantFiles("a", "1 young")
 	d.run(0, "audit list").out("amendment", "on renamed")
 	d.run(0, "audit verify")
+}
+
+func TestARowThatDisagreesInPostgres(t *testing.T) {
+	server := testserver.Postgres(t)
+	d := newWorkdir(t)
+	t.Setenv("STATE", server.URL())
+	d.promise(", saves: true", "state: ${STATE}\n")
+	d.run(0, "hold add case --store a --match 1 --reason dispute")
+	db, err := sql.Open("pgx", server.URL())
+	d.must(err)
+	_, err = db.ExecContext(t.Context(), `UPDATE keeptil.holds SET released_at = 1, body = replace(body, '"match":"1"', '"match":"7"')`)
+	d.must(errors.Join(err, db.Close()))
+	d.wantStopped("its pattern and released_at")
+	d.run(0, "state repair --match 1")
+	d.run(0, "apply --yes")
+	d.wantFiles("a", "1 young")
 }

@@ -97,25 +97,10 @@ func (t Tx) holdRows(ctx context.Context, condition string, args ...any) ([]Hold
 		FROM holds WHERE `+condition+` ORDER BY id`, args...)
 }
 
-// Holds returns what the rows say of every hold, released ones too, oldest first. It leaves out a row that cannot be read.
-func (t Tx) Holds(ctx context.Context) ([]Hold, error) {
-	rows, err := t.HoldRows(ctx)
-	return ReadableHolds(rows), err
-}
-
-// UnresolvedHolds is Holds for those in force whose stores have not answered for them.
+// UnresolvedHolds returns what the rows say of the holds in force whose stores have not answered for them, oldest first.
 func (t Tx) UnresolvedHolds(ctx context.Context) ([]Hold, error) {
 	rows, err := t.holdRows(ctx, "identity = '' AND released_at IS NULL")
 	return slices.DeleteFunc(ReadableHolds(rows), func(h Hold) bool { return h.Unresolved == nil }), err
-}
-
-// Hold returns what its row says of the hold with an id.
-func (t Tx) Hold(ctx context.Context, id string) (Hold, error) {
-	row, err := t.HoldRow(ctx, id)
-	if row == nil {
-		return Hold{}, cmp.Or(err, fmt.Errorf("the state has no hold %s", id))
-	}
-	return row.Parse()
 }
 
 // ReadableHolds parses the rows that can be, and gives their holds oldest first.

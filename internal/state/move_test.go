@@ -54,7 +54,9 @@ func read(t *testing.T, db *DB) (c contents) {
 	}
 	must(t, db.Read(ctx, func(tx Tx) error {
 		var errs [4]error
-		c.Holds, errs[0] = tx.Holds(ctx)
+		var rows []HoldRow
+		rows, errs[0] = tx.HoldRows(ctx)
+		c.Holds = ReadableHolds(rows)
 		c.Segments, errs[1] = tx.Segments(ctx, "cold")
 		c.Open, errs[2] = tx.OpenIntents(ctx, "s")
 		c.List, _, errs[3] = tx.ItemList(ctx, 0)
@@ -119,4 +121,17 @@ func TestMove(t *testing.T) {
 	wantError(t, move(db, agree), "no state at")
 	openAt(t, path)
 	wantError(t, move(db, agree), "already has an audit log")
+}
+
+func TestAMoveWaitsForARotationThatWasCutShort(t *testing.T) {
+	ctx, path := t.Context(), backends["sqlite"](t)
+	from, err := Open(ctx, path)
+	must(t, err)
+	must(t, from.Write(ctx, func(tx Tx) error { return errors.Join(tx.SaveKey(ctx, []byte("old")), tx.StageKey(ctx, []byte("new"))) }))
+	must(t, from.Close())
+	to, err := open(ctx, backends["postgres"](t))
+	must(t, err)
+	defer to.Close()
+	_, err = to.MoveFrom(ctx, path, true, func(Tx) error { return nil })
+	wantError(t, err, "cut short")
 }

@@ -283,8 +283,8 @@ func TestHolds(t *testing.T) {
 		change := func(do func(Tx) error) {
 			must(t, connect().Write(ctx, do))
 			must(t, connect().Read(ctx, func(tx Tx) error {
-				holds, err := tx.Holds(ctx)
-				same(t, []Hold{h}, holds)
+				rows, err := tx.HoldRows(ctx)
+				same(t, []Hold{h}, ReadableHolds(rows))
 				return err
 			}))
 		}
