@@ -4,6 +4,7 @@ package redis
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -19,6 +20,9 @@ type Config struct {
 	// ReplicaReads is whether the application may read from replicas, whose idle times then count too.
 	ReplicaReads bool    `json:"replica_reads"`
 	Keys         []*rule `json:"keys"`
+
+	// lastScan goes from a plan to its apply.
+	lastScan atomic.Pointer[heldScan]
 }
 
 func parse(s *config.Section) retention.Config {

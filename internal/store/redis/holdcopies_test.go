@@ -71,12 +71,17 @@ func TestHoldCopiesWhatItsUserMayRead(t *testing.T) {
 	}
 }
 
-// scansOfARun counts the SCAN commands of an idle apply.
-func (s site) scansOfARun(b *storetest.Bench) int {
+// scansOfARun counts the SCAN commands of an idle run. With saved, its plan is applied as another process would.
+func (s site) scansOfARun(b *storetest.Bench, text string, saved bool) int {
 	s.t.Helper()
 	b.MustApply()
 	s.do("config", "resetstat")
-	b.MustApply()
+	if saved {
+		plan := b.SavedPlan()
+		applySaved(s.t, b.Load(text), plan)
+	} else {
+		b.MustApply()
+	}
 	stats := s.InfoMap(s.t.Context(), "commandstats").Val()["Commandstats"]
 	if stats["cmdstat_hset"] != "" || stats["cmdstat_persist"] != "" {
 		s.t.Errorf("an idle run wrote: %v", stats)
@@ -89,7 +94,9 @@ func (s site) scansOfARun(b *storetest.Bench) int {
 
 func TestHoldsShareOneScanAndLiteralOnesNeedNone(t *testing.T) {
 	t.Parallel()
-	s, b := startArchived(t, fixedRule)
+	s := siteOf(t, testserver.Redis(t, "redis-server"))
+	text := policy(s.nodes[0].URL(), fixedRule) + storetest.Archives(t)
+	b := bench(t, text)
 	var literal, wildcard []string
 	for i := range 100 {
 		s.do("mset", fmt.Sprintf("run_%d", i), payload, fmt.Sprintf("chat:%d:log", i), payload)
@@ -97,12 +104,30 @@ func TestHoldsShareOneScanAndLiteralOnesNeedNone(t *testing.T) {
 		wildcard = append(wildcard, fmt.Sprintf("*:%d:*", i))
 	}
 	// The keys fit in one page, so each SCAN is a pass.
-	without := s.scansOfARun(b)
-	b.HoldEach("literal", literal...)
-	withLiteral := s.scansOfARun(b)
-	b.HoldEach("wildcard", wildcard...)
-	withBoth := s.scansOfARun(b)
-	if without != 1 || withLiteral != 1 || withBoth != 2 || len(archived(b)) != 200 {
-		t.Errorf("a run takes %d passes with no holds, %d with literal ones and %d with all, and copies %d keys", without, withLiteral, withBoth, len(archived(b)))
+	want := func(what string, saved bool, passes int) {
+		got := s.scansOfARun(b, text, saved)
+		if got != passes {
+			t.Errorf("%s takes %d passes, want %d", what, got, passes)
+		}
 	}
+	want("a run with no holds", false, 1)
+	b.HoldEach("literal", literal...)
+	want("a saved plan with literal holds", true, 1)
+	b.HoldEach("wildcard", wildcard...)
+	want("a saved plan with all holds", true, 2)
+	want("a run with all holds", false, 1)
+	if len(archived(b)) != 200 {
+		t.Errorf("%d keys are copied", len(archived(b)))
+	}
+}
+
+func TestApplyLongAfterItsPlanFindsTheHeldKeysThatCameSince(t *testing.T) {
+	t.Parallel()
+	s, b := start(t, "redis-server", fixedRule)
+	b.Hold("dispute", "run_*")
+	plan := b.MakePlan()
+	s.put("run_late", time.Hour, 0)
+	b.SetNow(time.Now().Add(15 * time.Second))
+	applySaved(t, b, plan)
+	s.wantTTL("run_late", none)
 }

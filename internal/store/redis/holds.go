@@ -33,43 +33,51 @@ func namedKeys(holds retention.Holds) (keys []string, allLiteral bool) {
 	return slices.Compact(keys), true
 }
 
-// eachHeld visits the keys that any of some holds covers, a page at a time. It takes one scan, and none where the holds name
-// their keys, which then may not be there. A primary that fails does not stop the others.
-func (s *store) eachHeld(ctx context.Context, holds retention.Holds, visit func(node *goredis.Client, keys []string) error) error {
-	nodes, err := s.primaries(ctx)
-	if err != nil {
-		return err
-	}
+// pageVisitor takes some keys that lie on one primary.
+type pageVisitor = func(node *goredis.Client, keys []string) error
+
+// eachHeld visits the keys that any of some holds covers, a page at a time.
+// It takes one scan, and none where the holds name their keys, which then may not be there.
+func (s *store) eachHeld(ctx context.Context, holds retention.Holds, visit pageVisitor) error {
 	named, allLiteral := namedKeys(holds)
+	if allLiteral {
+		return s.eachListed(ctx, named, visit)
+	}
 	prefix := holds.Reach().Prefix()
-	var failures error
+	return s.onEachPrimary(ctx, func(node *goredis.Client) error {
+		return scanNode(ctx, node, prefix, func(keys []string) error {
+			keys = slices.DeleteFunc(keys, func(key string) bool { return !isHeld(holds, key) })
+			if len(keys) == 0 {
+				return nil
+			}
+			return visit(node, keys)
+		})
+	})
+}
+
+// eachListed is eachPage, but a primary that fails does not stop the others.
+func (s *server) eachListed(ctx context.Context, keys []string, visit pageVisitor) error {
+	return s.onEachPrimary(ctx, func(node *goredis.Client) error {
+		return s.eachPage(ctx, keys, func(primary *goredis.Client, page []string) error {
+			if addressOf(primary) != addressOf(node) {
+				return nil
+			}
+			return visit(node, page)
+		})
+	})
+}
+
+// onEachPrimary goes on after a failure that is one primary's alone.
+func (s *server) onEachPrimary(ctx context.Context, work func(node *goredis.Client) error) error {
+	nodes, failures := s.primaries(ctx)
 	for _, node := range nodes {
-		if allLiteral {
-			err = s.eachPage(ctx, named, func(primary *goredis.Client, keys []string) error {
-				if addressOf(primary) != addressOf(node) {
-					return nil
-				}
-				return visit(node, keys)
-			})
-		} else {
-			err = scanHeld(ctx, node, prefix, holds, visit)
-		}
+		err := work(node)
 		failures = errors.Join(failures, err)
 		if err != nil && !s.confined(ctx, err) {
 			break
 		}
 	}
 	return failures
-}
-
-func scanHeld(ctx context.Context, node *goredis.Client, prefix string, holds retention.Holds, visit func(*goredis.Client, []string) error) error {
-	return scanNode(ctx, node, prefix, func(keys []string) error {
-		keys = slices.DeleteFunc(keys, func(key string) bool { return !isHeld(holds, key) })
-		if len(keys) == 0 {
-			return nil
-		}
-		return visit(node, keys)
-	})
 }
 
 // checkHold warns of what a hold cannot do. Any text can be a key, so it refuses no pattern.
@@ -103,7 +111,14 @@ func (s *store) Enforce(ctx context.Context, run retention.Run, holds retention.
 	unmarked := s.mark(ctx, run, holds)
 	s.loadedDeadlines = nil
 	e := &enforcing{store: s, run: run, holds: holds, copies: copies}
-	err := s.eachHeld(ctx, holds, func(_ *goredis.Client, keys []string) error { return e.enforcePage(ctx, keys) })
+	visit := func(_ *goredis.Client, keys []string) error { return e.enforcePage(ctx, keys) }
+	var err error
+	scanned, found := s.takeHeldScan(run, holds)
+	if found {
+		err = s.eachListed(ctx, scanned, visit)
+	} else {
+		err = s.eachHeld(ctx, holds, visit)
+	}
 	e.report()
 	return errors.Join(unmarked, err, e.unlifted, e.uncopied)
 }

@@ -63,14 +63,17 @@ func (k *keysStage) Scan(ctx context.Context, run retention.Run, emit retention.
 		}
 	}
 	var immortal immortalKeys
+	held := &heldScan{planned: run.Now, holds: run.Holds}
 	failed, err := k.scanRules(ctx, run, nodes, append(slices.Clone(k.Keys), nil), func(node *goredis.Client, r *rule, keys []string) error {
 		if r == nil {
+			held.addKeys(keys)
 			return immortal.add(ctx, k.client, run.Holds, keys)
 		}
 		decisions, err := d.decide(ctx, node, r, keys)
 		if err != nil {
 			return err
 		}
+		held.addDecided(keys, decisions)
 		return scans[r].add(decisions, k.serverTime())
 	})
 	if err != nil {
@@ -82,6 +85,9 @@ func (k *keysStage) Scan(ctx context.Context, run retention.Run, emit retention.
 		}
 	}
 	immortal.warn(run)
+	if len(failed) == 0 && !run.AsOf {
+		k.leaveHeldScan(held)
+	}
 	return nil
 }
 

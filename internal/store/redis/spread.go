@@ -42,7 +42,7 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part 
 	alone := *s.server
 	alone.cluster, alone.primary = nil, primary
 	run.Memos = storekit.ReadOnly{Memos: run.Memos} // what one node shows must not be saved as if it were the cluster
-	stage := &keysStage{store: &store{Config: s.Config, server: &alone, write: s.write}}
+	stage := &keysStage{store: &store{Config: s.Config, server: &alone, write: s.write, oneNode: true}}
 	return stage.Scan(ctx, run, func(batch retention.Batch) error {
 		own := map[string]string{}
 		for name, value := range batch.Watermarks {

@@ -18,6 +18,8 @@ type store struct {
 	*Config
 	*server
 	write bool
+	// oneNode is set where the store stands for one primary of a cluster.
+	oneNode bool
 	// uncopied has the rules whose keys the archive stage could not read. They must not be given an expiry.
 	uncopied map[*rule]bool
 	// ledger is nil until loadRestored has read it.
