@@ -49,6 +49,7 @@ func TestConformanceOfArchive(t *testing.T) {
 			Policy:  policy(s.nodes[0].URL(), archivedRule) + storetest.Archives(t),
 			Observe: s.contents, Secrets: []string{testserver.Password, payload},
 			Want: storetest.Contents{"run_bare": state(30 * day), "run_near": state(time.Hour)},
+			Hold: "run_near*", WantHeld: storetest.Contents{"run_bare": state(30 * day), "run_near": state(none)},
 		}
 	})
 }

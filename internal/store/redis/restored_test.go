@@ -55,7 +55,7 @@ func TestRestoredKeyStaysForItsKeepAndThenGoes(t *testing.T) {
 
 				passKeep(b)
 				s.user(applyACL)
-				wantDone(t, b.MustApply(), map[string]int64{"r.restored": 1})
+				wantDone(t, b.MustApply(), map[string]int64{"r.restored": 1, "archives.cold": 1}) // the released hold's copy goes too
 				s.wantTTL("run_1", gone)
 				_, caveats := b.Archived(archive.Query{})
 				segments := b.Catalog()
