@@ -30,7 +30,12 @@ func (a *app) holdListCommand() *cobra.Command {
 				if len(rows) == 0 {
 					a.Log("There are no holds.")
 				}
-				if noCounts {
+				// Counts by a pattern that may have been changed would mislead.
+				disagreement := e.CheckHoldRows(cmd.Context())
+				if disagreement != nil {
+					a.Warn("%v", disagreement)
+				}
+				if noCounts || disagreement != nil {
 					return a.listHolds(legalhold.Uncounted(rows))
 				}
 				statuses, notes := legalhold.Count(cmd.Context(), &e.Env, rows)

@@ -65,6 +65,7 @@ func TestARowThatDisagreesStopsDeletionUntilItIsRepaired(t *testing.T) {
 			d.sql(c.script)
 			d.wantStopped(c.says, "keeptil state repair")
 			d.run(4, "prove --json").json(`"verdict":"unknown"`, c.says)
+			d.run(0, "hold list").err(c.says)
 			if c.needs != "" {
 				d.run(4, "state repair").out("Not repaired", c.says)
 			}

@@ -250,7 +250,7 @@ func (p *placing) findResolution(ctx context.Context) (found bool, err error) {
 		records, err := p.recordsSince(ctx, tx)
 		for _, r := range records {
 			if r.Type == audit.Resolution && r.Items != nil {
-				matches[r.Facts[session.HoldFact]] = session.Match{Tally: *r.Items}
+				matches[r.Facts[audit.HoldFact]] = session.Match{Tally: *r.Items}
 			}
 		}
 		return err

@@ -8,7 +8,6 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/obligation"
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
@@ -81,11 +80,14 @@ func TestRecordThatSharesAHeldOnesSegmentIsNoLawfulException(t *testing.T) {
 	}
 	s.MustApply()
 	s.Hold("case", "held")
-	s.on(20).MustApply()
-	seen := s.proves(obligation.Breached, retention.Neighbour("case", "segment").Name, "2 overdue").Obligations[0].Findings[0].Observation
+	s.on(7).MustApply()
+	s.on(20)
+	seen := s.proves(obligation.Breached, "schedule", "2 overdue").Obligations[0].Findings[0].Observation
 	if len(seen.Exceptions) != 1 || seen.Exceptions[0].Count != 1 {
 		t.Errorf("the exceptions are %+v", seen.Exceptions)
 	}
+	s.MustApply()
+	s.proves(obligation.Met, "", "")
 }
 
 func TestContradictions(t *testing.T) {

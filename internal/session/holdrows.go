@@ -48,6 +48,17 @@ func (e *Env) HoldsIn(ctx context.Context, tx state.Tx) ([]state.Hold, error) {
 	return slices.Clone(signed.All), nil
 }
 
+// CheckHoldRows fails while a hold's row disagrees with the signed log.
+func (e *Env) CheckHoldRows(ctx context.Context) error {
+	return e.State.Read(ctx, func(tx state.Tx) error {
+		signed, err := e.signedHolds(ctx, tx)
+		if err != nil {
+			return err
+		}
+		return doubtOf(signed)
+	})
+}
+
 func doubtOf(signed *audit.Holds) error {
 	if signed.Doubt == "" {
 		return nil

@@ -12,9 +12,6 @@ import (
 // A new hold is unresolved: it has its store's name and address, but not yet the store's identity or any pins.
 // Whoever next opens that store to write resolves it. Until then nothing is deleted from a store that might be that one.
 
-// HoldFact is the fact of a resolution record that has the hold's id.
-const HoldFact = "hold"
-
 // targetOf finds the policy's store that an unresolved hold was placed on.
 func (e *Env) targetOf(h state.Hold) (policy.Store, bool) {
 	for _, store := range e.Policy.Stores {
