@@ -46,19 +46,18 @@ func segmentName(origin Origin, archivedAt time.Time) string {
 	return strings.Join([]string{origin.Store, origin.Rule, archivedAt.Format(time.DateOnly), name}, "/")
 }
 
-// NoRuleCopies stands in for the rule in the segments that have hold copies of what no rule covers. No rule's name has an @.
-const NoRuleCopies = "@holds"
-
 // HoldCopiesOf is the line under which the held items of a rule are copied. The rule may be empty.
 func HoldCopiesOf(rule string) string {
 	if rule == "" {
-		return NoRuleCopies
+		return retention.NoRuleCopies
 	}
-	return rule + "." + NoRuleCopies
+	return rule + "." + retention.NoRuleCopies
 }
 
 // IsHoldCopy reports whether a segment has copies that holds made. It stays for as long as they do, whatever the archive's keep.
-func IsHoldCopy(segment string) bool { return strings.HasSuffix(RuleOf(segment), NoRuleCopies) }
+func IsHoldCopy(segment string) bool {
+	return strings.HasSuffix(RuleOf(segment), retention.NoRuleCopies)
+}
 
 // FolderOf is the folder that has all the segments of a segment's store and rule.
 func FolderOf(segment string) string { return path.Dir(path.Dir(segment)) + "/" }

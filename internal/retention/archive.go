@@ -101,3 +101,6 @@ type HoldCopies interface {
 	// Lost is set if some earlier copies have gone missing or are damaged. A kind that has watermarks must then start again.
 	Lost() bool
 }
+
+// NoRuleCopies stands in for the rule in the segments that have hold copies of what no rule covers. No rule's name has an @.
+const NoRuleCopies = "@holds"

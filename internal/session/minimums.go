@@ -96,7 +96,7 @@ func (s *Session) keepingSegment(segment archive.Listed, now time.Time) (retenti
 
 // coversRule reports whether a minimum covers what a rule archived. One that has left the policy may have been renamed.
 func coversRule(minimum retention.Minimum, archivedBy string) bool {
-	if archivedBy == archive.NoRuleCopies {
+	if archivedBy == retention.NoRuleCopies {
 		return minimum.Rule == ""
 	}
 	isPartOf := func(rule string) bool { return archivedBy == rule || strings.HasPrefix(archivedBy, rule+".") }

@@ -131,3 +131,18 @@ func TestApplyLongAfterItsPlanFindsTheHeldKeysThatCameSince(t *testing.T) {
 	applySaved(t, b, plan)
 	s.wantTTL("run_late", none)
 }
+
+func TestARestoredCopyOfAKeyUnderNoRuleExpires(t *testing.T) {
+	t.Parallel()
+	s := siteOf(t, testserver.Redis(t, "redis-server"))
+	b := bench(t, policy(s.nodes[0].URL(), fixedRule)+storetest.Archives(t))
+	s.put("lock_42", time.Hour, 0)
+	s.put("run_42", day, 0)
+	s.do("hset", "session_42", "user", "u")
+	b.Hold("dispute", "*_42")
+	s.do("del", "lock_42", "run_42", "session_42")
+	b.MustRestore(archive.Query{})
+	s.wantTTL("lock_42", 7*day)
+	s.wantTTL("session_42", 7*day)
+	s.wantTTL("run_42", none)
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -14,7 +15,7 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit/restored"
 )
 
-// Restore writes the keys that are absent, with no TTL; see restored.go for what becomes of them.
+// Restore writes the keys that are absent, most with no TTL; see restored.go for what becomes of them.
 func (s *store) Restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (retention.Restored, error) {
 	if request.Into != "" {
 		return retention.Restored{}, retention.Usagef("a Redis key is restored under its own name, so --into has no meaning")
@@ -38,7 +39,7 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 	if err := restored.Enter(ctx, run, request, absent, contents); err != nil {
 		return present, err
 	}
-	result, err := s.writeValues(ctx, absent, values)
+	result, err := s.writeValues(ctx, absent, values, max(request.Until.Sub(run.Clock()), time.Millisecond))
 	result.Present += present.Present
 	return result, err
 }
@@ -65,7 +66,8 @@ func (s *store) checkRoom(ctx context.Context, records []retention.Record) error
 	return nil
 }
 
-func (s *store) writeValues(ctx context.Context, records []retention.Record, values []value) (result retention.Restored, err error) {
+// writeValues gives the life as a TTL to a hold's copy of a key that no rule covers. That may be a lock or a one-time code, and no run would ever delete it.
+func (s *store) writeValues(ctx context.Context, records []retention.Record, values []value, life time.Duration) (result retention.Restored, err error) {
 	tally := func(written bool) {
 		if written {
 			result.Written++
@@ -77,11 +79,16 @@ func (s *store) writeValues(ctx context.Context, records []retention.Record, val
 	var plain []*goredis.BoolCmd
 	for i, v := range values {
 		key := string(records[i].ID)
-		if v.Type == "string" && v.Value != nil {
+		expires := records[i].ArchivedBy == retention.NoRuleCopies && !s.isCovered(key)
+		if v.Type == "string" && v.Value != nil && !expires {
 			plain = append(plain, pipe.SetNX(ctx, key, []byte(*v.Value), 0))
 			continue
 		}
-		written, err := s.create(ctx, key, v.commands(key))
+		commands := v.commands(key)
+		if expires && len(commands) > 0 {
+			commands = append(commands, []any{"pexpire", key, life.Milliseconds()})
+		}
+		written, err := s.create(ctx, key, commands)
 		if err != nil {
 			return result, fmt.Errorf("restore key %q: %w", key, err)
 		}
@@ -128,6 +135,10 @@ func (v value) commands(key string) (commands [][]any) {
 	}
 	items := storekit.Map(v.Items, func(item retention.Bytes) any { return []byte(item) })
 	switch v.Type {
+	case "string":
+		if v.Value != nil {
+			commands = append(commands, []any{"set", key, []byte(*v.Value)})
+		}
 	case "list":
 		add("rpush", items)
 	case "set":
