@@ -91,7 +91,7 @@ func (s *Session) ResolveNewHolds(ctx context.Context) error {
 		for _, h := range accepted {
 			s.unresolvable[h.ID] = err
 		}
-		return nil //nolint:nilerr // CheckResolved has the error, and what saves data goes on
+		return nil // CheckResolved has the error, and what saves data goes on
 	}
 	if _, err := s.BindAll(ctx, matches.ByHold); err != nil {
 		return err

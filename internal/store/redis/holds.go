@@ -178,7 +178,7 @@ func (e *enforcing) copyKeys(ctx context.Context, keys []string) error {
 	default:
 		return fmt.Errorf("copy held keys: %w", err)
 	}
-	return nil
+	return nil //nolint:nilerr // Enforce returns e.uncopied once the other keys have had their expiry lifted
 }
 
 func (e *enforcing) report() {
