@@ -1,4 +1,4 @@
-// Package ducklake expires a DuckLake's snapshots and deletes its unused files, without the DuckDB extension.
+// Package ducklake deletes and erases a DuckLake's rows, expires its snapshots and deletes its unused files, without the DuckDB extension.
 package ducklake
 
 import (
@@ -26,9 +26,10 @@ const (
 	defaultGrace = 2 * retention.Day
 )
 
-// The stages. Each has one rule, of the same name.
+// The stages. Each has one rule, of the same name, except that the policy names those of the rows.
 const (
 	StageOptions   = "options"
+	StageRows      = "rows"
 	StageCompact   = "compact"
 	StageSnapshots = "snapshots"
 	StageFiles     = "files"
@@ -46,7 +47,7 @@ type Config struct {
 	OwnedPaths []string `json:"owned_paths"`
 	// IgnoreLakes are other lakes that block nothing when they cannot be read.
 	IgnoreLakes []LakeID `json:"ignore_lakes"`
-	// DuckDB is the program that writes Parquet: a path, or a name on PATH.
+	// DuckDB is the program that merges and flushes: a path, or a name on PATH.
 	DuckDB string `json:"duckdb"`
 	// DuckDBTimeout bounds one run of that program. Zero means DefaultDuckDBTimeout.
 	DuckDBTimeout retention.Duration `json:"duckdb_timeout"`
@@ -55,6 +56,7 @@ type Config struct {
 
 type keys struct {
 	Config
+	Rows      []RowRule    `json:"rows"`
 	Snapshots snapshotKeys `json:"snapshots"`
 	Compact   *compactKeys `json:"compact"`
 	Files     ageKeys      `json:"files"`
@@ -74,7 +76,7 @@ type snapshotKeys struct {
 
 type compactKeys struct {
 	Merge        bool             `json:"merge"`
-	EraseDeleted bool             `json:"erase_deleted"`
+	EraseDeleted eraseKey         `json:"erase_deleted"`
 	Limits       retention.Limits `json:"limits"`
 }
 
@@ -96,17 +98,14 @@ func parse(s *config.Section) retention.Config {
 		MinAge:  k.Snapshots.MinAge,
 		limits:  map[string]retention.Limits{StageSnapshots: k.Snapshots.Limits, StageFiles: k.Files.Limits},
 	}
+	c.Job.Rows = checkRowRules(s, k.Rows)
 	if k.Orphans != nil {
 		c.Job.Orphans, c.Job.limits[StageOrphans] = &keep.Cutoff{Age: k.Orphans.OlderThan}, k.Orphans.Limits
 	}
-	compact := k.Compact
-	if compact != nil && (compact.Merge || compact.EraseDeleted) {
-		c.Job.Compact, c.Job.limits[StageCompact] = &Compaction{Flush: compact.EraseDeleted}, compact.Limits
-		if compact.EraseDeleted {
-			c.Job.Compact.Rewrite = &Rewrite{Threshold: new(0.0)}
-		}
-		if compact.Merge {
-			c.Job.Compact.Merge = &Merge{}
+	if k.Compact != nil {
+		c.Job.Erase, c.Job.limits[StageCompact] = k.Compact.EraseDeleted.erasure, k.Compact.Limits
+		if k.Compact.Merge {
+			c.Job.Compact = &Compaction{Merge: &Merge{}}
 		}
 	}
 	return &c
@@ -163,5 +162,5 @@ func (c *Config) Location() string {
 
 // RuleNames implements retention.Config.
 func (c *Config) RuleNames() []string {
-	return storekit.Filter(stageOrder, c.Job.has)
+	return append(c.Job.rowRuleNames(), storekit.Filter(stageOrder, c.Job.has)...)
 }

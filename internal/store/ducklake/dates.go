@@ -30,6 +30,10 @@ type fileDates struct {
 	LeftAfter int64 `json:"left_after,omitempty"`
 	// Replaced is set for a file whose content a commit moved to another file, as a merge does.
 	Replaced bool `json:"replaced,omitempty"`
+	// Purged is set for a file that an erasure replaced. What only it has was due, and no minimum keeps that.
+	Purged bool `json:"purged,omitempty"`
+	// PassedOn is set for a file that a compaction ended before any of its rows was deleted. Only a lake that erases tells.
+	PassedOn bool `json:"passed_on,omitempty"`
 }
 
 func fromUnix(seconds int64) time.Time {
@@ -49,10 +53,13 @@ type history struct {
 	ends   map[int64]int64
 	// merges are the times of the snapshots that merged files, in order.
 	merges []time.Time
+	// knowsDeletions is set once those in the catalog have been read.
+	deletions      deletions
+	knowsDeletions bool
 	remembered
 }
 
-func readHistory(ctx context.Context, tx catalog.Tx, run retention.Run, snapshots []catalog.Snapshot) (h history, err error) {
+func (l *Lake) readHistory(ctx context.Context, tx catalog.Tx, run retention.Run, snapshots []catalog.Snapshot) (h history, err error) {
 	h = history{unbrokenSince: firstAfterGaps(snapshots), ends: map[int64]int64{}}
 	h.timeline, err = loadTimeline(ctx, run.Memos, snapshots)
 	if err != nil {
@@ -69,6 +76,13 @@ func readHistory(ctx context.Context, tx catalog.Tx, run retention.Run, snapshot
 	if err != nil {
 		return h, err
 	}
+	h.deletions, err = loadDeletions(ctx, run.Memos)
+	if err != nil {
+		return h, err
+	}
+	if err := l.readDeletions(ctx, tx, &h); err != nil {
+		return h, err
+	}
 	h.remembered, err = loadRemembered(ctx, run.Memos)
 	return h, err
 }
@@ -76,7 +90,7 @@ func readHistory(ctx context.Context, tx catalog.Tx, run retention.Run, snapshot
 // readHistoryOf is readHistory in a transaction of its own.
 func (l *Lake) readHistoryOf(ctx context.Context, run retention.Run, snapshots []catalog.Snapshot) (history, error) {
 	return catalog.Get(ctx, l.catalog, func(tx catalog.Tx, ctx context.Context) (history, error) {
-		return readHistory(ctx, tx, run, snapshots)
+		return l.readHistory(ctx, tx, run, snapshots)
 	})
 }
 
@@ -87,9 +101,12 @@ func (h history) find(id int64) (index int, found bool) {
 	return slices.BinarySearchFunc(h.snapshots, id, byID)
 }
 
-// timeOf gives a snapshot's time. For one that has expired it gives that of the next, which is the latest that it can be.
+// timeOf gives a snapshot's time. For one that has expired and is not remembered, it gives that of the next, which is the latest that it can be.
 func (h history) timeOf(id int64) (at time.Time, exact bool) {
 	i, exact := h.find(id)
+	if remembered, known := h.deletions.expired[id]; known && !exact {
+		return remembered, true
+	}
 	return h.snapshots[min(i, len(h.snapshots)-1)].Time, exact
 }
 
@@ -109,6 +126,7 @@ func (h history) datesOfStored(f catalog.Stored, asOf int64) fileDates {
 		d = fileDates{ID: f.ID, Table: f.TableID}
 	}
 	d.Begin = f.Begin
+	d.Purged = false // the memo of an erasure that was not committed
 	if d.Deleted == 0 && firstDelete <= asOf {
 		at, exact := h.timeOf(firstDelete)
 		// A delete file goes with its last snapshot. So if the snapshot before this one has expired, there can have been an earlier delete.
@@ -122,6 +140,7 @@ func (h history) datesOfStored(f catalog.Stored, asOf int64) fileDates {
 		d.Written = written.Unix()
 		d.Left = at.Unix()
 		d.LeftInexact = !exact
+		d.PassedOn = firstDelete == end && h.isCompaction(end)
 	}
 	return d
 }
@@ -133,9 +152,9 @@ func (h history) datesOfQueued(id int64, path string, since time.Time) fileDates
 		return d
 	}
 	d.ID = id
-	d.Replaced = h.wasQueuedByCommit(path, since)
+	d.Replaced = !d.Purged && h.wasQueuedByCommit(path, since)
 	d.Left = since.Unix()
-	d.LeftInexact = !d.Replaced
+	d.LeftInexact = !d.Replaced && !d.Purged
 	if d.LeftInexact {
 		d.LeftAfter = h.earliestDeparture(since)
 	}

@@ -94,9 +94,7 @@ func (s compactStage) prepare(ctx context.Context, run retention.Run) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.verifiedInventory(ctx, run.Now, false)
-	s.inventory = nil // it is out of date once DuckDB has run
-	if err != nil {
+	if err := s.verifyDataPath(ctx, run); err != nil {
 		return err
 	}
 	s.duckDBVersion = version

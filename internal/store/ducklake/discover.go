@@ -86,7 +86,7 @@ func draftOf(ctx context.Context, c *Config) (config.Draft, error) {
 	}
 	add(config.Comment("Delete Parquet files that the catalog does not name. Never where a lake that keeptil does not know shares the data path."),
 		config.Guess+"orphans: {older_than: 7d}",
-		config.Comment("Rewrite files without their deleted rows. This needs the duckdb program."),
+		config.Comment("Take deleted rows out of their files, once no snapshot has them."),
 		config.Guess+"compact: {erase_deleted: true}")
 	draft.Text = strings.Join(lines, "\n") + "\n"
 	return draft, nil

@@ -55,8 +55,11 @@ func (d database) dump() dump {
 	all, ctx := dump{}, d.t.Context()
 	list := "SELECT table_name FROM information_schema.tables WHERE table_name LIKE 'ducklake%'"
 	query := map[sqldb.Dialect]string{
-		sqldb.Postgres: "SELECT * FROM public.", sqldb.SQLite: "SELECT * FROM ", sqldb.DuckDB: "SELECT COLUMNS(*)::VARCHAR FROM " + sqldb.DuckDBName + ".",
+		sqldb.Postgres: "SELECT * FROM public.", sqldb.SQLite: "SELECT * FROM ", sqldb.MySQL: "SELECT * FROM ", sqldb.DuckDB: "SELECT COLUMNS(*)::VARCHAR FROM " + sqldb.DuckDBName + ".",
 	}[d.dialect]
+	if d.dialect == sqldb.MySQL {
+		list += " AND table_schema = database()"
+	}
 	if d.dialect == sqldb.SQLite {
 		list = "SELECT name FROM sqlite_master WHERE type = 'table'"
 	}

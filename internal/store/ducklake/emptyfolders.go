@@ -119,7 +119,7 @@ func (l *Lake) tableFolders(ctx context.Context, run retention.Run) (map[string]
 // emptyFolder has no times, since nothing says when the last row with its value was deleted.
 func (l *Lake) emptyFolder(run retention.Run, tree blob.Tree, emptiedByUs bool) retention.Finding {
 	f := retention.Finding{
-		Names: retention.Named(tree.Folder, tree.Changed), Rules: storekit.Filter([]string{StageCompact, StageSnapshots, StageFiles}, l.job.has),
+		Names: retention.Named(tree.Folder, tree.Changed), Rules: l.job.rulesOnData(),
 		Standing: retention.Unreferenced, Part: true, Details: []string{"it is an empty partition folder, whose name is a value"},
 	}
 	// A writer makes a folder, and only then puts its file there.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -79,7 +80,7 @@ func TestEraseDeletedErasesUnlessHeld(t *testing.T) {
 		}
 		return tables
 	}
-	b := w.bench("compact: {erase_deleted: true}\nsnapshots: {older_than: 0s, min_age: 0s}\nfiles: {older_than: 0s}")
+	b := w.bench("compact: {erase_deleted: 0s}\nsnapshots: {older_than: 0s, min_age: 0s}\nfiles: {older_than: 0s}")
 	b.Hold("case", "table/main.held")
 	report := b.MustApply()
 	equal(t, "the tables rewritten and held", []int64{1, 1}, []int64{report.Rules[0].Done.Items, report.Rules[0].Held.Items})
@@ -101,8 +102,10 @@ func TestCompactionOnSQLiteAndMySQL(t *testing.T) {
 			w.exec("inlined_data_1_1", "CREATE TABLE {} (row_id BIGINT, begin_snapshot BIGINT, end_snapshot BIGINT, id BIGINT, customer TEXT, cents BIGINT)")
 			w.exec("inlined_data_1_1", "INSERT INTO {} VALUES (4, 2, NULL, 4, 'it''s', 0), (5, 2, 3, 5, 'deleted', 0)")
 			w.exec("inlined_data_tables", "INSERT INTO {} VALUES (1, 'ducklake_inlined_data_1_1', 1)")
-			report := w.bench("compact: {erase_deleted: true, merge: true}").MustApply()
-			equal(t, "the tables compacted", 1, report.Rules[0].Done.Items)
+			t.Chdir(t.TempDir())
+			for _, verb := range slices.Backward(compactingVerbs) {
+				w.verb(append(verb, "--json")...).exits(0, `"table_name":"t"`)
+			}
 
 			files := rowsIn[ducklake.ListedFile](w.verb("list-files", "--json"))
 			equal(t, "the live files", 1, len(files))
@@ -127,7 +130,7 @@ func TestCompactionOfAnEncryptedLakeInABucket(t *testing.T) {
 	session := w.newWriter(t)
 	session.do(secret)
 	session.fill("t")
-	report := w.bench(fmt.Sprintf("compact: {erase_deleted: true, merge: true}\nstorage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s}",
+	report := w.bench(fmt.Sprintf("compact: {erase_deleted: 0s, merge: true}\nstorage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s}",
 		bucket.Endpoint(), testserver.AccessKeyID, testserver.Password)).MustApply()
 	equal(t, "the tables compacted", 1, report.Rules[0].Done.Items)
 	session.matchesModel("t")

@@ -124,7 +124,7 @@ func (r *fileRules) minimumsOn(ref reference) []retention.Keeper {
 		return nil
 	}
 	dates := r.history.datesOfQueued(ref.id, ref.place.Key, ref.queued)
-	if dates.Replaced {
+	if dates.Replaced || dates.Purged {
 		return nil
 	}
 	// A file's rows are no younger than the file.
@@ -133,7 +133,7 @@ func (r *fileRules) minimumsOn(ref reference) []retention.Keeper {
 	if !stored.IsZero() && stored.Before(written) {
 		written = stored
 	}
-	return r.run.Minimums.Keepers(retention.Times{Created: written, LastActivity: written, Deleted: fromUnix(dates.Left)}, r.run.Now)
+	return historyMinimums(r.run).Keepers(retention.Times{Created: written, LastActivity: written, Deleted: fromUnix(dates.Left)}, r.run.Now)
 }
 
 // orphan is the finding of a file that isOrphan has chosen. Every clock counts from the file's own time.

@@ -35,8 +35,10 @@ type inspection struct {
 func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
 	method := retention.Method{How: "listed the data path, and read the catalog", NotObserved: []string{
 		"backups and replicas", "bucket versions", "disk blocks that the file system has freed",
-		"values in column statistics", "dropped columns, whose bytes stay in their files",
 	}}
+	if l.job.Erase == nil {
+		method.NotObserved = append(method.NotObserved, "dropped columns and values in column statistics, which are only erased with compact.erase_deleted")
+	}
 	if err := checkName(query.Name); err != nil {
 		return method, err
 	}
@@ -68,7 +70,7 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 		if err != nil {
 			return err
 		}
-		h, err := readHistory(ctx, tx, run, snapshots)
+		h, err := l.readHistory(ctx, tx, run, snapshots)
 		if err != nil {
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
@@ -61,9 +60,8 @@ func (l *Lake) list(ctx context.Context, run retention.Run) (*listing, error) {
 type parts struct {
 	inspection
 	files *fileRules
-	// noRewrite names the hold that stops a table's compaction.
-	noRewrite map[int64]string
-	hasDuckDB func() bool
+	// details are further sentences for explain.
+	details []string
 	// For a query by name, first is the first finding that has the name, and counts has how many there are of each sort.
 	first  retention.Names
 	counts map[string]int64
@@ -71,22 +69,19 @@ type parts struct {
 
 // The sorts of part, as explain counts them.
 const (
-	deletedRows  = "live files in which it still stores deleted rows"
-	deadInlined  = "deleted rows that the catalog itself still stores"
-	oldFiles     = "files that only older snapshots have"
-	queuedFiles  = "files in the deletion queue"
-	orphanFiles  = "orphaned files"
-	unattributed = "files of forgotten tables, which may be its own"
+	deletedRows   = "live files in which it still stores deleted rows"
+	deadInlined   = "deleted rows that the catalog itself still stores"
+	droppedValues = "places in which it still stores the values of a dropped column"
+	staleBounds   = "sets of statistics that may have a value of a row that is gone"
+	oldFiles      = "files that only older snapshots have"
+	queuedFiles   = "files in the deletion queue"
+	orphanFiles   = "orphaned files"
+	unattributed  = "files of forgotten tables, which may be its own"
 )
 
 func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *listing) error {
 	p := &parts{inspection: in, counts: map[string]int64{}}
 	p.files = &fileRules{inventory: listed.inventory, run: in.run, history: in.history, owners: in.owners}
-	p.noRewrite = in.held.onTables(in.tables, in.snapshots)
-	p.hasDuckDB = sync.OnceValue(func() bool {
-		_, err := FindDuckDB(ctx, in.config.DuckDB)
-		return err == nil
-	})
 	for _, file := range listed.orphans {
 		p.reportUnreferenced(ctx, p.files.orphan(listed.folders, file), in.storage.root.At(file.Key), orphanFiles)
 	}
@@ -95,13 +90,16 @@ func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *lis
 		return nil
 	}
 	for _, f := range listed.former {
-		f.Rules = in.rules(StageCompact, StageSnapshots, StageFiles)
+		f.Rules = in.job.rulesOnData()
 		in.found(f)
 	}
 	for _, tree := range listed.empty {
 		in.found(in.emptyFolder(in.run, tree, false))
 	}
 	if err := in.reportFreePages(ctx, tx); err != nil {
+		return err
+	}
+	if isAnswered, err := p.reportRows(ctx, tx); isAnswered || err != nil {
 		return err
 	}
 	if err := p.reportStored(ctx, tx); err != nil {
@@ -144,11 +142,12 @@ func (p *parts) summary(ctx context.Context) retention.Finding {
 	if p.asked != nil {
 		f.Rules = p.rules(StageCompact, StageSnapshots, StageFiles)
 	}
-	for _, sort := range []string{deletedRows, deadInlined, oldFiles, queuedFiles, orphanFiles, unattributed} {
+	for _, sort := range []string{deletedRows, deadInlined, droppedValues, staleBounds, oldFiles, queuedFiles, orphanFiles, unattributed} {
 		if p.counts[sort] > 0 {
 			f.Details = append(f.Details, fmt.Sprintf("%s: %d", sort, p.counts[sort]))
 		}
 	}
+	f.Details = append(f.Details, p.details...)
 	for _, keeper := range p.storage.Versioning(ctx, p.storage.root).Keepers() {
 		f.Details = append(f.Details, "deleted files can stay in "+keeper.Name)
 	}
@@ -180,8 +179,17 @@ func (p *parts) reportStored(ctx context.Context, tx catalog.Tx) error {
 	if err != nil {
 		return err
 	}
+	var reported map[int64]bool
+	if p.job.Erase != nil {
+		reported, err = p.reportErasable(ctx, tx)
+		if err != nil {
+			return err
+		}
+	}
 	return tx.EachFileOf(ctx, p.tables, p.asked, func(file catalog.File) error {
-		p.reportFile(ctx, file, firstDeletes.Of(file.ID), lastInserts[file.ID])
+		if !reported[file.ID] {
+			p.reportFile(ctx, file, firstDeletes.Of(file.ID), lastInserts[file.ID])
+		}
 		return nil
 	})
 }
@@ -220,7 +228,7 @@ func (p *parts) reportFile(ctx context.Context, file catalog.File, firstDelete, 
 	case dates.Deleted == 0:
 		p.report(p.live(rows), "")
 	default:
-		rows.Keepers = slices.Concat(rows.Keepers, p.obstaclesToRewrite(file.TableID, rows.Names), p.withGrace(p.windows(p.newest().Time)))
+		rows.Keepers = append(rows.Keepers, retention.Doubt("a live file that nothing rewrites"))
 		p.report(rows, deletedRows)
 	}
 }
@@ -243,37 +251,26 @@ func (p *parts) live(f retention.Finding) retention.Finding {
 	return f
 }
 
-func (p *parts) obstaclesToRewrite(id int64, names retention.Names) []retention.Keeper {
-	table := p.tables[slices.IndexFunc(p.tables, func(t catalog.Table) bool { return t.ID == id })]
-	compaction := p.job.Compact
+func (p *parts) reportInlined(rows catalog.InlinedRows) {
+	isLive := p.within(rows.TableID, rows.Span).End == catalog.Current
 	switch {
-	case compaction == nil || !compaction.erases():
-		return []retention.Keeper{retention.Doubt("a live file that nothing rewrites")}
-	case p.noRewrite[id] != "" && !p.run.Holds.Cover(names...):
-		return []retention.Keeper{retention.Neighbour(p.noRewrite[id], "table")}
-	case !p.autoCompacts(table):
-		return []retention.Keeper{retention.Doubt("the lake's auto_compact option")}
-	case !duckDBReaches(table):
-		return []retention.Keeper{retention.Doubt("a table's folder whose address DuckDB misreads")}
-	case !p.hasDuckDB():
-		return []retention.Keeper{retention.Doubt("the lack of a duckdb with the DuckLake extension")}
+	case !p.isAsked(rows.TableID):
+	case isLive:
+		p.report(p.inlinedFinding(rows), "")
+	case p.job.Erase == nil: // else they are reported with all that is to be erased
+		p.report(p.inlinedFinding(rows), deadInlined)
 	}
-	return nil
 }
 
-// reportInlined reports rows in the catalog itself. They go with their last snapshot, and wait in no queue.
-func (p *parts) reportInlined(rows catalog.InlinedRows) {
-	if !p.isAsked(rows.TableID) {
-		return
-	}
+// inlinedFinding is that of rows in the catalog itself. They go with their last snapshot, and wait in no queue.
+func (p *parts) inlinedFinding(rows catalog.InlinedRows) retention.Finding {
 	span := p.within(rows.TableID, rows.Span)
 	written, _ := p.timeOf(span.Begin)
 	names := p.lifeOfStored(span, span).dateNames(p.owners.names[rows.TableID], p.run.Holds)
 	f := retention.Finding{Names: names, Rules: p.rules(StageCompact, StageSnapshots), Count: rows.Count, Part: true}
 	p.applyHolds(&f, span, span)
 	if span.End == catalog.Current {
-		p.report(p.live(dated(f, written, 0, false)), "")
-		return
+		return p.live(dated(f, written, 0, false))
 	}
 	deleted, exact := p.timeOf(span.End)
 	f.Standing = retention.Expired
@@ -283,7 +280,7 @@ func (p *parts) reportInlined(rows catalog.InlinedRows) {
 	if len(holds) > 0 && !p.run.Holds.Cover(f.Names...) {
 		f.Keepers = append(f.Keepers, retention.Neighbour(holds[0].Name, "table"))
 	}
-	p.report(dated(f, written, deleted.Unix(), !exact), deadInlined)
+	return dated(f, written, deleted.Unix(), !exact)
 }
 
 func (p *parts) reportQueued(ctx context.Context, ref reference) {
@@ -305,6 +302,9 @@ func (p *parts) reportQueued(ctx context.Context, ref reference) {
 	}
 	p.reportUnreferenced(ctx, whole, ref.place, queuedFiles)
 	if !isDeleteFile(ref.place.Key) {
+		if dates.PassedOn { // its rows were in a successor until now, which answers for those that it has lost
+			dates.Deleted, dates.DeletedInexact = ref.queued.Unix(), false
+		}
 		rows := dated(f, fromUnix(dates.Written), dates.Deleted, dates.DeletedInexact)
 		rows.Rules = p.rules(StageCompact, StageSnapshots)
 		p.reportUnreferenced(ctx, rows, ref.place, "")

@@ -7,6 +7,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb/duckcli"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/keep"
 )
 
@@ -14,6 +15,8 @@ import (
 // Where a cutoff is not set, the lake's own option decides.
 type Job struct {
 	SetOption *Setting
+	Rows      []RowRule
+	Erase     *Erasure
 	Compact   *Compaction
 	Expire    *Expiry
 	Cleanup   *keep.Cutoff
@@ -30,9 +33,14 @@ var stageOrder = []string{StageOptions, StageCompact, StageSnapshots, StageFiles
 
 func (j Job) has(stage string) bool {
 	return map[string]bool{
-		StageOptions: j.SetOption != nil, StageCompact: j.Compact != nil, StageSnapshots: j.Expire != nil,
+		StageOptions: j.SetOption != nil, StageCompact: j.Erase != nil || j.Compact != nil, StageSnapshots: j.Expire != nil,
 		StageFiles: j.Cleanup != nil, StageOrphans: j.Orphans != nil,
 	}[stage]
+}
+
+// rulesOnData cover what has the values of rows, where nothing tells of which table.
+func (j Job) rulesOnData() []string {
+	return append(storekit.Filter([]string{StageCompact, StageSnapshots, StageFiles}, j.has), j.rowRuleNames()...)
 }
 
 func (j Job) isUnderMinAge(run retention.Run, made time.Time) bool {

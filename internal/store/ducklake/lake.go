@@ -41,8 +41,12 @@ type Lake struct {
 	// inventory is the stages', and inspected is Inspect's.
 	inventory *inventory
 	inspected *listing
-	// duckDBVersion is set once compaction has found its program, and has seen that the data path is right.
+	// hasRightDataPath is set once a stage that writes files has verified it.
+	hasRightDataPath bool
+	// duckDBVersion is set once compaction has found its program.
 	duckDBVersion string
+	// foundDuckDB is nil until a plan has looked for it.
+	foundDuckDB *bool
 }
 
 // Open implements retention.Config.
@@ -122,7 +126,7 @@ func (l *Lake) Describe(ctx context.Context) (d retention.Description, err error
 
 // Stages implements retention.Store.
 func (l *Lake) Stages() []retention.Stage {
-	return []retention.Stage{optionStage{l}, compactStage{l}, snapshotStage{l}, fileStage{l}, orphanStage{l}, folderStage{l}, scrubStage{l}}
+	return []retention.Stage{optionStage{l}, rowStage{l}, compactStage{l}, snapshotStage{l}, fileStage{l}, orphanStage{l}, folderStage{l}, scrubStage{l}}
 }
 
 // info describes a stage. summary is only called for one that the job has.

@@ -56,6 +56,10 @@ func (l *Lake) lifetimes(ctx context.Context, run retention.Run, q retention.Que
 
 func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifetime) {
 	for _, rule := range rules {
+		if rows, isRows := f.job.rowRule(rule); isRows {
+			all = append(all, f.ofRows(rows))
+			continue
+		}
 		life := retention.Lifetime{Rule: rule, Shortest: f.shortest(), TakenBy: []string{StageSnapshots}}
 		life.Assume("nothing else, such as DuckDB's CHECKPOINT, expires snapshots")
 		if rule == StageSnapshots || rule == StageCompact {
@@ -68,13 +72,10 @@ func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifet
 		case f.From != retention.FromDeleted:
 			life.AddLongest(f.Endless("a row stays for as long as its table has it; to count from its deletion, write from: deleted", ""))
 		case rule == StageFiles:
-			life.Longest = f.afterLeaving()
+			life.Longest = f.afterExpiry(f.inQueue(false)...)
 			life.Assume("only whole files that have left their table are covered, and not deleted rows inside live files")
-		case f.job.Compact == nil || !f.job.Compact.erases():
-			life.AddLongest(f.Endless("nothing rewrites a file that has both deleted and live rows", keyErase))
 		default:
-			life.Longest = f.afterLeaving(f.NextRun("rewrites its file"))
-			life.Assume("the duckdb program works, and no table has auto_compact off")
+			f.addErasure(&life)
 		}
 		if f.job.Orphans == nil && !f.resolved {
 			life.Assume("no failed write has left a file behind, since nothing sweeps orphans")
@@ -113,21 +114,82 @@ func (f forecast) snapshotWaits() []retention.Term {
 	}
 }
 
-// afterLeaving are the ways of a file that leaves its table once the first waits are over.
-func (f forecast) afterLeaving(first ...retention.Term) (chains []retention.Chain) {
+// inQueue is the way of a file from the deletion queue on. A run can plan to delete the files of its own expiry, but not those of its own rewrite.
+func (f forecast) inQueue(isRewritten bool) (terms []retention.Term) {
+	grace := f.cutoff(*f.job.Cleanup, "the grace in the deletion queue", keyGrace, "delete_older_than")
+	if isRewritten || grace.Open != "" || !grace.Length.IsZero() {
+		terms = []retention.Term{grace, f.NextRun("deletes the file")}
+	}
+	return append(terms, f.last...)
+}
+
+func (f forecast) erasureWait() retention.Term {
+	return f.Wait("the time for which deleted rows stay in history", keyErase, *f.job.Erase.Age)
+}
+
+// addErasure adds the ways of a row that is deleted once the first waits are over.
+func (f forecast) addErasure(life *retention.Lifetime, first ...retention.Term) {
+	for _, chain := range f.untilErased() {
+		life.AddLongest(slices.Concat(first, chain.Terms)...)
+	}
+	if f.job.Erase != nil {
+		life.Assume("every file can be rewritten, and no table has auto_compact off")
+	}
+}
+
+// ofRows counts a row from the time in its rule's column.
+func (f forecast) ofRows(rule RowRule) retention.Lifetime {
+	life := retention.Lifetime{Rule: rule.Name, Shortest: f.shortest(), TakenBy: []string{StageSnapshots}, ListedBy: []string{StageCompact, StageFiles}}
+	var first []retention.Term
+	if f.From != retention.FromDeleted {
+		first = []retention.Term{f.untilTaken(rule).Terms[0], f.NextRun("deletes them")}
+		life.Shortest, life.TakenBy = nil, nil
+		life.Assume("a row counts from its column %q, and one with no time there is not covered", rule.Time.Column)
+		life.Assume("nothing but keeptil deletes rows that must be kept, and none is written when it is already due")
+		// Another rule on the table may select the same rows.
+		for _, other := range f.job.Rows {
+			if other.isOnTableOf(rule) {
+				life.Shortest = append(life.Shortest, f.untilTaken(other))
+				life.TakenBy = append(life.TakenBy, other.Name)
+			}
+		}
+	}
+	f.addErasure(&life, first...)
+	if rule.archive != "" {
+		life.AddLongest(slices.Concat(first, f.UntilSegmentIsGone(rule.archive))...)
+	}
+	return life
+}
+
+func (f forecast) untilTaken(rule RowRule) retention.Chain {
+	chain := retention.ChainOf(f.Wait("the rows' age", rule.key+".older_than", rule.OlderThan))
+	if rule.archive != "" {
+		chain.Terms = append(chain.Terms, f.InArchive(rule.archive))
+	}
+	return chain
+}
+
+// untilErased are the ways of a deleted row.
+func (f forecast) untilErased() []retention.Chain {
+	if f.job.Erase == nil {
+		return retention.ChainsOf(f.Endless("nothing rewrites a file that has both deleted and live rows", keyErase))
+	}
+	rest := append([]retention.Term{f.NextRun("rewrites its file")}, f.inQueue(true)...)
+	if f.job.Erase.Age == nil {
+		return f.afterExpiry(rest...)
+	}
+	return []retention.Chain{retention.ChainOf(append([]retention.Term{f.erasureWait()}, rest...)...)}
+}
+
+// afterExpiry are the ways of data that must first wait for its snapshots to expire.
+func (f forecast) afterExpiry(rest ...retention.Term) (chains []retention.Chain) {
 	for _, rule := range f.job.Expire.Keep.Counted() {
 		if rule.Count > 1 { // the one that a count of 1 spares is the newest, which has no such file
 			return retention.ChainsOf(f.Endless(fmt.Sprintf("%s %d spares old snapshots for as long as the lake is idle", rule.Key, rule.Count), "snapshots."+rule.Key))
 		}
 	}
-	rest := []retention.Term{f.NextRun("expires the snapshots")}
-	// With no grace, the run that expires also deletes.
-	grace := f.cutoff(*f.job.Cleanup, "the grace in the deletion queue", keyGrace, "delete_older_than")
-	if grace.Open != "" || !grace.Length.IsZero() {
-		rest = append(rest, grace, f.NextRun("deletes the file"))
-	}
 	for _, wait := range f.snapshotWaits() {
-		chains = append(chains, retention.ChainOf(slices.Concat(first, []retention.Term{wait}, rest, f.last)...))
+		chains = append(chains, retention.ChainOf(append([]retention.Term{wait, f.NextRun("expires the snapshots")}, rest...)...))
 	}
 	return chains
 }
@@ -151,9 +213,14 @@ func (f forecast) shortest() []retention.Chain {
 	} else if f.job.Expire.Keep.TimeTravel == nil {
 		sure.What = "without time_travel, the last snapshot before a delete may be old enough to expire at once"
 	}
+	chains := retention.ChainsOf(sure)
 	olderThan := waits[0]
 	if olderThan.Open != "" {
-		return []retention.Chain{retention.ChainOf(sure, olderThan)}
+		chains[0] = retention.ChainOf(sure, olderThan)
 	}
-	return []retention.Chain{retention.ChainOf(sure)}
+	// A row can be deleted as soon as it is written.
+	if f.job.Erase != nil && f.job.Erase.Age != nil {
+		chains = append(chains, retention.ChainOf(f.erasureWait()))
+	}
+	return chains
 }

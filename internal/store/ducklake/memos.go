@@ -109,6 +109,9 @@ func (l *Lake) rememberBeforeExpiry(ctx context.Context, run retention.Run, snap
 	if err != nil {
 		return err
 	}
+	if err := l.rememberDeletions(ctx, run, h, firstKept); err != nil {
+		return err
+	}
 	obsolete := slices.AppendSeq(storekit.Map(h.numbers, datesKey), maps.Keys(h.departed))
 	for key, table := range h.dropped {
 		if table.Seen.Add(droppedMemoAge).Before(run.Now) && !slices.ContainsFunc(table.Rows, func(t catalog.Table) bool { return hasFiles[t.ID] }) {

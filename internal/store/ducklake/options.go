@@ -117,7 +117,7 @@ func decideOption(run retention.Run, item retention.Item, option catalog.Option)
 	if run.Holds.Len() > 0 {
 		return item.Hold(run.Holds.All()[0].Name)
 	}
-	for _, m := range run.Minimums {
+	for _, m := range historyMinimums(run) {
 		// DuckDB does not spare the last snapshot before a delete, so no age is safe for a minimum that counts from there.
 		isTooShort := m.From == retention.FromDeleted || age.Before(run.Now).After(m.Length.Before(run.Now))
 		if isTooShort && option.Key == "expire_older_than" {

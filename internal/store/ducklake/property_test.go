@@ -105,8 +105,8 @@ func TestPlannedBytesAreThoseThatGo(t *testing.T) {
 		return total
 	}
 	before := size()
-	rules := w.bench("snapshots: {older_than: 9d}\nfiles: {older_than: 0s}").MustApply().Rules
-	equal(t, "what is done", retention.Tally{Items: 3, Bytes: before - size()}, rules[len(rules)-1].Done)
+	report := w.bench("snapshots: {older_than: 9d}\nfiles: {older_than: 0s}").MustApply()
+	equal(t, "what is done", retention.Tally{Items: 3, Bytes: before - size()}, ruleIn(t, report, "files").Done)
 }
 
 func TestBesideALiveWriter(t *testing.T) {

@@ -160,29 +160,30 @@ func TestHeldFilesAreLawfulExceptions(t *testing.T) {
 func TestDeletedRowsInLiveFiles(t *testing.T) {
 	for _, dialect := range []sqldb.Dialect{sqldb.SQLite, sqldb.DuckDB, sqldb.Postgres, sqldb.MySQL} {
 		t.Run(string(dialect), func(t *testing.T) {
-			const noDuckDB = "the lack of a duckdb with the DuckLake extension"
+			const pin = "the lake's auto_compact option"
 			w := newWorld(t, dialect)
 			w.commit(100, func(c *sample.Commit) { c.Insert("t", rows(0, 4)...) })
 			w.commit(50, func(*sample.Commit) {})
 			w.commit(10, func(c *sample.Commit) { c.Delete("t", func(r sample.Row) bool { return r.ID == 1 }) })
-			b := w.promised(thirtyDays+erasing+"duckdb: ./absent", "snapshots")
+			w.exec("metadata", "INSERT INTO {} VALUES ('auto_compact', 'false', NULL, NULL)")
+			b := w.promised(thirtyDays+erasing, "snapshots")
 			result := prove(t, b)
-			keeper := retention.Doubt(noDuckDB)
-			equal(t, "the pinned", []obligation.Example{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: noDuckDB, Keeper: keeper}}, result.Findings[0].Observation.Pinned)
-			wantVerdict(t, result, obligation.AtRisk, noDuckDB)
+			keeper := retention.Doubt(pin)
+			equal(t, "the pinned", []obligation.Example{{Item: "table/main.t", Time: w.ago(10), Count: 1, Pin: pin, Keeper: keeper}}, result.Findings[0].Observation.Pinned)
+			wantVerdict(t, result, obligation.AtRisk, pin)
 			equal(t, "the date", w.ago(10).Add(40*retention.Day), result.Date)
 
-			w.exec("inlined_data_1_1", "CREATE TABLE {} (begin_snapshot BIGINT, end_snapshot BIGINT)")
-			w.exec("inlined_data_1_1", "INSERT INTO {} VALUES (1, 2), (1, 2), (1, NULL)")
+			w.exec("inlined_data_1_1", "CREATE TABLE {} (row_id BIGINT, begin_snapshot BIGINT, end_snapshot BIGINT, id BIGINT, customer TEXT, cents BIGINT)")
+			w.exec("inlined_data_1_1", "INSERT INTO {} (row_id, begin_snapshot, end_snapshot) VALUES (4, 1, 2), (5, 1, 2), (6, 1, NULL)")
 			w.exec("inlined_data_tables", "INSERT INTO {} VALUES (1, 'ducklake_inlined_data_1_1', 1)")
-			w.exec("inlined_delete_1", "CREATE TABLE {} (file_id BIGINT, begin_snapshot BIGINT)")
-			w.exec("inlined_delete_1", "INSERT INTO {} VALUES (0, 2)")
+			w.exec("inlined_delete_1", "CREATE TABLE {} (file_id BIGINT, row_id BIGINT, begin_snapshot BIGINT)")
+			w.exec("inlined_delete_1", "INSERT INTO {} VALUES (0, 3, 2)")
 			equal(t, "the overdue rows and files", 3, prove(t, b).Findings[0].Observation.OverdueItems())
 
 			w.exec("inlined_data_1_1", "DELETE FROM {}")
 			w.exec("snapshot", "DELETE FROM {} WHERE snapshot_id < 3")
-			w.exec("metadata", "INSERT INTO {} VALUES ('auto_compact', 'false', 'table', 1)")
-			wantVerdict(t, prove(t, b), obligation.Unknown, "the lake's auto_compact option")
+			b.MustApply() // it scrubs the catalog
+			wantVerdict(t, prove(t, b), obligation.Unknown, pin)
 		})
 	}
 }

@@ -25,7 +25,7 @@ const (
 type scrubStage struct{ *Lake }
 
 // scrubs is true of a policy that erases deleted rows. A verb leaves the scrub to the policy's next run.
-func (j Job) scrubs() bool { return !j.Direct && j.Compact != nil && j.Compact.erases() }
+func (j Job) scrubs() bool { return !j.Direct && j.Erase != nil }
 
 // noteErasure goes in every transaction that takes values out of the catalog. The stage's Scan sets plansErasure, so that the same run scrubs.
 func (l *Lake) noteErasure(ctx context.Context, tx catalog.Tx) error {
@@ -156,7 +156,7 @@ func (in inspection) reportFreePages(ctx context.Context, tx catalog.Tx) error {
 	if needed {
 		names := life{atMost: instant(in.run.Now)}.dateNames(retention.Names{{Text: freePages}}, in.run.Holds)
 		in.found(retention.Finding{
-			Names: names, Rules: in.rules(StageCompact, StageSnapshots, StageFiles), Standing: retention.Unreferenced, Part: true,
+			Names: names, Rules: in.job.rulesOnData(), Standing: retention.Unreferenced, Part: true,
 			Details: []string{"the catalog's database may still have the bytes of erased values, which the next run scrubs"},
 		})
 	}

@@ -15,6 +15,8 @@ type snapshotRules struct {
 	expiry Expiry
 	minAge retention.Duration
 	run    retention.Run
+	// minimums leave out those on live rows.
+	minimums retention.Minimums
 	// spared names the keep rule of each snapshot that has one, by its index.
 	spared map[int]string
 	// kept are the snapshots that a rule or a minimum keeps, and pinned those of them that no time frees. Both leave out the newest.
@@ -24,6 +26,7 @@ type snapshotRules struct {
 
 func newSnapshotRules(h history, job Job, run retention.Run) snapshotRules {
 	r := snapshotRules{history: h, expiry: *job.Expire, minAge: job.MinAge, run: run, spared: keep.Spared(job.Expire.Keep, h.snapshots, timeOf, run.Now)}
+	r.minimums = historyMinimums(run)
 	for i, s := range h.snapshots[:len(h.snapshots)-1] {
 		keepers := r.keepersAt(i)
 		if len(keepers) > 0 {
@@ -53,7 +56,7 @@ func (r snapshotRules) keepersAt(i int) (keepers []retention.Keeper) {
 	default:
 		keepers = append(keepers, retention.Keeper{Kind: retention.ByRule, Name: "snapshots." + rule})
 	}
-	return slices.Concat(keepers, r.windows(s.Time), r.run.Minimums.Keepers(times, r.run.Now))
+	return slices.Concat(keepers, r.windows(s.Time), r.minimums.Keepers(times, r.run.Now))
 }
 
 // windows are the ages that a snapshot of a time has yet to reach.
@@ -111,7 +114,7 @@ func (r snapshotRules) applyHolds(f *retention.Finding, readable, stored catalog
 // timesOfSnapshot bounds the clocks of the rows in the snapshot at an index, which is not the newest.
 // None was written after it, and any of them can have been deleted by the next.
 //
-// In a lake, keep_at_least is how long time travel reaches a row, whichever of the store's rules it covers.
+// In a lake, keep_at_least is how long time travel reaches a row, unless it covers the live rows of a rule.
 // So every minimum binds all that can end time travel or destroy what is left of it: expiry, the deletion queue and the
 // option that makes DuckDB expire. Compaction keeps every snapshot's rows, and an orphan was never in a snapshot.
 func timesOfSnapshot(all []catalog.Snapshot, i int) retention.Times {

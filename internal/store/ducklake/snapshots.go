@@ -65,7 +65,7 @@ func (s snapshotStage) item(run retention.Run, v selection, snapshot catalog.Sna
 	}
 	if len(run.Minimums) > 0 {
 		i, _ := slices.BinarySearchFunc(v.all, snapshot.ID, byID)
-		m, kept := run.Minimums.Keeping(timesOfSnapshot(v.all, i), run.Now)
+		m, kept := historyMinimums(run).Keeping(timesOfSnapshot(v.all, i), run.Now)
 		if kept {
 			return item.Block(m.Reason())
 		}

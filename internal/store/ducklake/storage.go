@@ -47,6 +47,9 @@ func (s *storage) locate(p catalog.Path) (blob.Place, error) {
 	return s.Canonical(place), err
 }
 
+// Locate implements purge.Storage.
+func (s *storage) Locate(p catalog.Path) (blob.Place, error) { return s.locate(p) }
+
 // files works on the batches of the two stages that delete. The id of a file's item is its address.
 func (s *storage) files() sweep.Files { return sweep.Files{Storage: &s.Storage, Locate: placeOf} }
 

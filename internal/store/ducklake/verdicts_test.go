@@ -40,7 +40,9 @@ func TestAHeldSnapshotIsNoExceptionForRowsDeletedBeforeIt(t *testing.T) {
 	wantVerdict(t, prove(t, b), obligation.AtRisk, "schedule") // since no run has been made
 	b.Release("before")
 	b.Hold("after", "snapshot/3")
-	wantVerdict(t, prove(t, b), obligation.Breached, "held data in the same file (hold after)")
+	wantVerdict(t, prove(t, b), obligation.Breached, "schedule")
+	b.Load(w.policy(thirtyDays) + promise("snapshots", "from: deleted, gone_within: 40d"))
+	equal(t, "what keeps the row where nothing erases it", "held data in the same file (hold after)", prove(t, b).Findings[0].Observation.Overdue[0].Pin)
 }
 
 func TestALateRewriteDoesNotRestartARowsClock(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
@@ -55,6 +56,17 @@ func (inv *inventory) verify(ctx context.Context, now time.Time) error {
 	}
 	inv.verified = true
 	return inv.refresh(ctx, now)
+}
+
+// verifyDataPath is for a stage that goes on to write files and change the catalog.
+func (l *Lake) verifyDataPath(ctx context.Context, run retention.Run) error {
+	if l.hasRightDataPath {
+		return nil
+	}
+	_, err := l.verifiedInventory(ctx, run.Now, true)
+	l.inventory = nil // the stage makes it out of date
+	l.hasRightDataPath = err == nil
+	return err
 }
 
 // markFound notes that a file is in storage, and reports whether the catalog names it.

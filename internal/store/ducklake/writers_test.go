@@ -172,6 +172,32 @@ func TestAWriterWhoCommitsDuringCompactionLosesNothing(t *testing.T) {
 	w.hasNoOrphans()
 }
 
+func TestAWriterWhoCommitsAfterAnErasureOrADeleteLosesNothing(t *testing.T) {
+	w, session := withWriter(t)
+	for keys, onModel := range map[string]string{
+		"compact: {erase_deleted: 0s}": "",
+		`rows: [{table: t, time: {column: id, as: seconds}, older_than: 1d, where: "id IN (6, 20, 251, 400)"}]`: "DELETE FROM memory.model WHERE id IN (6, 20, 251, 400)",
+	} {
+		b := w.bench(keys)
+		for name, change := range changes {
+			t.Log(keys, "and", name)
+			session.fill("t")
+			session.do("BEGIN; " + strings.ReplaceAll(change, "{}", "t"))
+			if b.MustApply().Rules[0].Done.Items == 0 {
+				t.Fatal("nothing was done")
+			}
+			if session.commits("COMMIT") {
+				session.do(strings.ReplaceAll(change, "{}", "memory.model"))
+			} else if strings.HasPrefix(change, "INSERT") {
+				t.Fatal("an insert was refused")
+			}
+			session.do(onModel)
+			session.matchesModel("t")
+		}
+	}
+	w.hasNoOrphans()
+}
+
 func TestABusyTableIsLeftForTheNextRun(t *testing.T) {
 	w, session := withWriter(t)
 	session.fill("t")
@@ -214,8 +240,9 @@ func TestCompactionKeepsEveryTypeAndAllHistory(t *testing.T) {
 		return rows
 	}
 	before := history()
-	report := w.bench("compact: {erase_deleted: true, merge: true}").MustApply()
-	equal(t, "the tables compacted", 1, report.Rules[0].Done.Items)
+	for _, verb := range slices.Backward(compactingVerbs) {
+		w.verb(append(verb, "--json")...).exits(0, `"table_name":"t"`)
+	}
 	newest := before[len(before)-1]
 	equal(t, "the rows of each snapshot", append(before, newest, newest, newest), history())
 	for table, rows := range w.dump() {
@@ -228,7 +255,7 @@ func TestCompactionKeepsEveryTypeAndAllHistory(t *testing.T) {
 func TestWritesBesideBackToBackRunsAreNeitherLostNorDoubled(t *testing.T) {
 	w, session := withWriter(t)
 	session.fill("t")
-	b := w.bench("compact: {erase_deleted: true, merge: true}\nsnapshots: {older_than: 0s, min_age: 0s}\nfiles: {older_than: 1h}\norphans: {older_than: 1h}")
+	b := w.bench("compact: {erase_deleted: 0s, merge: true}\nsnapshots: {older_than: 0s, min_age: 0s}\nfiles: {older_than: 1h}\norphans: {older_than: 1h}")
 	const runs = 9
 	reports := make(chan *engine.Report, runs)
 	go func() {

@@ -23,9 +23,6 @@ type Backlog struct {
 	NewestFile int64 `json:"newest_file"`
 }
 
-// Deleted reports whether the live table still stores rows that were deleted.
-func (b Backlog) Deleted() bool { return b.DeleteFiles+b.InlinedDeletes+b.DeadInlinedRows > 0 }
-
 // Backlog counts what a table had by snapshot upTo and has still. Files from size small on are not worth merging.
 func (t Tx) Backlog(ctx context.Context, table, upTo, small int64) (b Backlog, err error) {
 	inlined, err := t.inlinedTables(ctx)

@@ -12,15 +12,6 @@ import (
 	"github.com/keeptil/keeptil/internal/sqldb/duckcli"
 )
 
-// lakeColumn is a column of one of the lake's tables, or a part of a nested one.
-type lakeColumn struct {
-	id, parent     int64
-	name, lakeType string
-}
-
-// noParent is the parent of a column that is no part of another.
-const noParent = -1
-
 // plainTypes has DuckDB's names for DuckLake's types that have no parts.
 var plainTypes = map[string]string{
 	"int8": "TINYINT", "int16": "SMALLINT", "int32": "INTEGER", "int64": "BIGINT", "int128": "HUGEINT",
@@ -35,21 +26,26 @@ var decimalType = regexp.MustCompile(`^decimal\(\d+, ?\d+\)$`)
 
 // inlinedColumns describes a table of inlined rows. Other databases keep many of DuckDB's types as text, and the copy needs the real ones.
 func (t Tx) inlinedColumns(ctx context.Context, table int64, name string, stored []*sql.ColumnType) ([]duckcli.Column, error) {
-	all, err := t.columnsOfInlined(ctx, table, name)
+	snapshot, err := t.firstSnapshotOfInlined(ctx, table, name)
 	if err != nil {
 		return nil, err
 	}
+	all, err := t.Columns(ctx, table)
+	if err != nil {
+		return nil, err
+	}
+	all = all.At(snapshot)
 	var columns []duckcli.Column
 	for _, s := range stored {
 		if slices.Contains([]string{"row_id", "begin_snapshot", "end_snapshot"}, s.Name()) {
 			columns = append(columns, t.catalogColumn(s))
 			continue
 		}
-		at := slices.IndexFunc(all, func(c lakeColumn) bool { return c.parent == noParent && strings.EqualFold(c.name, s.Name()) })
-		if at < 0 {
+		column, known := all.Named(s.Name())
+		if !known {
 			return nil, fmt.Errorf("the lake does not know its column %q", s.Name())
 		}
-		duckType, err := all[at].duckType(all)
+		duckType, err := column.duckType(all)
 		if err != nil {
 			return nil, err
 		}
@@ -62,29 +58,23 @@ func (t Tx) inlinedColumns(ctx context.Context, table int64, name string, stored
 	return columns, nil
 }
 
-// columnsOfInlined gives the columns that a table had in the version of the schema for which an inlined table was made.
-func (t Tx) columnsOfInlined(ctx context.Context, table int64, name string) ([]lakeColumn, error) {
+// firstSnapshotOfInlined is where the version of the schema begins for which an inlined table was made.
+func (t Tx) firstSnapshotOfInlined(ctx context.Context, table int64, name string) (snapshot int64, err error) {
 	args := t.args()
 	version := fmt.Sprintf("SELECT schema_version FROM %s WHERE table_name = %s", t.table("inlined_data_tables"), args.Add(tablePrefix+name))
 	// Like DuckDB, take the table's first version for one that is not listed.
 	query := fmt.Sprintf(`SELECT coalesce((SELECT min(begin_snapshot) FROM %s WHERE %s = %d AND schema_version IN (%s)),
 		(SELECT min(begin_snapshot) FROM %s WHERE table_id = %[3]d))`,
 		t.table("schema_versions"), t.columnOr("schema_versions", "table_id", fmt.Sprint(table)), table, version, t.table("table"))
-	var snapshot int64
-	if err := t.q.QueryRowContext(ctx, query, args.Values...).Scan(&snapshot); err != nil {
-		return nil, err
-	}
-	return sqldb.All(ctx, t.q, func(c *lakeColumn) []any { return []any{&c.id, &c.parent, &c.name, &c.lakeType} }, fmt.Sprintf(
-		`SELECT column_id, coalesce(parent_column, %d), column_name, column_type FROM %s
-		WHERE table_id = %d AND begin_snapshot <= %d AND (end_snapshot IS NULL OR end_snapshot > %[4]d) ORDER BY column_order`,
-		noParent, t.table("column"), table, snapshot))
+	err = t.q.QueryRowContext(ctx, query, args.Values...).Scan(&snapshot)
+	return snapshot, err
 }
 
 // duckType spells the column's type for DuckDB. Its parts are among all.
-func (c lakeColumn) duckType(all []lakeColumn) (string, error) {
+func (c Column) duckType(all Columns) (string, error) {
 	var parts, namedParts []string
 	for _, part := range all {
-		if part.parent != c.id {
+		if part.Parent != c.ID {
 			continue
 		}
 		duckType, err := part.duckType(all)
@@ -92,9 +82,9 @@ func (c lakeColumn) duckType(all []lakeColumn) (string, error) {
 			return "", err
 		}
 		parts = append(parts, duckType)
-		namedParts = append(namedParts, sqldb.DuckDB.Quote(part.name)+" "+duckType)
+		namedParts = append(namedParts, sqldb.DuckDB.Quote(part.Name)+" "+duckType)
 	}
-	lakeType := strings.ToLower(c.lakeType)
+	lakeType := c.Type
 	switch {
 	case plainTypes[lakeType] != "":
 		return plainTypes[lakeType], nil
@@ -107,5 +97,5 @@ func (c lakeColumn) duckType(all []lakeColumn) (string, error) {
 	case lakeType == "struct":
 		return "STRUCT(" + strings.Join(namedParts, ", ") + ")", nil
 	}
-	return "", fmt.Errorf("column %q has the type %q, which keeptil cannot copy", c.name, c.lakeType)
+	return "", fmt.Errorf("column %q has the type %q, which keeptil cannot copy", c.Name, c.Type)
 }

@@ -1,0 +1,222 @@
+package purge
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/google/uuid"
+
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/store/ducklake/parquetfile"
+)
+
+// Storage finds the catalog's paths. It need not be safe for concurrent use.
+type Storage interface {
+	Locate(catalog.Path) (blob.Place, error)
+	Bucket(context.Context, blob.Place) (blob.Bucket, error)
+}
+
+func (t *Table) locate(ctx context.Context, path catalog.Path) (blob.Place, blob.Bucket, error) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	place, err := t.storage.Locate(path)
+	if err != nil {
+		return place, nil, err
+	}
+	bucket, err := t.storage.Bucket(ctx, place)
+	return place, bucket, err
+}
+
+// scratchFile has no name, so that not even a kill leaves its rows behind.
+func scratchFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "keeptil-purge-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// fetch opens a local file, and copies one in a bucket to a scratch file.
+func (t *Table) fetch(ctx context.Context, path catalog.Path) (*os.File, error) {
+	place, bucket, err := t.locate(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	if place.IsLocal() {
+		return os.Open(place.Key)
+	}
+	content, err := bucket.Read(ctx, place.Key)
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	file, err := scratchFile()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.Copy(file, content); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// openFile is a Parquet file that must be closed.
+type openFile struct {
+	*parquetfile.File
+	io.Closer
+}
+
+func (t *Table) open(ctx context.Context, path catalog.Path, encodedKey config.Secret) (_ *openFile, err error) {
+	var key []byte
+	if encodedKey != "" {
+		key, err = base64.StdEncoding.DecodeString(encodedKey.Reveal())
+		if err != nil {
+			return nil, errors.New("its encryption key is not in base64")
+		}
+	}
+	file, err := t.fetch(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	opened, err := parquetfile.Open(file, info.Size(), key)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &openFile{opened, file}, nil
+}
+
+// keySize is that of DuckLake's own keys.
+const keySize = 16
+
+// write makes a new file in a folder under the table's, and reads it back. like is the data file that it takes after.
+func (t *Table) write(ctx context.Context, like catalog.Readable, folder, suffix string, from *parquetfile.File, edit parquetfile.Edit) (catalog.NewFile, *parquetfile.Written, error) {
+	f := catalog.NewFile{Path: folder + "ducklake-" + uuid.Must(uuid.NewV7()).String() + suffix + ".parquet"}
+	var key []byte
+	if like.Key != "" {
+		key = make([]byte, keySize)
+		_, _ = rand.Read(key) // it never fails
+		f.Key = config.Secret(base64.StdEncoding.EncodeToString(key))
+	}
+	var written *parquetfile.Written
+	err := t.create(ctx, t.pathOf(f), like.Path, func(to io.Writer) (err error) {
+		written, err = from.Rewrite(ctx, to, key, edit)
+		return err
+	})
+	if err == nil {
+		f.Rows, f.Size, f.FooterSize = written.Rows, written.Size, written.FooterSize
+		err = t.readBack(ctx, f, written)
+	}
+	if err != nil {
+		return f, nil, errors.Join(err, t.discard(ctx, f))
+	}
+	return f, written, nil
+}
+
+func (t *Table) pathOf(f catalog.NewFile) catalog.Path {
+	return t.Table.Dir.Join(catalog.Path{Text: f.Path, Relative: true})
+}
+
+func (t *Table) readBack(ctx context.Context, f catalog.NewFile, written *parquetfile.Written) error {
+	stored, err := t.open(ctx, t.pathOf(f), f.Key)
+	if err == nil {
+		err = errors.Join(written.Verify(stored.File), stored.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("read the new file back: %w", err)
+	}
+	return nil
+}
+
+func (t *Table) create(ctx context.Context, path, like catalog.Path, fill func(io.Writer) error) error {
+	place, bucket, err := t.locate(ctx, path)
+	if err != nil {
+		return err
+	}
+	if place.IsLocal() {
+		model, _, err := t.locate(ctx, like)
+		if err != nil {
+			return err
+		}
+		return createLocal(place.Key, model, fill)
+	}
+	file, err := scratchFile()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := fill(file); err != nil {
+		return err
+	}
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	return bucket.Create(ctx, place.Key, file)
+}
+
+// createLocal writes under the final name, so that what a kill leaves is an orphan that the sweep knows.
+func createLocal(path string, model blob.Place, fill func(io.Writer) error) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	if model.IsLocal() {
+		err = copyAccess(file, model.Key)
+	}
+	if err == nil {
+		err = fill(file)
+	}
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// copyAccess lets the same users read the new file as the old one.
+func copyAccess(file *os.File, model string) error {
+	info, err := os.Stat(model)
+	if err != nil {
+		return err
+	}
+	if owner, known := info.Sys().(*syscall.Stat_t); known {
+		// Only root may give a file away, and only a member may give it to a group.
+		_ = file.Chown(-1, int(owner.Gid))
+		_ = file.Chown(int(owner.Uid), -1)
+	}
+	return file.Chmod(info.Mode().Perm())
+}
+
+// discard removes new files that the catalog is sure not to name. It does so even after the run has been stopped.
+func (t *Table) discard(ctx context.Context, files ...catalog.NewFile) (err error) {
+	ctx = context.WithoutCancel(ctx)
+	for _, f := range files {
+		place, bucket, locateErr := t.locate(ctx, t.pathOf(f))
+		if locateErr == nil {
+			locateErr = bucket.Delete(ctx, []string{place.Key})
+		}
+		err = errors.Join(err, locateErr)
+	}
+	return err
+}
