@@ -56,7 +56,7 @@ func TestDuckLake_erase(t *testing.T) {
 		baseline := measure(t, theirs.command("CALL ducklake_rewrite_data_files('l', 'events', delete_threshold => 0)"))
 		p := newProject(t, fmt.Sprint("ducklake-erase-", files), "stores: {warehouse: {kind: ducklake, catalog: %q, compact: {erase_deleted: 0s}}}", filepath.Join(ours.dir, "catalog.ducklake"))
 		spent, done := p.apply()
-		same(t, "tables reported as done", done, 1)
+		same(t, "the table and the scrub reported as done", done, 2)
 		const digest = "SELECT count(*), sum(hash(rowid, events)) FROM events"
 		want := theirs.ask(digest)
 		same(t, "the rows", ours.ask(digest), want)
