@@ -230,8 +230,8 @@ func (r *rewrite) writeGroup(ctx context.Context, group int, firstRow int64) (wr
 	return written, nil
 }
 
-// pageSize is where a page that is being filled is written out.
-const pageSize = 1 << 20
+// pageSize is where a page that is being filled is written out. One of this size stays in the processor's cache.
+const pageSize = 1 << 18
 
 // chunkCopy writes one column chunk.
 type chunkCopy struct {

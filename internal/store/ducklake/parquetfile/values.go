@@ -98,6 +98,10 @@ func (v *values) decode(physical format.Type, encoding format.Encoding, encoded 
 }
 
 func (v *values) findEnds(encoded []byte, count int) error {
+	if count*lengthSize > len(encoded) {
+		return errDamaged
+	}
+	v.ends = slices.Grow(v.ends, count)
 	end := 0
 	for range count {
 		if end+lengthSize > len(encoded) {

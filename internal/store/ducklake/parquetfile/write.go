@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
@@ -49,9 +50,18 @@ func (w *writer) startChunk(leaf *Field, codec format.CompressionCodec) {
 	w.chunk = format.ColumnMetaData{Type: leaf.element.Type.V, PathInSchema: leaf.path, Codec: codec}
 }
 
-func (w *writer) writePage(header format.PageHeader, encoding format.Encoding, body []byte) (err error) {
-	w.compressed, err = parquet.LookupCompressionCodec(w.chunk.Codec).Encode(w.compressed[:cap(w.compressed)], body)
-	if err != nil {
+func (w *writer) compress(body []byte) (err error) {
+	buffer := w.compressed[:cap(w.compressed)]
+	if w.chunk.Codec == format.Snappy { // parquet-go's own searches harder than DuckDB's, at twice the cost
+		w.compressed = s2.EncodeSnappy(buffer, body)
+		return nil
+	}
+	w.compressed, err = parquet.LookupCompressionCodec(w.chunk.Codec).Encode(buffer, body)
+	return err
+}
+
+func (w *writer) writePage(header format.PageHeader, encoding format.Encoding, body []byte) error {
+	if err := w.compress(body); err != nil {
 		return err
 	}
 	header.UncompressedPageSize, header.CompressedPageSize = int32(len(body)), int32(len(w.compressed))
