@@ -164,13 +164,14 @@ func (l *Lake) scan(stage string, size int, emit retention.Emit, find func(*stor
 // Features implements retention.Store.
 func (l *Lake) Features() retention.Features {
 	return retention.Features{
-		CheckHold: l.checkHold,
-		Enforce:   l.addMarkers,
-		Bypass:    holdBypass,
-		Lift:      l.removeMarkers,
-		Markers:   l.markers,
-		Lifetimes: l.lifetimes,
-		Trace:     l.trace,
-		Recover:   l.removeScratch,
+		CheckHold:   l.checkHold,
+		Enforce:     l.addMarkers,
+		Bypass:      holdBypass,
+		Lift:        l.removeMarkers,
+		Markers:     l.markers,
+		NameRecords: l.nameRecords,
+		Lifetimes:   l.lifetimes,
+		Trace:       l.trace,
+		Recover:     l.removeScratch,
 	}
 }
