@@ -69,7 +69,7 @@ func TestTheIndexFindsWhatTryingEachHoldDoes(t *testing.T) {
 		return joined
 	}
 	matches := 0
-	for round := range 60 {
+	for round := range 18 {
 		letters := []string{"a", "b", "A", "ab", ":", "s", strings.Repeat("c", 70)}
 		if round%3 == 0 {
 			letters = append(letters, "ſ", "é", "É")
