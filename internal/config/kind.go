@@ -9,6 +9,9 @@ type Kind struct {
 	// Parse reads a store's part of the policy, and reports problems to the section.
 	// It contacts nothing, and returns a Config even when there are problems.
 	Parse func(*Section) retention.Config
+	// Cover, if set, is for an obligation on a part of a store that is no rule, such as a table. It returns the RuleNames that
+	// together have all of that part's data, or none for a text that names no part. It may add a name for the data that no rule takes.
+	Cover func(config retention.Config, part string) (rules []string)
 	// Discover may be nil.
 	Discover Discover
 	// Wrap, if set, stands in front of every store that is opened. Tests inject faults with it.

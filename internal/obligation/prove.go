@@ -205,7 +205,7 @@ func Evaluate(p *policy.Policy, subjects []*Subject, history *History, now time.
 		constraints = append(constraints, s.constraints()...)
 	}
 	for _, o := range p.Obligations {
-		result := Result{Name: o.Name, Covers: o.Covers, From: o.From, GoneWithin: o.GoneWithin, KeepAtLeast: o.KeepAtLeast}
+		result := Result{Name: o.Name, Covers: o.Written, From: o.From, GoneWithin: o.GoneWithin, KeepAtLeast: o.KeepAtLeast}
 		for _, s := range subjects {
 			if s.Obligation.Name == o.Name {
 				result.Findings = append(result.Findings, s.findings(history, constraints, now)...)

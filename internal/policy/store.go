@@ -32,6 +32,7 @@ type Store struct {
 	windows   map[string]bool
 	variables map[string]string
 	wrap      func(retention.Store) retention.Store
+	cover     func(retention.Config, string) []string
 }
 
 // Open connects to the store.
@@ -105,6 +106,7 @@ func (p *Policy) readStore(source config.Source, node *config.Node, kinds []conf
 		if kind.Name == store.Kind {
 			store.Config = kind.Parse(section.Reading(&own, commonKeys))
 			store.wrap = kind.Wrap
+			store.cover = kind.Cover
 		}
 	}
 	if store.Config == nil {

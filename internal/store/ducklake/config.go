@@ -17,7 +17,7 @@ import (
 )
 
 // Kind is the policy's `kind: ducklake`.
-var Kind = config.Kind{Name: "ducklake", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "ducklake", Parse: parse, Cover: coverTable, Discover: discover}
 
 const (
 	// DefaultMinAge is longer than most transactions.
@@ -52,6 +52,9 @@ type Config struct {
 	// DuckDBTimeout bounds one run of that program. Zero means DefaultDuckDBTimeout.
 	DuckDBTimeout retention.Duration `json:"duckdb_timeout"`
 	Job           Job                `json:"-"`
+
+	// coveredTables are the names, as table/SCHEMA.TABLE, of the tables that an obligation covers and that no rule takes all the rows of.
+	coveredTables []string
 }
 
 type keys struct {
@@ -162,5 +165,5 @@ func (c *Config) Location() string {
 
 // RuleNames implements retention.Config.
 func (c *Config) RuleNames() []string {
-	return append(c.Job.rowRuleNames(), storekit.Filter(stageOrder, c.Job.has)...)
+	return slices.Concat(c.Job.rowRuleNames(), storekit.Filter(stageOrder, c.Job.has), c.coveredTables)
 }

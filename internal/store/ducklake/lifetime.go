@@ -39,6 +39,9 @@ func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
 
 // lifetimes adds what only the open lake tells: its options, its buckets' versioning, and whether it has orphans that nothing sweeps.
 func (l *Lake) lifetimes(ctx context.Context, run retention.Run, q retention.Question) ([]retention.Lifetime, error) {
+	if err := l.checkCoveredTables(ctx); err != nil {
+		return nil, err
+	}
 	f := forecast{Question: q, job: l.job, resolved: true}
 	for _, place := range append([]blob.Place{l.storage.root}, l.owned...) {
 		f.last = storekit.Union(f.last, l.storage.Versioning(ctx, place).Terms(q)...)
@@ -58,6 +61,10 @@ func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifet
 	for _, rule := range rules {
 		if rows, isRows := f.job.rowRule(rule); isRows {
 			all = append(all, f.ofRows(rows))
+			continue
+		}
+		if table, isTable := tableRule(rule); isTable {
+			all = append(all, f.ofTable(table))
 			continue
 		}
 		life := retention.Lifetime{Rule: rule, Shortest: f.shortest(), TakenBy: []string{StageSnapshots}}

@@ -32,6 +32,10 @@ func (p *parts) reportRows(ctx context.Context, tx catalog.Tx) (isAnswered bool,
 	if p.query.Deadline == nil {
 		return false, nil
 	}
+	if table, isTable := tableRule(p.query.Deadline.Rule); isTable {
+		p.reportOnlyTableOf(table)
+		return false, nil
+	}
 	rule, isOnRows := p.job.rowRule(p.query.Deadline.Rule)
 	if !isOnRows {
 		return false, nil
@@ -39,18 +43,11 @@ func (p *parts) reportRows(ctx context.Context, tx catalog.Tx) (isAnswered bool,
 	if _, err := rule.findTable(p.tables); err != nil {
 		return false, fmt.Errorf("rule %s: %w", rule.Name, err)
 	}
-	// A table that was dropped or replaced under the same name has the rule's rows too.
-	p.asked = p.owners.named(tablePrefix + rule.Table)
 	if p.query.Deadline.From == retention.FromDeleted {
-		found := p.found
-		p.found = func(f retention.Finding) {
-			if f.Under(StageSnapshots) {
-				f.Rules = append(slices.Clip(f.Rules), rule.Name)
-				found(f)
-			}
-		}
+		p.reportOnlyTableOf(rule)
 		return false, nil
 	}
+	p.asked = p.owners.named(tablePrefix + rule.Table)
 	for _, table := range lastNames(p.tables) {
 		if !p.asked[table.ID] {
 			continue
@@ -60,6 +57,19 @@ func (p *parts) reportRows(ctx context.Context, tx catalog.Tx) (isAnswered bool,
 		}
 	}
 	return true, nil
+}
+
+// reportOnlyTableOf narrows the inspection to the parts of a rule's table, and puts them under that rule.
+// A table that was dropped or replaced under the same name has the rule's rows too.
+func (p *parts) reportOnlyTableOf(rule RowRule) {
+	p.asked = p.owners.named(tablePrefix + rule.Table)
+	found := p.found
+	p.found = func(f retention.Finding) {
+		if f.Under(StageSnapshots) {
+			f.Rules = append(slices.Clip(f.Rules), rule.Name)
+			found(f)
+		}
+	}
 }
 
 func (p *parts) reportRowsIn(ctx context.Context, tx catalog.Tx, rule RowRule, table catalog.Table) (err error) {

@@ -129,6 +129,9 @@ func liveRowsOf(m retention.Minimum) (_ RowRule, found bool) {
 	if !isLake || m.From == retention.FromDeleted {
 		return RowRule{}, false
 	}
+	if table, isTable := tableRule(m.Rule); isTable {
+		return table, true
+	}
 	return c.Job.rowRule(m.Rule)
 }
 
