@@ -236,7 +236,7 @@ func TestManyHoldsShareOneReadAndFewMarkerStreams(t *testing.T) {
 		f.Hold(fmt.Sprint("single ", i), fmt.Sprintf("s/s.*.e%d", i))
 	}
 	var patterns []string
-	for i := range 2000 {
+	for i := range 300 {
 		patterns = append(patterns, fmt.Sprintf("s/s.*.e%d", 500+i))
 	}
 	reads := get(f.js.Conn().SubscribeSync("$JS.API.CONSUMER.CREATE.>"))
@@ -248,7 +248,8 @@ func TestManyHoldsShareOneReadAndFewMarkerStreams(t *testing.T) {
 		streams, _, _ = writes.Pending()
 		return consumers, streams
 	}
-	f.HoldEach("many", patterns...)
+	many := strings.Repeat("many", 50) // with such a name, the markers fill more than one set
+	f.HoldEach(many, patterns...)
 	consumers, streams := seen()
 	if consumers != 2 || f.stored() != 120 || len(f.markerStreams()) > 5 {
 		t.Errorf("counting and copying %d messages took %d reads, and the markers are %v", f.stored(), consumers, f.markerStreams())
@@ -260,7 +261,7 @@ func TestManyHoldsShareOneReadAndFewMarkerStreams(t *testing.T) {
 	}
 
 	other := fixtureOn(t, f.server).rule("match: s, max_messages: 5")
-	f.Release("many")
+	f.Release(many)
 	for i := range 19 {
 		f.Release(fmt.Sprint("single ", i))
 	}
