@@ -422,3 +422,10 @@ func TestErasureInFilesWhoseFoldersHaveValues(t *testing.T) {
 	equal(t, "the files that were added", nil, filesUnder(t, l.dir+"/theirs"))
 	equal(t, "whether the dropped partition is named", false, strings.Contains(fmt.Sprint(l.dump(), l.stored()), "Ankh"))
 }
+
+func TestErasureReadsADeletionVectorInABucket(t *testing.T) {
+	l := newRealLake(t, 0, sqldb.DuckDB, true, ", DATA_INLINING_ROW_LIMIT 0")
+	l.sql("CALL lake.set_option('write_deletion_vectors', true)", "CREATE TABLE t AS SELECT range AS v FROM range(5)", "DELETE FROM t WHERE v = 2")
+	l.bench(l.storage + eraseAtOnce).MustApply()
+	equal(t, "the first snapshot", []string{"|0 1 3 4"}, l.sql("SELECT '>', string_agg(rowid, ' ' ORDER BY v) FROM t AT (VERSION => 1)"))
+}

@@ -66,7 +66,11 @@ func (t *Table) fetch(ctx context.Context, path catalog.Path) (*os.File, error) 
 	if err != nil {
 		return nil, err
 	}
-	if _, err := io.Copy(file, content); err != nil {
+	_, err = io.Copy(file, content)
+	if err == nil {
+		_, err = file.Seek(0, io.SeekStart)
+	}
+	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
