@@ -127,13 +127,23 @@ type segmentJSON struct {
 	Store      string    `json:"store"`
 	ArchivedAt time.Time `json:"archived_at"`
 	ExpiresAt  time.Time `json:"expires_at,omitzero"`
+	// HoldCopy is set for a segment that goes with its holds, and so has no ExpiresAt.
+	HoldCopy bool `json:"hold_copy,omitempty"`
 	// Status is ok, unfinished or damaged, as far as a listing shows.
 	Status string `json:"status"`
 }
 
+func (s segmentJSON) expiry() string {
+	if s.HoldCopy {
+		return "at release"
+	}
+	return cmdkit.When(s.ExpiresAt)
+}
+
 func describeSegment(l archive.Listed) segmentJSON {
 	row := segmentJSON{Manifest: l.Manifest, Archive: l.Archive.Name, Segment: l.Segment, File: l.File, Store: l.Store, ArchivedAt: l.ArchivedAt, Status: "ok"}
-	if l.Archive.Keep != nil {
+	row.HoldCopy = archive.IsHoldCopy(l.Segment)
+	if l.Archive.Keep != nil && !row.HoldCopy {
 		row.ExpiresAt = l.Archive.Keep.After(l.ArchivedAt)
 	}
 	if l.Damage != nil {
@@ -160,9 +170,9 @@ func (a *app) archiveListCommand() *cobra.Command {
 				header := []string{"ARCHIVE", "SEGMENT", "SCOPE", ">RECORDS", ">BYTES", "FROM", "TO", "EXPIRES"}
 				err := cmdkit.EmitRows(a.App, rows, header, func(r segmentJSON) []string {
 					if r.Manifest == nil {
-						return []string{r.Archive, r.Segment, "(" + r.Status + ")", "-", "-", "-", "-", cmdkit.When(r.ExpiresAt)}
+						return []string{r.Archive, r.Segment, "(" + r.Status + ")", "-", "-", "-", "-", r.expiry()}
 					}
-					return []string{r.Archive, r.Segment, r.Scope, cmdkit.Number(r.Records), cmdkit.Size(r.Bytes), cmdkit.When(r.From), cmdkit.When(r.To), cmdkit.When(r.ExpiresAt)}
+					return []string{r.Archive, r.Segment, r.Scope, cmdkit.Number(r.Records), cmdkit.Size(r.Bytes), cmdkit.When(r.From), cmdkit.When(r.To), r.expiry()}
 				})
 				if err != nil {
 					return err

@@ -81,6 +81,7 @@ func TestHoldListCountsWhatIsKeptNow(t *testing.T) {
 	list := d.run(0, "hold list").out("In a, held data can still be removed by whoever", "stays in archive second", "There is no copy.")
 	d.wantIn(strings.Join(strings.Fields(list.stdout), " "), "copied a [12] - - 1 0 2 in second", "bare b 3 - - matches nothing 0 none: only keeptil is bound")
 	d.run(0, "hold list --json").json(`"copied":2,"copies_to":"second"`, `"matches_nothing":true`)
+	d.run(0, "archive list").out("a/old.@holds/", "at release")
 	d.run(0, "explain a 1").out("as a hold's copy; hold copied keeps 1 of them")
 
 	d.must(os.Rename("b", "away"))
