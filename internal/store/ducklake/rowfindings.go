@@ -163,7 +163,7 @@ func (r rowFindings) reportUnread(f retention.Finding, ref reference, err error)
 	if errors.Is(err, parquetfile.ErrUnsupported) || err != nil && ref.unreachable != nil {
 		f.Keepers = append(f.Keepers, retention.Doubt(fmt.Sprintf("the file %q, which cannot be read", ref.place)))
 		r.found(r.age(f, time.Time{}))
-		return nil
+		return nil //nolint:nilerr // the finding has the doubt
 	}
 	if err != nil {
 		return fmt.Errorf("%q: %w", ref.place, err)

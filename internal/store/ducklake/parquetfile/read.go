@@ -29,7 +29,7 @@ type page struct {
 }
 
 func (p *page) usesDictionary() bool {
-	return p.encoding == format.RLEDictionary || p.encoding == format.PlainDictionary
+	return p.encoding == format.RLEDictionary || p.encoding == format.PlainDictionary //nolint:staticcheck // DuckDB and others still write it
 }
 
 // countValues counts the entries, from one up to another, that have a value.
