@@ -131,7 +131,7 @@ func TestHoldSaysWhatTheBatchInFlightTook(t *testing.T) {
 			placed <- report
 		}()
 		for {
-			holds, err := legal.Holds(t.Context())
+			holds, err := r.Holds(t.Context())
 			if err != nil || len(holds) > 0 {
 				return err
 			}
