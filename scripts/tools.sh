@@ -62,6 +62,7 @@ need_servers() {
   from_debian pgbouncer pgbouncer || missing PgBouncer
   from_debian mariadbd mariadb-server || missing MariaDB
   from_conda weed seaweedfs || missing SeaweedFS
+  from_conda minio minio-server || missing MinIO
   need_redis
   from_conda valkey-server valkey-server || missing Valkey
   from_conda mongod mongodb || missing MongoDB

@@ -8,9 +8,9 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"slices"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/overlap"
 )
 
@@ -19,31 +19,44 @@ type Object struct {
 	Key      string
 	Size     int64
 	Modified time.Time
+	// Tag changes whenever the key is written again. Keys leaves it out.
+	Tag string
 }
 
-// Bucket is a cloud bucket, or the local file system. A key that is not there gives fs.ErrNotExist.
+// These say why a file or a version stays.
+var (
+	ErrChanged = errors.New("it has changed since it was listed")
+	ErrLocked  = errors.New("the bucket protects it from deletion")
+)
+
+// Bucket is a cloud bucket, or the local file system.
+//
+// Only a key that is surely not there gives fs.ErrNotExist. A refused request or a missing bucket does not.
+//
+// A method that returns []error has one entry for each input: nil if the call removed it,
+// fs.ErrNotExist if it was gone already, and otherwise why it stays.
 type Bucket interface {
 	// List yields the files under a prefix that is empty or ends in /, in the byte order of their keys.
 	// A listing that is cut short ends with an error. Local links are neither listed nor followed.
 	List(ctx context.Context, prefix string) iter.Seq2[Object, error]
 	Stat(ctx context.Context, key string) (Object, error)
+	// Current returns those of the keys that exist. For keys that lie close together it is far cheaper than StatAll.
+	Current(ctx context.Context, keys []string) (map[string]Object, error)
 	Read(ctx context.Context, key string) (io.ReadCloser, error)
+	// ReadRange reads length bytes from an offset inside the file, or fewer if the file ends first.
+	ReadRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
 	// Create writes a new file durably, whole or not at all. If the key exists it gives fs.ErrExist.
 	Create(ctx context.Context, key string, content io.Reader) error
 	// Delete tries every key. One that is already gone is no error.
 	Delete(ctx context.Context, keys []string) error
-	// Versioned reports whether deleted files stay as old versions. Only S3 is asked.
-	Versioned(ctx context.Context) (bool, error)
-	Close() error
-}
+	// DeleteUnchanged deletes the files that still have the given Key and Tag.
+	DeleteUnchanged(ctx context.Context, objects []Object) []error
 
-// Options are the policy keys for S3. Left out, the AWS variables and files apply.
-type Options struct {
-	S3Endpoint      config.URL    `json:"s3_endpoint"`
-	Region          string        `json:"region"`
-	PathStyle       *bool         `json:"path_style"`
-	AccessKeyID     config.Secret `json:"access_key_id"`
-	SecretAccessKey config.Secret `json:"secret_access_key"`
+	Versions
+	Uploads
+	Protections
+
+	Close() error
 }
 
 // Open opens the bucket that a place is in.
@@ -51,11 +64,11 @@ func Open(ctx context.Context, place Place, options Options) (Bucket, error) {
 	if place.IsLocal() {
 		return local{}, nil
 	}
-	bucket, err := openCloud(ctx, place, options)
+	service, err := openProvider(ctx, place, options)
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", place.Root(), err)
+		return nil, fmt.Errorf("open %s: %w", place.Root(), notAboutTheKey(err))
 	}
-	return watched{bucket, place.Root()}, nil
+	return &cloud{provider: service, root: place.Root()}, nil
 }
 
 // parallelRequests hides a cloud's latency without tripping its rate limits.
@@ -91,23 +104,30 @@ func StatAll(ctx context.Context, bucket Bucket, keys []string) (map[string]Obje
 	return found, nil
 }
 
-// deleteEach tries every key, and sums up the failures.
-func deleteEach(keys []string, remove func(key string) error) error {
-	failures := make([]error, len(keys))
-	first := overlap.Each(len(keys), parallelRequests, func(i int) error {
-		if err := remove(keys[i]); !errors.Is(err, fs.ErrNotExist) {
-			failures[i] = err
-		}
-		return failures[i]
+// removeEach tries every one of a list, and returns what became of each.
+func removeEach[T any](list []T, remove func(T) error) []error {
+	outcomes := make([]error, len(list))
+	_ = overlap.Each(len(list), parallelRequests, func(i int) error { // the errors are in outcomes
+		outcomes[i] = remove(list[i])
+		return nil
 	})
-	if first == nil {
+	return outcomes
+}
+
+// Failure sums up the outcomes of a delete. It is nil if everything is gone.
+func Failure(outcomes []error) error {
+	failures := slices.DeleteFunc(slices.Clone(outcomes), isGone)
+	if len(failures) == 0 {
 		return nil
 	}
-	failed := 0
-	for _, err := range failures {
-		if err != nil {
-			failed++
-		}
+	return fmt.Errorf("%d of %d deletes failed, the first with: %w", len(failures), len(outcomes), failures[0])
+}
+
+func isGone(outcome error) bool { return outcome == nil || errors.Is(outcome, fs.ErrNotExist) }
+
+func checkRange(offset, length int64) error {
+	if offset < 0 || length <= 0 {
+		return fmt.Errorf("cannot read %d bytes from offset %d", length, offset)
 	}
-	return fmt.Errorf("%d of %d deletes failed, the first with: %w", failed, len(keys), first)
+	return nil
 }

@@ -121,9 +121,9 @@ func TestS3ListsAndDeletesPastOnePage(t *testing.T) {
 func TestS3Versioning(t *testing.T) {
 	server := testserver.S3(t)
 	bucket, _ := open(t, "s3://"+server.Name, server.Endpoint())
-	for _, want := range []bool{false, true} {
-		if got, err := bucket.Versioned(t.Context()); got != want || err != nil {
-			t.Errorf("Versioned = %v, %v; want %v", got, err, want)
+	for _, want := range []blob.Versioning{blob.VersioningOff, blob.VersioningOn} {
+		if got, err := bucket.Versioning(t.Context()); got != want || err != nil {
+			t.Errorf("Versioning = %v, %v; want %v", got, err, want)
 		}
 		_, err := server.Client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 			Bucket: &server.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},

@@ -7,94 +7,159 @@ import (
 	"io"
 	"io/fs"
 	"iter"
-	"net/url"
-	"strings"
-
-	gocloud "gocloud.dev/blob"
-	_ "gocloud.dev/blob/azureblob" // azblob://
-	_ "gocloud.dev/blob/gcsblob"   // gs://
-	"gocloud.dev/gcerrors"
+	"maps"
+	"slices"
+	"sync/atomic"
 )
 
-// cloud is a bucket behind gocloud, with each cloud's usual credentials.
+// cloud is a bucket in S3, GCS or Azure.
 type cloud struct {
-	bucket *gocloud.Bucket
-	root   Place
+	provider provider
+	root     Place
+	// isSeen says that a listing has shown the bucket to exist.
+	isSeen atomic.Bool
 }
 
-func openCloud(ctx context.Context, place Place, options Options) (Bucket, error) {
-	if place.Scheme == "s3" {
-		return openS3(ctx, place, options)
-	}
-	address := url.URL{Scheme: place.Scheme, Host: place.Bucket}
-	if place.Account != "" {
-		address.RawQuery = url.Values{"storage_account": {place.Account}}.Encode()
-	}
-	bucket, err := gocloud.OpenBucket(ctx, address.String())
-	return cloud{bucket: bucket, root: place.Root()}, err
-}
-
-// wrapError adds the file's address to an error, and turns gocloud's codes into the errors of io/fs.
-func (c cloud) wrapError(key string, err error) error {
-	switch {
-	case err == nil:
+// named adds the file's address to an error.
+func (c *cloud) named(key string, err error) error {
+	if err == nil {
 		return nil
-	case gcerrors.Code(err) == gcerrors.NotFound:
-		err = fs.ErrNotExist
-	case gcerrors.Code(err) == gcerrors.FailedPrecondition:
-		err = fs.ErrExist
 	}
-	return fmt.Errorf("%s: %w", c.root.At(key), err)
+	return fmt.Errorf("%s: %w", c.root.At(key), notAboutTheKey(err))
 }
 
-func (c cloud) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
+// notAboutTheKey keeps an SDK's missing local file, such as one with credentials, from passing for a missing key.
+// For a missing key, a provider gives fs.ErrNotExist itself, unwrapped.
+func notAboutTheKey(err error) error {
+	if errors.Is(err, fs.ErrNotExist) && err != fs.ErrNotExist { //nolint:errorlint // see above
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+// explain names an error, and checks a "not found": a missing bucket or a wrong endpoint answers just as a missing key does.
+func (c *cloud) explain(ctx context.Context, key string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) && !c.isSeen.Load() {
+		for _, err := range c.entries(ctx, query{prefix: folderOf(key), isOneLevel: true, isShort: true}) {
+			if err != nil {
+				return err
+			}
+			break
+		}
+		c.isSeen.Store(true)
+	}
+	return c.named(key, err)
+}
+
+// entries yields files and folders in the provider's order.
+func (c *cloud) entries(ctx context.Context, q query) iter.Seq2[Object, error] {
+	return watchList(ctx, c, q, c.provider.files)
+}
+
+func (c *cloud) files(ctx context.Context, q query) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
-		for listing := c.bucket.List(&gocloud.ListOptions{Prefix: prefix}); ; {
-			object, err := listing.Next(ctx)
-			switch {
-			case err == io.EOF: //nolint:errorlint // a dropped connection wraps io.EOF too, and is not the end
-				return
-			case err != nil:
-				yield(Object{}, c.wrapError(prefix, err))
-				return
-			case strings.HasSuffix(object.Key, "/"): // web consoles make such empty objects to show a folder
-			case !yield(Object{Key: object.Key, Size: object.Size, Modified: object.ModTime.UTC()}, nil):
+		for object, err := range c.entries(ctx, q) {
+			if !isFolder(object.Key) && !yield(object, err) {
 				return
 			}
 		}
 	}
 }
 
-func (c cloud) Stat(ctx context.Context, key string) (Object, error) {
-	attributes, err := c.bucket.Attributes(ctx, key)
-	if err != nil {
-		return Object{}, c.wrapError(key, err)
-	}
-	return Object{Key: key, Size: attributes.Size, Modified: attributes.ModTime.UTC()}, nil
+func (c *cloud) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
+	return c.files(ctx, query{prefix: prefix})
 }
 
-func (c cloud) Read(ctx context.Context, key string) (io.ReadCloser, error) {
-	reader, err := c.bucket.NewReader(ctx, key, nil)
-	if err != nil {
-		return nil, c.wrapError(key, err)
-	}
-	return reader, nil
+func (c *cloud) Stat(ctx context.Context, key string) (Object, error) {
+	return watch(ctx, c, key, func(ctx context.Context) (Object, error) { return c.provider.stat(ctx, key) })
 }
 
-func (c cloud) Create(ctx context.Context, key string, content io.Reader) error {
-	// Some S3 servers ignore the condition, so look first as well.
-	if _, err := c.Stat(ctx, key); err == nil {
-		return c.wrapError(key, fs.ErrExist)
-	} else if !errors.Is(err, fs.ErrNotExist) {
+func (c *cloud) Current(ctx context.Context, keys []string) (map[string]Object, error) {
+	if !c.provider.traits().canSeek {
+		return StatAll(ctx, c, keys)
+	}
+	search := keySearch[Object]{list: c.files, keyOf: func(o Object) string { return o.Key }, canSeek: true}
+	return search.find(ctx, keys)
+}
+
+func (c *cloud) Read(ctx context.Context, key string) (io.ReadCloser, error) {
+	return c.watchRead(ctx, key, 0, 0)
+}
+
+func (c *cloud) ReadRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	if err := checkRange(offset, length); err != nil {
+		return nil, err
+	}
+	return c.watchRead(ctx, key, offset, length)
+}
+
+func (c *cloud) Create(ctx context.Context, key string, content io.Reader) error {
+	// Some S3 servers ignore the condition, so look first as well. If the bucket is missing, the write says so.
+	err := watchCall(ctx, func(ctx context.Context, _ pause) error {
+		_, err := c.provider.stat(ctx, key)
 		return err
+	})
+	if err == nil {
+		err = fs.ErrExist
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = c.watchCreate(ctx, key, content)
 	}
-	return c.wrapError(key, c.bucket.Upload(ctx, key, content, &gocloud.WriterOptions{ContentType: "application/octet-stream", IfNotExist: true}))
+	return c.explain(ctx, key, err)
 }
 
-func (c cloud) Delete(ctx context.Context, keys []string) error {
-	return deleteEach(keys, func(key string) error { return c.wrapError(key, c.bucket.Delete(ctx, key)) })
+func (c *cloud) Delete(ctx context.Context, keys []string) error {
+	targets := make([]target, len(keys))
+	for i, key := range keys {
+		targets[i].key = key
+	}
+	return Failure(c.remove(ctx, targets))
 }
 
-func (cloud) Versioned(context.Context) (bool, error) { return false, nil }
+// DeleteUnchanged looks first, since many servers ignore the condition of a delete.
+func (c *cloud) DeleteUnchanged(ctx context.Context, objects []Object) []error {
+	keys := make([]string, len(objects))
+	for i, object := range objects {
+		keys[i] = object.Key
+	}
+	current, err := c.Current(ctx, keys)
+	if err != nil {
+		return slices.Repeat([]error{err}, len(objects))
+	}
+	outcomes := make([]error, len(objects))
+	targets := map[int]target{}
+	for i, listed := range objects {
+		now, exists := current[listed.Key]
+		switch {
+		case !exists:
+			outcomes[i] = c.named(listed.Key, fs.ErrNotExist)
+		case now.Tag != listed.Tag || listed.Tag == "":
+			outcomes[i] = c.named(listed.Key, ErrChanged)
+		default:
+			targets[i] = target{key: listed.Key, tag: listed.Tag}
+		}
+	}
+	c.removeInto(ctx, targets, outcomes)
+	return outcomes
+}
 
-func (c cloud) Close() error { return c.bucket.Close() }
+func (c *cloud) remove(ctx context.Context, targets []target) []error {
+	// To most servers, a delete with no key is a delete of the bucket.
+	if slices.ContainsFunc(targets, func(t target) bool { return t.key == "" }) {
+		return slices.Repeat([]error{c.named("", errors.New("a file to delete has no key"))}, len(targets))
+	}
+	return watchRemovals(ctx, c, targets, func(t target) string { return t.key }, c.provider.remove)
+}
+
+// removeInto removes targets, and puts the outcome of each at its index.
+func (c *cloud) removeInto(ctx context.Context, targets map[int]target, outcomes []error) {
+	indexes := slices.Sorted(maps.Keys(targets))
+	list := make([]target, len(indexes))
+	for n, i := range indexes {
+		list[n] = targets[i]
+	}
+	for n, outcome := range c.remove(ctx, list) {
+		outcomes[indexes[n]] = outcome
+	}
+}
+
+func (*cloud) Close() error { return nil }

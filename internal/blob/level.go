@@ -4,14 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
-	"strings"
-
-	gocloud "gocloud.dev/blob"
-
-	"github.com/keeptil/keeptil/internal/stall"
 )
 
 type leveller interface {
@@ -27,26 +21,17 @@ func Level(ctx context.Context, bucket Bucket, prefix string, visit func(Object)
 	return fmt.Errorf("list the folders of %s: %w", prefix, errors.ErrUnsupported)
 }
 
-func (b watched) level(ctx context.Context, prefix string, visit func(Object) error) error {
-	return b.call(ctx, func(ctx context.Context, watch *stall.Watch) error {
-		return Level(ctx, b.Bucket, prefix, func(object Object) error { return unwatched(watch, func() error { return visit(object) }) })
-	})
-}
-
-func (c cloud) level(ctx context.Context, prefix string, visit func(Object) error) error {
-	for listing := c.bucket.List(&gocloud.ListOptions{Prefix: prefix, Delimiter: "/"}); ; {
-		object, err := listing.Next(ctx)
-		switch {
-		case err == io.EOF: //nolint:errorlint // a dropped connection wraps io.EOF too, and is not the end
-			return nil
-		case err != nil:
-			return c.wrapError(prefix, err)
-		case object.IsDir || !strings.HasSuffix(object.Key, "/"):
-			if err := visit(Object{Key: object.Key, Size: object.Size, Modified: object.ModTime.UTC()}); err != nil {
-				return err
-			}
+func (c *cloud) level(ctx context.Context, prefix string, visit func(Object) error) error {
+	for object, err := range c.entries(ctx, query{prefix: prefix, isOneLevel: true}) {
+		// A web console makes an empty object with the folder's own key, to show the folder.
+		if err == nil && object.Key != prefix {
+			err = visit(object)
+		}
+		if err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 func (l local) level(ctx context.Context, prefix string, visit func(Object) error) error {

@@ -1,26 +1,45 @@
 package blob
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"iter"
 	"os"
 	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// local is the file system, with absolute paths as keys. gocloud's fileblob
-// would not do: it escapes names, writes side files and skips what it cannot read.
-type local struct{}
+// local is the file system, with absolute paths as keys.
+type local struct{ withoutUploads }
 
 func (local) Stat(_ context.Context, key string) (Object, error) {
-	info, err := os.Lstat(key)
-	if err != nil {
-		return Object{}, err
-	}
-	return Object{Key: key, Size: info.Size(), Modified: info.ModTime().UTC()}, nil
+	return statAt(unix.AT_FDCWD, key, key)
+}
+
+func (l local) Current(ctx context.Context, keys []string) (map[string]Object, error) {
+	return StatAll(ctx, l, keys)
 }
 
 func (local) Read(_ context.Context, key string) (io.ReadCloser, error) { return os.Open(key) }
+
+func (local) ReadRange(_ context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	if err := checkRange(offset, length); err != nil {
+		return nil, err
+	}
+	file, err := os.Open(key)
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.NewSectionReader(file, offset, length), file}, nil
+}
 
 func (local) Create(_ context.Context, key string, content io.Reader) error {
 	folder := filepath.Dir(key)
@@ -48,8 +67,58 @@ func (local) Create(_ context.Context, key string, content io.Reader) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-func (local) Delete(_ context.Context, keys []string) error { return deleteEach(keys, os.Remove) }
+func (local) Delete(_ context.Context, keys []string) error {
+	return Failure(removeEach(keys, os.Remove))
+}
 
-func (local) Versioned(context.Context) (bool, error) { return false, nil }
+func (l local) DeleteUnchanged(ctx context.Context, objects []Object) []error {
+	return removeEach(objects, func(listed Object) error {
+		now, err := l.Stat(ctx, listed.Key)
+		if err := cmp.Or(ctx.Err(), err); err != nil {
+			return err
+		}
+		if now.Tag != listed.Tag {
+			return fmt.Errorf("%s: %w", listed.Key, ErrChanged)
+		}
+		return os.Remove(listed.Key)
+	})
+}
 
-func (local) Close() error { return nil }
+// onlyVersion is the history of a file in a directory.
+func onlyVersion(file Object) History {
+	return History{Key: file.Key, Versions: []Version{{Object: file, IsCurrent: true}}}
+}
+
+func (l local) ListVersions(ctx context.Context, prefix string) iter.Seq2[History, error] {
+	return func(yield func(History, error) bool) {
+		for file, err := range l.List(ctx, prefix) {
+			if !yield(onlyVersion(file), err) {
+				return
+			}
+		}
+	}
+}
+
+func (l local) VersionsOf(ctx context.Context, keys []string) (map[string]History, error) {
+	files, err := l.Current(ctx, keys)
+	histories := make(map[string]History, len(files))
+	for key, file := range files {
+		histories[key] = onlyVersion(file)
+	}
+	return histories, err
+}
+
+// DeleteVersions deletes nothing, since every file in a directory is current.
+func (l local) DeleteVersions(ctx context.Context, versions []Version) []error {
+	return removeEach(versions, func(version Version) error {
+		_, err := l.Stat(ctx, version.Key)
+		return cmp.Or(err, fmt.Errorf("%s: %w", version.Key, ErrChanged))
+	})
+}
+
+func (local) LockOf(context.Context, Version) (Lock, error)      { return Lock{}, nil }
+func (local) Versioning(context.Context) (Versioning, error)     { return VersioningOff, nil }
+func (local) SoftDelete(context.Context) (time.Duration, error)  { return 0, nil }
+func (local) Locking(context.Context) (Locking, error)           { return Locking{}, nil }
+func (local) Lifecycle(context.Context) ([]LifecycleRule, error) { return nil, nil }
+func (local) Close() error                                       { return nil }

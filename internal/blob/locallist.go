@@ -7,6 +7,7 @@ import (
 	"iter"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -117,16 +118,28 @@ func statChunk(_ context.Context, s chunk) ([]Object, error) {
 	objects := make([]Object, 0, len(s.names))
 	fd := int(dir.Fd())
 	for _, name := range s.names {
-		var info unix.Stat_t
-		err := error(unix.EINTR)
-		for errors.Is(err, unix.EINTR) { // network file systems give it for the runtime's own signals
-			err = unix.Fstatat(fd, name, &info, unix.AT_SYMLINK_NOFOLLOW)
-		}
+		object, err := statAt(fd, name, s.folder+name)
 		if err == nil {
-			objects = append(objects, Object{Key: s.folder + name, Size: info.Size, Modified: time.Unix(info.Mtim.Unix()).UTC()})
+			objects = append(objects, object)
 		} else if !errors.Is(err, fs.ErrNotExist) {
-			return nil, &fs.PathError{Op: "lstat", Path: s.folder + name, Err: err}
+			return nil, err
 		}
 	}
 	return objects, nil
+}
+
+// statAt describes the file with the given name in an open folder. It follows no link.
+func statAt(folder int, name, key string) (Object, error) {
+	var info unix.Stat_t
+	err := error(unix.EINTR)
+	for errors.Is(err, unix.EINTR) { // network file systems give it for the runtime's own signals
+		err = unix.Fstatat(folder, name, &info, unix.AT_SYMLINK_NOFOLLOW)
+	}
+	if err != nil {
+		return Object{}, &fs.PathError{Op: "lstat", Path: key, Err: err}
+	}
+	tag := strconv.AppendUint(make([]byte, 0, 48), info.Ino, 36)
+	tag = strconv.AppendInt(append(tag, '-'), info.Size, 36)
+	tag = strconv.AppendInt(append(tag, '-'), info.Mtim.Nano(), 36)
+	return Object{Key: key, Size: info.Size, Modified: time.Unix(info.Mtim.Unix()).UTC(), Tag: string(tag)}, nil
 }

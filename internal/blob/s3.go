@@ -1,113 +1,153 @@
 package blob
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"slices"
+	"io"
+	"io/fs"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	awsconfig "github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/s3/types"
-	"github.com/aws/smithy-go/logging"
-	"gocloud.dev/blob/s3blob"
-
-	"github.com/keeptil/keeptil/internal/config"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-// maxBulkDelete is S3's limit for one DeleteObjects.
-const maxBulkDelete = 1000
-
-// s3Bucket adds what only S3 has to a cloud bucket.
+// s3Bucket is a bucket in Amazon S3, or in a server that speaks its API.
 type s3Bucket struct {
-	cloud
-	client *s3.Client
+	name *string
+	// client is replaced when the server says that the bucket is in another region.
+	client atomic.Pointer[s3.Client]
 }
 
-func newS3Client(ctx context.Context, options Options) (*s3.Client, error) {
-	settings, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithRegion(options.Region), awsconfig.WithLogger(logging.Nop{}))
+func openS3(ctx context.Context, place Place, options Options) (*s3Bucket, error) {
+	client, err := newS3Client(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	client := s3.NewFromConfig(settings, func(o *s3.Options) {
-		o.Region = cmp.Or(o.Region, "us-east-1")
-		if options.AccessKeyID != "" {
-			o.Credentials = credentials.NewStaticCredentialsProvider(options.AccessKeyID.Reveal(), options.SecretAccessKey.Reveal(), "")
-		}
-		if !options.S3Endpoint.IsZero() {
-			o.BaseEndpoint = aws.String(options.S3Endpoint.Reveal())
-		}
-		// Servers such as MinIO seldom have a DNS name for each bucket.
-		o.UsePathStyle = *cmp.Or(options.PathStyle, new(o.BaseEndpoint != nil))
+	bucket := &s3Bucket{name: &place.Bucket}
+	bucket.client.Store(client)
+	return bucket, nil
+}
+
+// isDirectoryBucket is true in S3 Express One Zone, which has no versions and lists in no order.
+func (b *s3Bucket) isDirectoryBucket() bool { return strings.HasSuffix(*b.name, "--x-s3") }
+
+func (b *s3Bucket) traits() traits { return traits{canSeek: !b.isDirectoryBucket()} }
+
+// s3Operation is a method of the client, such as (*s3.Client).HeadObject.
+type s3Operation[In, Out any] func(*s3.Client, context.Context, In, ...func(*s3.Options)) (Out, error)
+
+// send makes a request, and makes it again in the bucket's own region if the reply names another.
+func send[In, Out any](ctx context.Context, b *s3Bucket, operation s3Operation[In, Out], input In, options ...func(*s3.Options)) (Out, error) {
+	client := b.client.Load()
+	output, err := operation(client, ctx, input, options...)
+	reply, isReply := errors.AsType[*smithyhttp.ResponseError](err)
+	if !isReply || reply.Response.Response == nil {
+		return output, err
+	}
+	region := reply.Response.Header.Get("X-Amz-Bucket-Region")
+	if region == "" || region == client.Options().Region {
+		return output, err
+	}
+	client = s3.New(client.Options(), func(o *s3.Options) { o.Region = region })
+	b.client.Store(client)
+	return operation(client, ctx, input, options...)
+}
+
+// withMD5 adds Content-MD5. A bucket with Object Lock takes no write without it, and older servers take no bulk delete.
+func withMD5(o *s3.Options) {
+	o.APIOptions = append(o.APIOptions, smithyhttp.AddContentChecksumMiddleware)
+}
+
+func s3Code(err error) string {
+	refusal, isRefusal := errors.AsType[smithy.APIError](err)
+	if !isRefusal {
+		return ""
+	}
+	return refusal.ErrorCode()
+}
+
+func s3Status(err error) int {
+	reply, isReply := errors.AsType[*smithyhttp.ResponseError](err)
+	if !isReply || reply.Response.Response == nil {
+		return 0
+	}
+	return reply.HTTPStatusCode()
+}
+
+// s3KeyError turns the server's "not found" about a key into fs.ErrNotExist. The reply to a HEAD has only the status, NotFound.
+func s3KeyError(err error) error {
+	switch s3Code(err) {
+	case "NoSuchKey", "NoSuchVersion", "NoSuchUpload", "NotFound":
+		return fs.ErrNotExist
+	}
+	return err
+}
+
+// s3Object describes a file. The same bytes written again have the same ETag, so the tag has the time too.
+// That is in whole seconds, since a HEAD tells no more.
+func s3Object(key string, size *int64, modified *time.Time, etag *string) Object {
+	written := orZero(modified).UTC()
+	tag := strconv.FormatInt(written.Unix(), 36) + " " + strings.Trim(orZero(etag), `"`)
+	return Object{Key: key, Size: orZero(size), Modified: written, Tag: tag}
+}
+
+// etagIn returns the ETag in a tag, or nil if it has none.
+func etagIn(tag string) *string {
+	_, etag, _ := strings.Cut(tag, " ")
+	if etag == "" {
+		return nil
+	}
+	return new(`"` + etag + `"`)
+}
+
+func (b *s3Bucket) stat(ctx context.Context, key string) (Object, error) {
+	reply, err := send(ctx, b, (*s3.Client).HeadObject, &s3.HeadObjectInput{Bucket: b.name, Key: &key})
+	if err != nil {
+		return Object{}, s3KeyError(err)
+	}
+	return s3Object(key, reply.ContentLength, reply.LastModified, reply.ETag), nil
+}
+
+func (b *s3Bucket) read(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	input := &s3.GetObjectInput{Bucket: b.name, Key: &key}
+	if length > 0 {
+		input.Range = new(byteRange(offset, length))
+	}
+	reply, err := send(ctx, b, (*s3.Client).GetObject, input)
+	if err != nil {
+		return nil, s3KeyError(err)
+	}
+	return reply.Body, nil
+}
+
+// byteRange is the value of an HTTP Range header.
+func byteRange(offset, length int64) string {
+	return fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)
+}
+
+func (b *s3Bucket) create(ctx context.Context, key string, content io.Reader) error {
+	client := b.client.Load()
+	if !b.isDirectoryBucket() { // those refuse Content-MD5
+		client = s3.New(client.Options(), withMD5)
+	}
+	uploader := transfermanager.New(client, func(o *transfermanager.Options) {
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 	})
-	// The AWS variables and files can name an endpoint too.
-	endpoint := client.Options().BaseEndpoint
-	if endpoint != nil {
-		if _, err := config.ParseURL(*endpoint); err != nil {
-			return nil, fmt.Errorf("the S3 endpoint: %w", err)
-		}
+	_, err := uploader.UploadObject(ctx, &transfermanager.UploadObjectInput{
+		Bucket: b.name, Key: &key, Body: content, ContentType: new(binaryType), IfNoneMatch: new("*"),
+	})
+	if s3Status(err) == http.StatusPreconditionFailed {
+		return fs.ErrExist
 	}
-	return client, nil
+	return err
 }
 
-// S3Access is how to reach S3, once the policy's keys and the AWS variables, files and roles are resolved.
-type S3Access struct {
-	// Endpoint is empty for Amazon's own.
-	Endpoint, Region                           string
-	PathStyle                                  bool
-	AccessKeyID, SecretAccessKey, SessionToken config.Secret
-}
-
-// ResolveS3 is for another program that is to reach a bucket just as Open does.
-func ResolveS3(ctx context.Context, options Options) (S3Access, error) {
-	client, err := newS3Client(ctx, options)
-	if err != nil {
-		return S3Access{}, err
-	}
-	resolved := client.Options()
-	keys, err := resolved.Credentials.Retrieve(ctx)
-	if err != nil {
-		return S3Access{}, fmt.Errorf("find the credentials for S3: %w", err)
-	}
-	return S3Access{
-		Endpoint: aws.ToString(resolved.BaseEndpoint), Region: resolved.Region, PathStyle: resolved.UsePathStyle,
-		AccessKeyID: config.Secret(keys.AccessKeyID), SecretAccessKey: config.Secret(keys.SecretAccessKey), SessionToken: config.Secret(keys.SessionToken),
-	}, nil
-}
-
-func openS3(ctx context.Context, place Place, options Options) (Bucket, error) {
-	client, err := newS3Client(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	bucket, err := s3blob.OpenBucket(ctx, client, place.Bucket, &s3blob.Options{RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired})
-	return s3Bucket{cloud: cloud{bucket: bucket, root: place.Root()}, client: client}, err
-}
-
-// Delete goes key by key wherever the bulk call fails: GCS's S3 interface, for one, has none.
-func (b s3Bucket) Delete(ctx context.Context, keys []string) error {
-	var singly []string
-	for chunk := range slices.Chunk(keys, maxBulkDelete) {
-		objects := make([]types.ObjectIdentifier, len(chunk))
-		for i, key := range chunk {
-			objects[i].Key = aws.String(key)
-		}
-		reply, err := b.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{
-			Bucket: aws.String(b.root.Bucket), Delete: &types.Delete{Objects: objects, Quiet: aws.Bool(true)},
-		})
-		if err != nil || len(reply.Errors) > 0 {
-			singly = append(singly, chunk...)
-		}
-	}
-	return b.cloud.Delete(ctx, singly)
-}
-
-func (b s3Bucket) Versioned(ctx context.Context) (bool, error) {
-	reply, err := b.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: aws.String(b.root.Bucket)})
-	if err != nil {
-		return false, b.wrapError("", err)
-	}
-	return reply.Status != "", nil // a suspended bucket keeps the versions that it has
-}
+const binaryType = "application/octet-stream"

@@ -2,121 +2,127 @@ package blob
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"iter"
 
 	"github.com/keeptil/keeptil/internal/stall"
 )
 
-// watched ends a call to a cloud that has stopped answering, for which the SDKs would wait for ever.
-// The time that the caller takes over a listing or a file does not count.
-type watched struct {
-	Bucket
-	root Place
+// pause runs the caller's own work, which is not time spent waiting for the cloud.
+type pause func(work func())
+
+// watchCall ends a call to a cloud that has stopped answering, for which the SDKs would wait for ever.
+func watchCall(ctx context.Context, call func(context.Context, pause) error) error {
+	ctx, timer := stall.NewWatch(ctx, stall.Limit())
+	defer timer.Close()
+	timer.Begin()
+	return timer.End(call(ctx, func(work func()) {
+		_ = timer.End(nil) // with nil, End returns nil
+		defer timer.Begin()
+		work()
+	}))
 }
 
-// nameStalled adds the bucket to the error of a call that got no answer.
-func (b watched) nameStalled(err error) error {
-	if errors.Is(err, stall.Err) {
-		return fmt.Errorf("%s: %w", b.root, err)
-	}
-	return err
+// watch makes one request about a key.
+func watch[T any](ctx context.Context, c *cloud, key string, request func(context.Context) (T, error)) (reply T, err error) {
+	err = watchCall(ctx, func(ctx context.Context, _ pause) error {
+		reply, err = request(ctx)
+		return err
+	})
+	return reply, c.explain(ctx, key, err)
 }
 
-func (b watched) call(ctx context.Context, work func(context.Context, *stall.Watch) error) error {
-	ctx, watch := stall.NewWatch(ctx, stall.Limit())
-	defer watch.Close()
-	watch.Begin()
-	return b.nameStalled(watch.End(work(ctx, watch)))
-}
-
-func (b watched) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
-	return func(yield func(Object, error) bool) {
-		err := b.call(ctx, func(ctx context.Context, watch *stall.Watch) error {
-			for object, err := range b.Bucket.List(ctx, prefix) {
-				if err != nil || !unwatched(watch, func() bool { return yield(object, nil) }) {
+func watchList[T any](ctx context.Context, c *cloud, q query, list func(context.Context, query) iter.Seq2[T, error]) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		err := watchCall(ctx, func(ctx context.Context, paused pause) error {
+			for entry, err := range list(ctx, q) {
+				if err != nil {
 					return err
+				}
+				wantsMore := false
+				paused(func() { wantsMore = yield(entry, nil) })
+				if !wantsMore {
+					break
 				}
 			}
 			return nil
 		})
 		if err != nil {
-			yield(Object{}, err)
+			var none T
+			yield(none, c.named(q.prefix, err))
 		}
 	}
 }
 
-// unwatched stops the watch while the caller's own work runs, since that is not time spent waiting for the cloud.
-func unwatched[T any](watch *stall.Watch, work func() T) T {
-	_ = watch.End(nil) // with nil, End returns nil
-	defer watch.Begin()
-	return work()
-}
-
-func (b watched) Stat(ctx context.Context, key string) (object Object, err error) {
-	err = b.call(ctx, func(ctx context.Context, _ *stall.Watch) error {
-		object, err = b.Bucket.Stat(ctx, key)
-		return err
-	})
-	return object, err
+// watchRemovals has one limit for the whole list, or each entry would wait in turn.
+func watchRemovals[T any](ctx context.Context, c *cloud, list []T, keyOf func(T) string, remove func(context.Context, []T) []error) []error {
+	watchedCtx, timer := stall.NewWatch(ctx, stall.Limit())
+	defer timer.Close()
+	timer.Begin()
+	outcomes := remove(watchedCtx, list)
+	var unseen error
+	for i, outcome := range outcomes {
+		if outcome == nil {
+			continue
+		}
+		timer.Begin()
+		outcome = timer.End(outcome)
+		// One listing that fails says enough about all the keys that were not found.
+		if isGone(outcome) && unseen != nil {
+			outcomes[i] = unseen
+			continue
+		}
+		outcomes[i] = c.explain(ctx, keyOf(list[i]), outcome)
+		if isGone(outcome) && !isGone(outcomes[i]) {
+			unseen = outcomes[i]
+		}
+	}
+	return outcomes
 }
 
 type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(into []byte) (int, error) { return f(into) }
 
-func (b watched) Create(ctx context.Context, key string, content io.Reader) error {
-	return b.call(ctx, func(ctx context.Context, watch *stall.Watch) error {
-		return b.Bucket.Create(ctx, key, readerFunc(func(into []byte) (n int, err error) {
-			err = unwatched(watch, func() error {
-				n, err = content.Read(into)
-				return err
-			})
+func (c *cloud) watchCreate(ctx context.Context, key string, content io.Reader) error {
+	return watchCall(ctx, func(ctx context.Context, paused pause) error {
+		return c.provider.create(ctx, key, readerFunc(func(into []byte) (n int, err error) {
+			paused(func() { n, err = content.Read(into) })
 			return n, err
 		}))
 	})
 }
 
-// Delete has one limit for all the keys, or each would wait in turn.
-func (b watched) Delete(ctx context.Context, keys []string) error {
-	return b.call(ctx, func(ctx context.Context, _ *stall.Watch) error { return b.Bucket.Delete(ctx, keys) })
-}
-
-func (b watched) Versioned(ctx context.Context) (versioned bool, err error) {
-	err = b.call(ctx, func(ctx context.Context, _ *stall.Watch) error {
-		versioned, err = b.Bucket.Versioned(ctx)
-		return err
-	})
-	return versioned, err
-}
-
-func (b watched) Read(ctx context.Context, key string) (io.ReadCloser, error) {
-	ctx, watch := stall.NewWatch(ctx, stall.Limit())
-	watch.Begin()
-	file, err := b.Bucket.Read(ctx, key)
-	err = watch.End(err)
+func (c *cloud) watchRead(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	watchedCtx, timer := stall.NewWatch(ctx, stall.Limit())
+	timer.Begin()
+	file, err := c.provider.read(watchedCtx, key, offset, length)
+	err = timer.End(err)
 	if err != nil {
-		watch.Close()
-		return nil, b.nameStalled(err)
+		timer.Close()
+		return nil, c.explain(ctx, key, err)
 	}
-	return watchedFile{file, b, watch}, nil
+	return watchedFile{file: file, bucket: c, key: key, timer: timer}, nil
 }
 
 type watchedFile struct {
 	file   io.ReadCloser
-	bucket watched
-	watch  *stall.Watch
+	bucket *cloud
+	key    string
+	timer  *stall.Watch
 }
 
 func (f watchedFile) Read(into []byte) (int, error) {
-	f.watch.Begin()
+	f.timer.Begin()
 	n, err := f.file.Read(into)
-	return n, f.bucket.nameStalled(f.watch.End(err))
+	err = f.timer.End(err)
+	if err == io.EOF { //nolint:errorlint // a dropped connection wraps io.EOF too, and is not the end
+		return n, err
+	}
+	return n, f.bucket.named(f.key, err)
 }
 
 func (f watchedFile) Close() error {
-	defer f.watch.Close()
+	defer f.timer.Close()
 	return f.file.Close()
 }

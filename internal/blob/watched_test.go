@@ -55,7 +55,7 @@ func TestSilentCloudEndsEveryCall(t *testing.T) {
 			return err
 		},
 		"stat":      func() error { _, err := bucket.Stat(ctx, "a"); return err },
-		"versioned": func() error { _, err := bucket.Versioned(ctx); return err },
+		"versioned": func() error { _, err := bucket.Versioning(ctx); return err },
 		"open":      func() error { return read("a") },
 		"read":      func() error { return read("half") },
 		"create":    func() error { return bucket.Create(ctx, "new", strings.NewReader("x")) },

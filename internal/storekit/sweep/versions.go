@@ -38,8 +38,8 @@ func (s *Storage) askVersioning(ctx context.Context, place blob.Place) Versionin
 	if err != nil {
 		return Versioning{Bucket: place.Bucket, Err: err}
 	}
-	on, err := bucket.Versioned(ctx)
-	return Versioning{Bucket: place.Bucket, On: on, Err: err}
+	versioning, err := bucket.Versioning(ctx)
+	return Versioning{Bucket: place.Bucket, On: err == nil && versioning != blob.VersioningOff, Err: err}
 }
 
 // Warn adds a note to a plan whose deletes may free nothing.

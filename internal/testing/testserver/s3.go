@@ -13,13 +13,15 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/localserver"
 )
 
 // AccessKeyID goes with Password on the S3 server.
 const AccessKeyID = "keeptil-test-key"
 
-// Bucket is an empty bucket of one test's own, on SeaweedFS.
+// Bucket is an empty bucket of one test's own, on SeaweedFS or MinIO.
 type Bucket struct {
 	Name string
 	// Address is host:port; the server speaks plain HTTP, with the bucket in the path.
@@ -30,7 +32,27 @@ type Bucket struct {
 // Endpoint is the server's URL.
 func (b Bucket) Endpoint() string { return "http://" + b.Address }
 
-// S3 returns a new bucket.
+// Place is a key in the bucket.
+func (b Bucket) Place(key string) blob.Place {
+	return blob.Place{Scheme: "s3", Bucket: b.Name, Key: key}
+}
+
+// Options are the storage keys that reach the bucket.
+func (b Bucket) Options() blob.Options {
+	endpoint, _ := config.ParseURL(b.Endpoint()) // a host and a port always parse
+	return blob.Options{S3Endpoint: endpoint, AccessKeyID: AccessKeyID, SecretAccessKey: Password}
+}
+
+func bucketAt(address string) Bucket {
+	bucket := Bucket{Address: address}
+	bucket.Client = s3.New(s3.Options{
+		BaseEndpoint: aws.String(bucket.Endpoint()), Region: "us-east-1", UsePathStyle: true,
+		Credentials: credentials.NewStaticCredentialsProvider(AccessKeyID, Password, ""),
+	})
+	return bucket
+}
+
+// S3 returns a new bucket on SeaweedFS.
 func S3(t testing.TB) Bucket {
 	t.Helper()
 	bucket := seaweed(t)
@@ -59,11 +81,8 @@ var seaweed = Share("weed", func(ctx context.Context, dir, weed string) (Bucket,
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
 		args = append(args, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])
 	}
-	bucket := Bucket{Name: "ready", Address: localserver.Host + ":" + ports[0]}
-	bucket.Client = s3.New(s3.Options{
-		BaseEndpoint: aws.String(bucket.Endpoint()), Region: "us-east-1", UsePathStyle: true,
-		Credentials: credentials.NewStaticCredentialsProvider(AccessKeyID, Password, ""),
-	})
+	bucket := bucketAt(localserver.Host + ":" + ports[0])
+	bucket.Name = "ready"
 	server, err := localserver.Start(ctx, localserver.Spec{Program: weed, Args: args, Dir: dir, StopSignal: syscall.SIGKILL,
 		Ready: func(ctx context.Context) error {
 			if err := localserver.Listening(ports[0])(ctx); err != nil {
