@@ -96,10 +96,10 @@ linters:
           files: ["**/internal/{policy,state,archive,audit,obligation,engine}/**"] # session uses the memo helpers of storekit
           deny: [{pkg: github.com/keeptil/keeptil/internal/store, desc: *down}]
         commands:
-          files: ["**/internal/{inspect,legalhold,restore,cluster}/**"]
+          files: ["**/internal/{inspect,erasure,people,legalhold,restore,cluster}/**"]
           deny: [{pkg: github.com/keeptil/keeptil/internal/server, desc: *down}]
         names-no-kind:
-          files: ["**/internal/{storekit,session,inspect,legalhold,restore,cluster,server,cli/cmdkit}/**"]
+          files: ["**/internal/{storekit,session,inspect,erasure,people,legalhold,restore,cluster,server,cli/cmdkit}/**"]
           deny: [{pkg: github.com/keeptil/keeptil/internal/store/, desc: it names no kind}]
         # A kind imports its own folders, and no other kind.
         dagster:

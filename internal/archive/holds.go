@@ -78,7 +78,7 @@ func (h Holding) Split(ctx context.Context, l Listed) (Split, error) {
 		hold, held := h.Holds.Covering(names...)
 		if !held {
 			split.Free++
-			split.Obstacle = cmp.Or(split.Obstacle, h.doubtOn(names))
+			split.Obstacle = cmp.Or(split.Obstacle, h.DoubtOn(names))
 			return nil
 		}
 		split.Held++
@@ -96,8 +96,8 @@ func (h Holding) Split(ctx context.Context, l Listed) (Split, error) {
 	return split, err
 }
 
-// doubtOn is for a record that no hold covers. One that is only outside a hold's period may be held through a record that could not be read.
-func (h Holding) doubtOn(names retention.Names) string {
+// DoubtOn is for a record that no hold covers. One that is only outside a hold's period may be held through a record that could not be read.
+func (h Holding) DoubtOn(names retention.Names) string {
 	if !h.Partial {
 		return ""
 	}

@@ -36,6 +36,9 @@ func (l Listed) Rewrite(ctx context.Context, origin Origin, filter string, edit 
 		origin.Replaces.SHA256 = l.Manifest.SHA256
 	}
 	start := Manifest{Segment: segmentName(origin, l.ArchivedAt), ArchivedAt: l.ArchivedAt, Origin: origin, Filter: filter}
+	if l.Manifest != nil {
+		start.Gaps = l.Manifest.Gaps
+	}
 	m, err := l.Archive.write(ctx, start, func(to retention.Segment) error {
 		return l.Each(ctx, func(record retention.Record) error {
 			origin.Replaces.Records++

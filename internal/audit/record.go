@@ -26,6 +26,7 @@ const (
 	Rotation   Type = "rotation"   // the signing key has handed over to another
 	Retirement Type = "retirement" // someone has said that a place which keeptil remembered has no data any more
 	Segment    Type = "segment"    // a file of an archive was written and read back
+	Erasure    Type = "erasure"    // a request to erase a person was added, approved, cancelled or done; it has no identifier
 	Proof      Type = "proof"      // prove's verdicts have changed; the facts have them all
 )
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -61,7 +62,7 @@ func (a *app) apply(ctx context.Context, names []string, flags applyFlags) error
 		return err
 	}
 	return a.WithEngine(ctx, p, func(e *engine.Engine) error {
-		report, err := e.Apply(ctx, request)
+		report, err := erasure.Apply(ctx, e, request)
 		if report == nil {
 			return err
 		}

@@ -12,6 +12,8 @@ type Kind struct {
 	// Cover, if set, is for an obligation on a part of a store that is no rule, such as a table. It returns the RuleNames that
 	// together have all of that part's data, or none for a text that names no part. It may add a name for the data that no rule takes.
 	Cover func(config retention.Config, part string) (rules []string)
+	// Personal gives what a Config's `personal` key says, or nil where it has none.
+	Personal func(config retention.Config) *retention.Personal
 	// Discover may be nil.
 	Discover Discover
 	// Wrap, if set, stands in front of every store that is opened. Tests inject faults with it.

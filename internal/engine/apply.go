@@ -32,6 +32,8 @@ type ApplyRequest struct {
 	Yield bool
 	// Unattended is for a run that nobody has seen the plan of. If its policy has changed so as to delete more, it waits for approval.
 	Unattended bool
+	// Obstacles say, by the names of stores, why nothing may be deleted there. What saves data goes on.
+	Obstacles map[string]error
 
 	onlyCopies bool
 }

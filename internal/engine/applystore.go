@@ -25,10 +25,10 @@ func (a *applying) applyStore(ctx context.Context, s *StoreRun, plan *StorePlan)
 		s.Run.Now = plan.Report.Now
 	}
 
-	obstacle := errors.Join(plan.unscanned, s.RememberCoverage(ctx), a.catchUp(ctx, s))
+	obstacle := errors.Join(plan.unscanned, a.Obstacles[s.Config.Name], s.RememberCoverage(ctx), a.catchUp(ctx, s))
 	obstacle = errors.Join(obstacle, a.applyStages(ctx, s, plan, rescuing))
 	if obstacle == nil {
-		obstacle = errors.Join(a.followRename(ctx, s), s.ClaimSegments(ctx), s.ProbeArchives(ctx))
+		obstacle = errors.Join(a.followPolicy(ctx, s), s.ClaimSegments(ctx), s.ProbeArchives(ctx))
 	}
 	if obstacle == nil {
 		obstacle = a.checkApproval(ctx, s, plan)
@@ -126,10 +126,10 @@ func (a *applying) applyStages(ctx context.Context, s *StoreRun, plan *StorePlan
 	return failures
 }
 
-// followRename leaves out a verb, whose name for a store is not the policy's.
-func (a *applying) followRename(ctx context.Context, s *StoreRun) error {
+// followPolicy leaves out a verb, whose name and keys for a store are not the policy's.
+func (a *applying) followPolicy(ctx context.Context, s *StoreRun) error {
 	if a.AdHoc {
 		return nil
 	}
-	return s.FollowRename(ctx)
+	return errors.Join(s.FollowRename(ctx), s.RememberPersonal(ctx))
 }

@@ -49,7 +49,10 @@ func overLimit(plan *StorePlan, store retention.Limits, rules map[string]retenti
 		rule := rules[strings.TrimPrefix(counts.Rule, plan.Report.Name+"/")]
 		check(counts.Rule, rule.Limits, counts.Due, counts.Covered)
 		if !rule.Harmless && counts.Action != retention.Rewrite && counts.Action != retention.Archive {
-			check(counts.Rule, each, counts.Due, counts.Covered)
+			// An erasure looks records up, and so need not know how many others there are.
+			if counts.Covered > 0 || !retention.IsLineOf(counts.Stage, retention.ErasureRule) {
+				check(counts.Rule, each, counts.Due, counts.Covered)
+			}
 			total.Add(counts.Due)
 		}
 	}

@@ -31,6 +31,19 @@ type Report struct {
 	Rules  []*RuleReport  `json:"rules"`
 	// SavedPlan is where apply put a plan that a limit stopped, as --plan takes it.
 	SavedPlan string `json:"saved_plan,omitempty"`
+	// Erasures are the requests that were open when an apply began, as it left them.
+	Erasures []ErasureReport `json:"erasures,omitempty"`
+}
+
+// ErasureReport is where one request to erase a person stands.
+type ErasureReport struct {
+	Name   string `json:"name"`
+	Status string `json:"status"`
+	// Why says what keeps it from being done.
+	Why string `json:"why,omitempty"`
+	// NeedsApproval is set while it is over erasure.limits, and HasFailed if some store could not be searched.
+	NeedsApproval bool `json:"needs_approval,omitempty"`
+	HasFailed     bool `json:"failed,omitempty"`
 }
 
 // StoreReport is one store's part of a report.

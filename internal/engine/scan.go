@@ -78,7 +78,7 @@ func (s *StoreRun) scanStages(ctx context.Context, plan *Plan, store *StorePlan,
 	for _, stage := range s.Stages() {
 		info := stage.Info()
 		canSave := canRescue(info) || onlyCopies(info)
-		if len(info.Rules) == 0 || plan.request.onlyCopies && !onlyCopies(info) || store.unscanned != nil && !canSave {
+		if !s.Plans(info) || plan.request.onlyCopies && !onlyCopies(info) || store.unscanned != nil && !canSave {
 			continue
 		}
 		store.AddRules(info)

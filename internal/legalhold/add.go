@@ -53,6 +53,8 @@ func ParseMatch(text string) (retention.Pattern, error) {
 type placing struct {
 	*session.Env
 	config policy.Store
+	// onlyExtends is set where a run adds to a hold, which someone may have released meanwhile.
+	onlyExtends bool
 	// rows are the hold's parts, one for each pattern that the store has not refused.
 	rows []state.Hold
 	// since is the size of the audit log when the hold was recorded, and inFlight are the intents that were open then.

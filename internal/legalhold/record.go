@@ -35,6 +35,9 @@ func (p *placing) record(ctx context.Context, parts []retention.Hold) error {
 			return err
 		}
 		earlier = named(all, name)
+		if p.onlyExtends && len(earlier) == 0 {
+			return nil
+		}
 		existing := onTarget(earlier, *target)
 		taken := map[wording]bool{}
 		p.rows = nil

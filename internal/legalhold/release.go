@@ -27,7 +27,7 @@ type Releasing struct {
 }
 
 // choose returns the parts that the request names.
-func (r Releasing) choose(all []state.Hold) ([]state.Hold, error) {
+func (r Releasing) choose(e *session.Env, all []state.Hold) ([]state.Hold, error) {
 	name := strings.TrimSpace(r.Name)
 	parts := named(all, name)
 	if len(parts) == 0 {
@@ -35,6 +35,9 @@ func (r Releasing) choose(all []state.Hold) ([]state.Hold, error) {
 		return nil, retention.Usagef("no hold named %q is in force%s", name, retention.Suggest(name, others))
 	}
 	store := strings.TrimSpace(r.Store)
+	if len(heldPersons(parts)) > 0 && (len(r.Matches) > 0 || e.InPolicy(store)) {
+		return nil, retention.Usagef("hold %s is on a person, so the next run would add those parts again; release all of it", name)
+	}
 	chosen := storekit.Filter(parts, func(h state.Hold) bool { return store == "" || h.Store == store })
 	if len(chosen) == 0 {
 		return nil, retention.Usagef("hold %s has no part on store %q, so nothing was released; it has %s", name, store, describeParts(parts))
@@ -73,7 +76,7 @@ func Release(ctx context.Context, e *session.Env, request Releasing) (*Report, e
 		if err != nil {
 			return err
 		}
-		chosen, err := request.choose(all)
+		chosen, err := request.choose(e, all)
 		if err != nil {
 			return err
 		}
@@ -108,7 +111,7 @@ func (r Releasing) confirm(ctx context.Context, e *session.Env) (retention.Holds
 	if err != nil {
 		return retention.Holds{}, err
 	}
-	chosen, err := r.choose(all)
+	chosen, err := r.choose(e, all)
 	if err != nil {
 		return retention.Holds{}, err
 	}

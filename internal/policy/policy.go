@@ -36,6 +36,7 @@ type Policy struct {
 	Schedule    Schedule
 	Audit       Audit
 	Engine      Engine
+	Erasure     Erasure
 	Archives    []Archive
 	Stores      []Store
 	Obligations []Obligation
@@ -61,6 +62,7 @@ type document struct {
 	Schedule    Schedule     `json:"schedule"`
 	Audit       Audit        `json:"audit"`
 	Engine      Engine       `json:"engine"`
+	Erasure     Erasure      `json:"erasure"`
 	Archives    *config.Node `json:"archives"`
 	Stores      *config.Node `json:"stores" policy:"required"`
 	Obligations []Obligation `json:"obligations"`
@@ -69,7 +71,7 @@ type document struct {
 
 // Default is the policy of a command that runs in dir with no policy file.
 func Default(dir string) *Policy {
-	return &Policy{State: filepath.Join(dir, defaultState), Audit: Audit{KeepItems: retention.Span(defaultKeepItems)}, Engine: defaultEngine()}
+	return &Policy{State: filepath.Join(dir, defaultState), Audit: Audit{KeepItems: retention.Span(defaultKeepItems)}, Engine: defaultEngine(), Erasure: defaultErasure()}
 }
 
 // Load reads a policy file. A bad one gives config.Problems, and a missing one wraps fs.ErrNotExist.
@@ -113,7 +115,7 @@ func read(source config.Source, tree *config.Node, kinds []config.Kind, hash str
 	p.source = source
 	p.kinds = kinds
 	section := config.NewSection(source, "", tree)
-	doc := document{State: p.State, Audit: p.Audit, Engine: p.Engine}
+	doc := document{State: p.State, Audit: p.Audit, Engine: p.Engine, Erasure: p.Erasure}
 	config.Decode(section, &doc)
 	if doc.Version != 1 {
 		section.Failf("version", "this keeptil reads version 1, not %d", doc.Version)
@@ -129,6 +131,7 @@ func read(source config.Source, tree *config.Node, kinds []config.Kind, hash str
 	p.Hash = hash
 	p.Schedule = doc.Schedule
 	p.Audit = doc.Audit
+	p.Erasure = doc.Erasure
 	p.Obligations = doc.Obligations
 	key := p.Audit.SigningKey.Reveal()
 	if key != "" && !strings.Contains(key, "-----BEGIN") {
@@ -137,6 +140,7 @@ func read(source config.Source, tree *config.Node, kinds []config.Kind, hash str
 	problems = append(problems, p.readArchives(section, doc.Archives)...)
 	problems = append(problems, p.readStores(section, doc.Stores, kinds)...)
 	problems = append(problems, p.readServe(source, doc.Serve)...)
+	p.checkErasure(section)
 	checkObligations(section, p.Obligations, p.Stores)
 	p.Secrets = append(p.Secrets, section.Secrets...)
 

@@ -66,6 +66,7 @@ func (p *Policy) Earlier(snapshot Snapshot, oldName, newName string) (*Policy, e
 	earlier.StateURL = p.StateURL
 	earlier.Audit = p.Audit
 	earlier.Engine = p.Engine
+	earlier.Erasure = p.Erasure
 	earlier.Secrets = p.Secrets
 	return earlier, nil
 }

@@ -14,8 +14,10 @@ type Store struct {
 	Name   string
 	Kind   string
 	Config retention.Config
-	Limits retention.Limits
-	Rate   Rate
+	// Personal is nil for a store with no `personal` key.
+	Personal *retention.Personal
+	Limits   retention.Limits
+	Rate     Rate
 	// Schedule is its own, or else the policy's. ScheduleKey is the key that sets it.
 	Schedule    Schedule
 	ScheduleKey string
@@ -107,7 +109,13 @@ func (p *Policy) readStore(source config.Source, node *config.Node, kinds []conf
 			store.Config = kind.Parse(section.Reading(&own, commonKeys))
 			store.wrap = kind.Wrap
 			store.cover = kind.Cover
+			if kind.Personal != nil {
+				store.Personal = kind.Personal(store.Config)
+			}
 		}
+	}
+	if store.Personal != nil && slices.Contains(store.Config.RuleNames(), retention.ErasureRule) {
+		section.Failf("", "has a rule named %s, which is the name of what `personal` does; give the rule another", retention.ErasureRule)
 	}
 	if store.Config == nil {
 		section.Failf("kind", "unknown kind %q%s The kinds are %s", keys.Kind, retention.Suggest(keys.Kind, known), strings.Join(known, ", "))

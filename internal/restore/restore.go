@@ -122,6 +122,13 @@ func writeBack(ctx context.Context, s *session.Session, notes *retention.Notes, 
 		return err
 	}
 	err := answer.Each(ctx, func(found archive.Found) error {
+		isErased, err := s.IsBeingErased(found.Record)
+		if isErased {
+			s.Run.Warnf("being_erased", "the records of people whose erasure is requested were left out")
+		}
+		if err != nil || isErased {
+			return err
+		}
 		chunk = append(chunk, found.Record)
 		size += len(found.Data)
 		sources[found.ID] = found.Segment

@@ -24,6 +24,10 @@ type Run struct {
 	// Interval is the longest gap between two scheduled runs; zero when the policy has no schedule.
 	Interval time.Duration
 	Holds    Holds
+	// HeldPeople are those that Holds name. A kind that finds people by their fields gives each of their items its PersonNames.
+	HeldPeople People
+	// Erasing are the people of the open requests that need no approval.
+	Erasing People
 	// HoldArchive names the archive that takes the copies of held items. It is empty where the policy has none.
 	HoldArchive string
 	Minimums    Minimums

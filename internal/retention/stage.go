@@ -22,7 +22,9 @@ type StageInfo struct {
 	Name string
 	// Ordered stops the stage at the first batch that fails.
 	Ordered bool
-	Rules   []Rule
+	// Erases is set for a stage that erases Run.Erasing. It comes before the store's other stages, and is left out of a plan while there is nobody.
+	Erases bool
+	Rules  []Rule
 	// Names gives the names of a batch's item, without I/O. The engine checks them against the holds after the kind
 	// has, and explain finds the item in the audit log by them. It is nil where the items tell no names, as files do.
 	Names func(Batch, Item) Names

@@ -93,6 +93,12 @@ type Features struct {
 	// archived are the item's records in the archives, without their Data.
 	Trace func(ctx context.Context, run Run, name string, archived []Record) (Selector, error)
 
+	// Find reports the records of some people in all the places of the store's `personal` key, in one pass. It only reads, and
+	// trusts nothing that an erasure has remembered. An entry whose table or field does not exist is an error.
+	Find func(ctx context.Context, run Run, search Search, found func(Hit) error) (Searched, error)
+	// FindText searches all the store's names and text for the people's values, whatever `personal` says; see People.MentionedIn.
+	FindText func(ctx context.Context, run Run, people People, found func(Mention)) (Method, error)
+
 	// Diagnose reports what belongs to no rule. Every plan calls it, even with no rules. It only reads.
 	Diagnose func(ctx context.Context, run Run) error
 	// Recover undoes what a dead run left half done, in a store whose Act has several steps.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/policy"
 )
 
@@ -98,7 +99,7 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	}
 	e := s.engineFor(v)
 	e.Actor = a.by
-	report, failure := e.Apply(ctx, engine.ApplyRequest{
+	report, failure := erasure.Apply(ctx, e, engine.ApplyRequest{
 		Command: audit.ApplyCommand, Stores: []policy.Store{store}, Saved: a.approved, OverLimit: a.approved != nil, Yield: true, Unattended: true,
 		Facts: map[string]string{slotFact: a.slot.Format(time.RFC3339Nano), triggerFact: a.trigger},
 	})

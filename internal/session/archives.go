@@ -123,7 +123,9 @@ func (s *Session) writeSegment(ctx context.Context, to string, origin archive.Or
 // recordSegment enters a verified segment in the audit log and the state. owner is the name that its store has now.
 func (s *Session) recordSegment(ctx context.Context, a *archive.Archive, m archive.Manifest, owner string) error {
 	facts := map[string]string{audit.ArchiveFact: a.Name, "segment": m.Segment, "sha256": m.SHA256}
+	gaps := m.Gaps
 	if m.Replaces != nil {
+		gaps = nil // the log has them already
 		facts["replaces"] = m.Replaces.Segment
 		facts["replaces_sha256"] = m.Replaces.SHA256
 		facts["records_dropped"] = strconv.FormatInt(m.Replaces.Records-m.Records, 10)
@@ -132,7 +134,7 @@ func (s *Session) recordSegment(ctx context.Context, a *archive.Archive, m archi
 	return s.State.Write(ctx, func(tx state.Tx) error {
 		_, err := s.Append(ctx, tx, audit.Record{
 			Type: audit.Segment, Run: s.Run.ID, Store: owner, Identity: m.Identity, Rule: retention.RuleName(owner, m.Rule),
-			Items: &retention.Tally{Items: m.Records, Bytes: m.Bytes}, Gaps: m.Gaps, Facts: facts,
+			Items: &retention.Tally{Items: m.Records, Bytes: m.Bytes}, Gaps: gaps, Facts: facts,
 		}, nil)
 		if err != nil {
 			return err

@@ -102,10 +102,8 @@ func (s *Session) loadCopyLedger(ctx context.Context) (*copyLedger, error) {
 			ledger.lost[lostMemo+key] = "lost"
 			continue
 		}
-		for v := range slices.Chunk([]byte(memos[versionsMemo+key]), len(version{})) {
-			if len(v) == len(version{}) {
-				ledger.note(version(v))
-			}
+		for _, v := range versionsIn(memos[versionsMemo+key]) {
+			ledger.note(v)
 		}
 	}
 	if len(ledger.lost) > 0 {
@@ -174,4 +172,37 @@ func (s *Session) forgetVersions(ctx context.Context, segments []archive.Listed)
 		}
 	}
 	return nil
+}
+
+// carryVersions moves the versions of a segment of hold copies to the one that replaces it, which may be nil, without those of some records.
+func (s *Session) carryVersions(ctx context.Context, old archive.Listed, replacement *archive.Manifest, without map[retention.ID]bool) error {
+	if !archive.IsHoldCopy(old.Segment) {
+		return nil
+	}
+	if replacement != nil {
+		dropped := map[versionPart]bool{}
+		for id := range without {
+			v := versionOf(retention.Record{ID: id})
+			dropped[versionPart(v[:digestSize])] = true
+		}
+		key := versionsMemo + copyKey(old.Archive.Name, old.Segment)
+		memos, err := s.copyMemos(replacement.Identity).Load(ctx, key)
+		if err != nil {
+			return err
+		}
+		kept := storekit.Filter(versionsIn(memos[key]), func(v version) bool { return !dropped[versionPart(v[:digestSize])] })
+		if err := s.rememberVersions(ctx, old.Archive.Name, *replacement, kept); err != nil {
+			return err
+		}
+	}
+	return s.forgetVersions(ctx, []archive.Listed{old})
+}
+
+func versionsIn(memo string) (versions []version) {
+	for v := range slices.Chunk([]byte(memo), len(version{})) {
+		if len(v) == len(version{}) {
+			versions = append(versions, version(v))
+		}
+	}
+	return versions
 }

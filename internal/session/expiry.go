@@ -116,6 +116,17 @@ func (e expiry) find(ctx context.Context, batch retention.Batch) (*archive.Archi
 	return a, found, err
 }
 
+// entries returns those of a batch's segments that are there.
+func (e expiry) entries(ctx context.Context, batch retention.Batch) (a *archive.Archive, entries []archive.Entry, err error) {
+	a, found, err := e.find(ctx, batch)
+	for _, name := range segmentNames(batch) {
+		if entry, there := found[name]; there {
+			entries = append(entries, entry)
+		}
+	}
+	return a, entries, err
+}
+
 func (e expiry) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	if _, err := e.Policy.Archive(batch.Scope); err != nil {
 		return batch, nil //nolint:nilerr // the archive has left the policy, so nothing is seen to be gone
@@ -132,17 +143,6 @@ func (e expiry) Open(ctx context.Context, run retention.Run) (retention.Applier,
 type expirer struct {
 	expiry
 	decider *segmentDecider
-}
-
-// entries returns those of a batch's segments that are there.
-func (e expirer) entries(ctx context.Context, batch retention.Batch) (a *archive.Archive, entries []archive.Entry, err error) {
-	a, found, err := e.find(ctx, batch)
-	for _, name := range segmentNames(batch) {
-		if entry, there := found[name]; there {
-			entries = append(entries, entry)
-		}
-	}
-	return a, entries, err
 }
 
 func (e expirer) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
@@ -189,7 +189,7 @@ func (e expirer) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 
 // forgetExpired goes with an outcome, so that the state knows a segment for exactly as long as it should exist.
 func forgetExpired(ctx context.Context, tx state.Tx, stage string, done retention.Batch) error {
-	if stage != ExpiryStage {
+	if stage != ExpiryStage && stage != ArchiveErasureStage {
 		return nil
 	}
 	return tx.ForgetSegments(ctx, done.Scope, segmentNames(done))

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -23,6 +24,8 @@ type segmentDecider struct {
 	// all are the state's holds, on every store, by their ids.
 	all      func() (map[string]state.Hold, error)
 	holdings map[segmentSource]archive.Holding
+	// former are the stores that have left the policy, as far as they have been needed.
+	former map[string]policy.Store
 	// rewritten adds up the segments that are due in part.
 	rewritten archive.Split
 }
@@ -39,7 +42,10 @@ func (s *Session) newSegmentDecider(ctx context.Context, run retention.Run) *seg
 		}
 		return byID, err
 	}
-	return &segmentDecider{Session: s, run: run, segments: s.SegmentsOnce(ctx), all: sync.OnceValues(all), holdings: map[segmentSource]archive.Holding{}}
+	return &segmentDecider{
+		Session: s, run: run, segments: s.SegmentsOnce(ctx), all: sync.OnceValues(all),
+		holdings: map[segmentSource]archive.Holding{}, former: map[string]policy.Store{},
+	}
 }
 
 // holdingOf has the holds that bear on a segment. It may be of a store that had this name before, or that has another by now.
@@ -56,19 +62,26 @@ func (d *segmentDecider) holdingOf(ctx context.Context, segment archive.Listed) 
 	if err != nil {
 		return archive.Holding{}, err
 	}
+	store, err := d.storeOf(ctx, segment)
+	if err != nil {
+		return archive.Holding{}, err
+	}
+	hasLeft := !d.InPolicy(store.Name)
 	var elsewhere []state.Hold
 	for _, id := range slices.Sorted(maps.Keys(all)) {
 		h := all[id]
 		onItsStore := h.Store == source.store || h.Identity != "" && h.Identity == source.identity
-		if h.Active() && h.Identity != d.Identity && onItsStore {
+		// A hold on a person is in every store, also in one that had left before it was placed.
+		if h.Active() && (h.Identity != d.Identity && onItsStore || hasLeft && isOnPerson(h.Hold)) {
 			elsewhere = append(elsewhere, h)
 		}
 	}
 	holding := archive.Holding{Holds: HoldsOf(elsewhere)}
 	// A store that has left the policy may be this one under a former name and address, but not if it was of another kind.
 	if source.kind == d.Config.Kind {
-		holding, err = d.Holding(ctx, d.run.Holds.With(holding.Holds), d.segments)
+		holding, err = d.holdingByKind(ctx, d.run.Holds.With(holding.Holds), d.segments)
 	}
+	holding = d.withPersonNames(holding, store)
 	if err == nil {
 		d.holdings[source] = holding
 	}
@@ -86,7 +99,7 @@ func (d *segmentDecider) decide(ctx context.Context, name string, entries []arch
 		return nil, err
 	}
 	for _, segment := range listed {
-		over, err := d.isOver(segment)
+		over, err := d.isOver(ctx, segment)
 		if err != nil {
 			return nil, err
 		}
@@ -106,7 +119,7 @@ func (d *segmentDecider) decide(ctx context.Context, name string, entries []arch
 }
 
 // isOver reports whether a segment has had its time: the archive's keep, or for a hold's copies, the hold.
-func (d *segmentDecider) isOver(segment archive.Listed) (bool, error) {
+func (d *segmentDecider) isOver(ctx context.Context, segment archive.Listed) (bool, error) {
 	pastKeep := segment.Archive.PastKeep(segment.ArchivedAt, d.run.Now)
 	if !archive.IsHoldCopy(segment.Segment) {
 		return pastKeep, nil
@@ -115,8 +128,10 @@ func (d *segmentDecider) isOver(segment archive.Listed) (bool, error) {
 	if _, obliged := d.keepingSegment(segment, d.run.Now); obliged {
 		return false, nil
 	}
+	// Nothing says whose holds it was for. Only one that this state wrote is known to have no others.
 	if segment.Manifest == nil {
-		return true, nil
+		known, err := d.knownSegments(ctx, segment.Archive.Name)
+		return pastKeep || known[segment.Segment].Name != "", err
 	}
 	all, err := d.all()
 	holds := storekit.Map(segment.Manifest.Holds, func(id string) state.Hold { return all[id] })

@@ -49,7 +49,7 @@ type Matches struct {
 
 // CheckHold shows the store a new hold. A UsageError means that it cannot keep such a hold.
 func (s *Session) CheckHold(ctx context.Context, hold retention.Hold) error {
-	if s.Features.CheckHold == nil {
+	if s.Features.CheckHold == nil || isOnPerson(hold) {
 		return nil
 	}
 	return s.Features.CheckHold(ctx, s.Run, hold)

@@ -3,15 +3,41 @@ package session
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // Holding returns what compares some holds with the store's archived records, under all the names that its kind gives them.
 // segments lists the store's segments, and is called only if the kind needs to read them.
 func (s *Session) Holding(ctx context.Context, holds retention.Holds, segments func() (archive.Catalog, error)) (archive.Holding, error) {
+	holding, err := s.holdingByKind(ctx, holds, segments)
+	return s.withPersonNames(holding, s.Config), err
+}
+
+// withPersonNames lets the holds on people reach the records in which a store's `personal` key finds them.
+func (e *Env) withPersonNames(holding archive.Holding, store policy.Store) archive.Holding {
+	people := holding.Holds.People(e.Policy.Erasure.IgnoreCase)
+	if people.Len() == 0 || !readsRecords(store) {
+		return holding
+	}
+	plain := holding
+	holding.Namer = func(record retention.Record) retention.Names {
+		hit, err := store.Personal.ReadRecord(people, record)
+		if err != nil { // it may be anybody's
+			for _, person := range people.All() {
+				hit.By = append(hit.By, retention.PersonValue{Person: person.ID, Who: person.Values[0]})
+			}
+		}
+		return slices.Concat(plain.Names(record), retention.PersonNames(hit.By, record.Time))
+	}
+	return holding
+}
+
+func (s *Session) holdingByKind(ctx context.Context, holds retention.Holds, segments func() (archive.Catalog, error)) (archive.Holding, error) {
 	holding := archive.Holding{Holds: holds}
 	if holds.Len() == 0 || s.Features.NameRecords == nil {
 		return holding, nil

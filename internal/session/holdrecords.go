@@ -188,3 +188,30 @@ func (e *Env) signOlderHolds(ctx context.Context) error {
 		return nil
 	})
 }
+
+// ForgetPatterns puts digests in place of the chosen patterns, in the rows of holds that are released and lifted. The log has only those anyway.
+func (e *Env) ForgetPatterns(ctx context.Context, tx state.Tx, chosen func(state.Hold) bool) error {
+	signed, err := e.signedHolds(ctx, tx)
+	if err != nil {
+		return err
+	}
+	salt, err := audit.OpenSalt(ctx, tx)
+	if err != nil {
+		return err
+	}
+	for _, h := range signed.All {
+		isNeeded := h.Active() || h.Unresolved == nil && !h.Lifted
+		if isNeeded || signed.Disputes(h.ID) || audit.IsDigest(h.Match.String()) || !chosen(h) {
+			continue
+		}
+		h.Match, err = retention.ParsePattern(salt.Pattern(h.Match))
+		if err != nil {
+			return err
+		}
+		h.Pins = nil
+		if err := tx.SaveHold(ctx, h); err != nil {
+			return err
+		}
+	}
+	return nil
+}

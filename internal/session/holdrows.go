@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +67,7 @@ func doubtOf(signed *audit.Holds) error {
 	return errors.New("nothing is deleted, since " + signed.Doubt)
 }
 
-// LoadHolds reads the holds afresh. A disagreement with the log is no error here, so that saving goes on.
+// LoadHolds reads the holds afresh, and the people who are being erased. A disagreement with the log is no error here, so that saving goes on.
 // It is noted as a failure, which the command ends with.
 func (s *Session) LoadHolds(ctx context.Context) error {
 	return s.State.Read(ctx, func(tx state.Tx) error {
@@ -99,15 +100,16 @@ func (s *Session) LoadHolds(ctx context.Context) error {
 			}
 		}
 		s.Run.Holds = retention.NewHolds(inForce...)
+		s.Run.HeldPeople = s.Run.Holds.People(s.Policy.Erasure.IgnoreCase)
 		// One that disagrees cannot be resolved, and must not hold up the others.
 		s.Unresolved = slices.DeleteFunc(s.Unresolved, func(h state.Hold) bool { return signed.Disputes(h.ID) })
-		return nil
+		return s.loadErasing(ctx, tx)
 	})
 }
 
 // CheckResolved comes before all that does not save data.
 func (s *Session) CheckResolved() error {
-	if err := doubtOf(s.signed); err != nil {
+	if err := cmp.Or(doubtOf(s.signed), s.checkHeldPeople()); err != nil {
 		return err
 	}
 	if len(s.Unresolved) == 0 {
@@ -122,12 +124,15 @@ func (s *Session) CheckResolved() error {
 	return fmt.Errorf("nothing is deleted until legal hold %q is resolved, or placed anew and released: %s", h.Name, cause.Error())
 }
 
-// ErrHoldsChanged means that a batch was checked under other holds than those in force now.
+// ErrHoldsChanged means that a batch was checked under other holds, or for other requests, than those in force now.
 var ErrHoldsChanged = errors.New("the store's holds changed during the run")
 
 // Guard fails unless the leases and the holds are as the session last saw them. It goes in the transaction that it guards.
 func (s *Session) Guard(ctx context.Context, tx state.Tx) error {
 	if err := tx.Verify(ctx, s.Claims...); err != nil {
+		return err
+	}
+	if err := s.guardErasing(ctx, tx); err != nil {
 		return err
 	}
 	publicKey, err := s.publicKey(ctx, tx)
@@ -158,7 +163,7 @@ func (s *Session) isAffectedBy(now *audit.Holds) bool {
 			if before.Identity != h.Identity || before.Active() != h.Active() || !slices.Equal(before.Pins, h.Pins) {
 				return true
 			}
-		} else if !known && s.mightBeBoundBy(h) {
+		} else if !known && (s.mightBeBoundBy(h) || s.bearsOnSegments(h)) {
 			return true
 		}
 	}

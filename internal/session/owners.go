@@ -22,8 +22,20 @@ func (s *Session) owns(segment state.Segment) bool {
 	if s.InPolicy(segment.Store) {
 		return segment.Store == s.Config.Name
 	}
-	heir := max(slices.IndexFunc(s.Policy.Stores, func(store policy.Store) bool { return slices.Contains(store.Archives, segment.Archive) }), 0)
-	return segment.Identity == s.Identity || s.Policy.Stores[heir].Name == s.Config.Name
+	return segment.Identity == s.Identity || s.heirOf(segment.Archive) == s.Config.Name
+}
+
+func (e *Env) heirOf(archive string) string {
+	heir := max(slices.IndexFunc(e.Policy.Stores, func(store policy.Store) bool { return slices.Contains(store.Archives, archive) }), 0)
+	return e.Policy.Stores[heir].Name
+}
+
+// bearsOnSegments reports whether a hold on another store may cover segments that fall to this one.
+func (s *Session) bearsOnSegments(h state.Hold) bool {
+	return slices.ContainsFunc(s.owners, func(owner state.SegmentOwner) bool {
+		isForeign := owner.Identity != s.Identity && s.owns(owner.Segment)
+		return isForeign && (h.Store == owner.Store || h.Identity == owner.Identity || isOnPerson(h.Hold))
+	})
 }
 
 // loadExpiring finds the archives with a keep in which the store has segments or will have, and those that have its hold copies.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // restoredChunk is a memo: some records that one restore put back in their own place.
@@ -39,10 +40,12 @@ type restoredRecords struct {
 }
 
 // restoredMemos are kept apart from the kind's own.
-func (s *Session) restoredMemos() retention.Memos { return s.State.Memos("restored to " + s.Identity) }
+func (e *Env) restoredMemos(identity string) retention.Memos {
+	return e.State.Memos("restored to " + identity)
+}
 
 func (s *Session) loadRestored(ctx context.Context) error {
-	memos, err := s.restoredMemos().Load(ctx, "")
+	memos, err := s.restoredMemos(s.Identity).Load(ctx, "")
 	if err != nil {
 		return err
 	}
@@ -82,7 +85,7 @@ func (s *Session) RememberRestored(ctx context.Context, records []retention.Reco
 	}
 	name := fmt.Sprintf("%s/%d", s.Run.ID, len(s.restored.chunks))
 	s.restored.chunks[name] = until
-	return s.restoredMemos().Save(ctx, map[string]string{name: string(text)})
+	return s.restoredMemos(s.Identity).Save(ctx, map[string]string{name: string(text)})
 }
 
 // dataDigest ignores white space, which a segment does not keep.
@@ -142,5 +145,27 @@ func (s *Session) ForgetRestored(ctx context.Context) error {
 			over[name] = ""
 		}
 	}
-	return s.restoredMemos().Save(ctx, over)
+	return s.restoredMemos(s.Identity).Save(ctx, over)
+}
+
+// forgetRestoredRecords takes erased records out of the lists of restored ones, since an id can be personal.
+// A record that was only cleared is false in erased, and stays.
+func (e *Env) forgetRestoredRecords(ctx context.Context, identity string, erased map[retention.ID]bool) error {
+	memos, err := e.restoredMemos(identity).Load(ctx, "")
+	if err != nil {
+		return err
+	}
+	changed := map[string]string{}
+	for name, text := range memos {
+		var chunk restoredChunk
+		if err := json.Unmarshal([]byte(text), &chunk); err != nil {
+			return fmt.Errorf("read the list of restored records: %w", err)
+		}
+		before := len(chunk.Records)
+		chunk.Records = slices.DeleteFunc(chunk.Records, func(record restoredRecord) bool { return erased[record.ID] })
+		if len(chunk.Records) < before {
+			changed[name] = string(storekit.Encode(chunk))
+		}
+	}
+	return e.restoredMemos(identity).Save(ctx, changed)
 }

@@ -52,6 +52,10 @@ type Session struct {
 	Unresolved   []state.Hold
 	unresolvable map[string]error
 
+	// erasing are the persons of Run.Erasing as the state has them, and lastWithdrawal is what it said when they were read.
+	erasing        []retention.Person
+	lastWithdrawal string
+
 	restored restoredRecords
 	// arithmetic is worked out when it is first needed.
 	arithmetic *obligation.Report
@@ -148,9 +152,9 @@ func (s *Session) CheckSkew() error {
 	return nil
 }
 
-// Stages are the store's own, and then the expiry of its archives.
+// Stages are the store's own, and then those that take records out of its archives.
 func (s *Session) Stages() []retention.Stage {
-	return append(slices.Clone(s.Store.Stages()), expiry{s})
+	return append(slices.Clone(s.Store.Stages()), archiveErasure{s}, expiry{s})
 }
 
 // Stage finds a stage by its name.

@@ -18,18 +18,29 @@ func (s *Session) CloseIntent(ctx context.Context, intent audit.Record, done ret
 		Stage: intent.Stage, Rule: intent.Rule, Action: intent.Action, Intent: &intent.Seq,
 		Done: &outcome.Done, Failed: &outcome.Failed, Skipped: &outcome.Skipped, Settled: settled, Facts: done.Facts,
 	}
-	// A segment's time is that of its archiving, which says nothing of the data's age.
-	if (intent.Action == retention.Delete || intent.Action == retention.Unlink) && intent.Stage != ExpiryStage {
+	stage, err := s.Stage(intent.Stage)
+	if err != nil {
+		return err
+	}
+	erases := stage.Info().Erases
+	// A segment's time is that of its archiving, which says nothing of the data's age. An erased record's time is the person's.
+	if (intent.Action == retention.Delete || intent.Action == retention.Unlink) && intent.Stage != ExpiryStage && !erases {
 		record.Oldest = oldest(done)
 		record.Newest = newest(done)
 	}
 	var items *retention.Batch
-	if outcome.Done.Items > 0 && outcome.Done.Items != intent.Items.Items {
+	if outcome.Done.Items > 0 && outcome.Done.Items != intent.Items.Items && !erases {
 		items = &done
 	}
 	return s.State.Write(ctx, func(tx state.Tx) error {
 		if _, err := s.Append(ctx, tx, record, items); err != nil {
 			return err
+		}
+		// The list says whose records went, and was needed only until now.
+		if erases {
+			if err := errors.Join(tx.DropItemList(ctx, intent.Seq), tx.PurgeBy(ctx, s.Clock())); err != nil {
+				return err
+			}
 		}
 		return errors.Join(forgetExpired(ctx, tx, intent.Stage, done), tx.CloseIntent(ctx, intent.Seq))
 	})

@@ -67,22 +67,28 @@ func (t Tx) PurgeBy(ctx context.Context, deadline time.Time) error {
 // Purge takes the bytes of deleted lists and plans out of the database's files, if their deadline is not after the given time.
 // A reader that began before the deletion prevents that. The deadline then stays, for the next run and for prove.
 func (d *DB) Purge(ctx context.Context, dueBy time.Time) error {
+	_, err := d.PurgeNow(ctx, dueBy)
+	return err
+}
+
+// PurgeNow is Purge, and reports whether all is gone that had such a deadline when it began.
+func (d *DB) PurgeNow(ctx context.Context, dueBy time.Time) (bool, error) {
 	var pending pendingPurge
 	err := d.Read(ctx, func(t Tx) (err error) {
 		pending, err = t.pendingPurge(ctx)
 		return err
 	})
 	if err != nil || pending.Deadline.IsZero() || pending.Deadline.After(dueBy) {
-		return err
+		return err == nil, err
 	}
 	purged, err := d.backend.purge(ctx, d.db)
 	if err != nil {
-		return fmt.Errorf("purge the state's free pages: %w", err)
+		return false, fmt.Errorf("purge the state's free pages: %w", err)
 	}
 	if !purged {
-		return nil
+		return false, nil
 	}
-	return d.Write(ctx, func(t Tx) error {
+	return true, d.Write(ctx, func(t Tx) error {
 		latest, err := t.pendingPurge(ctx)
 		if err != nil || latest.Token != pending.Token {
 			return err
@@ -100,7 +106,7 @@ func (sqlite) purge(ctx context.Context, db *sqldb.DB) (bool, error) {
 }
 
 func (p postgres) purge(ctx context.Context, _ *sqldb.DB) (bool, error) {
-	for _, table := range []string{"item_lists", "plan_parts"} {
+	for _, table := range []string{"item_lists", "plan_parts", "holds", "memos"} {
 		rewritten, err := p.rewrite(ctx, table)
 		if err != nil || !rewritten {
 			return false, err

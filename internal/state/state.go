@@ -95,11 +95,6 @@ func (d *DB) begun(ctx context.Context, write bool, work func(Tx) error) error {
 	})
 }
 
-// each runs one query. It needs a transaction too, since only begin chooses the schema.
-func (d *DB) each(ctx context.Context, visit func(*sql.Rows) error, query string, args ...any) error {
-	return d.Read(ctx, func(t Tx) error { return sqldb.Each(ctx, t.q, visit, query, args...) })
-}
-
 func (d *DB) inTx(ctx context.Context, options *sql.TxOptions, work func(Tx) error) error {
 	return d.db.InTx(ctx, options, func(tx *sql.Tx) error { return work(Tx{tx, d.backend, &d.cache}) })
 }

@@ -1,15 +1,11 @@
 package storekit
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/stall"
 )
 
 // MinimumsOn returns the minimums that cover an item. covers says whether the named rule of a store's Config has the item.
@@ -33,19 +29,4 @@ func MarkersIn(values map[string]string, prefix string) (markers []retention.Mar
 		}
 	}
 	return markers
-}
-
-// EachHold acts on one hold after another. One that fails does not stop the others, unless the server has stopped answering.
-func EachHold(holds retention.Holds, act func(retention.Hold) error) error {
-	var first error
-	for _, hold := range holds.All() {
-		err := act(hold)
-		if err != nil && first == nil {
-			first = fmt.Errorf("hold %s: %w", hold.Name, err)
-		}
-		if errors.Is(err, stall.Err) || errors.Is(err, context.Canceled) {
-			return err
-		}
-	}
-	return first
 }

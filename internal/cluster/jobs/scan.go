@@ -14,7 +14,7 @@ func (w Workers) Scan(ctx context.Context, s *engine.StoreRun, leases *session.L
 	var stages []string
 	for _, stage := range s.Stages() {
 		info := stage.Info()
-		if len(info.Rules) > 0 {
+		if s.Plans(info) {
 			stages = append(stages, info.Name)
 			store.AddRules(info)
 		}

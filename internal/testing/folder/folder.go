@@ -12,10 +12,11 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/personal"
 )
 
 // Kind deletes the files in a folder's data/ that are older than a window.
-var Kind = config.Kind{Name: "folder", Discover: discover, Parse: func(s *config.Section) retention.Config {
+var Kind = config.Kind{Name: "folder", Discover: discover, Personal: personalOf, Parse: func(s *config.Section) retention.Config {
 	c := &Config{Rule: "old", BatchSize: 3}
 	config.Decode(s, c)
 	c.Path = s.Abs(c.Path)
@@ -42,6 +43,7 @@ type Config struct {
 	Password   config.Secret     `json:"password"`
 	RuleLimits retention.Limits  `json:"rule_limits"`
 	Archive    *config.ArchiveTo `json:"archive"`
+	Personal   []personal.Fields `json:"personal"`
 
 	archive string
 }
@@ -85,16 +87,16 @@ func (s store) Describe(context.Context) (retention.Description, error) {
 
 func (s store) Stages() []retention.Stage {
 	if s.Saves {
-		return []retention.Stage{saving{s.Config, extendRule}, saving{s.Config, copyRule}, stage(s)}
+		return []retention.Stage{erasure(s), saving{s.Config, extendRule}, saving{s.Config, copyRule}, stage(s)}
 	}
-	return []retention.Stage{stage(s)}
+	return []retention.Stage{erasure(s), stage(s)}
 }
 
 func (store) Close() error { return nil }
 
 func (s store) Features() retention.Features {
 	return retention.Features{
-		CheckHold: checkHold, Enforce: s.Enforce, Lift: s.Lift, Markers: s.Markers, Restore: s.Restore,
+		CheckHold: checkHold, Enforce: s.Enforce, Lift: s.Lift, Markers: s.Markers, Restore: s.Restore, Find: s.Find, FindText: s.FindText,
 		CopiesHeld: s.CopiesHeld, Bypass: "whoever can write to the folder",
 	}
 }

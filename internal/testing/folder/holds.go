@@ -27,7 +27,7 @@ func (s store) Markers(context.Context) (markers []retention.Marker, err error) 
 }
 
 func (s store) Enforce(_ context.Context, run retention.Run, holds retention.Holds, copies retention.HoldCopies) error {
-	unmarked := storekit.EachHold(holds, func(hold retention.Hold) error {
+	unmarked := eachHold(holds, func(hold retention.Hold) error {
 		return os.WriteFile(filepath.Join(s.Path, "holds", hold.ID), []byte(hold.Name), 0o600)
 	})
 	if copies == nil {
@@ -57,5 +57,13 @@ func (s store) copyHeld(run retention.Run, holds retention.Holds, copies retenti
 }
 
 func (s store) Lift(_ context.Context, _ retention.Run, released retention.Holds) error {
-	return storekit.EachHold(released, func(hold retention.Hold) error { return os.RemoveAll(filepath.Join(s.Path, "holds", hold.ID)) })
+	return eachHold(released, func(hold retention.Hold) error { return os.RemoveAll(filepath.Join(s.Path, "holds", hold.ID)) })
+}
+
+// eachHold goes on after a hold that fails.
+func eachHold(holds retention.Holds, act func(retention.Hold) error) (failures error) {
+	for _, hold := range holds.All() {
+		failures = errors.Join(failures, act(hold))
+	}
+	return failures
 }

@@ -30,6 +30,8 @@ func (c *Config) finding(run retention.Run, name, text string) retention.Finding
 		Names: retention.Named(name, at), Rules: []string{c.Rule}, Standing: retention.Live, Current: true,
 		Times: retention.Times{Created: at, LastActivity: at}, Bytes: new(int64(len(text))),
 	}
+	held, _ := c.read(run.HeldPeople, text)
+	f.Names = append(f.Names, retention.PersonNames(held.By, at)...)
 	if err != nil {
 		f.Keepers = []retention.Keeper{retention.Doubt("unreadable time")}
 		return f

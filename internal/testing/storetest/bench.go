@@ -15,6 +15,7 @@ import (
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -147,7 +148,7 @@ func (b *Bench) Try(request engine.ApplyRequest) *engine.Report {
 	if request.Stores == nil {
 		request.Stores = b.Policy.Stores
 	}
-	report, err := b.Apply(b.t.Context(), request)
+	report, err := erasure.Apply(b.t.Context(), b.Engine, request)
 	must(b.t, err)
 	b.keep(report)
 	return report

@@ -1,0 +1,101 @@
+package erasure
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
+	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
+)
+
+// finish drops keeptil's own copies for the requests that have nothing left to erase, and ends those of which nothing is held.
+//
+// It takes three steps, and a kill between them loses nothing. The copies go while the identifiers are still there to find them.
+// Then the identifiers go. The request is done only once the bytes of both have left the state's free pages.
+func finish(ctx context.Context, e *session.Env, since time.Time) error {
+	r, err := newReporter(ctx, e)
+	if err != nil {
+		return err
+	}
+	isReady := func(request state.Request) bool {
+		isStale := func(store policy.Store) bool { return searchOf(&request, store.Name).At.Before(since) }
+		return r.isFinished(request) && !slices.ContainsFunc(r.stores, isStale)
+	}
+	requests, err := openRequests(ctx, e)
+	if err != nil {
+		return err
+	}
+	ready := storekit.Filter(requests, isReady)
+	isEmpty := func(request state.Request) bool { return r.report(request).Total().Held == 0 }
+	if err := forgetInMemos(ctx, e, storekit.Filter(ready, isEmpty)); err != nil {
+		return err
+	}
+	copies, err := findOwnCopies(ctx, e, ready)
+	if err != nil {
+		return err
+	}
+	err = e.State.Write(ctx, func(tx state.Tx) error {
+		var ending []retention.Person
+		for _, earlier := range ready {
+			request, err := named(ctx, tx, earlier.Name)
+			if err != nil {
+				return err
+			}
+			if !isReady(*request) || len(request.Values) != len(earlier.Values) || copies.inUse[request.Name] {
+				continue
+			}
+			request.OwnCopies += copies.counts[request.Name]
+			request.AreCopiesGone = true
+			if isEmpty(*request) {
+				ending = append(ending, request.Person())
+				request.Values = nil
+				request.IsPurging = true
+			}
+			if err := errors.Join(tx.SaveRequest(ctx, *request), tx.PurgeBy(ctx, r.now)); err != nil {
+				return err
+			}
+		}
+		return errors.Join(copies.drop(ctx, tx), forgetReleasedHolds(ctx, e, tx, ending))
+	})
+	if err != nil {
+		return err
+	}
+	return endPurged(ctx, e)
+}
+
+// endPurged purges the state, and ends the requests that waited for just that.
+func endPurged(ctx context.Context, e *session.Env) error {
+	requests, err := openRequests(ctx, e)
+	if err != nil {
+		return err
+	}
+	// Only what was dropped before this purge began is gone with it.
+	purging := storekit.Filter(requests, func(request state.Request) bool { return request.IsPurging })
+	isPurged, err := e.State.PurgeNow(ctx, e.Clock())
+	if err != nil || !isPurged {
+		return err
+	}
+	return e.State.Write(ctx, func(tx state.Tx) error {
+		for _, earlier := range purging {
+			request, err := named(ctx, tx, earlier.Name)
+			if err != nil {
+				return err
+			}
+			if request.HasEnded() {
+				continue
+			}
+			request.IsPurging = false
+			request.DoneAt = e.Clock().UTC()
+			if err := record(ctx, e, tx, request, audit.Record{Done: &retention.Tally{Items: itemsOf(*request), Unsized: true}}, "done"); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
