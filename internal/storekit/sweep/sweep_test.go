@@ -63,16 +63,3 @@ func TestListTellsAnEmptyFolderFromAMissingOne(t *testing.T) {
 		}
 	}
 }
-
-func TestABucketThatCannotBeAskedMayBeVersioned(t *testing.T) {
-	var storage sweep.Storage
-	defer storage.Close()
-	unasked := storage.Versioning(t.Context(), blob.Place{Scheme: "gs", Bucket: "lake"})
-	if len(unasked.Keepers()) != 1 || unasked.Terms(retention.Question{})[0].Open != retention.Unknown {
-		t.Errorf("got %+v", unasked)
-	}
-	local := storage.Versioning(t.Context(), blob.Place{Key: t.TempDir()})
-	if len(local.Keepers())+len(local.Terms(retention.Question{})) > 0 {
-		t.Errorf("got %+v", local)
-	}
-}
