@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/cli/cmdkit"
+	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -58,7 +60,7 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 	cmd.Flags().StringArrayVar(&flags.checkpoints, "checkpoint", nil, "also check that the log extends the one exported to `FILE`")
 	cmdkit.TextFlag(cmd, &flags.export, "export", "check the exported log in `FILE`, with no state")
 	cmdkit.TextFlag(cmd, &flags.key, "key", "the `PUBLIC` key as audit key prints it, or a file with it")
-	cmdkit.TextFlag(cmd, &flags.bundle, "bundle", "check the evidence that prove wrote to `FILE`, with no state")
+	cmdkit.TextFlag(cmd, &flags.bundle, "bundle", "check the evidence or receipt that was written to `FILE`, with no state")
 	cmd.MarkFlagsMutuallyExclusive("bundle", "export")
 	cmd.MarkFlagsMutuallyExclusive("bundle", "checkpoint")
 	return cmd
@@ -97,6 +99,15 @@ func (a *app) verifyBundle(flags verifyFlags) error {
 		return a.Emit(bundleJSON{true, evidence})
 	}
 	a.Say("The bundle verifies. It was made at %s by %s, and says:", cmdkit.When(evidence.Time), evidence.Actor)
+	if evidence.Receipt != nil {
+		var receipt erasure.Report
+		err := json.Unmarshal(evidence.Receipt, &receipt)
+		a.printRequest(a.Stdout, receipt)
+		return err
+	}
+	for _, request := range evidence.Erasures {
+		a.Say("  erasure %s: %s", request.Name, request.Status)
+	}
 	for _, o := range evidence.Obligations {
 		a.Line(a.Stdout, verdictStyles[o.Verdict], "  "+o.Name+": "+o.Verdict.Words())
 		if o.Verdict != obligation.Met {

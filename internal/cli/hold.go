@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,6 +15,7 @@ import (
 	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 func (a *app) holdCommand() *cobra.Command {
@@ -24,10 +26,12 @@ func (a *app) holdAddCommand() *cobra.Command {
 	var hold retention.Hold
 	var store string
 	var patterns []retention.Pattern
+	var who []string
 	cmd := &cobra.Command{
-		Use: "add NAME --store STORE --reason TEXT", Short: "Place a hold, or extend one to another store or pattern",
-		Example: `  keeptil hold add case-17 --store warehouse --match "table/main.orders" --reason "Dispute with a supplier"`,
-		Args:    cobra.ExactArgs(1),
+		Use: "add NAME (--store STORE | --who ID=VALUE...) --reason TEXT", Short: "Place a hold, or extend one to another store or pattern",
+		Example: `  keeptil hold add case-17 --store warehouse --match "table/main.orders" --reason "Dispute with a supplier"` + "\n" +
+			`  keeptil hold add case-18 --who email=someone@example.com --reason "Claim by a customer"`,
+		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			hold.Name = args[0]
 			hold.Owner = cmp.Or(strings.TrimSpace(hold.Owner), cmdkit.Actor())
@@ -36,6 +40,9 @@ func (a *app) holdAddCommand() *cobra.Command {
 			}
 			if !hold.To.IsZero() && hold.To.Before(hold.From) {
 				return retention.Usagef("--to is before --from, so the hold would cover nothing")
+			}
+			if len(who) > 0 {
+				return a.holdPerson(cmd.Context(), hold, who)
 			}
 			if len(patterns) == 0 {
 				patterns = []retention.Pattern{retention.WholeStore()}
@@ -64,8 +71,36 @@ func (a *app) holdAddCommand() *cobra.Command {
 	a.UntilFlag(cmd, &hold.To, "to", "hold only the data as it stood up to this `TIME`")
 	cmdkit.TextFlag(cmd, &hold.Reason, "reason", "why, as `TEXT` that stays in the audit log")
 	cmdkit.TextFlag(cmd, &hold.Owner, "owner", "`WHO` answers for the hold (default: you)")
-	cmdkit.Require(cmd, "store", "reason")
+	whoFlag(cmd, &who, "hold the person who has this `ID=VALUE`, in every store and for their later records too")
+	cmdkit.Require(cmd, "reason")
+	cmd.MarkFlagsOneRequired("store", "who")
+	cmd.MarkFlagsMutuallyExclusive("who", "store")
+	cmd.MarkFlagsMutuallyExclusive("who", "match")
 	return cmd
+}
+
+func (a *app) holdPerson(ctx context.Context, hold retention.Hold, texts []string) error {
+	p, who, err := a.policyAndWho(texts)
+	if err != nil {
+		return err
+	}
+	return a.WithEngine(ctx, p, func(e *engine.Engine) error {
+		report, err := legalhold.AddPerson(ctx, &e.Env, hold, who)
+		if report == nil {
+			return err
+		}
+		err = errors.Join(err, a.showHolds(report, func(legalhold.Status) {}))
+		if a.JSON || len(report.Holds) == 0 {
+			return err
+		}
+		stores := slices.Compact(storekit.Map(report.Holds, func(h legalhold.Status) string { return h.Store }))
+		text := fmt.Sprintf("Hold %s is in force on the person, in %s.", report.Holds[0].Name, strings.Join(stores, ", "))
+		if report.Matched != nil {
+			text += fmt.Sprintf(" It matches %s now, and will cover their later ones.", cmdkit.Plural(report.Matched.Items, "item"))
+		}
+		a.Say("%s", text)
+		return err
+	})
 }
 
 func (a *app) sayPlaced(h legalhold.Status) {

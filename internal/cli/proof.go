@@ -1,14 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/fatih/color"
 
 	"github.com/keeptil/keeptil/internal/cli/cmdkit"
+	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 var verdictStyles = map[obligation.Verdict]color.Attribute{
@@ -49,7 +52,14 @@ func (a *app) printProof(report *obligation.Report) {
 			totals = append(totals, fmt.Sprint(counts[verdict], " ", verdict.Words()))
 		}
 	}
-	summary := "Obligations: " + strings.Join(totals, ", ") + "."
+	for _, request := range report.Erasures {
+		a.Line(a.Stdout, statusStyles[erasure.Status(request.Status)], fmt.Sprintf("Erasure %s: %s, due by %s.", request.Name, request.Status, cmdkit.When(request.Deadline)))
+	}
+	summary := "Obligations: " + cmp.Or(strings.Join(totals, ", "), "none") + "."
+	overdue := storekit.Filter(report.Erasures, func(request obligation.Erasure) bool { return request.IsOverdue })
+	if len(overdue) > 0 || len(report.Obligations) == 0 {
+		summary += fmt.Sprintf(" Erasures: %d overdue.", len(overdue))
+	}
 	if report.Offline {
 		summary += " No store was looked at."
 	}

@@ -52,6 +52,8 @@ func (a *app) policyToProve(flags proveFlags) (*policy.Policy, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case len(p.Obligations) == 0 && len(p.Identifiers()) > 0 && !flags.offline:
+		return p, nil // the deadlines of erasures are still to be checked
 	case len(p.Obligations) == 0:
 		return nil, retention.Usagef("%s has no obligations, so there is nothing to prove; add one such as: obligations: [{name: logs, covers: [%s], gone_within: 1y}]", p.File, p.Stores[0].Name)
 	case flags.offline:
@@ -94,17 +96,25 @@ func (a *app) prove(ctx context.Context, flags proveFlags) error {
 			if flags.names {
 				evidence = inspect.EvidenceWithNames
 			}
-			file, err := evidence(ctx, &e.Env, report, slices.Contains([]string{".html", ".htm"}, strings.ToLower(filepath.Ext(flags.out))))
+			file, err := evidence(ctx, &e.Env, report, isPage(flags.out))
 			if err == nil {
 				err = os.WriteFile(flags.out, file, 0o600)
 			}
 			if err != nil {
 				return err
 			}
-			defer a.Log("Saved. Whoever has the key from `%s` can check it: %s", a.Again("audit", "key"), cmdkit.CommandLine("audit", "verify", "--bundle", flags.out, "--key", "KEY"))
+			defer a.sayHowToVerify(flags.out)
 		}
 		return a.showProof(report)
 	})
+}
+
+func (a *app) sayHowToVerify(path string) {
+	a.Log("Saved. Whoever has the key from `%s` can check it: %s", a.Again("audit", "key"), cmdkit.CommandLine("audit", "verify", "--bundle", path, "--key", "KEY"))
+}
+
+func isPage(path string) bool {
+	return slices.Contains([]string{".html", ".htm"}, strings.ToLower(filepath.Ext(path)))
 }
 
 func isEvidence(path string) bool {

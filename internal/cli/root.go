@@ -61,7 +61,7 @@ func Run(ctx context.Context, process Process) int {
 func (a *app) rootCommand() *cobra.Command {
 	root := cmdkit.Group("keeptil", "Expire, archive and delete data by one policy, and show that it was done",
 		a.demoCommand(), a.initCommand(), a.validateCommand(), a.planCommand(), a.applyCommand(), a.holdCommand(),
-		a.explainCommand(), a.proveCommand(), a.auditCommand(), a.archiveCommand(), a.serveCommand(), a.stateCommand(), a.workerCommand(),
+		a.eraseCommand(), a.findCommand(), a.explainCommand(), a.proveCommand(), a.auditCommand(), a.archiveCommand(), a.serveCommand(), a.stateCommand(), a.workerCommand(),
 		a.storeCommand(), ducklakecmd.Command(a.App), lakefscmd.Command(a.App),
 	)
 	root.Example = "  keeptil demo\n  keeptil plan\n  keeptil apply"

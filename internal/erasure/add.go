@@ -70,7 +70,7 @@ func Add(ctx context.Context, e *session.Env, adding Adding) ([]Report, error) {
 		}
 	}
 	err = e.State.Write(ctx, func(tx state.Tx) error {
-		return eachNew(ctx, tx, requests, func(request *state.Request) error { return record(ctx, e, tx, request, audit.Record{}, "added") })
+		return eachNew(ctx, tx, requests, func(request *state.Request) error { return record(ctx, e, tx, request, audit.Record{}, eventAdded) })
 	})
 	if err != nil {
 		return nil, err

@@ -92,7 +92,7 @@ func endPurged(ctx context.Context, e *session.Env) error {
 			}
 			request.IsPurging = false
 			request.DoneAt = e.Clock().UTC()
-			if err := record(ctx, e, tx, request, audit.Record{Done: &retention.Tally{Items: itemsOf(*request), Unsized: true}}, "done"); err != nil {
+			if err := record(ctx, e, tx, request, audit.Record{Done: &retention.Tally{Items: itemsOf(*request), Unsized: true}}, eventDone); err != nil {
 				return err
 			}
 		}

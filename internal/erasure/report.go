@@ -73,7 +73,11 @@ type Failure struct {
 // ownStore stands for keeptil itself among the stores. No store can have this name.
 const ownStore = "(keeptil)"
 
-const neverSearched = "it has not been searched with all that is known of the person; the next apply does that"
+// These failures are no error of a store.
+const (
+	neverSearched = "it has not been searched with all that is known of the person; the next apply does that"
+	leftPolicy    = "the policy has lost this store or its `personal` key, and it may still have some of the person's items"
+)
 
 // reporter has what the state says of every request alike.
 type reporter struct {
@@ -165,7 +169,7 @@ func (r *reporter) failures(request state.Request) (failures []Failure) {
 	for _, search := range request.Searches {
 		isSearched := slices.ContainsFunc(r.stores, func(store policy.Store) bool { return store.Name == search.Store })
 		if !isSearched && (leftIn(search) > 0 || search.Error != "") {
-			failures = append(failures, Failure{Store: search.Store, Error: "the policy has lost this store or its `personal` key, and it may still have some of the person's items"})
+			failures = append(failures, Failure{Store: search.Store, Error: leftPolicy})
 		}
 	}
 	return failures
@@ -195,6 +199,20 @@ func (r Report) Total() (total state.Place) {
 		total.BlockedBy = append(total.BlockedBy, place.BlockedBy...)
 	}
 	return total
+}
+
+// Verdict is the end of a sentence that starts with the request's name.
+func (r Report) Verdict() string {
+	deadline := retention.FormatTime(r.Deadline)
+	switch {
+	case r.Status == Done && r.DoneAt.After(r.Deadline):
+		return "is done, at " + retention.FormatTime(r.DoneAt) + ", which was after its deadline of " + deadline + "."
+	case r.Status == Done:
+		return "is done, at " + retention.FormatTime(r.DoneAt) + ", before its deadline of " + deadline + "."
+	case r.Status == Cancelled:
+		return "was cancelled at " + retention.FormatTime(r.CancelledAt) + ": " + r.CancelReason
+	}
+	return "is " + string(r.Status) + ", with a deadline of " + deadline + ": " + r.Why() + "."
 }
 
 // Why says in a sentence what keeps the request from being done. It is empty for one that has ended.

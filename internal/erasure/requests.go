@@ -32,6 +32,14 @@ func load(ctx context.Context, e *session.Env, name string) (request *state.Requ
 	return request, err
 }
 
+// The events in a request's audit records.
+const (
+	eventAdded     = "added"
+	eventApproved  = "approved"
+	eventCancelled = "cancelled"
+	eventDone      = "done"
+)
+
 // record saves a request together with the audit record of what has happened to it.
 func record(ctx context.Context, e *session.Env, tx state.Tx, request *state.Request, details audit.Record, event string) error {
 	details.Type = audit.Erasure
@@ -149,7 +157,7 @@ func Cancel(ctx context.Context, e *session.Env, name, reason string) (*Report, 
 		if err := errors.Join(tx.Withdraw(ctx), tx.PurgeBy(ctx, request.CancelledAt)); err != nil {
 			return err
 		}
-		return record(ctx, e, tx, request, audit.Record{Reason: request.CancelReason}, "cancelled")
+		return record(ctx, e, tx, request, audit.Record{Reason: request.CancelReason}, eventCancelled)
 	})
 	if err != nil {
 		return nil, err
@@ -201,7 +209,7 @@ func Approve(ctx context.Context, e *session.Env, name string, confirm func(Repo
 		takeResults(request, &p.Search)
 		request.Waiting = ""
 		request.ApprovedItems = itemsOf(seen)
-		return record(ctx, e, tx, request, audit.Record{Reason: reason, Items: &retention.Tally{Items: request.ApprovedItems, Unsized: true}}, "approved")
+		return record(ctx, e, tx, request, audit.Record{Reason: reason, Items: &retention.Tally{Items: request.ApprovedItems, Unsized: true}}, eventApproved)
 	})
 	if err != nil {
 		return nil, err

@@ -33,7 +33,9 @@ func WithDigests(ctx context.Context, e *session.Env, report *obligation.Report)
 	if err != nil {
 		return nil, err
 	}
-	return report.WithDigests(salt), nil
+	digested := report.WithDigests(salt)
+	digested.Erasures = report.Erasures
+	return digested, nil
 }
 
 func sign(ctx context.Context, e *session.Env, report *obligation.Report, page, digests bool) ([]byte, error) {

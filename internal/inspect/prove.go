@@ -12,6 +12,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/audit"
+	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -41,6 +42,13 @@ func Prove(ctx context.Context, e *session.Env, from, to time.Time) (*obligation
 		return nil, err
 	}
 	report := obligation.Evaluate(e.Policy, subjects, history, now)
+	requests, err := erasure.List(ctx, e, false)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range requests {
+		report.Erasures = append(report.Erasures, obligation.Erasure{Name: r.Name, Status: string(r.Status), Deadline: r.Deadline, IsOverdue: r.Status == erasure.Overdue})
+	}
 	verdicts := map[string]string{}
 	changed := false
 	for _, o := range report.Obligations {

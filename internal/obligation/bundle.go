@@ -31,6 +31,8 @@ type Evidence struct {
 	Audit     audit.Excerpt `json:"audit"`
 	// Digests is set where digests stand for the items' names.
 	Digests bool `json:"digests,omitempty"`
+	// Receipt is set where the evidence is of one erasure, and not of the obligations. Package erasure has its form.
+	Receipt json.RawMessage `json:"receipt,omitempty"`
 	// PageSHA256 is that of the page that the bundle comes in, if any.
 	PageSHA256 string `json:"page_sha256,omitempty"`
 }
@@ -83,9 +85,14 @@ func (e Evidence) Page(log *audit.Log) ([]byte, error) {
 	if err := pages.ExecuteTemplate(&page, "evidence.html", e); err != nil {
 		return nil, err
 	}
-	e.PageSHA256 = digest(page.Bytes())
+	return e.SignPage(log, page.Bytes())
+}
+
+// SignPage is Page for HTML that is given, and ends with a line's end.
+func (e Evidence) SignPage(log *audit.Log, page []byte) ([]byte, error) {
+	e.PageSHA256 = digest(page)
 	signed, err := e.Bundle(log)
-	return slices.Concat(page.Bytes(), []byte(pageMark+base64.StdEncoding.EncodeToString(signed)+pageEnd+"\n")), err
+	return slices.Concat(page, []byte(pageMark+base64.StdEncoding.EncodeToString(signed)+pageEnd+"\n")), err
 }
 
 // digest is the same whichever line ends the page has come to have.

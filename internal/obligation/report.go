@@ -63,6 +63,8 @@ type Report struct {
 	Obligations []Result  `json:"obligations"`
 	// Period is nil offline.
 	Period *Period `json:"period,omitempty"`
+	// Erasures are the requests to erase a person that have not ended.
+	Erasures []Erasure `json:"erasures,omitempty"`
 
 	evaluated inputs
 }
@@ -75,9 +77,18 @@ type inputs struct {
 	now      time.Time
 }
 
-// Fails reports whether some obligation is breached or unknown.
+// Erasure is where a request stands against its deadline.
+type Erasure struct {
+	Name      string    `json:"name"`
+	Status    string    `json:"status"`
+	Deadline  time.Time `json:"deadline"`
+	IsOverdue bool      `json:"overdue,omitempty"`
+}
+
+// Fails reports whether some obligation is breached or unknown, or some erasure is overdue.
 func (r *Report) Fails() bool {
-	return slices.ContainsFunc(r.Obligations, func(o Result) bool { return o.Verdict.Fails() })
+	return slices.ContainsFunc(r.Obligations, func(o Result) bool { return o.Verdict.Fails() }) ||
+		slices.ContainsFunc(r.Erasures, func(e Erasure) bool { return e.IsOverdue })
 }
 
 // Result is one obligation. Its conclusion is the worst of its rules'.

@@ -19,8 +19,8 @@ func (a *App) Confirmation(ctx context.Context, yes bool) (func(*engine.Plan) er
 	if yes {
 		return func(*engine.Plan) error { return nil }, nil
 	}
-	if !IsTerminal(a.Stdin) {
-		return nil, retention.Usagef("there is no terminal to ask on; add --yes to go ahead")
+	if err := a.CheckCanAsk(); err != nil {
+		return nil, err
 	}
 	return func(plan *engine.Plan) error {
 		report := plan.Report()
@@ -49,4 +49,12 @@ func (a *App) Ask(ctx context.Context, question string) error {
 	case <-ctx.Done():
 	}
 	return errDeclined
+}
+
+// CheckCanAsk refuses a command that was not given --yes, and has nobody to ask.
+func (a *App) CheckCanAsk() error {
+	if !IsTerminal(a.Stdin) {
+		return retention.Usagef("there is no terminal to ask on; add --yes to go ahead")
+	}
+	return nil
 }

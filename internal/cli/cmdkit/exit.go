@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/fatih/color"
@@ -29,9 +30,9 @@ func (c ExitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 // Outcome returns the exit code for a report that has been shown, or nil if all went well.
 func Outcome(report *engine.Report) error {
 	switch {
-	case report.Any(engine.Failed):
+	case report.Any(engine.Failed) || slices.ContainsFunc(report.Erasures, func(e engine.ErasureReport) bool { return e.HasFailed }):
 		return ExitFailed
-	case report.Any(engine.Limited):
+	case report.Any(engine.Limited) || slices.ContainsFunc(report.Erasures, func(e engine.ErasureReport) bool { return e.NeedsApproval }):
 		return ExitLimited
 	}
 	return nil

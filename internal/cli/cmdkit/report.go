@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // ShowReport writes a plan or an apply: as JSON, or as one table for each store.
@@ -28,6 +29,7 @@ func (a *App) logProblems(report *engine.Report) {
 	for _, store := range report.Stores {
 		a.printProblems(a.Stderr, store.Name+": ", store)
 	}
+	a.printErasures(a.Stderr, storekit.Filter(report.Erasures, func(e engine.ErasureReport) bool { return e.HasFailed || e.NeedsApproval }))
 }
 
 func (a *App) printProblems(to io.Writer, prefix string, store *engine.StoreReport) {
@@ -65,7 +67,30 @@ func (a *App) PrintReport(to io.Writer, report *engine.Report) {
 		a.printProblems(to, "  ", store)
 		a.Line(to, Plain, "")
 	}
+	a.printErasures(to, report.Erasures)
 	a.Line(to, color.Bold, summary(report))
+}
+
+// printErasures names the requests that are done only while they are few.
+func (a *App) printErasures(to io.Writer, requests []engine.ErasureReport) {
+	const few = 5
+	var done int64
+	for _, request := range requests {
+		switch {
+		case request.Why != "":
+			a.Line(to, color.FgYellow, fmt.Sprintf("Erasure %s is %s: %s.", request.Name, request.Status, strings.ReplaceAll(request.Why, "\n", "; ")))
+		case len(requests) <= few:
+			a.Line(to, color.FgGreen, fmt.Sprintf("Erasure %s is %s.", request.Name, request.Status))
+		default:
+			done++
+		}
+		if request.NeedsApproval {
+			a.Line(to, Plain, "  To see and approve it: "+a.Again("erase", "approve", request.Name))
+		}
+	}
+	if done > 0 {
+		a.Line(to, color.FgGreen, "Erasures that have ended: "+Number(done)+".")
+	}
 }
 
 func ruleRows(rules []*engine.RuleReport, applied bool) [][]string {
