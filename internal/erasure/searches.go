@@ -88,6 +88,8 @@ func afterSearch(before state.Search, store policy.Store, result *people.Result,
 	if !isSame && leftIn(before) > 0 || slices.Contains(before.NotObserved, entriesChanged) {
 		after.NotObserved = []string{entriesChanged}
 	}
+	// An item that a rule has moved, as to an archive, has left one place and is not erased.
+	gone := max(leftIn(before)-leftIn(after), 0)
 	for _, was := range before.Places {
 		i := slices.IndexFunc(after.Places, func(place state.Place) bool { return place.Place == was.Place })
 		if i < 0 && was.Erased+was.Held+was.Remaining == 0 {
@@ -100,7 +102,9 @@ func afterSearch(before state.Search, store policy.Store, result *people.Result,
 		is := &after.Places[i]
 		is.Erased += was.Erased
 		if isSame {
-			is.Erased += max(was.Held+was.Remaining-is.Held-is.Remaining, 0)
+			fewer := min(max(was.Held+was.Remaining-is.Held-is.Remaining, 0), gone)
+			is.Erased += fewer
+			gone -= fewer
 		}
 	}
 	return after

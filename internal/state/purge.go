@@ -97,8 +97,12 @@ func (d *DB) PurgeNow(ctx context.Context, dueBy time.Time) (bool, error) {
 	})
 }
 
-// purge only has to empty the write-ahead log, since secure_delete has zeroed the pages.
+// purge builds the file anew, and then empties the write-ahead log. secure_delete is not enough: when SQLite
+// moves rows between pages, it leaves copies in the unused middle of a page, and no later delete zeroes those.
 func (sqlite) purge(ctx context.Context, db *sqldb.DB) (bool, error) {
+	if _, err := db.ExecContext(ctx, `VACUUM`); err != nil {
+		return false, err
+	}
 	var busy bool
 	var frames, moved int
 	err := db.QueryRowContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&busy, &frames, &moved)

@@ -3,8 +3,11 @@ package state
 import (
 	"bytes"
 	"errors"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 )
@@ -71,4 +74,28 @@ func TestPurgeTakesADeletedListOutOfTheFiles(t *testing.T) {
 		same(t, false, filesHave(t, db, name))
 		same(t, true, filesHave(t, db, "young"))
 	})
+}
+
+// SQLite leaves copies behind when it moves rows between pages, which secure_delete never zeroes.
+func TestPurgeTakesOutRowsThatWereMovedBetweenPages(t *testing.T) {
+	ctx := t.Context()
+	db, err := Open(ctx, filepath.Join(t.TempDir(), "state.db"))
+	must(t, err)
+	defer db.Close()
+	random := rand.New(rand.NewPCG(1, 1))
+	must(t, db.Write(ctx, func(tx Tx) (err error) {
+		for range 2000 {
+			number := random.IntN(800)
+			word := "public"
+			if number%3 == 0 {
+				word = "SECRET"
+			}
+			err = errors.Join(err, tx.saveMemo(ctx, word[:1], strconv.Itoa(number), strings.Repeat(word, 1+random.IntN(60))))
+		}
+		return errors.Join(err, tx.exec(ctx, `DELETE FROM memos WHERE identity = 'S'`), tx.PurgeBy(ctx, noon))
+	}))
+	must(t, db.Purge(ctx, noon))
+	if filesHave(t, db, "SECRET") || !filesHave(t, db, "public") {
+		t.Error("the files have what was deleted, or lack the rest")
+	}
 }

@@ -24,6 +24,9 @@ var Kind = config.Kind{Name: "folder", Discover: discover, Personal: personalOf,
 	return c
 }}
 
+// watermarkMemo has the name of the last file that was scanned.
+const watermarkMemo = "last"
+
 type Config struct {
 	Path      string             `json:"path" policy:"required"`
 	Rule      string             `json:"rule"`
@@ -146,7 +149,7 @@ func (s stage) Scan(_ context.Context, run retention.Run, emit retention.Emit) e
 		var items []retention.Item
 		items, err = s.decide(run, retention.ID(entries[i].Name()))
 		batcher.Batch.Covered++
-		batcher.Batch.Watermarks = map[string]string{"last": entries[i].Name()}
+		batcher.Batch.Watermarks = map[string]string{watermarkMemo: entries[i].Name()}
 		if err == nil && len(items) > 0 {
 			err = batcher.Add(items[0])
 		}

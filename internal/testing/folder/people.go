@@ -35,6 +35,13 @@ func personalOf(config retention.Config) *retention.Personal {
 		}
 		return hit, err
 	}
+	keys.Forget = func(ctx context.Context, memos retention.Memos, erased retention.People) error {
+		watermark, err := storekit.LoadText(ctx, memos, watermarkMemo)
+		if err != nil || !erased.MentionedIn(watermark) {
+			return err
+		}
+		return storekit.Forget(ctx, memos, watermarkMemo)
+	}
 	return keys
 }
 
