@@ -28,7 +28,10 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-var histories = flag.Int("histories", 3, "how many seeded histories the real extension writes and reads")
+var (
+	histories = flag.Uint64("histories", 3, "how many seeded histories the real extension writes and reads")
+	firstSeed = flag.Uint64("first-seed", 0, "the seed of the first history")
+)
 
 // realLake is one that only the real extension has written. Its one table is t, in which each version of a row has its own v.
 type realLake struct {
@@ -246,7 +249,7 @@ func (l *realLake) staysUsable() {
 
 func TestSeededHistories(t *testing.T) {
 	needExtension(t)
-	for seed := range uint64(*histories) {
+	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			dialect, isEncrypted, options := sqldb.DuckDB, seed%5 == 2, ""
 			if seed%3 == 1 {
