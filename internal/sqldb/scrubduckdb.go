@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retry"
 )
 
@@ -158,7 +159,7 @@ func (db *DB) summarize(ctx context.Context, database string) ([]string, error) 
 // replaceDuckDB renames one locked file over another.
 func replaceDuckDB(old, fresh *os.File) error {
 	path := old.Name()
-	if err := errors.Join(copyAccess(old, fresh), fresh.Sync()); err != nil {
+	if err := errors.Join(takeAfter(old, fresh), fresh.Sync()); err != nil {
 		return err
 	}
 	// The old file's log would be replayed into the new one.
@@ -184,8 +185,8 @@ func replaceDuckDB(old, fresh *os.File) error {
 	return err
 }
 
-// copyAccess gives a new file the owner, the mode and the access control list of the one that it is to replace.
-func copyAccess(old, fresh *os.File) error {
+// takeAfter fails unless the new file can be to every user what the old one was.
+func takeAfter(old, fresh *os.File) error {
 	info, err := old.Stat()
 	if err != nil {
 		return err
@@ -194,17 +195,9 @@ func copyAccess(old, fresh *os.File) error {
 	if stat.Nlink != 1 {
 		return fmt.Errorf("%s has another hard link, which would keep the old bytes", old.Name())
 	}
-	if err := fresh.Chown(int(stat.Uid), int(stat.Gid)); err != nil {
-		return fmt.Errorf("a new file could not have the owner of %s, so run keeptil as that user: %w", old.Name(), err)
+	err = blob.CopyAccess(fresh, old.Name())
+	if errors.Is(err, blob.ErrOwnerRefused) {
+		return fmt.Errorf("%w, so run keeptil as that user", err)
 	}
-	if err := fresh.Chmod(info.Mode()); err != nil {
-		return err
-	}
-	const attribute = "system.posix_acl_access"
-	list := make([]byte, 64<<10)
-	size, err := unix.Fgetxattr(int(old.Fd()), attribute, list)
-	if err != nil {
-		return nil //nolint:nilerr // the file has no such list, or its file system has none at all
-	}
-	return unix.Fsetxattr(int(fresh.Fd()), attribute, list[:size], 0)
+	return err
 }

@@ -34,7 +34,7 @@ func (s *Set) writeRun() (err error) {
 	if s.file != nil {
 		r.end = s.runs[len(s.runs)-1].end
 	} else {
-		s.file, err = namelessFile()
+		s.file, err = NamelessFile()
 		if err != nil {
 			return err
 		}

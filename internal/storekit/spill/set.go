@@ -103,8 +103,9 @@ func (s *Set) Close() error {
 	return file.Close()
 }
 
-func namelessFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "keeptil-sort-")
+// NamelessFile is in the temporary directory. It has no name, so that not even a kill leaves its content behind.
+func NamelessFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "keeptil-scratch-")
 	if err != nil {
 		return nil, err
 	}

@@ -101,8 +101,11 @@ func (t Tx) deleteFromFile(ctx context.Context, table Table, f FileDeletion, slo
 		return err
 	}
 	if overwrites {
-		settings := fmt.Sprintf("partial_max = %d, delete_count = %d, format = 'parquet'", slot.ID, file.Rows)
-		if err := t.repoint(ctx, DeleteFile, old.ID, id, file, t.args(), settings); err != nil {
+		e := newFileEdit(old.ID, id, file)
+		e.numbers["partial_max"] = slot.ID
+		e.numbers["delete_count"] = file.Rows
+		e.texts["format"] = "parquet"
+		if err := t.repoint(ctx, DeleteFile, e); err != nil {
 			return err
 		}
 		return t.enqueue(ctx, []File{{ID: old.ID, Path: old.Path}}, slot.Time)

@@ -6,7 +6,6 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/config"
@@ -112,6 +111,7 @@ func (t Tx) replaceFiles(ctx context.Context, p Purge, slot Slot) error {
 	var old []File
 	var oldIDs, emptied, droppedDeletes, withInlinedDeletes []int64
 	var inlinedDeletes [][]any
+	var dataEdits, deleteEdits []fileEdit
 	newIDs := map[int64]int64{}
 	nextID := slot.FirstFileID
 	for _, r := range p.Files {
@@ -120,8 +120,8 @@ func (t Tx) replaceFiles(ctx context.Context, p Purge, slot Slot) error {
 		old, oldIDs = append(old, File{ID: r.Old.ID, Path: r.Old.Path}), append(oldIDs, r.Old.ID)
 		if r.New == nil {
 			emptied = append(emptied, r.Old.ID)
-		} else if err := t.replaceDataFile(ctx, r, id); err != nil {
-			return err
+		} else {
+			dataEdits = append(dataEdits, r.edit(id))
 		}
 		newIDs[r.Old.ID] = id
 		for _, deletes := range r.Old.DeleteFiles {
@@ -129,10 +129,12 @@ func (t Tx) replaceFiles(ctx context.Context, p Purge, slot Slot) error {
 			droppedDeletes = append(droppedDeletes, deletes.ID) // one that is replaced has another id by then
 		}
 		for _, deletes := range r.DeleteFiles {
-			settings := fmt.Sprintf("data_file_id = %d, begin_snapshot = %d, delete_count = %d, format = 'parquet'", id, deletes.Begin, deletes.Rows)
-			if err := t.repoint(ctx, DeleteFile, deletes.Replaces, nextID, deletes.NewFile, t.args(), settings); err != nil {
-				return err
-			}
+			e := newFileEdit(deletes.Replaces, nextID, deletes.NewFile)
+			e.numbers["data_file_id"] = id
+			e.numbers["begin_snapshot"] = deletes.Begin
+			e.numbers["delete_count"] = deletes.Rows
+			e.texts["format"] = "parquet"
+			deleteEdits = append(deleteEdits, e)
 			nextID++
 		}
 		if len(r.Old.InlinedDeletes) > 0 {
@@ -144,6 +146,12 @@ func (t Tx) replaceFiles(ctx context.Context, p Purge, slot Slot) error {
 	}
 	if len(oldIDs) == 0 {
 		return nil
+	}
+	if err := t.repoint(ctx, DataFile, dataEdits...); err != nil {
+		return err
+	}
+	if err := t.repoint(ctx, DeleteFile, deleteEdits...); err != nil {
+		return err
 	}
 	if err := t.moveDescriptions(ctx, p, oldIDs, newIDs); err != nil {
 		return err
@@ -166,29 +174,22 @@ func (t Tx) replaceFiles(ctx context.Context, p Purge, slot Slot) error {
 	return t.enqueue(ctx, old, slot.Time)
 }
 
-func (t Tx) replaceDataFile(ctx context.Context, r Replacement, id int64) error {
-	args := t.args()
-	settings := []string{fmt.Sprintf("record_count = %d", r.New.Rows)}
+func (r Replacement) edit(id int64) fileEdit {
+	e := newFileEdit(r.Old.ID, id, *r.New)
+	e.numbers["record_count"] = r.New.Rows
 	if r.LosesRows { // else a merge would take the file for a gapless run of ids, and number its rows again
-		settings = append(settings, "row_id_start = NULL")
+		e.nulls = append(e.nulls, "row_id_start")
 	}
 	if r.Old.MappingID.Valid { // the new file has field ids
-		settings = append(settings, "mapping_id = NULL")
+		e.nulls = append(e.nulls, "mapping_id")
 	}
 	if r.LeavesPartition {
-		settings = append(settings, "partition_id = NULL")
+		e.nulls = append(e.nulls, "partition_id")
 	}
 	if r.PartialInfo != "" {
-		settings = append(settings, "partial_file_info = "+args.Add(r.PartialInfo))
+		e.texts["partial_file_info"] = r.PartialInfo
 	}
-	return t.repoint(ctx, DataFile, r.Old.ID, id, *r.New, args, strings.Join(settings, ", "))
-}
-
-// repoint gives a file's row another id and another file. args are those of the further settings.
-func (t Tx) repoint(ctx context.Context, kind FileKind, oldID, newID int64, f NewFile, args *sqldb.Args, settings string) error {
-	statement := fmt.Sprintf("UPDATE %s SET %s, %s = %d, path = %s, path_is_relative = TRUE, file_size_bytes = %d, footer_size = %d, encryption_key = %s WHERE %[3]s = %[9]d",
-		t.table(string(kind)), settings, kind.idColumn(), newID, args.Add(f.Path), f.Size, f.FooterSize, args.Add(orNull(f.Key.Reveal(), f.Key != "")), oldID)
-	return t.changeExactly(ctx, 1, statement, args.Values...)
+	return e
 }
 
 // moveDescriptions gives the new files their statistics and the old ones' partitions. Those tables have no index, so each is read once.

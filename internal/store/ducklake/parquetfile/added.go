@@ -24,7 +24,7 @@ func newColumn(name string, id int32, physical format.Type) Column {
 	return Column{element: schemaElement{Name: name, FieldID: thrift.New(id), Type: thrift.New(physical), Repetition: thrift.New(format.Optional)}}
 }
 
-// Numbers is a column of 64-bit integers. number is called once for each row that stays, in order.
+// Numbers is a column of 64-bit integers. number is called once for each row that stays, and with one lane in order.
 func Numbers(name string, id int32, number func(position int64) int64) Column {
 	c := newColumn(name, id, format.Int64)
 	c.number = number

@@ -4,7 +4,7 @@ import "fmt"
 
 // Cursor reads the entries of one leaf, through all of a file. A scalar field has one for each row.
 type Cursor struct {
-	reader *chunkReader
+	reader chunkReader
 	leaf   *Field
 	// group is the next row group. entry and value count those of the page that have been passed.
 	group, entry, value int

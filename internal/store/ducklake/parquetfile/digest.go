@@ -3,32 +3,34 @@ package parquetfile
 import (
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"slices"
 
 	"github.com/parquet-go/bitpack/unsafecast"
+	"github.com/zeebo/xxh3"
+
+	"github.com/keeptil/keeptil/internal/overlap"
 )
 
 // digest sums up the levels and the values of one leaf, however they are cut into pages.
 // A rewrite feeds it from the old file's pages, and Verify from the new file's.
 type digest struct {
-	repetitions, definitions, values maphash.Hash
+	repetitions, definitions, values xxh3.Hasher
+	seed                             uint64
 	// ofEntries has the hash of each entry of the current dictionary, which stands for the value.
 	ofEntries, buffer []uint64
 }
 
-func newDigest(seed maphash.Seed) *digest {
-	d := &digest{}
-	d.repetitions.SetSeed(seed)
-	d.definitions.SetSeed(seed)
-	d.values.SetSeed(seed)
-	return d
+func (d *digest) reset(seed uint64) {
+	d.seed = seed
+	d.repetitions.ResetSeed(seed)
+	d.definitions.ResetSeed(seed)
+	d.values.ResetSeed(seed)
 }
 
 func (d *digest) useDictionary(dictionary *values) {
 	d.ofEntries = d.ofEntries[:0]
 	for i := range dictionary.len() {
-		d.ofEntries = append(d.ofEntries, maphash.Bytes(d.values.Seed(), dictionary.at(i)))
+		d.ofEntries = append(d.ofEntries, xxh3.HashSeed(dictionary.at(i), d.seed))
 	}
 }
 
@@ -60,22 +62,19 @@ func (d *digest) sum() checksum {
 // Verify reads all of the new file, and fails unless it has exactly what was to stay of the old one.
 func (w *Written) Verify(f *File) error {
 	leaves := leavesOf(f.Fields)
-	if f.Rows() != w.Rows || f.size != w.Size || len(f.footer.RowGroups) != len(w.checksums) || !slices.Equal(idsOf(f.footer.Schema), w.ids) {
+	if f.Rows() != w.Rows || f.size != w.Size || len(f.footer.RowGroups)*len(leaves) != len(w.checksums) || !slices.Equal(idsOf(f.footer.Schema), w.ids) {
 		return errors.New("its footer is not as it was written")
 	}
-	reader := f.newChunkReader()
-	for group, checksums := range w.checksums {
-		for i, leaf := range leaves {
-			sum, rows, err := reader.digestChunk(group, leaf, w.seed)
-			if err != nil {
-				return err
-			}
-			if sum != checksums[i] || rows != f.footer.RowGroups[group].NumRows {
-				return fmt.Errorf("column %q does not have the old file's values", leaf.Name())
-			}
+	return overlap.Each(len(w.checksums), w.lanes, func(i int) error {
+		group, leaf := i/len(leaves), leaves[i%len(leaves)]
+		l := f.newLane()
+		defer l.release()
+		sum, rows, err := l.digestChunk(group, leaf, w.seed)
+		if err == nil && (sum != w.checksums[i] || rows != f.footer.RowGroups[group].NumRows) {
+			return fmt.Errorf("column %q does not have the old file's values", leaf.Name())
 		}
-	}
-	return nil
+		return err
+	})
 }
 
 func idsOf(schema []schemaElement) (ids []int32) {
@@ -85,11 +84,12 @@ func idsOf(schema []schemaElement) (ids []int32) {
 	return ids
 }
 
-func (r *chunkReader) digestChunk(group int, leaf *Field, seed maphash.Seed) (_ checksum, rows int64, err error) {
+func (l *lane) digestChunk(group int, leaf *Field, seed uint64) (_ checksum, rows int64, err error) {
+	r, d := &l.reader, &l.digest
 	if err := r.start(group, leaf); err != nil {
 		return checksum{}, 0, err
 	}
-	d := newDigest(seed)
+	d.reset(seed)
 	d.useDictionary(&r.dictionary)
 	for {
 		found, err := r.next()

@@ -58,9 +58,7 @@ type chunkReader struct {
 	stored, body []byte
 }
 
-func (f *File) newChunkReader() *chunkReader {
-	return &chunkReader{file: f, input: bufio.NewReaderSize(nil, 4096)}
-}
+func (f *File) newChunkReader() chunkReader { return chunkReader{file: f, input: bufio.NewReader(nil)} }
 
 // start goes to a chunk, and reads its dictionary if it has one.
 func (r *chunkReader) start(group int, leaf *Field) error {

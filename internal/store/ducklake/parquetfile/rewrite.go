@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"io"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -25,6 +25,8 @@ type Edit struct {
 	Clear map[int32]bool
 	// Add are new columns, which go after the others.
 	Add []Column
+	// Lanes is how many column chunks are worked on at once, also by Verify. With more than one, each is held in memory.
+	Lanes int
 }
 
 // Written describes a new file.
@@ -33,23 +35,22 @@ type Written struct {
 	// Statistics are those of the leaves that have a field id, by that id.
 	Statistics map[int32]Statistics
 
-	ids  []int32
-	seed maphash.Seed
-	// checksums are by row group, and then by leaf.
-	checksums [][]checksum
+	ids   []int32
+	lanes int
+	seed  uint64
+	// checksums are those of the chunks, in the order of the file.
+	checksums []checksum
 }
 
 // rewrite is one in progress.
 type rewrite struct {
 	Edit
-	writer
-	old    *File
-	reader *chunkReader
+	old       *File
+	newCipher *moduleCipher
 	// oldLeaves line up with the first of the new leaves. clearedBy has the cleared field above each new leaf that has one.
 	oldLeaves, leaves []*Field
 	clearedBy         map[*Field]*Field
 	totals            []tally
-	out               page
 	written           *Written
 }
 
@@ -64,10 +65,9 @@ func (f *File) Rewrite(ctx context.Context, to io.Writer, key []byte, edit Edit)
 	if !edit.Remove.IsEmpty() && edit.Remove.Maximum() >= uint64(f.Rows()) {
 		return nil, fmt.Errorf("it has %d rows, and so none at position %d", f.Rows(), edit.Remove.Maximum())
 	}
-	r := &rewrite{Edit: edit, old: f, reader: f.newChunkReader(), oldLeaves: leavesOf(f.Fields), clearedBy: map[*Field]*Field{}}
-	r.output = bufio.NewWriterSize(to, 1<<16)
+	r := &rewrite{Edit: edit, old: f, oldLeaves: leavesOf(f.Fields), clearedBy: map[*Field]*Field{}}
 	if key != nil {
-		r.cipher, err = newModuleCipher(key)
+		r.newCipher, err = newModuleCipher(key)
 		if err != nil {
 			return nil, err
 		}
@@ -77,21 +77,12 @@ func (f *File) Rewrite(ctx context.Context, to io.Writer, key []byte, edit Edit)
 	if err != nil {
 		return nil, err
 	}
-	r.written = &Written{ids: idsOf(result.Schema), seed: maphash.MakeSeed(), Statistics: map[int32]Statistics{}}
-	r.writeMagic()
-	var firstRow int64
-	for i, group := range f.footer.RowGroups {
-		kept := group.NumRows - countIn(edit.Remove, firstRow, firstRow+group.NumRows)
-		if kept > 0 {
-			written, err := r.writeGroup(ctx, i, firstRow)
-			if err != nil {
-				return nil, err
-			}
-			written.NumRows, written.Ordinal = kept, int16(len(result.RowGroups))
-			result.RowGroups = append(result.RowGroups, written)
-			result.NumRows += kept
-		}
-		firstRow += group.NumRows
+	r.written = &Written{ids: idsOf(result.Schema), lanes: max(edit.Lanes, 1), seed: rand.Uint64(), Statistics: map[int32]Statistics{}}
+	output := bufio.NewWriterSize(to, 1<<16)
+	file := &writer{output: output, cipher: r.newCipher}
+	file.writeMagic()
+	if err := r.writeGroups(ctx, file, &result); err != nil {
+		return nil, err
 	}
 	for i, leaf := range r.leaves {
 		result.ColumnOrders = append(result.ColumnOrders, format.ColumnOrder{Value: &format.TypeDefinedOrder{}})
@@ -99,9 +90,9 @@ func (f *File) Rewrite(ctx context.Context, to io.Writer, key []byte, edit Edit)
 			r.written.Statistics[id] = r.totals[i].statistics(leaf)
 		}
 	}
-	r.written.FooterSize, err = r.finish(&result)
-	r.written.Rows, r.written.Size = result.NumRows, r.offset
-	return r.written, err
+	r.written.FooterSize, err = file.finish(&result)
+	r.written.Rows, r.written.Size = result.NumRows, file.offset
+	return r.written, errors.Join(err, output.Flush())
 }
 
 // countIn counts the positions from one up to another.
@@ -202,134 +193,36 @@ func keptMetadata(all []keyValue) []keyValue {
 	return []keyValue{{Key: "geo", Value: string(text)}}
 }
 
-func (r *rewrite) writeGroup(ctx context.Context, group int, firstRow int64) (written format.RowGroup, err error) {
-	old := r.old.footer.RowGroups[group]
-	written.FileOffset = r.offset
-	var checksums []checksum
-	for i, leaf := range r.leaves {
-		chunk := chunkCopy{rewrite: r, digest: newDigest(r.written.seed)}
-		r.out.values.width = leaf.width()
-		if i < len(r.oldLeaves) {
-			r.startChunk(leaf, old.Columns[i].MetaData.Codec)
-			err = chunk.copy(group, firstRow, r.oldLeaves[i])
-		} else {
-			r.startChunk(leaf, format.Snappy)
-			err = chunk.generate(r.Add[i-len(r.oldLeaves)], firstRow, old.NumRows)
-		}
-		if err := errors.Join(err, ctx.Err()); err != nil {
-			return written, err
-		}
-		chunk.bounds.describe(&r.chunk.Statistics)
-		r.totals[i].add(leaf, &r.chunk, chunk.bounds)
-		checksums = append(checksums, chunk.digest.sum())
-		written.Columns = append(written.Columns, format.ColumnChunk{MetaData: r.chunk})
-		written.TotalByteSize += r.chunk.TotalUncompressedSize
-		written.TotalCompressedSize += r.chunk.TotalCompressedSize
-	}
-	r.written.checksums = append(r.written.checksums, checksums)
-	return written, nil
-}
-
-// pageSize is where a page that is being filled is written out. One of this size stays in the processor's cache.
-const pageSize = 1 << 18
-
-// chunkCopy writes one column chunk.
-type chunkCopy struct {
-	*rewrite
-	digest *digest
-	bounds bounds
-}
-
-func (c *chunkCopy) copy(group int, firstRow int64, old *Field) error {
-	cleared := c.clearedBy[c.leaf]
-	if err := c.reader.start(group, old); err != nil {
-		return err
-	}
-	var renumbered []int32
-	if cleared == nil && c.reader.dictionary.len() > 0 {
-		var err error
-		renumbered, err = c.copyDictionary(firstRow)
-		if err == nil {
-			err = c.reader.start(group, old)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	filter, in := newRowFilter(c.Remove, firstRow), &c.reader.page
-	for {
-		found, err := c.reader.next()
-		if err != nil {
-			return err
-		}
-		if !found {
-			break
-		}
-		if cleared != nil {
-			in.clear(old, cleared, c.leaf)
-		}
-		if err := c.copyPage(in, filter.kept(in, c.leaf), renumbered); err != nil {
-			return err
-		}
-	}
-	if filter.next != firstRow+c.old.footer.RowGroups[group].NumRows {
-		return fmt.Errorf("%w: column %q does not have its row group's number of rows", errDamaged, old.Name())
-	}
-	return nil
-}
-
-// copyDictionary reads through the chunk, and writes the entries that the rows which stay use. It returns their new indexes.
-func (c *chunkCopy) copyDictionary(firstRow int64) (renumbered []int32, err error) {
-	old, in := &c.reader.dictionary, &c.reader.page
-	used := make([]bool, old.len())
-	filter := newRowFilter(c.Remove, firstRow)
-	for {
-		found, err := c.reader.next()
-		if err != nil {
-			return nil, err
-		}
-		if !found {
-			break
-		}
-		spans := filter.kept(in, c.leaf)
-		if !in.usesDictionary() {
-			continue
-		}
-		for _, s := range spans {
-			for _, index := range in.indexes[s.firstValue:s.endValue] {
-				used[index] = true
+// writeGroups leaves out the row groups that have no row left.
+func (r *rewrite) writeGroups(ctx context.Context, file *writer, result *footer) error {
+	var tasks []chunkTask
+	var firstRow int64
+	for group, old := range r.old.footer.RowGroups {
+		kept := old.NumRows - countIn(r.Remove, firstRow, firstRow+old.NumRows)
+		if kept > 0 {
+			result.RowGroups = append(result.RowGroups, format.RowGroup{NumRows: kept, Ordinal: int16(len(result.RowGroups))})
+			result.NumRows += kept
+			for column := range r.leaves {
+				tasks = append(tasks, chunkTask{group: group, firstRow: firstRow, column: column})
 			}
 		}
+		firstRow += old.NumRows
 	}
-	kept := values{width: old.width}
-	renumbered = make([]int32, len(used))
-	for i, isUsed := range used {
-		if isUsed {
-			renumbered[i] = int32(kept.len())
-			kept.add(old.at(i))
+	return r.writeChunks(ctx, file.output, tasks, func(chunk writtenChunk) {
+		group := &result.RowGroups[len(r.written.checksums)/len(r.leaves)]
+		if chunk.column == 0 {
+			group.FileOffset = file.offset
 		}
-	}
-	c.digest.useDictionary(old)
-	if kept.len() == 0 {
-		return renumbered, nil
-	}
-	c.bounds.widen(c.leaf, &kept)
-	return renumbered, c.writeDictionary(&kept)
-}
-
-func (c *chunkCopy) copyPage(in *page, spans []span, renumbered []int32) error {
-	c.out.encoding = in.encoding
-	for i, s := range spans {
-		c.digest.add(in, s, c.leaf)
-		c.out.add(in, s, c.leaf, renumbered)
-		if i < len(spans)-1 && len(c.out.values.data)+c.out.entries < pageSize {
-			continue
+		metadata := chunk.metadata
+		metadata.DataPageOffset += file.offset - firstOffset
+		if metadata.DictionaryPageOffset != 0 {
+			metadata.DictionaryPageOffset += file.offset - firstOffset
 		}
-		c.bounds.widen(c.leaf, &c.out.values)
-		if err := c.writeData(&c.out); err != nil {
-			return err
-		}
-		c.out.reset()
-	}
-	return nil
+		file.offset += metadata.TotalCompressedSize
+		group.Columns = append(group.Columns, format.ColumnChunk{MetaData: metadata})
+		group.TotalByteSize += metadata.TotalUncompressedSize
+		group.TotalCompressedSize += metadata.TotalCompressedSize
+		r.totals[chunk.column].add(r.leaves[chunk.column], &metadata, chunk.bounds)
+		r.written.checksums = append(r.written.checksums, chunk.checksum)
+	})
 }

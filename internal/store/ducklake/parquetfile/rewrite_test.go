@@ -111,7 +111,7 @@ func TestARewriteHasExactlyTheRowsThatStay(t *testing.T) {
 			}
 		}
 		added := parquetfile.Numbers("Position", 99, func(position int64) int64 { return position })
-		result, written := rewrite(t, content, nil, nil, parquetfile.Edit{Remove: removed, Add: []parquetfile.Column{added}})
+		result, written := rewrite(t, content, nil, nil, parquetfile.Edit{Remove: removed, Add: []parquetfile.Column{added}, Lanes: int(seed % 3 * 2)})
 		equal(t, "the rows", want, decode[record](t, result))
 		equal(t, "their old positions", positions, decode[struct{ Position int64 }](t, result))
 		last := want[len(want)-1]

@@ -1,8 +1,8 @@
 package parquetfile
 
 import (
-	"bufio"
 	"encoding/binary"
+	"io"
 	"slices"
 
 	"github.com/klauspost/compress/s2"
@@ -11,9 +11,13 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
+// firstOffset is that of a file's first chunk.
+const firstOffset = int64(len(plainMagic))
+
 // writer writes a file's pages and its footer.
 type writer struct {
-	output *bufio.Writer
+	// output is in memory, or is a bufio.Writer.
+	output io.Writer
 	offset int64
 	cipher *moduleCipher
 	// leaf and chunk are the column chunk that is being written.
@@ -152,5 +156,5 @@ func (w *writer) finish(f *footer) (size int64, err error) {
 	size = w.offset - start
 	w.write(binary.LittleEndian.AppendUint32(nil, uint32(size)))
 	w.writeMagic()
-	return size, w.output.Flush()
+	return size, nil
 }

@@ -9,14 +9,15 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/store/ducklake/parquetfile"
+	"github.com/keeptil/keeptil/internal/storekit/spill"
 )
 
 // Storage finds the catalog's paths. It need not be safe for concurrent use.
@@ -36,18 +37,6 @@ func (t *Table) locate(ctx context.Context, path catalog.Path) (blob.Place, blob
 	return place, bucket, err
 }
 
-// scratchFile has no name, so that not even a kill leaves its rows behind.
-func scratchFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "keeptil-purge-")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
-}
-
 // fetch opens a local file, and copies one in a bucket to a scratch file.
 func (t *Table) fetch(ctx context.Context, path catalog.Path) (*os.File, error) {
 	place, bucket, err := t.locate(ctx, path)
@@ -62,7 +51,7 @@ func (t *Table) fetch(ctx context.Context, path catalog.Path) (*os.File, error) 
 		return nil, err
 	}
 	defer content.Close()
-	file, err := scratchFile()
+	file, err := spill.NamelessFile()
 	if err != nil {
 		return nil, err
 	}
@@ -118,17 +107,15 @@ func (t *Table) write(ctx context.Context, like catalog.Readable, folder, suffix
 		f.Key = config.Secret(base64.StdEncoding.EncodeToString(key))
 	}
 	var written *parquetfile.Written
-	err := t.create(ctx, t.pathOf(f), like.Path, func(to io.Writer) (err error) {
+	fill := func(to io.Writer) (err error) {
 		written, err = from.Rewrite(ctx, to, key, edit)
 		return err
-	})
-	if err == nil {
-		f.Rows, f.Size, f.FooterSize = written.Rows, written.Size, written.FooterSize
-		err = t.readBack(ctx, f, written)
 	}
+	err := t.create(ctx, t.pathOf(f), like.Path, fill, func() error { return t.readBack(ctx, f, written) })
 	if err != nil {
 		return f, nil, errors.Join(err, t.discard(ctx, f))
 	}
+	f.Rows, f.Size, f.FooterSize = written.Rows, written.Size, written.FooterSize
 	return f, written, nil
 }
 
@@ -147,7 +134,8 @@ func (t *Table) readBack(ctx context.Context, f catalog.NewFile, written *parque
 	return nil
 }
 
-func (t *Table) create(ctx context.Context, path, like catalog.Path, fill func(io.Writer) error) error {
+// create calls check once the file can be read.
+func (t *Table) create(ctx context.Context, path, like catalog.Path, fill func(io.Writer) error, check func() error) error {
 	place, bucket, err := t.locate(ctx, path)
 	if err != nil {
 		return err
@@ -157,9 +145,9 @@ func (t *Table) create(ctx context.Context, path, like catalog.Path, fill func(i
 		if err != nil {
 			return err
 		}
-		return createLocal(place.Key, model, fill)
+		return createLocal(place.Key, model, fill, check)
 	}
-	file, err := scratchFile()
+	file, err := spill.NamelessFile()
 	if err != nil {
 		return err
 	}
@@ -170,11 +158,14 @@ func (t *Table) create(ctx context.Context, path, like catalog.Path, fill func(i
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	return bucket.Create(ctx, place.Key, file)
+	if err := bucket.Create(ctx, place.Key, file); err != nil {
+		return err
+	}
+	return check()
 }
 
 // createLocal writes under the final name, so that what a kill leaves is an orphan that the sweep knows.
-func createLocal(path string, model blob.Place, fill func(io.Writer) error) error {
+func createLocal(path string, model blob.Place, fill func(io.Writer) error, check func() error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
@@ -183,33 +174,37 @@ func createLocal(path string, model blob.Place, fill func(io.Writer) error) erro
 		return err
 	}
 	if model.IsLocal() {
-		err = copyAccess(file, model.Key)
+		err = readLike(file, model.Key)
 	}
 	if err == nil {
 		err = fill(file)
 	}
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
+	if err != nil {
+		return errors.Join(err, file.Close())
 	}
-	folder, err := os.Open(filepath.Dir(path))
+	// The check reads the system's cache either way, so it need not wait for the disk.
+	var both errgroup.Group
+	both.Go(check)
+	both.Go(func() error { return errors.Join(file.Sync(), file.Close(), syncFolder(filepath.Dir(path))) })
+	return both.Wait()
+}
+
+func syncFolder(path string) error {
+	folder, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-// copyAccess lets the same users read the new file as the old one.
-func copyAccess(file *os.File, model string) error {
-	info, err := os.Stat(model)
-	if err != nil {
-		return err
+// readLike lets the same users read the new file as the old one.
+// A lake's writers never change a file, so it does no harm if keeptil's user stays its owner.
+func readLike(file *os.File, model string) error {
+	err := blob.CopyAccess(file, model)
+	if errors.Is(err, blob.ErrOwnerRefused) {
+		return nil
 	}
-	if owner, known := info.Sys().(*syscall.Stat_t); known {
-		// Only root may give a file away, and only a member may give it to a group.
-		_ = file.Chown(-1, int(owner.Gid))
-		_ = file.Chown(int(owner.Uid), -1)
-	}
-	return file.Chmod(info.Mode().Perm())
+	return err
 }
 
 // discard removes new files that the catalog is sure not to name. It does so even after the run has been stopped.

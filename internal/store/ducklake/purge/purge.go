@@ -67,14 +67,15 @@ type Result struct {
 	Err         error
 }
 
-// workers leaves a large machine's other cores to the lake's users. A second one is of use even on one core, to wait for storage.
-func workers() int { return min(max(runtime.GOMAXPROCS(0), 2), 8) }
+// workers leaves a large machine's other cores to the lake's users. With two for each core, one works while the other waits for storage.
+func workers() int { return min(2*runtime.GOMAXPROCS(0), 8) }
 
 // Prepare writes the new files of some jobs, several at a time. Hand what it made to Commit or to Discard.
 func (t *Table) Prepare(ctx context.Context, jobs []Job) []Result {
 	results := make([]Result, len(jobs))
+	lanes := workers() / max(len(jobs), 1)                     // with few files, the workers share each
 	_ = overlap.Each(len(jobs), workers(), func(i int) error { // each result has its own error
-		results[i].Replacement, results[i].Err = t.replace(ctx, jobs[i])
+		results[i].Replacement, results[i].Err = t.replace(ctx, jobs[i], lanes)
 		return nil
 	})
 	return results
@@ -104,7 +105,7 @@ func (t *Table) Discard(ctx context.Context, replacements ...catalog.Replacement
 	return t.discard(ctx, files...)
 }
 
-func (t *Table) replace(ctx context.Context, job Job) (*catalog.Replacement, error) {
+func (t *Table) replace(ctx context.Context, job Job, lanes int) (*catalog.Replacement, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -121,7 +122,7 @@ func (t *Table) replace(ctx context.Context, job Job) (*catalog.Replacement, err
 	r.LeavesPartition = s.PartitionID.Valid && slices.ContainsFunc(t.Partitions[s.PartitionID.Int64], func(id int64) bool { return job.Clear[int32(id)] })
 	r.PartialInfo, err = partialInfoWithout(s.PartialInfo, removed)
 	if err == nil {
-		err = s.rewrite(ctx, r, removed)
+		err = s.rewrite(ctx, r, removed, lanes)
 	}
 	if err == nil {
 		err = s.rewriteDeletes(ctx, r, removed)
@@ -132,7 +133,7 @@ func (t *Table) replace(ctx context.Context, job Job) (*catalog.Replacement, err
 	return r, nil
 }
 
-func (s *Source) rewrite(ctx context.Context, r *catalog.Replacement, removed *roaring64.Bitmap) (err error) {
+func (s *Source) rewrite(ctx context.Context, r *catalog.Replacement, removed *roaring64.Bitmap, lanes int) (err error) {
 	if err := s.Open(ctx); err != nil {
 		return err
 	}
@@ -147,7 +148,9 @@ func (s *Source) rewrite(ctx context.Context, r *catalog.Replacement, removed *r
 		}
 		edit.Add = append(edit.Add, parquetfile.Numbers(rowIDName, rowIDField, func(position int64) int64 { return s.RowIDStart.Int64 + position }))
 	}
-	weight := min(s.file.LargestChunk(), pagesInMemory)
+	perLane := min(max(s.file.LargestChunk(), 1), pagesInMemory)
+	edit.Lanes = max(min(lanes, int(pagesInMemory/perLane)-1), 1) // one more chunk is being written out
+	weight := perLane * int64(edit.Lanes)
 	if err := s.table.memory.Acquire(ctx, weight); err != nil {
 		return err
 	}
