@@ -288,5 +288,13 @@ func decodeLevels(buffer, encoded []byte, highest byte, entries int) ([]byte, er
 	if len(levels) < entries {
 		return nil, errDamaged
 	}
+	// Counting each level is far faster than looking at each entry.
+	valid := 0
+	for level := int(highest); level >= 0 && valid < entries; level-- {
+		valid += bytes.Count(levels[:entries], []byte{byte(level)})
+	}
+	if valid < entries {
+		return nil, errDamaged
+	}
 	return levels[:entries], nil
 }

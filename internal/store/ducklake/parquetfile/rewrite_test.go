@@ -196,3 +196,19 @@ func TestNestedValuesAsJSON(t *testing.T) {
 		t.Error("there is a row after the last")
 	}
 }
+
+func TestALevelBeyondTheSchemasIsDamage(t *testing.T) {
+	type inner struct {
+		N *int64 `parquet:"n,optional"`
+	}
+	type outer struct {
+		Inner *inner `parquet:"inner,optional,id(1)"`
+	}
+	var content bytes.Buffer
+	must(t, parquet.Write(&content, slices.Repeat([]outer{{&inner{new(int64(7))}}}, 16), parquet.DataPageVersion(1)))
+	// The levels are two bytes: a run of 16, of the level 2.
+	file, err := open(bytes.Replace(content.Bytes(), []byte{2, 0, 0, 0, 16 << 1, 2}, []byte{2, 0, 0, 0, 16 << 1, 3}, 1), nil)
+	must(t, err)
+	_, err = file.JSON(file.Field(1), func(member *parquetfile.Field) (string, bool) { return member.Name(), true }).AppendNext(nil)
+	equal(t, "the error", `column "n": the Parquet file is damaged`, fmt.Sprint(err))
+}

@@ -48,6 +48,9 @@ func parseSchema(elements []schemaElement) ([]*Field, error) {
 		err = fmt.Errorf("%w: its schema is no tree", errDamaged)
 	}
 	for i, leaf := range leavesOf(root.children) {
+		if err == nil && leaf.width() <= 0 && leaf.element.Type.V != format.ByteArray {
+			err = Unsupportedf("column %q has a type that keeptil does not know", leaf.Name())
+		}
 		leaf.column = i
 		leaf.spelling = spellingOf(leaf.element)
 	}

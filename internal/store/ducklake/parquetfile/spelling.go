@@ -60,12 +60,18 @@ var physicalKinds = map[format.Type]kind{
 	format.Float: float, format.Double: float, format.ByteArray: blob, format.FixedLenByteArray: blob,
 }
 
+// maxScale is beyond that of any database's decimals. A damaged one could take hours to spell.
+const maxScale = 1 << 14
+
 func spellingOf(element schemaElement) spelling {
 	s := annotatedSpelling(element)
 	// An annotation that does not suit the physical type says nothing that can be trusted.
 	physical := physicalKinds[element.Type.V]
 	needsInteger := s.kind == unsigned || s.kind == date || s.kind == timeOfDay || s.kind == timestamp
-	if needsInteger && physical != signed || s.kind == identifier && element.TypeLength.V != 16 || s.kind == interval && element.TypeLength.V != 12 {
+	hasLength := func(length int32) bool {
+		return element.Type.V == format.FixedLenByteArray && element.TypeLength.V == length
+	}
+	if needsInteger && physical != signed || s.kind == identifier && !hasLength(16) || s.kind == interval && !hasLength(12) || s.scale < 0 || s.scale > maxScale {
 		return spelling{kind: opaque}
 	}
 	return s
