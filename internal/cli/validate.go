@@ -33,7 +33,7 @@ func (a *app) validateCommand() *cobra.Command {
 			result := validation{Valid: true, File: p.File, PolicyHash: p.Hash, Rules: []string{}}
 			for _, store := range p.Stores {
 				result.Stores = append(result.Stores, store.Name)
-				for _, rule := range store.Config.RuleNames() {
+				for _, rule := range store.Rules {
 					result.Rules = append(result.Rules, store.Name+"/"+rule)
 				}
 			}

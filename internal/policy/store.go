@@ -21,6 +21,8 @@ type Store struct {
 	// Schedule is its own, or else the policy's. ScheduleKey is the key that sets it.
 	Schedule    Schedule
 	ScheduleKey string
+	// Rules are the names of those that the policy states. Config also has one for each part, such as a table, that only an obligation names.
+	Rules []string
 	// Archives are those that its rules name.
 	Archives []string
 	// HoldArchive takes the copies of its held items. It is empty where the policy has no archive.
@@ -107,6 +109,7 @@ func (p *Policy) readStore(source config.Source, node *config.Node, kinds []conf
 		known = append(known, kind.Name)
 		if kind.Name == store.Kind {
 			store.Config = kind.Parse(section.Reading(&own, commonKeys))
+			store.Rules = store.Config.RuleNames()
 			store.wrap = kind.Wrap
 			store.cover = kind.Cover
 			if kind.Personal != nil {

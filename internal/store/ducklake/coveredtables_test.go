@@ -1,7 +1,9 @@
 package ducklake_test
 
 import (
+	"os"
 	"testing"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -56,4 +58,12 @@ func TestADeadlineOnATableSeesOnlyItsDeletedRows(t *testing.T) {
 	equal(t, "the overdue rows of u", 1, overdueIn("table/main.u"))
 	w.applyOn(b, 0, 1)
 	wantVerdict(t, prove(t, b), obligation.Met, "")
+}
+
+func TestACoveredTableIsNotListedAsARule(t *testing.T) {
+	t.Chdir(t.TempDir())
+	policy := storetest.Policy("ducklake", "catalog: sqlite:lake.sqlite") + promise("table/main.t", "keep_at_least: 10y")
+	must(t, os.WriteFile("keeptil.yaml", []byte(policy), 0o600))
+	said := decode[struct{ Rules []string }](t, []byte(run(t, time.Now, "validate", "--json").exits(0).stdout))
+	equal(t, "the rules", []string{"subject/snapshots", "subject/files"}, said.Rules)
 }
