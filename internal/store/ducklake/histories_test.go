@@ -29,8 +29,9 @@ import (
 )
 
 var (
-	histories = flag.Uint64("histories", 3, "how many seeded histories the real extension writes and reads")
-	firstSeed = flag.Uint64("first-seed", 0, "the seed of the first history")
+	histories     = flag.Uint64("histories", 3, "how many seeded histories the real extension writes and reads")
+	liveHistories = flag.Uint64("live-histories", 1, "how many it goes on writing to during the runs")
+	firstSeed     = flag.Uint64("first-seed", 0, "the seed of the first history")
 )
 
 // realLake is one that only the real extension has written. Its one table is t, in which each version of a row has its own v.
@@ -39,16 +40,19 @@ type realLake struct {
 	random *rand.Rand
 	// attach opens it in DuckDB, and storage is the policy's key for its bucket.
 	attach, storage string
+	// live, if set, writes beside the runs.
+	live *liveWriter
 }
 
-func newRealLake(t *testing.T, seed uint64, dialect sqldb.Dialect, inBucket bool, options string) *realLake {
+// newRealLake keeps its files in a directory if newBucket is nil.
+func newRealLake(t *testing.T, seed uint64, dialect sqldb.Dialect, newBucket func(testing.TB) testserver.Bucket, options string) *realLake {
 	needExtension(t)
 	dir := t.TempDir()
 	w := &world{Lake: &sample.Lake{Data: blob.Place{Key: dir + "/data/"}}, database: newDatabase(t, dialect, dir), dir: dir, now: time.Now()}
 	l := &realLake{world: w, random: rand.New(rand.NewPCG(seed, 14))}
 	var access blob.Options
-	if inBucket {
-		bucket := testserver.S3(t)
+	if newBucket != nil {
+		bucket := newBucket(t)
 		endpoint, err := config.ParseURL(bucket.Endpoint())
 		must(t, err)
 		w.Data = blob.Place{Scheme: "s3", Bucket: bucket.Name, Key: "lake/"}
@@ -251,28 +255,15 @@ func TestSeededHistories(t *testing.T) {
 	needExtension(t)
 	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			dialect, isEncrypted, options := sqldb.DuckDB, seed%5 == 2, ""
+			dialect := sqldb.DuckDB
 			if seed%3 == 1 {
 				dialect = sqldb.Postgres
 			}
-			if isEncrypted {
-				options = ", ENCRYPTED"
+			var newBucket func(testing.TB) testserver.Bucket
+			if seed%12 == 1 {
+				newBucket = testserver.S3
 			}
-			l := newRealLake(t, seed, dialect, seed%12 == 1, options)
-			script := l.randomHistory(!isEncrypted)
-			must(t, os.Mkdir(l.dir+"/data", 0o700))
-			l.sql(script...)
-			defer func() {
-				if t.Failed() {
-					t.Log(regexp.MustCompile(`(?s)SELECT i AS v.*?FROM range`).ReplaceAllString(strings.Join(script, ";\n"), "... range"))
-				}
-			}()
-			l.spreadOverDays()
-			ids := l.snapshots()[1:]
-			seen := l.read(ids)
-			if hasRevivedRows(seen) {
-				t.Skip("the extension's own time travel shows a deleted row again, as after a flush of the deletes of a rewritten file")
-			}
+			l, ids, seen := newHistory(t, seed, dialect, newBucket)
 			// Twice, so that files which keeptil wrote are rewritten too.
 			newest := ids[len(ids)-1]
 			middle := 2 + l.random.Int64N(newest-1)
@@ -284,6 +275,35 @@ func TestSeededHistories(t *testing.T) {
 			l.staysUsable()
 		})
 	}
+}
+
+// newHistory has the extension write a lake. It returns the snapshots that have the table, and what they show.
+func newHistory(t *testing.T, seed uint64, dialect sqldb.Dialect, newBucket func(testing.TB) testserver.Bucket) (*realLake, []int64, []sighting) {
+	isEncrypted, options := seed%5 == 2, ""
+	if isEncrypted {
+		options = ", ENCRYPTED"
+	}
+	l := newRealLake(t, seed, dialect, newBucket, options)
+	script := l.randomHistory(!isEncrypted)
+	must(t, os.Mkdir(l.dir+"/data", 0o700))
+	l.sql(script...)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(regexp.MustCompile(`(?s)SELECT i AS v.*?FROM range`).ReplaceAllString(strings.Join(script, ";\n"), "... range"))
+		}
+	})
+	l.spreadOverDays()
+	ids := l.snapshots()[1:]
+	seen := l.read(ids)
+	if hasRevivedRows(seen) {
+		t.Skip("the extension's own time travel shows a deleted row again, as after a flush of the deletes of a rewritten file")
+	}
+	return l, ids, seen
+}
+
+// olderThan is the age that selects the rows up to so many days into 2020.
+func (l *realLake) olderThan(days int64) string {
+	return fmt.Sprintf("%dh", int(l.now.Sub(time.Date(2020, 1, 1+int(days), 12, 0, 0, 0, time.UTC)).Hours()))
 }
 
 // deletesOldRows applies a rule on rows, and returns what the lake then shows. The next erasure checks that the earlier snapshots are as they were.
@@ -300,9 +320,8 @@ func (l *realLake) deletesOldRows(newest int64, before []sighting) []sighting {
 			want = append(want, s.RowID)
 		}
 	}
-	hours := int(l.now.Sub(time.Date(2020, 1, 1+int(days), 12, 0, 0, 0, time.UTC)).Hours())
 	b := storetest.NewBench(l.t, ducklake.Kind).Load(l.policy(l.storage+fmt.Sprintf(
-		"rows: [{table: t, time: {column: at_}, older_than: %dh, archive: {to: cold}%s}]", hours, where)) + "archives: {cold: {url: cold}}\n")
+		"rows: [{table: t, time: {column: at_}, older_than: %s, archive: {to: cold}%s}]", l.olderThan(days), where)) + "archives: {cold: {url: cold}}\n")
 	equal(l.t, "the rows deleted", int64(len(deleted)), b.MustApply().Rules[0].Done.Items)
 	records, _ := b.Archived(archive.Query{})
 	var archived, live []int64
@@ -363,10 +382,13 @@ func (l *realLake) erasesUpTo(last int64, ids []int64, before []sighting) []sigh
 	}
 
 	hours := 24*(newest-last) + 12
-	b := storetest.NewBench(t, ducklake.Kind).Load(l.policy(l.storage+fmt.Sprintf("compact: {erase_deleted: %dh}\nsnapshots: {older_than: 1y}\nfiles: {older_than: 0s}\n", hours)) +
+	b := storetest.NewBench(t, l.live.kind()).Load(l.policy(l.storage+fmt.Sprintf("compact: {erase_deleted: %dh}\nsnapshots: {older_than: 1y}\nfiles: {older_than: 0s}\n", hours)) +
 		"schedule: 1h\n" + storetest.Promise("compact", fmt.Sprintf("from: deleted, gone_within: %dh", hours+2)))
 	if len(want) < len(before) {
 		b.WantProof(obligation.Breached, "schedule")
+	}
+	if l.live != nil {
+		l.live.writeBeside(b) // which can leave the table for the next run
 	}
 	b.MustApply()
 	equal(t, "what a second run finds to erase", 0, b.MustApply().Rules[0].Done.Items)
@@ -404,7 +426,7 @@ func forgetColumn(name, values string, lists ...[]sighting) {
 const eraseAtOnce = "compact: {erase_deleted: 0s}\nsnapshots: {older_than: 1y}\nfiles: {older_than: 0s}\n"
 
 func TestErasureKeepsEveryType(t *testing.T) {
-	l := newRealLake(t, 0, sqldb.DuckDB, false, ", DATA_INLINING_ROW_LIMIT 0")
+	l := newRealLake(t, 0, sqldb.DuckDB, nil, ", DATA_INLINING_ROW_LIMIT 0")
 	l.sql(`CREATE TABLE t AS SELECT i::INT AS v, i::UBIGINT + 9223372036854775800 AS big, i::HUGEINT AS huge, (i * 1.1)::FLOAT AS f, CASE WHEN i = 7 THEN 'nan' ELSE i * 1e20 END::DOUBLE AS d,
 			(i / -70)::DECIMAL(4, 2) AS small, (i / -7)::DECIMAL(30, 3) AS wide, repeat('é', 200) || i AS long, '' AS empty, ('\xAA' || i)::BLOB AS bytes, uuid() AS u,
 			CASE WHEN i = 8 THEN 'infinity' WHEN i = 9 THEN '0044-03-15 (BC)' ELSE DATE '2020-01-01' + i::INT END::DATE AS day, TIME '01:02:03.5' + to_seconds(i) AS clock, TIMETZ '01:02:03+02' AS zoned,
@@ -428,7 +450,7 @@ func TestErasureKeepsEveryType(t *testing.T) {
 }
 
 func TestErasureInFilesWhoseFoldersHaveValues(t *testing.T) {
-	l := newRealLake(t, 0, sqldb.DuckDB, false, ", DATA_INLINING_ROW_LIMIT 0")
+	l := newRealLake(t, 0, sqldb.DuckDB, nil, ", DATA_INLINING_ROW_LIMIT 0")
 	l.sql("CREATE TABLE t (v INT, region VARCHAR, day DATE, n INT)",
 		"COPY (SELECT i::INT AS v, 'eu/west' AS region, DATE '2020-01-02' AS day, nullif(i % 2, 0)::INT AS n, 'x' AS unused FROM range(20) r(i)) TO "+sqldb.Literal(l.dir+"/theirs")+" (FORMAT parquet, PARTITION_BY (region, day, n))",
 		"CALL ducklake_add_data_files('lake', 't', "+sqldb.Literal(l.dir+"/theirs/**/*.parquet")+", hive_partitioning => true, ignore_extra_columns => true)",
@@ -445,7 +467,7 @@ func TestErasureInFilesWhoseFoldersHaveValues(t *testing.T) {
 }
 
 func TestErasureReadsADeletionVectorInABucket(t *testing.T) {
-	l := newRealLake(t, 0, sqldb.DuckDB, true, ", DATA_INLINING_ROW_LIMIT 0")
+	l := newRealLake(t, 0, sqldb.DuckDB, testserver.S3, ", DATA_INLINING_ROW_LIMIT 0")
 	l.sql("CALL lake.set_option('write_deletion_vectors', true)", "CREATE TABLE t AS SELECT range AS v FROM range(5)", "DELETE FROM t WHERE v = 2")
 	l.bench(l.storage + eraseAtOnce).MustApply()
 	equal(t, "the first snapshot", []string{"|0 1 3 4"}, l.sql("SELECT '>', string_agg(rowid, ' ' ORDER BY v) FROM t AT (VERSION => 1)"))

@@ -2,6 +2,7 @@ package ducklake_test
 
 import (
 	"bytes"
+	"context"
 	"database/sql"
 	"fmt"
 	"os"
@@ -9,11 +10,16 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -223,5 +229,57 @@ func TestTheExtensionWritesBesideAndAfterAScrub(t *testing.T) {
 		equal(t, "the rows", "40", w.ask(address, "SELECT sum(id) FROM kept"))
 		equal(t, "whether the catalog has the value", false, w.catalogHas(erased))
 		equal(t, "the folders of the dropped table", nil, w.partitionFolders())
+	}
+}
+
+func TestAWriterBesideScrubsOfSQLiteLosesNothing(t *testing.T) {
+	for _, mode := range []string{"DELETE", "WAL"} {
+		t.Run(mode, func(t *testing.T) {
+			w := withErasedTable(t, sqldb.SQLite)
+			w.exec("", "PRAGMA journal_mode = "+mode)
+			b := w.bench(scrubbing)
+			w.open(func() {
+				writing, stop := context.WithCancel(t.Context())
+				var commits atomic.Int64
+				var writer errgroup.Group
+				writer.Go(func() error {
+					for writing.Err() == nil {
+						insert := func(c *sample.Commit) { c.Insert("live", sample.Row{ID: commits.Load()}) }
+						if err := w.Commit(t.Context(), w.now, insert); err != nil {
+							return err
+						}
+						commits.Add(1)
+						time.Sleep(10 * time.Millisecond)
+					}
+					return nil
+				})
+				finish := func() {
+					stop()
+					must(t, writer.Wait())
+				}
+				defer finish()
+				b.MustApply()
+				c, first := w.openCatalog(), commits.Load()
+				// A scrub may give way to the writer, but must not always do so.
+				for scrubs, tries := 0, 0; scrubs < 10 || commits.Load() < first+10; tries++ {
+					err := c.Scrub(t.Context())
+					if tries == 200 || err != nil && !retry.IsBusy(err) {
+						t.Fatalf("after %d scrubs beside %d commits: %v", scrubs, commits.Load()-first, err)
+					}
+					if err == nil {
+						scrubs++
+					}
+					time.Sleep(10 * time.Millisecond)
+				}
+				finish()
+				equal(t, "SQLite's own check", []string{"ok"}, w.column("", "PRAGMA integrity_check"))
+				equal(t, "whether the catalog has the value", false, w.catalogHas(erased))
+				want := []int64{100, 101}
+				for id := range commits.Load() {
+					want = append(want, id)
+				}
+				equal(t, "the rows", slices.Sorted(slices.Values(want)), w.idsAt(t, w.Snapshot))
+			})
+		})
 	}
 }

@@ -28,8 +28,14 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
+// asKeeptil is a variable that makes this program act as keeptil.
+const asKeeptil = "KEEPTIL_TEST_AS_KEEPTIL"
+
 // TestMain lowers a limit, so that small lakes are read in several windows.
 func TestMain(m *testing.M) {
+	if os.Getenv(asKeeptil) != "" {
+		os.Exit(cli.Main(time.Now))
+	}
 	catalog.RowsAtOnce = 7
 	testserver.Main(m)
 }

@@ -36,7 +36,9 @@ func withWriter(t *testing.T) (*world, writer) {
 	return w, w.newWriter(t)
 }
 
-func (w *world) newWriter(t *testing.T) writer {
+func (w *world) newWriter(t *testing.T) writer { return startWriter(t, w.attachStatement()) }
+
+func startWriter(t *testing.T, attach string) writer {
 	cmd := exec.CommandContext(t.Context(), "duckdb", "-csv", "-noheader")
 	input, err := cmd.StdinPipe()
 	must(t, err)
@@ -46,7 +48,7 @@ func (w *world) newWriter(t *testing.T) writer {
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has ended it
 	session := writer{t, input, bufio.NewScanner(output)}
-	session.do(".bail off\n" + w.attachStatement())
+	session.do(".bail off\n" + attach)
 	return session
 }
 
