@@ -109,6 +109,8 @@ type compaction struct {
 	// held names a hold for each table that DuckDB must leave alone.
 	held    map[int64]string
 	erasure erasureRules
+	// later is only set for a scan.
+	later erasureOutlook
 	// planned, if set, bounds the work.
 	planned *tableWork
 }
@@ -142,6 +144,7 @@ func (c compaction) decide(ctx context.Context, table catalog.Table) (items []re
 			return nil, fmt.Errorf("table %s: %w", table.FullName(), err)
 		}
 		plan = c.planErasure(ctx, t)
+		c.foreseeErasure(t, plan)
 		if c.planned != nil {
 			plan.work = plan.work.within(c.planned.Erasure)
 		}
@@ -236,6 +239,9 @@ func (s compactStage) Scan(ctx context.Context, run retention.Run, emit retentio
 		var items []retention.Item
 		err = s.catalog.Read(ctx, func(tx catalog.Tx) error {
 			c, err := s.read(ctx, tx, run)
+			if err == nil {
+				c.later, err = c.lookAheadToErasures(ctx)
+			}
 			if err != nil {
 				return err
 			}

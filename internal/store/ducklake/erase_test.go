@@ -13,6 +13,7 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -289,6 +290,37 @@ func TestAFileThatCannotBeRewrittenIsBlockedByName(t *testing.T) {
 	mentions(t, failureOf(b), damaged)
 	equal(t, "the rows in each file", []string{"2", "2", "1"}, w.column("data_file", "SELECT record_count FROM {} ORDER BY data_file_id"))
 	w.hasNoOrphans()
+	mentions(t, prove(t, b).Reason, "neither field ids")
+}
+
+func TestAFileInABucketIsBlockedInThePlan(t *testing.T) {
+	bucket := testserver.S3(t)
+	w := newWorld(t, sqldb.SQLite, func(w *world) {
+		var err error
+		w.Data = bucket.Place("lake/")
+		w.Bucket, err = blob.Open(t.Context(), w.Data, bucket.Options())
+		must(t, err)
+	})
+	w.insertPeople(100, "t", 0, 2)
+	w.insertPeople(99, "t", 2, 4)
+	w.insertPeople(98, "t", 4, 6)
+	w.deletePeople(90, "t", 0, 2, 4)
+	var want []string
+	// The second footer is longer than what is asked for at first.
+	for i, footerSize := range []int{1, 100_000} {
+		var content bytes.Buffer
+		must(t, parquet.Write(&content, []struct{ Name string }{{"a"}, {"b"}}, parquet.KeyValueMetadata("note", strings.Repeat("x", footerSize))))
+		key := w.reads[3]["t"][i]
+		must(t, w.Bucket.Delete(t.Context(), []string{w.Data.Key + key}))
+		must(t, w.Put(t.Context(), key, content.Bytes()))
+		w.exec("data_file", fmt.Sprintf("UPDATE {} SET file_size_bytes = %d WHERE data_file_id = %d", content.Len(), i))
+		want = append(want, filepath.Base(key)+": keeptil cannot rewrite it: it has neither field ids nor a name mapping")
+	}
+	b := w.promised(aYearOfTravel+after30Days+fmt.Sprintf("storage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s}",
+		bucket.Endpoint(), testserver.AccessKeyID, testserver.Password), "compact")
+	equal(t, "what is blocked", want, reasons(b, "compact"))
+	b.MustApply()
+	equal(t, "the rows in each file", []string{"2", "2", "1"}, w.column("data_file", "SELECT record_count FROM {} ORDER BY data_file_id"))
 	mentions(t, prove(t, b).Reason, "neither field ids")
 }
 

@@ -42,6 +42,7 @@ func (p *parts) reportErasable(ctx context.Context, tx catalog.Tx) (reported map
 		if !p.autoCompacts(table) {
 			e.obstacles = []retention.Keeper{retention.Doubt("the lake's auto_compact option")}
 		}
+		p.readFooters(ctx, e.purge, t.toRewrite(func(remains) bool { return true })...)
 		for _, f := range t.files {
 			reported[f.ID] = true
 			e.reportFile(ctx, f)

@@ -3,14 +3,12 @@ package ducklake
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
-	"github.com/keeptil/keeptil/internal/store/ducklake/parquetfile"
 	"github.com/keeptil/keeptil/internal/store/ducklake/purge"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
@@ -67,21 +65,6 @@ func (l *Lake) addressOf(path catalog.Path) string {
 	return (&inventory{Lake: l}).reference(0, path).place.String()
 }
 
-// obstacleTo says why a file cannot be rewritten. A plan looks into a local file's footer, and does not download one from a bucket.
-func (l *Lake) obstacleTo(ctx context.Context, files *purge.Table, f catalog.FileState) error {
-	place, err := l.storage.locate(f.Path)
-	if err != nil || !place.IsLocal() && f.Format == "parquet" {
-		return err
-	}
-	source := files.Source(f)
-	defer source.Close()
-	err = source.Open(ctx)
-	if errors.Is(err, parquetfile.ErrUnsupported) || errors.Is(err, parquetfile.ErrNoKey) {
-		return err
-	}
-	return nil // any other fault is a failure, which the run reports
-}
-
 const (
 	unknownFate   = "nothing tells whether its last rows were deleted or moved to another file, since that snapshot has expired"
 	nestedInlined = "inlined rows have the dropped member %q of a nested column, which only `keeptil ducklake flush-inlined-data` can move to a file"
@@ -90,6 +73,7 @@ const (
 func (l *Lake) planErasure(ctx context.Context, t *erasableTable) (plan erasurePlan) {
 	plan.work = erasureWork{Inlined: map[string]inlinedWork{}, Statistics: t.hasStaleStatistics}
 	files := purge.NewTable(t.Layout, l.storage)
+	l.readFooters(ctx, files, t.toRewrite(t.isDue)...)
 	for _, f := range t.files {
 		if t.isAboutToExpire(t.within(t.Table.ID, f.Span)) {
 			continue
@@ -112,8 +96,10 @@ func (l *Lake) planErasure(ctx context.Context, t *erasableTable) (plan erasureP
 			plan.work.Files = append(plan.work.Files, f.ID)
 		}
 	}
-	for _, f := range t.predecessorsIn(plan.work) {
-		if err := l.obstacleTo(ctx, files, f.FileState); err != nil {
+	predecessors := storekit.Map(t.predecessorsIn(plan.work), func(f *erasableFile) catalog.FileState { return f.FileState })
+	l.readFooters(ctx, files, predecessors...)
+	for _, f := range predecessors {
+		if err := l.obstacleTo(ctx, files, f); err != nil {
 			plan.obstacle = fmt.Sprintf("%q may have the same rows, and %v", l.addressOf(f.Path), err)
 		}
 	}

@@ -31,6 +31,8 @@ type outlook struct {
 	freed     [len(horizons)]retention.Tally
 	// added are the files that a table took from elsewhere. Several tables can have one, and it goes with the last.
 	added map[sweep.Digest]outlookOfFile
+	// erased are the files that an erasure will replace, by id.
+	erased map[int64]savings
 }
 
 type outlookOfFile struct {
@@ -96,6 +98,7 @@ func (r *fileRules) foreseeStored(ref reference) {
 		hasLeft := remaining != nil && ref.span.End != catalog.Current && !ref.span.HasAny(remaining)
 		return hasLeft && isDue(atHorizon(r.run, horizon), r.released(ref, r.lifeOf(ref)))
 	})
+	r.foreseeErased(ref, horizon)
 	if byDuckLake(ref.place.Key) {
 		r.outlook.count(horizon, ref.size)
 		return

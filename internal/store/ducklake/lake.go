@@ -41,6 +41,8 @@ type Lake struct {
 	// inventory is the stages', and inspected is Inspect's.
 	inventory *inventory
 	inspected *listing
+	// footerFaults has, by id, the files whose footers have been read. It is nil for one that can be rewritten.
+	footerFaults map[int64]error
 	// hasRightDataPath is set once a stage that writes files has verified it.
 	hasRightDataPath bool
 	// duckDBVersion is set once compaction has found its program.

@@ -116,7 +116,7 @@ func (t *Table) readDeleteFile(ctx context.Context, f catalog.Readable, rows int
 
 // readPositions finds the columns as DuckLake does: the second has the positions, and the third may have their snapshots.
 func (t *Table) readPositions(ctx context.Context, f *deleteFile) error {
-	file, err := t.open(ctx, f.Path, f.Key)
+	file, err := open(ctx, t.fetchWhole, f.Readable)
 	if err != nil {
 		return err
 	}

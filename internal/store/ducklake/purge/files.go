@@ -46,16 +46,16 @@ func (t *Table) fetch(ctx context.Context, path catalog.Path) (*os.File, error) 
 	if place.IsLocal() {
 		return os.Open(place.Key)
 	}
-	content, err := bucket.Read(ctx, place.Key)
+	stored, err := bucket.Read(ctx, place.Key)
 	if err != nil {
 		return nil, err
 	}
-	defer content.Close()
+	defer stored.Close()
 	file, err := spill.NamelessFile()
 	if err != nil {
 		return nil, err
 	}
-	_, err = io.Copy(file, content)
+	_, err = io.Copy(file, stored)
 	if err == nil {
 		_, err = file.Seek(0, io.SeekStart)
 	}
@@ -65,29 +65,46 @@ func (t *Table) fetch(ctx context.Context, path catalog.Path) (*os.File, error) 
 	return file, nil
 }
 
+// content is a file's bytes, and must be closed.
+type content struct {
+	io.ReaderAt
+	io.Closer
+	size int64
+}
+
+type fetcher func(context.Context, catalog.Readable) (content, error)
+
+func (t *Table) fetchWhole(ctx context.Context, f catalog.Readable) (content, error) {
+	file, err := t.fetch(ctx, f.Path)
+	if err != nil {
+		return content{}, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return content{}, errors.Join(err, file.Close())
+	}
+	return content{ReaderAt: file, Closer: file, size: info.Size()}, nil
+}
+
 // openFile is a Parquet file that must be closed.
 type openFile struct {
 	*parquetfile.File
 	io.Closer
 }
 
-func (t *Table) open(ctx context.Context, path catalog.Path, encodedKey config.Secret) (_ *openFile, err error) {
+func open(ctx context.Context, fetch fetcher, f catalog.Readable) (_ *openFile, err error) {
 	var key []byte
-	if encodedKey != "" {
-		key, err = base64.StdEncoding.DecodeString(encodedKey.Reveal())
+	if f.Key != "" {
+		key, err = base64.StdEncoding.DecodeString(f.Key.Reveal())
 		if err != nil {
 			return nil, errors.New("its encryption key is not in base64")
 		}
 	}
-	file, err := t.fetch(ctx, path)
+	file, err := fetch(ctx, f)
 	if err != nil {
 		return nil, err
 	}
-	info, err := file.Stat()
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	opened, err := parquetfile.Open(file, info.Size(), key)
+	opened, err := parquetfile.Open(file, file.size, key)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
@@ -124,7 +141,7 @@ func (t *Table) pathOf(f catalog.NewFile) catalog.Path {
 }
 
 func (t *Table) readBack(ctx context.Context, f catalog.NewFile, written *parquetfile.Written) error {
-	stored, err := t.open(ctx, t.pathOf(f), f.Key)
+	stored, err := open(ctx, t.fetchWhole, catalog.Readable{Path: t.pathOf(f), Key: f.Key})
 	if err == nil {
 		err = errors.Join(written.Verify(stored.File), stored.Close())
 	}

@@ -39,14 +39,16 @@ func (s *Source) Close() {
 }
 
 // Open reads the footer, and fails if the file cannot be rewritten.
-func (s *Source) Open(ctx context.Context) error {
+func (s *Source) Open(ctx context.Context) error { return s.openBy(ctx, s.table.fetchWhole) }
+
+func (s *Source) openBy(ctx context.Context, fetch fetcher) error {
 	if s.file != nil {
 		return nil
 	}
 	if s.Format != "parquet" {
 		return parquetfile.Unsupportedf("it is in the format %q", s.Format)
 	}
-	file, err := s.table.open(ctx, s.Path, s.Key)
+	file, err := open(ctx, fetch, s.Readable)
 	if err != nil {
 		return err
 	}
