@@ -1,7 +1,7 @@
 package bench
 
 import (
-	"encoding/binary"
+	binaries "encoding/binary"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -29,7 +29,7 @@ func watchOpens(t *testing.T, dir string) func() map[string]bool {
 			must(t, err)
 			for events := buffer[:size]; len(events) > 0; {
 				var event unix.InotifyEvent
-				start, err := binary.Decode(events, binary.NativeEndian, &event)
+				start, err := binaries.Decode(events, binaries.NativeEndian, &event)
 				must(t, err)
 				same(t, "whether the kernel dropped events", event.Mask&unix.IN_Q_OVERFLOW != 0, false)
 				end := start + int(event.Len)
