@@ -11,24 +11,26 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/personal"
 	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
 // Kind is the jetstream kind of store.
-var Kind = config.Kind{Name: "jetstream", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "jetstream", Parse: parse, Personal: personalOf, Discover: discover}
 
 // Config is a jetstream store in the policy.
 type Config struct {
-	URL             config.URL    `json:"url" policy:"required"`
-	User            string        `json:"user"`
-	Password        config.Secret `json:"password"`
-	Token           config.Secret `json:"token"`
-	CredentialsFile string        `json:"credentials_file"`
-	NKeyFile        string        `json:"nkey_file"`
-	TLS             *tlsKeys      `json:"tls"`
-	Domain          string        `json:"domain"`
-	InboxPrefix     string        `json:"inbox_prefix"`
-	Streams         []*rule       `json:"streams"`
+	URL             config.URL       `json:"url" policy:"required"`
+	User            string           `json:"user"`
+	Password        config.Secret    `json:"password"`
+	Token           config.Secret    `json:"token"`
+	CredentialsFile string           `json:"credentials_file"`
+	NKeyFile        string           `json:"nkey_file"`
+	TLS             *tlsKeys         `json:"tls"`
+	Domain          string           `json:"domain"`
+	InboxPrefix     string           `json:"inbox_prefix"`
+	Streams         []*rule          `json:"streams"`
+	Personal        personal.Matches `json:"personal"`
 
 	names []string
 }
@@ -80,6 +82,7 @@ func parse(s *config.Section) retention.Config {
 	c := &Config{}
 	config.Decode(s, c)
 	c.checkConnection(s)
+	c.checkPersonal(s)
 	c.Streams = slices.DeleteFunc(c.Streams, func(r *rule) bool { return r == nil })
 	names := config.Names{Section: s}
 	for i, r := range c.Streams {

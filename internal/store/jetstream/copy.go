@@ -29,12 +29,12 @@ func (s *store) copy(ctx context.Context, run retention.Run, job copying, at pos
 		var next position
 		var copied int64
 		err := run.Copy(ctx, job.rule.archiveName(), job.Name, func(to retention.Segment) (err error) {
-			next = position{cursor: at.cursor, gaps: slices.Clone(at.gaps)}
-			copied, err = s.fill(ctx, job, &next, to)
+			next = position{cursor: at.cursor, gaps: slices.Clone(at.gaps), erased: at.erased}
+			copied, err = s.fill(ctx, run, job, &next, to)
 			return err
 		})
 		if err == nil {
-			at, total = position{cursor: next.cursor}, total+copied
+			at, total = position{cursor: next.cursor, erased: at.erased}, total+copied
 			err = job.reached(at)
 		}
 		if err != nil {
@@ -44,9 +44,11 @@ func (s *store) copy(ctx context.Context, run retention.Run, job copying, at pos
 	return total, nil
 }
 
-func (s *store) fill(ctx context.Context, job copying, at *position, to retention.Segment) (copied int64, err error) {
+func (s *store) fill(ctx context.Context, run retention.Run, job copying, at *position, to retention.Segment) (copied int64, err error) {
 	var bytes int
 	var full bool
+	var skipped sequences
+	isToBeErased := s.erasureTest(ctx, run, job.stream)
 	err = reading{client: s.client, stream: job.stream, after: at.Copied, upTo: job.upTo, visit: func(m message) error {
 		at.passTo(job.covered, m.seq-1, m.time)
 		at.Copied = m.seq
@@ -54,6 +56,10 @@ func (s *store) fill(ctx context.Context, job copying, at *position, to retentio
 			at.Seen, at.Time = m.seq, m.time
 		}
 		if !job.rule.Archive.Subjects.match(m.subject) {
+			return nil
+		}
+		if isToBeErased(m) {
+			skipped = append(skipped, m.seq)
 			return nil
 		}
 		record := job.record(m)
@@ -80,7 +86,7 @@ func (s *store) fill(ctx context.Context, job copying, at *position, to retentio
 		to.Gap(gap)
 	}
 	to.Filter(job.filter)
-	return copied, nil
+	return copied, job.addSkipped(ctx, run, skipped)
 }
 
 // mainCopy is the pass that a rule's archive key asks for.
@@ -98,6 +104,9 @@ func (c covered) mainCopy(upTo uint64) copying {
 
 // catchUp archives a stream from its cursor up to a sequence, and records what was lost on the way.
 func (s *store) catchUp(ctx context.Context, run retention.Run, c covered, upTo uint64) (int64, error) {
+	if err := s.copySkipped(ctx, run, c); err != nil {
+		return 0, err
+	}
 	at, err := s.position(ctx, run, c)
 	if err != nil {
 		return 0, err

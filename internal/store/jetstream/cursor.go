@@ -44,6 +44,8 @@ type position struct {
 	gaps []retention.Gap
 	// known is false until a run has saved the cursor.
 	known bool
+	// erased are the holes that are no gaps.
+	erased sequences
 }
 
 const reasonRemoved = "they were removed from the stream"
@@ -57,6 +59,10 @@ func (s *store) position(ctx context.Context, run retention.Run, c covered) (p p
 	if err != nil {
 		return p, err
 	}
+	p.erased, err = loadErased(ctx, run, c.stream)
+	if err != nil {
+		return p, err
+	}
 	var reset bool
 	if p.known {
 		reset, err = s.wasReset(ctx, c, p.cursor)
@@ -66,6 +72,7 @@ func (s *store) position(ctx context.Context, run retention.Run, c covered) (p p
 	if reset {
 		p.gaps = append(p.gaps, retention.Gap{Reason: "the stream was reset, or restored from a backup", From: p.Time, To: c.Now})
 		p.cursor = cursor{Seen: c.before()}
+		p.erased = nil
 	}
 	subjects := c.rule.Archive.Subjects.String()
 	if subjects != p.Subjects {
@@ -108,6 +115,15 @@ const maxGaps = 100
 // passTo moves over sequences that have no message. next is the time of the message after them, if there is one.
 func (p *position) passTo(c covered, seq uint64, next time.Time) {
 	p.Copied = max(p.Copied, seq)
+	for _, erased := range p.erased.between(p.Seen, seq) {
+		p.loseUpTo(c, erased-1, next)
+		p.Seen = erased
+	}
+	p.loseUpTo(c, seq, next)
+}
+
+// loseUpTo records the sequences that have not been seen as a gap.
+func (p *position) loseUpTo(c covered, seq uint64, next time.Time) {
 	if seq <= p.Seen {
 		return
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/draft"
+	"github.com/keeptil/keeptil/internal/storekit/personal"
 )
 
 const draftedStreams = 200
@@ -37,7 +38,9 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 		return nil, err
 	}
 	w := draft.New("events", c.URL, "NATS_URL")
+	var guesses []string
 	for _, found := range streams {
+		guesses = append(guesses, found.guessPersonal()...)
 		found.draft(w)
 	}
 	if all == 0 {
@@ -45,7 +48,22 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 	} else if all > draftedStreams {
 		w.Comment("%d more streams were not read.", all-draftedStreams)
 	}
-	return []config.Draft{w.Finish("streams")}, nil
+	done := w.Finish("streams")
+	done.Text += personal.DraftMatches(guesses)
+	return []config.Draft{done}, nil
+}
+
+// guessPersonal takes a wildcard that follows a word such as "users" for the place of an id. A > may stand for the id alone, or for more.
+func (s *stream) guessPersonal() (patterns []string) {
+	for _, subject := range s.Subjects {
+		for _, tail := range []string{"*", "*.*"} {
+			guess := personal.GuessMatch(strings.Replace(subject, ">", tail, 1))
+			if guess != "" && !s.isRestored() {
+				patterns = append(patterns, retention.EscapeGlob(s.Name)+"/"+strings.ReplaceAll(guess, retention.EscapeGlob("*"), "*"))
+			}
+		}
+	}
+	return patterns
 }
 
 func (s *stream) draft(w *draft.Writer) {

@@ -76,12 +76,16 @@ func (h history) rate(s *stream) rate {
 // currentHistory adds what a stream has lost since the last plan. It also returns the gaps that no run has recorded yet.
 func (s *store) currentHistory(ctx context.Context, run retention.Run, c covered) (history, []retention.Gap, error) {
 	h, err := loadHistory(ctx, run, c.stream)
+	if err != nil {
+		return h, nil, err
+	}
+	erased, err := loadErased(ctx, run, c.stream)
 	var at position
 	if err == nil && c.allArchived() {
 		at, err = s.position(ctx, run, c)
 	}
 	if !at.known && c.sparse() == "" {
-		lost := c.removedSince(h.Last)
+		lost := c.removedSince(h.Last, erased)
 		if c.rule.archived() && !c.allArchived() {
 			lost.After = time.Time{} // they may all have had the subjects that are archived
 		}
@@ -91,21 +95,26 @@ func (s *store) currentHistory(ctx context.Context, run retention.Run, c covered
 	for _, gap := range at.gaps {
 		h.Lost = h.Lost.And(storekit.Loss{Before: gap.To})
 	}
-	h.Last = extent{sample{c.State.LastSeq, c.Now}, c.before(), c.State.FirstTime, c.State.LastTime, c.State.NumDeleted}
+	h.Last = extent{sample{c.State.LastSeq, c.Now}, c.before(), c.State.FirstTime, c.State.LastTime, c.holes(erased)}
 	h.Author = s.author(run)
 	return h, at.gaps, err
 }
 
+// holes counts the messages that are missing between a stream's first and last, and were not erased on request.
+func (s *stream) holes(erased sequences) int {
+	return max(s.State.NumDeleted-len(erased.between(s.before(), s.State.LastSeq)), 0)
+}
+
 // removedSince tells what it can of the messages that have left a stream since an earlier look, or else since it was made.
-func (c covered) removedSince(was extent) (lost storekit.Loss) {
+func (c covered) removedSince(was extent, erased sequences) (lost storekit.Loss) {
 	if was.Time.IsZero() {
 		start := c.startsAfter()
 		was = extent{sample: sample{start, c.Created}, Removed: start}
 	}
-	if c.State.NumDeleted > was.Holes && !c.AllowTTL { // behind a message that never expires, max_age leaves holes too
+	if c.holes(erased) > was.Holes && !c.AllowTTL { // behind a message that never expires, max_age leaves holes too
 		lost = storekit.Loss{After: c.State.FirstTime, Before: c.State.LastTime}
 	}
-	if c.before() <= was.Removed {
+	if c.before() <= was.Removed+uint64(len(erased.between(was.Removed, c.before()))) {
 		return lost
 	}
 	if c.State.Msgs == 0 {

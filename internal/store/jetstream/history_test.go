@@ -35,7 +35,7 @@ func TestRemovedSince(t *testing.T) {
 		"another creation time":       {settings{}, extent{}, 105, ago(500), storekit.Loss{Before: ago(500)}},
 	} {
 		state := js.StreamState{Msgs: 211 - c.first, Bytes: 1000, FirstSeq: c.first, FirstTime: c.firstTime, LastSeq: 210, LastTime: now}
-		got := covered{&stream{Created: ago(400), Now: now, State: state, settings: c.settings}, &rule{}}.removedSince(c.was)
+		got := covered{&stream{Created: ago(400), Now: now, State: state, settings: c.settings}, &rule{}}.removedSince(c.was, nil)
 		if got != c.want {
 			t.Errorf("%s: the loss is %+v, not %+v", name, got, c.want)
 		}

@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"slices"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -79,19 +78,13 @@ func isWholeStream(batch retention.Batch) bool { return string(batch.Items[0].ID
 
 // present returns the batch's single messages that are still there, each decided again.
 func (c *client) present(ctx context.Context, run retention.Run, r restoredStream, batch retention.Batch) (retention.Batch, error) {
-	var seqs []uint64
-	for _, item := range batch.Items {
-		seq, err := lastSeq(item)
-		if err != nil {
-			return batch, err
-		}
-		seqs = append(seqs, seq)
+	seqs, err := sequencesOf(batch)
+	if err != nil {
+		return batch, err
 	}
-	slices.Sort(seqs)
 	var items []retention.Item
-	err := c.eachHeader(ctx, r.stream, max(seqs[0], 1)-1, seqs[len(seqs)-1], func(m message) error {
-		_, planned := slices.BinarySearch(seqs, m.seq)
-		if planned {
+	err = c.eachHeader(ctx, r.stream, max(seqs[0], 1)-1, seqs[len(seqs)-1], func(m message) error {
+		if seqs.has(m.seq) {
 			items = append(items, r.decide(run, m))
 		}
 		return nil

@@ -30,7 +30,12 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, p
 }
 
 // Sharing keeps each stream, and so its cursor, with one worker.
-func (*store) Sharing(string) retention.Sharing { return retention.ByScope }
+func (*store) Sharing(stage string) retention.Sharing {
+	if stage == retention.ErasureRule {
+		return retention.Unshared
+	}
+	return retention.ByScope
+}
 
 func (s *store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
 	if s.isCopying(stage.Info().Name) {

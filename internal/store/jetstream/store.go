@@ -26,6 +26,8 @@ type store struct {
 	unreadable map[string]error
 	// markers has those of each marker stream that has been read. Such a stream never changes.
 	markers map[string][]retention.Marker
+	// lastFinder spares each stream that is archived from reading the configs of all the others.
+	lastFinder *finder
 }
 
 func (c *Config) Open(context.Context, retention.Access) (retention.Store, error) {
@@ -52,7 +54,7 @@ func (s *store) Close() error {
 }
 
 func (s *store) Stages() []retention.Stage {
-	return []retention.Stage{raiseStage{s}, copyStage{store: s}, limitStage{s}, restoredStage{s}}
+	return []retention.Stage{erasureStage{s}, raiseStage{s}, copyStage{store: s}, limitStage{s}, restoredStage{s}}
 }
 
 func (s *store) Describe(ctx context.Context) (d retention.Description, err error) {
@@ -135,7 +137,9 @@ func (s *store) Features() retention.Features {
 		CopiesHeld:  true,
 		Bypass:      "the stream's own limits, a purge or a delete",
 		Lift:        s.Lift,
-		NameRecords: nameRecords,
+		NameRecords: s.NameRecords,
+		Find:        s.Find,
+		FindText:    s.FindText,
 		Markers:     s.Markers,
 		Lifetimes:   s.Lifetimes,
 		Trace:       s.Trace,

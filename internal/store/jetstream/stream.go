@@ -31,34 +31,35 @@ type stream struct {
 
 // settings are those of a stream's config that keeptil reads.
 type settings struct {
-	Name              string            `json:"name"`
-	Subjects          []string          `json:"subjects"`
-	Retention         string            `json:"retention"`
-	Storage           string            `json:"storage"`
-	Discard           string            `json:"discard"`
-	MaxAge            time.Duration     `json:"max_age"`
-	MaxMessages       int64             `json:"max_msgs"`
-	MaxBytes          int64             `json:"max_bytes"`
-	MaxPerSubject     int64             `json:"max_msgs_per_subject"`
-	MaxConsumers      int               `json:"max_consumers"`
-	DuplicateWindow   time.Duration     `json:"duplicate_window"`
-	FirstSeq          uint64            `json:"first_seq"`
-	Sealed            bool              `json:"sealed"`
-	DenyDelete        bool              `json:"deny_delete"`
-	DenyPurge         bool              `json:"deny_purge"`
-	AllowTTL          bool              `json:"allow_msg_ttl"`
-	AllowRollup       bool              `json:"allow_rollup_hdrs"`
-	RefusesPerSubject bool              `json:"discard_new_per_subject"`
-	Mirror            *source           `json:"mirror"`
-	Sources           []source          `json:"sources"`
-	Transform         json.RawMessage   `json:"subject_transform"`
-	Metadata          map[string]string `json:"metadata"`
+	Name              string                     `json:"name"`
+	Subjects          []string                   `json:"subjects"`
+	Retention         string                     `json:"retention"`
+	Storage           string                     `json:"storage"`
+	Discard           string                     `json:"discard"`
+	MaxAge            time.Duration              `json:"max_age"`
+	MaxMessages       int64                      `json:"max_msgs"`
+	MaxBytes          int64                      `json:"max_bytes"`
+	MaxPerSubject     int64                      `json:"max_msgs_per_subject"`
+	MaxConsumers      int                        `json:"max_consumers"`
+	DuplicateWindow   time.Duration              `json:"duplicate_window"`
+	FirstSeq          uint64                     `json:"first_seq"`
+	Sealed            bool                       `json:"sealed"`
+	DenyDelete        bool                       `json:"deny_delete"`
+	DenyPurge         bool                       `json:"deny_purge"`
+	AllowTTL          bool                       `json:"allow_msg_ttl"`
+	AllowRollup       bool                       `json:"allow_rollup_hdrs"`
+	RefusesPerSubject bool                       `json:"discard_new_per_subject"`
+	Mirror            *source                    `json:"mirror"`
+	Sources           []source                   `json:"sources"`
+	Transform         *js.SubjectTransformConfig `json:"subject_transform"`
+	Metadata          map[string]string          `json:"metadata"`
 }
 
 type source struct {
-	Name       string            `json:"name"`
-	Filter     string            `json:"filter_subject"`
-	Transforms []json.RawMessage `json:"subject_transforms"`
+	Name       string                      `json:"name"`
+	Filter     string                      `json:"filter_subject"`
+	Transforms []js.SubjectTransformConfig `json:"subject_transforms"`
+	External   *js.ExternalStream          `json:"external"`
 }
 
 func (s *stream) limits() limits {

@@ -77,8 +77,8 @@ func (r reading) readVersions(ctx context.Context, holds retention.Holds) error 
 	return dated.read(ctx)
 }
 
-// nameRecords gives a bucket's archived messages the time until which they were current, as far as the archives tell.
-func nameRecords(ctx context.Context, _ retention.Run, holds retention.Holds, archived retention.RecordWalk) (retention.RecordNamer, error) {
+// nameVersions gives a bucket's archived messages the time until which they were current, as far as the archives tell.
+func nameVersions(ctx context.Context, holds retention.Holds, archived retention.RecordWalk) (retention.RecordNamer, error) {
 	holds = withStart(holds).Where(func(hold retention.Hold) bool {
 		return hold.Match.MayMatchUnder("KV_") || hold.Match.MayMatchUnder("OBJ_")
 	})

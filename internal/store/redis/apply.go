@@ -29,11 +29,12 @@ const (
 	deleting verb = "delete"
 	// discarding deletes a restored key.
 	discarding verb = "discard"
+	erasing    verb = "erase"
 )
 
 func operationOf(batch retention.Batch) (op operation, err error) {
 	err = json.Unmarshal(batch.Data, &op)
-	known := op.Verb == arming || op.Verb == deleting || op.Verb == discarding || op.Verb == capping && op.Window > 0
+	known := op.Verb == arming || op.Verb == deleting || op.Verb == discarding || op.Verb == erasing || op.Verb == capping && op.Window > 0
 	if err != nil || !known {
 		return op, fmt.Errorf("a batch has the unknown operation %s", batch.Data)
 	}

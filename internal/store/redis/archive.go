@@ -76,7 +76,7 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run, emit retentio
 	}
 	failed, err := a.scanRules(ctx, run, nodes, a.rules(), func(_ *goredis.Client, r *rule, keys []string) error {
 		// A restored key is in the archive already, and does not expire.
-		_, keys, err := a.splitRestored(ctx, ledger, keys)
+		_, keys, err := a.splitRestored(ctx, ledger, a.withoutErased(run, keys))
 		if err != nil {
 			return err
 		}
@@ -194,7 +194,7 @@ func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention
 	}
 	var added []retention.Item
 	c.exported = nil
-	err = c.eachUncopied(ctx, r, c.known, keysOf(batch.Items), func(record retention.Record, id digests.Digest) error {
+	err = c.eachUncopied(ctx, r, c.known, c.withoutErased(c.run, keysOf(batch.Items)), func(record retention.Record, id digests.Digest) error {
 		added = append(added, retention.Item{ID: record.Item})
 		c.exported = append(c.exported, id)
 		return to.Add(record)
@@ -220,7 +220,7 @@ func (a *keysApplier) Export(ctx context.Context, batch retention.Batch, to rete
 		return batch, a.exportBeforeTTL(ctx, r, batch.Items, to)
 	}
 	added := map[retention.ID]bool{}
-	err = a.eachUncopied(ctx, r, nil, keysOf(batch.Items), func(record retention.Record, _ digests.Digest) error {
+	err = a.eachUncopied(ctx, r, nil, a.withoutErased(a.run, keysOf(batch.Items)), func(record retention.Record, _ digests.Digest) error {
 		added[record.Item] = true
 		return to.Add(record)
 	})
@@ -240,7 +240,7 @@ func (a *keysApplier) exportBeforeTTL(ctx context.Context, r *rule, items []rete
 	if err != nil {
 		return err
 	}
-	return a.eachUncopied(ctx, r, known, keys, func(record retention.Record, _ digests.Digest) error { return to.Add(record) })
+	return a.eachUncopied(ctx, r, known, a.withoutErased(a.run, keys), func(record retention.Record, _ digests.Digest) error { return to.Add(record) })
 }
 
 // eachUncopied visits the keys whose present value is not in the rule's archive.

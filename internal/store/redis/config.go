@@ -9,17 +9,19 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/personal"
 )
 
 // Kind is `kind: redis`.
-var Kind = config.Kind{Name: "redis", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "redis", Parse: parse, Personal: personalOf, Discover: discover}
 
 // Config is a redis store as the policy describes it.
 type Config struct {
 	endpoint
 	// ReplicaReads is whether the application may read from replicas, whose idle times then count too.
-	ReplicaReads bool    `json:"replica_reads"`
-	Keys         []*rule `json:"keys"`
+	ReplicaReads bool             `json:"replica_reads"`
+	Keys         []*rule          `json:"keys"`
+	Personal     personal.Matches `json:"personal"`
 
 	// lastScan goes from a plan to its apply.
 	lastScan atomic.Pointer[heldScan]

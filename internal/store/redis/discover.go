@@ -13,6 +13,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit/draft"
+	"github.com/keeptil/keeptil/internal/storekit/personal"
 )
 
 const (
@@ -37,9 +38,11 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 	}
 	defer s.Close()
 	families, seen := map[string]family{}, 0
+	var guesses []string
 	err = s.eachScanned(ctx, "", func(_ *goredis.Client, keys []string) error {
 		ttls, err := timeToLive.ask(ctx, s.client, keys, goredis.IsPermissionError)
 		for i, ttl := range ttls {
+			guesses = append(guesses, personal.GuessMatch(keys[i]))
 			prefix := prefixOf(keys[i])
 			f := families[prefix]
 			f.keys++
@@ -64,7 +67,9 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 		w.Comment("There is no key yet.")
 	}
 	draftRules(w, families)
-	return []config.Draft{w.Finish("keys")}, nil
+	done := w.Finish("keys")
+	done.Text += personal.DraftMatches(guesses)
+	return []config.Draft{done}, nil
 }
 
 func draftRules(w *draft.Writer, families map[string]family) {

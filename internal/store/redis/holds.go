@@ -25,7 +25,8 @@ func namedKeys(holds retention.Holds) (keys []string, allLiteral bool) {
 		if !hold.Match.IsLiteral() {
 			return nil, false
 		}
-		if hold.Match.Prefix() != markersKey {
+		_, isPerson := hold.Who() // a person's keys are in other parts of the hold
+		if !isPerson && hold.Match.Prefix() != markersKey {
 			keys = append(keys, hold.Match.Prefix())
 		}
 	}

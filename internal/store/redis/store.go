@@ -38,7 +38,7 @@ type store struct {
 }
 
 func (s *store) Stages() []retention.Stage {
-	return []retention.Stage{archiveStage{store: s}, &keysStage{store: s}}
+	return []retention.Stage{erasureStage{&keysStage{store: s}}, archiveStage{store: s}, &keysStage{store: s}}
 }
 
 // Describe names the store by its place. A server has no id that lasts through a restart or a failover, and a hold
@@ -91,6 +91,8 @@ func (s *store) Features() retention.Features {
 		Lift:       s.Lift,
 		Markers:    s.Markers,
 		Lifetimes:  s.Lifetimes,
+		Find:       s.Find,
+		FindText:   s.FindText,
 		Restore:    s.Restore,
 		Spread:     &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Finish: s.Finish},
 	}

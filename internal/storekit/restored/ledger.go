@@ -120,3 +120,18 @@ func ForgetGone(ctx context.Context, run retention.Run, stillThere func([]Entry)
 	}
 	return contents.ForgetAllBut(ctx, run.Memos, needed)
 }
+
+// ForgetNames forgets the entries of items that have been erased.
+func ForgetNames(ctx context.Context, memos retention.Memos, isErased func(retention.ID) bool) error {
+	lists, err := storekit.LoadMemoTable[[]Entry](ctx, memos, entriesPrefix)
+	if err != nil {
+		return err
+	}
+	for key, entries := range lists.Rows {
+		lists.Rows[key] = storekit.Filter(entries, func(entry Entry) bool { return !isErased(entry.Name) })
+		if len(lists.Rows[key]) == 0 {
+			delete(lists.Rows, key)
+		}
+	}
+	return lists.Save(ctx)
+}
