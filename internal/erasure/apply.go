@@ -42,8 +42,8 @@ func Apply(ctx context.Context, e *engine.Engine, request engine.ApplyRequest) (
 	if report == nil || len(requests) == 0 || session.Interrupted(ctx) != nil {
 		return report, err
 	}
-	if err := settle(ctx, env, isInRun); err != nil {
-		return report, fmt.Errorf("erasure: %w", err)
+	if settleErr := settle(ctx, env, isInRun); settleErr != nil {
+		return report, errors.Join(err, fmt.Errorf("erasure: %w", settleErr))
 	}
 	var unlisted error
 	report.Erasures, unlisted = summarize(ctx, env, requests)

@@ -328,3 +328,16 @@ func TestARequestThatFindsNobodyIsRecordedAndDone(t *testing.T) {
 	r.wantText(strings.Join(report.NotSearched, " "), "invoices")
 	r.wantText(strings.Join(report.NotObserved, " "), "accounts: the records that are found by email, which the request neither gave nor could learn")
 }
+
+func TestARequestThatIsAddedInMidRunIsNotErasedBeforeItIsCounted(t *testing.T) {
+	r := newRig(t)
+	r.policy("erasure: {limits: {max_items: 1}}", accounts, chats, invoices)
+	r.during(storetest.Scan, "files", func() error {
+		_, err := erasure.Add(t.Context(), &r.Engine.Env, erasure.Adding{
+			SkipsSearch: true, Drafts: []erasure.Draft{{Name: "ticket-1", Who: []retention.Who{{Identifier: "user", Value: "user-7"}}}},
+		})
+		return err
+	})
+	r.MustApply()
+	r.wantIn("invoices", "SECRET-ann", 1)
+}

@@ -40,13 +40,11 @@ func takeResults(request *state.Request, search *people.Search) {
 		entry := entryFor(request, search.Policy, result)
 		if result.Err != nil {
 			entry.Error = everybody.Redact(search.ErrorText(result.Err))
-			// What it did find is a better guide than nothing, but must not make anything count as erased.
-			if entry.At.IsZero() {
-				entry.Places = redacted(result.PlacesOf(request.Name), everybody)
-			}
+			entry.IsOutdated = false
+			entry.Places = atLeast(entry.Places, redacted(result.PlacesOf(request.Name), everybody))
 			continue
 		}
-		if result.At.Before(entry.At) { // another run has searched since
+		if result.At.Before(entry.At) && !entry.At.After(search.Clock()) { // another run has searched since
 			continue
 		}
 		*entry = afterSearch(*entry, store, result, redacted(result.PlacesOf(request.Name), everybody))
@@ -59,6 +57,20 @@ func takeResults(request *state.Request, search *people.Search) {
 			request.AreCopiesGone = false
 		}
 	}
+}
+
+// atLeast takes in what a failed search did find. That counts against the limits, and makes nothing count as erased.
+func atLeast(places, found []state.Place) []state.Place {
+	for _, is := range found {
+		i := slices.IndexFunc(places, func(was state.Place) bool { return was.Place == is.Place })
+		if i < 0 {
+			places = append(places, is)
+		} else if is.Held+is.Remaining > places[i].Held+places[i].Remaining {
+			is.Erased = places[i].Erased
+			places[i] = is
+		}
+	}
+	return places
 }
 
 // entryFor follows a store that has been renamed.

@@ -121,8 +121,9 @@ func writeBack(ctx context.Context, s *session.Session, notes *retention.Notes, 
 		s.ShowProgress(session.Progress{Store: s.Config.Name, Stage: "restore", Done: total.Written + total.Present, Total: answer.Records})
 		return err
 	}
+	isBeingErased := s.BeingErased()
 	err := answer.Each(ctx, func(found archive.Found) error {
-		isErased, err := s.IsBeingErased(found.Record)
+		isErased, err := isBeingErased(found.Record)
 		if isErased {
 			s.Run.Warnf("being_erased", "the records of people whose erasure is requested were left out")
 		}

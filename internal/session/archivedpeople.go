@@ -181,10 +181,27 @@ func (s *Session) findArchived(ctx context.Context, persons []retention.Person, 
 			}
 		}
 	}
-	if readsRecords(s.Config) {
-		failures = errors.Join(failures, s.CheckDepartedArchives(ctx, func(string) bool { return true }))
+	return slices.Sorted(maps.Keys(places)), errors.Join(failures, unread, s.checkAllArchivesAreHere(ctx))
+}
+
+// checkAllArchivesAreHere fails if some segments that could be searched are in an archive that has left the policy, or at a former address.
+func (s *Session) checkAllArchivesAreHere(ctx context.Context) error {
+	for _, owner := range s.owners {
+		if s.hasArchive(owner.Archive) || s.InPolicy(owner.Store) || !s.owns(owner.Segment) {
+			continue
+		}
+		former, err := s.FormerStore(ctx, owner.Store)
+		if err != nil {
+			return err
+		}
+		if readsRecords(former) {
+			return fmt.Errorf("archive %s has segments of the former store %s, and has left the policy; %s", owner.Archive, owner.Store, howToRetire)
+		}
 	}
-	return slices.Sorted(maps.Keys(places)), errors.Join(failures, unread)
+	if !readsRecords(s.Config) {
+		return nil
+	}
+	return s.CheckDepartedArchives(ctx, func(string) bool { return true })
 }
 
 func (r *recordReader) eachHit(ctx context.Context, found func(retention.Hit) error) error {

@@ -42,15 +42,21 @@ func (e *Env) PeopleIn(store string, persons []retention.Person) retention.Peopl
 	return retention.NewPeople(e.Policy.Erasure.IgnoreCase, seen...)
 }
 
-// loadErasing reads the people of the open requests that need no approval.
+// loadErasing reads the people of the open requests that need no approval. That is known only
+// once the store has been searched with all their values, so a request that is added in mid-run waits for the next.
 func (s *Session) loadErasing(ctx context.Context, tx state.Tx) error {
 	requests, err := tx.OpenRequests(ctx)
 	if err != nil {
 		return err
 	}
 	s.erasing = nil
+	s.requested = nil
 	for _, request := range requests {
-		if request.Waiting == "" && len(request.Values) > 0 {
+		if len(request.Values) > 0 {
+			s.requested = append(s.requested, request.Person())
+		}
+		isCounted := slices.ContainsFunc(request.Searches, func(search state.Search) bool { return search.Store == s.Config.Name && !search.IsOutdated })
+		if isCounted && request.Waiting == "" && len(request.Values) > 0 {
 			s.erasing = append(s.erasing, request.Person())
 		}
 	}
@@ -118,14 +124,16 @@ func (s *Session) Plans(stage retention.StageInfo) bool {
 	return len(stage.Rules) > 0 && (!stage.Erases || s.Run.Erasing.Len() > 0)
 }
 
-// IsBeingErased reports whether an archived record of the store is someone's whose request is open, and has something to erase.
-func (s *Session) IsBeingErased(record retention.Record) (bool, error) {
-	personal := s.Config.Personal
-	if s.Run.Erasing.Len() == 0 || personal == nil || personal.ReadRecord == nil {
-		return false, nil
+// BeingErased returns a test for the store's archived records of people whose request is open, and that have something to erase.
+func (s *Session) BeingErased() func(retention.Record) (bool, error) {
+	people := s.PeopleIn(s.Config.Name, s.requested)
+	return func(record retention.Record) (bool, error) {
+		if people.Len() == 0 || !readsRecords(s.Config) {
+			return false, nil
+		}
+		hit, err := s.Config.Personal.ReadRecord(people, record)
+		return len(hit.By) > 0 && !hit.IsClear, err
 	}
-	hit, err := personal.ReadRecord(s.Run.Erasing, record)
-	return len(hit.By) > 0 && !hit.IsClear, err
 }
 
 // FindText searches all the text of the store and its archives for the people's values.

@@ -52,8 +52,9 @@ type Session struct {
 	Unresolved   []state.Hold
 	unresolvable map[string]error
 
-	// erasing are the persons of Run.Erasing as the state has them, and lastWithdrawal is what it said when they were read.
-	erasing        []retention.Person
+	// requested are the persons of all open requests as the state has them, and erasing are those of Run.Erasing.
+	requested, erasing []retention.Person
+	// lastWithdrawal is what the state said when they were read.
 	lastWithdrawal string
 
 	restored restoredRecords

@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ type Search struct {
 	At       time.Time `json:"at,omitzero"`
 	// Entries is a digest of the store's `personal` key.
 	Entries string `json:"entries,omitempty"`
-	// Error says why the last search failed. The places are then those of the one before.
+	// Error says why the last search failed. The places then have at least what the one before found.
 	Error string `json:"error,omitempty"`
 	// IsOutdated is set once more has been learnt of the person than this search knew.
 	IsOutdated  bool     `json:"outdated,omitempty"`
@@ -99,37 +100,44 @@ func (r Request) Person() retention.Person {
 
 // OpenRequests returns those that have not ended, by name.
 func (t Tx) OpenRequests(ctx context.Context) ([]Request, error) {
-	return t.requests(ctx, openRequests, "")
+	return t.requests(ctx, openRequests)
 }
 
 // EndedRequests returns the others, by name.
 func (t Tx) EndedRequests(ctx context.Context) ([]Request, error) {
-	return t.requests(ctx, endedRequests, "")
+	return t.requests(ctx, endedRequests)
 }
 
 // Request returns the request with a name, or nil.
 func (t Tx) Request(ctx context.Context, name string) (*Request, error) {
-	for _, identity := range []string{openRequests, endedRequests} {
-		similar, err := t.requests(ctx, identity, name)
-		if err != nil {
-			return nil, err
-		}
-		if len(similar) > 0 && similar[0].Name == name {
-			return &similar[0], nil
-		}
+	var text []byte
+	err := t.q.QueryRowContext(ctx, `SELECT value FROM memos WHERE identity IN ($1, $2) AND name = $3`, openRequests, endedRequests, []byte(name)).Scan(&text)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil, nil
 	}
-	return nil, nil
+	if err != nil {
+		return nil, err
+	}
+	request, err := decodeRequest(name, text)
+	return &request, err
 }
 
-func (t Tx) requests(ctx context.Context, identity, prefix string) (requests []Request, err error) {
-	memos, err := t.loadMemos(ctx, identity, prefix)
+func decodeRequest(name string, text []byte) (request Request, err error) {
+	if err := json.Unmarshal(text, &request); err != nil {
+		return request, fmt.Errorf("read erasure request %s: %w", name, err)
+	}
+	return request, nil
+}
+
+func (t Tx) requests(ctx context.Context, identity string) (requests []Request, err error) {
+	memos, err := t.loadMemos(ctx, identity, "")
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(memos)) {
-		var request Request
-		if err := json.Unmarshal([]byte(memos[name]), &request); err != nil {
-			return nil, fmt.Errorf("read erasure request %s: %w", name, err)
+		request, err := decodeRequest(name, []byte(memos[name]))
+		if err != nil {
+			return nil, err
 		}
 		requests = append(requests, request)
 	}
