@@ -56,11 +56,19 @@ need_redis() {
   fi
 }
 
+# Debian's mysqld is MariaDB under another name.
+need_mysql() {
+  if ! has mysqld || mysqld --version | grep -q MariaDB; then
+    install_conda mysqld mysql-server || missing MySQL
+  fi
+}
+
 need_servers() {
   need_postgres
   from_debian pg_repack "postgresql-$(initdb --version | grep -Eo '[0-9]+' | head -n 1)-repack" || missing pg_repack
   from_debian pgbouncer pgbouncer || missing PgBouncer
   from_debian mariadbd mariadb-server || missing MariaDB
+  need_mysql
   from_conda weed seaweedfs || missing SeaweedFS
   from_conda minio minio-server || missing MinIO
   need_redis

@@ -8,6 +8,7 @@ import (
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/mongodb"
 	"github.com/keeptil/keeptil/internal/store/redis"
+	"github.com/keeptil/keeptil/internal/store/sql"
 )
 
 // kinds are the stores that a policy can name.
@@ -18,4 +19,5 @@ var kinds = []config.Kind{
 	jetstream.Kind,
 	mongodb.Kind,
 	dagster.Kind,
+	sql.Kind,
 }

@@ -28,7 +28,7 @@ func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, 
 }
 
 func (s *store) newApplier(ctx context.Context, run retention.Run) (*applier, error) {
-	replicas, err := sqlrows.OpenReplicas(ctx, run, s.central, sqlrows.LagLimits{MaxLag: s.MaxReplicaLag, MaxPause: s.MaxPause, Addresses: s.Replicas})
+	replicas, err := sqlrows.OpenReplicas(ctx, run, s.central, s.Pacing)
 	reclaimer := sqlrows.Reclaimer{Method: s.Reclaim, Run: run, Replicas: replicas, Memo: backlogMemo, Interrupt: ctx}
 	return &applier{decider: s.newDecider(run, s.Protect), replicas: replicas, reclaimer: reclaimer, freed: map[string]int64{}}, err
 }

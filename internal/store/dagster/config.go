@@ -2,9 +2,7 @@
 package dagster
 
 import (
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -26,10 +24,7 @@ type document struct {
 	// Archive is for every rule that names none of its own.
 	Archive *config.ArchiveTo `json:"archive"`
 
-	LockTimeout   retention.Duration `json:"lock_timeout"`
-	MaxReplicaLag retention.Duration `json:"max_replica_lag"`
-	MaxPause      retention.Duration `json:"max_pause"`
-	Replicas      []config.URL       `json:"replicas"`
+	sqlrows.Pacing
 
 	// Runs is here to be refused with a reason.
 	Runs *config.Node `json:"runs"`
@@ -48,10 +43,8 @@ type Config struct {
 }
 
 var defaults = document{
-	Protect:       protections{UnfinishedRuns: true, Retries: true, PartitionStatus: true},
-	LockTimeout:   retention.Span(2 * time.Second),
-	MaxReplicaLag: retention.Span(10 * time.Second),
-	MaxPause:      retention.Span(10 * time.Minute),
+	Protect: protections{UnfinishedRuns: true, Retries: true, PartitionStatus: true},
+	Pacing:  sqlrows.DefaultPacing,
 }
 
 func parse(s *config.Section) retention.Config {
@@ -72,9 +65,6 @@ func parse(s *config.Section) retention.Config {
 		s.Failf("runs", "run records are never pruned")
 	}
 	c.checkServers(s)
-	if c.LockTimeout.Months > 0 || c.LockTimeout.Fixed < time.Millisecond || c.LockTimeout.Fixed > time.Hour {
-		s.Failf("lock_timeout", "must be from 1ms to 1h")
-	}
 	return c
 }
 
@@ -86,21 +76,15 @@ func (c *Config) checkServers(s *config.Section) {
 		dialect, err = sqldb.DialectOf(c.URL)
 		if err != nil {
 			s.Failf("url", "%v; for a SQLite instance, give home instead", err)
-			return
 		}
 	}
-	if c.Reclaim == sqlrows.Repack && dialect != sqldb.Postgres {
+	if c.Reclaim == sqlrows.Repack && dialect != sqldb.Postgres && dialect != "" {
 		s.Failf("reclaim", "repack runs pg_repack, which is for PostgreSQL; use vacuum")
-	}
-	if len(c.Replicas) > 0 && dialect != sqldb.MySQL {
-		s.Failf("replicas", "is only for MySQL, whose primary cannot tell how far its replicas lag")
 	}
 	for i := range c.Replicas {
 		c.Replicas[i] = withoutDriver(c.Replicas[i])
-		if dialect, err := sqldb.DialectOf(c.Replicas[i]); err != nil || dialect != sqldb.MySQL {
-			s.Failf("replicas."+strconv.Itoa(i), "the URL must start with mysql://")
-		}
 	}
+	c.Check(s, dialect)
 }
 
 // withoutDriver reads a URL copied from dagster.yaml, where SQLAlchemy names its driver: mysql+mysqlconnector://.

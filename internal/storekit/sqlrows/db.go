@@ -8,7 +8,13 @@
 //   - A Row is a whole row as text, for an archive and the way back.
 //   - A Reclaimer gives the space back afterwards.
 //
-// Names of tables and columns are always quoted. A condition is SQL, so it must never be made from a user's text.
+// A Table has one integer for a key, and its kind knows its columns. For tables of which nothing is known beforehand:
+//
+//   - The Catalog describes each as a Relation, which is read in Spans of any key, as exact Values.
+//   - A Graph follows foreign keys, and finds the Family that must go with a row.
+//   - A Tx deletes such rows, clears their columns, and puts Saved ones back.
+//
+// Names of tables and columns are always quoted. A condition is SQL, so a user's text gets into one only through Enclose.
 package sqlrows
 
 import (
@@ -194,4 +200,19 @@ func (d *DB) List(texts ...string) (string, []any) {
 		marks[i] = args.Add(text)
 	}
 	return "(" + strings.Join(marks, ", ") + ")", args.Values
+}
+
+// Identity tells a server's database from any other. PostgreSQL's is the same on its standbys.
+func (d *DB) Identity(ctx context.Context) (identity string, err error) {
+	if d.Dialect == sqldb.Postgres {
+		err = d.QueryRowContext(ctx, `SELECT concat_ws('/', 'postgres', system_identifier, oid)
+			FROM pg_control_system(), pg_database WHERE datname = current_database()`).Scan(&identity)
+		return identity, err
+	}
+	err = d.QueryRowContext(ctx, "SELECT CONCAT_WS('/', 'mysql', @@server_uuid, DATABASE())").Scan(&identity)
+	const unknownVariable = 1193
+	if my, ok := errors.AsType[*mysql.MySQLError](err); ok && my.Number == unknownVariable { // MariaDB
+		err = d.QueryRowContext(ctx, "SELECT CONCAT_WS('/', 'mysql', @@hostname, @@port, DATABASE())").Scan(&identity)
+	}
+	return identity, err
 }

@@ -18,17 +18,40 @@ import (
 // LagPoll is how often a replica that lags is asked again.
 const LagPoll = 250 * time.Millisecond
 
-// LagLimits are the policy's max_replica_lag, max_pause and replicas.
-type LagLimits struct {
-	MaxLag   retention.Duration
-	MaxPause retention.Duration
-	// Addresses are those of MySQL's replicas, each of which must be asked itself. PostgreSQL's primary knows its own.
-	Addresses []config.URL
+// Pacing is the policy's keys that keep deletions out of the application's way. A kind embeds it.
+type Pacing struct {
+	LockTimeout   retention.Duration `json:"lock_timeout"`
+	MaxReplicaLag retention.Duration `json:"max_replica_lag"`
+	MaxPause      retention.Duration `json:"max_pause"`
+	// Replicas are MySQL's, each of which must be asked itself. PostgreSQL's primary knows its own.
+	Replicas []config.URL `json:"replicas"`
+}
+
+// DefaultPacing has the values of the keys that are left out.
+var DefaultPacing = Pacing{
+	LockTimeout:   retention.Span(2 * time.Second),
+	MaxReplicaLag: retention.Span(10 * time.Second),
+	MaxPause:      retention.Span(10 * time.Minute),
+}
+
+// Check reports the keys' problems. The dialect is empty where it is not known.
+func (p Pacing) Check(s *config.Section, dialect sqldb.Dialect) {
+	if p.LockTimeout.Months > 0 || p.LockTimeout.Fixed < time.Millisecond || p.LockTimeout.Fixed > time.Hour {
+		s.Failf("lock_timeout", "must be from 1ms to 1h")
+	}
+	if len(p.Replicas) > 0 && dialect != sqldb.MySQL && dialect != "" {
+		s.Failf("replicas", "is only for MySQL, whose primary cannot tell how far its replicas lag")
+	}
+	for i, replica := range p.Replicas {
+		if dialect, err := sqldb.DialectOf(replica); err != nil || dialect != sqldb.MySQL {
+			s.Failf("replicas."+strconv.Itoa(i), "the URL must start with mysql://")
+		}
+	}
 }
 
 // Replicas pace a run's deletions, so that no replica falls far behind.
 type Replicas struct {
-	limits  LagLimits
+	limits  Pacing
 	run     retention.Run
 	primary *DB
 	mysql   []*DB
@@ -37,9 +60,9 @@ type Replicas struct {
 }
 
 // OpenReplicas connects to the replicas of a primary. A SQLite file has none, and may be given as nil.
-func OpenReplicas(ctx context.Context, run retention.Run, primary *DB, limits LagLimits) (*Replicas, error) {
+func OpenReplicas(ctx context.Context, run retention.Run, primary *DB, limits Pacing) (*Replicas, error) {
 	r := &Replicas{limits: limits, run: run, primary: primary}
-	for _, address := range limits.Addresses {
+	for _, address := range limits.Replicas {
 		replica, err := OpenServer(ctx, address, primary.lockTimeout)
 		if err != nil {
 			return nil, errors.Join(err, r.Close())
@@ -57,7 +80,7 @@ func (r *Replicas) Close() (err error) {
 	return err
 }
 
-// Wait returns once no replica is more than MaxLag behind. After MaxPause it fails, and so does every later call.
+// Wait returns once no replica is more than MaxReplicaLag behind. After MaxPause it fails, and so does every later call.
 func (r *Replicas) Wait(ctx context.Context) error {
 	seconds := func(d retention.Duration) float64 { return d.After(r.run.Now).Sub(r.run.Now).Seconds() }
 	for paused := time.Duration(0); r.gaveUp == nil; paused += LagPoll {
@@ -65,13 +88,13 @@ func (r *Replicas) Wait(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("read the replicas' lag: %w", err)
 		}
-		if lag <= seconds(r.limits.MaxLag) {
+		if lag <= seconds(r.limits.MaxReplicaLag) {
 			return nil
 		}
-		r.run.Infof("replica_lag", "paused while a replica was more than %s behind (max_replica_lag)", r.limits.MaxLag)
+		r.run.Infof("replica_lag", "paused while a replica was more than %s behind (max_replica_lag)", r.limits.MaxReplicaLag)
 		if paused.Seconds() >= seconds(r.limits.MaxPause) {
 			r.gaveUp = fmt.Errorf("a replica has stopped, or lags by more than %s (max_replica_lag), and did not catch up in %s (max_pause); "+
-				"the rest is left for the next run", r.limits.MaxLag, r.limits.MaxPause)
+				"the rest is left for the next run", r.limits.MaxReplicaLag, r.limits.MaxPause)
 		}
 		select {
 		case <-ctx.Done():

@@ -224,7 +224,7 @@ func (m memos) Save(_ context.Context, changes map[string]string) error {
 func newReclaimer(t *testing.T, db *DB, method ReclaimMethod, notes *retention.Notes) Reclaimer {
 	t.Helper()
 	run := retention.Run{Now: time.Now(), Memos: memos{}, Note: notes.Add}
-	replicas, err := OpenReplicas(t.Context(), run, db, LagLimits{})
+	replicas, err := OpenReplicas(t.Context(), run, db, Pacing{})
 	must(t, err)
 	return Reclaimer{Method: method, Run: run, Replicas: replicas, Memo: "backlog", Interrupt: t.Context()}
 }

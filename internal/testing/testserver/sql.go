@@ -48,6 +48,25 @@ func MySQL(t testing.TB) Database {
 	return mariadb(t).create(t)
 }
 
+// RealMySQL returns a new database on MySQL itself. Its user may do everything.
+func RealMySQL(t testing.TB) Database {
+	t.Helper()
+	if isMariaDB(Need(t, "mysqld")) {
+		const why = "the mysqld on PATH is MariaDB's"
+		if os.Getenv("CI") == "true" {
+			t.Fatal(why + ", and CI must have MySQL's")
+		}
+		Skip(t, why)
+	}
+	return mysqld(t).create(t)
+}
+
+// isMariaDB goes by the link that MariaDB installs under MySQL's name.
+func isMariaDB(program string) bool {
+	target, _ := filepath.EvalSymlinks(program) // one that leads nowhere fails to start
+	return filepath.Base(target) == "mariadbd"
+}
+
 func (d Database) create(t testing.TB) Database {
 	t.Helper()
 	d.Name = Name()
@@ -88,8 +107,7 @@ var postgres = Share("initdb", func(ctx context.Context, dir, initdb string) (Da
 })
 
 var mariadb = Share("mariadb-install-db", func(ctx context.Context, dir, install string) (Database, []*localserver.Server, error) {
-	grant := fmt.Sprintf("CREATE USER keeptil@'%s' IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO keeptil@'%[1]s' WITH GRANT OPTION;\n", localserver.Host, Password)
-	if err := os.WriteFile(filepath.Join(dir, "init.sql"), []byte(grant), 0o644); err != nil {
+	if err := writeGrants(dir); err != nil {
 		return Database{}, nil, err
 	}
 	common := []string{"--no-defaults", "--datadir=" + dir + "/data", "--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"}
@@ -100,6 +118,28 @@ var mariadb = Share("mariadb-install-db", func(ctx context.Context, dir, install
 				"--init-file="+dir+"/init.sql", "--default-time-zone=+05:30", "--character-set-server=utf8mb4")}
 		})
 })
+
+var mysqld = Share("mysqld", func(ctx context.Context, dir, program string) (Database, []*localserver.Server, error) {
+	if err := writeGrants(dir); err != nil {
+		return Database{}, nil, err
+	}
+	common := []string{
+		"--no-defaults", "--datadir=" + dir + "/data", "--innodb-redo-log-capacity=16M", "--innodb-flush-log-at-trx-commit=2",
+		"--innodb-doublewrite=OFF", "--innodb-flush-method=nosync", "--skip-log-bin", "--performance-schema=OFF",
+	}
+	return startSQL(ctx, dir, sqldb.MySQL, "mysql", append([]string{program}, append(common, "--initialize-insecure")...),
+		func(port string) localserver.Spec {
+			return localserver.Spec{Program: program, StopSignal: syscall.SIGKILL, Args: append(common,
+				"--bind-address="+localserver.Host, "--port="+port, "--socket="+dir+"/socket", "--skip-name-resolve", "--loose-mysqlx=OFF",
+				"--init-file="+dir+"/init.sql", "--default-time-zone=+05:30")}
+		})
+})
+
+// writeGrants writes the file of statements that MySQL or MariaDB runs as it starts.
+func writeGrants(dir string) error {
+	grant := fmt.Sprintf("CREATE USER keeptil@'%s' IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO keeptil@'%[1]s' WITH GRANT OPTION;\n", localserver.Host, Password)
+	return os.WriteFile(filepath.Join(dir, "init.sql"), []byte(grant), 0o644)
+}
 
 func startSQL(ctx context.Context, dir string, dialect sqldb.Dialect, name string, setup []string, spec func(port string) localserver.Spec) (Database, []*localserver.Server, error) {
 	owner, err := unprivileged(dir)

@@ -1,0 +1,56 @@
+package sqlrows
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// TableName is a table as a policy names it: TABLE or SCHEMA.TABLE, with an odd name quoted as in SQL.
+type TableName struct {
+	written       string
+	schema, table identifier
+}
+
+type identifier struct {
+	text   string
+	quoted bool
+}
+
+const identifierForm = `("(?:[^"]|"")+"|` + "`(?:[^`]|``)+`" + `|[\pL\pN_$]+)`
+
+var (
+	tableNameForm = regexp.MustCompile(`^(?:` + identifierForm + `\.)?` + identifierForm + `$`)
+	needsNoQuotes = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (n *TableName) UnmarshalText(text []byte) error {
+	parts := tableNameForm.FindStringSubmatch(string(text))
+	if parts == nil {
+		return fmt.Errorf(`%q is not a table's name; write SCHEMA.TABLE, and quote an odd name as in SQL: 'public."Log ins"'`, text)
+	}
+	*n = TableName{written: string(text), schema: unquote(parts[1]), table: unquote(parts[2])}
+	return nil
+}
+
+func unquote(text string) identifier {
+	if !strings.HasPrefix(text, `"`) && !strings.HasPrefix(text, "`") {
+		return identifier{text: text}
+	}
+	mark := text[:1]
+	return identifier{text: strings.ReplaceAll(text[1:len(text)-1], mark+mark, mark), quoted: true}
+}
+
+func (n TableName) String() string { return n.written }
+
+// PolicyName is the text of the table's TableName.
+func (t *Relation) PolicyName() string {
+	spell := func(name string) string {
+		if needsNoQuotes.MatchString(name) {
+			return name
+		}
+		return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
+	}
+	return spell(t.Schema) + "." + spell(t.Name)
+}
