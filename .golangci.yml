@@ -120,6 +120,9 @@ linters:
         redis:
           files: ["**/internal/store/**", "!**/internal/store/redis/**"]
           deny: [{pkg: github.com/keeptil/keeptil/internal/store/redis, desc: *apart}]
+        sql:
+          files: ["**/internal/store/**", "!**/internal/store/sql/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/sql, desc: *apart}]
         only-tests:
           files: ["$all", "!**/internal/testing/**"]
           deny: [{pkg: github.com/keeptil/keeptil/internal/testing, desc: only tests import it}]

@@ -25,6 +25,7 @@ var builders = []func(context.Context, workspace) (sample, error){
 	jetstreamSample,
 	mongodbSample,
 	dagsterSample,
+	sqlSample,
 }
 
 // workspace is where a sample is built.

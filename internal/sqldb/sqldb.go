@@ -155,7 +155,9 @@ func (db *DB) InTx(ctx context.Context, options *sql.TxOptions, work func(*sql.T
 func (db *DB) Now(ctx context.Context) (now time.Time, err error) {
 	switch db.Dialect {
 	case Postgres:
-		err = db.QueryRowContext(ctx, "SELECT clock_timestamp()").Scan(&now)
+		var micros int64 // the driver cannot read a time in every DateStyle
+		err = db.QueryRowContext(ctx, "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint").Scan(&micros)
+		now = time.UnixMicro(micros)
 	case MySQL:
 		err = db.QueryRowContext(ctx, "SELECT UTC_TIMESTAMP(6)").Scan(&now)
 	case SQLite, DuckDB:

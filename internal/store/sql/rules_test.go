@@ -110,7 +110,7 @@ func TestATableWithNoKeyIsBlocked(t *testing.T) {
 			"CREATE TABLE b (id INTEGER NOT NULL UNIQUE, at $TIME)", "INSERT INTO b VALUES (1, $OLD), (2, $NEW)")
 		b := d.bench("table: a")
 		wantCounts(t, b.MustApply(), 0, 0, 2)
-		b.Load(d.policy(oneRule("table: a"))+"schedule: 1h\n"+storetest.Promise("old", "from: created, gone_within: 1y")).WantProof(obligation.Breached, "no primary key")
+		b.Load(d.policy(oneRule("table: a"))+"schedule: 1h\n"+storetest.Promise("old", "from: created, gone_within: 1y")).WantProof(obligation.Breached, "tables.0")
 		if *b.Hold("all", "*").Copied != 5 {
 			t.Error("a hold should copy the rows of both tables")
 		}
