@@ -58,5 +58,9 @@ shop:
   tables:
     - {name: logins, table: logins, time: {column: at}, older_than: 90d, where: "outcome <> 'fraud'"}
     - {name: addresses, table: orders, time: {column: shipped_at}, older_than: 2y, clear: [ship_to, phone]}
+  personal:
+    - {table: users, find: {email: email}, learn: {user: id}}
+    - {table: logins, find: {user: user_id}}
+    - {table: orders, find: {user: customer_id}, clear: [customer_id, ship_to, phone]}
 `}, err
 }

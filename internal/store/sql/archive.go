@@ -1,15 +1,18 @@
 package sql
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
@@ -21,6 +24,14 @@ type archivedRow struct {
 	Row    map[string]sqlrows.Value `json:"row"`
 	// Cleared is set where the row stayed, and lost these columns.
 	Cleared []string `json:"cleared,omitempty"`
+	// Dialect and DefaultSchema say how a policy names the table. Lists are the columns that have elements.
+	Dialect       sqldb.Dialect `json:"dialect"`
+	DefaultSchema string        `json:"default_schema"`
+	Lists         []string      `json:"lists,omitempty"`
+	Generated     []string      `json:"generated,omitempty"`
+	// Parents are the rows that it went with by some rule's `children`, and HasChildren is set if others can go with it.
+	Parents     []retention.ID `json:"parents,omitempty"`
+	HasChildren bool           `json:"has_children,omitempty"`
 	// Names are all that a hold could reach the row by. They are left out where the record's own name says as much.
 	Names []archivedName `json:"names,omitempty"`
 }
@@ -33,6 +44,14 @@ type archivedName struct {
 
 // columnsOf takes a row that was read with wholeRow.
 func columnsOf(n *sqlrows.Node) sqlrows.Key { return n.Values[len(n.Values)-len(n.Table.Fields):] }
+
+func rowOf(n *sqlrows.Node) map[string]sqlrows.Value {
+	row := map[string]sqlrows.Value{}
+	for i, value := range columnsOf(n) {
+		row[n.Table.Fields[i].Name] = value
+	}
+	return row
+}
 
 // version changes when the family does, and byContent also when any of its columns does.
 func (d verdict) version(byContent bool) string {
@@ -76,10 +95,15 @@ func (v view) record(n, root *sqlrows.Node, at time.Time, cleared []*sqlrows.Fie
 	if root != n {
 		record.Parent = retention.ID(root.Name())
 	}
-	data := archivedRow{Schema: n.Table.Schema, Table: n.Table.Name, Row: map[string]sqlrows.Value{}, Cleared: sqlrows.FieldNames(cleared)}
-	for i, value := range columnsOf(n) {
-		data.Row[n.Table.Fields[i].Name] = value
+	t := n.Table
+	data := archivedRow{
+		Schema: t.Schema, Table: t.Name, Row: rowOf(n), Cleared: sqlrows.FieldNames(cleared), Dialect: t.Dialect, DefaultSchema: v.catalog.Schema,
+		Lists:       sqlrows.FieldNames(storekit.Filter(t.Fields, (*sqlrows.Field).IsList)),
+		Generated:   sqlrows.FieldNames(storekit.Filter(t.Fields, func(f *sqlrows.Field) bool { return f.Generated })),
+		Parents:     storekit.Map(v.Parents(n), func(parent *sqlrows.Node) retention.ID { return retention.ID(parent.Name()) }),
+		HasChildren: slices.ContainsFunc(v.links, func(fk *sqlrows.ForeignKey) bool { return fk.Parent == t }),
 	}
+	v.run.HeldPeople = retention.People{} // a record does not change with the holds
 	names := v.names(n)
 	if !slices.Equal(names, record.Names()) {
 		for _, name := range names {
@@ -93,16 +117,45 @@ func (v view) record(n, root *sqlrows.Node, at time.Time, cleared []*sqlrows.Fie
 	return record
 }
 
-func nameRecords(context.Context, retention.Run, retention.Holds, retention.RecordWalk) (retention.RecordNamer, error) {
+// namesOf are those that the record has stored.
+func namesOf(record retention.Record) retention.Names {
+	var data struct{ Names []archivedName }
+	_ = json.Unmarshal(record.Data, &data) // the record still has its own names
+	names := record.Names()
+	for _, name := range data.Names {
+		names = append(names, retention.Name{Text: string(name.Text), Time: name.Time, IgnoreCase: name.IgnoreCase})
+	}
+	return names
+}
+
+// nameRecords adds the held people whose row a record is, or went with. Such a parent can be in the archive, or still in its table.
+func (s *store) nameRecords(ctx context.Context, run retention.Run, _ retention.Holds, archived retention.RecordWalk) (retention.RecordNamer, error) {
+	if run.HeldPeople.Len() == 0 {
+		return namesOf, nil
+	}
+	v, rows, err := s.search(ctx, run, run.HeldPeople, s.fields)
+	if err != nil {
+		return nil, err
+	}
+	whose := map[string][]retention.PersonValue{}
+	for _, n := range rows {
+		whose[n.Name()] = v.claim(run.HeldPeople, n).By
+	}
+	var unread error
+	err = archived(ctx, func(record retention.Record) {
+		hit, err := s.readRecord(run.HeldPeople, record)
+		unread = cmp.Or(unread, err)
+		if len(hit.By) > 0 {
+			whose[string(record.Name)] = storekit.Union(whose[string(record.Name)], hit.By...)
+		}
+	})
 	return func(record retention.Record) retention.Names {
-		var data struct{ Names []archivedName }
-		_ = json.Unmarshal(record.Data, &data) // the record still has its own names
-		names := record.Names()
-		for _, name := range data.Names {
-			names = append(names, retention.Name{Text: string(name.Text), Time: name.Time, IgnoreCase: name.IgnoreCase})
+		names := namesOf(record)
+		for _, name := range names {
+			names = append(names, retention.PersonNames(whose[name.Text], name.Time)...)
 		}
 		return names
-	}, nil
+	}, errors.Join(err, unread)
 }
 
 func (a applier) export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {

@@ -14,12 +14,13 @@ import (
 )
 
 // Kind is `kind: sql`.
-var Kind = config.Kind{Name: "sql", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "sql", Parse: parse, Personal: personalOf, Discover: discover}
 
 // Config is a store's section of the policy.
 type Config struct {
-	URL    sqldb.Address `json:"url" policy:"required"`
-	Tables []ruleKeys    `json:"tables"`
+	URL      sqldb.Address  `json:"url" policy:"required"`
+	Tables   []ruleKeys     `json:"tables"`
+	Personal []personalKeys `json:"personal"`
 	sqlrows.Pacing
 }
 
@@ -48,7 +49,10 @@ func parse(s *config.Section) retention.Config {
 		s.Failf("url", "%v", errNoDialect)
 	}
 	c.Check(s, c.URL.Dialect)
-	names := config.Names{Section: s}
+	for i, entry := range c.Personal {
+		entry.Check(s, fmt.Sprint("personal.", i))
+	}
+	names := config.Names{Section: s, Taken: []string{retention.ErasureRule}}
 	for i := range c.Tables {
 		r := &c.Tables[i]
 		r.path = fmt.Sprint("tables.", i)

@@ -48,6 +48,7 @@ func discover(ctx context.Context, address string, at config.Environment) ([]con
 		s.draftRule(ctx, w, t, at)
 	}
 	first := w.Finish("tables")
+	first.Text += guessPersonal(tables)
 	if c.URL.File != "" {
 		_, rest, _ := strings.Cut(first.Text, "\n")
 		first.Text = "url: " + config.Quote(c.URL.WithoutSecrets()) + "\n" + rest

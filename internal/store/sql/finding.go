@@ -89,11 +89,7 @@ func (v view) verdict(r *rule, family sqlrows.Family) verdict {
 	}
 	rootIsHeld := v.run.Holds.Cover(d.Names...)
 	for _, n := range family.Rows {
-		for _, minimum := range v.run.Minimums {
-			for _, start := range v.startsUnder(minimum, r, n, at) {
-				keep(retention.Minimums{minimum}.Keepers(retention.Times{Created: start, LastActivity: start, Deleted: v.run.Now}, v.run.Now)...)
-			}
-		}
+		keep(v.minimums(r, n, at)...)
 		for _, id := range v.restoredAs(n) {
 			keep(v.run.Restored.Keepers(id, v.run.Now)...)
 		}
@@ -133,10 +129,11 @@ func (v view) names(n *sqlrows.Node) (names retention.Names) {
 		if times == nil {
 			times = []time.Time{{}}
 		}
-		for _, key := range row.Key.Spellings() {
-			for _, at := range times {
+		for _, at := range times {
+			for _, key := range row.Key.Spellings() {
 				names = append(names, retention.Name{Text: row.Table.Prefix() + key, Time: at, IgnoreCase: row.Table.IgnoresCase()})
 			}
+			names = append(names, v.personNames(row, at)...)
 		}
 	}
 	return names
@@ -158,8 +155,18 @@ func (v view) owners(r *rule, n *sqlrows.Node) []*sqlrows.Node {
 	return storekit.Filter(v.Lineage(n, r.links), r.has)
 }
 
-// startsUnder gives the times from which a minimum counts for a row that a rule would take, whose own clock started at a time.
-// There is none if the minimum does not stand in the rule's way.
+// minimums lists those that forbid a rule to take a row, whose clock under that rule started at a time.
+func (v view) minimums(taker *rule, n *sqlrows.Node, at time.Time) (keepers []retention.Keeper) {
+	for _, m := range v.run.Minimums {
+		for _, start := range v.startsUnder(m, taker, n, at) {
+			times := retention.Times{Created: start, LastActivity: start, Deleted: v.run.Now}
+			keepers = append(keepers, retention.Minimums{m}.Keepers(times, v.run.Now)...)
+		}
+	}
+	return keepers
+}
+
+// startsUnder gives the times from which a minimum counts. There is none if the minimum does not stand in the rule's way.
 func (v view) startsUnder(m retention.Minimum, taker *rule, n *sqlrows.Node, at time.Time) []time.Time {
 	obliged, known := m.Config.(*Config)
 	switch {
@@ -186,11 +193,13 @@ func (v view) startsUnder(m retention.Minimum, taker *rule, n *sqlrows.Node, at 
 	}
 	// Another store's rule is not run here, so it counts for all the rows of its tables.
 	tables, err := v.find(append([]sqlrows.TableName{keys.Table}, keys.Children...))
-	switch {
-	case err == nil && !slices.Contains(tables, n.Table):
+	if err == nil && !slices.Contains(tables, n.Table) {
 		return nil
-	case err == nil && tables[0] == taker.table && keys.Time == taker.Time:
-		return []time.Time{at}
+	}
+	for _, r := range v.rulesOn(n.Table) {
+		if err == nil && r.table == tables[0] && r.Time == keys.Time {
+			return []time.Time{r.timeOf(n)}
+		}
 	}
 	return []time.Time{{}}
 }

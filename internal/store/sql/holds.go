@@ -24,7 +24,10 @@ func cutPrefixFold(text, prefix string) (rest string, found bool) {
 }
 
 // mayName errs towards yes.
-func mayName(hold retention.Hold, t *sqlrows.Relation) bool {
+func (s *store) mayName(hold retention.Hold, t *sqlrows.Relation) bool {
+	if who, isPerson := hold.Who(); isPerson {
+		return slices.ContainsFunc(s.entries[t], func(e *personalEntry) bool { return e.Find[who.Identifier] != "" })
+	}
 	return storekit.Nested(strings.ToLower(hold.Match.Prefix()), strings.ToLower(t.Prefix()))
 }
 
@@ -36,7 +39,7 @@ func (s *store) isChild(t *sqlrows.Relation) bool {
 func (s *store) mayHold(holds retention.Holds, t *sqlrows.Relation) bool {
 	tables := []*sqlrows.Relation{t}
 	for i := 0; i < len(tables); i++ {
-		if slices.ContainsFunc(holds.All(), func(h retention.Hold) bool { return mayName(h, tables[i]) }) {
+		if slices.ContainsFunc(holds.All(), func(h retention.Hold) bool { return s.mayName(h, tables[i]) }) {
 			return true
 		}
 		for _, fk := range s.links {
@@ -50,7 +53,7 @@ func (s *store) mayHold(holds retention.Holds, t *sqlrows.Relation) bool {
 
 // heldKeys is nil unless the holds spell out each of the table's rows that they reach.
 func (s *store) heldKeys(holds retention.Holds, t *sqlrows.Relation) (keys []string) {
-	for _, hold := range storekit.Filter(holds.All(), func(h retention.Hold) bool { return mayName(h, t) }) {
+	for _, hold := range storekit.Filter(holds.All(), func(h retention.Hold) bool { return s.mayName(h, t) }) {
 		key, found := cutPrefixFold(hold.Match.Prefix(), t.Prefix())
 		if !found || !hold.Match.IsLiteral() || s.isChild(t) {
 			return nil

@@ -27,7 +27,7 @@ type rule struct {
 	// obstacle says why it can act on no row.
 	obstacle    string
 	partitioned bool
-	// slot is where its two fields are among the Values of a row; see store.fields.
+	// slot is where the Values of a row have its time, and then whether the rule selects it.
 	slot int
 }
 
@@ -45,7 +45,6 @@ func (s *store) bind(ctx context.Context, keys ruleKeys) (r *rule, err error) {
 		return nil, err
 	}
 	r.table = r.tables[0]
-	r.slot = len(s.fields(r.table))
 	r.links, err = sqlrows.Links(r.table, r.tables[1:])
 	if err != nil {
 		return nil, err
@@ -114,12 +113,13 @@ func (s *store) rulesOn(t *sqlrows.Relation) []*rule {
 	return storekit.Filter(s.rules, func(r *rule) bool { return r.table == t })
 }
 
-// fields are what a decision needs of a row: for each rule on its table, its time and whether the rule selects it.
-func (s *store) fields(t *sqlrows.Relation) (fields []*sqlrows.Field) {
-	for _, r := range s.rulesOn(t) {
-		fields = append(fields, r.time.Field, sqlrows.Test(r.selects))
-	}
-	return fields
+// fields are what a decision needs of a row.
+func (s *store) fields(t *sqlrows.Relation) []*sqlrows.Field { return s.read[t] }
+
+// addFields returns the slot of the first one among the Values of a row.
+func (s *store) addFields(t *sqlrows.Relation, fields ...*sqlrows.Field) int {
+	s.read[t] = append(s.read[t], fields...)
+	return len(s.read[t]) - len(fields)
 }
 
 // wholeRow is fields, followed by every column.

@@ -17,9 +17,12 @@ type store struct {
 	db      *sqlrows.DB
 	catalog *sqlrows.Catalog
 	rules   []*rule
+	entries map[*sqlrows.Relation][]*personalEntry
+	// read has the fields that the rules and the entries need of a table's rows.
+	read map[*sqlrows.Relation][]*sqlrows.Field
 	// links are those of all the rules. A hold on a row reaches all the rows that they tie to it.
 	links []*sqlrows.ForeignKey
-	// misfit says which rules do not fit the database. One rule can keep another's rows, so then none decides anything.
+	// misfit says which rules and entries do not fit the database. One rule can keep another's rows, so then none decides anything.
 	misfit error
 	// waiting are restored rows whose parents have not come yet.
 	waiting []restoring
@@ -34,7 +37,7 @@ func (c *Config) Open(ctx context.Context, access retention.Access) (retention.S
 }
 
 func (c *Config) open(ctx context.Context, write bool) (s *store, err error) {
-	s = &store{Config: c}
+	s = &store{Config: c, entries: map[*sqlrows.Relation][]*personalEntry{}, read: map[*sqlrows.Relation][]*sqlrows.Field{}}
 	if c.URL.File != "" {
 		s.db, err = sqlrows.OpenFile(ctx, c.URL.File, sqlrows.FileOptions{Write: write, LockTimeout: c.LockTimeout.Fixed, Owner: "the application"})
 	} else {
@@ -53,8 +56,14 @@ func (c *Config) open(ctx context.Context, write bool) (s *store, err error) {
 			s.misfit = errors.Join(s.misfit, fmt.Errorf("rule %s: %w", keys.Name, err))
 			continue
 		}
+		r.slot = s.addFields(r.table, r.time.Field, sqlrows.Test(r.selects))
 		s.rules = append(s.rules, r)
 		s.links = storekit.Union(s.links, storekit.Filter(r.links, (*sqlrows.ForeignKey).HasKeys)...)
+	}
+	for i, keys := range c.Personal {
+		if err := s.bindPersonal(keys); err != nil {
+			s.misfit = errors.Join(s.misfit, fmt.Errorf("personal.%d: %w", i, err))
+		}
 	}
 	return s, nil
 }
@@ -77,14 +86,14 @@ func (s *store) Describe(ctx context.Context) (d retention.Description, err erro
 	return d, err
 }
 
-func (s *store) Stages() []retention.Stage { return []retention.Stage{stage{s}} }
+func (s *store) Stages() []retention.Stage { return []retention.Stage{erasure{s}, stage{s}} }
 
 func (s *store) Features() retention.Features {
 	return retention.Features{
-		CheckHold: s.checkHold, Pins: s.pins, Enforce: s.enforce, Lift: s.db.Unmark, Markers: s.db.Markers, NameRecords: nameRecords,
+		CheckHold: s.checkHold, Pins: s.pins, Enforce: s.enforce, Lift: s.db.Unmark, Markers: s.db.Markers, NameRecords: s.nameRecords,
 		CopiesHeld: true, Bypass: "the application, a trigger or a cascade",
 		Diagnose:  func(context.Context, retention.Run) error { return s.misfit },
-		Lifetimes: s.lifetimes, Trace: s.trace, Restore: s.restore,
+		Lifetimes: s.lifetimes, Trace: s.trace, Restore: s.restore, Find: s.findPeople, FindText: s.findText,
 	}
 }
 

@@ -178,17 +178,11 @@ func (c *Catalog) CheckUnchanged(ctx context.Context, tx Tx) error {
 
 // Find looks a table up as the database would.
 func (c *Catalog) Find(name TableName) (*Relation, error) {
-	spell := func(part identifier) string {
-		if c.dialect == sqldb.Postgres && !part.quoted {
-			return strings.ToLower(part.text)
-		}
-		return part.text
-	}
-	schema := cmp.Or(spell(name.schema), c.Schema)
-	found := c.Table(schema, spell(name.table))
+	schema, table := name.resolve(c.dialect, c.Schema)
+	found := c.Table(schema, table)
 	if found == nil {
 		return nil, fmt.Errorf("there is no table %s.%s (a view or a partition does not count)%s",
-			schema, spell(name.table), retention.Suggest(schema+"."+name.table.text, storekit.Map(c.Tables, (*Relation).PolicyName)))
+			schema, table, retention.Suggest(schema+"."+name.table.text, storekit.Map(c.Tables, (*Relation).PolicyName)))
 	}
 	return found, nil
 }

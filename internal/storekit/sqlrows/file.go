@@ -99,3 +99,17 @@ func FileStamp(path string) string {
 }
 
 func stampOf(info fs.FileInfo) string { return fmt.Sprint(info.Size(), "@", info.ModTime().UnixNano()) }
+
+// EmptyLog moves SQLite's write-ahead log into the file and empties it, since until then both can have deleted rows. It does nothing on a server.
+func (d *DB) EmptyLog(ctx context.Context) error {
+	if d.Dialect != sqldb.SQLite {
+		return nil
+	}
+	var blocked bool
+	var frames, moved int
+	err := d.QueryRowContext(ctx, "PRAGMA wal_checkpoint(TRUNCATE)").Scan(&blocked, &frames, &moved)
+	if err == nil && blocked {
+		return errors.New("an open transaction still reads the write-ahead log")
+	}
+	return err
+}

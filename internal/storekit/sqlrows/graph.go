@@ -193,6 +193,11 @@ func Distinct(rows []*Node) (nodes []*Node) {
 	return nodes
 }
 
+// Parents returns the rows that ReadAncestors found a row to refer to.
+func (g *Graph) Parents(n *Node) []*Node {
+	return Distinct(storekit.Map(n.parents, func(e edge) *Node { return g.nodes[e.to] }))
+}
+
 // Lineage returns a row, and then the ancestors that some foreign keys lead to, nearest first. ReadAncestors must have read them.
 func (g *Graph) Lineage(n *Node, links []*ForeignKey) []*Node {
 	if len(n.parents) == 0 {

@@ -49,7 +49,7 @@ func (d *DB) Mark(ctx context.Context, run retention.Run, holds retention.Holds)
 	if err == nil && len(tables) == 0 {
 		tables = []string{markerTable}
 		err = d.Write(ctx, "CREATE TABLE IF NOT EXISTS "+markerTable+" (id VARCHAR(128) PRIMARY KEY, name TEXT NOT NULL)")
-		if isDenied(err) {
+		if IsDenied(err) {
 			run.Warnf("no_marker", "this user may not create the table %s, so holds bind only a keeptil that has this state", markerTable)
 			return nil
 		}
@@ -88,7 +88,8 @@ func (d *DB) Unmark(ctx context.Context, _ retention.Run, released retention.Hol
 	return err
 }
 
-func isDenied(err error) bool {
+// IsDenied reports whether the server refused a statement for want of a privilege.
+func IsDenied(err error) bool {
 	if pg, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return pg.Code == "42501"
 	}

@@ -92,17 +92,14 @@ func (t *Relation) IgnoresCase() bool {
 	return slices.ContainsFunc(t.Key, func(f *Field) bool { return f.IgnoreCase })
 }
 
-// Field finds a column. Its name may be in quotes, and its case matters only where two columns differ by nothing else.
+// Field finds a column by the name that a policy gives it; see ColumnAmong.
 func (t *Relation) Field(name string) (*Field, error) {
-	nameOf := func(f *Field) string { return f.Name }
-	found := storekit.Filter(t.Fields, func(f *Field) bool { return f.Name == name })
-	if len(found) == 0 {
-		found = storekit.Filter(t.Fields, func(f *Field) bool { return t.Column(f) == name || strings.EqualFold(f.Name, name) })
+	names := FieldNames(t.Fields)
+	i := slices.Index(names, ColumnAmong(t.Dialect, names, name))
+	if i < 0 {
+		return nil, fmt.Errorf("table %s has no column %q%s", t, name, retention.Suggest(name, names))
 	}
-	if len(found) != 1 {
-		return nil, fmt.Errorf("table %s has no column %q%s", t, name, retention.Suggest(name, storekit.Map(t.Fields, nameOf)))
-	}
-	return found[0], nil
+	return t.Fields[i], nil
 }
 
 // FieldsNamed is Field for several.
@@ -182,6 +179,8 @@ var (
 func (f *Field) takes(dialect sqldb.Dialect, text string) bool {
 	switch {
 	case !utf8.ValidString(text) || strings.ContainsRune(text, 0):
+		return false
+	case dialect == sqldb.MySQL && utf8.RuneCountInString(text) != len(text): // the column's character set may lack a letter
 		return false
 	case dialect == sqldb.SQLite: // a column of text can hold bytes too
 		return slices.Contains(textTypes, f.Type) && !strings.HasPrefix(text, "0x")

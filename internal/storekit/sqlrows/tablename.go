@@ -1,9 +1,12 @@
 package sqlrows
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
 // TableName is a table as a policy names it: TABLE or SCHEMA.TABLE, with an odd name quoted as in SQL.
@@ -43,6 +46,23 @@ func unquote(text string) identifier {
 }
 
 func (n TableName) String() string { return n.written }
+
+// resolve spells the name as the database stores it.
+func (n TableName) resolve(dialect sqldb.Dialect, defaultSchema string) (schema, table string) {
+	spell := func(part identifier) string {
+		if dialect == sqldb.SQLite || dialect == sqldb.Postgres && !part.quoted {
+			return strings.ToLower(part.text)
+		}
+		return part.text
+	}
+	return cmp.Or(spell(n.schema), defaultSchema), spell(n.table)
+}
+
+// Is reports whether the name is that of a table, without asking the database.
+func (n TableName) Is(dialect sqldb.Dialect, defaultSchema, schema, table string) bool {
+	ownSchema, ownTable := n.resolve(dialect, defaultSchema)
+	return ownSchema == schema && (ownTable == table || dialect == sqldb.SQLite && strings.EqualFold(ownTable, table))
+}
 
 // PolicyName is the text of the table's TableName.
 func (t *Relation) PolicyName() string {
