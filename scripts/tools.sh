@@ -40,8 +40,24 @@ install_conda() {
 
 from_conda() { has "$1" || install_conda "$@"; }
 
+# from_npm PROGRAM PACKAGE@VERSION
+from_npm() {
+  has "$1" && return
+  has npm || return
+  echo "installing $2 from npm into $tools/$1" >&2
+  npm install --prefix "$tools/$1" --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error "$2" >&2 || return
+  mkdir -p "$tools/bin" && ln -sf "$tools/$1/node_modules/.bin/$1" "$tools/bin/$1" && hash -r
+}
+
+# from_go PROGRAM MODULE@VERSION
+from_go() {
+  has "$1" && return
+  echo "building $2 into $tools/bin" >&2
+  GOBIN="$tools/bin" go install "$2" >&2 && hash -r
+}
+
 missing() {
-  echo "$1 is missing and could not be installed (that takes apt-get as root, or micromamba)" >&2
+  echo "$1 is missing and could not be installed (that takes apt-get as root, micromamba or npm)" >&2
   [ "${CI:-}" != true ]
 }
 
@@ -71,6 +87,8 @@ need_servers() {
   need_mysql
   from_conda weed seaweedfs || missing SeaweedFS
   from_conda minio minio-server || missing MinIO
+  from_npm azurite-blob azurite@3.35.0 || missing Azurite
+  from_go fake-gcs-server github.com/fsouza/fake-gcs-server@v1.56.1 || missing fake-gcs-server
   need_redis
   from_conda valkey-server valkey-server || missing Valkey
   from_conda mongod mongodb || missing MongoDB

@@ -37,6 +37,7 @@ var (
 // fs.ErrNotExist if it was gone already, and otherwise why it stays.
 type Bucket interface {
 	// List yields the files under a prefix that is empty or ends in /, in the byte order of their keys.
+	// In a long listing, ADLS and SeaweedFS may put a folder a/ before its neighbour a.b; inside a folder the order holds.
 	// A listing that is cut short ends with an error. Local links are neither listed nor followed.
 	List(ctx context.Context, prefix string) iter.Seq2[Object, error]
 	Stat(ctx context.Context, key string) (Object, error)

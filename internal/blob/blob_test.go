@@ -3,8 +3,8 @@ package blob_test
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -50,52 +51,6 @@ func list(t *testing.T, bucket blob.Bucket, prefix string) (names []string, err 
 	return names, nil
 }
 
-func TestBucketsKeepNamesAsTheyAre(t *testing.T) {
-	names := []string{"a b/ü'.parquet", "k=a%20b%2Fc/x", "plain", "x+y&z=<1>?#"}
-	run := func(t *testing.T, bucket blob.Bucket, prefix string) {
-		var keys []string
-		for _, name := range names {
-			keys = append(keys, prefix+name)
-			must(t, bucket.Create(t.Context(), prefix+name, strings.NewReader(name)))
-		}
-		if err := bucket.Create(t.Context(), keys[0], strings.NewReader("other")); !errors.Is(err, fs.ErrExist) {
-			t.Errorf("a second Create gave %v", err)
-		}
-		reader, err := bucket.Read(t.Context(), keys[0])
-		must(t, err)
-		defer reader.Close()
-		if text, err := io.ReadAll(reader); string(text) != names[0] {
-			t.Errorf("read %q, %v", text, err)
-		}
-		if got, err := list(t, bucket, prefix); !slices.Equal(got, names) {
-			t.Errorf("listed %q, %v", got, err)
-		}
-		var level []string
-		must(t, blob.Level(t.Context(), bucket, prefix, func(object blob.Object) error {
-			level = append(level, strings.TrimPrefix(object.Key, prefix))
-			return nil
-		}))
-		slices.Sort(level)
-		if !slices.Equal(level, []string{"a b/", "k=a%20b%2Fc/", names[2], names[3]}) {
-			t.Errorf("directly under it are %q", level)
-		}
-		must(t, bucket.Delete(t.Context(), append(keys[1:], prefix+"never there")))
-		found, err := blob.StatAll(t.Context(), bucket, keys)
-		if len(found) != 1 || found[keys[0]].Size != int64(len(names[0])) || found[keys[0]].Modified.IsZero() {
-			t.Errorf("after the delete: %v, %v", found, err)
-		}
-	}
-	t.Run("local", func(t *testing.T) {
-		bucket, prefix := open(t, t.TempDir(), "")
-		run(t, bucket, prefix)
-	})
-	t.Run("s3", func(t *testing.T) {
-		server := testserver.S3(t)
-		bucket, prefix := open(t, "s3://"+server.Name+"/lake", server.Endpoint())
-		run(t, bucket, prefix)
-	})
-}
-
 func TestS3ListsAndDeletesPastOnePage(t *testing.T) {
 	server := testserver.S3(t)
 	proxy := storetest.NewProxy(t, server.Address)
@@ -110,6 +65,14 @@ func TestS3ListsAndDeletesPastOnePage(t *testing.T) {
 		proxy.Cut(cut)
 		if got, err := list(t, bucket, ""); !slices.Equal(got, keys) && (err == nil || cut == 0) {
 			t.Errorf("with reply %d cut, listed %d of %d keys: %v", cut, len(got), len(keys), err)
+		}
+	}
+	proxy.Cut(0)
+	for _, wanted := range [][]string{keys, {"0000", "0500x", "1009"}, {"0999", "1000", "2000"}} {
+		found, err := bucket.Current(t.Context(), wanted)
+		want := slices.DeleteFunc(slices.Clone(wanted), func(key string) bool { return !slices.Contains(keys, key) })
+		if !slices.Equal(slices.Sorted(maps.Keys(found)), want) {
+			t.Errorf("found %d of %d keys: %v", len(found), len(want), err)
 		}
 	}
 	must(t, bucket.Delete(t.Context(), keys))
@@ -203,11 +166,42 @@ func TestLocate(t *testing.T) {
 		"s3://key:secret@b/x":   "",
 		"https://example.org/x": "",
 
-		"abfss://box@acct.dfs.core.windows.net/x": "azblob://acct.blob.core.windows.net/box/x",
+		"abfss://box@acct.dfs.core.windows.net/x":        "azblob://acct.blob.core.windows.net/box/x",
+		"https://acct.blob.core.chinacloudapi.cn/box/x":  "azblob://acct.blob.core.chinacloudapi.cn/box/x",
+		"az://acct.blob.core.example.org/box/x":          "",
+		"abfss://box@onelake.dfs.fabric.microsoft.com/x": "",
 	} {
 		place, err := blob.Locate(address, "/base")
 		if place.String() != want || (err != nil) != (want == "") {
 			t.Errorf("Locate(%q) = %q, %v; want %q", address, place, err, want)
+		}
+	}
+}
+
+func TestKeysThatDoNotApplyAreRefused(t *testing.T) {
+	t.Setenv("AWS_ENDPOINT_URL", "")
+	t.Setenv("AWS_ENDPOINT_URL_S3", "")
+	versions := blob.Options{Versions: blob.VersionOptions{OlderThan: new(retention.Span(retention.Day))}}
+	for _, c := range []struct {
+		address string
+		options blob.Options
+		want    string
+	}{
+		{"s3://b/a", blob.Options{Region: "eu-west-1"}, ""},
+		{"s3://b/a", blob.Options{AccessKeyID: "id"}, "needs both"},
+		{"gs://b/a", blob.Options{AccessKeyID: "id", SecretAccessKey: "secret"}, "remove access_key_id, secret_access_key"},
+		{"az://b/a", blob.Options{PathStyle: new(false)}, "remove path_style"},
+		{"/a", blob.Options{Region: "eu-west-1"}, "remove region"},
+		{"/a", versions, "remove versions"},
+		{"gs://b/a", versions, ""},
+		{"r2://b/a", blob.Options{}, "needs s3_endpoint"},
+		{"r2://b/a", testserver.Bucket{Address: "localhost:1"}.Options(), ""},
+	} {
+		place, err := blob.LocateFolder(c.address, "/")
+		must(t, err)
+		err = errors.Join(c.options.Check(place), c.options.CheckEndpoint(c.address))
+		if (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("%s gave %v, want %q", c.address, err, c.want)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 	"sync/atomic"
 )
@@ -57,13 +58,22 @@ func (c *cloud) entries(ctx context.Context, q query) iter.Seq2[Object, error] {
 }
 
 func (c *cloud) files(ctx context.Context, q query) iter.Seq2[Object, error] {
-	return func(yield func(Object, error) bool) {
+	files := func(yield func(Object, error) bool) {
 		for object, err := range c.entries(ctx, q) {
 			if !isFolder(object.Key) && !yield(object, err) {
 				return
 			}
 		}
 	}
+	return inOrder(files, func(o Object) string { return o.Key }, c.sample(q))
+}
+
+// sample is how many entries have to be in order before the rest is taken to be.
+func (c *cloud) sample(q query) int {
+	if c.provider.traits().isUnordered {
+		return math.MaxInt
+	}
+	return int(q.pageSize())
 }
 
 func (c *cloud) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {

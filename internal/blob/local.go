@@ -84,11 +84,6 @@ func (l local) DeleteUnchanged(ctx context.Context, objects []Object) []error {
 	})
 }
 
-// onlyVersion is the history of a file in a directory.
-func onlyVersion(file Object) History {
-	return History{Key: file.Key, Versions: []Version{{Object: file, IsCurrent: true}}}
-}
-
 func (l local) ListVersions(ctx context.Context, prefix string) iter.Seq2[History, error] {
 	return func(yield func(History, error) bool) {
 		for file, err := range l.List(ctx, prefix) {
@@ -100,12 +95,7 @@ func (l local) ListVersions(ctx context.Context, prefix string) iter.Seq2[Histor
 }
 
 func (l local) VersionsOf(ctx context.Context, keys []string) (map[string]History, error) {
-	files, err := l.Current(ctx, keys)
-	histories := make(map[string]History, len(files))
-	for key, file := range files {
-		histories[key] = onlyVersion(file)
-	}
-	return histories, err
+	return onlyVersionsOf(ctx, l, keys)
 }
 
 // DeleteVersions deletes nothing, since every file in a directory is current.

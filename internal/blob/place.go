@@ -1,6 +1,7 @@
 package blob
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -17,6 +18,8 @@ type Place struct {
 	Bucket string
 	// Account is the Azure storage account, where the address names one.
 	Account string
+	// Domain is that of Azure China or Azure Government; empty for the public cloud.
+	Domain string `json:",omitempty"`
 	// Key is the path in the bucket, or the absolute local path. It is never percent-decoded.
 	Key string
 }
@@ -54,6 +57,7 @@ func Locate(address, dir string) (Place, error) {
 	}
 	host, key, _ := strings.Cut(rest, "/")
 	place := Place{Bucket: host, Key: key}
+	var err error
 	switch strings.ToLower(scheme) {
 	case "file":
 		return localPlace(strings.TrimPrefix(rest, "localhost"), dir), nil
@@ -67,15 +71,20 @@ func Locate(address, dir string) (Place, error) {
 		switch {
 		case containerFirst && strings.Contains(server, ".core."):
 			place.Bucket = container
-			place.Account, _, _ = strings.Cut(server, ".")
+			err = place.setAzureServer(server)
+		case containerFirst && strings.HasSuffix(server, ".fabric.microsoft.com"):
+			err = ErrUnknownScheme
 		case strings.Contains(host, ".blob.core.") || strings.Contains(host, ".dfs.core."):
-			place.Account, _, _ = strings.Cut(host, ".")
+			err = place.setAzureServer(host)
 			place.Bucket, place.Key, _ = strings.Cut(key, "/")
 		case strings.EqualFold(scheme, "https"):
-			return Place{}, fmt.Errorf("%s:// address: %w", scheme, ErrUnknownScheme)
+			err = ErrUnknownScheme
 		}
 	default:
-		return Place{}, fmt.Errorf("%s:// address: %w", scheme, ErrUnknownScheme)
+		err = ErrUnknownScheme
+	}
+	if err != nil {
+		return Place{}, fmt.Errorf("%s:// address: %w", scheme, err)
 	}
 	// With no account before it, a container named like a host would read back as one.
 	likeHost := place.Scheme == "azblob" && place.Account == "" && strings.Contains(place.Bucket, ".core.")
@@ -83,6 +92,25 @@ func Locate(address, dir string) (Place, error) {
 		return Place{}, fmt.Errorf("%s:// address: it must start with a bucket's name, and carry no credentials", scheme)
 	}
 	return place, nil
+}
+
+const azureDomain = "core.windows.net"
+
+// setAzureServer reads ACCOUNT.blob.DOMAIN or ACCOUNT.dfs.DOMAIN. It takes only Azure's own domains, since credentials go there.
+func (p *Place) setAzureServer(host string) error {
+	p.Account, _, _ = strings.Cut(host, ".")
+	_, domain, _ := strings.Cut(host, ".core.")
+	domain = "core." + strings.TrimSuffix(strings.ToLower(domain), ":443")
+	switch domain {
+	case azureDomain:
+		return nil
+	case "core.chinacloudapi.cn", "core.usgovcloudapi.net":
+		if p.Account != "" {
+			p.Domain = domain
+			return nil
+		}
+	}
+	return ErrUnknownScheme
 }
 
 func localPlace(path, dir string) Place {
@@ -131,7 +159,7 @@ func (p Place) String() string {
 	case p.IsLocal():
 		return p.Key
 	case p.Account != "":
-		return "azblob://" + p.Account + ".blob.core.windows.net/" + p.Bucket + "/" + p.Key
+		return "azblob://" + p.Account + ".blob." + cmp.Or(p.Domain, azureDomain) + "/" + p.Bucket + "/" + p.Key
 	}
 	return p.Scheme + "://" + p.Bucket + "/" + p.Key
 }

@@ -21,6 +21,7 @@ type Protections interface {
 type Versioning string
 
 // A suspended bucket keeps the versions that it has, and a delete still adds a marker.
+// In GCS, old versions can be left from before versioning was turned off. Only a listing shows them.
 const (
 	VersioningOff       Versioning = "off"
 	VersioningOn        Versioning = "on"

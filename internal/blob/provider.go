@@ -12,7 +12,7 @@ type provider interface {
 	traits() traits
 	// files yields files and folders. A folder's key ends in /.
 	files(ctx context.Context, q query) iter.Seq2[Object, error]
-	// versions yields the versions of one key together, and those of one kind newest first.
+	// versions yields the versions of one key together.
 	versions(ctx context.Context, q query) iter.Seq2[Version, error]
 	stat(ctx context.Context, key string) (Object, error)
 	// read reads the whole file if length is zero.
@@ -29,6 +29,8 @@ type provider interface {
 type traits struct {
 	// canSeek says that a listing can start at query.after.
 	canSeek bool
+	// isUnordered says that listings come in no order at all.
+	isUnordered bool
 }
 
 // query is what to list.
@@ -63,17 +65,21 @@ func (q query) delimiter() string {
 
 // target is what to delete: the current file, the current file if it has a tag, or one version.
 type target struct {
-	key        string
-	tag        string
-	versionID  string
-	isSnapshot bool
+	key       string
+	tag       string
+	versionID string
 }
 
 func openProvider(ctx context.Context, place Place, options Options) (provider, error) {
-	if place.Scheme == "s3" {
+	switch place.Scheme {
+	case "s3":
 		return openS3(ctx, place, options)
+	case "gs":
+		return openGCS(ctx, place)
+	case "azblob":
+		return openAzure(place)
 	}
-	return openPortable(ctx, place)
+	return nil, ErrUnknownScheme
 }
 
 // unlessZero is for the optional fields of a request.

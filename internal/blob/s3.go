@@ -39,7 +39,9 @@ func openS3(ctx context.Context, place Place, options Options) (*s3Bucket, error
 // isDirectoryBucket is true in S3 Express One Zone, which has no versions and lists in no order.
 func (b *s3Bucket) isDirectoryBucket() bool { return strings.HasSuffix(*b.name, "--x-s3") }
 
-func (b *s3Bucket) traits() traits { return traits{canSeek: !b.isDirectoryBucket()} }
+func (b *s3Bucket) traits() traits {
+	return traits{canSeek: !b.isDirectoryBucket(), isUnordered: b.isDirectoryBucket()}
+}
 
 // s3Operation is a method of the client, such as (*s3.Client).HeadObject.
 type s3Operation[In, Out any] func(*s3.Client, context.Context, In, ...func(*s3.Options)) (Out, error)

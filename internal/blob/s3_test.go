@@ -4,7 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,8 +35,9 @@ func TestDeletingVersionsNeverChangesWhatAReadGives(t *testing.T) {
 	_, err := server.Client.DeleteObject(t.Context(), &s3.DeleteObjectInput{Bucket: &server.Name, Key: new("a"), VersionId: &versions[0].ID})
 	must(t, err)
 	wantOutcomes(t, s.DeleteVersions(t.Context(), versions), fs.ErrNotExist, blob.ErrChanged)
-	if got := text(s.Read(t.Context(), "a")); got != "content" {
-		t.Errorf("read %q", got)
+	read := text(s.Read(t.Context(), "a"))
+	if read != "content" {
+		t.Errorf("read %q", read)
 	}
 }
 
@@ -102,7 +108,87 @@ func TestUnfinishedUploads(t *testing.T) {
 		t.Fatalf("got %+v", uploads)
 	}
 	wantOutcomes(t, s.AbortUploads(t.Context(), uploads), nil)
-	if left := all(t, s.ListUploads(t.Context(), "")); len(left) != 1 || left[0].Key != "other/a" {
+	left := all(t, s.ListUploads(t.Context(), ""))
+	if len(left) != 1 || left[0].Key != "other/a" {
 		t.Errorf("left are %+v", left)
 	}
+}
+
+// Amazon takes no write into a bucket with default retention without a checksum. MinIO does not insist.
+func TestEveryWriteHasAChecksum(t *testing.T) {
+	var writes atomic.Int32
+	s := s3Site(t, testserver.MinIO(t, testserver.Plain)).behind(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.Method == http.MethodPut && r.Header.Get("Content-MD5") == "" {
+			t.Errorf("%s has no Content-MD5", r.URL)
+		} else if r.Method == http.MethodPut {
+			writes.Add(1)
+		}
+		server.ServeHTTP(w, r)
+	})
+	s.put("small", "x")
+	s.put("empty", "")
+	s.put("in parts", strings.Repeat("x", 17<<20))
+	if writes.Load() < 4 {
+		t.Errorf("saw %d writes", writes.Load())
+	}
+}
+
+func TestTheRegionIsDiscovered(t *testing.T) {
+	var redirects atomic.Int32
+	s := s3Site(t, testserver.MinIO(t, testserver.Plain)).behind(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if strings.Contains(r.Header.Get("Authorization"), "/eu-north-1/") {
+			server.ServeHTTP(w, r)
+			return
+		}
+		redirects.Add(1)
+		w.Header().Set("X-Amz-Bucket-Region", "eu-north-1")
+		w.WriteHeader(http.StatusMovedPermanently)
+	})
+	s.put("a", "x")
+	listed := s.names()
+	if len(listed) != 1 || redirects.Load() != 1 {
+		t.Errorf("listed %q after %d redirects", listed, redirects.Load())
+	}
+	access, err := blob.ResolveS3(t.Context(), s.place, testserver.Bucket{Address: s.server}.Options())
+	if access.Region != "eu-north-1" {
+		t.Errorf("another program is given the region %q, %v", access.Region, err)
+	}
+}
+
+func TestAnUnorderedListingIsSorted(t *testing.T) {
+	entry := regexp.MustCompile(`(?s)<Contents>.*?</Contents>`)
+	s := s3Site(t, testserver.MinIO(t, testserver.Plain)).behind(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if !r.URL.Query().Has("list-type") {
+			server.ServeHTTP(w, r)
+			return
+		}
+		reply := httptest.NewRecorder()
+		server.ServeHTTP(reply, r)
+		entries := entry.FindAll(reply.Body.Bytes(), -1)
+		left := len(entries)
+		_, _ = w.Write(entry.ReplaceAllFunc(reply.Body.Bytes(), func([]byte) []byte {
+			left--
+			return entries[left]
+		}))
+	})
+	names := []string{"a", "a.b", "ab", "b/c", "d"}
+	for _, name := range names {
+		s.put(name, "x")
+	}
+	listed := s.names()
+	if !slices.Equal(listed, names) {
+		t.Errorf("listed %q", listed)
+	}
+	wantOutcomes(t, s.DeleteUnchanged(t.Context(), s.files()), make([]error, len(names))...)
+}
+
+func TestAMissingCredentialsFileIsNoMissingKey(t *testing.T) {
+	server := testserver.MinIO(t, testserver.Plain)
+	for name, value := range map[string]string{
+		"AWS_ACCESS_KEY_ID": "", "AWS_PROFILE": "", "AWS_REGION": "us-east-1", "AWS_ENDPOINT_URL": server.Endpoint(),
+		"AWS_WEB_IDENTITY_TOKEN_FILE": t.TempDir() + "/missing", "AWS_ROLE_ARN": "arn:aws:iam::1:role/keeptil",
+	} {
+		t.Setenv(name, value)
+	}
+	wantFailures(t, openSite(t, server.Place(""), blob.Options{}).everyCall(blob.Object{Key: "a"}))
 }

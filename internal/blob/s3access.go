@@ -51,12 +51,16 @@ type S3Access struct {
 }
 
 // ResolveS3 is for another program that is to reach a bucket just as Open does.
-func ResolveS3(ctx context.Context, options Options) (S3Access, error) {
-	client, err := newS3Client(ctx, options)
+func ResolveS3(ctx context.Context, folder Place, options Options) (S3Access, error) {
+	bucket, err := openS3(ctx, folder, options)
 	if err != nil {
 		return S3Access{}, err
 	}
-	resolved := client.Options()
+	// Any request finds the bucket's region, even one that is refused.
+	for range (&cloud{provider: bucket, root: folder.Root()}).entries(ctx, query{prefix: folder.Key, isOneLevel: true, isShort: true}) {
+		break
+	}
+	resolved := bucket.client.Load().Options()
 	keys, err := resolved.Credentials.Retrieve(ctx)
 	if err != nil {
 		return S3Access{}, fmt.Errorf("find the credentials for S3: %w", err)

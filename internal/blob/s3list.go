@@ -74,6 +74,9 @@ func (b *s3Bucket) files(ctx context.Context, q query) iter.Seq2[Object, error] 
 }
 
 func (b *s3Bucket) versions(ctx context.Context, q query) iter.Seq2[Version, error] {
+	if b.isDirectoryBucket() {
+		return b.onlyVersions(ctx, q)
+	}
 	input := &s3.ListObjectVersionsInput{
 		Bucket: b.name, Prefix: unlessZero(q.prefix), KeyMarker: unlessZero(q.after), Delimiter: unlessZero(q.delimiter()),
 		MaxKeys: new(q.pageSize()), EncodingType: types.EncodingTypeUrl,
@@ -94,8 +97,8 @@ func (b *s3Bucket) versions(ctx context.Context, q query) iter.Seq2[Version, err
 			marker := s3Object(keys.decode(m.Key), nil, m.LastModified, nil)
 			page = append(page, Version{Object: marker, ID: orZero(m.VersionId), IsCurrent: orZero(m.IsLatest), IsMarker: true})
 		}
-		slices.SortStableFunc(page, func(a, b Version) int { return strings.Compare(a.Key, b.Key) })
 		input.KeyMarker = unlessZero(keys.decode(reply.NextKeyMarker))
+		sortByKey(page, orZero(input.KeyMarker))
 		input.VersionIdMarker = unlessZero(orZero(reply.NextVersionIdMarker))
 		hasMore := orZero(reply.IsTruncated)
 		if hasMore && input.KeyMarker == nil {
@@ -103,6 +106,32 @@ func (b *s3Bucket) versions(ctx context.Context, q query) iter.Seq2[Version, err
 		}
 		return page, hasMore, keys.err
 	})
+}
+
+// sortByKey leaves one key at the end, since the next page may have more of its versions.
+func sortByKey(page []Version, last string) {
+	slices.SortStableFunc(page, func(a, b Version) int {
+		switch {
+		case a.Key == b.Key:
+			return 0
+		case a.Key == last:
+			return 1
+		case b.Key == last:
+			return -1
+		}
+		return strings.Compare(a.Key, b.Key)
+	})
+}
+
+// onlyVersions is the listing of versions for a bucket that cannot have any.
+func (b *s3Bucket) onlyVersions(ctx context.Context, q query) iter.Seq2[Version, error] {
+	return func(yield func(Version, error) bool) {
+		for file, err := range b.files(ctx, q) {
+			if !yield(Version{Object: file, IsCurrent: true}, err) {
+				return
+			}
+		}
+	}
 }
 
 // ListUploads asks for the whole bucket if the prefix gives nothing, since MinIO takes a prefix for one exact key.

@@ -43,6 +43,9 @@ type Version struct {
 	PurgedAt time.Time
 }
 
+// created is when the version came to be. Azure's IDs are that time, which can be later than the last write.
+func (v Version) created() time.Time { return retention.Latest(v.Modified, parseTime(v.ID)) }
+
 // Lock is what protects a version from deletion.
 type Lock struct {
 	Until time.Time
@@ -84,7 +87,7 @@ func (h History) settle() History {
 	slices.SortStableFunc(h.Versions, func(a, b Version) int {
 		switch {
 		case a.IsCurrent == b.IsCurrent:
-			return b.Modified.Compare(a.Modified)
+			return b.created().Compare(a.created())
 		case a.IsCurrent:
 			return -1
 		}
@@ -99,9 +102,23 @@ func (h History) settle() History {
 		if version.NoncurrentSince.IsZero() && !next.IsZero() {
 			version.NoncurrentSince = retention.Latest(next, version.Modified)
 		}
-		next = version.Modified
+		next = version.created()
 	}
 	return h
+}
+
+// onlyVersion is the history of a file in storage that has no versions.
+func onlyVersion(file Object) History {
+	return History{Key: file.Key, Versions: []Version{{Object: file, IsCurrent: true}}}
+}
+
+func onlyVersionsOf(ctx context.Context, bucket Bucket, keys []string) (map[string]History, error) {
+	files, err := bucket.Current(ctx, keys)
+	histories := make(map[string]History, len(files))
+	for key, file := range files {
+		histories[key] = onlyVersion(file)
+	}
+	return histories, err
 }
 
 func (c *cloud) ListVersions(ctx context.Context, prefix string) iter.Seq2[History, error] {
@@ -111,7 +128,8 @@ func (c *cloud) ListVersions(ctx context.Context, prefix string) iter.Seq2[Histo
 func (c *cloud) histories(ctx context.Context, q query) iter.Seq2[History, error] {
 	return retention.Walking(func(emit func(History) error) error {
 		var history History
-		for version, err := range watchList(ctx, c, q, c.provider.versions) {
+		versions := watchList(ctx, c, q, c.provider.versions)
+		for version, err := range inOrder(versions, func(v Version) string { return v.Key }, c.sample(q)) {
 			if err != nil {
 				return err
 			}
@@ -135,6 +153,9 @@ func (c *cloud) histories(ctx context.Context, q query) iter.Seq2[History, error
 }
 
 func (c *cloud) VersionsOf(ctx context.Context, keys []string) (map[string]History, error) {
+	if c.provider.traits().isUnordered { // such a bucket has no versions, and cannot list a range
+		return onlyVersionsOf(ctx, c, keys)
+	}
 	search := keySearch[History]{list: c.histories, keyOf: func(h History) string { return h.Key }, canSeek: c.provider.traits().canSeek}
 	return search.find(ctx, keys)
 }
@@ -176,7 +197,7 @@ func (c *cloud) deleteVersionsAt(ctx context.Context, versions []Version, indexe
 			outcomes[i] = c.named(listed.Key, ErrChanged)
 			hiding = append(hiding, i)
 		default:
-			targets[i] = target{key: listed.Key, versionID: listed.ID, isSnapshot: stored[at].IsSnapshot}
+			targets[i] = target{key: listed.Key, versionID: listed.ID}
 		}
 	}
 	c.removeInto(ctx, targets, outcomes)

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -100,6 +101,9 @@ func readArchive(section *config.Section, name string, others []Archive) Archive
 		return a
 	}
 	a.Place = place
+	if err := cmp.Or(a.Options.Check(place), a.Options.CheckEndpoint(keys.URL)); err != nil && len(section.Unset) == 0 {
+		section.Failf("", "%v", err)
+	}
 	for _, other := range others {
 		// One's keep would delete the other's segments.
 		if other.Place != (blob.Place{}) && other.Options.S3Endpoint == a.Options.S3Endpoint && (other.Place.Contains(a.Place) || a.Place.Contains(other.Place)) {

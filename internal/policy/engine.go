@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"net"
 	"strconv"
 	"strings"
@@ -58,6 +59,11 @@ func (p *Policy) readEngine(section *config.Section, keys Engine) {
 		section.Failf("engine.plans", "is required with engine.temporal: a bucket or folder that every worker can reach, such as s3://ops/keeptil")
 	} else if err != nil {
 		section.Failf("engine.plans", "%v", err)
+	} else if err := cmp.Or(e.Check(e.PlansAt), e.CheckEndpoint(e.Plans)); err != nil && len(section.Unset) == 0 {
+		section.Failf("engine.plans", "%v", err)
+	}
+	if e.Versions.OlderThan != nil {
+		section.Failf("engine.versions", "does not apply to plans; give their folder a lifecycle rule")
 	}
 }
 

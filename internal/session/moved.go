@@ -53,6 +53,10 @@ func (e *Env) formerAddresses(ctx context.Context, name string) (map[string]arch
 	addresses, err := storekit.LoadJSON[archiveAddress](ctx, e.addressMemos(name), "")
 	for _, config := range e.Policy.Archives {
 		delete(addresses, addressOfArchive(config).String())
+		// An endpoint that was remembered with an address outside S3 never had an effect.
+		maps.DeleteFunc(addresses, func(_ string, former archiveAddress) bool {
+			return former.Place.Scheme != "s3" && former.Place == config.Place
+		})
 	}
 	return addresses, err
 }

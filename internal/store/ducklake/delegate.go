@@ -107,8 +107,11 @@ const DefaultDuckDBTimeout = time.Hour
 // runDuckDB gives a script its time limit, and the credentials by which keeptil itself reaches the table's files.
 func (s compactStage) runDuckDB(ctx context.Context, run retention.Run, table catalog.Table, script duckcli.Script) ([][]string, error) {
 	folder, _ := s.storage.locate(table.Dir) // one that keeptil cannot reach is not in S3
-	if s.storage.root.Scheme == "s3" || folder.Scheme == "s3" {
-		access, err := blob.ResolveS3(ctx, s.config.Storage)
+	if folder.Scheme != "s3" {
+		folder = s.storage.root
+	}
+	if folder.Scheme == "s3" {
+		access, err := blob.ResolveS3(ctx, folder, s.config.Storage)
 		if err != nil {
 			return nil, err
 		}

@@ -1,8 +1,10 @@
 package ducklake
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -90,6 +92,9 @@ func (l *Lake) resolve(ctx context.Context) (err error) {
 	}
 	recorded, _ := l.options.Global("data_path")
 	l.storage = newStorage(recorded, l.config.DataPath, base, l.config.Storage)
+	if err := l.checkStorageKeys(ctx, cmp.Or(l.config.DataPath, recorded)); err != nil {
+		return fmt.Errorf("storage: %w", err)
+	}
 
 	if l.job.Expire != nil && len(l.job.Expire.Versions) == 0 {
 		l.job.Expire = new(*l.job.Expire)

@@ -52,8 +52,22 @@ func (s Storage) locate(address string) (blob.Place, error) {
 	return place.AsFolder(), err
 }
 
+// checkKeys refuses the keys that do not apply to a namespace. Only the server knows what kind of storage it has.
+func (s Storage) checkKeys(place blob.Place) error {
+	if s.LocalRoot != "" && !place.IsLocal() {
+		return fmt.Errorf("storage: remove local_root, since %s is in a bucket", place)
+	}
+	if err := s.Check(place); err != nil {
+		return fmt.Errorf("storage: %w", err)
+	}
+	return nil
+}
+
 func (s Storage) open(ctx context.Context, address string) (*namespace, error) {
 	place, err := s.locate(address)
+	if err == nil {
+		err = s.checkKeys(place)
+	}
 	if err != nil {
 		return nil, repositoryError{err}
 	}

@@ -34,8 +34,15 @@ type Runner struct{ M *testing.M }
 
 // Run runs the tests and returns their exit code.
 func (r Runner) Run() int {
-	if err := os.Setenv("AWS_EC2_METADATA_DISABLED", "true"); err != nil {
-		panic(err)
+	// No cloud's client is to look for credentials at a metadata address.
+	for name, value := range map[string]string{
+		"AWS_EC2_METADATA_DISABLED":      "true",
+		"GOOGLE_APPLICATION_CREDENTIALS": os.DevNull,
+		"AZURE_TOKEN_CREDENTIALS":        "EnvironmentCredential",
+	} {
+		if err := os.Setenv(name, value); err != nil {
+			panic(err)
+		}
 	}
 	shared.inMain = true
 	defer func() {
