@@ -72,7 +72,7 @@ func Open(source io.ReaderAt, size int64, key []byte) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := thrift.NewDecoder(compact.NewReaderFromBytes(encoded)).Decode(&f.footer); err != nil {
+	if err := decodeThrift(bytes.NewReader(encoded), int64(len(encoded)), &f.footer); err != nil {
 		return nil, fmt.Errorf("%w: its footer: %w", errDamaged, err)
 	}
 	// An element that does not encode to the same bytes has something that the decoder passed over, such as a new logical type.

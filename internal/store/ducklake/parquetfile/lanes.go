@@ -21,7 +21,7 @@ type lane struct {
 var idleLanes = sync.Pool{New: func() any { return &lane{reader: chunkReader{input: bufio.NewReader(nil)}} }}
 
 // largestIdleBuffer keeps one file's large pages from taking up memory after it.
-const largestIdleBuffer = 16 << 20
+const largestIdleBuffer = 8 << 20
 
 // newLane must be released.
 func (f *File) newLane() *lane {

@@ -49,6 +49,8 @@ type chunkReader struct {
 	codec format.CompressionCodec
 	// left counts the entries that are yet to be read.
 	left int64
+	// largestPage is in bytes, once decompressed.
+	largestPage int64
 	// header is that of the next page, if hasHeader is set.
 	header    format.PageHeader
 	hasHeader bool
@@ -69,6 +71,7 @@ func (r *chunkReader) start(group int, leaf *Field) error {
 	}
 	r.input.Reset(io.NewSectionReader(r.file.source, offset, r.file.size-offset))
 	r.leaf, r.codec, r.left = leaf, chunk.Codec, chunk.NumValues
+	r.largestPage = max(chunk.TotalUncompressedSize, harmlessPageSize)
 	r.dictionary = values{width: leaf.width()}
 	r.page.values.width = leaf.width()
 	r.hasHeader = false
@@ -103,7 +106,7 @@ func (r *chunkReader) guarded(read func() error) (err error) {
 func (r *chunkReader) readHeader() error {
 	r.header, r.hasHeader = format.PageHeader{}, true
 	if r.file.cipher == nil {
-		return thrift.NewDecoder(compact.NewReader(r.input)).Decode(&r.header)
+		return decodeThrift(r.input, r.largestPage, &r.header)
 	}
 	text, err := r.file.cipher.open(nil, r.input, r.file.size)
 	if err != nil {
@@ -135,6 +138,14 @@ func (r *chunkReader) readStored() (err error) {
 
 // decompress may use the buffer.
 func (r *chunkReader) decompress(buffer, stored []byte, size int) (body []byte, err error) {
+	if int64(size) > r.largestPage {
+		return nil, errDamaged
+	}
+	if r.codec == format.Snappy && size > 0 {
+		if own, _ := binary.Uvarint(stored); own != uint64(size) {
+			return nil, errDamaged
+		}
+	}
 	buffer = slices.Grow(buffer[:0], size)[:size]
 	switch {
 	case size == 0:
@@ -258,6 +269,9 @@ func (r *chunkReader) decode(parts pageParts) (err error) {
 	if count == 0 {
 		return nil
 	}
+	if len(parts.values) > 0 && !runsFit(parts.values[1:], int(parts.values[0]), count) {
+		return errDamaged
+	}
 	p.indexes, err = parquet.RLEDictionary.DecodeInt32(p.indexes, parts.values)
 	if err != nil {
 		return err
@@ -280,6 +294,9 @@ func levelEncoding(highest byte) *rle.Encoding { return &rle.Encoding{BitWidth: 
 func decodeLevels(buffer, encoded []byte, highest byte, entries int) ([]byte, error) {
 	if highest == 0 {
 		return buffer[:0], nil
+	}
+	if !runsFit(encoded, bits.Len8(highest), entries) {
+		return nil, errDamaged
 	}
 	levels, err := levelEncoding(highest).DecodeLevels(buffer, encoded)
 	if err != nil {

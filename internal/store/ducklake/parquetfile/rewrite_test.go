@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -211,4 +213,21 @@ func TestALevelBeyondTheSchemasIsDamage(t *testing.T) {
 	must(t, err)
 	_, err = file.JSON(file.Field(1), func(member *parquetfile.Field) (string, bool) { return member.Name(), true }).AppendNext(nil)
 	equal(t, "the error", `column "n": the Parquet file is damaged`, fmt.Sprint(err))
+}
+
+func TestADamagedLengthTakesNoMemory(t *testing.T) {
+	content := encode(t, records(3), parquet.Compression(&parquet.Snappy))
+	var before, after runtime.MemStats
+	for at := range len(content) - 4 {
+		damaged := bytes.Clone(content)
+		copy(damaged[at:], "\xfe\xff\xff\x7f") // as a varint, it is 268 million
+		runtime.ReadMemStats(&before)
+		if file, err := open(damaged, nil); err == nil {
+			_, _ = file.Rewrite(t.Context(), io.Discard, nil, parquetfile.Edit{}) // some damage cannot be told from other values
+		}
+		runtime.ReadMemStats(&after)
+		if after.TotalAlloc-before.TotalAlloc > 100<<20 {
+			t.Fatalf("damage at byte %d takes %d MiB", at, (after.TotalAlloc-before.TotalAlloc)>>20)
+		}
+	}
 }

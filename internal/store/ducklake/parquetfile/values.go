@@ -74,6 +74,9 @@ func (v *values) decode(physical format.Type, encoding format.Encoding, encoded 
 	if count == 0 {
 		return nil
 	}
+	if !valuesFit(encoding, encoded, count) {
+		return errDamaged
+	}
 	if encoding != format.Plain {
 		var err error
 		encoded, err = toPlain(physical, v.width, encoding, encoded)

@@ -149,7 +149,8 @@ func (s *Source) rewrite(ctx context.Context, r *catalog.Replacement, removed *r
 		edit.Add = append(edit.Add, parquetfile.Numbers(rowIDName, rowIDField, func(position int64) int64 { return s.RowIDStart.Int64 + position }))
 	}
 	perLane := min(max(s.file.LargestChunk(), 1), pagesInMemory)
-	edit.Lanes = max(min(lanes, int(pagesInMemory/perLane)-1), 1) // one more chunk is being written out
+	// Each of several lanes holds a new chunk beside the old one, and one more chunk is being written out.
+	edit.Lanes = max(min(lanes, int(pagesInMemory/(2*perLane))-1), 1)
 	weight := perLane * int64(edit.Lanes)
 	if err := s.table.memory.Acquire(ctx, weight); err != nil {
 		return err
