@@ -30,6 +30,26 @@ groups:
         annotations:
           summary: The obligations have not been checked for three times serve.prove_every.
 
+      - alert: KeeptilErasureOverdue
+        expr: max(keeptil_erasure_requests{status="overdue"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} erasure requests are past their deadline. `keeptil erase list` says why."
+
+      - alert: KeeptilErasureNearDeadline
+        expr: max(keeptil_erasure_requests_near) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} erasure requests are near their deadline, and not done."
+
+      - alert: KeeptilErasureWaiting
+        expr: max(keeptil_erasure_requests_waiting) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} erasure requests are over erasure.limits, and erase nothing until they are approved."
+
       - alert: KeeptilRunsFailing
         expr: max by (store) (keeptil_last_run_status{status="failed"}) == 1
         for: 10m

@@ -168,7 +168,7 @@ func forgetInMemos(ctx context.Context, e *session.Env, requests []state.Request
 			return err
 		}
 	}
-	return nil
+	return forgetServed(ctx, e, e.PeopleIn("", persons))
 }
 
 // forgetReleasedHolds leaves only a digest of the patterns that mention some persons, in the holds that have ended.

@@ -67,14 +67,20 @@ func findToken(tokens []policy.Token, header string) (token policy.Token, found 
 
 type callerKey struct{}
 
-// withCaller gives a request's context the name of its token.
-func withCaller(ctx context.Context, name string) context.Context {
-	return context.WithValue(ctx, callerKey{}, name)
+// withCaller gives a request's context its token.
+func withCaller(ctx context.Context, token policy.Token) context.Context {
+	return context.WithValue(ctx, callerKey{}, token)
 }
 
 func callerOf(ctx context.Context) string {
-	name, _ := ctx.Value(callerKey{}).(string)
-	return name
+	token, _ := ctx.Value(callerKey{}).(policy.Token)
+	return token.Name
+}
+
+// canWrite reports whether the caller has a write token, which it also takes to read a person's identifiers.
+func canWrite(ctx context.Context) bool {
+	token, _ := ctx.Value(callerKey{}).(policy.Token)
+	return token.Access == policy.Write
 }
 
 // actorOf is what the audit log calls the caller.

@@ -9,6 +9,7 @@ import (
 	"mime"
 	"net/http"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
@@ -34,8 +35,19 @@ func (s *Server) addAPI(mux *http.ServeMux) {
 	route(api, "GET /runs/{id}", http.StatusOK, "getRun", "One of the last 1000 runs", s.getRun)
 	route(api, "POST /runs", http.StatusAccepted, "requestRun", "Run a store now, within its limits", s.requestRun)
 	route(api, "GET /holds", http.StatusOK, "listHolds", "The holds in force", s.listHolds)
-	route(api, "POST /holds", http.StatusCreated, "addHold", "Place a hold, or extend one to another store or pattern", s.addHold)
+	route(api, "POST /holds", http.StatusCreated, "addHold", "Place a hold, or extend one to another store or pattern, or hold a person", s.addHold)
 	route(api, "POST /holds/release", http.StatusOK, "releaseHold", "End a hold, on all its stores", s.releaseHold)
+	route(api, "GET /erasures", http.StatusOK, "listErasures", "The open requests to erase a person, nearest deadline first", s.listErasures)
+	route(api, "GET /erasures/{id}", http.StatusOK, "getErasure", "One request, by its name, as the last run left it", s.getErasure)
+	route(api, "POST /erasures/preview", http.StatusOK, "previewErasure", "Search as a new request would, and record nothing", s.previewErasure)
+	route(api, "POST /erasures", http.StatusCreated, "addErasure", "Record a request, and run the stores that can have the person", s.addErasure)
+	route(api, "POST /erasures/identifiers", http.StatusOK, "getIdentifiers", "The values that an open request has, given or learnt", s.getIdentifiers)
+	route(api, "POST /erasures/cancel", http.StatusOK, "cancelErasure", "Stop what a request has not done", s.cancelErasure)
+	route(api, "POST /erasures/approve/preview", http.StatusOK, "previewApproval", "Search as an approval would, and record nothing", s.previewApproval)
+	route(api, "POST /erasures/approve", http.StatusOK, "approveErasure", "Let a request past erasure.limits, and run its stores", s.approveErasure)
+	huma.Register(api, huma.Operation{
+		OperationID: "getReceipt", Summary: "A request's signed receipt", Method: http.MethodGet, Path: apiPrefix + "/erasures/{id}/receipt", Security: securityOf(http.MethodGet),
+	}, s.getReceipt)
 	route(api, "GET /obligations", http.StatusOK, "getObligations", "The last verdicts", s.getObligations)
 	route(api, "GET /storage", http.StatusOK, "getStorage", "Bytes freed, what falls due, and bytes per table", s.getStorage)
 	route(api, "GET /audit", http.StatusOK, "searchAudit", "Audit records, newest first", s.searchAudit)
@@ -105,6 +117,10 @@ func (s *Server) guardOperation(ctx huma.Context, next func(huma.Context)) {
 
 // readJSON refuses an unknown field: a misspelt one would change what a hold covers.
 func readJSON(text []byte, into any) error {
+	// The decoder would put a replacement character in a value, which then names nobody.
+	if !utf8.Valid(text) {
+		return errors.New("it is not UTF-8")
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/testing/folder"
 )
 
 // description is the part of the OpenAPI description that lists the routes.
@@ -65,9 +66,10 @@ func (i instance) schemaChecker() func(method, path, body, text string) error {
 
 // The routes are spelled out here, so one cannot be added, changed or dropped unnoticed.
 func TestEveryOperationKeepsToItsDescription(t *testing.T) {
-	s := newFixture(t, hourly+withToken+promised+`stores:
+	s := newFixture(t, hourly+withToken+promised+`erasure: {limits: {max_items: 1}}
+stores:
   a: {kind: folder, path: a, older_than: 30d, limits: {max_items: 2}}
-  b: {kind: folder, path: b, older_than: 30d}
+  b: {kind: folder, path: b, older_than: 30d, personal: [{find: {user: user}}]}
   c: {kind: folder, path: missing, older_than: 30d}`).start("one")
 	fits := s.schemaChecker()
 	uncalled := map[string]bool{}
@@ -93,7 +95,7 @@ func TestEveryOperationKeepsToItsDescription(t *testing.T) {
 	}
 	readAll := func() {
 		t.Helper()
-		for path := range strings.FieldsSeq("/status /plans /runs /holds /obligations /storage /audit") {
+		for path := range strings.FieldsSeq("/status /plans /runs /holds /erasures /obligations /storage /audit") {
 			check(http.StatusOK, "GET "+path, "", "")
 		}
 	}
@@ -109,6 +111,21 @@ func TestEveryOperationKeepsToItsDescription(t *testing.T) {
 	s.settle().wantFiles("a", "1 young")
 	check(http.StatusOK, "POST /holds/release", "", `{"name": "a/..", "reason": "settled"}`)
 	readAll()
+	for _, name := range []string{"x", "y"} {
+		s.must(folder.Put(s.path("b"), name, newYear, "user=u7"))
+	}
+	check(http.StatusOK, "POST /erasures/preview", "", `{"name": "ticket", "who": {"user": "u7"}}`)
+	check(http.StatusCreated, "POST /erasures", "", `{"name": "ticket", "who": {"user": ["u7", "u8"]}, "received": "2029-12-31"}`)
+	s.settle()
+	check(http.StatusOK, "GET /erasures/{id}", "ticket", "")
+	check(http.StatusOK, "POST /erasures/identifiers", "", `{"name": "ticket"}`)
+	check(http.StatusOK, "POST /erasures/approve/preview", "", `{"name": "ticket"}`)
+	check(http.StatusConflict, "POST /erasures/approve", "", `{"name": "ticket", "max_items": 1}`)
+	check(http.StatusOK, "POST /erasures/approve", "", `{"name": "ticket", "max_items": 2}`)
+	readAll()
+	check(http.StatusOK, "POST /erasures/cancel", "", `{"name": "ticket", "reason": "withdrawn"}`)
+	check(http.StatusNotFound, "GET /erasures/{id}/receipt", "none", "")
+	s.settle().wantFiles("b", "x y young")
 	if len(uncalled) > 0 {
 		t.Errorf("described, and never called: %v", slices.Sorted(maps.Keys(uncalled)))
 	}

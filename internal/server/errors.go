@@ -41,8 +41,9 @@ func requestError(status int, message string, causes ...error) huma.StatusError 
 }
 
 // replyFor chooses the status for a handler's error, and takes the secrets out of its text.
+// It redacts no person: an error can echo its request, and so would tell a reader who is being erased.
 func (s *Server) replyFor(err error) statusError {
-	reply := statusError{s.scrub(err), http.StatusInternalServerError}
+	reply := statusError{s.engine().ErrorText(err), http.StatusInternalServerError}
 	known, hasStatus := errors.AsType[statusError](err)
 	_, usage := errors.AsType[retention.UsageError](err)
 	switch {

@@ -58,7 +58,7 @@ func (s *Server) forecast(ctx context.Context, v *view, store policy.Store) erro
 		if err := plan.Close(); err != nil {
 			return err
 		}
-		result.Error = report.Stores[0].Error
+		result.Error = s.redact(report.Stores[0].Error)
 		if result.Error != "" {
 			result.Rules = []ruleForecast{}
 			break

@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/legalhold"
+	"github.com/keeptil/keeptil/internal/people"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
@@ -31,12 +33,32 @@ func (s *Server) listHolds(ctx context.Context, query *holdQuery) (holdList, err
 	if err != nil {
 		return holdList{}, err
 	}
+	isOnPerson := holdsOnPeople(rows)
 	rows = slices.DeleteFunc(rows, func(h state.Hold) bool { return !query.All && !h.Active() })
 	list := holdList{Holds: legalhold.Uncounted(rows)}
 	if query.Counts {
 		list.Holds, list.Notes = legalhold.Count(ctx, &e.Env, rows)
 	}
 	list.Holds = append([]legalhold.Status{}, list.Holds...) // an empty list is [], and not null
+	if canWrite(ctx) {
+		return list, nil
+	}
+	for i, hold := range list.Holds {
+		if isOnPerson[hold.Name] {
+			list.Holds[i].Match = hiddenPattern
+			list.Holds[i].Pins = nil
+		}
+	}
+	if len(list.Notes) == 0 {
+		return list, nil
+	}
+	named, err := s.loadNamed(ctx)
+	if err != nil {
+		return holdList{}, err
+	}
+	for i, note := range list.Notes {
+		list.Notes[i].Text = named.Redact(note.Text)
+	}
 	return list, nil
 }
 
@@ -44,7 +66,8 @@ func (s *Server) listHolds(ctx context.Context, query *holdQuery) (holdList, err
 type newHold struct {
 	_      struct{} `additionalProperties:"false"`
 	Name   string   `json:"name"`
-	Store  string   `json:"store"`
+	Store  string   `json:"store,omitempty"`
+	Who    person   `json:"who,omitempty" doc:"A person to hold in every store, in place of store and match"`
 	Reason string   `json:"reason"`
 	Match  *string  `json:"match,omitempty"`
 	From   string   `json:"from,omitempty"`
@@ -81,20 +104,38 @@ func (in newHold) hold(owner string) (hold retention.Hold, err error) {
 	return hold, cmp.Or(legalhold.CheckName(in.Name), checkReason(in.Reason))
 }
 
+func (in newHold) place(ctx context.Context, e *session.Env, hold retention.Hold) (*legalhold.Report, error) {
+	if in.Who == nil {
+		stores, err := e.Policy.Select(strings.TrimSpace(in.Store))
+		if err != nil {
+			return nil, err
+		}
+		return legalhold.Add(ctx, e, stores[0], hold)
+	}
+	values := in.Who.values()
+	if in.Store != "" || in.Match != nil || len(values) == 0 {
+		return nil, retention.Usagef("a hold on a person is in every store, so it takes at least one identifier in who, and neither store nor match")
+	}
+	folding := retention.NewPeople(e.Policy.Erasure.IgnoreCase)
+	for i, who := range values {
+		checked, err := people.CheckWho(e.Policy, who)
+		if err != nil {
+			return nil, err
+		}
+		values[i] = folding.Fold(checked)
+	}
+	return legalhold.AddPerson(ctx, e, hold, values)
+}
+
 func (s *Server) addHold(ctx context.Context, posted *body[newHold]) (*legalhold.Report, error) {
 	in := posted.Body
 	defer s.wakeScheduler()
-	e := s.engine()
-	e.Actor = actorOf(ctx)
+	e := s.engineOf(ctx)
 	hold, err := in.hold(callerOf(ctx))
 	if err != nil {
 		return nil, err
 	}
-	stores, err := e.Policy.Select(strings.TrimSpace(in.Store))
-	if err != nil {
-		return nil, err
-	}
-	report, err := legalhold.Add(ctx, &e.Env, stores[0], hold)
+	report, err := in.place(ctx, &e.Env, hold)
 	if report != nil && err != nil {
 		return nil, refuse(http.StatusConflict, "%v", err)
 	}
@@ -146,7 +187,5 @@ func (s *Server) releaseHold(ctx context.Context, posted *body[release]) (*legal
 	if err != nil {
 		return nil, err
 	}
-	e := s.engine()
-	e.Actor = actorOf(ctx)
-	return legalhold.Release(ctx, &e.Env, request)
+	return legalhold.Release(ctx, &s.engineOf(ctx).Env, request)
 }

@@ -58,7 +58,7 @@ func (s *Server) guard(needs policy.Access, serve handler) http.Handler {
 		defer cancel()
 		token, err := s.authorize(r, needs)
 		if err == nil {
-			err = serve(w, r.WithContext(withCaller(ctx, token.Name)))
+			err = serve(w, r.WithContext(withCaller(ctx, token)))
 		}
 		if err != nil {
 			s.writeError(w, err)

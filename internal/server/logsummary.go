@@ -79,6 +79,7 @@ type logSummary struct {
 	freed map[time.Time]int64
 	// changeSeq is the size of the audit log just after the last hold, release or approved run.
 	changeSeq int64
+	erasures  erasureHistory
 }
 
 // summaryCache keeps a logSummary up to date, reading each record once.
@@ -157,6 +158,8 @@ func (l *logSummary) add(r audit.Record) {
 			totals.done += r.Items.Items
 		}
 		l.rules[key] = totals
+	case audit.Erasure:
+		l.erasures.add(r)
 	case audit.Hold, audit.Release:
 		l.changeSeq = r.Seq + 1
 	case audit.Approval, audit.Intent, audit.Proof:

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -54,6 +55,10 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	open, err := erasure.List(r.Context(), &s.engineFor(v).Env, false)
+	if err != nil {
+		return err
+	}
 	m := metrics{prometheus.NewRegistry()}
 	stores := v.status().Stores
 	m.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -61,6 +66,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 	m.rules(v, stores)
 	m.streams(stores)
 	m.obligations(v)
+	m.erasures(v, open)
 	m.gauge("policy_rejected", "1 while the policy file is bad, and an older policy is in force.")(flag(v.policy.rejected != ""))
 	m.gauge("webhook_queued", "Messages that wait to be sent.")(float64(len(outbox.all(v))))
 	m.counter("webhook_dropped_total", "Messages that this process gave up on.")(float64(s.dropped.Load()))
@@ -172,6 +178,31 @@ func (m metrics) streams(stores []storeStatus) {
 			}
 		}
 	}
+}
+
+// erasures has no request's name as a label, since there is no end to those.
+func (m metrics) erasures(v *view, open []erasure.Report) {
+	count := m.gauge("erasure_requests", "Requests to erase a person that have not ended.", "status")
+	near := m.gauge("erasure_requests_near", "Open requests whose deadline is near.")
+	waiting := m.gauge("erasure_requests_waiting", "Requests that are over erasure.limits, and wait for approval.")
+	for _, status := range []erasure.Status{erasure.Open, erasure.Held, erasure.Overdue} {
+		count(0, string(status))
+	}
+	near(0)
+	waiting(0)
+	for _, report := range open {
+		count(1, string(report.Status))
+		near(flag(isNear(report, v.now)))
+		waiting(flag(report.Waiting != ""))
+	}
+	first := slices.IndexFunc(open, func(report erasure.Report) bool { return report.Status != erasure.Held })
+	if first >= 0 {
+		m.gauge("erasure_next_deadline_timestamp_seconds", "The earliest deadline of an open or overdue request.")(timestamp(open[first].Deadline))
+	}
+	total := m.counter("erasure_requests_total", "Requests that were added, done or cancelled.", "event")
+	total(float64(v.erasures.added), "added")
+	total(float64(len(v.erasures.done)), "done")
+	total(float64(v.erasures.cancelled), "cancelled")
 }
 
 func (m metrics) obligations(v *view) {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -72,11 +71,12 @@ func render[T any](name string, data T) ([]byte, error) {
 const chartDays = 30
 
 type overview struct {
-	Status  status
-	Plans   []planSummary
-	Proof   proof
-	Storage storage
-	Holds   []legalhold.Status
+	Status   status
+	Plans    []planSummary
+	Proof    proof
+	Storage  storage
+	Holds    []holdRow
+	Erasures erasuresPart
 	// Stated is the number of obligations in the policy.
 	Stated, Met int
 	Chart       chart
@@ -103,11 +103,15 @@ func (s *Server) serveOverview(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	holds, err := s.listHolds(r.Context(), &holdQuery{})
+	holds, err := s.holdRows(r.Context())
 	if err != nil {
 		return err
 	}
-	o := overview{Status: v.status(), Plans: v.waiting(), Proof: v.proof(), Storage: v.storage(), Holds: holds.Holds, Stated: len(v.policy.Obligations), Horizons: horizons}
+	o := overview{Status: v.status(), Plans: shownTo(r.Context(), v.waiting()), Proof: v.proof(), Storage: v.storage(), Holds: holds, Stated: len(v.policy.Obligations), Horizons: horizons}
+	o.Erasures, err = s.erasuresPart(r.Context(), v)
+	if err != nil {
+		return err
+	}
 	report := o.Proof.Report
 	if report != nil {
 		slices.SortStableFunc(report.Obligations, func(a, b obligation.Result) int {

@@ -114,7 +114,7 @@ func (s *Server) awaitApproval(ctx context.Context, v *view, madeUnder *policy.P
 	if err != nil {
 		return err
 	}
-	s.Log.Warn("the run has stopped, and its plan waits for approval", "store", store, "why", strings.Join(summary.OverLimit, "; "), "plan", summary.ID, "saved_plan", summary.Saved)
+	s.Log.Warn("the run has stopped, and its plan waits for approval", "store", store, "why", s.redact(strings.Join(summary.OverLimit, "; ")), "plan", summary.ID, "saved_plan", summary.Saved)
 	return s.withdraw(ctx, old.Plan, plans.set(store, pendingPlan{v.stamp(), summary, terms}),
 		s.message(event{Type: runLimited, Store: store, Plan: summary.ID, Detail: strings.Join(summary.OverLimit, "; ")}))
 }

@@ -67,7 +67,7 @@ func (s *Server) prove(ctx context.Context, v *view, last proof) error {
 			}
 		}
 		if o.Verdict != cmp.Or(told, obligation.Met) {
-			s.Log.Warn("a verdict has changed", "obligation", o.Name, "verdict", o.Verdict, "reason", o.Reason)
+			s.Log.Warn("a verdict has changed", "obligation", o.Name, "verdict", o.Verdict, "reason", s.redact(o.Reason))
 			changes = append(changes, s.message(event{Type: verdictChanged, Obligation: o.Name, Verdict: o.Verdict, Previous: told, Detail: sendable.Obligations[n].Reason}))
 		}
 	}

@@ -32,7 +32,7 @@ func (s *Server) listPlans(ctx context.Context, _ *noInput) (planList, error) {
 	if err != nil {
 		return planList{}, err
 	}
-	return planList{v.waiting()}, nil
+	return planList{shownTo(ctx, v.waiting())}, nil
 }
 
 func (s *Server) getPlan(ctx context.Context, in *byID) (planSummary, error) {
@@ -40,7 +40,7 @@ func (s *Server) getPlan(ctx context.Context, in *byID) (planSummary, error) {
 	if err != nil {
 		return planSummary{}, err
 	}
-	for _, plan := range v.waiting() {
+	for _, plan := range shownTo(ctx, v.waiting()) {
 		if plan.ID == in.ID {
 			return plan, nil
 		}

@@ -60,7 +60,7 @@ func (s *Server) storeJob(name string) job {
 		}
 		if asked, found := requests.get(v, name); found {
 			return func(ctx context.Context) error {
-				return s.apply(ctx, v, store, attempt{trigger: byRequest, by: asked.By, slot: v.now, answered: requests.remove(name)})
+				return s.apply(ctx, v, store, attempt{trigger: byRequest, by: asked.By, slot: v.now, asked: asked.At, answered: requests.remove(name)})
 			}
 		}
 		due := v.nextRun(store)
@@ -91,6 +91,8 @@ type attempt struct {
 	approved    *engine.Plan
 	// answered removes the request for the run. After an interruption the request stays, for the next start.
 	answered change
+	// asked is when that request was made.
+	asked time.Time
 }
 
 func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attempt) error {
@@ -99,6 +101,7 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	}
 	e := s.engineFor(v)
 	e.Actor = a.by
+	namedBefore := s.named.Load()
 	report, failure := erasure.Apply(ctx, e, engine.ApplyRequest{
 		Command: audit.ApplyCommand, Stores: []policy.Store{store}, Saved: a.approved, OverLimit: a.approved != nil, Yield: true, Unattended: true,
 		Facts: map[string]string{slotFact: a.slot.Format(time.RFC3339Nano), triggerFact: a.trigger},
@@ -107,6 +110,13 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	if report == nil && (stopped || isLeaseHeld(failure)) {
 		return errors.Join(failure, s.save(ctx, running.remove(store.Name)))
 	}
+	// The run may have learnt more of some people, and ended the requests of others.
+	namedAfter, err := s.loadNamed(context.WithoutCancel(ctx))
+	if err != nil {
+		return err
+	}
+	redactReport(report, *namedBefore)
+	redactReport(report, namedAfter)
 	result := outcome{Stamp: v.stamp(), Report: report}
 	result.Status, result.Error = s.statusOf(report, failure)
 	result.Interrupted = stopped && result.Status == engine.Failed
@@ -123,6 +133,11 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	if now, _ := running.get(after, store.Name); last.At.After(result.At) || now.At.After(result.At) {
 		return nil // this copy was paused, and another has taken over
 	}
+	// A run that was asked for meanwhile may be for an erasure of which this one knew nothing.
+	asked, _ := requests.get(after, store.Name)
+	if a.trigger == byRequest && asked.At.After(a.asked) {
+		a.answered = nil
+	}
 	err = s.save(ctx, running.remove(store.Name), a.answered, lastRuns.set(store.Name, result), s.runMessage(store.Name, last, result))
 	if report != nil && report.SavedPlan != "" {
 		err = errors.Join(err, s.awaitApproval(context.WithoutCancel(ctx), after, v.policy.Policy, report))
@@ -136,7 +151,7 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 func (s *Server) statusOf(report *engine.Report, err error) (engine.Status, string) {
 	switch {
 	case report != nil && report.Any(engine.Failed):
-		return engine.Failed, report.Stores[0].Error
+		return engine.Failed, s.redact(report.Stores[0].Error)
 	case err != nil:
 		return engine.Failed, s.scrub(err)
 	}

@@ -31,8 +31,9 @@ type job struct {
 type work func(context.Context) error
 
 const (
-	proveJob   = "serve prove"
-	webhookJob = "serve webhook"
+	proveJob     = "serve prove"
+	webhookJob   = "serve webhook"
+	deadlinesJob = "serve deadlines"
 )
 
 func storeJob(store string) string    { return "serve store " + store }
@@ -128,6 +129,7 @@ func (s *Server) tick(ctx context.Context) (started bool, err error) {
 		start(s.forecastJob(store))
 	}
 	start(job{proveJob, s.nextProof})
+	start(job{deadlinesJob, s.nextDeadlineWatch})
 	start(job{webhookJob, s.nextDelivery})
 	return started, nil
 }
@@ -151,6 +153,11 @@ func (s *Server) runJob(ctx context.Context, j job) time.Time {
 		due := j.next(v)
 		if due == nil {
 			return nil
+		}
+		if j.name != webhookJob { // a message names no item
+			if _, err := s.loadNamed(ctx); err != nil {
+				return err
+			}
 		}
 		return due(ctx)
 	})

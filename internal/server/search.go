@@ -80,11 +80,15 @@ func (s *Server) searchAudit(ctx context.Context, query *auditQuery) (auditList,
 }
 
 // holdPatterns has each hold's pattern by its id. A record has only the digest, and should still be found by the pattern.
+// That is not so for a person, since a search is in a URL and needs no write token.
 func (s *Server) holdPatterns(ctx context.Context) (map[string]string, error) {
 	holds, err := s.engine().Holds(ctx)
 	patterns := map[string]string{}
+	isOnPerson := holdsOnPeople(holds)
 	for _, hold := range holds {
-		patterns[hold.ID] = hold.Match.String()
+		if !isOnPerson[hold.Name] {
+			patterns[hold.ID] = hold.Match.String()
+		}
 	}
 	return patterns, err
 }

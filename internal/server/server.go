@@ -61,6 +61,8 @@ type Server struct {
 	ready atomic.Bool
 	// dropped counts the messages that this copy gave up on.
 	dropped atomic.Int64
+	// named is what loadNamed last read.
+	named atomic.Pointer[retention.People]
 }
 
 // New checks that the policy can be served.
@@ -87,8 +89,10 @@ func (s *Server) engine() *engine.Engine {
 
 func (s *Server) now() time.Time { return s.Engine.Clock().UTC() }
 
-// scrub returns the text of an error without the policy's secrets.
-func (s *Server) scrub(err error) string { return s.current.Load().Secrets.Scrub(err.Error()) }
+// scrub returns the text of an error without the policy's secrets, and without the people who are being erased or held.
+func (s *Server) scrub(err error) string {
+	return s.redact(s.current.Load().Secrets.Scrub(err.Error()))
+}
 
 func (s *Server) wakeScheduler() {
 	select {

@@ -6,31 +6,30 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
 // Copies of the server tell each other things through entries in the state. Those have what the audit log cannot:
-// names of items, and error texts. They are memos, under an identity that no store can have, since theirs have a colon.
-const (
-	sharedIdentity = "serve"
-	sharedPrefix   = "board/"
-)
+// names of items, and error texts. They are memos, under erasure.ServeIdentity. An erasure drops the results that name its person.
+const sharedPrefix = "board/"
 
 // topic is one sort of shared entry. Most topics have one entry for each store.
 type topic[T any] string
 
 const (
-	firstSeen     topic[time.Time]      = "first_seen"
-	running       topic[request]        = "running"
-	lastRuns      topic[outcome]        = "run"
-	archivePasses topic[archiveOutcome] = "copy"
-	plans         topic[pendingPlan]    = "plan"
-	approvals     topic[request]        = "approval"
-	requests      topic[request]        = "request"
-	forecasts     topic[forecast]       = "forecast"
-	tableLists    topic[tableSizes]     = "tables"
-	proofs        topic[proof]          = "proof"
-	outbox        topic[message]        = "outbox"
+	firstSeen       topic[time.Time]      = "first_seen"
+	running         topic[request]        = "running"
+	lastRuns        topic[outcome]        = "run"
+	archivePasses   topic[archiveOutcome] = "copy"
+	plans           topic[pendingPlan]    = "plan"
+	approvals       topic[request]        = "approval"
+	requests        topic[request]        = "request"
+	forecasts       topic[forecast]       = "forecast"
+	tableLists      topic[tableSizes]     = "tables"
+	proofs          topic[proof]          = "proof"
+	outbox          topic[message]        = "outbox"
+	deadlineWatches topic[deadlineWatch]  = "deadlines"
 )
 
 // Stamp says when something was made, under which policy, and how long the audit log then was.
@@ -90,7 +89,7 @@ func (t topic[T]) all(v *view) map[string]T {
 	return entries
 }
 
-func (s *Server) memos() state.Memos { return s.Engine.State.Memos(sharedIdentity) }
+func (s *Server) memos() state.Memos { return s.Engine.State.Memos(erasure.ServeIdentity) }
 
 // save makes all the changes or none, also while the server is stopping. A nil one is skipped.
 func (s *Server) save(ctx context.Context, changes ...change) error {

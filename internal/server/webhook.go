@@ -26,6 +26,9 @@ const (
 	verdictChanged eventType = "verdict"
 	proveFailed    eventType = "prove_failed"
 	policyRejected eventType = "policy_rejected"
+	erasureNear    eventType = "erasure_near"
+	erasureOverdue eventType = "erasure_overdue"
+	erasureDone    eventType = "erasure_done"
 )
 
 const (
@@ -46,6 +49,8 @@ type event struct {
 	Obligation string             `json:"obligation,omitempty"`
 	Verdict    obligation.Verdict `json:"verdict,omitempty"`
 	Previous   obligation.Verdict `json:"previous,omitempty"`
+	Request    string             `json:"request,omitempty"`
+	Deadline   time.Time          `json:"deadline,omitzero"`
 	Detail     string             `json:"detail,omitempty"`
 }
 
@@ -82,6 +87,9 @@ func (e event) text() string {
 		verdictChanged: "obligation " + e.Obligation + " is " + e.Verdict.Words(),
 		proveFailed:    "the obligations could not be checked",
 		policyRejected: "the policy file is rejected, and the old policy stays in force",
+		erasureNear:    "erasure request " + e.Request + " is not done, and is due by " + when(e.Deadline) + " UTC",
+		erasureOverdue: "erasure request " + e.Request + " is overdue since " + when(e.Deadline) + " UTC",
+		erasureDone:    "erasure request " + e.Request + " is done",
 	}[e.Type]
 	if e.Previous != "" {
 		text += " (it was " + e.Previous.Words() + ")"

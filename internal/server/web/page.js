@@ -74,6 +74,23 @@ function signOut() {
 
 const notes = (report) => (report.notes ?? []).map((note) => ` Note: ${note.text}.`).join("");
 
+const itemsOf = ({ held, remaining }) => held + remaining;
+const totalOf = (report) => report.places.reduce((sum, place) => sum + itemsOf(place), 0);
+
+// findings says what a search found, one line for each place. It is only ever shown as text.
+function findings(report) {
+  const lines = report.places.filter(itemsOf).map((place) => `${place.store}, ${place.place}: ${itemsOf(place)}${place.held ? ` (${place.held} held)` : ""}`);
+  const known = Object.entries(report.identifiers ?? {}).map(([identifier, count]) => `${identifier} (${count})`);
+  return [
+    lines.length ? "Found:" : `Nothing was found in ${report.places.length} places.`,
+    ...lines,
+    `Values searched for: ${known.join(", ")}.`,
+    ...(report.failures ?? []).map(({ store, error }) => `Store ${store} could not be searched: ${error}`),
+    ...(report.not_searched ?? []).map((store) => `Store ${store} has no personal key, and is not searched.`),
+    ...(report.waiting ? [`It needs approval, since ${report.waiting}.`] : []),
+  ].join("\n");
+}
+
 // Each takes its dialog's fields and its button's data, and returns what to tell the user.
 const changes = {
   async token({ token }) {
@@ -96,18 +113,51 @@ const changes = {
   async release({ name, reason }) {
     return `Hold ${name} is released.${notes(await send("holds/release", { name, reason }))}`;
   },
+  async erase({ name, received, ...fields }) {
+    const given = Object.entries(fields).filter(([, value]) => value.trim());
+    const who = Object.fromEntries(given.map(([key, value]) => [key.slice("who.".length), value]));
+    const found = findings(await send("erasures/preview", { name, who, received }));
+    afterClose = () => ask("record", { name, who, received, found });
+    return "";
+  },
+  async record({ name, who, received }) {
+    await send("erasures", { name, who, received });
+    return `Request ${name} is recorded.`;
+  },
+  async review({ name }) {
+    const report = await send("erasures/approve/preview", { name });
+    afterClose = () => ask("allow", { name, found: findings(report), items: totalOf(report) });
+    return "";
+  },
+  async allow({ name, items }) {
+    await send("erasures/approve", { name, max_items: items });
+    return `Request ${name} is approved.`;
+  },
+  async withdraw({ name, reason }) {
+    await send("erasures/cancel", { name, reason });
+    return `Request ${name} is cancelled.`;
+  },
 };
 
-// ask opens a dialog. After signing in, the user goes on to the change that needed it.
+// A link could not send the token, so the receipt is fetched and then saved.
+async function saveReceipt(name) {
+  const response = await request(`api/v1/erasures/${encodeURIComponent(name)}/receipt`);
+  const href = URL.createObjectURL(await response.blob());
+  Object.assign(document.createElement("a"), { href, download: `receipt-${name}.html` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+  return `The receipt for ${name} is downloaded.`;
+}
+
+// ask opens a dialog. After signing in or a search, the user goes on to the change that needed it.
 let subject = {};
-let afterSignIn;
+let afterClose;
 function ask(id, data = {}) {
   if (id !== "token" && !sessionStorage.token) {
     ask("token");
-    afterSignIn = () => ask(id, data);
+    afterClose = () => ask(id, data);
     return;
   }
-  [subject, afterSignIn] = [data, undefined];
+  [subject, afterClose] = [data, undefined];
   const dialog = byId(id);
   dialog.querySelector("form").reset();
   for (const place of dialog.querySelectorAll("[data-shows]")) place.textContent = data[place.dataset.shows];
@@ -124,14 +174,16 @@ function tell(text) {
 
 for (const dialog of document.querySelectorAll("dialog")) {
   const form = dialog.querySelector("form");
+  dialog.addEventListener("close", () => dialog.open || form.reset()); // no identifier stays in the page
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     if (form.ariaBusy) return;
     form.ariaBusy = "true";
     try {
       tell(await changes[dialog.id]({ ...subject, ...Object.fromEntries(new FormData(form)) }));
+      const wasLeft = !dialog.open; // during a long search
       dialog.close();
-      afterSignIn?.();
+      if (!wasLeft) afterClose?.();
     } catch (error) {
       warn(dialog.querySelector(".alert"), error.message);
     }
@@ -141,9 +193,10 @@ for (const dialog of document.querySelectorAll("dialog")) {
 }
 
 document.addEventListener("click", ({ target }) => {
-  const { opens, closes, before, ...data } = target.closest("button")?.dataset ?? {};
+  const { opens, closes, before, receipt, ...data } = target.closest("button")?.dataset ?? {};
   if (opens) ask(opens, Object.fromEntries(Object.entries(data).map(([key, value]) => [key, JSON.parse(value)])));
   if (closes !== undefined) target.closest("dialog").close();
+  if (receipt) saveReceipt(JSON.parse(receipt)).then(tell, (error) => tell(`There is no receipt: ${error.message}.`));
   if (before) {
     search.before = before;
     refresh();
