@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net/url"
 	"regexp"
 	"slices"
 
@@ -134,6 +135,11 @@ func noteMentions(mentioned map[string]bool, people retention.People, batch rete
 }
 
 func noteText(mentioned map[string]bool, people retention.People, text string) {
+	// A folder's name can have a value in an escaped form, as in email=a%40example.com.
+	plain, err := url.PathUnescape(text)
+	if err == nil && plain != text {
+		text += " " + plain
+	}
 	for _, one := range people.Mentioned(text) {
 		mentioned[one.Person] = true
 	}

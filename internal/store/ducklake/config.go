@@ -17,7 +17,7 @@ import (
 )
 
 // Kind is the policy's `kind: ducklake`.
-var Kind = config.Kind{Name: "ducklake", Parse: parse, Cover: coverTable, Discover: discover}
+var Kind = config.Kind{Name: "ducklake", Parse: parse, Cover: coverTable, Discover: discover, Personal: personalOf}
 
 const (
 	// DefaultMinAge is longer than most transactions.
@@ -51,6 +51,7 @@ type Config struct {
 	DuckDB string `json:"duckdb"`
 	// DuckDBTimeout bounds one run of that program. Zero means DefaultDuckDBTimeout.
 	DuckDBTimeout retention.Duration `json:"duckdb_timeout"`
+	Personal      []PersonalEntry    `json:"personal"`
 	Job           Job                `json:"-"`
 
 	// coveredTables are the names, as table/SCHEMA.TABLE, of the tables that an obligation covers and that no rule takes all the rows of.
@@ -101,6 +102,7 @@ func parse(s *config.Section) retention.Config {
 		MinAge:  k.Snapshots.MinAge,
 		limits:  map[string]retention.Limits{StageSnapshots: k.Snapshots.Limits, StageFiles: k.Files.Limits},
 	}
+	checkPersonal(s, c.Personal)
 	c.Job.Rows = checkRowRules(s, k.Rows)
 	if k.Orphans != nil {
 		c.Job.Orphans, c.Job.limits[StageOrphans] = &keep.Cutoff{Age: k.Orphans.OlderThan}, k.Orphans.Limits

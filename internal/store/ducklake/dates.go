@@ -57,6 +57,8 @@ type history struct {
 	deletions      deletions
 	knowsDeletions bool
 	remembered
+	// people is only read for the rules on snapshots.
+	people heldPeople
 }
 
 func (l *Lake) readHistory(ctx context.Context, tx catalog.Tx, run retention.Run, snapshots []catalog.Snapshot) (h history, err error) {

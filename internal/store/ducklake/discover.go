@@ -88,8 +88,10 @@ func draftOf(ctx context.Context, c *Config) (config.Draft, error) {
 		config.Guess+"orphans: {older_than: 7d}",
 		config.Comment("Take deleted rows out of their files, once no snapshot has them."),
 		config.Guess+"compact: {erase_deleted: true}")
+	people, err := catalog.Get(ctx, l.catalog, guessPersonal)
+	add(people...)
 	draft.Text = strings.Join(lines, "\n") + "\n"
-	return draft, nil
+	return draft, err
 }
 
 func summarize(tx catalog.Tx, ctx context.Context) (string, error) {

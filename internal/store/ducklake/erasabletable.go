@@ -41,6 +41,9 @@ type erasableFile struct {
 	// rows has its deleted rows as far as the catalog dates them, the earliest first. columns has its dropped columns' values.
 	rows    []remains
 	columns map[int64]remains
+	// held is set if it has rows of held people. The deleted ones among them are in heldRows, and not in rows.
+	held     *heldRows
+	heldRows []remains
 }
 
 // erasableInlined is one table of inlined rows.
@@ -50,6 +53,8 @@ type erasableInlined struct {
 	rows map[catalog.Span][]catalog.InlinedRow
 	// columns are the dropped ones that have values. A member of a nested column cannot be cleared here.
 	columns map[catalog.Column]remains
+	// heldRows are the dead rows of held people, which are not in rows.
+	heldRows []remains
 }
 
 func (e erasureRules) readTable(ctx context.Context, tx catalog.Tx, table catalog.Table) (t *erasableTable, err error) {
@@ -99,6 +104,9 @@ func (t *erasableTable) readFiles(ctx context.Context, tx catalog.Tx) error {
 		f.columns = map[int64]remains{}
 		for _, id := range withValues[f.ID] {
 			f.columns[id] = t.remainsOf(catalog.Span{Begin: f.Begin, End: t.dropped[id].End}, f.lastInsert)
+		}
+		if err := t.setHeldRowsApart(ctx, f); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -165,7 +173,7 @@ func (t *erasableTable) datesOf(f *erasableFile) fileDates {
 
 // all has every one of the file's remains.
 func (f *erasableFile) all() []remains {
-	return slices.AppendSeq(slices.Clone(f.rows), maps.Values(f.columns))
+	return slices.AppendSeq(slices.Concat(f.rows, f.heldRows), maps.Values(f.columns))
 }
 
 // isOfUnknownFate reports whether nothing tells if the file's last rows were deleted or moved, so that they cannot be erased.
@@ -176,9 +184,16 @@ func (t *erasableTable) isOfUnknownFate(f *erasableFile) bool {
 func (t *erasableTable) readInlined(ctx context.Context, tx catalog.Tx, table catalog.InlinedTable) error {
 	inlined := erasableInlined{InlinedTable: table, rows: map[catalog.Span][]catalog.InlinedRow{}, columns: map[catalog.Column]remains{}}
 	written := catalog.Span{Begin: catalog.Current}
+	held := t.people.inlined[table.Name]
 	err := tx.EachInlinedRow(ctx, table, nil, func(row catalog.InlinedRow) error {
 		span := t.within(t.Table.ID, row.Span)
-		if span.End != catalog.Current {
+		switch {
+		case span.End == catalog.Current:
+		case held != nil && held.versions[[2]int64{row.RowID, row.Begin}]:
+			r := t.inlinedRemains(span)
+			r.heldBy = held.by
+			inlined.heldRows = append(inlined.heldRows, r)
+		default:
 			inlined.rows[span] = append(inlined.rows[span], row)
 		}
 		written = catalog.Span{Begin: min(written.Begin, row.Begin), End: max(written.End, row.Begin)}
@@ -198,7 +213,7 @@ func (t *erasableTable) readInlined(ctx context.Context, tx catalog.Tx, table ca
 			return err
 		}
 		if hasValues {
-			inlined.columns[column] = t.remainsOf(catalog.Span{Begin: written.Begin, End: life.End}, written.End)
+			inlined.columns[column] = t.remainsOf(catalog.Span{Begin: written.Begin, End: life.End}, written.End).beside(held)
 		}
 	}
 	t.inlined = append(t.inlined, inlined)

@@ -135,21 +135,16 @@ func (e *eraser) findCopiesOf(ctx context.Context, f *erasableFile) error {
 
 // deletesThatGo are all of a file's deleted rows that may go, and not only those that are due.
 func (e *eraser) deletesThatGo(ctx context.Context, f *erasableFile, source *purge.Source) (purge.Deletes, error) {
-	deletes, err := source.Deletes(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if e.goesWhole(f) {
-		rest := roaring64.AndNot(source.Everything(), deletes.All())
-		deletes[f.emptiedAt] = roaring64.Or(rest, cmp.Or(deletes[f.emptiedAt], rest))
-		return deletes, nil
-	}
-	for snapshot := range deletes {
-		if !e.mayGo(e.rowsDeletedAt(f, snapshot)) {
+	deletes, err := f.allDeletes(ctx, source)
+	for snapshot, positions := range deletes {
+		if f.held != nil {
+			positions.AndNot(f.held.positions)
+		}
+		if !e.hasEnded(f) && !e.mayGo(e.rowsDeletedAt(f, snapshot)) {
 			delete(deletes, snapshot)
 		}
 	}
-	return deletes, nil
+	return deletes, err
 }
 
 func (e *eraser) job(f *erasableFile) purge.Job {
@@ -160,7 +155,7 @@ func (e *eraser) job(f *erasableFile) purge.Job {
 		if !hasValues { // a nested column has no statistics of its own
 			r = e.remainsOf(catalog.Span{Begin: f.Begin, End: column.End}, f.lastInsert)
 		}
-		if isDue && e.mayGo(r) {
+		if isDue && f.held == nil && e.mayGo(r) {
 			job.Clear[int32(id)] = true
 		}
 	}
@@ -186,7 +181,7 @@ func (e *eraser) job(f *erasableFile) purge.Job {
 			return rows, nil
 		}
 		return rows, source.EachRowID(ctx, source.Everything(), func(position, id int64) {
-			if ids.Contains(uint64(id)) {
+			if ids.Contains(uint64(id)) && (f.held == nil || !f.held.positions.Contains(uint64(position))) {
 				rows.Add(uint64(position))
 			}
 		})

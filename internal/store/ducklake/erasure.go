@@ -1,6 +1,7 @@
 package ducklake
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -78,6 +79,10 @@ func (l *Lake) readErasureRules(ctx context.Context, tx catalog.Tx, run retentio
 	if err != nil {
 		return erasureRules{}, err
 	}
+	h.people, err = l.readHeldPeople(ctx, tx, run)
+	if err != nil {
+		return erasureRules{}, err
+	}
 	return l.newErasureRules(ctx, tx, newSnapshotRules(h, l.job, run))
 }
 
@@ -90,6 +95,8 @@ type remains struct {
 	// deleted is when that was. Unless isExact is set, it is only the latest that it can have been.
 	deleted time.Time
 	isExact bool
+	// heldBy is set if a hold on a person keeps them.
+	heldBy heldBy
 }
 
 func (e erasureRules) remainsOf(span catalog.Span, lastInsert int64) remains {
@@ -130,14 +137,17 @@ func (e erasureRules) waits(r remains) []retention.Keeper {
 
 // mayGo reports whether a rewrite takes the remains along. Those that no snapshot has need not be due for that.
 func (e erasureRules) mayGo(r remains) bool {
-	return r.End <= e.newest().ID && (!e.isReadable(r) || e.holdOn(r) == "" && len(e.waits(r)) == 0)
+	return r.heldBy.hold == "" && r.End <= e.newest().ID && (!e.isReadable(r) || e.holdOn(r) == "" && len(e.waits(r)) == 0)
 }
 
 // decide gives an item the status of some remains. They are not selected while a rule still keeps them.
 func (e erasureRules) decide(r remains, item retention.Item) (_ retention.Item, selected bool) {
 	item, selected = storekit.Decide(e.run, retention.Finding{Keepers: e.waits(r)}, item)
-	hold := e.holdOn(r)
-	if hold != "" {
+	hold := cmp.Or(e.holdOn(r), r.heldBy.hold)
+	switch {
+	case r.isNeighbour():
+		item = item.Block(retention.Neighbour(r.heldBy.hold, "file").String())
+	case hold != "":
 		item = item.Hold(hold)
 	}
 	return item, selected
@@ -145,7 +155,7 @@ func (e erasureRules) decide(r remains, item retention.Item) (_ retention.Item, 
 
 // isDue reports whether the remains are reason to rewrite their file now.
 func (e erasureRules) isDue(r remains) bool {
-	return len(e.waits(r)) == 0 && e.mayGo(e.remainsOf(r.Span, r.lastInsert))
+	return r.heldBy.hold == "" && len(e.waits(r)) == 0 && e.mayGo(e.remainsOf(r.Span, r.lastInsert))
 }
 
 // isAboutToExpire reports whether an expiry will free all of a span, so that a rewrite would be wasted.

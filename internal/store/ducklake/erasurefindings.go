@@ -68,6 +68,11 @@ func (r snapshotRules) applyOwnHolds(f *retention.Finding, onTable string, reada
 
 // keep gives a finding all that keeps some remains in history. Only the snapshots in readable have all that the finding stands for.
 func (e *erasureFindings) keep(f retention.Finding, r remains, readable catalog.Span) retention.Finding {
+	if r.isNeighbour() {
+		f.Keepers = append(f.Keepers, retention.Neighbour(r.heldBy.hold, "file"))
+	} else if r.heldBy.name != "" {
+		f.Names = append(slices.Clip(f.Names), retention.Name{Text: r.heldBy.name})
+	}
 	e.applyOwnHolds(&f, e.table.heldTables[e.table.Table.ID], readable, r.Span)
 	f.Keepers = slices.Concat(f.Keepers, e.obstacles, e.table.waits(r))
 	f.Standing = retention.Expired
@@ -118,6 +123,9 @@ func (e *erasureFindings) reportFile(ctx context.Context, f *erasableFile) {
 		e.report(e.inFile(ctx, ref, f, r, readable, obstacles), droppedValues)
 	}
 	complete := catalog.Span{Begin: f.lastInsert, End: min(f.FirstDelete(), stored.End)}
+	if len(f.heldRows) > 0 {
+		e.report(e.inFile(ctx, ref, f, f.heldRows[0], complete, nil), "")
+	}
 	if len(f.rows) > 0 {
 		sort := ""
 		if stored.End == catalog.Current {
@@ -135,6 +143,8 @@ func (e *erasureFindings) reportFile(ctx context.Context, f *erasableFile) {
 	switch {
 	case stored.End == catalog.Current:
 		rows = e.live(rows)
+	case len(f.heldRows) > 0 && f.emptiedAt != catalog.Current:
+		return
 	case e.table.isOfUnknownFate(f):
 		rows.Times.Deleted, _ = e.bounds(f.End)
 		rows.MayBeYounger = []retention.Start{retention.FromDeleted}
@@ -149,7 +159,11 @@ func (e *erasureFindings) reportFile(ctx context.Context, f *erasableFile) {
 func (e *erasureFindings) reportWhole(ctx context.Context, ref reference, f *erasableFile, stored catalog.Span) {
 	whole := e.storedFile(ctx, ref, stored, stored)
 	if f.emptiedAt != catalog.Current {
-		whole = e.inFile(ctx, ref, f, e.table.rowsDeletedAt(f, f.emptiedAt), stored, nil)
+		r := e.table.rowsDeletedAt(f, f.emptiedAt)
+		if f.held != nil && len(f.rows) == 0 {
+			r.heldBy = f.held.by
+		}
+		whole = e.inFile(ctx, ref, f, r, stored, nil)
 	}
 	dates := e.table.datesOf(f)
 	written, _ := e.timeOf(f.Begin)
@@ -177,6 +191,9 @@ func (e *erasureFindings) reportInlined(inlined erasableInlined) {
 		f = e.sooner(f, e.inlinedFinding(catalog.InlinedRows{TableID: e.table.Table.ID, Span: span, Count: f.Count}))
 		e.noteLeaving(f)
 		e.report(f, deadInlined)
+	}
+	for _, r := range inlined.heldRows {
+		e.report(e.inCatalog(r), deadInlined)
 	}
 	for column, r := range inlined.columns {
 		f := e.inCatalog(r)

@@ -140,6 +140,7 @@ func (p *erasurePlan) addInlined(t *erasableTable, inlined erasableInlined) {
 			p.keep(t, item, r)
 		}
 	}
+	p.keep(t, item, inlined.heldRows...)
 	for _, column := range inlined.Columns {
 		r, isDropped := inlined.columns[column]
 		switch {
@@ -158,7 +159,10 @@ func (p *erasurePlan) addInlined(t *erasableTable, inlined erasableInlined) {
 }
 
 // goesWhole reports whether none of a file's rows stays, so that it need not be written again.
-func (t *erasableTable) goesWhole(f *erasableFile) bool {
+func (t *erasableTable) goesWhole(f *erasableFile) bool { return f.held == nil && t.hasEnded(f) }
+
+// hasEnded reports whether all of a file's rows may go, but for those of held people.
+func (t *erasableTable) hasEnded(f *erasableFile) bool {
 	return f.emptiedAt != catalog.Current && t.mayGo(t.rowsDeletedAt(f, f.emptiedAt))
 }
 

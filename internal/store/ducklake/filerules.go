@@ -22,6 +22,7 @@ type fileRules struct {
 	// A run with neither holds nor minimums needs neither of these, and leaves them empty.
 	history history
 	owners  owners
+	held    *heldInLooseFiles
 }
 
 func (inv *inventory) readFileRules(ctx context.Context, run retention.Run) (*fileRules, error) {
@@ -34,7 +35,11 @@ func (inv *inventory) readFileRules(ctx context.Context, run retention.Run) (*fi
 		return nil, err
 	}
 	r.history, err = inv.readHistoryOf(ctx, run, snapshots)
+	if err != nil {
+		return nil, err
+	}
 	r.updateOwners()
+	r.held, err = inv.readHeldFiles(ctx, run, inv.strays)
 	return r, err
 }
 
@@ -88,6 +93,9 @@ func (r *fileRules) queued(ref reference) retention.Finding {
 		f.Keepers = slices.Insert(f.Keepers, 0, retention.Doubt("another table or snapshot still uses the file"))
 	}
 	f.Keepers = append(f.Keepers, r.minimumsOn(ref)...)
+	if ref.inQueue {
+		f.Keepers = append(f.Keepers, r.held.keepersOf(ref.place)...)
+	}
 	return f
 }
 
@@ -149,7 +157,7 @@ func (r *fileRules) orphan(folders *folders, file blob.Object) retention.Finding
 	if written.IsZero() {
 		f.Keepers = append(f.Keepers, sweep.Undated)
 	}
-	f.Keepers = slices.Concat(f.Keepers, r.others.keepersOfOrphan(place), folders.keepers(file.Key))
+	f.Keepers = slices.Concat(f.Keepers, r.others.keepersOfOrphan(place), folders.keepers(file.Key), r.held.keepersOf(place))
 
 	// A writer puts its files down before it commits, and until then they look like orphans. Only a DuckDB file's lock shows that there is no writer.
 	hasNoWriter := r.job.Direct && r.catalog.Address.Dialect == sqldb.DuckDB && !r.others.share(place)

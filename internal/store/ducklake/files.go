@@ -230,7 +230,12 @@ func (inv *inventory) deleteQueued(ctx context.Context, batch retention.Batch) e
 // deleteFiles deletes, and then looks for the one race that DuckLake gives no lock for:
 // a writer who commits one of these files between our check and the delete.
 func (inv *inventory) deleteFiles(ctx context.Context, places []blob.Place) error {
-	if err := errors.Join(inv.storage.Delete(ctx, places), inv.noteAdded(ctx)); err != nil {
+	return errors.Join(inv.storage.Delete(ctx, places), inv.checkUnused(ctx, places))
+}
+
+// checkUnused follows a delete.
+func (inv *inventory) checkUnused(ctx context.Context, places []blob.Place) error {
+	if err := inv.noteAdded(ctx); err != nil {
 		return err
 	}
 	for _, place := range places {

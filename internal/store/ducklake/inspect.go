@@ -74,6 +74,10 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 		if err != nil {
 			return err
 		}
+		h.people, err = l.readHeldPeople(ctx, tx, run)
+		if err != nil {
+			return err
+		}
 		in := inspection{Lake: l, snapshotRules: newSnapshotRules(h, l.job, run), query: query, found: found}
 		in.owners = l.newOwners(run.Holds, h.withForgotten(h.tables), h.gaps())
 		if strings.HasPrefix(query.Name, tablePrefix) {
@@ -86,6 +90,7 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 			in.reportSnapshots()
 		}
 		in.reportTables(countsTables)
+		in.reportHeldPeople()
 		if listed == nil {
 			return nil
 		}

@@ -21,21 +21,15 @@ type listing struct {
 	former []retention.Finding
 	// empty are the partition folders that have no file.
 	empty []blob.Tree
+	held  *heldInLooseFiles
 }
 
 func (l *Lake) list(ctx context.Context, run retention.Run) (*listing, error) {
 	if l.inspected != nil {
 		return l.inspected, nil
 	}
-	inv, err := l.newInventory(ctx, run.Now, nil)
+	inv, err := l.listStorage(ctx, run)
 	if err != nil {
-		return nil, err
-	}
-	inv.keepsStrays = true
-	if err := inv.verify(ctx, run.Now); err != nil {
-		return nil, err
-	}
-	if err := inv.readOthers(ctx, run); err != nil {
 		return nil, err
 	}
 	listed := &listing{inventory: inv}
@@ -44,6 +38,10 @@ func (l *Lake) list(ctx context.Context, run retention.Run) (*listing, error) {
 		return nil, err
 	}
 	listed.orphans = slices.DeleteFunc(inv.strays, func(file blob.Object) bool { return !inv.isOrphan(listed.folders, file) })
+	listed.held, err = inv.readHeldFiles(ctx, run, listed.orphans)
+	if err != nil {
+		return nil, err
+	}
 	listed.former, _, err = l.lookAtFormerDataPaths(ctx, run)
 	if err != nil {
 		return nil, err
@@ -81,7 +79,7 @@ const (
 
 func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *listing) error {
 	p := &parts{inspection: in, counts: map[string]int64{}}
-	p.files = &fileRules{inventory: listed.inventory, run: in.run, history: in.history, owners: in.owners}
+	p.files = &fileRules{inventory: listed.inventory, run: in.run, history: in.history, owners: in.owners, held: listed.held}
 	for _, file := range listed.orphans {
 		p.reportUnreferenced(ctx, p.files.orphan(listed.folders, file), in.storage.root.At(file.Key), orphanFiles)
 	}

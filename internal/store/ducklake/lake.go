@@ -47,6 +47,7 @@ type Lake struct {
 	footerFaults map[int64]error
 	// hasRightDataPath is set once a stage that writes files has verified it.
 	hasRightDataPath bool
+	withoutHeld      withoutHeldPeople
 	// duckDBVersion is set once compaction has found its program.
 	duckDBVersion string
 	// foundDuckDB is nil until a plan has looked for it.
@@ -133,7 +134,7 @@ func (l *Lake) Describe(ctx context.Context) (d retention.Description, err error
 
 // Stages implements retention.Store.
 func (l *Lake) Stages() []retention.Stage {
-	return []retention.Stage{optionStage{l}, rowStage{l}, compactStage{l}, snapshotStage{l}, fileStage{l}, orphanStage{l}, folderStage{l}, scrubStage{l}}
+	return []retention.Stage{personStage{l}, optionStage{l}, rowStage{l}, compactStage{l}, snapshotStage{l}, fileStage{l}, orphanStage{l}, folderStage{l}, scrubStage{l}}
 }
 
 // info describes a stage. summary is only called for one that the job has.
@@ -178,6 +179,8 @@ func (l *Lake) Features() retention.Features {
 		Markers:     l.markers,
 		NameRecords: l.nameRecords,
 		Lifetimes:   l.lifetimes,
+		Find:        l.findPeople,
+		FindText:    l.findText,
 		Trace:       l.trace,
 		Recover:     l.removeScratch,
 	}

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/retry"
@@ -44,10 +45,11 @@ type rowView struct {
 	outlines map[int64]outline
 	states   []catalog.FileState
 	inlined  []inlinedRows
+	sparing  sparing
 }
 
 // read returns nil for a table that is no longer there. With nil for ids, it reads all live files.
-func (s rowStage) read(ctx context.Context, holds retention.Holds, query rowQuery, ids []int64) (*rowView, error) {
+func (s rowStage) read(ctx context.Context, run retention.Run, query rowQuery, ids []int64) (*rowView, error) {
 	return catalog.Get(ctx, s.catalog, func(tx catalog.Tx, ctx context.Context) (v *rowView, err error) {
 		tables, err := tx.Tables(ctx)
 		live := tables.Live()
@@ -55,7 +57,7 @@ func (s rowStage) read(ctx context.Context, holds retention.Holds, query rowQuer
 		if err != nil || at < 0 {
 			return nil, err
 		}
-		v = &rowView{hold: resolveHolds(holds, tables).onTables(tables, nil)[query.Table]}
+		v = &rowView{hold: resolveHolds(run.Holds, tables).onTables(tables, nil)[query.Table]}
 		v.rowSelector, err = s.newRowSelector(ctx, tx, live[at], query)
 		if err != nil {
 			return nil, err
@@ -68,6 +70,10 @@ func (s rowStage) read(ctx context.Context, holds retention.Holds, query rowQuer
 			return nil, err
 		}
 		v.states, err = tx.FileStates(ctx, live[at], ids)
+		if err != nil {
+			return nil, err
+		}
+		v.sparing, err = s.readSparing(ctx, tx, run, query.Table)
 		if err != nil {
 			return nil, err
 		}
@@ -90,33 +96,37 @@ func (s rowStage) find(ctx context.Context, v *rowView, due *dueRows, visit func
 	for _, f := range v.states {
 		item := retention.Item{ID: retention.ID(s.addressOf(f.Path)), Data: storekit.Encode(f.ID)}
 		rows, err := v.selectInFile(ctx, f, v.outlines[f.ID])
+		kept := spared{rows: roaring64.New()}
+		if err == nil {
+			kept, err = v.sparing.inFile(ctx, v, item.ID, &rows)
+		}
 		switch {
 		case errors.Is(err, parquetfile.ErrUnsupported) || errors.Is(err, parquetfile.ErrNoKey):
 			item.Count, item.Bytes = f.LiveRows(), &f.Size
 			item = item.Block(err.Error())
 		case err != nil:
 			return fmt.Errorf("%s: %w", item.ID, err)
-		case rows.count <= 0:
-			continue
-		default:
+		case rows.count > 0:
 			item.Count, item.Time, item.Bytes = rows.count, itemTime(rows.newest), new(int64(float64(f.Size)*float64(rows.count)/float64(f.Rows)))
 		}
 		if due != nil {
 			due.files[item.ID] = rows
 		}
-		if err := visit(item); err != nil {
+		if err := kept.visit(item, visit); err != nil {
 			return err
 		}
 	}
 	for _, rows := range v.inlined {
-		item := retention.Item{ID: retention.ID("ducklake_" + rows.table.Name), Count: int64(len(rows.rows)), Time: itemTime(rows.newest), Bytes: new(int64(0))}
-		if item.Count == 0 {
-			continue
+		item := retention.Item{ID: retention.ID("ducklake_" + rows.table.Name), Time: itemTime(rows.newest), Bytes: new(int64(0))}
+		kept, err := v.sparing.inInlined(item.ID, &rows)
+		if err != nil {
+			return err
 		}
+		item.Count = int64(len(rows.rows))
 		if due != nil {
 			due.inlined[item.ID] = rows
 		}
-		if err := visit(item); err != nil {
+		if err := kept.visit(item, visit); err != nil {
 			return err
 		}
 	}
@@ -159,7 +169,7 @@ func (s rowStage) scanRule(ctx context.Context, run retention.Run, rule RowRule,
 	selected, allowed, reason := rule.cutoffs(run)
 	query.Before = allowed
 	out.Batch.Scope, out.Batch.Data = table.FullName(), storekit.Encode(query)
-	v, err := s.read(ctx, run.Holds, query, nil)
+	v, err := s.read(ctx, run, query, nil)
 	if err != nil || v == nil {
 		return err
 	}
@@ -199,7 +209,7 @@ func (r RowRule) query(ctx context.Context, tx catalog.Tx) (table catalog.Table,
 
 // addKept adds one item for all the rows that the rule selects and a minimum keeps.
 func (s rowStage) addKept(ctx context.Context, query rowQuery, due retention.Tally, reason string, out *storekit.Batcher) error {
-	v, err := s.read(ctx, retention.Holds{}, query, nil)
+	v, err := s.read(ctx, retention.Run{}, query, nil)
 	if err != nil || v == nil {
 		return err
 	}
@@ -237,7 +247,7 @@ func (s rowStage) countLive(ctx context.Context, v *rowView) (rows int64, err er
 }
 
 // findAgain returns the items of a batch that still have rows, and those rows.
-func (s rowStage) findAgain(ctx context.Context, holds retention.Holds, batch retention.Batch, change func(*rowQuery)) (_ retention.Batch, v *rowView, due dueRows, err error) {
+func (s rowStage) findAgain(ctx context.Context, run retention.Run, batch retention.Batch, change func(*rowQuery)) (_ retention.Batch, v *rowView, due dueRows, err error) {
 	var query rowQuery
 	if err := json.Unmarshal(batch.Data, &query); err != nil {
 		return batch, nil, due, err
@@ -246,14 +256,16 @@ func (s rowStage) findAgain(ctx context.Context, holds retention.Holds, batch re
 	planned, ids := map[retention.ID]retention.Item{}, []int64{}
 	for _, item := range batch.Items {
 		planned[item.ID] = item
-		if id, err := strconv.ParseInt(string(item.Data), 10, 64); err == nil {
-			ids = append(ids, id)
+		file := rowItemOf(item).File
+		if file != nil {
+			ids = append(ids, *file)
 		}
 	}
-	v, err = s.read(ctx, holds, query, ids)
+	v, err = s.read(ctx, run, query, ids)
 	if err != nil || v == nil {
 		return batch.With(nil), nil, due, err
 	}
+	v.sparing.planned = planned
 	due = dueRows{files: map[retention.ID]fileRows{}, inlined: map[retention.ID]inlinedRows{}}
 	var items []retention.Item
 	err = s.find(ctx, v, &due, func(item retention.Item) error {
@@ -270,7 +282,7 @@ func (s rowStage) findAgain(ctx context.Context, holds retention.Holds, batch re
 
 // Look returns the rows that the newest snapshot still has.
 func (s rowStage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	left, _, _, err := s.findAgain(ctx, retention.Holds{}, batch, func(*rowQuery) {})
+	left, _, _, err := s.findAgain(ctx, retention.Run{}, batch, func(*rowQuery) {})
 	return left, err
 }
 
@@ -296,7 +308,7 @@ func (a *rowApplier) check(ctx context.Context, batch retention.Batch) (_ retent
 		return batch, err
 	}
 	_, allowed, _ := rule.cutoffs(a.run)
-	batch, a.view, a.due, err = a.findAgain(ctx, a.run.Holds, batch, func(query *rowQuery) { query.Before = retention.Earliest(query.Before, allowed) })
+	batch, a.view, a.due, err = a.findAgain(ctx, a.run, batch, func(query *rowQuery) { query.Before = retention.Earliest(query.Before, allowed) })
 	return batch, err
 }
 
@@ -336,7 +348,7 @@ func (a *rowApplier) act(ctx context.Context, batch retention.Batch) (retention.
 // refresh finds the rows again after a writer has changed their files. A file or an inlined row never changes its values, so they are among those that were archived.
 func (a *rowApplier) refresh(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	before := a.view.Before
-	batch, view, due, err := a.findAgain(ctx, retention.Holds{}, batch, func(query *rowQuery) { query.Before = before })
+	batch, view, due, err := a.findAgain(ctx, retention.Run{}, batch, func(query *rowQuery) { query.Before = before })
 	if view != nil {
 		a.view, a.due = view, due
 	}

@@ -36,7 +36,7 @@ func newSnapshotRules(h history, job Job, run retention.Run) snapshotRules {
 			r.pinned = append(r.pinned, s.ID)
 		}
 	}
-	r.held = resolveHolds(run.Holds, h.tables).onSnapshots(h.snapshots)
+	r.held = resolveHolds(run.Holds, h.tables).withPeople(h.people).onSnapshots(h.snapshots)
 	return r
 }
 

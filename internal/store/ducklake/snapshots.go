@@ -44,6 +44,7 @@ type selection struct {
 	chosen []*catalog.Snapshot
 	saved  map[string]int
 	held   heldSnapshots
+	people heldPeople
 }
 
 func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v selection, err error) {
@@ -52,8 +53,11 @@ func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v selecti
 		return v, err
 	}
 	tables, err := catalog.Get(ctx, s.catalog, catalog.Tx.Tables)
+	if err == nil && run.HeldPeople.Len() > 0 && (s.job.Expire.OlderThan.IsSet() || len(s.job.Expire.Versions) > 0) {
+		v.people, err = catalog.Get(ctx, s.catalog, func(tx catalog.Tx, ctx context.Context) (heldPeople, error) { return s.readHeldPeople(ctx, tx, run) })
+	}
 	v.chosen, v.saved = s.job.Expire.choose(v.all, run.Now)
-	v.held = resolveHolds(run.Holds, tables).onSnapshots(v.all)
+	v.held = resolveHolds(run.Holds, tables).withPeople(v.people).onSnapshots(v.all)
 	return v, err
 }
 
@@ -171,6 +175,7 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 	}
 	timeline, err := loadTimeline(ctx, run.Memos, v.all)
 	heldRows := v.held.onDeadRows(timeline.gaps())
+	v.people.addDeadRows(heldRows, v.held)
 	var after int64
 	remembered, erases := false, false
 	return retention.Applier{

@@ -95,12 +95,18 @@ type InlinedPurge struct {
 	Rows []InlinedRow
 	// Clear names the top-level columns that become null.
 	Clear []string
+	Nulls []InlinedNulls
 }
 
 // purgeInlined fails with ErrTouched if a flush has moved any of the rows to a file meanwhile.
 func (t Tx) purgeInlined(ctx context.Context, p InlinedPurge) error {
 	if err := t.changeInlined(ctx, "DELETE FROM "+t.table(p.Table)+" WHERE", p.Rows); err != nil {
 		return err
+	}
+	for _, nulls := range p.Nulls {
+		if err := t.setNulls(ctx, p.Table, nulls); err != nil {
+			return err
+		}
 	}
 	for _, column := range p.Clear {
 		if err := sqldb.ExecAll(ctx, t.q, fmt.Sprintf("UPDATE %s SET %s = NULL WHERE %[2]s IS NOT NULL", t.table(p.Table), t.quote(column))); err != nil {

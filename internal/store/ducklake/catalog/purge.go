@@ -39,6 +39,8 @@ type Replacement struct {
 	// Statistics are by column. A column that is in Cleared has none.
 	Statistics map[int32]parquetfile.Statistics
 	Cleared    map[int32]bool
+	// WithNulls are the top-level columns that have become null in some rows.
+	WithNulls []int64
 	// LosesRows is set if the row ids no longer follow from the positions.
 	LosesRows bool
 	// LeavesPartition is set if the partition's values would tell those of a cleared column.
@@ -84,6 +86,9 @@ func (c *Catalog) Purge(ctx context.Context, p Purge) error {
 			if err := t.purgeInlined(ctx, inlined); err != nil {
 				return err
 			}
+		}
+		if err := t.noteNulls(ctx, p); err != nil {
+			return err
 		}
 		if err := t.NoteErasure(ctx); err != nil {
 			return err

@@ -126,8 +126,9 @@ func (c *chunkCopy) copy(group int, firstRow int64, old *Field) error {
 		}
 	}
 	filter, in := newRowFilter(c.Remove, firstRow), &c.reader.page
+	nuller := c.newNuller(firstRow)
 	for {
-		found, err := c.reader.next()
+		found, err := nuller.next()
 		if err != nil {
 			return err
 		}
@@ -152,8 +153,9 @@ func (c *chunkCopy) copyDictionary(firstRow int64) (renumbered []int32, err erro
 	old, in := &c.reader.dictionary, &c.reader.page
 	used := make([]bool, old.len())
 	filter := newRowFilter(c.Remove, firstRow)
+	nuller := c.newNuller(firstRow)
 	for {
-		found, err := c.reader.next()
+		found, err := nuller.next()
 		if err != nil {
 			return nil, err
 		}

@@ -23,6 +23,8 @@ type Edit struct {
 	IDs map[*Field]int32
 	// Clear has the ids of the fields that become null in every row. They may be nested.
 	Clear map[int32]bool
+	// Nulls has, by a top-level field's id, the positions of the rows in which it becomes null.
+	Nulls map[int32]*roaring64.Bitmap
 	// Add are new columns, which go after the others.
 	Add []Column
 	// Lanes is how many column chunks are worked on at once, also by Verify. With more than one, each is held in memory.
@@ -50,6 +52,7 @@ type rewrite struct {
 	// oldLeaves line up with the first of the new leaves. clearedBy has the cleared field above each new leaf that has one.
 	oldLeaves, leaves []*Field
 	clearedBy         map[*Field]*Field
+	nullsIn           map[*Field]*roaring64.Bitmap
 	totals            []tally
 	written           *Written
 }
@@ -130,6 +133,7 @@ func (r *rewrite) editSchema() ([]schemaElement, error) {
 	}
 	fields, err := parseSchema(schema)
 	r.findCleared(fields)
+	r.nullsIn = r.findNulls(fields)
 	r.leaves = leavesOf(fields)
 	r.totals = make([]tally, len(r.leaves))
 	return schema, err
@@ -147,9 +151,10 @@ func (r *rewrite) makeNullable(schema []schemaElement) error {
 		for _, field := range fields {
 			index++
 			isCleared := !isInsideCleared && r.clears(field)
-			if isCleared && field.isRepeated() {
+			getsNulls := isCleared || r.nullsOf(field) != nil
+			if getsNulls && field.isRepeated() {
 				err = Unsupportedf("list %q has the layout of an old Parquet writer", field.Name())
-			} else if isCleared {
+			} else if getsNulls {
 				schema[index].Repetition = thrift.New(format.Optional)
 			}
 			visit(field.children, isInsideCleared || isCleared)

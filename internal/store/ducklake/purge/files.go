@@ -50,6 +50,11 @@ func (t *Table) fetch(ctx context.Context, path catalog.Path) (*os.File, error) 
 	if err != nil {
 		return nil, err
 	}
+	return download(stored)
+}
+
+// download copies a file to a scratch file, and closes it.
+func download(stored io.ReadCloser) (*os.File, error) {
 	defer stored.Close()
 	file, err := spill.NamelessFile()
 	if err != nil {

@@ -57,6 +57,8 @@ type Job struct {
 	Rows func(context.Context, *Source) (*roaring64.Bitmap, error)
 	// Clear has the ids of the columns that become null, with those of their members.
 	Clear map[int32]bool
+	// Nulls has, by a top-level column's id, the positions of the rows in which it becomes null.
+	Nulls map[int32]*roaring64.Bitmap
 	// IfAny leaves the file as it is if Rows finds none.
 	IfAny bool
 }
@@ -120,6 +122,9 @@ func (t *Table) replace(ctx context.Context, job Job, lanes int) (*catalog.Repla
 		return r, nil
 	}
 	r.LeavesPartition = s.PartitionID.Valid && slices.ContainsFunc(t.Partitions[s.PartitionID.Int64], func(id int64) bool { return job.Clear[int32(id)] })
+	if err := s.noteNulls(r, job.Nulls, removed); err != nil {
+		return nil, err
+	}
 	r.PartialInfo, err = partialInfoWithout(s.PartialInfo, removed)
 	if err == nil {
 		err = s.rewrite(ctx, r, removed, lanes)
@@ -137,7 +142,7 @@ func (s *Source) rewrite(ctx context.Context, r *catalog.Replacement, removed *r
 	if err := s.Open(ctx); err != nil {
 		return err
 	}
-	edit := parquetfile.Edit{Remove: removed, IDs: s.ids, Clear: r.Cleared}
+	edit := parquetfile.Edit{Remove: removed, IDs: s.ids, Clear: r.Cleared, Nulls: s.nulls}
 	edit.Add, err = s.columnsFromPath(r.Cleared)
 	if err != nil {
 		return err

@@ -18,18 +18,23 @@ import (
 type Source struct {
 	catalog.FileState
 	table *Table
+	fetch fetcher
 
 	file *openFile
 	// ids are set for an added file, whose fields have none of their own.
 	ids         map[*parquetfile.Field]int32
 	deleteFiles []deleteFile
+	// nulls are those of the job that replaces it.
+	nulls map[int32]*roaring64.Bitmap
 }
 
 // UnknownRows stands for the Rows of a file that only the deletion queue names. Open learns them.
 const UnknownRows = -1
 
 // Source must be closed.
-func (t *Table) Source(f catalog.FileState) *Source { return &Source{FileState: f, table: t} }
+func (t *Table) Source(f catalog.FileState) *Source {
+	return &Source{FileState: f, table: t, fetch: t.fetchWhole}
+}
 
 // Close frees what was read.
 func (s *Source) Close() {
@@ -39,7 +44,7 @@ func (s *Source) Close() {
 }
 
 // Open reads the footer, and fails if the file cannot be rewritten.
-func (s *Source) Open(ctx context.Context) error { return s.openBy(ctx, s.table.fetchWhole) }
+func (s *Source) Open(ctx context.Context) error { return s.openBy(ctx, s.fetch) }
 
 func (s *Source) openBy(ctx context.Context, fetch fetcher) error {
 	if s.file != nil {
