@@ -22,9 +22,16 @@ const (
 	placeRestored = "restored messages"
 	purgedBytes   = "a bucket that denies the overwriting delete, as KV buckets do by default, has its keys purged with all their history, " +
 		"and their bytes stay in the server's block files until it compacts or removes those"
+	namedStreams = "a stream that is named after the person is emptied and not deleted, and what keeptil has recorded of the stream keeps that name"
 )
 
 func placeOf(entry personal.Match) string { return "messages " + entry.Match.String() }
+
+// namesStreams reports whether an entry has a placeholder in the stream's name.
+func namesStreams(entry personal.Match) bool {
+	stream, _, _ := strings.Cut(entry.Match.String(), "/")
+	return strings.Contains(stream, "{")
+}
 
 func anyStream(string, *rule) bool { return true }
 
@@ -196,13 +203,16 @@ func (s *store) Find(ctx context.Context, run retention.Run, search retention.Se
 			"the bytes of messages that were removed earlier, in the server's block files", "the server's indexes of subjects", "consumers' names and filters",
 		},
 	}
+	if slices.ContainsFunc(s.Personal, namesStreams) {
+		searched.Stays = []string{namedStreams}
+	}
 	f, err := s.newFinder(ctx, run, search.People)
 	if err != nil {
 		return searched, err
 	}
 	for _, c := range f.reached() {
 		if c.erasesByPurge() {
-			searched.Stays = []string{purgedBytes}
+			searched.Stays = storekit.Union(searched.Stays, purgedBytes)
 		}
 		if slices.ContainsFunc(f.routes[c.Name], route.losesSubjects) {
 			lost := fmt.Sprintf("the copies in stream %q whose first subject cannot be told from their new one", f.people.Redact(c.Name))
