@@ -2,6 +2,7 @@ package mongodb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -37,6 +38,9 @@ func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, 
 	if err := s.keepIdentity(ctx); err != nil {
 		return retention.Applier{}, err
 	}
+	if err := s.vouchForFields(ctx, run); err != nil {
+		return retention.Applier{}, err
+	}
 	deleter, err := s.db.newDeleter(ctx)
 	a := &applier{store: s.store, run: run, readers: map[string]*reader{}, deleter: deleter}
 	return retention.Applier{Check: a.Check, Export: a.Export, Act: a.Act, Close: a.Close}, err
@@ -51,7 +55,7 @@ func (a *applier) Close(ctx context.Context) error {
 	if a.lostServer { // it would only wait for the server again
 		return nil
 	}
-	return a.rememberDrained(ctx, a.run)
+	return errors.Join(a.rememberDrained(ctx, a.run), a.stopVouching(ctx, a.run))
 }
 
 func (a *applier) readerOf(ctx context.Context, batch retention.Batch) (*reader, error) {
@@ -60,11 +64,8 @@ func (a *applier) readerOf(ctx context.Context, batch retention.Batch) (*reader,
 		return nil, fmt.Errorf("the policy has no rule %s on %s", batch.Rule, batch.Scope)
 	}
 	return storekit.Cached(a.readers, r.Name, func() (*reader, error) {
-		// Every link is tried before the first delete, which may take the last pair that it links.
-		for _, l := range a.links() {
-			if _, err := a.wasLinked(ctx, l); err != nil {
-				return nil, retryable(err)
-			}
+		if err := a.tryLinks(ctx); err != nil {
+			return nil, retryable(err)
 		}
 		rd, err := a.newReader(ctx, a.run, r)
 		return rd, retryable(err)

@@ -13,14 +13,20 @@ import (
 )
 
 // Kind is the store kind "mongodb".
-var Kind = config.Kind{Name: "mongodb", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "mongodb", Parse: parse, Personal: personalOf, Discover: discover}
 
 // Config is a store's section of the policy.
 type Config struct {
 	URL      config.URL   `json:"url" policy:"required"`
 	Database databaseName `json:"database" policy:"required"`
 	Rules    []*rule      `json:"collections"`
+	Personal []personalEntry `json:"personal"`
 }
+
+// configOf finds a store's Config behind whatever wraps it.
+type configOf interface{ config() *Config }
+
+func (c *Config) config() *Config { return c }
 
 func parse(section *config.Section) retention.Config {
 	c := &Config{}
@@ -40,6 +46,9 @@ func parse(section *config.Section) retention.Config {
 		r.filter = parseFilter(section, r.key("filter"), r.Filter)
 		r.validate(section)
 		r.follow(section, c.Rules[:i])
+	}
+	for i := range c.Personal {
+		c.Personal[i].parse(section, fmt.Sprintf("personal.%d", i))
 	}
 	return c
 }

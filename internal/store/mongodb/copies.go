@@ -110,6 +110,8 @@ type restoredCopy struct {
 	restored.Copy
 	entry    copyEntry
 	document bson.Raw
+	// inStore is set where its database has become a store.
+	inStore bool
 }
 
 // copyReader describes copies, for the plan, the check and Inspect alike.
@@ -155,7 +157,7 @@ func (c copyReader) eachIn(ctx context.Context, entries []copyEntry, visit func(
 			return nil
 		}
 		delete(unseen, entry.id())
-		return visit(restoredCopy{c.describe(entry, document, isStore), entry, document})
+		return visit(restoredCopy{c.describe(entry, document, isStore), entry, document, isStore})
 	})
 	for _, entry := range unseen {
 		if err == nil && c.onGone != nil {

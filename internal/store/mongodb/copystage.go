@@ -120,15 +120,19 @@ func (c copyReader) delete(ctx context.Context, batch retention.Batch) (retentio
 	return acted.Without(checked.Only(retention.Blocked)), storekit.Final(err)
 }
 
-// forgetGone removes the entries that are past their time and whose documents are gone, and forgets a database with its last entry.
 func (c copyReader) forgetGone(ctx context.Context) error {
+	return c.forgetGoneAmong(ctx, pastTheirTime(c.run))
+}
+
+// forgetGoneAmong removes the entries that match and whose documents are gone, and forgets a database with its last entry.
+func (c copyReader) forgetGoneAmong(ctx context.Context, query bson.D) error {
 	var keys []value
 	databases := map[string]bool{}
 	c.onGone = func(entry copyEntry) {
 		keys = append(keys, textValue(entry.Key))
 		databases[string(entry.Database)] = true
 	}
-	if err := c.each(ctx, pastTheirTime(c.run), func(restoredCopy) error { return nil }); err != nil {
+	if err := c.each(ctx, query, func(restoredCopy) error { return nil }); err != nil {
 		return err
 	}
 	if _, err := c.db.deleteByID(ctx, copiesCollection, keys, nil); err != nil {

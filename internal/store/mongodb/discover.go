@@ -39,10 +39,17 @@ func discover(ctx context.Context, address string, _ config.Environment) (drafts
 	for _, name := range names {
 		w := draft.New("history", c.URL, "MONGODB_URL")
 		w.Key("database", name)
-		if err := (database{s.db.Client().Database(name)}).draft(ctx, w); err != nil {
+		db := database{s.db.Client().Database(name)}
+		samples, err := db.sampleAll(ctx, w)
+		if err != nil {
 			return nil, err
 		}
-		drafts = append(drafts, w.Finish("collections"))
+		if err := db.guessRules(ctx, w, samples); err != nil {
+			return nil, err
+		}
+		done := w.Finish("collections")
+		done.Text += guessPersonal(samples)
+		drafts = append(drafts, done)
 	}
 	return drafts, err
 }
@@ -77,10 +84,10 @@ type sampled struct {
 	children []string
 }
 
-func (d database) draft(ctx context.Context, w *draft.Writer) error {
+func (d database) sampleAll(ctx context.Context, w *draft.Writer) ([]*sampled, error) {
 	catalog, err := d.catalog(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var all []*sampled
 	for _, name := range catalog.names() {
@@ -94,15 +101,18 @@ func (d database) draft(ctx context.Context, w *draft.Writer) error {
 		}
 		found, err := d.sample(ctx, w, catalog[name])
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if len(found.times) > 0 {
-			all = append(all, found)
-		}
+		all = append(all, found)
 	}
 	if len(catalog) == 0 {
 		w.Comment("This database has no collections.")
 	}
+	return all, nil
+}
+
+func (d database) guessRules(ctx context.Context, w *draft.Writer, samples []*sampled) error {
+	all := storekit.Filter(samples, func(c *sampled) bool { return len(c.times) > 0 })
 	for _, parent := range all {
 		for _, child := range all {
 			if err := d.adopt(ctx, parent, child); err != nil {

@@ -25,14 +25,9 @@ func (s *store) doubt(ctx context.Context, run retention.Run, catalog catalog, r
 		names = append(names, r.OrphansOf.Collection)
 	}
 	for _, name := range names {
-		c, exists := catalog[name]
-		switch {
-		case !exists:
-			return fmt.Sprintf("collection %s does not exist%s", name, catalog.suggest(string(name))), nil
-		case c.isView():
-			return fmt.Sprintf("%s is a view; name the collection under it", name), nil
-		case c.Type != "collection":
-			return fmt.Sprintf("%s is a %s collection, where _id does not single out a document; use its expireAfterSeconds", name, c.Type), nil
+		doubt := catalog.doubtOf(name)
+		if doubt != "" {
+			return doubt, nil
 		}
 	}
 	for _, c := range r.Children {
@@ -45,6 +40,20 @@ func (s *store) doubt(ctx context.Context, run retention.Run, catalog catalog, r
 		return doubt, err
 	}
 	return s.db.doubtIDs(ctx, r.Collection, r.selects(), r.Time, now)
+}
+
+// doubtOf says why no document of a collection can be deleted, if there is a reason.
+func (c catalog) doubtOf(name collectionName) string {
+	found, exists := c[name]
+	switch {
+	case !exists:
+		return fmt.Sprintf("collection %s does not exist%s", name, c.suggest(string(name)))
+	case found.isView():
+		return fmt.Sprintf("%s is a view; name the collection under it", name)
+	case found.Type != "collection":
+		return fmt.Sprintf("%s is a %s collection, where _id does not single out a document; use its expireAfterSeconds", name, found.Type)
+	}
+	return ""
 }
 
 // doubtIDs notices ObjectIds that were made from a hash. A fifth of those would pass for old.
@@ -136,6 +145,16 @@ func (s *store) proven(ctx context.Context, run retention.Run, l link, f timeFie
 // wasLinked asks the server once for each open store, so that no rule's deletions cast doubt on the next rule.
 func (s *store) wasLinked(ctx context.Context, l link) (bool, error) {
 	return storekit.Cached(s.linked, l, func() (bool, error) { return s.db.isLinked(ctx, l) })
+}
+
+// tryLinks comes before the first delete, which may take the last pair that a link joins.
+func (s *store) tryLinks(ctx context.Context) error {
+	for _, l := range s.links() {
+		if _, err := s.wasLinked(ctx, l); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // rememberDrained follows an apply's deletions.

@@ -71,7 +71,9 @@ func (e expiry) mayTake(document bson.Raw, before time.Time) bool {
 
 // warnOfExpiry says where the server's own deletions, which heed no hold and no archive, would get there first.
 func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collection, n naming) error {
-	reaching := slices.IndexFunc(run.Holds.All(), n.reachOf(c.Name).by)
+	reach := n.reachOf(c.Name)
+	hasPeople := n.held.mayHave(n.namesOf(c.Name))
+	reaching := slices.IndexFunc(run.Holds.All(), func(hold retention.Hold) bool { return reach.by(hold) || hasPeople && isOnPerson(hold) })
 	archiving := slices.DeleteFunc(s.rulesOn(c.Name), func(r *rule) bool { return r.archive == "" })
 	if reaching < 0 && len(archiving) == 0 {
 		return nil

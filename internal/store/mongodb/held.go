@@ -31,9 +31,7 @@ type named struct {
 
 // namingFields are all that it takes to compare a collection's documents with holds.
 func (s *store) namingFields(n naming, collection collectionName) (fields []fieldPath) {
-	for _, l := range n.links {
-		fields = append(fields, l.Key, l.parentField())
-	}
+	fields = n.held.key.fieldsOf(n.namesOf(collection))
 	for _, r := range s.rulesOn(collection) {
 		fields = append(fields, r.timeIn(collection).Field)
 	}

@@ -200,10 +200,11 @@ func (r recordNaming) followRule(record retention.Record) {
 	}
 }
 
-// documentOf spares the parsing where no link looks into the document, and then gives one with only the _id.
+// documentOf spares the parsing where no link and no hold on a person looks into the document, and then gives one with only the _id.
 func (r recordNaming) documentOf(a placed) bson.Raw {
 	keyed := func(l link) bool { return l.ParentKey != "" }
-	if len(linksFrom(r.naming.links, a.collection)) > 0 || slices.ContainsFunc(linksTo(r.naming.links, a.collection), keyed) {
+	isLinked := len(linksFrom(r.naming.links, a.collection)) > 0 || slices.ContainsFunc(linksTo(r.naming.links, a.collection), keyed)
+	if isLinked || r.naming.held.mayHave(a.collection) {
 		document, err := a.data.document()
 		if err == nil {
 			return document

@@ -14,10 +14,13 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
+// unseenCopies are the places that can have a document after it is deleted.
+var unseenCopies = []string{"the oplog", "secondaries", "backups", "the storage engine's free pages"}
+
 var method = retention.Method{
 	How: "read on the primary every document whose time is unreadable, or past the rule or the window, and the next thousand by time; " +
 		"a thousand in each collection that no rule covers; and all restored documents and undo copies",
-	NotObserved: []string{"the oplog", "secondaries", "backups", "the storage engine's free pages", "when the application deleted a parent"},
+	NotObserved: append(slices.Clone(unseenCopies), "when the application deleted a parent"),
 }
 
 // inspection is one call of Inspect. This file chooses the documents to read, and finding.go says what is known of each.

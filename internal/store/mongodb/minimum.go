@@ -19,10 +19,37 @@ type coverage struct {
 	covered *reader
 }
 
-// rulesOf finds a policy's rules behind whatever wraps its Config.
-type rulesOf interface{ rules() []*rule }
+// rulesUnder lists the rules whose documents an obligation covers.
+func rulesUnder(m retention.Minimum) ([]*rule, error) {
+	of, ok := m.Config.(configOf)
+	if !ok {
+		return nil, fmt.Errorf("obligation %s is not on a MongoDB store", m.Obligation)
+	}
+	return storekit.Filter(of.config().Rules, func(r *rule) bool { return m.Rule == "" || m.Rule == r.Name }), nil
+}
 
-func (c *Config) rules() []*rule { return c.Rules }
+func (s *store) coverageOf(ctx context.Context, run retention.Run, catalog catalog, m retention.Minimum, r *rule) (coverage, error) {
+	doubt, err := s.doubt(ctx, run, catalog, r)
+	return coverage{minimum: m, covered: &reader{db: s.db, rule: r, cutoff: latest, doubt: doubt}}, err
+}
+
+// allCoverages lists the obligations that can keep a document from an erasure, which archives nothing.
+func (s *store) allCoverages(ctx context.Context, run retention.Run, catalog catalog) (all []coverage, err error) {
+	for _, m := range run.Minimums {
+		covered, err := rulesUnder(m)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range covered {
+			c, err := s.coverageOf(ctx, run, catalog, m, r)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, c)
+		}
+	}
+	return all, nil
+}
 
 // coverages lists the obligations that can keep a document from the rule.
 func (s *store) coverages(ctx context.Context, run retention.Run, catalog catalog, taker *rule) ([]coverage, error) {
@@ -32,11 +59,10 @@ func (s *store) coverages(ctx context.Context, run retention.Run, catalog catalo
 		if taker.archive != "" && (m.Rule == "" || m.Rule == taker.Name) {
 			continue
 		}
-		config, ok := m.Config.(rulesOf)
-		if !ok {
-			return nil, fmt.Errorf("obligation %s is not on a MongoDB store", m.Obligation)
+		covered, err := rulesUnder(m)
+		if err != nil {
+			return nil, err
 		}
-		covered := slices.DeleteFunc(slices.Clone(config.rules()), func(r *rule) bool { return m.Rule != "" && m.Rule != r.Name })
 		if m.Rule == "" || slices.Contains(covered, taker) {
 			all = append(all, coverage{minimum: m})
 		}
@@ -44,11 +70,11 @@ func (s *store) coverages(ctx context.Context, run retention.Run, catalog catalo
 			if r == taker || !r.sharesCollectionWith(taker) {
 				continue
 			}
-			doubt, err := s.doubt(ctx, run, catalog, r)
+			c, err := s.coverageOf(ctx, run, catalog, m, r)
 			if err != nil {
 				return nil, err
 			}
-			all = append(all, coverage{minimum: m, covered: &reader{db: s.db, rule: r, cutoff: latest, doubt: doubt}})
+			all = append(all, c)
 		}
 	}
 	return all, nil

@@ -15,13 +15,14 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
-// naming gives a document all the names by which a hold can reach it: its own, its former ones, and its parent's.
+// naming gives a document all the names by which a hold can reach it: its own, its former ones, its parent's, and those of the people whose it is.
 type naming struct {
 	aliases
 	// links are those of the policy, and those that holds have pinned.
 	links []link
 	// parents has the _id of each heldParent.
 	parents map[parentKey][]retention.ID
+	held heldPeople
 }
 
 // parentKey is the text of a key, on one link.
@@ -41,11 +42,15 @@ func (s *store) newNaming(ctx context.Context, run retention.Run, catalog catalo
 		return naming{}, err
 	}
 	n, err := s.db.newNaming(ctx, newAliases(catalog, remembered), addNew(s.links(), more...), holds)
+	if err != nil {
+		return n, err
+	}
 	for _, id := range slices.Sorted(maps.Keys(pins)) {
 		for _, p := range pins[id] {
 			n.addPin(p)
 		}
 	}
+	n.held, err = s.findHeldPeople(ctx, run, n)
 	return n, err
 }
 
@@ -159,7 +164,7 @@ func (n naming) namesUnder(collection []collectionName, document bson.Raw, t tim
 			}
 		}
 	}
-	return names
+	return append(names, retention.PersonNames(n.held.by(collection, document), t)...)
 }
 
 // spell gives each form of the id under each name of its collection, so that hex matches in either case.

@@ -16,6 +16,9 @@ const maxListedBytes = 1 << 20
 // There are none where they can name no document, and never more than a few.
 func (n naming) narrow(holds retention.Holds, collection collectionName) []bson.D {
 	queries := n.narrowBy(holds, collection, idField)
+	if slices.ContainsFunc(holds.All(), isOnPerson) {
+		queries = append(queries, n.held.narrow(n.namesOf(collection))...)
+	}
 	for _, l := range n.parentsOf(collection) {
 		byParent := n.narrowBy(holds, l.Parent, l.Key)
 		if len(byParent) == 0 {

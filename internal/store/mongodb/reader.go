@@ -52,6 +52,10 @@ func (s *store) newReader(ctx context.Context, run retention.Run, r *rule) (*rea
 		return nil, err
 	}
 	rd.doubt, err = s.doubt(ctx, run, catalog, r)
+	// With a misspelt field, a hold on a person would keep nothing.
+	if err == nil && rd.doubt == "" && run.HeldPeople.Len() > 0 {
+		rd.doubt, err = s.doubtPersonal(ctx, run, catalog)
+	}
 	return rd, err
 }
 

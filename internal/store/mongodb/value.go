@@ -115,10 +115,12 @@ func nameOf(collection collectionName, id value) string {
 	return string(collection) + "/" + id.String()
 }
 
-// itemData is in an item whose id is not the likeliest reading of its name.
+// itemData is in an item whose id is not the likeliest reading of its name, and in one that is cleared.
 type itemData struct {
 	// ID is the BSON type in hex, a colon, and the value's bytes in hex.
 	ID string `json:"_id"`
+	// Clears are the paths that an erasure sets to null, where it keeps the document.
+	Clears []string `json:"clears,omitempty"`
 }
 
 // exact spells the value without loss.
@@ -177,6 +179,15 @@ func (p fieldPath) steps() []string { return strings.Split(string(p), ".") }
 
 // valuesIn returns all that a query on the field would compare, and whether an array is on the way.
 func (p fieldPath) valuesIn(document bson.Raw) (values []value, inArray bool) {
+	return valuesUnder(asValue(document), p.steps())
+}
+
+func asValue(document bson.Raw) bson.RawValue {
+	return bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: document}
+}
+
+// valuesUnder is valuesIn for a part of a document.
+func valuesUnder(part bson.RawValue, path []string) (values []value, inArray bool) {
 	var walk func(v bson.RawValue, steps []string)
 	walk = func(v bson.RawValue, steps []string) {
 		if array, ok := v.ArrayOK(); ok {
@@ -193,6 +204,6 @@ func (p fieldPath) valuesIn(document bson.Raw) (values []value, inArray bool) {
 			}
 		}
 	}
-	walk(bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: document}, p.steps())
+	walk(part, path)
 	return values, inArray
 }
