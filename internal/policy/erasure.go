@@ -35,7 +35,7 @@ func defaultErasure() Erasure {
 	}
 }
 
-// Identifiers lists those that the stores find people by, or learn.
+// Identifiers lists those that the stores find people by, or learn. It leaves out the kinds' own.
 func (p *Policy) Identifiers() (all []string) {
 	for _, store := range p.Stores {
 		if store.Personal == nil {
@@ -45,6 +45,7 @@ func (p *Policy) Identifiers() (all []string) {
 			all = slices.Concat(all, entry.Finds, entry.Learns)
 		}
 	}
+	all = slices.DeleteFunc(all, func(identifier string) bool { return strings.HasPrefix(identifier, retention.OwnIdentifier) })
 	slices.Sort(all)
 	return slices.Compact(all)
 }

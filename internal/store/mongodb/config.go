@@ -17,9 +17,9 @@ var Kind = config.Kind{Name: "mongodb", Parse: parse, Personal: personalOf, Disc
 
 // Config is a store's section of the policy.
 type Config struct {
-	URL      config.URL   `json:"url" policy:"required"`
-	Database databaseName `json:"database" policy:"required"`
-	Rules    []*rule      `json:"collections"`
+	URL      config.URL      `json:"url" policy:"required"`
+	Database databaseName    `json:"database" policy:"required"`
+	Rules    []*rule         `json:"collections"`
 	Personal []personalEntry `json:"personal"`
 }
 

@@ -22,7 +22,7 @@ type naming struct {
 	links []link
 	// parents has the _id of each heldParent.
 	parents map[parentKey][]retention.ID
-	held heldPeople
+	held    heldPeople
 }
 
 // parentKey is the text of a key, on one link.

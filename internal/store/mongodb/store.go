@@ -71,7 +71,9 @@ func (s *store) Close() error {
 	return s.db.Client().Disconnect(ctx)
 }
 
-func (s *store) Stages() []retention.Stage { return []retention.Stage{erasureStage{s}, stage{s}, copyStage{s}} }
+func (s *store) Stages() []retention.Stage {
+	return []retention.Stage{erasureStage{s}, stage{s}, copyStage{s}}
+}
 
 func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	var err error
@@ -150,8 +152,8 @@ func (s *store) Features() retention.Features {
 		Trace:       s.Trace,
 		Markers:     s.Markers,
 		Lifetimes:   s.Lifetimes,
-		Find: s.Find,
-		FindText: s.FindText,
+		Find:        s.Find,
+		FindText:    s.FindText,
 		Diagnose:    s.Diagnose,
 		Recover:     s.startApply,
 		Restore:     s.Restore,
