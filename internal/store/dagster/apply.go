@@ -28,9 +28,13 @@ func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, 
 }
 
 func (s *store) newApplier(ctx context.Context, run retention.Run) (*applier, error) {
+	d, err := s.newDecider(ctx, run, s.Protect)
+	if err != nil {
+		return nil, err
+	}
 	replicas, err := sqlrows.OpenReplicas(ctx, run, s.central, s.Pacing)
 	reclaimer := sqlrows.Reclaimer{Method: s.Reclaim, Run: run, Replicas: replicas, Memo: backlogMemo, Interrupt: ctx}
-	return &applier{decider: s.newDecider(run, s.Protect), replicas: replicas, reclaimer: reclaimer, freed: map[string]int64{}}, err
+	return &applier{decider: d, replicas: replicas, reclaimer: reclaimer, freed: map[string]int64{}}, err
 }
 
 // check also waits for the replicas: here no intent is open yet, so Ctrl-C and `hold add` need not wait too.

@@ -11,16 +11,17 @@ import (
 )
 
 // Kind is `kind: dagster`.
-var Kind = config.Kind{Name: "dagster", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "dagster", Parse: parse, Personal: personalOf, Discover: discover}
 
 // document is a store's part of the policy, as it is written.
 type document struct {
-	URL     config.URL            `json:"url"`
-	Home    string                `json:"home"`
-	Logs    logKeys               `json:"logs"`
-	Events  eventKeys             `json:"events"`
-	Protect protections           `json:"protect"`
-	Reclaim sqlrows.ReclaimMethod `json:"reclaim"`
+	URL      config.URL            `json:"url"`
+	Home     string                `json:"home"`
+	Logs     logKeys               `json:"logs"`
+	Events   eventKeys             `json:"events"`
+	Protect  protections           `json:"protect"`
+	Reclaim  sqlrows.ReclaimMethod `json:"reclaim"`
+	Personal personalEntries       `json:"personal"`
 	// Archive is for every rule that names none of its own.
 	Archive *config.ArchiveTo `json:"archive"`
 
@@ -64,6 +65,7 @@ func parse(s *config.Section) retention.Config {
 	if c.Runs != nil {
 		s.Failf("runs", "run records are never pruned")
 	}
+	c.Personal.check(s)
 	c.checkServers(s)
 	return c
 }

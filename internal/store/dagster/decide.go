@@ -39,6 +39,7 @@ type decider struct {
 	run     retention.Run
 	cutoffs map[*rule]time.Time
 	periods periods
+	held    heldRuns
 	// lookUp are the protections to read the facts for. A plan includes those that are off, to say what that costs.
 	lookUp protections
 	// ancestry is read when first needed. An apply brings it up to date in each delete.
@@ -46,12 +47,16 @@ type decider struct {
 	ancestryLock sync.Mutex
 }
 
-func (s *store) newDecider(run retention.Run, lookUp protections) *decider {
-	d := &decider{store: s, run: run, lookUp: lookUp, cutoffs: map[*rule]time.Time{}, periods: periodsOf(run.Holds), ancestry: newAncestry()}
+func (s *store) newDecider(ctx context.Context, run retention.Run, lookUp protections) (*decider, error) {
+	held, err := s.findHeldRuns(ctx, run.HeldPeople)
+	if err != nil {
+		return nil, err
+	}
+	d := &decider{store: s, run: run, lookUp: lookUp, cutoffs: map[*rule]time.Time{}, held: held, periods: periodsOf(held.with(run.Holds)), ancestry: newAncestry()}
 	for _, r := range s.rules {
 		d.cutoffs[r] = r.window.Before(run.Now)
 	}
-	return d
+	return d, nil
 }
 
 // decide returns a decision for each of the rows, which are in id order. It completes their levels and times.
@@ -81,7 +86,7 @@ func (d *decider) decide(ctx context.Context, log eventLog, rows []row) ([]decis
 func (d *decider) statusOf(file string, r row, covering *rule, u usage) (retention.Status, string) {
 	keepers := d.keepers(file, r, covering, u)
 	if len(keepers) > 0 || d.run.Holds.Len() > 0 {
-		item, _ := storekit.Decide(d.run, retention.Finding{Names: r.names(), Keepers: keepers}, retention.Item{})
+		item, _ := storekit.Decide(d.run, retention.Finding{Names: d.held.namesOf(r), Keepers: keepers}, retention.Item{})
 		if item.Status != retention.Due {
 			return item.Status, item.Reason
 		}

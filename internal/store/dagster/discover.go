@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/storekit/draft"
+	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
 // The rules are on by default, so a draft must turn them off. A key of the mapping itself overrides a merged one.
@@ -61,7 +63,34 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 		first.Text += "# The run records are elsewhere, so pruning cannot spare unfinished runs, or the outputs that a retry needs.\n" +
 			config.Guess + "protect: {unfinished_runs: false, retries: false}\n"
 	}
+	if err != nil {
+		return nil, err
+	}
+	guessed, err := s.guessPersonal(ctx)
+	first.Text += guessed
 	return []config.Draft{first}, err
+}
+
+// personLike captures the identifier from a tag such as user_id or app/customer.
+var personLike = regexp.MustCompile(`(?i)^(?:[\w.-]+/)?(?:(?:user_?|customer_?)?(email)|(user|customer|member|account)(?:[_-]?id)?)$`)
+
+// guessPersonal suggests an entry for each of the newest runs' tags that seems to name a person.
+func (s *store) guessPersonal(ctx context.Context) (text string, err error) {
+	if found, err := s.runs.Has(ctx, runTagsTable); !found {
+		return "", err
+	}
+	keys, err := sqlrows.Column[string](ctx, s.runs,
+		fmt.Sprintf("SELECT DISTINCT %s FROM (SELECT %[1]s FROM run_tags WHERE %[1]s IS NOT NULL ORDER BY id DESC LIMIT 10000) newest ORDER BY 1", s.runs.Dialect.Quote("key")))
+	for _, key := range keys {
+		named := personLike.FindStringSubmatch(key)
+		if named != nil {
+			text += fmt.Sprintf("  %s- {find: {%s: %s}}\n", config.Guess, strings.ToLower(named[1]+named[2]), config.Quote(key))
+		}
+	}
+	if text == "" {
+		return "", err
+	}
+	return "# The run tags that name a person, for erasing their log entries.\n" + config.Guess + "personal:\n" + text, nil
 }
 
 func isFolder(path string) bool {

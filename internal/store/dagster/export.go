@@ -15,6 +15,8 @@ type archived struct {
 	File string        `json:"file,omitempty"`
 	Row  sqlrows.Row   `json:"row"`
 	Tags []sqlrows.Row `json:"tags,omitempty"`
+	// PersonalTags are the run's tags that `personal` names. They say whose the row is after Dagster has deleted the run.
+	PersonalTags runTags `json:"personal_tags,omitempty"`
 }
 
 // recordID has the time in it because SQLite gives the id of a deleted row to a new one.
@@ -24,10 +26,14 @@ func recordID(file string, r row) retention.ID {
 
 func isTime(column string) bool { return strings.HasSuffix(column, "timestamp") }
 
-// eachRecord visits rows as an archive has them, in id order.
-func (l eventLog) eachRecord(ctx context.Context, ids sqlrows.IDs, visit func(row, retention.Record) error) error {
+// eachRecord visits rows of some runs as an archive has them, in id order.
+func (s *store) eachRecord(ctx context.Context, l eventLog, runs []string, ids sqlrows.IDs, visit func(row, retention.Record) error) error {
+	personalTags, err := s.personalTagsOf(ctx, runs)
+	if err != nil {
+		return err
+	}
 	tags := map[int64][]sqlrows.Row{}
-	err := l.tags().EachRow(ctx, "event_id", ids, isTime, func(event int64, tag sqlrows.Row) error {
+	err = l.tags().EachRow(ctx, "event_id", ids, isTime, func(event int64, tag sqlrows.Row) error {
 		tags[event] = append(tags[event], tag)
 		return nil
 	})
@@ -38,7 +44,7 @@ func (l eventLog) eachRecord(ctx context.Context, ids sqlrows.IDs, visit func(ro
 		text := whole.Text("event")
 		r := row{id: id, run: whole.Text("run_id"), stamp: parseStamp(whole.Text("timestamp")), bytes: int64(len(text))}
 		r.at = readEntry([]byte(text)).trueTime(r.stamp)
-		data := json.RawMessage(encode(archived{File: l.file, Row: whole, Tags: tags[id]}))
+		data := json.RawMessage(encode(archived{File: l.file, Row: whole, Tags: tags[id], PersonalTags: personalTags[r.run]}))
 		return visit(r, retention.Record{ID: recordID(l.file, r), Name: retention.ID(r.name()), Time: r.at, Seq: uint64(max(id, 0)), Data: data})
 	})
 }
@@ -52,7 +58,7 @@ func (a *applier) export(ctx context.Context, batch retention.Batch, to retentio
 			}
 		}
 		var added []row
-		err = log.eachRecord(ctx, plan.ids(), func(r row, record retention.Record) error {
+		err = a.eachRecord(ctx, log, plan.runs(), plan.ids(), func(r row, record retention.Record) error {
 			owner := owners[r.id]
 			if !owner.owns(r) || r.stamp.IsZero() {
 				a.spared.Store(true)

@@ -167,7 +167,7 @@ func (c heldCopier) copyRows(ctx context.Context, log eventLog, rows []row, want
 	if err := c.copyRecords(ctx, holds); err != nil {
 		return nil, err
 	}
-	return rows, log.eachRecord(ctx, idsOf(rows), func(whole row, record retention.Record) error {
+	return rows, c.eachRecord(ctx, log, runsOf(rows), idsOf(rows), func(whole row, record retention.Record) error {
 		r := find(rows, whole.id)
 		if r.at.IsZero() { // a time that cannot be read is in every period
 			record.Time = r.at

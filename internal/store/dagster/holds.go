@@ -31,7 +31,7 @@ func (s *store) enforce(ctx context.Context, run retention.Run, holds retention.
 		return err
 	}
 	// A log has one watermark for all holds, so it moves on for all of them at once.
-	return errors.Join(err, s.copyHeld(ctx, run, run.Holds.With(holds), copies))
+	return errors.Join(err, s.copyHeld(ctx, run, learntRunsAsHolds(run.Holds.With(holds)), copies))
 }
 
 func (s *store) lift(ctx context.Context, run retention.Run, released retention.Holds) error {

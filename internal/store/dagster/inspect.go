@@ -3,42 +3,48 @@ package dagster
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
+// unseenCopies are the places that can have an event's text after its row is deleted.
+var unseenCopies = []string{"backups and replicas", "dead rows, free pages and write-ahead or binary logs", "captured stdout and stderr"}
+
 // Inspect implements retention.Store. It reads the rows themselves, whatever the summaries say.
 func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
-	method := retention.Method{How: "read every row of event_logs", NotObserved: []string{
-		"backups and replicas", "dead rows, free pages and write-ahead or binary logs", "run records", "captured stdout and stderr",
-	}}
+	method := retention.Method{How: "read every row of event_logs", NotObserved: slices.Insert(slices.Clone(unseenCopies), 2, "run records")}
 	switch {
 	case query.Name != "":
 		return method, s.inspectRun(ctx, run, query, found)
 	case query.ForHolds():
-		return method, s.eachFinding(ctx, run, query, selectionOf(query.Holds), found)
+		return method, s.eachFinding(ctx, run, query, query.Holds, found)
 	case query.Deadline == nil:
-		return method, s.eachFinding(ctx, run, query, selectionMatching(retention.Everything()), found)
+		return method, s.eachFinding(ctx, run, query, holdOn(retention.Everything()), found)
 	case query.Deadline.From == retention.FromDeleted && len(run.Restored) == 0:
 		method.How = "read no rows, since event_logs keeps none that were deleted, and none were restored"
 		return method, nil
 	}
 	return method, s.passes.Report(run, *query.Deadline, found, func(add func(retention.Finding)) error {
-		return s.eachFinding(ctx, run, query, selectionMatching(retention.Everything()), add)
+		return s.eachFinding(ctx, run, query, holdOn(retention.Everything()), add)
 	})
 }
 
-// eachFinding reports each row of the runs whose names match.
-func (s *store) eachFinding(ctx context.Context, run retention.Run, query retention.Query, runs selection, found func(retention.Finding)) error {
+// eachFinding reports each row of the runs that some holds name.
+func (s *store) eachFinding(ctx context.Context, run retention.Run, query retention.Query, holds retention.Holds, found func(retention.Finding)) error {
 	// A hold must be placed even where not all that it covers can be counted.
 	if s.Home == "" && !query.ForHolds() {
 		if err := s.centralLog().CheckVisible(ctx); err != nil {
 			return err
 		}
 	}
-	d := s.newDecider(run, s.Protect)
-	periods := periodsOf(run.Holds.With(query.Holds))
+	d, err := s.newDecider(ctx, run, s.Protect)
+	if err != nil {
+		return err
+	}
+	runs := selectionOf(d.held.with(holds))
+	periods := periodsOf(d.held.with(run.Holds.With(query.Holds)))
 	inDoubt := func(r row) bool {
 		return d.inDoubt(r) || periods.near(r) || query.Deadline != nil && near(r.stamp, query.Deadline.Cutoff)
 	}
@@ -68,7 +74,7 @@ func (s *store) inspectRun(ctx context.Context, run retention.Run, query retenti
 	}
 	rows, expired := map[string]int{}, map[string]int{}
 	uncovered := 0
-	err = s.eachFinding(ctx, run, query, selectionMatching(only), func(f retention.Finding) {
+	err = s.eachFinding(ctx, run, query, holdOn(only), func(f retention.Finding) {
 		if len(f.Rules) == 0 {
 			uncovered++
 		}

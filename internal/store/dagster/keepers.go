@@ -1,6 +1,8 @@
 package dagster
 
 import (
+	"slices"
+
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
@@ -56,7 +58,7 @@ func (u usage) needFor(r row, protect protections) (need string, protected bool)
 // finding is all that is known of a row.
 func (d *decider) finding(file string, r row, u usage) retention.Finding {
 	f := retention.Finding{
-		Names: r.names(), Rules: d.rules.mayCover(r), Standing: retention.Live, Bytes: new(r.bytes),
+		Names: d.held.namesOf(r), Rules: d.rules.mayCover(r), Standing: retention.Live, Bytes: new(r.bytes),
 		Times: retention.Times{Created: r.at, LastActivity: r.at}, Current: true,
 	}
 	covering := d.rules.covering(r)
@@ -104,7 +106,10 @@ func (d *decider) keepers(file string, r row, covering *rule, u usage) []retenti
 		keepIf(u.unknown, retention.Doubt(noRunRecords))
 		keepIf(d.Protect.UnfinishedRuns && u.isUnfinished(r.run), retention.Keeper{Kind: retention.ByProtection, Name: unfinished})
 		keepIf(protected, retention.Keeper{Kind: retention.ByProtection, Name: need})
-		keepers = append(keepers, d.minimumKeepers(r, covering)...)
+	}
+	// A rule that archives never takes the last copy.
+	if covering != nil && covering.archive == "" {
+		keepers = append(keepers, d.minimumsOn(r)...)
 	}
 	if len(d.run.Restored) > 0 {
 		keepers = append(keepers, d.run.Restored.Keepers(recordID(file, r), d.run.Now)...)
@@ -112,9 +117,9 @@ func (d *decider) keepers(file string, r row, covering *rule, u usage) []retenti
 	return keepers
 }
 
-// minimumKeepers lists the obligations that keep a row. None binds a rule that archives, which never takes the last copy.
-func (d *decider) minimumKeepers(r row, covering *rule) []retention.Keeper {
-	if covering.archive != "" || len(d.run.Minimums) == 0 {
+// minimumsOn lists the obligations that keep a row.
+func (d *decider) minimumsOn(r row) []retention.Keeper {
+	if len(d.run.Minimums) == 0 {
 		return nil
 	}
 	minimums := d.run.Minimums.Where(func(m retention.Minimum) bool {
@@ -123,8 +128,7 @@ func (d *decider) minimumKeepers(r row, covering *rule) []retention.Keeper {
 		if m.Rule == "" || !known {
 			return true
 		}
-		theirs := covered.rules.covering(r)
-		return theirs != nil && theirs.name == m.Rule
+		return slices.Contains(covered.rules.mayCover(r), m.Rule)
 	})
 	// A deleted row is gone at once, so a minimum that counts from deletion never lets it go.
 	return minimums.Keepers(retention.Times{Created: r.at, LastActivity: r.at}, d.run.Now)

@@ -59,7 +59,7 @@ func (s *store) observedLifetimes(ctx context.Context, _ retention.Run, q retent
 	if q.From == retention.FromDeleted {
 		return all, nil
 	}
-	err := s.eachPage(ctx, selectionMatching(retention.Everything()), func(log eventLog, rows []row) error {
+	err := s.eachPage(ctx, selection{all: true}, func(log eventLog, rows []row) error {
 		if err := log.readEntries(ctx, rows, row.lacksLevel); err != nil {
 			return err
 		}

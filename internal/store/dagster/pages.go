@@ -41,11 +41,16 @@ func selectionOf(holds retention.Holds) selection {
 	return s
 }
 
-func selectionMatching(pattern retention.Glob) selection {
-	return selectionOf(retention.NewHolds(retention.Hold{Match: retention.Pattern{Glob: pattern}}))
+// holdOn gives a pattern the form that a selection takes.
+func holdOn(pattern retention.Glob) retention.Holds {
+	return retention.NewHolds(retention.Hold{Match: retention.Pattern{Glob: pattern}})
 }
 
 func (s selection) has(run string) bool {
+	if s.listed {
+		_, found := slices.BinarySearch(s.ids, run)
+		return found
+	}
 	return s.all || s.holds.Cover(retention.Name{Text: runPrefix + run})
 }
 

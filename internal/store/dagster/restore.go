@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -53,7 +54,7 @@ func (s *store) restore(ctx context.Context, run retention.Run, records []retent
 			}
 			total.Written += int64(len(written))
 			total.Present += int64(len(byFile[file]) - len(written))
-			return log.rememberAsWritten(ctx, written, events, request)
+			return s.rememberAsWritten(ctx, log, written, events, request)
 		})
 		if err != nil {
 			return total, err
@@ -70,16 +71,18 @@ func (s *store) restore(ctx context.Context, run retention.Run, records []retent
 
 // rememberAsWritten remembers again the rows that do not read back as they were archived, because a tag got
 // a new id or the table a new column. They would otherwise pass for edited, and be archived with a fresh keep.
-func (l eventLog) rememberAsWritten(ctx context.Context, written sqlrows.IDs, records []retention.Record, request retention.Restoration) error {
+func (s *store) rememberAsWritten(ctx context.Context, log eventLog, written sqlrows.IDs, records []retention.Record, request retention.Restoration) error {
 	if len(written) == 0 {
 		return nil
 	}
 	originals := map[retention.ID]retention.Record{}
+	runs := map[string]bool{}
 	for _, record := range records {
 		originals[record.ID] = record
+		runs[strings.TrimPrefix(string(record.Name), runPrefix)] = true
 	}
 	var changed []retention.Record
-	err := l.eachRecord(ctx, written, func(_ row, record retention.Record) error {
+	err := s.eachRecord(ctx, log, slices.Sorted(maps.Keys(runs)), written, func(_ row, record retention.Record) error {
 		original := originals[record.ID]
 		if !bytes.Equal(original.Data, record.Data) {
 			record.ArchivedAt = original.ArchivedAt

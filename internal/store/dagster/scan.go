@@ -27,10 +27,11 @@ func (s stage) Scan(ctx context.Context, run retention.Run, emit retention.Emit)
 
 // scanning makes a scan of work, with all that comes before and after the reading.
 func (s *store) scanning(ctx context.Context, run retention.Run, emit retention.Emit, work func(*scanner) error) error {
-	sc := &scanner{
-		decider: s.newDecider(run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true}),
-		out:     &collector{emit: emit, anyRule: s.rules[0].name}, warnings: warnings{},
+	d, err := s.newDecider(ctx, run, protections{UnfinishedRuns: s.Protect.UnfinishedRuns, Retries: true, PartitionStatus: true})
+	if err != nil {
+		return err
 	}
+	sc := &scanner{decider: d, out: &collector{emit: emit, anyRule: s.rules[0].name}, warnings: warnings{}}
 	if err := sc.begin(ctx); err != nil {
 		return err
 	}

@@ -68,8 +68,8 @@ func (s *scanner) scanSpan(ctx context.Context, span idSpan) error {
 	return err
 }
 
-func (s *store) sharing(string) retention.Sharing {
-	if s.Home != "" {
+func (s *store) sharing(stage string) retention.Sharing {
+	if s.Home != "" || retention.IsLineOf(stage, retention.ErasureRule) {
 		return retention.Unshared
 	}
 	return retention.ByBatch
@@ -82,8 +82,8 @@ func (s *store) openShare(ctx context.Context, run retention.Run, _ retention.St
 }
 
 // finish gives space back, once for all the workers.
-func (s *store) finish(ctx context.Context, run retention.Run, _ string, done retention.Tally) error {
-	if s.Home != "" {
+func (s *store) finish(ctx context.Context, run retention.Run, stage string, done retention.Tally) error {
+	if s.sharing(stage) == retention.Unshared {
 		return nil
 	}
 	a, err := s.newApplier(ctx, run)

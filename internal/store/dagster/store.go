@@ -59,7 +59,7 @@ func (s *store) Close() error {
 	return err
 }
 
-func (s *store) Stages() []retention.Stage { return []retention.Stage{stage{s}} }
+func (s *store) Stages() []retention.Stage { return []retention.Stage{erasureStage{s}, stage{s}} }
 
 func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	d := retention.Description{Resolved: map[string]string{}}
@@ -102,13 +102,11 @@ func (s *store) identity(ctx context.Context) (string, error) {
 	return identity, err
 }
 
-// stage is the one stage: every rule in a single pass over the log.
+// stage applies every rule in a single pass over the log.
 type stage struct{ *store }
 
 func (s stage) Info() retention.StageInfo {
-	info := retention.StageInfo{Name: eventsTable, Names: func(_ retention.Batch, item retention.Item) retention.Names {
-		return retention.Named(string(item.ID), item.Time)
-	}}
+	info := retention.StageInfo{Name: eventsTable, Names: storekit.NamedByID}
 	for _, r := range s.rules {
 		info.Rules = append(info.Rules, retention.Rule{
 			Name: r.name, Action: retention.Delete, Summary: r.summary(), Limits: r.limits, Archive: r.archive,
@@ -130,6 +128,8 @@ func (s *store) Features() retention.Features {
 		Lift:       s.lift,
 		Markers:    s.markers,
 		Lifetimes:  s.observedLifetimes,
+		Find:       s.find,
+		FindText:   s.findText,
 		Restore:    s.restore,
 		Spread:     &retention.Spread{Split: s.split, ScanPart: s.scanPart, Sharing: s.sharing, OpenShare: s.openShare, Finish: s.finish},
 	}

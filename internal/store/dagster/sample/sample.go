@@ -28,6 +28,8 @@ type Instance struct {
 type Run struct {
 	ID, Status, Parent string
 	Events             []Event
+	// Tags are written with the record.
+	Tags map[string]string
 }
 
 // Event is a user log entry, or a framework event if it has a Type.
@@ -130,7 +132,15 @@ func (w writer) insert(ctx context.Context, table, columns string, values ...str
 
 func (w writer) addRecord(ctx context.Context, run Run) error {
 	body := fmt.Sprintf(`{"__class__": "PipelineRun", "parent_run_id": %s, "pipeline_name": "etl", "run_id": %s}`, quote(run.Parent), quote(run.ID))
-	return w.insert(ctx, "runs", "run_id pipeline_name status run_body", run.ID, "etl", run.Status, body)
+	if err := w.insert(ctx, "runs", "run_id pipeline_name status run_body", run.ID, "etl", run.Status, body); err != nil {
+		return err
+	}
+	for key, value := range run.Tags {
+		if err := w.insert(ctx, "run_tags", "run_id key value", run.ID, key, value); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (w writer) addEvents(ctx context.Context, run Run, withTags bool) error {
