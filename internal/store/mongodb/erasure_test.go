@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -141,10 +142,11 @@ func TestErasureReachesRestoredCopies(t *testing.T) {
 	w.insert("orders", d("_id", 1, "at", w.ago(90), "by", "u7", "note", "said-by-u7."))
 	w.applyRemoves(slices.Concat(w.talk(1, 90, "u7"), w.talk(2, 90, "u70"), []string{"orders/1"})...)
 	other := newWorld(t, "")
+	w.SetNow(w.now.Add(time.Minute - 7*retention.Day)) // so that the copies have a minute left
 	_, err := w.restoreInto(other.db.Name())
 	w.must(err)
 
-	w.erases("user=u7")
+	w.after(0).erases("user=u7")
 	w.requireInFiles("said-by-u7.", false)
 	other.requireDocument("orders", d("_id", 1, "at", w.ago(90), "by", nil, "note", nil))
 	left := without(other.contents(), threadName(2), "events/2.0", "orders/1")
@@ -152,7 +154,7 @@ func TestErasureReachesRestoredCopies(t *testing.T) {
 	if len(left) > 0 || entries != 3 || err != nil {
 		t.Errorf("also left: %q, with %d entries (%v)", left, entries, err)
 	}
-	w.after(8 * retention.Day)
+	w.SetNow(w.now.Add(2 * time.Minute))
 	w.MustApply()
 	other.requireContents(nil)
 }
