@@ -209,6 +209,9 @@ func TestAHoldOnAPersonKeepsTheirDocumentsAndLaterOnes(t *testing.T) {
 	w.applyRemoves()
 	w.RequireStatus("nine", erasure.Held)
 
+	// The messages stay with their conversations after the link has left the policy.
+	w.personal(messagesAlone, threadsOfUsers).applyRemoves()
+
 	// A misspelt field would leave the hold with nothing to keep.
 	want := w.contents()
 	w.personal(logs, "\n  - {collection: logs, find: {user: whom}}").Try(engine.ApplyRequest{})

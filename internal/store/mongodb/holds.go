@@ -61,6 +61,11 @@ func (s *store) Pins(ctx context.Context, holds retention.Holds) (map[string][]s
 	for _, l := range n.links {
 		pinWithin(n.reachOf(l.Child), pin{Link: &l})
 	}
+	for _, hold := range holds.Where(isOnPerson).All() {
+		for _, l := range linksTo(n.links, s.personalKey().collections()) {
+			pins[hold.ID] = append(pins[hold.ID], pin{Link: &l}.String())
+		}
+	}
 	for id, parents := range n.pinsOf(n.parents, holds) {
 		pins[id] = append(pins[id], storekit.Map(parents, pin.String)...)
 	}
