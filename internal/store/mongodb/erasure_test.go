@@ -7,13 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/erasure"
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
@@ -138,15 +136,14 @@ func TestClearAndLearnTouchOnlyThePersonsElements(t *testing.T) {
 
 func TestErasureReachesRestoredCopies(t *testing.T) {
 	const orders = "\n  - {name: orders, collection: orders, time: {field: at}, older_than: 30d, archive: {to: cold}}"
-	w := newWorld(t, "").personal(archivedConversations+orders, threadsOfUsers+"\n  - {collection: orders, find: {user: by}, clear: [by, note]}")
+	w := newPastWorld(t, conversations).personal(archivedConversations+orders, threadsOfUsers+"\n  - {collection: orders, find: {user: by}, clear: [by, note]}")
 	w.insert("orders", d("_id", 1, "at", w.ago(90), "by", "u7", "note", "said-by-u7."))
 	w.applyRemoves(slices.Concat(w.talk(1, 90, "u7"), w.talk(2, 90, "u70"), []string{"orders/1"})...)
 	other := newWorld(t, "")
-	w.SetNow(w.now.Add(time.Minute - 7*retention.Day)) // so that the copies have a minute left
 	_, err := w.restoreInto(other.db.Name())
 	w.must(err)
 
-	w.after(0).erases("user=u7")
+	w.erases("user=u7")
 	w.requireInFiles("said-by-u7.", false)
 	other.requireDocument("orders", d("_id", 1, "at", w.ago(90), "by", nil, "note", nil))
 	left := without(other.contents(), threadName(2), "events/2.0", "orders/1")
@@ -154,8 +151,7 @@ func TestErasureReachesRestoredCopies(t *testing.T) {
 	if len(left) > 0 || entries != 3 || err != nil {
 		t.Errorf("also left: %q, with %d entries (%v)", left, entries, err)
 	}
-	w.SetNow(w.now.Add(2 * time.Minute))
-	w.MustApply()
+	w.after(8).MustApply()
 	other.requireContents(nil)
 }
 
