@@ -20,6 +20,7 @@ import (
 type demoStep struct {
 	Command string          `json:"command"`
 	Output  json.RawMessage `json:"output"`
+	Remark  string          `json:"remark,omitempty"`
 }
 
 type demoJSON struct {
@@ -94,9 +95,9 @@ func (a *app) demo(ctx context.Context, dir string, flags demoFlags) error {
 
 // runSteps runs the real commands, as the user would.
 func (a *app) runSteps(ctx context.Context, d *demo.Demo) (steps []demoStep, err error) {
-	for _, args := range d.Steps {
+	for _, step := range d.Steps {
 		process, output := a.Process, &bytes.Buffer{}
-		process.Args = slices.Concat(args, []string{"-f", d.Policy})
+		process.Args = slices.Concat(step.Args, []string{"-f", d.Policy})
 		line := cmdkit.CommandLine(process.Args...)
 		if a.JSON {
 			process.Args, process.Stdout = append(process.Args, "--json"), output
@@ -108,7 +109,17 @@ func (a *app) runSteps(ctx context.Context, d *demo.Demo) (steps []demoStep, err
 		if code != 0 {
 			return nil, fmt.Errorf("`%s` ended with exit code %d", line, code)
 		}
-		steps = append(steps, demoStep{line, output.Bytes()})
+		shown := demoStep{Command: line, Output: output.Bytes()}
+		if step.Remark != nil {
+			shown.Remark, err = step.Remark(ctx)
+			if err != nil {
+				return nil, err
+			}
+		}
+		if shown.Remark != "" && !a.JSON {
+			a.Line(a.Stdout, color.FgCyan, "# "+shown.Remark)
+		}
+		steps = append(steps, shown)
 	}
 	return steps, nil
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -31,6 +32,15 @@ func TestTheDemoAndEachCommandThatItSuggests(t *testing.T) {
 	last := shown.Steps[len(shown.Steps)-1]
 	d.wantIn(last.Command+string(last.Output), "keeptil prove", `"name":"replaced-data","verdict":"met"`, `"name":"time-travel","verdict":"met"`)
 	d.wantIn(string(d.onWallClock("audit list --json -f "+shown.Policy)), `"rule":"warehouse/files"`, `"rule":"pipelines/logs.debug"`, `"type":"segment"`)
+
+	var before, after int
+	const remark = "At snapshot 24, of three months ago, the lake's table orders reads %d rows, and %s are hers."
+	_, beforeErr := fmt.Sscanf(shown.Steps[3].Remark, strings.Replace(remark, "%s", "5", 1), &before)
+	_, afterErr := fmt.Sscanf(shown.Steps[4].Remark, strings.Replace(remark, "%s", "0", 1), &after)
+	if beforeErr != nil || afterErr != nil || after != before-5 || after == 0 {
+		t.Errorf("the old snapshot should lose her rows and no others:\n%s\n%s", shown.Steps[3].Remark, shown.Steps[4].Remark)
+	}
+	d.wantIn(string(shown.Steps[5].Output), `"status":"done"`, `{"store":"events","place":"archive cold","erased":4,`, `{"store":"shop","place":"table users","erased":1,`)
 
 	bytesDue := func() (bytes int64) {
 		var plan engine.Report

@@ -69,12 +69,20 @@ type leftOutError string
 
 func (e leftOutError) Error() string { return string(e) }
 
+// Step is one command, without "keeptil" and -f.
+type Step struct {
+	Args []string
+	// Remark, if set, looks at a store afterwards, and says what it saw.
+	Remark func(context.Context) (string, error)
+}
+
 // Demo is a folder of sample stores, whose servers run until Close.
 type Demo struct {
 	Dir, Policy string
 	LeftOut     []string
 	// Steps are the commands to run now, and Try are those to suggest afterwards.
-	Steps, Try [][]string
+	Steps []Step
+	Try   [][]string
 
 	samples []sample
 }
@@ -90,14 +98,15 @@ func Build(ctx context.Context, dir string, now time.Time) (*Demo, error) {
 		return nil, err
 	}
 	d := &Demo{Dir: dir, Policy: filepath.Join(dir, "keeptil.yaml")}
-	d.Steps = [][]string{
-		{"hold", "add", "year-end", "--store", "warehouse", "--match", "table/main.refunds", "--reason", "The books are being audited"},
-		{"plan"},
-		{"apply", "--yes"},
-		{"hold", "release", "year-end", "--reason", "The audit is over"},
-		{"audit", "verify"},
-		{"prove"},
-	}
+	d.Steps = slices.Concat([]Step{
+		{Args: []string{"hold", "add", "year-end", "--store", "warehouse", "--match", "table/main.refunds", "--reason", "The books are being audited"}},
+		{Args: []string{"plan"}},
+		{Args: []string{"apply", "--yes"}},
+	}, erasureSteps(absolute), []Step{
+		{Args: []string{"hold", "release", "year-end", "--reason", "The audit is over"}},
+		{Args: []string{"audit", "verify"}},
+		{Args: []string{"prove"}},
+	})
 	d.Try = [][]string{{"plan", "--list"}, {"plan", "--as-of", "+90d"}}
 	for _, build := range builders {
 		s, err := build(ctx, workspace{absolute, now})
@@ -111,7 +120,8 @@ func Build(ctx context.Context, dir string, now time.Time) (*Demo, error) {
 		d.samples = append(d.samples, s)
 		d.Try = append(d.Try, s.try...)
 	}
-	d.Try = append(d.Try, []string{"apply", "--yes"}, []string{"audit", "list"}, []string{"prove", "--out", filepath.Join(dir, "evidence.html")})
+	d.Try = append(d.Try, []string{"apply", "--yes"}, []string{"audit", "list"}, []string{"prove", "--out", filepath.Join(dir, "evidence.html")},
+		[]string{"erase", "show", erasureName, "--out", filepath.Join(dir, "receipt.html")}, []string{"find", "--who", "email=ben@example.com"})
 	if err := d.writePolicy(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -17,11 +16,12 @@ import (
 // ducklakeSample is a lake with 200 days of history. Table refunds begins part-way, so a hold on it saves only the later snapshots.
 func ducklakeSample(ctx context.Context, at workspace) (_ sample, err error) {
 	l := &lake.Lake{Data: blob.Place{Key: filepath.Join(at.dir, "warehouse")}.AsFolder()}
-	catalog, closer, err := newCatalog(ctx, at.dir, l)
+	scheme, catalog := catalogFile()
+	l.DB, err = openCatalog(ctx, at.dir, true)
 	if err != nil {
 		return sample{}, err
 	}
-	defer func() { err = errors.Join(err, closer.Close()) }()
+	defer func() { err = errors.Join(err, l.DB.Close()) }()
 	l.Bucket, err = blob.Open(ctx, l.Data, blob.Options{})
 	if err != nil {
 		return sample{}, err
@@ -34,10 +34,12 @@ func ducklakeSample(ctx context.Context, at workspace) (_ sample, err error) {
 		store: `
 warehouse:
   kind: ducklake
-  catalog: ` + catalog + `
+  catalog: ` + scheme + catalog + `
   snapshots: {older_than: 90 days}
   files: {older_than: 0s}   # no grace, so that one run frees storage; the default is 2 days
   orphans: {older_than: 7d}
+  personal:
+    - {table: main.orders, find: {email: customer}}
 `,
 		obligations: `
 - {name: replaced-data, covers: [warehouse/files], from: deleted, gone_within: 180d}
@@ -47,25 +49,39 @@ warehouse:
 	}, nil
 }
 
-// newCatalog makes a DuckDB file, or a SQLite one in a build without cgo.
-func newCatalog(ctx context.Context, dir string, l *lake.Lake) (address string, _ io.Closer, err error) {
+// catalogFile is a DuckDB file, or a SQLite one in a build without cgo.
+func catalogFile() (scheme, name string) {
 	if sqldb.HasDuckDB() {
-		l.DB, err = sqldb.OpenDuckDB(ctx, filepath.Join(dir, "warehouse.ducklake"), true)
-		return "warehouse.ducklake", l.DB, err
+		return "", "warehouse.ducklake"
 	}
-	path := filepath.Join(dir, "warehouse.sqlite")
-	err = os.WriteFile(path, nil, 0o600)
-	if err == nil {
-		l.DB, err = sqldb.OpenSQLite(ctx, path, true)
+	return "sqlite:", "warehouse.sqlite"
+}
+
+// openCatalog makes the file if it is to be written.
+func openCatalog(ctx context.Context, dir string, write bool) (*sqldb.DB, error) {
+	_, name := catalogFile()
+	path := filepath.Join(dir, name)
+	if sqldb.HasDuckDB() {
+		return sqldb.OpenDuckDB(ctx, path, write)
 	}
-	return "sqlite:warehouse.sqlite", l.DB, err
+	if write {
+		if err := os.WriteFile(path, nil, 0o600); err != nil {
+			return nil, err
+		}
+	}
+	return sqldb.OpenSQLite(ctx, path, write)
 }
 
 func writeHistory(ctx context.Context, l *lake.Lake, now time.Time) error {
 	err := l.Create(ctx, "warehouse/", now.AddDate(0, 0, -201))
 	for days := 198; err == nil && days > 0; days -= 5 {
 		err = l.Commit(ctx, now.AddDate(0, 0, -days), func(c *lake.Commit) {
-			c.Insert("orders", someRows(int64(200-days)*1000, 300)...)
+			orders := someRows(int64(200-days)*1000, 300)
+			// She stopped ordering before the 60 days for which time travel is promised, or that obligation would keep her rows.
+			if days > 100 && days%20 == 18 {
+				orders[0].Customer = erasedAddress
+			}
+			c.Insert("orders", orders...)
 			c.Replace("balances", someRows(int64(days), 2000)...)
 			switch {
 			case days == 193:

@@ -40,6 +40,8 @@ events:
       max_age: 30d
       max_messages: 100
       archive: {to: cold}
+  personal:
+    - {match: "agent_*_stream/agent.*.{thread}.*"}
 `, running.ClientURL()),
 		try: [][]string{{"archive", "cat", "--store", "events", "--match", "*.thread-7.*"}, {"archive", "verify"}},
 	}, nil

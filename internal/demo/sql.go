@@ -12,7 +12,7 @@ import (
 )
 
 const shopSchema = `
-CREATE TABLE users (id INTEGER PRIMARY KEY, email TEXT NOT NULL UNIQUE, name TEXT, created_at DATETIME NOT NULL);
+CREATE TABLE users (id INTEGER PRIMARY KEY, email TEXT NOT NULL UNIQUE, name TEXT, support_thread TEXT, created_at DATETIME NOT NULL);
 CREATE TABLE logins (id INTEGER PRIMARY KEY, user_id INTEGER NOT NULL REFERENCES users, at DATETIME NOT NULL, address TEXT, outcome TEXT NOT NULL);
 CREATE TABLE orders (id INTEGER PRIMARY KEY, customer_id INTEGER REFERENCES users, shipped_at DATETIME, total_cents INTEGER NOT NULL, ship_to TEXT, phone TEXT)`
 
@@ -34,7 +34,7 @@ func sqlSample(ctx context.Context, at workspace) (_ sample, err error) {
 	var users, logins, orders [][]any
 	for i, name := range shopUsers {
 		id := i + 1
-		users = append(users, []any{id, name + "@example.com", name, ago(1200)})
+		users = append(users, []any{id, name + "@example.com", name, fmt.Sprint("thread-", 50+id), ago(1200)})
 		for days := 175 + i; days > 0; days -= 20 {
 			outcome := "ok"
 			if days == 177 {
@@ -48,7 +48,7 @@ func sqlSample(ctx context.Context, at workspace) (_ sample, err error) {
 	}
 	err = errors.Join(
 		sqldb.ExecAll(ctx, db, shopSchema),
-		db.Dialect.Insert(ctx, db, "users", []string{"id", "email", "name", "created_at"}, users),
+		db.Dialect.Insert(ctx, db, "users", []string{"id", "email", "name", "support_thread", "created_at"}, users),
 		db.Dialect.Insert(ctx, db, "logins", []string{"user_id", "at", "address", "outcome"}, logins),
 		db.Dialect.Insert(ctx, db, "orders", []string{"customer_id", "shipped_at", "total_cents", "ship_to", "phone"}, orders))
 	return sample{store: `
@@ -59,7 +59,7 @@ shop:
     - {name: logins, table: logins, time: {column: at}, older_than: 90d, where: "outcome <> 'fraud'"}
     - {name: addresses, table: orders, time: {column: shipped_at}, older_than: 2y, clear: [ship_to, phone]}
   personal:
-    - {table: users, find: {email: email}, learn: {user: id}}
+    - {table: users, find: {email: email}, learn: {user: id, thread: support_thread}}
     - {table: logins, find: {user: user_id}}
     - {table: orders, find: {user: customer_id}, clear: [customer_id, ship_to, phone]}
 `}, err
