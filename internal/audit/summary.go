@@ -22,7 +22,7 @@ func (r Record) Summary() string {
 		parts = append(parts, "on "+r.Store)
 	case r.Handover != nil:
 		parts = append(parts, fmt.Sprintf("from %s to %s", keyID(r.Handover.OldKey), keyID(r.Handover.NewKey)))
-	case r.Type == Retirement || r.Type == Repair:
+	case r.Type == Retirement || r.Type == Repair || r.Type == Erasure:
 		parts = append(parts, r.Reason)
 	case r.Done != nil:
 		parts = append(parts, fmt.Sprintf("%s: %s done", r.Rule, humanize.Comma(r.Done.Items)))
@@ -37,5 +37,5 @@ func (r Record) Summary() string {
 	for _, key := range slices.Sorted(maps.Keys(r.Facts)) {
 		parts = append(parts, key+"="+r.Facts[key])
 	}
-	return strings.Join(parts, " ")
+	return strings.TrimSpace(strings.Join(parts, " "))
 }

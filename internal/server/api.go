@@ -40,11 +40,11 @@ func (s *Server) addAPI(mux *http.ServeMux) {
 	route(api, "GET /erasures", http.StatusOK, "listErasures", "The open requests to erase a person, nearest deadline first", s.listErasures)
 	route(api, "GET /erasures/{id}", http.StatusOK, "getErasure", "One request, by its name, as the last run left it", s.getErasure)
 	route(api, "POST /erasures/preview", http.StatusOK, "previewErasure", "Search as a new request would, and record nothing", s.previewErasure)
-	route(api, "POST /erasures", http.StatusCreated, "addErasure", "Record a request, and run the stores that can have the person", s.addErasure)
+	route(api, "POST /erasures", http.StatusCreated, "addErasure", "Record a request, which the stores' next runs carry out", s.addErasure)
 	route(api, "POST /erasures/identifiers", http.StatusOK, "getIdentifiers", "The values that an open request has, given or learnt", s.getIdentifiers)
 	route(api, "POST /erasures/cancel", http.StatusOK, "cancelErasure", "Stop what a request has not done", s.cancelErasure)
 	route(api, "POST /erasures/approve/preview", http.StatusOK, "previewApproval", "Search as an approval would, and record nothing", s.previewApproval)
-	route(api, "POST /erasures/approve", http.StatusOK, "approveErasure", "Let a request past erasure.limits, and run its stores", s.approveErasure)
+	route(api, "POST /erasures/approve", http.StatusOK, "approveErasure", "Let a request past erasure.limits", s.approveErasure)
 	huma.Register(api, huma.Operation{
 		OperationID: "getReceipt", Summary: "A request's signed receipt", Method: http.MethodGet, Path: apiPrefix + "/erasures/{id}/receipt", Security: securityOf(http.MethodGet),
 	}, s.getReceipt)

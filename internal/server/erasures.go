@@ -3,10 +3,8 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/engine"
@@ -109,28 +107,14 @@ func (s *Server) previewErasure(ctx context.Context, in *body[newErasure]) (foun
 	return found, err
 }
 
-// addErasure records the request at once, so that no slow or failing store can lose it. The runs search before they erase.
+// addErasure records the request at once, so that no slow or failing store can lose it. The scheduled runs search before they erase.
 func (s *Server) addErasure(ctx context.Context, in *body[newErasure]) (erasureStatus, error) {
 	reports, err := s.addWith(ctx, in.Body, erasure.Adding{SkipsSearch: true})
 	if err != nil {
 		return erasureStatus{}, err
 	}
-	return s.statusOfErasure(reports[0]), s.queueRunsFor(ctx, reports[0])
-}
-
-// queueRunsFor asks for a run of each store that a request has searched, or has yet to.
-func (s *Server) queueRunsFor(ctx context.Context, report erasure.Report) error {
-	for _, store := range s.current.Load().Stores {
-		hasPlace := slices.ContainsFunc(report.Places, func(place erasure.Place) bool { return place.Store == store.Name })
-		isUnsearched := slices.ContainsFunc(report.Failures, func(failure erasure.Failure) bool { return failure.Store == store.Name })
-		if !hasPlace && !isUnsearched {
-			continue
-		}
-		if _, err := s.queue(ctx, requests, request{Store: store.Name}); err != nil {
-			return fmt.Errorf("the request is recorded, and waits for the schedule, since no run could be asked for: %w", err)
-		}
-	}
-	return nil
+	s.wakeScheduler()
+	return s.statusOfErasure(reports[0]), nil
 }
 
 // namedErasure has the name in the body, like every change of a request.
@@ -192,7 +176,7 @@ func (s *Server) approveErasure(ctx context.Context, in *body[erasureApproval]) 
 	if err != nil {
 		return erasureStatus{}, orNotFound(err)
 	}
-	return s.statusOfErasure(*report), s.queueRunsFor(ctx, *report)
+	return s.statusOfErasure(*report), nil
 }
 
 type receiptQuery struct {

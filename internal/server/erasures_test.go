@@ -48,6 +48,14 @@ func (i instance) allReads() (text string) {
 	return text + i.get("/metrics") + i.get("/page/overview")
 }
 
+// askForRuns stands in for the schedule, which these policies lack.
+func (i instance) askForRuns(stores ...string) instance {
+	for _, store := range stores {
+		i.change(http.StatusAccepted, "/runs", `{"store": "`+store+`"}`)
+	}
+	return i
+}
+
 func (i instance) wantErasure(name string, want erasure.Status) erasureStatus {
 	i.Helper()
 	got := decoded[erasureStatus](i.fixture, i.get("/api/v1/erasures/"+url.PathEscape(name)))
@@ -73,14 +81,15 @@ func TestRequestIsCarriedOutAndLeavesNoIdentifier(t *testing.T) {
 		return nil
 	})
 	r.wantIn(s.change(http.StatusCreated, "/erasures", ticket), `"days_left":31`)
-	s.settle().wantErasure("ticket", erasure.Open)
+	s.settle().wantRuns("")
+	s.askForRuns("a", "b").settle().wantErasure("ticket", erasure.Open)
 	r.wantEvents("failed failed")
 	r.wantNobodyIn("a read", s.allReads())
 	r.wantIn(s.change(http.StatusOK, "/erasures/identifiers", `{"name": "ticket"}`), address, "u7secret")
 
 	r.intercept(nil)
 	s.change(http.StatusCreated, "/erasures", ticket)
-	s.after(time.Second).wantErasure("ticket", erasure.Done)
+	s.askForRuns("a", "b").after(time.Second).wantErasure("ticket", erasure.Done)
 	r.wantFiles("a", everyFile)
 	r.wantFiles("b", everyFile)
 	r.wantIn(s.get("/metrics"), `keeptil_erasure_requests_total{event="done"} 1`, `keeptil_erasure_requests{status="open"} 0`)
@@ -139,8 +148,7 @@ func TestEachDeadlineMessageIsSentOnceWithNoRun(t *testing.T) {
 	}
 	one.wantRuns("")
 
-	one.change(http.StatusAccepted, "/runs", `{"store": "a"}`)
-	one.change(http.StatusAccepted, "/runs", `{"store": "b"}`)
+	one.askForRuns("a", "b")
 	pass(0, "erasure_done")
 }
 
@@ -178,7 +186,7 @@ func TestOnlyAWriterSeesTheItemsOfAnErasuresPlan(t *testing.T) {
 	r.putPerson()
 	s := r.start("one")
 	s.change(http.StatusCreated, "/erasures", ticket)
-	plan := s.settle().pending().ID
+	plan := s.askForRuns("a").settle().pending().ID
 	r.wantIn(s.call(http.StatusOK, "GET /api/v1/plans/"+plan, "", "Authorization", "Bearer "+writeToken), address)
 	r.wantNobodyIn("a read", s.allReads()+s.get("/api/v1/plans/"+plan))
 }
@@ -228,14 +236,14 @@ func TestErasurePageByKeyboard(t *testing.T) {
 
 	file(markup, address, "b, files: 1")
 	b.see("#erasures", "31 days left")
-	s.after(time.Second)
+	s.askForRuns("a", "b").after(time.Second)
 	b.see("#erasures", "waits for approval")
 	b.tabTo("[data-opens=review]").press("Enter")
 	b.tabTo("#review .primary").press("Enter")
 	b.see("#allow", "a, files: 1")
 	b.tabTo("#allow .danger").press("Enter")
 	b.see("#news", "is approved")
-	s.after(time.Second).wantFiles("b", everyFile)
+	s.askForRuns("a", "b").after(time.Second).wantFiles("b", everyFile)
 	b.see("#erasures", "done")
 	b.tabTo("#erasures summary").press("Enter")
 	b.see("#erasures details", "1 erased")
