@@ -37,8 +37,9 @@ func readOldSnapshot(ctx context.Context, dir string) (_ string, err error) {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
-	files, err := sqldb.Column[string](ctx, db, `SELECT t.path || f.path FROM ducklake_data_file f JOIN ducklake_table t USING (table_id)
-		JOIN ducklake_snapshot s ON s.snapshot_id >= f.begin_snapshot AND (f.end_snapshot IS NULL OR s.snapshot_id < f.end_snapshot)
+	name := (&lake.Lake{DB: db}).Name
+	files, err := sqldb.Column[string](ctx, db, `SELECT t.path || f.path FROM `+name("data_file")+` f JOIN `+name("table")+` t USING (table_id)
+		JOIN `+name("snapshot")+` s ON s.snapshot_id >= f.begin_snapshot AND (f.end_snapshot IS NULL OR s.snapshot_id < f.end_snapshot)
 		WHERE t.table_name = 'orders' AND s.snapshot_id = ?`, oldSnapshot)
 	if err != nil {
 		return "", err
