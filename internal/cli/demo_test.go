@@ -40,7 +40,7 @@ func TestTheDemoAndEachCommandThatItSuggests(t *testing.T) {
 	if beforeErr != nil || afterErr != nil || after != before-5 || after == 0 {
 		t.Errorf("the old snapshot should lose her rows and no others:\n%s\n%s", shown.Steps[3].Remark, shown.Steps[4].Remark)
 	}
-	d.wantIn(string(shown.Steps[5].Output), `"status":"done"`, `{"store":"events","place":"archive cold","erased":4,`, `{"store":"shop","place":"table users","erased":1,`)
+	d.wantIn(string(shown.Steps[5].Output), `"status":"done"`, `{"store":"events","place":"archive cold","erased":4,`, `{"store":"shop","place":"table main.users","erased":1,`)
 
 	bytesDue := func() (bytes int64) {
 		var plan engine.Report
