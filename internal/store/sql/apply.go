@@ -1,10 +1,13 @@
 package sql
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -136,17 +139,39 @@ func (a applier) act(ctx context.Context, batch retention.Batch) (retention.Batc
 		return batch, err
 	}
 	acted, err := a.actOnRows(ctx, r, rows)
-	for i := 0; err == nil && i < len(bulk); i++ {
-		var took bool
-		took, err = a.actInBulk(ctx, r, &bulk[i])
-		if took {
-			acted = append(acted, bulk[i].Item)
-		}
-		if len(acted) > 0 {
-			err = storekit.Final(err)
-		}
+	if err != nil {
+		return batch, err
+	}
+	took, err := inParallel(bulk, func() error { return a.replicas.Wait(ctx) }, func(e *entry) (bool, error) { return a.actInBulk(ctx, r, e) })
+	acted = append(acted, took...)
+	if len(acted) > 0 {
+		err = storekit.Final(err)
 	}
 	return batch.With(acted), err
+}
+
+// inParallel works on a few items at a time, in their order, until one fails. It returns those that work picks. pause comes before each.
+func inParallel(bulk []entry, pause func() error, work func(*entry) (picked bool, err error)) (items []retention.Item, err error) {
+	working, failed := errgroup.WithContext(context.Background())
+	working.SetLimit(sqlrows.SpansAtOnce)
+	picked := make([]bool, len(bulk))
+	for i := range bulk {
+		err = pause()
+		if err != nil || failed.Err() != nil {
+			break
+		}
+		working.Go(func() (err error) {
+			picked[i], err = work(&bulk[i])
+			return err
+		})
+	}
+	err = cmp.Or(working.Wait(), err)
+	for i, e := range bulk {
+		if picked[i] {
+			items = append(items, e.Item)
+		}
+	}
+	return items, err
 }
 
 // actOnRows decides the rows once more, in the transaction that changes them.
@@ -180,9 +205,6 @@ func (a applier) actOnRows(ctx context.Context, r *rule, planned []entry) (acted
 
 // actInBulk gives the item the count of the rows that went.
 func (a applier) actInBulk(ctx context.Context, r *rule, e *entry) (took bool, err error) {
-	if err := a.replicas.Wait(ctx); err != nil {
-		return false, err
-	}
 	planned := r.due(a.run) + " AND " + sqlrows.UnchangedSince(e.Horizon)
 	if e.Span != nil {
 		e.Count, err = a.db.DeleteAtMost(ctx, r.table, r.table.Within(*e.Span).And(planned), e.Count)
@@ -218,17 +240,17 @@ func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch
 		}
 		return err
 	})
-	for i := 0; err == nil && i < len(bulk); i++ {
-		e := bulk[i]
-		err = s.db.View(ctx, func(tx sqlrows.Tx) (err error) {
+	if err != nil {
+		return batch, err
+	}
+	unfinished, err := inParallel(bulk, ctx.Err, func(e *entry) (bool, error) {
+		err := s.db.View(ctx, func(tx sqlrows.Tx) (err error) {
 			e.Count, err = e.left(ctx, tx, t, aim.Due)
 			return err
 		})
-		if e.Count > 0 {
-			left.Items = append(left.Items, e.Item)
-		}
-	}
-	return left, err
+		return e.Count > 0, err
+	})
+	return left.With(append(left.Items, unfinished...)), err
 }
 
 // left counts the things of a span or partition that are still there.

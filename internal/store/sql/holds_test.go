@@ -2,6 +2,7 @@ package sql_test
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -74,4 +75,14 @@ func TestAHoldsPeriodGoesByTheRowsTime(t *testing.T) {
 	_, err := b.AddHold(t.Context(), b.Policy.Stores[0], retention.Hold{Name: "case", Match: retention.WholeStore(), To: time.Date(2002, 1, 1, 0, 0, 0, 0, time.UTC)})
 	must(t, err)
 	wantCounts(t, b.MustApply(), 3, 2, 0)
+}
+
+func TestAHeldParentKeepsItsChildrenFromAnotherStore(t *testing.T) {
+	d := newDatabase(t, "sqlite")
+	d.parentsAndChildren("CASCADE")
+	b := d.bench("table: a")
+	other := fmt.Sprintf("stores:\n  other: {kind: sql, url: %q, %s}\n", d.url, oneRule("table: b"))
+	b.Load(strings.Replace(d.policy(oneRule("table: a, children: [b]")), "stores:\n", other, 1)).Hold("case", "main.a/1")
+	b.MustApply()
+	d.wantIDs("b", "1")
 }

@@ -76,7 +76,10 @@ func (s *scan) table(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = storekit.Each(s.db.Spans(ctx, s.r.table), func(span sqlrows.Span) error { return s.span(ctx, span, selects) })
+	summaries, err := s.db.Summaries(ctx, s.r.time, selects, s.r.cutoff(s.run))
+	for i := 0; err == nil && i < len(summaries); i++ {
+		err = s.span(ctx, summaries[i], selects)
+	}
 	if err == nil && s.nameless > 0 {
 		err = s.out.Add(retention.Item{ID: retention.ID(s.r.table.Prefix()), Count: s.nameless}.Block(s.r.obstacle))
 	}
@@ -123,22 +126,20 @@ func (s *scan) partitions(ctx context.Context) (selects string, err error) {
 	return selects, err
 }
 
-// span lets the server count where it can. It reads only rows that may be due, and none where many are and the rule works in bulk.
-func (s *scan) span(ctx context.Context, span sqlrows.Span, selects string) error {
+// span reads only the rows that may be due, and none where many are and the rule works in bulk.
+func (s *scan) span(ctx context.Context, sum *sqlrows.Summary, selects string) error {
 	t, cutoff := s.r.table, s.r.cutoff(s.run)
-	where := t.Within(span).And(selects)
-	if s.r.time.Comparable() {
-		sum, err := s.db.Summarize(ctx, s.r.time, where, cutoff)
-		s.out.Batch.Covered += sum.Rows
-		switch {
-		case err != nil || sum.Readable && sum.Due == 0:
-			return err
-		case sum.Readable && s.bulk && sum.Due > batchRows:
-			data := storekit.Encode(itemData{Span: &span, Horizon: sum.Horizon})
-			return s.add(retention.Item{ID: retention.ID(t.Prefix() + span.String()), Time: sum.Newest, Count: sum.Due, Data: data}, batchRows/spansInBatch)
-		case sum.Readable:
-			where = where.And(s.r.time.Before(cutoff))
-		}
+	where := t.Within(sum.Span).And(selects)
+	s.out.Batch.Covered += sum.Rows
+	switch {
+	case !sum.Readable:
+	case sum.Due == 0:
+		return nil
+	case s.bulk && sum.Due > batchRows:
+		data := storekit.Encode(itemData{Span: &sum.Span, Horizon: sum.Horizon})
+		return s.add(retention.Item{ID: retention.ID(t.Prefix() + sum.Span.String()), Time: sum.Newest, Count: sum.Due, Data: data}, batchRows/spansInBatch)
+	default:
+		where = where.And(s.r.time.Before(cutoff))
 	}
 	return s.db.ReadChunks(ctx, t, s.fields(t), where, func(rows []*sqlrows.Node) error {
 		if !s.r.time.Comparable() {

@@ -33,7 +33,24 @@ func (c *Config) Open(ctx context.Context, access retention.Access) (retention.S
 	if err != nil {
 		return nil, err
 	}
+	for _, peer := range access.Peers {
+		if other, isSet := peer.Config.(*Config); isSet && other != c && other.Location() == c.Location() {
+			s.addLinksOf(other)
+		}
+	}
 	return s, nil
+}
+
+// addLinksOf is for another store on the same database. The two share their holds, so both must know whose children a row is.
+func (s *store) addLinksOf(other *Config) {
+	for _, keys := range other.Tables {
+		tables, err := s.find(append([]sqlrows.TableName{keys.Table}, keys.Children...))
+		if err != nil {
+			continue // that store fails for it
+		}
+		links, _ := sqlrows.Links(tables[0], tables[1:]) // and for this
+		s.links = storekit.Union(s.links, storekit.Filter(links, (*sqlrows.ForeignKey).HasKeys)...)
+	}
 }
 
 func (c *Config) open(ctx context.Context, write bool) (s *store, err error) {

@@ -67,6 +67,7 @@ func openServer(ctx context.Context, address config.URL, lockTimeout, extra time
 	if err != nil {
 		return nil, err
 	}
+	db.SetMaxIdleConns(SpansAtOnce + 1) // and one that finds the next span
 	return &DB{DB: db, address: address, lockTimeout: lockTimeout, columns: map[string][]string{}}, nil
 }
 

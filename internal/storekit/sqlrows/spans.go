@@ -1,6 +1,7 @@
 package sqlrows
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -124,6 +127,7 @@ func (d *DB) Spans(ctx context.Context, t *Relation) iter.Seq2[Span, error] {
 
 // Summary is what the server says of the selected rows in a span, without sending them.
 type Summary struct {
+	Span      Span
 	Rows, Due int64
 	// Newest is the time of the youngest row that is due.
 	Newest time.Time
@@ -133,13 +137,28 @@ type Summary struct {
 	Horizon int64
 }
 
-// Summarize counts the rows that meet a condition. The column must be Comparable.
-func (d *DB) Summarize(ctx context.Context, c TimeColumn, where Condition, cutoff time.Time) (s Summary, err error) {
-	err = d.View(ctx, func(tx Tx) error {
-		s, err = tx.summarize(ctx, c, where, cutoff)
-		return err
+// SpansAtOnce is how many spans the server works on at a time.
+const SpansAtOnce = 2
+
+// Summaries has one for each of a table's Spans, of the rows that meet a condition. Only the Span is set where the column is not Comparable.
+func (d *DB) Summaries(ctx context.Context, c TimeColumn, condition string, cutoff time.Time) (all []*Summary, err error) {
+	counting, ctx := errgroup.WithContext(ctx)
+	counting.SetLimit(SpansAtOnce)
+	err = storekit.Each(d.Spans(ctx, c.table), func(span Span) error {
+		sum := &Summary{Span: span}
+		all = append(all, sum)
+		if c.Comparable() {
+			counting.Go(func() error {
+				return d.View(ctx, func(tx Tx) (err error) {
+					*sum, err = tx.summarize(ctx, c, c.table.Within(span).And(condition), cutoff)
+					sum.Span = span
+					return err
+				})
+			})
+		}
+		return nil
 	})
-	return s, err
+	return all, cmp.Or(counting.Wait(), err)
 }
 
 func (tx Tx) summarize(ctx context.Context, c TimeColumn, where Condition, cutoff time.Time) (s Summary, err error) {
