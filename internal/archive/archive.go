@@ -19,6 +19,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // Archive is an open archive.
@@ -28,6 +29,7 @@ type Archive struct {
 	Bucket blob.Bucket
 
 	identities func() ([]age.Identity, error)
+	storage    *sweep.Storage
 
 	mu   sync.Mutex
 	last time.Time // of the newest segment that was named here
@@ -85,7 +87,11 @@ func (a *Archive) Probe(ctx context.Context) error {
 		return a.failed(err)
 	}
 	// A bucket that forbids deletes is still a good archive.
-	defer func() { _ = a.Bucket.Delete(context.WithoutCancel(ctx), []string{key}) }()
+	defer func() {
+		ctx := context.WithoutCancel(ctx)
+		_ = a.Bucket.Delete(ctx, []string{key})
+		_ = a.eraseVersions(ctx, []blob.Place{a.Place.At(key)})
+	}()
 	return a.failed(a.expect(ctx, key, []byte(content)))
 }
 

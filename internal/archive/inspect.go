@@ -12,7 +12,16 @@ import (
 
 // Inspect reports a segment as a store would: as one finding, or as one for each hold that names some of its records and one for the rest.
 // It asks for the holds, and reads the records, only where a segment is past the deadline's cutoff.
-func (l Listed) Inspect(ctx context.Context, holds func() (Holding, error), deadline retention.Deadline, found func(retention.Finding)) error {
+func (l Listed) Inspect(ctx context.Context, now time.Time, holds func() (Holding, error), deadline retention.Deadline, found func(retention.Finding)) error {
+	return l.inspect(ctx, holds, deadline, func(f retention.Finding) {
+		if l.Archive.PastKeep(l.ArchivedAt, now) {
+			f.Keepers = append(f.Keepers, l.Locks(ctx)...)
+		}
+		found(f)
+	})
+}
+
+func (l Listed) inspect(ctx context.Context, holds func() (Holding, error), deadline retention.Deadline, found func(retention.Finding)) error {
 	whole := l.finding(l.Manifest)
 	if !whole.Times.Start(deadline.From).Before(deadline.Cutoff) {
 		found(whole)

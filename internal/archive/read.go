@@ -147,8 +147,9 @@ func (l Listed) eachUnchecked(ctx context.Context, visit func(retention.Record) 
 	return a.decode(l.Segment, l.Encrypted(), file, l.stamping(visit))
 }
 
-// Unreadable reports whether an error says that a segment is damaged or that its key is not here. The archive itself works.
+// Unreadable reports whether an error says that a segment is damaged or soft-deleted, or that its key is not here. The archive itself works.
 func Unreadable(err error) bool {
 	_, damaged := errors.AsType[DamageError](err)
-	return damaged || errors.Is(err, ErrNoKey)
+	_, softDeleted := errors.AsType[SoftDeletedError](err)
+	return damaged || softDeleted || errors.Is(err, ErrNoKey)
 }

@@ -60,7 +60,7 @@ func (l Listed) Rewrite(ctx context.Context, origin Origin, filter string, edit 
 	if err == nil {
 		err = l.Archive.damaged(m.Segment, "it does not have the records that were written to it")
 	}
-	return nil, errors.Join(err, l.Archive.Delete(context.WithoutCancel(ctx), []string{m.Segment}))
+	return nil, errors.Join(err, l.Archive.Erase(context.WithoutCancel(ctx), []string{m.Segment}))
 }
 
 // RewrittenAs reports whether another segment has exactly the records that edit leaves of this one.

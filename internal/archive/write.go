@@ -49,7 +49,7 @@ func (a *Archive) write(ctx context.Context, start Manifest, fill func(retention
 	}
 	if err := a.seal(ctx, *m); err != nil {
 		// Nothing relies on it, and it would make the archive fail every later verify.
-		_ = a.Delete(context.WithoutCancel(ctx), []string{m.Segment})
+		_ = a.Erase(context.WithoutCancel(ctx), []string{m.Segment})
 		return nil, WriteError{err}
 	}
 	return m, nil

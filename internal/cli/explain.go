@@ -110,6 +110,9 @@ func staysFor(archived inspect.Copy) string {
 	} else if !archived.Until.IsZero() {
 		text = "until " + cmdkit.When(archived.Until)
 	}
+	if archived.OldVersion {
+		text = "deleted, and kept as an old version " + text
+	}
 	if archived.Held > 0 {
 		text += fmt.Sprintf("; hold %s keeps %s of them", strings.Join(archived.Holds, ", "), cmdkit.Number(archived.Held))
 	}

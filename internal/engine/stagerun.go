@@ -223,7 +223,7 @@ func (r *stageRun) conclude(ctx context.Context, in *intent, acted retention.Bat
 		return errors.Join(actErr, fmt.Errorf("could not see what became of a batch, so the next run will: %w", err))
 	}
 	done := acted.Without(left)
-	outcome := retention.Outcome{Done: done.Tally(), Failed: left.Tally(), Skipped: in.batch.Without(acted).Tally()}
+	outcome := retention.Outcome{Done: done.DoneTally(), Failed: left.Tally(), Skipped: in.batch.Without(acted).Tally()}
 	in.rule.Done.Add(outcome.Done)
 	in.rule.Failed.Add(outcome.Failed)
 	in.rule.Skipped.Add(outcome.Skipped.Without(in.kept.Tally()))

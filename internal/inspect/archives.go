@@ -21,10 +21,13 @@ func (in inspection) inspectArchives(ctx context.Context, wanted func(archivedBy
 		if m != nil && (m.Records == 0 || !wanted(m.Rule)) {
 			continue
 		}
-		if err := segment.Inspect(ctx, in.holding, deadline, found); err != nil {
+		if err := segment.Inspect(ctx, in.Run.Now, in.holding, deadline, found); err != nil {
 			return nil, err
 		}
 		archives = append(archives, segment.Archive.Name)
+	}
+	if err := in.inspectOldSegments(ctx, wanted, deadline, found); err != nil {
+		return nil, err
 	}
 	slices.Sort(archives)
 	return slices.Compact(archives), in.CheckDepartedArchives(ctx, wanted)

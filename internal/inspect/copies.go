@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -19,6 +20,8 @@ type Copy struct {
 	Until time.Time `json:"until,omitzero"`
 	// HoldCopy is set where a hold made the copy, which goes when no hold covers it.
 	HoldCopy bool `json:"hold_copy,omitempty"`
+	// OldVersion is set where the segment is deleted, and its bucket keeps it. Until is then when that can end.
+	OldVersion bool `json:"old_version,omitempty"`
 	// Held counts the records that stay past Until, for as long as the Holds do.
 	Held  int64    `json:"held,omitempty"`
 	Holds []string `json:"holds,omitempty"`
@@ -30,8 +33,15 @@ const maxTraced = 10_000
 // traceCopies adds the segments that have the item to its story, and returns its records in them.
 func (in inspection) traceCopies(ctx context.Context, story *Story) (records []retention.Record, err error) {
 	segments, err := in.segments()
-	if err != nil || len(segments) == 0 {
+	if err != nil {
 		return nil, err
+	}
+	old, err := in.oldSegments()
+	if err != nil {
+		story.Details = append(story.Details, in.ErrorText(err))
+	}
+	if len(segments)+len(old) == 0 {
+		return nil, nil
 	}
 	// A kind gives a record the names that holds ask about, so the item is asked about as a hold would.
 	name := string(story.Item)
@@ -57,7 +67,7 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 	if unread > 0 {
 		story.Details = append(story.Details, fmt.Sprintf("%d archive segments are damaged, or encrypted to a key that is not here, and may have it", unread))
 	}
-	return records, err
+	return records, errors.Join(err, in.traceOldCopies(ctx, story, holding))
 }
 
 // copyIn returns the story's entry for the segment that is being read.

@@ -58,7 +58,7 @@ func (in inspection) doneBatches(ctx context.Context, tx state.Tx) (batches []do
 	intents := map[int64]audit.Record{}
 	err = audit.Each(ctx, tx, func(r audit.Record) error {
 		switch {
-		case r.Identity != in.Identity || r.Stage == session.ExpiryStage:
+		case r.Identity != in.Identity || session.IsArchiveStage(r.Stage):
 		case r.Type == audit.Intent:
 			intents[r.Seq] = r
 		case r.Type == audit.Outcome && r.Intent != nil:

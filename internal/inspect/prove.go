@@ -88,7 +88,8 @@ func observeStore(ctx context.Context, e *session.Env, store policy.Store, subje
 type inspection struct {
 	*session.Session
 	// segments lists the store's archives once.
-	segments func() (archive.Catalog, error)
+	segments    func() (archive.Catalog, error)
+	oldSegments func() ([]archive.OldSegment, error)
 	// holding compares the store's holds with its archived records.
 	holding func() (archive.Holding, error)
 }
@@ -98,7 +99,8 @@ func newInspection(ctx context.Context, s *session.Session) inspection {
 	s.DropMemoWrites()
 	segments := s.SegmentsOnce(ctx)
 	holding := sync.OnceValues(func() (archive.Holding, error) { return s.Holding(ctx, s.Run.Holds, segments) })
-	return inspection{Session: s, segments: segments, holding: holding}
+	oldSegments := sync.OnceValues(func() ([]archive.OldSegment, error) { return s.OldSegments(ctx) })
+	return inspection{Session: s, segments: segments, oldSegments: oldSegments, holding: holding}
 }
 
 func (in inspection) lifetimes(ctx context.Context, q retention.Question) ([]retention.Lifetime, error) {
@@ -121,6 +123,9 @@ func (in inspection) observe(ctx context.Context, subjects []*obligation.Subject
 		subject.Remember(coveredBefore)
 		lifetimes, err := in.lifetimes(ctx, subject.Question)
 		if err != nil {
+			return err
+		}
+		if err := in.addBucketWaits(ctx, subject.Question, lifetimes); err != nil {
 			return err
 		}
 		subject.Identity = in.Identity

@@ -9,6 +9,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // Subject is what one obligation covers in one store.
@@ -25,7 +26,8 @@ type Subject struct {
 	Identity string
 	Damage   map[string][]Damage
 
-	unset config.Problems
+	unset    config.Problems
+	archives []policy.Archive
 	// former are the rules that it has covered, and that have left the policy.
 	former []CoveredRule
 }
@@ -39,7 +41,7 @@ func Subjects(p *policy.Policy) (subjects []*Subject) {
 	for _, o := range p.Obligations {
 		for _, store := range p.Stores {
 			if slices.ContainsFunc(o.Covers, func(name string) bool { return name == store.Name || strings.HasPrefix(name, store.Name+"/") }) {
-				subjects = append(subjects, &Subject{Obligation: o, Store: store, unset: p.Unset(), Observations: map[string]*Observation{}, Damage: map[string][]Damage{}, Question: retention.Question{
+				subjects = append(subjects, &Subject{Obligation: o, Store: store, unset: p.Unset(), archives: p.Archives, Observations: map[string]*Observation{}, Damage: map[string][]Damage{}, Question: retention.Question{
 					Store: store.Name, From: o.From, Interval: store.Schedule.LongestGap(), Schedule: store.ScheduleKey, Keep: keep,
 				}})
 			}
@@ -91,6 +93,9 @@ func (s *Subject) promises() (promises []promise) {
 // forecast gives the lifetimes by the policy alone.
 func (s *Subject) forecast() []retention.Lifetime {
 	lifetimes := s.Store.Config.Lifetimes(s.Question)
+	for _, a := range s.archives {
+		AddAfterExpiry(lifetimes, s.Question, a, sweep.PolicyTerms(s.Question, a.Options), nil)
+	}
 	s.doubtUnset(lifetimes)
 	return lifetimes
 }

@@ -39,6 +39,10 @@ type archiveKeys struct {
 	EncryptTo    []Recipient         `json:"encrypt_to"`
 	IdentityFile string              `json:"identity_file"`
 	blob.Options
+	// Storage has versions where the stores have it.
+	Storage struct {
+		Versions blob.VersionOptions `json:"versions"`
+	} `json:"storage"`
 }
 
 // Recipient is an age public key.
@@ -84,6 +88,12 @@ func readArchive(section *config.Section, name string, others []Archive) Archive
 	var keys archiveKeys
 	config.Decode(section, &keys)
 	a := Archive{Name: name, Keep: keys.Keep, EncryptTo: keys.EncryptTo, Options: keys.Options, Unset: section.Unset, settings: section.Settings}
+	if keys.Storage.Versions.OlderThan != nil {
+		if keys.Versions.OlderThan != nil {
+			section.Failf("versions", "is set under storage too; remove one of them")
+		}
+		a.Options.Versions = keys.Storage.Versions
+	}
 	if keys.Keep != nil && keys.Keep.IsZero() {
 		section.Failf("keep", "would delete every segment at the next run; give it a length, or remove it to keep them for ever")
 	}
@@ -143,6 +153,15 @@ func (p *Policy) linkArchives(store *Store, uses []config.ArchiveUse) config.Pro
 // PastKeep reports whether a segment has had its time.
 func (a Archive) PastKeep(archived, now time.Time) bool {
 	return a.Keep != nil && a.Keep.After(archived).Before(now)
+}
+
+// VersionsSetting is the whole key of Options.Versions.OlderThan, as the policy has it or would.
+func (a Archive) VersionsSetting() string {
+	const key = "versions.older_than"
+	if a.settings[key] != "" {
+		return "archives." + a.Name + "." + key
+	}
+	return "archives." + a.Name + ".storage." + key
 }
 
 // Settings are the values that the policy states for the archive, under their whole paths.

@@ -2,6 +2,7 @@ package retention
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 )
 
@@ -62,6 +63,26 @@ func (b Batch) Tally() Tally {
 		t.Count(item)
 	}
 	return t
+}
+
+// freesFact is in the Facts of a batch whose bytes stay after the action.
+const freesFact = "frees"
+
+// FreeingNothing returns the batch marked as one whose bytes stay in storage, as they do in a versioned bucket.
+// Its items keep their sizes for the limits, and its outcome has no bytes.
+func (b Batch) FreeingNothing() Batch {
+	facts := map[string]string{freesFact: "nothing yet"}
+	maps.Copy(facts, b.Facts)
+	b.Facts = facts
+	return b
+}
+
+// DoneTally is Tally for items that are done.
+func (b Batch) DoneTally() Tally {
+	if b.Facts[freesFact] != "" {
+		return Tally{Items: b.Tally().Items}
+	}
+	return b.Tally()
 }
 
 // whole reports whether part has all of the batch's items, whole and in order. That is the usual case, and needs no map.

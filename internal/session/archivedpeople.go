@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/policy"
@@ -26,7 +27,8 @@ func (s *Session) personalArchives() (archives []policy.Archive) {
 		hasSegments := slices.ContainsFunc(s.owners, func(owner state.SegmentOwner) bool {
 			return owner.Archive == a.Name && s.owns(owner.Segment) && (readsRecords(s.Config) || !s.InPolicy(owner.Store))
 		})
-		if hasSegments || isUsed && readsRecords(s.Config) {
+		// Nothing says which stores had the segments that an earlier release deleted from a bucket.
+		if hasSegments || (isUsed || isInBucket(a)) && readsRecords(s.Config) {
 			archives = append(archives, a)
 		}
 	}
@@ -77,6 +79,10 @@ type recordReader struct {
 	store   policy.Store
 	people  retention.People
 	holding archive.Holding
+	// isOld is set for an old version, which is deleted and not rewritten.
+	isOld bool
+	// obstacles keep the whole segment. They take requests, so they are asked for once someone is found.
+	obstacles func() ([]retention.Keeper, error)
 }
 
 // readerOf returns none for a segment whose store has no `personal` key. byStore saves indexing the persons for each segment.
@@ -89,14 +95,19 @@ func (d *segmentDecider) readerOf(ctx context.Context, segment archive.Listed, p
 		byStore[store.Name] = d.PeopleIn(store.Name, persons)
 	}
 	holding, err := d.holdingOf(ctx, segment)
-	return &recordReader{segmentDecider: d, segment: segment, store: store, people: byStore[store.Name], holding: holding}, err
+	locks := sync.OnceValues(func() ([]retention.Keeper, error) { return segment.Locks(ctx), nil })
+	return &recordReader{segmentDecider: d, segment: segment, store: store, people: byStore[store.Name], holding: holding, obstacles: locks}, err
 }
 
 func (r *recordReader) place() string {
-	if r.store.Name == r.Config.Name {
-		return "archive " + r.segment.Archive.Name
+	place := "archive " + r.segment.Archive.Name
+	if r.isOld {
+		place = "old versions in " + place
 	}
-	return "archive " + r.segment.Archive.Name + ", of the former store " + r.store.Name
+	if r.store.Name == r.Config.Name {
+		return place
+	}
+	return place + ", of the former store " + r.store.Name
 }
 
 // read gives a record's hit, whose By is empty if it is nobody's, and its Data once it is cleared.
@@ -115,8 +126,9 @@ func (r *recordReader) read(record retention.Record) (retention.Hit, []byte, err
 		hit.Standing = retention.Gone
 		return hit, nil, nil
 	}
-	hit.Keepers = r.keepers(record, hit.Names, read.Cleared != nil)
-	return hit, read.Cleared, nil
+	obstacles, err := r.obstacles()
+	hit.Keepers = append(r.keepers(record, hit.Names, read.Cleared != nil), obstacles...)
+	return hit, read.Cleared, err
 }
 
 func (r *recordReader) keepers(record retention.Record, names retention.Names, isCleared bool) []retention.Keeper {
@@ -128,7 +140,10 @@ func (r *recordReader) keepers(record retention.Record, names retention.Names, i
 	if !isCleared {
 		keepers = append(keepers, r.minimumOn(record)...)
 	}
-	obstacle := cmp.Or(r.holding.DoubtOn(names), r.segment.RewriteObstacle())
+	obstacle := r.holding.DoubtOn(names)
+	if !r.isOld {
+		obstacle = cmp.Or(obstacle, r.segment.RewriteObstacle())
+	}
 	if obstacle != "" {
 		keepers = append(keepers, retention.Doubt(obstacle))
 	}
@@ -162,6 +177,15 @@ func (s *Session) findArchived(ctx context.Context, persons []retention.Person, 
 	byStore := map[string]retention.People{}
 	places := map[string]bool{}
 	var unread error
+	search := func(reader *recordReader) error {
+		places[reader.place()] = true
+		err := reader.eachHit(ctx, found)
+		if archive.Unreadable(err) {
+			unread = cmp.Or(unread, fmt.Errorf("not all segments could be searched: %w", err))
+			return nil
+		}
+		return err
+	}
 	for _, config := range s.personalArchives() {
 		if readsRecords(s.Config) {
 			places["archive "+config.Name] = true
@@ -171,14 +195,15 @@ func (s *Session) findArchived(ctx context.Context, persons []retention.Person, 
 		for _, segment := range catalog {
 			reader, err := decider.readerOf(ctx, segment, persons, byStore)
 			if err == nil && reader != nil {
-				places[reader.place()] = true
-				err = reader.eachHit(ctx, found)
+				err = search(reader)
 			}
-			if archive.Unreadable(err) {
-				unread = cmp.Or(unread, fmt.Errorf("not all segments could be searched: %w", err))
-			} else if err != nil {
+			if err != nil {
 				return nil, err
 			}
+		}
+		// The old versions come second, so that a segment which expires meanwhile is seen in one of the two.
+		if err == nil {
+			failures = errors.Join(failures, decider.eachOldReader(ctx, config.Name, persons, byStore, search))
 		}
 	}
 	return slices.Sorted(maps.Keys(places)), errors.Join(failures, unread, s.checkAllArchivesAreHere(ctx))

@@ -99,17 +99,26 @@ func (e *segmentEraser) decide(ctx context.Context, segment archive.Listed) (ite
 	if err != nil || reader == nil {
 		return nil, err
 	}
+	return itemsOf(ctx, segment.Entry, reader)
+}
+
+// itemsOf counts the records that a segment's readers select. The item of those that are due comes first.
+func itemsOf(ctx context.Context, segment archive.Entry, readers ...*recordReader) (items []retention.Item, err error) {
 	byReason := map[string]retention.Item{}
-	err = segment.Each(ctx, func(record retention.Record) error {
-		item, _, selected, err := reader.fate(record)
-		if selected {
-			item.Count = byReason[item.Reason].Count + 1
-			byReason[item.Reason] = item
+	for _, reader := range readers {
+		err := reader.segment.Each(ctx, func(record retention.Record) error {
+			item, _, selected, err := reader.fate(record)
+			if selected {
+				item.Count = byReason[item.Reason].Count + 1
+				byReason[item.Reason] = item
+			}
+			return cmp.Or(err, ctx.Err())
+		})
+		if archive.Unreadable(err) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
 		}
-		return cmp.Or(err, ctx.Err())
-	})
-	if archive.Unreadable(err) {
-		return nil, nil
 	}
 	for i, reason := range slices.Sorted(maps.Keys(byReason)) {
 		item := byReason[reason]
@@ -120,7 +129,7 @@ func (e *segmentEraser) decide(ctx context.Context, segment archive.Listed) (ite
 		}
 		items = append(items, item)
 	}
-	return items, err
+	return items, nil
 }
 
 // listed returns those of a batch's segments that are there, as the state knows them.
@@ -146,21 +155,23 @@ func (e *segmentEraser) Check(ctx context.Context, batch retention.Batch) (reten
 	if err != nil {
 		return batch, err
 	}
-	planned := map[retention.ID]int64{}
-	for _, item := range batch.Items {
-		planned[item.ID] = item.Things()
-	}
 	var checked []retention.Item
 	for _, segment := range listed {
 		items, err := e.decide(ctx, segment)
 		if err != nil {
 			return batch, err
 		}
-		if len(items) > 0 && items[0].Status == retention.Due && items[0].Things() <= planned[items[0].ID] {
-			checked = append(checked, items[0])
-		}
+		checked = append(checked, dueWithin(batch, items)...)
 	}
 	return batch.With(checked), nil
+}
+
+// dueWithin returns a segment's due item, unless it has grown beyond the planned one.
+func dueWithin(planned retention.Batch, items []retention.Item) []retention.Item {
+	if len(items) == 0 || items[0].Status != retention.Due || !planned.Includes(planned.With(items[:1])) {
+		return nil
+	}
+	return items[:1]
 }
 
 // Act deletes a segment only once another, with all that stays of it, is verified and recorded.
@@ -208,5 +219,8 @@ func (e *segmentEraser) erase(ctx context.Context, segment archive.Listed) error
 	if err := errors.Join(e.carryVersions(ctx, segment, m, erased), e.forgetRestoredRecords(ctx, origin.Identity, erased)); err != nil {
 		return err
 	}
-	return segment.Archive.Delete(ctx, []string{segment.Segment})
+	if err := e.recordDeletes(ctx, segment.Archive, []archive.Listed{segment}); err != nil {
+		return err
+	}
+	return segment.Archive.Erase(ctx, []string{segment.Segment})
 }

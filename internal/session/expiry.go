@@ -50,6 +50,9 @@ func (e expiry) Scan(ctx context.Context, run retention.Run, emit retention.Emit
 		if err := emit(batch); err != nil {
 			return err
 		}
+		if len(old) > 0 {
+			e.archives[config.Name].Versioning(ctx).Warn(run)
+		}
 		batch.Covered = 0
 		for entries := range slices.Chunk(old, expiryBatchSize) {
 			items, err := decider.decide(ctx, config.Name, entries)
@@ -146,12 +149,12 @@ type expirer struct {
 }
 
 func (e expirer) Check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	_, entries, err := e.entries(ctx, batch)
+	a, entries, err := e.entries(ctx, batch)
 	if err != nil {
 		return batch, err
 	}
 	items, err := e.decider.decide(ctx, batch.Scope, entries)
-	return batch.With(items), err
+	return a.Versioning(ctx).Mark(batch.With(items)), err
 }
 
 // Act deletes a segment that has held records only once another, with just those, is verified and recorded.
@@ -180,7 +183,7 @@ func (e expirer) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 		}
 		failures = cmp.Or(failures, err)
 	}
-	err = e.forgetVersions(ctx, going)
+	err = errors.Join(e.recordDeletes(ctx, a, going), e.forgetVersions(ctx, going))
 	if err == nil {
 		err = a.Delete(ctx, storekit.Map(going, func(segment archive.Listed) string { return segment.Segment }))
 	}

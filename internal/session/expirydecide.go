@@ -149,6 +149,7 @@ func (d *segmentDecider) itemOf(ctx context.Context, segment archive.Listed) (re
 	}
 	split, err := holding.Split(ctx, segment)
 	minimum, obliged := d.keepingSegment(segment, d.run.Now)
+	locks := storekit.Filter(segment.Locks(ctx), func(lock retention.Keeper) bool { return lock.Keeps(d.run.Now) })
 	switch {
 	case split.Held > 0 && split.Free == 0:
 		return item.Hold(split.Hold), err
@@ -156,6 +157,8 @@ func (d *segmentDecider) itemOf(ctx context.Context, segment archive.Listed) (re
 		return item.Block(split.Obstacle), err
 	case obliged:
 		return item.Block(minimum.Reason()), err
+	case len(locks) > 0:
+		return item.Block(locks[0].Name), err
 	case split.Held > 0:
 		item.Version = rewriteFirst
 		item.Bytes = nil // what is freed is known only once the held records are compressed again

@@ -78,7 +78,11 @@ func (e *Env) DepartedStores(ctx context.Context) (departed []Departed, err erro
 	if err != nil {
 		return nil, err
 	}
-	for _, owner := range owners {
+	oldOwners, err := e.oldOwners(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, owner := range append(owners, oldOwners...) {
 		if e.InPolicy(owner.Store) || len(e.Policy.Stores) == 0 {
 			continue
 		}

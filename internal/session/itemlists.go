@@ -30,7 +30,7 @@ func (b listBound) binds(r audit.Record) bool {
 
 // IsListOf reports whether a record's list names the items of a store, which may have been renamed or replaced since.
 func IsListOf(r audit.Record, store, identity string) bool {
-	return (r.Store == store || r.Identity == identity) && r.Stage != ExpiryStage && r.Stage != ArchiveErasureStage
+	return (r.Store == store || r.Identity == identity) && !IsArchiveStage(r.Stage)
 }
 
 // cutoffBeforeNextRun leaves room for a run that comes late. It moves in steps, of a day for

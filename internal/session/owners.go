@@ -44,8 +44,13 @@ func (s *Session) loadExpiring(ctx context.Context) error {
 	if named, found := s.Policy.Store(s.Config.Name); !found || !maps.Equal(named.Settings, s.Config.Settings) {
 		return nil
 	}
+	oldOwners, err := s.oldOwners(ctx)
+	if err != nil {
+		return err
+	}
 	return s.State.Read(ctx, func(tx state.Tx) (err error) {
 		s.owners, err = tx.SegmentOwners(ctx)
+		s.owners = append(s.owners, oldOwners...)
 		for _, a := range s.Policy.Archives {
 			owned := storekit.Filter(s.owners, func(owner state.SegmentOwner) bool { return owner.Archive == a.Name && s.owns(owner.Segment) })
 			ofRules := slices.Contains(s.Config.Archives, a.Name) || slices.ContainsFunc(owned, func(owner state.SegmentOwner) bool { return owner.HasOthers })
@@ -55,6 +60,9 @@ func (s *Session) loadExpiring(ctx context.Context) error {
 			}
 			if a.Keep != nil && ofRules || slices.ContainsFunc(owned, func(owner state.SegmentOwner) bool { return owner.HasHoldCopies }) {
 				s.expiring = append(s.expiring, a)
+			}
+			if a.Options.Versions.OlderThan != nil && (ofRules || len(owned) > 0) {
+				s.versioned = append(s.versioned, a)
 			}
 		}
 		return err

@@ -149,6 +149,13 @@ func (s *Session) FindText(ctx context.Context, people retention.People, found f
 	if err != nil {
 		return method, err
 	}
+	old, err := s.OldSegments(ctx)
+	if err != nil {
+		return method, err
+	}
+	for _, segment := range old {
+		catalog = append(catalog, segment.Copies...)
+	}
 	unread, err := catalog.Each(ctx, func(segment archive.Listed, record retention.Record) {
 		if people.MentionedIn(string(record.Name)) || personal.MentionedInJSON(people, record.Data) {
 			found(retention.Mention{Place: "archive " + segment.Archive.Name + ", rule " + record.ArchivedBy, Items: 1})

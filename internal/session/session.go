@@ -63,7 +63,9 @@ type Session struct {
 
 	archives map[string]*archive.Archive // those that are open
 	expiring []policy.Archive
-	owners   []state.SegmentOwner
+	// versioned are the archives from which old versions of the store's segments go.
+	versioned []policy.Archive
+	owners    []state.SegmentOwner
 	// ArchivesDown stop deletion at the next batch, whatever the stage made of their errors.
 	ArchivesDown map[string]bool
 }
@@ -155,7 +157,7 @@ func (s *Session) CheckSkew() error {
 
 // Stages are the store's own, and then those that take records out of its archives.
 func (s *Session) Stages() []retention.Stage {
-	return append(slices.Clone(s.Store.Stages()), archiveErasure{s}, expiry{s})
+	return append(slices.Clone(s.Store.Stages()), archiveErasure{s}, oldErasure{s}, expiry{s}, s.archiveVersions())
 }
 
 // Stage finds a stage by its name.

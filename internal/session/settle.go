@@ -24,7 +24,7 @@ func (s *Session) CloseIntent(ctx context.Context, intent audit.Record, done ret
 	}
 	erases := stage.Info().Erases
 	// A segment's time is that of its archiving, which says nothing of the data's age. An erased record's time is the person's.
-	if (intent.Action == retention.Delete || intent.Action == retention.Unlink) && intent.Stage != ExpiryStage && !erases {
+	if (intent.Action == retention.Delete || intent.Action == retention.Unlink) && !IsArchiveStage(intent.Stage) && !erases {
 		record.Oldest = oldest(done)
 		record.Newest = newest(done)
 	}
@@ -124,5 +124,5 @@ func (s *Session) settleOne(ctx context.Context, record audit.Record) error {
 	}
 	done := batch.Without(left)
 	s.Run.Infof("settled", "run %s left a batch of %s open: %d of its %d items were done", record.Run, record.Rule, done.Tally().Items, batch.Tally().Items)
-	return s.CloseIntent(ctx, record, done, retention.Outcome{Done: done.Tally(), Skipped: left.Tally()}, true)
+	return s.CloseIntent(ctx, record, done, retention.Outcome{Done: done.DoneTally(), Skipped: left.Tally()}, true)
 }

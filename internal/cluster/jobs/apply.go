@@ -24,7 +24,7 @@ func (w Workers) Apply(ctx context.Context, s *engine.StoreRun, leases *session.
 
 	cut := cutter{size: min(due/wantedShares, maxShareItems)}
 	spread := spreadOf(s)
-	spreads := spread != nil && stage.Name != session.ExpiryStage
+	spreads := spread != nil && !session.IsArchiveStage(stage.Name)
 	if spreads && !stage.Ordered {
 		cut.sharing = spread.Sharing(stage.Name)
 	}

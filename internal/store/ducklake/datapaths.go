@@ -40,16 +40,18 @@ func (l *Lake) lookAtFormerDataPaths(ctx context.Context, run retention.Run) (fi
 		if l.storage.root.Contains(folder) {
 			continue
 		}
-		hasFiles, listErr := l.storage.HasAny(ctx, folder, func(file blob.Object) bool {
-			return byDuckLake(file.Key) && !l.storage.root.Contains(folder.At(file.Key))
-		})
+		isLeft := func(key string) bool { return byDuckLake(key) && !l.storage.root.Contains(folder.At(key)) }
+		hasFiles, listErr := l.storage.HasAny(ctx, folder, func(file blob.Object) bool { return isLeft(file.Key) })
+		hasOld, oldErr := l.storage.HasOld(ctx, folder, isLeft)
 		var state string
 		switch {
 		case hasFiles:
 			state = "still has files"
 		case listErr != nil:
 			state = "cannot be listed"
-		case len(l.storage.Versioning(ctx, folder).Keepers()) > 0:
+		case hasOld:
+			state = "still has old versions of its files"
+		case oldErr != nil:
 			state = "may have old versions of its files"
 		default:
 			empty = append(empty, address)

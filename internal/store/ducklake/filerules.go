@@ -19,7 +19,7 @@ import (
 type fileRules struct {
 	*inventory
 	run retention.Run
-	// A run with neither holds nor minimums needs neither of these, and leaves them empty.
+	// A run with no holds, minimums or old versions needs neither of these, and leaves them empty.
 	history history
 	owners  owners
 	held    *heldInLooseFiles
@@ -27,7 +27,7 @@ type fileRules struct {
 
 func (inv *inventory) readFileRules(ctx context.Context, run retention.Run) (*fileRules, error) {
 	r := &fileRules{inventory: inv, run: run}
-	if run.Holds.Len()+len(run.Minimums) == 0 {
+	if run.Holds.Len()+len(run.Minimums) == 0 && inv.freesBytes(ctx) {
 		return r, nil
 	}
 	snapshots, err := inv.catalog.SnapshotsInTurn(ctx)

@@ -94,7 +94,7 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 			}
 			return out.Add(item)
 		})
-		if err == nil && s.job.Orphans == nil {
+		if err == nil && s.job.Orphans == nil && s.freesBytes(ctx) {
 			s.reportFreed(run)
 		}
 		if waiting.Items > 0 {
@@ -140,6 +140,9 @@ func (s fileStage) Open(ctx context.Context, run retention.Run) (retention.Appli
 	return retention.Applier{
 		Check: rules.checkQueued,
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+			if err := rules.recordDeletes(ctx, batch); err != nil {
+				return batch, err
+			}
 			return batch, inv.deleteQueued(ctx, batch)
 		},
 	}, s.unqueueShared(ctx, run, inv)
@@ -181,7 +184,7 @@ func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (ret
 			items = append(items, item)
 		}
 	}
-	return batch.With(items), errors.Join(err, statErr)
+	return r.marked(ctx, batch.With(items)), errors.Join(err, statErr)
 }
 
 // unqueueShared takes files that are still in use out of the queue, where DuckDB's own cleanup would delete them.

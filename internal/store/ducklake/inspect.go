@@ -34,7 +34,7 @@ type inspection struct {
 // Inspect implements retention.Store.
 func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
 	method := retention.Method{How: "listed the data path, and read the catalog", NotObserved: []string{
-		"backups and replicas", "bucket versions", "disk blocks that the file system has freed",
+		"backups and replicas", "disk blocks that the file system has freed",
 	}}
 	if l.job.Erase == nil {
 		method.NotObserved = append(method.NotObserved, "dropped columns and values in column statistics, which are only erased with compact.erase_deleted")

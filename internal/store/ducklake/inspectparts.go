@@ -2,6 +2,7 @@ package ducklake
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -74,6 +75,7 @@ const (
 	oldFiles      = "files that only older snapshots have"
 	queuedFiles   = "files in the deletion queue"
 	orphanFiles   = "orphaned files"
+	oldVersions   = "deleted files of which the bucket keeps old versions"
 	unattributed  = "files of forgotten tables, which may be its own"
 )
 
@@ -85,7 +87,7 @@ func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *lis
 	}
 	deadline := in.query.Deadline
 	if deadline != nil && (deadline.Rule == "" || deadline.Rule == StageOrphans) {
-		return nil
+		return p.reportOldVersions(ctx)
 	}
 	for _, f := range listed.former {
 		f.Rules = in.job.rulesOnData()
@@ -97,8 +99,14 @@ func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *lis
 	if err := in.reportFreePages(ctx, tx); err != nil {
 		return err
 	}
-	if isAnswered, err := p.reportRows(ctx, tx); isAnswered || err != nil {
+	isAnswered, err := p.reportRows(ctx, tx)
+	if err != nil {
 		return err
+	}
+	if isAnswered { // an old version's rows are not read, so it is only known that they are no younger than the file
+		rule, _ := p.job.rowRule(deadline.Rule)
+		p.reportOnlyTableOf(rule)
+		return p.reportOldVersions(ctx)
 	}
 	if err := p.reportStored(ctx, tx); err != nil {
 		return err
@@ -106,10 +114,11 @@ func (in inspection) reportParts(ctx context.Context, tx catalog.Tx, listed *lis
 	if err := tx.EachInlined(ctx, p.reportInlined); err != nil {
 		return err
 	}
-	err := tx.EachQueued(ctx, func(q catalog.Queued) error {
+	err = tx.EachQueued(ctx, func(q catalog.Queued) error {
 		p.reportQueued(ctx, p.files.queuedReference(q))
 		return nil
 	})
+	err = errors.Join(err, p.reportOldVersions(ctx))
 	if in.query.Name != "" {
 		in.found(p.summary(ctx))
 	}
@@ -140,7 +149,7 @@ func (p *parts) summary(ctx context.Context) retention.Finding {
 	if p.asked != nil {
 		f.Rules = p.rules(StageCompact, StageSnapshots, StageFiles)
 	}
-	for _, sort := range []string{deletedRows, deadInlined, droppedValues, staleBounds, oldFiles, queuedFiles, orphanFiles, unattributed} {
+	for _, sort := range []string{deletedRows, deadInlined, droppedValues, staleBounds, oldFiles, queuedFiles, orphanFiles, oldVersions, unattributed} {
 		if p.counts[sort] > 0 {
 			f.Details = append(f.Details, fmt.Sprintf("%s: %d", sort, p.counts[sort]))
 		}
@@ -288,24 +297,34 @@ func (p *parts) reportQueued(ctx context.Context, ref reference) {
 	dates := p.datesOfQueued(ref.id, ref.place.Key, ref.queued)
 	f := p.files.queued(ref)
 	f.Keepers = append(f.Keepers, p.grace(p.run, ref.queued)...)
+	p.reportDeparted(ctx, f, ref.place, queuedFile{dates, ref.queued.Unix()}, p.files.sizeOf(ref), queuedFiles)
+}
 
+// queuedFile is what is known of a file that has entered the queue.
+type queuedFile struct {
+	fileDates
+	Queued int64 `json:"queued"`
+}
+
+// reportDeparted reports a file that has left its table, and its rows.
+func (p *parts) reportDeparted(ctx context.Context, f retention.Finding, place blob.Place, dates queuedFile, size int64, sort string) {
 	whole := dated(f, fromUnix(dates.Written), dates.Left, dates.LeftInexact)
 	whole.Rules = []string{StageFiles}
-	whole.Bytes = new(p.files.sizeOf(ref))
+	whole.Bytes = &size
 	// Of a file that left between two times, only the later can show that it is overdue, and only the earlier that it is not.
 	deadline := p.query.Deadline
 	if dates.LeftAfter != 0 && deadline != nil && !whole.Times.Deleted.Before(deadline.Cutoff) {
 		whole = dated(whole, fromUnix(dates.Written), dates.LeftAfter, false)
 		whole.MayBeYounger = []retention.Start{retention.FromDeleted}
 	}
-	p.reportUnreferenced(ctx, whole, ref.place, queuedFiles)
-	if !isDeleteFile(ref.place.Key) {
+	p.reportUnreferenced(ctx, whole, place, sort)
+	if !isDeleteFile(place.Key) {
 		if dates.PassedOn { // its rows were in a successor until now, which answers for those that it has lost
-			dates.Deleted, dates.DeletedInexact = ref.queued.Unix(), false
+			dates.Deleted, dates.DeletedInexact = dates.Queued, false
 		}
 		rows := dated(f, fromUnix(dates.Written), dates.Deleted, dates.DeletedInexact)
 		rows.Rules = p.rules(StageCompact, StageSnapshots)
-		p.reportUnreferenced(ctx, rows, ref.place, "")
+		p.reportUnreferenced(ctx, rows, place, "")
 	}
 }
 

@@ -134,7 +134,10 @@ func (l *Lake) Describe(ctx context.Context) (d retention.Description, err error
 
 // Stages implements retention.Store.
 func (l *Lake) Stages() []retention.Stage {
-	return []retention.Stage{personStage{l}, optionStage{l}, rowStage{l}, compactStage{l}, snapshotStage{l}, fileStage{l}, orphanStage{l}, folderStage{l}, scrubStage{l}}
+	return []retention.Stage{
+		personStage{l}, optionStage{l}, rowStage{l}, compactStage{l}, snapshotStage{l},
+		fileStage{l}, orphanStage{l}, l.versionStage(), folderStage{l}, scrubStage{l},
+	}
 }
 
 // info describes a stage. summary is only called for one that the job has.

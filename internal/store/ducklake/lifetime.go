@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/keep"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // The policy keys that terms carry.
@@ -34,7 +35,7 @@ type forecast struct {
 
 // Lifetimes implements retention.Config.
 func (c *Config) Lifetimes(q retention.Question) []retention.Lifetime {
-	return forecast{Question: q, job: c.Job}.lifetimes(c.RuleNames(), false)
+	return forecast{Question: q, job: c.Job, last: sweep.PolicyTerms(q, c.Storage)}.lifetimes(c.RuleNames(), false)
 }
 
 // lifetimes adds what only the open lake tells: its options, its buckets' versioning, and whether it has orphans that nothing sweeps.
@@ -43,8 +44,11 @@ func (l *Lake) lifetimes(ctx context.Context, run retention.Run, q retention.Que
 		return nil, err
 	}
 	f := forecast{Question: q, job: l.job, resolved: true}
+	var assumptions []string
 	for _, place := range append([]blob.Place{l.storage.root}, l.owned...) {
-		f.last = storekit.Union(f.last, l.storage.Versioning(ctx, place).Terms(q)...)
+		versioning := l.storage.Versioning(ctx, place)
+		f.last = sweep.Longer(f.last, versioning.Terms(q))
+		assumptions = storekit.Union(assumptions, versioning.Assumptions()...)
 	}
 	unswept := false
 	if l.job.Orphans == nil {
@@ -54,7 +58,11 @@ func (l *Lake) lifetimes(ctx context.Context, run retention.Run, q retention.Que
 		}
 		unswept = slices.ContainsFunc(listed.orphans, func(file blob.Object) bool { return !l.job.isUnderMinAge(run, file.Modified) })
 	}
-	return f.lifetimes(l.config.RuleNames(), unswept), nil
+	all := f.lifetimes(l.config.RuleNames(), unswept)
+	for i := range all {
+		all[i].Assumptions = slices.Concat(all[i].Assumptions, assumptions)
+	}
+	return all, nil
 }
 
 func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifetime) {
@@ -70,7 +78,7 @@ func (f forecast) lifetimes(rules []string, unswept bool) (all []retention.Lifet
 		life := retention.Lifetime{Rule: rule, Shortest: f.shortest(), TakenBy: []string{StageSnapshots}}
 		life.Assume("nothing else, such as DuckDB's CHECKPOINT, expires snapshots")
 		if rule == StageSnapshots || rule == StageCompact {
-			life.ListedBy = []string{StageFiles} // a file's address has the values of its partition
+			life.ListedBy = []string{StageFiles, sweep.StageVersions} // a file's address has the values of its partition
 		}
 		switch {
 		case rule == StageOrphans:
@@ -146,7 +154,7 @@ func (f forecast) addErasure(life *retention.Lifetime, first ...retention.Term) 
 
 // ofRows counts a row from the time in its rule's column.
 func (f forecast) ofRows(rule RowRule) retention.Lifetime {
-	life := retention.Lifetime{Rule: rule.Name, Shortest: f.shortest(), TakenBy: []string{StageSnapshots}, ListedBy: []string{StageCompact, StageFiles}}
+	life := retention.Lifetime{Rule: rule.Name, Shortest: f.shortest(), TakenBy: []string{StageSnapshots}, ListedBy: []string{StageCompact, StageFiles, sweep.StageVersions}}
 	var first []retention.Term
 	if f.From != retention.FromDeleted {
 		first = []retention.Term{f.untilTaken(rule).Terms[0], f.NextRun("deletes them")}

@@ -90,7 +90,9 @@ func (s orphanStage) Scan(ctx context.Context, run retention.Run, emit retention
 				return err
 			}
 		}
-		s.reportFreed(run)
+		if s.freesBytes(ctx) {
+			s.reportFreed(run)
+		}
 		return nil
 	})
 }
@@ -121,9 +123,12 @@ func (s orphanStage) Open(ctx context.Context, run retention.Run) (retention.App
 					items = append(items, item)
 				}
 			}
-			return batch.With(items), nil
+			return s.marked(ctx, batch.With(items)), nil
 		},
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+			if err := rules.recordDeletes(ctx, batch); err != nil {
+				return batch, err
+			}
 			return batch, rules.deleteFiles(ctx, s.storage.files().Places(batch))
 		},
 	}, s.remember(ctx, run)

@@ -247,11 +247,11 @@ func TestAVersionedBucketIsNeverMet(t *testing.T) {
 	wantVerdict(t, prove(t, b), obligation.Met, "")
 	keepVersions()
 	result := prove(t, b)
-	wantVerdict(t, result, obligation.Unknown, "")
+	wantVerdict(t, result, obligation.Breached, "storage.versions.older_than")
 	equal(t, "the pin", "versioned bucket "+w.Data.Bucket, result.Findings[0].Observation.Pinned[0].Pin)
 }
 
-func TestAFormerDataPathInAVersionedBucketIsNeverEmpty(t *testing.T) {
+func TestAFormerDataPathWithOldVersionsIsNotEmpty(t *testing.T) {
 	w, storage, keepVersions := worldInBucket(t)
 	keepVersions()
 	w.replace("t", 10, 5)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // trace finds a table's files in batches: by their ids while the catalog or the memos know them, and else by their folder.
@@ -15,6 +16,9 @@ func (l *Lake) trace(ctx context.Context, run retention.Run, name string, _ []re
 	fullName, isTable := strings.CutPrefix(name, tablePrefix)
 	if !isTable {
 		return func(stage string, batch retention.Batch) retention.Batch {
+			if stage == sweep.StageVersions {
+				return batch.Keep(func(item retention.Item) bool { return batch.Scope+string(item.ID) == name })
+			}
 			if stage == StageFiles {
 				return batch.Keep(func(item retention.Item) bool { return string(item.ID) == name })
 			}
@@ -59,6 +63,11 @@ func (l *Lake) trace(ctx context.Context, run retention.Run, name string, _ []re
 		return slices.ContainsFunc(around, func(id int64) bool { return asked[id] })
 	}
 	return func(stage string, batch retention.Batch) retention.Batch {
+		if stage == sweep.StageVersions {
+			return batch.Keep(func(item retention.Item) bool {
+				return isItsFile(retention.Item{ID: retention.ID(batch.Scope) + item.ID})
+			})
+		}
 		if stage == StageFiles || stage == StageOrphans {
 			return batch.Keep(isItsFile)
 		}

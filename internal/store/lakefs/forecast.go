@@ -102,7 +102,9 @@ func (f *forecast) report() {
 		text += fmt.Sprintf("; of that, %s follows from the objects that this plan removes and %s from its branches",
 			size(all.AfterObjects.In90Days), size(all.AfterBranches.In90Days))
 	}
-	storekit.Notef(m.run, retention.Info, "forecast", all, "%s", text)
+	if !m.keepsDeleted {
+		storekit.Notef(m.run, retention.Info, "forecast", all, "%s", text)
+	}
 	if len(f.pinned) > 0 && !m.periods.fallback().Forever {
 		f.reportPins()
 	}
@@ -172,11 +174,14 @@ func (m *mark) advise(ctx context.Context, nested nestedFolders) {
 	}
 	m.noteNested(nested)
 	place := m.namespace.place
-	versioning := m.namespace.storage.Versioning(ctx, place)
+	versioning := m.namespace.versioning(ctx)
+	m.keepsDeleted = !versioning.Frees()
 	switch {
+	case len(versioning.Keepers()) == 0:
+		versioning.Warn(run)
 	case versioning.On:
-		run.Warnf("versioned", "%s is versioned, so deletes free nothing until a lifecycle rule of the bucket expires old versions", place.Root())
-	case versioning.Err != nil:
+		run.Warnf("versioned", "%s is versioned, so deletes free nothing; set %s, or give the bucket a lifecycle rule", place.Root(), versioning.Setting)
+	default:
 		run.Warnf("versioning_unknown", "keeptil cannot tell whether %s keeps versions or soft-deleted files; if it does, deletes free nothing yet", place.Root())
 	}
 }

@@ -215,7 +215,7 @@ func TestVersionedBucketGetsAWarningAndProvesNothing(t *testing.T) {
 	equal(t, "the note's level", note(t, l.use(tenDays).MakePlan().Report(), "versioned").Level, retention.Warning)
 
 	l.write("main", "landing/a", 10)
-	proof := l.promise(landingRule+usualGC, "landing", "gone_within: 180d").after(0, obligation.Unknown, "")
+	proof := l.promise(landingRule+usualGC, "landing", "gone_within: 180d").after(0, obligation.Breached, "storage.versions.older_than")
 	equal(t, "the pin", proof.Findings[0].Observation.Pinned[0].Pin, "versioned bucket "+l.s3.Name)
 }
 

@@ -78,6 +78,7 @@ func (s *sweeper) Check(ctx context.Context, batch retention.Batch) (retention.B
 	if err != nil {
 		return batch, err
 	}
+	batch = s.mark.namespace.versioning(ctx).Mark(batch)
 	return s.mark.filter(batch, func(planned retention.Item, c claim) (retention.Item, bool) {
 		file, unchanged := found[planned.ID]
 		file.Key = string(planned.ID)
@@ -114,6 +115,9 @@ func (m *mark) stillUnused(ctx context.Context, batch retention.Batch) (retentio
 // It looks at the refs just before it deletes, and again afterwards, to own up if it lost that race.
 func (s *sweeper) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	m := s.mark
+	if err := m.recordDeletes(ctx, batch); err != nil {
+		return batch, err
+	}
 	batch, err := m.stillUnused(ctx, batch)
 	if err != nil {
 		s.stopped[m.repository] = true

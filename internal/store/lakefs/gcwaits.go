@@ -7,6 +7,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 const keyDefaultRetention = "gc.default_retention"
@@ -22,12 +23,7 @@ func (c calculator) untilCollected(scope Scope, first ...retention.Term) (all []
 			return all
 		}
 	}
-	last := []retention.Term{c.NextRun("deletes the file")}
-	for _, r := range c.collectedIn(scope) {
-		if c.server != nil && len(last) == 1 {
-			last = append(last, c.server.versioning[r].Terms(c.Question)...)
-		}
-	}
+	last := append([]retention.Term{c.NextRun("deletes the file")}, c.afterDelete(scope)...)
 	var waits []retention.Term
 	for _, p := range c.collectedIn(scope) {
 		waits = storekit.Union(waits, c.retentions(p, nil)...)
@@ -39,6 +35,17 @@ func (c calculator) untilCollected(scope Scope, first ...retention.Term) (all []
 		all = append(all, retention.ChainOf(slices.Concat(first, []retention.Term{wait}, last)...))
 	}
 	return append(all, retention.ChainOf(append([]retention.Term{c.Wait("the GC grace", "gc.grace", c.config.GC.grace())}, last...)...))
+}
+
+// afterDelete are the waits in the worst of a scope's buckets.
+func (c calculator) afterDelete(scope Scope) (terms []retention.Term) {
+	if c.server == nil {
+		return sweep.PolicyTerms(c.Question, c.config.Storage.Options)
+	}
+	for _, r := range c.collectedIn(scope) {
+		terms = sweep.Longer(terms, c.server.versioning[r].Terms(c.Question))
+	}
+	return terms
 }
 
 func (c calculator) restoreWindow() retention.Term {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // versionsShown is how many versions of a path explain describes.
@@ -67,7 +68,7 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 
 func (in *inspection) method() retention.Method {
 	notObserved := []string{
-		"bucket versions and soft-deleted files", "replicas", "backups", "unfinished multipart uploads", "the paths and user metadata in _lakefs/",
+		"replicas", "backups", "unfinished multipart uploads", "the paths and user metadata in _lakefs/",
 	}
 	rule := in.deadlineRule()
 	switch {
@@ -184,6 +185,9 @@ func (s *store) Trace(ctx context.Context, run retention.Run, name string, _ []r
 	}
 	return func(stage string, batch retention.Batch) retention.Batch {
 		return batch.Keep(func(listed retention.Item) bool {
+			if stage == sweep.StageVersions {
+				return batch.Facts["repository"] == item.repository && files[dataFolder+listed.ID]
+			}
 			if stage == gcStage {
 				return batch.Scope == item.repository && files[listed.ID]
 			}

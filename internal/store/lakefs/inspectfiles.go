@@ -1,6 +1,7 @@
 package lakefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -47,7 +48,7 @@ func (in *inspection) reportFiles(ctx context.Context, t *tracer) error {
 		if len(found.branches) == 0 && !in.query.ForHolds() && t.config.collects(t.repository) && unread == nil {
 			holder, unread = in.references.holderOf(ctx, t.repository, found.key)
 		}
-		return in.reportFile(t, found, file, holder)
+		return in.reportFile(ctx, t, found, file, holder)
 	}
 	err := t.eachTrace(func(found trace) error {
 		file, err := t.stat(ctx, found)
@@ -68,15 +69,19 @@ func (in *inspection) reportFiles(ctx context.Context, t *tracer) error {
 	if err == nil && t.paths.match == nil {
 		err = t.eachUntraced(func(file blob.Object) { report(trace{key: file.Key}, file) })
 	}
+	if t.oldErr != nil && !in.query.ForHolds() {
+		in.report(sweep.Unlisted(t.namespace.place, cmp.Or(in.query.Name, t.Name), in.config.rulesIn(t.Name)))
+	}
 	return errors.Join(err, unread)
 }
 
 // reportFile builds the finding of one file. holder is another repository that has it.
-func (in *inspection) reportFile(t *tracer, found trace, file blob.Object, holder string) retention.Finding {
+func (in *inspection) reportFile(ctx context.Context, t *tracer, found trace, file blob.Object, holder string) retention.Finding {
 	f := retention.Finding{Names: t.names(found, file), Bytes: new(file.Size), Part: found.objects == nil && !in.asksForFile(t, file)}
 	held := in.holds.Cover(f.Names...)
 	f.Keepers = t.keepers(found, file, holder, held)
 	f.Standing = t.standing(found, f.Keepers, held)
+	t.asOldVersion(ctx, &f, found.key)
 	found.setTimes(&f, file)
 	objectRules, branchRules := t.rulesOver(found)
 	f.Rules = objectRules

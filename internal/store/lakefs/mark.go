@@ -27,6 +27,8 @@ type mark struct {
 	graph      history.Graph
 	deleted    map[string]deletion
 	foreign    windows
+	// keepsDeleted is set where a delete may free nothing, so that a plan has no forecast.
+	keepsDeleted bool
 
 	// lock guards claims and pins while branches are listed side by side.
 	lock   sync.Mutex

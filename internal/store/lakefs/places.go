@@ -200,9 +200,12 @@ func (s *store) eachFileIn(ctx context.Context, p place, visit func(blob.Object)
 
 // requireTrulyEmpty keeps the wrong storage, a disk that is not mounted, and a bucket's old versions from passing for nothing.
 func (s *store) requireTrulyEmpty(ctx context.Context, p place, ns *namespace) error {
-	keepers := ns.storage.Versioning(ctx, ns.place).Keepers()
-	if len(keepers) > 0 {
-		return fmt.Errorf("deleted files may be kept by %s", keepers[0])
+	hasOld, err := ns.storage.HasOld(ctx, ns.at(dataFolder), func(string) bool { return true })
+	if err != nil {
+		return fmt.Errorf("the bucket may keep old versions: %w", err)
+	}
+	if hasOld {
+		return errors.New("the bucket keeps old versions of its files")
 	}
 	hasCommits, err := ns.storage.HasAny(ctx, ns.at(metaFolder), func(blob.Object) bool { return true })
 	if err == nil && !hasCommits && (p.Route != s.config.Storage.route(p.namespace) || ns.place.IsLocal() && !s.isMounted(ctx, ns.bucket)) {

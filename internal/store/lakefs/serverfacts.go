@@ -27,12 +27,12 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 		return nil, err
 	}
 	facts := &serverFacts{repositories: s.selected, versioning: map[*repository]sweep.Versioning{}, departed: len(departed) > 0}
-	storage := sweep.Storage{Options: s.config.Storage.Options}
-	defer storage.Close()
+	var assumptions []string
 	for _, r := range s.selected {
 		// Storage that cannot be located cannot be inspected either, which makes the verdict unknown.
 		if folder, err := s.config.Storage.locate(r.Namespace); err == nil && s.config.collects(r) {
-			facts.versioning[r] = storage.Versioning(ctx, folder)
+			facts.versioning[r] = s.storage.Versioning(ctx, folder.At(folder.Key+dataFolder))
+			assumptions = storekit.Union(assumptions, facts.versioning[r].Assumptions()...)
 		}
 		if q.From != retention.FromDeleted && !facts.unruledObjects {
 			facts.unruledObjects, err = s.hasUnruledObjects(ctx, r)
@@ -41,7 +41,11 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 			return nil, err
 		}
 	}
-	return calculator{Question: q, config: s.config, server: facts}.lifetimes(), nil
+	all := calculator{Question: q, config: s.config, server: facts}.lifetimes()
+	for i := range all {
+		all[i].Assumptions = slices.Concat(all[i].Assumptions, assumptions)
+	}
+	return all, nil
 }
 
 func (s *store) hasUnruledObjects(ctx context.Context, r *repository) (bool, error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 type store struct {
@@ -22,6 +23,8 @@ type store struct {
 	// checking is the repository of the batch that was checked last.
 	checking   *repository
 	references *references
+	// storage is for old versions. All else opens a namespace of its own.
+	storage sweep.Storage
 	// explained is the last inspection of a name, so that Trace need not repeat it.
 	explained *inspection
 }
@@ -40,7 +43,7 @@ func (r *repository) key() string { return fmt.Sprintf("%s:%d", r.Name, r.Create
 
 // Open implements retention.Config.
 func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
-	s := &store{config: c, client: c.connect()}
+	s := &store{config: c, client: c.connect(), storage: sweep.Storage{Options: c.Storage.Options}}
 	s.references = &references{store: s, peers: access.Peers}
 	if err := s.findRepositories(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -103,12 +106,12 @@ func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 }
 
 func (s *store) Stages() []retention.Stage {
-	return []retention.Stage{objects{s}, branches{s}, gc{s}, restoring{s}}
+	return []retention.Stage{objects{s}, branches{s}, gc{s}, s.versionStage(), restoring{s}}
 }
 
 func (s *store) Close() error {
 	s.client.Close()
-	return s.references.close()
+	return errors.Join(s.references.close(), s.storage.Close())
 }
 
 // repositoryError ends the work on one repository. The others go on, and the run fails at its end.

@@ -50,9 +50,13 @@ type tracer struct {
 	listing    *listing
 	listed     *spill.Cursor
 	versioning sweep.Versioning
-	dirty      map[string]bool
-	classes    map[string]*branchClass
-	usages     []usage
+	// old are the files of which only old versions are left. They are in the listing too. oldErr says why they are not known.
+	old     map[string]sweep.Old
+	oldErr  error
+	ledger  *sweep.Ledger
+	dirty   map[string]bool
+	classes map[string]*branchClass
+	usages  []usage
 	// heldNames are those of the held branches and tags, and heldKeys their indexes.
 	heldNames retention.Names
 	heldKeys  map[retention.Name]int
@@ -113,12 +117,15 @@ func (t *tracer) openStorage(ctx context.Context, s *store, run retention.Run, r
 	if err != nil {
 		return err
 	}
-	t.versioning = t.namespace.storage.Versioning(ctx, t.namespace.place)
+	t.versioning = t.namespace.versioning(ctx)
 	t.listing, err = s.newListing(r, t.namespace)
-	if err != nil || t.source != fromListing {
-		return err
+	if err == nil && t.source == fromListing {
+		err = t.listing.addFolder(ctx, dataFolder)
 	}
-	return t.listing.addFolder(ctx, dataFolder)
+	if err == nil {
+		t.readOldVersions(ctx)
+	}
+	return err
 }
 
 // adderOn returns a function that takes in the objects that a branch has now.
@@ -245,7 +252,10 @@ func (t *trace) addObject(o api.Object, lasted tenure) {
 
 // stat returns a traced file as storage has it, or fs.ErrNotExist. Files must come in the order of their keys.
 func (t *tracer) stat(ctx context.Context, found trace) (file blob.Object, err error) {
+	old, isOld := t.old[found.key]
 	switch {
+	case isOld:
+		file = old.File()
 	case found.isOutside() || t.source == fromServer:
 		file.Size = found.object().Size
 	case t.source == fromStats:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Histories returns the files of which any bytes are left: current, old or soft-deleted.
@@ -61,30 +62,50 @@ func (s *Storage) ListOld(ctx context.Context, folder blob.Place, visit func(blo
 	return nil
 }
 
-// Obstacles has what the bucket does to keep some versions of a file from being deleted.
-func (s *Storage) Obstacles(ctx context.Context, place blob.Place, versions ...blob.Version) (keepers []retention.Keeper) {
-	add := func(keeper retention.Keeper) {
-		if !slices.Contains(keepers, keeper) {
-			keepers = append(keepers, keeper)
+// HasOld reports whether a folder has a file with OldVersions that matches. It lists no further than the first.
+func (s *Storage) HasOld(ctx context.Context, folder blob.Place, matches func(key string) bool) (bool, error) {
+	return storekit.EndedEarly(s.ListOld(ctx, folder, func(history blob.History) error {
+		if matches(history.Key) {
+			return retention.ErrEnough
 		}
+		return nil
+	}))
+}
+
+// Obstacles has what the bucket does to keep some versions of a file from being deleted, and a doubt where it does not tell.
+func (s *Storage) Obstacles(ctx context.Context, place blob.Place, versions ...blob.Version) []retention.Keeper {
+	keepers, isSure := s.obstacles(ctx, place, versions)
+	if !isSure {
+		keepers = append(keepers, retention.Doubt("bucket "+place.Bucket+", which does not tell whether the file is locked"))
 	}
+	return keepers
+}
+
+// Locks is Obstacles without the doubt, for a caller that may as well try: the bucket enforces its own locks.
+func (s *Storage) Locks(ctx context.Context, place blob.Place, versions ...blob.Version) []retention.Keeper {
+	keepers, _ := s.obstacles(ctx, place, versions)
+	return keepers
+}
+
+func (s *Storage) obstacles(ctx context.Context, place blob.Place, versions []blob.Version) (keepers []retention.Keeper, isSure bool) {
+	isSure = true
 	for _, version := range versions {
 		if version.IsSoftDeleted {
-			add(retention.Doubt("soft delete in bucket " + place.Bucket).Till(version.PurgedAt))
+			keepers = storekit.Union(keepers, retention.Doubt("soft delete in bucket "+place.Bucket).Till(version.PurgedAt))
 			continue
 		}
 		lock, err := s.lockOf(ctx, place, version)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 		case err != nil:
-			add(retention.Doubt("bucket " + place.Bucket + ", which does not tell whether the file is locked"))
+			isSure = false
 		case lock.IsHeld:
-			add(retention.Doubt("a legal hold of bucket " + place.Bucket + "'s own"))
+			keepers = storekit.Union(keepers, retention.Doubt("a legal hold of bucket "+place.Bucket+"'s own"))
 		case !lock.Until.IsZero():
-			add(retention.Doubt("Object Lock in bucket " + place.Bucket).Till(lock.Until))
+			keepers = storekit.Union(keepers, retention.Doubt("Object Lock in bucket "+place.Bucket).Till(lock.Until))
 		}
 	}
-	return keepers
+	return keepers, isSure
 }
 
 func (s *Storage) lockOf(ctx context.Context, place blob.Place, version blob.Version) (blob.Lock, error) {
@@ -129,11 +150,25 @@ func (s *Storage) Erase(ctx context.Context, places []blob.Place) error {
 	})
 }
 
+// DeleteOld deletes old versions as they were listed, with their delete markers. What is locked stays, and is no error.
+func (s *Storage) DeleteOld(ctx context.Context, files []Old) error {
+	places := storekit.Map(files, func(old Old) blob.Place { return old.Place })
+	return s.inEachBucket(ctx, places, func(root blob.Place, bucket blob.Bucket, _ []string) error {
+		histories := map[string]blob.History{}
+		for _, old := range files {
+			if old.Place.Root() == root {
+				histories[old.Place.Key] = old.History
+			}
+		}
+		return deleteVersions(ctx, bucket, histories)
+	})
+}
+
 // deleteVersions deletes all but the current files and what is soft-deleted.
 func deleteVersions(ctx context.Context, bucket blob.Bucket, histories map[string]blob.History) error {
 	var versions []blob.Version
-	for _, history := range histories {
-		for _, version := range history.Versions {
+	for _, key := range slices.Sorted(maps.Keys(histories)) {
+		for _, version := range histories[key].Versions {
 			if !version.IsSoftDeleted && (version.IsMarker || !version.IsCurrent) {
 				versions = append(versions, version)
 			}

@@ -15,11 +15,19 @@ import (
 
 // Storage reaches files in directories and buckets, and opens each bucket once. It is not safe for concurrent use.
 type Storage struct {
-	Options    blob.Options
+	Options blob.Options
+	// VersionsSetting is the key of Options.Versions.OlderThan, where that is not the usual one.
+	VersionsSetting string
+
 	buckets    map[blob.Place]blob.Bucket
 	versioning map[blob.Place]Versioning
 	// folders has local folders with their links resolved.
 	folders map[string]string
+}
+
+// OnBucket is for a bucket that the caller has opened, and will close.
+func OnBucket(place blob.Place, bucket blob.Bucket, options blob.Options) *Storage {
+	return &Storage{Options: options, buckets: map[blob.Place]blob.Bucket{place.Root(): bucket}}
 }
 
 // Bucket returns the bucket that a place is in. It stays open until Close.

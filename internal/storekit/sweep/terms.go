@@ -2,6 +2,8 @@ package sweep
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -52,7 +54,7 @@ func (v Versioning) versionTerms(q retention.Question) []retention.Term {
 	case v.mayRemoveVersions():
 		return []retention.Term{q.Unknown("bucket "+v.Bucket+" is versioned, and keeptil cannot tell whether a lifecycle rule removes all old versions", v.Setting)}
 	}
-	return []retention.Term{q.Unknown("bucket "+v.Bucket+" is versioned, and nothing removes its old versions", v.Setting)}
+	return []retention.Term{q.Endless("bucket "+v.Bucket+" is versioned, and nothing removes its old versions", v.Setting)}
 }
 
 func (v Versioning) describe(rule blob.LifecycleRule) string {
@@ -69,4 +71,35 @@ func (v Versioning) Assumptions() (assumptions []string) {
 		assumptions = append(assumptions, "no file in bucket "+v.Bucket+" gets a longer lock than the bucket's default")
 	}
 	return assumptions
+}
+
+// PolicyTerms is Terms as far as the policy alone tells. Whoever sets a window for old versions has a bucket that keeps them.
+func PolicyTerms(q retention.Question, options blob.Options) []retention.Term {
+	olderThan := options.Versions.OlderThan
+	if olderThan == nil {
+		return nil
+	}
+	return []retention.Term{q.Wait("as an old version", versionsSetting, *olderThan), q.NextRun("deletes the old version")}
+}
+
+// Longer picks the worse of two buckets' terms.
+func Longer(these, those []retention.Term) []retention.Term {
+	for _, open := range []retention.Openness{retention.Endless, retention.Unknown} {
+		for _, terms := range [][]retention.Term{these, those} {
+			if slices.ContainsFunc(terms, func(term retention.Term) bool { return term.Open == open }) {
+				return terms
+			}
+		}
+	}
+	if sumOf(those) > sumOf(these) {
+		return those
+	}
+	return these
+}
+
+func sumOf(terms []retention.Term) (sum time.Duration) {
+	for _, term := range terms {
+		sum += term.Length.AtMost()
+	}
+	return sum
 }

@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -25,6 +26,8 @@ type Versioning struct {
 	lifecycle  answer[[]blob.LifecycleRule]
 }
 
+const versionsSetting = "storage.versions.older_than"
+
 // answer is a bucket's setting, or why it could not be read.
 type answer[T any] struct {
 	value T
@@ -48,7 +51,7 @@ func (s *Storage) Versioning(ctx context.Context, place blob.Place) Versioning {
 	}
 	v.folder = place
 	v.OlderThan = s.Options.Versions.OlderThan
-	v.Setting = "storage.versions.older_than"
+	v.Setting = cmp.Or(s.VersionsSetting, versionsSetting)
 	return v
 }
 
@@ -77,8 +80,17 @@ func (s *Storage) askBucket(ctx context.Context, place blob.Place) Versioning {
 func (v Versioning) mayBeOn() bool { return v.On || v.Err != nil }
 
 // Frees reports whether a plain delete surely frees a file's bytes.
-func (v Versioning) Frees() bool {
-	return !v.mayBeOn() && v.softDelete == answer[time.Duration]{}
+func (v Versioning) Frees() bool { return !v.mayBeOn() && v.freesVersions() }
+
+// freesVersions reports whether deleting an old version does.
+func (v Versioning) freesVersions() bool { return v.softDelete.err == nil && v.softDelete.value == 0 }
+
+// Mark is for Check. It keeps a batch of plain deletes from counting as freed where the bytes stay.
+func (v Versioning) Mark(batch retention.Batch) retention.Batch {
+	if v.Frees() {
+		return batch
+	}
+	return batch.FreeingNothing()
 }
 
 // MayHaveVersions is false where no listing of versions is needed. Only in S3 does "off" mean that it never was on.

@@ -65,7 +65,7 @@ func TestTheWaitsAfterADelete(t *testing.T) {
 	equal(t, "a plain bucket", waits(testserver.MinIO(t, testserver.Plain), "a/", days(7), 0), nil)
 
 	versioned := testserver.MinIO(t, testserver.Versioned)
-	equal(t, "versions that stay", waits(versioned, "a/", nil, 0), []string{"unknown"})
+	equal(t, "versions that stay", waits(versioned, "a/", nil, 0), []string{"endless"})
 	equal(t, "versions that keeptil deletes", waits(versioned, "a/", days(7), 0), []string{"7d", "1h"})
 	_, err := versioned.Client.PutBucketLifecycleConfiguration(t.Context(), &s3.PutBucketLifecycleConfigurationInput{
 		Bucket: &versioned.Name,
