@@ -75,7 +75,11 @@ func (r *fileRules) oldVersion(old sweep.Old) (_ retention.Finding, dates *queue
 	if r.owners.names[table] == nil { // it has been forgotten since, so any hold on a table may be on it
 		table = 0
 	}
-	f := r.unreferenced(old.Place, table, r.history.lifeOfQueued(dates.fileDates))
+	var current life
+	if r.owners.names != nil { // with no holds, the history may not have been read
+		current = r.history.lifeOfQueued(dates.fileDates)
+	}
+	f := r.unreferenced(old.Place, table, current)
 	f.Keepers = append(f.Keepers, r.others.keepersOfQueued(old.Place)...)
 	if !dates.Replaced && !dates.Purged && !isDeleteFile(old.Place.Key) {
 		written := min(dates.Written, old.File().Modified.Unix())
