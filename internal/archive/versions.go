@@ -179,14 +179,14 @@ type versionReader struct {
 
 func (r versionReader) Read(ctx context.Context, key string) (io.ReadCloser, error) {
 	version, isOld := r.versions[key]
-	switch {
-	case !isOld:
+	if !isOld {
 		return r.Bucket.Read(ctx, key)
-	case version.IsSoftDeleted:
-		segment := r.archive.SegmentAt(r.archive.Place.At(key))
+	}
+	segment := r.archive.SegmentAt(r.archive.Place.At(key))
+	if version.IsSoftDeleted {
 		return nil, SoftDeletedError{Segment: segment, Until: version.PurgedAt}
 	}
-	return r.ReadVersion(ctx, version)
+	return nil, r.archive.damaged(segment, "it is an old version, which keeptil cannot read")
 }
 
 // SoftDeletedError is for a segment whose bytes the bucket keeps, and lets nobody read or remove.
