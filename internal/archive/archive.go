@@ -30,6 +30,8 @@ type Archive struct {
 
 	identities func() ([]age.Identity, error)
 	storage    *sweep.Storage
+	// isOldView is set where Bucket reads old versions.
+	isOldView bool
 
 	mu   sync.Mutex
 	last time.Time // of the newest segment that was named here

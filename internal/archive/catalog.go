@@ -35,7 +35,10 @@ func (l Listed) Damaged(problem string) Listed {
 }
 
 // Unfinished reports whether the segment is what a killed run left. Nothing was deleted on the strength of it.
-func (l Listed) Unfinished() bool { return l.Manifest == nil && l.Damage == nil }
+func (l Listed) Unfinished() bool {
+	// An old version can have lost its manifest, or have one that cannot be read.
+	return l.Manifest == nil && l.Damage == nil && (l.Archive == nil || !l.Archive.isOldView)
+}
 
 // Encrypted reports whether the segment's file is.
 func (l Listed) Encrypted() bool { return strings.HasSuffix(l.File, encryptedEnding) }

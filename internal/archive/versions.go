@@ -168,7 +168,8 @@ func (a *Archive) describeOld(ctx context.Context, segment *OldSegment) error {
 
 // withVersions is the archive as it would be if some old versions were current.
 func (a *Archive) withVersions(versions map[string]blob.Version) *Archive {
-	return &Archive{Archive: a.Archive, Bucket: versionReader{Bucket: a.Bucket, archive: a, versions: versions}, identities: a.identities}
+	reader := versionReader{Bucket: a.Bucket, archive: a, versions: versions}
+	return &Archive{Archive: a.Archive, Bucket: reader, identities: a.identities, isOldView: true}
 }
 
 type versionReader struct {
