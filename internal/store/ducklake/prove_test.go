@@ -231,6 +231,10 @@ func worldInBucket(t *testing.T) (w *world, storage string, keepVersions func())
 		must(t, err)
 	})
 	storage = fmt.Sprintf("storage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s}\n", bucket.Endpoint(), testserver.AccessKeyID, testserver.Password)
+	// A lake that has moved to a directory takes no storage keys, and reaches its former bucket by these.
+	t.Setenv("AWS_ENDPOINT_URL", bucket.Endpoint())
+	t.Setenv("AWS_ACCESS_KEY_ID", testserver.AccessKeyID)
+	t.Setenv("AWS_SECRET_ACCESS_KEY", testserver.Password)
 	return w, storage, func() {
 		_, err := bucket.Client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 			Bucket: &bucket.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
@@ -265,9 +269,9 @@ func TestAFormerDataPathWithOldVersionsIsNotEmpty(t *testing.T) {
 		must(t, disk.Create(t.Context(), moved.Key+key, strings.NewReader("rows")))
 		must(t, w.Bucket.Delete(t.Context(), []string{w.Data.Key + key}))
 	}
-	b.Load(w.policy(thirtyDays+storage+"data_path: "+moved.Key) + promise("files", "from: deleted, gone_within: 40d"))
+	b.Load(w.policy(thirtyDays+"data_path: "+moved.Key) + promise("files", "from: deleted, gone_within: 40d"))
 	b.MustApply()
 	result := prove(t, b)
 	equal(t, "the verdict", obligation.Unknown, result.Verdict)
-	mentions(t, result.Culprit, "old versions")
+	mentions(t, result.Culprit, "still has old versions")
 }
