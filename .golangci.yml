@@ -105,6 +105,9 @@ linters:
         dagster:
           files: ["**/internal/store/**", "!**/internal/store/dagster/**"]
           deny: [{pkg: github.com/keeptil/keeptil/internal/store/dagster, desc: &apart what kinds share goes in storekit}]
+        bucket:
+          files: ["**/internal/store/**", "!**/internal/store/bucket/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/bucket, desc: *apart}]
         ducklake:
           files: ["**/internal/store/**", "!**/internal/store/ducklake/**"]
           deny: [{pkg: github.com/keeptil/keeptil/internal/store/ducklake, desc: *apart}]

@@ -15,6 +15,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/store/bucket"
 )
 
 type initJSON struct {
@@ -27,7 +28,8 @@ func (a *app) initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "init URL...", Short: "Look at stores, and write a first policy for them", Args: cobra.MinimumNArgs(1),
 		Long: "Each URL is a server (redis://, nats://, mongodb://, postgres://, mysql://, or http:// for lakeFS), a DuckLake catalog file,\n" +
-			"or a Dagster home. Nothing in the stores is changed. Passwords are written as ${VARIABLES}, and no file is overwritten.",
+			"a Dagster home, a bucket (s3://, gs://, azblob://) or a folder.\n" +
+			"Nothing in the stores is changed. Passwords are written as ${VARIABLES}, and no file is overwritten.",
 		Example: "  keeptil init redis://localhost:6379 nats://localhost:4222 lake.ducklake\n  keeptil init -f prod.yaml \"$DAGSTER_POSTGRES_URL\"",
 		RunE:    func(cmd *cobra.Command, addresses []string) error { return a.initPolicy(cmd.Context(), addresses) },
 	}
@@ -95,8 +97,10 @@ func (a *app) discover(ctx context.Context, address string, at config.Environmen
 		}
 	}
 	found := false
-	for _, kind := range kinds {
-		if kind.Discover == nil {
+	// Any folder can be a bucket store, so that kind gets only an address that no other knows.
+	isBucket := func(kind config.Kind) bool { return kind.Name == bucket.Kind.Name }
+	for _, kind := range append(slices.DeleteFunc(slices.Clone(kinds), isBucket), bucket.Kind) {
+		if kind.Discover == nil || found && isBucket(kind) {
 			continue
 		}
 		drafts, err := kind.Discover(ctx, address, at)

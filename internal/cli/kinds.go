@@ -2,6 +2,7 @@ package cli
 
 import (
 	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/store/bucket"
 	"github.com/keeptil/keeptil/internal/store/dagster"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
@@ -20,4 +21,5 @@ var kinds = []config.Kind{
 	mongodb.Kind,
 	dagster.Kind,
 	sql.Kind,
+	bucket.Kind,
 }

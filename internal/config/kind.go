@@ -1,7 +1,11 @@
 // Package config decodes the sections of a policy, and says where in the file each problem is.
 package config
 
-import "github.com/keeptil/keeptil/internal/retention"
+import (
+	"context"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
 
 // Kind is one sort of system that keeptil can drive.
 type Kind struct {
@@ -14,6 +18,9 @@ type Kind struct {
 	Cover func(config retention.Config, part string) (rules []string)
 	// Personal gives what a Config's `personal` key says, or nil where it has none.
 	Personal func(config retention.Config) *retention.Personal
+	// Footprints says where a store keeps files, and contacts it only if ask is set. The policy fills in the owner.
+	// Without it, a store has the file or folder that is its Location, if that is a path.
+	Footprints func(ctx context.Context, config retention.Config, ask bool) []retention.Footprint
 	// Discover may be nil.
 	Discover Discover
 	// Wrap, if set, stands in front of every store that is opened. Tests inject faults with it.

@@ -26,6 +26,7 @@ var builders = []func(context.Context, workspace) (sample, error){
 	mongodbSample,
 	dagsterSample,
 	sqlSample,
+	bucketSample,
 }
 
 // workspace is where a sample is built.

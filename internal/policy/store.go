@@ -37,6 +37,8 @@ type Store struct {
 	variables map[string]string
 	wrap      func(retention.Store) retention.Store
 	cover     func(retention.Config, string) []string
+
+	findFootprints func(context.Context, retention.Config, bool) []retention.Footprint
 }
 
 // Open connects to the store.
@@ -115,6 +117,7 @@ func (p *Policy) readStore(source config.Source, node *config.Node, kinds []conf
 			if kind.Personal != nil {
 				store.Personal = kind.Personal(store.Config)
 			}
+			store.findFootprints = kind.Footprints
 		}
 	}
 	if store.Personal != nil && slices.Contains(store.Config.RuleNames(), retention.ErasureRule) {

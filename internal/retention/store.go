@@ -23,6 +23,8 @@ type Access struct {
 	Clock Clock
 	// Peers are the policy's stores of this kind. They include the store itself, unless a verb opens one outside the policy.
 	Peers []Peer
+	// Footprints is for a kind that deletes files by their age, and must keep out of what the rest of the policy owns.
+	Footprints Footprints
 }
 
 // Peer is a store in the policy.

@@ -78,7 +78,7 @@ func copyMissing(ctx context.Context, from, to retention.Memos) error {
 
 // access tells a store that is being opened of the policy's others of its kind.
 func (e *Env) access(config policy.Store, mode Mode) retention.Access {
-	access := retention.Access{Write: mode == ReadWrite, Clock: e.Clock}
+	access := retention.Access{Write: mode == ReadWrite, Clock: e.Clock, Footprints: e.Policy.FootprintsBeside(config)}
 	for _, store := range e.Policy.Stores {
 		if store.Kind != config.Kind {
 			continue

@@ -17,7 +17,7 @@ import (
 )
 
 // Kind is the policy's `kind: ducklake`.
-var Kind = config.Kind{Name: "ducklake", Parse: parse, Cover: coverTable, Discover: discover, Personal: personalOf}
+var Kind = config.Kind{Name: "ducklake", Parse: parse, Cover: coverTable, Discover: discover, Personal: personalOf, Footprints: footprints}
 
 const (
 	// DefaultMinAge is longer than most transactions.

@@ -111,7 +111,7 @@ func (c *cleanup) since(ctx context.Context, head string) (commits []api.Commit,
 // merge also finds a merge that happened although its reply was lost.
 func (c *cleanup) merge(ctx context.Context) (err error) {
 	c.merged, err = c.repository.Merge(ctx, c.work.commit, c.target, api.NewCommit{
-		Message: "keeptil: remove objects expired under rule " + c.rule, Squash: true,
+		Message: "keeptil: remove objects under rule " + c.rule, Squash: true,
 		Metadata: map[string]string{history.RoleKey: history.Cleanup, history.RuleKey: c.rule, history.RunKey: c.work.run},
 	})
 	if err == nil || httpjson.ChangedNothing(err) {

@@ -12,21 +12,23 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/personal"
 )
 
 // Kind is the lakefs kind of store.
-var Kind = config.Kind{Name: "lakefs", Parse: parse, Discover: discover}
+var Kind = config.Kind{Name: "lakefs", Parse: parse, Personal: personalOf, Footprints: footprints, Discover: discover}
 
 // Config is a lakeFS server, some of its repositories, and their rules.
 type Config struct {
-	Endpoint        config.URL      `json:"endpoint" policy:"required"`
-	AccessKeyID     config.Secret   `json:"access_key_id" policy:"required"`
-	SecretAccessKey config.Secret   `json:"secret_access_key" policy:"required"`
-	Repositories    retention.Globs `json:"repositories" policy:"required"`
-	Storage         Storage         `json:"storage"`
-	Objects         []objectRule    `json:"objects"`
-	Branches        []branchRule    `json:"branches"`
-	GC              *GC             `json:"gc"`
+	Endpoint        config.URL       `json:"endpoint" policy:"required"`
+	AccessKeyID     config.Secret    `json:"access_key_id" policy:"required"`
+	SecretAccessKey config.Secret    `json:"secret_access_key" policy:"required"`
+	Repositories    retention.Globs  `json:"repositories" policy:"required"`
+	Storage         Storage          `json:"storage"`
+	Objects         []objectRule     `json:"objects"`
+	Branches        []branchRule     `json:"branches"`
+	GC              *GC              `json:"gc"`
+	Personal        personal.Matches `json:"personal"`
 	// IgnoreReferencesFrom are repositories that gc does not read for addresses in the store's: NAME, or STORE/NAME on another store's server.
 	IgnoreReferencesFrom retention.Globs `json:"ignore_references_from"`
 
@@ -94,6 +96,7 @@ func parse(section *config.Section) retention.Config {
 		c.checkScope(section, "gc", c.GC.Scope)
 		c.GC.parseBranches(section)
 	}
+	c.checkPersonal(section)
 	return c
 }
 
@@ -134,6 +137,7 @@ func (c *Config) Only(repository retention.Glob) *Config {
 	only := *c
 	only.Repositories = retention.Globs{repository}
 	only.Objects, only.Branches = nil, nil
+	only.Personal = nil
 	only.forVerb = true
 	if c.GC != nil && !c.GC.covers(repository.Prefix()) {
 		only.GC = nil
@@ -151,7 +155,9 @@ func (c *Config) RuleNames() []string {
 	var names []string
 	for _, stage := range (&store{config: c}).Stages() {
 		for _, rule := range stage.Info().Rules {
-			names = append(names, rule.Name)
+			if !stage.Info().Erases {
+				names = append(names, rule.Name)
+			}
 		}
 	}
 	return names

@@ -11,6 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/storekit/draft"
+	"github.com/keeptil/keeptil/internal/storekit/personal"
 )
 
 // The variables in which lakectl takes a key.
@@ -83,8 +84,10 @@ func credentials(user *url.Userinfo, at config.Environment) (key, secret string,
 
 // drafter gathers what the repositories suggest.
 type drafter struct {
-	text              string
-	names, withRules  []string
+	text             string
+	names, withRules []string
+	// folders are the top ones of all repositories, as REPOSITORY/FOLDER/.
+	folders           []string
 	local             bool
 	objects, branches *draft.Writer
 }
@@ -115,7 +118,19 @@ func (d *drafter) read(ctx context.Context, r api.Repository) error {
 	}
 	d.comment("%s is in %s, and has %s.", r.Name, r.Namespace, about)
 	folders = slices.DeleteFunc(folders, func(folder string) bool { return isHook(folder) || strings.Contains(folder, "*") }) // no prefix can have a *
+	for _, folder := range folders {
+		d.folders = append(d.folders, r.Name+"/"+folder)
+	}
+	guard := newGuard(r, r.DefaultBranch)
 	for _, folder := range folders[:min(len(folders), draftedFolders)] {
+		owners, err := guard.Sample(ctx, folder)
+		if err != nil {
+			return err
+		}
+		if owners != nil {
+			d.comment("No rule is guessed for %s in %s, since no rule deletes from the %s.", folder, r.Name, owners[0])
+			continue
+		}
 		d.objects.Guess(r.Name+"_"+folder, fmt.Sprintf("repositories: [%s], branches: [%s], prefix: %s, older_than: 90d",
 			name, config.Quote(r.DefaultBranch), config.Quote(folder)))
 	}
@@ -133,6 +148,7 @@ func (d *drafter) finish() string {
 		d.comment("There is no repository to work on yet.")
 	}
 	d.text += "repositories: [" + strings.Join(d.names, ", ") + "]\n" + d.objects.Finish("objects").Text + d.branches.Finish("branches").Text
+	d.text += personal.DraftFolderMatches(d.folders)
 	gc := "gc: {}"
 	switch {
 	case d.withRules == nil:

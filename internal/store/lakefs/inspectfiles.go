@@ -51,6 +51,9 @@ func (in *inspection) reportFiles(ctx context.Context, t *tracer) error {
 		return in.reportFile(ctx, t, found, file, holder)
 	}
 	err := t.eachTrace(func(found trace) error {
+		if err := t.askGuards(ctx, found); err != nil {
+			return err
+		}
 		file, err := t.stat(ctx, found)
 		var f retention.Finding
 		switch {

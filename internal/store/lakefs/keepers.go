@@ -112,7 +112,15 @@ func (t *tracer) storageKeeper(found trace, file blob.Object) retention.Keeper {
 }
 
 // dueOn returns when an object rule takes an object off a branch; zero if none does.
-func (t *tracer) dueOn(branch string, o api.Object) (due time.Time) {
+func (t *tracer) dueOn(branch string, o api.Object) time.Time {
+	if t.isGuarded(branch, o.Path) {
+		return time.Time{}
+	}
+	return t.windowEnd(branch, o)
+}
+
+// windowEnd is dueOn for an object that is in no table.
+func (t *tracer) windowEnd(branch string, o api.Object) (due time.Time) {
 	for _, rule := range t.config.objectRulesOn(t.repository, branch) {
 		end := rule.OlderThan.After(o.Time())
 		if rule.reaches(o.Path) && !o.Time().IsZero() && (due.IsZero() || end.Before(due)) {
@@ -124,7 +132,7 @@ func (t *tracer) dueOn(branch string, o api.Object) (due time.Time) {
 
 // isDue decides as the objects stage does.
 func (t *tracer) isDue(branch string, o api.Object) bool {
-	return !o.Time().IsZero() && selectedBy(t.config.objectRulesOn(t.repository, branch), o, t.run.Now)
+	return !o.Time().IsZero() && !t.isGuarded(branch, o.Path) && selectedBy(t.config.objectRulesOn(t.repository, branch), o, t.run.Now)
 }
 
 // keeperOn says until when a branch, and then its history, keeps a file that it has now.
@@ -151,6 +159,8 @@ func (t *tracer) keeperOn(branch string, found trace, held bool) retention.Keepe
 		keeper.Kind = retention.ByRule
 		keeper.Name = fmt.Sprintf("the next run, and then the GC retention of %q", branch)
 	case until != history.Never:
+	case t.isGuarded(branch, found.object().Path) && !t.windowEnd(branch, found.object()).IsZero():
+		return t.guards[branch].KnownKeepers(found.object().Path)[0]
 	case blocked:
 		keeper.Kind = byDirty
 	case status.hold != "" && !held:

@@ -92,11 +92,18 @@ func obligationOn(minimums []minimum, branch string, o api.Object) (longest obli
 	return longest
 }
 
-// objectDecider returns decide for the objects of one branch, with the minimums. They must come in the order of their paths.
+// objectDecider returns decide for the objects of one branch, with the guard and the minimums. They must come in the order of their paths.
 func (r *repository) objectDecider(ctx context.Context, run retention.Run, branch, obstacle string) func(api.Object) (retention.Item, error) {
 	minimums, trunk := r.minimums(run), r.Cursor(r.DefaultBranch+"@")
 	return func(o api.Object) (retention.Item, error) {
 		item := r.decide(branch, o, run.Holds, obstacle)
+		owners, err := r.guardOn(ctx, branch).Keepers(ctx, o.Path)
+		if err != nil {
+			return item, err
+		}
+		if owners != nil && item.Status != retention.Held {
+			return item.Block(owners[0].String()), nil
+		}
 		obliged := obligationOn(minimums, branch, o)
 		if item.Status != retention.Due || !obliged.keeps(run.Now) {
 			return item, nil

@@ -119,7 +119,8 @@ func (m *mark) claimOnHead(head api.Ref) claim {
 
 // claimOnEntry is a branch's claim on one object, which this plan may be about to remove from it.
 func (m *mark) claimOnEntry(head api.Ref, o api.Object) claim {
-	if selectedBy(m.cleaned[head.Name], o, m.run.Now) && !o.Time().IsZero() && !obligationOn(m.minimums, head.Name, o).keeps(m.run.Now) {
+	isSelected := selectedBy(m.cleaned[head.Name], o, m.run.Now) && !m.isGuarded(head.Name, o.Path)
+	if isSelected && !o.Time().IsZero() && !obligationOn(m.minimums, head.Name, o).keeps(m.run.Now) {
 		if _, held := m.holdOn(m.holds.Holds, head.Name, o); !held {
 			return claim{until: m.periods.of(head.Name).End(m.run.Now.Unix()), flags: live | afterCleanup}
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/managed"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -36,6 +37,9 @@ type repository struct {
 	// What this plan's earlier stages will unlink, for gc's forecast: by branch, the rules that clean it, and its deletion.
 	cleaned  map[string][]*objectRule
 	deleting map[string]bool
+	// guards are by branch, and footprints are what they must avoid.
+	guards     map[string]*managed.Guard
+	footprints retention.Footprints
 }
 
 // key tells a repository from an earlier one of the same name.
@@ -47,6 +51,9 @@ func (c *Config) Open(ctx context.Context, access retention.Access) (retention.S
 	s.references = &references{store: s, peers: access.Peers}
 	if err := s.findRepositories(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
+	}
+	for _, r := range s.all {
+		r.footprints = access.Footprints
 	}
 	return s, nil
 }
@@ -63,6 +70,7 @@ func (s *store) findRepositories(ctx context.Context) error {
 	var names []string
 	for _, found := range all {
 		r := &repository{Repository: found, periods: periods{policy: s.config.gc()}, cleaned: map[string][]*objectRule{}, deleting: map[string]bool{}}
+		r.guards = map[string]*managed.Guard{}
 		s.all = append(s.all, r)
 		names = append(names, r.Name)
 		if !s.config.Repositories.Match(r.Name) {
@@ -106,7 +114,7 @@ func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 }
 
 func (s *store) Stages() []retention.Stage {
-	return []retention.Stage{objects{s}, branches{s}, gc{s}, s.versionStage(), restoring{s}}
+	return []retention.Stage{erasedFiles{s}, erasedPaths{s}, objects{s}, branches{s}, gc{s}, s.versionStage(), restoring{s}}
 }
 
 func (s *store) Close() error {
@@ -203,6 +211,8 @@ func (s *store) Features() retention.Features {
 		Markers:   s.Markers,
 		Lifetimes: s.Lifetimes,
 		Trace:     s.Trace,
+		Find:      s.Find,
+		FindText:  s.FindText,
 		Diagnose:  s.Diagnose,
 		Recover:   s.Recover,
 		Spread:    &retention.Spread{Split: s.Split, ScanPart: s.ScanPart, Sharing: s.Sharing, OpenShare: s.OpenShare, Prepare: s.Prepare},
