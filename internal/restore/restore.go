@@ -130,15 +130,17 @@ func writeBack(ctx context.Context, s *session.Session, notes *retention.Notes, 
 		if err != nil || isErased {
 			return err
 		}
+		// A full chunk waits for the next record, so that the last one is known as such.
+		if len(chunk) >= chunkRecords || size >= chunkBytes {
+			err = flush()
+		}
 		chunk = append(chunk, found.Record)
 		size += len(found.Data)
 		sources[found.ID] = found.Segment
-		if len(chunk) < chunkRecords && size < chunkBytes {
-			return nil
-		}
-		return flush()
+		return err
 	})
 	if err == nil {
+		request.IsLast = true
 		err = flush()
 	}
 	record.Type = audit.Result

@@ -58,6 +58,9 @@ func (s *store) restore(ctx context.Context, run retention.Run, records []retent
 		rows, progress = sorted.Waiting, len(sorted.Ready) > 0
 	}
 	s.waiting = storekit.Map(rows, func(row *sqlrows.Saved) restoring { return restoring{recordOf[row], row} })
+	if request.IsLast {
+		return restored, s.unrestored()
+	}
 	return restored, nil
 }
 

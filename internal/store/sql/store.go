@@ -85,7 +85,7 @@ func (c *Config) open(ctx context.Context, write bool) (s *store, err error) {
 	return s, nil
 }
 
-func (s *store) Close() error { return errors.Join(s.unrestored(), s.db.Close()) }
+func (s *store) Close() error { return s.db.Close() }
 
 func (s *store) Describe(ctx context.Context) (d retention.Description, err error) {
 	d.Resolved = map[string]string{}
