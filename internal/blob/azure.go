@@ -77,9 +77,13 @@ func (c *azureContainer) stat(ctx context.Context, key string) (Object, error) {
 	return Object{Key: key, Size: orZero(reply.ContentLength), Modified: orZero(reply.LastModified).UTC(), Tag: azureTag(reply.ETag)}, nil
 }
 
-func (c *azureContainer) read(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+func (c *azureContainer) read(ctx context.Context, key, versionID string, offset, length int64) (io.ReadCloser, error) {
 	options := &azblob.DownloadStreamOptions{Range: azblob.HTTPRange{Offset: offset, Count: length}}
-	reply, err := c.container.NewBlobClient(key).DownloadStream(ctx, options)
+	client, err := c.blob(key, versionID)
+	if err != nil {
+		return nil, azureError(err)
+	}
+	reply, err := client.DownloadStream(ctx, options)
 	if err != nil {
 		return nil, azureKeyError(err)
 	}

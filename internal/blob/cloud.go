@@ -93,14 +93,14 @@ func (c *cloud) Current(ctx context.Context, keys []string) (map[string]Object, 
 }
 
 func (c *cloud) Read(ctx context.Context, key string) (io.ReadCloser, error) {
-	return c.watchRead(ctx, key, 0, 0)
+	return c.watchRead(ctx, key, "", 0, 0)
 }
 
 func (c *cloud) ReadRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	if err := checkRange(offset, length); err != nil {
 		return nil, err
 	}
-	return c.watchRead(ctx, key, offset, length)
+	return c.watchRead(ctx, key, "", offset, length)
 }
 
 func (c *cloud) Create(ctx context.Context, key string, content io.Reader) error {

@@ -93,8 +93,15 @@ func (b *gcsBucket) stat(ctx context.Context, key string) (Object, error) {
 	return gcsObject(stored), nil
 }
 
-func (b *gcsBucket) read(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+func (b *gcsBucket) read(ctx context.Context, key, versionID string, offset, length int64) (io.ReadCloser, error) {
 	call := b.service.Objects.Get(b.name, key).Context(ctx)
+	if versionID != "" {
+		generation, err := strconv.ParseInt(versionID, 10, 64)
+		if err != nil {
+			return nil, err
+		}
+		call.Generation(generation)
+	}
 	if length > 0 {
 		call.Header().Set("Range", byteRange(offset, length))
 	}

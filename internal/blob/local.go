@@ -112,3 +112,7 @@ func (local) SoftDelete(context.Context) (time.Duration, error)  { return 0, nil
 func (local) Locking(context.Context) (Locking, error)           { return Locking{}, nil }
 func (local) Lifecycle(context.Context) ([]LifecycleRule, error) { return nil, nil }
 func (local) Close() error                                       { return nil }
+
+func (l local) ReadVersion(ctx context.Context, version Version) (io.ReadCloser, error) {
+	return l.Read(ctx, version.Key)
+}

@@ -15,8 +15,8 @@ type provider interface {
 	// versions yields the versions of one key together.
 	versions(ctx context.Context, q query) iter.Seq2[Version, error]
 	stat(ctx context.Context, key string) (Object, error)
-	// read reads the whole file if length is zero.
-	read(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
+	// read reads the whole file if length is zero, and the current one if versionID is empty.
+	read(ctx context.Context, key, versionID string, offset, length int64) (io.ReadCloser, error)
 	create(ctx context.Context, key string, content io.Reader) error
 	remove(ctx context.Context, targets []target) []error
 	lockOf(ctx context.Context, version Version) (Lock, error)

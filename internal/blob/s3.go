@@ -118,8 +118,8 @@ func (b *s3Bucket) stat(ctx context.Context, key string) (Object, error) {
 	return s3Object(key, reply.ContentLength, reply.LastModified, reply.ETag), nil
 }
 
-func (b *s3Bucket) read(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
-	input := &s3.GetObjectInput{Bucket: b.name, Key: &key}
+func (b *s3Bucket) read(ctx context.Context, key, versionID string, offset, length int64) (io.ReadCloser, error) {
+	input := &s3.GetObjectInput{Bucket: b.name, Key: &key, VersionId: unlessZero(versionID)}
 	if length > 0 {
 		input.Range = new(byteRange(offset, length))
 	}

@@ -3,6 +3,7 @@ package blob
 import (
 	"context"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
 	"slices"
@@ -18,6 +19,8 @@ type Versions interface {
 	ListVersions(ctx context.Context, prefix string) iter.Seq2[History, error]
 	// VersionsOf returns the histories of exact keys. A key with nothing stored is left out.
 	VersionsOf(ctx context.Context, keys []string) (map[string]History, error)
+	// ReadVersion reads one version. One that is soft-deleted cannot be read.
+	ReadVersion(ctx context.Context, version Version) (io.ReadCloser, error)
 	// DeleteVersions deletes the versions that still have the given Key, ID and Tag.
 	// It never changes what a read gives: a current file stays, and so does a current delete marker
 	// that still hides a version. Both give ErrChanged.
@@ -158,6 +161,10 @@ func (c *cloud) VersionsOf(ctx context.Context, keys []string) (map[string]Histo
 	}
 	search := keySearch[History]{list: c.histories, keyOf: func(h History) string { return h.Key }, canSeek: c.provider.traits().canSeek}
 	return search.find(ctx, keys)
+}
+
+func (c *cloud) ReadVersion(ctx context.Context, version Version) (io.ReadCloser, error) {
+	return c.watchRead(ctx, version.Key, version.ID, 0, 0)
 }
 
 func (c *cloud) DeleteVersions(ctx context.Context, versions []Version) []error {

@@ -93,10 +93,10 @@ func (c *cloud) watchCreate(ctx context.Context, key string, content io.Reader) 
 	})
 }
 
-func (c *cloud) watchRead(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+func (c *cloud) watchRead(ctx context.Context, key, versionID string, offset, length int64) (io.ReadCloser, error) {
 	watchedCtx, timer := stall.NewWatch(ctx, stall.Limit())
 	timer.Begin()
-	file, err := c.provider.read(watchedCtx, key, offset, length)
+	file, err := c.provider.read(watchedCtx, key, versionID, offset, length)
 	err = timer.End(err)
 	if err != nil {
 		timer.Close()
