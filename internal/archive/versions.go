@@ -180,14 +180,14 @@ type versionReader struct {
 
 func (r versionReader) Read(ctx context.Context, key string) (io.ReadCloser, error) {
 	version, isOld := r.versions[key]
-	if !isOld {
+	switch {
+	case !isOld:
 		return r.Bucket.Read(ctx, key)
-	}
-	segment := r.archive.SegmentAt(r.archive.Place.At(key))
-	if version.IsSoftDeleted {
+	case version.IsSoftDeleted:
+		segment := r.archive.SegmentAt(r.archive.Place.At(key))
 		return nil, SoftDeletedError{Segment: segment, Until: version.PurgedAt}
 	}
-	return nil, r.archive.damaged(segment, "it is an old version, which keeptil cannot read")
+	return r.ReadVersion(ctx, version)
 }
 
 // SoftDeletedError is for a segment whose bytes the bucket keeps, and lets nobody read or remove.

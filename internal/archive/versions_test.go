@@ -111,7 +111,7 @@ func TestAnExpiredSegmentCountsWhileItsVersionIsThere(t *testing.T) {
 	if v.WantProof(obligation.Breached, "").Findings[0].Observation.OverdueItems() != 6 {
 		t.Error("the records are not seen to be overdue")
 	}
-	if len(v.WantStanding("u1", retention.Gone).Details) == 0 {
+	if len(v.WantStanding("u1", retention.Gone).Archived) != 1 {
 		t.Error("explain does not show the old version")
 	}
 
@@ -123,6 +123,28 @@ func TestAnExpiredSegmentCountsWhileItsVersionIsThere(t *testing.T) {
 	if len(left) > 0 {
 		t.Errorf("%s is left", *left[0].Key)
 	}
+}
+
+func TestVersionsOfSegmentsGoAfterTheirWindowUnlessHeld(t *testing.T) {
+	v := newVersioned(t, testserver.Versioned)
+	v.use(andAWeek)
+	v.applyOn(0)
+	v.Hold("before", "u0")
+	v.applyOn(11)
+	v.Hold("after", "u4")
+	v.applyOn(17)
+	v.requireStored(allUsers)
+	v.WantProof(obligation.Met, "")
+
+	// u0 was written to a new segment, so its old one is not needed. u4 has no other copy.
+	versions := v.applyOn(19)["archives.cold.versions"]
+	v.requireStored("u0 u3 u4 u5")
+	if versions.Done.Bytes == 0 || versions.Held.Items == 0 {
+		t.Errorf("the report is %+v", versions)
+	}
+	v.Release("after")
+	v.applyOn(19)
+	v.requireStored("u0")
 }
 
 func TestTheVersionOfASegmentThatSomeoneElseDeletedStays(t *testing.T) {
@@ -165,13 +187,24 @@ func TestErasureTakesOldVersionsOfSegments(t *testing.T) {
 	v.requireStored("u0 u2 u3 u4 u5")
 
 	v.applyOn(11)
+	v.Hold("dispute", "u5")
 	v.Erase("expired", "user=u2")
-	v.Try(engine.ApplyRequest{})
-	v.RequireStatus("expired", erasure.Open)
+	v.Erase("beside-a-hold", "user=u3")
+	v.applyOn(11)
+	v.requireStored("u3 u4 u5")
+	v.RequireStatus("expired", erasure.Done)
+	why := v.RequireStatus("beside-a-hold", erasure.Open).Why()
+	if !strings.Contains(why, "dispute") {
+		t.Errorf("the reason is %q", why)
+	}
+	v.Release("dispute")
+	v.applyOn(11)
+	v.RequireStatus("beside-a-hold", erasure.Done)
+	v.requireStored("")
 }
 
 func TestALockKeepsARequestOpen(t *testing.T) {
-	for name, day := range map[string]int{"on a segment": 0} {
+	for name, day := range map[string]int{"on a segment": 0, "on an old version": 11} {
 		t.Run(name, func(t *testing.T) {
 			v := newVersioned(t, testserver.ObjectLock)
 			v.use(tenDays)
