@@ -12,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/store/ducklake/purge"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // heldInLooseFiles keeps a file that no snapshot has, if it has the last copy of a held person's row.
@@ -39,9 +40,22 @@ func (l *Lake) newHeldInLooseFiles(run retention.Run, owners looseOwners) *heldI
 // keepers reads a file, once.
 func (h *heldInLooseFiles) keepers(ctx context.Context, f *looseFile) []retention.Keeper {
 	keepers, isKnown := h.known[f.place]
-	if isKnown || h.people.Len() == 0 {
-		return keepers
+	if !isKnown && h.people.Len() > 0 {
+		keepers = h.read(ctx, f)
+		h.known[f.place] = keepers
 	}
+	return keepers
+}
+
+// keepersOfVersions is for what a bucket keeps of a deleted file.
+func (h *heldInLooseFiles) keepersOfVersions(ctx context.Context, old sweep.Old) []retention.Keeper {
+	if h == nil {
+		return nil
+	}
+	return h.read(ctx, &looseFile{place: old.Place, versions: old.Versions})
+}
+
+func (h *heldInLooseFiles) read(ctx context.Context, f *looseFile) (keepers []retention.Keeper) {
 	tables, _ := h.owners.of(f)
 	err := f.eachWithRows(ctx, tables, h.people, func(t *personalTable, source *purge.Source, positions *roaring64.Bitmap) error {
 		stored, err := h.storedIn(ctx, t)
@@ -59,9 +73,8 @@ func (h *heldInLooseFiles) keepers(ctx context.Context, f *looseFile) []retentio
 		})
 	})
 	if err != nil {
-		keepers = []retention.Keeper{mayHaveHeldPerson}
+		return []retention.Keeper{mayHaveHeldPerson}
 	}
-	h.known[f.place] = keepers
 	return keepers
 }
 

@@ -12,9 +12,12 @@ import (
 	"testing"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/erasure"
+	"github.com/keeptil/keeptil/internal/legalhold"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
@@ -335,4 +338,48 @@ func TestErasingAPersonInTheRecordedLakes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnErasureLeavesNoVersionInABucket(t *testing.T) {
+	bucket := testserver.MinIO(t, testserver.Versioned)
+	w := newWorld(t, sqldb.SQLite, func(w *world) {
+		var err error
+		w.Data = bucket.Place("lake/")
+		w.Bucket, err = blob.Open(t.Context(), w.Data, bucket.Options())
+		must(t, err)
+	})
+	keysWithBytes := func() (keys []string) {
+		for history, err := range w.Bucket.ListVersions(t.Context(), "lake/") {
+			must(t, err)
+			if history.HasContent() {
+				keys = append(keys, strings.TrimPrefix(history.Key, "lake/"))
+			}
+		}
+		return keys
+	}
+	w.insertPeople(100, "t", 1, 3)
+	w.deletePeople(90, "t", 1, 2)
+	// This file is larger than the end that comes with its footer.
+	w.insertPeople(80, "t", 7, 20_000)
+	storage := fmt.Sprintf("storage: {s3_endpoint: %s, access_key_id: %s, secret_access_key: %s, versions: {older_than: 0s}}\n",
+		bucket.Endpoint(), testserver.AccessKeyID, testserver.Password)
+	b := w.bench(storage + byCustomer)
+	b.Erase("ticket", user(7))
+	b.MustApply()
+	b.RequireStatus("ticket", erasure.Done)
+	successor := "main/t/" + w.column("data_file", "SELECT path FROM {} WHERE record_count = 19992")[0]
+	both := w.needed([]int64{1}, successor)
+	equal(t, "the keys that have bytes", both, keysWithBytes())
+
+	// The first file becomes an old version, which a hold on someone in it then keeps.
+	b.Load(w.policy(strings.Replace(storage, ", versions: {older_than: 0s}", "", 1) + "snapshots: {older_than: 30d}\nfiles: {older_than: 0s}\n" + byCustomer)).MustApply()
+	equal(t, "the current files", []string{successor}, w.stored())
+	b.Load(w.policy(storage + byCustomer))
+	// The hold stands even where the search for it cannot read the version.
+	_, _ = legalhold.AddPerson(t.Context(), &b.Engine.Env, retention.Hold{Name: "case", Owner: "legal", Reason: "a dispute"}, []retention.Who{{Identifier: "user", Value: person(1)}})
+	tryToApply(b)
+	equal(t, "the keys that have bytes under the hold", both, keysWithBytes())
+	b.Release("case")
+	b.MustApply()
+	equal(t, "the keys that have bytes in the end", []string{successor}, keysWithBytes())
 }

@@ -128,6 +128,7 @@ func (r *fileRules) decideVersions(ctx context.Context, files []sweep.Old, items
 		if r.files[sweep.DigestOf(old.Place)].needed() {
 			f.Keepers = append(f.Keepers, retention.Doubt("the catalog has the file again, and this is its last copy"))
 		}
+		f.Keepers = append(f.Keepers, r.held.keepersOfVersions(ctx, old)...)
 		items[i], _ = storekit.Decide(r.run, f, items[i])
 	}
 	return nil
@@ -153,6 +154,7 @@ func (p *parts) reportOldVersions(ctx context.Context) error {
 // reportOld gives the versions the clocks that the file had.
 func (p *parts) reportOld(ctx context.Context, ledger *sweep.Ledger, old sweep.Old) {
 	f, dates := p.files.oldVersion(old)
+	f.Keepers = append(f.Keepers, p.files.held.keepersOfVersions(ctx, old)...)
 	ledger.Keep(ctx, &f, old)
 	size := old.File().Size
 	written := sweep.Written(old.File())
