@@ -16,8 +16,6 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/erasure"
-	"github.com/keeptil/keeptil/internal/legalhold"
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/sample"
@@ -375,11 +373,21 @@ func TestAnErasureLeavesNoVersionInABucket(t *testing.T) {
 	b.Load(w.policy(strings.Replace(storage, ", versions: {older_than: 0s}", "", 1) + "snapshots: {older_than: 30d}\nfiles: {older_than: 0s}\n" + byCustomer)).MustApply()
 	equal(t, "the current files", []string{successor}, w.stored())
 	b.Load(w.policy(storage + byCustomer))
-	// The hold stands even where the search for it cannot read the version.
-	_, _ = legalhold.AddPerson(t.Context(), &b.Engine.Env, retention.Hold{Name: "case", Owner: "legal", Reason: "a dispute"}, []retention.Who{{Identifier: "user", Value: person(1)}})
-	tryToApply(b)
+	b.HoldPerson("case", user(1))
+	b.MustApply()
 	equal(t, "the keys that have bytes under the hold", both, keysWithBytes())
 	b.Release("case")
+
+	// No rule takes the version now, and it is all that is left of that person.
+	b.Load(w.policy(strings.Replace(storage, ", versions: {older_than: 0s}", "", 1) + byCustomer))
+	if b.Erase("another", user(1)).Total().Remaining == 0 {
+		t.Error("the old version is not searched")
+	}
 	b.MustApply()
-	equal(t, "the keys that have bytes in the end", []string{successor}, keysWithBytes())
+	b.RequireStatus("another", erasure.Done)
+	for _, key := range keysWithBytes() {
+		if slices.Contains(both, key) && key != successor {
+			t.Errorf("%s still has bytes", key)
+		}
+	}
 }

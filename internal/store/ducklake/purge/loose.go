@@ -3,8 +3,6 @@ package purge
 import (
 	"context"
 	"database/sql"
-	"errors"
-	"io"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/blob"
@@ -47,13 +45,7 @@ func (t *Table) fetchVersion(ctx context.Context, f catalog.Readable, version bl
 	if err != nil {
 		return content{}, err
 	}
-	versions, canRead := bucket.(interface {
-		ReadVersion(context.Context, blob.Version) (io.ReadCloser, error)
-	})
-	if !canRead {
-		return content{}, errors.New("it is an old version, which the bucket cannot give")
-	}
-	stored, err := versions.ReadVersion(ctx, version)
+	stored, err := bucket.ReadVersion(ctx, version)
 	if err != nil {
 		return content{}, err
 	}
