@@ -93,8 +93,8 @@ linters:
           files: ["**/internal/{storekit,store,policy,state,archive,audit,obligation}/**"]
           deny: [{pkg: github.com/keeptil/keeptil/internal/session, desc: *down}]
         core-needs-no-store:
-          files: ["**/internal/{policy,state,archive,audit,obligation,engine}/**"] # session uses the memo helpers of storekit
-          deny: [{pkg: github.com/keeptil/keeptil/internal/store, desc: *down}]
+          files: ["**/internal/{policy,state,archive,audit,obligation,engine}/**"]
+          deny: [{pkg: github.com/keeptil/keeptil/internal/store/, desc: *down}]
         commands:
           files: ["**/internal/{inspect,erasure,people,legalhold,restore,cluster}/**"]
           deny: [{pkg: github.com/keeptil/keeptil/internal/server, desc: *down}]

@@ -97,6 +97,9 @@ func TestS3Protections(t *testing.T) {
 }
 
 func TestUnfinishedUploads(t *testing.T) {
+	other := testserver.MinIO(t, testserver.Plain)
+	_, otherErr := other.Client.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &other.Name, Key: new("lake/in another bucket")})
+	must(t, otherErr)
 	server := testserver.MinIO(t, testserver.Plain)
 	s := openSite(t, server.Place(""), server.Options())
 	for _, key := range []string{"lake/a b+c%20", "other/a"} {

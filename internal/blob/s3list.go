@@ -140,7 +140,11 @@ func (b *s3Bucket) ListUploads(ctx context.Context, prefix string) iter.Seq2[Upl
 		found := 0
 		for _, asked := range slices.Compact([]string{prefix, ""}) {
 			for upload, err := range b.uploadsUnder(ctx, asked) {
-				if err == nil && strings.HasPrefix(upload.Key, prefix) {
+				isWanted := err == nil && strings.HasPrefix(upload.Key, prefix)
+				if isWanted && asked == "" {
+					isWanted, err = b.hasUpload(ctx, upload)
+				}
+				if isWanted {
 					found++
 					err = emit(upload)
 				}
@@ -154,6 +158,16 @@ func (b *s3Bucket) ListUploads(ctx context.Context, prefix string) iter.Seq2[Upl
 		}
 		return nil
 	})
+}
+
+// hasUpload asks for one key's uploads, since MinIO answers a listing of a whole bucket with those of all its buckets.
+func (b *s3Bucket) hasUpload(ctx context.Context, wanted Upload) (bool, error) {
+	for upload, err := range b.uploadsUnder(ctx, wanted.Key) {
+		if err != nil || upload.ID == wanted.ID {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 func (b *s3Bucket) uploadsUnder(ctx context.Context, prefix string) iter.Seq2[Upload, error] {

@@ -89,7 +89,7 @@ func TestManyRequestsFromAFile(t *testing.T) {
 		`{"name": "t1", "who": {"user": "u7"}}` + "\n{oops u70}":                             "line 2",
 		`{"name": "t1", "who": {"user": 1.2e18}}`:                                            "whole number",
 		`{"name": "t1", "who": {"user": null}}`:                                              "whole number",
-		`{"name": "t1", "who": {"user": "u7"}, "recieved": "2029-01-01"}`:                    "other than name",
+		`{"name": "t1", "who": {"user": "u7"}, "asked": "2029-01-01"}`:                       "other than name",
 		"{\"name\": \"t1\", \"who\": {\"email\": \"ren\xe9@example.com\"}}":                  "not UTF-8",
 		`{"name": "t1", "who": {"user": "u7"}}` + "\n" + `{"name": "t1", "who": "user=u70"}`: "same name",
 		"\n": "not 0",

@@ -64,9 +64,9 @@ func TestAPostgreSQLStateKeepsNoIdentifier(t *testing.T) {
 	r.MustApply()
 	r.Erase("ticket-1", ann)
 	pagesWith := func(text string) (count int) {
-		_, err := database.DB.ExecContext(t.Context(), `CHECKPOINT`)
+		_, err := database.ExecContext(t.Context(), `CHECKPOINT`)
 		r.must(err)
-		r.must(database.DB.QueryRowContext(t.Context(), `SELECT count(*) FROM pg_class WHERE relnamespace = 'keeptil'::regnamespace AND relkind = 'r'
+		r.must(database.QueryRowContext(t.Context(), `SELECT count(*) FROM pg_class WHERE relnamespace = 'keeptil'::regnamespace AND relkind = 'r'
 			AND position(convert_to($1, 'UTF8') IN pg_read_binary_file(pg_relation_filepath(oid))) > 0`, text).Scan(&count))
 		return count
 	}

@@ -131,9 +131,9 @@ func TestEachDeadlineMessageIsSentOnceWithNoRun(t *testing.T) {
 	draft := erasure.Draft{Name: "a/b c", Who: []retention.Who{{Identifier: "email", Value: address}}}
 	_, err := erasure.Add(t.Context(), &r.options("by hand").Engine.Env, erasure.Adding{Drafts: []erasure.Draft{draft}})
 	r.must(err)
-	pass := func(days time.Duration, want string) {
+	pass := func(days int, want string) {
 		t.Helper()
-		one.after(days * retention.Day)
+		one.after(time.Duration(days) * retention.Day)
 		two.after(time.Minute)
 		r.start("restarted").after(time.Minute)
 		r.wantEvents(want)

@@ -32,7 +32,7 @@ func discover(ctx context.Context, address string, at config.Environment) ([]con
 	var isDatabase bool
 	c.URL, isDatabase = c.URL.Sniff()
 	if unreadable != nil || !isDatabase || c.URL.Dialect == sqldb.DuckDB {
-		return nil, nil //nolint:nilerr // it is of another kind
+		return nil, nil // it is of another kind
 	}
 	s, err := c.open(ctx, false)
 	if err != nil {
