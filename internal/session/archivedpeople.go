@@ -13,6 +13,7 @@ import (
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // readsRecords reports whether a store's `personal` key says anything of archived records.
@@ -235,6 +236,27 @@ func (r *recordReader) eachHit(ctx context.Context, found func(retention.Hit) er
 		if err != nil || len(hit.By) == 0 {
 			return cmp.Or(err, ctx.Err())
 		}
-		return found(taughtBy(r.store.Name, hit))
+		isAnother := func(one retention.PersonValue) bool { return one.Person != hit.By[0].Person }
+		if !slices.ContainsFunc(hit.By, isAnother) {
+			return found(taughtBy(r.store.Name, hit))
+		}
+		return r.eachPersonsHit(record, hit.By, found)
 	})
+}
+
+// eachPersonsHit reads a record of several persons once for each, since a list of members teaches each of them something else.
+func (r *recordReader) eachPersonsHit(record retention.Record, by []retention.PersonValue, found func(retention.Hit) error) error {
+	for id, values := range storekit.GroupBy(by, func(one retention.PersonValue) string { return one.Person }) {
+		person := retention.Person{ID: id, Values: storekit.Map(values, func(one retention.PersonValue) retention.Who { return one.Who })}
+		alone := *r
+		alone.people = retention.NewPeople(r.Policy.Erasure.IgnoreCase, person)
+		hit, _, err := alone.read(record)
+		if err != nil {
+			return err
+		}
+		if err := found(taughtBy(r.store.Name, hit)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/erasure"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
@@ -132,6 +133,25 @@ func TestClearAndLearnTouchOnlyThePersonsElements(t *testing.T) {
 	if erased != 2 {
 		t.Errorf("%d documents count as erased for one of the two", erased)
 	}
+}
+
+func TestAnArchivedDocumentOfTwoPeopleTeachesEachTheirOwn(t *testing.T) {
+	w := newWorld(t, "").personal(archivedConversations, `
+  - {collection: threads, find: {user: users.user_id}, learn: {email: users.email}}
+  - {collection: orders, find: {email: email}}`)
+	archived := w.talk(1, 90)
+	w.set("threads", oid(1), "users", bson.A{d("user_id", "u7", "email", "seven@x"), d("user_id", "u9", "email", "nine@x")})
+	w.talk(2, 1)
+	w.set("threads", oid(2), "users", bson.A{d("user_id", "u8", "email", "eight@x")})
+	w.insert("orders", d("_id", 7, "email", "seven@x"), d("_id", 8, "email", "eight@x"), d("_id", 9, "email", "nine@x"))
+	w.applyRemoves(archived...)
+	var both erasure.Adding
+	for i, user := range []string{"u7", "u9"} {
+		both.Drafts = append(both.Drafts, erasure.Draft{Name: fmt.Sprint("ticket-", i), Who: []retention.Who{{Identifier: "user", Value: user}}})
+	}
+	_, err := erasure.Add(t.Context(), &w.Engine.Env, both)
+	w.must(err)
+	w.applyRemoves("orders/7", "orders/9")
 }
 
 func TestErasureReachesRestoredCopies(t *testing.T) {
