@@ -58,9 +58,17 @@ func send[In, Out any](ctx context.Context, b *s3Bucket, operation s3Operation[I
 	if region == "" || region == client.Options().Region {
 		return output, err
 	}
-	client = s3.New(client.Options(), func(o *s3.Options) { o.Region = region })
+	client = derive(client, func(o *s3.Options) { o.Region = region })
 	b.client.Store(client)
 	return operation(client, ctx, input, options...)
+}
+
+// derive makes a client that differs from another by one change. It gets its own provider of S3 Express
+// credentials, since the SDK writes to that as it makes a client, while the other's requests may be reading it.
+func derive(client *s3.Client, change func(*s3.Options)) *s3.Client {
+	options := client.Options()
+	options.ExpressCredentials = nil
+	return s3.New(options, change)
 }
 
 // withMD5 adds Content-MD5. A bucket with Object Lock takes no write without it, and older servers take no bulk delete.
@@ -138,7 +146,7 @@ func byteRange(offset, length int64) string {
 func (b *s3Bucket) create(ctx context.Context, key string, content io.Reader) error {
 	client := b.client.Load()
 	if !b.isDirectoryBucket() { // those refuse Content-MD5
-		client = s3.New(client.Options(), withMD5)
+		client = derive(client, withMD5)
 	}
 	uploader := transfermanager.New(client, func(o *transfermanager.Options) {
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired

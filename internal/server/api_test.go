@@ -116,7 +116,7 @@ stores:
 	}
 	check(http.StatusOK, "POST /erasures/preview", "", `{"name": "ticket", "who": {"user": "u7"}}`)
 	check(http.StatusCreated, "POST /erasures", "", `{"name": "ticket", "who": {"user": ["u7", "u8"]}, "received": "2029-12-31"}`)
-	s.settle()
+	s.askForRuns("b").settle()
 	check(http.StatusOK, "GET /erasures/{id}", "ticket", "")
 	check(http.StatusOK, "POST /erasures/identifiers", "", `{"name": "ticket"}`)
 	check(http.StatusOK, "POST /erasures/approve/preview", "", `{"name": "ticket"}`)

@@ -62,6 +62,7 @@ func (s *Server) holdRows(ctx context.Context) (rows []holdRow, err error) {
 		if isOnPerson[part.Name] {
 			places[part.Name] = i
 			rows[i].PersonIn = storekit.Union(rows[i].PersonIn, part.Store)
+			slices.Sort(rows[i].PersonIn)
 		}
 	}
 	return rows, err
