@@ -138,7 +138,7 @@ func (f *fixture) backDate(t *testing.T, endpoint string) string {
 			listing := lastModified.ReplaceAll(must(io.ReadAll(reply.Body)), []byte("<LastModified>"+f.written().Format(time.RFC3339)))
 			reply.Body = io.NopCloser(bytes.NewReader(listing))
 			reply.Header.Del("Content-Length")
-		} else if reply.Request.Method == http.MethodGet {
+		} else if reply.Request.Method == http.MethodGet && strings.Contains(reply.Request.URL.Path, "/_lakefs/") {
 			f.lock.Lock()
 			defer f.lock.Unlock()
 			f.reads[reply.Request.URL.Path]++
