@@ -22,7 +22,7 @@ func Standby(t testing.TB, primary Database) Database {
 	dir, err := os.MkdirTemp("", "keeptil-standby-") //nolint:usetesting // the server's user cannot enter t.TempDir
 	must(err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	standby, servers, err := startSQL(t.Context(), dir, primary.Dialect, primary.Name,
+	standby, servers, err := startSQL(t.Context(), dir, unprivileged, primary.Dialect, primary.Name,
 		[]string{backup, "-d", primary.URL(), "-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"},
 		func(port string) localserver.Spec {
 			return localserver.Spec{Program: "postgres", StopSignal: syscall.SIGINT, Args: []string{

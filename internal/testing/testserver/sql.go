@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -97,7 +98,7 @@ var postgres = Share("initdb", func(ctx context.Context, dir, initdb string) (Da
 	if err := os.WriteFile(passwordFile, []byte(Password), 0o644); err != nil {
 		return Database{}, nil, err
 	}
-	return startSQL(ctx, dir, sqldb.Postgres, "postgres",
+	return startSQL(ctx, dir, unprivileged, sqldb.Postgres, "postgres",
 		[]string{initdb, "-D", "data", "-U", "keeptil", "--pwfile", passwordFile, "-A", "password", "-E", "UTF8", "--locale", "C", "--no-sync"},
 		func(port string) localserver.Spec {
 			return localserver.Spec{Program: "postgres", StopSignal: syscall.SIGQUIT, Args: []string{
@@ -111,7 +112,7 @@ var mariadb = Share("mariadb-install-db", func(ctx context.Context, dir, install
 		return Database{}, nil, err
 	}
 	common := []string{"--no-defaults", "--datadir=" + dir + "/data", "--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"}
-	return startSQL(ctx, dir, sqldb.MySQL, "mysql", append([]string{install}, append(common, "--skip-test-db")...),
+	return startSQL(ctx, dir, unprivileged, sqldb.MySQL, "mysql", append([]string{install}, append(common, "--skip-test-db")...),
 		func(port string) localserver.Spec {
 			return localserver.Spec{Program: "mariadbd", StopSignal: syscall.SIGKILL, Args: append(common,
 				"--bind-address="+localserver.Host, "--port="+port, "--socket="+dir+"/socket", "--skip-name-resolve",
@@ -127,7 +128,12 @@ var mysqld = Share("mysqld", func(ctx context.Context, dir, program string) (Dat
 		"--no-defaults", "--datadir=" + dir + "/data", "--innodb-redo-log-capacity=16M", "--innodb-flush-log-at-trx-commit=2",
 		"--innodb-doublewrite=OFF", "--innodb-flush-method=nosync", "--skip-log-bin", "--performance-schema=OFF",
 	}
-	return startSQL(ctx, dir, sqldb.MySQL, "mysql", append([]string{program}, append(common, "--initialize-insecure")...),
+	// This program is in the checkout, which another user may not be able to reach. It agrees to be root when told so.
+	if os.Geteuid() == 0 {
+		common = slices.Clip(append(common, "--user=root"))
+	}
+	sameUser := func(string) (*syscall.Credential, error) { return nil, nil }
+	return startSQL(ctx, dir, sameUser, sqldb.MySQL, "mysql", append([]string{program}, append(common, "--initialize-insecure")...),
 		func(port string) localserver.Spec {
 			return localserver.Spec{Program: program, StopSignal: syscall.SIGKILL, Args: append(common,
 				"--bind-address="+localserver.Host, "--port="+port, "--socket="+dir+"/socket", "--skip-name-resolve", "--loose-mysqlx=OFF",
@@ -141,8 +147,11 @@ func writeGrants(dir string) error {
 	return os.WriteFile(filepath.Join(dir, "init.sql"), []byte(grant), 0o644)
 }
 
-func startSQL(ctx context.Context, dir string, dialect sqldb.Dialect, name string, setup []string, spec func(port string) localserver.Spec) (Database, []*localserver.Server, error) {
-	owner, err := unprivileged(dir)
+// runAs gives the user of a server whose files are in dir, or nil for the tests' own.
+type runAs func(dir string) (*syscall.Credential, error)
+
+func startSQL(ctx context.Context, dir string, as runAs, dialect sqldb.Dialect, name string, setup []string, spec func(port string) localserver.Spec) (Database, []*localserver.Server, error) {
+	owner, err := as(dir)
 	if err != nil {
 		return Database{}, nil, err
 	}
