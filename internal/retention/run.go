@@ -21,7 +21,7 @@ type Run struct {
 	AsOf bool
 	// Clock is for stamping what happens, never for deciding what is due.
 	Clock Clock
-	// Interval is the longest gap between two scheduled runs; zero when the policy has no schedule.
+	// Interval is the longest time between two scheduled runs; zero when the policy has no schedule.
 	Interval time.Duration
 	Holds    Holds
 	// HeldPeople are those that Holds name. A kind that finds people by their fields gives each of their items its PersonNames.
@@ -55,7 +55,7 @@ func (r Run) Infof(topic, format string, args ...any) {
 	r.Note(Note{Level: Info, Topic: topic, Text: fmt.Sprintf(format, args...)})
 }
 
-// Warnf adds a warning to the report.
+// Warnf adds a warning to the report. It is two short sentences: what will happen, and what to do.
 func (r Run) Warnf(topic, format string, args ...any) {
 	r.Note(Note{Level: Warning, Topic: topic, Text: fmt.Sprintf(format, args...)})
 }
