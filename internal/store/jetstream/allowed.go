@@ -3,6 +3,7 @@ package jetstream
 import (
 	"context"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,9 +55,19 @@ func (p *allowed) withhold(l limits, reason string) {
 // afterRun is the stream with all the limits that a run gives it.
 func (p allowed) afterRun() covered { return p.withLimits(p.raise.or(p.rule.want)) }
 
-func (p allowed) reason() string { return strings.Join(p.reasons, "; ") }
+func (p allowed) reason() string { return strings.Join(p.reasons, " and ") }
 
-const reasonRefuses = "the stream has discard: new, so the limit would make it refuse messages"
+func (p allowed) warnOfWithheld(run retention.Run) {
+	if slices.Contains(p.reasons, p.reasonRefuses()) {
+		run.Warnf("withheld", "Stream %s will not get %s, since it has discard: new and would then refuse your application's writes. Set discard: old on the stream, or change rule %s.", p.Name, p.withheld, p.rule.Name)
+		return
+	}
+	run.Warnf("withheld", "Stream %s will not get %s, which would break %s. Raise that limit in rule %s, or archive the stream.", p.Name, p.withheld, p.reason(), p.rule.Name)
+}
+
+func (s *stream) reasonRefuses() string {
+	return "stream " + s.Name + " has discard: new, so the limit would make it refuse messages"
+}
 
 // refusesWhenFull is true for a stream on which only max_age removes messages.
 func (s *stream) refusesWhenFull() bool { return s.Discard == "new" && !s.Sealed }
@@ -74,7 +85,7 @@ func (p *allowed) sparePublishers(perSecond float64) {
 		overfull.MaxBytes = p.rule.want.MaxBytes
 		p.raise.MaxBytes = unlimited
 	}
-	p.withhold(overfull.or(p.lowered().capacity()), reasonRefuses)
+	p.withhold(overfull.or(p.lowered().capacity()), p.reasonRefuses())
 
 	// Messages that stay longer take more room, and hold a subject's places for longer.
 	after := p.afterRun().want()
@@ -82,7 +93,7 @@ func (p *allowed) sparePublishers(perSecond float64) {
 	fills := after.capacity() != limits{} && (after.MaxAge == 0 || p.timeToFill(after, perSecond) < after.MaxAge)
 	if longer && (fills || p.RefusesPerSubject) {
 		p.raise.MaxAge = 0
-		p.withhold(limits{MaxAge: p.rule.want.MaxAge}, reasonRefuses)
+		p.withhold(limits{MaxAge: p.rule.want.MaxAge}, p.reasonRefuses())
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -157,13 +156,13 @@ func retrying[R any](ctx context.Context, try func() (R, error)) (R, error) {
 }
 
 // hasCode reports whether an error is the API's, and one of those given.
-func hasCode(err error, codes ...server.ErrorIdentifier) bool {
+func hasCode(err error, codes ...js.ErrorCode) bool {
 	refusal, refused := errors.AsType[*js.APIError](err)
-	return refused && slices.Contains(codes, server.ErrorIdentifier(refusal.ErrorCode))
+	return refused && slices.Contains(codes, refusal.ErrorCode)
 }
 
 func isTransient(err error) bool {
-	if hasCode(err, server.JSClusterNotAvailErr, server.JSClusterNotLeaderErr, server.JSStreamOfflineErr) {
+	if hasCode(err, codeClusterUnavailable, codeNotLeader, codeStreamOffline) {
 		return true
 	}
 	transient := []error{errDisconnected, errNoLeader, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrReconnectBufExceeded, nats.ErrDisconnected}

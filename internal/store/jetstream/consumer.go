@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -88,7 +87,7 @@ func (c *consumer) pull(ctx context.Context) (messages []message, more bool, err
 	inbox, err := c.conn.ChanSubscribe(c.conn.NewInbox(), arrived)
 	if err == nil {
 		defer func() { _ = inbox.Unsubscribe() }() // it fails only when the connection is closed
-		err = c.conn.PublishRequest(subject, inbox.Subject, storekit.Encode(server.JSApiConsumerGetNextRequest{Batch: int(batch), MaxBytes: pullBytes, NoWait: true}))
+		err = c.conn.PublishRequest(subject, inbox.Subject, storekit.Encode(pullRequest{Batch: batch, MaxBytes: pullBytes, NoWait: true}))
 	}
 	if err != nil {
 		return nil, false, nil // single fetches wait for the connection, and report its loss

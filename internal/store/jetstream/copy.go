@@ -141,6 +141,6 @@ func (s *store) verifyCopies(ctx context.Context, run retention.Run, c covered, 
 		return err
 	}
 	copied, err := s.copy(ctx, run, c.mainCopy(upTo), position{cursor: cursor{Copied: c.before(), Seen: upTo}})
-	run.Warnf("copied_again", "stream %s: %d messages were archived again before the lower limit removes them", c.Name, copied)
+	run.Warnf("copied_again", "Stream %s had %d messages archived again, since their first copies are damaged. Run `keeptil archive verify` to check the other segments.", c.Name, copied)
 	return err
 }

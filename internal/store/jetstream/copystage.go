@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
@@ -58,7 +56,7 @@ func (s copyStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 	gone, err := s.vanished(ctx, run, streams)
 	for _, v := range gone {
 		if !v.harmless {
-			run.Warnf("gap", "stream %s: %s; apply records that as a gap, and fails", v.stream, v.gap.Reason)
+			run.Warnf("gap", "The archive of stream %s will have a gap, since %s. Run `apply`, which records the gap and fails once.", v.stream, v.gap.Reason)
 		}
 	}
 	return err
@@ -71,15 +69,15 @@ func (s copyStage) plan(ctx context.Context, run retention.Run, c covered, emit 
 		return err
 	}
 	for _, gap := range at.gaps {
-		lost := "messages"
+		lost := "some messages"
 		if gap.Count > 0 {
 			lost = fmt.Sprintf("%d messages (sequence %d to %d)", gap.Count, gap.FirstSeq, gap.LastSeq)
 		}
-		run.Warnf("gap", "stream %s lost %s before they were archived: %s; apply records that as a gap, and fails", c.Name, lost, gap.Reason)
+		run.Warnf("gap", "The archive of stream %s will lack %s, since %s. Run `apply`, which records this gap and fails once.", c.Name, lost, gap.Reason)
 	}
 	for _, filter := range c.rule.Archive.Subjects {
-		if c.Transform == nil && len(c.Sources) == 0 && c.Mirror == nil && !slices.ContainsFunc(c.Subjects, func(s string) bool { return server.SubjectsCollide(string(filter), s) }) {
-			run.Warnf("subject_matches_nothing", "stream %s can have no subject that fits %s, so that filter archives nothing there", c.Name, filter)
+		if c.Transform == nil && len(c.Sources) == 0 && c.Mirror == nil && !slices.ContainsFunc(c.Subjects, filter.overlaps) {
+			run.Warnf("subject_matches_nothing", "The filter %s will archive nothing from stream %s, which has no such subject. Correct archive.subjects in rule %s.", filter, c.Name, c.rule.Name)
 		}
 	}
 	if at.Copied >= c.State.LastSeq {

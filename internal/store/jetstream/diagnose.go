@@ -11,8 +11,29 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
-// Diagnose describes each stream in a note, and saves the history of those that a rule covers.
+// topicRefusing is that of the warnings that a stream will refuse its publishers.
+const topicRefusing = "refusing"
+
+// Diagnose implements retention.Features. Refused writes break the application, so those warnings come first.
 func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
+	var later []retention.Note
+	sorting := run
+	sorting.Note = func(note retention.Note) {
+		if note.Topic == topicRefusing {
+			run.Note(note)
+		} else {
+			later = append(later, note)
+		}
+	}
+	err := s.noteStreams(ctx, sorting)
+	for _, note := range later {
+		run.Note(note)
+	}
+	return err
+}
+
+// noteStreams describes each stream in a note, and saves the history of those that a rule covers.
+func (s *store) noteStreams(ctx context.Context, run retention.Run) error {
 	names, err := s.streamNames(ctx)
 	if err != nil {
 		return err
@@ -53,7 +74,7 @@ func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
 	}
 	for _, r := range s.Streams {
 		if !used[r] {
-			run.Warnf("matched_nothing", "rule %s covers no stream", r.Name)
+			run.Warnf("matched_nothing", "Rule %s will do nothing, since it covers no stream. Compare its match with `nats stream ls`.", r.Name)
 		}
 	}
 	return run.Memos.Save(ctx, histories)
@@ -67,7 +88,7 @@ func (s *store) noteUncovered(ctx context.Context, run retention.Run, name strin
 		run.Infof("uncovered", "no rule covers stream %s, which could not be read: %v", name, err)
 	case found == nil:
 	case found.limits() == limits{} && !found.isQueue():
-		run.Warnf("unlimited", "no rule covers stream %s (%s), and it has no limits, so it keeps everything", name, found.contents())
+		run.Warnf("unlimited", "Stream %s (%s) will grow for ever, since it has no limits and no rule covers it. Add a rule for it.", name, found.contents())
 	default:
 		run.Infof("uncovered", "no rule covers stream %s (%s), which has %s", name, found.contents(), found.limits())
 	}
@@ -76,7 +97,7 @@ func (s *store) noteUncovered(ctx context.Context, run retention.Run, name strin
 func (s *store) noteCovered(ctx context.Context, run retention.Run, c covered) error {
 	name, r := c.Name, c.rule
 	if c.isFull() {
-		run.Warnf("refusing", "stream %s is at its limit (%s) and has discard: new, so it refuses messages", name, c.limits().capacity())
+		run.Warnf(topicRefusing, "Your application's writes to stream %s will be refused, since it is full (%s) and has discard: new. Set discard: old on the stream, or raise the limit.", name, c.limits().capacity())
 	}
 	for _, later := range s.Streams[slices.Index(s.Streams, r)+1:] {
 		if later.covers(name) {
@@ -85,10 +106,13 @@ func (s *store) noteCovered(ctx context.Context, run retention.Run, c covered) e
 	}
 	switch {
 	case c.Sealed:
-		run.Warnf("sealed", "stream %s is sealed: no limit can be changed, and its messages (%s) stay until it is deleted", name, c.contents())
+		run.Warnf("sealed", "Stream %s (%s) will keep everything, since it is sealed. Delete the stream when it is no longer needed.", name, c.contents())
+		return nil
+	case c.isQueue() && r.archived():
+		run.Warnf("queue", "The archive of stream %s will miss messages, since %s drops each one once it is consumed. Publish them to a stream with limits retention too, and archive that.", name, c.queueKind())
 		return nil
 	case c.isQueue():
-		run.Warnf("queue", "stream %s is %s: it keeps a message only until that is consumed, so it gives no window, and no archive of it is complete", name, c.queueKind())
+		run.Infof("queue", "stream %s is %s, which keeps a message only until that is consumed, so it gives no window", name, c.queueKind())
 		return nil
 	case c.Mirror != nil:
 		run.Infof("mirror", "stream %s is a mirror of %s: it keeps its copies, with their first times, by its own limits alone", name, c.Mirror.Name)
@@ -99,15 +123,30 @@ func (s *store) noteCovered(ctx context.Context, run retention.Run, c covered) e
 	if c.MaxPerSubject > 0 {
 		run.Infof("per_subject", "stream %s keeps only the last %d messages of each subject, whatever their age", name, c.MaxPerSubject)
 	}
+	return s.noteWindow(ctx, run, c)
+}
+
+func (s *store) noteWindow(ctx context.Context, run retention.Run, c covered) error {
 	p, err := s.allowedLimits(ctx, run, c)
 	if err != nil {
 		return err
 	}
-	run.Note(c.window(p.rate).note())
-	w := p.afterRun().window(p.rate)
+	measured, err := s.judge(ctx, c.stream, p.rate)
+	if err != nil {
+		return err
+	}
+	if p.withheld.capacity() == (limits{}) {
+		c.window(measured).report(run)
+	} else { // a limit that is not set drops nothing
+		c.window(measured).describe(run)
+	}
+	w := p.afterRun().window(measured)
+	if !c.isFull() {
+		w.warnOfFilling(run)
+	}
 	broken, found := c.minimumBrokenBy(run, seconds(w.Window))
-	if found && w.Binds != "" && !w.rejects && (w.full || w.Binds == "max_age" || c.hasRate()) {
-		run.Warnf("minimum", "stream %s keeps a message for %s under its own %s, which is too short for %s", name, formatSeconds(w.Window), w.Binds, broken.Reason())
+	if found && w.Binds != "" && !w.rejects && (w.full || w.Binds == "max_age" || w.isSteady) {
+		run.Warnf("minimum", "Stream %s will drop messages too early for %s, because of its own %s. Raise that limit, or archive the stream.", c.Name, broken.Reason(), w.Binds)
 	}
 	return nil
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/nats-io/nats-server/v2/server"
-
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/personal"
@@ -170,11 +168,11 @@ func (a *eraser) erase(ctx context.Context, s *stream, seq uint64) (err error) {
 		if subject == "" { // a purge with no filter would take everybody's messages
 			return errors.New("a message to be purged was not checked, which is a fault in keeptil")
 		}
-		_, err = call[struct{}](ctx, a.client, "STREAM.PURGE."+s.Name, server.JSApiStreamPurgeRequest{Subject: subject, Sequence: seq + 1})
+		_, err = call[struct{}](ctx, a.client, "STREAM.PURGE."+s.Name, purgeRequest{Filter: subject, Before: seq + 1})
 		return err
 	}
-	_, err = call[struct{}](ctx, a.client, "STREAM.MSG.DELETE."+s.Name, server.JSApiMsgDeleteRequest{Seq: seq, NoErase: false})
-	if !hasCode(err, server.JSSequenceNotFoundErrF, server.JSStreamMsgDeleteFailedF) {
+	_, err = call[struct{}](ctx, a.client, "STREAM.MSG.DELETE."+s.Name, deleteRequest{seq})
+	if !hasCode(err, codeSequenceNotFound, codeDeleteFailed) {
 		return err
 	}
 	// The stream's limits may have taken it meanwhile.

@@ -54,25 +54,6 @@ func loadHistory(ctx context.Context, run retention.Run, s *stream) (history, er
 	return h, err
 }
 
-// rate is how many messages a second arrived over some time.
-type rate struct {
-	perSecond float64
-	over      time.Duration
-}
-
-// rate measures from the older sample if that is an hour old, else from the stream's oldest message.
-func (h history) rate(s *stream) rate {
-	from := h.Older
-	if s.Now.Sub(from.Time) < time.Hour {
-		from = sample{s.State.FirstSeq, s.State.FirstTime}
-	}
-	over := s.Now.Sub(from.Time)
-	if s.State.Msgs == 0 || over <= 0 {
-		return rate{}
-	}
-	return rate{float64(s.State.LastSeq-from.Seq) / over.Seconds(), over}
-}
-
 // currentHistory adds what a stream has lost since the last plan. It also returns the gaps that no run has recorded yet.
 func (s *store) currentHistory(ctx context.Context, run retention.Run, c covered) (history, []retention.Gap, error) {
 	h, err := loadHistory(ctx, run, c.stream)

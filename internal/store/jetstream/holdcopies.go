@@ -146,7 +146,7 @@ func (s *store) copyHeldOf(ctx context.Context, run retention.Run, w watermarks,
 		return err
 	}
 	if p.served.Len() > 0 && p.copied < c.before() {
-		run.Warnf("held_gap", "stream %s lost sequence %d to %d before a run could copy what a hold names there", c.Name, p.copied+1, c.before())
+		run.Warnf("held_gap", "Stream %s lost sequence %d to %d before a run read them, so any held messages among them have no copy. Run `apply` more often, or raise the stream's limits.", c.Name, p.copied+1, c.before())
 	}
 	if p.waiting.Len() == 0 && p.copied >= c.State.LastSeq {
 		return nil

@@ -24,8 +24,7 @@ func checkHold(_ context.Context, run retention.Run, hold retention.Hold) error 
 	if run.HoldArchive == "" {
 		return retention.Usagef("a stream cannot keep single messages, so a hold copies them to an archive, and the policy has none; add one under `archives`")
 	}
-	run.Warnf("limits_apply", "a stream cannot keep single messages, so the hold copies them to archive %s, now and on each run; "+
-		"the stream's limits still apply, and a message that comes and goes between two runs is not copied", run.HoldArchive)
+	run.Warnf("limits_apply", "Each run will copy held messages to archive %s, and will miss any that come and go between two runs. Run `apply` more often than the streams' limits drop messages.", run.HoldArchive)
 	return nil
 }
 

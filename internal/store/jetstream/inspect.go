@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/restored"
@@ -44,7 +42,7 @@ func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.
 }
 
 func isMessageName(stream, subject string) bool {
-	return server.IsValidLiteralSubject(subject) && stream != "" && !strings.ContainsAny(stream, ".*>") && !strings.ContainsAny(stream+subject, " \t\r\n")
+	return isLiteralSubject(subject) && stream != "" && !strings.ContainsAny(stream, ".*>") && !strings.ContainsAny(stream+subject, " \t\r\n")
 }
 
 func (in *inspection) readStreams(ctx context.Context) error {
@@ -166,7 +164,7 @@ func (e effect) findings(run retention.Run) func(message) retention.Finding {
 	if e.rule.path != "" {
 		rules = e.rule.lines()
 	}
-	obstacles := e.obstacle.keepers(e.stream)
+	obstacles := e.obstacle.keepers()
 	window, serverMaxAge := e.whole.want().MaxAge, e.afterRun().want().MaxAge
 	if len(obstacles) > 0 {
 		serverMaxAge = e.withLimits(e.raise).want().MaxAge

@@ -176,12 +176,16 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 
 func (s *store) addStream(ctx context.Context, run retention.Run, r *lifetimeBuilder, c covered) error {
 	h, gaps, err := s.currentHistory(ctx, run, c)
+	if err != nil {
+		return err
+	}
+	measured, err := s.judge(ctx, c.stream, h.rate(c.stream))
 	for _, gap := range gaps {
 		h.Lost = h.Lost.And(storekit.Loss{After: gap.From})
 	}
 	r.longestIn(c)
 	r.longestUnderMinimum(run, c)
-	r.shortestIn(c, h.rate(c.stream))
+	r.shortestIn(c, measured)
 	r.lost(run, c.Name, h.Lost, c.Now)
 	return err
 }
@@ -270,11 +274,13 @@ func (r *lifetimeBuilder) shortestIn(c covered, rate rate) {
 		r.Assume("stream %q refuses new messages when it is full, and their publishers keep those", c.Name)
 	case !w.full && !c.hasRate():
 		r.Assume("stream %q, which has too few messages to tell its rate, will not outgrow its limits", c.Name)
-	case w.Binds != "" && w.Binds != "max_age":
+	case w.isCutShort():
 		what := fmt.Sprintf("%s of stream %q, at %s messages a second", w.Binds, c.Name, storekit.RoughRate(w.Rate))
-		needs := map[string]int64{"max_messages": w.NeedsMessages, "max_bytes": w.NeedsBytes}[w.Binds]
-		if needs > 0 {
-			what += fmt.Sprintf(" (%s would take %s)", formatSeconds(w.MaxAge), storekit.PolicyNumber(needs))
+		if !w.isSteady {
+			what = fmt.Sprintf("%s of stream %q, if messages keep coming as in the last %s", w.Binds, c.Name, formatSeconds(w.RateOver))
+		}
+		if w.needs() > 0 {
+			what += fmt.Sprintf(" (%s would take %s)", formatSeconds(w.MaxAge), storekit.PolicyNumber(w.needs()))
 		}
 		chain := term(w.Binds, what, seconds(w.Window).Round(time.Second))
 		chain.NotYet, chain.Begins = !w.full, w.BindsAt

@@ -13,7 +13,9 @@ import (
 // between plan and apply, and the server cannot be told to stop at a message.
 const growthPercent = 10
 
-const reasonUncopied = "the lower limit would delete a held message that has no copy yet"
+func reasonUncopied(hold string) string {
+	return "the lower limit would delete a held message that has no copy yet (hold " + hold + ")"
+}
 
 // limiter applies the batches of limitStage.
 type limiter struct {
@@ -70,8 +72,8 @@ func (p allowed) notDue(item retention.Item) []retention.Item {
 	return []retention.Item{item.Block(p.reason())}
 }
 
-func outgrown(item retention.Item, goes drop) []retention.Item {
-	return []retention.Item{item.Block(fmt.Sprintf("the lower limit would now delete %d messages, more than was planned", goes.messages))}
+func (p allowed) outgrown(item retention.Item, goes drop) []retention.Item {
+	return []retention.Item{item.Block(fmt.Sprintf("%s would now delete %d messages of stream %s, more than was planned", p.lowered(), goes.messages, p.Name))}
 }
 
 // checkSetting is for a change of limits that was planned to delete nothing.
@@ -81,7 +83,7 @@ func (a *limiter) checkSetting(ctx context.Context, p allowed, item retention.It
 	}
 	goes, err := a.measure(ctx, p.stream, p.lowered(), p.Now, p.State.LastSeq)
 	if goes.messages > 0 {
-		return outgrown(item, goes), err
+		return p.outgrown(item, goes), err
 	}
 	item.Data = p.change(0)
 	return []retention.Item{item}, err
@@ -97,7 +99,7 @@ func (a *limiter) checkMessages(ctx context.Context, p allowed, item retention.I
 		return nil, err
 	}
 	if goes.messages > item.Things()+item.Things()*growthPercent/100 {
-		return outgrown(item, goes), nil
+		return p.outgrown(item, goes), nil
 	}
 	if p.byPurge != (limits{}) {
 		goes, err = a.measureWithPurge(ctx, p, p.lowered(), p.Now, max(planned.Last, goes.last))
@@ -110,9 +112,9 @@ func (a *limiter) checkMessages(ctx context.Context, p allowed, item retention.I
 		return p.notDue(item), nil
 	}
 	a.checked.last = goes.last
-	uncopied, err := a.takesUncopied(ctx, a.run, *a.checked)
-	if uncopied || err != nil {
-		return []retention.Item{item.Block(reasonUncopied)}, err
+	hold, err := a.takesUncopied(ctx, a.run, *a.checked)
+	if hold != "" || err != nil {
+		return []retention.Item{item.Block(reasonUncopied(hold))}, err
 	}
 	item.Count, item.Bytes = min(item.Things(), goes.messages), new(min(goes.bytes, *item.Bytes))
 	item.Data = p.change(goes.last)
@@ -157,12 +159,12 @@ func (a *limiter) correct(ctx context.Context, c correction) (*stream, error) {
 	if fresh.Discard != c.Discard {
 		return nil, fmt.Errorf("the discard policy of stream %s changed during the run, so its limits stay as they are", c.Name)
 	}
-	uncopied, err := a.takesUncopied(ctx, a.run, correction{covered: covered{fresh, c.rule}, purge: c.purge})
+	hold, err := a.takesUncopied(ctx, a.run, correction{covered: covered{fresh, c.rule}, purge: c.purge})
 	if err != nil {
 		return nil, err
 	}
-	if uncopied {
-		return nil, fmt.Errorf("the limits of stream %s stay until the next run: %s", c.Name, reasonUncopied)
+	if hold != "" {
+		return nil, fmt.Errorf("the limits of stream %s stay until the next run: %s", c.Name, reasonUncopied(hold))
 	}
 	if c.purge > 0 {
 		if err := a.purge(ctx, fresh, c.purge); err != nil {

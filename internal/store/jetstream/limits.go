@@ -167,7 +167,7 @@ func (c *client) update(ctx context.Context, run retention.Run, was covered) (*s
 	}
 	for _, key := range slices.Sorted(maps.Keys(raw)) {
 		if _, ours := changes[key]; !ours && key != "metadata" && !bytes.Equal(raw[key], is.Raw[key]) {
-			run.Warnf("setting_changed", "stream %s: %s changed while keeptil set the limits; check it", was.Name, key)
+			run.Warnf("setting_changed", "The setting %s of stream %s changed while keeptil set the limits. Check it with `nats stream info`.", key, was.Name)
 		}
 	}
 	return is, nil
@@ -175,7 +175,7 @@ func (c *client) update(ctx context.Context, run retention.Run, was covered) (*s
 
 // purge deletes a stream's messages up to a sequence.
 func (c *client) purge(ctx context.Context, s *stream, upTo uint64) error {
-	_, err := callOnce[struct{}](ctx, c, "STREAM.PURGE."+s.Name, map[string]uint64{"seq": upTo + 1})
+	_, err := callOnce[struct{}](ctx, c, "STREAM.PURGE."+s.Name, purgeRequest{Before: upTo + 1})
 	return err
 }
 

@@ -12,8 +12,8 @@ import (
 const (
 	// expiryLag is how far behind a healthy server's own expiry may be.
 	expiryLag  = 10 * time.Second
-	lookEvery  = 250 * time.Millisecond
 	reasonLate = "past max_age, and the server has not expired them"
+	lookEvery  = 250 * time.Millisecond
 )
 
 // limitStage corrects streams' limits. A stream has a batch for the messages that this
@@ -112,8 +112,8 @@ func (s limitStage) planMessages(ctx context.Context, run retention.Run, c cover
 		}
 		neverExpiring = late.neverExpiring
 		if late.messages > 0 {
-			items = append(items, c.itemOf(late).Block(reasonLate))
-			run.Warnf("overdue", "stream %s still has a message from %s, which is past its max_age", c.Name, retention.FormatTime(c.State.FirstTime))
+			items = append(items, c.itemOf(late).Block(streamReason(c.Name, reasonLate)))
+			run.Warnf("overdue", "Stream %s still has a message from %s, which the server should have expired. Look for the cause in the server's log.", c.Name, retention.FormatTime(c.State.FirstTime))
 		}
 	}
 	if e.asked.messages > e.goes.messages {
@@ -122,7 +122,7 @@ func (s limitStage) planMessages(ctx context.Context, run retention.Run, c cover
 	}
 	if neverExpiring > 0 {
 		item := retention.Item{ID: retention.ID(c.Name + "/#never"), Version: c.version(), Count: neverExpiring}
-		items = append(items, item.Block("their Nats-TTL is never, which outlives max_age"))
+		items = append(items, item.Block("their Nats-TTL is never, which outlives the max_age of stream "+c.Name))
 	}
 	return items, nil
 }
@@ -134,7 +134,8 @@ func planSetting(run retention.Run, e effect) (items []retention.Item) {
 		items = append(items, e.obstacle.decide(item))
 		age := p.rule.want.MaxAge
 		if age != 0 && c.DuplicateWindow > age {
-			run.Warnf("duplicate_window", "stream %s: its duplicate window of %s must fall to max_age too", c.Name, retention.Span(c.DuplicateWindow))
+			run.Warnf("duplicate_window", "The duplicate window of stream %s will fall from %s to its max_age of %s. Raise max_age if your publishers may repeat a message later than that.",
+				c.Name, retention.Span(c.DuplicateWindow), retention.Span(age))
 		}
 	}
 	if c.want() != c.limits() {
@@ -143,7 +144,7 @@ func planSetting(run retention.Run, e effect) (items []retention.Item) {
 	if p.withheld != (limits{}) {
 		item := retention.Item{ID: retention.ID(c.Name + "/#withheld"), Version: c.version(), Bytes: new(int64(0))}
 		items = append(items, item.Block(p.reason()))
-		run.Warnf("withheld", "stream %s is not given %s: %s", c.Name, p.withheld, p.reason())
+		p.warnOfWithheld(run)
 	}
 	return items
 }

@@ -1,13 +1,9 @@
 package jetstream
 
 import (
-	"cmp"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/nats-io/nats-server/v2/server"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -127,54 +123,4 @@ func (r route) losesSubjects() bool {
 		_, fits := undo(transform, applied(transform, sample))
 		return !fits
 	})
-}
-
-func sourceOf(transform js.SubjectTransformConfig) string { return cmp.Or(transform.Source, ">") }
-
-// applied is empty where the transform does not take the subject.
-func applied(transform js.SubjectTransformConfig, subject string) string {
-	if transform.Destination == "" {
-		return subject
-	}
-	forward, err := server.NewSubjectTransform(sourceOf(transform), transform.Destination)
-	if err != nil {
-		return ""
-	}
-	changed, _ := forward.Match(subject)
-	return changed
-}
-
-// wildcardToken is a token of a transform's destination that stands for a * of its source, as {{wildcard(1)}} or $1.
-var wildcardToken = regexp.MustCompile(`^(?:\$(\d+)|\{\{\s*[wW]ildcard\s*\(\s*(\d+)\s*\)\s*\}\})$`)
-
-// undo gives the one subject that a transform turns into the given one.
-func undo(transform js.SubjectTransformConfig, subject string) (original string, fits bool) {
-	if transform.Destination == "" {
-		return subject, subjectFilter(sourceOf(transform)).matches(subject)
-	}
-	tokens := strings.Split(subject, ".")
-	destination := strings.Split(transform.Destination, ".")
-	if len(tokens) < len(destination) {
-		return "", false
-	}
-	values := map[string]string{">": strings.Join(tokens[len(destination)-1:], ".")}
-	for i, token := range destination {
-		found := wildcardToken.FindStringSubmatch(token)
-		if found != nil {
-			values[found[1]+found[2]] = tokens[i]
-		}
-	}
-	parts := strings.Split(sourceOf(transform), ".")
-	wildcards := 0
-	for i, part := range parts {
-		switch part {
-		case ">":
-			parts[i] = values[">"]
-		case "*":
-			wildcards++
-			parts[i] = values[strconv.Itoa(wildcards)]
-		}
-	}
-	original = strings.Join(parts, ".")
-	return original, !slices.Contains(parts, "") && applied(transform, original) == subject
 }

@@ -12,9 +12,9 @@ import (
 func (c covered) stuck() string {
 	switch {
 	case c.Sealed:
-		return "the stream is sealed"
+		return "it is sealed"
 	case c.lowered() != limits{} && c.isQueue() && !storekit.SpellsOut(c.rule.Match, c.Name):
-		return "in " + c.queueKind() + " a limit drops messages that are not yet consumed; to set one, name the stream in match"
+		return "it is " + c.queueKind() + " that the match of rule " + c.rule.Name + " does not spell out, and a limit would drop messages that are not yet consumed"
 	}
 	return ""
 }
@@ -23,11 +23,12 @@ func (c covered) stuck() string {
 type obstacle struct {
 	// stuck is the reason, unless that is a hold, whose name is then set.
 	stuck, hold string
+	stream      string
 }
 
 // obstacleTo finds a hold only where the policy has no archive, and the stream has a message that a lower limit would leave with no copy.
 func (s *store) obstacleTo(ctx context.Context, run retention.Run, c covered) (obstacle, error) {
-	found := obstacle{stuck: c.stuck()}
+	found := obstacle{stuck: c.stuck(), stream: c.Name}
 	if found.stuck != "" || run.HoldArchive != "" || c.lowered() == (limits{}) {
 		return found, nil
 	}
@@ -46,7 +47,7 @@ func (s *store) obstacleTo(ctx context.Context, run retention.Run, c covered) (o
 func (o obstacle) decide(item retention.Item) retention.Item {
 	switch {
 	case o.stuck != "":
-		return item.Block(o.stuck)
+		return item.Block(streamReason(o.stream, o.stuck))
 	case o.hold != "":
 		return item.Hold(o.hold)
 	}
@@ -54,46 +55,52 @@ func (o obstacle) decide(item retention.Item) retention.Item {
 }
 
 // keepers says the same of each of the stream's messages. A hold keeps them all, but is an exception only for those that it names.
-func (o obstacle) keepers(s *stream) []retention.Keeper {
+func (o obstacle) keepers() []retention.Keeper {
 	switch {
 	case o.stuck != "":
-		return []retention.Keeper{s.keeper(o.stuck)}
+		return []retention.Keeper{retention.Doubt(streamReason(o.stream, o.stuck))}
 	case o.hold != "":
 		return []retention.Keeper{retention.Neighbour(o.hold, "stream")}
 	}
 	return nil
 }
 
-// takesUncopied reports whether a correction would delete a held message that has no copy, because it came during this run or its copying failed.
+// takesUncopied names a hold if a correction would delete a message of it that has no copy, because it came during this run or its copying failed.
 // One that the rule archives does not count: Commit copies it first, and the hold then keeps that record.
-func (s *store) takesUncopied(ctx context.Context, run retention.Run, c correction) (bool, error) {
+func (s *store) takesUncopied(ctx context.Context, run retention.Run, c correction) (hold string, err error) {
 	holds := holdsOn(run.Holds, c.Name)
 	if holds.Len() == 0 {
-		return false, nil
+		return "", nil
 	}
 	w, err := loadWatermarks(ctx, run)
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	p, err := s.progressOf(ctx, w, c.covered, holds)
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	var first uint64
-	err = s.eachUncopied(ctx, c.covered, p, true, func(m message, _ retention.Hold) error {
+	err = s.eachUncopied(ctx, c.covered, p, true, func(m message, by retention.Hold) error {
 		if c.rule.archived() && c.rule.Archive.Subjects.match(m.subject) {
 			return nil
 		}
-		first = m.seq
+		first, hold = m.seq, by.Name
 		return retention.ErrEnough
 	})
 	if err != nil || first == 0 {
-		return false, err
+		return "", err
 	}
 	goes, err := s.measure(ctx, c.stream, c.lowered(), c.Now, first)
-	return first <= max(goes.last, c.purge), err
+	if err != nil || first > max(goes.last, c.purge) {
+		return "", err
+	}
+	return hold, nil
 }
 
-func (s *stream) keeper(reason string) retention.Keeper {
-	return retention.Doubt(fmt.Sprintf("stream %q (%s)", s.Name, reason))
+// streamReason names the stream that blocks an item, and says why it does.
+func streamReason(stream, why string) string { return fmt.Sprintf("stream %q (%s)", stream, why) }
+
+func (s *stream) keeper(why string) retention.Keeper {
+	return retention.Doubt(streamReason(s.Name, why))
 }

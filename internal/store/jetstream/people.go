@@ -9,8 +9,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/nats-io/nats-server/v2/server"
-
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/personal"
@@ -146,7 +144,7 @@ func (s *stream) erasesByPurge() bool {
 // refusal says why the server would not erase a message. It is empty if it would.
 func (s *stream) refusal(m message) string {
 	// A purge takes a filter in JSON, which must match this subject and no other.
-	isPlain := server.IsValidLiteralSubject(m.subject) && !strings.ContainsRune(m.subject, utf8.RuneError)
+	isPlain := isLiteralSubject(m.subject) && !strings.ContainsRune(m.subject, utf8.RuneError)
 	switch {
 	case s.Sealed:
 		return "it is sealed"
@@ -187,7 +185,7 @@ func (f *finder) eachHit(ctx context.Context, pass reading, visit func(message, 
 
 // obstacle goes into a receipt, and a stream may be named after its person.
 func (f *finder) obstacle(s *stream, reason string) retention.Keeper {
-	return retention.Doubt(fmt.Sprintf("stream %q (%s)", f.people.Redact(s.Name), reason))
+	return retention.Doubt(streamReason(f.people.Redact(s.Name), reason))
 }
 
 func (c *client) allOf(s *stream) reading {

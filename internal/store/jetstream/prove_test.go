@@ -98,7 +98,7 @@ func TestAHundredMessagesASecondAgainstThirtyDays(t *testing.T) {
 	const tight = "match: s, max_age: 30d, max_messages: 100"
 	f.rule(tight).MustApply()
 	got := f.promise(tight, month).WantProof(breached, "streams.0.max_messages")
-	if got.Basis != obligation.Observed || len(got.Findings[0].Fixes) > 0 || !strings.Contains(got.Reason, "30d would take") {
+	if got.Basis != obligation.Observed || len(got.Findings[0].Fixes) > 0 || strings.Contains(got.Reason, "would take") { // two seconds are too few to advise from
 		t.Errorf("%+v", got)
 	}
 	// The stream does not last from one run to the next.

@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/nats-io/nats-server/v2/server"
-
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
@@ -44,7 +42,7 @@ func (s raiseStage) plan(ctx context.Context, run retention.Run, c covered, emit
 	if err != nil || want == (limits{}) {
 		return err
 	}
-	run.Warnf("raised", "stream %s has %s, which refuses messages or drops what must stay, so it is to have %s", c.Name, c.limits(), c.withLimits(want).want())
+	run.Warnf("raised", "Stream %s will get %s, since under %s it refuses messages or drops what must stay. Check that the server has room for more messages.", c.Name, c.withLimits(want).want(), c.limits())
 	return emit(c.raising(want))
 }
 
@@ -131,7 +129,7 @@ func (a *raiser) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 		}
 		c := covered{fresh, a.checked.rule}
 		is, err := a.update(ctx, a.run, c)
-		if hasCode(err, server.JSStreamMaxBytesRequired) {
+		if hasCode(err, codeMaxBytesRequired) {
 			return a.update(ctx, a.run, c.withLimits(limits{MaxBytes: 2 * max(int64(c.State.Bytes), c.MaxBytes)}.or(c.rule.want)))
 		}
 		return is, err

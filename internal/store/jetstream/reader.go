@@ -7,7 +7,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -99,7 +98,7 @@ func (c *client) next(ctx context.Context, stream string, after uint64) (*messag
 }
 
 func (c *client) nextOn(ctx context.Context, stream, subject string, after uint64) (*message, error) {
-	got, err := call[struct{ Message server.StoredMsg }](ctx, c, "STREAM.MSG.GET."+stream, server.JSApiMsgGetRequest{Seq: after + 1, NextFor: subject})
+	got, err := call[struct{ Message storedMessage }](ctx, c, "STREAM.MSG.GET."+stream, nextRequest{From: after + 1, Filter: subject})
 	if errors.Is(err, js.ErrMsgNotFound) {
 		return nil, nil
 	} else if err != nil {

@@ -141,3 +141,19 @@ func TestAnAccountThatRequiresMaxBytesGetsRoomInstead(t *testing.T) {
 		t.Errorf("%d streams were raised, and max_bytes is %d", done, limit)
 	}
 }
+
+func TestRefusedWritesComeFirstAndABurstGivesNoFigure(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.create(js.StreamConfig{Name: "early"}, 240)
+	f.create(js.StreamConfig{Name: "full", Discard: js.DiscardNew, MaxMsgs: 100}, 100)
+	notes := f.rule(`match: "*", max_age: 30d, max_messages: 100`).MakePlan().Report().Stores[0].Notes
+	if !strings.HasPrefix(notes[0].Text, "Your application's writes to stream full will be refused") {
+		t.Errorf("the first note is %q", notes[0].Text)
+	}
+	for _, note := range notes {
+		if note.Level == retention.Warning && strings.Contains(note.Text, "a second") || strings.Contains(string(note.Data), "needs_") {
+			t.Errorf("a burst gives the advice %q, with %s", note.Text, note.Data)
+		}
+	}
+}

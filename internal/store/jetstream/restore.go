@@ -65,7 +65,7 @@ func (s *store) Restore(ctx context.Context, run retention.Run, records []retent
 			continue
 		}
 		if data.RawHeader != nil {
-			run.Warnf("raw_headers", "some messages have headers that are not well formed; they are restored without them, and `archive cat` shows them")
+			run.Warnf("raw_headers", "Some messages will be restored without their headers, which are not well formed. Read those with `keeptil archive cat`.")
 		}
 		if err := s.publish(ctx, name, record, data); err != nil {
 			return result, fmt.Errorf("message %s: %w", record.ID, err)

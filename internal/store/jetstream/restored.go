@@ -53,12 +53,14 @@ func originOf(m message) (origin, bool) {
 // obstacle says why no message of the stream may go, if someone has made it their own.
 func (r restoredStream) obstacle() string {
 	switch {
-	case r.Sealed || r.DenyDelete:
-		return "the stream is sealed, or denies deletes"
+	case r.Sealed:
+		return "stream " + r.Name + " is sealed"
+	case r.DenyDelete:
+		return "stream " + r.Name + " has deny_delete"
 	case !slices.Equal(r.Subjects, []string{restoreSubject(r.Name) + ">"}) || len(r.Sources) > 0:
-		return "the stream has been given other subjects or sources since the restore"
+		return "stream " + r.Name + " has been given other subjects or sources since the restore"
 	case len(r.deadlines.Spans) == 0:
-		return restored.NoEnd + "; delete the stream when you are done with it"
+		return restored.NoEnd + ", so delete stream " + r.Name + " when you are done with it"
 	}
 	return ""
 }
@@ -69,7 +71,7 @@ func (r restoredStream) copyOf(m message) restored.Copy {
 	from, isCopy := originOf(m)
 	if !isCopy {
 		c.Times = retention.Times{Created: m.time, LastActivity: m.time, Deleted: m.time}
-		c.Obstacle = cmp.Or(c.Obstacle, "no restore wrote it")
+		c.Obstacle = cmp.Or(c.Obstacle, "no restore wrote it to stream "+r.Name)
 		return c
 	}
 	// The server does not tell when it dropped the original. It was not before the archiving, from which the archive counts too.

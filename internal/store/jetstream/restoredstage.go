@@ -157,7 +157,7 @@ func (a restoredRemover) Act(ctx context.Context, batch retention.Batch) (retent
 	for _, item := range batch.Items {
 		seq, err := lastSeq(item)
 		if err == nil {
-			_, err = call[struct{}](ctx, a.client, "STREAM.MSG.DELETE."+c.Name, map[string]uint64{"seq": seq})
+			_, err = call[struct{}](ctx, a.client, "STREAM.MSG.DELETE."+c.Name, deleteRequest{seq})
 		}
 		if err != nil {
 			return batch, err

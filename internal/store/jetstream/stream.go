@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -146,8 +145,7 @@ func (c *client) streamNamesOn(ctx context.Context, filter string) ([]string, er
 	policy := retry.Policy{While: func(err error) bool { return errors.Is(err, shifted) }, First: time.Millisecond, Tries: 3}
 	return retry.Value(ctx, policy, func() (names []string, err error) {
 		for total := -1; total < 0 || len(names) < total; {
-			request := server.JSApiStreamNamesRequest{ApiPagedRequest: server.ApiPagedRequest{Offset: len(names)}, Subject: filter}
-			got, err := call[server.JSApiStreamNamesResponse](ctx, c, "STREAM.NAMES", request)
+			got, err := call[namesPage](ctx, c, "STREAM.NAMES", namesRequest{Offset: len(names), Filter: filter})
 			if err != nil {
 				return nil, err
 			}

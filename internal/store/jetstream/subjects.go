@@ -6,8 +6,6 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/nats-io/nats-server/v2/server"
-
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
@@ -44,6 +42,32 @@ func (f subjectFilter) matches(subject string) bool {
 	}
 }
 
+// includes reports whether f takes every subject that another filter does.
+func (f subjectFilter) includes(other string) bool {
+	// A * takes one token, so only a > includes a >.
+	takesMore := strings.HasSuffix("."+other, ".>") && !strings.HasSuffix("."+string(f), ".>")
+	return !takesMore && f.matches(other)
+}
+
+// overlaps reports whether some subject fits both f and another filter.
+func (f subjectFilter) overlaps(other string) bool {
+	ours, theirs := strings.Split(string(f), "."), strings.Split(other, ".")
+	for i := range min(len(ours), len(theirs)) {
+		switch {
+		case ours[i] == ">" || theirs[i] == ">":
+			return true
+		case ours[i] != theirs[i] && ours[i] != "*" && theirs[i] != "*":
+			return false
+		}
+	}
+	return len(ours) == len(theirs)
+}
+
+// isLiteralSubject is true for a subject that has no wildcard and no empty token.
+func isLiteralSubject(subject string) bool {
+	return !slices.ContainsFunc(strings.Split(subject, "."), func(token string) bool { return token == "" || token == "*" || token == ">" })
+}
+
 // subjectFilters select every subject when there are none.
 type subjectFilters []subjectFilter
 
@@ -54,7 +78,7 @@ func (fs subjectFilters) match(subject string) bool {
 // include reports whether each of some filters lies within one of these.
 func (fs subjectFilters) include(others ...string) bool {
 	return len(fs) == 0 || !slices.ContainsFunc(others, func(other string) bool {
-		return !slices.ContainsFunc(fs, func(f subjectFilter) bool { return server.SubjectMatchesFilter(other, string(f)) })
+		return !slices.ContainsFunc(fs, func(f subjectFilter) bool { return f.includes(other) })
 	})
 }
 

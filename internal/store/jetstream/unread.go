@@ -25,11 +25,12 @@ func (c *client) warnOfUnread(ctx context.Context, run retention.Run, s *stream,
 	}
 	names, err := c.consumersBehind(ctx, s, upTo)
 	if err != nil {
-		run.Warnf("unread_unknown", "stream %s has consumers, and it cannot be told whether they have read what goes: %v", s.Name, err)
+		run.Infof("unread_error", "the consumers of stream %s could not be read: %v", s.Name, err)
+		run.Warnf("unread_unknown", "Stream %s will lose messages that its consumers may not have read, and keeptil could not ask them. Check them with `nats consumer report`.", s.Name)
 	}
 	if len(names) > 0 {
 		storekit.Notef(run, retention.Warning, "unread", unread{Stream: s.Name, Consumers: names},
-			"stream %s: these consumers have not read or acknowledged some of the messages that go: %s", s.Name, storekit.FirstFew(names))
+			"Stream %s will lose messages that some consumers have not read or acknowledged (%s). Let them catch up before `apply`, or raise the limit.", s.Name, storekit.FirstFew(names))
 	}
 }
 

@@ -1,11 +1,9 @@
 package jetstream
 
 import (
-	"fmt"
 	"math"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
@@ -26,12 +24,14 @@ type window struct {
 	// Allows is the highest rate at which the stream's capacity lasts for max_age.
 	Allows float64 `json:"allows_per_second,omitempty"`
 	// NeedsMessages and NeedsBytes are the limits that would keep max_age at this rate, where those given do not.
+	// They are rounded up, and are left out unless the rate is steady.
 	NeedsMessages int64 `json:"needs_max_messages,omitempty"`
 	NeedsBytes    int64 `json:"needs_max_bytes,omitempty"`
 
 	now time.Time
 	// rejects is set for a stream that refuses new messages when it is full.
 	rejects, full bool
+	isSteady      bool
 	// capacity is in messages; 0 where there is no limit.
 	capacity float64
 }
@@ -45,7 +45,7 @@ func (c covered) window(r rate) window {
 	l, count := c.want(), float64(c.State.Msgs)
 	w := window{
 		Stream: c.Name, Messages: c.State.Msgs, Rate: r.perSecond, RateOver: r.over.Seconds(), MaxAge: l.MaxAge.Seconds(),
-		now: c.Now, rejects: c.Discard == "new",
+		now: c.Now, rejects: c.Discard == "new", isSteady: r.isSteady,
 	}
 	if count > 0 {
 		w.Observed = c.Now.Sub(c.State.FirstTime).Seconds()
@@ -78,52 +78,13 @@ func (c covered) window(r rate) window {
 		w.BindsAt = c.Now
 	}
 	needs := math.Ceil(w.Rate * w.MaxAge)
-	if needs < 1<<50 {
+	if r.isSteady && needs < 1<<50 {
 		if l.MaxMessages > 0 && needs > float64(l.MaxMessages) {
-			w.NeedsMessages = int64(needs)
+			w.NeedsMessages = roundUp(needs)
 		}
 		if l.MaxBytes > 0 && needs*meanSize > float64(l.MaxBytes) {
-			w.NeedsBytes = int64(min(needs*meanSize, 1<<62))
+			w.NeedsBytes = roundUp(min(needs*meanSize, 1<<62))
 		}
 	}
 	return w
 }
-
-func (w window) note() retention.Note {
-	note := retention.Note{Level: retention.Info, Topic: "window", Data: storekit.Encode(w)}
-	text := fmt.Sprintf("stream %s is empty", w.Stream)
-	if w.Messages > 0 {
-		text = fmt.Sprintf("stream %s reaches back %s and takes %s messages a second (over the last %s)", w.Stream, formatSeconds(w.Observed), storekit.RoughRate(w.Rate), formatSeconds(w.RateOver))
-	}
-	from := "now"
-	if w.BindsAt.After(w.now) {
-		from = "from " + retention.FormatTime(w.BindsAt)
-	}
-	switch {
-	case w.Binds == "":
-		text += "; no limit ends its window"
-	case w.Binds == "max_age" && w.Messages == 0:
-		text += "; its window is " + formatSeconds(w.Window)
-	case w.Binds == "max_age" || w.MaxAge == 0:
-		text += fmt.Sprintf("; its window is %s, and %s binds %s", formatSeconds(w.Window), w.Binds, from)
-	default:
-		note.Level = retention.Warning
-		text += fmt.Sprintf("; its window is %s, not %s, and %s binds %s", formatSeconds(w.Window), formatSeconds(w.MaxAge), w.Binds, from)
-	}
-	if w.rejects && w.Binds != "" && w.Binds != "max_age" {
-		text += ", by refusing new messages (discard: new)"
-	}
-	if w.Allows > 0 {
-		text += fmt.Sprintf("; it has room for %s a second over %s", storekit.RoughRate(w.Allows), formatSeconds(w.MaxAge))
-	}
-	if w.NeedsMessages > 0 {
-		text += fmt.Sprintf("; to keep %s it needs max_messages: %s", formatSeconds(w.MaxAge), storekit.PolicyNumber(w.NeedsMessages))
-	}
-	if w.NeedsBytes > 0 {
-		text += fmt.Sprintf("; to keep %s it needs max_bytes: %s", formatSeconds(w.MaxAge), storekit.PolicyNumber(w.NeedsBytes))
-	}
-	note.Text = text
-	return note
-}
-
-func formatSeconds(s float64) string { return storekit.RoughSpan(seconds(s)) }
