@@ -76,13 +76,14 @@ func TestExamplePolicyIsValid(t *testing.T) {
 
 func TestPlanThenApply(t *testing.T) {
 	d := newWorkdir(t)
-	d.run(0, "plan --as-of +31d").out("As of 2030-02-01T00:00:00Z: 5 items due")
+	d.run(0, "plan --as-of +31d").out("As of 2030-02-01T00:00:00Z: 5 deletions")
 	if _, err := os.Stat(".keeptil"); err == nil {
 		t.Error("a forecast left a state behind")
 	}
 	d.run(0, "hold add case --store a --match 1 --reason r").out("matches 1 item now")
 	d.write("a/data/odd", "no time")
-	d.run(0, "plan").out("  RULE   ACTION  DUE  HELD  BLOCKED  BYTES\n  a/old  delete    3     1        1   84 B\n", "a/old keeps 1: hold case")
+	d.run(0, "plan").out("RULE   ACTION  DUE  SIZE  HELD  BLOCKED\na/old  delete    3  84 B     1        1\n", "a keeps 1: hold case",
+		"Plan: 3 deletions (84 B); 1 held, 1 blocked.")
 	const counts = `"due":{"items":3,"bytes":84},"held":{"items":1,"bytes":28},"blocked":{"items":1,"bytes":7}`
 	s := d.run(0, "plan --json --out p").json(`"rules":[{"store":"a","stage":"files","rule":"a/old","action":"delete"`, counts)
 	if strings.Contains(s.stdout, `"done"`) {
@@ -95,7 +96,7 @@ func TestPlanThenApply(t *testing.T) {
 		t.Errorf("the list is %q", lines)
 	}
 	d.wantFiles("a", "1 2 3 4 odd young")
-	d.run(0, "apply --plan p --yes --json").json(counts, `"done":{"items":3,"bytes":84},"failed":{"items":0,"bytes":0}`)
+	d.run(0, "apply --plan p --yes --json").json(counts, `"totals":{"deletions":{"items":3,"bytes":84},"copies":0,`, `"done":{"items":3,"bytes":84},"failed":{"items":0,"bytes":0}`)
 	d.wantFiles("a", "1 odd young")
 }
 
@@ -128,7 +129,7 @@ func TestAcknowledgedButKeptExitsWith1(t *testing.T) {
 		}
 		return nil
 	}
-	d.run(1, "apply --yes").out("0 items done, 4 failed").err("still as they were")
+	d.run(1, "apply --yes").out("store a failed; nothing was done; 4 items failed").err("still as they were")
 }
 
 func TestHoldCommands(t *testing.T) {

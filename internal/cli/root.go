@@ -68,6 +68,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().StringVarP(&a.File, "file", "f", "keeptil.yaml", "the policy `FILE`")
 	root.PersistentFlags().BoolVar(&a.JSON, "json", false, "print JSON")
+	root.PersistentFlags().BoolVarP(&a.Verbose, "verbose", "v", false, "also print what needs no action: idle rules, notes, sums and methods")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		// Cobra checks these only after this hook. By then a.started is set, and the error would not count as bad usage.
 		if err := cmd.ValidateRequiredFlags(); err != nil {

@@ -58,16 +58,20 @@ func (d workdir) onTerminal(code int, line, typed, until string) string {
 func TestApplyAsksFirst(t *testing.T) {
 	d := newWorkdir(t)
 	for _, typed := range []string{"\n", "no\n", "yes please\n", "\x04"} {
-		d.wantIn(d.onTerminal(1, "apply", typed, ""), "4 items due", "[y/N]", "nothing was changed")
+		d.wantIn(d.onTerminal(1, "apply", typed, ""), "Plan: 4 deletions (112 B)", "[y/N]", "nothing was changed")
 	}
 	d.wantFiles("a", startingFiles)
-	d.onTerminal(0, "apply", " Y\n", "")
+	screen := d.onTerminal(0, "apply", " Y\n", "")
+	d.wantIn(screen, "4 deletions (112 B) done")
+	if strings.Count(screen, "a/old") != 1 {
+		t.Errorf("a rule that went as planned should be shown once:\n%s", screen)
+	}
 	d.wantFiles("a", "young")
 }
 
 func TestSlowBatchShowsABar(t *testing.T) {
 	d := newWorkdir(t)
-	d.wantIn(d.onTerminal(0, "apply --yes", "", "applying a files"), "4 items done")
+	d.wantIn(d.onTerminal(0, "apply --yes", "", "applying a files"), "4 deletions (112 B) done")
 }
 
 func TestColourHonoursNoColor(t *testing.T) {

@@ -142,6 +142,7 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 			a.failStore(store.Report, err)
 		}
 	})
+	report.Totals = TotalsOf(report.Rules)
 	statuses := map[string]string{}
 	limited := false
 	for _, store := range a.plan.Stores {

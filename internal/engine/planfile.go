@@ -153,6 +153,7 @@ func (p *Plan) Report() *Report {
 		report.Stores = append(report.Stores, store.Report)
 		report.Rules = append(report.Rules, store.Rules...)
 	}
+	report.Totals = TotalsOf(report.Rules)
 	return report
 }
 

@@ -29,6 +29,8 @@ type Report struct {
 	AsOf   bool           `json:"as_of"`
 	Stores []*StoreReport `json:"stores"`
 	Rules  []*RuleReport  `json:"rules"`
+	// Totals are what is due in a plan, and what was done in a run.
+	Totals Totals `json:"totals"`
 	// SavedPlan is where apply put a plan that a limit stopped, as --plan takes it.
 	SavedPlan string `json:"saved_plan,omitempty"`
 	// Erasures are the requests that were open when an apply began, as it left them.
@@ -81,9 +83,6 @@ type RuleReport struct {
 	*retention.Outcome
 }
 
-// maxReasons bounds a report when every item has a reason of its own. --list shows them all.
-const maxReasons = 10
-
 func (r *RuleReport) count(item retention.Item) {
 	switch item.Status {
 	case retention.Due:
@@ -95,16 +94,6 @@ func (r *RuleReport) count(item retention.Item) {
 		r.Blocked.Count(item)
 	}
 	r.addReason(item.Reason, item.Things())
-}
-
-func (r *RuleReport) addReason(reason string, items int64) {
-	if r.Reasons == nil {
-		r.Reasons = map[string]int64{}
-	}
-	if _, seen := r.Reasons[reason]; !seen && len(r.Reasons) >= maxReasons {
-		reason = "other reasons"
-	}
-	r.Reasons[reason] += items
 }
 
 // Fail adds to the store's error.

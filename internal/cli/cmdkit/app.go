@@ -14,6 +14,8 @@ type Process struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	Clock          retention.Clock
+	// Width, if set, is where sentences are wrapped. Otherwise only a terminal's edge wraps them.
+	Width int
 }
 
 // App is one run of one command.
@@ -26,6 +28,10 @@ type App struct {
 	FileGiven bool
 	// JSON is set by --json.
 	JSON bool
+	// Verbose is set by --verbose.
+	Verbose bool
+	// ShowsNotes is set by a command whose notes are part of its answer, also without --verbose.
+	ShowsNotes bool
 	// Emitted is set once stdout has its JSON, so that an error does not add a second value.
 	Emitted bool
 	// Secrets are hidden in error messages. A command adds each one that it learns.
@@ -34,6 +40,8 @@ type App struct {
 	// unwritten is why a line did not get to stdout.
 	unwritten error
 	bar       progress
+	// asked has what was shown before a question, and need not be shown again.
+	asked map[string]bool
 }
 
 // New starts a run of a command.

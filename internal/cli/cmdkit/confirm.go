@@ -27,7 +27,10 @@ func (a *App) Confirmation(ctx context.Context, yes bool) (func(*engine.Plan) er
 		if !slices.ContainsFunc(report.Rules, func(r *engine.RuleReport) bool { return r.Due.Items > 0 }) {
 			return nil
 		}
-		a.PrintReport(a.Stderr, report)
+		a.printReport(a.Stderr, report)
+		if IsTerminal(a.Stdout) { // otherwise the result goes to a file or a pipe, and must be whole
+			a.rememberShown(report)
+		}
 		return a.Ask(ctx, "Go ahead? This cannot be undone.")
 	}, nil
 }

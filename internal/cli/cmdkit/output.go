@@ -6,10 +6,12 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/fatih/color"
 	"github.com/mattn/go-runewidth"
 	"golang.org/x/term"
@@ -53,18 +55,28 @@ func (a *App) Log(format string, args ...any) { a.Line(a.Stderr, Plain, fmt.Spri
 
 // Warn writes a warning to stderr.
 func (a *App) Warn(format string, args ...any) {
-	a.Line(a.Stderr, color.FgYellow, "warning: "+fmt.Sprintf(format, args...))
+	a.Paragraph(a.Stderr, color.FgYellow, "warning: "+fmt.Sprintf(format, args...))
 }
 
-// Notes writes notes, each after a prefix.
-func (a *App) Notes(to io.Writer, prefix string, notes []retention.Note) {
+// Notes writes notes and warnings. about is a store's name and a colon, or empty.
+func (a *App) Notes(to io.Writer, about string, notes []retention.Note) {
 	for _, note := range notes {
 		switch note.Level {
 		case retention.Info:
-			a.Line(to, Plain, prefix+"note: "+note.Text)
+			a.Paragraph(to, Plain, "note: "+about+note.Text)
 		case retention.Warning:
-			a.Line(to, color.FgYellow, prefix+"warning: "+note.Text)
+			a.Paragraph(to, color.FgYellow, "warning: "+about+note.Text)
 		case retention.Failure: // it is in the store's error
+		}
+	}
+}
+
+// StoreNotes is Notes for those of a plan or a run. Those that need no action are for --verbose.
+func (a *App) StoreNotes(to io.Writer, about string, notes []retention.Note) {
+	for _, note := range notes {
+		isWanted := note.Level != retention.Info || a.Verbose || a.ShowsNotes
+		if isWanted && !a.asked[about+note.Text] {
+			a.Notes(to, about, []retention.Note{note})
 		}
 	}
 }
@@ -135,6 +147,52 @@ func (a *App) Table(to io.Writer, indent string, rows [][]string) {
 	}
 }
 
+// SparseTable is Table without the columns that have nothing under their header. With no rows it writes nothing.
+func (a *App) SparseTable(to io.Writer, indent string, rows [][]string) {
+	kept := make([][]string, len(rows))
+	for column := range rows[0] {
+		if slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" }) {
+			for i, row := range rows {
+				kept[i] = append(kept[i], row[column])
+			}
+		}
+	}
+	if len(kept[0]) > 0 {
+		a.Table(to, indent, kept)
+	}
+}
+
+// NumberOrBlank is Number, but leaves a cell empty for 0.
+func NumberOrBlank(n int64) string {
+	if n == 0 {
+		return ""
+	}
+	return Number(n)
+}
+
+// SizeOrBlank spells the bytes of some items, and is empty where none are known.
+func SizeOrBlank(items retention.Tally) string {
+	switch {
+	case items.Bytes <= 0:
+		return ""
+	case items.Unsized:
+		return "at least " + Size(items.Bytes)
+	}
+	return Size(items.Bytes)
+}
+
+// Items spells a count with its noun, and with its bytes if any are known: "3 files (84 B)".
+func Items(items retention.Tally, noun string) string {
+	text := Plural(items.Items, noun)
+	if items.Bytes > 0 {
+		text += " (" + SizeOrBlank(items) + ")"
+	}
+	return text
+}
+
+// OneLine joins the lines of an error's text.
+func OneLine(text string) string { return strings.ReplaceAll(text, "\n", "; ") }
+
 // Number spells a count with commas.
 func Number(n int64) string { return humanize.Comma(n) }
 
@@ -143,10 +201,7 @@ func Size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
 // Plural spells a count with its noun.
 func Plural(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return Number(n) + " " + noun
+	return Number(n) + " " + english.PluralWord(int(n), noun, "")
 }
 
 var shellWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)

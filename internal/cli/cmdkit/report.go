@@ -14,61 +14,118 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
-// ShowReport writes a plan or an apply: as JSON, or as one table for each store.
+// ShowReport writes a plan or an apply, as JSON or as text.
 func (a *App) ShowReport(report *engine.Report) error {
 	if a.JSON {
 		a.logProblems(report)
 		return a.Emit(report)
 	}
-	a.PrintReport(a.Stdout, report)
+	a.printReport(a.Stdout, report)
 	return nil
 }
 
 // logProblems writes each store's limits and errors to stderr, for when stdout has JSON.
 func (a *App) logProblems(report *engine.Report) {
 	for _, store := range report.Stores {
-		a.printProblems(a.Stderr, store.Name+": ", store)
+		a.printProblems(a.Stderr, store)
 	}
 	a.printErasures(a.Stderr, storekit.Filter(report.Erasures, func(e engine.ErasureReport) bool { return e.HasFailed || e.NeedsApproval }))
 }
 
-func (a *App) printProblems(to io.Writer, prefix string, store *engine.StoreReport) {
-	for _, limit := range store.OverLimit {
-		a.Line(to, color.FgYellow, prefix+"over a limit: "+limit)
+// printReport writes what needs action, then the rules, and last the verdict.
+func (a *App) printReport(to io.Writer, report *engine.Report) {
+	if a.Verbose && a.asked == nil {
+		for _, store := range report.Stores {
+			a.printStore(to, report, store)
+		}
+	} else {
+		a.printBriefly(to, report)
 	}
-	if store.Error != "" { // errors go to stderr, wherever the rest goes
-		a.Line(a.Stderr, color.FgRed, "keeptil: "+store.Name+" failed: "+strings.ReplaceAll(store.Error, "\n", "; "))
+	a.printErasures(to, report.Erasures)
+	text, style := verdict(report)
+	a.Line(to, style, text)
+}
+
+func (a *App) printBriefly(to io.Writer, report *engine.Report) {
+	for _, store := range report.Stores {
+		a.printProblems(to, store)
+	}
+	for _, store := range report.Stores {
+		a.StoreNotes(to, store.Name+": ", store.Notes)
+	}
+	rules := storekit.Filter(report.Rules, func(rule *engine.RuleReport) bool { return !isIdle(rule) && !a.wentAsShown(rule) })
+	a.SparseTable(to, "", ruleRows(rules))
+	for _, store := range report.Stores {
+		a.printKept(to, store.Name, storekit.Filter(rules, func(rule *engine.RuleReport) bool { return rule.Store == store.Name }))
 	}
 }
 
-// PrintReport writes a plan or an apply as text.
-func (a *App) PrintReport(to io.Writer, report *engine.Report) {
-	for _, store := range report.Stores {
-		heading := fmt.Sprintf("%s (%s, %s)", store.Name, store.Kind, store.Location)
-		if store.Status != engine.OK {
-			heading += ": " + string(store.Status)
-		}
-		a.Line(to, color.FgCyan, heading)
-		rules := report.RulesOf(store.Name)
-		if len(rules) > 0 {
-			a.Table(to, "  ", ruleRows(rules, report.Run != ""))
-		}
-		for _, rule := range rules {
-			for _, reason := range slices.Sorted(maps.Keys(rule.Reasons)) {
-				a.Line(to, color.FgYellow, fmt.Sprintf("  %s keeps %s: %s", rule.Rule, Number(rule.Reasons[reason]), reason))
-			}
-		}
-		for _, rule := range rules {
-			if report.Run == "" && rule.Summary != "" {
-				a.Line(to, color.Faint, "  "+rule.Rule+": "+rule.Summary)
-			}
-		}
-		a.Notes(to, "  ", store.Notes)
-		a.printProblems(to, "  ", store)
-		a.Line(to, Plain, "")
+// printStore writes all that is known of one store, for --verbose.
+func (a *App) printStore(to io.Writer, report *engine.Report, store *engine.StoreReport) {
+	heading := fmt.Sprintf("%s (%s, %s)", store.Name, store.Kind, store.Location)
+	if store.Status != engine.OK {
+		heading += ": " + string(store.Status)
 	}
-	a.printErasures(to, report.Erasures)
-	a.Line(to, color.Bold, summary(report))
+	a.Line(to, color.FgCyan, heading)
+	a.printProblems(to, store)
+	rules := report.RulesOf(store.Name)
+	rows := ruleRows(rules)
+	rows[0] = append(rows[0], "SELECTS")
+	for i, rule := range rules {
+		rows[i+1] = append(rows[i+1], rule.Summary)
+	}
+	a.SparseTable(to, "", rows)
+	for _, rule := range rules {
+		for _, reason := range slices.Sorted(maps.Keys(rule.Reasons)) {
+			a.Paragraph(to, Plain, fmt.Sprintf("%s keeps %s: %s", rule.Rule, Number(rule.Reasons[reason]), reason))
+		}
+	}
+	a.Notes(to, "", store.Notes)
+	a.Line(to, Plain, "")
+}
+
+func (a *App) printProblems(to io.Writer, store *engine.StoreReport) {
+	// A failure is shown again after a question, since it decides the exit code. It goes to stderr, wherever the rest goes.
+	failure := failureOf(store)
+	if failure != "" {
+		a.Paragraph(a.Stderr, color.FgRed, "keeptil: store "+store.Name+" failed: "+OneLine(failure))
+	}
+	for _, limit := range store.OverLimit {
+		if !a.asked[limit] {
+			a.Paragraph(to, color.FgYellow, "over a limit: "+limit)
+		}
+	}
+}
+
+// failureOf includes the failures that are still notes, as they are before apply asks.
+func failureOf(store *engine.StoreReport) string {
+	failures := []string{store.Error}
+	for _, note := range store.Notes {
+		if note.Level == retention.Failure && !strings.Contains(store.Error, note.Text) {
+			failures = append(failures, note.Text)
+		}
+	}
+	return joinGiven("; ", failures...)
+}
+
+// printKept says why a store's items are held or blocked, in a line for each of the commonest reasons.
+func (a *App) printKept(to io.Writer, store string, rules []*engine.RuleReport) {
+	const few, most = 3, 5
+	var rest int64
+	for i, reason := range engine.ReasonsOf(rules, few) {
+		if i >= most {
+			rest += reason.Items
+			continue
+		}
+		text := fmt.Sprintf("%s keeps %s: %s", store, Number(reason.Items), reason.Text)
+		if reason.IsExample {
+			text += ", and the like"
+		}
+		a.Paragraph(to, Plain, text)
+	}
+	if rest > 0 {
+		a.Paragraph(to, Plain, fmt.Sprintf("%s keeps %s more, for reasons that --verbose shows", store, Number(rest)))
+	}
 }
 
 // printErasures names the requests that are done only while they are few.
@@ -78,8 +135,8 @@ func (a *App) printErasures(to io.Writer, requests []engine.ErasureReport) {
 	for _, request := range requests {
 		switch {
 		case request.Why != "":
-			a.Line(to, color.FgYellow, fmt.Sprintf("Erasure %s is %s: %s.", request.Name, request.Status, strings.ReplaceAll(request.Why, "\n", "; ")))
-		case len(requests) <= few:
+			a.Paragraph(to, color.FgYellow, fmt.Sprintf("Erasure %s is %s: %s.", request.Name, request.Status, OneLine(request.Why)))
+		case len(requests) <= few || a.Verbose:
 			a.Line(to, color.FgGreen, fmt.Sprintf("Erasure %s is %s.", request.Name, request.Status))
 		default:
 			done++
@@ -93,48 +150,54 @@ func (a *App) printErasures(to io.Writer, requests []engine.ErasureReport) {
 	}
 }
 
-func ruleRows(rules []*engine.RuleReport, applied bool) [][]string {
-	rows := [][]string{{"RULE", "ACTION", ">DUE", ">HELD", ">BLOCKED", ">BYTES"}}
-	if applied {
-		rows[0] = append(rows[0], ">DONE", ">FAILED", ">SKIPPED")
+func isIdle(rule *engine.RuleReport) bool {
+	items := rule.Due.Items + rule.Held.Items + rule.Blocked.Items
+	if rule.Outcome != nil {
+		items += rule.Done.Items + rule.Failed.Items
 	}
+	return items == 0
+}
+
+// ruleRows leaves a cell blank where it has nothing to tell, so that SparseTable can drop its column.
+func ruleRows(rules []*engine.RuleReport) [][]string {
+	showsDue := slices.ContainsFunc(rules, func(rule *engine.RuleReport) bool { return rule.Outcome == nil || rule.Done.Items != rule.Due.Items })
+	rows := [][]string{{"RULE", "ACTION", ">DUE", ">DONE", ">FAILED", ">SKIPPED", ">SIZE", ">HELD", ">BLOCKED"}}
 	for _, rule := range rules {
-		bytes := Size(rule.Due.Bytes)
-		if rule.Due.Unsized {
-			bytes = "unknown"
+		var due, done, failed, skipped string
+		if showsDue {
+			due = Number(rule.Due.Items)
 		}
-		row := []string{rule.Rule, string(rule.Action), Number(rule.Due.Items), Number(rule.Held.Items), Number(rule.Blocked.Items), bytes}
-		if applied {
-			row = append(row, Number(rule.Done.Items), Number(rule.Failed.Items), Number(rule.Skipped.Items))
+		if rule.Outcome != nil {
+			done = Number(rule.Done.Items)
+			failed = NumberOrBlank(rule.Failed.Items)
+			skipped = NumberOrBlank(rule.Skipped.Items)
 		}
-		rows = append(rows, row)
+		size := SizeOrBlank(engine.TotalsOf([]*engine.RuleReport{rule}).Deletions)
+		rows = append(rows, []string{rule.Rule, string(rule.Action), due, done, failed, skipped, size, NumberOrBlank(rule.Held.Items), NumberOrBlank(rule.Blocked.Items)})
 	}
 	return rows
 }
 
-func summary(report *engine.Report) string {
-	var items, failed int64
-	var freed retention.Tally
+// rememberShown notes what a plan has shown before its question. The run then shows only what went otherwise.
+func (a *App) rememberShown(report *engine.Report) {
+	a.asked = map[string]bool{}
+	for _, store := range report.Stores {
+		for _, note := range store.Notes {
+			a.asked[store.Name+": "+note.Text] = true
+		}
+		for _, limit := range store.OverLimit {
+			a.asked[limit] = true
+		}
+	}
 	for _, rule := range report.Rules {
-		counted := rule.Due
-		if rule.Outcome != nil {
-			counted = rule.Done
-			failed += rule.Failed.Items
-		}
-		items += counted.Items
-		if rule.Action == retention.Delete {
-			freed.Add(counted)
-		}
+		a.asked[ruleKey(rule, rule.Due)] = true
 	}
-	bytes := Size(freed.Bytes)
-	if freed.Unsized {
-		bytes = "at least " + bytes
-	}
-	switch {
-	case report.Run != "":
-		return fmt.Sprintf("Run %s: %s done, %s failed, %s deleted.", report.Run, Plural(items, "item"), Number(failed), bytes)
-	case report.AsOf:
-		return fmt.Sprintf("As of %s: %s due, %s to delete.", retention.FormatTime(report.Now), Plural(items, "item"), bytes)
-	}
-	return fmt.Sprintf("Plan: %s due, %s to delete. Nothing has been changed.", Plural(items, "item"), bytes)
+}
+
+func (a *App) wentAsShown(rule *engine.RuleReport) bool {
+	return rule.Outcome != nil && rule.Failed.Items == 0 && a.asked[ruleKey(rule, rule.Done)]
+}
+
+func ruleKey(rule *engine.RuleReport, work retention.Tally) string {
+	return fmt.Sprintln(rule.Rule, work.Items, rule.Held.Items, rule.Blocked.Items)
 }

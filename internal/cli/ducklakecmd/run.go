@@ -64,7 +64,7 @@ func (v *commands) troubles(report *engine.Report, stage string) error {
 		return nil
 	}
 	store := report.Stores[0]
-	v.Notes(v.Stderr, "", store.Notes)
+	v.StoreNotes(v.Stderr, "", store.Notes)
 	for _, rule := range report.Rules {
 		for _, reason := range slices.Sorted(maps.Keys(rule.Reasons)) {
 			if rule.Stage == stage {

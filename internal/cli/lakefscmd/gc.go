@@ -89,6 +89,7 @@ func runGC(a *cmdkit.App, cmd *cobra.Command, flags gcFlags) error {
 	if err := flags.applyTo(config); err != nil {
 		return err
 	}
+	a.ShowsNotes = true // they say why a repository has nothing to collect
 	ctx := cmd.Context()
 	if flags.dryRun {
 		return a.WithReadingEngine(ctx, p, func(e *engine.Engine) error {
