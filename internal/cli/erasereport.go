@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -29,7 +28,7 @@ func (a *app) requestCells(report erasure.Report) []string {
 	}
 	daysLeft := "-"
 	if report.Status == erasure.Open || report.Status == erasure.Overdue {
-		daysLeft = cmdkit.Number(int64(math.Floor(float64(report.Deadline.Sub(a.Clock())) / float64(retention.Day))))
+		daysLeft = cmdkit.Number(int64(report.DaysLeft(a.Clock())))
 	}
 	total := report.Total()
 	return []string{report.Name, status, cmdkit.When(report.Deadline), daysLeft, cmdkit.Number(total.Erased), cmdkit.Number(total.Held), cmdkit.Number(total.Remaining)}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/legalhold"
@@ -17,7 +18,7 @@ import (
 // Apply is Engine.Apply for the policy's stores, with all that people need around it.
 //
 // Before the run it learns what is new of those who are erased or held, and records it. After the run it searches
-// again, and ends each request of which nothing is left. With no request and no hold on a person it adds no work.
+// again, and ends each request of which nothing is left. With no request and no hold on a person it searches nothing.
 func Apply(ctx context.Context, e *engine.Engine, request engine.ApplyRequest) (*engine.Report, error) {
 	if err := e.OpenLog(ctx); err != nil {
 		return nil, err
@@ -92,12 +93,16 @@ func settle(ctx context.Context, e *session.Env, isInRun func(policy.Store) bool
 		return err
 	}
 	isStale := func(store policy.Store) bool {
-		return slices.ContainsFunc(finished, func(request state.Request) bool { return searchOf(&request, store.Name).At.Before(since) })
+		return slices.ContainsFunc(finished, func(request state.Request) bool { return wasSearchedBefore(request, store, since) })
 	}
 	if err := search(ctx, e, finished, isStale); err != nil {
 		return err
 	}
 	return finish(ctx, e, since)
+}
+
+func wasSearchedBefore(request state.Request, store policy.Store, since time.Time) bool {
+	return searchOf(&request, store.Name).At.Before(since)
 }
 
 // finishedRequests are those that have nothing left to erase by their last searches, and still have something to end.

@@ -24,7 +24,7 @@ func finish(ctx context.Context, e *session.Env, since time.Time) error {
 		return err
 	}
 	isReady := func(request state.Request) bool {
-		isStale := func(store policy.Store) bool { return searchOf(&request, store.Name).At.Before(since) }
+		isStale := func(store policy.Store) bool { return wasSearchedBefore(request, store, since) }
 		return r.isFinished(request) && !slices.ContainsFunc(r.stores, isStale)
 	}
 	requests, err := openRequests(ctx, e)
@@ -41,27 +41,33 @@ func finish(ctx context.Context, e *session.Env, since time.Time) error {
 		return err
 	}
 	err = e.State.Write(ctx, func(tx state.Tx) error {
-		var ending []retention.Person
+		var current []state.Request
 		for _, earlier := range ready {
 			request, err := named(ctx, tx, earlier.Name)
 			if err != nil {
 				return err
 			}
-			if !isReady(*request) || len(request.Values) != len(earlier.Values) || copies.inUse[request.Name] {
-				continue
+			if isReady(*request) && len(request.Values) == len(earlier.Values) && !copies.inUse[request.Name] {
+				current = append(current, *request)
 			}
+		}
+		inForce, err := forgetInHolds(ctx, e, tx, peopleOf(e, storekit.Filter(current, isEmpty)))
+		if err != nil {
+			return err
+		}
+		for _, request := range current {
 			request.OwnCopies += copies.counts[request.Name]
 			request.AreCopiesGone = true
-			if isEmpty(*request) {
-				ending = append(ending, request.Person())
+			if isEmpty(request) {
+				request.NamedByHolds = inForce[request.Name]
 				request.Values = nil
 				request.IsPurging = true
 			}
-			if err := errors.Join(tx.SaveRequest(ctx, *request), tx.PurgeBy(ctx, r.now)); err != nil {
+			if err := errors.Join(tx.SaveRequest(ctx, request), tx.PurgeBy(ctx, r.now)); err != nil {
 				return err
 			}
 		}
-		return errors.Join(copies.drop(ctx, tx), forgetReleasedHolds(ctx, e, tx, ending))
+		return copies.drop(ctx, tx)
 	})
 	if err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/legalhold"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/testing/folder"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
@@ -67,4 +69,38 @@ func TestAHoldOnAPersonReachesTheArchivesOfAStoreThatHasLeft(t *testing.T) {
 	storetest.RequireOK(t, r.Try(engine.ApplyRequest{Saved: plan}))
 	r.wantArchived("ann")
 	r.wantIn("cold", "SECRET-bob", 0)
+}
+
+func TestAReleasedHoldThatStillNamesThePersonKeepsTheRequestOpen(t *testing.T) {
+	r := newRig(t)
+	r.must(folder.Create(r.path("other"), "other"))
+	r.policy("", accounts, chats, invoices, "other: {kind: folder, path: other, older_than: 10y}").MustApply()
+	r.holdInOther("thread-of-ann")
+	r.must(os.Rename(r.path("other"), r.path("away")))
+	_, _ = r.ReleaseHold(t.Context(), "case", "settled") // it is recorded, though its store is down
+	r.Erase("ticket-1", ann)
+	r.apply()
+	r.wantText(r.RequireStatus("ticket-1", erasure.Open).Why(), "released hold case")
+
+	r.must(os.Rename(r.path("away"), r.path("other")))
+	r.MustApply()
+	r.RequireStatus("ticket-1", erasure.Done)
+	r.wantGone(annsValues...)
+}
+
+func TestAReceiptNamesAHoldInForceThatHasAnIdentifier(t *testing.T) {
+	r := newRig(t)
+	r.must(folder.Create(r.path("other"), "other"))
+	r.policy("", accounts, chats, invoices, "other: {kind: folder, path: other, older_than: 10y}").MustApply()
+	r.holdInOther("thread-of-ann")
+	r.Erase("ticket-1", ann)
+	r.MustApply()
+	r.wantText(strings.Join(r.RequireStatus("ticket-1", erasure.Done).Stays, " "), "hold case")
+}
+
+func (r *rig) holdInOther(pattern string) {
+	match, err := retention.ParsePattern(pattern)
+	r.must(err)
+	_, err = r.AddHold(r.t.Context(), r.Policy.Stores[len(r.Policy.Stores)-1], retention.Hold{Name: "case", Match: match, Reason: "a dispute"})
+	r.must(err)
 }

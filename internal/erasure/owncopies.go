@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"net/url"
-	"regexp"
 	"slices"
 
 	"github.com/keeptil/keeptil/internal/audit"
@@ -176,20 +175,3 @@ func forgetInMemos(ctx context.Context, e *session.Env, requests []state.Request
 	}
 	return forgetServed(ctx, e, e.PeopleIn("", persons))
 }
-
-// forgetReleasedHolds leaves only a digest of the patterns that mention some persons, in the holds that have ended.
-func forgetReleasedHolds(ctx context.Context, e *session.Env, tx state.Tx, persons []retention.Person) error {
-	if len(persons) == 0 {
-		return nil
-	}
-	people := retention.NewPeople(e.Policy.Erasure.IgnoreCase, persons...)
-	return e.ForgetPatterns(ctx, tx, func(h state.Hold) bool {
-		who, isPerson := h.Who()
-		return isPerson && people.MentionedIn(who.Value) || people.MentionedIn(unbracketed(h.Match.String()))
-	})
-}
-
-// bothCases is how a pattern spells a letter of a value whose case is ignored.
-var bothCases = regexp.MustCompile(`\[(\pL)\pL\]|\\(.)`)
-
-func unbracketed(pattern string) string { return bothCases.ReplaceAllString(pattern, "$1$2") }

@@ -5,6 +5,7 @@ package erasure
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -86,6 +87,8 @@ type reporter struct {
 	// stores are those that can have people, and holds has the names of the holds in force.
 	stores []policy.Store
 	holds  map[string]bool
+	// unlifted are the released holds that their stores have yet to hear of.
+	unlifted []state.Hold
 }
 
 func newReporter(ctx context.Context, e *session.Env) (*reporter, error) {
@@ -98,6 +101,7 @@ func newReporter(ctx context.Context, e *session.Env) (*reporter, error) {
 	for _, h := range storekit.Filter(holds, state.Hold.Active) {
 		r.holds[h.Name] = true
 	}
+	r.unlifted = storekit.Filter(holds, func(h state.Hold) bool { return awaitsLift(e, h) })
 	return r, err
 }
 
@@ -111,6 +115,7 @@ func (r *reporter) report(request state.Request) Report {
 		report.add(search)
 	}
 	report.Places = append(report.Places, Place{Store: ownStore, Place: state.Place{Place: "plans, item lists and memos", Erased: request.OwnCopies}})
+	report.Stays = append(report.Stays, storekit.Map(request.NamedByHolds, staysInHold)...)
 	report.NotObserved = append(report.NotObserved, ownStore+": backups of the state, plans saved with --out, exports, and the names and reasons that people typed")
 	if !request.HasEnded() && !request.IsPurging {
 		report.Failures = r.failures(request)
@@ -172,7 +177,7 @@ func (r *reporter) failures(request state.Request) (failures []Failure) {
 			failures = append(failures, Failure{Store: search.Store, Error: leftPolicy})
 		}
 	}
-	return failures
+	return append(failures, r.unliftedHolds(request)...)
 }
 
 // isOnlyHeld does not believe a search whose holds or obligations have ended since.
@@ -199,6 +204,12 @@ func (r Report) Total() (total state.Place) {
 		total.BlockedBy = append(total.BlockedBy, place.BlockedBy...)
 	}
 	return total
+}
+
+// DaysLeft counts a day that has begun, on either side of the deadline. It is negative after that.
+func (r Report) DaysLeft(now time.Time) int {
+	days := float64(r.Deadline.Sub(now)) / float64(retention.Day)
+	return int(math.Copysign(math.Ceil(math.Abs(days)), days))
 }
 
 // Verdict is the end of a sentence that starts with the request's name.

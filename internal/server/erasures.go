@@ -3,9 +3,7 @@ package server
 import (
 	"context"
 	"errors"
-	"math"
 	"net/http"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/erasure"
@@ -23,15 +21,9 @@ type erasureStatus struct {
 func (s *Server) statusOfErasure(report erasure.Report) erasureStatus {
 	status := erasureStatus{Report: report, Cause: report.Why()}
 	if report.Status != erasure.Done && report.Status != erasure.Cancelled {
-		status.DaysLeft = new(daysBetween(s.now(), report.Deadline))
+		status.DaysLeft = new(report.DaysLeft(s.now()))
 	}
 	return status
-}
-
-// daysBetween counts a day that has begun, on either side of the deadline.
-func daysBetween(now, deadline time.Time) int {
-	days := float64(deadline.Sub(now)) / float64(retention.Day)
-	return int(math.Copysign(math.Ceil(math.Abs(days)), days))
 }
 
 type erasureQuery struct {

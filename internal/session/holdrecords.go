@@ -189,7 +189,8 @@ func (e *Env) signOlderHolds(ctx context.Context) error {
 	})
 }
 
-// ForgetPatterns puts digests in place of the chosen patterns, in the rows of holds that are released and lifted. The log has only those anyway.
+// ForgetPatterns puts digests in place of the chosen patterns, in the rows of holds that are released. The log has only those anyway.
+// chosen sees the holds in force too.
 func (e *Env) ForgetPatterns(ctx context.Context, tx state.Tx, chosen func(state.Hold) bool) error {
 	signed, err := e.signedHolds(ctx, tx)
 	if err != nil {
@@ -200,8 +201,7 @@ func (e *Env) ForgetPatterns(ctx context.Context, tx state.Tx, chosen func(state
 		return err
 	}
 	for _, h := range signed.All {
-		isNeeded := h.Active() || h.Unresolved == nil && !h.Lifted
-		if isNeeded || signed.Disputes(h.ID) || audit.IsDigest(h.Match.String()) || !chosen(h) {
+		if signed.Disputes(h.ID) || audit.IsDigest(h.Match.String()) || !chosen(h) || h.Active() {
 			continue
 		}
 		h.Match, err = retention.ParsePattern(salt.Pattern(h.Match))

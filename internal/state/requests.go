@@ -42,6 +42,8 @@ type Request struct {
 	// OwnCopies counts the plans and item lists that were dropped for it. AreCopiesGone is set until something more is found to erase.
 	OwnCopies     int64 `json:"own_copies,omitempty"`
 	AreCopiesGone bool  `json:"copies_gone,omitempty"`
+	// NamedByHolds are the holds that were in force when it ended, and have one of its identifiers in their patterns.
+	NamedByHolds []string `json:"named_by_holds,omitempty"`
 	// IsPurging is set once nothing is left but the state's own free pages.
 	IsPurging    bool      `json:"purging,omitempty"`
 	DoneAt       time.Time `json:"done_at,omitzero"`
