@@ -120,6 +120,9 @@ func (a applier) check(ctx context.Context, batch retention.Batch) (retention.Ba
 		checked.Items = append(checked.Items, e.Item)
 	}
 	checked.Data = storekit.Encode(aim)
+	if len(rows) == 0 {
+		return checked, nil
+	}
 	err = a.db.View(ctx, func(tx sqlrows.Tx) error {
 		return a.view(tx, a.run, a.fields).recheck(ctx, r, rows, false, func(item retention.Item, _ verdict) error {
 			checked.Items = append(checked.Items, item)
@@ -176,6 +179,9 @@ func inParallel(bulk []entry, pause func() error, work func(*entry) (picked bool
 
 // actOnRows decides the rows once more, in the transaction that changes them.
 func (a applier) actOnRows(ctx context.Context, r *rule, planned []entry) (acted []retention.Item, err error) {
+	if len(planned) == 0 {
+		return nil, nil
+	}
 	fields := a.fields
 	if r.archive != "" {
 		fields = a.wholeRow
@@ -208,12 +214,14 @@ func (a applier) actInBulk(ctx context.Context, r *rule, e *entry) (took bool, e
 	planned := r.due(a.run) + " AND " + sqlrows.UnchangedSince(e.Horizon)
 	if e.Span != nil {
 		e.Count, err = a.db.DeleteAtMost(ctx, r.table, r.table.Within(*e.Span).And(planned), e.Count)
-		took = e.Count > 0
-	} else {
-		took, e.Count, err = a.db.DropPartition(ctx, r.time, *e.Partition, r.cutoff(a.run), planned, e.Count)
+		e.Counted = true
+		e.Data = storekit.Encode(e.itemData)
+		return e.Count > 0, err
 	}
-	e.Counted = true
-	e.Data = storekit.Encode(e.itemData)
+	if err := a.db.View(ctx, func(tx sqlrows.Tx) error { return a.catalog.CheckUnchanged(ctx, tx) }); err != nil {
+		return false, err
+	}
+	took, e.Count, err = a.db.DropPartition(ctx, r.time, *e.Partition, r.cutoff(a.run), planned, e.Count)
 	return took, err
 }
 
@@ -230,7 +238,11 @@ func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch
 	if t == nil || len(rows) > 0 && len(rows[0].Key) != len(t.Key) {
 		return batch, nil // the rows may be in a table of another name, so none counts as done
 	}
+	bulk = storekit.Filter(bulk, func(e entry) bool { return !e.Counted })
 	left := batch.With(nil)
+	if len(rows)+len(bulk) == 0 {
+		return left, nil
+	}
 	err = s.db.View(ctx, func(tx sqlrows.Tx) error {
 		remaining, err := tx.Remaining(ctx, t, keysOf(rows), aim.Clear)
 		for _, e := range rows {
@@ -261,10 +273,7 @@ func (e entry) left(ctx context.Context, tx sqlrows.Tx, t *sqlrows.Relation, due
 		}
 		return e.Things(), nil
 	}
-	// Without the server's count, a row that was written after the plan may be one of the planned ones.
-	if e.Counted {
-		due += " AND " + sqlrows.UnchangedSince(e.Horizon)
-	}
+	// A row that was written after the plan counts too, since it may be one of the planned ones.
 	count, err := tx.Count(ctx, t, t.Within(*e.Span).And(due))
 	return min(count, e.Count), err
 }

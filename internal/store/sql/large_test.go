@@ -105,3 +105,27 @@ func TestPartitions(t *testing.T) {
 		b.WantStanding("public.b/1", retention.Expired)
 	})
 }
+
+func TestATableThatChangesInMidRunIsNotDeletedFromInBulk(t *testing.T) {
+	for name, change := range map[string][]string{
+		"a foreign key": {"ALTER TABLE c ADD FOREIGN KEY (id) REFERENCES a ON DELETE CASCADE"},
+		"a rule":        {"CREATE RULE elsewhere AS ON DELETE TO a DO INSTEAD DELETE FROM c"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := manyRows(t)
+			d.exec("CREATE TABLE c (id bigint)", "INSERT INTO c VALUES (2)")
+			wantFailure(t, d.before(storetest.Act, "table: a", func() { d.exec(change...) }), "during the run")
+			d.wantIDs("c", "2")
+		})
+	}
+}
+
+func TestSpansMissNoIntegerKey(t *testing.T) {
+	d := newDatabase(t, "postgres")
+	d.exec("CREATE TABLE a (id bigint PRIMARY KEY, at timestamptz)",
+		"INSERT INTO a SELECT i, $OLD FROM generate_series(-1000, 60000) i",
+		"INSERT INTO a SELECT 1000000 * i::bigint, $OLD FROM generate_series(1, 20000) i",
+		"INSERT INTO a SELECT 9223372036854775807 - i, $OLD FROM generate_series(0, 60000) i")
+	wantCounts(t, d.bench("table: a").MustApply(), 141002, 0, 0)
+	d.want("SELECT count(*) FROM a", "0")
+}

@@ -28,7 +28,7 @@ type itemData struct {
 	Partition *sqlrows.Partition `json:"partition,omitempty"`
 	// Horizon spares the rows of a span or partition that were written after the plan.
 	Horizon int64 `json:"horizon,omitempty"`
-	// Counted is set once the item's count is the server's own, of the rows that it deleted.
+	// Counted is set once the item's count is the server's own, of the rows that it deleted and committed. Such a span needs no look.
 	Counted bool `json:"counted,omitempty"`
 }
 

@@ -1,17 +1,13 @@
 package sqlrows
 
 import (
-	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -92,7 +88,25 @@ func (t *Relation) compare(args *sqldb.Args, operator string, key Key) string {
 	return text + columns[last] + " " + operator + " " + t.Key[last].operand(args, key[last]) + strings.Repeat(")", last)
 }
 
-// Spans cuts a table into spans of SpanRows, in key order. A table with no key is one span.
+// spansAfter cuts the next few spans without asking the server, if the keys are integers that lie close together in a full span.
+// A range of so many integers cannot have more rows than that. SQLite is left out, since its column can hold anything.
+func (t *Relation) spansAfter(full Span) (spans []Span) {
+	const few = 9
+	if t.Dialect == sqldb.SQLite || len(t.Key) != 1 || t.Key[0].class != integer || full.After == nil {
+		return nil
+	}
+	after, last := full.After[0].Int(), full.Last[0].Int()
+	if last > math.MaxInt64-(few+2)*SpanRows || last > after+2*SpanRows {
+		return nil
+	}
+	keyAt := func(i int64) Key { return Key{{integer, strconv.FormatInt(last+i*SpanRows, 10)}} }
+	for i := range int64(few) {
+		spans = append(spans, Span{After: keyAt(i), Last: keyAt(i + 1)})
+	}
+	return spans
+}
+
+// Spans cuts a table into spans of at most SpanRows, in key order. A table with no key is one span.
 func (d *DB) Spans(ctx context.Context, t *Relation) iter.Seq2[Span, error] {
 	return retention.Walking(func(emit func(Span) error) error {
 		var span Span
@@ -116,103 +130,15 @@ func (d *DB) Spans(ctx context.Context, t *Relation) iter.Seq2[Span, error] {
 			if slices.Equal(span.Last, span.After) {
 				return fmt.Errorf("the keys of %s do not compare as they sort", t)
 			}
-			if err := emit(span); err != nil {
-				return err
+			for _, next := range append([]Span{span}, t.spansAfter(span)...) {
+				if err := emit(next); err != nil {
+					return err
+				}
+				span = Span{After: next.Last}
 			}
-			span = Span{After: span.Last}
 		}
 		return emit(span)
 	})
-}
-
-// Summary is what the server says of the selected rows in a span, without sending them.
-type Summary struct {
-	Span      Span
-	Rows, Due int64
-	// Newest is the time of the youngest row that is due.
-	Newest time.Time
-	// Readable is set if every row that has a time has one that can be right.
-	Readable bool
-	// Horizon is PostgreSQL's first transaction that the summary did not see.
-	Horizon int64
-}
-
-// SpansAtOnce is how many spans the server works on at a time.
-const SpansAtOnce = 2
-
-// Summaries has one for each of a table's Spans, of the rows that meet a condition. Only the Span is set where the column is not Comparable.
-func (d *DB) Summaries(ctx context.Context, c TimeColumn, condition string, cutoff time.Time) (all []*Summary, err error) {
-	counting, ctx := errgroup.WithContext(ctx)
-	counting.SetLimit(SpansAtOnce)
-	err = storekit.Each(d.Spans(ctx, c.table), func(span Span) error {
-		sum := &Summary{Span: span}
-		all = append(all, sum)
-		if c.Comparable() {
-			counting.Go(func() error {
-				return d.View(ctx, func(tx Tx) (err error) {
-					*sum, err = tx.summarize(ctx, c, c.table.Within(span).And(condition), cutoff)
-					sum.Span = span
-					return err
-				})
-			})
-		}
-		return nil
-	})
-	return all, cmp.Or(counting.Wait(), err)
-}
-
-func (tx Tx) summarize(ctx context.Context, c TimeColumn, where Condition, cutoff time.Time) (s Summary, err error) {
-	column := c.table.Column(c.Field)
-	ifDue := "CASE WHEN " + column + " < " + c.literal(retention.Latest(cutoff, firstTime)) + " THEN " + column + " END"
-	ofTimes := func(expression string) *Field {
-		return &Field{Type: c.Field.Type, class: c.Field.class, expression: expression}
-	}
-	fields := []*Field{
-		{class: integer, expression: "count(*)"}, {class: integer, expression: "count(" + ifDue + ")"},
-		ofTimes("max(" + ifDue + ")"), ofTimes("min(" + column + ")"), ofTimes("max(" + column + ")"), {class: integer, expression: "0"},
-	}
-	if tx.Dialect == sqldb.Postgres {
-		fields[5].expression = "txid_snapshot_xmax(txid_current_snapshot()) % 4294967296"
-	}
-	err = tx.Select(ctx, c.table, fields, where, "", func(v []Value) error {
-		s = Summary{Rows: v[0].Int(), Due: v[1].Int(), Newest: c.Read(v[2]), Horizon: v[5].Int()}
-		s.Readable = v[3].IsNull() || !c.Read(v[3]).IsZero() && !c.Read(v[4]).IsZero()
-		return nil
-	})
-	return s, err
-}
-
-// Count counts the rows that meet a condition.
-func (tx Tx) Count(ctx context.Context, t *Relation, where Condition) (int64, error) {
-	values, err := tx.First(ctx, t, []*Field{{class: integer, expression: "count(*)"}}, where)
-	if err != nil {
-		return 0, err
-	}
-	return values[0].Int(), nil
-}
-
-// UnchangedSince is the condition that no transaction from a Summary's Horizon on has written the row.
-// It asks for a range of ages, since the age of a frozen row can have wrapped around to any number.
-func UnchangedSince(horizon int64) string {
-	return fmt.Sprintf("age(xmin) NOT BETWEEN 0 AND (SELECT age('%d'::xid))", horizon)
-}
-
-// DeleteAtMost deletes a Plain table's rows that meet a condition, in one transaction. If they are more than planned, it deletes none.
-func (d *DB) DeleteAtMost(ctx context.Context, t *Relation, where Condition, planned int64) (deleted int64, err error) {
-	err = d.inTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, false, func(tx Tx) error {
-		args := sqldb.Args{Dialect: d.Dialect}
-		statement := "DELETE FROM " + t.SQL() + " WHERE " + where(&args)
-		deleted, err = tx.affect(ctx, statement, args.Values...)
-		if err == nil && deleted > planned {
-			deleted = 0
-			return retention.ErrEnough
-		}
-		return err
-	})
-	if _, err := storekit.EndedEarly(err); err != nil {
-		return 0, fmt.Errorf("delete from %s: %w", t, err)
-	}
-	return deleted, nil
 }
 
 // ChunkRows is how many rows ReadChunks hands over at once. Their families must fit in memory.
