@@ -89,11 +89,7 @@ func (a *Archive) Probe(ctx context.Context) error {
 		return a.failed(err)
 	}
 	// A bucket that forbids deletes is still a good archive.
-	defer func() {
-		ctx := context.WithoutCancel(ctx)
-		_ = a.Bucket.Delete(ctx, []string{key})
-		_ = a.eraseVersions(ctx, []blob.Place{a.Place.At(key)})
-	}()
+	defer func() { _ = a.Storage().Discard(context.WithoutCancel(ctx), a.Place.At(key)) }()
 	return a.failed(a.expect(ctx, key, []byte(content)))
 }
 

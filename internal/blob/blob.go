@@ -23,6 +23,12 @@ type Object struct {
 	Tag string
 }
 
+// isStill reports whether a file is as it was listed. GCS dates a file anew when its metadata changes, and leaves its tag.
+// Times are compared in whole seconds, since some requests tell no more.
+func (o Object) isStill(listed Object) bool {
+	return o.Tag == listed.Tag && (listed.Modified.IsZero() || o.Modified.Unix() <= listed.Modified.Unix())
+}
+
 // These say why a file or a version stays.
 var (
 	ErrChanged = errors.New("it has changed since it was listed")
@@ -50,8 +56,11 @@ type Bucket interface {
 	Create(ctx context.Context, key string, content io.Reader) error
 	// Delete tries every key. One that is already gone is no error.
 	Delete(ctx context.Context, keys []string) error
-	// DeleteUnchanged deletes the files that still have the given Key and Tag.
+	// DeleteUnchanged deletes the files that still have the given Key and Tag, and are no newer than any given time. It looks at them first.
 	DeleteUnchanged(ctx context.Context, objects []Object) []error
+
+	// Now is the server's clock, which dates its files, as a listing of a prefix tells it. It is zero for a directory.
+	Now(ctx context.Context, prefix string) (time.Time, error)
 
 	Versions
 	Uploads

@@ -142,7 +142,7 @@ func (c *cloud) DeleteUnchanged(ctx context.Context, objects []Object) []error {
 		switch {
 		case !exists:
 			outcomes[i] = c.named(listed.Key, fs.ErrNotExist)
-		case now.Tag != listed.Tag || listed.Tag == "":
+		case listed.Tag == "" || !now.isStill(listed):
 			outcomes[i] = c.named(listed.Key, ErrChanged)
 		default:
 			targets[i] = target{key: listed.Key, tag: listed.Tag}

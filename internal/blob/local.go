@@ -77,7 +77,7 @@ func (l local) DeleteUnchanged(ctx context.Context, objects []Object) []error {
 		if err := cmp.Or(ctx.Err(), err); err != nil {
 			return err
 		}
-		if now.Tag != listed.Tag {
+		if !now.isStill(listed) {
 			return fmt.Errorf("%s: %w", listed.Key, ErrChanged)
 		}
 		return os.Remove(listed.Key)
@@ -111,6 +111,7 @@ func (local) Versioning(context.Context) (Versioning, error)     { return Versio
 func (local) SoftDelete(context.Context) (time.Duration, error)  { return 0, nil }
 func (local) Locking(context.Context) (Locking, error)           { return Locking{}, nil }
 func (local) Lifecycle(context.Context) ([]LifecycleRule, error) { return nil, nil }
+func (local) Now(context.Context, string) (time.Time, error)     { return time.Time{}, nil }
 func (local) Close() error                                       { return nil }
 
 func (l local) ReadVersion(ctx context.Context, version Version) (io.ReadCloser, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"iter"
+	"time"
 )
 
 // provider is one cloud's own API. What all clouds share is in cloud.
@@ -14,6 +15,8 @@ type provider interface {
 	files(ctx context.Context, q query) iter.Seq2[Object, error]
 	// versions yields the versions of one key together.
 	versions(ctx context.Context, q query) iter.Seq2[Version, error]
+	// date is the Date header of a listing, or zero.
+	date(ctx context.Context, q query) (time.Time, error)
 	stat(ctx context.Context, key string) (Object, error)
 	// read reads the whole file if length is zero, and the current one if versionID is empty.
 	read(ctx context.Context, key, versionID string, offset, length int64) (io.ReadCloser, error)

@@ -11,24 +11,31 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/keeptil/keeptil/internal/overlap"
 )
 
 // maxBulkDelete is S3's limit for one DeleteObjects.
 const maxBulkDelete = 1000
 
+// bulkDeletesAtOnce stays near the 3,500 deletes a second that Amazon allows under one prefix.
+const bulkDeletesAtOnce = 2
+
 // remove goes key by key wherever the bulk call fails: GCS's S3 interface, for one, has none.
 func (b *s3Bucket) remove(ctx context.Context, targets []target) []error {
-	var outcomes []error
-	for chunk := range slices.Chunk(targets, maxBulkDelete) {
-		removed := b.removeInBulk(ctx, chunk)
-		outcomes = append(outcomes, removeEach(chunk, func(t target) error {
+	chunks := slices.Collect(slices.Chunk(targets, maxBulkDelete))
+	outcomes := make([][]error, len(chunks))
+	_ = overlap.Each(len(chunks), bulkDeletesAtOnce, func(i int) error { // the errors are in outcomes
+		removed := b.removeInBulk(ctx, chunks[i])
+		outcomes[i] = removeEach(chunks[i], func(t target) error {
 			if removed[t.key] {
 				return nil
 			}
 			return b.removeOne(ctx, t)
-		})...)
-	}
-	return outcomes
+		})
+		return nil
+	})
+	return slices.Concat(outcomes...)
 }
 
 // fitsXML is false for a key that would arrive as another key.

@@ -46,11 +46,15 @@ func (d *keyDecoder) decode(key *string) string {
 	return decoded
 }
 
-func (b *s3Bucket) files(ctx context.Context, q query) iter.Seq2[Object, error] {
-	input := &s3.ListObjectsV2Input{
+func (b *s3Bucket) listInput(q query) *s3.ListObjectsV2Input {
+	return &s3.ListObjectsV2Input{
 		Bucket: b.name, Prefix: unlessZero(q.prefix), StartAfter: unlessZero(q.after), Delimiter: unlessZero(q.delimiter()),
 		MaxKeys: new(q.pageSize()), EncodingType: types.EncodingTypeUrl,
 	}
+}
+
+func (b *s3Bucket) files(ctx context.Context, q query) iter.Seq2[Object, error] {
+	input := b.listInput(q)
 	return paged(func() ([]Object, bool, error) {
 		reply, err := send(ctx, b, (*s3.Client).ListObjectsV2, input)
 		if err != nil {

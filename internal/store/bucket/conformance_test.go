@@ -52,6 +52,7 @@ func build(s *site, b backend, seed uint64) storetest.Case {
 	if b != directory {
 		c.Proxies = []*storetest.Proxy{storetest.NewProxy(s.t, s.s3.Address)}
 		s.endpoint = "http://" + c.Proxies[0].Address
+		c.HasClock = true
 	}
 	c.Policy = s.policy(policy)
 	s.seed(rand.New(rand.NewPCG(seed, 0)))

@@ -66,7 +66,7 @@ func (s *store) itemOf(e entry) retention.Item {
 	return item
 }
 
-// entryOf undoes itemOf, as far as naming and deleting need.
+// entryOf undoes itemOf, as far as naming, deciding and deleting need.
 func (s *store) entryOf(item retention.Item) entry {
 	data := entryData{Written: item.Time, IsCurrent: true}
 	if item.Data != nil {
@@ -75,6 +75,9 @@ func (s *store) entryOf(item retention.Item) entry {
 	}
 	e := entry{Version: blob.Version{ID: data.Version, IsCurrent: data.IsCurrent}, isUpload: data.IsUpload}
 	e.Object = blob.Object{Key: s.folder.Key + strings.TrimSuffix(string(item.ID), e.suffix()), Modified: data.Written, Tag: item.Version}
+	if item.Bytes != nil {
+		e.Size = *item.Bytes
+	}
 	if !e.IsCurrent && !e.isUpload {
 		e.NoncurrentSince = item.Time
 	}

@@ -72,14 +72,9 @@ func (s *store) lift(ctx context.Context, _ retention.Run, released retention.Ho
 		keys = append(keys, s.markerKey(hold.ID))
 		delete(s.holdNames, hold.ID)
 	}
-	if err := s.bucket.Delete(ctx, keys); err != nil {
-		return err
+	err := s.storage.Discard(ctx, storekit.Map(keys, s.folder.At)...)
+	if err == nil && s.folder.IsLocal() {
+		_, err = blob.RemoveEmpty(s.markerKey(""))
 	}
-	if s.folder.IsLocal() {
-		_, err := blob.RemoveEmpty(s.markerKey(""))
-		return err
-	}
-	// An old version of a marker stops nothing, so a key that may not delete versions can still release a hold.
-	_ = s.storage.Erase(ctx, storekit.Map(keys, s.folder.At))
-	return nil
+	return err
 }

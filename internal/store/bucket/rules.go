@@ -20,7 +20,7 @@ func (s *store) objects() stage {
 		s.versioning.Warn(run)
 		return s.eachUnderRule(ctx, storekit.First(s.Objects, func(r *rule) bool { return r.Name == name }), visit)
 	}
-	return stage{store: s, info: info, covered: covered, decide: decide, stored: s.objectsAt, remove: s.removeObjects}
+	return stage{store: s, info: info, covered: covered, decide: decide, stored: s.objectsAt, isReadOnRemoval: true, remove: s.removeObjects}
 }
 
 func (s *store) eachUnderRule(ctx context.Context, r *rule, visit func(entry) error) error {

@@ -1,6 +1,7 @@
 package bucket_test
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -17,6 +18,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/bucket"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
@@ -103,10 +105,25 @@ func (s *site) keys(folder, separator string) string {
 
 func (s *site) policy(rules string) string { return storetest.Policy("bucket", s.keys("", "\n")+rules) }
 
+// onOurClock is the kind without the server's clock, which a test cannot move.
+func onOurClock() config.Kind {
+	kind := bucket.Kind
+	kind.Wrap = func(inner retention.Store) retention.Store { return clockless{inner} }
+	return kind
+}
+
+type clockless struct{ retention.Store }
+
+func (c clockless) Describe(ctx context.Context) (retention.Description, error) {
+	description, err := c.Store.Describe(ctx)
+	description.Now = time.Time{}
+	return description, err
+}
+
 // use loads a policy. More stores, and then more top-level keys, can follow the rules.
 func (s *site) use(rules string, more ...string) *site {
 	if s.Bench == nil {
-		s.Bench = storetest.NewBench(s.t, bucket.Kind)
+		s.Bench = storetest.NewBench(s.t, onOurClock())
 	}
 	s.Load(s.policy(rules) + strings.Join(more, ""))
 	return s

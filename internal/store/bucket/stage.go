@@ -24,6 +24,8 @@ type stage struct {
 	decide  func(ctx context.Context, v *survey, rule string, e entry) (_ retention.Item, selected bool, _ error)
 	// stored visits at least all that is under some keys now.
 	stored func(ctx context.Context, keys []string, visit func(entry) error) error
+	// isReadOnRemoval is set where remove itself spares what is not as planned, so that check need not list it too.
+	isReadOnRemoval bool
 	// remove has an outcome for each entry, as the bucket's conditional deletes do.
 	remove func(ctx context.Context, run retention.Run, entries []entry) []error
 }
@@ -84,8 +86,20 @@ func (s stage) Open(_ context.Context, run retention.Run) (retention.Applier, er
 	}, nil
 }
 
+// toCheck returns, by their items' IDs, the entries that check decides on.
+func (s stage) toCheck(ctx context.Context, batch retention.Batch) (map[retention.ID]entry, error) {
+	if !s.isReadOnRemoval {
+		return s.reread(ctx, batch)
+	}
+	planned := make(map[retention.ID]entry, len(batch.Items))
+	for _, item := range batch.Items {
+		planned[item.ID] = s.entryOf(item)
+	}
+	return planned, nil
+}
+
 func (s stage) check(ctx context.Context, v *survey, batch retention.Batch) (retention.Batch, error) {
-	now, err := s.reread(ctx, batch)
+	now, err := s.toCheck(ctx, batch)
 	if err != nil {
 		return batch, err
 	}

@@ -75,10 +75,11 @@ func (s *store) versioningUnder(ctx context.Context, prefix string) sweep.Versio
 func (s *store) Close() error { return s.storage.Close() }
 
 // Describe goes by the address, since a plan must not write an id into the bucket.
-func (s *store) Describe(context.Context) (retention.Description, error) {
+func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	// Whoever approved deletes that can be undone has not approved ones that cannot.
 	resolved := map[string]string{"what a rule does": string(actionThat(s.versioning.Frees()))}
-	return retention.Description{Identity: s.addressOf(s.folder), Resolved: resolved}, nil
+	now, err := s.bucket.Now(ctx, s.folder.Key)
+	return retention.Description{Identity: s.addressOf(s.folder), Now: now, Resolved: resolved}, err
 }
 
 func (s *store) Stages() []retention.Stage {

@@ -175,7 +175,7 @@ func (s compactStage) compactInCopy(ctx context.Context, run retention.Run, tabl
 	err = s.catalog.CarryOver(ctx, edits, step.merge, run.Clock())
 	// After any other error the commit may have been made, and so the files must stay.
 	if errors.Is(err, catalog.ErrTouched) {
-		if err := s.storage.Delete(ctx, written); err != nil {
+		if err := s.storage.Discard(ctx, written...); err != nil {
 			return false, fmt.Errorf("remove the files of a compaction that a writer overtook: %w", err)
 		}
 	}

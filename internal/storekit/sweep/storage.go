@@ -145,6 +145,16 @@ func (s *Storage) Delete(ctx context.Context, places []blob.Place) error {
 	})
 }
 
+// Discard deletes files that only keeptil had a use for, and so leaves no version of them to undo that with.
+// A version that the user may not delete is no error: it stays, and counts like any other.
+func (s *Storage) Discard(ctx context.Context, places ...blob.Place) error {
+	if err := s.Delete(ctx, places); err != nil {
+		return err
+	}
+	_ = s.Erase(ctx, places)
+	return nil
+}
+
 func (s *Storage) inEachBucket(ctx context.Context, places []blob.Place, work func(root blob.Place, bucket blob.Bucket, keys []string) error) error {
 	keys := map[blob.Place][]string{}
 	for _, place := range places {

@@ -18,6 +18,7 @@ import (
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/store/ducklake/parquetfile"
 	"github.com/keeptil/keeptil/internal/storekit/spill"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // Storage finds the catalog's paths. It need not be safe for concurrent use.
@@ -235,7 +236,7 @@ func (t *Table) discard(ctx context.Context, files ...catalog.NewFile) (err erro
 	for _, f := range files {
 		place, bucket, locateErr := t.locate(ctx, t.pathOf(f))
 		if locateErr == nil {
-			locateErr = bucket.Delete(ctx, []string{place.Key})
+			locateErr = sweep.OnBucket(place, bucket, blob.Options{}).Discard(ctx, place)
 		}
 		err = errors.Join(err, locateErr)
 	}
