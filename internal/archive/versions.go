@@ -43,6 +43,14 @@ func (a *Archive) SegmentAt(place blob.Place) string {
 	return entry.Segment
 }
 
+// HasOldSegment reports whether the bucket keeps an old version of a segment that matches.
+func (a *Archive) HasOldSegment(ctx context.Context, matches func(Entry) bool) (bool, error) {
+	return a.Storage().HasOld(ctx, a.Place, func(key string) bool {
+		entry, isSegment := parseEntry(strings.TrimPrefix(key, a.Place.Key))
+		return isSegment && matches(entry)
+	})
+}
+
 // Erase is Delete with all the old versions, as far as the bucket lets them go.
 func (a *Archive) Erase(ctx context.Context, segments []string) error {
 	if err := a.Delete(ctx, segments); err != nil {

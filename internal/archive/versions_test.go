@@ -125,6 +125,32 @@ func TestAnExpiredSegmentCountsWhileItsVersionIsThere(t *testing.T) {
 	}
 }
 
+func TestOldVersionsCountAfterTheirArchiveHasMovedOrLeft(t *testing.T) {
+	store := func(v *versioned, more string) string {
+		return storetest.Policy("folder", fmt.Sprintf("path: %q\nolder_than: 30d\n%s", v.path, more))
+	}
+	for name, policy := range map[string]func(*versioned) string{
+		"left": func(v *versioned) string { return store(v, "") },
+		"moved": func(v *versioned) string {
+			return store(v, "archive: {to: cold}") + "archives:\n  cold: {" + inBucket(v.bucket.Name+"/moved", v.bucket.Endpoint()) + ", " + andAWeek + "}\n"
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			v := newVersioned(t, testserver.Versioned)
+			v.use(tenDays)
+			v.applyOn(0)
+			v.applyOn(11)
+			v.Load(policy(v) + "schedule: 1d\n" + storetest.Promise("", "gone_within: 60d"))
+			v.applyOn(40)
+			v.requireStored(allUsers)
+			v.WantProof(obligation.Unknown, "")
+			_, err := v.RetireArchive(t.Context(), "cold", "its bucket was emptied")
+			must(t, err)
+			v.WantProof(obligation.Met, "")
+		})
+	}
+}
+
 func TestVersionsOfSegmentsGoAfterTheirWindowUnlessHeld(t *testing.T) {
 	v := newVersioned(t, testserver.Versioned)
 	v.use(andAWeek)

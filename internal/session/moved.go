@@ -91,14 +91,24 @@ func (s *Session) checkEmpty(ctx context.Context, config policy.Archive, former 
 		return fmt.Errorf("that cannot be opened (%w)", err)
 	}
 	defer a.Close()
+	isWanted := func(entry archive.Entry) bool {
+		isOurs := entry.Store == s.Config.Name || !s.InPolicy(entry.Store)
+		return isOurs && wanted(archive.RuleOf(entry.Segment))
+	}
 	for entry, err := range a.List(ctx) {
 		if err != nil {
 			return fmt.Errorf("that cannot be listed (%w)", err)
 		}
-		isOurs := entry.Store == s.Config.Name || !s.InPolicy(entry.Store)
-		if isOurs && wanted(archive.RuleOf(entry.Segment)) {
+		if isWanted(entry) {
 			return errors.New("segments are still there")
 		}
+	}
+	hasOld, err := a.HasOldSegment(ctx, isWanted)
+	if err != nil {
+		return fmt.Errorf("its old versions cannot be listed (%w)", err)
+	}
+	if hasOld {
+		return errors.New("old versions of segments are still there")
 	}
 	return nil
 }

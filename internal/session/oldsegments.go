@@ -48,6 +48,29 @@ func (e *Env) oldOwners(ctx context.Context) (owners []state.SegmentOwner, err e
 	return owners, err
 }
 
+// departedWithVersions names the archives that have left the policy, and may have old versions of the store's segments.
+func (s *Session) departedWithVersions(ctx context.Context) (names []string, err error) {
+	memos, err := storekit.LoadJSON[oldOwner](ctx, s.versionMemos(), oldOwnerPrefix)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range slices.Sorted(maps.Keys(memos)) {
+		name, store, _ := strings.Cut(key, "/")
+		if s.hasArchive(name) || store != s.Config.Name && memos[key].Identity != s.Identity {
+			continue
+		}
+		// An archive that was only renamed has no address that the policy lacks.
+		addresses, err := s.formerAddresses(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if len(addresses) > 0 {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
 // LedgerOf opens an archive's ledger.
 func (s *Session) LedgerOf(run retention.Run, a *archive.Archive) *sweep.Ledger {
 	run.Memos = s.versionMemos()

@@ -60,6 +60,13 @@ func (s *Session) CheckDepartedArchives(ctx context.Context, wanted func(archive
 			return fmt.Errorf("archive %s has segments of it, and has left the policy; %s", segment.Archive, howToRetire)
 		}
 	}
+	versioned, err := s.departedWithVersions(ctx)
+	if err != nil {
+		return err
+	}
+	if len(versioned) > 0 {
+		return fmt.Errorf("archive %s may have old versions of its segments, and has left the policy; %s", versioned[0], howToRetire)
+	}
 	return s.checkFormerAddresses(ctx, wanted)
 }
 
@@ -100,7 +107,7 @@ func (e *Env) RetireArchive(ctx context.Context, name, reason string) (*Retired,
 	record := audit.Record{Type: audit.Retirement, Reason: reason, Facts: map[string]string{audit.ArchiveFact: name}}
 	switch {
 	case !e.hasArchive(name):
-		retired.Segments, err = e.retireSegments(ctx, name, record)
+		retired.Segments, err = e.retireSegments(ctx, name, len(addresses) > 0, record)
 	case len(addresses) > 0:
 		retired.Addresses = addresses
 		record.Facts["addresses"] = strings.Join(addresses, ", ")
@@ -114,13 +121,14 @@ func (e *Env) RetireArchive(ctx context.Context, name, reason string) (*Retired,
 	return retired, storekit.Forget(ctx, e.addressMemos(name), addresses...)
 }
 
-func (e *Env) retireSegments(ctx context.Context, archive string, record audit.Record) (count int64, err error) {
+// retireSegments takes hasAddress since an archive with no segment left can still have their old versions.
+func (e *Env) retireSegments(ctx context.Context, archive string, hasAddress bool, record audit.Record) (count int64, err error) {
 	err = e.State.Write(ctx, func(tx state.Tx) error {
 		segments, err := tx.Segments(ctx, archive)
 		if err != nil {
 			return err
 		}
-		if len(segments) == 0 {
+		if len(segments) == 0 && !hasAddress {
 			return retention.Usagef("the state knows no segment in an archive named %q", archive)
 		}
 		count = int64(len(segments))

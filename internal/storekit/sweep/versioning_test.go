@@ -108,6 +108,16 @@ func TestABucketThatRefusesToAnswerMayBeVersioned(t *testing.T) {
 	}
 }
 
+func TestDiscardLeavesNoVersion(t *testing.T) {
+	bucket := testserver.MinIO(t, testserver.Versioned)
+	storage := storageOf(t, bucket, nil)
+	write(t, storage, bucket.Place("scratch"))
+	must(t, storage.Discard(t.Context(), bucket.Place("scratch")))
+	listed, err := bucket.Client.ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: &bucket.Name})
+	must(t, err)
+	equal(t, "the versions and markers", len(listed.Versions)+len(listed.DeleteMarkers), 0)
+}
+
 func TestEraseTakesEveryVersionThatIsNotLocked(t *testing.T) {
 	bucket := testserver.MinIO(t, testserver.ObjectLock)
 	storage := storageOf(t, bucket, nil)
