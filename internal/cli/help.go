@@ -2,20 +2,11 @@ package cli
 
 import (
 	"cmp"
-	"runtime/debug"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 )
-
-// version is the tag or the commit that the go command stamped into the binary.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
-}
 
 // addHelp adds --version and shell completion, and gives each group its commands' first examples.
 func (a *app) addHelp(root *cobra.Command) {
@@ -25,9 +16,9 @@ func (a *app) addHelp(root *cobra.Command) {
 		case !*wantsVersion:
 			return listCommands(cmd, args)
 		case a.JSON:
-			return a.Emit(map[string]string{"version": version()})
+			return a.Emit(thisBuild())
 		}
-		a.Say("keeptil %s", version())
+		a.Say("keeptil %s", thisBuild())
 		return nil
 	}
 	root.SetOut(a.Stdout)

@@ -38,7 +38,7 @@ func TestEveryCommandHasExamplesThatItUnderstandsAndIsInTheManual(t *testing.T) 
 func TestVersionAndCompletion(t *testing.T) {
 	d := newWorkdir(t)
 	d.policy("a: path: a", "b: path: b")
-	d.run(0, "--version").out("keeptil " + version())
+	d.run(0, "--version").out("keeptil " + thisBuild().Version)
 	d.run(0, "--version --json").json(`"version":`)
 	d.run(0, "completion bash").out("__start_keeptil")
 	for line, want := range map[string]string{"plan a": "b\n:", "hold add x --store": "a\nb\n:", "explain": "a\nb\n:"} {
