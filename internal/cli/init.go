@@ -15,6 +15,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/bucket"
 )
 
@@ -29,6 +30,7 @@ func (a *app) initCommand() *cobra.Command {
 		Use: "init URL...", Short: "Look at stores, and write a first policy for them", Args: cobra.MinimumNArgs(1),
 		Long: "Each URL is a server (redis://, nats://, mongodb://, postgres://, mysql://, or http:// for lakeFS), a DuckLake catalog file,\n" +
 			"a Dagster home, a bucket (s3://, gs://, azblob://) or a folder.\n" +
+			"A SQL database may also be written as for DuckDB's ATTACH, psql, SQLAlchemy or JDBC.\n" +
 			"Nothing in the stores is changed. Passwords are written as ${VARIABLES}, and no file is overwritten.",
 		Example: "  keeptil init redis://localhost:6379 nats://localhost:4222 lake.ducklake\n  keeptil init -f prod.yaml \"$DAGSTER_POSTGRES_URL\"",
 		RunE:    func(cmd *cobra.Command, addresses []string) error { return a.initPolicy(cmd.Context(), addresses) },
@@ -81,7 +83,10 @@ func (a *app) initPolicy(ctx context.Context, addresses []string) error {
 
 // discover asks every kind, since one database can hold both a lake and Dagster's tables.
 func (a *app) discover(ctx context.Context, address string, at config.Environment, first *policy.First) (err error) {
-	address = strings.TrimPrefix(strings.TrimSpace(address), "ducklake:")
+	address, err = respell(strings.TrimSpace(address))
+	if err != nil {
+		return retention.UsageError{Err: err}
+	}
 	shown := address
 	if strings.Contains(address, "://") {
 		url, err := config.ParseURL(address)
@@ -116,6 +121,24 @@ func (a *app) discover(ctx context.Context, address string, at config.Environmen
 		return retention.Usagef("%s is no store that keeptil knows; see `keeptil init --help`", shown)
 	}
 	return nil
+}
+
+// respell gives a SQL database's address as a URL or a prefixed path, whichever client's form it came in.
+func respell(text string) (string, error) {
+	_, err := os.Stat(text)
+	isPath := err == nil
+	if isPath || !sqldb.NamesDatabase(text) {
+		return text, nil
+	}
+	var address sqldb.Address
+	if err := address.UnmarshalText([]byte(text)); err != nil {
+		return "", err
+	}
+	if address.File == "" {
+		return address.URL.Reveal(), nil
+	}
+	_, err = address.Stat()
+	return address.WithoutSecrets(), err
 }
 
 // absolute resolves a path, and keeps the prefix that says what sort of database it is.

@@ -29,7 +29,7 @@ func TestInitWritesAPolicyThatValidates(t *testing.T) {
 func TestInitWritesNothingWhenAnAddressIsBad(t *testing.T) {
 	d := newWorkdir(t)
 	for address, code := range map[string]int{
-		"absent": 2, "a/identity": 2, "host=db password=hunter2": 2, "ftp://ann:hunter2@127.0.0.1/x": 2,
+		"absent": 2, "a/identity": 2, "password='hunter2 host=127.0.0.1": 2, "ftp://ann:hunter2@127.0.0.1/x": 2,
 		"redis://:hunter2@127.0.0.1:" + testserver.FreePort(t): 1,
 	} {
 		printed := d.run(code, "init -f first.yaml a", address).err("address 2")

@@ -56,7 +56,7 @@ func TestStateMovesToPostgres(t *testing.T) {
 		strings.Replace(server.URL(), "postgres", "mysql", 1):   2,
 		strings.Replace(server.URL(), "://", ":/", 1):           2,
 		strings.Replace(server.URL(), "@", "/@", 1):             2,
-		"host=127.0.0.1 password=" + testserver.Password:        2,
+		"host=127.0.0.1 password='" + testserver.Password:       2,
 	} {
 		t.Setenv("STATE", address)
 		run(code, "plan --json").json(`"error"`)

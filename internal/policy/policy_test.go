@@ -191,6 +191,18 @@ func TestRefusals(t *testing.T) {
 	mustParse(t, clean+"#"+strings.Repeat("x", policy.MaxBytes-len(clean)-1))
 }
 
+func TestTheStateIsTakenInEachClientsForm(t *testing.T) {
+	for address, want := range map[string]string{
+		"s.db": "/etc/k/s.db", "sqlite:s.db": "/etc/k/s.db", "sqlite:////srv/s.db": "/srv/s.db", "a/token=1/s.db": "/etc/k/a/token=1/s.db",
+		"postgresql://u:hunter2@h/d": "postgresql://h/d", "postgresql+psycopg://u:hunter2@h/d": "postgresql://h/d", "host=h dbname=d password=hunter2": "postgres://h/d",
+	} {
+		p := mustParse(t, clean+"state: "+address)
+		if p.StateName() != want || strings.Contains(p.Secrets.Scrub(address), "hunter2") {
+			t.Errorf("%s is the state %s, with the secrets %q", address, p.StateName(), p.Secrets)
+		}
+	}
+}
+
 func TestVariablesAreNeededOnlyForChosenStores(t *testing.T) {
 	p := mustParse(t, clean+"    password: ${PASSWORD}\n  b: {kind: folder, path: '${NOWHERE}/$${x}', older_than: 1d}\n")
 	if stores, err := p.Select("a"); err != nil || len(stores) != 1 {

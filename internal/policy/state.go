@@ -3,29 +3,36 @@ package policy
 import (
 	"cmp"
 	"regexp"
-	"strings"
 
 	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
 // notAPath finds other ways to write a database's address. As a file's name, one would put its password on the disk and in messages.
-var notAPath = regexp.MustCompile(`(?i)^(postgres(ql)?|jdbc|sqlite3?):|(^|\s)(host|dbname|user|password)\s*=`)
+var notAPath = regexp.MustCompile(`(?i)://|(^|\s)(host|dbname|user|password)\s*=`)
 
-func (p *Policy) readState(section *config.Section, address string) {
-	if !strings.Contains(address, "://") && !notAPath.MatchString(address) && !config.HasCredentials(address) {
-		p.State = section.Abs(address)
+func (p *Policy) readState(section *config.Section, text string) {
+	const forms = "must be the path of a SQLite file, or the address of a PostgreSQL database, such as postgres://HOST/DATABASE"
+	if !sqldb.NamesDatabase(text) {
+		if notAPath.MatchString(text) || config.HasCredentials(text) {
+			section.Failf("state", forms)
+			return
+		}
+		p.State = section.Abs(text)
 		return
 	}
-	url, err := config.ParseURL(address)
-	p.Secrets = append(p.Secrets, url.Secrets()...)
-	scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(address)), "://")
+	var address sqldb.Address
+	err := address.UnmarshalText([]byte(text))
+	p.Secrets = append(p.Secrets, address.Secrets()...)
 	switch {
-	case scheme != "postgres" && scheme != "postgresql":
-		section.Failf("state", "must be the path of a SQLite file, or a postgres:// URL")
 	case err != nil:
 		section.Failf("state", "%v", err)
+	case address.Dialect == sqldb.Postgres:
+		p.StateURL = address.URL
+	case address.Dialect == sqldb.SQLite:
+		p.State = section.Abs(address.File)
 	default:
-		p.StateURL = url
+		section.Failf("state", forms)
 	}
 }
 

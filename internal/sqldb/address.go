@@ -1,14 +1,16 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strings"
+	"sync"
 
 	"github.com/keeptil/keeptil/internal/config"
 )
@@ -17,64 +19,64 @@ import (
 type Address struct {
 	Dialect Dialect
 	File    string
-	URL     config.URL
+	// URL starts with the name of its dialect, in whatever form the address was written.
+	URL config.URL
+	// unprefixed is set until From has seen what sort of file this is.
+	unprefixed bool
 }
 
-var serverForms = regexp.MustCompile(`(?is)` + strings.Join([]string{
-	`^(postgres|postgresql|mysql|mariadb|md|motherduck|quack):`,           // DuckDB's prefixes
-	`(^|[\s?&;:'"])(host|hostaddr|port|user|dbname|database|service)\s*=`, // libpq's key=value
-	`(password|passwd|pwd|token|secret|secret_access_key|accountkey)\s*=`,
-}, "|"))
-
-// LooksLikeServer reports whether text that should be a path reads like a server's address, which can have a password in it.
-func LooksLikeServer(path string) bool {
-	return strings.Contains(path, "://") || config.HasCredentials(path) || serverForms.MatchString(path)
-}
-
-// UnmarshalText takes a path or a URL, with the prefixes that DuckDB's ATTACH puts in front. A file with no prefix is DuckDB's, unless its name says SQLite.
+// UnmarshalText takes a path, a URL or a string of keywords, as DuckDB's ATTACH, libpq, SQLAlchemy and JDBC write them.
+// What it refuses may have a password, so that is neither quoted nor kept.
 func (a *Address) UnmarshalText(text []byte) (err error) {
-	defer func() {
-		if err != nil { // what was refused may have a password, and must not be shown as a file's name
-			*a = Address{}
-		}
-	}()
-	rest := strings.TrimPrefix(strings.TrimSpace(string(text)), "ducklake:")
-	*a = Address{File: rest}
-	for _, dialect := range []Dialect{SQLite, DuckDB} {
-		if file, found := strings.CutPrefix(rest, string(dialect)+":"); found {
-			*a = Address{Dialect: dialect, File: file}
-		}
-	}
-	switch {
-	case a.Dialect != "" && strings.HasPrefix(a.File, "//"):
-		return errors.New("is ambiguous: write sqlite:PATH or duckdb:PATH, without the //")
-	case a.File == "":
-		return errors.New("names no file")
-	case a.Dialect == "" && strings.Contains(rest, "://"):
-		a.File = ""
-		a.URL, err = config.ParseURL(strings.Replace(rest, "postgres:postgres", "postgres", 1))
-		if err == nil {
-			a.Dialect, err = DialectOf(a.URL)
-		}
-	case LooksLikeServer(a.File):
-		return errors.New("a database on a server is written as a URL: postgres://USER:PASSWORD@HOST/DATABASE or mysql://USER:PASSWORD@HOST/DATABASE")
-	case a.Dialect != "":
-	case slices.Contains([]string{".sqlite", ".sqlite3"}, strings.ToLower(filepath.Ext(rest))):
-		a.Dialect = SQLite
-	default:
-		a.Dialect = DuckDB
+	*a, err = parseAddress(string(text))
+	if err != nil {
+		*a = Address{}
 	}
 	return err
 }
 
-// From returns the address with a relative file resolved from dir.
+// fileDialects remembers the dialect of each file that an address has named.
+// Closing any descriptor of a file drops all of this process's locks on it, so a file that may be open is never sniffed.
+var fileDialects = struct {
+	sync.Mutex
+	byPath map[string]Dialect
+}{byPath: map[string]Dialect{}}
+
+// From returns the address with a relative file resolved from dir. Like DuckDB, it knows a SQLite file that has no prefix by its first bytes.
 func (a Address) From(dir string) Address {
-	if a.File != "" && !filepath.IsAbs(a.File) {
-		a.File = filepath.Join(dir, a.File)
-	} else if a.File != "" {
-		a.File = filepath.Clean(a.File)
+	if a.File == "" {
+		return a
 	}
+	if !filepath.IsAbs(a.File) {
+		a.File = filepath.Join(dir, a.File)
+	}
+	a.File = filepath.Clean(a.File)
+	target, _ := filepath.EvalSymlinks(a.File) // a file that is missing is reported when it is opened
+	target = cmp.Or(target, a.File)
+
+	fileDialects.Lock()
+	defer fileDialects.Unlock()
+	known := fileDialects.byPath[target]
+	if a.unprefixed && known != "" {
+		a.Dialect = known
+	} else if a.unprefixed {
+		a, _ = a.Sniff()
+	}
+	a.unprefixed = false
+	fileDialects.byPath[target] = a.Dialect
 	return a
+}
+
+// secretName matches what DuckLake takes for the name of a secret.
+var secretName = regexp.MustCompile(`^\w+$`)
+
+// Stat fails for a file that is not there.
+func (a Address) Stat() (fs.FileInfo, error) {
+	info, err := os.Stat(a.File)
+	if errors.Is(err, fs.ErrNotExist) && a.Dialect == DuckDB && secretName.MatchString(filepath.Base(a.File)) {
+		return nil, fmt.Errorf("%w. If that is the name of a secret: %w", err, errSecret)
+	}
+	return info, err
 }
 
 // String leaves out the credentials.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"regexp"
 	"strings"
 	"time"
@@ -24,9 +23,10 @@ import (
 
 const connectTimeout = 15 * time.Second
 
-// DialectOf tells a server's dialect from its URL.
+// DialectOf tells a server's dialect from its URL, which may name a SQLAlchemy driver: postgresql+psycopg2://.
 func DialectOf(address config.URL) (Dialect, error) {
-	switch address.Scheme() {
+	scheme, _, _ := strings.Cut(address.Scheme(), "+")
+	switch scheme {
 	case "postgres", "postgresql":
 		return Postgres, nil
 	case "mysql", "mariadb":
@@ -57,16 +57,6 @@ func OpenSlowServer(ctx context.Context, address config.URL, extra time.Duration
 	return Connect(ctx, db, dialect, address.String())
 }
 
-// PostgresConfig reads a postgres:// URL and the PG* variables.
-func PostgresConfig(address config.URL) (*pgx.ConnConfig, error) {
-	_, rest, _ := strings.Cut(address.Reveal(), "://")
-	config, err := pgx.ParseConfig("postgres://" + rest)
-	if err != nil { // its text can quote the password
-		return nil, errors.New("not a valid PostgreSQL URL: check its port, its parameters and the files that they name")
-	}
-	return config, nil
-}
-
 // PostgresSession is PostgresConfig with the settings that all our connections have. silence bounds the wait for an answer.
 func PostgresSession(address config.URL, silence time.Duration) (*pgx.ConnConfig, error) {
 	config, err := PostgresConfig(address)
@@ -88,7 +78,8 @@ func PostgresSession(address config.URL, silence time.Duration) (*pgx.ConnConfig
 		}
 	}
 	config.RuntimeParams["timezone"] = "UTC"
-	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "keeptil")
+	fallbackName := take(config, "fallback_application_name")
+	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], fallbackName, "keeptil")
 	return config, nil
 }
 
@@ -128,27 +119,6 @@ func checkSearchPath(ctx context.Context, conn *pgx.Conn) error {
 		return errors.Join(err, conn.Close(ctx))
 	}
 	return nil
-}
-
-// MySQLConfig reads a mysql:// URL, whose parameters are go-sql-driver's.
-func MySQLConfig(address config.URL) (*mysql.Config, error) {
-	u, err := url.Parse(address.Reveal())
-	if err != nil { // its text quotes the password
-		return nil, errors.New("not a valid MySQL URL: check its host and port")
-	}
-	config, err := mysql.ParseDSN("/?" + u.Query().Encode())
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", address, err)
-	}
-	config.Net = "tcp"
-	config.Addr = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306"))
-	config.User = u.User.Username()
-	config.DBName = strings.TrimPrefix(u.Path, "/")
-	config.Passwd, _ = u.User.Password()
-	if config.DBName == "" {
-		return nil, fmt.Errorf("%s names no database", address)
-	}
-	return config, nil
 }
 
 func openMySQL(address config.URL, silence time.Duration) (*sql.DB, error) {

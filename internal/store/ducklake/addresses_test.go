@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-func TestAnAddressInAnyFormIsRefusedUnseen(t *testing.T) {
+func TestABadAddressInAnyFormIsRefusedUnseen(t *testing.T) {
 	w := aged(t)
 	const secret = "hunter-two"
 	unseen := func(got result) {
@@ -21,7 +22,7 @@ func TestAnAddressInAnyFormIsRefusedUnseen(t *testing.T) {
 		}
 	}
 	for _, form := range []string{
-		"host=127.0.0.1 password=%", "user=u password = %", "sslpassword=%", "ducklake:postgres:dbname=d password='%'", "sqlite:password=%",
+		"host= password=%", "user=u password = a %", "sslpassword='%", "ducklake:postgres:dbname=d password=a %=b", "sqlite:password=%",
 		"duckdb:postgres://u:%@127.0.0.1/d", "u:%@127.0.0.1/d", "u:a/%@tcp(127.0.0.1)/d", "postgres:/u:%@127.0.0.1/d", "md:d?motherduck_token=%",
 		"s3://key:%@bucket/lake", "s3://bucket/lake?s3_secret_access_key=%",
 	} {
@@ -38,6 +39,55 @@ func TestAnAddressInAnyFormIsRefusedUnseen(t *testing.T) {
 		}
 		must(t, os.Remove("keeptil.yaml"))
 	}
+}
+
+func TestACatalogIsTakenAsATTACHTakesIt(t *testing.T) {
+	for dialect, forms := range map[sqldb.Dialect][]string{
+		sqldb.Postgres: {"ducklake:postgres:dbname=NAME host=HOST port=PORT user=keeptil password='SECRET'", "jdbc:postgresql://HOST:PORT/NAME?user=keeptil&password=SECRET"},
+		sqldb.MySQL:    {`ducklake:mysql:db=NAME host=HOST port=PORT user=keeptil passwd="SECRET"`, "mysql+mysqlconnector://keeptil:SECRET@HOST:PORT/NAME"},
+	} {
+		t.Run(string(dialect), func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			w := newWorld(t, dialect)
+			w.replace("t", 90, 60)
+			host, port, _ := strings.Cut(w.server.Address, ":")
+			fill := strings.NewReplacer("NAME", w.server.Name, "HOST", host, "PORT", port, "SECRET", testserver.Password)
+			first, second := fill.Replace(forms[0]), fill.Replace(forms[1])
+			var said strings.Builder
+			say := func(code int, want string, args ...string) {
+				t.Helper()
+				got := run(t, time.Now, args...).exits(code, want)
+				said.WriteString(got.stdout + got.stderr)
+			}
+			say(0, "", "ducklake", "snapshots", "--catalog", first)
+			say(1, "", "ducklake", "snapshots", "--catalog", strings.Replace(first, w.server.Name, "absent", 1))
+			say(0, "DUCKLAKE_CATALOG", "init", first, "-f", "first.yaml")
+
+			// A hold that is placed under one spelling is in force under the other.
+			policy := strings.Replace(w.policy("snapshots: {older_than: 1d}"), w.address(), "${ADDRESS}", 1)
+			must(t, os.WriteFile("keeptil.yaml", []byte(policy), 0o600))
+			t.Setenv("ADDRESS", first)
+			say(0, "", "hold", "add", "case", "--store", storetest.StoreName, "--match", "snapshot/*", "--reason", "dispute")
+			say(0, "", "plan", "--out", "plan.json")
+			t.Setenv("ADDRESS", second)
+			before := w.column("snapshot", "SELECT snapshot_id FROM {} ORDER BY 1")
+			say(0, "", "apply", "--yes")
+			equal(t, "the snapshots", before, w.column("snapshot", "SELECT snapshot_id FROM {} ORDER BY 1"))
+			say(0, "", "audit", "list", "--json")
+			for _, name := range []string{"first.yaml", "plan.json", ".keeptil/state.db"} {
+				content, err := os.ReadFile(name)
+				must(t, err)
+				said.Write(content)
+			}
+			equal(t, "whether the password is shown or saved", false, strings.Contains(said.String(), testserver.Password))
+		})
+	}
+}
+
+func TestASecretsNameIsRefusedWithTheCause(t *testing.T) {
+	t.Chdir(t.TempDir())
+	run(t, time.Now, "ducklake", "snapshots", "--catalog", "ducklake:my_secret").exits(1, "METADATA_PATH")
+	run(t, time.Now, "init", "ducklake:my_secret").exits(2, "METADATA_PATH")
 }
 
 func TestCredentialsInTheCatalogsOwnPathsAreNotShown(t *testing.T) {

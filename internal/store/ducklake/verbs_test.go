@@ -85,7 +85,7 @@ func TestAPasswordIsNeverShown(t *testing.T) {
 	w.replace("t", 90, 60)
 	for catalog, code := range map[string]int{
 		w.address(): 0, strings.Replace(w.address(), w.server.Name, "absent", 1): 1,
-		"postgres:dbname=x password=" + testserver.Password: 2, "postgres://u:" + testserver.Password + "@[bad/x": 2,
+		"postgres:dbname=x password='" + testserver.Password: 2, "postgres://u:" + testserver.Password + "@[bad/x": 2,
 	} {
 		got := run(t, time.Now, "ducklake", "expire-snapshots", "--older-than", "now", "--catalog", catalog).exits(code)
 		said := got.stdout + got.stderr + run(t, time.Now, "audit", "list", "--json").stdout

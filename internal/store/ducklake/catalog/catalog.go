@@ -7,7 +7,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -39,9 +38,11 @@ func Open(ctx context.Context, address sqldb.Address, schema string, write bool)
 	c := &Catalog{Address: address, Schema: schema, write: write, pages: map[mappedColumn]pageMap{}}
 	if address.File != "" {
 		// DuckDB would make an empty database of a misspelt name.
-		if info, err := os.Stat(address.File); err != nil {
+		info, err := address.Stat()
+		if err != nil {
 			return nil, fmt.Errorf("open the catalog: %w", err)
-		} else if info.Size() == 0 || info.IsDir() {
+		}
+		if info.Size() == 0 || info.IsDir() {
 			return nil, fmt.Errorf("%s is empty or a folder, not a catalog", address.File)
 		}
 	}
