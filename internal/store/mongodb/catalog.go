@@ -20,6 +20,8 @@ type collection struct {
 	Type    string `bson:"type"`
 	Options struct {
 		Capped bool `bson:"capped"`
+		// EncryptedFields is set for Queryable Encryption.
+		EncryptedFields bson.RawValue `bson:"encryptedFields"`
 		// ExpireAfterSeconds is the TTL of a clustered or time-series collection. It can be "off".
 		ExpireAfterSeconds bson.RawValue `bson:"expireAfterSeconds"`
 	} `bson:"options"`
@@ -79,6 +81,15 @@ func (c catalog) split(name string) (collection collectionName, id string) {
 
 func (c catalog) suggest(name string) string {
 	return retention.Suggest(name, storekit.Map(c.names(), func(known collectionName) string { return string(known) }))
+}
+
+// hint is suggest for the middle of a sentence.
+func (c catalog) hint(name string) string {
+	question := strings.Trim(c.suggest(name), "; ()")
+	if question == "" {
+		return ""
+	}
+	return " (" + question + ")"
 }
 
 func (d database) hasDocuments(ctx context.Context) (bool, error) {

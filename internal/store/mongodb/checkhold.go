@@ -62,7 +62,8 @@ func (s *store) CheckHold(ctx context.Context, run retention.Run, hold retention
 	}
 	if len(reached) == 0 {
 		collection, _, _ := strings.Cut(hold.Match.String(), "/")
-		run.Warnf("no_such_collection", "%s names no collection, and a hold is on COLLECTION/ID%s", hold.Match, c.catalog.suggest(collection))
+		run.Warnf("no_such_collection", "The pattern %s will keep nothing yet, since it names no collection%s. Unless the collection comes later, hold COLLECTION/ID with the right name.",
+			hold.Match, c.catalog.hint(collection))
 	}
 	return nil
 }

@@ -17,8 +17,8 @@ var Kind = config.Kind{Name: "mongodb", Parse: parse, Personal: personalOf, Disc
 
 // Config is a store's section of the policy.
 type Config struct {
-	URL      config.URL      `json:"url" policy:"required"`
-	Database databaseName    `json:"database" policy:"required"`
+	URL      address         `json:"url" policy:"required"`
+	Database databaseName    `json:"database"`
 	Rules    []*rule         `json:"collections"`
 	Personal []personalEntry `json:"personal"`
 }
@@ -31,8 +31,11 @@ func (c *Config) config() *Config { return c }
 func parse(section *config.Section) retention.Config {
 	c := &Config{}
 	config.Decode(section, c)
-	if !c.knownScheme() {
-		section.Failf("url", "must start with mongodb:// or mongodb+srv://")
+	if !section.Has("database") {
+		c.Database = c.URL.defaultDatabase()
+		if c.Database == "" && !c.URL.IsZero() {
+			section.Failf("database", "is required, unless url ends in /DATABASE")
+		}
 	}
 	names := config.Names{Section: section, Taken: []string{copiesRule}}
 	for i := range c.Rules {
@@ -51,10 +54,6 @@ func parse(section *config.Section) retention.Config {
 		c.Personal[i].parse(section, fmt.Sprintf("personal.%d", i))
 	}
 	return c
-}
-
-func (c *Config) knownScheme() bool {
-	return c.URL.Scheme() == "mongodb" || c.URL.Scheme() == "mongodb+srv"
 }
 
 func (r *rule) validate(section *config.Section) {

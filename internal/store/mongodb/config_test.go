@@ -51,7 +51,7 @@ func TestBadPolicies(t *testing.T) {
 		edit(logs, ", older_than: 30d", ""):                               "older_than: is required",
 		edit(logs, "30d", "0d"):                                           "longer than zero",
 		edit(logs, "time: {field: at}, ", ""):                             "time: is required",
-		edit(logs, "field: at", "field: at, as: minutes"):                 "not one of date, seconds",
+		edit(logs, "field: at", "field: at, as: minutes"):                 "not one of date, timestamp, seconds",
 		edit(logs, "field: at", "field: $at"):                             "not a field",
 		edit(logs, "field: at", "field: a..b"):                            "not a field",
 		edit(logs, "collection: logs", `collection: "log*"`):              "name one collection",

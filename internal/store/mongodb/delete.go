@@ -29,6 +29,8 @@ type server struct {
 	ferretDB bool
 	// transactions is true of a replica set and of a sharded cluster.
 	transactions bool
+	// notPrimary is true of a replica set's member that takes no writes, and readOnly of a server that was started so.
+	notPrimary, readOnly bool
 }
 
 func (d database) server(ctx context.Context) (server, error) {
@@ -41,13 +43,19 @@ func (d database) server(ctx context.Context) (server, error) {
 		return server{ferretDB: true}, nil
 	}
 	var hello struct {
-		SetName string `bson:"setName"`
-		Message string `bson:"msg"`
+		SetName   string `bson:"setName"`
+		Message   string `bson:"msg"`
+		IsPrimary bool   `bson:"isWritablePrimary"`
+		ReadOnly  bool   `bson:"readOnly"`
 	}
 	if err := d.RunCommand(ctx, doc("hello", 1)).Decode(&hello); err != nil {
 		return server{}, fmt.Errorf("read the server's topology: %w", err)
 	}
-	return server{transactions: hello.SetName != "" || hello.Message == "isdbgrid"}, nil
+	return server{
+		transactions: hello.SetName != "" || hello.Message == "isdbgrid",
+		notPrimary:   hello.SetName != "" && !hello.IsPrimary,
+		readOnly:     hello.ReadOnly,
+	}, nil
 }
 
 // deleter removes documents from one database.

@@ -42,10 +42,13 @@ func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
 			return err
 		}
 	}
+	if err := s.warnOfRights(ctx, run, catalog); err != nil {
+		return err
+	}
 	undos, err := s.db.unfinished(ctx)
 	n := len(wholeItems(undos))
 	if n > 0 {
-		run.Warnf("unfinished", "a run has not finished deleting %s; if it has died, apply first makes what remains whole again", storekit.Counted(n, "conversation"))
+		run.Warnf("unfinished", "Readers may see only a part of %s, which a run has not finished deleting. If that run has died, run `apply` to mend this.", storekit.Counted(n, "conversation"))
 	}
 	return err
 }
@@ -127,7 +130,7 @@ func (s *store) warnOfIndexes(ctx context.Context, run retention.Run, name colle
 	}
 	for _, l := range lookups {
 		if !slices.ContainsFunc(indexes, func(i index) bool { return i.leadsTo(l.field, l.filter) }) {
-			run.Warnf("no_index", "%s has no index on %s, so %s reads the whole collection; add one with createIndex({%q: 1})", name, l.field, l.cost, l.field)
+			run.Warnf("no_index", "Collection %s has no index on %s, so %s will read all of it. Add one with createIndex({%q: 1}).", name, l.field, l.cost, l.field)
 		}
 	}
 	return nil

@@ -57,16 +57,30 @@ func TestWarnsOfMissingIndexes(t *testing.T) {
 func TestScanCanUseTheTimeIndex(t *testing.T) {
 	w := newWorld(t, "")
 	w.needMongoDB("comparable query plans")
-	w.index("logs", d("at", 1))
-	all := []bson.D{d("at", w.ago(50)), d()}
-	for range 50 {
-		all = append(all, d("at", w.now))
-	}
-	w.insert("logs", all...)
-	explained, err := w.db.RunCommand(t.Context(), d("explain", d("find", "logs", "filter", timeField{Field: "at"}.notYoung(w.ago(30))))).Raw()
-	w.must(err)
-	if explained.Lookup("executionStats", "totalDocsExamined").AsInt64() > 4 {
-		t.Errorf("the query reads young documents: %s", explained.Lookup("executionStats"))
+	// An array makes an index multikey, and the server then takes the bounds of only one type from it.
+	withArray := d("at", bson.A{w.now})
+	for name, c := range map[string]struct {
+		format timeFormat
+		young  []any
+		odd    bson.D
+	}{
+		"dates":           {asDateOrTimestamp, []any{w.now}, withArray},
+		"mixed":           {asDateOrTimestamp, []any{w.now, stamp(w.now)}, d("at", stamp(w.ago(50)))},
+		"only timestamps": {asTimestamp, []any{stamp(w.now)}, withArray},
+	} {
+		w.index(name, d("at", 1))
+		all := []bson.D{d("at", w.ago(50)), d(), c.odd}
+		for _, young := range slices.Repeat(c.young, 50) {
+			all = append(all, d("at", young))
+		}
+		w.insert(name, all...)
+		query := timeField{Field: "at", As: c.format}.notYoung(w.ago(30))
+		explained, err := w.db.RunCommand(t.Context(), d("explain", d("find", name, "filter", query))).Raw()
+		w.must(err)
+		examined := explained.Lookup("executionStats", "totalDocsExamined").AsInt64()
+		if examined > 8 {
+			t.Errorf("the query on %s reads %d documents", name, examined)
+		}
 	}
 }
 
@@ -79,7 +93,7 @@ func TestWarnsOfTTLIndexes(t *testing.T) {
 	w.command("create", "ring", "capped", true, "size", 4096)
 	w.requireNotes(w.plan().Stores[0].Notes, "ttl_index")
 
-	const held = "TTL index seen of events (40d after seen) deletes documents that hold dispute covers"
+	const held = "hold dispute covers will still go by TTL index seen of events (40d after seen)"
 	w.requireNotes(w.Hold("dispute", threadName(1)).Notes, "ttl_index", held)
 	w.requireNotes(w.Hold("ring", "ring/*").Notes, "ttl_index", "the size cap of ring")
 	w.Release("ring")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,14 +20,22 @@ import (
 const (
 	draftedDatabases   = 20
 	draftedCollections = 100
-	sampledDocuments   = 20
+	// sampledDocuments are read from each end of a collection.
+	sampledDocuments = 20
+	// guessedYears is the window of every guessed rule.
+	guessedYears = 2
 )
 
+// ourAddress matches an address that can only be MongoDB's: by its scheme, its usual port, or its socket's name.
+var ourAddress = regexp.MustCompile(`(?i)^mongodb(\+srv)?://|^[^/]*:2701[789](/[^/]*)?$|^/.*/mongodb-\d+\.sock$`)
+
 func discover(ctx context.Context, address string, _ config.Environment) (drafts []config.Draft, err error) {
-	c := &Config{}
-	ours := c.URL.UnmarshalText([]byte(address)) == nil && c.knownScheme()
-	if !ours {
+	if !ourAddress.MatchString(address) {
 		return nil, nil
+	}
+	c := &Config{}
+	if err := c.URL.UnmarshalText([]byte(address)); err != nil {
+		return nil, retention.Usagef("the address %w", err)
 	}
 	s, err := c.connect(options.Client())
 	if err != nil {
@@ -37,16 +44,17 @@ func discover(ctx context.Context, address string, _ config.Environment) (drafts
 	defer s.Close()
 	names, err := s.databases(ctx)
 	for _, name := range names {
-		w := draft.New("history", c.URL, "MONGODB_URL")
+		w := draft.New("history", c.URL.URL, "MONGODB_URL")
 		w.Key("database", name)
-		db := database{s.db.Client().Database(name)}
+		db := s.db.sibling(databaseName(name))
 		samples, err := db.sampleAll(ctx, w)
 		if err != nil {
 			return nil, err
 		}
-		if err := db.guessRules(ctx, w, samples); err != nil {
+		if err := db.findReferences(ctx, samples); err != nil {
 			return nil, err
 		}
+		guessRules(w, samples)
 		done := w.Finish("collections")
 		done.Text += guessPersonal(samples)
 		drafts = append(drafts, done)
@@ -54,19 +62,16 @@ func discover(ctx context.Context, address string, _ config.Environment) (drafts
 	return drafts, err
 }
 
-// databases lists the one in the URL, or else all of the users'. A URL often names admin, only to log in there.
+// databases lists the one in the URL, or else all of the users'.
 func (s *store) databases(ctx context.Context) ([]string, error) {
-	unusable := func(name string) bool { return name == "" || new(databaseName).UnmarshalText([]byte(name)) != nil }
-	place, _, _ := strings.Cut(strings.SplitN(s.URL.String(), "://", 2)[1], "?")
-	_, path, _ := strings.Cut(place, "/")
-	if name, err := url.PathUnescape(path); err == nil && !unusable(name) {
-		return []string{name}, nil
+	if s.URL.defaultDatabase() != "" {
+		return []string{s.URL.database}, nil
 	}
 	names, err := s.db.Client().ListDatabaseNames(ctx, bson.D{})
 	if err != nil {
 		return nil, fmt.Errorf("list the databases: %w", err)
 	}
-	names = slices.DeleteFunc(names, unusable)
+	names = slices.DeleteFunc(names, func(name string) bool { return new(databaseName).UnmarshalText([]byte(name)) != nil })
 	if len(names) == 0 || len(names) > draftedDatabases {
 		return nil, retention.Usagef("the server has %d databases; name one in the URL, as in mongodb://host/NAME?authSource=admin", len(names))
 	}
@@ -75,13 +80,16 @@ func (s *store) databases(ctx context.Context) ([]string, error) {
 
 // sampled is what a few documents show of a collection.
 type sampled struct {
-	name      collectionName
+	collection
 	documents []bson.Raw
-	// times has the likeliest first.
+	size      int64
+	expiries  []expiry
+	// bucket is set for the files of a GridFS bucket.
+	bucket *gridFS
+	// times are all its time fields.
 	times []timeField
-	// parent is the collection whose rule takes this one among its children.
-	parent   *sampled
-	children []string
+	// references lead from its documents to those of other collections, and referrers the other way.
+	references, referrers []seenReference
 }
 
 func (d database) sampleAll(ctx context.Context, w *draft.Writer) ([]*sampled, error) {
@@ -92,18 +100,30 @@ func (d database) sampleAll(ctx context.Context, w *draft.Writer) ([]*sampled, e
 	var all []*sampled
 	for _, name := range catalog.names() {
 		if len(all) == draftedCollections {
-			w.Comment("The collections from %s on were not read.", name)
+			w.Comment("The collections from %s on were not read. Check that none of them refers to documents that a rule below deletes.", name)
 			break
 		}
-		if catalog[name].Type != "collection" || new(collectionName).UnmarshalText([]byte(name)) != nil {
-			w.Comment("%s can have no rule.", name)
-			continue
-		}
-		found, err := d.sample(ctx, w, catalog[name])
-		if err != nil {
+		bucket, isGridFS, err := d.gridFSOf(ctx, name)
+		switch {
+		case err != nil:
 			return nil, err
+		case isGridFS && name == bucket.chunks:
+		case catalog[name].isView():
+			explainNoRule(w, name, "it is a view, and has no documents of its own")
+		case catalog[name].Type != "collection":
+			explainNoRule(w, name, "it is a time-series collection, whose own expireAfterSeconds does the job")
+		case new(collectionName).UnmarshalText([]byte(name)) != nil:
+			explainNoRule(w, name, "a rule cannot name a collection with a $ or a *")
+		default:
+			found, err := d.sample(ctx, catalog[name])
+			if err != nil {
+				return nil, err
+			}
+			if isGridFS {
+				found.bucket = &bucket
+			}
+			all = append(all, found)
 		}
-		all = append(all, found)
 	}
 	if len(catalog) == 0 {
 		w.Comment("This database has no collections.")
@@ -111,81 +131,32 @@ func (d database) sampleAll(ctx context.Context, w *draft.Writer) ([]*sampled, e
 	return all, nil
 }
 
-func (d database) guessRules(ctx context.Context, w *draft.Writer, samples []*sampled) error {
-	all := storekit.Filter(samples, func(c *sampled) bool { return len(c.times) > 0 })
-	for _, parent := range all {
-		for _, child := range all {
-			if err := d.adopt(ctx, parent, child); err != nil {
-				return err
-			}
-		}
-	}
-	for _, c := range all {
-		keys := c.keys() + ", older_than: 2y"
-		if len(c.children) > 0 {
-			keys += ", children: [" + strings.Join(c.children, ", ") + "]"
-		}
-		if c.parent == nil {
-			w.Guess(string(c.name), keys)
-		}
-	}
-	return nil
-}
-
-func (c *sampled) keys() string {
-	f := c.times[0]
-	return fmt.Sprintf("collection: %s, time: {field: %s, as: %s}", config.Quote(string(c.name)), config.Quote(string(f.Field)), f.format())
-}
-
-func (d database) sample(ctx context.Context, w *draft.Writer, c collection) (*sampled, error) {
-	found := &sampled{name: c.Name}
-	err := d.each(ctx, c.Name, bson.D{}, func(document bson.Raw) error {
-		found.documents = append(found.documents, slices.Clone(document))
-		return nil
-	}, options.Find().SetLimit(sampledDocuments))
-	if err != nil {
-		return nil, err
-	}
-	size, err := d.in(c.Name).EstimatedDocumentCount(ctx)
+// sample reads both ends of a collection, since an application's documents change their form over the years.
+func (d database) sample(ctx context.Context, c collection) (_ *sampled, err error) {
+	found := &sampled{collection: c}
+	found.size, err = d.in(c.Name).EstimatedDocumentCount(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("count %s: %w", c.Name, err)
 	}
-	found.times = timeFields(found.documents)
-	times := storekit.Map(found.times, timeField.String)
-	w.Comment("%s: %s; time fields: %s", c.Name, storekit.Counted(size, "document"), cmp.Or(strings.Join(times, ", "), "none found"))
-	expiries, err := d.expiries(ctx, c)
-	for _, e := range expiries {
-		w.Comment("  %s deletes documents already", e.what)
+	for _, order := range []int{-1, 1} {
+		err := d.each(ctx, c.Name, bson.D{}, func(document bson.Raw) error {
+			found.documents = append(found.documents, slices.Clone(document))
+			return nil
+		}, options.Find().SetLimit(sampledDocuments).SetSort(doc(string(idField), order)))
+		if err != nil {
+			return nil, err
+		}
 	}
+	found.times = timeFields(found.documents)
+	found.expiries, err = d.expiries(ctx, c)
 	return found, err
 }
 
-var (
-	// timeLike keeps a number that merely has the size of a time from passing for one.
-	timeLike = regexp.MustCompile(`(?i:time|date|created|updated|(^|[._])(at|ts|on)$)|[a-z]At$`)
-	// activeLike and newLike rank the fields. The last activity is first, since a rule on it deletes least.
-	activeLike = regexp.MustCompile(`(?i)last|updated|modified`)
-	newLike    = regexp.MustCompile(`(?i)created|timestamp|inserted`)
-)
-
-// timeFields lists the fields, at the top or one level down, that have a time in every document.
-func timeFields(documents []bson.Raw) (fields []timeField) {
-	if len(documents) == 0 {
-		return nil
+// fields lists those that any sampled document has, at the top or one level down.
+func (c *sampled) fields() (fields []fieldPath) {
+	for _, document := range c.documents {
+		fields = addNew(fields, fieldsThroughArrays(document)...)
 	}
-	for _, path := range pathsIn(documents[0], "") {
-		for _, format := range []timeFormat{asDate, asSeconds, asMillis, asMicros, asNanos, asISO} {
-			f := timeField{Field: path, As: format}
-			unread := func(document bson.Raw) bool { return f.in(document).IsZero() }
-			if (format == asDate || timeLike.MatchString(string(path))) && !slices.ContainsFunc(documents, unread) {
-				fields = append(fields, f)
-			}
-		}
-	}
-	rank := func(f timeField) int {
-		return slices.Index([]bool{activeLike.MatchString(string(f.Field)), newLike.MatchString(string(f.Field)), true}, true)
-	}
-	slices.SortStableFunc(fields, func(a, b timeField) int { return rank(a) - rank(b) })
 	return fields
 }
 
@@ -202,57 +173,42 @@ func pathsIn(document bson.Raw, under string) (paths []fieldPath) {
 	return paths
 }
 
-// keySuffixes follow the parent's name in a child's key, as in thread_id.
-var keySuffixes = []string{"_id", "Id", "_uuid", "Uuid", "UUID"}
-
-// adopt makes a collection the child of one such as threads, if its thread_id holds the _id of one, or another field.
-func (d database) adopt(ctx context.Context, parent, child *sampled) error {
-	if parent == child || parent.parent != nil || child.parent != nil || len(child.children) > 0 {
-		return nil
-	}
-	stem := strings.TrimSuffix(string(parent.name), "s")
-	for _, key := range pathsIn(child.documents[0], "") {
-		suffix, named := strings.CutPrefix(string(key), stem)
-		if !named || !slices.Contains(keySuffixes, suffix) {
-			continue
-		}
-		for _, field := range pathsIn(parent.documents[0], "") { // the server puts _id first
-			l := reference{Key: key, ParentKey: field}.link(parent.name, child.name)
-			keys, err := d.linkKeys(ctx, l, parent, child)
-			if err != nil {
-				return err
-			}
-			if keys != "" {
-				child.parent = parent
-				parent.children = append(parent.children, "{"+child.keys()+", "+keys+"}")
-				return nil
-			}
-		}
-	}
-	return nil
+func explainNoRule(w *draft.Writer, name collectionName, why string) {
+	w.Comment("No rule is guessed for %s, since %s.", name, why)
 }
 
-// idLike keeps a count or a name from passing for the parent's key.
-var idLike = regexp.MustCompile(`(?i)(id|key)$`)
+// guessRules writes for each collection a rule, or the reason why it has none.
+func guessRules(w *draft.Writer, samples []*sampled) {
+	for _, c := range samples {
+		times := strings.Join(storekit.Map(c.times, timeField.String), ", ")
+		w.Comment("%s has %s. Its time fields: %s.", c.Name, storekit.Counted(c.size, "document"), cmp.Or(times, "none found"))
+		for _, e := range c.expiries {
+			if e.isIdle() {
+				w.Comment("%s deletes nothing, since it passes over BSON timestamps.", e.what)
+			}
+		}
+		why := c.whyNoRule()
+		switch {
+		case why != "":
+			explainNoRule(w, c.Name, why)
+		case len(c.referrers) == 0:
+			w.Guess(string(c.Name), fmt.Sprintf("%s, older_than: %dy", c.keys(), guessedYears))
+		default:
+			children := storekit.Map(c.referrers, func(r seenReference) string { return "{" + r.from.keys() + ", " + r.keys() + "}" })
+			w.Guess(string(c.Name), fmt.Sprintf("%s, older_than: %dy, children: [%s]", c.keys(), guessedYears, strings.Join(children, ", ")))
+		}
+		if c.bucket != nil {
+			w.Comment("To expire whole files, write: - %s", c.bucket.fileRule(fmt.Sprint(guessedYears, "y"), ""))
+		}
+	}
+}
 
-// linkKeys returns the policy's keys for a link, or nothing if no sampled child has a parent by it.
-func (d database) linkKeys(ctx context.Context, l link, parent, child *sampled) (string, error) {
-	parentKey := l.keyIn(parent.documents[0])
-	if parentKey.isZero() || !idLike.MatchString(string(l.parentField())) {
-		return "", nil
+// keys are those that a rule and an entry of `children` share.
+func (c *sampled) keys() string {
+	f, _ := c.age()
+	format := ""
+	if f.As != "" {
+		format = ", as: " + string(f.As)
 	}
-	named := slices.Concat(storekit.Map(child.documents, l.namedBy)...)
-	linked, err := d.has(ctx, l.Parent, among(l.parentField(), named))
-	if err != nil || !linked {
-		return "", err
-	}
-	form := keySame
-	if named[0].kind == bson.TypeString && parentKey.kind != bson.TypeString {
-		form = keyString
-	}
-	keys := fmt.Sprintf("key: %s, key_as: %s", config.Quote(string(l.Key)), form)
-	if l.ParentKey != "" {
-		keys += ", parent_key: " + config.Quote(string(l.ParentKey))
-	}
-	return keys, nil
+	return fmt.Sprintf("collection: %s, time: {field: %s%s}", config.Quote(string(c.Name)), config.Quote(string(f.Field)), format)
 }

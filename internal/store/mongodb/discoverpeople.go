@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 var (
@@ -18,14 +19,17 @@ var (
 	// personLike and personIDLike capture the identifier, from a collection such as users and a field such as user_id.
 	personLike   = regexp.MustCompile(`(?i)^(user|customer|member|account)s?$`)
 	personIDLike = regexp.MustCompile(`(?i)(?:^|\.)(user|customer|member|account)_?id$`)
+	// ownSettingsLike are those that a person shares with nobody, once they have that person's id.
+	ownSettingsLike = regexp.MustCompile(`(setting|preference)s?$`)
 )
 
 // guessPersonal gives the lines of a `personal` key that is only a suggestion, or nothing where no field looks like a person's.
 func guessPersonal(all []*sampled) (text string) {
 	for _, c := range all {
-		entry := c.guessEntry()
-		if entry != "" && retention.Printable(entry) == entry {
-			text += "  " + config.Guess + "- {" + entry + "}\n"
+		for _, entry := range c.guessEntries() {
+			if retention.Printable(entry) == entry {
+				text += "  " + config.Guess + "- {" + entry + "}\n"
+			}
 		}
 	}
 	if text == "" {
@@ -34,18 +38,16 @@ func guessPersonal(all []*sampled) (text string) {
 	return config.Guess + "personal:\n" + text
 }
 
-func (c *sampled) guessEntry() string {
+func (c *sampled) guessEntries() []string {
 	find := map[string]fieldPath{}
-	for _, document := range c.documents {
-		for _, field := range fieldsThroughArrays(document) {
-			identifier := identifierLike(field)
-			if identifier != "" && find[identifier] == "" {
-				find[identifier] = field
-			}
+	for _, field := range c.fields() {
+		identifier := identifierLike(field)
+		if identifier != "" && find[identifier] == "" {
+			find[identifier] = field
 		}
 	}
 	learn := map[string]fieldPath{}
-	named := personLike.FindStringSubmatch(string(c.name))
+	named := personLike.FindStringSubmatch(string(c.Name))
 	if named != nil && len(c.documents) > 0 {
 		// The collection is of the people themselves. Another kind of id in it, such as their account's, is shared with others.
 		identifier := strings.ToLower(named[1])
@@ -57,14 +59,24 @@ func (c *sampled) guessEntry() string {
 			learn = find
 		}
 	}
-	if len(find) == 0 {
-		return ""
+	if len(find) == 0 || c.isNamed(migrationsLike) {
+		return nil
 	}
-	entry := fmt.Sprintf("collection: %s, find: %s", config.Quote(string(c.name)), flowOf(find))
-	if len(learn) > 0 {
+	entry := fmt.Sprintf("collection: %s, find: %s", config.Quote(string(c.Name)), flowOf(find))
+	switch {
+	case c.bucket != nil: // each bucket has ids of its own
+		file := words(c.Name) + "_id"
+		return []string{
+			entry + ", learn: " + flowOf(map[string]fieldPath{file: idField}),
+			fmt.Sprintf("collection: %s, find: %s", config.Quote(string(c.bucket.chunks)), flowOf(map[string]fieldPath{file: chunkKey})),
+		}
+	case len(learn) > 0:
 		entry += ", learn: " + flowOf(learn)
+	case c.isNamed(sharedLike) && !c.isNamed(ownSettingsLike), c.isNamed(booksLike): // others still need the document
+		fields := storekit.Map(slices.Sorted(maps.Values(find)), func(field fieldPath) string { return config.Quote(string(field)) })
+		entry += ", clear: [" + strings.Join(fields, ", ") + "]"
 	}
-	return entry
+	return []string{entry}
 }
 
 func identifierLike(field fieldPath) string {

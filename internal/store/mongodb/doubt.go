@@ -16,9 +16,12 @@ import (
 // futureIDs is how many ObjectIds from a later year show that a field's ids are not times. One may be a placeholder.
 const futureIDs = 3
 
-// doubt says why a rule must delete nothing at all, if there is a reason. It finds the slips in a policy
-// that would make everything look due: with a misspelt name, no conversation has messages and no message a parent.
-func (s *store) doubt(ctx context.Context, run retention.Run, catalog catalog, r *rule) (string, error) {
+// ruleDoubt is why a rule must delete nothing at all, and what the user can do about it. The zero value is no doubt.
+type ruleDoubt struct{ why, remedy string }
+
+// doubt finds the slips in a policy that would make everything look due: with a misspelt name,
+// no conversation has messages and no message a parent.
+func (s *store) doubt(ctx context.Context, run retention.Run, catalog catalog, r *rule) (ruleDoubt, error) {
 	now := run.Clock()
 	names := r.deletesFrom()
 	if r.OrphansOf != nil {
@@ -26,47 +29,53 @@ func (s *store) doubt(ctx context.Context, run retention.Run, catalog catalog, r
 	}
 	for _, name := range names {
 		doubt := catalog.doubtOf(name)
-		if doubt != "" {
+		if doubt.why != "" {
 			return doubt, nil
 		}
 	}
+	if doubt, err := s.doubtGridFS(ctx, r, now); doubt.why != "" || err != nil {
+		return doubt, err
+	}
 	for _, c := range r.Children {
-		if doubt, err := s.db.doubtIDs(ctx, c.Collection, nil, c.Time, now); doubt != "" || err != nil {
+		if doubt, err := s.db.doubtIDs(ctx, c.Collection, nil, c.Time, now); doubt.why != "" || err != nil {
 			return doubt, err
 		}
 	}
 	doubt, err := s.doubtLinks(ctx, run, r)
-	if doubt != "" || err != nil {
+	if doubt.why != "" || err != nil {
 		return doubt, err
 	}
 	return s.db.doubtIDs(ctx, r.Collection, r.selects(), r.Time, now)
 }
 
 // doubtOf says why no document of a collection can be deleted, if there is a reason.
-func (c catalog) doubtOf(name collectionName) string {
+func (c catalog) doubtOf(name collectionName) ruleDoubt {
 	found, exists := c[name]
 	switch {
 	case !exists:
-		return fmt.Sprintf("collection %s does not exist%s", name, c.suggest(string(name)))
+		return ruleDoubt{fmt.Sprintf("collection %s does not exist%s", name, c.hint(string(name))), "correct the name in the policy"}
 	case found.isView():
-		return fmt.Sprintf("%s is a view; name the collection under it", name)
+		return ruleDoubt{fmt.Sprintf("%s is a view", name), "name the collection under the view"}
 	case found.Type != "collection":
-		return fmt.Sprintf("%s is a %s collection, where _id does not single out a document; use its expireAfterSeconds", name, found.Type)
+		return ruleDoubt{
+			why:    fmt.Sprintf("%s is a %s collection, where _id does not single out a document", name, found.Type),
+			remedy: "leave the collection to its own expireAfterSeconds",
+		}
 	}
-	return ""
+	return ruleDoubt{}
 }
 
 // doubtIDs notices ObjectIds that were made from a hash. A fifth of those would pass for old.
-func (d database) doubtIDs(ctx context.Context, name collectionName, selects bson.D, f timeField, now time.Time) (string, error) {
+func (d database) doubtIDs(ctx context.Context, name collectionName, selects bson.D, f timeField, now time.Time) (ruleDoubt, error) {
 	if f.As != asObjectID {
-		return "", nil
+		return ruleDoubt{}, nil
 	}
 	ahead := and(selects, doc(string(f.Field), f.compare("$gte", now.Add(365*retention.Day))))
 	n, err := d.count(ctx, name, ahead, options.Find().SetLimit(futureIDs))
 	if n < futureIDs || err != nil {
-		return "", err
+		return ruleDoubt{}, err
 	}
-	return fmt.Sprintf("%s of %s has ObjectIds dated years ahead, so they do not tell the time", f.Field, name), nil
+	return ruleDoubt{fmt.Sprintf("%s of %s has ObjectIds dated years ahead, so they do not tell the time", f.Field, name), "name another time field"}, nil
 }
 
 // A link that leads from no child to a parent looks just like a wrong one. Every conversation would seem
@@ -79,12 +88,12 @@ func drainedMemo(l link) string {
 }
 
 // doubtLinks says why the rule's links cannot be trusted, if there is a reason.
-func (s *store) doubtLinks(ctx context.Context, run retention.Run, r *rule) (string, error) {
+func (s *store) doubtLinks(ctx context.Context, run retention.Run, r *rule) (ruleDoubt, error) {
 	var unproven []link
 	for _, l := range r.links() {
 		proven, err := s.proven(ctx, run, l, r.timeIn(l.Child))
 		if err != nil {
-			return "", err
+			return ruleDoubt{}, err
 		}
 		if !proven {
 			unproven = append(unproven, l)
@@ -94,11 +103,11 @@ func (s *store) doubtLinks(ctx context.Context, run retention.Run, r *rule) (str
 		// With none of its own documents, the rule has nothing to be wrong about.
 		used, err := s.db.has(ctx, r.Collection, bson.D{})
 		if err != nil || !used {
-			return "", err
+			return ruleDoubt{}, err
 		}
 		filled, err := s.db.has(ctx, l.Child, bson.D{})
 		if err != nil {
-			return "", err
+			return ruleDoubt{}, err
 		}
 		// Beside children that do link, an empty collection is one that the application has not used yet.
 		if filled || len(unproven) == len(r.links()) {
@@ -106,18 +115,20 @@ func (s *store) doubtLinks(ctx context.Context, run retention.Run, r *rule) (str
 		}
 	}
 	if r.OrphansOf == nil {
-		return "", nil
+		return ruleDoubt{}, nil
 	}
 	return s.db.doubtParentKeys(ctx, r.links()[0])
 }
 
-func (d database) describeUnlinked(ctx context.Context, l link) (string, error) {
+func (d database) describeUnlinked(ctx context.Context, l link) (ruleDoubt, error) {
 	used, err := d.has(ctx, l.Child, where(l.Key, "$exists", true))
 	if !used {
-		return fmt.Sprintf("no document in %s has the key %s", l.Child, l.Key), err
+		return ruleDoubt{fmt.Sprintf("no document in %s has the key %s", l.Child, l.Key), "correct key in the policy"}, err
 	}
-	return fmt.Sprintf("%s of %s links no document to the %s of %s; if it holds another field of the parent, name that in parent_key",
-		l.Key, l.Child, l.parentField(), l.Parent), err
+	return ruleDoubt{
+		why:    fmt.Sprintf("%s of %s links no document to the %s of %s", l.Key, l.Child, l.parentField(), l.Parent),
+		remedy: "correct key, or name in parent_key the parent's field that it holds",
+	}, err
 }
 
 // proven reports whether the link is known to be sound. f is the children's time.
@@ -187,13 +198,20 @@ func (d database) isLinked(ctx context.Context, l link) (bool, error) {
 }
 
 // doubtParentKeys notices a parent that no child can name. Its children would pass for orphans.
-func (d database) doubtParentKeys(ctx context.Context, l link) (string, error) {
+func (d database) doubtParentKeys(ctx context.Context, l link) (ruleDoubt, error) {
 	if l.ParentKey == "" {
-		return "", nil
+		return ruleDoubt{}, nil
 	}
-	found, err := d.hasAny(ctx, l.Parent, l.ParentKey, func(parent bson.Raw) bool { return l.keyIn(parent).isZero() })
+	var keyless string
+	found, err := d.hasAny(ctx, l.Parent, l.ParentKey, func(parent bson.Raw) bool {
+		keyless = nameOf(l.Parent, idOf(parent))
+		return l.keyIn(parent).isZero()
+	})
 	if !found {
-		return "", err
+		return ruleDoubt{}, err
 	}
-	return fmt.Sprintf("%s, in a document of %s", notOneID(l.ParentKey), l.Parent), nil
+	return ruleDoubt{
+		why:    fmt.Sprintf("%s, in document %q", notOneID(l.ParentKey), keyless),
+		remedy: fmt.Sprintf("give every document of %s one %s", l.Parent, l.ParentKey),
+	}, nil
 }

@@ -14,7 +14,7 @@ func TestSlipsInThePolicyDeleteNothing(t *testing.T) {
 	w := newWorld(t, "")
 	w.conversation(1, 90, 80, 1)
 	for _, c := range []struct{ rules, from, to, reason string }{
-		{conversations, "collection: events", "collection: event", `collection event does not exist; did you mean "events"?`},
+		{conversations, "collection: events", "collection: event", `collection event does not exist (did you mean "events"?)`},
 		{conversations, "key: thread_id", "key: threadId", "no document in events has the key threadId"},
 		{conversations, "key_as: hex", "key_as: same", "in the way that key_as declares"},
 		{conversations, "data.at", "data.time", "data.time is missing"},
@@ -43,7 +43,7 @@ func TestKeyOfSomethingElseDeletesNothing(t *testing.T) {
 		w.insert("events", append(w.message(fmt.Sprint(n), n, 20+n), d("run_id", oid(100+n).Hex())...))
 	}
 	w.requireNotes(w.applyRemoves().Stores[0].Notes, "rule_blocked",
-		"rule conversations deletes nothing: run_id of events links no document to the _id of threads", "rule orphans deletes nothing")
+		"Rule conversations will delete nothing, since run_id of events links no document to the _id of threads", "Rule orphans will delete nothing")
 	w.requireCounts(w.rules(conversations).plan().Rules[0], 9, 0, 0)
 }
 

@@ -19,6 +19,26 @@ type expiry struct {
 	after time.Duration
 	// partial is set for an index that has only some of the documents, and so cannot be counted on.
 	partial bool
+	// hasDates and hasTimestamps tell what an index's field holds. Neither is set where the index cannot answer that.
+	hasDates, hasTimestamps bool
+}
+
+// isIdle is true of a TTL index on a field that the application fills with BSON timestamps. The index takes only dates.
+func (e expiry) isIdle() bool { return e.hasTimestamps && !e.hasDates }
+
+// passesOver reports whether the index leaves alone the documents whose times are in the given field.
+func (e expiry) passesOver(f timeField) bool {
+	return e.isIdle() || e.field == f.Field && f.format() != asDate && !e.hasDates
+}
+
+// readTypes looks in a TTL index for the two types.
+func (d database) readTypes(ctx context.Context, name collectionName, e *expiry) (err error) {
+	e.hasDates, err = d.has(ctx, name, where(e.field, "$type", "date"))
+	if err != nil {
+		return err
+	}
+	e.hasTimestamps, err = d.has(ctx, name, where(e.field, "$type", "timestamp"))
+	return err
 }
 
 func (d database) expiries(ctx context.Context, c collection) ([]expiry, error) {
@@ -34,6 +54,11 @@ func (d database) expiries(ctx context.Context, c collection) ([]expiry, error) 
 		if seconds, ok := i.ExpireAfterSeconds.AsInt64OK(); ok && len(i.Key) > 0 {
 			e := expiry{field: fieldPath(i.Key[0].Key), after: time.Duration(seconds) * time.Second, partial: !i.PartialFilter.IsZero()}
 			e.what = fmt.Sprintf("TTL index %s of %s (%s after %s)", i.Name, c.Name, retention.Span(e.after), e.field)
+			if !e.partial && !i.Hidden {
+				if err := d.readTypes(ctx, c.Name, &e); err != nil {
+					return nil, err
+				}
+			}
 			found = append(found, e)
 		}
 	}
@@ -63,6 +88,15 @@ func (e expiry) timeFor(document bson.Raw) (first time.Time) {
 	return first
 }
 
+// bearingOn says what the expiry means for one document.
+func (e expiry) bearingOn(document bson.Raw) string {
+	values, _ := e.field.valuesIn(document)
+	if e.timeFor(document).IsZero() && slices.ContainsFunc(values, func(v value) bool { return v.kind == bson.TypeTimestamp }) {
+		return e.what + " passes over it, since its time is a BSON timestamp"
+	}
+	return e.what + " heeds no rule or hold"
+}
+
 // mayTake reports whether the server can delete the document before the given time.
 func (e expiry) mayTake(document bson.Raw, before time.Time) bool {
 	at := e.timeFor(document)
@@ -84,8 +118,8 @@ func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collectio
 	}
 	for _, e := range expiries {
 		for _, r := range archiving {
-			if !r.outruns(e, run) {
-				run.Warnf("ttl_index", "%s can delete documents before rule %s has archived them", e.what, r.Name)
+			if !e.isIdle() && !r.outruns(e, run) {
+				run.Warnf("ttl_index", "Documents can go by %s before rule %s has archived them. Drop or lengthen that expiry, or shorten the rule's older_than.", e.what, r.Name)
 			}
 		}
 	}
@@ -94,12 +128,16 @@ func (s *store) warnOfExpiry(ctx context.Context, run retention.Run, c collectio
 
 // warnOfHeld says what becomes of a hold's documents in a collection that the server deletes from.
 func warnOfHeld(run retention.Run, expiries []expiry, hold retention.Hold) {
-	remedy := "the policy has no archive to copy them to"
-	if run.HoldArchive != "" {
-		remedy = "each run copies them to archive " + run.HoldArchive + ", so only what is written and deleted between two runs is lost"
-	}
 	for _, e := range expiries {
-		run.Warnf("ttl_index", "%s deletes documents that hold %s covers, and keeptil cannot stop it; %s", e.what, hold.Name, remedy)
+		switch {
+		case e.isIdle():
+		case run.HoldArchive == "":
+			run.Warnf("ttl_index", "Documents that hold %s covers will still go by %s, and no copy will be kept. Add an archive to the policy, or drop that expiry while the hold lasts.",
+				hold.Name, e.what)
+		default:
+			run.Warnf("ttl_index", "Documents that hold %s covers will still go by %s, though each run copies them to archive %s. To keep those that come and go between two runs, drop that expiry while the hold lasts.",
+				hold.Name, e.what, run.HoldArchive)
+		}
 	}
 }
 

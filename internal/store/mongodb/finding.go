@@ -34,7 +34,7 @@ func (in *inspection) locate(name collectionName, document bson.Raw) *located {
 	}
 	_, l.restored = in.run.Restored[recordID(name, l.id)]
 	for _, e := range in.expiries[name] {
-		in.explain(&l.base, e.what+" heeds no rule or hold")
+		in.explain(&l.base, e.bearingOn(document))
 		at := e.timeFor(document)
 		if !e.partial && !at.IsZero() && at.Before(cmp.Or(l.base.Expires, latest)) {
 			l.base.Expires = at

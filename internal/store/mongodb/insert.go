@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -28,7 +29,7 @@ type payload struct {
 
 func (p payload) size() int { return len(p.document) }
 
-// inserter puts documents back, byte for byte. It only ever inserts, so it overwrites nothing.
+// inserter puts documents back, byte for byte. It changes no document that was there, so it overwrites nothing.
 type inserter struct {
 	db database
 	retention.Restored
@@ -87,16 +88,47 @@ func (n *inserter) insert(ctx context.Context, collection collectionName, all []
 	}
 	n.Written += int64(len(all) - len(failures.WriteErrors))
 	var outdated []bson.Raw
+	inserted := slices.Clone(all)
 	for _, failure := range failures.WriteErrors {
 		document := all[failure.Index]
+		inserted[failure.Index] = nil
 		if failure.Code == codeFailedValidation && !bypassing {
 			outdated = append(outdated, document)
 		} else if err := n.refuse(ctx, collection, document, describeRefusal(failure.Code)); err != nil {
 			return err
 		}
 	}
+	if err := n.resetZeroTimestamps(ctx, collection, inserted, bypassing); err != nil {
+		return err
+	}
 	// They are older than the collection's validator. Passing it takes a privilege, so it is asked for only now.
 	return n.insert(ctx, collection, outdated, true)
+}
+
+// resetZeroTimestamps undoes what an insert does to a zero timestamp at the top of a document: it puts the present time there.
+func (n *inserter) resetZeroTimestamps(ctx context.Context, collection collectionName, inserted []bson.Raw, bypassing bool) error {
+	var updates []mongo.WriteModel
+	for _, document := range inserted {
+		var zeros bson.D
+		elements, _ := document.Elements() // one that was refused is nil, and has none
+		for _, element := range elements {
+			seconds, increment, isTimestamp := element.Value().TimestampOK()
+			canBeSet := element.Key() != string(idField) && element.Key() != "" && !strings.ContainsAny(element.Key(), ".$")
+			if isTimestamp && seconds == 0 && increment == 0 && canBeSet {
+				zeros = append(zeros, bson.E{Key: element.Key(), Value: bson.Timestamp{}})
+			}
+		}
+		if len(zeros) > 0 {
+			updates = append(updates, mongo.NewUpdateOneModel().SetFilter(withID(idOf(document))).SetUpdate(doc("$set", zeros)))
+		}
+	}
+	if len(updates) == 0 {
+		return nil
+	}
+	if _, err := n.db.in(collection).BulkWrite(ctx, updates, options.BulkWrite().SetBypassDocumentValidation(bypassing)); err != nil {
+		return fmt.Errorf("put zero timestamps back in %s: %w", collection, err)
+	}
+	return nil
 }
 
 func describeRefusal(code int) string {

@@ -149,8 +149,13 @@ func (in *inspection) readRule(ctx context.Context, rd *reader) error {
 	if err := in.readUnits(ctx, rd, old); err != nil {
 		return err
 	}
-	young := and(doc(string(f.Field), f.compare("$gte", horizon)), noneOf([]bson.D{old}))
-	return in.readUnits(ctx, rd, young, options.Find().SetSort(doc(string(f.Field), 1)).SetLimit(documentsAtOnce))
+	for _, typed := range f.byType() {
+		young := and(doc(string(f.Field), typed.compare("$gte", horizon)), noneOf([]bson.D{old}))
+		if err := in.readUnits(ctx, rd, young, options.Find().SetSort(doc(string(f.Field), 1)).SetLimit(documentsAtOnce)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // readUncovered takes only a sample for a deadline. Nothing deletes these documents, so one of them decides the verdict.

@@ -163,7 +163,8 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 		}
 		if some {
 			outside = append(outside, "documents of collection "+string(name))
-			outsideExpiry = append(outsideExpiry, storekit.Map(expiries[name], func(e expiry) retention.Chain { return e.chain(q) })...)
+			active := storekit.Filter(expiries[name], func(e expiry) bool { return !e.isIdle() })
+			outsideExpiry = append(outsideExpiry, storekit.Map(active, func(e expiry) retention.Chain { return e.chain(q) })...)
 		}
 	}
 	lives := []retention.Lifetime{}
@@ -173,8 +174,8 @@ func (s *store) Lifetimes(ctx context.Context, run retention.Run, q retention.Qu
 		if err != nil {
 			return nil, err
 		}
-		if doubt != "" {
-			open := q.Unknown("the rule deletes nothing: "+doubt, r.path)
+		if doubt.why != "" {
+			open := q.Unknown("the rule deletes nothing: "+doubt.why, r.path)
 			life.AddLongest(open)
 			life.AddShortest(open)
 		}
@@ -202,7 +203,8 @@ func (r *rule) addExpiry(life *retention.Lifetime, q retention.Question, run ret
 	chain := e.chain(q)
 	f := r.timeIn(name)
 	switch {
-	case e.field == f.Field && f.format() != asDate: // a TTL index passes over all but dates
+	case e.passesOver(f):
+		life.Assume("%s takes only dates, and %s holds none", e.what, e.field)
 		return
 	case e.field == f.Field && r.countsFromNewest(q):
 		chain = retention.ChainOf(q.AtOnce(e.what + " deletes documents of conversations that are still active"))

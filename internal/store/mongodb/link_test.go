@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -89,7 +88,7 @@ func TestTheLastLinksThatKeeptilDeletesLeaveNoDoubt(t *testing.T) {
 
 	// The application goes on, and has come to link in another way.
 	w.chat(4, 90, 80, 0)
-	w.requireNotes(w.applyRemoves().Stores[0].Notes, "rule_blocked", "rule conversations", "rule orphans")
+	w.requireNotes(w.applyRemoves().Stores[0].Notes, "rule_blocked", "Rule conversations", "Rule orphans")
 }
 
 func TestParentKey(t *testing.T) {
@@ -113,7 +112,7 @@ func TestAParentKeyThatIsMissingOrSharedIsDoubt(t *testing.T) {
 	report := w.applyRemoves(threadName(1), "events/1.0")
 	w.requireCounts(report.Rules[0], 1, 0, 3)
 	w.requireNotes(report.Stores[0].Notes, "unreadable", "uuid is missing, or is not one id", "another document has the same uuid")
-	w.requireNotes(report.Stores[0].Notes, "rule_blocked", "rule orphans deletes nothing: uuid is missing, or is not one id, in a document of threads")
+	w.requireNotes(report.Stores[0].Notes, "rule_blocked", `Rule orphans will delete nothing, since uuid is missing, or is not one id, in document "`+threadName(2))
 }
 
 func TestAHoldFollowsTheParentKey(t *testing.T) {
@@ -181,10 +180,6 @@ func TestDiscoverFindsTheParentKey(t *testing.T) {
 	w := newWorld(t, "")
 	w.chat(1, 900, 900, 5)
 	w.chat(2, 900, 800)
-	address, err := url.Parse(w.db.URL())
-	w.must(err)
-	address.Path, address.RawQuery = "/"+w.db.Name(), "authSource=admin"
-	_, guessed := w.Drafted(Kind, address.String())
-	w.Load(guessed)
+	w.drafted()
 	w.applyRemoves(threadName(2), "events/2.0")
 }

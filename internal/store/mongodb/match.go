@@ -33,9 +33,11 @@ func (c *change) add(other change) {
 type match struct {
 	retention.Whose
 	change
-	// hasOtherParent is set for a child that is theirs only by its key, which also names a parent that stays.
-	hasOtherParent bool
+	// otherParent is set for a child that is theirs only by its key, which also names this parent that stays.
+	otherParent string
 }
+
+func (m match) hasOtherParent() bool { return m.otherParent != "" }
 
 // having is People.Having, perhaps for only one of the people.
 type having func(identifier, value string) []retention.PersonValue
@@ -69,7 +71,7 @@ func (k personalKey) match(people retention.People, collection []collectionName,
 		}
 		for _, l := range linksTo(k.links, collection) {
 			for _, key := range l.parentKeysIn(document) {
-				m.Learnt = addNew(m.Learnt, retention.Who{Identifier: l.taughtAs(m.deletes && !m.hasOtherParent), Value: l.keyText(key)})
+				m.Learnt = addNew(m.Learnt, retention.Who{Identifier: l.taughtAs(m.deletes && !m.hasOtherParent()), Value: l.keyText(key)})
 			}
 		}
 		matches = append(matches, m)
@@ -117,6 +119,9 @@ func (m *match) addParent(l link, people retention.People, has having, child bso
 	stays := func(key string) bool { return len(people.Having(l.deletedParents(), key)) == 0 }
 	if !m.deletes && slices.ContainsFunc(keys, isTheirs) {
 		m.deletes = true
-		m.hasOtherParent = slices.ContainsFunc(keys, stays)
+		other := slices.IndexFunc(keys, stays)
+		if other >= 0 {
+			m.otherParent = string(l.Parent) + "/" + keys[other]
+		}
 	}
 }

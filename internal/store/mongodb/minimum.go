@@ -30,7 +30,7 @@ func rulesUnder(m retention.Minimum) ([]*rule, error) {
 
 func (s *store) coverageOf(ctx context.Context, run retention.Run, catalog catalog, m retention.Minimum, r *rule) (coverage, error) {
 	doubt, err := s.doubt(ctx, run, catalog, r)
-	return coverage{minimum: m, covered: &reader{db: s.db, rule: r, cutoff: latest, doubt: doubt}}, err
+	return coverage{minimum: m, covered: &reader{db: s.db, rule: r, cutoff: latest, doubt: doubt.why}}, err
 }
 
 // allCoverages lists the obligations that can keep a document from an erasure, which archives nothing.

@@ -183,7 +183,7 @@ func (c *Config) collectionOf(record retention.Record, name collectionName) []co
 // recordHit joins the matches of an archived document. What it teaches goes to all its persons, so an identifier
 // of the policy's counts only if each of them has it there: one must not learn another's from the array that lists both.
 func recordHit(matches []match, data archived, document bson.Raw) (hit retention.RecordHit, err error) {
-	matches = slices.DeleteFunc(matches, func(m match) bool { return m.hasOtherParent })
+	matches = slices.DeleteFunc(matches, match.hasOtherParent)
 	var change change
 	for _, m := range matches {
 		change.add(m.change)

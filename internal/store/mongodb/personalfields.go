@@ -30,24 +30,30 @@ func (s *store) eachPersonalField(ctx context.Context, visit func(at keyField, m
 }
 
 // doubtPersonal says why the `personal` key cannot be trusted to find people, if there is a reason.
-func (s *store) doubtPersonal(ctx context.Context, run retention.Run, catalog catalog) (doubt string, err error) {
+func (s *store) doubtPersonal(ctx context.Context, run retention.Run, catalog catalog) (doubt ruleDoubt, err error) {
+	const unsearchable = "`personal` cannot be searched: "
 	for _, name := range s.personalKey().collections() {
 		doubt = catalog.doubtOf(name)
-		if doubt != "" {
-			return "`personal` cannot be searched: " + doubt, nil
+		if doubt.why != "" {
+			doubt.why = unsearchable + doubt.why
+			return doubt, nil
 		}
+	}
+	doubt, err = s.doubtPersonalGridFS(ctx)
+	if doubt.why != "" || err != nil {
+		return doubt, err
 	}
 	drained, err := run.Memos.Load(ctx, drainedFieldMemos)
 	if err != nil {
-		return "", err
+		return ruleDoubt{}, err
 	}
 	err = s.eachPersonalField(ctx, func(at keyField, memo string, exists bool) error {
-		if exists || drained[memo] != "" || doubt != "" {
+		if exists || drained[memo] != "" || doubt.why != "" {
 			return nil
 		}
 		isFilled, err := s.db.has(ctx, at.collection, and())
 		if isFilled {
-			doubt = fmt.Sprintf("`personal` cannot be searched: no document in %s has the field %s", at.collection, at.field)
+			doubt = ruleDoubt{unsearchable + fmt.Sprintf("no document in %s has the field %s", at.collection, at.field), "correct the field in `personal`"}
 		}
 		return err
 	})

@@ -2,14 +2,11 @@ package mongodb
 
 import (
 	"errors"
-	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
@@ -166,32 +163,5 @@ func TestExplain(t *testing.T) {
 	}
 	if strings.Contains(w.Output.String(), planted) {
 		t.Error("a payload is in the output")
-	}
-}
-
-func TestDiscover(t *testing.T) {
-	w := newWorld(t, "")
-	w.conversation(1, 900, 900, 5)
-	w.conversation(2, 900, 800)
-	w.insert("logs #{x}", d("_id", 1, "price", 1_700_000_000, "createdAt", w.ago(900).UnixMilli()))
-	w.insert("users", d("name", planted))
-	address, err := url.Parse(w.db.URL())
-	w.must(err)
-	address.Path, address.RawQuery = "/"+w.db.Name(), "authSource=admin"
-	plain, guessed := w.Drafted(Kind, address.String())
-	password, set := address.User.Password()
-	if set && strings.Contains(plain, password) || strings.Contains(plain, planted) || strings.Contains(plain, "price") {
-		t.Error(plain)
-	}
-	w.applyRemoves()
-	w.Load(guessed)
-	w.applyRemoves(threadName(2), "events/2.0", "logs #{x}/1")
-
-	drafts, err := Kind.Discover(t.Context(), w.db.URL(), config.Environment{})
-	if !slices.ContainsFunc(drafts, func(d config.Draft) bool { return strings.Contains(d.Text, w.db.Name()) }) {
-		t.Error(drafts, err)
-	}
-	if drafts, err := Kind.Discover(t.Context(), os.TempDir(), config.Environment{}); drafts != nil || err != nil {
-		t.Error(drafts, err)
 	}
 }

@@ -25,9 +25,9 @@ type reader struct {
 	// cutoff spares the reader from completing a unit whose own document is no older.
 	cutoff time.Time
 	naming naming
-	// doubt blocks all that the rule selects.
-	doubt     string
-	coverages []coverage
+	// doubt blocks all that the rule selects, and remedy says how to end that.
+	doubt, remedy string
+	coverages     []coverage
 	// readsSiblings makes the reader fill in unit.newestSibling.
 	readsSiblings bool
 	// onFault, if set, is told of each document that keeps its unit from going.
@@ -51,11 +51,12 @@ func (s *store) newReader(ctx context.Context, run retention.Run, r *rule) (*rea
 	if err != nil {
 		return nil, err
 	}
-	rd.doubt, err = s.doubt(ctx, run, catalog, r)
+	doubt, err := s.doubt(ctx, run, catalog, r)
 	// With a misspelt field, a hold on a person would keep nothing.
-	if err == nil && rd.doubt == "" && run.HeldPeople.Len() > 0 {
-		rd.doubt, err = s.doubtPersonal(ctx, run, catalog)
+	if err == nil && doubt.why == "" && run.HeldPeople.Len() > 0 {
+		doubt, err = s.doubtPersonal(ctx, run, catalog)
 	}
+	rd.doubt, rd.remedy = doubt.why, doubt.remedy
 	return rd, err
 }
 
@@ -87,7 +88,11 @@ func (rd *reader) obstacles(u *unit) []retention.Keeper {
 
 func (rd *reader) fault(u *unit, collection collectionName, id value, fault string) {
 	fault = fmt.Sprintf("in %s, %s", collection, fault)
-	u.doubt = cmp.Or(u.doubt, fault)
+	if collection == rd.rule.Collection {
+		u.doubt = cmp.Or(u.doubt, fault)
+	} else { // the item's own name does not tell which of its children it is
+		u.doubt = cmp.Or(u.doubt, fmt.Sprintf("%s (document %q)", fault, nameOf(collection, id)))
+	}
 	if rd.onFault != nil {
 		rd.onFault(fault, nameOf(collection, id))
 	}

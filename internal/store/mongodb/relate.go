@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -87,6 +88,7 @@ func (rd *reader) findTwins(ctx context.Context, l link, units []*unit, keys []v
 	return rd.db.eachParent(ctx, l, keys, func(id value, places []int) {
 		for i, u := range units {
 			if u.own.id != id && (len(places) == 0 || slices.Contains(places, i)) {
+				u.doubt = cmp.Or(u.doubt, fmt.Sprintf("document %q has the same %s, perhaps in another type", nameOf(l.Parent, id), l.parentField()))
 				rd.fault(u, l.Parent, u.own.id, fmt.Sprintf("another document has the same %s, perhaps in another type", l.parentField()))
 			}
 		}

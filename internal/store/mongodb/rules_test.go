@@ -36,7 +36,7 @@ func TestConversationIsAsOldAsItsNewestDocument(t *testing.T) {
 		t.Errorf("%d bytes went, of %d conversations; want %d and 6", rule.Done.Bytes, rule.Covered, size)
 	}
 	w.requireNotes(report.Stores[0].Notes, "unreadable",
-		"data.at is implausible in nanos format: 1 document kept with the whole conversation, such as events/5.1", "created_at is missing")
+		"1 document with the whole conversation, such as events/5.1, since in events, data.at is implausible in nanos format", "created_at is missing")
 }
 
 func TestTwoChildCollections(t *testing.T) {

@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -50,8 +49,8 @@ func (f sighting) hit(m match) retention.Hit {
 	if f.doubt != "" {
 		hit.Keepers = append(hit.Keepers, retention.Doubt(f.doubt))
 	}
-	if m.hasOtherParent {
-		hit.Keepers = append(hit.Keepers, retention.Doubt("it is also the child of a document that stays"))
+	if m.hasOtherParent() {
+		hit.Keepers = append(hit.Keepers, retention.Doubt(fmt.Sprintf("it is also the child of %q, which stays", m.otherParent)))
 	}
 	return hit
 }
@@ -68,8 +67,8 @@ func (s *store) newSearch(ctx context.Context, run retention.Run, people retenti
 	if err != nil {
 		return nil, err
 	}
-	if doubt != "" {
-		return nil, untrustedError{errors.New(doubt)}
+	if doubt.why != "" {
+		return nil, untrustedError{fmt.Errorf("%s; %s", doubt.why, doubt.remedy)}
 	}
 	q := &search{store: s, run: run, people: people, key: s.personalKey()}
 	q.naming, err = s.newNaming(ctx, run, catalog, run.Holds)

@@ -37,7 +37,7 @@ func (s stage) scan(ctx context.Context, run retention.Run, r *rule, unfinished 
 		return err
 	}
 	if rd.doubt != "" {
-		run.Warnf("rule_blocked", "rule %s deletes nothing: %s", r.Name, rd.doubt)
+		run.Warnf("rule_blocked", "Rule %s will delete nothing, since %s. To mend that, %s.", r.Name, rd.doubt, rd.remedy)
 	}
 	var faults faults
 	rd.onFault = faults.add
@@ -123,12 +123,13 @@ func (fs *faults) add(reason, name string) {
 }
 
 func (fs faults) report(run retention.Run, r *rule) {
-	kept := "kept"
+	along := ""
 	if len(r.Children) > 0 {
-		kept = "kept with the whole conversation"
+		along = " with the whole conversation"
 	}
 	for _, f := range fs {
 		f.Rule = r.Name
-		storekit.Notef(run, retention.Warning, "unreadable", f, "rule %s: %s: %s %s, such as %s", r.Name, f.Reason, storekit.Counted(f.Documents, "document"), kept, f.Example)
+		storekit.Notef(run, retention.Warning, "unreadable", f, "Rule %s will keep %s%s, such as %s, since %s. Correct that field, or how the rule reads it.",
+			r.Name, storekit.Counted(f.Documents, "document"), along, f.Example, f.Reason)
 	}
 }

@@ -57,7 +57,7 @@ func (c *Config) connect(base *options.ClientOptions) (*store, error) {
 	// Whatever the URL says: a lagging secondary would hide a new message, and a write
 	// that a failover can roll back is neither an undo copy nor a deletion.
 	client, err := mongo.Connect(base.SetAppName("keeptil").SetServerSelectionTimeout(stall.AtMost(connectTimeout)).SetTimeout(stall.Limit()).
-		SetHeartbeatInterval(heartbeat).ApplyURI(c.URL.Reveal()).
+		SetHeartbeatInterval(heartbeat).ApplyURI(c.URL.forDriver.Reveal()).
 		SetReadPreference(readpref.Primary()).SetReadConcern(&readconcern.ReadConcern{}).SetWriteConcern(writeconcern.Majority()))
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", c.URL, err)

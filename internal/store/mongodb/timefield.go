@@ -10,23 +10,28 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // timeFormat is how a field spells a time.
 type timeFormat string
 
 const (
-	asDate     timeFormat = "date"
-	asSeconds  timeFormat = "seconds"
-	asMillis   timeFormat = "millis"
-	asMicros   timeFormat = "micros"
-	asNanos    timeFormat = "nanos"
-	asISO      timeFormat = "iso"
-	asObjectID timeFormat = "objectid"
+	// asDateOrTimestamp is the default. Both types say by themselves that they are times, so they may be mixed.
+	asDateOrTimestamp timeFormat = ""
+
+	asDate      timeFormat = "date"
+	asTimestamp timeFormat = "timestamp"
+	asSeconds   timeFormat = "seconds"
+	asMillis    timeFormat = "millis"
+	asMicros    timeFormat = "micros"
+	asNanos     timeFormat = "nanos"
+	asISO       timeFormat = "iso"
+	asObjectID  timeFormat = "objectid"
 )
 
 func (f *timeFormat) UnmarshalText(text []byte) error {
-	return retention.OneOf(f, text, asDate, asSeconds, asMillis, asMicros, asNanos, asISO, asObjectID)
+	return retention.OneOf(f, text, asDate, asTimestamp, asSeconds, asMillis, asMicros, asNanos, asISO, asObjectID)
 }
 
 // perSecond has the formats that count from the epoch.
@@ -48,6 +53,14 @@ type timeField struct {
 }
 
 func (f timeField) format() timeFormat { return cmp.Or(f.As, asDate) }
+
+// byType has one field for each BSON type that this one takes. The server compares and sorts each type by itself.
+func (f timeField) byType() []timeField {
+	if f.As == asDateOrTimestamp {
+		return []timeField{{Field: f.Field, As: asDate}, {Field: f.Field, As: asTimestamp}}
+	}
+	return []timeField{f}
+}
 
 func (f timeField) String() string { return fmt.Sprintf("%s (%s)", f.Field, f.format()) }
 
@@ -86,6 +99,8 @@ func (f timeField) instant(v value) (t time.Time, fault string) {
 	switch {
 	case !ok:
 		return time.Time{}, fmt.Sprintf("%s is of type %s, not a time in %s format", f.Field, v.kind, f.format())
+	case v.kind == bson.TypeTimestamp && t.Unix() == 0:
+		return time.Time{}, fmt.Sprintf("%s is a zero timestamp, which is no time", f.Field)
 	case t.Before(f.earliest()) || !t.Before(latest):
 		return time.Time{}, fmt.Sprintf("%s is implausible in %s format", f.Field, f.format())
 	}
@@ -109,12 +124,15 @@ func (f timeField) decode(v bson.RawValue) (time.Time, bool) {
 		}
 		return time.Unix(n/unit, n%unit*(1e9/unit)+int64(fraction*float64(1e9/unit))), ok
 	}
-	switch f.As {
-	case asISO:
+	seconds, _, isTimestamp := v.TimestampOK() // the rest of it only orders the events of one second
+	switch {
+	case f.As == asTimestamp, f.As == asDateOrTimestamp && isTimestamp:
+		return time.Unix(int64(seconds), 0), isTimestamp
+	case f.As == asISO:
 		text, ok := v.StringValueOK()
 		t, err := retention.ParseTime(text)
 		return t, ok && err == nil
-	case asObjectID:
+	case f.As == asObjectID:
 		id, ok := v.ObjectIDOK()
 		return id.Timestamp(), ok
 	default:
@@ -122,7 +140,7 @@ func (f timeField) decode(v bson.RawValue) (time.Time, bool) {
 	}
 }
 
-// compare is the condition that the field stands in a relation to a whole second. It matches only the format's own type.
+// compare is the condition that the field stands in a relation to a whole second. It matches one type, so it is for one of byType.
 func (f timeField) compare(operator string, t time.Time) bson.D {
 	// An instant out of bounds would overflow, and selects the same plausible times as the bound does.
 	seconds := min(max(t.Unix(), f.earliest().Unix()), latest.Unix())
@@ -134,6 +152,9 @@ func (f timeField) compare(operator string, t time.Time) bson.D {
 		binary.BigEndian.PutUint32(id[:], uint32(seconds))
 		return doc(operator, id)
 	}
+	if f.As == asTimestamp {
+		return doc(operator, bson.Timestamp{T: uint32(seconds)})
+	}
 	return doc(operator, bson.DateTime(seconds*1000))
 }
 
@@ -143,12 +164,19 @@ func (f timeField) notYoung(cutoff time.Time) bson.D {
 	if f.As == asISO {
 		return nil
 	}
-	field := string(f.Field)
-	return or(
-		where(f.Field, "$not", f.compare("$gte", cutoff)),
-		doc(field, f.compare("$lt", cutoff)), // an array with both old and young times
-		doc(field, f.compare("$gte", latest)),
-	)
+	queries := []bson.D{f.noneFrom(cutoff)}
+	for _, typed := range f.byType() {
+		queries = append(queries,
+			doc(string(f.Field), typed.compare("$lt", cutoff)), // an array with both old and young times
+			doc(string(f.Field), typed.compare("$gte", latest)),
+		)
+	}
+	return or(queries...)
+}
+
+// noneFrom is the condition that the field has no time at or after the cutoff.
+func (f timeField) noneFrom(cutoff time.Time) bson.D {
+	return and(storekit.Map(f.byType(), func(typed timeField) bson.D { return where(f.Field, "$not", typed.compare("$gte", cutoff)) })...)
 }
 
 // stillOld is the condition that a delete repeats. The server compares an array by any of its
@@ -157,8 +185,8 @@ func (f timeField) stillOld(cutoff time.Time, read []value) bson.D {
 	if f.As == asISO {
 		return and(among(f.Field, read), where(f.Field, "$not", doc("$type", "array")))
 	}
-	return and(
-		doc(string(f.Field), append(f.compare("$gte", f.earliest()), f.compare("$lt", cutoff)...)),
-		where(f.Field, "$not", f.compare("$gte", cutoff)),
-	)
+	old := storekit.Map(f.byType(), func(typed timeField) bson.D {
+		return doc(string(f.Field), append(typed.compare("$gte", f.earliest()), typed.compare("$lt", cutoff)...))
+	})
+	return and(or(old...), f.noneFrom(cutoff))
 }

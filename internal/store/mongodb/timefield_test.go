@@ -13,13 +13,14 @@ import (
 )
 
 var spellings = map[timeFormat]func(time.Time) any{
-	asDate:     func(t time.Time) any { return t },
-	asSeconds:  func(t time.Time) any { return t.Unix() },
-	asMillis:   func(t time.Time) any { return t.UnixMilli() },
-	asMicros:   func(t time.Time) any { return t.UnixMicro() },
-	asNanos:    func(t time.Time) any { return t.UnixNano() },
-	asISO:      func(t time.Time) any { return t.In(time.FixedZone("", -11*3600)).Format(time.RFC3339Nano) },
-	asObjectID: func(t time.Time) any { return bson.NewObjectIDFromTimestamp(t) },
+	asDate:      func(t time.Time) any { return t },
+	asTimestamp: func(t time.Time) any { return stamp(t) },
+	asSeconds:   func(t time.Time) any { return t.Unix() },
+	asMillis:    func(t time.Time) any { return t.UnixMilli() },
+	asMicros:    func(t time.Time) any { return t.UnixMicro() },
+	asNanos:     func(t time.Time) any { return t.UnixNano() },
+	asISO:       func(t time.Time) any { return t.In(time.FixedZone("", -11*3600)).Format(time.RFC3339Nano) },
+	asObjectID:  func(t time.Time) any { return bson.NewObjectIDFromTimestamp(t) },
 }
 
 // Each format meets an old and a young time in every format, and values that are no time at all.
@@ -29,7 +30,7 @@ func TestOnlyOldTimesInTheDeclaredFormatGo(t *testing.T) {
 		w.remove("logs", d())
 		all := []bson.D{
 			d("_id", "missing"), d("_id", "null", "at", nil), d("_id", "zero", "at", spell(time.Unix(0, 0))), d("_id", "negative", "at", -5),
-			d("_id", "text", "at", "yesterday"), d("_id", "stamp", "at", bson.Timestamp{T: 1_600_000_000}),
+			d("_id", "text", "at", "yesterday"),
 			d("_id", "far", "at", spell(latest)), d("_id", "old array", "at", bson.A{spell(w.ago(50))}),
 			d("_id", "mixed array", "at", bson.A{spell(w.ago(50)), spell(w.now)}),
 		}
@@ -48,8 +49,8 @@ func TestUnreadableTimesAreCountedWithAnExample(t *testing.T) {
 		d("_id", 5, "at", float64(w.ago(50).Unix())+0.25), d("_id", 6, "at", int32(1_600_000_000)))
 	w.requireNotes(w.applyRemoves("logs/5", "logs/6").Stores[0].Notes, "unreadable",
 		`"reason":"in logs, at is missing","documents":2,"example":"logs/1"`,
-		"at is of type string, not a time in seconds format: 1 document kept, such as logs/3",
-		"at is implausible in seconds format: 1 document kept, such as logs/4")
+		"keep 1 document, such as logs/3, since in logs, at is of type string, not a time in seconds format.",
+		"keep 1 document, such as logs/4, since in logs, at is implausible in seconds format.")
 }
 
 func TestObjectIDsMadeFromAHashAreNoTimes(t *testing.T) {
