@@ -81,9 +81,13 @@ func TestGuards(t *testing.T) {
 		l.Put("ci-staged", "work", "work", l.ago(1))
 		l.Pull("ci-pull")
 		l.Protect("ci-prot*")
+		pull := must(l.PullSources(t.Context()))["ci-pull"]
+		if pull == "" {
+			t.Error("the pull request has no id")
+		}
 		equal(t, "the plan", l.use(ci).decisions(), map[string]string{
-			"@ci-protected": "the branch is protected", "@ci-staged": "the branch has staged changes",
-			"@ci-pull": "the branch is the source of an open pull request",
+			"@ci-protected": `the branch is protected by the pattern "ci-prot*"`, "@ci-staged": "the branch has staged changes",
+			"@ci-pull": "the branch is the source of the open pull request " + pull,
 		})
 		l.MustApply()
 		l.requireBranches("main", "ci-protected", "ci-pull", "ci-staged")

@@ -2,6 +2,8 @@ package lakefs
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -69,7 +71,7 @@ type branchGuards struct {
 	run retention.Run
 	// These are read once, when first needed.
 	protection  []string
-	pullSources map[string]bool
+	pullSources map[string]string
 	prefixes    *[]string
 }
 
@@ -98,13 +100,15 @@ func (g *branchGuards) obstacle(ctx context.Context, rule *branchRule, branch st
 		}
 		g.pullSources, err = g.PullSources(ctx)
 	}
+	protecting := slices.IndexFunc(g.protection, func(pattern string) bool { return protects([]string{pattern}, branch) })
+	pull, isSource := g.pullSources[branch]
 	switch {
-	case rule.heeds(guardProtected) && protects(g.protection, branch):
-		reason = "the branch is protected"
-	case rule.heeds(guardPullRequest) && g.pullSources[branch]:
-		reason = "the branch is the source of an open pull request"
+	case rule.heeds(guardProtected) && protecting >= 0:
+		reason = fmt.Sprintf("the branch is protected by the pattern %q", g.protection[protecting])
+	case rule.heeds(guardPullRequest) && isSource:
+		reason = "the branch is the source of the open pull request " + pull
 	case rule.heeds(guardStaged) && dates.Staged != "":
-		reason = reasonDirty
+		reason = "the branch has staged changes"
 	}
 	return reason, err
 }

@@ -70,6 +70,8 @@ func parse(section *config.Section) retention.Config {
 	if err := CheckEndpoint(c.Endpoint); err != nil {
 		section.Failf("endpoint", "%v", err)
 	}
+	takeURIs(section, "repositories", c.Repositories)
+	takeURIs(section, "ignore_references_from", c.IgnoreReferencesFrom)
 	if c.Storage.LocalRoot != "" {
 		c.Storage.LocalRoot = section.Abs(c.Storage.LocalRoot)
 	}
@@ -82,6 +84,7 @@ func parse(section *config.Section) retention.Config {
 		rule.Name = names.Claim(path, rule.Name)
 		c.checkScope(section, path, rule.Scope)
 		checkBranchPatterns(section, path+".branches", rule.Branches)
+		refuseURIAsPrefix(section, path+".prefix", rule.Prefix)
 	}
 	for i := range c.Branches {
 		rule, path := &c.Branches[i], fmt.Sprint("branches.", i)
@@ -100,19 +103,8 @@ func parse(section *config.Section) retention.Config {
 	return c
 }
 
-// CheckEndpoint says what is wrong with a server's address.
-func CheckEndpoint(endpoint config.URL) error {
-	scheme := endpoint.Scheme()
-	switch {
-	case scheme != "http" && scheme != "https":
-		return retention.Usagef("must start with http:// or https://")
-	case endpoint.String() != endpoint.Reveal() || strings.ContainsAny(endpoint.Reveal(), "?#"):
-		return retention.Usagef("must be the server's address alone, with no credentials and no query")
-	}
-	return nil
-}
-
 func (c *Config) checkScope(section *config.Section, path string, scope Scope) {
+	takeURIs(section, path+".repositories", scope.Repositories)
 	if slices.ContainsFunc(c.Repositories, retention.Glob.IsZero) || c.Repositories == nil {
 		return // they have a problem of their own, or come from a variable that is not set
 	}
@@ -146,9 +138,7 @@ func (c *Config) Only(repository retention.Glob) *Config {
 }
 
 // Location implements retention.Config.
-func (c *Config) Location() string {
-	return strings.TrimSuffix(strings.TrimRight(c.Endpoint.String(), "/"), "/api/v1")
-}
+func (c *Config) Location() string { return readEndpoint(c.Endpoint).server }
 
 // RuleNames implements retention.Config.
 func (c *Config) RuleNames() []string {

@@ -1,15 +1,18 @@
 package lakefs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/draft"
 	"github.com/keeptil/keeptil/internal/storekit/personal"
 )
@@ -21,6 +24,7 @@ const (
 )
 
 const (
+	lakectlEndpoint     = "LAKECTL_SERVER_ENDPOINT_URL"
 	keyVariable         = "LAKEFS_ACCESS_KEY_ID"
 	secretVariable      = "LAKEFS_SECRET_ACCESS_KEY"
 	draftedRepositories = 50
@@ -28,13 +32,41 @@ const (
 )
 
 // temporaryPrefixes are the usual starts of the names of branches that nobody means to keep.
-var temporaryPrefixes = []string{"ci-", "tmp-", "temp-", "test-", "pr-"}
+var temporaryPrefixes = []string{"ci-", "tmp-", "temp-", "scratch-", "pr-"}
 
-func discover(ctx context.Context, address string, at config.Environment) ([]config.Draft, error) {
-	if scheme, _, _ := strings.Cut(strings.ToLower(address), "://"); scheme != "http" && scheme != "https" {
+// transientFolder matches a folder whose last word says that its objects are of use only for a while.
+var transientFolder = regexp.MustCompile(`(?i)(^|[^a-z])(tmp|temp|temporary|scratch|cache|landing|incoming|inbox|logs?)[^a-z]*$`)
+
+// serverAddress returns the address of the server that a lakefs:// URI is on, and the URI's repository.
+func serverAddress(uri string, at config.Environment) (address, repository string, err error) {
+	repository, _, _ = strings.Cut(uri[len(uriScheme):], "/")
+	address, _ = at.LookupEnv(lakectlEndpoint)
+	if strings.TrimSpace(address) == "" {
+		return "", "", retention.Usagef("a %s URI names no server: set %s, or give the server's own http:// or https:// address", uriScheme, lakectlEndpoint)
+	}
+	return address, repository, nil
+}
+
+func discover(ctx context.Context, address string, at config.Environment) (_ []config.Draft, err error) {
+	var only string
+	scheme, _, isURL := strings.Cut(strings.ToLower(address), "://")
+	switch {
+	case !isURL:
+		return nil, nil
+	case scheme == "http", scheme == "https":
+	case scheme == "lakefs":
+		address, only, err = serverAddress(address, at)
+		if err != nil {
+			return nil, err
+		}
+	default:
 		return nil, nil
 	}
-	server, err := url.Parse(address)
+	given, err := config.ParseURL(address)
+	if err != nil {
+		return nil, retention.UsageError{Err: err}
+	}
+	server, err := url.Parse(given.Reveal())
 	if err != nil {
 		return nil, retention.Usagef("it is not a valid URL") // the cause would quote it
 	}
@@ -42,14 +74,19 @@ func discover(ctx context.Context, address string, at config.Environment) ([]con
 	if err != nil {
 		return nil, err
 	}
-	// An address from the browser leads to a page of the server's.
-	server.Path, _, _ = strings.Cut(server.Path, "/repositories")
-	endpoint := (&url.URL{Scheme: server.Scheme, Host: server.Host, Path: strings.TrimRight(server.Path, "/")}).String()
-	client := api.New(endpoint, key, secret)
+	endpoint := readEndpoint(given)
+	client := api.New(endpoint.server, key, secret)
 	defer client.Close()
 	all, err := client.Repositories(ctx)
 	if err != nil {
 		return nil, err
+	}
+	only = cmp.Or(only, endpoint.repository)
+	if only != "" {
+		all = slices.DeleteFunc(all, func(r api.Repository) bool { return r.Name != only })
+		if len(all) == 0 {
+			return nil, fmt.Errorf("the server has no repository %q that this key can see", only)
+		}
 	}
 	d := &drafter{objects: &draft.Writer{}, branches: &draft.Writer{}}
 	for _, r := range all[:min(len(all), draftedRepositories)] {
@@ -60,7 +97,7 @@ func discover(ctx context.Context, address string, at config.Environment) ([]con
 	if len(all) > draftedRepositories {
 		d.comment("%d more repositories were not read, and are left out.", len(all)-draftedRepositories)
 	}
-	head := fmt.Sprintf("endpoint: %s\naccess_key_id: ${%s}\nsecret_access_key: ${%s}\n", config.Quote(endpoint), variables[0], variables[1])
+	head := fmt.Sprintf("endpoint: %s\naccess_key_id: ${%s}\nsecret_access_key: ${%s}\n", config.Quote(endpoint.server), variables[0], variables[1])
 	return []config.Draft{{Name: "lake", Text: head + d.finish(), Variables: variables}}, nil
 }
 
@@ -121,8 +158,13 @@ func (d *drafter) read(ctx context.Context, r api.Repository) error {
 	for _, folder := range folders {
 		d.folders = append(d.folders, r.Name+"/"+folder)
 	}
+	transient := storekit.Filter(folders, transientFolder.MatchString)
+	lasting := slices.DeleteFunc(folders, transientFolder.MatchString)
+	if len(lasting) > 0 {
+		d.comment("No rule is guessed for %s in %s, since data sets stay in use however old their objects are.", storekit.FirstFew(lasting), r.Name)
+	}
 	guard := newGuard(r, r.DefaultBranch)
-	for _, folder := range folders[:min(len(folders), draftedFolders)] {
+	for _, folder := range transient[:min(len(transient), draftedFolders)] {
 		owners, err := guard.Sample(ctx, folder)
 		if err != nil {
 			return err
@@ -135,7 +177,7 @@ func (d *drafter) read(ctx context.Context, r api.Repository) error {
 			name, config.Quote(r.DefaultBranch), config.Quote(folder)))
 	}
 	for _, start := range temporaryPrefixes {
-		if slices.ContainsFunc(heads, func(head api.Ref) bool { return strings.HasPrefix(head.Name, start) }) {
+		if slices.ContainsFunc(heads, func(head api.Ref) bool { return head.Name != r.DefaultBranch && strings.HasPrefix(head.Name, start) }) {
 			d.branches.Guess(r.Name+"_"+start, fmt.Sprintf("repositories: [%s], match: [%q], max_age: 7d, max_idle: 3d", name, start+"*"))
 		}
 	}
@@ -143,9 +185,9 @@ func (d *drafter) read(ctx context.Context, r api.Repository) error {
 }
 
 func (d *drafter) finish() string {
-	if d.names == nil {
-		d.names = []string{`"*"`}
+	if d.names == nil { // a retention guessed now would replace the GC rules of the repositories to come
 		d.comment("There is no repository to work on yet.")
+		return d.text + "repositories: [\"*\"]\n"
 	}
 	d.text += "repositories: [" + strings.Join(d.names, ", ") + "]\n" + d.objects.Finish("objects").Text + d.branches.Finish("branches").Text
 	d.text += personal.DraftFolderMatches(d.folders)

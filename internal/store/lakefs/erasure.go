@@ -149,4 +149,6 @@ func (s *store) scanPersonal(run retention.Run, stage string, scan func(*reposit
 	return err
 }
 
-var readOnly = retention.Doubt("a repository that is read-only")
+func (r *repository) readOnlyKeeper() retention.Keeper {
+	return retention.Doubt("repository " + r.Name + ", which is read-only")
+}

@@ -133,7 +133,7 @@ func (x fileSearch) doubts(ctx context.Context, found trace, stored blob.History
 	doubt := func(why string) []retention.Keeper { return []retention.Keeper{retention.Doubt(why)} }
 	switch {
 	case t.ReadOnly:
-		return []retention.Keeper{readOnly}, nil
+		return []retention.Keeper{t.readOnlyKeeper()}, nil
 	case found.isOutside(), foreignName([]byte(found.key)), t.listing.nested.contain([]byte(found.key)):
 		return doubt("the place that it was imported from, where keeptil deletes nothing"), nil
 	case slices.ContainsFunc(found.objects, func(o api.Object) bool { return !x.isTheirs(o) }):

@@ -54,7 +54,7 @@ func (s *store) pathHit(ctx context.Context, run retention.Run, r *repository, p
 	case obliged.keeps(run.Now):
 		hit.Keepers = []retention.Keeper{obliged.keeper()}
 	case r.ReadOnly:
-		hit.Keepers = []retention.Keeper{readOnly}
+		hit.Keepers = []retention.Keeper{r.readOnlyKeeper()}
 	case api.Garbled(o.Path):
 		hit.Keepers = []retention.Keeper{retention.Doubt("a path that is not UTF-8")}
 	}

@@ -159,18 +159,18 @@ func (m *mark) advise(ctx context.Context, nested nestedFolders) {
 	case rule.DefaultRetention == nil:
 		run.Infof("rules", "%s has its own GC rules: %s", m.Name, describeRules(own))
 	case m.periods.shortens(m.marked.branches):
-		run.Warnf("rules", "the retention given is shorter than the GC rules of %s (%s), and replaces them", m.Name, describeRules(own))
+		run.Warnf("rules", "History will go sooner than the GC rules of %s allow (%s), since the retention given replaces them. Lengthen it, or leave it out, to follow those rules.", m.Name, describeRules(own))
 	}
 	for _, pattern := range rule.patterns {
 		if pattern.IsLiteral() && !slices.ContainsFunc(m.marked.with(m.deleted), func(ref api.Ref) bool { return pattern.Match(ref.Name) }) {
-			run.Warnf("no_branch", "gc.branches names %s, and %s has no such branch", pattern, m.Name)
+			run.Warnf("no_branch", "The retention that gc.branches gives %s will keep nothing, since %s has no such branch. Correct the name, or remove it.", pattern, m.Name)
 		}
 	}
 	if rule.graceIsShort() {
 		run.Infof("short_grace", "grace is %s, but a file that was never committed stays for 24 hours, in which lakeFS lets an upload be linked", rule.grace())
 	}
 	if m.foreign[""] > run.Now.Unix() {
-		run.Warnf("restorable", "another keeptil state has deleted too many branches of %s to list, so no committed data goes until their restore windows end", m.Name)
+		run.Warnf("restorable", "No committed data of %s will go for now, since another keeptil state has deleted more branches than it could list. Wait until their restore windows end.", m.Name)
 	}
 	m.noteNested(nested)
 	place := m.namespace.place
@@ -180,9 +180,9 @@ func (m *mark) advise(ctx context.Context, nested nestedFolders) {
 	case len(versioning.Keepers()) == 0:
 		versioning.Warn(run)
 	case versioning.On:
-		run.Warnf("versioned", "%s is versioned, so deletes free nothing; set %s, or give the bucket a lifecycle rule", place.Root(), versioning.Setting)
+		run.Warnf("versioned", "Deletes will free nothing, since %s is versioned. Set %s, or give the bucket a lifecycle rule.", place.Root(), versioning.Setting)
 	default:
-		run.Warnf("versioning_unknown", "keeptil cannot tell whether %s keeps versions or soft-deleted files; if it does, deletes free nothing yet", place.Root())
+		run.Warnf("versioning_unknown", "Deletes may free nothing, since keeptil cannot tell whether %s keeps versions or soft-deleted files. Let these credentials read the bucket's settings.", place.Root())
 	}
 }
 

@@ -2,6 +2,7 @@ package lakefs
 
 import (
 	"context"
+	"strings"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -129,7 +130,7 @@ func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected 
 	case c.hold > 0:
 		item = item.Block(perhapsHeld(m.holds.All()[c.hold-1].Name))
 	case c.is(referenced):
-		item = item.Block("another repository has it by its full address")
+		item = item.Block("repository " + strings.Join(m.referrers, " or ") + " has it by its full address")
 	case c.minimum > 0:
 		item = item.Block(m.reasons[c.minimum-1])
 	case foreignName([]byte(file.Key)):

@@ -66,7 +66,7 @@ func (s *sweeper) Check(ctx context.Context, batch retention.Batch) (retention.B
 	}
 	if s.stopped[r] {
 		for i, item := range batch.Items {
-			batch.Items[i] = item.Block("gc is stopped for its repository")
+			batch.Items[i] = item.Block("gc is stopped for repository " + r.Name)
 		}
 		return batch, nil
 	}

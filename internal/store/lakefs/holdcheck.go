@@ -26,7 +26,7 @@ func (s *store) CheckHold(_ context.Context, run retention.Run, hold retention.H
 		return err
 	}
 	if slices.ContainsFunc(s.selected, func(r *repository) bool { return r.concerns(hold) }) {
-		run.Warnf("other_tools", "a hold binds keeptil alone: lakeFS's own GC job ignores it, and users can still delete branches")
+		run.Warnf("other_tools", "The server's own GC job and its users will still be able to delete what the hold covers. Stop that job, and tell the users, while the hold lasts.")
 	}
 	return nil
 }
@@ -52,9 +52,9 @@ func (s *store) checkPattern(run retention.Run, pattern retention.Pattern) error
 	case rest[0] == '@' && strings.Contains(rest, "/"): // no branch or tag has a slash in its name
 		return misspelt(pattern, "but not both", fromURI("://"+strings.Replace(pattern.String(), "@", "/", 1)))
 	case r == nil:
-		run.Warnf("no_repository", "the server has no repository %q yet, and a pattern starts with its repository", name)
+		run.Warnf("no_repository", "The hold will keep nothing yet, since the server has no repository %q. Unless that comes later, start the pattern with the right repository.", name)
 	case strings.HasPrefix(rest, "/"+r.DefaultBranch+"/"): // it may really be a folder
-		run.Warnf("branch_in_path", "a path has no branch in it, so %[1]s/%[2]s/ is a folder; for the branch's objects leave out %[2]s/, or hold %[1]s@%[2]s", name, r.DefaultBranch)
+		run.Warnf("branch_in_path", "The hold will take %[1]s/%[2]s/ as a folder, since a path has no branch in it. For the branch's objects leave out %[2]s/, or hold %[1]s@%[2]s.", name, r.DefaultBranch)
 	}
 	return nil
 }

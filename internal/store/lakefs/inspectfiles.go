@@ -35,7 +35,7 @@ func (in *inspection) inspectFiles(ctx context.Context, r *repository, paths pat
 	}
 	// Missing or damaged storage must not stand in the way of a hold. gc deletes nothing while that lasts.
 	if err := inspect(fromServer); err != nil {
-		in.run.Warnf("not_counted", "the objects in %s are held, but could not be counted: %v", r.Name, err)
+		in.run.Warnf("not_counted", "The objects in %s will be held, but could not be counted (%v). Mend that, and run `keeptil hold list` for the count.", r.Name, err)
 	}
 	return ctx.Err()
 }

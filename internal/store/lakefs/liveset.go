@@ -18,6 +18,7 @@ type liveSet struct {
 	Holds retention.Holds `json:"holds"`
 	// Reasons are those of the minimums that the claims' numbers refer to.
 	Reasons    []string `json:"reasons,omitempty"`
+	Referrers  []string `json:"referrers,omitempty"`
 	MetaFolder string   `json:"meta_folder"`
 	DumpFile   string   `json:"witness"`
 	// Progress lets a sweep go on with the mark when refs move.
@@ -43,7 +44,7 @@ type readFile struct {
 
 // publish puts a built mark on the scratch.
 func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep bool) (ref string, err error) {
-	set := liveSet{Holds: m.holds.Holds, Reasons: m.reasons, MetaFolder: m.namespace.metaFolder, DumpFile: m.namespace.dumpFile}
+	set := liveSet{Holds: m.holds.Holds, Reasons: m.reasons, Referrers: m.referrers, MetaFolder: m.namespace.metaFolder, DumpFile: m.namespace.dumpFile}
 	set.Pieces, err = m.claims.Publish(ctx, scratch)
 	if err == nil && forSweep {
 		p := progress{Graph: m.graph, Deleted: m.deleted, Foreign: m.foreign, Branches: m.marked.branches, Tags: m.marked.tags, Listed: m.listed, Read: map[string]readFile{}}
@@ -61,6 +62,7 @@ func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep 
 // borrow makes a new mark into one that another worker published. It knows only the claims that have been loaded.
 func (m *mark) borrow(ctx context.Context, scratch retention.Scratch, set liveSet) (*spill.Loader, error) {
 	m.holds, m.reasons = m.holdsAmong(set.Holds), set.Reasons
+	m.referrers = set.Referrers
 	m.namespace.metaFolder, m.namespace.dumpFile = set.MetaFolder, set.DumpFile
 	if set.Progress != "" {
 		p, err := storekit.GetJSON[progress](ctx, scratch, set.Progress)

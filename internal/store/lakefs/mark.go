@@ -24,9 +24,11 @@ type mark struct {
 	minimums   []minimum
 	reasons    []string
 	references *references
-	graph      history.Graph
-	deleted    map[string]deletion
-	foreign    windows
+	// referrers are the other repositories that have any of its files.
+	referrers []string
+	graph     history.Graph
+	deleted   map[string]deletion
+	foreign   windows
 	// keepsDeleted is set where a delete may free nothing, so that a plan has no forecast.
 	keepsDeleted bool
 

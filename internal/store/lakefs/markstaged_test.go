@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// Every gap between two committed paths has a staged file, so one that fell between two stretches would be deleted.
+// There is a staged file between every two committed paths, so one that fell between two stretches would be deleted.
 func TestStretchesOfABranchLeaveNoGap(t *testing.T) {
 	onEach(t, func(t *testing.T, l *lake) {
 		var kept []string

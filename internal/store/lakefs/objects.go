@@ -18,7 +18,6 @@ import (
 const (
 	objectsStage = "objects"
 	hooksFolder  = "_lakefs_actions/"
-	reasonDirty  = "the branch has staged changes"
 )
 
 // batchSize is a variable only for the tests.
@@ -123,7 +122,7 @@ func (s objects) Scan(ctx context.Context, run retention.Run, emit retention.Emi
 func (s objects) warnOfMissingTargets(run retention.Run, r *repository, heads []api.Ref) {
 	for _, rule := range s.config.Objects {
 		if rule.covers(r.Name) && !slices.ContainsFunc(heads, func(head api.Ref) bool { return rule.Branches.Match(head.Name) }) {
-			run.Warnf("no_branch", "rule %s: no branch of %s matches %s", rule.Name, r.Name, storekit.Patterns(rule.Branches))
+			run.Warnf("no_branch", "Rule %s will remove nothing, since no branch of %s matches %s. Correct its branches, or narrow its repositories.", rule.Name, r.Name, storekit.Patterns(rule.Branches))
 		}
 	}
 }
@@ -170,13 +169,15 @@ func selectedBy(rules []*objectRule, o api.Object, now time.Time) bool {
 	return slices.ContainsFunc(rules, func(rule *objectRule) bool { return rule.selects(o, now) })
 }
 
+func reasonDirty(branch string) string { return "branch " + branch + " has staged changes" }
+
 // obstacleToCleanup says why nothing can be merged into a branch now, if anything.
 func (r *repository) obstacleToCleanup(ctx context.Context, branch, run string) (string, error) {
 	if dirty, err := r.Dirty(ctx, branch); err != nil || dirty {
-		return reasonDirty, err
+		return reasonDirty(branch), err
 	}
 	if name, err := r.workBranchName(ctx, run); err != nil || name == "" {
-		return "branch protection covers every name that a work branch could have", err
+		return "the branch protection of " + r.Name + " covers every name that a work branch could have, such as " + workBranchStart + "*", err
 	}
 	return "", nil
 }

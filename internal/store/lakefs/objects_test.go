@@ -99,7 +99,7 @@ func TestHooksGoOnlyByName(t *testing.T) {
 
 func TestDirtyBranchIsBlocked(t *testing.T) {
 	onEach(t, func(t *testing.T, l *lake) {
-		const dirty = "the branch has staged changes"
+		const dirty = "branch main has staged changes"
 		l.twoExpired().before(1, http.MethodPost, "/merge/main", func() { l.Put("main", "landing/staged", "old, and not committed", l.ago(99)) })
 		rule := l.MustApply().Rules[0]
 		equal(t, "blocked at the merge", rule.Reasons, map[string]int64{dirty: 2})

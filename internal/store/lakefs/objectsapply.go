@@ -34,13 +34,13 @@ func (a *objectsApplier) Check(ctx context.Context, batch retention.Batch) (rete
 	var obstacle string
 	err = retry.Do(ctx, whileBusy, func() (err error) {
 		obstacle, err = r.obstacleToCleanup(ctx, at.Branch, a.run.ID)
-		if err == nil && obstacle == reasonDirty && a.dirtyGroup != batch.Group {
-			return retry.Busy(errors.New(reasonDirty))
+		if err == nil && obstacle == reasonDirty(at.Branch) && a.dirtyGroup != batch.Group {
+			return retry.Busy(errors.New(obstacle))
 		}
 		return err
 	})
 	a.dirtyGroup = ""
-	if obstacle == reasonDirty {
+	if obstacle == reasonDirty(at.Branch) {
 		a.dirtyGroup = batch.Group
 	}
 	if err == nil || retry.IsBusy(err) {
@@ -115,7 +115,7 @@ func (a *objectsApplier) Committed(_ context.Context, staged retention.Batch) (r
 			return staged, err
 		case found && isSpared(value) || c.nothingLeft:
 		case c.stayedDirty:
-			items = append(items, item.Block(reasonDirty))
+			items = append(items, item.Block(reasonDirty(c.target)))
 		default:
 			items = append(items, item)
 		}

@@ -56,7 +56,7 @@ func TestDiscoverGuessesNoRuleForATable(t *testing.T) {
 			_, guessed := l.Drafted(lakefs.Kind, withKey)
 			return slices.DeleteFunc(l.Load(guessed).Policy.Stores[0].Config.RuleNames(), func(rule string) bool { return !strings.HasPrefix(rule, l.Name+"_") })
 		}
-		l.commitOld("events/_delta_log/0.json", "landing/a", "tables/ice/metadata/v1.metadata.json")
+		l.commitOld("logs/_delta_log/0.json", "landing/a", "tmp/ice/metadata/v1.metadata.json")
 		l.page.Store(1000)
 		equal(t, "the guesses", guesses(), []string{l.Name + "_landing"})
 		l.commitOld("_delta_log/0.json")

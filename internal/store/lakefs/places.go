@@ -39,8 +39,9 @@ func (c *Config) rulesIn(repository string) []string {
 	return slices.DeleteFunc(c.RuleNames(), func(name string) bool { return name == restoreStage || !c.rule(name).covers(repository) })
 }
 
-// Diagnose remembers the repositories' namespaces. Of those that have departed, it forgets the empty ones and warns of the rest.
+// Diagnose checks the rights that apply needs, and remembers the repositories' namespaces. Of those that have departed, it forgets the empty ones and warns of the rest.
 func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
+	s.warnOfRights(ctx, run)
 	known, err := storekit.LoadMemoTable[place](ctx, run.Places, "")
 	if err != nil {
 		return err
@@ -58,9 +59,10 @@ func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
 		retire := fmt.Sprintf("`keeptil store retire %s %s --reason TEXT`", run.Store, p.namespace)
 		switch {
 		case err != nil:
-			run.Warnf("departed_repository", "%v; mend that, or run %s", err, retire)
+			run.Warnf("departed_repository", "`prove` will give no verdict, since %v. Make that storage readable, or run %s.", err, retire)
 		case files > 0:
-			run.Warnf("departed_repository", "repository %s %s, and no rule deletes its %s under %s; %s, or run %s", p.Repository, p.fate(), storekit.Counted(files, "file"), p.namespace, p.remedy(), retire)
+			run.Warnf("departed_repository", "Repository %s %s, and no rule will delete its %s under %s. Either %s, or run %s.",
+				p.Repository, p.fate(), storekit.Counted(files, "file"), p.namespace, p.remedy(), retire)
 		default:
 			delete(known.Rows, p.namespace)
 		}

@@ -74,7 +74,7 @@ func TestBranchesThatPinAreNamed(t *testing.T) {
 		l.Drop("dev")
 		l.Pull("ci-1")
 		l.after(0, obligation.Met, "")
-		l.after(4, obligation.AtRisk, "branch ci-1 (the branch is the source of an open pull request)")
+		l.after(4, obligation.AtRisk, "branch ci-1 (the branch is the source of the open pull request ")
 		l.Drop("ci-1")
 
 		l.Put("main", "tables/x", "staged", l.now())

@@ -275,8 +275,9 @@ func (m *mark) claimReferenced(ctx context.Context) error {
 		}
 		holders[x.sources[record.Value[0]].label] = true
 	}
+	m.referrers = slices.Sorted(maps.Keys(holders))
 	if len(holders) > 0 {
-		m.run.Infof("referenced", "files of %s stay while these repositories have them by their full address: %s", m.Name, strings.Join(slices.Sorted(maps.Keys(holders)), ", "))
+		m.run.Infof("referenced", "files of %s stay while these repositories have them by their full address: %s", m.Name, strings.Join(m.referrers, ", "))
 	}
 	return nil
 }

@@ -122,7 +122,7 @@ func (a restorer) Check(ctx context.Context, batch retention.Batch) (retention.B
 	switch {
 	case err != nil || collected == 0:
 	case a.config.Restore.Partial:
-		a.run.Warnf("partial", "%d of the branch's objects have been collected, and reading them gives 410", collected)
+		a.run.Warnf("partial", "Reading %d of the branch's objects will give 410, since their files have been collected. Upload them again, or delete them from the branch.", collected)
 	default:
 		err = fmt.Errorf("%d of the branch's objects have been collected from storage; --partial brings it back without their content", collected)
 	}

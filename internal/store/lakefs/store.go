@@ -59,7 +59,7 @@ func (c *Config) Open(ctx context.Context, access retention.Access) (retention.S
 }
 
 func (c *Config) connect() *api.Client {
-	return api.New(c.Endpoint.Reveal(), c.AccessKeyID.Reveal(), c.SecretAccessKey.Reveal())
+	return api.New(c.Location(), c.AccessKeyID.Reveal(), c.SecretAccessKey.Reveal())
 }
 
 func (s *store) findRepositories(ctx context.Context) error {
@@ -143,7 +143,7 @@ func (r *repository) contain(run retention.Run, stage string, err error) error {
 // scanEach runs a stage's scan on each repository that can be changed.
 func (s *store) scanEach(run retention.Run, stage string, scan func(*repository) error) error {
 	if len(s.selected) == 0 {
-		run.Warnf("no_repository", "no repository matches %s", storekit.Patterns(s.config.Repositories))
+		run.Warnf("no_repository", "No rule will do anything, since no repository matches %s. Correct repositories, or use a key that can see them.", storekit.Patterns(s.config.Repositories))
 	}
 	for _, r := range s.selected {
 		if r.ReadOnly {
@@ -159,11 +159,10 @@ func (s *store) scanEach(run retention.Run, stage string, scan func(*repository)
 
 // reportReadOnly fails the run only for a repository that was asked for by name.
 func (s *store) reportReadOnly(run retention.Run, r *repository) {
-	const text = "repository %s is read-only, so nothing in it is deleted"
 	if storekit.SpellsOut(s.config.Repositories, r.Name) {
-		run.Failf("read_only", text, r.Name)
+		run.Failf("read_only", "repository %s is read-only, so nothing in it is deleted; take it out of repositories", r.Name)
 	} else {
-		run.Warnf("read_only", text, r.Name)
+		run.Warnf("read_only", "Nothing in repository %s will be deleted, since it is read-only. Narrow repositories to leave it out.", r.Name)
 	}
 }
 

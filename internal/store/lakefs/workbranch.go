@@ -13,8 +13,10 @@ import (
 	"github.com/keeptil/keeptil/internal/store/lakefs/history"
 )
 
+const workBranchStart = "keeptil-work-"
+
 // A work branch is named after its run, so that no user's branch is taken for one.
-var workBranchPattern = regexp.MustCompile(`^[_0]?keeptil-work-\d{8}-\d{6}-[a-z2-7]{8}$`)
+var workBranchPattern = regexp.MustCompile(`^[_0]?` + workBranchStart + `\d{8}-\d{6}-[a-z2-7]{8}$`)
 
 func isWorkBranch(name string) bool { return workBranchPattern.MatchString(name) }
 
@@ -22,7 +24,7 @@ func isWorkBranch(name string) bool { return workBranchPattern.MatchString(name)
 func (r *repository) workBranchName(ctx context.Context, run string) (string, error) {
 	protection, err := r.Protection(ctx)
 	for _, start := range []string{"", "_", "0"} {
-		name := start + "keeptil-work-" + run
+		name := start + workBranchStart + run
 		if err == nil && !protects(protection, name) {
 			return name, nil
 		}

@@ -40,7 +40,7 @@ func (r Repository) ObjectsAfter(ctx context.Context, ref, after string) (object
 	return listPage[Object](ctx, r.client, r.path("refs", ref, "objects", "ls"), url.Values{"user_metadata": {"false"}}, after)
 }
 
-// Cursor looks up paths in ascending order. Paths that are close share a request, and gaps are skipped.
+// Cursor looks up paths in ascending order. Paths that are close share a request, and what lies between the others is skipped.
 type Cursor struct {
 	repository Repository
 	ref        string

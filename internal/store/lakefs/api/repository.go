@@ -91,17 +91,18 @@ func (r Repository) Protection(ctx context.Context) ([]string, error) {
 	return patterns, err
 }
 
-// PullSources returns the branches that open pull requests come from.
-func (r Repository) PullSources(ctx context.Context) (map[string]bool, error) {
+// PullSources returns the branches that open pull requests come from, each with the id of one such request.
+func (r Repository) PullSources(ctx context.Context) (map[string]string, error) {
 	type pull struct {
+		ID     string `json:"id"`
 		Source string `json:"source_branch"`
 	}
-	sources := map[string]bool{}
+	sources := map[string]string{}
 	for p, err := range list[pull](ctx, r.client, r.path("pulls"), url.Values{"status": {"open"}}) {
 		if err != nil {
 			return nil, err
 		}
-		sources[p.Source] = true
+		sources[p.Source] = p.ID
 	}
 	return sources, nil
 }
