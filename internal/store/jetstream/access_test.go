@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
@@ -127,5 +128,72 @@ func TestLeastPermissions(t *testing.T) {
 	due := ruleOf(t, f.SavedPlan().Report(), "r").Due.Items
 	if due != 9 {
 		t.Errorf("a plan counts %d", due)
+	}
+}
+
+func TestAPlanNamesWhatApplyMayNotPublishTo(t *testing.T) {
+	t.Parallel()
+	const plan = `"$JS.API.INFO", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*"`
+	const update = "$JS.API.STREAM.UPDATE."
+	users := map[string]struct{ publish, lacks string }{
+		"told":     {`{deny: "$JS.API.STREAM.UPDATE.s2"}`, update + "s2."},
+		"untold":   {"[" + plan + `, "$JS.API.STREAM.UPDATE.s1"]`, update + "s2."},
+		"reader":   {"[" + plan + `, "$SYS.REQ.USER.INFO"]`, update + "s1, " + update + "s2."},
+		"enough":   {"[" + plan + `, "$JS.API.STREAM.UPDATE.*"]`, ""},
+		"no_purge": {`{deny: "$JS.API.STREAM.PURGE.*"}`, ""},
+	}
+	list := "{user: all, password: p}"
+	for name, user := range users {
+		list += fmt.Sprintf(", {user: %s, password: p, permissions: {publish: %s}}", name, user.publish)
+	}
+	f := fixtureOn(t, testserver.NATS(t, "authorization {users: ["+list+"]}"), nats.UserInfo("all", "p"))
+	f.create(js.StreamConfig{Name: "s1"}, 20)
+	f.create(js.StreamConfig{Name: "s2"}, 20)
+	for name, user := range users {
+		report := f.rule(`match: "s*", max_messages: 5`, "password: p\nuser: "+name).SavedPlan().Report()
+		var got string
+		for _, note := range report.Stores[0].Notes {
+			if note.Topic == "rights" {
+				got += note.Text
+			}
+		}
+		if user.lacks == "" && got != "" || user.lacks != "" && !strings.Contains(got, "publish to "+user.lacks) || ruleOf(t, report, "r").Due.Items != 30 {
+			t.Errorf("user %s is told %q", name, got)
+		}
+	}
+	f.Load(f.policy("match: s1, max_messages: 5", "password: p\nuser: no_purge") + storetest.Promise("r", "keep_at_least: 1y"))
+	got := noteOf(t, f.SavedPlan().Report(), "rights").Text
+	if !strings.Contains(got, "$JS.API.STREAM.PURGE.s1") || f.info("s1").Config.MaxMsgs != -1 {
+		t.Errorf("a purge is needed, and the plan says %q", got)
+	}
+	f.requireMessages("s1", 20)
+}
+
+func TestAddressesAsTheNATSCommandTakesThem(t *testing.T) {
+	t.Parallel()
+	f := fixtureOn(t, testserver.NATS(t, fmt.Sprintf("authorization {token: %q}", testserver.Password)), nats.Token(testserver.Password))
+	f.create(js.StreamConfig{Name: "s"}, 3)
+	fill := strings.NewReplacer("UP", f.server.Addr().String(), "DOWN", "127.0.0.1:"+testserver.FreePort(t), "TOKEN", testserver.Password).Replace
+	for url, keys := range map[string]string{
+		"UP": "token: TOKEN", "DOWN, UP,": "token: TOKEN", "nats://DOWN,UP": "token: TOKEN", "nats://UP/": "token: TOKEN",
+		"TOKEN@UP": "", "TOKEN@DOWN,TOKEN@UP": "", "nats://TOKEN@DOWN, nats://TOKEN@UP": "",
+	} {
+		f.url = fmt.Sprintf("%q", fill(url))
+		if ruleOf(t, f.rule("match: s, max_messages: 1", fill(keys)).SavedPlan().Report(), "r").Due.Items != 2 {
+			t.Errorf("%s leads elsewhere", url)
+		}
+	}
+	if strings.Contains(f.Output.String(), testserver.Password) {
+		t.Errorf("the token got out: %s", &f.Output)
+	}
+	for url, want := range map[string]string{
+		"nats://host?token=hunter2": "the parameter token", "nats://host/orders": "has a path", "ws://a,nats://b": "cannot mix",
+		"ann:hunter2": "not a URL", "ann:4222,hunter2@host": "ambiguous", "http://host": "start with nats://",
+	} {
+		f.url = fmt.Sprintf("%q", url)
+		_, err := f.Parse(f.policy("match: s, max_age: 1d"))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s gives %v", url, err)
+		}
 	}
 }

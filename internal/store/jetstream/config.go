@@ -20,7 +20,7 @@ var Kind = config.Kind{Name: "jetstream", Parse: parse, Personal: personalOf, Di
 
 // Config is a jetstream store in the policy.
 type Config struct {
-	URL             config.URL       `json:"url" policy:"required"`
+	URL             address          `json:"url" policy:"required"`
 	User            string           `json:"user"`
 	Password        config.Secret    `json:"password"`
 	Token           config.Secret    `json:"token"`
@@ -99,11 +99,9 @@ func parse(s *config.Section) retention.Config {
 	return c
 }
 
-var schemes = []string{"nats", "tls", "ws", "wss"}
-
 func (c *Config) checkConnection(s *config.Section) {
-	if !slices.Contains(schemes, c.URL.Scheme()) {
-		s.Failf("url", "must start with nats://, tls://, ws:// or wss://")
+	if err := c.URL.check(); err != nil {
+		s.Failf("url", "%v", err)
 	}
 	if strings.ContainsAny(c.Domain, ".*> \t\r\n") {
 		s.Failf("domain", "must be one word, without . * or >")

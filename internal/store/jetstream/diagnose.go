@@ -26,6 +26,7 @@ func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
 		}
 	}
 	err := s.noteStreams(ctx, sorting)
+	s.warnOfRights(ctx, run)
 	for _, note := range later {
 		run.Note(note)
 	}

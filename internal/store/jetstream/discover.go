@@ -3,6 +3,7 @@ package jetstream
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,9 +18,13 @@ const draftedStreams = 200
 
 func discover(ctx context.Context, address string, _ config.Environment) ([]config.Draft, error) {
 	c := &Config{}
-	isNATS := c.URL.UnmarshalText([]byte(address)) == nil && slices.Contains(schemes, c.URL.Scheme())
+	// Without a scheme, an address may be of any kind.
+	isNATS := strings.Contains(address, "://") && c.URL.UnmarshalText([]byte(address)) == nil && slices.Contains(schemes, c.URL.Scheme())
 	if !isNATS {
 		return nil, nil
+	}
+	if err := c.URL.check(); err != nil {
+		return nil, retention.Usagef("the address %w", err)
 	}
 	s, err := c.open()
 	if err != nil {
@@ -37,7 +42,7 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 	if err != nil {
 		return nil, err
 	}
-	w := draft.New("events", c.URL, "NATS_URL")
+	w := draft.New("events", c.URL.URL, "NATS_URL")
 	var guesses []string
 	for _, found := range streams {
 		guesses = append(guesses, found.guessPersonal()...)
@@ -66,6 +71,31 @@ func (s *stream) guessPersonal() (patterns []string) {
 	return patterns
 }
 
+// lastingWord is in the names of streams whose old messages are still needed: waiting work, or the state of something.
+var lastingWord = regexp.MustCompile(`(?i)(^|[^a-z])(queues?|jobs?|tasks?|outbox|dlq|dead|config|settings|state|snapshots?|ledger|audit|event_?store)($|[^a-z])`)
+
+// againstGuess says why an old message of a stream may still be needed. It is empty where nothing suggests that.
+func (s *stream) againstGuess() string {
+	isOfBucket := func(subject string) bool {
+		return strings.HasPrefix(subject, "$KV.") || strings.HasPrefix(subject, "$O.")
+	}
+	switch {
+	case s.Mirror != nil:
+		return "it mirrors " + s.Mirror.Name + ", perhaps as its backup"
+	case len(s.Sources) > 0:
+		return "it copies from " + s.Sources[0].Name + ", perhaps to keep those messages for longer"
+	case s.MaxPerSubject > 0 || s.AllowRollup || s.AllowCounter || slices.ContainsFunc(s.Subjects, isOfBucket):
+		return "its last message on a subject may be a live value"
+	case s.AllowSchedules:
+		return "a limit would remove its schedules"
+	case s.DenyDelete || s.DenyPurge || s.Discard == "new":
+		return "it was set up to lose no message"
+	case lastingWord.MatchString(s.Name):
+		return "its name suggests waiting work, or a record that must last"
+	}
+	return ""
+}
+
 func (s *stream) draft(w *draft.Writer) {
 	about, l := s.Name+": "+s.contents(), s.limits()
 	keys := []string{"match: " + config.Quote(retention.EscapeGlob(s.Name))}
@@ -80,6 +110,8 @@ func (s *stream) draft(w *draft.Writer) {
 		w.Comment("%s; %s, where a limit would drop what is not yet consumed", about, s.queueKind())
 	case s.Sealed:
 		w.Comment("%s; sealed, so its limits cannot change", about)
+	case l == limits{} && s.againstGuess() != "":
+		w.Comment("%s; it has no limits, and gets no rule since %s", about, s.againstGuess())
 	case l == limits{}:
 		w.Comment("%s; it has no limits", about)
 		w.Guess(s.Name, keys[0]+", max_age: 30d")

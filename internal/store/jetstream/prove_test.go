@@ -224,6 +224,23 @@ func TestDiscover(t *testing.T) {
 	}
 }
 
+func TestInitGuessesNoLimitWhereOldMessagesMayBeNeeded(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	lasting := []js.StreamConfig{
+		{Name: "work", Retention: js.WorkQueuePolicy}, {Name: "OBJ_files"}, {Name: "backup", Mirror: &js.StreamSource{Name: "clicks"}},
+		{Name: "all", Sources: []*js.StreamSource{{Name: "clicks"}}}, {Name: "prices", MaxMsgsPerSubject: 1}, {Name: "payments", DenyDelete: true},
+		{Name: "orders", Discard: js.DiscardNew}, {Name: "MAIL_DLQ"},
+	}
+	for _, stream := range append(lasting, js.StreamConfig{Name: "clicks"}) {
+		f.create(stream, 0)
+	}
+	plain, _ := f.Drafted(jetstream.Kind, f.url)
+	if strings.Count(plain, "max_age") != 1 || !strings.Contains(plain, `match: "clicks", max_age: 30d`) || !strings.Contains(plain, "since it mirrors clicks") {
+		t.Errorf("only clicks should get a guess:\n%s", plain)
+	}
+}
+
 func TestAGapBreachesAMinimumThatCoversIt(t *testing.T) {
 	f := newFixture(t)
 	f.create(js.StreamConfig{Name: "s"}, 5)

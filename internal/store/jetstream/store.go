@@ -18,6 +18,9 @@ import (
 type store struct {
 	*Config
 	*client
+	write bool
+	// user is what identity was told.
+	user userInfo
 	// restoredStreams names those that there were when the store was opened.
 	restoredStreams []string
 	// targets are the streams that are being restored into.
@@ -30,11 +33,12 @@ type store struct {
 	lastFinder *finder
 }
 
-func (c *Config) Open(context.Context, retention.Access) (retention.Store, error) {
+func (c *Config) Open(_ context.Context, access retention.Access) (retention.Store, error) {
 	s, err := c.open()
 	if err != nil {
 		return nil, err
 	}
+	s.write = access.Write
 	return s, nil
 }
 
@@ -95,13 +99,14 @@ func (s *store) identity(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	type userInfo struct{ Data struct{ Account string } }
-	user, err := retrying(ctx, func() (userInfo, error) {
-		return roundTrip[userInfo](ctx, s.client, &nats.Msg{Subject: "$SYS.REQ.USER.INFO"}, replyTimeout)
+	type userReply struct{ Data userInfo }
+	user, err := retrying(ctx, func() (userReply, error) {
+		return roundTrip[userReply](ctx, s.client, &nats.Msg{Subject: "$SYS.REQ.USER.INFO"}, replyTimeout)
 	})
 	if err != nil && !errors.Is(err, nats.ErrPermissionViolation) {
 		return "", fmt.Errorf("ask for the account's name: %w", err)
 	}
+	s.user = user.Data
 	place, err := retrying(ctx, func() (string, error) { return s.place(info.Domain) })
 	return strings.TrimSuffix(place+"/"+user.Data.Account, "/"), err
 }

@@ -47,6 +47,8 @@ type settings struct {
 	DenyPurge         bool                       `json:"deny_purge"`
 	AllowTTL          bool                       `json:"allow_msg_ttl"`
 	AllowRollup       bool                       `json:"allow_rollup_hdrs"`
+	AllowCounter      bool                       `json:"allow_msg_counter"`
+	AllowSchedules    bool                       `json:"allow_msg_schedules"`
 	RefusesPerSubject bool                       `json:"discard_new_per_subject"`
 	Mirror            *source                    `json:"mirror"`
 	Sources           []source                   `json:"sources"`

@@ -60,7 +60,7 @@ func TestMissingPermissionsAreNamed(t *testing.T) {
 	}
 	s.put("run_1", none, 0)
 	b.Load(policy(s.user("~* +@read"), fixedRule)).SavedPlan()
-	wantNote(t, b.Load(policy(s.user("~* +@read +info +time"), bothRules)).SavedPlan().Report(), "touching_user", "apply will refuse")
+	wantNote(t, b.Load(policy(s.user("~* +@read +info +time"), bothRules)).SavedPlan().Report(), "touching_user", "`apply` will refuse")
 	wantNote(t, b.Load(policy(s.user("~* +@all -@dangerous"), fixedRule)).MustApply(), "eviction_unknown", "INFO")
 	s.wantTTL("run_1", 30*day)
 

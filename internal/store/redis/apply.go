@@ -141,7 +141,7 @@ func (a *keysApplier) Check(ctx context.Context, batch retention.Batch) (retenti
 		a.noteDown(node, err)
 		a.run.Failf(topicPartial, "%s: keys on %s were not extended: %v", r.Name, addressOf(node), err)
 		for _, item := range page {
-			items = append(items, item.Block("it could not be read"))
+			items = append(items, item.Block("server "+addressOf(node)+" could not be read"))
 		}
 		return nil
 	})

@@ -70,8 +70,8 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run, emit retentio
 		scans[r] = &archiveScan{rule: r, Batcher: &storekit.Batcher{Batch: retention.Batch{Rule: r.line(copyOut)}, Size: batchSize, Emit: emit}}
 		reach := min(r.lead(run), r.TTL.AtMost())
 		if run.Interval == 0 || run.Interval > reach/2 {
-			run.Warnf("short_lead", "%s: a key is copied in the last %s of its life, so keeptil must run at least every %s; set `schedule` or `archive.before` to match",
-				r.Name, retention.Span(reach), retention.Span(reach/2))
+			run.Warnf("short_lead", "Keys of rule %s will expire without a copy unless keeptil runs at least every %s. Set a shorter `schedule`, or a longer `archive.before`.",
+				r.Name, retention.Span(reach/2))
 		}
 	}
 	failed, err := a.scanRules(ctx, run, nodes, a.rules(), func(_ *goredis.Client, r *rule, keys []string) error {

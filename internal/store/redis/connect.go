@@ -100,7 +100,7 @@ func (s *server) enter(ctx context.Context, address string, through *sentinel) (
 	}
 	switch {
 	case s.mode == "sentinel":
-		return errors.New("this is a sentinel; name the primary that it watches with `sentinel: {master: NAME}`")
+		return errors.New("this is a sentinel; name the primary that it watches with `sentinel: {master: NAME}`, or with ?master_name=NAME")
 	case s.mode != "cluster" && s.role != "master":
 		return fmt.Errorf("%s is a replica; keeptil needs the primary", address)
 	}

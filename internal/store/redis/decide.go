@@ -174,8 +174,6 @@ func (s *store) remaining(ctx context.Context, run retention.Run, keys []string)
 	return ttls, err
 }
 
-const reasonUncopied = "the rule's keys could not be read for its archive"
-
 func (d *decider) decideCapped(ctx context.Context, node *goredis.Client, r *rule, keys []string, owed map[string]*expiries.Deadline) ([]decision, error) {
 	ttls, err := d.remaining(ctx, d.run, keys)
 	if err != nil {
@@ -195,7 +193,8 @@ func (d *decider) decideCapped(ctx context.Context, node *goredis.Client, r *rul
 				found.shorten = giveBackItem(earlier)
 			}
 			if d.uncopied[r] {
-				found.blockTTL(reasonUncopied, retention.Doubt(reasonUncopied))
+				reason := "the keys of rule " + r.Name + " could not be read for archive " + r.Archive.To
+				found.blockTTL(reason, retention.Doubt(reason))
 			}
 		}
 		decisions = append(decisions, found)
@@ -249,13 +248,13 @@ func (s slide) decide(name string, key *keyState, t trust, now time.Time) decisi
 	case over(life.until, now) && !life.endless && !key.shared: // a forecast looks past the window that each run restarts
 		found.remove = with("", itemData{Idle: int64(key.idle / time.Second), Forks: t.primaryForks})
 	case over(s.rule.end(life.accessed), now):
-		found.remove = new(item.Block(s.reason(life, now)))
+		found.remove = new(item.Block(s.reason(life, t, now)))
 	}
 	switch {
 	case (life.endless || s.Archive != nil) && found.expires:
 		found.extend = with(version(key.expiry), itemData{Persist: true})
 	case life.endless && found.remove == nil:
-		found.shorten = new(item.Block(s.reason(life, now)))
+		found.shorten = new(item.Block(s.reason(life, t, now)))
 	case life.endless || s.Archive != nil || isDue(found.remove) || s.armed(*key, life):
 	case found.expires && key.expiry.Before(s.deadline(life.until, key.to)):
 		found.extend = with(version(key.expiry), itemData{Until: life.until.UnixMilli(), Signed: len(t.replicas) > 0})

@@ -2,23 +2,21 @@ package redis
 
 import (
 	"cmp"
-	"errors"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
-	"net/url"
 	"strings"
-	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/keeptil/keeptil/internal/config"
-	"github.com/keeptil/keeptil/internal/stall"
 	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
 // endpoint says how to reach the servers.
 type endpoint struct {
-	URL      config.URL    `json:"url" policy:"required"`
+	URL      address       `json:"url" policy:"required"`
 	Username string        `json:"username"`
 	Password config.Secret `json:"password"`
 	// Addresses are more sentinels or cluster nodes, for when the URL's is down.
@@ -27,6 +25,10 @@ type endpoint struct {
 	TLS       *tlsKeys  `json:"tls"`
 
 	options goredis.Options
+	// anyHostname is set where the server's certificate must be trusted, but may have any name.
+	anyHostname bool
+	// unused are the URL's parameters that only tune the application's own client.
+	unused []string
 }
 
 type sentinel struct {
@@ -40,44 +42,27 @@ type tlsKeys struct {
 	ServerName string `json:"server_name"`
 }
 
-var schemes = map[string]string{"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss", "unix": "unix"}
-
 func (e *endpoint) check(s *config.Section) {
+	for i, address := range e.Addresses {
+		if !isHostAndPort(address) {
+			s.Failf(fmt.Sprintf("addresses.%d", i), "must be HOST:PORT")
+		}
+	}
 	if err := e.readURL(); err != nil {
 		s.Failf("url", "%v", err)
 	} else if e.TLS != nil && e.options.TLSConfig == nil {
 		s.Failf("tls", "needs a url that starts with rediss://")
 	}
-	for i, address := range e.Addresses {
-		if host, port, err := net.SplitHostPort(address); err != nil || host == "" || port == "" || strings.ContainsAny(address, "@/") {
-			s.Failf(fmt.Sprintf("addresses.%d", i), "must be HOST:PORT")
-		}
-	}
+	// Only now is it known whether a lone word before the host is a password.
+	s.Secrets = append(s.Secrets, e.options.Password)
 	if e.TLS != nil {
 		e.TLS.Check(s, "tls")
 	}
 }
 
-func (e *endpoint) readURL() error {
-	scheme, known := schemes[e.URL.Scheme()]
-	if !known {
-		return errors.New("must start with redis://, rediss:// (TLS) or unix://")
-	}
-	authority, _, _ := strings.Cut(e.URL.String()[len(e.URL.Scheme()+"://"):], "/")
-	if strings.Contains(authority, ",") {
-		return errors.New("takes one address; list the other sentinels or cluster nodes under `addresses`")
-	}
-	options, err := goredis.ParseURL(scheme + e.URL.Reveal()[len(e.URL.Scheme()):])
-	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
-		return errors.New("is not a URL like redis://user:password@host:6379/0")
-	} else if err != nil {
-		return errors.New(strings.TrimPrefix(err.Error(), "redis: "))
-	}
-	options.Username, options.Password = cmp.Or(e.Username, options.Username), cmp.Or(e.Password.Reveal(), options.Password)
-	options.DialTimeout = cmp.Or(options.DialTimeout, stall.AtMost(10*time.Second))
-	options.ReadTimeout = cmp.Or(options.ReadTimeout, stall.AtMost(30*time.Second))
-	e.options = *options
-	return nil
+func isHostAndPort(address string) bool {
+	host, port, err := net.SplitHostPort(address)
+	return err == nil && host != "" && port != "" && !strings.ContainsAny(address, "@/")
 }
 
 func (e *endpoint) Location() string {
@@ -103,5 +88,23 @@ func (e *endpoint) dialer() (tlsfiles.Dial, error) {
 		return plain.DialContext, nil
 	}
 	files := cmp.Or(e.TLS, &tlsKeys{})
-	return files.ClusterDial(plain, e.options.TLSConfig, files.ServerName)
+	secure := e.options.TLSConfig.Clone()
+	if e.anyHostname && !secure.InsecureSkipVerify {
+		if err := files.Load(secure); err != nil {
+			return nil, err
+		}
+		// Go checks the chain and the name together, or neither.
+		secure.InsecureSkipVerify = true
+		secure.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, secure.RootCAs) }
+	}
+	return files.ClusterDial(plain, secure, files.ServerName)
+}
+
+func verifyChain(chain []*x509.Certificate, roots *x509.CertPool) error {
+	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
+	for _, certificate := range chain[1:] {
+		options.Intermediates.AddCert(certificate)
+	}
+	_, err := chain[0].Verify(options)
+	return err
 }

@@ -18,23 +18,24 @@ const evictionsPlace = "evictions"
 
 // report warns if the primary can drop keys before their time, and remembers if it has.
 func (m *memory) report(ctx context.Context, run retention.Run, address string) error {
-	exposed := "any key, held ones too,"
+	exposed := "any key, even a held one,"
 	if strings.HasPrefix(m.policy, "volatile-") {
-		exposed = "any key that has a TTL, and so each key that keeptil gives one,"
-	}
-	soFar := ""
-	if m.evicted >= 0 {
-		soFar = "; it has evicted " + count(int(m.evicted))
+		exposed = "any key that has a TTL"
 	}
 	switch {
 	case !m.known():
-		run.Warnf("eviction_unknown", "keeptil cannot tell whether eviction can drop keys before their window ends: "+
-			"%s refuses INFO, or leaves maxmemory out of it%s", address, soFar)
+		run.Warnf("eviction_unknown", "Server %s may evict keys early without keeptil noticing, since INFO is refused or lacks maxmemory. Grant +info, or check the eviction policy with your host.", address)
 	case !m.harmless():
-		run.Warnf("eviction", "%s has maxmemory %s (%d%% used) and maxmemory-policy %s, so it can evict %s before its window ends%s",
-			address, humanize.IBytes(uint64(m.limit)), m.percent(), m.policy, exposed, soFar)
+		run.Warnf("eviction", "Server %s will evict %s when it is full (%s, %d%% of %s used). Give it more memory, or set maxmemory-policy to noeviction.",
+			address, exposed, m.policy, m.percent(), humanize.IBytes(uint64(m.limit)))
 	case m.evicted > 0:
-		run.Warnf("eviction", "%s reports settings under which it evicts nothing%s", address, soFar)
+		run.Warnf("eviction", "Server %s has evicted %s and may evict more, though its settings say that it evicts nothing. Check the eviction policy with your host.", address, count(int(m.evicted)))
+	}
+	if m.evicted > 0 {
+		run.Infof("evicted", "%s has evicted %s since it started", address, count(int(m.evicted)))
+	}
+	if m.isUnasked {
+		run.Warnf(topicRights, "`apply` will give no key on %s its first TTL, since this user may run neither INFO nor EVAL to see whether that evicts it. Grant +info.", address)
 	}
 	if m.evicted <= 0 {
 		return nil

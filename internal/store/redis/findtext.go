@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"slices"
+	"strings"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -76,4 +77,18 @@ func (v value) texts() []retention.Bytes {
 		texts = append(texts, p[:]...)
 	}
 	return texts
+}
+
+// prefixOf cuts a key after its first : or /, or else after the last separator before an id may start.
+func prefixOf(key string) string {
+	head := key[:min(len(key), exampleLength)]
+	digit := strings.IndexAny(head, "0123456789@")
+	if digit >= 0 {
+		head = head[:digit]
+	}
+	end := strings.IndexAny(head, ":/")
+	if end >= 0 {
+		return head[:end+1]
+	}
+	return head[:strings.LastIndexAny(head, "_-.")+1]
 }

@@ -30,7 +30,7 @@ func TestFixedWindow(t *testing.T) {
 
 				report := b.MustApply()
 				wantDone(t, report, map[string]int64{"runs": 4})
-				wantNote(t, report, "no_rule", "1 key matches no rule and never expires", `"other"`)
+				wantNote(t, report, "no_rule", "keep 1 key with no rule and no expiry", `"other"`)
 				for key, want := range map[string]time.Duration{
 					"run_bare": 30 * day, "run_long": 30 * day, "run_short": time.Hour, "run_\xff\x00*": 30 * day, "run_hash": 30 * day,
 					"other": none, "other_expiring": 90 * day,
@@ -65,7 +65,7 @@ func TestLostTTLsAreToldFromNewKeys(t *testing.T) {
 	for _, key := range []string{"run_0", "run_1", "run_2", "run_new"} {
 		s.do("set", key, "again")
 	}
-	wantNote(t, b.MakePlan().Report(), "lost_ttl", "3 keys had lost their TTL since the last run", "1 came new")
+	wantNote(t, b.MakePlan().Report(), "lost_ttl", "restart the window of 3 keys")
 	got, want := string(note(b.MustApply().Stores[0].Notes, "lost_ttl").Data), `{"rule":"runs","lost":3,"new":1,"estimated":false}`
 	if got != want {
 		t.Errorf("after a plan, apply says %s, want %s", got, want)

@@ -83,14 +83,13 @@ func (s *server) onEachPrimary(ctx context.Context, work func(node *goredis.Clie
 
 // checkHold warns of what a hold cannot do. Any text can be a key, so it refuses no pattern.
 func checkHold(_ context.Context, run retention.Run, hold retention.Hold) error {
-	left := "the policy has no archive, so nothing is copied, and what goes in these ways is lost"
-	if run.HoldArchive != "" {
-		left = "archive " + run.HoldArchive + " has each value that a run has seen"
+	if run.HoldArchive == "" {
+		run.Warnf("can_overwrite", "The application can still overwrite or delete held keys, and those that no rule covers will still expire. Add an archive to the policy, so that each run copies them.")
+	} else {
+		run.Warnf("can_overwrite", "The application can still overwrite or delete held keys, and archive %s will have only the values that a run has seen. Stop its writes to them if every value must be kept.", run.HoldArchive)
 	}
-	run.Warnf("can_overwrite", "the hold lifts the expiry of the keys that a rule covers, now and on each run, but the application can still overwrite or "+
-		"delete them, or give them a TTL that ends before the next run; other keys, and hash fields, keep their TTLs and will expire; %s", left)
 	if hold.HasPeriod() {
-		run.Warnf("no_item_time", "a Redis key has no time, so the hold covers every key that matches, whatever --from and --to say")
+		run.Warnf("no_item_time", "The hold will cover every key that matches, whatever --from and --to say, since a Redis key has no time. Narrow --match if that is too much.")
 	}
 	return nil
 }
@@ -187,13 +186,12 @@ func (e *enforcing) report() {
 		e.run.Infof("expiry_lifted", "the expiry of %s was lifted for a hold", count(e.lifted))
 	}
 	if e.expiring > 0 && e.run.HoldArchive == "" {
-		e.run.Warnf("held_expires", "%s that a hold names will expire: a hold changes no TTL that no rule covers, "+
-			"and the policy has no archive to take a copy", count(e.expiring))
+		e.run.Warnf("held_expires", "The server will expire %s under a hold, since a hold lifts no TTL that no rule covers. Add an archive to the policy, so that each run takes a copy.", count(e.expiring))
 	}
 	if e.denied > 0 {
-		e.run.Warnf("held_unreadable", "the user may not read %s that a hold names, so nothing keeps or copies those", count(e.denied))
+		e.run.Warnf("held_unreadable", "Nothing will keep or copy %s under a hold, which this user may not read. Add the hold's pattern to the user's ACL.", count(e.denied))
 	}
 	if e.read > 0 && e.touches != nil {
-		e.run.Warnf("touching_copies", "copying a held key counts as an access to it, since CLIENT NO-TOUCH needs Redis 7.2 and +client|no-touch")
+		e.run.Warnf("touching_copies", "Each copy of a held key will count as an access to it. Grant +client|no-touch, which needs Redis 7.2 or later.")
 	}
 }

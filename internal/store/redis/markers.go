@@ -85,8 +85,7 @@ func (s *store) mark(ctx context.Context, run retention.Run, holds retention.Hol
 		}
 		err := s.client.HSet(ctx, markersKey, fields).Err()
 		if goredis.HasErrorPrefix(err, "OOM") {
-			run.Warnf("no_marker", "the server is out of memory, so a hold has no marker in %s until a run finds room; until then it does not "+
-				"stop a keeptil that has another state, or that reaches the server by another address", markersKey)
+			run.Warnf("no_marker", "A hold will not stop a keeptil with another state or address, since the server is out of memory and refuses its marker in %s. Free some memory, and run `apply` again.", markersKey)
 			return nil
 		}
 		if err != nil {

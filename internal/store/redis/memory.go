@@ -19,9 +19,10 @@ const (
 	expiryBytes = 64
 )
 
+// These follow the address of a server.
 const (
-	reasonFull    = "the server is over or near maxmemory, where a TTL would get the key evicted"
-	reasonUnasked = "the server may be over maxmemory, where a TTL would get the key evicted; allow +info so that keeptil can tell"
+	reasonFull    = "is over or near maxmemory, where a TTL would get the key evicted"
+	reasonUnasked = "may be over maxmemory, where a TTL would get the key evicted, and keeptil needs +info to tell"
 )
 
 // memory is what a primary tells of its eviction.
@@ -31,6 +32,8 @@ type memory struct {
 	limit, used, evicted int64
 	// doubt is set where the figures are incomplete, and there is reason not to take that for room.
 	doubt string
+	// isUnasked is set where only a plan's user could not ask. Its counts stay as they are.
+	isUnasked bool
 }
 
 // harmless reports whether the server is known to evict nothing.
@@ -86,6 +89,8 @@ func (s *store) readMemory(ctx context.Context, node *goredis.Client) (*memory, 
 		return nil, err
 	case err != nil && s.write: // a plan's user may well have no right to run scripts
 		m.doubt = reasonUnasked
+	case err != nil:
+		m.isUnasked = true
 	}
 	return m, nil
 }
@@ -144,6 +149,7 @@ func (d *decider) blockEvictable(ctx context.Context, node *goredis.Client, deci
 		}
 		reason := m.againstTTL(found.expires)
 		if reason != "" {
+			reason = "server " + addressOf(node) + " " + reason
 			decisions[i].blockTTL(reason, retention.Keeper{Kind: "eviction", Name: reason})
 		}
 	}

@@ -194,7 +194,7 @@ func TestDiscover(t *testing.T) {
 	t.Parallel()
 	s, b := start(t, testserver.RedisPrograms[0], bothRules)
 	b.Drafted(redis.Kind, s.nodes[0].URL())
-	guessable := []string{"run_1", "run_context_ab1", "user:ann:theme", "${odd}[*#:1"}
+	guessable := []string{"run_1", "run_context_ab1", "user:ann:cart", "${odd}[*#:session:1", "<<:tmp:1", "erasure:cache:1"}
 	for _, key := range append([]string{"lone", "bad\xff\n:1", "bad\x7f:1"}, guessable...) {
 		s.put(key, 0, 0)
 	}

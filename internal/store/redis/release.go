@@ -47,8 +47,7 @@ func (s *store) giveBackExpiries(ctx context.Context, run retention.Run, release
 		run.Infof("deadline_later", "the next apply sees to %s whose earlier deadline has passed, or which a rule must archive first", count(l.waiting))
 	}
 	if l.stranded > 0 {
-		run.Warnf("no_rule_to_restore", "no rule covers %s any longer whose deadline passed under the hold or is bound by an obligation, so those will not expire",
-			count(l.stranded))
+		run.Warnf("no_rule_to_restore", "The release will leave %s without an expiry, since the rule is gone and the old deadline has passed or breaks an obligation. Add a rule for those keys.", count(l.stranded))
 	}
 	return errors.Join(err, s.forgetDeadlines(ctx, run))
 }

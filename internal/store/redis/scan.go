@@ -101,7 +101,7 @@ func (d *decider) reportServers(ctx context.Context, nodes []*goredis.Client) er
 	d.reportFaults()
 	sliding := d.longestSliding()
 	if sliding != nil && goredis.IsPermissionError(d.touches) {
-		d.run.Warnf("touching_user", "apply will refuse rule %s as this user: %v", sliding.Name, errTouching)
+		d.run.Warnf("touching_user", "`apply` will refuse rule %s, since this user may not run CLIENT NO-TOUCH. Grant +client|no-touch, or use `sliding: app`.", sliding.Name)
 	}
 	for _, node := range nodes {
 		m, err := d.memoryOf(ctx, node)
@@ -203,8 +203,7 @@ func (r *ruleScan) finish(ctx context.Context, run retention.Run, nodes []*gored
 		}
 	}
 	if r.shared > 0 {
-		run.Warnf("shared_values", "%s: this server keeps no idle time for a small integer, so %s with such a value will stay; for those, %s",
-			r.Name, count(r.shared), useAppSliding)
+		run.Warnf("shared_values", "Rule %s will keep %s for ever, since this server has no idle time for a value that is a small integer. Use `sliding: app` for such keys.", r.Name, count(r.shared))
 	}
 	for _, p := range batchOrder {
 		if r.batchers[p] == nil {

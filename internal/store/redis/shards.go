@@ -37,7 +37,7 @@ func (s *store) readShard(ctx context.Context, primary *goredis.Client) (shard, 
 			member, err := readInfo(ctx, replica)
 			// Behind NAT, the address that a replica announces can lead to some other server.
 			if err != nil || member["role"] == "master" || member["master_replid"] != own["master_replid"] {
-				found.unread = causeUnread(address)
+				found.unread = address
 				continue
 			}
 			found.members = append(found.members, member)
@@ -109,7 +109,7 @@ func (s *store) readTrust(ctx context.Context, run retention.Run) (map[string]tr
 			return nil, transient(err)
 		}
 		if err != nil {
-			byAddress[address] = trust{fault: cmp.Or(s.touchingFault(), err)}
+			byAddress[address] = trust{Address: address, fault: cmp.Or(s.touchingFault(), err)}
 			unread[address] = true
 			continue
 		}

@@ -156,13 +156,13 @@ func (s slide) standing(key keyState, seen time.Time) time.Time {
 }
 
 // reason says what keeps a key beyond its rule's window.
-func (s slide) reason(life lifespan, now time.Time) string {
+func (s slide) reason(life lifespan, t trust, now time.Time) string {
 	for _, m := range s.minimums {
 		if m.From == retention.FromDeleted || !over(storekit.WindowEnd(m.Length, life.accessed), now) {
 			return m.Reason()
 		}
 	}
-	return life.doubt
+	return "on server " + t.Address + ", " + life.doubt
 }
 
 // over reports whether a window that ends at until is certainly over.
@@ -185,14 +185,13 @@ func (s slide) report(run retention.Run) {
 	if s.Archive != nil {
 		run.Infof("margin", "%s: a run archives and deletes a key %s after its last access; it gets no expiry, which could take it unarchived", s.Name, s.TTL)
 		if s.Margin != nil || s.Archive.Before != nil {
-			run.Warnf("unused_key", "%s: its keys get no expiry, so `margin` and `archive.before` have no effect", s.Name)
+			run.Warnf("unused_key", "`margin` and `archive.before` will have no effect in rule %s, whose keys get no expiry. Take them out of the rule.", s.Name)
 		}
 		return
 	}
 	margin := retention.Span(s.margin)
 	run.Infof("margin", "%s: a run deletes a key %s after its last access; should none come, it expires a margin of %s later", s.Name, s.TTL, margin)
 	if !s.onSchedule() {
-		run.Warnf("short_margin", "%s: with a margin of %s, keeptil must run at least every %s, or a key that was just read can expire; "+
-			"set `schedule` or the rule's `margin` to match", s.Name, margin, retention.Span(s.reach()))
+		run.Warnf("short_margin", "Keys of rule %s can expire while in use unless keeptil runs at least every %s. Set a shorter `schedule`, or a longer `margin` than %s.", s.Name, retention.Span(s.reach()), margin)
 	}
 }

@@ -91,6 +91,7 @@ func (s *store) Features() retention.Features {
 		Lift:       s.Lift,
 		Markers:    s.Markers,
 		Lifetimes:  s.Lifetimes,
+		Diagnose:   s.Diagnose,
 		Find:       s.Find,
 		FindText:   s.FindText,
 		Restore:    s.Restore,

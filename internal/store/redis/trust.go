@@ -41,6 +41,8 @@ type trust struct {
 	uptime       time.Duration
 	loaded       bool
 	replicas     []*goredis.Client
+	// unreadReplica is the address of one that gave no answer this time.
+	unreadReplica string
 }
 
 func causeUnread(replica string) string {
@@ -62,7 +64,7 @@ type shard struct {
 	// members has the primary first.
 	members  []info
 	replicas []*goredis.Client
-	// unread says which replica did not answer.
+	// unread is the address of a replica that did not answer.
 	unread string
 }
 
@@ -127,8 +129,9 @@ func (s shard) update(was trust, windows []retention.Duration) trust {
 	if t.Unrecorded || was.Unrecorded {
 		t.Restart, t.Cause = s.now, causePolicy
 	}
+	t.unreadReplica = s.unread
 	if s.unread != "" {
-		t.Restart, t.Cause = s.now, s.unread
+		t.Restart, t.Cause = s.now, causeUnread(s.unread)
 	}
 	return t
 }
@@ -136,20 +139,22 @@ func (s shard) update(was trust, windows []retention.Duration) trust {
 // warn tells of the doubts that still bear on a rule's window.
 func (t trust) warn(run retention.Run, address string, r *rule) {
 	countsAsRead := func(at time.Time, cause string) {
-		run.Warnf("idle_untrusted", "every sliding key on %s counts as read at %s: %s", address, retention.FormatTime(at), cause)
+		run.Infof("idle_untrusted", "every sliding key on %s counts as read at %s: %s", address, retention.FormatTime(at), cause)
 	}
-	if r.end(t.Restart).After(run.Now) {
+	switch {
+	case t.unreadReplica != "":
+		run.Warnf("idle_untrusted", "No sliding key on %s will go while its replica %s cannot be asked about reads. Let keeptil reach it, or set `replica_reads: false` if the application never reads there.",
+			address, t.unreadReplica)
+	case r.end(t.Restart).After(run.Now):
 		countsAsRead(t.Restart, t.Cause)
 	}
 	switch {
 	case r.Archive != nil || !r.end(t.LastFork).After(run.Now):
 	case t.savesOften[r.TTL]:
-		run.Warnf("background_saves", "%s: %s spends over 0.1%% of its time in background saves and records no read meanwhile, "+
-			"so no key there goes or gets an expiry; give the rule an `archive`, or %s", r.Name, address, useAppSliding)
+		run.Warnf("background_saves", "Rule %s will remove no key on %s, which spends over 0.1%% of its time in background saves that hide reads. Give the rule an `archive`, or use `sliding: app`.", r.Name, address)
 	case t.LastFork.Equal(t.LoneFork):
 		countsAsRead(t.LoneFork, causeFork)
 	default:
-		run.Warnf("background_saves", "%s spends up to 0.1%% of its time in background saves and records no read meanwhile, so a sliding key whose only reads "+
-			"for a whole window fall in saves goes as if unread; if that matters, give the rule an `archive`, or %s", address, useAppSliding)
+		run.Warnf("background_saves", "Rule %s will delete a key on %s as unread if all its reads fall in background saves, which hide up to 1 read in 1,000. Give the rule an `archive`, or use `sliding: app`.", r.Name, address)
 	}
 }

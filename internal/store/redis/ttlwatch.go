@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -107,21 +106,14 @@ func (w *ttlWatch) report(run retention.Run) {
 	}
 	loss := ttlLoss{Rule: w.rule.Name, Lost: min(w.last.Scale(w.lost), w.bare), Estimated: !w.last.IsWhole()}
 	loss.New = w.bare - loss.Lost
-	note := retention.Note{Level: retention.Info, Topic: "lost_ttl", Data: storekit.Encode(loss), Text: w.rule.Name + ": "}
+	lost := count(loss.Lost)
 	if loss.Estimated {
-		note.Text += "about "
-	}
-	if loss.Lost == 1 {
-		note.Text += "1 key had lost its TTL since the last run"
-	} else {
-		note.Text += count(loss.Lost) + " had lost their TTL since the last run"
+		lost = "about " + lost
 	}
 	if loss.Lost > 0 {
-		note.Level = retention.Warning
-		note.Text += " (a plain SET drops it)"
+		storekit.Notef(run, retention.Warning, "lost_ttl", loss,
+			"Rule %s will restart the window of %s whose TTL was dropped since the last run, as a plain SET does. Have the application write with KEEPTTL.", loss.Rule, lost)
+		return
 	}
-	if loss.New > 0 {
-		note.Text += fmt.Sprintf(", and %d came new without one", loss.New)
-	}
-	run.Note(note)
+	storekit.Notef(run, retention.Info, "lost_ttl", loss, "%s: %s had lost their TTL since the last run, and %d came new without one", loss.Rule, lost, loss.New)
 }

@@ -36,9 +36,5 @@ func (s *immortalKeys) warn(run retention.Run) {
 	if s.keys == 0 {
 		return
 	}
-	verbs := "match no rule and never expire"
-	if s.keys == 1 {
-		verbs = "matches no rule and never expires"
-	}
-	run.Warnf("no_rule", "%s %s, such as %.*q", count(s.keys), verbs, exampleLength, s.example)
+	run.Warnf("no_rule", "The server will keep %s with no rule and no expiry for ever, such as %.*q. Add a rule for any that should go.", count(s.keys), exampleLength, s.example)
 }

@@ -48,11 +48,14 @@ func (w *Writer) Guess(name, keys string) { w.add(config.Guess, name, keys) }
 
 var notInName = regexp.MustCompile(`[^A-Za-z0-9_]+`)
 
+// strayByte is how a byte that is not UTF-8 is quoted. YAML would read it as a letter, and so as another name.
+var strayByte = regexp.MustCompile(`\\x[89a-f]`)
+
 const nameLength = 60
 
 func (w *Writer) add(mark, text, keys string) bool {
-	if retention.Printable(keys) != keys {
-		w.Comment("no rule is drafted for %s, since its name has control characters", text)
+	if retention.Printable(keys) != keys || strayByte.MatchString(strings.ReplaceAll(keys, `\\`, "")) {
+		w.Comment("no rule is drafted for %s, since its name has control characters or is not UTF-8", text)
 		return false
 	}
 	stem := fmt.Sprintf("%.*s", nameLength, strings.Trim(notInName.ReplaceAllString(text, "_"), "_"))
@@ -60,7 +63,7 @@ func (w *Writer) add(mark, text, keys string) bool {
 		stem = "rule"
 	}
 	name := stem
-	for n := 2; slices.Contains(w.names, name); n++ {
+	for n := 2; slices.Contains(w.names, name) || name == retention.ErasureRule; n++ {
 		name = fmt.Sprint(stem, "_", n)
 	}
 	w.names = append(w.names, name)
