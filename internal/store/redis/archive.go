@@ -43,7 +43,7 @@ func (a archiveStage) Info() retention.StageInfo {
 // archiveScan is one rule's part of a scan.
 type archiveScan struct {
 	*rule
-	*storekit.Batcher
+	*keyBatcher
 	// soonest is the least life, in milliseconds, among the keys that are not yet due; 0 if there are none.
 	soonest int64
 }
@@ -67,7 +67,7 @@ func (a archiveStage) Scan(ctx context.Context, run retention.Run, emit retentio
 	}
 	scans := map[*rule]*archiveScan{}
 	for _, r := range a.rules() {
-		scans[r] = &archiveScan{rule: r, Batcher: &storekit.Batcher{Batch: retention.Batch{Rule: r.line(copyOut)}, Size: batchSize, Emit: emit}}
+		scans[r] = &archiveScan{rule: r, keyBatcher: newKeyBatcher(retention.Batch{Rule: r.line(copyOut)}, emit)}
 		reach := min(r.lead(run), r.TTL.AtMost())
 		if run.Interval == 0 || run.Interval > reach/2 {
 			run.Warnf("short_lead", "Keys of rule %s will expire without a copy unless keeptil runs at least every %s. Set a shorter `schedule`, or a longer `archive.before`.",

@@ -13,7 +13,7 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
-// pageSize is how many keys go into one SCAN and one pipeline. Each command still names one key,
+// pageSize is the most keys that go into one SCAN and one pipeline. Each command still names one key,
 // so other clients are served in between and a cluster's slots do not matter.
 const pageSize = 1000
 
@@ -29,11 +29,12 @@ func scanNode(ctx context.Context, node *goredis.Client, prefix string, visit fu
 	// One connection: a new one could reach a restarted server, where the cursor would skip keys.
 	conn := node.Conn()
 	defer conn.Close()
-	for cursor := uint64(0); ; {
-		keys, next, err := conn.Scan(ctx, cursor, pattern, pageSize).Result()
+	for cursor, asked := uint64(0), int64(firstScanCount); ; {
+		keys, next, err := conn.Scan(ctx, cursor, pattern, asked).Result()
 		if err != nil {
 			return fmt.Errorf("scan %s: %w", addressOf(node), err)
 		}
+		asked = nextScanCount(asked, keys)
 		slices.Sort(keys)
 		keys = slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return key == markersKey })
 		if len(keys) > 0 {

@@ -34,6 +34,8 @@ type server struct {
 	clock retention.Clock
 	// clockOffset is how far the server's clock is ahead of ours.
 	clockOffset time.Duration
+	// refusesSizes is set once MEMORY USAGE has been denied, so that it is not asked for every key.
+	refusesSizes bool
 
 	greeting
 }

@@ -27,9 +27,9 @@ func erasureItem(run retention.Run, hit retention.Hit) retention.Item {
 
 func (e erasureStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
 	batch := retention.Batch{Rule: retention.ErasureRule, Data: storekit.Encode(operation{Verb: erasing})}
-	batcher := storekit.Batcher{Batch: batch, Size: batchSize, Emit: emit}
+	batcher := newKeyBatcher(batch, emit)
 	_, err := e.Find(ctx, run, retention.Search{People: run.Erasing}, func(hit retention.Hit) error {
-		return batcher.Add(erasureItem(run, hit))
+		return batcher.AddOnce(erasureItem(run, hit))
 	})
 	return batcher.Finish(err)
 }

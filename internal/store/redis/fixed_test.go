@@ -144,7 +144,7 @@ func TestEvictionWarning(t *testing.T) {
 		{"0", "allkeys-lru", ""},
 		{"100mb", "noeviction", ""},
 		{"100mb", "volatile-lru", "any key that has a TTL"},
-		{"100mb", "allkeys-lfu", "held ones too"},
+		{"100mb", "allkeys-lfu", "even a held one"},
 	} {
 		s.do("config", "set", "maxmemory", c.limit, "maxmemory-policy", c.policy)
 		got := note(b.SavedPlan().Report().Stores[0].Notes, "eviction").Text

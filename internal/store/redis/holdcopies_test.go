@@ -65,7 +65,7 @@ func TestHoldCopiesWhatItsUserMayRead(t *testing.T) {
 	b := bench(t, policy(s.user(applyACL+" -client|no-touch"), fixedRule)+storetest.Archives(t))
 	notes := b.Hold("dispute", "*_42").Notes
 	wantText(t, note(notes, "held_unreadable").Text, "1 key")
-	wantText(t, note(notes, "touching_copies").Text, "NO-TOUCH")
+	wantText(t, note(notes, "touching_copies").Text, "+client|no-touch")
 	if len(archived(b)) != 1 {
 		t.Errorf("the archive has %v", archived(b))
 	}
@@ -76,17 +76,20 @@ func (s site) scansOfARun(b *storetest.Bench, text string, saved bool) int {
 	s.t.Helper()
 	b.MustApply()
 	s.do("config", "resetstat")
+	stats := func() map[string]string { return s.InfoMap(s.t.Context(), "commandstats").Val()["Commandstats"] }
+	var probed map[string]string
 	if saved {
 		plan := b.SavedPlan()
+		probed = stats() // a plan tries PERSIST on a key that is not there
 		applySaved(s.t, b.Load(text), plan)
 	} else {
 		b.MustApply()
 	}
-	stats := s.InfoMap(s.t.Context(), "commandstats").Val()["Commandstats"]
-	if stats["cmdstat_hset"] != "" || stats["cmdstat_persist"] != "" {
-		s.t.Errorf("an idle run wrote: %v", stats)
+	sent := stats()
+	if sent["cmdstat_hset"] != "" || sent["cmdstat_persist"] != probed["cmdstat_persist"] {
+		s.t.Errorf("an idle run wrote: %v", sent)
 	}
-	calls, _, _ := strings.Cut(strings.TrimPrefix(stats["cmdstat_scan"], "calls="), ",")
+	calls, _, _ := strings.Cut(strings.TrimPrefix(sent["cmdstat_scan"], "calls="), ",")
 	scans, err := strconv.Atoi(calls)
 	must(s.t, err)
 	return scans
@@ -103,11 +106,12 @@ func TestHoldsShareOneScanAndLiteralOnesNeedNone(t *testing.T) {
 		literal = append(literal, fmt.Sprintf("run_%d", i))
 		wildcard = append(wildcard, fmt.Sprintf("*:%d:*", i))
 	}
-	// The keys fit in one page, so each SCAN is a pass.
+	// The first pages of a pass are small, so these keys take three.
+	const scansInPass = 3
 	want := func(what string, saved bool, passes int) {
 		got := s.scansOfARun(b, text, saved)
-		if got != passes {
-			t.Errorf("%s takes %d passes, want %d", what, got, passes)
+		if got != passes*scansInPass {
+			t.Errorf("%s takes %d SCAN commands, want %d passes", what, got, passes)
 		}
 	}
 	want("a run with no holds", false, 1)

@@ -16,7 +16,7 @@ func TestHoldLiftsOnlyTheExpiryThatARuleCovers(t *testing.T) {
 		if placed.Matched.Items != 3 {
 			t.Errorf("the hold matched %d keys", placed.Matched.Items)
 		}
-		wantText(t, note(placed.Notes, "can_overwrite").Text, "the application can still overwrite")
+		wantText(t, note(placed.Notes, "can_overwrite").Text, "The application can still overwrite")
 		wantText(t, note(placed.Notes, "held_expires").Text, "1 key", "will expire")
 		s.wantTTL("run_[case]", none)
 		s.wantTTL("thread_[case]", none)

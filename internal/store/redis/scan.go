@@ -37,7 +37,7 @@ func (k *keysStage) Info() retention.StageInfo {
 // ruleScan is one rule's part of a scan.
 type ruleScan struct {
 	*rule
-	batchers map[part]*storekit.Batcher
+	batchers map[part]*keyBatcher
 	// watch is nil for a rule that slides by idle time.
 	watch  *ttlWatch
 	shared int
@@ -125,10 +125,10 @@ func (d *decider) reportServers(ctx context.Context, nodes []*goredis.Client) er
 }
 
 func startRule(ctx context.Context, run retention.Run, r *rule, emit retention.Emit) (scan *ruleScan, err error) {
-	scan = &ruleScan{rule: r, batchers: map[part]*storekit.Batcher{}}
+	scan = &ruleScan{rule: r, batchers: map[part]*keyBatcher{}}
 	facts := map[string]string{"ttl": r.TTL.String(), "sliding": string(r.Sliding)}
 	start := func(p part, op operation) {
-		scan.batchers[p] = &storekit.Batcher{Batch: retention.Batch{Rule: r.line(p), Facts: facts, Data: storekit.Encode(op)}, Size: batchSize, Emit: emit}
+		scan.batchers[p] = newKeyBatcher(retention.Batch{Rule: r.line(p), Facts: facts, Data: storekit.Encode(op)}, emit)
 	}
 	start(discard, operation{Verb: discarding})
 	if r.Sliding != byIdleTime {

@@ -53,6 +53,8 @@ func recordOf(key string, v value) retention.Record {
 // reading is a value that is being read, one bounded command at a time.
 type reading struct {
 	key string
+	// size is what the server says that the key takes, in bytes.
+	size int64
 	value
 	// cursor is where the next command starts; empty at first.
 	cursor     string
@@ -62,33 +64,33 @@ type reading struct {
 // eachValue visits the value of each key that is still there.
 func (s *server) eachValue(ctx context.Context, keys []string, visit func(key string, v value) error) error {
 	for page := range slices.Chunk(keys, valuesAtOnce) {
-		types, err := s.types(ctx, page)
+		waiting, err := s.startReadings(ctx, page)
 		if err != nil {
 			return transient(err)
 		}
-		var open []*reading
-		for i, key := range page {
-			if types[i] != "none" {
-				open = append(open, &reading{key: key, value: value{Type: types[i]}})
-			}
-		}
-		if err := s.readOn(ctx, open...); err != nil {
-			return err
-		}
-		for i, r := range open {
-			for !r.done && err == nil { // one long value at a time
-				err = s.readOn(ctx, r)
-			}
-			if err == nil && !r.gone {
-				err = visit(r.key, r.value)
-			}
-			if err != nil {
+		for len(waiting) > 0 {
+			var open []*reading
+			open, waiting = takePipeline(waiting)
+			if err := s.finishReadings(ctx, open, visit); err != nil {
 				return err
 			}
-			open[i] = nil // frees the value
 		}
 	}
 	return nil
+}
+
+func (s *server) finishReadings(ctx context.Context, open []*reading, visit func(key string, v value) error) error {
+	err := s.readOn(ctx, open...)
+	for i, r := range open {
+		for !r.done && err == nil { // one long value at a time
+			err = s.readOn(ctx, r)
+		}
+		if err == nil && !r.gone {
+			err = visit(r.key, r.value)
+		}
+		open[i] = nil // frees the value
+	}
+	return err
 }
 
 func (s *server) readOn(ctx context.Context, readings ...*reading) error {
