@@ -31,11 +31,7 @@ func (u userInfo) mayPublish(subject string) bool {
 const mostRefusals = 5
 
 // warnOfRights names the API subjects that apply needs, and that the user may not publish to.
-// An apply does not ask, since its own error names the subject.
 func (s *store) warnOfRights(ctx context.Context, run retention.Run) {
-	if s.write {
-		return
-	}
 	var denied []string
 	for _, api := range s.neededAPIs(ctx, run) {
 		if len(denied) < mostRefusals && s.isDenied(ctx, api) {
@@ -80,7 +76,11 @@ func (s *store) neededAPIs(ctx context.Context, run retention.Run) (apis []strin
 }
 
 func (s *store) apisForLimits(ctx context.Context, run retention.Run, c covered) []string {
-	apis := []string{"STREAM.UPDATE." + c.Name}
+	var apis []string
+	// The server counts each try as an error, so a stream that has its limits already gets none.
+	if s.user.Account != "" || c.want() != c.limits() {
+		apis = append(apis, "STREAM.UPDATE."+c.Name)
+	}
 	p, err := s.allowedLimits(ctx, run, c)
 	if err == nil && p.byPurge != (limits{}) {
 		apis = append(apis, "STREAM.PURGE."+c.Name)

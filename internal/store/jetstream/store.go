@@ -18,7 +18,6 @@ import (
 type store struct {
 	*Config
 	*client
-	write bool
 	// user is what identity was told.
 	user userInfo
 	// restoredStreams names those that there were when the store was opened.
@@ -33,12 +32,11 @@ type store struct {
 	lastFinder *finder
 }
 
-func (c *Config) Open(_ context.Context, access retention.Access) (retention.Store, error) {
+func (c *Config) Open(context.Context, retention.Access) (retention.Store, error) {
 	s, err := c.open()
 	if err != nil {
 		return nil, err
 	}
-	s.write = access.Write
 	return s, nil
 }
 

@@ -76,20 +76,21 @@ func (s site) scansOfARun(b *storetest.Bench, text string, saved bool) int {
 	s.t.Helper()
 	b.MustApply()
 	s.do("config", "resetstat")
-	stats := func() map[string]string { return s.InfoMap(s.t.Context(), "commandstats").Val()["Commandstats"] }
-	var probed map[string]string
+	changes := func() string {
+		return s.InfoMap(s.t.Context(), "persistence").Item("Persistence", "rdb_changes_since_last_save")
+	}
+	before := changes()
 	if saved {
 		plan := b.SavedPlan()
-		probed = stats() // a plan tries PERSIST on a key that is not there
 		applySaved(s.t, b.Load(text), plan)
 	} else {
 		b.MustApply()
 	}
-	sent := stats()
-	if sent["cmdstat_hset"] != "" || sent["cmdstat_persist"] != probed["cmdstat_persist"] {
-		s.t.Errorf("an idle run wrote: %v", sent)
+	stats := s.InfoMap(s.t.Context(), "commandstats").Val()["Commandstats"]
+	if stats["cmdstat_hset"] != "" || changes() != before {
+		s.t.Errorf("an idle run wrote: %v", stats)
 	}
-	calls, _, _ := strings.Cut(strings.TrimPrefix(sent["cmdstat_scan"], "calls="), ",")
+	calls, _, _ := strings.Cut(strings.TrimPrefix(stats["cmdstat_scan"], "calls="), ",")
 	scans, err := strconv.Atoi(calls)
 	must(s.t, err)
 	return scans

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -26,24 +27,35 @@ const topicRights = "rights"
 // probeTimeout ends the probes of a server that makes writes wait, as during a failover.
 const probeTimeout = 10 * time.Second
 
-// probeOf gives a command in a form that does nothing to a key which is not there.
-// If isInert is set, it does not even look up a key that is.
-func probeOf(command, key string) (words []any, isInert bool) {
+// inertProbe gives a command in a form that does not even look its key up. It is nil for a command that has none.
+func inertProbe(command, key string) []any {
 	switch command {
 	case "pexpire", "pexpireat":
-		return []any{command, key, "not-a-number"}, true
+		return []any{command, key, "not-a-number"}
 	case "hset":
-		return []any{command, key, "field", "value", "field-without-a-value"}, true
+		return []any{command, key, "field", "value", "field-without-a-value"}
 	case "eval":
-		return []any{command, "return 1", 1, key}, true
-	case "hdel":
-		return []any{command, key, "field"}, false
-	case "hscan", "sscan", "zscan":
-		return []any{command, key, 0}, false
-	case "lrange", "xrange":
-		return []any{command, key, 0, 0}, false
+		return []any{command, "return 1", 1, key}
 	}
-	return []any{command, key}, false
+	return nil
+}
+
+// probeOnAbsent gives a command in a form that does nothing to a key which is not there.
+// It is a valid one where it can be, since operators watch the server's count of errors.
+func probeOnAbsent(command, key string) []any {
+	switch command {
+	case "hset", "eval":
+		return inertProbe(command, key)
+	case "pexpire", "pexpireat":
+		return []any{command, key, math.MaxInt32}
+	case "hdel":
+		return []any{command, key, "field"}
+	case "hscan", "sscan", "zscan":
+		return []any{command, key, 0}
+	case "lrange", "xrange":
+		return []any{command, key, 0, 0}
+	}
+	return []any{command, key}
 }
 
 // refusals is what one primary will not let apply do.
@@ -56,13 +68,10 @@ type refusals struct {
 	noWrites string
 }
 
-// Diagnose warns of what apply will be refused. An apply does not ask, since its own error names the command.
+// Diagnose warns of what apply will be refused.
 func (s *store) Diagnose(ctx context.Context, run retention.Run) error {
 	if len(s.unused) > 0 {
 		run.Infof("unused_parameters", "keeptil has its own settings in place of these parameters of the url: %s", strings.Join(s.unused, ", "))
-	}
-	if s.write {
-		return nil
 	}
 	needs, err := s.needs(ctx, run)
 	if err != nil {
@@ -89,10 +98,10 @@ func (s *store) probeNode(ctx context.Context, node *goredis.Client, needs []nee
 			if slices.Contains(found.denied, command) || slices.Contains(found.unknown, command) {
 				continue
 			}
-			words, isInert := probeOf(command, absent)
+			words := probeOnAbsent(command, absent)
 			isTypical := present == "" && n.keys.Match(absent)
-			if present != "" && isInert {
-				words, isTypical = probeOf(command, present)
+			if present != "" && inertProbe(command, present) != nil {
+				words, isTypical = inertProbe(command, present), true
 			}
 			err := node.Do(ctx, words...).Err()
 			if err != nil && !refused(err) {
