@@ -2,7 +2,10 @@ package bench
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -14,16 +17,22 @@ import (
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-// bucketOf has objects in folders of 10,000, of which every other one is 60 days old.
+// bucketOf has objects in folders of at most 10,000, of which every other one is 60 days old.
+// Only the first folder is uploaded. The others are copies of it on MinIO's disk, which takes a tenth of the time.
 func bucketOf(t *testing.T, objects int) testserver.Bucket {
 	bucket := testserver.MinIO(t, testserver.Plain)
-	must(t, overlap.Each(objects, 16, func(i int) error {
+	inFolder := min(objects, 10_000)
+	same(t, "objects beyond the last full folder", objects%inFolder, 0)
+	must(t, overlap.Each(inFolder, 16, func(i int) error {
 		written := time.Now().AddDate(0, 0, -60*(i%2)).UTC().Format(time.RFC3339Nano)
-		input := &s3.PutObjectInput{Bucket: &bucket.Name, Key: new(fmt.Sprintf("logs/%03d/%08d.json", i/10_000, i)), Body: strings.NewReader("{}")}
+		input := &s3.PutObjectInput{Bucket: &bucket.Name, Key: new(fmt.Sprintf("logs/000/%08d.json", i)), Body: strings.NewReader("{}")}
 		// This is how MinIO's replication keeps an object's time.
 		_, err := bucket.Client.PutObject(t.Context(), input, s3.WithAPIOptions(smithyhttp.AddHeaderValue("X-Minio-Source-Mtime", written)))
 		return err
 	}))
+	folder := func(i int) string { return filepath.Join(bucket.DataDir, bucket.Name, "logs", fmt.Sprintf("%03d", i)) }
+	must(t, overlap.Each(objects/inFolder-1, 2, func(i int) error { return os.CopyFS(folder(i+1), os.DirFS(folder(0))) }))
+	syscall.Sync() // or writing them out would slow down one side
 	return bucket
 }
 

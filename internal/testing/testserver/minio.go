@@ -59,9 +59,10 @@ var minio = Share("minio", func(ctx context.Context, dir, program string) (Bucke
 		return Bucket{}, nil, err
 	}
 	bucket := bucketAt(localserver.Host + ":" + ports[0])
+	bucket.DataDir = dir + "/data"
 	server, err := localserver.Start(ctx, localserver.Spec{
 		Program: program, Dir: dir, StopSignal: syscall.SIGKILL,
-		Args: []string{"server", "--quiet", "--address", bucket.Address, "--certs-dir", dir + "/certs", dir + "/data"},
+		Args: []string{"server", "--quiet", "--address", bucket.Address, "--certs-dir", dir + "/certs", bucket.DataDir},
 		Env: []string{
 			"MINIO_ROOT_USER=" + AccessKeyID, "MINIO_ROOT_PASSWORD=" + Password,
 			"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off",

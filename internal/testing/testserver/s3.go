@@ -27,6 +27,8 @@ type Bucket struct {
 	// Address is host:port; the server speaks plain HTTP, with the bucket in the path.
 	Address string
 	Client  *s3.Client
+	// DataDir is where MinIO has a folder for each of its buckets.
+	DataDir string
 }
 
 // Endpoint is the server's URL.
