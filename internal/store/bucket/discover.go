@@ -17,7 +17,7 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit/personal"
 )
 
-// init looks at this many of the entries directly under the root, and guesses for this many folders.
+// init looks at this many of the entries directly under a folder, and guesses for this many folders.
 const (
 	sampledEntries = 1000
 	draftedFolders = 10
@@ -25,7 +25,9 @@ const (
 
 var (
 	bucketURL = regexp.MustCompile(`(?i)^(s3[an]?|r2|gs|gcs|az|azblob|azure|abfss?|file)://`)
-	backups   = regexp.MustCompile(`(?i)dump|backup|snapshot|^db`)
+	// These match the words of a folder's name.
+	backups = regexp.MustCompile(`dump|backup|^db$`)
+	passing = regexp.MustCompile(`(^|_)(tmp|temp|scratch|cache|export|report)s?$`)
 )
 
 func discover(ctx context.Context, address string, at config.Environment) ([]config.Draft, error) {
@@ -43,7 +45,7 @@ func discover(ctx context.Context, address string, at config.Environment) ([]con
 	defer s.Close()
 	var w draft.Writer
 	w.Key("url", root.String())
-	folders, err := s.topFolders(ctx)
+	folders, err := s.foldersIn(ctx, s.folder.Key)
 	if err == nil {
 		err = s.guessRules(ctx, &w, folders)
 	}
@@ -67,10 +69,10 @@ func isFolder(path string) bool {
 	return filepath.IsAbs(path) && err == nil && info.IsDir()
 }
 
-func (s *store) topFolders(ctx context.Context) (folders []string, err error) {
+func (s *store) foldersIn(ctx context.Context, parent string) (folders []string, err error) {
 	entries := 0
-	_, err = storekit.EndedEarly(blob.Level(ctx, s.bucket, s.folder.Key, func(entry blob.Object) error {
-		if strings.HasSuffix(entry.Key, "/") && !strings.HasPrefix(s.nameOf(entry.Key), ".") {
+	_, err = storekit.EndedEarly(blob.Level(ctx, s.bucket, parent, func(entry blob.Object) error {
+		if strings.HasSuffix(entry.Key, "/") && !strings.HasPrefix(entry.Key, parent+".") {
 			folders = append(folders, entry.Key)
 		}
 		entries++
@@ -94,14 +96,25 @@ func (s *store) guessRules(ctx context.Context, w *draft.Writer, folders []strin
 			return err
 		}
 		name := s.nameOf(folder)
+		shown := cmp.Or(name, "this folder")
+		d := draft.Dataset{Name: cmp.Or(name, filepath.Base(s.folder.String()))}
 		keys := fmt.Sprintf("match: %s, older_than: 90d", config.Quote(retention.EscapeGlob(name)+"*"))
+		inner, err := s.foldersIn(ctx, folder)
+		if err != nil {
+			return err
+		}
+		isBackup := backups.MatchString(draft.Words(d.Name))
 		switch {
 		case owners != nil:
-			w.Comment("No rule is guessed for %s, since no rule deletes from the %s.", cmp.Or(name, "this folder"), owners[0])
-		case backups.MatchString(cmp.Or(name, filepath.Base(s.folder.String()))):
+			w.Comment("No rule is guessed for %s, since no rule deletes from the %s.", shown, owners[0])
+		case isBackup && inner != nil: // as with restic, WAL-G and pgBackRest
+			w.Comment("No rule is guessed for %s, since a backup that has folders may need its old files.", shown)
+		case isBackup:
 			w.Guess(cmp.Or(name, "all"), keys+", keep_last: 3, keep_monthly: 12")
-		default:
+		case d.WhyLasting() == "" && (d.HoldsEvents() || passing.MatchString(draft.Words(d.Name))):
 			w.Guess(cmp.Or(name, "all"), keys)
+		default:
+			w.Comment("No rule is guessed for %s, since its files may stay in use however old they are.", shown)
 		}
 	}
 	return nil

@@ -21,6 +21,9 @@ type survey struct {
 	run    retention.Run
 	guard  *managed.Guard
 	spared map[*rule]map[string]string
+	// lastFolder is the latest one that checkWritable has looked at, and isRefused is set once one was not writable.
+	lastFolder string
+	isRefused  bool
 }
 
 func (s *store) newSurvey(run retention.Run) *survey {

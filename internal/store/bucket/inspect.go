@@ -86,11 +86,11 @@ func (s *store) checkHold(ctx context.Context, run retention.Run, hold retention
 	}
 	rules, err := s.bucket.Lifecycle(ctx)
 	if err != nil {
-		run.Warnf("lifecycle_unknown", "could not tell whether a lifecycle rule of the bucket deletes held objects: %v", err)
+		run.Warnf("lifecycle_unknown", "A lifecycle rule may delete held objects, since reading the bucket's rules failed with: %v. Check them yourself, or let this user read them.", err)
 	}
 	for _, r := range rules {
 		if r.ExpireAfter+r.NoncurrentAfter > 0 && storekit.Nested(r.Prefix, s.folder.Key+hold.Match.Prefix()) {
-			run.Warnf("lifecycle_rule", "the bucket's lifecycle rule %q can delete what hold %s names, and no hold stops it; turn that rule off", r.Name, hold.Name)
+			run.Warnf("lifecycle_rule", "The bucket's lifecycle rule %q can delete what hold %s names. Turn that rule off.", r.Name, hold.Name)
 		}
 	}
 	return ctx.Err()

@@ -208,13 +208,28 @@ func TestAMissingFolderIsNotAnEmptyOne(t *testing.T) {
 
 func TestInit(t *testing.T) {
 	s := newSite(t, directory)
-	s.put(60, "backups/a.gz", "logs/a", "x\": ${HOME}*/a", "tables/t/_delta_log/0.json", ".git/config", "avatars/u7.png")
+	s.put(60, "backups/a.gz", "logs/a", "x\": ${HOME}*logs/a", "restic-backup/data/00/a", "tables/t/_delta_log/0.json", ".git/config", "avatars/u7.png")
 	s.use("")
 	plain, guessed := s.Drafted(bucket.Kind, s.dir)
 	equal(t, "the rules in force", s.Policy.Stores[0].Config.RuleNames(), nil)
-	equal(t, "the guesses", s.Load(guessed).Policy.Stores[0].Config.RuleNames(), []string{"avatars", "backups", "logs", "x_HOME"})
+	equal(t, "the guesses", s.Load(guessed).Policy.Stores[0].Config.RuleNames(), []string{"backups", "logs", "x_HOME_logs"})
 	if !strings.Contains(plain, `#? - {match: "avatars/{user}.*"}`) || !strings.Contains(plain, "No rule is guessed for tables/") || strings.Count(plain, "keep_last") != 1 {
 		t.Errorf("the draft is\n%s", plain)
 	}
 	equal(t, "the drafts of another kind", must(bucket.Kind.Discover(t.Context(), "redis://bucket.invalid", config.Environment{})), nil)
+}
+
+func TestAPlanNamesAFolderThatCannotBeWritten(t *testing.T) {
+	if os.Geteuid() == 0 {
+		t.Skip("root can write to any folder")
+	}
+	s := newSite(t, directory)
+	s.put(60, "open/a", "shut/a", "shut/b")
+	folder := filepath.Join(s.dir, "shut")
+	check(t, os.Chmod(folder, 0o555))
+	notes := s.use(everything).MakePlan().Report().Stores[0].Notes
+	check(t, os.Chmod(folder, 0o755))
+	if len(notes) != 1 || !strings.Contains(notes[0].Text, folder) {
+		t.Errorf("the notes are %v", notes)
+	}
 }

@@ -45,6 +45,9 @@ func (s stage) Scan(ctx context.Context, run retention.Run, emit retention.Emit)
 			if err != nil || !selected {
 				return err
 			}
+			if item.Status == retention.Due {
+				v.checkWritable(e)
+			}
 			return batcher.Add(item)
 		})
 		if err := batcher.Finish(err); err != nil {

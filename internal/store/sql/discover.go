@@ -16,13 +16,13 @@ import (
 )
 
 var (
-	accountTable  = regexp.MustCompile(`(?i)(^|_)(user|account|customer|client|member|person|people|profile|tenant|organi[sz]ation|employee|staff|subscriber|contact|patient|identit(y|ie))s?$`)
-	accountColumn = regexp.MustCompile(`(?i)^(encrypted_|hashed_)?passw(or)?d(_?hash|_?digest)?$`)
+	// passingTable matches the words of other tables whose rows nobody comes back to.
+	passingTable = regexp.MustCompile(`(cart|basket|cache|request|delivery_attempt)s?$`)
 	// timeNames are the likely names of a row's time, best first. A row that has changed lately is in use.
 	timeNames = []*regexp.Regexp{
 		regexp.MustCompile(`(?i)^(updated|modified|last_seen|last_used)(_?at|_on)?$`),
 		regexp.MustCompile(`(?i)^((created|inserted|occurred|logged|sent)(_?at|_on)?|at|ts|time|timestamp)$`),
-		regexp.MustCompile(`(?i)_(at|on|ts|time)$`),
+		regexp.MustCompile(`(?i)^(event|log|started|finished|received|recorded|accessed|viewed|visited|attempted)_?(at|on|ts|time)$`),
 	}
 )
 
@@ -62,13 +62,35 @@ func (s *store) hasOwnKind(t *sqlrows.Relation) bool {
 	return isLakeMetadata(t) || log != nil && slices.Contains(sqlrows.FieldNames(log.Fields), "dagster_event_type")
 }
 
-// isAccounts picks the tables whose rows are not done with when they are old.
-func isAccounts(t *sqlrows.Relation) bool {
-	return accountTable.MatchString(t.Name) || slices.ContainsFunc(sqlrows.FieldNames(t.Fields), accountColumn.MatchString)
+func datasetOf(t *sqlrows.Relation) draft.Dataset {
+	return draft.Dataset{Name: t.Name, Fields: sqlrows.FieldNames(t.Fields)}
+}
+
+// whyNoRule says why an expert would guess none for a table, if there is a reason.
+func whyNoRule(t *sqlrows.Relation) string {
+	d := datasetOf(t)
+	switch {
+	case d.WhyLasting() != "":
+		return d.WhyLasting()
+	case !d.HoldsEvents() && !d.HoldsConversations() && !passingTable.MatchString(draft.Words(t.Name)):
+		return "its name does not say that its rows lose their use with age"
+	case t.Obstacle != "":
+		return "it " + t.Obstacle
+	}
+	return ""
 }
 
 func (s *store) draftRule(ctx context.Context, w *draft.Writer, t *sqlrows.Relation, at config.Environment) {
+	why := whyNoRule(t)
+	if why != "" {
+		w.Comment("no rule is guessed for %s, since %s", t, why)
+		return
+	}
 	keys := s.guessTime(ctx, t, at)
+	if keys == "" {
+		w.Comment("no rule is guessed for %s, since no column looks like a row's age", t)
+		return
+	}
 	var children []*sqlrows.Relation
 	for family, i := []*sqlrows.Relation{t}, 0; i < len(family); i++ {
 		for _, fk := range family[i].Referrers {
@@ -76,20 +98,9 @@ func (s *store) draftRule(ctx context.Context, w *draft.Writer, t *sqlrows.Relat
 			children = storekit.Union(children, fk.Child)
 		}
 	}
-	switch {
-	case isAccounts(t):
-		w.Comment("%s looks like a table of accounts, so no rule is guessed: an old account can be in use", t)
-		return
-	case keys == "":
-		w.Comment("%s has no column that looks like a row's time", t)
-		return
-	case t.Obstacle != "":
-		w.Comment("%s %s, so a rule would be blocked", t, t.Obstacle)
-		return
-	}
 	keys = fmt.Sprintf("table: %s, time: {%s}, older_than: 1y", config.Quote(t.PolicyName()), keys)
 	names := storekit.Map(children, func(child *sqlrows.Relation) string { return config.Quote(child.PolicyName()) })
-	if slices.ContainsFunc(children, func(child *sqlrows.Relation) bool { return isAccounts(child) || child.Key == nil }) {
+	if slices.ContainsFunc(children, func(child *sqlrows.Relation) bool { return datasetOf(child).WhyLasting() != "" || child.Key == nil }) {
 		w.Comment("a row of %s is blocked while a row refers to it; foreign keys lead there from %s", t, strings.Join(names, ", "))
 	} else if children != nil {
 		keys += ", children: [" + strings.Join(names, ", ") + "]"

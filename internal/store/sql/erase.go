@@ -139,7 +139,7 @@ func (e erasure) Open(_ context.Context, run retention.Run) (retention.Applier, 
 			return nil
 		}
 		if err := e.db.EmptyLog(ctx); err != nil {
-			run.Warnf("not_overwritten", "erased rows can stay in the database's files until its next checkpoint: %v", err)
+			run.Warnf("not_overwritten", "Erased rows can stay in the database's files until its next checkpoint, since this one failed with: %v. Close the application's long transactions, and apply again.", err)
 		}
 		return replicas.Close()
 	}

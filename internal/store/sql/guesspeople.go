@@ -24,7 +24,7 @@ var (
 
 // identifierFor makes one up for the key of a table of people, such as "user". It is empty for any other table.
 func identifierFor(t *sqlrows.Relation) string {
-	if !isAccounts(t) || organisation.MatchString(t.Name) || len(t.Key) != 1 {
+	if !datasetOf(t).HoldsAccounts() || organisation.MatchString(t.Name) || len(t.Key) != 1 {
 		return ""
 	}
 	name := strings.TrimSuffix(notIdentifying.ReplaceAllString(strings.ToLower(t.Name), "_"), "s")
@@ -76,12 +76,12 @@ func guessEntries(t *sqlrows.Relation) (entries []string) {
 	case identifier != "":
 		add(identifier, t.Key[0].Name, false)
 	case email != nil:
-		add("email", email.Name, isAccounts(t))
+		add("email", email.Name, datasetOf(t).HoldsAccounts())
 	}
 	for _, fk := range t.References {
 		parent := identifierFor(fk.Parent)
 		if parent != "" && slices.Equal(fk.ParentColumns, sqlrows.FieldNames(fk.Parent.Key)) {
-			add(parent, fk.ChildColumns[0], fk.Parent == t || roleColumn.MatchString(fk.ChildColumns[0]) || email != nil && isAccounts(t))
+			add(parent, fk.ChildColumns[0], fk.Parent == t || roleColumn.MatchString(fk.ChildColumns[0]) || email != nil && datasetOf(t).HoldsAccounts())
 		}
 	}
 	return entries

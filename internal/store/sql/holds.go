@@ -82,7 +82,7 @@ func (s *store) checkHold(_ context.Context, run retention.Run, hold retention.H
 	case !rowName.MatchString(start):
 		return retention.Usagef("a hold in a sql store names SCHEMA.TABLE/KEY, such as %s.logins/42 or %[1]s.logins/*", s.catalog.Schema)
 	}
-	run.Warnf("no_table", "%q names no table of this database, so it can hold only archived rows; a partition's rows have the name of its table", hold.Match)
+	run.Warnf("no_table", "%q names no table of this database, so it holds only archived rows. Check the name, and give a partition's rows the name of their table.", hold.Match)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package sql_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -34,7 +35,10 @@ func TestLeastPermissions(t *testing.T) {
 		wantFailure(t, d.bench("table: a"), "denied")
 		grant("SELECT ON b")
 		b := d.bench("table: a, children: [b], archive: {to: cold}")
-		storetest.RequireOK(t, b.MakePlan().Report())
+		notes := fmt.Sprint(storetest.RequireOK(t, b.MakePlan().Report()).Stores[0].Notes)
+		if strings.Count(notes, "lacks") != 1 || !strings.Contains(notes, "lacks DELETE on "+d.schema+".b") {
+			t.Errorf("the plan's notes are %s", notes)
+		}
 		grant("DELETE ON b")
 		b.Hold("case", d.schema+".a/1")
 		wantCounts(t, b.MustApply(), 3, 2, 0)

@@ -2,6 +2,7 @@ package sql_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -155,7 +156,7 @@ func TestInit(t *testing.T) {
 			"INSERT INTO items VALUES (1, 1)")
 		b := storetest.NewBench(t, sql.Kind)
 		plain, guessed := b.Drafted(sql.Kind, d.url)
-		for _, want := range []string{config.Guess + `- {name: "carts"`, "as: millis", `children: ["` + d.schema + `.items"]`, "users looks like a table of accounts"} {
+		for _, want := range []string{config.Guess + `- {name: "carts"`, "as: millis", `children: ["` + d.schema + `.items"]`, "users, since it has accounts"} {
 			if !strings.Contains(plain, want) {
 				t.Errorf("the draft lacks %s:\n%s", want, plain)
 			}
@@ -166,4 +167,18 @@ func TestInit(t *testing.T) {
 		d.wantIDs("items", "")
 		d.wantIDs("users", "1")
 	})
+}
+
+func TestInitGuessesNoRuleForWhatStaysInUse(t *testing.T) {
+	d := newDatabase(t, "sqlite")
+	for _, table := range []string{"products", "invoices", "schema_migrations", "api_keys", "articles", "delayed_jobs", "login_events"} {
+		d.exec("CREATE TABLE " + table + " (id INTEGER PRIMARY KEY, created_at $TIME)")
+	}
+	d.exec("CREATE TABLE notifications (id INTEGER PRIMARY KEY, expires_at $TIME)")
+	b := storetest.NewBench(t, sql.Kind)
+	_, guessed := b.Drafted(sql.Kind, d.url)
+	rules := b.Load(guessed).Policy.Stores[0].Config.RuleNames()
+	if !slices.Equal(rules, []string{"login_events"}) {
+		t.Errorf("the guesses are %v", rules)
+	}
 }

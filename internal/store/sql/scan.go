@@ -36,6 +36,9 @@ func (s stage) Scan(ctx context.Context, run retention.Run, emit retention.Emit)
 	if s.misfit != nil {
 		return s.misfit
 	}
+	if err := s.checkRights(ctx, run); err != nil {
+		return err
+	}
 	for _, r := range s.rules {
 		scan := &scan{store: s.store, r: r, run: run, bulk: s.inBulk(run, r)}
 		scan.out = storekit.Batcher{Batch: retention.Batch{Rule: r.Name, Scope: r.table.String()}, Size: batchRows, Emit: emit}

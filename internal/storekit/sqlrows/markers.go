@@ -50,7 +50,7 @@ func (d *DB) Mark(ctx context.Context, run retention.Run, holds retention.Holds)
 		tables = []string{markerTable}
 		err = d.Write(ctx, "CREATE TABLE IF NOT EXISTS "+markerTable+" (id VARCHAR(128) PRIMARY KEY, name TEXT NOT NULL)")
 		if IsDenied(err) {
-			run.Warnf("no_marker", "this user may not create the table %s, so holds bind only a keeptil that has this state", markerTable)
+			run.Warnf("no_marker", "Holds will bind only a keeptil that has this state, since this user may not create the table %s. Create it as the permissions page shows.", markerTable)
 			return nil
 		}
 	}

@@ -80,7 +80,7 @@ func (r Reclaimer) Reclaim(ctx context.Context, freed int64, work func(context.C
 	case working.Err() != nil:
 		return forget()
 	case errors.Is(err, errBusy):
-		r.Run.Warnf("not_reclaimed", "%v; the next run tries again", err)
+		r.Run.Warnf("not_reclaimed", "The space stays taken until a later run gives it back, since this one failed with: %v. Mend that, or turn reclaim off.", err)
 		return forget()
 	case err != nil:
 		return errors.Join(fmt.Errorf("reclaim: %w", err), forget())

@@ -113,7 +113,7 @@ func (r *Replicas) worstLag(ctx context.Context) (worst float64, err error) {
 		err = r.primary.QueryRowContext(ctx, `SELECT COALESCE(max(date_part('epoch', replay_lag)) FILTER (WHERE replay_lsn IS NOT NULL), 0),
 			COALESCE(bool_or(state IS NULL), false) FROM pg_stat_replication`).Scan(&worst, &hidden)
 		if hidden {
-			r.run.Warnf("replica_lag", "the server has replicas whose lag this user cannot see, so deletion does not wait for them; grant it pg_read_all_stats")
+			r.run.Warnf("replica_lag", "Deletion will not wait for the server's replicas, since this user cannot see their lag. Grant it pg_read_all_stats.")
 		}
 	}
 	for _, replica := range r.mysql {
