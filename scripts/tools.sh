@@ -79,6 +79,14 @@ need_mysql() {
   fi
 }
 
+# The demo's stream needs 2.10, which is newer than Debian 12's. The other tests embed the same version.
+need_nats() {
+  if ! has nats-server || nats-server --version | grep -Eq ' v(1\.|2\.[0-9]\.)'; then
+    echo "building nats-server into $tools/bin" >&2
+    { go build -C "$tools/.." -o "$tools/bin/nats-server" github.com/nats-io/nats-server/v2 && hash -r; } || missing "NATS 2.10 or later"
+  fi
+}
+
 need_servers() {
   need_postgres
   from_debian pg_repack "postgresql-$(initdb --version | grep -Eo '[0-9]+' | head -n 1)-repack" || missing pg_repack
@@ -89,6 +97,7 @@ need_servers() {
   from_conda minio minio-server || missing MinIO
   from_npm azurite-blob azurite@3.35.0 || missing Azurite
   from_go fake-gcs-server github.com/fsouza/fake-gcs-server@v1.56.1 || missing fake-gcs-server
+  need_nats
   need_redis
   from_conda valkey-server valkey-server || missing Valkey
   from_conda mongod mongodb || missing MongoDB

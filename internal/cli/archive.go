@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 func (a *app) archiveCommand() *cobra.Command {
@@ -101,11 +103,13 @@ func (a *app) readArchives(ctx context.Context, f archiveFlags, names []string, 
 	})
 }
 
-// showCaveats says what an answer may lack. If a segment is damaged, it returns the exit code for that.
+// showFilters says which records the rules and the erasures have left out of an answer.
+func (a *app) showFilters(caveats archive.Caveats) {
+	a.FirstFew(a.Stderr, "filter: ", storekit.Map(caveats.Filters, archive.ScopeFilter.String))
+}
+
+// showCaveats says what an archive has lost. If a segment is damaged, it returns the exit code for that.
 func (a *app) showCaveats(caveats archive.Caveats) error {
-	for _, filter := range caveats.Filters {
-		a.Log("filter: %s", filter)
-	}
 	for _, gap := range caveats.Gaps {
 		a.Line(a.Stderr, color.FgYellow, "gap: "+gap.String())
 	}
@@ -154,6 +158,27 @@ func describeSegment(l archive.Listed) segmentJSON {
 	return row
 }
 
+func listVerdict(rows []segmentJSON) string {
+	var records retention.Tally
+	for _, row := range rows {
+		if row.Manifest != nil {
+			records.Add(retention.Tally{Items: row.Records, Bytes: row.Bytes})
+		}
+	}
+	return cmdkit.Plural(int64(len(rows)), "segment") + ", " + cmdkit.Items(records, "record")
+}
+
+// troublesIn is the end of a verdict on some segments.
+func troublesIn(caveats archive.Caveats) (text string) {
+	if len(caveats.Damaged) > 0 {
+		text += "; " + cmdkit.Plural(int64(len(caveats.Damaged)), "segment") + " damaged or missing"
+	}
+	if len(caveats.Gaps) > 0 {
+		text += "; " + cmdkit.Plural(int64(len(caveats.Gaps)), "gap") + ", where data was lost before it was archived"
+	}
+	return text
+}
+
 func (a *app) archiveListCommand() *cobra.Command {
 	var flags archiveFlags
 	cmd := &cobra.Command{
@@ -177,7 +202,15 @@ func (a *app) archiveListCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return a.showCaveats(catalog.Caveats(archive.Query{}))
+				caveats := catalog.Caveats(archive.Query{})
+				if a.Verbose {
+					a.showFilters(caveats)
+				}
+				damage := a.showCaveats(caveats)
+				if !a.JSON && len(rows) > 0 {
+					a.Line(a.Stdout, color.Bold, listVerdict(rows)+troublesIn(caveats)+".")
+				}
+				return damage
 			})
 		},
 	}
@@ -192,11 +225,6 @@ func (a *app) archiveVerifyCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return a.readArchives(cmd.Context(), flags, names, func(e *engine.Engine, catalog archive.Catalog) error {
 				check, err := inspect.VerifyArchive(cmd.Context(), &e.Env, catalog)
-				if err == nil && a.JSON {
-					err = a.Emit(check)
-				} else if err == nil {
-					a.Say("Intact: %s, %s, %s. Damaged or missing: %d.", cmdkit.Plural(check.Segments, "segment"), cmdkit.Plural(check.Records, "record"), cmdkit.Size(check.Bytes), len(check.Damaged))
-				}
 				if err != nil {
 					return err
 				}
@@ -204,9 +232,23 @@ func (a *app) archiveVerifyCommand() *cobra.Command {
 					a.Log("Checked by SHA-256 alone, for want of a key: %s.", cmdkit.Plural(check.Locked, "encrypted segment"))
 				}
 				if check.Unfinished > 0 {
-					a.Warn("%s without a manifest, as a killed run leaves them, could not be checked", cmdkit.Plural(check.Unfinished, "file"))
+					a.Warn("A run that was killed, or is still at work, has left %s without a manifest, which cannot be checked. Run `%s` to see which.",
+						cmdkit.Plural(check.Unfinished, "file"), a.Again("archive", "list"))
 				}
-				return a.showCaveats(check.Caveats)
+				if a.Verbose {
+					a.showFilters(check.Caveats)
+				}
+				damage := a.showCaveats(check.Caveats)
+				if a.JSON {
+					return cmp.Or(a.Emit(check), damage)
+				}
+				verdict := "The archives verify: "
+				if damage != nil {
+					verdict = "The archives do not verify. Intact: "
+				}
+				records := cmdkit.Items(retention.Tally{Items: check.Records, Bytes: check.Bytes}, "record")
+				a.Line(a.Stdout, color.Bold, verdict+cmdkit.Plural(check.Segments, "segment")+", "+records+troublesIn(check.Caveats)+".")
+				return damage
 			})
 		},
 	}

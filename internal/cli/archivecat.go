@@ -79,8 +79,9 @@ func (a *app) cat(ctx context.Context, catalog archive.Catalog, query archive.Qu
 		a.Log("No record matches.")
 	}
 	if len(answer.Gaps)+len(answer.Filters)+len(answer.Damaged) == 0 && len(catalog) > 0 {
-		a.Log("No gap or filter is recorded for this. The oldest segment was archived at %s.", cmdkit.When(catalog[0].ArchivedAt))
+		a.Log("Found %s. No gap or filter is recorded for this since the oldest segment, of %s.", cmdkit.Plural(answer.Records, "record"), cmdkit.When(catalog[0].ArchivedAt))
 	}
+	a.showFilters(answer.Caveats)
 	return a.showCaveats(answer.Caveats)
 }
 
@@ -139,6 +140,7 @@ func (a *app) showRestore(report *restore.Report, err error) error {
 	if report.Written > 0 {
 		a.Log("The restored data stays until %s. To keep it longer, place a hold.", cmdkit.When(report.Until))
 	}
+	a.showFilters(report.Caveats)
 	damage := a.showCaveats(report.Caveats)
 	if err == nil {
 		return damage

@@ -68,9 +68,13 @@ func (a *app) auditListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return cmdkit.EmitRows(a.App, records, []string{">SEQ", "TIME", "TYPE", "ACTOR", "WHAT"}, func(r audit.Record) []string {
+			err = cmdkit.EmitRows(a.App, records, []string{">SEQ", "TIME", "TYPE", "ACTOR", "WHAT"}, func(r audit.Record) []string {
 				return []string{fmt.Sprint(r.Seq), r.Time.Format(time.RFC3339), string(r.Type), r.Actor, r.Summary()}
 			})
+			if !a.JSON {
+				a.Log("Listed %s.", cmdkit.Plural(int64(len(records)), "record"))
+			}
+			return err
 		},
 	}
 	cmdkit.TextFlag(cmd, &store, "store", "only this `STORE`'s records")
@@ -107,10 +111,14 @@ func (a *app) auditExportCommand() *cobra.Command {
 				if err := audit.WriteExport(cmd.Context(), tx, publicKey, !checkpointOnly, file); err != nil {
 					return err
 				}
-				if err := file.CloseAtomicallyReplace(); err != nil || !a.JSON {
+				if err := file.CloseAtomicallyReplace(); err != nil {
 					return err
 				}
-				return a.Emit(map[string]string{"file": out})
+				if a.JSON {
+					return a.Emit(map[string]string{"file": out})
+				}
+				a.Log("Wrote %s. Keep it where whoever runs keeptil cannot change it.", out)
+				return nil
 			})
 		},
 	}

@@ -75,7 +75,7 @@ func (a *app) rotateKey(ctx context.Context, newKey config.Secret) error {
 		return err
 	}
 	if newKey != "" {
-		a.Warn("nothing more can be recorded until audit.signing_key gives the new key, on every machine")
+		a.Warn("Nothing more can be recorded with the retired key. Set audit.signing_key to the new key, on every machine.")
 	}
 	if a.JSON {
 		return a.Emit(rotationJSON{PublicKey: handover.NewKey, RetiredKey: handover.OldKey, Record: handover.Size})

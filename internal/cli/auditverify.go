@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 type verifyFlags struct {
@@ -47,13 +49,7 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 			if a.JSON {
 				return a.Emit(result)
 			}
-			a.Say("The audit log verifies: %s, root %s.", cmdkit.Plural(result.Records, "record"), result.Root)
-			if len(result.RetiredKeys) > 0 {
-				a.Say("Its key has been rotated, and is now %s", result.PublicKey)
-			}
-			if result.Checkpoints == 0 {
-				a.Log("To catch a log that was cut short, keep `keeptil audit export --checkpoint-only` elsewhere, and give it as --checkpoint.")
-			}
+			a.printVerified(result)
 			return nil
 		},
 	}
@@ -64,6 +60,21 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("bundle", "export")
 	cmd.MarkFlagsMutuallyExclusive("bundle", "checkpoint")
 	return cmd
+}
+
+func (a *app) printVerified(result audit.Verified) {
+	verdict := "The audit log verifies: " + cmdkit.Plural(result.Records, "record") + "."
+	if result.Checkpoints == 0 {
+		verdict += " Only --checkpoint can show that its end was cut off."
+	}
+	a.Say("%s", verdict)
+	if len(result.RetiredKeys) > 0 {
+		a.Say("Its key has been rotated, and is now %s", result.PublicKey)
+	}
+	if a.Verbose {
+		a.Say("Its root is %s.", result.Root)
+		a.Say("To catch a log that was cut short, keep `keeptil audit export --checkpoint-only` elsewhere, and give it as --checkpoint.")
+	}
 }
 
 // unverified passes an error on. With --json, it first prints {"ok": false} if the error is a failed verification.
@@ -120,9 +131,9 @@ func (a *app) verifyBundle(flags verifyFlags) error {
 	if evidence.Period == nil {
 		return nil
 	}
-	for _, breach := range evidence.Period.Breaches {
-		a.Say("  Past breach of %s, at %s: %s", breach.Obligation, cmdkit.When(breach.Time), breach.What)
-	}
+	a.FirstFew(a.Stdout, "  ", storekit.Map(evidence.Period.Breaches, func(breach obligation.Breach) string {
+		return fmt.Sprintf("Past breach of %s, at %s: %s", breach.Obligation, cmdkit.When(breach.Time), breach.What)
+	}))
 	if evidence.Period.Unlisted > 0 {
 		a.Say("  It counts %s more.", cmdkit.Number(int64(evidence.Period.Unlisted)))
 	}

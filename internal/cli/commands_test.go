@@ -137,7 +137,7 @@ func TestHoldCommands(t *testing.T) {
 	d.policy("a: path: a", "b: path: b")
 	d.run(0, "hold list --json").json("[]")
 	d.run(0, "hold add case --store a --from 2029-01-02 --to 2029-01-03 --reason dispute --json").json(`"owner":"ann"`, `"reason":"dispute"`, `"matched":{`)
-	d.run(0, "hold add case --store b --match x* --reason dispute --owner legal").err("warning: hold case matches nothing")
+	d.run(0, "hold add case --store b --match x* --reason dispute --owner legal").err("warning: Hold case matches nothing")
 	d.run(0, "hold list").out("2029-01-03T23:59:59Z", "legal")
 	d.run(0, "apply --yes")
 	d.wantFiles("a", "2 3 young")

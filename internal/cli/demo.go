@@ -2,11 +2,13 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
@@ -16,6 +18,9 @@ import (
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 )
+
+// demoWidth is where the demo wraps its sentences, also in a pipe.
+const demoWidth = 110
 
 type demoStep struct {
 	Command string          `json:"command"`
@@ -60,11 +65,12 @@ func (a *app) demo(ctx context.Context, dir string, flags demoFlags) error {
 		return err
 	}
 	result := demoJSON{Dir: d.Dir, Policy: d.Policy, LeftOut: append([]string{}, d.LeftOut...), Try: []string{}}
+	a.Width = cmp.Or(a.Width, demoWidth)
 	if !a.JSON {
-		a.Say("Made sample stores and a policy in %s.", d.Dir)
+		a.Sentence("Made sample stores and a policy in %s. The commands below run in that folder.", d.Dir)
 	}
-	for _, why := range d.LeftOut {
-		a.Log("Left out %s.", why)
+	if len(d.LeftOut) > 0 {
+		a.Paragraph(a.Stderr, color.Faint, "Left out "+strings.Join(d.LeftOut, "; ")+".")
 	}
 	if flags.serve {
 		err = d.ForServing()
@@ -96,25 +102,13 @@ func (a *app) demo(ctx context.Context, dir string, flags demoFlags) error {
 // runSteps runs the real commands, as the user would.
 func (a *app) runSteps(ctx context.Context, d *demo.Demo) (steps []demoStep, err error) {
 	for _, step := range d.Steps {
-		process, output := a.Process, &bytes.Buffer{}
-		process.Args = slices.Concat(step.Args, []string{"-f", d.Policy})
-		line := cmdkit.CommandLine(process.Args...)
-		if a.JSON {
-			process.Args, process.Stdout = append(process.Args, "--json"), output
-		} else {
-			a.Say("")
-			a.Line(a.Stdout, color.Bold, "$ "+line)
-		}
-		code := Run(ctx, process)
-		if code != 0 {
-			return nil, fmt.Errorf("`%s` ended with exit code %d", line, code)
-		}
-		shown := demoStep{Command: line, Output: output.Bytes()}
-		if step.Remark != nil {
+		shown := demoStep{Command: cmdkit.CommandLine(slices.Concat(step.Args, []string{"-f", d.Policy})...)}
+		shown.Output, err = a.runStep(ctx, d, step)
+		if err == nil && step.Remark != nil {
 			shown.Remark, err = step.Remark(ctx)
-			if err != nil {
-				return nil, err
-			}
+		}
+		if err != nil {
+			return nil, fmt.Errorf("`%s`: %w", shown.Command, err)
 		}
 		if shown.Remark != "" && !a.JSON {
 			a.Line(a.Stdout, color.FgCyan, "# "+shown.Remark)
@@ -122,4 +116,46 @@ func (a *app) runSteps(ctx context.Context, d *demo.Demo) (steps []demoStep, err
 		steps = append(steps, shown)
 	}
 	return steps, nil
+}
+
+// runStep shows a step and its output. With --json it returns the output instead.
+func (a *app) runStep(ctx context.Context, d *demo.Demo, step demo.Step) ([]byte, error) {
+	process := a.Process
+	process.Args = slices.Clone(step.Args)
+	if a.Verbose {
+		process.Args = append(process.Args, "--verbose")
+		step.Tail = 0
+	}
+	if a.JSON {
+		process.Args = append(process.Args, "--json")
+	} else {
+		a.announce(step, process.Args)
+	}
+	var output bytes.Buffer
+	if a.JSON || step.Tail > 0 {
+		process.Stdout = &output
+	}
+	code := runOn(ctx, process, d.Policy)
+	if code != 0 {
+		return nil, fmt.Errorf("it ended with exit code %d", code)
+	}
+	if !a.JSON {
+		lines := slices.Collect(strings.Lines(output.String()))
+		for _, line := range lines[max(len(lines)-step.Tail, 0):] {
+			a.Say("%s", strings.TrimSuffix(line, "\n"))
+		}
+	}
+	return output.Bytes(), nil
+}
+
+func (a *app) announce(step demo.Step, args []string) {
+	if step.Story != "" {
+		a.Say("")
+		a.Line(a.Stdout, color.FgCyan, "# "+step.Story)
+	}
+	line := "$ " + cmdkit.CommandLine(args...)
+	if step.Tail > 0 {
+		line += fmt.Sprintf(" | tail -%d", step.Tail)
+	}
+	a.Line(a.Stdout, color.Bold, line)
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +13,8 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/sqldb"
+	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // onWallClock is for stores with clocks of their own.
@@ -26,6 +30,7 @@ func (d workdir) onWallClock(line string) []byte {
 }
 
 func TestTheDemoAndEachCommandThatItSuggests(t *testing.T) {
+	testserver.Need(t, "nats-server")
 	d := newWorkdir(t)
 	var shown demoJSON
 	d.must(json.Unmarshal(d.onWallClock("demo --json"), &shown))
@@ -40,7 +45,8 @@ func TestTheDemoAndEachCommandThatItSuggests(t *testing.T) {
 	if beforeErr != nil || afterErr != nil || after != before-5 || after == 0 {
 		t.Errorf("the old snapshot should lose her rows and no others:\n%s\n%s", shown.Steps[3].Remark, shown.Steps[4].Remark)
 	}
-	d.wantIn(string(shown.Steps[5].Output), `"status":"done"`, `{"store":"events","place":"archive cold","erased":4,`, `{"store":"shop","place":"table main.users","erased":1,`)
+	d.wantIn(string(shown.Steps[5].Output), `"status":"done"`, `{"store":"shop","place":"archive cold","erased":4,`, `{"store":"shop","place":"table main.users","erased":1,`)
+	d.wantIn(string(shown.Steps[5].Output), `{"store":"events","place":"archive cold","erased":4,`)
 
 	bytesDue := func() (bytes int64) {
 		var plan engine.Report
@@ -67,11 +73,32 @@ func TestTheDemoAndEachCommandThatItSuggests(t *testing.T) {
 	d.run(2, "demo", shown.Dir).err("overwrites nothing")
 }
 
+func TestTheDemoFitsTwoScreensWithNoServer(t *testing.T) {
+	d := newWorkdir(t)
+	t.Setenv("PATH", "")
+	var screen strings.Builder
+	code := Run(t.Context(), Process{Args: []string{"demo"}, Stdin: &bytes.Buffer{}, Stdout: &screen, Stderr: &screen, Clock: time.Now})
+	lines := slices.Collect(strings.Lines(screen.String()))
+	// A folder's path is one word, and is as long as the test's own.
+	isTooWide := func(line string) bool {
+		return len(strings.TrimSuffix(line, "\n")) > 110 && !strings.Contains(line, os.TempDir())
+	}
+	if code != 0 || len(lines) > 90 || slices.ContainsFunc(lines, isTooWide) || strings.Contains(screen.String(), " 0 B") {
+		t.Errorf("the demo exits with %d, after %d lines:\n%s", code, len(lines), &screen)
+	}
+	d.wantIn(strings.Join(strings.Fields(screen.String()), " "), "shop archive cold 4", "Erasure ticket-4711 is done.", "The archives verify: 1 segment")
+	d.wantIn(screen.String(), "\nObligations: 2 met")
+}
+
 func TestInitOnTheDemosStores(t *testing.T) {
 	d := newWorkdir(t)
 	t.Setenv("PATH", "") // so that only the stores without a server of their own are built
 	d.onWallClock("demo here")
-	d.wantIn(string(d.onWallClock("init -f first.yaml here/warehouse.ducklake here/dagster_home")), "Wrote first.yaml")
+	catalog := "here/warehouse.ducklake"
+	if !sqldb.HasDuckDB() {
+		catalog = "sqlite:here/warehouse.sqlite"
+	}
+	d.wantIn(string(d.onWallClock("init -f first.yaml "+catalog+" here/dagster_home")), "Wrote first.yaml")
 	d.wantIn(d.read("first.yaml"), "kind: ducklake", "kind: dagster", config.Guess)
 	d.onWallClock("plan -f first.yaml")
 }

@@ -122,7 +122,11 @@ func (a *app) eraseApproveCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return a.showRequest(*report)
+				if yes || a.JSON {
+					return a.showRequest(*report)
+				}
+				a.Sentence("Request %s is approved. `%s` carries it out.", report.Name, a.Again("apply"))
+				return nil
 			})
 		},
 	}

@@ -40,7 +40,7 @@ func TestARequestFromAddToReceipt(t *testing.T) {
 	d.wantIn(d.onTerminal(1, "erase add ticket-1 --who "+someone, "n\n", ""), "REMAINING", "user (1 value)", "nothing was changed")
 	d.run(0, "erase list").err("There are no requests.")
 	d.run(0, "erase add <i>ticket-1 --yes --received 2029-12-20 --who", " email = someone@example.com ").out("due by 2030-01-20").lacks("someone@")
-	d.run(0, "erase list").out("<i>ticket-1", "open", "19")
+	d.run(0, "erase list").out("<i>ticket-1", "open", "19", "Requests: 1 open.")
 	d.run(0, "plan").out("a/erasure", "b/erasure")
 	d.wantFiles("a", "1 2 3 4 hers his young")
 	d.run(0, "apply --yes").out("Erasure <i>ticket-1 is done.")
@@ -53,7 +53,8 @@ func TestARequestFromAddToReceipt(t *testing.T) {
 	key := strings.TrimSpace(d.run(0, "audit key").stdout)
 	for _, file := range []string{"receipt.html", "receipt.json"} {
 		d.run(0, "erase show <i>ticket-1 --out", file)
-		d.run(0, "audit verify --bundle", file, "--key", key).out("is done", "Not observed in a: backups")
+		d.run(0, "audit verify --bundle", file, "--key", key).out("is done", "Not observed: 3 places")
+		d.run(0, "audit verify --verbose --bundle", file, "--key", key).out("is done", "Not observed in a: backups")
 		receipt := d.read(file)
 		if strings.Contains(receipt, "someone@") || strings.Contains(receipt, "<i>") {
 			t.Errorf("%s has an identifier, or markup from the request's name", file)

@@ -120,13 +120,13 @@ func (a *app) showAdded(reports []erasure.Report, flags eraseAddFlags) (err erro
 		return err
 	}
 	if !a.JSON && len(reports) == 1 {
-		a.Say("Request %s is recorded, and due by %s. `%s` carries it out.", reports[0].Name, cmdkit.When(reports[0].Deadline), a.Again("apply"))
+		a.Sentence("Request %s is recorded, and due by %s. `%s` carries it out.", reports[0].Name, cmdkit.When(reports[0].Deadline), a.Again("apply"))
 	} else if !a.JSON {
 		a.Say("%s are recorded. `%s` carries them out.", cmdkit.Plural(int64(len(reports)), "request"), a.Again("apply"))
 	}
 	for _, report := range reports {
 		if report.Waiting != "" {
-			a.Warn("request %s waits, since %s. To see and approve it: %s", report.Name, report.Waiting, a.Again("erase", "approve", report.Name))
+			a.Warn("Request %s will wait for approval, since %s. Run `%s` to see and approve it.", report.Name, report.Waiting, a.Again("erase", "approve", report.Name))
 			err = cmdkit.ExitLimited
 		}
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/fatih/color"
@@ -11,10 +12,8 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
-
-// maxEventsShown keeps the story of a busy item short. --json has them all.
-const maxEventsShown = 10
 
 func (a *app) explainCommand() *cobra.Command {
 	return &cobra.Command{
@@ -51,55 +50,64 @@ func (a *app) explainCommand() *cobra.Command {
 }
 
 func (a *app) printStory(story *inspect.Story) {
-	a.Line(a.Stdout, color.Bold, fmt.Sprintf("%s in %s: %s", story.Item, story.Store, story.Standing))
-	fact := func(label, format string, args ...any) { a.Say("  %-9s %s", label, fmt.Sprintf(format, args...)) }
-	if story.Digest != "" {
-		fact("Digest", "%s", story.Digest)
-	}
-	there := story.Standing != retention.Gone
+	a.Paragraph(a.Stdout, color.Bold, fmt.Sprintf("%s in %s: %s%s.", story.Item, story.Store, story.Standing, a.outlook(story)))
+	facts := func(label string, lines ...string) { a.FirstFew(a.Stdout, fmt.Sprintf("  %-9s ", label), lines) }
+	isThere := story.Standing != retention.Gone
+	facts("Kept by", storekit.Map(story.KeptBy, keeperLine)...)
 	if len(story.Rules) > 0 {
-		fact("Rule", "%s", strings.Join(story.Rules, ", "))
-	} else if there {
-		fact("Rule", "none covers it")
+		facts("Rule", strings.Join(story.Rules, ", "))
+	} else if isThere {
+		facts("Rule", "none covers it")
 	}
-	if !story.Time.IsZero() {
-		fact("Time", "%s", cmdkit.When(story.Time))
+	if a.Verbose && !story.Time.IsZero() {
+		facts("Time", cmdkit.When(story.Time))
 	}
-	for _, keeper := range story.KeptBy {
-		if keeper.Until.IsZero() {
-			fact("Kept by", "%s %s", keeper.Kind, keeper.Name)
-		} else {
-			fact("Kept by", "%s %s, until %s", keeper.Kind, keeper.Name, cmdkit.When(keeper.Until))
-		}
+	if a.Verbose && story.Digest != "" {
+		facts("Digest", story.Digest)
 	}
+	events := storekit.Map(story.History, eventLine)
+	slices.Reverse(events)
+	facts("Done", events...)
+	if len(events) == 0 && !isThere {
+		facts("Done", "the audit log does not name it: something else removed it, or it never was there")
+	}
+	if !story.ListsSince.IsZero() && (a.Verbose || !isThere) {
+		facts("Note", "the item lists of runs up to "+cmdkit.When(story.ListsSince)+" have expired, so they may have named it")
+	}
+	facts("Archived", storekit.Map(story.Archived, copyLine)...)
+	facts("Note", story.Details...)
+}
+
+// outlook says when an item can go.
+func (a *app) outlook(story *inspect.Story) string {
 	switch {
-	case !there:
+	case story.Standing == retention.Gone && len(story.Archived) > 0:
+		return ", but an archive has it"
+	case story.Standing == retention.Gone:
+		return ""
 	case story.Earliest.IsZero():
-		fact("Can go", "not as things stand")
+		return ", and it cannot go as things stand"
 	case story.Earliest.After(a.Clock()):
-		fact("Can go", "from %s", cmdkit.When(story.Earliest))
-	default:
-		fact("Can go", "now, at the next run")
+		return ", and it can go from " + cmdkit.When(story.Earliest)
 	}
-	hidden := len(story.History) - maxEventsShown
-	if hidden > 0 {
-		fact("Done", "%d earlier batches, which --json lists", hidden)
+	return ", and it can go at the next run"
+}
+
+func keeperLine(keeper retention.Keeper) string {
+	text := fmt.Sprintf("%s %s", keeper.Kind, keeper.Name)
+	if !keeper.Until.IsZero() {
+		text += ", until " + cmdkit.When(keeper.Until)
 	}
-	for _, event := range story.History[max(len(story.History)-maxEventsShown, 0):] {
-		fact("Done", "%s: %s of %s by rule %s, in run %s (audit record %d)", cmdkit.When(event.Time), event.Action, cmdkit.Plural(event.Items, "item"), event.Rule, event.Run, event.Record)
-	}
-	if len(story.History) == 0 && !there {
-		fact("Done", "the audit log does not name it: something else removed it, or it never was there")
-	}
-	if !story.ListsSince.IsZero() {
-		fact("Note", "the item lists of runs up to %s have expired, so they may have named it", cmdkit.When(story.ListsSince))
-	}
-	for _, archived := range story.Archived {
-		fact("Archived", "%s in archive %s, segment %s, %s", cmdkit.Plural(archived.Records, "record"), archived.Archive, archived.Segment, staysFor(archived))
-	}
-	for _, detail := range story.Details {
-		fact("Note", "%s", detail)
-	}
+	return text
+}
+
+func eventLine(event inspect.Event) string {
+	return fmt.Sprintf("%s: %s of %s by rule %s, in run %s (audit record %d)",
+		cmdkit.When(event.Time), event.Action, cmdkit.Plural(event.Items, "item"), event.Rule, event.Run, event.Record)
+}
+
+func copyLine(archived inspect.Copy) string {
+	return fmt.Sprintf("%s in archive %s, segment %s, %s", cmdkit.Plural(archived.Records, "record"), archived.Archive, archived.Segment, staysFor(archived))
 }
 
 // staysFor says how long an item's records stay in a segment.

@@ -102,7 +102,7 @@ func (a *app) showFound(found *erasure.Found, everywhere bool) error {
 	case len(found.Failures) > 0:
 		return fmt.Errorf("store %s could not be searched, so there may be more: %s", found.Failures[0].Store, found.Failures[0].Error)
 	case found.Runaway != "":
-		a.Warn("the search stopped learning, since %s.", found.Runaway)
+		a.Warn("The search stopped learning and may have missed records, since %s. Check that the values are one person's, or raise erasure.limits.", found.Runaway)
 		return cmdkit.ExitLimited
 	}
 	return nil
@@ -113,12 +113,12 @@ func (a *app) printWhereFound(found *erasure.Found, everywhere bool) {
 	var items int64
 	for _, place := range found.Places {
 		items += place.Items
-		rows = append(rows, []string{place.Store, place.Place, cmdkit.Number(place.Items), cmdkit.Number(place.Held)})
+		if place.Items > 0 || a.Verbose {
+			rows = append(rows, []string{place.Store, place.Place, cmdkit.Number(place.Items), cmdkit.NumberOrBlank(place.Held)})
+		}
 	}
-	a.Table(a.Stdout, "", rows)
-	a.printScope(a.Stdout, found.Identifiers, found.NotSearched, found.Failures)
+	a.SparseTable(a.Stdout, "", rows)
 	if len(found.Mentions) > 0 {
-		a.Say("")
 		a.Say("The values are in the text of these places. One that is not above needs a `personal` entry:")
 		rows = [][]string{{"STORE", "PLACE", ">ITEMS"}}
 		for _, place := range found.Mentions {
@@ -128,8 +128,11 @@ func (a *app) printWhereFound(found *erasure.Found, everywhere bool) {
 	} else if everywhere {
 		a.Say("No text that was read has the values.")
 	}
-	for _, text := range found.NotObserved {
-		a.Line(a.Stdout, color.Faint, "Not observed in "+text)
+	a.printScope(a.Stdout, found.Identifiers, found.NotSearched, found.Failures)
+	a.printCaveats(a.Stdout, nil, found.NotObserved)
+	verdict := "Found " + cmdkit.Plural(items, "item")
+	if len(found.Failures) > 0 || found.Runaway != "" {
+		verdict += ", but the search is not complete"
 	}
-	a.Line(a.Stdout, color.Bold, "Found "+cmdkit.Plural(items, "item")+". Nothing has been changed.")
+	a.Line(a.Stdout, color.Bold, verdict+". Nothing has been changed.")
 }

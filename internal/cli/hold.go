@@ -115,7 +115,7 @@ func (a *app) sayPlaced(h legalhold.Status) {
 	if h.Copied != nil && h.CopiesTo != "" {
 		text += fmt.Sprintf(". Archive %s has %s copied for it", h.CopiesTo, cmdkit.Plural(*h.Copied, "record"))
 	}
-	a.Say("%s.", text)
+	a.Sentence("%s.", text)
 }
 
 func (a *app) withStore(ctx context.Context, name string, work func(*engine.Engine, policy.Store) error) error {

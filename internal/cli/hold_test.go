@@ -35,7 +35,7 @@ func TestAddingToANameSaysSo(t *testing.T) {
 		t.Errorf("a new hold says %q", first.stderr)
 	}
 	d.run(0, "hold add case --store a --reason dispute --match 1").err("nothing was added")
-	d.run(0, "hold add case --store a --reason another --match 2").err("hold case exists, placed by ann", `"1" in a`)
+	d.run(0, "hold add case --store a --reason another --match 2").err("Hold case exists, placed by ann", `"1" in a`)
 }
 
 func TestAHoldIsReleasedInParts(t *testing.T) {
@@ -78,14 +78,15 @@ func TestHoldListCountsWhatIsKeptNow(t *testing.T) {
 	d.must(os.Remove("a/data/1"))
 	d.must(os.Remove("b/data/3"))
 
-	list := d.run(0, "hold list").out("In a, held data can still be removed by whoever", "stays in archive second", "There is no copy.")
-	d.wantIn(strings.Join(strings.Fields(list.stdout), " "), "copied a [12] - - 1 0 2 in second", "bare b 3 - - matches nothing 0 none: only keeptil is bound")
+	list := d.run(0, "hold list").out("In b, held data can still be removed by whoever", "There is no copy.", "2 holds in force; 1 part with no match.")
+	d.run(0, "hold list --verbose").out("PLACED", "In a, held data can still be removed by whoever", "stays in archive second")
+	d.wantIn(strings.Join(strings.Fields(list.stdout), " "), "copied a [12] 1 2 in second", "bare b 3 matches nothing none: only keeptil is bound")
 	d.run(0, "hold list --json").json(`"copied":2,"copies_to":"second"`, `"matches_nothing":true`)
 	d.run(0, "archive list").out("a/old.@holds/", "at release")
 	d.run(0, "explain a 1").out("as a hold's copy; hold copied keeps 1 of them")
 
 	d.must(os.Rename("b", "away"))
-	down := d.run(0, "hold list --json").err("the holds on store b could not be counted")
+	down := d.run(0, "hold list --json").err("The holds on store b could not be counted")
 	quiet := d.run(0, "hold list --no-counts")
 	if strings.Contains(down.stdout, "matches_nothing") || quiet.stderr != "" {
 		t.Errorf("a store that is down gives %s, and without counts %q", down.stdout, quiet.stderr)

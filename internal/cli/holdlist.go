@@ -2,7 +2,9 @@ package cli
 
 import (
 	"slices"
+	"time"
 
+	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 
 	"github.com/keeptil/keeptil/internal/cli/cmdkit"
@@ -10,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 func (a *app) holdListCommand() *cobra.Command {
@@ -33,7 +36,7 @@ func (a *app) holdListCommand() *cobra.Command {
 				// Counts by a pattern that may have been changed would mislead.
 				disagreement := e.CheckHoldRows(cmd.Context())
 				if disagreement != nil {
-					a.Warn("%v", disagreement)
+					a.Warn("The list may be wrong, and has no counts (%v). Run `%s`.", disagreement, a.Again("state", "repair"))
 				}
 				if noCounts || disagreement != nil {
 					return a.listHolds(legalhold.Uncounted(rows))
@@ -50,41 +53,81 @@ func (a *app) holdListCommand() *cobra.Command {
 }
 
 func (a *app) listHolds(holds []legalhold.Status) error {
-	header := []string{"NAME", "STORE", "MATCH", "FROM", "TO", ">ITEMS", ">ARCHIVED", "COPIES", "OWNER", "PLACED", "RELEASED", "REASON"}
-	err := cmdkit.EmitRows(a.App, holds, header, func(h legalhold.Status) []string {
-		if h.Active() && h.Unresolved != nil {
-			h.Store += " (not reached yet)"
-		}
-		items := cmdkit.OrDash(h.Matched, func(matched retention.Tally) string { return cmdkit.Number(matched.Items) })
-		if h.MatchesNothing {
-			items = "matches nothing"
-		}
-		return []string{
-			h.Name, h.Store, h.Match.String(), cmdkit.When(h.From), cmdkit.When(h.To), items, cmdkit.OrDash(h.Archived, cmdkit.Number), copiesOf(h),
-			h.Owner, cmdkit.When(h.PlacedAt), cmdkit.When(h.ReleasedAt), h.Reason,
-		}
-	})
-	if !a.JSON {
-		a.sayBypasses(holds)
+	if a.JSON {
+		return a.Emit(append([]legalhold.Status{}, holds...))
 	}
-	return err
+	if len(holds) == 0 {
+		return nil
+	}
+	header := []string{"NAME", "STORE", "MATCH", "FROM", "TO", ">ITEMS", ">ARCHIVED", "COPIES", "OWNER", "PLACED", "RELEASED", "REASON"}
+	a.SparseTable(a.Stdout, "", slices.Concat([][]string{header}, storekit.Map(holds, a.holdCells)))
+	a.sayBypasses(holds)
+	a.Line(a.Stdout, color.Bold, holdsVerdict(holds))
+	return nil
+}
+
+func (a *app) holdCells(h legalhold.Status) []string {
+	when := func(t time.Time) string {
+		if t.IsZero() {
+			return ""
+		}
+		return cmdkit.When(t)
+	}
+	if h.Active() && h.Unresolved != nil {
+		h.Store += " (not reached yet)"
+	}
+	items := cmdkit.OrDash(h.Matched, func(matched retention.Tally) string { return cmdkit.Number(matched.Items) })
+	if h.MatchesNothing {
+		items = "matches nothing"
+	}
+	var archived, placed string
+	if h.Archived != nil {
+		archived = cmdkit.NumberOrBlank(*h.Archived)
+	}
+	if a.Verbose {
+		placed = when(h.PlacedAt)
+	}
+	return []string{h.Name, h.Store, h.Match.String(), when(h.From), when(h.To), items, archived, copiesOf(h), h.Owner, placed, when(h.ReleasedAt), h.Reason}
+}
+
+// holdsVerdict adds up no items, since two holds may keep the same ones.
+func holdsVerdict(holds []legalhold.Status) string {
+	inForce := map[string]bool{}
+	var empty, unreached int64
+	for _, h := range storekit.Filter(holds, legalhold.Status.Active) {
+		inForce[h.Name] = true
+		if h.MatchesNothing {
+			empty++
+		}
+		if h.Unresolved != nil {
+			unreached++
+		}
+	}
+	text := cmdkit.Plural(int64(len(inForce)), "hold") + " in force"
+	if empty > 0 {
+		text += "; " + cmdkit.Plural(empty, "part") + " with no match"
+	}
+	if unreached > 0 {
+		text += "; " + cmdkit.Plural(unreached, "part") + " on a store that was not reached yet"
+	}
+	return text + "."
 }
 
 func copiesOf(h legalhold.Status) string {
 	switch {
 	case h.Matched == nil:
-		return "-"
+		return ""
 	case h.CopiesTo == "":
 		return "none: only keeptil is bound"
 	}
 	return cmdkit.OrDash(h.Copied, cmdkit.Number) + " in " + h.CopiesTo
 }
 
-// sayBypasses says once for each store what its holds cannot stop.
+// sayBypasses says once for each store what its holds cannot stop. Where they have copies, that needs no action.
 func (a *app) sayBypasses(holds []legalhold.Status) {
 	said := map[string]bool{}
 	for _, h := range holds {
-		if h.Bypass == "" || said[h.Store] {
+		if h.Bypass == "" || said[h.Store] || h.CopiesTo != "" && !a.Verbose {
 			continue
 		}
 		said[h.Store] = true
@@ -92,6 +135,6 @@ func (a *app) sayBypasses(holds []legalhold.Status) {
 		if h.CopiesTo != "" {
 			outcome = "What a run has copied stays in archive " + h.CopiesTo + "."
 		}
-		a.Say("In %s, held data can still be removed by %s. %s", h.Store, h.Bypass, outcome)
+		a.Sentence("In %s, held data can still be removed by %s. %s", h.Store, h.Bypass, outcome)
 	}
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/fatih/color"
@@ -10,7 +11,6 @@ import (
 	"github.com/keeptil/keeptil/internal/cli/cmdkit"
 	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/obligation"
-	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
@@ -32,94 +32,129 @@ func (a *app) showProof(report *obligation.Report) error {
 }
 
 func (a *app) printProof(report *obligation.Report) {
-	counts := map[obligation.Verdict]int{}
 	for _, o := range report.Obligations {
-		counts[o.Verdict]++
-		a.Line(a.Stdout, verdictStyles[o.Verdict], fmt.Sprintf("%s: %s (basis: %s)", o.Name, o.Verdict.Words(), o.Basis))
-		for _, finding := range o.Findings {
-			a.printFinding(o.From, finding)
+		if a.Verbose {
+			a.printWorking(o)
+		} else {
+			a.printObligation(o)
 		}
-		a.Say("")
 	}
 	period := report.Period
 	if period != nil && len(period.Breaches) > 0 {
 		last := period.Breaches[len(period.Breaches)-1]
-		a.Say("Past breaches: %d, which --json and --out list. One of %s, at %s: %s.", len(period.Breaches)+period.Unlisted, last.Obligation, cmdkit.When(last.Time), last.What)
-	}
-	var totals []string
-	for _, verdict := range obligation.Verdicts {
-		if counts[verdict] > 0 {
-			totals = append(totals, fmt.Sprint(counts[verdict], " ", verdict.Words()))
-		}
+		a.Sentence("Past breaches: %d, which --json and --out list. One of %s, at %s: %s.", len(period.Breaches)+period.Unlisted, last.Obligation, cmdkit.When(last.Time), last.What)
 	}
 	for _, request := range report.Erasures {
 		a.Line(a.Stdout, statusStyles[erasure.Status(request.Status)], fmt.Sprintf("Erasure %s: %s, due by %s.", request.Name, request.Status, cmdkit.When(request.Deadline)))
 	}
-	summary := "Obligations: " + cmp.Or(strings.Join(totals, ", "), "none") + "."
+	if !a.Verbose {
+		a.countNotObserved(a.Stdout, notObservedIn(report))
+	}
+	a.Line(a.Stdout, color.Bold, proofVerdict(report))
+}
+
+func proofVerdict(report *obligation.Report) string {
+	var totals []string
+	for _, verdict := range obligation.Verdicts {
+		count := len(storekit.Filter(report.Obligations, func(o obligation.Result) bool { return o.Verdict == verdict }))
+		if count > 0 {
+			totals = append(totals, fmt.Sprint(count, " ", verdict.Words()))
+		}
+	}
+	text := "Obligations: " + cmp.Or(strings.Join(totals, ", "), "none") + "."
 	overdue := storekit.Filter(report.Erasures, func(request obligation.Erasure) bool { return request.IsOverdue })
 	if len(overdue) > 0 || len(report.Obligations) == 0 {
-		summary += fmt.Sprintf(" Erasures: %d overdue.", len(overdue))
+		text += fmt.Sprintf(" Erasures: %d overdue.", len(overdue))
 	}
 	if report.Offline {
-		summary += " No store was looked at."
+		text += " No store was looked at."
 	}
-	a.Line(a.Stdout, color.Bold, summary)
+	return text
 }
 
-func (a *app) printFinding(from retention.Start, f obligation.RuleResult) {
-	a.Say("  %s, %s %s from %s", f.Rule, f.Promise, f.Window, from)
-	rows := [][]string{{"", ">LENGTH", "WAIT", "SETTING"}}
-	for i, term := range f.Terms {
-		rows = append(rows, []string{strings.Repeat("+", min(i, 1)), obligation.Length(term), term.What, term.Setting})
+func notObservedIn(report *obligation.Report) (all []string) {
+	for _, o := range report.Obligations {
+		for _, f := range o.Findings {
+			if f.Observation != nil {
+				all = append(all, f.Observation.NotObserved...)
+			}
+		}
 	}
-	if f.Total != nil && len(f.Terms) > 1 {
-		rows = append(rows, []string{"=", f.Total.String(), "", ""})
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// printObligation writes one line, and under it each fault with what to do about it.
+func (a *app) printObligation(o obligation.Result) {
+	a.Paragraph(a.Stdout, verdictStyles[o.Verdict], fmt.Sprintf("%s: %s (%s)%s", o.Name, o.Verdict.Words(), promiseOf(o), exceptionsOf(o)))
+	faults := storekit.Filter(o.Findings, func(f obligation.RuleResult) bool { return f.Verdict != obligation.Met })
+	slices.SortStableFunc(faults, func(a, b obligation.RuleResult) int {
+		return slices.Index(obligation.Verdicts, b.Verdict) - slices.Index(obligation.Verdicts, a.Verdict)
+	})
+	// A store that cannot be read is the same fault in each of its rules.
+	for len(faults) > 0 {
+		first := faults[0]
+		isSame := func(f obligation.RuleResult) bool {
+			return f.Conclusion == first.Conclusion && storeOf(f) == storeOf(first)
+		}
+		rules := storekit.Map(storekit.Filter(faults, isSame), func(f obligation.RuleResult) string { return f.Rule })
+		a.Sentence("  %s: %s.", storekit.FirstFew(slices.Compact(rules)), faultOf(first))
+		a.printOtherOverdue(first)
+		a.Sentence("    %s", a.remedy(first))
+		faults = slices.DeleteFunc(faults, isSame)
 	}
-	a.Table(a.Stdout, "    ", rows)
-	verdict := fmt.Sprintf("    %s: %s", f.Verdict.Words(), f.Reason)
+}
+
+func storeOf(f obligation.RuleResult) string {
+	store, _, _ := strings.Cut(f.Rule, "/")
+	return store
+}
+
+func promiseOf(o obligation.Result) string {
+	var parts []string
+	if o.KeepAtLeast != nil {
+		parts = append(parts, "kept at least "+o.KeepAtLeast.String())
+	}
+	if o.GoneWithin != nil {
+		parts = append(parts, "gone within "+o.GoneWithin.String())
+	}
+	return fmt.Sprintf("%s from %s", strings.Join(parts, " and "), o.From)
+}
+
+// exceptionsOf keeps "met" from hiding the overdue data that holds keep.
+func exceptionsOf(o obligation.Result) string {
+	var items int64
+	var holds []string
+	for _, f := range o.Findings {
+		for _, example := range cmp.Or(f.Observation, &obligation.Observation{}).Exceptions {
+			items += example.Count
+			holds = append(holds, example.Hold)
+		}
+	}
+	if items == 0 {
+		return ""
+	}
+	slices.Sort(holds)
+	return fmt.Sprintf(", apart from %s under hold %s", cmdkit.Plural(items, "item"), storekit.FirstFew(slices.Compact(holds)))
+}
+
+// faultOf leaves out the change that mends the sum, which the remedy gives.
+func faultOf(f obligation.RuleResult) string {
+	text := cmdkit.OneLine(f.Reason)
+	if len(f.Fixes) > 0 {
+		text = strings.TrimSuffix(text, "; "+f.Fixes[0].Advice(f.Promise))
+	}
 	if !f.Date.IsZero() {
-		verdict += "; it fails at " + cmdkit.When(f.Date)
+		text += "; it fails at " + cmdkit.When(f.Date)
 	}
-	a.Line(a.Stdout, verdictStyles[f.Verdict], verdict)
-	for _, fix := range f.Fixes {
-		advice := fix.Advice(f.Promise)
-		if !strings.Contains(f.Reason, advice) {
-			a.Say("    or: %s", advice)
-		}
-	}
-	if f.Observation != nil {
-		a.printObservation(f.Observation)
-	}
-	if f.Runs != nil {
-		a.Line(a.Stdout, color.Faint, "    runs: "+f.Runs.String())
-	}
-	for _, assumption := range f.Assumptions {
-		a.Line(a.Stdout, color.Faint, "    assumed: "+assumption)
-	}
+	return text
 }
 
-func (a *app) printObservation(o *obligation.Observation) {
-	example := func(s obligation.Example) string { return s.Item + " from " + cmdkit.When(s.Time) }
-	if o.Oldest != nil {
-		a.Say("    oldest: %s", example(*o.Oldest))
+// printOtherOverdue names the overdue data that the reason does not, since each group has its own keeper.
+func (a *app) printOtherOverdue(f obligation.RuleResult) {
+	groups := cmp.Or(f.Observation, &obligation.Observation{}).Overdue
+	if len(groups) > 0 && isAbout(f, groups[0]) {
+		groups = groups[1:]
 	}
-	for _, s := range o.Overdue {
-		text := example(s)
-		if s.Pin != "" {
-			text += ", kept by " + s.Pin
-		}
-		a.Say("    overdue: %s, such as %s", cmdkit.Number(s.Count), text)
-	}
-	for _, s := range o.Pinned {
-		a.Say("    kept by %s: %s, such as %s", s.Pin, cmdkit.Number(s.Count), example(s))
-	}
-	for _, s := range o.Exceptions {
-		a.Say("    lawful exception, under hold %s: %s, such as %s", s.Hold, cmdkit.Number(s.Count), example(s))
-	}
-	if o.How != "" {
-		a.Line(a.Stdout, color.Faint, "    method: "+o.How)
-	}
-	if len(o.NotObserved) > 0 {
-		a.Line(a.Stdout, color.Faint, "    not observed: "+strings.Join(o.NotObserved, "; "))
-	}
+	a.FirstFew(a.Stdout, "    ", storekit.Map(groups, overdueLine))
 }

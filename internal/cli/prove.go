@@ -126,7 +126,8 @@ func isEvidence(path string) bool {
 func (a *app) warnOfBreaches(p *policy.Policy) {
 	for _, o := range obligation.Offline(p, a.Clock()).Obligations {
 		if o.Verdict == obligation.Breached {
-			a.Warn("obligation %s is breached by the policy itself: %s. `%s` shows the sum.", o.Name, o.Reason, a.Again("prove", "--offline"))
+			fault := strings.ReplaceAll(o.Reason, "; ", ", so ")
+			a.Warn("The policy itself will breach obligation %s (%s). Run `%s` to see what to change.", o.Name, fault, a.Again("prove", "--offline"))
 		}
 	}
 }

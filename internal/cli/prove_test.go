@@ -27,15 +27,20 @@ func TestProveOfflineNeedsNoSecretsAndLeavesNoState(t *testing.T) {
 	d := newWorkdir(t)
 	secrets := "audit: {signing_key: '${KEY}'}\n"
 	d.promise(", password: '${PASSWORD}'", secrets+within("31d"))
-	d.run(0, "prove --offline").out("o: met (basis: policy)", "30d  the rule's window", "+      1h  until a run deletes it", "=  30d 1h")
+	brief := d.run(0, "prove --offline").stdout
+	if brief != "o: met (gone within 31d from created)\nObligations: 1 met. No store was looked at.\n" {
+		t.Errorf("a met obligation should take one line:\n%s", brief)
+	}
+	d.run(0, "prove --offline --verbose").out("o: met (basis: policy)", "30d  the rule's window", "+      1h  until a run deletes it", "=  30d 1h")
 	d.run(2, "prove").err("${KEY}", "${PASSWORD}")
 	d.promise("", within("30d"))
 	d.run(4, "prove --offline --json").json(`"name":"o","verdict":"breached","basis":"policy"`, `"culprit":"stores.a.older_than"`, `"value":"29d 23h"`)
+	d.run(4, "prove --offline").out("  a/old: the worst case, 30d 1h, is over 30d.\n    In the policy, set stores.a.older_than to at most 29d 23h.\n")
 	if _, err := os.Stat(".keeptil"); err == nil {
 		t.Error("it left a state")
 	}
 	for _, command := range []string{"validate", "plan"} {
-		d.run(0, command).err("obligation o is breached", "at most 29d 23h")
+		d.run(0, command).err("will breach obligation o", "at most 29d 23h")
 	}
 	d.write("keeptil.yaml", strings.Replace(d.read("keeptil.yaml"), "older_than: 30d", "older_than: '${WINDOW}'", 1))
 	d.run(4, "prove --offline").out("o: unknown", "${WINDOW} is not set")
@@ -47,7 +52,7 @@ func TestEvidenceVerifiesElsewhereUntilItIsChanged(t *testing.T) {
 	d := newWorkdir(t)
 	d.promise(", password: hunter2", within("60d"))
 	d.must(folder.Put("a", "<b>x", fixedClock().AddDate(-5, 0, 0), "payload"))
-	d.run(4, "prove --out e.json").out("overdue: 5, such as <b>x")
+	d.run(4, "prove --out e.json").out("5 overdue, the oldest being <b>x", "Run `keeptil apply a`", "Not observed: 1 place")
 	d.run(4, "prove --names --out e.html")
 	d.run(2, "prove --out keeptil.yaml").err("not replaced")
 	key, bundle, page := strings.TrimSpace(d.run(0, "audit key").stdout), d.read("e.json"), d.read("e.html")
@@ -79,7 +84,7 @@ func TestExplainFollowsAnItemToTheEnd(t *testing.T) {
 	d.run(0, "explain a young").out("young in a: live", "a/old", "from 2030-01-31")
 	d.run(0, "hold add case --store a --match 2 --reason dispute")
 	d.run(0, "apply --yes")
-	d.run(0, "explain a 2").out("Kept by   hold case", "not as things stand")
+	d.run(0, "explain a 2").out("Kept by   hold case", "cannot go as things stand")
 	d.run(0, "explain a 1").out("1 in a: gone", "delete of 1 item by rule a/old, in run 2030", "1 record in archive cold, segment a/old/", "until 2031-01-01")
 	d.run(0, "explain a never --json").json(`"standing":"gone"`, `"history":[]`, `"archived":[]`)
 	d.run(2, "explain c 1").err("no store")
@@ -110,7 +115,8 @@ func TestOnlyTheOperatorSeesNames(t *testing.T) {
 	d.run(0, "hold add wide --store a --reason dispute --match ann*@example.com")
 	d.run(0, "hold release wide --reason settled")
 	d.run(4, "prove --json --out e.json").out(overdue, held)
-	d.run(4, "prove --out e.html").out(overdue, held)
+	d.run(4, "prove --out e.html").out(overdue, "apart from 1 item under hold case")
+	d.run(4, "prove --verbose").out(overdue, held)
 	digest, export := digestOf(overdue), d.run(0, "audit export").stdout
 	d.wantIn(d.read("e.json"), digest, digestOf(held), `"digests":true`)
 	d.wantIn(d.read("e.html"), digest, digestOf(held))
@@ -126,7 +132,7 @@ func TestOnlyTheOperatorSeesNames(t *testing.T) {
 	d.run(0, "audit verify --bundle e.json --key", key)
 
 	// The name is found in the store, then in an item list, and at last only in the archive.
-	d.run(0, "explain a", digest).out(overdue+" in a: expired", "Digest    "+digest)
+	d.run(0, "explain a --verbose", digest).out(overdue+" in a: expired", "Digest    "+digest)
 	d.run(0, "apply --yes")
 	d.run(0, "explain a", digest).out(overdue + " in a: gone")
 	path, err := filepath.Abs(".keeptil/state.db")

@@ -21,6 +21,8 @@ import (
 // Process is what a command gets from whoever runs it.
 type Process = cmdkit.Process
 
+const defaultPolicy = "keeptil.yaml"
+
 // app is one run of one command.
 type app struct {
 	*cmdkit.App
@@ -44,8 +46,14 @@ func Main(clock retention.Clock) int {
 
 // Run runs one command line, and returns its exit code.
 func Run(ctx context.Context, process Process) int {
+	return runOn(ctx, process, defaultPolicy)
+}
+
+// runOn is Run with the policy that is read where -f is not given.
+func runOn(ctx context.Context, process Process, file string) int {
 	a := &app{App: cmdkit.New(process, kinds)}
 	root := a.rootCommand()
+	a.File = file
 	root.SetArgs(append([]string{}, process.Args...))
 	root.SetIn(process.Stdin)
 	root.SetOut(process.Stdout)
@@ -66,7 +74,7 @@ func (a *app) rootCommand() *cobra.Command {
 	)
 	root.Example = "  keeptil demo\n  keeptil plan\n  keeptil apply"
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.PersistentFlags().StringVarP(&a.File, "file", "f", "keeptil.yaml", "the policy `FILE`")
+	root.PersistentFlags().StringVarP(&a.File, "file", "f", defaultPolicy, "the policy `FILE`")
 	root.PersistentFlags().BoolVar(&a.JSON, "json", false, "print JSON")
 	root.PersistentFlags().BoolVarP(&a.Verbose, "verbose", "v", false, "also print what needs no action: idle rules, notes, sums and methods")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {

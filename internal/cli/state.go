@@ -71,6 +71,6 @@ func (a *app) moveState(ctx context.Context, from string) error {
 
 func (a *app) warnOfSharedKey(p *policy.Policy) {
 	if !p.StateURL.IsZero() && p.Audit.SigningKey == "" {
-		a.Warn("with no audit.signing_key, the key is kept in the state's database, where whoever can rewrite the log can also sign it")
+		a.Warn("The audit key will be kept in the state's database, so whoever can rewrite the log can also sign it. Set audit.signing_key.")
 	}
 }

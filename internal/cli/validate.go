@@ -39,7 +39,7 @@ func (a *app) validateCommand() *cobra.Command {
 			}
 			result.Contradictions = obligation.Contradictions(p)
 			for _, contradiction := range result.Contradictions {
-				a.Warn("no policy can keep these promises, which contradict each other: %s.", contradiction.Reason)
+				a.Warn("One promise will be broken, since %s. Change one of the two windows.", contradiction.Reason)
 			}
 			a.warnOfBreaches(p)
 			a.warnOfSharedKey(p)

@@ -30,5 +30,5 @@ exports:
   objects:
     - {name: dumps, match: "db/*.sql.gz", older_than: 30d, keep_last: 3, keep_monthly: 12}
     - {name: reports, match: "reports/*", older_than: 90d}
-`, try: [][]string{{"explain", "exports", "reports/sales/part-0.parquet"}}}, err
+`}, err
 }

@@ -61,8 +61,6 @@ type sample struct {
 	obligations string
 	// stop ends a server that the sample started. Such a store is left out of the policy that stays behind.
 	stop func()
-	// try are commands to suggest, without "keeptil" and -f. They must work once the servers have stopped.
-	try [][]string
 }
 
 // leftOutError says which sample cannot be built here, and why: "Redis: redis-server is not on PATH".
@@ -72,7 +70,11 @@ func (e leftOutError) Error() string { return string(e) }
 
 // Step is one command, without "keeptil" and -f.
 type Step struct {
-	Args []string
+	// Story says why the command is run, where a new part of the story begins.
+	Story string
+	Args  []string
+	// Tail, if set, is how many lines to show of an output that would repeat an earlier one.
+	Tail int
 	// Remark, if set, looks at a store afterwards, and says what it saw.
 	Remark func(context.Context) (string, error)
 }
@@ -100,15 +102,26 @@ func Build(ctx context.Context, dir string, now time.Time) (*Demo, error) {
 	}
 	d := &Demo{Dir: dir, Policy: filepath.Join(dir, "keeptil.yaml")}
 	d.Steps = slices.Concat([]Step{
-		{Args: []string{"hold", "add", "year-end", "--store", "warehouse", "--match", "table/main.refunds", "--reason", "The books are being audited"}},
-		{Args: []string{"plan"}},
-		{Args: []string{"apply", "--yes"}},
+		{
+			Story: "Auditors need the history of one table, so it goes under a legal hold.",
+			Args:  []string{"hold", "add", "year-end", "--store", "warehouse", "--match", "table/main.refunds", "--reason", "The books are audited"},
+		},
+		{Story: "One policy covers all the stores. See what is due, and then carry it out.", Args: []string{"plan"}},
+		{Args: []string{"apply", "--yes"}, Tail: 1},
 	}, erasureSteps(absolute), []Step{
-		{Args: []string{"hold", "release", "year-end", "--reason", "The audit is over"}},
+		{Story: "The audit is over. Check the records, and the promises in the policy.", Args: []string{"hold", "release", "year-end", "--reason", "The audit is over"}},
+		{Args: []string{"archive", "verify"}},
 		{Args: []string{"audit", "verify"}},
 		{Args: []string{"prove"}},
 	})
-	d.Try = [][]string{{"plan", "--list"}, {"plan", "--as-of", "+90d"}}
+	// These must work once the servers have stopped.
+	d.Try = [][]string{
+		{"plan", "--verbose"},
+		{"explain", "warehouse", "snapshot/20"},
+		{"archive", "cat", "--store", "shop"},
+		{"apply", "--yes"},
+		{"prove", "--out", filepath.Join(dir, "evidence.html")},
+	}
 	for _, build := range builders {
 		s, err := build(ctx, workspace{absolute, now})
 		if why, leftOut := errors.AsType[leftOutError](err); leftOut {
@@ -119,10 +132,7 @@ func Build(ctx context.Context, dir string, now time.Time) (*Demo, error) {
 			return nil, errors.Join(err, d.Close())
 		}
 		d.samples = append(d.samples, s)
-		d.Try = append(d.Try, s.try...)
 	}
-	d.Try = append(d.Try, []string{"apply", "--yes"}, []string{"audit", "list"}, []string{"prove", "--out", filepath.Join(dir, "evidence.html")},
-		[]string{"erase", "show", erasureName, "--out", filepath.Join(dir, "receipt.html")}, []string{"find", "--who", "email=ben@example.com"})
 	if err := d.writePolicy(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}

@@ -45,7 +45,6 @@ warehouse:
 - {name: replaced-data, covers: [warehouse/files], from: deleted, gone_within: 180d}
 - {name: time-travel, covers: [warehouse/snapshots], keep_at_least: 60d}
 `,
-		try: [][]string{{"explain", "warehouse", "snapshot/3"}, {"ducklake", "table-info"}, {"ducklake", "expire-snapshots", "--older-than", "30d", "--dry-run"}},
 	}, nil
 }
 

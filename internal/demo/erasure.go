@@ -12,7 +12,7 @@ import (
 	lake "github.com/keeptil/keeptil/internal/store/ducklake/sample"
 )
 
-// The demo erases one of the shop's users. Her address is in the lake's orders, and her support thread is in the stream and its archive.
+// The demo erases one of the shop's users. Her address is in the lake's orders, her old logins are in the archive, and her support thread is in the stream.
 const (
 	erasedAddress = "cleo@example.com"
 	erasureName   = "ticket-4711"
@@ -24,8 +24,11 @@ const (
 func erasureSteps(dir string) []Step {
 	readOld := func(ctx context.Context) (string, error) { return readOldSnapshot(ctx, dir) }
 	return []Step{
-		{Args: []string{"erase", "add", erasureName, "--who", "email=" + erasedAddress, "--yes"}, Remark: readOld},
-		{Args: []string{"apply", "shop", "warehouse", "events", "--yes"}, Remark: readOld},
+		{
+			Story: "A customer asks to be erased. Her address leads to her other records, also in the archive.",
+			Args:  []string{"erase", "add", erasureName, "--who", "email=" + erasedAddress, "--yes"}, Remark: readOld,
+		},
+		{Args: []string{"apply", "--yes"}, Tail: 2, Remark: readOld},
 		{Args: []string{"erase", "show", erasureName}},
 	}
 }

@@ -3,9 +3,8 @@ package demo
 import (
 	"context"
 	"fmt"
-	"path/filepath"
+	"net"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -13,23 +12,23 @@ import (
 )
 
 // jetstreamSample is a stream of workflow events that has no limits, and more messages than its rule allows.
+// It shares the shop's archive.
 func jetstreamSample(ctx context.Context, at workspace) (sample, error) {
-	running, err := localserver.NATS(&server.Options{ServerName: "demo", StoreDir: filepath.Join(at.dir, "nats")})
+	p, err := at.prepare(ctx, "NATS", "nats-server")
 	if err != nil {
 		return sample{}, err
 	}
-	stop := func() { localserver.StopNATS(running) }
-	if err := publishWorkflows(ctx, running.ClientURL()); err != nil {
-		stop()
+	server, err := localserver.NATS(ctx, p.program, p.dir, p.port)
+	if err != nil {
 		return sample{}, err
 	}
+	url := "nats://" + net.JoinHostPort(localserver.Host, p.port)
+	if err := publishWorkflows(ctx, url); err != nil {
+		server.Stop()
+		return sample{}, fmt.Errorf("fill the NATS sample: %w", err)
+	}
 	return sample{
-		stop: stop,
-		archives: `
-cold:
-  url: archive/cold
-  keep: 1y
-`,
+		stop: server.Stop,
 		store: fmt.Sprintf(`
 events:
   kind: jetstream
@@ -37,13 +36,11 @@ events:
   streams:
     - name: workflows
       match: "agent_*_stream"
-      max_age: 30d
       max_messages: 100
       archive: {to: cold}
   personal:
     - {match: "agent_*_stream/agent.*.{thread}.*"}
-`, running.ClientURL()),
-		try: [][]string{{"archive", "cat", "--store", "events", "--match", "*.thread-7.*"}, {"archive", "verify"}},
+`, url),
 	}, nil
 }
 
@@ -53,6 +50,10 @@ func publishWorkflows(ctx context.Context, url string) error {
 		return err
 	}
 	defer conn.Close()
+	var major, minor int
+	if _, err := fmt.Sscanf(conn.ConnectedServerVersion(), "%d.%d", &major, &minor); err == nil && major == 2 && minor < 10 {
+		return leftOutError("NATS: nats-server is older than 2.10")
+	}
 	streams, err := jetstream.New(conn)
 	if err != nil {
 		return err

@@ -55,10 +55,7 @@ func mongodbSample(ctx context.Context, at workspace) (sample, error) {
 		stop()
 		return sample{}, fmt.Errorf("fill the sample MongoDB: %w", err)
 	}
-	return sample{
-		store: fmt.Sprintf(historyStore, url), archives: "transcripts: {url: transcripts, keep: 1y}", stop: stop,
-		try: [][]string{{"archive", "cat", "--store", "history", "--match", "threads/" + threadID(35).Hex()}},
-	}, nil
+	return sample{store: fmt.Sprintf(historyStore, url), archives: "transcripts: {url: transcripts, keep: 1y}", stop: stop}, nil
 }
 
 // threadID is made from a hash, as chat applications do, so it tells no time.

@@ -51,12 +51,12 @@ func sqlSample(ctx context.Context, at workspace) (_ sample, err error) {
 		db.Dialect.Insert(ctx, db, "users", []string{"id", "email", "name", "support_thread", "created_at"}, users),
 		db.Dialect.Insert(ctx, db, "logins", []string{"user_id", "at", "address", "outcome"}, logins),
 		db.Dialect.Insert(ctx, db, "orders", []string{"customer_id", "shipped_at", "total_cents", "ship_to", "phone"}, orders))
-	return sample{store: `
+	return sample{archives: "cold: {url: archive/cold, keep: 1y}", store: `
 shop:
   kind: sql
   url: sqlite:shop.sqlite
   tables:
-    - {name: logins, table: logins, time: {column: at}, older_than: 90d, where: "outcome <> 'fraud'"}
+    - {name: logins, table: logins, time: {column: at}, older_than: 90d, where: "outcome <> 'fraud'", archive: {to: cold}}
     - {name: addresses, table: orders, time: {column: shipped_at}, older_than: 2y, clear: [ship_to, phone]}
   personal:
     - {table: users, find: {email: email}, learn: {user: id, thread: support_thread}}

@@ -104,7 +104,7 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 		return nil, err
 	}
 	if lost != "" {
-		a.lostHold = errors.New("stopped: " + lost)
+		a.lostHold = errors.New("stopped: " + lost + "; bring that store back, or place a new hold where the data is now and release this one")
 	}
 	if a.Confirm != nil {
 		if err := a.Confirm(a.plan); err != nil {

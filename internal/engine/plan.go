@@ -46,7 +46,8 @@ func (e *Engine) Plan(ctx context.Context, request PlanRequest) (*Plan, error) {
 	}
 	for _, store := range plan.Stores {
 		if lost != "" {
-			store.Report.Notes.Add(retention.Note{Level: retention.Warning, Topic: "lost_hold", Text: "apply will stop: " + lost})
+			store.Report.Notes.Add(retention.Note{Level: retention.Warning, Topic: "lost_hold", Text: fmt.Sprintf(
+				"`apply` will delete nothing, since %s. Bring that store back, or place a new hold where the data is now and release this one.", lost)})
 		}
 		store.Report.conclude()
 	}
@@ -57,7 +58,7 @@ func (e *Engine) Plan(ctx context.Context, request PlanRequest) (*Plan, error) {
 func (e *Engine) plan(ctx context.Context, request PlanRequest, refused map[string]error) (*Plan, error) {
 	spool, err := NewSpool(e.State.Dir())
 	if err != nil {
-		return nil, fmt.Errorf("start the plan: %w", err)
+		return nil, fmt.Errorf("start the plan in the state's scratch folder: %w", err)
 	}
 	plan := &Plan{spool: spool, request: request, planHeader: planHeader{Format: planFormat, ID: e.NewID(), Now: e.Clock().UTC()}}
 	if !request.AsOf.IsZero() {
@@ -89,7 +90,7 @@ func (e *Engine) scanStores(ctx context.Context, plan *Plan, configs []policy.St
 		if i > 0 {
 			spools[i], err = NewSpool(e.State.Dir())
 			if err != nil {
-				return fmt.Errorf("start the plan: %w", err)
+				return fmt.Errorf("start the plan in the state's scratch folder: %w", err)
 			}
 			defer spools[i].Close()
 		}
@@ -115,7 +116,7 @@ func (e *Engine) scanStores(ctx context.Context, plan *Plan, configs []policy.St
 			store.Stages[name] = Extent{Start: plan.spool.size + at.Start, End: plan.spool.size + at.End}
 		}
 		if _, err := io.Copy(plan.spool, spools[i].Content()); err != nil {
-			return fmt.Errorf("write the plan: %w", err)
+			return fmt.Errorf("write the plan in the state's scratch folder: %w", err)
 		}
 	}
 	return nil

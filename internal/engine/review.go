@@ -58,7 +58,8 @@ func (a *applying) review(ctx context.Context, store policy.Store, plan *StorePl
 		}
 		excess, err := a.excessOver(ctx, past, store, plan)
 		if err != nil {
-			plan.Report.Notes.Add(retention.Note{Level: retention.Warning, Topic: "not_compared", Text: "the earlier policy could not be planned: " + a.ErrorText(err)})
+			plan.Report.Notes.Add(retention.Note{Level: retention.Warning, Topic: "not_compared", Text: fmt.Sprintf(
+				"The change of policy will count as one that deletes more, since the earlier policy could not be planned (%s). Read the plan before you approve it.", a.ErrorText(err))})
 			excess = "what the earlier one would delete could not be found out"
 		}
 		if excess != "" {

@@ -37,13 +37,14 @@ func (s *StoreRun) scan(ctx context.Context, plan *Plan, store *StorePlan, to *S
 	err := s.CheckMarkers(ctx)
 	if foreign, ok := errors.AsType[session.ForeignHoldError](err); ok {
 		blockAll = "hold " + foreign.Name + " of another state"
-		s.Run.Warnf("foreign_hold", "%v", foreign)
+		s.Run.Warnf("foreign_hold", "Nothing will be deleted, since the store carries the marker of legal hold %q, which this state does not know. "+
+			"Run keeptil with the policy and state that placed the hold.", foreign.Name)
 	} else if err := plan.keepSaving(store, err); err != nil {
 		return err
 	}
 	s.WarnOfDepartedArchives(ctx)
 	for _, h := range s.Unresolved {
-		s.Run.Warnf("unresolved_hold", "hold %s on store %s is not resolved yet; apply resolves it first, or deletes nothing", h.Name, h.Store)
+		s.Run.Warnf("unresolved_hold", "Nothing will be deleted here until `apply` has found out what hold %s covers. Make sure that store %s can be reached.", h.Name, h.Store)
 	}
 	if s.Features.Diagnose != nil && !plan.request.onlyCopies && plan.request.dryAt.IsZero() {
 		if err := plan.keepSaving(store, s.Features.Diagnose(ctx, s.Run)); err != nil {
@@ -137,7 +138,7 @@ func (s *StoreRun) ScanStage(ctx context.Context, stage retention.Stage, to *Spo
 		}
 		rule.Covered += batch.Covered
 		if err := to.Add(batch); err != nil {
-			return fmt.Errorf("write the plan: %w", err)
+			return fmt.Errorf("write the plan in the state's scratch folder: %w", err)
 		}
 		progress.Done += max(batch.Covered, int64(len(batch.Items)))
 		s.ShowProgress(progress)

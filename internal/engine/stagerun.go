@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
@@ -105,7 +108,7 @@ func (r *stageRun) applyBatch(ctx context.Context, planned retention.Batch) erro
 	}
 	declared := r.Rule(planned.Rule)
 	if r.ArchivesDown[declared.Archive] || len(r.ArchivesDown) > 0 && !declared.Saves() {
-		return errors.New("stopped, since the archive does not work")
+		return fmt.Errorf("stopped, since the archive does not work (%s)", strings.Join(slices.Sorted(maps.Keys(r.ArchivesDown)), ", "))
 	}
 	if rule.Action == retention.Archive {
 		return r.copyBatch(ctx, rule, planned)

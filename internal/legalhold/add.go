@@ -100,7 +100,7 @@ func Add(ctx context.Context, e *session.Env, config policy.Store, parts ...rete
 	err = cmp.Or(err, p.notes.Err())
 	if err != nil {
 		// The cause is only text here: a variable that is not set must not make this look like a refusal.
-		err = fmt.Errorf("hold %s is recorded and binds keeptil from now on, but: %s", name, err.Error())
+		err = fmt.Errorf("hold %s is recorded and binds keeptil from now on, but in store %s: %s", name, config.Name, err.Error())
 	}
 	if p.refusal != nil {
 		err = errors.Join(err, fmt.Errorf("the other patterns are in force, but one was refused: %w", p.refusal))
@@ -176,9 +176,9 @@ func (p *placing) warnOfEmpty(run retention.Run) {
 	}
 	name := p.rows[0].Name
 	if len(empty) == len(p.rows) {
-		run.Warnf("matched_nothing", "hold %s matches nothing now; it will cover whatever matches later", name)
+		run.Warnf("matched_nothing", "Hold %s matches nothing now, and will keep only what matches later. Check its patterns and times.", name)
 	} else if len(empty) > 0 {
-		run.Warnf("matched_nothing", "in hold %s, nothing matches %s now; it will cover whatever matches later", name, storekit.FirstFew(empty))
+		run.Warnf("matched_nothing", "In hold %s, nothing matches %s now, so that part will keep only what matches later. Check its spelling.", name, storekit.FirstFew(empty))
 	}
 }
 

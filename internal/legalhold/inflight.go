@@ -39,7 +39,7 @@ func (f InFlight) String() string {
 	if len(f.Items) > maxNamedInFlight {
 		names = append(names, "and more, which --json lists")
 	}
-	return fmt.Sprintf("run %s had begun a batch before the hold, and its %s took %d items of %s: %s", f.Run, f.Action, f.Done.Items, f.Rule, strings.Join(names, ", "))
+	return fmt.Sprintf("Run %s had begun a batch before the hold, and its %s took %d items of %s: %s. Restore those that the hold needs from an archive or a backup.", f.Run, f.Action, f.Done.Items, f.Rule, strings.Join(names, ", "))
 }
 
 // noteInFlight goes with the hold's record, so that every other intent was checked against the hold.

@@ -171,7 +171,8 @@ func AddPerson(ctx context.Context, e *session.Env, wording retention.Hold, who 
 	report := &Report{Holds: []Status{}, Matched: &retention.Tally{}}
 	for _, store := range e.Policy.Stores {
 		if store.Personal == nil {
-			report.Notes.Add(retention.Note{Level: retention.Warning, Topic: "no_personal_key", Text: "store " + store.Name + " has no `personal` key, so the hold keeps nothing there"})
+			report.Notes.Add(retention.Note{Level: retention.Warning, Topic: "no_personal_key", Text: fmt.Sprintf(
+				"The hold will keep nothing in store %s, which has no `personal` key. Add that key if the person has data there.", store.Name)})
 			continue
 		}
 		parts, err := held[0].partsIn(e, store)

@@ -91,7 +91,7 @@ func existingNote(name string, earlier []state.Hold, added int) retention.Note {
 	}
 	first := earlier[0]
 	return retention.Note{Level: retention.Warning, Topic: "existing_name", Text: fmt.Sprintf(
-		"hold %s exists, placed by %s on %s, with %s; this adds to it, and one release ends all its parts unless --store or --match chooses some",
+		"Hold %s exists, placed by %s on %s with %s, and one release will now end both. Release with --store or --match to end only one part.",
 		name, first.Owner, retention.FormatTime(first.PlacedAt), describeParts(earlier))}
 }
 

@@ -144,7 +144,7 @@ func lift(ctx context.Context, e *session.Env, released []state.Hold, notes *ret
 	})
 	if err != nil {
 		notes.Add(retention.Note{Level: retention.Warning, Topic: "not_lifted",
-			Text: fmt.Sprintf("the hold's marker stays in store %s until the next apply there: %s", released[0].Store, e.ErrorText(err))})
+			Text: fmt.Sprintf("The hold's marker will stay in store %s for now (%s). Run `keeptil apply` there once that is mended.", released[0].Store, e.ErrorText(err))})
 	}
 }
 

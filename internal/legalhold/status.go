@@ -48,12 +48,12 @@ func (c *counts) take(s *session.Session, matches session.Matches) {
 func (c *counts) countArchived(ctx context.Context, s *session.Session, holds retention.Holds) {
 	archived, err := s.CountArchived(ctx, holds)
 	if err != nil {
-		s.Run.Warnf("archives_not_counted", "the archived records of store %s could not be counted: %v", s.Config.Name, err)
+		s.Run.Warnf("archives_not_counted", "The archived records of store %s could not be counted (%v). Run `keeptil hold list` once the archive works.", s.Config.Name, err)
 		return
 	}
 	if archived.Unread > 0 {
-		s.Run.Warnf("archives_not_counted", "%d segments of store %s are damaged, or encrypted to a key that is not here; they are not counted, and they stay while a hold may cover them",
-			archived.Unread, s.Config.Name)
+		s.Run.Warnf("archives_not_counted", "The counts leave out %s of store %s that cannot be read, and that will stay while a hold may cover them. "+
+			"Run `keeptil archive verify`, and set identity_file for an encrypted archive.", storekit.Counted(archived.Unread, "segment"), s.Config.Name)
 	}
 	c.archived = &archived
 }
@@ -103,7 +103,7 @@ func Count(ctx context.Context, e *session.Env, rows []state.Hold) ([]Status, re
 		if err != nil {
 			notes = storekit.Filter(notes, func(note retention.Note) bool { return note.Level != retention.Failure })
 			notes.Add(retention.Note{Level: retention.Warning, Topic: "not_counted",
-				Text: fmt.Sprintf("the holds on store %s could not be counted: %s", ofStore[0].Store, e.ErrorText(err))})
+				Text: fmt.Sprintf("The holds on store %s could not be counted (%s). Try again once the store works, or give --no-counts.", ofStore[0].Store, e.ErrorText(err))})
 		}
 		for _, status := range c.statuses(ofStore) {
 			byID[status.ID] = status

@@ -33,23 +33,23 @@ type Breach struct {
 
 // Runs says whether a store's runs really happened.
 type Runs struct {
-	// Setting is the key of its schedule, and Interval the longest gap that this allows.
+	// Setting is the key of its schedule, and Interval the longest that this allows between two runs.
 	Setting  string             `json:"setting"`
 	Interval retention.Duration `json:"interval"`
 	// Last is the latest run that succeeded, and Record its audit record.
 	Last   time.Time `json:"last,omitzero"`
 	Record *int64    `json:"record,omitempty"`
 	Late   bool      `json:"late"`
-	// The rest are of the period. Gaps are those between successes that the schedule does not allow.
-	Succeeded  int                `json:"succeeded"`
-	Failed     int                `json:"failed"`
-	Gaps       int                `json:"gaps"`
-	LongestGap retention.Duration `json:"longest_gap"`
+	// The rest are of the period. LongIntervals counts those between successes that the schedule does not allow.
+	Succeeded       int                `json:"succeeded"`
+	Failed          int                `json:"failed"`
+	LongIntervals   int                `json:"gaps"`
+	LongestInterval retention.Duration `json:"longest_gap"`
 }
 
 // tooLong leaves room for a run that takes longer than the one before.
-func (r *Runs) tooLong(gap time.Duration) bool {
-	return !r.Interval.IsZero() && gap > r.Interval.Fixed*3/2+time.Minute
+func (r *Runs) tooLong(interval time.Duration) bool {
+	return !r.Interval.IsZero() && interval > r.Interval.Fixed*3/2+time.Minute
 }
 
 func (r *Runs) String() string {
@@ -59,8 +59,8 @@ func (r *Runs) String() string {
 	case r.Late:
 		return fmt.Sprintf("no run has succeeded since %s, though one is due every %s", retention.FormatTime(r.Last), r.Interval)
 	}
-	return fmt.Sprintf("the last run succeeded at %s; in the period %d succeeded, %d did not, and %d gaps were too long",
-		retention.FormatTime(r.Last), r.Succeeded, r.Failed, r.Gaps)
+	return fmt.Sprintf("the last run succeeded at %s; in the period %d succeeded, %d did not, and %d came late",
+		retention.FormatTime(r.Last), r.Succeeded, r.Failed, r.LongIntervals)
 }
 
 // History reads the audit log for what bears on the obligations.
@@ -126,11 +126,11 @@ func (r *Runs) add(result audit.Record, succeeded, inPeriod bool) {
 	if inPeriod {
 		r.Succeeded++
 	}
-	gap := result.Time.Sub(r.Last).Round(time.Second)
+	interval := result.Time.Sub(r.Last).Round(time.Second)
 	if inPeriod && !r.Last.IsZero() {
-		r.LongestGap.Fixed = max(r.LongestGap.Fixed, gap)
-		if r.tooLong(gap) {
-			r.Gaps++
+		r.LongestInterval.Fixed = max(r.LongestInterval.Fixed, interval)
+		if r.tooLong(interval) {
+			r.LongIntervals++
 		}
 	}
 	r.Last = result.Time

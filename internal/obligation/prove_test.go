@@ -74,7 +74,7 @@ func TestASchedulerThatStopped(t *testing.T) {
 	s.on(32).MustApply()
 	report := s.proves(obligation.Met, "", "")
 	breaches, runs := report.Period.Breaches, report.Obligations[0].Findings[0].Runs
-	if len(breaches) != 2 || !breaches[0].Time.Equal(day(31)) || !strings.Contains(breaches[1].What, "after its deadline") || runs.Gaps != 1 || runs.LongestGap.String() != "32d" {
+	if len(breaches) != 2 || !breaches[0].Time.Equal(day(31)) || !strings.Contains(breaches[1].What, "after its deadline") || runs.LongIntervals != 1 || runs.LongestInterval.String() != "32d" {
 		t.Errorf("the past is %+v, with runs %+v", breaches, runs)
 	}
 	if report, err := s.Prove(t.Context(), day(0), day(30)); err != nil || len(report.Period.Breaches) > 0 {

@@ -125,7 +125,7 @@ func writeBack(ctx context.Context, s *session.Session, notes *retention.Notes, 
 	err := answer.Each(ctx, func(found archive.Found) error {
 		isErased, err := isBeingErased(found.Record)
 		if isErased {
-			s.Run.Warnf("being_erased", "the records of people whose erasure is requested were left out")
+			s.Run.Warnf("being_erased", "The records of people whose erasure is requested were left out. Run `keeptil erase list` to see the requests.")
 		}
 		if err != nil || isErased {
 			return err

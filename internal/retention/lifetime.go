@@ -99,7 +99,7 @@ func (l *Lifetime) Assume(format string, args ...any) {
 type Question struct {
 	Store string
 	From  Start
-	// Interval is the longest gap between two scheduled runs; zero when there is no schedule. Schedule is the key that sets it.
+	// Interval is the longest time between two scheduled runs; zero when there is no schedule. Schedule is the key that sets it.
 	Interval time.Duration
 	Schedule string
 	// Keep has each archive's keep; nil for one that keeps for ever.

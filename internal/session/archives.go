@@ -170,7 +170,8 @@ func (s *Session) intact(ctx context.Context, rule, scope string, first, last ui
 		}
 		err := s.checkSegment(ctx, segment)
 		if damage, ok := errors.AsType[archive.DamageError](err); ok {
-			s.Run.Warnf("damaged_segment", "%v", damage)
+			s.Run.Warnf("damaged_segment", "Segment %s of archive %s is damaged (%s), so it will not count as a copy. Run `keeptil archive verify` to check the others.",
+				damage.Segment, damage.Archive, damage.Problem)
 			return false, nil
 		} else if err != nil {
 			s.ArchivesDown[a.Name] = true

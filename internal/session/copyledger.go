@@ -107,7 +107,8 @@ func (s *Session) loadCopyLedger(ctx context.Context) (*copyLedger, error) {
 		}
 	}
 	if len(ledger.lost) > 0 {
-		s.Run.Warnf("lost_copies", "%d segments of hold copies are missing or damaged; what the store still has is copied again, and `keeptil archive verify` names them", len(ledger.lost))
+		s.Run.Warnf("lost_copies", "The holds' copies have lost %s, and only what the store still has will be copied again. Run `keeptil archive verify` to see which.",
+			storekit.Counted(len(ledger.lost), "segment"))
 	}
 	return ledger, nil
 }

@@ -96,7 +96,7 @@ func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retentio
 		}
 	}
 	for _, store := range slices.Sorted(maps.Keys(strays)) {
-		run.Warnf("stray_segments", "archive %s has %d segments past its keep under %s/; they stay, since this state did not write them and the policy has no such store",
+		run.Warnf("stray_segments", "Archive %s will keep %d segments past its keep under %s/, since neither this state nor the policy knows that store. Delete them by hand if nobody needs them.",
 			a.Name, strays[store], store)
 	}
 	return old, nil

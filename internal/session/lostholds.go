@@ -27,8 +27,7 @@ func (e *Env) LostHolds(ctx context.Context, seen map[string]string, adHoc bool)
 	if len(lost) == 0 {
 		return "", nil
 	}
-	return "legal hold " + strings.Join(slices.Compact(lost), ", ") + " can no longer be matched to any store in the policy; " +
-		"bring that store back, or place a new hold where the data is now and release this one", nil
+	return "legal hold " + strings.Join(slices.Compact(lost), ", ") + " can no longer be matched to any store in the policy", nil
 }
 
 func (e *Env) isLost(ctx context.Context, h state.Hold, seen map[string]string) bool {

@@ -61,6 +61,15 @@ func (e *Env) formerAddresses(ctx context.Context, name string) (map[string]arch
 	return addresses, err
 }
 
+// movedError says why an archive's former address is not seen to be empty, and adds what to do.
+type movedError struct{ error }
+
+func (e movedError) Error() string {
+	return e.error.Error() + "; delete the files there, or run `keeptil archive retire`"
+}
+
+func (e movedError) Unwrap() error { return e.error }
+
 // checkFormerAddresses fails unless every former address of the policy's archives is seen to have none of some segments.
 func (s *Session) checkFormerAddresses(ctx context.Context, wanted func(archivedBy string) bool) error {
 	for _, config := range s.Policy.Archives {
@@ -73,7 +82,7 @@ func (s *Session) checkFormerAddresses(ctx context.Context, wanted func(archived
 		}
 		for _, key := range slices.Sorted(maps.Keys(addresses)) {
 			if err := s.checkEmpty(ctx, config, addresses[key], wanted); err != nil {
-				return fmt.Errorf("archive %s has moved from %s, and %w; delete the files there, or run `keeptil archive retire`", config.Name, key, err)
+				return movedError{fmt.Errorf("archive %s has moved from %s, and %w", config.Name, key, err)}
 			}
 		}
 	}

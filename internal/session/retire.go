@@ -1,7 +1,9 @@
 package session
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -74,12 +76,13 @@ func (s *Session) CheckDepartedArchives(ctx context.Context, wanted func(archive
 func (s *Session) WarnOfDepartedArchives(ctx context.Context) {
 	if len(s.Config.Archives) > 0 {
 		if err := s.checkFormerAddresses(ctx, func(string) bool { return true }); err != nil {
-			s.Run.Warnf("departed_archive", "%v", err)
+			moved, _ := errors.AsType[movedError](err)
+			s.Run.Warnf("departed_archive", "Segments at an archive's former address will never expire (%v). Delete the files there, or run `keeptil archive retire`.", cmp.Or(moved.error, err))
 		}
 	}
 	for _, owner := range s.owners {
 		if !s.hasArchive(owner.Archive) && owner.Store == s.Config.Name {
-			s.Run.Warnf("departed_archive", "archive %s has left the policy, so this store's segments in it never expire; %s", owner.Archive, howToRetire)
+			s.Run.Warnf("departed_archive", "Archive %s has left the policy, so this store's segments in it will never expire. Put it back, or delete its files and run `keeptil archive retire`.", owner.Archive)
 		}
 	}
 }

@@ -132,9 +132,24 @@ func (e *Env) openSession(ctx context.Context, config policy.Store, mode Mode, n
 	return s, nil
 }
 
+// StoreError tells which store an error came from. Its text leaves that out, since a report has the store's name beside it.
+type StoreError struct {
+	Store string
+	Err   error
+}
+
+func (e StoreError) Error() string { return e.Err.Error() }
+
+func (e StoreError) Unwrap() error { return e.Err }
+
 // WithSession runs work on an open store. What the store has to say is added to notes.
-func (e *Env) WithSession(ctx context.Context, config policy.Store, mode Mode, notes *retention.Notes, work func(*Session) error) error {
+func (e *Env) WithSession(ctx context.Context, config policy.Store, mode Mode, notes *retention.Notes, work func(*Session) error) (err error) {
 	defer e.ShowProgress(Progress{Store: config.Name, Finished: true})
+	defer func() {
+		if err != nil {
+			err = StoreError{Store: config.Name, Err: err}
+		}
+	}()
 	s, err := e.openSession(ctx, config, mode, notes)
 	if err != nil {
 		return err

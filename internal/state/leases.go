@@ -63,6 +63,7 @@ var ErrLeaseLost = errors.New("the lease on this store lapsed and was taken by a
 func (d *DB) NewHolder(ctx context.Context, who string) (h *Holder, err error) {
 	h = &Holder{db: d, id: rand.Text(), who: who}
 	h.lock, err = d.backend.takeLivenessLock(ctx, h.id)
+	err = failed(d.name, err)
 	if errors.Is(err, errPooled) {
 		h.id = unlockedPrefix + h.id
 		h.lock = noLock{}

@@ -67,7 +67,7 @@ func OpenPostgres(ctx context.Context, address config.URL) (*DB, error) {
 	}
 	d := &DB{db: db, backend: postgres{db, schema}, name: address.String(), dir: os.TempDir()}
 	if err := d.migrate(ctx, migrations); err != nil {
-		return nil, errors.Join(fmt.Errorf("state %s, schema %s: %w", address, schema, err), db.Close())
+		return nil, errors.Join(fmt.Errorf("%w (in schema %s)", failed(d.name, err), schema), db.Close())
 	}
 	return d, nil
 }

@@ -29,6 +29,21 @@ func TestAWriterThatIsPausedHoldsNobodyUpAndWritesNothing(t *testing.T) {
 	same(t, []string{"other"}, writers)
 }
 
+func TestALostConnectionIsTheStatesError(t *testing.T) {
+	ctx, server := t.Context(), testserver.Postgres(t)
+	db := openAt(t, server.URL()+"&application_name=cut")
+	refusal := errors.New("the work's own")
+	err := db.Read(ctx, func(Tx) error { return refusal })
+	same(t, refusal.Error(), err.Error())
+	err = db.Write(ctx, func(tx Tx) error {
+		_, err := server.ExecContext(ctx, "SELECT pg_terminate_backend(pid, 20000) FROM pg_stat_activity WHERE application_name = 'cut' AND datname = current_database()")
+		must(t, err)
+		_ = tx.OpenIntent(ctx, 1, "a") // the driver has one error for the first call, and another for the next
+		return tx.OpenIntent(ctx, 2, "a")
+	})
+	wantError(t, err, "state postgres://")
+}
+
 func TestAHolderOutlivesItsConnection(t *testing.T) {
 	ctx, server := t.Context(), testserver.Postgres(t)
 	ann := holder(t, openAt(t, server.URL()+"&application_name=ann"), "ann")

@@ -32,11 +32,7 @@ func Exists(path string) bool {
 func Open(ctx context.Context, path string) (*DB, error) { return openSQLite(ctx, path, false) }
 
 func openSQLite(ctx context.Context, path string, evenIfMoved bool) (d *DB, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("state %s: %w", path, err)
-		}
-	}()
+	defer func() { err = failed(path, err) }()
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}

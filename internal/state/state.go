@@ -89,14 +89,23 @@ func (d *DB) begun(ctx context.Context, write bool, work func(Tx) error) error {
 	}
 	return d.inTx(ctx, options, func(t Tx) error {
 		if err := d.backend.begin(ctx, t, write); err != nil {
-			return err
+			return failed(d.name, err)
 		}
 		return work(t)
 	})
 }
 
+// inTx names the state in the database's errors, and leaves work's own as they are.
 func (d *DB) inTx(ctx context.Context, options *sql.TxOptions, work func(Tx) error) error {
-	return d.db.InTx(ctx, options, func(tx *sql.Tx) error { return work(Tx{tx, d.backend, &d.cache}) })
+	var workErr error
+	err := d.db.InTx(ctx, options, func(tx *sql.Tx) error {
+		workErr = work(Tx{tx, d.backend, &d.cache})
+		return workErr
+	})
+	if workErr != nil && !isOfDatabase(workErr) {
+		return err
+	}
+	return failed(d.name, err)
 }
 
 func (t Tx) exec(ctx context.Context, query string, args ...any) error {

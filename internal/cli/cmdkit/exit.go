@@ -13,6 +13,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 )
 
 // ExitCode, as an error, ends a command that has already said what went wrong.
@@ -52,7 +53,10 @@ func (a *App) Exit(err error) int {
 	if code, said := errors.AsType[ExitCode](err); said && err.Error() == code.Error() {
 		return int(code)
 	}
-	message := strings.ReplaceAll(a.Secrets.Scrub(err.Error()), "\n", "; ")
+	message := OneLine(a.Secrets.Scrub(err.Error()))
+	if from, ok := errors.AsType[session.StoreError](err); ok && !strings.Contains(message, "store "+from.Store+" ") {
+		message = "store " + from.Store + ": " + message
+	}
 	problems, badPolicy := errors.AsType[config.Problems](err)
 	for _, problem := range problems {
 		a.Log("%s", problem)

@@ -55,7 +55,7 @@ func (a *App) Log(format string, args ...any) { a.Line(a.Stderr, Plain, fmt.Spri
 
 // Warn writes a warning to stderr.
 func (a *App) Warn(format string, args ...any) {
-	a.Paragraph(a.Stderr, color.FgYellow, "warning: "+fmt.Sprintf(format, args...))
+	a.Paragraph(a.Stderr, color.FgYellow, "warning: "+OneLine(fmt.Sprintf(format, args...)))
 }
 
 // Notes writes notes and warnings. about is a store's name and a colon, or empty.
@@ -65,7 +65,7 @@ func (a *App) Notes(to io.Writer, about string, notes []retention.Note) {
 		case retention.Info:
 			a.Paragraph(to, Plain, "note: "+about+note.Text)
 		case retention.Warning:
-			a.Paragraph(to, color.FgYellow, "warning: "+about+note.Text)
+			a.Paragraph(to, color.FgYellow, "warning: "+about+OneLine(note.Text))
 		case retention.Failure: // it is in the store's error
 		}
 	}
@@ -190,8 +190,17 @@ func Items(items retention.Tally, noun string) string {
 	return text
 }
 
-// OneLine joins the lines of an error's text.
-func OneLine(text string) string { return strings.ReplaceAll(text, "\n", "; ") }
+// OneLine joins the lines of an error's text. A driver repeats a line for each try, so each is given once.
+func OneLine(text string) string {
+	var lines []string
+	for line := range strings.Lines(text) {
+		line = strings.TrimSpace(line)
+		if line != "" && !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
+	}
+	return strings.ReplaceAll(strings.Join(lines, "; "), ":; ", ": ")
+}
 
 // Number spells a count with commas.
 func Number(n int64) string { return humanize.Comma(n) }

@@ -1,6 +1,7 @@
 package cmdkit
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"regexp"
@@ -17,6 +18,23 @@ import (
 func (a *App) Paragraph(to io.Writer, style color.Attribute, text string) {
 	for _, line := range wrap(retention.Printable(text), a.widthOf(to)) {
 		a.Line(to, style, line)
+	}
+}
+
+// Sentence is Say for a line that may be long.
+func (a *App) Sentence(format string, args ...any) {
+	a.Paragraph(a.Stdout, Plain, fmt.Sprintf(format, args...))
+}
+
+// FirstFew writes some lines after a prefix, and leaves the rest of many to --verbose.
+func (a *App) FirstFew(to io.Writer, prefix string, lines []string) {
+	const few = 5
+	for i, line := range lines {
+		if i == few && !a.Verbose {
+			a.Line(to, color.Faint, fmt.Sprintf("%sand %d more, which --verbose lists", prefix, len(lines)-few))
+			return
+		}
+		a.Paragraph(to, Plain, prefix+line)
 	}
 }
 

@@ -46,7 +46,7 @@ func (v *commands) checkpoint(ctx context.Context, t target, sweep bool) error {
 		}
 	}
 	if len(skipped) > 0 {
-		v.Warn("skipped %s: %v", strings.Join(skipped, ", "), noDuckDB)
+		v.Warn("The checkpoint skipped %s (%v). Put a duckdb that has the DuckLake extension on PATH, or name it with --duckdb.", strings.Join(skipped, ", "), noDuckDB)
 	}
 	header := ">DONE"
 	if v.dryRun {

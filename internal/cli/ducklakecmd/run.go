@@ -68,7 +68,7 @@ func (v *commands) troubles(report *engine.Report, stage string) error {
 	for _, rule := range report.Rules {
 		for _, reason := range slices.Sorted(maps.Keys(rule.Reasons)) {
 			if rule.Stage == stage {
-				v.Warn("left %s as is: %s", cmdkit.Plural(rule.Reasons[reason], "item"), reason)
+				v.Log("note: left %s as is: %s", cmdkit.Plural(rule.Reasons[reason], "item"), reason)
 			}
 		}
 	}

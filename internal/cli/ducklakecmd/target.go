@@ -3,6 +3,8 @@ package ducklakecmd
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"strings"
 
@@ -10,9 +12,14 @@ import (
 
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
+	"github.com/keeptil/keeptil/internal/state"
 	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/ducklake/verb"
 )
+
+// unnamed stands for the name of a lake that is not in the policy.
+const unnamed = "(ducklake)"
 
 // target is the lake that a verb works on.
 type target struct {
@@ -41,7 +48,7 @@ func (v *commands) findTarget() (t target, err error) {
 		given.Catalog = given.Catalog.From(dir)
 	}
 	var names []string
-	t.name, t.Config = "(ducklake)", given
+	t.name, t.Config = unnamed, given
 	for _, store := range t.policy.Stores {
 		config, isLake := store.Config.(*ducklake.Config)
 		if isLake && (address == "" || len(store.Unset) == 0 && config.Location() == given.Location()) {
@@ -81,8 +88,21 @@ func (v *commands) onTarget(work func(context.Context, target) error) func(*cobr
 		if err != nil {
 			return err
 		}
-		return work(cmd.Context(), t)
+		return t.named(work(cmd.Context(), t))
 	}
+}
+
+// named says which lake an error came from, unless it is the state's or the command line's.
+func (t target) named(err error) error {
+	_, ofState := errors.AsType[state.Error](err)
+	_, ofUsage := errors.AsType[retention.UsageError](err)
+	switch {
+	case err == nil || ofState || ofUsage:
+		return err
+	case t.name == unnamed:
+		return fmt.Errorf("lake %s: %w", t.Config.Location(), err)
+	}
+	return session.StoreError{Store: t.name, Err: err}
 }
 
 // reading is the RunE of a verb that only reads the lake.

@@ -52,7 +52,7 @@ func (w Workers) withJob(ctx context.Context, s *engine.StoreRun, leases *sessio
 		Store: s.Config.Name, Identity: s.Identity, Settings: s.Settings, Now: s.Run.Now,
 	}})
 	if err := scratch.clear(context.WithoutCancel(ctx)); err != nil {
-		s.Run.Warnf("plans_left", "files that name items are left in %s: %v", scratch.folder, err)
+		s.Run.Warnf("plans_left", "Files that name items will stay in %s (%v). Delete them by hand.", scratch.folder, err)
 	}
 	return err
 }

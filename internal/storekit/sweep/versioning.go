@@ -112,7 +112,7 @@ func (v Versioning) Warn(run retention.Run) {
 	case v.On && hasRule:
 		run.Infof("versioned_bucket", "bucket %s is versioned, so a delete frees nothing until its lifecycle rule %q removes the old version", v.Bucket, rule.Name)
 	case v.On:
-		run.Warnf("versioned_bucket", "bucket %s is versioned, so a delete frees nothing; set %s, or give the bucket a lifecycle rule", v.Bucket, v.Setting)
+		run.Warnf("versioned_bucket", "A delete will free nothing, since bucket %s is versioned. Set %s, or give the bucket a lifecycle rule.", v.Bucket, v.Setting)
 	}
 	if v.softDelete.value > 0 {
 		run.Infof("soft_delete", "bucket %s has soft delete, so deleted bytes stay for another %s", v.Bucket, retention.Span(v.softDelete.value))

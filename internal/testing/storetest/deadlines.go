@@ -7,10 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/obligation"
-	"github.com/keeptil/keeptil/internal/retention"
 	gocmp "github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/keeptil/keeptil/internal/obligation"
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // Datum is some data whose bytes are in a store, as a plain model sees it.
@@ -26,16 +27,16 @@ type Datum struct {
 
 var starts = []retention.Start{retention.FromCreated, retention.FromLastActivity, retention.FromDeleted}
 
-// windowsBetween returns windows whose cutoffs lie in the gaps between some times: the first gap, a middle one and the last.
+// windowsBetween returns windows whose cutoffs lie in the intervals between some times: the first, a middle one and the last.
 func windowsBetween(times []time.Time, now time.Time) []retention.Duration {
 	times = slices.DeleteFunc(append(times, now), func(t time.Time) bool { return t.IsZero() || t.After(now) })
 	slices.SortFunc(times, time.Time.Compare)
 	times = slices.Insert(times, 0, times[0].Add(-2*retention.Day))
 	var windows []retention.Duration
 	for i := 1; i < len(times); i++ {
-		gap := times[i].Sub(times[i-1])
-		if gap > 2*drift {
-			windows = append(windows, retention.Span(now.Sub(times[i].Add(-gap/2)).Round(time.Second)))
+		interval := times[i].Sub(times[i-1])
+		if interval > 2*drift {
+			windows = append(windows, retention.Span(now.Sub(times[i].Add(-interval/2)).Round(time.Second)))
 		}
 	}
 	last := len(windows) - 1

@@ -1,11 +1,13 @@
 package testserver
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -40,17 +42,30 @@ func NATS(t testing.TB, config string) *NATSServer {
 // Start starts a stopped server again, with its files and its port.
 func (s *NATSServer) Start(t testing.TB) {
 	t.Helper()
-	var err error
 	options := s.options.Clone()
-	s.Server, err = localserver.NATS(options)
+	options.Host = localserver.Host
+	options.JetStream = true
+	options.NoSigs = true
+	options.NoLog = true
+	options.Port = cmp.Or(options.Port, server.RANDOM_PORT)
+	var err error
+	s.Server, err = server.NewServer(options)
 	if err != nil {
 		t.Fatal(err)
+	}
+	s.Server.Start()
+	if !s.ReadyForConnections(3 * time.Minute) {
+		s.Stop()
+		t.Fatal("nats-server did not start")
 	}
 	s.options.Port = options.Port
 }
 
-// Stop may be called on a stopped server.
-func (s *NATSServer) Stop() { localserver.StopNATS(s.Server) }
+// Stop returns once the server has let go of its files. It may be called on a stopped server.
+func (s *NATSServer) Stop() {
+	s.Shutdown()
+	s.WaitForShutdown()
+}
 
 // NATSCluster starts three servers that know each other. They may not have elected a leader yet.
 func NATSCluster(t testing.TB) []*NATSServer {
