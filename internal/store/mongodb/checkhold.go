@@ -59,6 +59,9 @@ func (s *store) CheckHold(ctx context.Context, run retention.Run, hold retention
 			return err
 		}
 		warnOfHeld(run, expiries, hold)
+		if err := s.warnOfHeldGridFS(ctx, run, hold, name, reached); err != nil {
+			return err
+		}
 	}
 	if len(reached) == 0 {
 		collection, _, _ := strings.Cut(hold.Match.String(), "/")

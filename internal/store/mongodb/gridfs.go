@@ -131,6 +131,19 @@ func (g gridFS) doubtFiles(r *rule, rules []*rule, now time.Time) ruleDoubt {
 	return ruleDoubt{why: why, remedy: "add the rule " + g.orphanRule(r.archive)}
 }
 
+// warnOfHeldGridFS says where a hold's copy of a file would lack its content. reached are all the collections that the hold may cover.
+func (s *store) warnOfHeldGridFS(ctx context.Context, run retention.Run, hold retention.Hold, name collectionName, reached []collectionName) error {
+	if run.HoldArchive == "" {
+		return nil
+	}
+	g, found, err := s.db.gridFSOf(ctx, name)
+	if found && !slices.Contains(reached, g.chunks) {
+		run.Warnf("gridfs", "Hold %s will copy GridFS files of %s without their content, since no rule links their chunks. Add the rule %s.",
+			hold.Name, g.files, g.orphanRule(""))
+	}
+	return err
+}
+
 // doubtPersonalGridFS says why an erasure would take only a part of a file, if it would.
 func (s *store) doubtPersonalGridFS(ctx context.Context) (ruleDoubt, error) {
 	key := s.personalKey()

@@ -13,6 +13,9 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/testing/storetest"
 )
 
 const (
@@ -103,6 +106,21 @@ func TestAGridFSFileIsArchivedWhole(t *testing.T) {
 	w.applyRemoves(old...)
 	w.MustRestore(archive.Query{})
 	w.requireDownload(1)
+}
+
+func TestAHoldCopiesAGridFSFileWholeOrSaysSo(t *testing.T) {
+	w := newWorld(t, "")
+	file := w.upload(1, 50)
+	archives := storetest.Archives(t)
+	w.Load(policyFor(w.db.URL(), w.db.Name(), "") + archives)
+	w.requireNotes(w.Hold("first", file[0]).Notes, "gridfs", "without their content")
+	w.Load(policyFor(w.db.URL(), w.db.Name(), lostChunks) + archives)
+	w.MustApply()
+	copied := storekit.Map(w.HoldCopies(), func(r retention.Record) string { return string(r.Name) })
+	if slices.ContainsFunc(file, func(name string) bool { return !slices.Contains(copied, name) }) {
+		t.Errorf("the copies are %s, want %s", copied, file)
+	}
+	w.requireNotes(w.Hold("second", file[0]).Notes, "gridfs")
 }
 
 func TestCollectionsThatAreOnlyNamedLikeGridFS(t *testing.T) {

@@ -68,7 +68,7 @@ func (n needs) lacking(privileges []privilege, own databaseName) string {
 			parts = append(parts, fmt.Sprintf("%s on %s", a, english.WordSeries(names, "and")))
 		}
 	}
-	return strings.Join(parts, ", and ")
+	return english.OxfordWordSeries(parts, "and")
 }
 
 // warnOfRights says where the server would refuse what apply writes.
