@@ -5,47 +5,18 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
-// init guesses a rule only for a collection whose name says that it holds events, and only by a field whose name says
-// that it is their age. Most other data is in use however old it is, and nothing in a sample tells which.
-
-var (
-	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])`)
-	nonLetter = regexp.MustCompile(`[^a-z]+`)
-)
-
-// words spells any name as lower-case words with underscores between them. It leaves out digits and single letters, as in logs_v2.
-func words[T ~string](name T) string {
-	all := nonLetter.Split(strings.ToLower(wordStart.ReplaceAllString(string(name), "${1}_${2}")), -1)
-	return strings.Join(slices.DeleteFunc(all, func(word string) bool { return len(word) < 2 }), "_")
-}
-
-// These match the words of a collection's name. Its last word says what it holds, and Mongoose runs the words together.
-var (
-	eventsLike = regexp.MustCompile(`(log|event|message|notification|metric|trace|span|click|page_?view|visit|impression|heartbeat|` +
-		`error|attempt|login|reading|measurement|audit|audit_?trail|log_entry|log_entrie|activity|activitie|telemetry|history)s?$`)
-	notEventsLike     = regexp.MustCompile(`(^|_)(blog|catalog|backlog)s?$|calendar|scheduled|planned|upcoming|canned|saved|pinned`)
-	conversationsLike = regexp.MustCompile(`(thread|conversation|chat|session)s?$`)
-	partsLike         = regexp.MustCompile(`(attachment|reaction|part|step|turn|feedback|comment|reply|replie)s?$`)
-
-	accountsLike = regexp.MustCompile(`(user|account|customer|member|profile|client|contact|employee|patient|subscriber|admin|person|people)s?$`)
-	sharedLike   = regexp.MustCompile(`(organi[sz]ation|org|tenant|company|companie|team|workspace|project|group|role|permission|` +
-		`setting|config|configuration|preference|flag|template|product|plan|category|categorie|counter|sequence)s?$`)
-	booksLike      = regexp.MustCompile(`(invoice|order|payment|transaction|ledger|receipt|refund|contract|consent|subscription)s?(_?(history|log|event)s?)?$`)
-	migrationsLike = regexp.MustCompile(`migrat|change_?(log|lock)|schema_?(version|history)|flyway|mongock|mongobee`)
-	queuesLike     = regexp.MustCompile(`(job|task|lock)s?$|queue|outbox|pending|agenda|hangfire|quartz|^celery`)
-	keysLike       = regexp.MustCompile(`vault|^enxcol|(key|secret|credential|certificate)s?$`)
-)
+// partsLike matches the words of a collection whose documents are of no use without their parent.
+var partsLike = regexp.MustCompile(`(attachment|reaction|part|step|turn|feedback|comment|reply|replie)s?$`)
 
 // These match the words of a field's name.
 var (
-	passwordLike  = regexp.MustCompile(`^(hashed_|encrypted_)?(password|passwd|pwd)(_hash|_digest)?$`)
-	aggregateLike = regexp.MustCompile(`^(aggregate_(id|identifier|type)|persistence_id|stream_(revision|version))$`)
-	queuedLike    = regexp.MustCompile(`^(next_run_at|locked_(at|by|until)|run_at)$`)
 	// activeLike and newLike are a document's own times. One in an embedded user or order is not, so few may come before them.
 	activeLike = regexp.MustCompile(ownPart + `(last_?(activity|active|message|event|seen|used|access|accessed|update|updated|modified)|updated?|modified|date_(updated|modified))` + timeWord + `$`)
 	newLike    = regexp.MustCompile(ownPart + `((created?|creation|inserted|sent|received|logged|occurred|recorded|emitted|event|log|started)` + timeWord +
@@ -57,33 +28,21 @@ const (
 	timeWord = `(_?(at|on|time|date|ts|timestamp))?`
 )
 
-func (c *sampled) hasField(like *regexp.Regexp) bool {
-	return slices.ContainsFunc(c.fields(), func(field fieldPath) bool { return like.MatchString(words(field)) })
+func (c *sampled) dataset() draft.Dataset {
+	return draft.Dataset{Name: string(c.Name), Fields: storekit.Map(c.fields(), func(field fieldPath) string { return string(field) })}
 }
 
-func (c *sampled) isNamed(like *regexp.Regexp) bool { return like.MatchString(words(c.Name)) }
+func (c *sampled) isNamed(like *regexp.Regexp) bool { return like.MatchString(draft.Words(c.Name)) }
 
 // whyLasting says what a collection holds, if that does not lose its use with age.
 func (c *sampled) whyLasting() string {
 	switch {
 	case c.bucket != nil:
 		return "it has GridFS files, which other documents may refer to"
-	case c.isNamed(keysLike), slices.Contains(c.fields(), "keyMaterial"), !c.Options.EncryptedFields.IsZero():
-		return "it has keys or their state, without which other data cannot be used"
-	case c.isNamed(migrationsLike):
-		return "it records migrations, which would run again"
-	case c.isNamed(queuesLike), c.hasField(queuedLike):
-		return "it may have work that is still to be done"
-	case c.isNamed(accountsLike), c.hasField(passwordLike):
-		return "it has accounts, which stay in use however old they are"
-	case c.isNamed(sharedLike):
-		return "its documents stay in use however old they are"
-	case c.isNamed(booksLike):
-		return "the law may say how long its records must be kept"
-	case c.hasField(aggregateLike):
-		return "it is an event store, whose state is rebuilt from all of its events"
+	case !c.Options.EncryptedFields.IsZero():
+		return "it has encrypted fields, whose indexes only the application can keep up"
 	}
-	return ""
+	return c.dataset().WhyLasting()
 }
 
 // whyKept says why its documents should not go at the guessed age, whether alone or with a parent.
@@ -115,13 +74,17 @@ func (c *sampled) whyKept() string {
 
 // isConversationPart reports whether its documents refer to those of a collection such as threads.
 func (c *sampled) isConversationPart() bool {
-	return slices.ContainsFunc(c.references, func(r seenReference) bool { return r.to.isNamed(conversationsLike) })
+	return slices.ContainsFunc(c.references, func(r seenReference) bool { return r.to.holdsConversations() })
 }
 
-func (c *sampled) holdsEvents() bool { return c.isNamed(eventsLike) && !c.isNamed(notEventsLike) }
+func (c *sampled) holdsEvents() bool { return draft.Dataset{Name: string(c.Name)}.HoldsEvents() }
+
+func (c *sampled) holdsConversations() bool {
+	return draft.Dataset{Name: string(c.Name)}.HoldsConversations()
+}
 
 // mayHaveRule goes by the collection's name alone.
-func (c *sampled) mayHaveRule() bool { return c.holdsEvents() || c.isNamed(conversationsLike) }
+func (c *sampled) mayHaveRule() bool { return c.holdsEvents() || c.holdsConversations() }
 
 // whyNoRule says why the collection gets no rule of its own, if there is a reason.
 func (c *sampled) whyNoRule() string {
@@ -132,7 +95,7 @@ func (c *sampled) whyNoRule() string {
 	}
 	why := c.whyNotAsParent()
 	for _, r := range c.references {
-		if why == "" && r.to.isNamed(conversationsLike) {
+		if why == "" && r.to.holdsConversations() {
 			why = "a rule on it alone would cut into the conversations of " + string(r.to.Name)
 		}
 	}
@@ -193,7 +156,7 @@ func timeFields(documents []bson.Raw) (fields []timeField) {
 	}
 	for _, path := range pathsIn(documents[0], "") {
 		formats := []timeFormat{asDate, asTimestamp, asDateOrTimestamp}
-		if timeLike.MatchString(words(path)) {
+		if timeLike.MatchString(draft.Words(path)) {
 			formats = append(formats, asSeconds, asMillis, asMicros, asNanos, asISO)
 		}
 		for _, format := range formats {
@@ -210,7 +173,7 @@ func timeFields(documents []bson.Raw) (fields []timeField) {
 // age returns the field that a rule should go by. The last activity comes first, since a rule on it deletes least.
 func (c *sampled) age() (timeField, bool) {
 	for _, like := range []*regexp.Regexp{activeLike, newLike} {
-		i := slices.IndexFunc(c.times, func(f timeField) bool { return like.MatchString(words(f.Field)) })
+		i := slices.IndexFunc(c.times, func(f timeField) bool { return like.MatchString(draft.Words(f.Field)) })
 		if i >= 0 {
 			return c.times[i], true
 		}

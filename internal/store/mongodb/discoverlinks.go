@@ -12,6 +12,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
 // seenReference is a field that was seen to hold the keys of another collection's documents.
@@ -63,7 +64,7 @@ func (c *sampled) keyColumns() (columns []keyColumn) {
 			column.inArray = column.inArray || inArray
 		}
 		column.values = distinct(column.values[:min(len(column.values), valuesPerColumn)])
-		if field != idField && len(column.values) > 0 && !latestLike.MatchString(words(field)) {
+		if field != idField && len(column.values) > 0 && !latestLike.MatchString(draft.Words(field)) {
 			columns = append(columns, column)
 		}
 	}
@@ -80,12 +81,12 @@ func isUnique(v value) bool {
 // isNamedAfter is true of thread_id and threadIds, for threads and for chat_threads.
 func (k keyColumn) isNamedAfter(parent *sampled) bool {
 	steps := k.field.steps()
-	named := keyLike.FindStringSubmatch(words(steps[len(steps)-1]))
+	named := keyLike.FindStringSubmatch(draft.Words(steps[len(steps)-1]))
 	if named == nil {
 		return false
 	}
 	joined := func(text string) string { return strings.ReplaceAll(text, "_", "") }
-	return strings.HasSuffix(joined(strings.TrimSuffix(words(parent.Name), "s")), joined(named[1]))
+	return strings.HasSuffix(joined(strings.TrimSuffix(draft.Words(parent.Name), "s")), joined(named[1]))
 }
 
 // findReferences fills in what refers to the collections that a guess depends on: those that may get a rule, their parts, and GridFS files.

@@ -12,6 +12,7 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
+	"github.com/keeptil/keeptil/internal/storekit/draft"
 )
 
 var (
@@ -19,8 +20,9 @@ var (
 	// personLike and personIDLike capture the identifier, from a collection such as users and a field such as user_id.
 	personLike   = regexp.MustCompile(`(?i)^(user|customer|member|account)s?$`)
 	personIDLike = regexp.MustCompile(`(?i)(?:^|\.)(user|customer|member|account)_?id$`)
-	// ownSettingsLike are those that a person shares with nobody, once they have that person's id.
-	ownSettingsLike = regexp.MustCompile(`(setting|preference)s?$`)
+	// neededLike matches the words of a collection whose documents other people, or the books, still need.
+	neededLike = regexp.MustCompile(`(organi[sz]ation|org|tenant|company|companie|team|workspace|project|group|product|` +
+		`invoice|order|payment|transaction|ledger|receipt|refund|contract)s?$`)
 )
 
 // guessPersonal gives the lines of a `personal` key that is only a suggestion, or nothing where no field looks like a person's.
@@ -59,20 +61,20 @@ func (c *sampled) guessEntries() []string {
 			learn = find
 		}
 	}
-	if len(find) == 0 || c.isNamed(migrationsLike) {
+	if len(find) == 0 {
 		return nil
 	}
 	entry := fmt.Sprintf("collection: %s, find: %s", config.Quote(string(c.Name)), flowOf(find))
 	switch {
 	case c.bucket != nil: // each bucket has ids of its own
-		file := words(c.Name) + "_id"
+		file := draft.Words(c.Name) + "_id"
 		return []string{
 			entry + ", learn: " + flowOf(map[string]fieldPath{file: idField}),
 			fmt.Sprintf("collection: %s, find: %s", config.Quote(string(c.bucket.chunks)), flowOf(map[string]fieldPath{file: chunkKey})),
 		}
 	case len(learn) > 0:
 		entry += ", learn: " + flowOf(learn)
-	case c.isNamed(sharedLike) && !c.isNamed(ownSettingsLike), c.isNamed(booksLike): // others still need the document
+	case c.isNamed(neededLike):
 		fields := storekit.Map(slices.Sorted(maps.Values(find)), func(field fieldPath) string { return config.Quote(string(field)) })
 		entry += ", clear: [" + strings.Join(fields, ", ") + "]"
 	}
