@@ -71,7 +71,7 @@ func jobSystemOf(key string) string {
 func whyLasting(key, keyType string) string {
 	has := func(words []string) bool { return firstWord(key, words) >= 0 }
 	// In session_id:7, the word only says what follows.
-	counts := firstWord(strings.TrimRight(idLabel.ReplaceAllString(key, ""), ":"), counterWords) >= 0
+	counts := firstWord(idLabel.ReplaceAllString(key, ""), counterWords) >= 0
 	switch {
 	case keyType == "stream":
 		return "streams, whose expiry would drop their consumer groups and unread entries"
