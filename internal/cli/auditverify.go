@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 
@@ -131,9 +130,7 @@ func (a *app) verifyBundle(flags verifyFlags) error {
 	if evidence.Period == nil {
 		return nil
 	}
-	a.FirstFew(a.Stdout, "  ", storekit.Map(evidence.Period.Breaches, func(breach obligation.Breach) string {
-		return fmt.Sprintf("Past breach of %s, at %s: %s", breach.Obligation, cmdkit.When(breach.Time), breach.What)
-	}))
+	a.FirstFew(a.Stdout, "  ", storekit.Map(evidence.Period.Breaches, breachLine))
 	if evidence.Period.Unlisted > 0 {
 		a.Say("  It counts %s more.", cmdkit.Number(int64(evidence.Period.Unlisted)))
 	}

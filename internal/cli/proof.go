@@ -39,11 +39,7 @@ func (a *app) printProof(report *obligation.Report) {
 			a.printObligation(o)
 		}
 	}
-	period := report.Period
-	if period != nil && len(period.Breaches) > 0 {
-		last := period.Breaches[len(period.Breaches)-1]
-		a.Sentence("Past breaches: %d, which --json and --out list. One of %s, at %s: %s.", len(period.Breaches)+period.Unlisted, last.Obligation, cmdkit.When(last.Time), last.What)
-	}
+	a.printPastBreaches(cmp.Or(report.Period, &obligation.Period{}))
 	for _, request := range report.Erasures {
 		a.Line(a.Stdout, statusStyles[erasure.Status(request.Status)], fmt.Sprintf("Erasure %s: %s, due by %s.", request.Name, request.Status, cmdkit.When(request.Deadline)))
 	}
@@ -51,6 +47,23 @@ func (a *app) printProof(report *obligation.Report) {
 		a.countNotObserved(a.Stdout, notObservedIn(report))
 	}
 	a.Line(a.Stdout, color.Bold, proofVerdict(report))
+}
+
+func (a *app) printPastBreaches(period *obligation.Period) {
+	if len(period.Breaches) == 0 {
+		return
+	}
+	text := "Past breaches: " + cmdkit.Number(int64(len(period.Breaches)+period.Unlisted))
+	if !a.Verbose {
+		a.Say("%s, which --verbose lists.", text)
+		return
+	}
+	a.Say("%s.", text)
+	a.FirstFew(a.Stdout, "  ", storekit.Map(period.Breaches, breachLine))
+}
+
+func breachLine(breach obligation.Breach) string {
+	return fmt.Sprintf("Past breach of %s, at %s: %s", breach.Obligation, cmdkit.When(breach.Time), breach.What)
 }
 
 func proofVerdict(report *obligation.Report) string {

@@ -125,9 +125,15 @@ func isEvidence(path string) bool {
 // warnOfBreaches warns of each obligation that the policy's own windows cannot meet. It contacts no store.
 func (a *app) warnOfBreaches(p *policy.Policy) {
 	for _, o := range obligation.Offline(p, a.Clock()).Obligations {
-		if o.Verdict == obligation.Breached {
-			fault := strings.ReplaceAll(o.Reason, "; ", ", so ")
-			a.Warn("The policy itself will breach obligation %s (%s). Run `%s` to see what to change.", o.Name, fault, a.Again("prove", "--offline"))
+		first := slices.IndexFunc(o.Findings, func(f obligation.RuleResult) bool { return f.Verdict == obligation.Breached })
+		if first < 0 {
+			continue
+		}
+		f := o.Findings[first]
+		if len(f.Fixes) > 0 {
+			a.Warn("Rule %s will breach obligation %s, since %s. In the policy, %s.", f.Rule, o.Name, faultOf(f), f.Fixes[0].Advice(f.Promise))
+		} else {
+			a.Warn("The policy will breach obligation %s in %s (%s). Run `%s` to see the sum.", o.Name, f.Rule, faultOf(f), a.Again("prove", "--offline", "--verbose"))
 		}
 	}
 }
