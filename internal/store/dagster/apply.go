@@ -18,6 +18,8 @@ type applier struct {
 	reclaimer sqlrows.Reclaimer
 	// freed is the payload that was deleted, by file.
 	freed map[string]int64
+	// failed has the files in which a delete has failed.
+	failed map[string]error
 	// spared is set when a planned row stays. The summaries take it to be gone, so they must be voided.
 	spared atomic.Bool
 }
@@ -34,15 +36,11 @@ func (s *store) newApplier(ctx context.Context, run retention.Run) (*applier, er
 	}
 	replicas, err := sqlrows.OpenReplicas(ctx, run, s.central, s.Pacing)
 	reclaimer := sqlrows.Reclaimer{Method: s.Reclaim, Run: run, Replicas: replicas, Memo: backlogMemo, Interrupt: ctx}
-	return &applier{decider: d, replicas: replicas, reclaimer: reclaimer, freed: map[string]int64{}}, err
+	return &applier{decider: d, replicas: replicas, reclaimer: reclaimer, freed: map[string]int64{}, failed: map[string]error{}}, err
 }
 
-// check also waits for the replicas: here no intent is open yet, so Ctrl-C and `hold add` need not wait too.
 func (a *applier) check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	if err := a.replicas.Wait(ctx); err != nil {
-		return batch, err
-	}
-	return a.eachLog(ctx, batch, inHalves(func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
+	return a.checkEach(ctx, batch, inHalves(func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
 		ids := plan.ids()
 		rows, err := log.rows(ctx, len(ids), log.Dialect.Among("id", ids))
 		if err != nil {
@@ -77,7 +75,7 @@ func (p plannedItem) recheck(rule string, rows []row, decisions []decision) (ret
 			chosen = d
 			taken = taken[:0]
 		}
-		if d == chosen {
+		if d.status == chosen.status && causeOf(d.reason) == causeOf(chosen.reason) {
 			taken = append(taken, rows[i])
 		}
 	}
@@ -85,7 +83,7 @@ func (p plannedItem) recheck(rule string, rows []row, decisions []decision) (ret
 		return retention.Item{}, false
 	}
 	item := itemOf(p.File, taken)
-	item.Status, item.Reason = chosen.status, chosen.reason
+	item.Status, item.Reason = chosen.status, chosen.reasonFor(taken[0])
 	return item, true
 }
 
@@ -94,7 +92,7 @@ func (a *applier) act(ctx context.Context, batch retention.Batch) (retention.Bat
 	if rule == nil {
 		return batch, fmt.Errorf("the policy has no rule %s", batch.Rule)
 	}
-	acted, err := a.eachLog(ctx, batch, func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
+	acted, err := a.actOnEach(ctx, batch, func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
 		plan, left, err := a.removeUnprotected(ctx, log, rule, plan)
 		if err != nil {
 			return nil, err
@@ -141,6 +139,7 @@ func (a *applier) reclaimAndClose(ctx context.Context) error {
 	return errors.Join(a.voidSummariesIfSpared(ctx), a.reclaim(ctx), a.replicas.Close())
 }
 
+// Look takes the rows of a file that cannot be read to be still there.
 func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	return s.eachLog(ctx, batch, inHalves(func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
 		rows, err := log.rows(ctx, 0, log.Dialect.Among("id", plan.ids()))
@@ -151,5 +150,5 @@ func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch
 			}
 		}
 		return items, err
-	}))
+	}), func(_ fileError, plan plannedItems, _ []retention.Item) []retention.Item { return plan.items() })
 }

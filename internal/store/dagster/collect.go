@@ -23,7 +23,7 @@ type collector struct {
 type batchKey struct {
 	rule, scope string
 	status      retention.Status
-	reason      string
+	cause       string
 }
 
 // openBatch is one that is still being filled.
@@ -38,6 +38,8 @@ type openBatch struct {
 type runRows struct {
 	file string
 	rows []row
+	// reason is that of the first row.
+	reason string
 }
 
 // scopeOf names the part of a SQLite instance that a file belongs to.
@@ -63,7 +65,7 @@ func (c *collector) add(file string, rows []row, decisions []decision) error {
 		if !d.selected() {
 			continue
 		}
-		b := c.batch(batchKey{rule: d.rule.name, scope: scopeOf(file), status: d.status, reason: d.shown().reason})
+		b := c.batch(batchKey{rule: d.rule.name, scope: scopeOf(file), status: d.status, cause: causeOf(d.shown().reason)})
 		run := b.runs[rows[i].run]
 		if b.rows >= sqlrows.RangeSize || run != nil && run.file != file {
 			if err := c.emit(b.take()); err != nil {
@@ -72,7 +74,7 @@ func (c *collector) add(file string, rows []row, decisions []decision) error {
 			run = nil
 		}
 		if run == nil {
-			run = &runRows{file: file}
+			run = &runRows{file: file, reason: d.reasonFor(rows[i])}
 			b.runs[rows[i].run] = run
 			b.order = append(b.order, run)
 		}
@@ -97,7 +99,7 @@ func (b *openBatch) take() retention.Batch {
 	batch := retention.Batch{Rule: b.rule, Scope: b.scope, Covered: b.rows + b.young}
 	for _, run := range b.order {
 		item := itemOf(run.file, run.rows)
-		item.Status, item.Reason = b.status, b.reason
+		item.Status, item.Reason = b.status, run.reason
 		batch.Items = append(batch.Items, item)
 	}
 	*b = openBatch{batchKey: b.batchKey, runs: map[string]*runRows{}}

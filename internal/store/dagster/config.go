@@ -1,9 +1,7 @@
-// Package dagster prunes Dagster's event log on PostgreSQL, MySQL or a SQLite instance.
+// Package dagster prunes Dagster's event log, runs and ticks on PostgreSQL, MySQL or a SQLite instance.
 package dagster
 
 import (
-	"strings"
-
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -15,55 +13,63 @@ var Kind = config.Kind{Name: "dagster", Parse: parse, Personal: personalOf, Disc
 
 // document is a store's part of the policy, as it is written.
 type document struct {
-	URL      config.URL            `json:"url"`
-	Home     string                `json:"home"`
-	Logs     logKeys               `json:"logs"`
-	Events   eventKeys             `json:"events"`
-	Protect  protections           `json:"protect"`
-	Reclaim  sqlrows.ReclaimMethod `json:"reclaim"`
-	Personal personalEntries       `json:"personal"`
+	Address sqldb.Address `json:"url"`
+	Home    string        `json:"home"`
+	Logs    logKeys       `json:"logs"`
+	Events  eventKeys     `json:"events"`
+	// These three rules are off unless the policy has them.
+	Observations *optionalRuleKeys `json:"observations"`
+	Runs         *optionalRuleKeys `json:"runs"`
+	Ticks        *optionalRuleKeys `json:"ticks"`
+	// DefaultRules is false where the rules for logs and events are off too, unless the policy gives their windows.
+	DefaultRules bool                  `json:"default_rules"`
+	Protect      protections           `json:"protect"`
+	Reclaim      sqlrows.ReclaimMethod `json:"reclaim"`
+	Personal     personalEntries       `json:"personal"`
 	// Archive is for every rule that names none of its own.
 	Archive *config.ArchiveTo `json:"archive"`
 
 	sqlrows.Pacing
-
-	// Runs is here to be refused with a reason.
-	Runs *config.Node `json:"runs"`
+	pastedKeys
 }
 
 type protections struct {
 	UnfinishedRuns  bool `json:"unfinished_runs"`
 	Retries         bool `json:"retries"`
 	PartitionStatus bool `json:"partition_status"`
+	RunKeys         bool `json:"run_keys"`
 }
 
 // Config is a Dagster store, with its windows chosen.
 type Config struct {
 	document
-	rules rules
+	// URL is unset for a SQLite instance.
+	URL config.URL
+	// rules are those for rows of the event log. runRule and tickRule are nil while they are off.
+	rules             rules
+	runRule, tickRule *rule
 }
 
 var defaults = document{
-	Protect: protections{UnfinishedRuns: true, Retries: true, PartitionStatus: true},
-	Pacing:  sqlrows.DefaultPacing,
+	DefaultRules: true,
+	Protect:      protections{UnfinishedRuns: true, Retries: true, PartitionStatus: true, RunKeys: true},
+	Pacing:       sqlrows.DefaultPacing,
 }
 
 func parse(s *config.Section) retention.Config {
 	c := &Config{document: defaults}
+	expandAddress(s)
 	short := expandLevels(s)
 	config.Decode(s, &c.document)
-	c.rules = readRules(s, c.document, short)
+	c.readRules(s, short)
 
 	switch {
 	case s.Has("url") && s.Has("home"):
 		s.Failf("home", "give url or home, not both")
 	case s.Has("home"):
 		c.Home = s.Abs(c.Home)
-	case !s.Has("url"):
+	case !s.Has("url") && c.pastedKeys == pastedKeys{}:
 		s.Failf("url", "is required: postgres://... or mysql://..., or else home, the DAGSTER_HOME of a SQLite instance")
-	}
-	if c.Runs != nil {
-		s.Failf("runs", "run records are never pruned")
 	}
 	c.Personal.check(s)
 	c.checkServers(s)
@@ -73,28 +79,15 @@ func parse(s *config.Section) retention.Config {
 func (c *Config) checkServers(s *config.Section) {
 	dialect := sqldb.SQLite
 	if s.Has("url") {
-		c.URL = withoutDriver(c.URL)
-		var err error
-		dialect, err = sqldb.DialectOf(c.URL)
-		if err != nil {
-			s.Failf("url", "%v; for a SQLite instance, give home instead", err)
-		}
+		c.URL, dialect = c.Address.URL, c.Address.Dialect
+	}
+	if c.Address.File != "" {
+		s.Failf("url", "must name a server, as in postgres://... or mysql://...; for a SQLite instance, give home instead")
 	}
 	if c.Reclaim == sqlrows.Repack && dialect != sqldb.Postgres && dialect != "" {
 		s.Failf("reclaim", "repack runs pg_repack, which is for PostgreSQL; use vacuum")
 	}
-	for i := range c.Replicas {
-		c.Replicas[i] = withoutDriver(c.Replicas[i])
-	}
 	c.Check(s, dialect)
-}
-
-// withoutDriver reads a URL copied from dagster.yaml, where SQLAlchemy names its driver: mysql+mysqlconnector://.
-func withoutDriver(address config.URL) config.URL {
-	scheme, _, _ := strings.Cut(address.Scheme(), "+")
-	_, rest, _ := strings.Cut(address.Reveal(), "://")
-	plain, _ := config.ParseURL(scheme + "://" + rest) // this fails only for a URL whose variable is unset
-	return plain
 }
 
 func (c *Config) Location() string {
@@ -106,7 +99,7 @@ func (c *Config) Location() string {
 
 func (c *Config) RuleNames() []string {
 	var names []string
-	for _, r := range c.rules {
+	for _, r := range c.allRules() {
 		names = append(names, r.name)
 	}
 	return names

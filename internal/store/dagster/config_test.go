@@ -108,11 +108,12 @@ func TestBadPolicies(t *testing.T) {
 		someURL + "logs: {warn: 7d}":                 `did you mean "warning"`,
 		someURL + "logs: {error: 1y}":                "ERROR entries are never pruned",
 		someURL + "logs: {critical: 1y}":             "CRITICAL entries are never pruned",
-		someURL + "runs: {older_than: 1y}":           "run records are never pruned",
-		someURL + "events: {types: []}":              "is empty",
-		someURL + "events: {types: [ENGINE_EVNT]}":   `did you mean "ENGINE_EVENT"`,
-		someURL + `events: {types: ["x') OR ('1"]}`:  "not an event type",
-		someURL + "events: {archive: {to: nowhere}}": "nowhere",
+		someURL + "runs: {}":                         "older_than: is required",
+		someURL + "default_rules: false\nevents: {types: [ENGINE_EVENT]}": "is required, since default_rules is false",
+		someURL + "events: {types: []}":                                   "is empty",
+		someURL + "events: {types: [ENGINE_EVNT]}":                        `did you mean "ENGINE_EVENT"`,
+		someURL + `events: {types: ["x') OR ('1"]}`:                       "not an event type",
+		someURL + "events: {archive: {to: nowhere}}":                      "nowhere",
 	}
 	for kind := range strings.FieldsSeq("ASSET_MATERIALIZATION ASSET_OBSERVATION STEP_SUCCESS STEP_FAILURE RUN_START RUN_SUCCESS PIPELINE_FAILURE RUN_CANCELED") {
 		cases[someURL+"events: {types: [ENGINE_EVENT, "+kind+"]}"] = kind + " is never pruned"

@@ -101,7 +101,7 @@ func TestAHoldOnAPeriodExcusesNoOtherEventOfTheRun(t *testing.T) {
 	f.must(err)
 	b.MustApply()
 
-	seen := f.prove(b, obligation.Breached, unfinished).Findings[0].Observation
+	seen := f.prove(b, obligation.Breached, unfinished.ofRun("r")).Findings[0].Observation
 	requireSame(t, 2, seen.OverdueItems())
 	requireSame(t, 1, seen.Exceptions[0].Count)
 }
@@ -129,10 +129,11 @@ func TestProtectedEventsAreOverdueWithTheirKeeper(t *testing.T) {
 			plans = 2 // the index has a copy
 		}
 		requireSame(t, map[retention.Keeper]int64{
-			{Kind: "protection", Name: unfinished}:  1,
-			{Kind: "protection", Name: forRetry}:    2,
-			{Kind: "protection", Name: fannedOut}:   1,
-			{Kind: "protection", Name: lastAttempt}: plans,
+			{Kind: "protection", Name: unfinished.ofRun("running")}:                  1,
+			{Kind: "protection", Name: forRetry.ofRun("failed")}:                     1,
+			{Kind: "protection", Name: forRetry.ofRun("child")}:                      1,
+			{Kind: "protection", Name: fannedOut.ofRun("fanned")}:                    1,
+			{Kind: "protection", Name: lastAttempt.of(`asset "a", partition "mon"`)}: plans,
 		}, overdue)
 		requireSame(t, 0, len(seen.Exceptions))
 	})

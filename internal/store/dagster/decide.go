@@ -3,6 +3,7 @@ package dagster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -33,6 +34,14 @@ func (d decision) shown() decision {
 	return d
 }
 
+// reasonFor is the reason of an item that starts with a row. It names the row where the fault is in that.
+func (d decision) reasonFor(first row) string {
+	if slices.Contains([]string{badTime, badLevel, noType}, d.reason) {
+		return fmt.Sprintf("%s (row %d of %s)", d.reason, first.id, first.name())
+	}
+	return d.shown().reason
+}
+
 // decider looks up what keeps rows: for the plan, for the check before each batch, and for Inspect.
 type decider struct {
 	*store
@@ -45,6 +54,7 @@ type decider struct {
 	// ancestry is read when first needed. An apply brings it up to date in each delete.
 	ancestry     ancestry
 	ancestryLock sync.Mutex
+	versions     versionStarts
 }
 
 func (s *store) newDecider(ctx context.Context, run retention.Run, lookUp protections) (*decider, error) {
@@ -115,7 +125,7 @@ func near(a, b time.Time) bool {
 func (d *decider) usageOf(ctx context.Context, log eventLog, rows []row, wanted func(i int) bool) (u usage, err error) {
 	var runs []string
 	var outputs sqlrows.IDs
-	var plans []row
+	var plans, observations []row
 	for i := range rows {
 		if !wanted(i) {
 			continue
@@ -129,6 +139,9 @@ func (d *decider) usageOf(ctx context.Context, log eventLog, rows []row, wanted 
 		}
 		if r.kind == planned && d.lookUp.PartitionStatus {
 			plans = append(plans, *r)
+		}
+		if r.kind == observed {
+			observations = append(observations, *r)
 		}
 	}
 
@@ -152,10 +165,13 @@ func (d *decider) usageOf(ctx context.Context, log eventLog, rows []row, wanted 
 	if len(plans) > 0 && err == nil {
 		u.unanswered, err = d.unanswered(ctx, log, plans)
 	}
+	if len(observations) > 0 && err == nil {
+		u.current, err = d.currentEvents(ctx, log, observed, observations)
+	}
 	return u, err
 }
 
-func (d *decider) knownAncestors(ctx context.Context) (map[string]bool, error) {
+func (d *decider) knownAncestors(ctx context.Context) (map[string]string, error) {
 	d.ancestryLock.Lock()
 	defer d.ancestryLock.Unlock()
 	if d.ancestry.complete {

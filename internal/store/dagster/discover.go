@@ -10,44 +10,48 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/sqldb"
-	"github.com/keeptil/keeptil/internal/storekit/draft"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
-// The rules are on by default, so a draft must turn them off. A key of the mapping itself overrides a merged one.
-var suggestedRules = strings.ReplaceAll(fmt.Sprintf(`# Nothing is pruned until a line below replaces its "never".
-logs:
-  <<: {debug: never, info: never, warning: never}
-  GUESSdebug: %dd
-  GUESSinfo: %dd
-  GUESSwarning: %dd
-# Routine events. Errors, materializations and the results of steps and runs always stay.
+// The rules for logs and events are on by default, so a draft must turn them off.
+const noDefaultRules = "default_rules: false   # nothing is pruned but what a rule below selects\n"
+
+// suggestedRules have the windows that Dagster's own guide to tuning its database gives.
+var suggestedRules = strings.ReplaceAll(fmt.Sprintf(`GUESSlogs: {debug: %dd, info: %dd, warning: %dd}
+# Routine events. Errors, materializations and the results of steps and runs stay.
 # So do the outputs that a re-execution needs, and the plans that show a partition as failed.
-events:
-  <<: {older_than: never}
-  GUESSolder_than: %dd
+GUESSevents: {older_than: %dd}
 # Give the space back after deleting.
 GUESSreclaim: vacuum
+# No rule is guessed for runs, ticks or observations. They are the history that Dagster's pages show, so how long they stay is your choice.
 `, debugDays, infoDays, warningDays, eventDays), "GUESS", config.Guess)
 
-func discover(ctx context.Context, address string, _ config.Environment) ([]config.Draft, error) {
+const withoutRunRecords = `# No rule is guessed, since the run records are elsewhere. Pruning could not spare unfinished runs, or the outputs that a retry needs.
+# To prune regardless, add rules and set protect.unfinished_runs and protect.retries to false.
+`
+
+func discover(ctx context.Context, address string, at config.Environment) ([]config.Draft, error) {
+	url, _ := serverAt(address) // any other address is tried as a path
+	found := atURL(url)
+	if url.IsZero() {
+		var err error
+		found, err = locate(address, at)
+		if err != nil || found.home == "" && found.url.IsZero() {
+			return nil, err
+		}
+	}
 	s := &store{Config: &Config{document: defaults}}
-	url, _ := config.ParseURL(address) // an address that is no URL has no dialect, and is tried as a folder
-	s.URL = withoutDriver(url)
-	first := draft.New("pipelines", s.URL, "DAGSTER_DB_URL").Finish("")
+	s.URL, s.Home = found.url, found.home
 	open := s.connect
-	if _, err := sqldb.DialectOf(s.URL); err != nil {
-		s.Home = address
+	if s.Home != "" {
 		open = s.openHome
 		if !isFolder(s.logDir()) {
 			return nil, nil
 		}
-		first.Text = "home: " + config.Quote(address) + "\n"
 	}
 	defer s.Close()
 	err := open(ctx)
-	if errors.Is(err, errNoEventLog) {
+	if errors.Is(err, errNoEventLog) && !url.IsZero() {
 		return nil, nil
 	}
 	if err != nil {
@@ -57,22 +61,21 @@ func discover(ctx context.Context, address string, _ config.Environment) ([]conf
 	if err != nil {
 		return nil, err
 	}
-	first.Text += config.Comment(overview) + "\n" + suggestedRules
-	recorded, err := s.runs.Has(ctx, "runs")
+	first := found.draft
+	first.Text += config.Comment(overview) + "\n" + noDefaultRules
+	recorded, err := s.runs.Has(ctx, runsTable)
 	if !recorded {
-		first.Text += "# The run records are elsewhere, so pruning cannot spare unfinished runs, or the outputs that a retry needs.\n" +
-			config.Guess + "protect: {unfinished_runs: false, retries: false}\n"
-	}
-	if err != nil {
-		return nil, err
+		first.Text += withoutRunRecords
+		return []config.Draft{first}, err
 	}
 	guessed, err := s.guessPersonal(ctx)
-	first.Text += guessed
+	first.Text += suggestedRules + guessed
 	return []config.Draft{first}, err
 }
 
-// personLike captures the identifier from a tag such as user_id or app/customer.
-var personLike = regexp.MustCompile(`(?i)^(?:[\w.-]+/)?(?:(?:user_?|customer_?)?(email)|(user|customer|member|account)(?:[_-]?id)?)$`)
+// personLike captures the identifier from a tag such as user_id or app/customer_id.
+// It leaves out the tag user, which Dagster gives to whoever launches a run, and account, which is mostly one in a cloud.
+var personLike = regexp.MustCompile(`(?i)^(?:[\w.-]+/)?(?:(?:user_?|customer_?)?(email)|(user|customer|member)[_-]?id)$`)
 
 // guessPersonal suggests an entry for each of the newest runs' tags that seems to name a person.
 func (s *store) guessPersonal(ctx context.Context) (text string, err error) {
@@ -83,7 +86,7 @@ func (s *store) guessPersonal(ctx context.Context) (text string, err error) {
 		fmt.Sprintf("SELECT DISTINCT %s FROM (SELECT %[1]s FROM run_tags WHERE %[1]s IS NOT NULL ORDER BY id DESC LIMIT 10000) newest ORDER BY 1", s.runs.Dialect.Quote("key")))
 	for _, key := range keys {
 		named := personLike.FindStringSubmatch(key)
-		if named != nil {
+		if named != nil && !strings.HasPrefix(strings.TrimPrefix(key, "."), "dagster/") {
 			text += fmt.Sprintf("  %s- {find: {%s: %s}}\n", config.Guess, strings.ToLower(named[1]+named[2]), config.Quote(key))
 		}
 	}

@@ -17,8 +17,7 @@ func TestDiscover(t *testing.T) {
 	t.Parallel()
 	onEach(t, func(t *testing.T, f *fixture) {
 		f.add("r", "SUCCESS", f.asset("planned", planned, "a", "", 99), f.log("debug", 10, 99), f.log("young", 20, 1))
-		f.exec(sample.RunsFile, "DROP TABLE run_tags")
-		f.exec(sample.RunsFile, "DROP TABLE runs")
+		f.addTagged("tagged", "SUCCESS", []string{"customer_id", "c1", "user", "launcher@example.com", "account", "prod", "dagster/user_id", "x"})
 		address := f.Home
 		if address == "" {
 			address = strings.Replace(f.server.URL(), "://", "+driver://", 1)
@@ -27,7 +26,9 @@ func TestDiscover(t *testing.T) {
 		f.must(err)
 		draft, b := drafts[0], storetest.NewBench(t, Kind)
 		requireIn(t, draft.Text, retention.FormatTime(f.ago(99)), cmp.Or(f.Home, "${DAGSTER_DB_URL}"))
-		requireSame(t, false, strings.Contains(draft.Text, testserver.Password))
+		requireIn(t, draft.Text, `{customer: "customer_id"}`)
+		requireSame(t, 1, strings.Count(draft.Text, "{find:"))
+		requireSame(t, false, strings.Contains(draft.Text, testserver.Password) || strings.Contains(draft.Text, "<<"))
 		b.Env = map[string]string{"DAGSTER_DEBUG_LOG_RETENTION_DAYS": "1"}
 		for _, name := range draft.Variables {
 			b.Env[name] = address
@@ -36,6 +37,12 @@ func TestDiscover(t *testing.T) {
 		f.requireLeft("planned", "debug", "young")
 		b.Load(storetest.Policy("dagster", strings.ReplaceAll(draft.Text, config.Guess, ""))).MustApply()
 		f.requireLeft("planned", "young")
+
+		f.exec(sample.RunsFile, "DROP TABLE runs")
+		drafts, err = Kind.Discover(t.Context(), address, config.Environment{Clock: time.Now})
+		f.must(err)
+		requireIn(t, drafts[0].Text, "No rule is guessed, since the run records are elsewhere")
+		requireSame(t, false, strings.Contains(drafts[0].Text, config.Guess))
 	})
 }
 

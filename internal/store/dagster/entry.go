@@ -3,7 +3,6 @@ package dagster
 import (
 	"bytes"
 	"iter"
-	"math"
 	"strconv"
 	"time"
 )
@@ -34,10 +33,7 @@ func readEntry(text []byte) entry {
 		case "dagster_event":
 			framework = bytes.HasPrefix(value, []byte("{"))
 		case "timestamp":
-			seconds, err := strconv.ParseFloat(string(scalar(value)), 64)
-			if err == nil && seconds > 0 && seconds < 1e12 {
-				e.epoch = time.UnixMicro(int64(math.Round(seconds * 1e6))).UTC()
-			}
+			e.epoch = epochTime(string(scalar(value)))
 		}
 	}
 	if framework {

@@ -49,8 +49,8 @@ func (s erasureStage) Scan(ctx context.Context, run retention.Run, emit retentio
 		return emit(batch)
 	}}
 	err = q.eachPageOfHits(ctx, func(log eventLog, entries []row, hits []retention.Hit) error {
-		return out.add(log.file, entries, q.decisionsOn(hits))
-	})
+		return foreign(out.add(log.file, entries, q.decisionsOn(hits)))
+	}, func(failed fileError) error { return s.unlessLeftOut(run, failed) })
 	if err != nil {
 		return err
 	}
@@ -75,10 +75,7 @@ func (s erasureStage) Open(ctx context.Context, run retention.Run) (retention.Ap
 
 // check reads the tags of the batch's runs again.
 func (e eraser) check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	if err := e.replicas.Wait(ctx); err != nil {
-		return batch, err
-	}
-	return e.eachLog(ctx, batch, func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
+	return e.checkEach(ctx, batch, func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
 		tags, err := e.personalTagsOf(ctx, plan.runs())
 		if err != nil {
 			return nil, err
@@ -107,12 +104,15 @@ func (e eraser) act(ctx context.Context, batch retention.Batch) (retention.Batch
 	if err := voidSummaries(ctx, e.run); err != nil {
 		return batch, err
 	}
-	return e.eachLog(ctx, batch, func(log eventLog, plan plannedItems) ([]retention.Item, error) {
+	return e.actOnEach(ctx, batch, func(log eventLog, plan plannedItems) ([]retention.Item, error) {
 		err := log.Delete(ctx, plan.ids(), log.stillEntryOf(plan.runs()), func(sqldb.Querier, sqlrows.IDs) error { return nil })
-		if err == nil && log.file != "" {
+		if err != nil {
+			return nil, err
+		}
+		if log.file != "" {
 			err = log.scrub(ctx)
 		}
-		return storekit.Map(plan, func(p plannedItem) retention.Item { return p.item }), err
+		return plan.items(), err
 	})
 }
 

@@ -43,7 +43,7 @@ func TestExplain(t *testing.T) {
 		requireSame(t, f.ago(2-60), lasting.Earliest)
 		held, running := explain("held", retention.Expired), explain("running", retention.Live)
 		requireSame(t, []retention.Keeper{{Kind: "hold", Name: "case"}}, held.KeptBy)
-		requireSame(t, retention.Keeper{Kind: "protection", Name: unfinished}, running.KeptBy[0])
+		requireSame(t, retention.Keeper{Kind: "protection", Name: `unfinished run "running" (protect.unfinished_runs)`}, running.KeptBy[0])
 		requireSame(t, true, held.Earliest.IsZero() && running.Earliest.IsZero())
 		old = explain("old", retention.Gone)
 		if len(old.History) != 1 || old.History[0].Items != 2 || len(old.Archived) != 1 || old.Archived[0].Records != 2 {

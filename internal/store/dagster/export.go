@@ -66,7 +66,7 @@ func (a *applier) export(ctx context.Context, batch retention.Batch, to retentio
 			}
 			added = append(added, r)
 			record.Item = owner.item.ID
-			return to.Add(record)
+			return foreign(to.Add(record))
 		})
 		for _, p := range plan {
 			rows := p.pick(added)
@@ -75,5 +75,5 @@ func (a *applier) export(ctx context.Context, batch retention.Batch, to retentio
 			}
 		}
 		return items, err
-	})
+	}, a.block)
 }

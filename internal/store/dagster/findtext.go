@@ -14,12 +14,12 @@ import (
 
 // The tables that have text, by the storage that they belong to. An instance may lack any of them.
 var (
-	logTables = []string{eventsTable, tagsTable, "asset_keys", "asset_check_executions", "dynamic_partitions"}
+	logTables = []string{eventsTable, tagsTable, "asset_keys", checksTable, "dynamic_partitions"}
 	runTables = []string{runsTable, runTagsTable, "bulk_actions"}
 )
 
 // findText reads every row of the event logs and of the run records.
-func (s *store) findText(ctx context.Context, _ retention.Run, people retention.People, found func(retention.Mention)) (retention.Method, error) {
+func (s *store) findText(ctx context.Context, run retention.Run, people retention.People, found func(retention.Mention)) (retention.Method, error) {
 	method := retention.Method{
 		How:         "read every row of " + strings.Join(slices.Concat(logTables, runTables), ", "),
 		NotObserved: append(slices.Clone(unseenCopies), "stored outputs", "Dagster's other tables, such as ticks and snapshots"),
@@ -37,7 +37,8 @@ func (s *store) findText(ctx context.Context, _ retention.Run, people retention.
 		return method, err
 	}
 	for _, file := range files {
-		if err := s.withLog(ctx, file, func(log eventLog) error { return search(log.DB, logTables) }); err != nil {
+		err := s.withLog(ctx, file, func(log eventLog) error { return search(log.DB, logTables) })
+		if err := s.unlessLeftOut(run, err); err != nil {
 			return method, err
 		}
 	}

@@ -60,7 +60,7 @@ func (s *store) copyHeld(ctx context.Context, run retention.Run, holds retention
 			continue
 		}
 		// One file that is locked or damaged must not leave the others without copies. The archive's failure does end the pass.
-		failure = cmp.Or(failure, err)
+		failure = cmp.Or(failure, s.unlessLeftOut(run, err))
 		if err := cmp.Or(to.Flush(), ctx.Err()); err != nil {
 			return err
 		}
@@ -79,7 +79,7 @@ func (s *store) watermarkPrefix(ctx context.Context, run retention.Run) string {
 		hidden = s.centralLog().CheckVisible(ctx)
 	}
 	if hidden != nil {
-		run.Warnf("not_copied", "some held events may have no copy: %v", hidden)
+		run.Warnf("not_copied", "Some held events may get no copy, since row-level security can hide them from this user. Connect as the owner of event_logs, or as a role with BYPASSRLS.")
 	}
 	return fmt.Sprintf("%s%.8x/", copiedPrefix, sha256.Sum256(fmt.Appendln(nil, s.Location(), hidden != nil)))
 }
@@ -165,7 +165,7 @@ func (c heldCopier) copyRows(ctx context.Context, log eventLog, rows []row, want
 		holds[r.run], _ = c.holds.Covering(r.names()...)
 	}
 	if err := c.copyRecords(ctx, holds); err != nil {
-		return nil, err
+		return nil, foreign(err)
 	}
 	return rows, c.eachRecord(ctx, log, runsOf(rows), idsOf(rows), func(whole row, record retention.Record) error {
 		r := find(rows, whole.id)
@@ -177,11 +177,11 @@ func (c heldCopier) copyRows(ctx context.Context, log eventLog, rows []row, want
 			return nil
 		}
 		var rule string
-		covering := c.rules.covering(*r)
+		covering := cmp.Or(c.rules.covering(*r), c.runRule)
 		if covering != nil {
 			rule = covering.name
 		}
-		return c.to.Append(rule, hold, record)
+		return foreign(c.to.Append(rule, hold, record))
 	})
 }
 
@@ -217,7 +217,11 @@ func (c heldCopier) copyRecords(ctx context.Context, holds map[string]retention.
 		if !held { // MySQL compares without regard to case
 			return nil
 		}
-		return c.to.Add("", hold, record)
+		var rule string
+		if c.runRule != nil {
+			rule = runsRule
+		}
+		return c.to.Add(rule, hold, record)
 	})
 	for _, id := range ids {
 		c.recorded[id] = err == nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -14,7 +15,7 @@ import (
 const bypass = "deleting or wiping runs in Dagster (copies have a run's events, record and tags, but not its stdout and stderr, stored outputs or snapshots)"
 
 func checkHold(_ context.Context, _ retention.Run, hold retention.Hold) error {
-	if hold.Match.MayMatchUnder(runPrefix) {
+	if hold.Match.MayMatchUnder(runPrefix) || hold.Match.MayMatchUnder(tickPrefix) {
 		return nil
 	}
 	text := hold.Match.String()
@@ -31,7 +32,8 @@ func (s *store) enforce(ctx context.Context, run retention.Run, holds retention.
 		return err
 	}
 	// A log has one watermark for all holds, so it moves on for all of them at once.
-	return errors.Join(err, s.copyHeld(ctx, run, learntRunsAsHolds(run.Holds.With(holds)), copies))
+	all := run.Holds.With(holds)
+	return errors.Join(err, s.copyHeld(ctx, run, learntRunsAsHolds(all), copies), s.copyHeldTicks(ctx, run, all, copies))
 }
 
 func (s *store) lift(ctx context.Context, run retention.Run, released retention.Holds) error {
@@ -48,7 +50,9 @@ func periodsOf(holds retention.Holds) periods { return periods{holds.Where(reten
 
 // near reports whether a time zone could move a row into or out of the period of a hold on its run.
 func (p periods) near(r row) bool {
-	return p.holds.Len() > 0 && slices.ContainsFunc(p.holds.Matching(r.names()...), func(h retention.Hold) bool {
-		return near(r.stamp, h.From) || near(r.stamp, h.To)
-	})
+	return p.holds.Len() > 0 && p.nearTime(r.names(), r.stamp)
+}
+
+func (p periods) nearTime(names retention.Names, stamp time.Time) bool {
+	return slices.ContainsFunc(p.holds.Matching(names...), func(h retention.Hold) bool { return near(stamp, h.From) || near(stamp, h.To) })
 }

@@ -21,11 +21,17 @@ const (
 
 func (s *store) logDir() string { return filepath.Join(s.Home, "history", "runs") }
 
+func (s *store) runsPath() string { return filepath.Join(s.Home, "history", "runs.db") }
+
+func (s *store) inIndex(err error) error {
+	return s.inShared(filepath.Join(s.logDir(), indexFile), err)
+}
+
 func (s *store) openHome(ctx context.Context) (err error) {
 	if _, err := os.Stat(s.logDir()); err != nil {
 		return fmt.Errorf("%s is not the home of a SQLite instance, the folder that holds history/runs: %w", s.Home, err)
 	}
-	s.runs, err = s.openFile(ctx, filepath.Join(s.Home, "history", "runs.db"))
+	s.runs, err = s.openFile(ctx, s.runsPath())
 	if err == nil {
 		s.central, err = s.openFile(ctx, filepath.Join(s.logDir(), indexFile))
 	}
@@ -34,6 +40,9 @@ func (s *store) openHome(ctx context.Context) (err error) {
 
 // openFile returns nil for a file that is not there.
 func (s *store) openFile(ctx context.Context, path string) (*sqlrows.DB, error) {
+	if err := s.checkUnlocked(ctx, path); err != nil {
+		return nil, err
+	}
 	db, err := sqlrows.OpenFile(ctx, path, sqlrows.FileOptions{Write: s.write, LockTimeout: s.LockTimeout.Fixed, Owner: "Dagster"})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -78,27 +87,71 @@ func ownerOf(file string) (run string, own bool) {
 	return strings.TrimSuffix(file, ".db"), scopeOf(file) == "runs" && file != consolidatedFile
 }
 
+// sharedFiles lists the logs that can have the events of all runs.
+func (s *store) sharedFiles() []string {
+	if s.Home == "" {
+		return []string{""}
+	}
+	return []string{consolidatedFile, indexFile}
+}
+
+func (s *store) eachSharedLog(ctx context.Context, work func(eventLog) error) error {
+	for _, file := range s.sharedFiles() {
+		if err := s.withLog(ctx, file, work); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // withLog runs work on one event log. It skips a file that went with its run, or that Dagster has yet to set up.
-func (s *store) withLog(ctx context.Context, file string, work func(eventLog) error) (err error) {
-	db := s.central
+// The failure of a run's own file is a fileError, so work must mark as foreign what fails elsewhere.
+func (s *store) withLog(ctx context.Context, file string, work func(eventLog) error) error {
 	switch {
 	case s.Home == "" && file == "":
 		return work(s.centralLog())
 	case s.Home == "" || !isLogFile(file):
 		return fmt.Errorf("%q is not an event log of this store", file)
-	case file != indexFile:
-		db, err = s.openFile(ctx, filepath.Join(s.logDir(), file))
-		if db == nil {
-			return err
-		}
+	}
+	path := filepath.Join(s.logDir(), file)
+	err := s.withFile(ctx, file, path, work)
+	_, own := ownerOf(file)
+	switch {
+	case err == nil || isForeign(ctx, err):
+		return err
+	case own:
+		return fileError{file, path, err}
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}
+
+func (s *store) withFile(ctx context.Context, file, path string, work func(eventLog) error) (err error) {
+	owner, own := ownerOf(file)
+	// SQLite would take a file of no bytes for a new database, and delete the -wal file beside it.
+	if info, err := os.Stat(path); own && err == nil && info.Size() == 0 {
+		return s.checkIsNew(ctx, owner, true)
+	}
+	db := s.central
+	if file != indexFile {
+		db, err = s.openFile(ctx, path)
+	}
+	if db == nil {
+		return err
+	}
+	if file != indexFile {
 		defer func() { err = errors.Join(err, db.Close()) }()
 	}
 	ready, err := db.Has(ctx, eventsTable)
-	if ready {
-		err = work(logIn(db, file))
+	if err == nil {
+		err = checkLength(ctx, db, path)
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", filepath.Join(s.logDir(), file), err)
+	switch {
+	case err != nil:
+		return err
+	case ready:
+		return work(logIn(db, file))
+	case own:
+		return s.checkIsNew(ctx, owner, false)
 	}
-	return nil
+	return errNoEventsTable
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // unseenCopies are the places that can have an event's text after its row is deleted.
@@ -14,24 +15,59 @@ var unseenCopies = []string{"backups and replicas", "dead rows, free pages and w
 
 // Inspect implements retention.Store. It reads the rows themselves, whatever the summaries say.
 func (s *store) Inspect(ctx context.Context, run retention.Run, query retention.Query, found func(retention.Finding)) (retention.Method, error) {
-	method := retention.Method{How: "read every row of event_logs", NotObserved: slices.Insert(slices.Clone(unseenCopies), 2, "run records")}
+	method := s.method()
+	everything := holdOn(retention.Everything())
 	switch {
+	case strings.HasPrefix(query.Name, tickPrefix):
+		return method, s.inspectTicks(ctx, run, query, found)
 	case query.Name != "":
 		return method, s.inspectRun(ctx, run, query, found)
-	case query.ForHolds():
-		return method, s.eachFinding(ctx, run, query, query.Holds, found)
 	case query.Deadline == nil:
-		return method, s.eachFinding(ctx, run, query, holdOn(retention.Everything()), found)
+		wanted := everything
+		if query.ForHolds() {
+			wanted = query.Holds
+		}
+		err := s.eachFinding(ctx, run, query, wanted, found)
+		if err == nil && s.reachTicks(wanted) {
+			err = s.inspectTicks(ctx, run, query, found)
+		}
+		return method, err
 	case query.Deadline.From == retention.FromDeleted && len(run.Restored) == 0:
-		method.How = "read no rows, since event_logs keeps none that were deleted, and none were restored"
+		method.How = "read no rows, since Dagster's tables keep none that were deleted, and none were restored"
 		return method, nil
+	case query.Deadline.Rule == ticksRule:
+		method.How = "read every row of " + ticksTable
+		return method, s.inspectTicks(ctx, run, query, found)
 	}
 	return method, s.passes.Report(run, *query.Deadline, found, func(add func(retention.Finding)) error {
-		return s.eachFinding(ctx, run, query, holdOn(retention.Everything()), add)
+		return s.eachFinding(ctx, run, query, everything, add)
 	})
 }
 
-// eachFinding reports each row of the runs that some holds name.
+func (s *store) method() retention.Method {
+	method := retention.Method{How: "read every row of event_logs", NotObserved: slices.Clone(unseenCopies)}
+	if s.runRule == nil {
+		method.NotObserved = slices.Insert(method.NotObserved, 2, "run records")
+	} else {
+		method.How += " and runs"
+		method.NotObserved = append(method.NotObserved, "job snapshots", "stored outputs")
+	}
+	if s.tickRule == nil {
+		method.NotObserved = append(method.NotObserved, "ticks")
+	}
+	return method
+}
+
+// unreadFinding stands for whatever is in a run's file that cannot be read. It has no time, and any rule may cover it.
+func (d *decider) unreadFinding(failed fileError) retention.Finding {
+	owner, _ := ownerOf(failed.file)
+	rules := storekit.Filter(d.RuleNames(), func(rule string) bool { return rule != ticksRule })
+	return retention.Finding{
+		Names: d.held.namesOf(row{run: owner}), Rules: rules, Standing: retention.Live, Current: true, Keepers: []retention.Keeper{failed.keeper()},
+	}
+}
+
+// eachFinding reports each event of the runs that some holds name, and their records if a rule covers those.
 func (s *store) eachFinding(ctx context.Context, run retention.Run, query retention.Query, holds retention.Holds, found func(retention.Finding)) error {
 	// A hold must be placed even where not all that it covers can be counted.
 	if s.Home == "" && !query.ForHolds() {
@@ -48,6 +84,10 @@ func (s *store) eachFinding(ctx context.Context, run retention.Run, query retent
 	inDoubt := func(r row) bool {
 		return d.inDoubt(r) || periods.near(r) || query.Deadline != nil && near(r.stamp, query.Deadline.Cutoff)
 	}
+	verdicts, err := d.inspectRuns(ctx, runs, query, found)
+	if err != nil {
+		return err
+	}
 	return s.eachPage(ctx, runs, func(log eventLog, rows []row) error {
 		if err := log.readEntries(ctx, rows, inDoubt); err != nil {
 			return err
@@ -57,8 +97,12 @@ func (s *store) eachFinding(ctx context.Context, run retention.Run, query retent
 			return err
 		}
 		for _, r := range rows {
-			found(d.finding(log.file, r, u))
+			found(d.finding(log.file, r, u, verdicts[r.run]))
 		}
+		return nil
+	}, func(failed fileError) error {
+		s.leaveOut(run, failed)
+		found(d.unreadFinding(failed))
 		return nil
 	})
 }
@@ -75,6 +119,10 @@ func (s *store) inspectRun(ctx context.Context, run retention.Run, query retenti
 	rows, expired := map[string]int{}, map[string]int{}
 	uncovered := 0
 	err = s.eachFinding(ctx, run, query, holdOn(only), func(f retention.Finding) {
+		if f.Bytes == nil { // the file could not be read, so its rows are not counted
+			found(f)
+			return
+		}
 		if len(f.Rules) == 0 {
 			uncovered++
 		}
@@ -88,7 +136,7 @@ func (s *store) inspectRun(ctx context.Context, run retention.Run, query retenti
 	})
 	// A Gone finding adds its details to the explanation, and nothing else.
 	counts := retention.Finding{Names: retention.Names{{Text: query.Name}}, Standing: retention.Gone}
-	for _, r := range s.rules {
+	for _, r := range s.allRules() {
 		if rows[r.name] > 0 {
 			counts.Details = append(counts.Details, fmt.Sprintf("rows under %s: %d, with %d past its window of %s", r.name, rows[r.name], expired[r.name], r.window))
 		}

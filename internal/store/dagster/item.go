@@ -3,6 +3,7 @@ package dagster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
@@ -44,7 +46,7 @@ func idsOf(rows []row) sqlrows.IDs {
 }
 
 // encode is for our own types, which have nothing that JSON refuses.
-func encode[T itemData | summary | warning | idSpan | archived | archivedRun | watermark](value T) string {
+func encode[T itemData | summary | idSpan | archived | archivedRun | watermark](value T) string {
 	text, err := json.Marshal(value)
 	if err != nil {
 		panic(err)
@@ -119,6 +121,10 @@ func (plan plannedItems) ids() sqlrows.IDs {
 	return ids
 }
 
+func (plan plannedItems) items() []retention.Item {
+	return storekit.Map(plan, func(p plannedItem) retention.Item { return p.item })
+}
+
 func (plan plannedItems) runs() []string {
 	runs := make([]string, len(plan))
 	for i, p := range plan {
@@ -151,7 +157,7 @@ func inHalves(read logWork) logWork {
 }
 
 // eachLog gives work the items of one log after another, and returns the batch with the items that it gave back.
-func (s *store) eachLog(ctx context.Context, batch retention.Batch, work logWork) (retention.Batch, error) {
+func (s *store) eachLog(ctx context.Context, batch retention.Batch, work logWork, failure onFailure) (retention.Batch, error) {
 	var files []string
 	byFile := map[string]plannedItems{}
 	for _, item := range batch.Items {
@@ -171,14 +177,18 @@ func (s *store) eachLog(ctx context.Context, batch retention.Batch, work logWork
 	}
 	var items []retention.Item
 	for _, file := range files {
-		err := s.withLog(ctx, file, func(log eventLog) error {
-			more, err := work(log, byFile[file])
-			items = append(items, more...)
+		var more []retention.Item
+		err := s.withLog(ctx, file, func(log eventLog) (err error) {
+			more, err = work(log, byFile[file])
 			return err
 		})
-		if err != nil {
+		failed, isOfFile := errors.AsType[fileError](err)
+		if isOfFile {
+			more = failure(failed, byFile[file], more)
+		} else if err != nil {
 			return batch, err
 		}
+		items = append(items, more...)
 	}
 	return batch.With(items), nil
 }

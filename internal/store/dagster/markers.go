@@ -31,7 +31,7 @@ func (s *store) addMarkers(ctx context.Context, run retention.Run, holds retenti
 		return err
 	}
 	if found, err := s.runs.Has(ctx, "kvs"); !found {
-		run.Warnf("no_marker", "this Dagster has no table kvs to carry a marker, so holds bind only a keeptil that has this state")
+		run.Warnf("no_marker", "A keeptil with another state will not see these holds, since this Dagster has no table kvs for their markers. Run `dagster instance migrate`, or prune with this state only.")
 		return err
 	}
 	marked := map[string]bool{}

@@ -3,6 +3,7 @@ package dagster
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -55,11 +56,36 @@ func (s selection) has(run string) bool {
 }
 
 // eachPage visits the rows of some runs, in their own logs and in those that runs share.
-func (s *store) eachPage(ctx context.Context, runs selection, visit func(eventLog, []row) error) error {
+// unread gets the failure of a run's own file, and the walk goes on unless it returns an error.
+func (s *store) eachPage(ctx context.Context, runs selection, visit func(eventLog, []row) error, unread func(fileError) error) error {
 	files, err := s.filesOf(runs)
 	if err != nil {
 		return err
 	}
+	return s.eachPageIn(ctx, files, runs, visit, unread)
+}
+
+// eachPageOf is eachPage for a few runs. It does not list the folder, takes their own files in their order, and visits no empty page.
+func (s *store) eachPageOf(ctx context.Context, runs []string, visit func(eventLog, []row) error, unread func(fileError) error) error {
+	if len(runs) == 0 {
+		return nil
+	}
+	var files []string
+	for _, run := range runs {
+		if file, own := s.fileOf(run); own {
+			files = append(files, file)
+		}
+	}
+	listed := selection{listed: true, ids: slices.Sorted(slices.Values(runs))}
+	return s.eachPageIn(ctx, append(files, s.sharedFiles()...), listed, func(log eventLog, rows []row) error {
+		if len(rows) == 0 {
+			return nil
+		}
+		return visit(log, rows)
+	}, unread)
+}
+
+func (s *store) eachPageIn(ctx context.Context, files []string, runs selection, visit func(eventLog, []row) error, unread func(fileError) error) error {
 	for _, file := range files {
 		err := s.withLog(ctx, file, func(log eventLog) error {
 			end, err := log.LastID(ctx)
@@ -69,6 +95,9 @@ func (s *store) eachPage(ctx context.Context, runs selection, visit func(eventLo
 			pages := overlap.Ahead(log.pages(ctx, runs, fmt.Sprintf("id <= %d", end)))
 			return storekit.Each(pages, func(rows []row) error { return visit(log, rows) })
 		})
+		if failed, isOfFile := errors.AsType[fileError](err); isOfFile {
+			err = unread(failed)
+		}
 		if err != nil {
 			return err
 		}

@@ -107,7 +107,7 @@ func (s *store) eachPersonalTag(ctx context.Context, column string, values []str
 			return err
 		}, query, args...)
 		if err != nil {
-			return fmt.Errorf("read the runs' tags: %w", err)
+			return s.inShared(s.runsPath(), fmt.Errorf("read the runs' tags: %w", err))
 		}
 	}
 	return nil
@@ -119,7 +119,7 @@ func (s *store) personalTagsOf(ctx context.Context, runs []string) (map[string]r
 		return nil, nil
 	}
 	if found, err := s.runs.Has(ctx, runTagsTable); !found {
-		return nil, err
+		return nil, foreign(err)
 	}
 	byRun := map[string]runTags{}
 	err := s.eachPersonalTag(ctx, "run_id", runs, func(run, key, value string) {

@@ -64,7 +64,7 @@ func TestSummariesHoldWhenAProtectionChanges(t *testing.T) {
 	f.requireLeft("young")
 	f.change("r", "young", stampAt(f.ago(31)))
 	b.SetNow(f.now)
-	requireSame(t, map[string]int64{forRetry: 1}, reasons(b.Load(f.policy("")).MustApply()))
+	requireSame(t, map[string]int64{forRetry.ofRun("r"): 1}, reasons(b.Load(f.policy("")).MustApply()))
 	b.Load(f.policy(unprotected)).MustApply()
 	f.requireLeft()
 }

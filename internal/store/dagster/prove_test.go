@@ -92,11 +92,11 @@ func TestProve(t *testing.T) {
 		requireSame(t, "run/running", seen.Oldest.Item)
 
 		f.change("running", "d", stampAt(f.ago(10)))
-		requireSame(t, f.ago(-20), f.prove(b, obligation.AtRisk, unfinished).Date)
+		requireSame(t, f.ago(-20), f.prove(b, obligation.AtRisk, unfinished.ofRun("running")).Date)
 		f.change("running", "d", `"timestamp" = NULL`)
 		f.prove(b, obligation.Unknown, badTime)
 		f.change("running", "d", stampAt(f.ago(31)))
-		f.prove(b, obligation.Breached, unfinished)
+		f.prove(b, obligation.Breached, unfinished.ofRun("running"))
 	})
 }
 

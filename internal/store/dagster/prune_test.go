@@ -71,7 +71,7 @@ func TestDamagedEntries(t *testing.T) {
 		for range 2 {
 			report := b.MustApply()
 			f.requireLeft("quoting", "nested", "word", "garbage", "untyped")
-			diff := cmp.Diff(map[string]int64{badLevel: 2, noType: 1}, reasons(report))
+			diff := cmp.Diff(map[string]int64{badLevel + " (row 6 of run/r)": 2, noType + " (row 8 of run/r)": 1}, reasons(report))
 			if diff != "" {
 				t.Error(diff)
 			}
@@ -123,7 +123,7 @@ func TestProtections(t *testing.T) {
 		report := b.Load(f.policy("")).MustApply()
 		f.requireLeft("grandparent", "parent", "failed", "cancelled", "tagged", "running", "other-asset", "other-case", "newest", "whole", "before", "answer")
 		note := noteOn(report, "retries") + noteOn(report, "partition_status")
-		if note != "" || reasons(report)[unfinished] != 1 {
+		if note != "" || reasons(report)[unfinished.ofRun("running")] != 1 {
 			t.Errorf("with the protections on: %s %v", note, reasons(report))
 		}
 		b.Load(f.policy("protect: {unfinished_runs: false, retries: false, partition_status: false}")).MustApply()
@@ -149,7 +149,7 @@ func TestWhatChangesAfterThePlanIsSpared(t *testing.T) {
 		report := storetest.RequireOK(t, b.Try(engine.ApplyRequest{Saved: plan}))
 		f.requireLeft("resumed", "retimed", "retyped")
 		events := report.Rules[3]
-		if events.Skipped.Items != 2 || reasons(report)[unfinished] != 1 {
+		if events.Skipped.Items != 2 || reasons(report)[unfinished.ofRun("resumed")] != 1 {
 			t.Errorf("got %+v and %v", events.Outcome, reasons(report))
 		}
 		if f.Home == "" && f.count("", tagsTable) != 1 {

@@ -46,7 +46,7 @@ func (s *scanner) scanRanges(ctx context.Context, log eventLog, span sqlrows.Ran
 	read := func(ctx context.Context, r rangeScan) (rangeScan, error) { return s.readRange(ctx, log, r) }
 	for r, err := range overlap.Map(ctx, rangesAhead, ranges, read) {
 		if err == nil {
-			err = s.out.add(log.file, r.rows, r.decisions)
+			err = foreign(s.out.add(log.file, r.rows, r.decisions))
 		}
 		if err != nil {
 			return err

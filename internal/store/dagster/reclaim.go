@@ -48,7 +48,7 @@ func (a *applier) vacuumFiles(ctx context.Context, backlog sqlrows.Backlog) (err
 			after.Add(is)
 			return err
 		})
-		if err != nil {
+		if err := a.unlessLeftOut(a.run, err); err != nil {
 			return err
 		}
 	}

@@ -72,7 +72,7 @@ func (a *applier) remove(ctx context.Context, log eventLog, rule *rule, plan pla
 		case log.DB == a.runs: // behind a pooler, a second connection might wait for this one
 			return checkRuns(tx)
 		}
-		return a.runs.Read(ctx, checkRuns)
+		return a.inShared(a.runsPath(), a.runs.Read(ctx, checkRuns))
 	})
 	return left, err
 }
@@ -96,11 +96,7 @@ func (l eventLog) stillDue(r *rule, plan plannedItems) string {
 	for _, p := range plan {
 		latest = retention.Latest(latest, p.latest)
 	}
-	bound := latest.UTC().Format("'2006-01-02 15:04:05.999999'")
-	if l.Dialect == sqldb.SQLite {
-		return kind + " AND julianday(timestamp) <= julianday(" + bound + ")"
-	}
-	return kind + " AND " + l.Dialect.Quote("timestamp") + " <= " + bound
+	return kind + " AND " + notAfter(l.Dialect, latest)
 }
 
 // refuseProtected fails if one of the runs is protected now. withOutputs are those that are losing a STEP_OUTPUT.

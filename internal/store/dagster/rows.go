@@ -70,15 +70,24 @@ func (l eventLog) rowColumns() string {
 		level += fmt.Sprintf(" WHEN '%s%d,' THEN %[2]d", plainEntry, n)
 	}
 	return fmt.Sprintf("id, COALESCE(run_id, ''), dagster_event_type, %s, COALESCE(octet_length(event), 0), %s ELSE %d END",
-		l.stampColumn(), level, unreadableLevel)
+		stampColumn(l.Dialect, "timestamp"), level, unreadableLevel)
 }
 
-// stampColumn reads the timestamp in a form that no setting of the server changes, and no value can fail.
-func (l eventLog) stampColumn() string {
-	if l.Dialect == sqldb.Postgres {
-		return `CASE WHEN "timestamp" BETWEEN '1970-01-01' AND '9999-01-01' THEN (date_part('epoch', "timestamp") * 1e6)::bigint END`
+// stampColumn reads a column of times in a form that no setting of the server changes, and no value can fail.
+func stampColumn(dialect sqldb.Dialect, name string) string {
+	if dialect == sqldb.Postgres {
+		return fmt.Sprintf(`CASE WHEN %s BETWEEN '1970-01-01' AND '9999-01-01' THEN (date_part('epoch', %[1]s) * 1e6)::bigint END`, dialect.Quote(name))
 	}
-	return "CAST(timestamp AS CHAR)"
+	return "CAST(" + name + " AS CHAR)"
+}
+
+// notAfter is the condition that the column timestamp is at or before a time.
+func notAfter(dialect sqldb.Dialect, latest time.Time) string {
+	bound := latest.UTC().Format("'2006-01-02 15:04:05.999999'")
+	if dialect == sqldb.SQLite {
+		return "julianday(timestamp) <= julianday(" + bound + ")"
+	}
+	return dialect.Quote("timestamp") + " <= " + bound
 }
 
 // stampValue scans what stampColumn gives.

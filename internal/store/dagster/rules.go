@@ -8,6 +8,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // ruleKeys are what every rule can state.
@@ -16,6 +17,16 @@ type ruleKeys struct {
 	Limits    retention.Limits  `json:"limits"`
 	Archive   *config.ArchiveTo `json:"archive"`
 }
+
+// optionalRuleKeys are the ruleKeys of a rule that has no default.
+type optionalRuleKeys struct {
+	OlderThan window            `json:"older_than" policy:"required"`
+	Limits    retention.Limits  `json:"limits"`
+	Archive   *config.ArchiveTo `json:"archive"`
+}
+
+// The rules that are off by default.
+const observationsRule, runsRule, ticksRule = "observations", "runs", "ticks"
 
 type logKeys struct {
 	Debug   ruleKeys `json:"debug"`
@@ -33,7 +44,7 @@ type eventKeys struct {
 	Types []eventType `json:"types"`
 }
 
-// rule selects either the user log entries of one level, or framework events by their type.
+// rule selects the user log entries of one level, framework events by their type, whole runs, or ticks.
 type rule struct {
 	name   string
 	level  int
@@ -51,14 +62,18 @@ func (r *rule) summary() string {
 	return fmt.Sprintf("%s older than %s (%s)", r.what, r.window, r.source)
 }
 
+func (r *rule) line() retention.Rule {
+	return retention.Rule{Name: r.name, Action: retention.Delete, Summary: r.summary(), Limits: r.limits, Archive: r.archive}
+}
+
 // rules are the rules in force. One whose window is "never" is left out.
 type rules []*rule
 
 // The default windows, in days.
 const debugDays, infoDays, warningDays, eventDays = 7, 60, 60, 30
 
-func readRules(s *config.Section, doc document, short []string) rules {
-	var all rules
+func (c *Config) readRules(s *config.Section, short []string) {
+	doc := c.document
 	forAll, forLogs := s.UseArchive("archive", doc.Archive), s.UseArchive("logs.archive", doc.Logs.Archive)
 	add := func(r rule, keys ruleKeys, variable string, days int) {
 		inherited := forAll
@@ -70,13 +85,19 @@ func readRules(s *config.Section, doc document, short []string) rules {
 		if !slices.Contains(short, r.name) {
 			r.key += ".older_than"
 		}
+		if keys.OlderThan == nil && !doc.DefaultRules {
+			if keys != (ruleKeys{}) || r.types != nil && doc.Events.Types != nil {
+				s.Failf(r.key, "is required, since default_rules is false")
+			}
+			return
+		}
 		if keys.OlderThan == nil {
 			r.variable = variable
 		}
 		w, source := chooseWindow(s, r.name, keys.OlderThan, variable, days)
 		r.window, r.source, r.limits = w.Duration, source, keys.Limits
 		if !w.never {
-			all = append(all, &r)
+			c.rules = append(c.rules, &r)
 		}
 	}
 	logs := doc.Logs
@@ -97,7 +118,30 @@ func readRules(s *config.Section, doc document, short []string) rules {
 	types = slices.Compact(slices.Sorted(slices.Values(types)))
 	add(rule{name: "events", types: types, what: strings.Join(typeNames(types), ", ") + " events"},
 		doc.Events.ruleKeys, "DAGSTER_UNIMPORTANT_EVENT_RETENTION_DAYS", eventDays)
-	return all
+
+	optional := func(r rule, keys *optionalRuleKeys) *rule {
+		if keys == nil {
+			return nil
+		}
+		r.archive = cmp.Or(s.UseArchive(r.name+".archive", keys.Archive), forAll)
+		if keys.OlderThan.never {
+			return nil
+		}
+		r.key, r.source = r.name+".older_than", "from the policy"
+		r.window, r.limits = keys.OlderThan.Duration, keys.Limits
+		return &r
+	}
+	observations := optional(rule{name: observationsRule, types: []eventType{observed}, what: "asset observations"}, doc.Observations)
+	if observations != nil {
+		c.rules = append(c.rules, observations)
+	}
+	c.runRule = optional(rule{name: runsRule, what: "finished runs, with all their events,"}, doc.Runs)
+	c.tickRule = optional(rule{name: ticksRule, what: "ticks of schedules and sensors"}, doc.Ticks)
+}
+
+// allRules has those for runs and ticks too.
+func (c *Config) allRules() rules {
+	return storekit.Filter(append(slices.Clone(c.rules), c.runRule, c.tickRule), func(r *rule) bool { return r != nil })
 }
 
 // expandLevels rewrites `debug: 7d` as `debug: {older_than: 7d}`. It copies, since an alias may share the nodes.

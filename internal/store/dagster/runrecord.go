@@ -17,7 +17,7 @@ const (
 	runTagsTable = "run_tags"
 )
 
-// archivedRun is the Record.Data of a run's record, which only holds copy: its row of runs, with its rows of run_tags.
+// archivedRun is the Record.Data of a run's record: its row of runs, with its rows of run_tags.
 type archivedRun struct {
 	Run     sqlrows.Row   `json:"run"`
 	RunTags []sqlrows.Row `json:"run_tags,omitempty"`
@@ -82,7 +82,7 @@ func (s *store) restoreRuns(ctx context.Context, run retention.Run, records []ar
 			case isPresent:
 				total.Present++
 			case !status.finished():
-				run.Warnf("run_not_restored", "the record of %s%s stays in the archive: it was copied as %s, and Dagster would take the run up again", runPrefix, ids[i], status)
+				run.Warnf("run_not_restored", "The record of %s%s stays in the archive, since it was copied as %s and Dagster would take the run up again. Read it with `keeptil archive cat`.", runPrefix, ids[i], status)
 			default:
 				total.Written++
 				err = s.insertRun(ctx, tx, records[i], tagged)

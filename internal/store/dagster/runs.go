@@ -18,12 +18,17 @@ type runStatus string
 func (s runStatus) retriable() bool { return s == "FAILURE" || s == "CANCELED" }
 func (s runStatus) finished() bool  { return s == "SUCCESS" || s.retriable() }
 
+// waiting is true until Dagster begins to launch the run.
+func (s runStatus) waiting() bool { return s == "NOT_STARTED" || s == "QUEUED" || s == "MANAGED" }
+
 // runRecords reads the tables runs and run_tags, through a connection or a transaction of their database.
 type runRecords struct {
 	sqldb.Querier
 	// db is nil where the instance has no run records.
 	db     *sqlrows.DB
 	tagged bool
+	// columns are those of runs.
+	columns []string
 }
 
 func (r runRecords) through(q sqldb.Querier) runRecords {
@@ -38,13 +43,17 @@ var errNoRunRecords = errors.New("the run records (the table runs, or history/ru
 func (s *store) runRecords(ctx context.Context) (runRecords, error) {
 	found, err := s.runs.Has(ctx, runsTable)
 	if err == nil && !found && (s.Protect.UnfinishedRuns || s.Protect.Retries) {
-		err = errNoRunRecords
+		return runRecords{}, foreign(errNoRunRecords)
 	}
 	if err != nil || !found {
-		return runRecords{}, err
+		return runRecords{}, s.inShared(s.runsPath(), err)
 	}
-	tagged, err := s.runs.Has(ctx, runTagsTable)
-	return runRecords{db: s.runs, tagged: tagged}, err
+	records := runRecords{db: s.runs}
+	records.columns, err = s.runs.Columns(ctx, runsTable)
+	if err == nil {
+		records.tagged, err = s.runs.Has(ctx, runTagsTable)
+	}
+	return records, s.inShared(s.runsPath(), err)
 }
 
 // readRuns skips work where there are no run records.
@@ -53,7 +62,7 @@ func (s *store) readRuns(ctx context.Context, work func(runRecords) error) error
 	if err != nil || records.db == nil {
 		return err
 	}
-	return s.runs.Read(ctx, func(q sqldb.Querier) error { return work(records.through(q)) })
+	return s.inShared(s.runsPath(), s.runs.Read(ctx, func(q sqldb.Querier) error { return work(records.through(q)) }))
 }
 
 func runsOf(rows []row) []string {

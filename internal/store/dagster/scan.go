@@ -19,6 +19,8 @@ type scanner struct {
 	warnings warnings
 	// space is nil in a part of a scan that leaves it to another to report.
 	space *sqlrows.Space
+	// readOnly are the runs' files that have old rows, and that apply could not write.
+	readOnly []string
 }
 
 func (s stage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
@@ -42,6 +44,7 @@ func (s *store) scanning(ctx context.Context, run retention.Run, emit retention.
 		sc.out.mark(key, "")
 	}
 	sc.warnings.report(run)
+	warnOfReadOnly(run, sc.readOnly)
 	if sc.space != nil {
 		sc.space.Report(run, eventsTable, s.Reclaim)
 	}
@@ -68,7 +71,7 @@ func (s *scanner) scanFiles(ctx context.Context) error {
 		return err
 	}
 	for _, file := range files {
-		if err := s.scanFile(ctx, file); err != nil {
+		if err := s.unlessLeftOut(s.run, s.scanFile(ctx, file)); err != nil {
 			return err
 		}
 	}
@@ -97,9 +100,9 @@ func (s *scanner) newSummary() summary {
 
 // scanFile leaves a SQLite file unopened while it is unchanged and nothing in it can be due.
 func (s *scanner) scanFile(ctx context.Context, file string) error {
-	whole := s.newSummary()
+	whole, path := s.newSummary(), filepath.Join(s.logDir(), file)
 	if s.Home != "" {
-		whole.Stamp = sqlrows.FileStamp(filepath.Join(s.logDir(), file))
+		whole.Stamp = sqlrows.FileStamp(path)
 	}
 	old, valid, replace := s.takeSummary(summaryPrefix + file)
 	if valid && old.Stamp == whole.Stamp {
@@ -126,7 +129,10 @@ func (s *scanner) scanFile(ctx context.Context, file string) error {
 			}
 		})
 	})
-	if anySelected || whole.Stamp == "" {
+	if _, own := ownerOf(file); own && anySelected && sqlrows.IsReadOnlyFile(path) {
+		s.readOnly = append(s.readOnly, path)
+	}
+	if err != nil || anySelected || whole.Stamp == "" {
 		replace(nil)
 	} else {
 		replace(&whole)

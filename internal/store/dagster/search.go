@@ -16,6 +16,7 @@ import (
 const (
 	entriesPlace = "log entries in " + eventsTable
 	runsPlace    = "run records"
+	unreadPlace  = "run files that cannot be read"
 )
 
 var stays = []string{
@@ -43,7 +44,7 @@ func (d *decider) newSearch(ctx context.Context, people retention.People) (searc
 func (q search) runIDs() []string { return slices.Sorted(maps.Keys(q.whose)) }
 
 // eachPageOfHits visits the people's log entries, each with its hit.
-func (q search) eachPageOfHits(ctx context.Context, visit func(eventLog, []row, []retention.Hit) error) error {
+func (q search) eachPageOfHits(ctx context.Context, visit func(eventLog, []row, []retention.Hit) error, unread func(fileError) error) error {
 	if len(q.whose) == 0 {
 		return nil
 	}
@@ -53,7 +54,7 @@ func (q search) eachPageOfHits(ctx context.Context, visit func(eventLog, []row, 
 			return err
 		}
 		return visit(log, entries, hits)
-	})
+	}, unread)
 }
 
 // hitsAmong picks the people's log entries, of any level or of none that can be read, from rows in id order.
@@ -72,7 +73,7 @@ func (q search) hitsAmong(ctx context.Context, log eventLog, rows []row) (entrie
 	for _, r := range entries {
 		f := retention.Finding{Names: q.held.namesOf(r), Standing: retention.Live, Bytes: new(r.bytes), Keepers: q.minimumsOn(r)}
 		if u.isUnfinished(r.run) {
-			f.Keepers = append(f.Keepers, retention.Keeper{Kind: retention.ByProtection, Name: "unfinished run, which may still write more"})
+			f.Keepers = append(f.Keepers, protection("unfinished run %q, which may still write more", r.run))
 		}
 		hits = append(hits, retention.Hit{Finding: f, Whose: q.whose[r.run], Place: entriesPlace})
 	}
@@ -96,17 +97,30 @@ func (s *store) find(ctx context.Context, run retention.Run, asked retention.Sea
 	if err := q.findRuns(ctx, asked.WithData, found); err != nil {
 		return searched, err
 	}
-	return searched, q.eachPageOfHits(ctx, func(log eventLog, entries []row, hits []retention.Hit) (err error) {
+	// A search that fails stops all deletion in the store while a hold on a person is in force. That hold
+	// learns nothing from a run's file, so there the file is a hit in doubt, which keeps a request open too.
+	unread := func(failed fileError) error {
+		owner, _ := ownerOf(failed.file)
+		if asked.WithData || len(q.held[owner]) == 0 {
+			return s.unlessLeftOut(run, failed)
+		}
+		if !slices.Contains(searched.Places, unreadPlace) {
+			searched.Places = append(searched.Places, unreadPlace)
+		}
+		return found(retention.Hit{Finding: q.unreadFinding(failed), Whose: q.whose[owner], Place: unreadPlace})
+	}
+	err = q.eachPageOfHits(ctx, func(log eventLog, entries []row, hits []retention.Hit) (err error) {
 		var texts map[int64]json.RawMessage
 		if asked.WithData {
 			texts, err = log.textsOf(ctx, entries)
 		}
 		for i := 0; err == nil && i < len(hits); i++ {
 			hits[i].Data = texts[entries[i].id]
-			err = found(hits[i])
+			err = foreign(found(hits[i]))
 		}
 		return err
-	})
+	}, unread)
+	return searched, err
 }
 
 func (q search) findRuns(ctx context.Context, withData bool, found func(retention.Hit) error) error {

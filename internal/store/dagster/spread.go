@@ -69,7 +69,7 @@ func (s *scanner) scanSpan(ctx context.Context, span idSpan) error {
 }
 
 func (s *store) sharing(stage string) retention.Sharing {
-	if s.Home != "" || retention.IsLineOf(stage, retention.ErasureRule) {
+	if s.Home != "" || stage != eventsTable {
 		return retention.Unshared
 	}
 	return retention.ByBatch

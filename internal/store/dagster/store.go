@@ -20,6 +20,8 @@ type store struct {
 	// On a server they are one database. In a SQLite instance either may be nil.
 	central, runs *sqlrows.DB
 	passes        storekit.DeadlinePasses
+	// leftOut are the files whose failures have been reported.
+	leftOut []string
 }
 
 func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
@@ -59,7 +61,10 @@ func (s *store) Close() error {
 	return err
 }
 
-func (s *store) Stages() []retention.Stage { return []retention.Stage{erasureStage{s}, stage{s}} }
+// Stages has the events before the runs, so that each event goes by its own rule where it can.
+func (s *store) Stages() []retention.Stage {
+	return []retention.Stage{erasureStage{s}, stage{s}, runStage{s}, tickStage{s}}
+}
 
 func (s *store) Describe(ctx context.Context) (retention.Description, error) {
 	d := retention.Description{Resolved: map[string]string{}}
@@ -102,15 +107,13 @@ func (s *store) identity(ctx context.Context) (string, error) {
 	return identity, err
 }
 
-// stage applies every rule in a single pass over the log.
+// stage applies every rule for events in a single pass over the log.
 type stage struct{ *store }
 
 func (s stage) Info() retention.StageInfo {
 	info := retention.StageInfo{Name: eventsTable, Names: storekit.NamedByID}
 	for _, r := range s.rules {
-		info.Rules = append(info.Rules, retention.Rule{
-			Name: r.name, Action: retention.Delete, Summary: r.summary(), Limits: r.limits, Archive: r.archive,
-		})
+		info.Rules = append(info.Rules, r.line())
 	}
 	if s.Reclaim != "" && len(s.rules) > 0 {
 		info.Rules = append(info.Rules, s.Reclaim.Rule(eventsTable))
@@ -130,6 +133,7 @@ func (s *store) Features() retention.Features {
 		Lifetimes:  s.observedLifetimes,
 		Find:       s.find,
 		FindText:   s.findText,
+		Diagnose:   s.diagnose,
 		Restore:    s.restore,
 		Spread:     &retention.Spread{Split: s.split, ScanPart: s.scanPart, Sharing: s.sharing, OpenShare: s.openShare, Finish: s.finish},
 	}

@@ -242,7 +242,7 @@ func TestTimesAtTheEndOfTheCalendar(t *testing.T) {
 	f.must(err)
 	defer plan.Close()
 	info := storetest.RequireOK(t, plan.Report()).Rules[1]
-	if info.Due.Items != 199 || info.Reasons[badTime] != 1 {
+	if info.Due.Items != 199 || info.Reasons[badTime+" (row 210 of run/r)"] != 1 {
 		t.Errorf("got %+v", info)
 	}
 }

@@ -12,9 +12,12 @@ import (
 type eventType string
 
 const (
-	stepOutput   eventType = "STEP_OUTPUT"
-	planned      eventType = "ASSET_MATERIALIZATION_PLANNED"
-	materialized eventType = "ASSET_MATERIALIZATION"
+	stepOutput          eventType = "STEP_OUTPUT"
+	planned             eventType = "ASSET_MATERIALIZATION_PLANNED"
+	materialized        eventType = "ASSET_MATERIALIZATION"
+	oldMaterialized     eventType = "STEP_MATERIALIZATION"
+	failedToMaterialize eventType = "ASSET_FAILED_TO_MATERIALIZE"
+	observed            eventType = "ASSET_OBSERVATION"
 )
 
 var defaultTypes = []eventType{"HANDLED_OUTPUT", "LOADED_INPUT", "ENGINE_EVENT", planned, stepOutput}
@@ -27,9 +30,9 @@ var prunable = slices.Concat(defaultTypes, []eventType{
 	"HOOK_COMPLETED", "HOOK_ERRORED", "HOOK_SKIPPED", "ALERT_START", "ALERT_SUCCESS", "ALERT_FAILURE",
 })
 
-// needed lists the types that are never pruned, by what Dagster builds from them.
+// needed lists the types that go only with their run, by what Dagster builds from them.
 var needed = map[string][]eventType{
-	"the asset catalog and partition status": {materialized, "STEP_MATERIALIZATION", "ASSET_OBSERVATION", "ASSET_FAILED_TO_MATERIALIZE"},
+	"the asset catalog and partition status": {materialized, oldMaterialized, failedToMaterialize},
 	"the history of asset checks":            {"ASSET_CHECK_EVALUATION", "ASSET_CHECK_EVALUATION_PLANNED"},
 	"retries and step statistics":            {"STEP_START", "STEP_SUCCESS", "STEP_FAILURE", "STEP_SKIPPED", "RESOURCE_INIT_FAILURE"},
 	"step statistics":                        {"STEP_UP_FOR_RETRY", "STEP_RESTARTED", "STEP_EXPECTATION_RESULT"},
@@ -45,9 +48,12 @@ func (t *eventType) UnmarshalText(text []byte) error {
 	if strings.HasPrefix(given, "RUN_") {
 		*t = eventType("PIPELINE_" + strings.TrimPrefix(given, "RUN_"))
 	}
+	if *t == observed {
+		return fmt.Errorf("%s is never pruned by its type alone; the rule observations takes those that Dagster can do without", given)
+	}
 	for use, types := range needed {
 		if slices.Contains(types, *t) {
-			return fmt.Errorf("%s is never pruned: Dagster needs it for %s", given, use)
+			return fmt.Errorf("%s is never pruned from a run: Dagster needs it for %s", given, use)
 		}
 	}
 	if !slices.Contains(prunable, *t) {

@@ -2,6 +2,7 @@
 package sample
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -30,6 +31,16 @@ type Run struct {
 	Events             []Event
 	// Tags are written with the record.
 	Tags map[string]string
+	// Job is etl unless it is set.
+	Job, Partition string
+	// Time is when the record was made and last changed. Left out, it is that of the last event.
+	Time time.Time
+}
+
+// Tick is one evaluation of a schedule or a sensor.
+type Tick struct {
+	Instigator, Status string
+	Time               time.Time
 }
 
 // Event is a user log entry, or a framework event if it has a Type.
@@ -45,6 +56,7 @@ type Event struct {
 const (
 	RunsFile  = "history/runs.db"
 	IndexFile = "history/runs/index.db"
+	TicksFile = "schedules/schedules.db"
 )
 
 // FileOf returns the file with a run's events.
@@ -52,7 +64,10 @@ func FileOf(run string) string { return "history/runs/" + run + ".db" }
 
 // Create makes the empty instance.
 func (i Instance) Create(ctx context.Context) error {
-	if err := i.write(ctx, IndexFile, func(w writer) error { return create(ctx, w, logSchema) }); err != nil {
+	if err := i.write(ctx, IndexFile, func(w writer) error { return create(ctx, w, logSchema+";"+sharedSchema) }); err != nil {
+		return err
+	}
+	if err := i.write(ctx, TicksFile, func(w writer) error { return create(ctx, w, tickSchema) }); err != nil {
 		return err
 	}
 	return i.write(ctx, RunsFile, func(w writer) error {
@@ -86,6 +101,29 @@ func (i Instance) Add(ctx context.Context, run Run) error {
 		run.Events = slices.DeleteFunc(slices.Clone(run.Events), func(e Event) bool { return e.Asset == "" && !strings.HasPrefix(e.Type, "PIPELINE_") })
 	}
 	return i.write(ctx, IndexFile, func(w writer) error { return w.addEvents(ctx, run, true) })
+}
+
+// AddTicks stores ticks.
+func (i Instance) AddTicks(ctx context.Context, ticks ...Tick) error {
+	return i.write(ctx, TicksFile, func(w writer) error {
+		for _, t := range ticks {
+			body := fmt.Sprintf(`{"__class__": "TickData", "job_name": %s, "timestamp": %d.0}`, quote(t.Instigator), t.Time.Unix())
+			err := w.insert(ctx, "job_ticks", "job_origin_id selector_id status type timestamp tick_body",
+				"origin-"+t.Instigator, "selector-"+t.Instigator, t.Status, "SENSOR", stampOf(t.Time), body)
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// stampOf is empty for the zero time.
+func stampOf(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format("2006-01-02 15:04:05.000000")
 }
 
 // In runs work on the server, or on one file, which it creates if need be.
@@ -132,7 +170,12 @@ func (w writer) insert(ctx context.Context, table, columns string, values ...str
 
 func (w writer) addRecord(ctx context.Context, run Run) error {
 	body := fmt.Sprintf(`{"__class__": "PipelineRun", "parent_run_id": %s, "pipeline_name": "etl", "run_id": %s}`, quote(run.Parent), quote(run.ID))
-	if err := w.insert(ctx, "runs", "run_id pipeline_name status run_body", run.ID, "etl", run.Status, body); err != nil {
+	if run.Time.IsZero() && len(run.Events) > 0 {
+		run.Time = run.Events[len(run.Events)-1].Time
+	}
+	err := w.insert(ctx, "runs", "run_id pipeline_name status run_body partition create_timestamp update_timestamp",
+		run.ID, cmp.Or(run.Job, "etl"), run.Status, body, run.Partition, stampOf(run.Time), stampOf(run.Time))
+	if err != nil {
 		return err
 	}
 	for key, value := range run.Tags {

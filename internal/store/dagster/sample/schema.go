@@ -20,8 +20,21 @@ CREATE INDEX idx_events_by_asset_partition ON event_logs (asset_key(n), dagster_
 CREATE TABLE asset_event_tags (id ID, event_id bigint, asset_key text NOT NULL, "key" text NOT NULL, value text, event_timestamp STAMP);
 CREATE INDEX idx_asset_event_tags_event_id ON asset_event_tags (event_id)`
 
+	// sharedSchema is what only the log that all runs share has rows in.
+	sharedSchema = `
+CREATE TABLE asset_check_executions (id ID, asset_key text, check_name text, "partition" text, run_id varchar(255), execution_status varchar(255),
+	evaluation_event text, evaluation_event_timestamp STAMP);
+CREATE TABLE concurrency_slots (id ID, concurrency_key text NOT NULL, run_id text, step_key text);
+CREATE TABLE pending_steps (id ID, concurrency_key text NOT NULL, run_id text, step_key text)`
+
+	tickSchema = `
+CREATE TABLE job_ticks (id ID, job_origin_id varchar(255), selector_id varchar(255), status varchar(63), type varchar(63), "timestamp" STAMP, tick_body LONG);
+CREATE INDEX idx_tick_selector_timestamp ON job_ticks (selector_id, "timestamp")`
+
 	runSchema = `
-CREATE TABLE runs (id ID, run_id varchar(255) UNIQUE, pipeline_name text, status varchar(63), run_body text);
+CREATE TABLE runs (id ID, run_id varchar(255) UNIQUE, pipeline_name text, status varchar(63), run_body text, "partition" text, partition_set text,
+	create_timestamp STAMP, update_timestamp STAMP, end_time double precision);
+CREATE TABLE bulk_actions (id ID, "key" varchar(32) NOT NULL, status varchar(255) NOT NULL);
 CREATE TABLE run_tags (id ID, run_id varchar(255), "key" text, value text);
 CREATE TABLE instance_info (id ID, run_storage_id text);
 CREATE TABLE kvs (id ID, "key" text NOT NULL, value text)`
