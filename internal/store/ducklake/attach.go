@@ -39,12 +39,20 @@ func duckDBReaches(table catalog.Table) bool {
 // FindDuckDB returns the version of a duckdb program that has the DuckLake extension, or says what to install.
 func FindDuckDB(ctx context.Context, program string) (string, error) {
 	const advice = "install the DuckDB command line (duckdb.org/install), run `duckdb -c 'INSTALL ducklake'`, and put it on PATH or name it with --duckdb or the policy's duckdb key"
+	version, err := duckDBVersion(ctx, program)
+	if err != nil {
+		return "", fmt.Errorf("writing Parquet needs DuckDB with its DuckLake extension (%w); %s", err, advice)
+	}
+	return version, nil
+}
+
+func duckDBVersion(ctx context.Context, program string) (string, error) {
 	rows, err := duckcli.Script{Program: program, Limit: time.Minute, Setup: []string{"LOAD ducklake"}, Queries: []string{"SELECT version() AS version"}}.Run(ctx)
 	switch {
 	case err != nil:
-		return "", fmt.Errorf("writing Parquet needs DuckDB with its DuckLake extension (%w); %s", err, advice)
+		return "", err
 	case len(rows) != 1 || semver.Compare(semver.MajorMinor(rows[0][0]), "v1.4") < 0:
-		return "", fmt.Errorf("%s is not DuckDB 1.4 or later, and older ones migrate a catalog unasked; %s", program, advice)
+		return "", fmt.Errorf("%s is not DuckDB 1.4 or later, and older ones migrate a catalog unasked", program)
 	}
 	return rows[0][0], nil
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -184,7 +185,7 @@ func (c compaction) status(ctx context.Context, table catalog.Table, item retent
 		return item.Hold(c.erasure.heldTables[table.ID])
 	case item.Status == retention.Held:
 	case !c.autoCompacts(table):
-		return item.Block("the lake's auto_compact option is off for the table")
+		return item.Block(fmt.Sprintf("the lake's auto_compact option is off for table %q", table.FullName()))
 	case obstacle != "":
 		return item.Block(obstacle)
 	}
@@ -196,9 +197,9 @@ func (c compaction) statusForDuckDB(ctx context.Context, table catalog.Table, it
 	case c.held[table.ID] != "":
 		return item.Hold(c.held[table.ID])
 	case !duckDBReaches(table):
-		return item.Block("DuckDB would take the address of the table's folder for a local path")
+		return item.Block(fmt.Sprintf("DuckDB would take the table's folder %q for a local path", blob.WithoutCredentials(table.Dir.Text)))
 	case c.planned == nil && !c.hasDuckDB(ctx, c.run):
-		return item.Block("needs the duckdb program with the DuckLake extension")
+		return item.Block(fmt.Sprintf("needs the program %q with the DuckLake extension", c.config.DuckDB))
 	}
 	return item
 }
@@ -206,9 +207,9 @@ func (c compaction) statusForDuckDB(ctx context.Context, table catalog.Table, it
 // hasDuckDB looks for the program once.
 func (l *Lake) hasDuckDB(ctx context.Context, run retention.Run) bool {
 	if l.foundDuckDB == nil {
-		_, missing := FindDuckDB(ctx, l.config.DuckDB)
+		_, missing := duckDBVersion(ctx, l.config.DuckDB)
 		if missing != nil {
-			run.Warnf("no_duckdb", "compaction is left undone: %v", missing)
+			run.Warnf("no_duckdb", "No files will be merged, since DuckDB cannot be used (%v). Install DuckDB 1.4 or later with its DuckLake extension, and name it with the duckdb key.", missing)
 		}
 		l.foundDuckDB = new(missing == nil)
 	}
@@ -323,8 +324,13 @@ func (s compactStage) act(ctx context.Context, run retention.Run, table catalog.
 		worked = worked || compacted && err == nil
 	}
 	if errors.Is(err, catalog.ErrTouched) {
-		run.Warnf("table_busy", "table %s is left for the next run, since writers changed it during each of %d tries", table.FullName(), compactionTries)
+		warnOfWriters(run, "The compaction of table "+table.FullName())
 		return worked, nil
 	}
 	return worked, err
+}
+
+func warnOfWriters(run retention.Run, work string) {
+	run.Warnf("table_busy", "%s will be left for the next run, since writers changed the table during each of %d tries. If this repeats, run keeptil when they pause.",
+		work, compactionTries)
 }

@@ -234,7 +234,7 @@ func (l *Lake) removeScratch(_ context.Context, run retention.Run) error {
 	left, _ := filepath.Glob(filepath.Join(os.TempDir(), l.scratchPrefix()+"*")) // a temporary folder named like a bad pattern has none that we can find
 	for _, dir := range left {
 		if err := os.RemoveAll(dir); err != nil {
-			run.Warnf("scratch_left", "could not remove an earlier run's copy of the catalog: %v", err)
+			run.Warnf("scratch_left", "An earlier run's copy of the catalog will stay on disk, since it cannot be removed (%v). Delete the folder %s.", err, dir)
 		}
 	}
 	return nil

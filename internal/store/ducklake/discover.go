@@ -71,27 +71,50 @@ func draftOf(ctx context.Context, c *Config) (config.Draft, error) {
 		add(config.Comment(fmt.Sprintf("The catalog's data path, %s, is relative. Correct this if the files are elsewhere.", recorded)),
 			config.Guess+"data_path: "+config.Quote(l.storage.root.String()))
 	}
+	rules, err := l.guessRules(ctx)
+	add(rules...)
+	draft.Text = strings.Join(lines, "\n") + "\n"
+	return draft, err
+}
+
+// guessRules gives the lines of the lake's own ages, and of suggestions that go against none of its options.
+func (l *Lake) guessRules(ctx context.Context) (lines []string, err error) {
+	add := func(more ...string) { lines = append(lines, more...) }
+	if !l.catalog.HasKnownFormat() {
+		add(config.Comment("No rule is suggested, since keeptil only reads lakes of this format."))
+		return lines, nil
+	}
 	for _, rule := range []struct{ key, option, what, guess string }{
 		{StageSnapshots, "expire_older_than", "Expire old snapshots, which ends time travel to them.", "90d"},
 		{StageFiles, "delete_older_than", "How long an unused file waits in the deletion queue.", retention.Span(defaultGrace).String()},
 	} {
 		cutoff, err := orOption(keep.Cutoff{}, l.options, rule.option, nil)
-		if err != nil {
-			return draft, err
-		} else if cutoff.Age != nil {
+		_, isSet := l.options.Global(rule.option)
+		switch {
+		case err != nil:
+			return nil, err
+		case cutoff.Age != nil:
 			add(config.Comment(rule.what+" This is the lake's own "+rule.option+"."), fmt.Sprintf("%s: {older_than: %s}", rule.key, cutoff.Age))
-		} else {
+		case isSet:
+			add(config.Comment(fmt.Sprintf("No rule on %s is suggested, since someone has turned the lake's %s off.", rule.key, rule.option)))
+		default:
 			add(config.Comment(rule.what), fmt.Sprintf("%s%s: {older_than: %s}", config.Guess, rule.key, rule.guess))
 		}
 	}
-	add(config.Comment("Delete Parquet files that the catalog does not name. Never where a lake that keeptil does not know shares the data path."),
-		config.Guess+"orphans: {older_than: 7d}",
-		config.Comment("Take deleted rows out of their files, once no snapshot has them."),
-		config.Guess+"compact: {erase_deleted: true}")
+	if l.storage.rootErr == nil && !l.storage.guessed && strings.Trim(l.storage.root.Key, "/") == "" {
+		add(config.Comment("No rule on orphans is suggested, since the data path is a whole bucket or disk, which other programs may write to."))
+	} else {
+		add(config.Comment("Delete Parquet files that the catalog does not name. Leave this out if a lake that keeptil does not know shares the data path."),
+			config.Guess+"orphans: {older_than: 7d}")
+	}
+	autoCompact, isSet := l.options.Global("auto_compact")
+	if isSet && autoCompact != "true" {
+		add(config.Comment("No erasure of deleted rows is suggested, since the lake's auto_compact option is off."))
+	} else {
+		add(config.Comment("Take deleted rows out of their files, once no snapshot has them."), config.Guess+"compact: {erase_deleted: true}")
+	}
 	people, err := catalog.Get(ctx, l.catalog, guessPersonal)
-	add(people...)
-	draft.Text = strings.Join(lines, "\n") + "\n"
-	return draft, err
+	return append(lines, people...), err
 }
 
 func summarize(tx catalog.Tx, ctx context.Context) (string, error) {

@@ -58,6 +58,15 @@ func TestDiscover(t *testing.T) {
 	}
 }
 
+func TestDiscoverGoesAgainstNoOption(t *testing.T) {
+	w := newWorld(t, sqldb.SQLite)
+	w.replace("t", 100, 50)
+	w.exec("metadata", "INSERT INTO {} VALUES ('expire_older_than', '', NULL, NULL), ('auto_compact', 'false', NULL, NULL)")
+	draft := discover(t, w.address())[0].Text
+	mentions(t, draft, "expire_older_than off", "auto_compact option is off")
+	equal(t, "whether either is guessed", false, strings.Contains(draft, "snapshots: {") || strings.Contains(draft, "compact: {"))
+}
+
 func TestDiscoverLeavesOtherThingsAlone(t *testing.T) {
 	dir := t.TempDir()
 	other := newDatabase(t, sqldb.SQLite, dir)

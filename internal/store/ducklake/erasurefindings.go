@@ -148,7 +148,7 @@ func (e *erasureFindings) reportFile(ctx context.Context, f *erasableFile) {
 	case e.table.isOfUnknownFate(f):
 		rows.Times.Deleted, _ = e.bounds(f.End)
 		rows.MayBeYounger = []retention.Start{retention.FromDeleted}
-		rows.Keepers = append(rows.Keepers, retention.Doubt(fmt.Sprintf("the file %q, since %s", ref.place, unknownFate)))
+		rows.Keepers = append(rows.Keepers, retention.Doubt(fmt.Sprintf("the file %q, since "+unknownFate, ref.place, f.End)))
 	default: // its rows live on in a successor, which tells when they are deleted
 		rows.Current = true
 	}

@@ -66,7 +66,7 @@ func (l *Lake) addressOf(path catalog.Path) string {
 }
 
 const (
-	unknownFate   = "nothing tells whether its last rows were deleted or moved to another file, since that snapshot has expired"
+	unknownFate   = "nothing tells whether its last rows were deleted or moved to another file, since snapshot %d has expired"
 	nestedInlined = "inlined rows have the dropped member %q of a nested column, which only `keeptil ducklake flush-inlined-data` can move to a file"
 )
 
@@ -82,7 +82,7 @@ func (l *Lake) planErasure(ctx context.Context, t *erasableTable) (plan erasureP
 		if !slices.ContainsFunc(f.all(), t.isDue) {
 			plan.keep(t, item, f.all()...)
 			if t.isOfUnknownFate(f) && t.isDue(t.rowsDeletedAt(f, f.End)) {
-				plan.add(item.Block(unknownFate))
+				plan.add(item.Block(fmt.Sprintf(unknownFate, f.End)))
 			}
 			continue
 		}

@@ -3,6 +3,7 @@ package ducklake
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -27,6 +28,9 @@ type fileRules struct {
 
 func (inv *inventory) readFileRules(ctx context.Context, run retention.Run) (*fileRules, error) {
 	r := &fileRules{inventory: inv, run: run}
+	if err := inv.findUsers(ctx, run.Now); err != nil {
+		return nil, err
+	}
 	if run.Holds.Len()+len(run.Minimums) == 0 && inv.freesBytes(ctx) {
 		return r, nil
 	}
@@ -52,7 +56,7 @@ func (r *fileRules) update(ctx context.Context) error {
 
 func (r *fileRules) updateOwners() {
 	if r.run.Holds.Len() > 0 {
-		r.owners = r.newOwners(r.run.Holds, r.history.withForgotten(r.tables), r.history.gaps())
+		r.owners = r.newOwners(r.run.Holds, r.history.withForgotten(r.tables), r.history.expiredSpans())
 	}
 }
 
@@ -72,11 +76,14 @@ func (r *fileRules) released(ref reference, life life) retention.Finding {
 	switch {
 	case ref.unreachable != nil:
 		f.Keepers = append(f.Keepers, retention.Doubt(ref.unreachable.Error()))
-	case strings.HasSuffix(key, "/") || key == r.config.Catalog.File,
-		ref.outside && !slices.Contains([]string{".parquet", ".puffin"}, strings.ToLower(path.Ext(key))):
-		f.Keepers = append(f.Keepers, retention.Doubt("not a Parquet file"))
+	case key == r.config.Catalog.File:
+		f.Keepers = append(f.Keepers, retention.Doubt("it is the catalog's own file"))
+	case strings.HasSuffix(key, "/"), ref.outside && !slices.Contains([]string{".parquet", ".puffin"}, strings.ToLower(path.Ext(key))):
+		f.Keepers = append(f.Keepers, retention.Doubt(fmt.Sprintf("%q is not a Parquet file", path.Base(key))))
 	case ref.outside && !sweep.InAny(r.owned, ref.place):
-		f.Keepers = append(f.Keepers, retention.Doubt("outside the data path, so it may be someone else's; if its folder is the lake's, name that in owned_paths or --owned-path"))
+		folder, _ := path.Split(ref.place.String())
+		why := fmt.Sprintf("folder %q is outside the data path, so it may be someone else's; if it is the lake's, name it in owned_paths or --owned-path", folder)
+		f.Keepers = append(f.Keepers, retention.Doubt(why))
 	}
 	f.Keepers = append(f.Keepers, r.others.keepersOfQueued(ref.place)...)
 	return f
@@ -90,7 +97,7 @@ func (r *fileRules) queued(ref reference) retention.Finding {
 	f := r.released(ref, r.lifeOf(ref))
 	if r.files[sweep.DigestOf(ref.place)].needed() {
 		f.Current = true
-		f.Keepers = slices.Insert(f.Keepers, 0, retention.Doubt("another table or snapshot still uses the file"))
+		f.Keepers = slices.Insert(f.Keepers, 0, retention.Doubt(r.userOf(ref.place)+" still uses the file"))
 	}
 	f.Keepers = append(f.Keepers, r.minimumsOn(ref)...)
 	if ref.inQueue {

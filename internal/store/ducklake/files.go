@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -98,8 +96,7 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 			s.reportFreed(run)
 		}
 		if waiting.Items > 0 {
-			storekit.Notef(run, retention.Info, "in_grace", waiting,
-				"%d more files (%s) are or will be in the deletion queue, and go when their grace is over", waiting.Items, humanize.IBytes(uint64(waiting.Bytes)))
+			storekit.Notef(run, retention.Info, "in_grace", waiting, "%s will wait in the deletion queue until the grace is over", countedFiles(waiting))
 		}
 		return err
 	})
@@ -190,8 +187,7 @@ func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (ret
 // unqueueShared takes files that are still in use out of the queue, where DuckDB's own cleanup would delete them.
 // Each is queued again when its last user expires.
 func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, inv *inventory) error {
-	isShared := func(u usage) bool { return u.needed() && u.queued() != 0 }
-	if inv.verified || !inv.anyIs(isShared) { // once verified, the inventory is too old to say that a file is still in use
+	if inv.verified || !inv.anyIs(usage.isShared) { // once verified, the inventory is too old to say that a file is still in use
 		return nil
 	}
 	var shared []int64
@@ -207,7 +203,7 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, inv *in
 		return errors.Join(err, tx.Unqueue(ctx, shared))
 	})
 	if err == nil {
-		run.Infof("shared_file", "took %d files that are still in use out of the deletion queue", len(shared))
+		run.Infof("shared_file", "took %s out of the deletion queue, since the lake still uses them", storekit.Counted(len(shared), "file"))
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package ducklake
 
 import (
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -133,7 +134,30 @@ func (l *Lake) reportFreed(run retention.Run) {
 	for _, file := range o.added {
 		o.count(file.horizon, file.size)
 	}
-	size := func(horizon int) string { return humanize.IBytes(uint64(o.freed[horizon].Bytes)) }
-	storekit.Notef(run, retention.Info, "forecast", Freed{Now: o.freed[0], In30Days: o.freed[1], In90Days: o.freed[2]},
-		"deleting files frees %s now, %s within 30 days and %s within 90", size(0), size(1), size(2))
+	freed := Freed{Now: o.freed[0], In30Days: o.freed[1], In90Days: o.freed[2]}
+	storekit.Notef(run, retention.Info, "forecast", freed, "%s", freed)
+}
+
+// String names only the dates by which something more goes.
+func (f Freed) String() string {
+	var parts []string
+	var before retention.Tally
+	dates := [...]string{"now", "within 30 days", "within 90 days"}
+	for i, freed := range [...]retention.Tally{f.Now, f.In30Days, f.In90Days} {
+		if freed != before {
+			parts = append(parts, countedFiles(freed)+" "+dates[i])
+		}
+		before = freed
+	}
+	if len(parts) == 0 {
+		return "no file will be due within 90 days"
+	}
+	return "runs will delete " + english.WordSeries(parts, "and")
+}
+
+func countedFiles(files retention.Tally) string {
+	if files.Bytes == 0 {
+		return storekit.Counted(files.Items, "file")
+	}
+	return storekit.Counted(files.Items, "file") + " (" + humanize.IBytes(uint64(files.Bytes)) + ")"
 }

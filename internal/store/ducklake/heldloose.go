@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -12,6 +13,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/store/ducklake/purge"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -73,12 +75,22 @@ func (h *heldInLooseFiles) read(ctx context.Context, f *looseFile) (keepers []re
 		})
 	})
 	if err != nil {
-		return []retention.Keeper{mayHaveHeldPerson}
+		return h.unsearched()
 	}
 	return keepers
 }
 
-var mayHaveHeldPerson = retention.Doubt("a hold is on a person, and the file could not be searched for their rows")
+// unsearched keeps a file that may have a held person's rows.
+func (h *heldInLooseFiles) unsearched() []retention.Keeper {
+	var names []string
+	for _, hold := range h.run.Holds.All() {
+		_, isOnPerson := hold.Who()
+		if isOnPerson && !slices.Contains(names, hold.Name) {
+			names = append(names, hold.Name)
+		}
+	}
+	return []retention.Keeper{retention.Doubt("hold " + storekit.FirstFew(names) + " is on a person, and the file could not be searched for their rows")}
+}
 
 func (h *heldInLooseFiles) storedIn(ctx context.Context, t *personalTable) (map[[sha256.Size]byte]bool, error) {
 	if h.stored[t.id()] != nil {
@@ -161,7 +173,7 @@ func (h *heldInLooseFiles) keepersOf(place blob.Place) []retention.Keeper {
 	}
 	keepers, isKnown := h.known[place]
 	if !isKnown {
-		return []retention.Keeper{mayHaveHeldPerson}
+		return h.unsearched()
 	}
 	return keepers
 }

@@ -18,7 +18,7 @@ func (l *Lake) checkHold(ctx context.Context, run retention.Run, hold retention.
 		return retention.Usagef("in a DuckLake a hold names snapshot/ID, table/SCHEMA.TABLE or a file's full address, so %q can match nothing; write %s",
 			hold.Match, l.respell(ctx, hold.Match.String()))
 	}
-	run.Warnf("checkpoint_ignores_holds", "%s ignore holds: stop any job that runs them on this lake", holdBypass)
+	run.Warnf("checkpoint_ignores_holds", "%s will delete held data, since they ignore holds. Stop any job that runs them on this lake.", holdBypass)
 	return nil
 }
 

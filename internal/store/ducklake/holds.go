@@ -74,11 +74,11 @@ func (hs holds) onTables(tables catalog.Tables, snapshots []catalog.Snapshot) ma
 
 // onExpired has, for each table, the holds that would keep one of its snapshots if that had not expired.
 // Only these can keep a file or a row that no snapshot has. A hold without a period is always among them.
-func (hs holds) onExpired(gaps gaps) map[int64][]retention.Hold {
+func (hs holds) onExpired(expired expiredSpans) map[int64][]retention.Hold {
 	byTable := map[int64][]retention.Hold{}
 	for _, table := range hs.tables {
 		for _, hold := range table.holds {
-			if gaps.mayBeIn(hold, table.life) {
+			if expired.mayBeIn(hold, table.life) {
 				byTable[table.id] = append(byTable[table.id], hold)
 			}
 		}
@@ -87,9 +87,9 @@ func (hs holds) onExpired(gaps gaps) map[int64][]retention.Hold {
 }
 
 // onDeadRows names a hold for each table whose dead inlined rows must stay.
-func (hs holds) onDeadRows(gaps gaps) map[int64]string {
+func (hs holds) onDeadRows(expired expiredSpans) map[int64]string {
 	names := map[int64]string{}
-	for table, holds := range hs.onExpired(gaps) {
+	for table, holds := range hs.onExpired(expired) {
 		names[table] = holds[0].Name
 	}
 	return names

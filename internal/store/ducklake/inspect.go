@@ -79,7 +79,7 @@ func (l *Lake) Inspect(ctx context.Context, run retention.Run, query retention.Q
 			return err
 		}
 		in := inspection{Lake: l, snapshotRules: newSnapshotRules(h, l.job, run), query: query, found: found}
-		in.owners = l.newOwners(run.Holds, h.withForgotten(h.tables), h.gaps())
+		in.owners = l.newOwners(run.Holds, h.withForgotten(h.tables), h.expiredSpans())
 		if strings.HasPrefix(query.Name, tablePrefix) {
 			in.asked = in.owners.named(query.Name)
 		}

@@ -2,7 +2,9 @@ package ducklake
 
 import (
 	"context"
+	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +21,8 @@ type inventory struct {
 	files     map[sweep.Digest]usage
 	tables    catalog.Tables
 	newest    catalog.Seen
+	// users has a table for each file that is queued and still in use. It is nil until there is such a file.
+	users map[sweep.Digest]int64
 
 	// applying is set by a stage that acts, for which verify need not learn sizes.
 	applying bool
@@ -59,6 +63,9 @@ func (u usage) needed() bool  { return u&isNeeded != 0 }
 func (u usage) found() bool   { return u&isFound != 0 }
 func (u usage) inQueue() bool { return u&isInQueue != 0 }
 func (u usage) queued() int64 { return int64(u >> flagBits) }
+
+// isShared is true of a file that one table is done with, and another is not.
+func (u usage) isShared() bool { return u.needed() && u.queued() != 0 }
 
 func (u usage) queuedAt() time.Time { return time.UnixMicro(u.queued()) }
 
@@ -126,6 +133,7 @@ func (inv *inventory) noteAdded(ctx context.Context) error {
 // noteNeeded protects a file that is in use.
 func (inv *inventory) noteNeeded(f catalog.File) error {
 	ref := inv.reference(f.ID, f.Path)
+	ref.table = f.TableID
 	inv.note(ref)
 	inv.noteTarget(ref)
 	return nil
@@ -163,6 +171,36 @@ func (inv *inventory) note(ref reference) {
 		u |= isInQueue
 	}
 	inv.files[key] = u
+	if u.isShared() && ref.queued.IsZero() {
+		if inv.users == nil {
+			inv.users = map[sweep.Digest]int64{}
+		}
+		inv.users[key] = ref.table
+	}
+}
+
+// findUsers reads the catalog again in the rare lake that has a shared file, since a usage has no room for its table.
+func (inv *inventory) findUsers(ctx context.Context, now time.Time) error {
+	if !inv.anyIs(usage.isShared) {
+		return nil
+	}
+	return inv.eachReference(ctx, nil, now, func(_ catalog.FileKind, ref reference) error {
+		if ref.queued.IsZero() {
+			inv.note(ref)
+		}
+		return nil
+	})
+}
+
+// userOf names the table that uses a shared file. It is not known of one that a table reaches through a link.
+func (inv *inventory) userOf(place blob.Place) string {
+	id, isKnown := inv.users[sweep.DigestOf(place)]
+	for _, table := range slices.Backward(inv.tables) {
+		if isKnown && table.ID == id {
+			return fmt.Sprintf("table %q", table.FullName())
+		}
+	}
+	return "another table or snapshot"
 }
 
 // sizeOf is what deleting a file would free.

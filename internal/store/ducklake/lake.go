@@ -185,6 +185,7 @@ func (l *Lake) Features() retention.Features {
 		Find:        l.findPeople,
 		FindText:    l.findText,
 		Trace:       l.trace,
+		Diagnose:    l.checkRights,
 		Recover:     l.removeScratch,
 	}
 }

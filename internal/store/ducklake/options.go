@@ -98,7 +98,7 @@ func (s optionStage) Scan(ctx context.Context, run retention.Run, emit retention
 		}
 		if age, err := duckcli.ParseInterval(setting.Value); err == nil && strings.HasSuffix(setting.Key, "_older_than") {
 			if age.Before(run.Now).After(s.job.MinAge.Before(run.Now)) {
-				run.Warnf("min_age", "DuckDB reads %q as %s, which is under the minimum age of %s", setting.Value, age, s.job.MinAge)
+				run.Warnf("min_age", "DuckDB will read %q as %s, which is under the minimum age of %s and can break a running transaction. Set a longer age.", setting.Value, age, s.job.MinAge)
 			}
 		}
 		option := catalog.Option{Key: setting.Key, Value: setting.Value, Scope: scope}

@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
@@ -34,7 +35,8 @@ type otherLake struct {
 	isSelf bool
 	// doubtful is set if the last try to read it failed.
 	doubtful bool
-	hasHold  bool
+	// holds are the names in its markers.
+	holds []string
 }
 
 // otherLakes are all that keeptil knows of.
@@ -61,7 +63,8 @@ func (inv *inventory) readOthers(ctx context.Context, run retention.Run) (err er
 		other.isSelf = other.isSelf || err != nil && other.hasMoved(self, err)
 		doubtful := err != nil && !other.isSelf && !slices.Contains(inv.config.IgnoreLakes, other.id)
 		if doubtful && !other.doubtful && (len(other.places) == 0 || other.overlaps(inv.Lake)) {
-			run.Warnf("other_lake", "%s cannot be read, so files that it may use stay: %v", other.name, err)
+			run.Warnf("other_lake", "Files that %s may use will stay, since it cannot be read (%v). Make it readable, or add %s to ignore_lakes if it is gone for good.",
+				other.name, err, other.id)
 		}
 		other.doubtful = doubtful
 	}
@@ -109,7 +112,7 @@ func (o *otherLake) read(ctx context.Context, ours *Lake, self catalog.Fingerpri
 	if err != nil {
 		return err
 	}
-	o.hasHold = len(markers) > 0
+	o.holds = storekit.Map(markers, func(m retention.Marker) string { return m.Name })
 	return o.readFiles(ctx, lake, o.overlaps(ours), run)
 }
 
@@ -163,8 +166,8 @@ func (lakes otherLakes) keepersOfOrphan(place blob.Place) (keepers []retention.K
 		switch {
 		case o.doubtful && (len(o.places) == 0 || sweep.InAny(o.places, place)):
 			keepers = append(keepers, o.unreadable())
-		case o.hasHold && sweep.InAny(o.places, place):
-			keepers = append(keepers, retention.Doubt(o.name+" shares the folder, and has a hold that may cover the file"))
+		case len(o.holds) > 0 && sweep.InAny(o.places, place):
+			keepers = append(keepers, retention.Doubt(o.name+" shares the folder, and its hold "+storekit.FirstFew(o.holds)+" may cover the file"))
 		}
 	}
 	return keepers

@@ -171,7 +171,7 @@ func TestAnotherLakesHoldKeepsOrphansInItsFolders(t *testing.T) {
 	b.Hold("case", "table/main.t")
 	orphan := w.stray("main/t/ducklake-lost.parquet", 50)
 	must(t, os.WriteFile("keeptil.yaml", []byte(w.policy("")+other.storeAs("other")), 0o600))
-	w.verb("delete-orphaned-files", "--all").exits(0, "has a hold")
+	w.verb("delete-orphaned-files", "--all").exits(0, "its hold case")
 	equal(t, "whether the orphan is there", true, w.has(orphan))
 }
 

@@ -15,9 +15,9 @@ type owners struct {
 	root blob.Place
 	// folders has the tables in each folder. A renamed table keeps its folder, and a new table can then share it.
 	folders map[blob.Place][]int64
-	// onExpired has each table's holds, and inGaps all holds, that may have lost a snapshot to an expiry.
+	// onExpired has each table's holds, and inExpired all holds, that may have lost a snapshot to an expiry.
 	onExpired map[int64][]retention.Hold
-	inGaps    retention.Holds
+	inExpired retention.Holds
 	// onSomeTable are the holds that can name a table, and onAnyTable those of them that could mean one that nothing remembers.
 	onSomeTable, onAnyTable []tableHold
 }
@@ -25,13 +25,13 @@ type owners struct {
 // tableHold is a hold that may cover a file whose table is not known.
 type tableHold struct {
 	retention.Hold
-	inGaps bool
+	inExpired bool
 }
 
-func (l *Lake) newOwners(all retention.Holds, tables catalog.Tables, gaps gaps) owners {
+func (l *Lake) newOwners(all retention.Holds, tables catalog.Tables, expired expiredSpans) owners {
 	o := owners{holds: resolveHolds(all, tables), root: l.storage.root, folders: map[blob.Place][]int64{}}
-	o.onExpired = o.holds.onExpired(gaps)
-	o.inGaps = all.Where(func(h retention.Hold) bool { return gaps.mayBeIn(h, wholeHistory) })
+	o.onExpired = o.holds.onExpired(expired)
+	o.inExpired = all.Where(func(h retention.Hold) bool { return expired.mayBeIn(h, wholeHistory) })
 	known := map[string]bool{}
 	for _, table := range tables {
 		known[strings.ToLower(tablePrefix+table.FullName())] = true
@@ -44,7 +44,7 @@ func (l *Lake) newOwners(all retention.Holds, tables catalog.Tables, gaps gaps) 
 		if !mayNameTables(h) {
 			continue
 		}
-		hold := tableHold{Hold: h, inGaps: gaps.mayBeIn(h, wholeHistory)}
+		hold := tableHold{Hold: h, inExpired: expired.mayBeIn(h, wholeHistory)}
 		o.onSomeTable = append(o.onSomeTable, hold)
 		text := h.Match.String()
 		isPasted := known[strings.ToLower(text)] && !strings.ContainsAny(text, "*?")
@@ -115,7 +115,7 @@ func (o owners) attribute(f *retention.Finding, place blob.Place, table int64, l
 		mayCover = o.onSomeTable
 	}
 	for _, hold := range mayCover {
-		if !life.surely.isEmpty() && life.surely.meets(hold.Hold) || hold.inGaps && life.atMost.meets(hold.Hold) {
+		if !life.surely.isEmpty() && life.surely.meets(hold.Hold) || hold.inExpired && life.atMost.meets(hold.Hold) {
 			f.Keepers = append(f.Keepers, retention.Doubt("its table is not known, and hold "+hold.Name+" may cover it"))
 			return
 		}
@@ -131,7 +131,7 @@ func (o owners) mayBeOfPeriod(address retention.Names, tables []int64, life life
 			return o.onExpired[id][i], true
 		}
 	}
-	return o.inGaps.Covering(life.atMost.on(address)...)
+	return o.inExpired.Covering(life.atMost.on(address)...)
 }
 
 // named finds the tables whose last name is the given one, or else those that had it once.

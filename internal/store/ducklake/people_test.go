@@ -155,6 +155,19 @@ func TestInitGuessesWherePeopleAre(t *testing.T) {
 	equal(t, "the records", 1, len(exported))
 }
 
+func TestInitGuessesNobodyElsesRows(t *testing.T) {
+	w := newWorld(t, sqldb.SQLite)
+	for i, table := range [][2]string{{"users", "customer_id"}, {"customers", "email"}, {"fct_orders", "customer_id"}, {"clicks", "user_key"}} {
+		w.insertPeople(100-i, table[0], 1, 2)
+		w.exec("column", fmt.Sprintf("UPDATE {} SET column_name = '%s' WHERE column_name = 'customer'", table[1]))
+	}
+	draft := discover(t, w.address())[0].Text
+	mentions(t, draft, `{table: "main.users", find: {user: "id"}}`, `{table: "main.customers", find: {customer: "id", email: "email"}, learn:`,
+		`{table: "main.clicks", find: {user_key: "user_key"}}`, "# main.fct_orders names people")
+	equal(t, "whether orders would be deleted", false, strings.Contains(draft, `"main.fct_orders"`))
+	storetest.NewBench(t, ducklake.Kind).Load(storetest.Policy("ducklake", strings.ReplaceAll(draft, config.Guess, "")))
+}
+
 func TestWhatAWriterMayCommitOrNobodyCanReadKeepsARequestOpen(t *testing.T) {
 	w := newWorld(t, sqldb.SQLite)
 	w.insertPeople(100, "t", 6, 9)

@@ -32,7 +32,7 @@ func (s *personSearch) newLooseSearch(ctx context.Context, inv *inventory) (_ *l
 	loose := &looseSearch{personSearch: s, owners: s.lake.newLooseOwners(s.tables, s.history)}
 	loose.held = s.lake.newHeldInLooseFiles(s.run, loose.owners)
 	loose.rules = &fileRules{inventory: inv, run: s.run, history: s.history}
-	loose.rules.owners = s.lake.newOwners(s.run.Holds, s.history.withForgotten(s.history.tables), s.history.gaps())
+	loose.rules.owners = s.lake.newOwners(s.run.Holds, s.history.withForgotten(s.history.tables), s.history.expiredSpans())
 	loose.folders, err = inv.readFolders(ctx)
 	return loose, err
 }

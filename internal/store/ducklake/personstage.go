@@ -235,7 +235,7 @@ func (a *personApplier) eraseRows(ctx context.Context, batch retention.Batch) (r
 	})
 	switch {
 	case errors.Is(err, catalog.ErrTouched):
-		a.run.Warnf("table_busy", "the erasure in table %s is left for the next run, since writers changed its files during each of %d tries", batch.Scope, compactionTries)
+		warnOfWriters(a.run, "The erasure in table "+batch.Scope)
 		return batch.With(nil), nil
 	case err != nil:
 		return batch, err

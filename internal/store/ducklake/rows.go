@@ -337,7 +337,7 @@ func (a *rowApplier) act(ctx context.Context, batch retention.Batch) (retention.
 	a.inventory = nil
 	switch {
 	case errors.Is(err, catalog.ErrTouched):
-		a.run.Warnf("table_busy", "some rows of table %s are left for the next run, since writers changed their files during each of %d tries", batch.Scope, compactionTries)
+		warnOfWriters(a.run, "Some due rows of table "+batch.Scope)
 		return batch.With(nil), nil
 	case err != nil:
 		return batch, err

@@ -1,6 +1,7 @@
 package ducklake_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -171,6 +172,7 @@ func TestAFileThatAnotherTableUsesStays(t *testing.T) {
 	shared := w.reads[1]["t"][0]
 	w.exec("data_file", "UPDATE {} SET path = '"+filepath.Join(w.Data.Key, shared)+"', path_is_relative = 0 WHERE begin_snapshot = 5")
 	b := w.bench("snapshots: {older_than: 30d}\nfiles: {older_than: 0s}")
+	mentions(t, fmt.Sprint(b.MakePlan().Report().Rules[1].Reasons), `table "main.twin" still uses the file`)
 	b.MustApply()
 	equal(t, "the files", w.needed([]int64{3, 4, 5}, shared), w.stored())
 	equal(t, "the queue, where DuckDB's cleanup would find it", nil, w.dump()["files_scheduled_for_deletion"])

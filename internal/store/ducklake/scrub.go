@@ -113,7 +113,7 @@ func (s scrubStage) Open(_ context.Context, run retention.Run) (retention.Applie
 		Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			err := s.catalog.Scrub(ctx)
 			if retry.IsBusy(err) {
-				run.Warnf("catalog_busy", "the catalog may still have erased values, and its scrub is left for the next run: %v", err)
+				run.Warnf("catalog_busy", "Erased values may stay in the catalog until the next run, since it could not be scrubbed (%v). End any long transaction on it.", err)
 				return batch.With(nil), nil
 			}
 			if err != nil {
@@ -121,7 +121,7 @@ func (s scrubStage) Open(_ context.Context, run retention.Run) (retention.Applie
 			}
 			record, err := catalog.Get(ctx, s.catalog, catalog.Tx.ScrubRecord)
 			for _, left := range unscrubbedTables(record) {
-				run.Warnf("not_scrubbed", "erased values can stay in %s", left)
+				run.Warnf("not_scrubbed", "Erased values can stay in %s. Have the owner rewrite those tables with VACUUM FULL or OPTIMIZE TABLE.", left)
 			}
 			return batch, err
 		},

@@ -136,14 +136,14 @@ func (s snapshotStage) advise(run retention.Run, v selection) {
 	}
 	sparing := expiry.Keep.String()
 	if sparing != "" && !expiry.OlderThan.IsSet() {
-		run.Warnf("nothing_expires", "%s only spares snapshots; to expire all the others, add older_than: 0s", sparing)
+		run.Warnf("nothing_expires", "No snapshot will expire, since %s only spares snapshots. Add older_than: 0s to expire all the others.", sparing)
 	}
 	newest := v.all[len(v.all)-1].ID
 	for _, id := range expiry.Versions {
 		if _, known := slices.BinarySearchFunc(v.all, id, byID); !known {
-			run.Warnf("unknown_snapshot", "there is no snapshot %d", id)
+			run.Warnf("unknown_snapshot", "Snapshot %d will be skipped, since the lake does not have it. Check the id with `keeptil ducklake snapshots`.", id)
 		} else if id == newest {
-			run.Warnf("newest_snapshot", "snapshot %d is the newest, which is never expired", id)
+			run.Warnf("newest_snapshot", "Snapshot %d will stay, since the newest is never expired. Try again after the lake's next commit.", id)
 		}
 	}
 }
@@ -174,7 +174,7 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 		return retention.Applier{}, err
 	}
 	timeline, err := loadTimeline(ctx, run.Memos, v.all)
-	heldRows := v.held.onDeadRows(timeline.gaps())
+	heldRows := v.held.onDeadRows(timeline.expiredSpans())
 	v.people.addDeadRows(heldRows, v.held)
 	var after int64
 	remembered, erases := false, false

@@ -135,23 +135,23 @@ func (t timeline) lifeOfQueued(dates fileDates) life {
 	return l
 }
 
-// gap is snapshots that have expired, and the period in which they can have been current.
-type gap struct {
+// expiredSpan is snapshots that have expired, and the period in which they can have been current.
+type expiredSpan struct {
 	catalog.Span
 	period
 }
 
-// gaps are in order.
-type gaps []gap
+// expiredSpans are in order.
+type expiredSpans []expiredSpan
 
-func (t timeline) gaps() (all gaps) {
+func (t timeline) expiredSpans() (all expiredSpans) {
 	var next int64
 	var until time.Time
 	for _, s := range t.snapshots {
 		until = retention.Latest(until, s.Time)
 		if s.ID > next {
 			from, _ := t.bounds(next)
-			all = append(all, gap{catalog.Span{Begin: next, End: s.ID}, period{from: from, until: until}})
+			all = append(all, expiredSpan{catalog.Span{Begin: next, End: s.ID}, period{from: from, until: until}})
 		}
 		next = s.ID + 1
 	}
@@ -162,10 +162,10 @@ func (t timeline) gaps() (all gaps) {
 var wholeHistory = catalog.Span{End: catalog.Current}
 
 // mayBeIn reports whether an expired snapshot of a span can have been current in a hold's period.
-func (gs gaps) mayBeIn(hold retention.Hold, span catalog.Span) bool {
+func (spans expiredSpans) mayBeIn(hold retention.Hold, span catalog.Span) bool {
 	if !hold.HasPeriod() {
 		return true
 	}
-	i := sort.Search(len(gs), func(i int) bool { return gs[i].End > span.Begin && gs[i].until.After(hold.From) })
-	return i < len(gs) && gs[i].Begin < span.End && !gs[i].from.After(cmp.Or(hold.To, retention.StillCurrent))
+	i := sort.Search(len(spans), func(i int) bool { return spans[i].End > span.Begin && spans[i].until.After(hold.From) })
+	return i < len(spans) && spans[i].Begin < span.End && !spans[i].from.After(cmp.Or(hold.To, retention.StillCurrent))
 }

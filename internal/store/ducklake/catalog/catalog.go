@@ -81,9 +81,12 @@ func (c *Catalog) Lend(ctx context.Context, work func() error) error {
 // Now reads a server's clock, and is zero for a file.
 func (c *Catalog) Now(ctx context.Context) (time.Time, error) { return c.db.Now(ctx) }
 
+// HasKnownFormat is false for a lake that keeptil may only read.
+func (c *Catalog) HasKnownFormat() bool { return slices.Contains(knownFormats, c.Format) }
+
 // CheckFormat fails for a lake that keeptil may only read.
 func (c *Catalog) CheckFormat() error {
-	if !slices.Contains(knownFormats, c.Format) {
+	if !c.HasKnownFormat() {
 		return fmt.Errorf("the lake has format %q, and keeptil only changes the formats that it knows (%s)", c.Format, strings.Join(knownFormats, ", "))
 	}
 	return nil
