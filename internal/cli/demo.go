@@ -92,7 +92,7 @@ func (a *app) demo(ctx context.Context, dir string, flags demoFlags) error {
 		return a.Emit(result)
 	}
 	a.Say("")
-	a.Line(a.Stdout, color.Bold, "With the hold released, more is due. Try these (`go install ./cmd/keeptil` gives you the program):")
+	a.Line(a.Stdout, color.Bold, "With the hold released, more is due. Try these:")
 	for _, line := range result.Try {
 		a.Say("  %s", line)
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/keeptil/keeptil/internal/config"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
-	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/bucket"
 )
 
@@ -30,7 +29,7 @@ func (a *app) initCommand() *cobra.Command {
 		Use: "init URL...", Short: "Look at stores, and write a first policy for them", Args: cobra.MinimumNArgs(1),
 		Long: "Each URL is a server (redis://, nats://, mongodb://, postgres://, mysql://, or http:// for lakeFS), a DuckLake catalog file,\n" +
 			"a Dagster home, a bucket (s3://, gs://, azblob://) or a folder.\n" +
-			"A SQL database may also be written as for DuckDB's ATTACH, psql, SQLAlchemy or JDBC.\n" +
+			"A SQL database may also be written as for DuckDB's ATTACH, psql, SQLAlchemy or JDBC, and a server on its usual port as HOST:PORT.\n" +
 			"Nothing in the stores is changed. Passwords are written as ${VARIABLES}, and no file is overwritten.",
 		Example: "  keeptil init redis://localhost:6379 nats://localhost:4222 lake.ducklake\n  keeptil init -f prod.yaml \"$DAGSTER_POSTGRES_URL\"",
 		RunE:    func(cmd *cobra.Command, addresses []string) error { return a.initPolicy(cmd.Context(), addresses) },
@@ -89,12 +88,14 @@ func (a *app) discover(ctx context.Context, address string, at config.Environmen
 	}
 	shown := address
 	if strings.Contains(address, "://") {
-		url, err := config.ParseURL(address)
+		urls, err := urlsIn(address)
 		if err != nil {
 			return retention.UsageError{Err: err}
 		}
-		shown = url.String()
-		a.Secrets = append(a.Secrets, url.Secrets()...)
+		shown = urls[0].String()
+		for _, url := range urls {
+			a.Secrets = append(a.Secrets, url.Secrets()...)
+		}
 	} else {
 		address, err = absolute(address)
 		if err != nil {
@@ -121,35 +122,4 @@ func (a *app) discover(ctx context.Context, address string, at config.Environmen
 		return retention.Usagef("%s is no store that keeptil knows; see `keeptil init --help`", shown)
 	}
 	return nil
-}
-
-// respell gives a SQL database's address as a URL or a prefixed path, whichever client's form it came in.
-func respell(text string) (string, error) {
-	_, err := os.Stat(text)
-	isPath := err == nil
-	if isPath || !sqldb.NamesDatabase(text) {
-		return text, nil
-	}
-	var address sqldb.Address
-	if err := address.UnmarshalText([]byte(text)); err != nil {
-		return "", err
-	}
-	if address.File == "" {
-		return address.URL.Reveal(), nil
-	}
-	_, err = address.Stat()
-	return address.WithoutSecrets(), err
-}
-
-// absolute resolves a path, and keeps the prefix that says what sort of database it is.
-func absolute(address string) (string, error) {
-	var prefix string
-	if sort, path, _ := strings.Cut(address, ":"); sort == "sqlite" || sort == "duckdb" {
-		prefix, address = sort+":", path
-	}
-	if _, err := os.Stat(address); err != nil { // it is not quoted, since it may be a connection string with a password
-		return "", retention.Usagef("it is neither a URL, such as redis://localhost:6379, nor a file or folder that exists")
-	}
-	path, err := filepath.Abs(address)
-	return prefix + path, err
 }

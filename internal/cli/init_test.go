@@ -29,8 +29,9 @@ func TestInitWritesAPolicyThatValidates(t *testing.T) {
 func TestInitWritesNothingWhenAnAddressIsBad(t *testing.T) {
 	d := newWorkdir(t)
 	for address, code := range map[string]int{
-		"absent": 2, "a/identity": 2, "password='hunter2 host=127.0.0.1": 2, "ftp://ann:hunter2@127.0.0.1/x": 2,
-		"redis://:hunter2@127.0.0.1:" + testserver.FreePort(t): 1,
+		"absent": 2, "127.0.0.1:1": 2, "a/identity": 2, "password='hunter2 host=127.0.0.1": 2, "ftp://ann:hunter2@127.0.0.1/x": 2,
+		"redis://:hunter2@127.0.0.1:" + testserver.FreePort(t):       1,
+		"sentinel://:x@127.0.0.1:1;sentinel://:hunter2@127.0.0.1:no": 2,
 	} {
 		printed := d.run(code, "init -f first.yaml a", address).err("address 2")
 		if strings.Contains(printed.stderr, "hunter2") {
@@ -51,4 +52,19 @@ func TestTheExamplePolicyIsReady(t *testing.T) {
 		t.Setenv(name, url)
 	}
 	d.run(0, "validate -f", file).out("4 stores")
+}
+
+func TestInitTakesAddressesAsTheirClientsDo(t *testing.T) {
+	for given, want := range map[string]string{
+		"localhost:6379": "redis://localhost:6379", "[::1]:4222": "nats://[::1]:4222", "db.internal:27017/app": "mongodb://db.internal:27017/app",
+	} {
+		got, err := respell(given)
+		if got != want || err != nil {
+			t.Errorf("%s is read as %s (%v)", given, got, err)
+		}
+	}
+	urls, err := urlsIn("sentinel://:one@a:26379;sentinel://:two@b:26379/0")
+	if len(urls) != 2 || err != nil {
+		t.Errorf("two sentinels are read as %v (%v)", urls, err)
+	}
 }
