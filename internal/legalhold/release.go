@@ -22,6 +22,8 @@ type Releasing struct {
 	// Store, if set, chooses the parts on that store, and Matches those that have one of these patterns, letter for letter.
 	Store   string
 	Matches []string
+	// IDs, if set, choose the very parts. Two parts can have the same store and pattern.
+	IDs []string
 	// Confirm, if set, sees the parts before they end. Its error ends the release.
 	Confirm func([]state.Hold) error
 }
@@ -35,15 +37,16 @@ func (r Releasing) choose(e *session.Env, all []state.Hold) ([]state.Hold, error
 		return nil, retention.Usagef("no hold named %q is in force%s", name, retention.Suggest(name, others))
 	}
 	store := strings.TrimSpace(r.Store)
-	if len(heldPersons(parts)) > 0 && (len(r.Matches) > 0 || e.InPolicy(store)) {
+	if len(heldPersons(parts)) > 0 && (len(r.Matches)+len(r.IDs) > 0 || e.InPolicy(store)) {
 		return nil, retention.Usagef("hold %s is on a person, so the next run would add those parts again; release all of it", name)
 	}
 	chosen := storekit.Filter(parts, func(h state.Hold) bool { return store == "" || h.Store == store })
 	if len(chosen) == 0 {
 		return nil, retention.Usagef("hold %s has no part on store %q, so nothing was released; it has %s", name, store, describeParts(parts))
 	}
-	if len(r.Matches) == 0 {
-		return chosen, nil
+	chosen, err := withIDs(chosen, r.IDs)
+	if err != nil || len(r.Matches) == 0 {
+		return chosen, err
 	}
 	patternOf := func(h state.Hold) string { return strings.TrimSpace(h.Match.String()) }
 	present := map[string]bool{}

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/policy"
 )
@@ -85,3 +86,18 @@ func canWrite(ctx context.Context) bool {
 
 // actorOf is what the audit log calls the caller.
 func actorOf(ctx context.Context) string { return callerOf(ctx) + " (API)" }
+
+// caller is who a request is from.
+type caller struct {
+	Name   string        `json:"name,omitempty" doc:"The token's. Absent for a reader on loopback who has sent none"`
+	Access policy.Access `json:"access"`
+	Time   time.Time     `json:"time" doc:"The server's clock"`
+}
+
+func (s *Server) getSession(ctx context.Context, _ *noInput) (caller, error) {
+	who := caller{Name: callerOf(ctx), Access: policy.Read, Time: s.now()}
+	if canWrite(ctx) {
+		who.Access = policy.Write
+	}
+	return who, nil
+}

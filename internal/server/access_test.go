@@ -10,7 +10,10 @@ import (
 
 // guarded lists every route that has data or makes a change.
 func (i instance) guarded() (reads, changes []string) {
-	reads = []string{"GET /metrics", "GET /page/overview", "GET /page/audit"}
+	reads = []string{"GET /metrics"}
+	for name := range strings.FieldsSeq("overview stores store runs run obligations obligation holds hold requests request audit explain") {
+		reads = append(reads, "GET /page/"+name)
+	}
 	for _, line := range i.routes() {
 		if strings.HasPrefix(line, http.MethodGet) {
 			reads = append(reads, line)

@@ -28,15 +28,17 @@ func (s *Server) addAPI(mux *http.ServeMux) {
 	api.UseMiddleware(s.guardOperation)
 
 	route(api, "GET /status", http.StatusOK, "getStatus", "The policy in force, and how each store stands", s.getStatus)
+	route(api, "GET /attention", http.StatusOK, "listConcerns", "What needs attention, the urgent first", s.listConcerns)
+	route(api, "GET /session", http.StatusOK, "getSession", "Whose token this is, and what it may do", s.getSession)
 	route(api, "GET /plans", http.StatusOK, "listPlans", "The plans that wait for approval", s.listPlans)
 	route(api, "GET /plans/{id}", http.StatusOK, "getPlan", "One plan that waits for approval", s.getPlan)
 	route(api, "POST /plans/{id}/approve", http.StatusAccepted, "approvePlan", "Apply this very plan, past its limits and under its changed policy", s.approvePlan)
 	route(api, "GET /runs", http.StatusOK, "listRuns", "The last runs, newest first", s.listRuns)
-	route(api, "GET /runs/{id}", http.StatusOK, "getRun", "One of the last 1000 runs", s.getRun)
+	route(api, "GET /runs/{id}", http.StatusOK, "getRun", "One run", s.getRun)
 	route(api, "POST /runs", http.StatusAccepted, "requestRun", "Run a store now, within its limits", s.requestRun)
-	route(api, "GET /holds", http.StatusOK, "listHolds", "The holds in force", s.listHolds)
+	route(api, "GET /holds", http.StatusOK, "listHolds", "The holds in force", s.listHolds, readsStores)
 	route(api, "POST /holds", http.StatusCreated, "addHold", "Place a hold, or extend one to another store or pattern, or hold a person", s.addHold)
-	route(api, "POST /holds/release", http.StatusOK, "releaseHold", "End a hold, on all its stores", s.releaseHold)
+	route(api, "POST /holds/release", http.StatusOK, "releaseHold", "End a hold, or some of its parts", s.releaseHold)
 	route(api, "GET /erasures", http.StatusOK, "listErasures", "The open requests to erase a person, nearest deadline first", s.listErasures)
 	route(api, "GET /erasures/{id}", http.StatusOK, "getErasure", "One request, by its name, as the last run left it", s.getErasure)
 	route(api, "POST /erasures/preview", http.StatusOK, "previewErasure", "Search as a new request would, and record nothing", s.previewErasure)
@@ -48,11 +50,16 @@ func (s *Server) addAPI(mux *http.ServeMux) {
 	huma.Register(api, huma.Operation{
 		OperationID: "getReceipt", Summary: "A request's signed receipt", Method: http.MethodGet, Path: apiPrefix + "/erasures/{id}/receipt", Security: securityOf(http.MethodGet),
 	}, s.getReceipt)
-	route(api, "GET /obligations", http.StatusOK, "getObligations", "The last verdicts", s.getObligations)
+	route(api, "GET /obligations", http.StatusOK, "getObligations", "The verdicts, as far as they still hold", s.getObligations)
+	evidence := huma.Operation{
+		OperationID: "getEvidence", Summary: "Check the obligations afresh, and sign the result", Method: http.MethodGet, Path: apiPrefix + "/evidence", Security: securityOf(http.MethodGet),
+	}
+	readsStores(&evidence)
+	huma.Register(api, evidence, s.getEvidence)
+	route(api, "GET /explain", http.StatusOK, "explain", "Why an item is still in a store, or when and why it went", s.explain, readsStores)
 	route(api, "GET /storage", http.StatusOK, "getStorage", "Bytes freed, what falls due, and bytes per table", s.getStorage)
 	route(api, "GET /audit", http.StatusOK, "searchAudit", "Audit records, newest first", s.searchAudit)
-	// This part of the page takes the same parameters as GET /audit.
-	huma.Register(api, huma.Operation{Method: http.MethodGet, Path: "/page/audit", Hidden: true}, s.auditPart)
+	s.addScreens(api)
 
 	allowNils(config.Components.Schemas)
 	mux.Handle("GET "+apiPrefix+"/openapi.json", s.guard(public, func(w http.ResponseWriter, _ *http.Request) error {
@@ -79,12 +86,15 @@ type byID struct {
 type body[T any] struct{ Body T }
 
 // route adds one operation. The pattern is "METHOD /path", and status is that of a success.
-func route[In, Out any](api router, pattern string, status int, id, summary string, handle func(context.Context, *In) (Out, error)) {
+func route[In, Out any](api router, pattern string, status int, id, summary string, handle func(context.Context, *In) (Out, error), options ...func(*huma.Operation)) {
 	method, path, _ := strings.Cut(pattern, " ")
 	operation := huma.Operation{
 		OperationID: id, Summary: summary, Method: method, Path: apiPrefix + path, DefaultStatus: status, Security: securityOf(method),
 		MaxBodyBytes: maxBodyBytes, BodyReadTimeout: sendTimeout,
 		SkipValidateBody: true, // readJSON and the handlers check it
+	}
+	for _, option := range options {
+		option(&operation)
 	}
 	huma.Register(api.API, operation, func(ctx context.Context, in *In) (*body[Out], error) {
 		out, err := handle(ctx, in)
@@ -95,14 +105,29 @@ func route[In, Out any](api router, pattern string, status int, id, summary stri
 	})
 }
 
+// slowRead is the key in an operation's metadata that readsStores sets.
+const slowRead = "reads stores"
+
+// readsStores marks a read that may scan a store, and so gets as much time as a change.
+func readsStores(operation *huma.Operation) { operation.Metadata = map[string]any{slowRead: true} }
+
 // guardOperation runs before huma reads anything of a request. Every method but GET needs a write token.
 func (s *Server) guardOperation(ctx huma.Context, next func(huma.Context)) {
 	needs := policy.Write
 	if ctx.Operation().Method == http.MethodGet {
 		needs = policy.Read
 	}
+	_, isSlow := ctx.Operation().Metadata[slowRead]
+	timeout := readTimeout
+	if needs == policy.Write || isSlow {
+		timeout = changeTimeout
+	}
 	r, w := humago.Unwrap(ctx)
-	s.guard(needs, func(_ http.ResponseWriter, r *http.Request) error {
+	s.guardFor(timeout, needs, func(_ http.ResponseWriter, r *http.Request) error {
+		// Another site could not see the answer, but on loopback it needs no token to start the scan.
+		if isSlow && r.Header.Get("Sec-Fetch-Site") == "cross-site" {
+			return refuse(http.StatusForbidden, "another site cannot have a store read")
+		}
 		if ctx.Operation().RequestBody != nil {
 			mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 			if mediaType != jsonType {

@@ -79,7 +79,11 @@ stores:
 	check := func(status int, route, id, body string) {
 		t.Helper()
 		method, path, _ := strings.Cut(route, " ")
-		answer := s.call(status, method+" "+apiPrefix+strings.Replace(path, "{id}", id, 1), body, "Authorization", "Bearer "+writeToken)
+		target := strings.Replace(path, "{id}", id, 1)
+		if strings.HasPrefix(id, "?") {
+			target += id
+		}
+		answer := s.call(status, method+" "+apiPrefix+target, body, "Authorization", "Bearer "+writeToken)
 		key := strconv.Itoa(status)
 		if status >= http.StatusBadRequest {
 			key = "default"
@@ -95,7 +99,7 @@ stores:
 	}
 	readAll := func() {
 		t.Helper()
-		for path := range strings.FieldsSeq("/status /plans /runs /holds /erasures /obligations /storage /audit") {
+		for path := range strings.FieldsSeq("/status /attention /session /plans /runs /holds /erasures /obligations /storage /audit") {
 			check(http.StatusOK, "GET "+path, "", "")
 		}
 	}
@@ -104,6 +108,8 @@ stores:
 	check(http.StatusCreated, "POST /holds", "", `{"name": "a/..", "store": "a", "reason": "why", "match": "1", "from": "2020-01-01", "to": "2029-01-01", "owner": "legal"}`)
 	check(http.StatusAccepted, "POST /plans/{id}/approve", plan, "")
 	check(http.StatusAccepted, "POST /runs", "", `{"store": "b"}`)
+	check(http.StatusOK, "GET /explain", "?store=a&item=1", "")
+	check(http.StatusBadRequest, "GET /evidence", "?from=soon", "")
 	check(http.StatusOK, "GET /plans/{id}", plan, "")
 	check(http.StatusOK, "GET /runs/{id}", s.records(audit.Run)[0].Run, "")
 	check(http.StatusNotFound, "GET /runs/{id}", "none", "")
@@ -173,7 +179,7 @@ func TestRepliesHaveOnlyTheDocumentedForm(t *testing.T) {
 		{http.StatusBadRequest, "POST /api/v1/runs", `{"a":1}`, writeToken, "Application/JSON ; charset=utf-8", `{"error":"body cannot be read: json: unknown field \"a\""}`},
 		{http.StatusUnsupportedMediaType, "POST /api/v1/runs", `{"store":"a"}`, writeToken, "", `{"error":"the body must be sent as application/json"}`},
 		{http.StatusUnauthorized, "POST /api/v1/runs", "{", "wrong", jsonType, `{"error":"the token is not one of the policy's serve.tokens"}`},
-		{http.StatusNotFound, "GET /api/v1/runs/x", "", writeToken, "", `{"error":"none of the last 1000 runs is \"x\"; the audit log has all"}`},
+		{http.StatusNotFound, "GET /api/v1/runs/x", "", writeToken, "", `{"error":"the audit log has no run \"x\""}`},
 	} {
 		response := s.send(c.line, c.body, "Authorization", "Bearer "+c.token, "Content-Type", c.contentType, "Accept", "text/html")
 		if response.Code != c.status || response.Body.String() != c.reply+"\n" {

@@ -78,7 +78,7 @@ var errOnlyLooking = errors.New("nothing is recorded")
 func (s *Server) addWith(ctx context.Context, in newErasure, adding erasure.Adding) ([]erasure.Report, error) {
 	draft := erasure.Draft{Name: in.Name, Who: in.Who.values()}
 	if in.Received != "" {
-		received, err := retention.ParseTime(in.Received)
+		received, err := parseTime(in.Received)
 		if err != nil {
 			return nil, retention.UsageError{Err: err}
 		}
@@ -183,18 +183,23 @@ type download struct {
 	Body        []byte
 }
 
+// newDownload has no body yet. The format is html or json.
+func newDownload(name, format string) *download {
+	file := &download{ContentType: jsonType, Disposition: "attachment; filename=" + name + "." + format}
+	if format == "html" {
+		file.ContentType = htmlType
+	}
+	return file
+}
+
 func (s *Server) getReceipt(ctx context.Context, in *receiptQuery) (*download, error) {
 	env := &s.engineOf(ctx).Env
 	report, err := erasure.Get(ctx, env, in.ID)
 	if err != nil {
 		return nil, s.replyFor(orNotFound(err))
 	}
-	asPage := in.Format == "html"
-	receipt := &download{ContentType: jsonType, Disposition: "attachment; filename=receipt." + in.Format}
-	if asPage {
-		receipt.ContentType = htmlType
-	}
-	receipt.Body, err = erasure.Receipt(ctx, env, *report, asPage)
+	receipt := newDownload("receipt", in.Format)
+	receipt.Body, err = erasure.Receipt(ctx, env, *report, in.Format == "html")
 	if err != nil {
 		return nil, s.replyFor(err)
 	}

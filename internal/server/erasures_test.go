@@ -3,10 +3,7 @@ package server
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -45,7 +42,10 @@ func (i instance) allReads() (text string) {
 	for path := range strings.FieldsSeq("status plans holds?all=true&counts=true erasures?all=true audit") {
 		text += i.get("/api/v1/" + path)
 	}
-	return text + i.get("/metrics") + i.get("/page/overview")
+	for path := range strings.FieldsSeq("overview stores store?name=a runs obligations holds requests audit") {
+		text += i.get("/page/" + path)
+	}
+	return text + i.get("/metrics") + i.get("/api/v1/attention")
 }
 
 // askForRuns stands in for the schedule, which these policies lack.
@@ -140,6 +140,7 @@ func TestEachDeadlineMessageIsSentOnceWithNoRun(t *testing.T) {
 	}
 	pass(23, "")
 	pass(1, "erasure_near")
+	r.wantIn(two.get("/api/v1/attention"), "Request a/b c is near its deadline", `"#/requests/a%2Fb%20c"`)
 	r.wantIn(two.get("/metrics"), "keeptil_erasure_requests_near 1", "keeptil_erasure_next_deadline_timestamp_seconds 1.8961344e+09")
 	pass(7, "erasure_overdue")
 	r.wantIn(two.get("/metrics"), `keeptil_erasure_requests{status="overdue"} 1`)
@@ -175,7 +176,8 @@ func TestOnlyAWriterSeesAHeldPerson(t *testing.T) {
 	r.wantIn(s.change(http.StatusCreated, "/holds", hold+"}"), `"matched":{"items":2`)
 	r.wantIn(s.call(http.StatusOK, "GET /api/v1/holds", "", "Authorization", "Bearer "+writeToken), "cart:u7secret", "@person/user=u7secret")
 	r.wantNobodyIn("a read", s.allReads())
-	r.wantIn(s.get("/page/overview"), "A person, in a, b, c")
+	r.wantIn(s.get("/page/holds"), "A person, in a, b, c")
+	r.wantNobodyIn("the hold's screen", s.get("/page/hold?name=case&counts=true")+s.getAsWriter("/page/hold?name=case"))
 	r.wantIn(s.get("/api/v1/audit?q=u7secret"), `{"records":[]}`)
 	s.change(http.StatusOK, "/holds/release", `{"name": "case", "reason": "settled"}`)
 	r.wantNobodyIn("a read after the release", s.allReads())
@@ -212,58 +214,44 @@ func TestBadErasureRequestsChangeNothing(t *testing.T) {
 func TestErasurePageByKeyboard(t *testing.T) {
 	s := newFixture(t, peopleIn+withToken+"erasure: {limits: {max_items: 1}}\n").start("one")
 	s.putPerson()
-	site := httptest.NewServer(s.settle().s.Handler())
-	t.Cleanup(site.Close)
-	b := s.openBrowser()
-	b.resize(360, 800)
-	downloads := t.TempDir()
-	b.do("Page.setDownloadBehavior", object{"behavior": "allow", "downloadPath": downloads})
-	b.do("Page.navigate", object{"url": site.URL + "#token=" + writeToken})
+	b := s.settle().openPage(phone, "#/requests?token="+writeToken)
 	b.see("#erasures", "There are no requests")
 	file := func(name, value, finds string) {
 		b.tabTo("#add-erasure").press("Enter")
 		b.enter(name).tabTo(`[name="who.email"]`).enter(value).press("Enter")
-		b.see("#record", finds)
-		b.see("#record-title", name)
-		b.shoot("erasure-dialog")
-		b.tabTo("#record .danger").press("Enter")
+		b.see("dialog ul", finds)
+		b.see("dialog h2", name)
+		b.look("erasure-dialog")
+		b.tabTo(dangerous).press("Enter")
 		b.see("#erasures", name)
 	}
 	file("mistake", "nobody@example.com", "Nothing was found")
-	b.tabTo("[data-opens=withdraw]").press("Enter")
+	b.follow("#erasures a", "mistake")
+	b.tabTo("#withdraw").press("Enter")
 	b.enter(markup).press("Enter")
-	b.see("#erasures", "cancelled")
+	b.see(".title .badge", "cancelled")
 
+	b.open("requests", "Erasure requests")
 	file(markup, address, "b, files: 1")
 	b.see("#erasures", "31 days left")
+	b.look("requests")
 	s.askForRuns("a", "b").after(time.Second)
-	b.see("#erasures", "waits for approval")
-	b.tabTo("[data-opens=review]").press("Enter")
-	b.tabTo("#review .primary").press("Enter")
-	b.see("#allow", "a, files: 1")
-	b.tabTo("#allow .danger").press("Enter")
+	b.open("", "attention")
+	b.see("#attention", "waits for approval")
+	b.follow(`#attention [href^="#/requests"]`, markup)
+	b.tabTo("#review").press("Enter")
+	b.tabTo("dialog .primary").press("Enter")
+	b.see("dialog ul", "a, files: 1")
+	b.tabTo(dangerous).press("Enter")
 	b.see("#news", "is approved")
 	s.askForRuns("a", "b").after(time.Second).wantFiles("b", everyFile)
-	b.see("#erasures", "done")
-	b.tabTo("#erasures summary").press("Enter")
-	b.see("#erasures details", "1 erased")
-	b.await(`document.documentElement.scrollWidth <= 360 && !document.querySelector("main img, main u, dialog img") && document.title === "keeptil"`)
-	b.shoot("erasures")
+	b.seeNext(".title .badge", "done")
+	b.see("#places [data-label=Erased]", "1")
+	b.look("request")
 
-	b.tabTo("[data-receipt]").press("Enter")
-	b.see("#news", "receipt")
-	var saved []string
-	for deadline := time.Now().Add(browserPatience); len(saved) == 0 && time.Now().Before(deadline); time.Sleep(25 * time.Millisecond) {
-		saved, _ = filepath.Glob(filepath.Join(downloads, "*.html"))
-	}
-	if len(saved) != 1 {
-		t.Fatalf("the downloads are %q", saved)
-	}
-	receipt, err := os.ReadFile(saved[0])
-	s.must(err)
-	s.wantIn(string(receipt), "&lt;img src=x")
+	b.tabTo("#receipt").press("Enter")
+	b.tabTo("dialog .primary").press("Enter")
+	s.wantIn(b.saved("*.html"), "&lt;img src=x")
 	s.wantNobodyIn("the page", fmt.Sprint(b.requests, b.eval(`document.body.innerHTML + [...document.querySelectorAll("input")].map((input) => input.value)`)))
-	if len(b.faults) > 0 {
-		t.Errorf("the faults are %v", b.faults)
-	}
+	b.wantNoFaults()
 }

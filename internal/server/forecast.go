@@ -12,12 +12,16 @@ import (
 // horizons are the days ahead that a forecast plans for. Each costs a scan.
 var horizons = []int{7, 30, 90}
 
+// forecastRest is a forecast's renewal.rest.
+const forecastRest = 10
+
 // forecast is what falls due in a store.
 type forecast struct {
 	Stamp
 	Store string         `json:"store"`
 	Error string         `json:"error,omitempty"`
 	Rules []ruleForecast `json:"rules"`
+	Stale *staleness     `json:"stale,omitempty" doc:"Set when the figures may no longer be true"`
 }
 
 type ruleForecast struct {
@@ -32,23 +36,27 @@ type dueWithin struct {
 	Due  retention.Tally `json:"due"`
 }
 
+func (v *view) forecastStaleness(store string, made Stamp) *staleness {
+	return v.staleness(store, made, v.policy.Serve.ForecastEvery, v.stores[store].changedSeq)
+}
+
 func (s *Server) forecastJob(store policy.Store) job {
-	return job{forecastJob(store.Name), func(v *view) work {
+	return job{name: "serve forecast " + store.Name, reads: s.lockOn(store), next: func(v *view) work {
+		store, inPolicy := v.policy.Store(store.Name)
 		last, _ := forecasts.get(v, store.Name)
-		changeSeq := v.changeSeq
-		if last.Error != "" {
-			changeSeq = max(changeSeq, v.stores[store.Name].successSeq)
+		r := renewal{
+			made: last.Stamp, stale: v.forecastStaleness(store.Name, last.Stamp), every: v.policy.Serve.ForecastEvery,
+			failed: last.Error != "", rest: forecastRest, spoiltByBatches: true,
 		}
-		current, inPolicy := v.policy.Store(store.Name)
-		if !inPolicy || !s.needsRefresh(v, last.Stamp, v.policy.Serve.ForecastEvery, changeSeq, current) {
+		if !inPolicy || !s.isDue(v, store, r) {
 			return nil
 		}
-		return func(ctx context.Context) error { return s.forecast(ctx, v, current) }
+		return func(ctx context.Context) error { return s.forecast(ctx, v, store) }
 	}}
 }
 
 func (s *Server) forecast(ctx context.Context, v *view, store policy.Store) error {
-	result := forecast{Stamp: v.stamp(), Store: store.Name, Rules: []ruleForecast{}}
+	result := forecast{Store: store.Name, Rules: []ruleForecast{}}
 	for _, days := range horizons {
 		plan, err := s.engineFor(v).Plan(ctx, engine.PlanRequest{Stores: []policy.Store{store}, AsOf: v.now.AddDate(0, 0, days)})
 		if err != nil {
@@ -72,8 +80,12 @@ func (s *Server) forecast(ctx context.Context, v *view, store policy.Store) erro
 	if err := s.measureTables(ctx, v, store); err != nil {
 		return err
 	}
+	result.Stamp = s.stampOn(v, store.Name)
 	return s.save(ctx, forecasts.set(store.Name, result))
 }
+
+// Furthest is all that falls due by the last horizon.
+func (r ruleForecast) Furthest() retention.Tally { return r.Within[len(r.Within)-1].Due }
 
 func (f *forecast) add(rule *engine.RuleReport, days int) {
 	i := slices.IndexFunc(f.Rules, func(r ruleForecast) bool { return r.Rule == rule.Rule && r.Action == rule.Action })

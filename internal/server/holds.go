@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/legalhold"
 	"github.com/keeptil/keeptil/internal/people"
@@ -15,11 +14,13 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 type holdQuery struct {
-	All    bool `query:"all" doc:"Released holds too"`
-	Counts bool `query:"counts" doc:"Ask the stores and archives what each hold keeps now"`
+	Name   string `query:"name" doc:"Only the parts of the hold with this name"`
+	All    bool   `query:"all" doc:"Released holds too"`
+	Counts bool   `query:"counts" doc:"Ask the stores and archives what each hold keeps now"`
 }
 
 type holdList struct {
@@ -34,10 +35,19 @@ func (s *Server) listHolds(ctx context.Context, query *holdQuery) (holdList, err
 		return holdList{}, err
 	}
 	isOnPerson := holdsOnPeople(rows)
-	rows = slices.DeleteFunc(rows, func(h state.Hold) bool { return !query.All && !h.Active() })
+	rows = slices.DeleteFunc(rows, func(h state.Hold) bool { return !query.All && !h.Active() || query.Name != "" && h.Name != query.Name })
 	list := holdList{Holds: legalhold.Uncounted(rows)}
 	if query.Counts {
-		list.Holds, list.Notes = legalhold.Count(ctx, &e.Env, rows)
+		isHeld := func(store policy.Store) bool {
+			return slices.ContainsFunc(rows, func(h state.Hold) bool { return h.Kind == store.Kind })
+		}
+		err := s.whileReading(ctx, storekit.Filter(e.Policy.Stores, isHeld), func() error {
+			list.Holds, list.Notes = legalhold.Count(ctx, &e.Env, rows)
+			return nil
+		})
+		if err != nil {
+			return holdList{}, err
+		}
 	}
 	list.Holds = append([]legalhold.Status{}, list.Holds...) // an empty list is [], and not null
 	if canWrite(ctx) {
@@ -87,14 +97,8 @@ func (in newHold) hold(owner string) (hold retention.Hold, err error) {
 	if in.Match != nil {
 		hold.Match, err = legalhold.ParseMatch(*in.Match)
 	}
-	if in.From != "" && err == nil {
-		hold.From, err = retention.ParseTime(in.From)
-	}
-	if in.To != "" && err == nil {
-		hold.To, err = retention.ParseTime(in.To)
-		if _, notDate := time.Parse(time.DateOnly, strings.TrimSpace(in.To)); notDate == nil { // a date alone includes that whole day
-			hold.To = hold.To.Add(retention.Day - time.Nanosecond)
-		}
+	if err == nil {
+		hold.From, hold.To, err = parsePeriod(in.From, in.To)
 	}
 	if err != nil {
 		return hold, retention.UsageError{Err: err}
@@ -148,7 +152,7 @@ func (s *Server) addHold(ctx context.Context, posted *body[newHold]) (*legalhold
 // holdsJob tells a store of the holds that were placed while it was down. It cannot wait for the next run, since the
 // store's server goes on expiring held data until then. It skips a very new hold, which is still being placed.
 func (s *Server) holdsJob(store policy.Store) job {
-	return job{"serve holds " + store.Name, func(v *view) work {
+	return job{name: "serve holds " + store.Name, writes: s.lockOn(store), next: func(v *view) work {
 		left := slices.ContainsFunc(v.unresolved[store.Name], func(h state.Hold) bool { return v.now.Sub(h.PlacedAt) >= pauseAfterError })
 		if !left {
 			return nil
@@ -163,12 +167,16 @@ type release struct {
 	Name   string   `json:"name"`
 	Reason string   `json:"reason"`
 	// Store and Match are pointers so that an empty one is refused, and does not release the whole hold.
-	Store *string `json:"store,omitempty"`
-	Match *string `json:"match,omitempty"`
+	Store *string  `json:"store,omitempty"`
+	Match *string  `json:"match,omitempty"`
+	IDs   []string `json:"ids,omitempty" doc:"Release only the parts with these ids"`
 }
 
 func (in release) request() (legalhold.Releasing, error) {
-	request := legalhold.Releasing{Name: in.Name, Reason: in.Reason}
+	request := legalhold.Releasing{Name: in.Name, Reason: in.Reason, IDs: in.IDs}
+	if in.IDs != nil && len(in.IDs) == 0 {
+		return request, retention.Usagef("ids is empty; leave it out to release all of the hold")
+	}
 	if in.Store != nil && strings.TrimSpace(*in.Store) == "" {
 		return request, retention.Usagef("store is empty; leave it out to release the hold on every store")
 	}

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/state"
@@ -34,10 +35,9 @@ func (s *Server) Handler() http.Handler {
 	mux.Handle("GET /readyz", s.guard(public, s.serveReady))
 	mux.Handle("GET /metrics", s.guard(policy.Read, s.serveMetrics))
 	mux.Handle("GET /{$}", s.guard(public, serveFile("index.html")))
-	for _, name := range []string{"page.css", "page.js", "icon.svg"} {
+	for _, name := range pageFiles {
 		mux.Handle("GET /"+name, s.guard(public, serveFile(name)))
 	}
-	mux.Handle("GET /page/overview", s.guard(policy.Read, s.serveOverview))
 	s.addAPI(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range securityHeaders {
@@ -47,12 +47,13 @@ func (s *Server) Handler() http.Handler {
 	})
 }
 
-// guard lets in only a caller with the given access, bounds the request's time, and answers a handler's error.
+// guard is guardFor with the time of a read.
 func (s *Server) guard(needs policy.Access, serve handler) http.Handler {
-	timeout := readTimeout
-	if needs == policy.Write {
-		timeout = changeTimeout
-	}
+	return s.guardFor(readTimeout, needs, serve)
+}
+
+// guardFor lets in only a caller with the given access, bounds the request's time, and answers a handler's error.
+func (s *Server) guardFor(timeout time.Duration, needs policy.Access, serve handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), timeout)
 		defer cancel()

@@ -23,25 +23,8 @@ const (
 const (
 	slotFact    = "slot"
 	triggerFact = "trigger"
+	storeFact   = "store"
 )
-
-// run is one run, as the audit log tells of it.
-type run struct {
-	ID      string    `json:"id"`
-	Command string    `json:"command"`
-	Trigger string    `json:"trigger,omitempty"`
-	Actor   string    `json:"actor"`
-	Plan    string    `json:"plan"`
-	Started time.Time `json:"started"`
-	// Ended is zero for a run that is going on, or that died.
-	Ended  time.Time         `json:"ended,omitzero"`
-	Stores map[string]string `json:"stores,omitempty"`
-	Done   int64             `json:"done_items"`
-	Failed int64             `json:"failed_items"`
-	Freed  int64             `json:"freed_bytes"`
-
-	slot time.Time
-}
 
 // history is what the schedule needs of a store's runs, whoever started them.
 type history struct {
@@ -53,6 +36,13 @@ type history struct {
 	succeeded time.Time
 	// successSeq is the size of the audit log just after that success was recorded.
 	successSeq int64
+	// run is the id of that last run, totals are what it did in this store, and policyHash is its policy's.
+	run        string
+	totals     engine.Totals
+	policyHash string
+	// The rest are sizes of the audit log too: just after that run, after the last batch that changed
+	// the store, and after the last run or loss that can have changed a verdict.
+	endSeq, changedSeq, ranSeq int64
 }
 
 type ruleKey struct {
@@ -77,9 +67,11 @@ type logSummary struct {
 	statuses map[statusKey]int64
 	// freed has the bytes by the start of their day.
 	freed map[time.Time]int64
-	// changeSeq is the size of the audit log just after the last hold, release or approved run.
-	changeSeq int64
-	erasures  erasureHistory
+	// verdicts are the last that were recorded, by obligation.
+	verdicts map[string]string
+	// holdSeq is the size of the audit log just after the holds last changed, and provedSeq after `keeptil prove` last changed a verdict.
+	holdSeq, provedSeq int64
+	erasures           erasureHistory
 }
 
 // summaryCache keeps a logSummary up to date, reading each record once.
@@ -125,6 +117,9 @@ func readRecords(ctx context.Context, db *state.DB, first, end int64) (records [
 }
 
 func (l *logSummary) findRun(id string) *run {
+	if id == "" {
+		return nil
+	}
 	for i := range slices.Backward(l.runs) {
 		if l.runs[i].ID == id {
 			return &l.runs[i]
@@ -134,62 +129,82 @@ func (l *logSummary) findRun(id string) *run {
 }
 
 func (l *logSummary) add(r audit.Record) {
+	of := l.findRun(r.Run)
+	if of != nil {
+		of.add(r)
+	}
 	switch r.Type {
 	case audit.Run:
-		began := run{ID: r.Run, Command: r.Facts["command"], Trigger: r.Facts[triggerFact], Actor: r.Actor, Plan: r.Facts["plan"], Started: r.Time, slot: r.Time}
-		if slot, err := retention.ParseTime(r.Facts[slotFact]); err == nil {
-			began.slot = slot
-		}
-		if began.Command != engine.CopyCommand { // runs that only archive are so many that they would crowd out all others
-			l.runs = append(l.runs, began)
+		if r.Facts["command"] != engine.CopyCommand { // runs that only archive are so many that they would crowd out all others
+			l.runs = append(l.runs, runBegunBy(r))
 		}
 	case audit.Result:
-		ended := l.findRun(r.Run)
-		if ended != nil {
-			l.addResult(ended, r)
+		if of != nil {
+			l.addResult(of, r)
 		}
 	case audit.Outcome:
 		l.addOutcome(r)
 	case audit.Segment:
-		key := ruleKey{r.Store, r.Rule, retention.Archive}
-		totals := l.rules[key]
-		totals.gaps += int64(len(r.Gaps))
-		if r.Items != nil {
-			totals.done += r.Items.Items
-		}
-		l.rules[key] = totals
+		l.addSegment(r)
 	case audit.Erasure:
 		l.erasures.add(r)
-	case audit.Hold, audit.Release:
-		l.changeSeq = r.Seq + 1
-	case audit.Approval, audit.Intent, audit.Proof:
+	case audit.Hold, audit.Release, audit.Resolution, audit.Repair:
+		l.holdSeq = r.Seq + 1
+	case audit.Proof:
+		l.verdicts = r.Facts
+		if r.Reason != checkedByServe {
+			l.provedSeq = r.Seq + 1
+		}
+	case audit.Approval, audit.Intent:
+	}
+}
+
+func (l *logSummary) addSegment(r audit.Record) {
+	key := ruleKey{r.Store, r.Rule, retention.Archive}
+	totals := l.rules[key]
+	totals.gaps += int64(len(r.Gaps))
+	if r.Items != nil {
+		totals.done += r.Items.Items
+	}
+	l.rules[key] = totals
+	if len(r.Gaps) > 0 {
+		h := l.stores[r.Store]
+		h.ranSeq = r.Seq + 1
+		l.stores[r.Store] = h
 	}
 }
 
 func (l *logSummary) addResult(ended *run, r audit.Record) {
-	ended.Ended, ended.Stores = r.Time, r.Facts
-	if ended.Command != audit.ApplyCommand {
-		return
-	}
-	if ended.Trigger == byApproval {
-		l.changeSeq = r.Seq + 1
-	}
-	for store, word := range r.Facts {
+	for store, word := range ended.Stores {
 		h, status := l.stores[store], engine.Status(word)
-		l.statuses[statusKey{store, status}]++
-		if ended.slot.Before(h.slot) {
-			continue // its copy was paused, and another has made a later run since
+		isVerb := ended.Command != audit.ApplyCommand
+		if isVerb { // a restore changes a store, and records no batch
+			h.changedSeq = r.Seq + 1
+		} else {
+			l.statuses[statusKey{store, status}]++
 		}
-		failures := h.failures + 1
-		h.slot, h.ended, h.status, h.failures = ended.slot, r.Time, status, 0
-		switch status {
-		case engine.OK:
-			h.succeeded, h.successSeq = r.Time, r.Seq+1
-		case engine.Failed:
-			h.failures = failures
-		case engine.Limited:
+		if h.changedSeq > h.ranSeq || status != h.status {
+			h.ranSeq = r.Seq + 1
+		}
+		// A run whose copy was paused can end after a later one.
+		if !isVerb && !ended.slot.Before(h.slot) {
+			h.end(ended, store, r)
 		}
 		l.stores[store] = h
+	}
+}
+
+// end makes a run the store's last.
+func (h *history) end(last *run, store string, result audit.Record) {
+	h.run, h.slot, h.ended = last.ID, last.slot, result.Time
+	h.status, h.totals = engine.Status(last.Stores[store]), last.totalsIn(store)
+	h.endSeq, h.policyHash = result.Seq+1, result.PolicyHash
+	h.failures++
+	if h.status != engine.Failed {
+		h.failures = 0
+	}
+	if h.status == engine.OK {
+		h.succeeded, h.successSeq = h.ended, h.endSeq
 	}
 }
 
@@ -197,18 +212,21 @@ func (l *logSummary) addOutcome(r audit.Record) {
 	if r.Done == nil || r.Failed == nil || r.Action == retention.Archive { // what was archived is counted from the records of its segments
 		return
 	}
-	var freed int64
-	if r.Action == retention.Delete {
-		freed = r.Done.Bytes
-	}
+	freed := freedBy(r)
 	key := ruleKey{r.Store, r.Rule, r.Action}
 	totals := l.rules[key]
 	l.rules[key] = ruleTotals{done: totals.done + r.Done.Items, failed: totals.failed + r.Failed.Items, bytes: totals.bytes + freed}
 	l.freed[r.Time.UTC().Truncate(retention.Day)] += freed
-	of := l.findRun(r.Run)
-	if of != nil {
-		of.Done += r.Done.Items
-		of.Failed += r.Failed.Items
-		of.Freed += freed
+	if r.Done.Items > 0 {
+		h := l.stores[r.Store]
+		h.changedSeq = r.Seq + 1
+		l.stores[r.Store] = h
 	}
+}
+
+func freedBy(outcome audit.Record) int64 {
+	if outcome.Action != retention.Delete {
+		return 0
+	}
+	return outcome.Done.Bytes
 }

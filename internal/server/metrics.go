@@ -66,6 +66,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 	m.rules(v, stores)
 	m.streams(stores)
 	m.obligations(v)
+	m.gauge("attention_items", "Things that need attention, as on the first screen of the page.")(float64(len(v.concerns(open))))
 	m.erasures(v, open)
 	m.gauge("policy_rejected", "1 while the policy file is bad, and an older policy is in force.")(flag(v.policy.rejected != ""))
 	m.gauge("webhook_queued", "Messages that wait to be sent.")(float64(len(outbox.all(v))))
@@ -76,25 +77,29 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 
 func (m metrics) stores(v *view, stores []storeStatus, holds []state.Hold) {
 	runs := m.counter("runs_total", "Runs of the policy, whoever started them.", "store", "status")
-	last := m.gauge("last_run_status", "1 for the status of the last run.", "store", "status")
+	last := m.gauge("last_run_status", "1 for the status of the last run, or for failed while the store cannot be reached.", "store", "status")
+	healthNow := m.gauge("store_health", "1 for how the store stands now.", "store", "health")
 	succeeded := m.gauge("last_success_timestamp_seconds", "When a run last succeeded; 0 if none has.", "store")
-	interval := m.gauge("schedule_interval_seconds", "The longest gap between runs that the schedule allows.", "store")
+	interval := m.gauge("schedule_interval_seconds", "The longest interval between runs that the schedule allows.", "store")
 	next := m.gauge("next_run_timestamp_seconds", "When the next run is due.", "store")
 	pending := m.gauge("plan_pending", "1 while a plan that a limit stopped waits for approval.", "store")
 	held := m.gauge("holds", "Legal holds in force.", "store")
 	archived := m.gauge("archiving_last_success_timestamp_seconds", "When continuous archiving last caught up.", "store")
 	failing := m.gauge("archiving_failing", "1 if the last pass of continuous archiving failed.", "store")
 	waiting := v.waiting()
-	for i, store := range stores {
-		for _, status := range []engine.Status{engine.OK, engine.Failed, engine.Limited} {
+	for _, store := range stores {
+		for _, status := range runStatuses {
 			runs(float64(v.statuses[statusKey{store.Name, status}]), store.Name, string(status))
 			last(flag(store.Status == status), store.Name, string(status))
+		}
+		for _, each := range healths {
+			healthNow(flag(store.Health == each), store.Name, string(each))
 		}
 		succeeded(timestamp(store.LastSuccess), store.Name)
 		pending(flag(slices.ContainsFunc(waiting, func(p planSummary) bool { return p.Store == store.Name })), store.Name)
 		held(0, store.Name)
 		if !store.NextRun.IsZero() {
-			interval(v.policy.Stores[i].Schedule.LongestGap().Seconds(), store.Name)
+			interval(v.policy.intervals[store.Name].Seconds(), store.Name)
 			next(timestamp(store.NextRun), store.Name)
 		}
 		if store.Archiving != nil {
@@ -207,16 +212,18 @@ func (m metrics) erasures(v *view, open []erasure.Report) {
 
 func (m metrics) obligations(v *view) {
 	verdict := m.gauge("obligation_verdict", "1 for the obligation's verdict.", "obligation", "verdict")
+	stale := m.gauge("obligation_stale", "1 while the verdict rests on a check that may no longer be true. It is not met then.", "obligation")
 	overdue := m.gauge("overdue_items", "Items that are still there after their deadline, and under no hold.", "obligation", "rule")
 	oldest := m.gauge("oldest_overdue_timestamp_seconds", "When the clock started for the oldest overdue item.", "obligation", "rule")
 	if len(v.policy.Obligations) == 0 {
 		return
 	}
 	last := v.proof()
-	report := cmp.Or(last.Report, &obligation.Report{})
-	m.gauge("last_proof_timestamp_seconds", "When the verdicts were reached; 0 if there are none yet.")(timestamp(report.Time))
+	report := last.Report
+	m.gauge("last_proof_timestamp_seconds", "When the oldest check behind the verdicts was made; 0 while a store has had none.")(timestamp(report.Time))
 	m.gauge("proof_interval_seconds", "How often the verdicts should be reached.")(v.policy.Serve.ProveEvery.After(v.now).Sub(v.now).Seconds())
 	for _, o := range report.Obligations {
+		stale(flag(len(last.Stale[o.Name]) > 0), o.Name)
 		for _, each := range obligation.Verdicts {
 			verdict(flag(o.Verdict == each), o.Name, string(each))
 		}

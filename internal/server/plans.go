@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 const (
@@ -25,6 +26,9 @@ type pendingPlan struct {
 	Plan planSummary `json:"plan"`
 	// Terms is the digest of what the policy said about its store. Version 1 of the state has plans without one.
 	Terms string `json:"terms,omitempty"`
+	// Counted says under which holds its items were last counted. RecountFailed is the time of a later attempt that failed.
+	Counted       Stamp     `json:"counted,omitzero"`
+	RecountFailed time.Time `json:"recount_failed,omitzero"`
 }
 
 // termsOf returns the digest of a store's terms, and nothing for one that is not in the policy.
@@ -54,8 +58,10 @@ type planSummary struct {
 	// Sample has the first items that are due.
 	Sample []plannedItem `json:"sample"`
 	// Saved is what `keeptil apply --plan` takes for it.
-	Saved    string   `json:"saved_plan"`
-	Approval *request `json:"approval,omitempty"`
+	Saved    string        `json:"saved_plan"`
+	Approval *request      `json:"approval,omitempty"`
+	Totals   engine.Totals `json:"totals"`
+	Stale    *staleness    `json:"stale,omitempty" doc:"Set while the counts may include items that a new hold keeps. The sample is empty then"`
 }
 
 type plannedItem struct {
@@ -83,29 +89,35 @@ func (s *Server) summarise(ctx context.Context, stopped *engine.Report) (planSum
 	report := plan.Report()
 	summary := planSummary{
 		ID: report.Plan, Store: report.Stores[0].Name, Made: report.Now, OverLimit: stopped.Stores[0].OverLimit,
-		Rules: report.Rules, Sample: []plannedItem{}, Saved: stopped.SavedPlan,
+		Rules: report.Rules, Saved: stopped.SavedPlan,
 	}
-	err = plan.Each(func(e engine.Entry) error {
-		if len(summary.Sample) == sampleItems {
-			return retention.ErrEnough
-		}
-		if e.Status == retention.Due && e.Rule.Action != retention.Archive {
-			summary.Sample = append(summary.Sample, plannedItem{Rule: e.Rule.Rule, Scope: e.Scope, ID: e.ID, Time: e.Time, Count: e.Things()})
-		}
-		return nil
-	})
-	if errors.Is(err, retention.ErrEnough) {
-		err = nil
-	}
+	summary.Sample, err = firstDue(plan, sampleItems, func(plannedItem) bool { return true })
 	return summary, err
 }
 
+// firstDue returns the first items that a plan would act on, of those that are wanted. It leaves out copies.
+func firstDue(plan *engine.Plan, limit int, isWanted func(plannedItem) bool) ([]plannedItem, error) {
+	items := []plannedItem{}
+	err := plan.Each(func(e engine.Entry) error {
+		if len(items) == limit {
+			return retention.ErrEnough
+		}
+		item := plannedItem{Rule: e.Rule.Rule, Scope: e.Scope, ID: e.ID, Time: e.Time, Count: e.Things()}
+		if e.Status == retention.Due && e.Rule.Action != retention.Archive && isWanted(item) {
+			items = append(items, item)
+		}
+		return nil
+	})
+	_, err = storekit.EndedEarly(err)
+	return items, err
+}
+
 // awaitApproval offers the plan of a limited run for approval, unless an earlier one still waits.
-func (s *Server) awaitApproval(ctx context.Context, v *view, madeUnder *policy.Policy, report *engine.Report) error {
+func (s *Server) awaitApproval(ctx context.Context, v, beforeRun *view, report *engine.Report) error {
 	store := report.Stores[0].Name
 	old, waiting := plans.get(v, store)
 	_, approved := approvals.get(v, store)
-	terms := termsOf(madeUnder, store)
+	terms := termsOf(beforeRun.policy.Policy, store)
 	changedSince := terms != termsOf(v.policy.Policy, store)
 	if changedSince || waiting && (approved || v.now.Sub(old.At) < planLife && !v.policy.outdates(old.Stamp)) {
 		return s.Engine.State.DropPlan(ctx, report.Plan)
@@ -115,7 +127,7 @@ func (s *Server) awaitApproval(ctx context.Context, v *view, madeUnder *policy.P
 		return err
 	}
 	s.Log.Warn("the run has stopped, and its plan waits for approval", "store", store, "why", s.redact(strings.Join(summary.OverLimit, "; ")), "plan", summary.ID, "saved_plan", summary.Saved)
-	return s.withdraw(ctx, old.Plan, plans.set(store, pendingPlan{v.stamp(), summary, terms}),
+	return s.withdraw(ctx, old.Plan, plans.set(store, pendingPlan{Stamp: v.stamp(), Plan: summary, Terms: terms, Counted: beforeRun.stamp()}),
 		s.message(event{Type: runLimited, Store: store, Plan: summary.ID, Detail: strings.Join(summary.OverLimit, "; ")}))
 }
 
@@ -143,11 +155,26 @@ func (s *Server) applyApproved(ctx context.Context, v *view, store policy.Store,
 func (v *view) waiting() []planSummary {
 	summaries := []planSummary{}
 	for _, store := range v.policy.Stores {
-		pending, found := plans.get(v, store.Name)
-		if found && v.policy.fits(pending) && v.stores[store.Name].successSeq <= pending.AuditSize {
-			pending.Plan.Approval = approvals.find(v, store.Name)
-			summaries = append(summaries, pending.Plan)
+		plan := v.waitingIn(store.Name)
+		if plan != nil {
+			summaries = append(summaries, *plan)
 		}
 	}
 	return summaries
+}
+
+// waitingIn is nil unless the store has a plan that can be approved.
+func (v *view) waitingIn(store string) *planSummary {
+	pending, found := plans.get(v, store)
+	if !found || !v.policy.fits(pending) || v.stores[store].successSeq > pending.AuditSize {
+		return nil
+	}
+	plan := &pending.Plan
+	plan.Approval = approvals.find(v, store)
+	plan.Totals = engine.TotalsOf(plan.Rules)
+	plan.Stale = v.countStaleness(pending)
+	if plan.Stale != nil {
+		plan.Sample = []plannedItem{}
+	}
+	return plan
 }

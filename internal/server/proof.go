@@ -3,86 +3,87 @@ package server
 import (
 	"cmp"
 	"context"
-	"slices"
-	"time"
+	"fmt"
 
+	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/erasure"
 	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/obligation"
-	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// proof is the last result of prove. After an error it still has the report before that.
+// proof puts the stores' last checks together. Its stamp is that of the oldest.
 type proof struct {
 	Stamp
-	Error  string             `json:"error,omitempty"`
-	Report *obligation.Report `json:"report,omitempty"`
+	Error  string                 `json:"error,omitempty"`
+	Report *obligation.Report     `json:"report,omitempty"`
+	Stale  map[string][]staleness `json:"stale,omitempty" doc:"The checks that may no longer be true, by obligation. None of them counts as met"`
+	// checked has the time of each obligation's oldest check. It is zero while a store has had none.
+	checked map[string]Stamp
 }
 
-// lastProof is the name of the proof's shared entry.
-const lastProof = "last"
-
-func (s *Server) nextProof(v *view) work {
-	last, _ := proofs.get(v, lastProof)
-	changeSeq := v.changeSeq
-	// A run may mend a verdict. One that is at risk for want of runs should not stay so for an hour.
-	unmet := last.Report != nil && slices.ContainsFunc(last.Report.Obligations, func(o obligation.Result) bool { return o.Verdict != obligation.Met })
-	var covered []policy.Store
-	for _, subject := range obligation.Subjects(v.policy.Policy) {
-		covered = append(covered, subject.Store)
-		if unmet {
-			changeSeq = max(changeSeq, v.stores[subject.Store.Name].successSeq)
+// proof has the obligations as the policy states them now.
+func (v *view) proof() proof {
+	if len(v.policy.Obligations) == 0 {
+		return proof{}
+	}
+	whole := proof{Stamp: v.stamp(), Report: &obligation.Report{}, Stale: map[string][]staleness{}, checked: map[string]Stamp{}}
+	shares := v.shares()
+	for _, o := range v.policy.Obligations {
+		result := obligation.Result{
+			Name: o.Name, Covers: o.Written, From: o.From, GoneWithin: o.GoneWithin, KeepAtLeast: o.KeepAtLeast,
+			Previous: obligation.Verdict(v.verdicts[o.Name]),
 		}
-	}
-	if len(covered) == 0 || !s.needsRefresh(v, last.Stamp, v.policy.Serve.ProveEvery, changeSeq, covered...) {
-		return nil
-	}
-	return func(ctx context.Context) error { return s.prove(ctx, v, last) }
-}
-
-func (s *Server) prove(ctx context.Context, v *view, last proof) error {
-	report, err := inspect.Prove(ctx, &s.engineFor(v).Env, time.Time{}, time.Time{})
-	if ctx.Err() != nil {
-		return err
-	}
-	if err != nil {
-		failed := proof{Stamp: v.stamp(), Error: s.scrub(err), Report: last.Report}
-		s.Log.Error("prove failed", "error", failed.Error)
-		if failed.Error == last.Error {
-			return s.save(ctx, proofs.set(lastProof, failed))
-		}
-		return s.save(ctx, proofs.set(lastProof, failed), s.message(event{Type: proveFailed, Detail: failed.Error}))
-	}
-	changes := []change{proofs.set(lastProof, proof{Stamp: v.stamp(), Report: report})}
-	sendable, err := inspect.WithDigests(ctx, &s.engineFor(v).Env, report)
-	if err != nil {
-		return err
-	}
-	for n, o := range report.Obligations {
-		// Compare with the verdict that the webhook last heard of. The audit log's may be from `keeptil prove`, which sends no message.
-		told := o.Previous
-		if last.Report != nil {
-			i := slices.IndexFunc(last.Report.Obligations, func(old obligation.Result) bool { return old.Name == o.Name })
-			if i >= 0 {
-				told = last.Report.Obligations[i].Verdict
+		whole.checked[o.Name] = v.stamp()
+		for _, one := range shares[o.Name] {
+			whole.add(o.Name, one)
+			for _, f := range one.findings {
+				f.Conclusion = v.trueNow(f, one)
+				result.Findings = append(result.Findings, f)
 			}
 		}
-		if o.Verdict != cmp.Or(told, obligation.Met) {
-			s.Log.Warn("a verdict has changed", "obligation", o.Name, "verdict", o.Verdict, "reason", s.redact(o.Reason))
-			changes = append(changes, s.message(event{Type: verdictChanged, Obligation: o.Name, Verdict: o.Verdict, Previous: told, Detail: sendable.Obligations[n].Reason}))
-		}
+		result.Conclusion = inspect.Conclude(result.Findings)
+		whole.Report.Obligations = append(whole.Report.Obligations, result)
 	}
-	return s.save(ctx, changes...)
+	whole.Report.Time = whole.At
+	whole.Report.PolicyHash = whole.PolicyHash
+	return whole
 }
 
-// proof has only the obligations that the policy still has.
-func (v *view) proof() proof {
-	last, _ := proofs.get(v, lastProof)
-	if last.Report != nil {
-		last.Report.Obligations = slices.DeleteFunc(last.Report.Obligations, func(o obligation.Result) bool {
-			return !slices.ContainsFunc(v.policy.Obligations, func(stated policy.Obligation) bool { return stated.Name == o.Name })
-		})
+func (p *proof) add(name string, one share) {
+	made := one.check.Stamp
+	if !made.At.After(p.At) {
+		p.Stamp = made
 	}
-	return last
+	if made.At.Before(p.checked[name].At) {
+		p.checked[name] = made
+	}
+	p.Error = cmp.Or(p.Error, one.check.Error)
+	if one.stale != nil {
+		p.Stale[name] = append(p.Stale[name], *one.stale)
+	}
+	report := one.check.Report
+	if report != nil && (p.Report.Period == nil || report.Period.To.After(p.Report.Period.To)) {
+		p.Report.Period = report.Period
+	}
+}
+
+// trueNow takes back a "met" that cannot be vouched for any more. A worse verdict stands until a check mends it.
+func (v *view) trueNow(f obligation.RuleResult, from share) obligation.Conclusion {
+	now := obligation.Conclusion{Basis: obligation.Observed}
+	switch {
+	case f.Verdict != obligation.Met:
+		return f.Conclusion
+	case from.stale != nil:
+		now.Verdict = obligation.Unknown
+		now.Reason = fmt.Sprintf("the last check was at %s, and %s", retention.FormatTime(from.stale.Made), from.stale.Why)
+	case f.Promise == obligation.GoneWithin && v.lastRun(from.store).status == engine.Failed:
+		now.Verdict = obligation.AtRisk
+		now.Reason = "nothing is overdue yet, but the store's last run failed"
+	default:
+		return f.Conclusion
+	}
+	return now
 }
 
 func (s *Server) getObligations(ctx context.Context, _ *noInput) (proof, error) {
@@ -90,5 +91,13 @@ func (s *Server) getObligations(ctx context.Context, _ *noInput) (proof, error) 
 	if err != nil {
 		return proof{}, err
 	}
-	return v.proof(), nil
+	whole := v.proof()
+	if whole.Report == nil {
+		return whole, nil
+	}
+	open, err := erasure.List(ctx, &s.engineFor(v).Env, false)
+	for _, r := range open {
+		whole.Report.Erasures = append(whole.Report.Erasures, obligation.Erasure{Name: r.Name, Status: string(r.Status), Deadline: r.Deadline, IsOverdue: r.Status == erasure.Overdue})
+	}
+	return whole, err
 }

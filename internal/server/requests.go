@@ -3,22 +3,33 @@ package server
 import (
 	"context"
 	"net/http"
-	"slices"
 	"time"
 )
 
 // request is someone's wish for a run. Whichever copy sees it first carries it out.
 type request struct {
+	ID    string    `json:"id,omitempty"`
 	Store string    `json:"store"`
 	Plan  string    `json:"plan,omitempty"`
 	By    string    `json:"by"`
 	At    time.Time `json:"at"`
 }
 
+// requested is nil unless a run of the store has been asked for, and has not ended. A run notes which request it has
+// answered, and removes none, so one that comes while it is going on is never lost.
+func (v *view) requested(store string) *request {
+	asked := requests.find(v, store)
+	done := answered.find(v, store)
+	if asked != nil && done != nil && asked.ID == done.ID && asked.At.Equal(done.At) {
+		return nil
+	}
+	return asked
+}
+
 // queue saves a request for the scheduler.
 func (s *Server) queue(ctx context.Context, in topic[request], asked request) (request, error) {
 	defer s.wakeScheduler()
-	asked.By, asked.At = actorOf(ctx), s.now()
+	asked.ID, asked.By, asked.At = s.Engine.NewID(), actorOf(ctx), s.now()
 	s.Log.Info("a run is asked for", "store", asked.Store, "plan", asked.Plan, "by", asked.By)
 	return asked, s.save(ctx, in.set(asked.Store, asked))
 }
@@ -69,39 +80,4 @@ func (s *Server) requestRun(ctx context.Context, in *body[runRequest]) (request,
 		return request{}, err
 	}
 	return s.queue(ctx, requests, request{Store: in.Body.Store})
-}
-
-type runQuery struct {
-	Store string `query:"store" doc:"Only those of this store"`
-	Limit int    `query:"limit" doc:"The most to return" minimum:"1" maximum:"1000" default:"50"`
-}
-
-type runList struct {
-	Runs []run `json:"runs"`
-}
-
-func (s *Server) listRuns(ctx context.Context, query *runQuery) (runList, error) {
-	list := runList{Runs: []run{}}
-	v, err := s.readView(ctx)
-	if err != nil {
-		return list, err
-	}
-	for _, r := range slices.Backward(v.runs) {
-		if len(list.Runs) < query.Limit && (query.Store == "" || r.Stores[query.Store] != "") {
-			list.Runs = append(list.Runs, r)
-		}
-	}
-	return list, nil
-}
-
-func (s *Server) getRun(ctx context.Context, in *byID) (run, error) {
-	v, err := s.readView(ctx)
-	if err != nil {
-		return run{}, err
-	}
-	found := v.findRun(in.ID)
-	if found == nil {
-		return run{}, refuse(http.StatusNotFound, "none of the last %d runs is %q; the audit log has all", keptRuns, in.ID)
-	}
-	return *found, nil
 }

@@ -41,7 +41,7 @@ type archiveOutcome struct {
 
 // storeJob is all the work that changes one store. It is one job, so that no two pieces of it run at once.
 func (s *Server) storeJob(name string) job {
-	return job{storeJob(name), func(v *view) work {
+	return job{name: storeJob(name), next: func(v *view) work {
 		store, inPolicy := v.policy.Store(name)
 		pending, waiting := plans.get(v, name)
 		// A plan made after this copy loaded its policy is left alone: the copy that made it may have a newer policy.
@@ -58,9 +58,10 @@ func (s *Server) storeJob(name string) job {
 		if approval, approved := approvals.get(v, name); approved {
 			return func(ctx context.Context) error { return s.applyApproved(ctx, v, store, pending, approval) }
 		}
-		if asked, found := requests.get(v, name); found {
+		asked := v.requested(name)
+		if asked != nil {
 			return func(ctx context.Context) error {
-				return s.apply(ctx, v, store, attempt{trigger: byRequest, by: asked.By, slot: v.now, asked: asked.At, answered: requests.remove(name)})
+				return s.apply(ctx, v, store, attempt{trigger: byRequest, by: asked.By, slot: v.now, request: asked.ID, answered: answered.set(name, *asked)})
 			}
 		}
 		due := v.nextRun(store)
@@ -72,6 +73,9 @@ func (s *Server) storeJob(name string) job {
 		last, _ := archivePasses.get(v, name)
 		if len(store.Archives) > 0 && (v.policy.outdates(last.Stamp) || !last.Needless && !v.now.Before(v.policy.Serve.ArchiveEvery.After(last.At))) {
 			return func(ctx context.Context) error { return s.copyNew(ctx, v, store, last) }
+		}
+		if waiting && v.needsRecount(pending) {
+			return func(ctx context.Context) error { return s.recount(ctx, v, store, pending) }
 		}
 		return nil
 	}}
@@ -89,14 +93,14 @@ type attempt struct {
 	trigger, by string
 	slot        time.Time
 	approved    *engine.Plan
-	// answered removes the request for the run. After an interruption the request stays, for the next start.
+	// answered ends the request for the run. After an interruption the request stays, for the next start.
 	answered change
-	// asked is when that request was made.
-	asked time.Time
+	// request is the id of that request.
+	request string
 }
 
 func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attempt) error {
-	if err := s.save(ctx, running.set(store.Name, request{Store: store.Name, By: s.Engine.Actor, At: v.now})); err != nil {
+	if err := s.save(ctx, running.set(store.Name, request{ID: a.request, Store: store.Name, By: s.Engine.Actor, At: v.now})); err != nil {
 		return err
 	}
 	e := s.engineFor(v)
@@ -104,7 +108,7 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	namedBefore := s.named.Load()
 	report, failure := erasure.Apply(ctx, e, engine.ApplyRequest{
 		Command: audit.ApplyCommand, Stores: []policy.Store{store}, Saved: a.approved, OverLimit: a.approved != nil, Yield: true, Unattended: true,
-		Facts: map[string]string{slotFact: a.slot.Format(time.RFC3339Nano), triggerFact: a.trigger},
+		Facts: map[string]string{slotFact: a.slot.Format(time.RFC3339Nano), triggerFact: a.trigger, storeFact: store.Name},
 	})
 	stopped := ctx.Err() != nil
 	if report == nil && (stopped || isLeaseHeld(failure)) {
@@ -133,19 +137,14 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	if now, _ := running.get(after, store.Name); last.At.After(result.At) || now.At.After(result.At) {
 		return nil // this copy was paused, and another has taken over
 	}
-	// A run that was asked for meanwhile may be for an erasure of which this one knew nothing.
-	asked, _ := requests.get(after, store.Name)
-	if a.trigger == byRequest && asked.At.After(a.asked) {
-		a.answered = nil
-	}
 	err = s.save(ctx, running.remove(store.Name), a.answered, lastRuns.set(store.Name, result), s.runMessage(store.Name, last, result))
 	if report != nil && report.SavedPlan != "" {
-		err = errors.Join(err, s.awaitApproval(context.WithoutCancel(ctx), after, v.policy.Policy, report))
+		err = errors.Join(err, s.awaitApproval(context.WithoutCancel(ctx), after, v, report))
 	}
 	if failure != nil { // the audit log may have no record of this run, so only an error keeps it from being tried again at once
 		return errors.Join(failure, err)
 	}
-	return errors.Join(err, s.measureTables(ctx, v, store))
+	return errors.Join(err, s.measureTables(ctx, after, store))
 }
 
 func (s *Server) statusOf(report *engine.Report, err error) (engine.Status, string) {
@@ -161,11 +160,13 @@ func (s *Server) statusOf(report *engine.Report, err error) (engine.Status, stri
 func (s *Server) logRun(ctx context.Context, store, trigger string, result outcome) {
 	level, facts := slog.LevelInfo, []slog.Attr{slog.String("store", store), slog.String("status", string(result.Status)), slog.String("trigger", trigger)}
 	if result.Report != nil {
+		totals := engine.TotalsOf(result.Report.Rules)
 		var done int64
 		for _, rule := range result.Report.Rules {
 			done += rule.Done.Items
 		}
-		facts = append(facts, slog.String("run", result.Report.Run), slog.Int64("done", done))
+		facts = append(facts, slog.String("run", result.Report.Run), slog.Int64("done", done),
+			slog.Int64("deletions", totals.Deletions.Items), slog.Int64("copies", totals.Copies), slog.Int64("settings", totals.Settings))
 	}
 	if result.Error != "" {
 		level, facts = slog.LevelError, append(facts, slog.String("error", result.Error))

@@ -3,10 +3,10 @@ package server
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
@@ -26,18 +26,19 @@ type job struct {
 	name string
 	// next returns the work that is due, if there is any.
 	next func(*view) work
+	// reads and writes name the lock that it needs, if its store has one.
+	reads, writes string
 }
 
 type work func(context.Context) error
 
 const (
-	proveJob     = "serve prove"
+	verdictsJob  = "serve verdicts"
 	webhookJob   = "serve webhook"
 	deadlinesJob = "serve deadlines"
 )
 
-func storeJob(store string) string    { return "serve store " + store }
-func forecastJob(store string) string { return "serve forecast " + store }
+func storeJob(store string) string { return "serve store " + store }
 
 // jobs are those that this copy is running, or has paused.
 type jobs struct {
@@ -114,10 +115,9 @@ func (s *Server) tick(ctx context.Context) (started bool, err error) {
 	}
 	start := func(j job) { started = s.start(ctx, v, j) || started }
 	for _, store := range v.policy.Stores {
-		reading := s.jobs.active(proveJob) || s.jobs.active(forecastJob(store.Name))
-		if !reading || !s.ReadersBlock(store) {
-			start(s.storeJob(store.Name))
-		}
+		run := s.storeJob(store.Name)
+		run.writes = s.lockOn(store)
+		start(run)
 	}
 	for name := range plans.all(v) {
 		if _, inPolicy := v.policy.Store(name); !inPolicy {
@@ -126,11 +126,13 @@ func (s *Server) tick(ctx context.Context) (started bool, err error) {
 	}
 	for _, store := range v.policy.Stores {
 		start(s.holdsJob(store))
+		start(s.probeJob(store))
+		start(s.checkJob(store))
 		start(s.forecastJob(store))
 	}
-	start(job{proveJob, s.nextProof})
-	start(job{deadlinesJob, s.nextDeadlineWatch})
-	start(job{webhookJob, s.nextDelivery})
+	start(job{name: verdictsJob, next: s.nextVerdictWatch})
+	start(job{name: deadlinesJob, next: s.nextDeadlineWatch})
+	start(job{name: webhookJob, next: s.nextDelivery})
 	return started, nil
 }
 
@@ -143,9 +145,9 @@ func (s *Server) start(ctx context.Context, v *view, j job) bool {
 	return s.jobs.start(ctx, j.name, v.now, func(ctx context.Context) time.Time { return s.runJob(ctx, j) }, s.wakeScheduler)
 }
 
-// runJob returns the time before which the job must not be started again.
-func (s *Server) runJob(ctx context.Context, j job) time.Time {
-	err := s.engine().Alone(ctx, j.name, func() error {
+// doAlone takes the job's lease, and does what is due then.
+func (s *Server) doAlone(ctx context.Context, j job) error {
+	return s.engine().Alone(ctx, j.name, func() error {
 		v, err := s.readView(ctx)
 		if err != nil {
 			return err
@@ -161,6 +163,15 @@ func (s *Server) runJob(ctx context.Context, j job) time.Time {
 		}
 		return due(ctx)
 	})
+}
+
+// runJob returns the time before which the job must not be started again.
+func (s *Server) runJob(ctx context.Context, j job) time.Time {
+	lock, weight := j.reads, int64(readerWeight)
+	if j.writes != "" {
+		lock, weight = j.writes, writerWeight
+	}
+	err := s.locks.with(ctx, lock, weight, func() error { return s.doAlone(ctx, j) })
 	switch {
 	case isLeaseHeld(err):
 		return s.now().Add(pollsWhileLeased * s.Poll)
@@ -194,12 +205,27 @@ func (v *view) nextRun(store policy.Store) time.Time {
 	}
 	next := store.Schedule.Next(h.slot)
 	if h.failures > 0 && h.failures <= len(retries) {
-		retry := h.ended.Add(retries[h.failures-1])
-		if retry.Before(next) {
-			return retry
-		}
+		next = retention.Earliest(next, h.ended.Add(retries[h.failures-1]))
+	}
+	mended := v.mendedAt(store.Name)
+	if !mended.IsZero() {
+		next = retention.Earliest(next, mended)
 	}
 	return next
+}
+
+// mendedAt is when the cause of a store's failed run may have gone: the store answers again, or the policy is another one.
+func (v *view) mendedAt(store string) time.Time {
+	h := v.stores[store]
+	last, _ := probes.get(v, store)
+	switch {
+	case h.status != engine.Failed:
+	case last.Error == "" && last.SinceSeq >= h.endSeq:
+		return last.Since
+	case v.policy.outdates(Stamp{At: h.ended, PolicyHash: h.policyHash}):
+		return v.policy.at
+	}
+	return time.Time{}
 }
 
 // slotFor returns the time from which the next run is counted. That is when this one was due, so that the schedule does
@@ -209,18 +235,4 @@ func slotFor(due, now time.Time, poll time.Duration) time.Time {
 		return due
 	}
 	return now
-}
-
-// needsRefresh reports whether a proof or a forecast should be made again. While one of its stores is being changed or
-// is due, the result would be out of date at once. So the work then waits, but for no more than another period.
-func (s *Server) needsRefresh(v *view, last Stamp, every retention.Duration, changeSeq int64, stores ...policy.Store) bool {
-	if !v.policy.outdates(last) && changeSeq <= last.AuditSize && v.now.Before(every.After(last.At)) {
-		return false
-	}
-	busy := slices.ContainsFunc(stores, func(store policy.Store) bool {
-		due := v.nextRun(store)
-		return s.jobs.active(storeJob(store.Name)) || !due.IsZero() && !v.now.Before(due)
-	})
-	waitedEnough := v.now.After(every.After(s.started)) && v.now.After(every.After(every.After(last.At)))
-	return !busy || waitedEnough
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -18,11 +19,12 @@ const maxSearched = 100_000
 type auditList struct {
 	Records []audit.Record `json:"records"`
 	// Next is the `before` that goes on from here. Without it, the search has reached the start of the log.
-	Next int64 `json:"next,omitempty"`
+	Next       int64     `json:"next,omitempty"`
+	ItemsSince time.Time `json:"items_since,omitzero" doc:"The item lists of some batches up to this time have expired, so they were not searched"`
 }
 
 type auditQuery struct {
-	Words  string `query:"q" doc:"Words that must all be in the record, in any letter case"`
+	Words  string `query:"q" doc:"Words that must all be in the record or name an item of its batch, in any letter case"`
 	Store  string `query:"store" doc:"Only those of this store"`
 	Type   string `query:"type" doc:"Only records of this type"`
 	Run    string `query:"run" doc:"Only those of this run"`
@@ -40,8 +42,9 @@ func (q *auditQuery) Resolve(ctx huma.Context) []error {
 
 // selects compares a record with all of the query but its words.
 func (q *auditQuery) selects(r audit.Record) bool {
-	// A result names its stores in its facts.
-	ofStore := q.Store == "" || q.Store == r.Store || r.Type == audit.Result && r.Facts[q.Store] != ""
+	// A run and its result name their stores in their facts.
+	inFacts := r.Type == audit.Run && r.Facts[storeFact] == q.Store || r.Type == audit.Result && r.Facts[q.Store] != ""
+	ofStore := q.Store == "" || q.Store == r.Store || inFacts
 	return ofStore && (q.Type == "" || q.Type == string(r.Type)) && (q.Run == "" || q.Run == r.Run)
 }
 
@@ -55,7 +58,8 @@ func (s *Server) searchAudit(ctx context.Context, query *auditQuery) (auditList,
 	if err != nil {
 		return found, err
 	}
-	words := strings.Fields(strings.ToLower(query.Words))
+	search := wordSearch{phrase: strings.ToLower(strings.TrimSpace(query.Words)), patterns: patterns}
+	search.items = itemSearch{db: s.Engine.State, seesErasures: canWrite(ctx)}
 	found.Next = min(query.Before, log.size)
 	oldest := max(found.Next-maxSearched, 0)
 	for found.Next > oldest {
@@ -65,14 +69,25 @@ func (s *Server) searchAudit(ctx context.Context, query *auditQuery) (auditList,
 			return found, err
 		}
 		for _, r := range slices.Backward(records) {
-			if !query.selects(r) || !hasWords(r, patterns, words) {
+			if !query.selects(r) {
 				continue
 			}
-			if len(found.Records) == query.Limit {
+			matches, err := search.matches(ctx, r)
+			if err != nil {
+				return found, err
+			}
+			found.ItemsSince = search.items.expired
+			if matches && len(found.Records) == query.Limit {
 				found.Next = r.Seq + 1
 				return found, nil
 			}
-			found.Records = append(found.Records, r)
+			if matches {
+				found.Records = append(found.Records, r)
+			}
+			if search.items.read >= maxItemsSearched {
+				found.Next = r.Seq
+				return found, nil
+			}
 		}
 		found.Next = first
 	}
@@ -93,13 +108,26 @@ func (s *Server) holdPatterns(ctx context.Context) (map[string]string, error) {
 	return patterns, err
 }
 
-func hasWords(r audit.Record, patterns map[string]string, words []string) bool {
-	if len(words) == 0 {
-		return true
+// wordSearch compares records with what was typed, in lower case.
+type wordSearch struct {
+	phrase   string
+	patterns map[string]string
+	items    itemSearch
+}
+
+func (s *wordSearch) matches(ctx context.Context, r audit.Record) (bool, error) {
+	if s.phrase == "" {
+		return true, nil
 	}
 	text := strings.ToLower(strings.Join([]string{retention.FormatTime(r.Time), string(r.Type), r.Actor, r.Run, r.Store, string(r.Action), r.Summary()}, " "))
 	if r.Hold != nil {
-		text += " " + strings.ToLower(patterns[r.Hold.ID])
+		text += " " + strings.ToLower(s.patterns[r.Hold.ID])
 	}
-	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
+	missing := slices.DeleteFunc(strings.Fields(s.phrase), func(word string) bool { return strings.Contains(text, word) })
+	if len(missing) == 0 {
+		return true, nil
+	}
+	names, err := s.items.namesIn(ctx, r)
+	isNoName := func(word string) bool { return !hasName(names, word) }
+	return hasName(names, s.phrase) || !slices.ContainsFunc(missing, isNoName), err
 }

@@ -16,3 +16,15 @@ func TestAHoldsRecordIsFoundByItsPattern(t *testing.T) {
 	}
 	s.wantIn(s.get("/api/v1/audit?q=nobody"), `{"records":[]}`)
 }
+
+func TestBatchIsFoundByItsItem(t *testing.T) {
+	s := newFixture(t, hourly+storeA).start("one")
+	s.putOld("a", "Two words", "zebra-3", "zebra-30")
+	s.settle()
+	for query, want := range map[string]int{"zebra-3": 2, "two+words": 2, "outcome+zebra-30": 1, "zebra": 0, "zebra-3+zebra-30": 0} {
+		found := decoded[auditList](s.fixture, s.get("/api/v1/audit?q="+query)).Records
+		if len(found) != want {
+			t.Errorf("%s finds %+v", query, found)
+		}
+	}
+}

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -25,9 +27,10 @@ const (
 	maxHeaderBytes = 16 << 10
 	sendTimeout    = 10 * time.Second
 	readTimeout    = 30 * time.Second
-	// changeTimeout lets a new hold search its store, and wait for the batches in flight.
+	// changeTimeout lets a new hold search its store, and wait for the batches in flight. A read of a store has as long.
 	changeTimeout = 5 * time.Minute
 	drainTimeout  = 20 * time.Second
+	maxReaders    = 2
 )
 
 // Options are what a server gets from the command line.
@@ -38,7 +41,7 @@ type Options struct {
 	// Load reads the policy file again. Reload asks for that even though the file looks the same.
 	Load   func() (*policy.Policy, error)
 	Reload <-chan os.Signal
-	// Tables tableLists a store that has tables, and returns none for any other.
+	// Tables lists the tables of a store that has some, and returns none for any other.
 	Tables func(context.Context, policy.Store) ([]Table, error)
 	// ReadersBlock reports whether a store cannot be changed while it is being read.
 	ReadersBlock func(policy.Store) bool
@@ -55,6 +58,9 @@ type Server struct {
 	summaries summaryCache
 	jobs      jobs
 	watcher   watcher
+	locks     storeLocks
+	// readers has a place for each request that is reading a store.
+	readers *semaphore.Weighted
 	// wake cuts the wait for the next poll short.
 	wake chan struct{}
 	// ready is set once the scheduler has read the state, and until it stops.
@@ -67,9 +73,9 @@ type Server struct {
 
 // New checks that the policy can be served.
 func New(ctx context.Context, options Options) (*Server, error) {
-	s := &Server{Options: options, started: options.Engine.Clock(), wake: make(chan struct{}, 1)}
+	s := &Server{Options: options, started: options.Engine.Clock(), wake: make(chan struct{}, 1), readers: semaphore.NewWeighted(maxReaders)}
 	p := options.Engine.Policy
-	s.current.Store(&loadedPolicy{Policy: p, at: s.started})
+	s.current.Store(newLoadedPolicy(p, s.started))
 	s.watcher = watcher{seen: p.Hash, tried: p.Hash}
 	if err := s.checkServable(p); err != nil {
 		return nil, err

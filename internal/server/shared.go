@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/erasure"
+	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
@@ -27,18 +28,13 @@ const (
 	requests        topic[request]        = "request"
 	forecasts       topic[forecast]       = "forecast"
 	tableLists      topic[tableSizes]     = "tables"
-	proofs          topic[proof]          = "proof"
+	probes          topic[probe]          = "probe"
+	checks          topic[check]          = "proof/store"
+	verdictWatches  topic[verdictWatch]   = "proof"
+	answered        topic[request]        = "answered"
 	outbox          topic[message]        = "outbox"
 	deadlineWatches topic[deadlineWatch]  = "deadlines"
 )
-
-// Stamp says when something was made, under which policy, and how long the audit log then was.
-// It is exported because huma describes only the exported types that a reply embeds.
-type Stamp struct {
-	At         time.Time `json:"at,omitzero"`
-	PolicyHash string    `json:"policy_hash,omitempty"`
-	AuditSize  int64     `json:"audit_size"`
-}
 
 // change is a write to the shared entries.
 type change func(memos map[string]string) error
@@ -112,11 +108,14 @@ type view struct {
 	entries map[string]string
 	// unresolved are the holds that their stores have not been told of, by store.
 	unresolved map[string][]state.Hold
-	now        time.Time
+	// leases has the holder of each lease in force.
+	leases       map[string]string
+	readersBlock func(policy.Store) bool
+	now          time.Time
 }
 
 func (s *Server) readView(ctx context.Context) (v *view, err error) {
-	v = &view{policy: s.current.Load()}
+	v = &view{policy: s.current.Load(), readersBlock: s.ReadersBlock}
 	v.entries, err = s.memos().Load(ctx, sharedPrefix)
 	if err != nil {
 		return nil, err
@@ -125,9 +124,14 @@ func (s *Server) readView(ctx context.Context) (v *view, err error) {
 	if err != nil {
 		return nil, err
 	}
+	err = s.Engine.State.Read(ctx, func(tx state.Tx) (err error) {
+		v.leases, err = tx.LeasesInForce(ctx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
 	v.logSummary, err = s.summaries.read(ctx, s.Engine.State)
 	v.now = s.now()
 	return v, err
 }
-
-func (v *view) stamp() Stamp { return Stamp{At: v.now, PolicyHash: v.policy.Hash, AuditSize: v.size} }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/policy"
 )
@@ -21,19 +20,20 @@ const maxTables = 200
 
 // tableSizes are the largest tables of one store.
 type tableSizes struct {
-	At     time.Time `json:"at"`
-	Store  string    `json:"store"`
-	Error  string    `json:"error,omitempty"`
-	Tables []Table   `json:"tables"`
+	Stamp
+	Store  string  `json:"store"`
+	Error  string  `json:"error,omitempty"`
+	Tables []Table `json:"tables"`
 	// Unlisted counts the smaller tables that are left out.
-	Unlisted int `json:"unlisted,omitempty"`
+	Unlisted int        `json:"unlisted,omitempty"`
+	Stale    *staleness `json:"stale,omitempty" doc:"Set when the figures may no longer be true"`
 }
 
 func (s *Server) measureTables(ctx context.Context, v *view, store policy.Store) error {
 	tables, err := s.Tables(ctx, store)
 	slices.SortStableFunc(tables, func(a, b Table) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	listed := min(len(tables), maxTables)
-	result := tableSizes{At: v.now, Store: store.Name, Tables: append([]Table{}, tables[:listed]...), Unlisted: len(tables) - listed}
+	result := tableSizes{Stamp: s.stampOn(v, store.Name), Store: store.Name, Tables: append([]Table{}, tables[:listed]...), Unlisted: len(tables) - listed}
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()

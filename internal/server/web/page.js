@@ -1,223 +1,207 @@
-// The server renders every part. This script fetches them, and sends changes to the API.
+// The server renders each screen. This script fetches the one that the address names, and keeps it current or marks it as old.
+import { read, request, sentence, slowTimeout } from "./api.js";
+import { ask } from "./dialogs.js";
+import { patch } from "./patch.js";
+
 const byId = (id) => document.getElementById(id);
-const refreshEvery = 5000;
-const auditRows = 15;
+const main = document.querySelector("main");
+const refreshEvery = 3000;
+// patience is how long an answer may take before the screen is marked as old, and readTimeout before it is asked for again.
+const patience = 4000;
+const readTimeout = 35_000;
 
-// The demo's link brings its token in the fragment, which no server sees.
-function takeLinkToken() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (given) {
-    sessionStorage.token = given;
-    history.replaceState(null, "", location.pathname);
-  }
-}
-
-async function request(path, { method = "GET", body, token = sessionStorage.token } = {}) {
-  const headers = { "Content-Type": "application/json" };
-  if (token) headers.Authorization = `Bearer ${token}`;
-  const response = await fetch(path, { method, headers, body: body && JSON.stringify(body) });
-  if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({ error: `the server answered with status ${response.status}` }));
-  throw Object.assign(new Error(error), { status: response.status });
-}
-
-const send = async (path, body) => (await request(`api/v1/${path}`, { method: "POST", body })).json();
-
-function warn(place, text) {
-  if (place.textContent !== text) place.textContent = text;
-  place.hidden = !text;
-}
-
-// show replaces only the parts that have changed, and keeps the focus and what is unfolded.
-const shown = new Map();
-function show(html) {
-  const fetched = document.createElement("template");
-  fetched.innerHTML = html;
-  for (const part of fetched.content.querySelectorAll("[data-part]")) {
-    const place = byId(part.dataset.part);
-    if (shown.get(place) === part.innerHTML) continue;
-    shown.set(place, part.innerHTML);
-    const focused = place.contains(document.activeElement) && document.activeElement.id;
-    const unfolded = [...place.querySelectorAll("details[open]")].map((details) => details.id);
-    place.replaceChildren(...(part.content ?? part).childNodes);
-    for (const id of unfolded) byId(id)?.setAttribute("open", "");
-    if (focused) byId(focused)?.focus({ preventScroll: true });
-  }
-}
-
-let search = {};
-let newest = 0;
-async function refresh() {
-  const turn = ++newest;
-  const main = document.querySelector("main");
-  byId("sign").textContent = sessionStorage.token ? "Sign out" : "Sign in";
-  try {
-    const paths = ["page/overview", `page/audit?${new URLSearchParams({ ...search, limit: auditRows })}`];
-    const parts = await Promise.all(paths.map(async (path) => (await request(path)).text()));
-    if (turn !== newest) return;
-    parts.forEach(show);
-    main.hidden = false;
-    warn(byId("trouble"), "");
-  } catch (error) {
-    if (turn !== newest) return;
-    const refused = error.status === 401;
-    main.hidden ||= refused;
-    if (refused && sessionStorage.token) return signOut();
-    warn(byId("trouble"), refused ? `Sign in to see this page: ${error.message}.` : `What you see may be out of date: ${error.message}.`);
-  }
-}
-
-function signOut() {
-  delete sessionStorage.token;
-  return refresh();
-}
-
-const notes = (report) => (report.notes ?? []).map((note) => ` Note: ${note.text}.`).join("");
-
-const itemsOf = ({ held, remaining }) => held + remaining;
-const totalOf = (report) => report.places.reduce((sum, place) => sum + itemsOf(place), 0);
-
-// findings says what a search found, one line for each place. It is only ever shown as text.
-function findings(report) {
-  const lines = report.places.filter(itemsOf).map((place) => `${place.store}, ${place.place}: ${itemsOf(place)}${place.held ? ` (${place.held} held)` : ""}`);
-  const known = Object.entries(report.identifiers ?? {}).map(([identifier, count]) => `${identifier} (${count})`);
-  return [
-    lines.length ? "Found:" : `Nothing was found in ${report.places.length} places.`,
-    ...lines,
-    `Values searched for: ${known.join(", ")}.`,
-    ...(report.failures ?? []).map(({ store, error }) => `Store ${store} could not be searched: ${error}`),
-    ...(report.not_searched ?? []).map((store) => `Store ${store} has no personal key, and is not searched.`),
-    ...(report.waiting ? [`It needs approval, since ${report.waiting}.`] : []),
-  ].join("\n");
-}
-
-// Each takes its dialog's fields and its button's data, and returns what to tell the user.
-const changes = {
-  async token({ token }) {
-    await request("api/v1/plans", { token: token.trim() });
-    sessionStorage.token = token.trim();
-    return "Signed in.";
-  },
-  async approve({ plan }) {
-    await send(`plans/${encodeURIComponent(plan)}/approve`);
-    return `Plan ${plan} is approved.`;
-  },
-  async run({ store }) {
-    await send("runs", { store });
-    return `A run of ${store} is asked for.`;
-  },
-  async hold(fields) {
-    const report = await send("holds", fields);
-    return `Hold ${fields.name} is in force. Items that it matches now: ${report.matched.items}.${notes(report)}`;
-  },
-  async release({ name, reason }) {
-    return `Hold ${name} is released.${notes(await send("holds/release", { name, reason }))}`;
-  },
-  async erase({ name, received, ...fields }) {
-    const given = Object.entries(fields).filter(([, value]) => value.trim());
-    const who = Object.fromEntries(given.map(([key, value]) => [key.slice("who.".length), value]));
-    const found = findings(await send("erasures/preview", { name, who, received }));
-    afterClose = () => ask("record", { name, who, received, found });
-    return "";
-  },
-  async record({ name, who, received }) {
-    await send("erasures", { name, who, received });
-    return `Request ${name} is recorded.`;
-  },
-  async review({ name }) {
-    const report = await send("erasures/approve/preview", { name });
-    afterClose = () => ask("allow", { name, found: findings(report), items: totalOf(report) });
-    return "";
-  },
-  async allow({ name, items }) {
-    await send("erasures/approve", { name, max_items: items });
-    return `Request ${name} is approved.`;
-  },
-  async withdraw({ name, reason }) {
-    await send("erasures/cancel", { name, reason });
-    return `Request ${name} is cancelled.`;
-  },
+// Each section has a screen for its list, and one for a thing in it.
+const sections = {
+  "": ["overview"],
+  stores: ["stores", "store"],
+  runs: ["runs", "run"],
+  obligations: ["obligations", "obligation"],
+  holds: ["holds", "hold"],
+  requests: ["requests", "request"],
+  log: ["audit"],
+  why: ["explain"],
 };
 
-// A link could not send the token, so the receipt is fetched and then saved.
-async function saveReceipt(name) {
-  const response = await request(`api/v1/erasures/${encodeURIComponent(name)}/receipt`);
-  const href = URL.createObjectURL(await response.blob());
-  Object.assign(document.createElement("a"), { href, download: `receipt-${name}.html` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60000);
-  return `The receipt for ${name} is downloaded.`;
+// screenAt reads an address such as #/stores/NAME or #/log?q=WORD.
+function screenAt(hash) {
+  const [, section = "", name = "", query = ""] = hash.match(/^#\/([^/?]*)\/?([^?]*)\??(.*)$/) ?? [];
+  const parameters = new URLSearchParams(query);
+  const screen = Object.hasOwn(sections, section) ? sections[section][name ? 1 : 0] : undefined;
+  // The name stays encoded, since it need not be UTF-8.
+  const named = name && `name=${name.replace(/[&+#;]/g, encodeURIComponent)}&`;
+  // A screen that searches the log or reads a store is fetched once, and says when that was.
+  const isLive = !["q", "item", "counts"].some((key) => parameters.get(key));
+  return { section, isLive, path: screen && `page/${screen}?${named}${parameters}` };
 }
 
-// ask opens a dialog. After signing in or a search, the user goes on to the change that needed it.
-let subject = {};
-let afterClose;
-function ask(id, data = {}) {
-  if (id !== "token" && !sessionStorage.token) {
-    ask("token");
-    afterClose = () => ask(id, data);
-    return;
+// A link such as the demo's brings a token in its fragment, which no server sees.
+function takeLinkToken() {
+  const [, before, token] = location.hash.match(/^(.*?)[#?&]token=([^&]+)$/) ?? [];
+  if (!token) return;
+  sessionStorage.token = new URLSearchParams(`token=${token}`).get("token");
+  history.replaceState(null, "", location.pathname + before);
+}
+
+function banner(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text;
+  byId(id).hidden = !text;
+}
+
+// clockOffset turns this machine's time into the server's.
+let clockOffset = 0;
+const relativeTime = new Intl.RelativeTimeFormat("en");
+const units = [["day", 86_400_000, 2], ["hour", 3_600_000, 2], ["minute", 60_000, 1]];
+
+function distance(milliseconds) {
+  const [unit, length] = units.find(([, length, least]) => Math.abs(milliseconds) >= length * least) ?? [];
+  if (unit) return relativeTime.format(Math.round(milliseconds / length), unit);
+  return milliseconds > 2000 ? "within a minute" : "just now";
+}
+
+function showAges(root) {
+  for (const time of root.querySelectorAll("time.ago")) {
+    const text = distance(Date.parse(time.dateTime) - Date.now() - clockOffset);
+    if (time.textContent !== text) time.textContent = text;
   }
-  [subject, afterClose] = [data, undefined];
-  const dialog = byId(id);
-  dialog.querySelector("form").reset();
-  for (const place of dialog.querySelectorAll("[data-shows]")) place.textContent = data[place.dataset.shows];
-  warn(dialog.querySelector(".alert"), "");
-  dialog.showModal();
 }
 
-let newsTimer;
-function tell(text) {
-  byId("news").textContent = text;
-  clearTimeout(newsTimer);
-  newsTimer = setTimeout(() => byId("news").replaceChildren(), 15000);
+function showSession(session) {
+  const right = session?.access === "write" ? "may make changes" : "read only";
+  byId("who").textContent = session ? `${session.name ?? "Not signed in"}, ${right}` : "";
+  byId("sign").textContent = sessionStorage.token ? "Sign out" : "Sign in";
+  document.body.classList.toggle("writes", session?.access === "write");
 }
 
-for (const dialog of document.querySelectorAll("dialog")) {
-  const form = dialog.querySelector("form");
-  dialog.addEventListener("close", () => dialog.open || form.reset()); // no identifier stays in the page
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    if (form.ariaBusy) return;
-    form.ariaBusy = "true";
-    try {
-      tell(await changes[dialog.id]({ ...subject, ...Object.fromEntries(new FormData(form)) }));
-      const wasLeft = !dialog.open; // during a long search
-      dialog.close();
-      if (!wasLeft) afterClose?.();
-    } catch (error) {
-      warn(dialog.querySelector(".alert"), error.message);
-    }
-    form.ariaBusy = null;
-    refresh();
-  });
+function showMessage(title, text) {
+  const card = Object.assign(document.createElement("section"), { className: "card message" });
+  card.append(Object.assign(document.createElement("h1"), { textContent: title, tabIndex: -1 }));
+  card.append(Object.assign(document.createElement("p"), { textContent: text }));
+  const holder = document.createDocumentFragment();
+  holder.append(card);
+  patch(main, holder);
+  document.title = `${title} – keeptil`;
 }
 
-document.addEventListener("click", ({ target }) => {
-  const { opens, closes, before, receipt, ...data } = target.closest("button")?.dataset ?? {};
-  if (opens) ask(opens, Object.fromEntries(Object.entries(data).map(([key, value]) => [key, JSON.parse(value)])));
-  if (closes !== undefined) target.closest("dialog").close();
-  if (receipt) saveReceipt(JSON.parse(receipt)).then(tell, (error) => tell(`There is no receipt: ${error.message}.`));
-  if (before) {
-    search.before = before;
-    refresh();
+// visit is the stay at one address. `confirmed` is when its screen was last known to be current, and `asked` when the open request began.
+let visit;
+
+function showScreen(html) {
+  const fetched = document.createElement("template");
+  fetched.innerHTML = html;
+  const heading = fetched.content.querySelector("h1");
+  heading.tabIndex = -1;
+  document.title = `${heading.textContent} – keeptil`;
+  showAges(fetched.content);
+  if (visit.isShown) return patch(main, fetched.content);
+  main.replaceChildren(fetched.content);
+  visit.isShown = true;
+  if (visit.focus !== undefined && !document.querySelector("dialog")) (byId(visit.focus) ?? heading).focus({ preventScroll: true });
+}
+
+// showAge marks the screen as old as soon as it cannot be vouched for.
+function showAge() {
+  const now = Date.now();
+  const isSilent = visit.asked !== undefined && now - visit.asked > patience;
+  const wasAsleep = visit.isShown && visit.asked !== undefined && now - visit.confirmed > refreshEvery + 2 * patience;
+  const why = visit.failure ?? (isSilent ? "the server does not answer" : wasAsleep ? "this page has not been refreshed" : "");
+  const since = new Date(visit.confirmed + clockOffset).toISOString().slice(11, 19);
+  const howLong = now - visit.confirmed < 60_000 ? "" : `, ${distance(visit.confirmed - now)}`;
+  const age = visit.isShown ? ` What you see is old: it is from ${since} UTC${howLong}.` : "";
+  banner("trouble", why && sentence(why) + age);
+  main.classList.toggle("old", Boolean(why));
+  showAges(main);
+}
+
+function refuseSession(error) {
+  visit.isShown = false;
+  if (sessionStorage.token) {
+    delete sessionStorage.token;
+    banner("refusal", `Your token was refused, so you are signed out. ${sentence(error.message)}`);
+    queueMicrotask(refresh);
   }
-});
+  showSession();
+  showMessage("Sign in to see this page", "Use the button above, and enter one of the policy's serve.tokens.");
+}
 
-byId("sign").addEventListener("click", () => (sessionStorage.token ? signOut() : ask("token")));
+// loadScreen gives a screen that is fetched once all the time that it needs.
+async function loadScreen(signal) {
+  const { path, isLive } = visit;
+  if (!path) throw Object.assign(new Error("this page has no such address"), { status: 404 });
+  if (!isLive) visit.asked = undefined;
+  const html = await (await request(path, { signal, timeout: isLive ? readTimeout : slowTimeout })).text();
+  if (!signal.aborted) showScreen(html);
+}
 
-byId("search").addEventListener("submit", (event) => {
-  event.preventDefault();
-  search = { q: byId("words").value };
-  refresh();
-});
+let refreshing, timer, isIdle;
+async function refresh({ again = false } = {}) {
+  refreshing?.abort();
+  clearTimeout(timer);
+  isIdle = false;
+  const { signal } = (refreshing = new AbortController());
+  visit.asked = Date.now();
+  showAge();
+  try {
+    const session = await read("session", { signal, timeout: readTimeout });
+    if (signal.aborted) return;
+    clockOffset = Date.parse(session.time) - Date.now();
+    showSession(session);
+    if (session.name) banner("refusal", "");
+    if (visit.isLive || !visit.isShown || again) await loadScreen(signal);
+    if (signal.aborted) return;
+    Object.assign(visit, { confirmed: Date.now(), failure: undefined });
+  } catch (error) {
+    if (signal.aborted) return;
+    const isRefusal = [400, 401, 404].includes(error.status);
+    visit.failure = isRefusal ? undefined : error.message;
+    visit.isShown &&= !isRefusal;
+    if (error.status === 401) refuseSession(error);
+    else if (isRefusal) showMessage("There is nothing here", sentence(error.message));
+  }
+  visit.asked = undefined;
+  showAge();
+  isIdle = true;
+  timer = setTimeout(() => document.hidden || refresh(), refreshEvery);
+}
 
-addEventListener("hashchange", () => {
+// arrive never leaves one address's screen under another's. `focus` is the id of what gets the focus, if the new screen has it.
+function arrive(focus) {
   takeLinkToken();
+  visit = { ...screenAt(location.hash), focus, isShown: false, confirmed: Date.now() };
+  for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === `#/${visit.section}` ? "page" : null;
+  const waiting = visit.isLive ? "Loading…" : "Searching. This can take a while…";
+  main.replaceChildren(Object.assign(document.createElement("p"), { className: "loading", textContent: waiting }));
   refresh();
+}
+
+const focusInScreen = () => (main.contains(document.activeElement) ? document.activeElement.id : "");
+
+function go(hash) {
+  if (hash === location.hash) arrive(focusInScreen());
+  else location.hash = hash;
+}
+
+main.addEventListener("click", (event) => {
+  const { opens, asks, ...data } = event.target.closest("button")?.dataset ?? {};
+  if (opens || asks) ask(opens ?? asks, Object.fromEntries(Object.entries(data).map(([key, value]) => [key, JSON.parse(value)])), () => refresh({ again: true }));
+  if (event.target.closest("a")?.getAttribute("href") === location.hash) go(location.hash);
 });
 
-takeLinkToken();
-for (;;) {
-  if (!document.hidden || !shown.size) await refresh();
-  await new Promise((done) => setTimeout(done, refreshEvery));
-}
+main.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const given = [...new FormData(event.target)].filter(([, value]) => value);
+  go(`#/${event.target.dataset.goes}?${new URLSearchParams(given)}`);
+});
+
+byId("sign").addEventListener("click", () => {
+  if (!sessionStorage.token) return ask("token", {}, () => refresh({ again: true }));
+  delete sessionStorage.token;
+  showSession();
+  arrive();
+});
+
+addEventListener("hashchange", () => arrive(focusInScreen()));
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden && isIdle) refresh();
+});
+arrive();
+setInterval(showAge, 1000);
