@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strings"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -67,7 +68,8 @@ func (s *store) leaveOut(run retention.Run, failed fileError) {
 		run.Failf("damaged_file", "more than %d files were left out, and the others are named once these are mended", maxNamedFiles)
 		return
 	}
-	run.Failf("damaged_file", "the file %q was left out (%v), so repair or unlock it and run again", failed.path, failed.cause)
+	cause := strings.TrimPrefix(failed.cause.Error(), "open "+failed.path+": ")
+	run.Failf("damaged_file", "the file %q was left out (%s), so repair or unlock it and run again", failed.path, cause)
 }
 
 // unlessLeftOut reports a fileError, and returns any other error.
