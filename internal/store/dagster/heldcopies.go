@@ -102,7 +102,7 @@ func (c heldCopier) copyFile(ctx context.Context, file string, mark watermark) (
 		if err != nil {
 			return err
 		}
-		next.Sentinels, next.Gaps, err = c.copyLog(ctx, log, holds, mark)
+		next.Sentinels, next.Missing, err = c.copyLog(ctx, log, holds, mark)
 		return err
 	})
 	return next, err
@@ -115,8 +115,8 @@ func (c heldCopier) copyLog(ctx context.Context, log eventLog, holds retention.H
 		return nil, nil, err
 	}
 	last := end[0]
-	// The gaps are read first. A row that fills one while this pass reads is left to the next.
-	gaps, err := mark.gapsUpTo(ctx, log, last.id)
+	// The missing ids are read first. A row that fills one while this pass reads is left to the next.
+	missing, err := mark.missingUpTo(ctx, log, last.id)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -144,11 +144,11 @@ func (c heldCopier) copyLog(ctx context.Context, log eventLog, holds retention.H
 			return nil, nil, err
 		}
 	}
-	if !mark.passed(last.id) || len(mark.Gaps) > len(gaps) {
-		err = copyWhere(holds, fmt.Sprintf("id <= %d AND (%s)", last.id, mark.ahead(log)), func(r row) bool { return !gaps.Has(r.id) })
+	if !mark.passed(last.id) || len(mark.Missing) > len(missing) {
+		err = copyWhere(holds, fmt.Sprintf("id <= %d AND (%s)", last.id, mark.ahead(log)), func(r row) bool { return !missing.Has(r.id) })
 	}
 	sentinels := slices.Concat(slices.Collect(maps.Values(lastOfRun)), mark.ofCopiedRows(), []landmark{{sentinel: sentinel{last.id, last.stamp}}})
-	return newestSentinels(sentinels), gaps, err
+	return newestSentinels(sentinels), missing, err
 }
 
 // copyRows copies those of a page's rows that are held and wanted, and returns them.

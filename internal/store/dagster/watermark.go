@@ -11,21 +11,21 @@ import (
 )
 
 const (
-	// gapWindow is how many ids behind the last a transaction that is still in flight is looked for.
-	gapWindow = 10_000
+	// inFlightWindow is how many ids behind the last a transaction that is still in flight is looked for.
+	inFlightWindow = 10_000
 	// sentinelRuns is how many of the newest held runs leave a sentinel in a watermark.
 	sentinelRuns = 16
 )
 
-// watermark says which held rows of one log have been copied: those that Holds cover, up to the first sentinel, but for the Gaps.
+// watermark says which held rows of one log have been copied: those that Holds cover, up to the first sentinel, but for the Missing.
 type watermark struct {
 	// Holds are ids, in order.
 	Holds []string `json:"holds"`
 	// Sentinels are the log's last row, and then the last copied rows of a few runs, newest first. Ids are given out again after a
 	// backup is restored, and in SQLite after the last rows are deleted. So the watermark holds only up to a row that is still there.
 	Sentinels []landmark `json:"sentinels,omitempty"`
-	// Gaps are ids that had no row. One may belong to a transaction that had not committed yet.
-	Gaps sqlrows.IDs `json:"gaps,omitempty"`
+	// Missing are ids that had no row. One may belong to a transaction that had not committed yet.
+	Missing sqlrows.IDs `json:"gaps,omitempty"`
 	// Stamp is a SQLite file's size and time of change.
 	Stamp string `json:"stamp,omitempty"`
 }
@@ -46,7 +46,7 @@ func (w watermark) confirmedIn(ctx context.Context, log eventLog) (watermark, er
 	if err != nil || len(w.Sentinels) == 0 {
 		return watermark{}, err
 	}
-	w.Gaps = storekit.Filter(w.Gaps, func(id int64) bool { return id < w.Sentinels[0].ID })
+	w.Missing = storekit.Filter(w.Missing, func(id int64) bool { return id < w.Sentinels[0].ID })
 	return w, nil
 }
 
@@ -57,7 +57,7 @@ func (w watermark) ofCopiedRows() []landmark {
 
 // passed reports whether an earlier pass has seen the row with an id.
 func (w watermark) passed(id int64) bool {
-	return len(w.Sentinels) > 0 && id <= w.Sentinels[0].ID && !w.Gaps.Has(id)
+	return len(w.Sentinels) > 0 && id <= w.Sentinels[0].ID && !w.Missing.Has(id)
 }
 
 // ahead is the condition on ids that selects the rows that have not been passed.
@@ -66,25 +66,25 @@ func (w watermark) ahead(log eventLog) string {
 		return "TRUE"
 	}
 	condition := fmt.Sprintf("id > %d", w.Sentinels[0].ID)
-	if len(w.Gaps) > 0 {
-		condition += " OR " + log.Dialect.Among("id", w.Gaps)
+	if len(w.Missing) > 0 {
+		condition += " OR " + log.Dialect.Among("id", w.Missing)
 	}
 	return condition
 }
 
-// gapsUpTo lists the ids near the log's end that have no row and have not been passed. SQLite has one writer, and so no such gaps.
-func (w watermark) gapsUpTo(ctx context.Context, log eventLog, last int64) (gaps sqlrows.IDs, err error) {
+// missingUpTo lists the ids near the log's end that have no row and have not been passed. SQLite has one writer, and so no such ids.
+func (w watermark) missingUpTo(ctx context.Context, log eventLog, last int64) (missing sqlrows.IDs, err error) {
 	if log.file != "" {
 		return nil, nil
 	}
-	first := max(last-gapWindow, 0) + 1
+	first := max(last-inFlightWindow, 0) + 1
 	present, err := sqlrows.Column[int64](ctx, log.DB, fmt.Sprintf("SELECT id FROM event_logs WHERE id BETWEEN %d AND %d AND (%s) ORDER BY id", first, last, w.ahead(log)))
 	for id := first; id < last; id++ {
 		if !w.passed(id) && !sqlrows.IDs(present).Has(id) {
-			gaps = append(gaps, id)
+			missing = append(missing, id)
 		}
 	}
-	return gaps, err
+	return missing, err
 }
 
 // newestSentinels keeps the few with the highest ids, and the first of two with one id.
