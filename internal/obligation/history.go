@@ -80,7 +80,7 @@ func NewHistory(p *policy.Policy, from, to time.Time) *History {
 	h := &History{Period: Period{From: from, To: to, Breaches: []Breach{}}, policy: p, runs: map[string]*Runs{}, applying: map[string]bool{}}
 	h.losses = map[lossKey]loss{}
 	for _, store := range p.Stores {
-		h.runs[store.Name] = &Runs{Setting: store.ScheduleKey, Interval: retention.Span(store.Schedule.LongestGap())}
+		h.runs[store.Name] = &Runs{Setting: store.ScheduleKey, Interval: retention.Span(store.Schedule.LongestInterval())}
 	}
 	return h
 }

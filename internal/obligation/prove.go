@@ -42,7 +42,7 @@ func Subjects(p *policy.Policy) (subjects []*Subject) {
 		for _, store := range p.Stores {
 			if slices.ContainsFunc(o.Covers, func(name string) bool { return name == store.Name || strings.HasPrefix(name, store.Name+"/") }) {
 				subjects = append(subjects, &Subject{Obligation: o, Store: store, unset: p.Unset(), archives: p.Archives, Observations: map[string]*Observation{}, Damage: map[string][]Damage{}, Question: retention.Question{
-					Store: store.Name, From: o.From, Interval: store.Schedule.LongestGap(), Schedule: store.ScheduleKey, Keep: keep,
+					Store: store.Name, From: o.From, Interval: store.Schedule.LongestInterval(), Schedule: store.ScheduleKey, Keep: keep,
 				}})
 			}
 		}

@@ -237,13 +237,13 @@ func TestPathsStartAtThePolicyFile(t *testing.T) {
 	}
 }
 
-func TestLongestGap(t *testing.T) {
+func TestLongestInterval(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"1h": time.Hour, "1mo": 31 * retention.Day, "1 day 2 hours 3 min": 26*time.Hour + 3*time.Minute,
 		"* * * * *": time.Minute, "@daily": retention.Day, "0 1,20 * * *": 19 * time.Hour, "*/30 9-17 * * 1-5": 63*time.Hour + 30*time.Minute,
 		"0 0 31 * *": 61 * retention.Day, "0 0 29 2 *": 1461 * retention.Day,
 	} {
-		got := mustParse(t, fmt.Sprintf("%sschedule: %q", clean, text)).Schedule.LongestGap()
+		got := mustParse(t, fmt.Sprintf("%sschedule: %q", clean, text)).Schedule.LongestInterval()
 		if got != want {
 			t.Errorf("%q leaves at most %v, not %v", text, got, want)
 		}

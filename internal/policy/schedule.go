@@ -46,8 +46,8 @@ func (s *Schedule) UnmarshalText(text []byte) (err error) {
 
 func (s Schedule) String() string { return s.text }
 
-// LongestGap is the most time that can pass between two runs; zero when there is no schedule.
-func (s Schedule) LongestGap() time.Duration {
+// LongestInterval is the most time that can pass between two runs; zero when there is no schedule.
+func (s Schedule) LongestInterval() time.Duration {
 	if s.cron == nil {
 		return s.every.AtMost()
 	}

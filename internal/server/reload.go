@@ -29,7 +29,7 @@ func newLoadedPolicy(p *policy.Policy, at time.Time) *loadedPolicy {
 	loaded := &loadedPolicy{Policy: p, at: at, intervals: map[string]time.Duration{}}
 	values := storekit.Encode(p.Obligations)
 	for _, store := range p.Stores {
-		loaded.intervals[store.Name] = store.Schedule.LongestGap()
+		loaded.intervals[store.Name] = store.Schedule.LongestInterval()
 		values = fmt.Appendln(values, p.Terms(store).Digest(), store.Config.Location(), store.Schedule)
 	}
 	sum := sha256.Sum256(values)

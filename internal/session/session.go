@@ -104,7 +104,7 @@ func (e *Env) openSession(ctx context.Context, config policy.Store, mode Mode, n
 	var noting sync.Mutex
 	s.Run = retention.Run{
 		Store: config.Name, HoldArchive: config.HoldArchive, Now: now.Add(min(s.skew, 0)), Clock: e.Clock,
-		Interval:  cmp.Or(config.Schedule.LongestGap(), e.Policy.Schedule.LongestGap()),
+		Interval:  cmp.Or(config.Schedule.LongestInterval(), e.Policy.Schedule.LongestInterval()),
 		Memos:     e.State.Memos(s.Identity),
 		KindMemos: e.State.Memos("kind " + config.Kind),
 		Places:    e.places(s.Identity),
