@@ -102,6 +102,11 @@ func TestAnExpiredSegmentCountsWhileItsVersionIsThere(t *testing.T) {
 	v := newVersioned(t, testserver.Versioned)
 	v.use(tenDays)
 	v.applyOn(0)
+	v.SetNow(time.Now().AddDate(0, 0, 11))
+	planned := engine.TotalsOf(v.MakePlan().Report().Rules).Deletions
+	if planned.Items != 2 || planned.Bytes != 0 {
+		t.Errorf("a plan says that it will free %+v", planned)
+	}
 	expired := v.applyOn(11)["archives.cold"]
 	if expired.Done.Items != 2 || expired.Done.Bytes != 0 {
 		t.Errorf("%+v is reported as freed", expired.Done)

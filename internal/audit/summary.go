@@ -8,6 +8,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // Summary says in a line what the record is about.
@@ -15,7 +17,7 @@ func (r Record) Summary() string {
 	var parts []string
 	switch {
 	case r.Hold != nil:
-		parts = append(parts, fmt.Sprintf("%s on %s (%s): %s", r.Hold.Name, r.Store, r.Hold.Match, r.Reason))
+		parts = append(parts, fmt.Sprintf("%s on %s (%s%s): %s", r.Hold.Name, r.Store, r.Hold.Match, periodOf(*r.Hold), r.Reason))
 	case r.Type == Resolution && r.Items != nil:
 		parts = append(parts, fmt.Sprintf("%s has %s held %s", r.Store, humanize.Comma(r.Items.Items), english.PluralWord(int(r.Items.Items), "item", "")))
 	case r.Type == Amendment:
@@ -29,6 +31,9 @@ func (r Record) Summary() string {
 		if r.Failed != nil && r.Failed.Items > 0 {
 			parts = append(parts, "and "+humanize.Comma(r.Failed.Items)+" failed")
 		}
+		if r.Settled {
+			parts = append(parts, "(seen by a later run)")
+		}
 	case r.Items != nil:
 		parts = append(parts, fmt.Sprintf("%s: %s %s %s", r.Rule, r.Action, humanize.Comma(r.Items.Items), english.PluralWord(int(r.Items.Items), "item", "")))
 	default:
@@ -38,4 +43,14 @@ func (r Record) Summary() string {
 		parts = append(parts, key+"="+r.Facts[key])
 	}
 	return strings.TrimSpace(strings.Join(parts, " "))
+}
+
+func periodOf(hold retention.Hold) (text string) {
+	if !hold.From.IsZero() {
+		text += ", from " + retention.FormatTime(hold.From)
+	}
+	if !hold.To.IsZero() {
+		text += ", to " + retention.FormatTime(hold.To)
+	}
+	return text
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"syscall"
 
@@ -44,4 +45,10 @@ func copyAccessList(file *os.File, model string) error {
 		return nil //nolint:nilerr // the file has no such list, or its file system has none at all
 	}
 	return unix.Fsetxattr(int(file.Fd()), attribute, list[:size], 0)
+}
+
+// Unwritable reports whether the system refuses this user a write to a file or folder. It opens nothing, so it drops no lock.
+func Unwritable(path string) bool {
+	err := unix.Access(path, unix.W_OK)
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS)
 }

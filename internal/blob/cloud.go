@@ -26,7 +26,7 @@ func (c *cloud) named(key string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s: %w", c.root.At(key), notAboutTheKey(err))
+	return fmt.Errorf("%s: %w", c.root.At(key), inShort(notAboutTheKey(err)))
 }
 
 // notAboutTheKey keeps an SDK's missing local file, such as one with credentials, from passing for a missing key.

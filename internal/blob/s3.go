@@ -76,6 +76,25 @@ func withMD5(o *s3.Options) {
 	o.APIOptions = append(o.APIOptions, smithyhttp.AddContentChecksumMiddleware)
 }
 
+// shortError hides an SDK's long text, and still unwraps to its error.
+type shortError struct {
+	error
+	text string
+}
+
+func (e shortError) Error() string { return e.text }
+func (e shortError) Unwrap() error { return e.error }
+
+// inShort leaves the request's ids out of a refusal of S3.
+func inShort(err error) error {
+	refusal, isRefusal := errors.AsType[smithy.APIError](err)
+	call, isCall := errors.AsType[*smithy.OperationError](err)
+	if !isRefusal || !isCall {
+		return err
+	}
+	return shortError{err, fmt.Sprintf("the server answered %s with %d %s: %s", call.Operation(), s3Status(err), refusal.ErrorCode(), refusal.ErrorMessage())}
+}
+
 func s3Code(err error) string {
 	refusal, isRefusal := errors.AsType[smithy.APIError](err)
 	if !isRefusal {

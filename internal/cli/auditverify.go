@@ -64,7 +64,7 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 func (a *app) printVerified(result audit.Verified) {
 	verdict := "The audit log verifies: " + cmdkit.Plural(result.Records, "record") + "."
 	if result.Checkpoints == 0 {
-		verdict += " Only --checkpoint can show that its end was cut off."
+		verdict += " To check also that no record is missing at its end, give --checkpoint."
 	}
 	a.Say("%s", verdict)
 	if len(result.RetiredKeys) > 0 {

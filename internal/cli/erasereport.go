@@ -93,7 +93,7 @@ func (a *app) printPlaces(to io.Writer, report erasure.Report) {
 func (a *app) printCaveats(to io.Writer, stays, notObserved []string) {
 	if !a.Verbose {
 		if len(stays) > 0 {
-			a.Line(to, color.Faint, fmt.Sprintf("Not erased by design: %s of related data, which --verbose lists.", cmdkit.Plural(int64(len(stays)), "sort")))
+			a.Line(to, color.Faint, fmt.Sprintf("Some related data stays on purpose, in %s, which --verbose lists.", cmdkit.Plural(int64(len(stays)), "place")))
 		}
 		a.countNotObserved(to, notObserved)
 		return

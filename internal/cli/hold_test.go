@@ -80,7 +80,7 @@ func TestHoldListCountsWhatIsKeptNow(t *testing.T) {
 
 	list := d.run(0, "hold list").out("In b, held data can still be removed by whoever", "There is no copy.", "2 holds in force; 1 part with no match.")
 	d.run(0, "hold list --verbose").out("PLACED", "In a, held data can still be removed by whoever", "stays in archive second")
-	d.wantIn(strings.Join(strings.Fields(list.stdout), " "), "copied a [12] 1 2 in second", "bare b 3 matches nothing none: only keeptil is bound")
+	d.wantIn(strings.Join(strings.Fields(list.stdout), " "), "copied a [12] 1 2 in second", "bare b 3 matches nothing none, so other programs can delete")
 	d.run(0, "hold list --json").json(`"copied":2,"copies_to":"second"`, `"matches_nothing":true`)
 	d.run(0, "archive list").out("a/old.@holds/", "at release")
 	d.run(0, "explain a 1").out("as a hold's copy; hold copied keeps 1 of them")
@@ -105,5 +105,5 @@ func TestHoldCopiesCanBeTurnedOff(t *testing.T) {
 	d.policy("a: path: a, copies_held: true, hold_archive: none")
 	d.write("keeptil.yaml", d.read("keeptil.yaml")+"archives:\n  cold: {url: cold}\n")
 	d.run(0, "hold add case --store a --reason r")
-	d.run(0, "hold list").out("none: only keeptil is bound")
+	d.run(0, "hold list").out("none, so other programs can delete")
 }

@@ -118,7 +118,7 @@ func copiesOf(h legalhold.Status) string {
 	case h.Matched == nil:
 		return ""
 	case h.CopiesTo == "":
-		return "none: only keeptil is bound"
+		return "none, so other programs can delete"
 	}
 	return cmdkit.OrDash(h.Copied, cmdkit.Number) + " in " + h.CopiesTo
 }

@@ -39,7 +39,7 @@ func (a *app) remedy(f obligation.RuleResult) string {
 	case strings.HasPrefix(f.Culprit, "audit record "):
 		return "The data is lost, and " + f.Culprit + " has the details. Restore it from a backup if you have one."
 	case slices.ContainsFunc(f.Terms, func(t retention.Term) bool { return t.Setting != "" && t.Setting == f.Culprit }):
-		return "Change " + f.Culprit + " in the policy, or the obligation. --verbose shows the sum."
+		return "Set " + f.Culprit + " in the policy so that the sum fits, or change the obligation. --verbose shows the sum."
 	}
 	return "Change the store's rules, or the obligation. --verbose shows the sum."
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,10 +48,17 @@ func (s Scrubber) Scrub(text string) string {
 	return strings.NewReplacer(pairs...).Replace(text)
 }
 
+// passwordInAddress captures from a password to the end, in the forms of SQL address that are no URL.
+var passwordInAddress = regexp.MustCompile(`(?is)(?:password|passwd)\s*=\s*(.+)|mysql:[^/:]*:(.+)@`)
+
 // SecretsIn finds the passwords in a command line, whose arguments an error may quote before anything has read them.
 func SecretsIn(args []string) Scrubber {
 	var secrets Scrubber
 	for _, arg := range args {
+		found := passwordInAddress.FindStringSubmatch(arg)
+		if found != nil {
+			secrets = append(secrets, found[1]+found[2])
+		}
 		if strings.HasPrefix(arg, "-") {
 			_, arg, _ = strings.Cut(arg, "=")
 		}

@@ -93,3 +93,12 @@ func TestPrintable(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestAPasswordInAMisplacedAddressIsHidden(t *testing.T) {
+	for _, arg := range []string{"ducklake:postgres:dbname=d password='a hunter2' host=h", `--catlog=mysql:db=d passwd="hunter2"`, "mysql:me:hunter2@h/d"} {
+		said := SecretsIn([]string{arg}).Scrub(fmt.Sprintf("unknown command %q", arg))
+		if strings.Contains(said, "hunter2") {
+			t.Error(said)
+		}
+	}
+}

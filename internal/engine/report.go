@@ -77,6 +77,8 @@ type RuleReport struct {
 	Due     retention.Tally  `json:"due"`
 	Held    retention.Tally  `json:"held"`
 	Blocked retention.Tally  `json:"blocked"`
+	// StayingBytes are those of Due that a delete will not free, as in a versioned bucket.
+	StayingBytes int64 `json:"staying_bytes,omitempty"`
 	// Reasons counts the held and blocked items by why they are kept.
 	Reasons map[string]int64 `json:"reasons,omitempty"`
 	// Outcome is nil in a plan.
@@ -134,6 +136,7 @@ func (r *RuleReport) Add(part *RuleReport) {
 	if part.Outcome == nil {
 		r.Covered += part.Covered
 		r.Due.Add(part.Due)
+		r.StayingBytes += part.StayingBytes
 		return
 	}
 	r.Due = r.Due.Without(part.Held).Without(part.Blocked)

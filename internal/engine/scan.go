@@ -137,6 +137,9 @@ func (s *StoreRun) ScanStage(ctx context.Context, stage retention.Stage, to *Spo
 			rule.count(batch.Items[i])
 		}
 		rule.Covered += batch.Covered
+		if batch.FreesNothing() {
+			rule.StayingBytes += batch.Only(retention.Due).Tally().Bytes
+		}
 		if err := to.Add(batch); err != nil {
 			return fmt.Errorf("write the plan in the state's scratch folder: %w", err)
 		}

@@ -17,6 +17,7 @@ func TotalsOf(rules []*RuleReport) Totals {
 	var totals Totals
 	for _, rule := range rules {
 		counted := rule.Due
+		counted.Bytes -= rule.StayingBytes
 		if rule.Outcome != nil {
 			counted = rule.Done
 			totals.Failed += rule.Failed.Items

@@ -24,6 +24,7 @@ type Serve struct {
 	Tokens        []Token            `json:"tokens"`
 	Webhook       WebhookURL         `json:"webhook"`
 	ArchiveEvery  retention.Duration `json:"archive_every"`
+	ProbeEvery    retention.Duration `json:"probe_every"`
 	ProveEvery    retention.Duration `json:"prove_every"`
 	ForecastEvery retention.Duration `json:"forecast_every"`
 	// ApproveChanges makes a plan wait for approval when a changed policy would delete more than the one before.
@@ -94,7 +95,7 @@ var tokenPattern = regexp.MustCompile(`^[!-~]{16,512}$`)
 func (p *Policy) readServe(source config.Source, node *config.Node) config.Problems {
 	p.Serve = Serve{
 		Listen: DefaultListen, ArchiveEvery: retention.Span(time.Minute), ProveEvery: retention.Span(time.Hour), ForecastEvery: retention.Span(retention.Day),
-		ApproveChanges: true,
+		ProbeEvery: retention.Span(30 * time.Second), ApproveChanges: true,
 	}
 	if node == nil {
 		return nil
@@ -102,7 +103,7 @@ func (p *Policy) readServe(source config.Source, node *config.Node) config.Probl
 	s := config.NewSection(source, "serve", node)
 	config.Decode(s, &p.Serve)
 	for key, every := range map[string]retention.Duration{
-		"archive_every": p.Serve.ArchiveEvery, "prove_every": p.Serve.ProveEvery, "forecast_every": p.Serve.ForecastEvery,
+		"archive_every": p.Serve.ArchiveEvery, "probe_every": p.Serve.ProbeEvery, "prove_every": p.Serve.ProveEvery, "forecast_every": p.Serve.ForecastEvery,
 	} {
 		if every.IsZero() {
 			s.Failf(key, "is no time at all")

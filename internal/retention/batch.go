@@ -77,9 +77,12 @@ func (b Batch) FreeingNothing() Batch {
 	return b
 }
 
+// FreesNothing reports whether the batch is marked so.
+func (b Batch) FreesNothing() bool { return b.Facts[freesFact] != "" }
+
 // DoneTally is Tally for items that are done.
 func (b Batch) DoneTally() Tally {
-	if b.Facts[freesFact] != "" {
+	if b.FreesNothing() {
 		return Tally{Items: b.Tally().Items}
 	}
 	return b.Tally()

@@ -12,11 +12,10 @@ import (
 )
 
 const (
-	probeEvery     = 30 * time.Second
 	probeWhileDown = 10 * time.Second
 	probeTimeout   = 30 * time.Second
-	// probeLife is how long an answer is believed when no later probe has ended.
-	probeLife = 3 * time.Minute
+	// probeLife is how long an answer is believed once the next probe is due, and has not ended.
+	probeLife = 150 * time.Second
 )
 
 // probe is the last attempt to open a store, which reads none of its data.
@@ -41,7 +40,7 @@ func (v *view) outage(store string) *probe {
 // isProbed reports whether the store's last probe still says something.
 func (v *view) isProbed(store policy.Store) bool {
 	last, _ := probes.get(v, store.Name)
-	return v.policy.made(last.Stamp) && (v.readersBlock(store) || v.now.Sub(last.At) <= probeLife)
+	return v.policy.made(last.Stamp) && (v.readersBlock(store) || v.now.Sub(v.nextProbe(last)) <= probeLife)
 }
 
 func (s *Server) probeJob(store policy.Store) job {
@@ -66,8 +65,10 @@ func (v *view) needsProbe(store policy.Store, last probe) bool {
 	case v.readersBlock(store): // each probe would lock the store's own application out
 		return !v.policy.made(last.Stamp) && v.now.Sub(last.At) >= probeLife
 	}
-	return v.now.Sub(last.At) >= probeEvery
+	return !v.now.Before(v.nextProbe(last))
 }
+
+func (v *view) nextProbe(last probe) time.Time { return v.policy.Serve.ProbeEvery.After(last.At) }
 
 func (s *Server) probe(ctx context.Context, v *view, store policy.Store, last probe) error {
 	bounded, cancel := context.WithTimeout(ctx, probeTimeout)

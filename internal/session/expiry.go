@@ -51,7 +51,9 @@ func (e expiry) Scan(ctx context.Context, run retention.Run, emit retention.Emit
 			return err
 		}
 		if len(old) > 0 {
-			e.archives[config.Name].Versioning(ctx).Warn(run)
+			versioning := e.archives[config.Name].Versioning(ctx)
+			versioning.Warn(run)
+			batch = versioning.Mark(batch)
 		}
 		batch.Covered = 0
 		for entries := range slices.Chunk(old, expiryBatchSize) {

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
-	"golang.org/x/sys/unix"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
@@ -150,16 +150,10 @@ func (db *DB) readOnlyFile(ctx context.Context) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case Unwritable(path) || info.Mode()&0o222 == 0: // root could write it, and is not meant to
+	case blob.Unwritable(path) || info.Mode()&0o222 == 0: // root could write it, and is not meant to
 		return "the file " + path, nil
-	case Unwritable(filepath.Dir(path)):
+	case blob.Unwritable(filepath.Dir(path)):
 		return "the folder " + filepath.Dir(path), nil
 	}
 	return "", nil
-}
-
-// Unwritable reports whether the system refuses this user a write to a file or folder. It opens nothing, so it drops no lock.
-func Unwritable(path string) bool {
-	err := unix.Access(path, unix.W_OK)
-	return errors.Is(err, unix.EACCES) || errors.Is(err, unix.EROFS) || errors.Is(err, unix.EPERM)
 }

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"net/url"
 	"os"
+	"slices"
+	"strings"
 
 	_ "modernc.org/sqlite" // the driver
 )
@@ -15,7 +17,10 @@ func OpenSQLite(ctx context.Context, path string, write bool, pragmas ...string)
 	if _, err := os.Stat(path); err != nil {
 		return nil, err
 	}
-	query := url.Values{"mode": {"ro"}, "_pragma": append([]string{"busy_timeout(30000)"}, pragmas...)}
+	if !slices.ContainsFunc(pragmas, func(pragma string) bool { return strings.HasPrefix(pragma, "busy_timeout") }) {
+		pragmas = append(pragmas, "busy_timeout(30000)")
+	}
+	query := url.Values{"mode": {"ro"}, "_pragma": pragmas}
 	if write {
 		query.Set("mode", "rw")
 		query.Set("_txlock", "immediate")

@@ -53,7 +53,7 @@ func troublesOf(report *engine.Report) string {
 	if len(unfinished) > 0 {
 		erasures = Plural(int64(len(unfinished)), "erasure") + " not done"
 	}
-	return joinGiven("; ", storesThat(failed, "failed"), storesThat(limited, "over a limit"), erasures)
+	return joinGiven("; ", storesThat(failed, "failed"), storesThat(limited, "would exceed a limit"), erasures)
 }
 
 func storesThat(names []string, state string) string {

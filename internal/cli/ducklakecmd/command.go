@@ -31,7 +31,7 @@ func Command(a *cmdkit.App) *cobra.Command {
 	cmd := cmdkit.Group("ducklake", "Do one job on a DuckLake, with no policy file", verbs...)
 	cmd.Example = "  keeptil ducklake snapshots --catalog lake.ducklake\n  keeptil ducklake expire-snapshots --catalog sqlite:lake.sqlite --older-than 90d --dry-run"
 	for _, sub := range verbs {
-		cmdkit.TextFlag(sub, &v.catalog, "catalog", "the `CATALOG`: a DuckDB file, sqlite:FILE, postgres://... or mysql://... (default: "+catalogVariable+", else the policy's only lake)")
+		cmdkit.TextFlag(sub, &v.catalog, "catalog", "the `CATALOG`: a DuckDB file, sqlite:FILE, a URL, or as in DuckDB's ATTACH (default: "+catalogVariable+", else the policy's only lake)")
 		cmdkit.TextFlag(sub, &v.DataPath, "data-path", "the data's `PATH` or URL, in place of the one that the catalog records")
 		cmdkit.TextFlag(sub, &v.MetadataSchema, "metadata-schema", "the `SCHEMA` that has the catalog's tables")
 		cmdkit.TextFlag(sub, &v.S3Endpoint, "s3-endpoint", "the `URL` of an S3 server other than Amazon's")

@@ -3,16 +3,11 @@ package dagster
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
-
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
@@ -80,26 +75,6 @@ func (s *store) unlessLeftOut(run retention.Run, err error) error {
 	}
 	s.leaveOut(run, failed)
 	return nil
-}
-
-// checkUnlocked fails after lock_timeout if another program keeps a file to itself. Opening it would wait for half a minute.
-// It looks only at a file that some program has open, since its own connection would leave a -wal file beside any other.
-func (s *store) checkUnlocked(ctx context.Context, path string) error {
-	info, _ := os.Stat(path + "-wal") // without one, opening the file says whatever is wrong
-	if info == nil {
-		return nil
-	}
-	query := fmt.Sprintf("mode=ro&_pragma=busy_timeout(%d)", s.LockTimeout.Fixed.Milliseconds())
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query}).String())
-	if err != nil {
-		return err
-	}
-	err = db.PingContext(ctx)
-	refusal, refused := errors.AsType[*sqlite.Error](err)
-	if refused && refusal.Code()&0xff == sqlite3.SQLITE_BUSY {
-		return errors.Join(retention.Transient(fmt.Errorf("open %s: %w", path, err)), db.Close())
-	}
-	return db.Close()
 }
 
 // checkLength finds a file that ends inside a page. SQLite would read the rest of the page as zeros, without an error.

@@ -40,9 +40,6 @@ func (s *store) openHome(ctx context.Context) (err error) {
 
 // openFile returns nil for a file that is not there.
 func (s *store) openFile(ctx context.Context, path string) (*sqlrows.DB, error) {
-	if err := s.checkUnlocked(ctx, path); err != nil {
-		return nil, err
-	}
 	db, err := sqlrows.OpenFile(ctx, path, sqlrows.FileOptions{Write: s.write, LockTimeout: s.LockTimeout.Fixed, Owner: "Dagster"})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil

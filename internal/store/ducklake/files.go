@@ -64,6 +64,7 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 			return err
 		}
 		s.storage.Versioning(ctx, s.storage.root).Warn(run)
+		out.Batch = s.marked(ctx, out.Batch)
 		out.Batch.Covered = int64(len(inv.files))
 		var waiting retention.Tally
 		err = inv.eachReference(ctx, nil, run.Now, func(_ catalog.FileKind, ref reference) error {

@@ -76,6 +76,7 @@ func (s orphanStage) Scan(ctx context.Context, run retention.Run, emit retention
 			}
 		}
 		s.storage.Versioning(ctx, s.storage.root).Warn(run)
+		out.Batch = s.marked(ctx, out.Batch)
 		out.Batch.Covered = rules.listed
 		for _, file := range rules.strays {
 			s.foresee(rules, folders, file)

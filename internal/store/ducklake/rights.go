@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
@@ -55,9 +56,9 @@ func (l *Lake) checkGrants(ctx context.Context, run retention.Run, writes catalo
 // checkCatalogFile looks at the folder too, where the database puts its log.
 func checkCatalogFile(run retention.Run, path string) {
 	switch {
-	case sqldb.Unwritable(path):
+	case blob.Unwritable(path):
 		sqldb.Lack{ReadOnly: "the file " + path}.Warn(run, "")
-	case sqldb.Unwritable(filepath.Dir(path)):
+	case blob.Unwritable(filepath.Dir(path)):
 		sqldb.Lack{ReadOnly: "the folder " + filepath.Dir(path)}.Warn(run, "")
 	}
 }
@@ -68,7 +69,7 @@ func (l *Lake) checkFolders(ctx context.Context, run retention.Run) {
 	var refused []string
 	for _, table := range lastNames(tables) {
 		folder, err := l.storage.locate(table.Dir)
-		if err == nil && folder.IsLocal() && sqldb.Unwritable(folder.Key) {
+		if err == nil && folder.IsLocal() && blob.Unwritable(folder.Key) {
 			refused = storekit.Union(refused, folder.Key)
 		}
 	}

@@ -41,7 +41,7 @@ func (s gc) Scan(ctx context.Context, run retention.Run, emit retention.Emit) er
 			return err
 		}
 		m.advise(ctx, files.nested)
-		return m.selectFiles(files, emit)
+		return m.selectFiles(ctx, files, emit)
 	})
 }
 
@@ -80,13 +80,14 @@ func (s *store) markIn(run retention.Run, r *repository, ns *namespace) *mark {
 }
 
 // selectFiles emits the listed files that the mark does not keep.
-func (m *mark) selectFiles(files *listing, emit retention.Emit) error {
+func (m *mark) selectFiles(ctx context.Context, files *listing, emit retention.Emit) error {
 	at := m.location("")
 	at.Namespace, at.DumpFile = m.Namespace, m.namespace.dumpFile
 	batcher := storekit.Batcher{
 		Batch: retention.Batch{Rule: gcStage, Scope: m.Name, Data: storekit.Encode(at), Facts: map[string]string{"repository": m.Name}},
 		Size:  batchSize, Emit: emit,
 	}
+	batcher.Batch = m.namespace.versioning(ctx).Mark(batcher.Batch)
 	forecast, claims := newForecast(m), m.claims.Cursor()
 	err := files.each(func(record spill.Record) error {
 		value, _, err := claims.Get(record.Key)

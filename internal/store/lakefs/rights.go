@@ -2,16 +2,14 @@ package lakefs
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/dustin/go-humanize/english"
-	"golang.org/x/sys/unix"
 
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/lakefs/api"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -101,8 +99,7 @@ func (s *store) warnOfLockedFolder(run retention.Run, r *repository) {
 		}
 	}
 	for _, folder := range folders {
-		err := unix.Access(folder, unix.W_OK|unix.X_OK)
-		if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) {
+		if blob.Unwritable(folder) {
 			run.Warnf("rights", "`apply` will fail to delete files of repository %s, since this user cannot write to %s. Give it write access to all of %s, or run keeptil as lakeFS's own user.",
 				r.Name, folder, data)
 			return

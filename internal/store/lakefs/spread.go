@@ -98,7 +98,7 @@ func (s *store) markAndDelegate(ctx context.Context, m *mark, worker retention.W
 		return err
 	}
 	m.advise(ctx, loose.nested)
-	if err := m.selectFiles(loose, emit); err != nil || len(folders) == 0 {
+	if err := m.selectFiles(ctx, loose, emit); err != nil || len(folders) == 0 {
 		return err
 	}
 	ref, err := m.publish(ctx, worker, false)
@@ -134,7 +134,7 @@ func (m *mark) scanFolders(ctx context.Context, own partData, scratch retention.
 	if err := files.each(func(file spill.Record) error { return claims.Load(ctx, file.Key) }); err != nil {
 		return err
 	}
-	return m.selectFiles(files, emit)
+	return m.selectFiles(ctx, files, emit)
 }
 
 // Sharing leaves objects and branches to one worker: after a crash, Recover must find no other at work on a hidden branch.

@@ -83,12 +83,12 @@ func whyNoRule(t *sqlrows.Relation) string {
 func (s *store) draftRule(ctx context.Context, w *draft.Writer, t *sqlrows.Relation, at config.Environment) {
 	why := whyNoRule(t)
 	if why != "" {
-		w.Comment("no rule is guessed for %s, since %s", t, why)
+		w.Comment("%s gets no rule of its own, since %s", t, why)
 		return
 	}
 	keys := s.guessTime(ctx, t, at)
 	if keys == "" {
-		w.Comment("no rule is guessed for %s, since no column looks like a row's age", t)
+		w.Comment("%s gets no rule of its own, since no column looks like a row's age", t)
 		return
 	}
 	var children []*sqlrows.Relation

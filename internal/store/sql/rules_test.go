@@ -156,7 +156,7 @@ func TestInit(t *testing.T) {
 			"INSERT INTO items VALUES (1, 1)")
 		b := storetest.NewBench(t, sql.Kind)
 		plain, guessed := b.Drafted(sql.Kind, d.url)
-		for _, want := range []string{config.Guess + `- {name: "carts"`, "as: millis", `children: ["` + d.schema + `.items"]`, "users, since it has accounts"} {
+		for _, want := range []string{config.Guess + `- {name: "carts"`, "as: millis", `children: ["` + d.schema + `.items"]`, "users gets no rule of its own, since it has accounts"} {
 			if !strings.Contains(plain, want) {
 				t.Errorf("the draft lacks %s:\n%s", want, plain)
 			}

@@ -11,8 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/sqldb"
 )
 
@@ -38,16 +37,17 @@ func OpenFile(ctx context.Context, path string, options FileOptions) (*DB, error
 		return nil, err
 	}
 	d := &DB{columns: map[string][]string{}}
+	timeout := fmt.Sprintf("busy_timeout(%d)", options.LockTimeout.Milliseconds())
 	writable := mayWrite(path, info)
 	switch {
 	case options.Write && !writable:
 		return nil, fmt.Errorf("%s or its folder is read-only; %s", path, options.advice())
 	case options.Write:
-		d.DB, err = sqldb.OpenSQLite(ctx, path, true, "secure_delete(1)")
+		d.DB, err = sqldb.OpenSQLite(ctx, path, true, "secure_delete(1)", timeout)
 	case hasWAL(path):
-		d.DB, err = sqldb.OpenSQLite(ctx, path, false, "query_only(1)")
+		d.DB, err = sqldb.OpenSQLite(ctx, path, false, "query_only(1)", timeout)
 	case writable:
-		d.DB, err = sqldb.OpenSQLite(ctx, path, true, "query_only(1)")
+		d.DB, err = sqldb.OpenSQLite(ctx, path, true, "query_only(1)", timeout)
 	default:
 		d.DB, err = openUnlocked(ctx, path)
 		d.checkUnchanged = func() error {
@@ -58,18 +58,15 @@ func OpenFile(ctx context.Context, path string, options FileOptions) (*DB, error
 		}
 	}
 	if err != nil {
-		return nil, err
+		return nil, contended(err)
 	}
 	d.SetMaxOpenConns(1)
-	if _, err := d.ExecContext(ctx, fmt.Sprintf("PRAGMA busy_timeout = %d", options.LockTimeout.Milliseconds())); err != nil {
-		return nil, errors.Join(err, d.Close())
-	}
 	return d, nil
 }
 
 // mayWrite makes root, too, respect a file that was made read-only.
 func mayWrite(path string, info fs.FileInfo) bool {
-	return info.Mode()&0o222 != 0 && unix.Access(path, unix.W_OK) == nil && unix.Access(filepath.Dir(path), unix.W_OK) == nil
+	return info.Mode()&0o222 != 0 && !blob.Unwritable(path) && !blob.Unwritable(filepath.Dir(path))
 }
 
 // openUnlocked reads a file without SQLite's locks, which would need new files beside it. That is sound only while nobody writes.

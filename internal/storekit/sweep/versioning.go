@@ -85,9 +85,17 @@ func (v Versioning) Frees() bool { return !v.mayBeOn() && v.freesVersions() }
 // freesVersions reports whether deleting an old version does.
 func (v Versioning) freesVersions() bool { return v.softDelete.err == nil && v.softDelete.value == 0 }
 
-// Mark is for Check. It keeps a batch of plain deletes from counting as freed where the bytes stay.
+// Mark is for Scan and Check. It keeps a batch of plain deletes from counting as freed where the bytes stay.
 func (v Versioning) Mark(batch retention.Batch) retention.Batch {
 	if v.Frees() {
+		return batch
+	}
+	return batch.FreeingNothing()
+}
+
+// markVersions is Mark for a batch of old versions.
+func (v Versioning) markVersions(batch retention.Batch) retention.Batch {
+	if v.freesVersions() {
 		return batch
 	}
 	return batch.FreeingNothing()

@@ -88,7 +88,7 @@ type versionDecider struct {
 }
 
 func (d *versionDecider) scan(ctx context.Context, emit retention.Emit) error {
-	batch := retention.Batch{Rule: d.Rule, Scope: d.Folder.String(), Facts: d.Facts}
+	batch := d.versioning(ctx).markVersions(retention.Batch{Rule: d.Rule, Scope: d.Folder.String(), Facts: d.Facts})
 	var files []Old
 	flush := func() error {
 		items, err := d.decide(ctx, files)
@@ -219,10 +219,7 @@ func (a *versionApplier) check(ctx context.Context, batch retention.Batch) (rete
 	}
 	items, err := a.decider.decide(ctx, files)
 	batch = batch.With(items).Keep(func(item retention.Item) bool { return item.Version == planned[item.ID] })
-	if !folder.versioning(ctx).freesVersions() {
-		batch = batch.FreeingNothing()
-	}
-	return batch, err
+	return folder.versioning(ctx).markVersions(batch), err
 }
 
 func (a *versionApplier) act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
