@@ -32,6 +32,8 @@ type Archive struct {
 	storage    *sweep.Storage
 	// isOldView is set where Bucket reads old versions.
 	isOldView bool
+	// RefusesDeletes is set once a probe could not delete its file.
+	RefusesDeletes bool
 
 	mu   sync.Mutex
 	last time.Time // of the newest segment that was named here
@@ -89,7 +91,7 @@ func (a *Archive) Probe(ctx context.Context) error {
 		return a.failed(err)
 	}
 	// A bucket that forbids deletes is still a good archive.
-	defer func() { _ = a.Storage().Discard(context.WithoutCancel(ctx), a.Place.At(key)) }()
+	defer func() { a.RefusesDeletes = a.Storage().Discard(context.WithoutCancel(ctx), a.Place.At(key)) != nil }()
 	return a.failed(a.expect(ctx, key, []byte(content)))
 }
 

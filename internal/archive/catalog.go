@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -25,6 +26,16 @@ type Listed struct {
 	Damage   *DamageError
 	// Owner is the name that its store has now, where the state knows it.
 	Owner string
+	// Lacks is a name that, by the state's index, neither its records nor their parents have. It is empty if none was asked about.
+	Lacks string
+}
+
+// FirstArchivedAt is when the segment, or the oldest part of a merged one, was archived.
+func (l Listed) FirstArchivedAt() time.Time {
+	if l.IsMerged() {
+		return l.Manifest.Merged.FirstArchivedAt
+	}
+	return l.ArchivedAt
 }
 
 // Damaged returns the segment marked as one that must not be trusted.
@@ -74,15 +85,23 @@ type Catalog []Listed
 
 // Catalog lists the archive and reads every manifest.
 func (a *Archive) Catalog(ctx context.Context) (Catalog, error) {
-	var entries []Entry
+	entries, err := a.Entries(ctx)
+	if err != nil {
+		return nil, err
+	}
+	listed, err := a.Describe(ctx, entries)
+	return Catalog(listed).Sorted(), err
+}
+
+// Entries collects what List yields.
+func (a *Archive) Entries(ctx context.Context) (entries []Entry, err error) {
 	for entry, err := range a.List(ctx) {
 		if err != nil {
 			return nil, err
 		}
 		entries = append(entries, entry)
 	}
-	listed, err := a.Describe(ctx, entries)
-	return Catalog(listed).Sorted(), err
+	return entries, nil
 }
 
 // Sorted puts the catalog in its order.

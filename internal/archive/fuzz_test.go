@@ -8,8 +8,6 @@ import (
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
-
-	"github.com/keeptil/keeptil/internal/retention"
 )
 
 // Expiry deletes a segment by its name and the known endings, which must give back the very file that was listed.
@@ -37,7 +35,7 @@ func FuzzSegment(f *testing.F) {
 	f.Add(encoder.EncodeAll(line, nil))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		for _, file := range [][]byte{input, encoder.EncodeAll(input, nil)} {
-			err := new(Archive).decode("segment", false, bytes.NewReader(file), func(retention.Record) error { return nil })
+			err := new(Archive).decode("segment", false, bytes.NewReader(file), func(storedRecord) error { return nil })
 			if _, damaged := errors.AsType[DamageError](err); err != nil && !damaged {
 				t.Errorf("it is neither read nor damaged: %v", err)
 			}

@@ -36,7 +36,7 @@ func (h Holding) Concerned(l Listed) (retention.Hold, bool) {
 	m := l.Manifest
 	for _, hold := range h.Holds.All() {
 		// A record may be held for the time of another, such as an earlier message in its conversation.
-		if m == nil || m.Records > 0 && h.Namer != nil || m.mayHave(hold.From, hold.To) {
+		if m == nil || m.Records > 0 && h.Namer != nil || m.MayHave(hold.From, hold.To) {
 			return hold, true
 		}
 	}
@@ -68,13 +68,13 @@ func (h Holding) Split(ctx context.Context, l Listed) (Split, error) {
 	if !found || l.File == "" {
 		return Split{}, nil
 	}
-	each := l.Each
+	each := l.eachStored
 	if l.Damage != nil {
 		each = l.eachUnchecked // only its manifest may be damaged
 	}
 	var split Split
-	err := each(ctx, func(record retention.Record) error {
-		names := h.Names(record)
+	err := each(ctx, func(record storedRecord) error {
+		names := h.Names(record.Record)
 		hold, held := h.Holds.Covering(names...)
 		if !held {
 			split.Free++

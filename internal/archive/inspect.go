@@ -14,7 +14,7 @@ import (
 // It asks for the holds, and reads the records, only where a segment is past the deadline's cutoff.
 func (l Listed) Inspect(ctx context.Context, now time.Time, holds func() (Holding, error), deadline retention.Deadline, found func(retention.Finding)) error {
 	return l.inspect(ctx, holds, deadline, func(f retention.Finding) {
-		if l.Archive.PastKeep(l.ArchivedAt, now) {
+		if l.Archive.PastKeep(l.FirstArchivedAt(), now) {
 			f.Keepers = append(f.Keepers, l.Locks(ctx)...)
 		}
 		found(f)
@@ -63,11 +63,19 @@ func (l Listed) finding(records *Manifest) retention.Finding {
 	}
 	switch {
 	case records != nil:
+		archivedAt := l.ArchivedAt
+		if records.Merged != nil {
+			archivedAt = records.Merged.FirstArchivedAt
+		}
 		f.Count = records.Records
 		f.Times = retention.Times{
-			Created:      cmp.Or(records.From, l.ArchivedAt),
-			LastActivity: cmp.Or(records.OldestItem, records.From, l.ArchivedAt),
-			Deleted:      l.ArchivedAt,
+			Created:      cmp.Or(records.From, archivedAt),
+			LastActivity: cmp.Or(records.OldestItem, records.From, archivedAt),
+			Deleted:      archivedAt,
+		}
+		// The oldest part may have only records without a time.
+		if records.Merged != nil && records.Untimed > 0 && archivedAt.Before(f.Times.Created) {
+			f.Times.Created = archivedAt
 		}
 	case l.Damage == nil:
 		f.Times = retention.Times{Created: l.ArchivedAt, LastActivity: l.ArchivedAt, Deleted: l.ArchivedAt}
@@ -85,8 +93,8 @@ func (l Listed) inspectRecords(ctx context.Context, holding Holding, split Split
 		origin = l.Manifest.Origin
 	}
 	byHold := map[string]*Manifest{}
-	err := l.Each(ctx, func(record retention.Record) error {
-		hold, _ := holding.Covering(record)
+	err := l.eachStored(ctx, func(record storedRecord) error {
+		hold, _ := holding.Covering(record.Record)
 		if byHold[hold.Name] == nil {
 			byHold[hold.Name] = &Manifest{Origin: origin}
 		}

@@ -159,9 +159,19 @@ func (a *Archive) keysOf(segments []string, endings ...string) []string {
 	return keys
 }
 
+// listedFrom is the number of segments from which a listing is cheaper than four requests for each.
+const listedFrom = 100
+
 // Find returns those of the segments of which any file exists.
 func (a *Archive) Find(ctx context.Context, segments []string) (map[string]Entry, error) {
-	objects, err := blob.StatAll(ctx, a.Bucket, a.keysOf(segments, "", plainEnding, encryptedEnding, manifestEnding))
+	keys := a.keysOf(segments, "", plainEnding, encryptedEnding, manifestEnding)
+	var objects map[string]blob.Object
+	var err error
+	if len(segments) < listedFrom {
+		objects, err = blob.StatAll(ctx, a.Bucket, keys)
+	} else {
+		objects, err = a.Bucket.Current(ctx, keys)
+	}
 	found := map[string]Entry{}
 	for key, object := range objects {
 		entry, _ := parseEntry(strings.TrimPrefix(key, a.Place.Key))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"strconv"
+	"time"
 
 	quickjson "github.com/segmentio/encoding/json"
 
@@ -34,6 +35,31 @@ func appendLine(line []byte, r retention.Record) ([]byte, error) {
 	line = append(line, `,"data":`...)
 	line = append(line, data...)
 	return append(line, "}\n"...), nil
+}
+
+// storedRecord is one line of a segment.
+type storedRecord struct {
+	retention.Record
+	// In a merged segment, these are from the manifest of the segment that first had the record.
+	PartArchivedAt time.Time `json:"archived_at"`
+	PartOldestItem time.Time `json:"oldest_item"`
+}
+
+func (r storedRecord) appendTo(line []byte) ([]byte, error) {
+	line, err := appendLine(line, r.Record)
+	if err != nil || r.PartArchivedAt.IsZero() {
+		return line, err
+	}
+	line = bytes.TrimSuffix(line, []byte("}\n"))
+	line = appendTime(line, `,"archived_at":"`, r.PartArchivedAt)
+	if !r.PartOldestItem.IsZero() {
+		line = appendTime(line, `,"oldest_item":"`, r.PartOldestItem)
+	}
+	return append(line, "}\n"...), nil
+}
+
+func appendTime(line []byte, key string, at time.Time) []byte {
+	return append(at.UTC().AppendFormat(append(line, key...), time.RFC3339Nano), '"')
 }
 
 // checkedData returns the data on one line. Data that could not be read back must fail here, before its item is deleted.

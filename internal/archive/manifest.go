@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -59,6 +60,36 @@ type Manifest struct {
 	LastSeq  uint64          `json:"last_seq,omitempty"`
 	Filter   string          `json:"filter,omitempty"`
 	Gaps     []retention.Gap `json:"gaps,omitempty"`
+	// Merged is set in a segment that was made of many.
+	Merged *Merged `json:"merged,omitempty"`
+	// Names is set only by the write that made the segment. It is for the state's index, and is not stored in the archive.
+	Names NameFilter `json:"-"`
+}
+
+// Merged describes the parts of which a merged segment still has records. All were archived on one UTC day.
+type Merged struct {
+	Parts           int64     `json:"parts"`
+	FirstArchivedAt time.Time `json:"first_archived_at"`
+	LastArchivedAt  time.Time `json:"last_archived_at"`
+}
+
+func (m *Merged) equal(other *Merged) bool {
+	if m == nil || other == nil {
+		return m == other
+	}
+	return m.Parts == other.Parts && m.FirstArchivedAt.Equal(other.FirstArchivedAt) && m.LastArchivedAt.Equal(other.LastArchivedAt)
+}
+
+// encode gives the content of the manifest's file.
+func (m Manifest) encode() ([]byte, error) {
+	text, err := json.Marshal(m)
+	return append(text, '\n'), err
+}
+
+// StoredBytes is the size of both the segment's files.
+func (m Manifest) StoredBytes() (int64, error) {
+	text, err := m.encode()
+	return m.Bytes + int64(len(text)), err
 }
 
 // File is the path of the segment's records in the archive.
@@ -69,8 +100,11 @@ func (m Manifest) File() string {
 	return m.Segment + plainEnding
 }
 
-func (m *Manifest) count(record retention.Record) {
+func (m *Manifest) count(record storedRecord) {
 	m.Records++
+	if !record.PartArchivedAt.IsZero() {
+		m.countPart(record)
+	}
 	if record.Time.IsZero() {
 		m.Untimed++
 	} else {
@@ -87,8 +121,23 @@ func (m *Manifest) count(record retention.Record) {
 	m.LastSeq = max(m.LastSeq, record.Seq)
 }
 
-// mayHave reports whether a record's time could lie between from and to, either of which may be zero.
-func (m Manifest) mayHave(from, to time.Time) bool {
+// countPart takes the parts in the order of their archiving.
+func (m *Manifest) countPart(record storedRecord) {
+	oldest := cmp.Or(record.PartOldestItem, record.Time, record.PartArchivedAt)
+	if m.Merged == nil || oldest.Before(m.OldestItem) {
+		m.OldestItem = oldest
+	}
+	if m.Merged == nil {
+		m.Merged = &Merged{FirstArchivedAt: record.PartArchivedAt}
+	}
+	if !record.PartArchivedAt.Equal(m.Merged.LastArchivedAt) {
+		m.Merged.Parts++
+		m.Merged.LastArchivedAt = record.PartArchivedAt
+	}
+}
+
+// MayHave reports whether a record's time could lie between from and to, either of which may be zero.
+func (m Manifest) MayHave(from, to time.Time) bool {
 	return m.Untimed > 0 || m.Records > 0 && overlaps(m.From, m.To, from, to)
 }
 

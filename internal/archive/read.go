@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -22,15 +23,20 @@ func (a *Archive) Check(ctx context.Context, m Manifest) error {
 
 // Read visits a segment's records. They can be trusted only once it has returned nil.
 func (a *Archive) Read(ctx context.Context, m Manifest, visit func(retention.Record) error) error {
+	return a.readStored(ctx, m, func(record storedRecord) error { return visit(record.Record) })
+}
+
+func (a *Archive) readStored(ctx context.Context, m Manifest, visit func(storedRecord) error) error {
 	var seen Manifest
 	err := a.withFile(ctx, m, func(file io.Reader) error {
-		return a.decode(m.Segment, m.Encrypted, file, func(record retention.Record) error {
+		return a.decode(m.Segment, m.Encrypted, file, func(record storedRecord) error {
 			seen.count(record)
 			return visit(record)
 		})
 	})
 	// The range matters as much as the count: readers and holds skip segments by it.
-	if err == nil && (seen.Records != m.Records || seen.Untimed != m.Untimed || !seen.From.Equal(m.From) || !seen.To.Equal(m.To)) {
+	sameTimes := seen.Untimed == m.Untimed && seen.From.Equal(m.From) && seen.To.Equal(m.To) && seen.Merged.equal(m.Merged)
+	if err == nil && (seen.Records != m.Records || !sameTimes) {
 		return a.damaged(m.Segment, "its manifest does not give the count and the times of its %d records", seen.Records)
 	}
 	return err
@@ -79,7 +85,7 @@ func (w *watched) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (a *Archive) decode(segment string, encrypted bool, file io.Reader, visit func(retention.Record) error) error {
+func (a *Archive) decode(segment string, encrypted bool, file io.Reader, visit func(storedRecord) error) error {
 	if encrypted {
 		identities, err := a.identities()
 		if err != nil {
@@ -100,7 +106,7 @@ func (a *Archive) decode(segment string, encrypted bool, file io.Reader, visit f
 	defer text.Close()
 	lines := json.NewDecoder(text)
 	for line := 1; ; line++ {
-		var record retention.Record
+		var record storedRecord
 		if err := lines.Decode(&record); err == io.EOF { // only a bare EOF is the end
 			return nil
 		} else if err != nil { // its message may quote a payload
@@ -114,8 +120,12 @@ func (a *Archive) decode(segment string, encrypted bool, file io.Reader, visit f
 
 // Each visits a segment's records, as Read does. One that is unfinished has no manifest to be checked against.
 func (l Listed) Each(ctx context.Context, visit func(retention.Record) error) error {
+	return l.eachStored(ctx, func(record storedRecord) error { return visit(record.Record) })
+}
+
+func (l Listed) eachStored(ctx context.Context, visit func(storedRecord) error) error {
 	if l.Manifest != nil {
-		return l.Archive.Read(ctx, *l.Manifest, l.stamping(visit))
+		return l.Archive.readStored(ctx, *l.Manifest, l.stamping(visit))
 	}
 	if l.Damage != nil {
 		return *l.Damage
@@ -124,17 +134,17 @@ func (l Listed) Each(ctx context.Context, visit func(retention.Record) error) er
 }
 
 // stamping tells each record when and by which rule it was archived.
-func (l Listed) stamping(visit func(retention.Record) error) func(retention.Record) error {
+func (l Listed) stamping(visit func(storedRecord) error) func(storedRecord) error {
 	rule := RuleOf(l.Segment)
-	return func(record retention.Record) error {
-		record.ArchivedAt = l.ArchivedAt
+	return func(record storedRecord) error {
+		record.ArchivedAt = cmp.Or(record.PartArchivedAt, l.ArchivedAt)
 		record.ArchivedBy = rule
 		return visit(record)
 	}
 }
 
 // eachUnchecked reads a file without its manifest.
-func (l Listed) eachUnchecked(ctx context.Context, visit func(retention.Record) error) error {
+func (l Listed) eachUnchecked(ctx context.Context, visit func(storedRecord) error) error {
 	a := l.Archive
 	file, err := a.Bucket.Read(ctx, a.key(l.File))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -11,6 +11,11 @@ import (
 // Edit says what becomes of a record when its segment is rewritten. It may be called more than once for each.
 type Edit func(retention.Record) (edited retention.Record, stays bool)
 
+func unchanged(record retention.Record) (retention.Record, bool) { return record, true }
+
+// SuccessorName is a new name with the segment's time of archiving.
+func (l Listed) SuccessorName(origin Origin) string { return segmentName(origin, l.ArchivedAt) }
+
 // RewriteObstacle says why a segment that can be read cannot be rewritten. It is empty if it can.
 func (l Listed) RewriteObstacle() string {
 	switch {
@@ -24,9 +29,9 @@ func (l Listed) RewriteObstacle() string {
 
 // Rewrite writes a segment to take this one's place, with the records that edit leaves. It deletes nothing.
 //
-// The new segment has the old one's time of archiving, so that neither its keep nor its place among the versions
+// name is a SuccessorName. The new segment has the old one's time of archiving, so that neither its keep nor its place among the versions
 // of a record changes. It has been read back and compared with the edited records. If none stays, there is no manifest.
-func (l Listed) Rewrite(ctx context.Context, origin Origin, filter string, edit Edit) (*Manifest, error) {
+func (l Listed) Rewrite(ctx context.Context, name string, origin Origin, filter string, edit Edit) (*Manifest, error) {
 	obstacle := l.RewriteObstacle()
 	if obstacle != "" {
 		return nil, l.Archive.failed(errors.New("segment " + l.Segment + ": " + obstacle))
@@ -35,18 +40,19 @@ func (l Listed) Rewrite(ctx context.Context, origin Origin, filter string, edit 
 	if l.Manifest != nil {
 		origin.Replaces.SHA256 = l.Manifest.SHA256
 	}
-	start := Manifest{Segment: segmentName(origin, l.ArchivedAt), ArchivedAt: l.ArchivedAt, Origin: origin, Filter: filter}
+	start := Manifest{Segment: name, ArchivedAt: l.ArchivedAt, Origin: origin, Filter: filter}
 	if l.Manifest != nil {
 		start.Gaps = l.Manifest.Gaps
 	}
-	m, err := l.Archive.write(ctx, start, func(to retention.Segment) error {
-		return l.Each(ctx, func(record retention.Record) error {
+	m, err := l.Archive.write(ctx, start, func(to *writer) error {
+		return l.eachStored(ctx, func(record storedRecord) error {
 			origin.Replaces.Records++
-			edited, stays := edit(record)
+			edited, stays := edit(record.Record)
 			if !stays {
 				return nil
 			}
-			return to.Add(edited)
+			record.Record = edited
+			return to.add(record)
 		})
 	})
 	if err != nil || m == nil {
@@ -69,7 +75,6 @@ func (l Listed) RewrittenAs(ctx context.Context, other Manifest, edit Edit) (boo
 	if err != nil {
 		return false, err
 	}
-	unchanged := func(record retention.Record) (retention.Record, bool) { return record, true }
 	got, err := Listed{Archive: l.Archive, Manifest: &other}.sumOfLines(ctx, unchanged)
 	return err == nil && got == want, err
 }
@@ -77,13 +82,14 @@ func (l Listed) RewrittenAs(ctx context.Context, other Manifest, edit Edit) (boo
 func (l Listed) sumOfLines(ctx context.Context, edit Edit) (string, error) {
 	sum := digest{Hash: sha256.New()}
 	var line []byte
-	err := l.Each(ctx, func(record retention.Record) (err error) {
-		edited, stays := edit(record)
+	err := l.eachStored(ctx, func(record storedRecord) (err error) {
+		edited, stays := edit(record.Record)
 		if !stays {
 			return nil
 		}
 		edited.Time = edited.Time.UTC()
-		line, err = appendLine(line[:0], edited)
+		record.Record = edited
+		line, err = record.appendTo(line[:0])
 		if err == nil {
 			_, err = sum.Write(line)
 		}

@@ -22,6 +22,19 @@ type Query struct {
 	Newest bool
 }
 
+// Name is the one name that the query selects. It is empty if Match can select several.
+func (q Query) Name() string {
+	if !q.Match.IsLiteral() {
+		return ""
+	}
+	return q.Match.Prefix()
+}
+
+func (q Query) mayMatchIn(l Listed) bool {
+	isRuledOut := l.Lacks != "" && l.Lacks == q.Name()
+	return l.Manifest != nil && l.Manifest.MayHave(q.From, q.To) && !isRuledOut
+}
+
 // Found is a record, and where it was found.
 type Found struct {
 	retention.Record
@@ -45,10 +58,9 @@ func (c Catalog) Search(ctx context.Context, query Query) (*Answer, error) {
 	}
 	db.SetMaxOpenConns(1) // each connection would have a database of its own
 	answer := &Answer{Caveats: c.Caveats(query), catalog: c, db: &sqldb.DB{DB: db, Dialect: sqldb.SQLite}}
-	_, err = db.ExecContext(ctx, `CREATE TABLE found (key UNIQUE, second, nano, seq, segment, timed, id, name, parent, data)`)
+	_, err = db.ExecContext(ctx, `CREATE TABLE found (key UNIQUE, second, nano, seq, archived, segment, timed, id, name, parent, data)`)
 	for i := 0; err == nil && i < len(c); i++ {
-		m := c[i].Manifest
-		if m != nil && m.mayHave(query.From, query.To) {
+		if query.mayMatchIn(c[i]) {
 			err = answer.db.InTx(ctx, nil, func(tx *sql.Tx) error { return answer.add(ctx, tx, i, query) })
 		}
 		if damage, ok := errors.AsType[DamageError](err); ok {
@@ -67,19 +79,21 @@ func (c Catalog) Search(ctx context.Context, query Query) (*Answer, error) {
 
 func (a *Answer) add(ctx context.Context, tx *sql.Tx, i int, query Query) error {
 	segment := a.catalog[i]
-	repeat := "IGNORE"
+	// The parts of a merged segment can be older than the segments before it, so the records' own times of archiving decide.
+	replaces := "<"
 	if query.Newest {
-		repeat = "REPLACE"
+		replaces = ">="
 	}
-	insert, err := tx.PrepareContext(ctx, `INSERT OR `+repeat+` INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`)
+	insert, err := tx.PrepareContext(ctx, `INSERT OR REPLACE INTO found SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11
+		WHERE coalesce((SELECT ?5 `+replaces+` archived FROM found WHERE key = ?1), TRUE)`)
 	if err != nil {
 		return err
 	}
 	defer insert.Close()
-	return segment.Archive.Read(ctx, *segment.Manifest, func(record retention.Record) error {
+	return segment.Each(ctx, func(record retention.Record) error {
 		at := record.Time
 		if at.IsZero() {
-			at = segment.ArchivedAt
+			at = record.ArchivedAt
 		}
 		if !overlaps(at, at, query.From, query.To) || !query.Match.IsZero() && !matches(query.Match, record) {
 			return nil
@@ -89,7 +103,7 @@ func (a *Answer) add(ctx context.Context, tx *sql.Tx, i int, query Query) error 
 			version := sha256.Sum256(record.Data)
 			key = slices.Concat([]byte(segment.Store), []byte{0}, key, version[:16])
 		}
-		_, err := insert.ExecContext(ctx, key, at.Unix(), at.Nanosecond(), int64(record.Seq), i, !record.Time.IsZero(),
+		_, err := insert.ExecContext(ctx, key, at.Unix(), at.Nanosecond(), int64(record.Seq), record.ArchivedAt.UnixMicro(), i, !record.Time.IsZero(),
 			[]byte(record.ID), []byte(record.Name), []byte(record.Parent), []byte(record.Data))
 		return err
 	})
@@ -98,20 +112,20 @@ func (a *Answer) add(ctx context.Context, tx *sql.Tx, i int, query Query) error 
 // Each visits the records by their time, then their seq, then the order of archiving.
 func (a *Answer) Each(ctx context.Context, visit func(Found) error) error {
 	return sqldb.Each(ctx, a.db, func(rows *sql.Rows) error {
-		var second, nano, seq, i int64
+		var second, nano, seq, archived, i int64
 		var timed bool
 		var id, name, parent, data []byte
-		if err := rows.Scan(&second, &nano, &seq, &i, &timed, &id, &name, &parent, &data); err != nil {
+		if err := rows.Scan(&second, &nano, &seq, &archived, &i, &timed, &id, &name, &parent, &data); err != nil {
 			return err
 		}
 		record := retention.Record{ID: retention.ID(id), Name: retention.ID(name), Parent: retention.ID(parent), Seq: uint64(seq), Data: data}
-		record.ArchivedAt = a.catalog[i].ArchivedAt
+		record.ArchivedAt = time.UnixMicro(archived).UTC()
 		record.ArchivedBy = RuleOf(a.catalog[i].Segment)
 		if timed {
 			record.Time = time.Unix(second, nano).UTC()
 		}
 		return visit(Found{Record: record, Store: a.catalog[i].Store, Segment: a.catalog[i].Segment})
-	}, `SELECT second, nano, seq, segment, timed, id, name, parent, data FROM found ORDER BY second, nano, seq, rowid`)
+	}, `SELECT second, nano, seq, archived, segment, timed, id, name, parent, data FROM found ORDER BY second, nano, seq, archived, rowid`)
 }
 
 // Close frees the answer's disk space.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash"
@@ -28,10 +27,10 @@ func (e WriteError) Unwrap() error { return e.error }
 // If fill adds neither a record nor a gap there is no segment, and the manifest is nil.
 func (a *Archive) Write(ctx context.Context, origin Origin, now time.Time, fill func(retention.Segment) error) (*Manifest, error) {
 	name, archivedAt := a.newSegment(origin, now)
-	return a.write(ctx, Manifest{Segment: name, ArchivedAt: archivedAt, Origin: origin}, fill)
+	return a.write(ctx, Manifest{Segment: name, ArchivedAt: archivedAt, Origin: origin}, func(to *writer) error { return fill(to) })
 }
 
-func (a *Archive) write(ctx context.Context, start Manifest, fill func(retention.Segment) error) (*Manifest, error) {
+func (a *Archive) write(ctx context.Context, start Manifest, fill func(*writer) error) (*Manifest, error) {
 	w := &writer{archive: a, manifest: start}
 	m := &w.manifest
 	m.Format = Format
@@ -52,6 +51,7 @@ func (a *Archive) write(ctx context.Context, start Manifest, fill func(retention
 		_ = a.Erase(context.WithoutCancel(ctx), []string{m.Segment})
 		return nil, WriteError{err}
 	}
+	m.Names = w.names.filter()
 	return m, nil
 }
 
@@ -59,11 +59,10 @@ func (a *Archive) seal(ctx context.Context, m Manifest) error {
 	if err := a.Check(ctx, m); err != nil {
 		return err
 	}
-	text, err := json.Marshal(m)
+	text, err := m.encode()
 	if err != nil {
 		return err
 	}
-	text = append(text, '\n')
 	key := a.key(m.Segment + manifestEnding)
 	if err := a.Bucket.Create(ctx, key, bytes.NewReader(text)); err != nil {
 		return a.failed(err)
@@ -79,6 +78,7 @@ type writer struct {
 
 	lines    io.Writer
 	line     []byte
+	names    nameHashes
 	layers   []io.Closer // innermost first
 	pipe     *io.PipeWriter
 	stored   digest
@@ -107,11 +107,7 @@ func (w *writer) upload(ctx context.Context) error {
 	}()
 	out := io.MultiWriter(&w.stored, pipe)
 	if w.manifest.Encrypted {
-		var recipients []age.Recipient
-		for _, r := range w.archive.EncryptTo {
-			recipients = append(recipients, r.Recipient)
-		}
-		encrypted, err := age.Encrypt(out, recipients...)
+		encrypted, err := age.Encrypt(out, w.archive.recipients()...)
 		if err != nil {
 			return err
 		}
@@ -127,7 +123,16 @@ func (w *writer) upload(ctx context.Context) error {
 	return nil
 }
 
-func (w *writer) Add(record retention.Record) error {
+func (a *Archive) recipients() (recipients []age.Recipient) {
+	for _, r := range a.EncryptTo {
+		recipients = append(recipients, r.Recipient)
+	}
+	return recipients
+}
+
+func (w *writer) Add(record retention.Record) error { return w.add(storedRecord{Record: record}) }
+
+func (w *writer) add(record storedRecord) error {
 	w.begin()
 	if w.err != nil {
 		return w.err
@@ -137,12 +142,13 @@ func (w *writer) Add(record retention.Record) error {
 		w.err = errors.New("a record has no id, name or data, which is a fault in keeptil")
 		return w.err
 	}
-	w.line, w.err = appendLine(w.line[:0], record)
+	w.line, w.err = record.appendTo(w.line[:0])
 	if w.err != nil {
 		return w.err
 	}
 	_, w.err = w.lines.Write(w.line)
 	w.manifest.count(record)
+	w.names.add(record.Record)
 	return w.err
 }
 

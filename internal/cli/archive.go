@@ -16,6 +16,7 @@ import (
 	"github.com/keeptil/keeptil/internal/inspect"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
@@ -25,7 +26,11 @@ func (a *app) archiveCommand() *cobra.Command {
 }
 
 // archiveFlags are what all the archive commands take. Their arguments name archives; none means all.
-type archiveFlags struct{ store, identity string }
+type archiveFlags struct {
+	store, identity string
+	// focus is set by the commands that need only some of the segments.
+	focus session.Focus
+}
 
 func (f *archiveFlags) addStore(cmd *cobra.Command) {
 	cmdkit.TextFlag(cmd, &f.store, "store", "only what this `STORE` archived")
@@ -74,7 +79,7 @@ func (f archiveFlags) withCatalog(ctx context.Context, e *engine.Engine, names [
 		defer opened.Close()
 		archives = append(archives, opened)
 	}
-	catalog, err := e.Catalog(ctx, archives)
+	catalog, err := e.CatalogFor(ctx, archives, f.focus)
 	if err != nil {
 		return err
 	}

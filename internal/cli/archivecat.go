@@ -16,6 +16,7 @@ import (
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/restore"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 )
 
 func (a *app) queryFlags(cmd *cobra.Command, query *archive.Query) {
@@ -37,6 +38,7 @@ func (a *app) archiveCatCommand() *cobra.Command {
 		Use: "cat [ARCHIVE...]", Short: "Print archived records as JSON lines, each once and in order",
 		Example: `  keeptil archive cat --store events --match "*.thread-7.*" --from 2026-01-01`,
 		RunE: func(cmd *cobra.Command, names []string) error {
+			flags.focus = session.FocusOn(query)
 			return a.readArchives(cmd.Context(), flags, names, func(_ *engine.Engine, catalog archive.Catalog) error {
 				return a.cat(cmd.Context(), catalog, query)
 			})
@@ -79,7 +81,7 @@ func (a *app) cat(ctx context.Context, catalog archive.Catalog, query archive.Qu
 		a.Log("No record matches.")
 	}
 	if len(answer.Gaps)+len(answer.Filters)+len(answer.Damaged) == 0 && len(catalog) > 0 {
-		a.Log("Found %s. No gap or filter is recorded for this since the oldest segment, of %s.", cmdkit.Plural(answer.Records, "record"), cmdkit.When(catalog[0].ArchivedAt))
+		a.Log("Found %s. No gap or filter is recorded for this since the oldest segment, of %s.", cmdkit.Plural(answer.Records, "record"), cmdkit.When(catalog[0].FirstArchivedAt()))
 	}
 	a.showFilters(answer.Caveats)
 	return a.showCaveats(answer.Caveats)
@@ -102,6 +104,7 @@ func (a *app) archiveRestoreCommand() *cobra.Command {
 					return a.Ask(ctx, fmt.Sprintf("Put %s back into %s?", cmdkit.Plural(records, "record"), flags.store))
 				}
 			}
+			flags.focus = session.FocusOn(request.Query)
 			return a.withStore(ctx, flags.store, func(e *engine.Engine, store policy.Store) error {
 				return flags.withCatalog(ctx, e, names, func(catalog archive.Catalog) error {
 					request.Store, request.Catalog = store, catalog

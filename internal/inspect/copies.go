@@ -9,6 +9,8 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Copy is a segment that has the item.
@@ -16,7 +18,7 @@ type Copy struct {
 	Archive string `json:"archive"`
 	Segment string `json:"segment"`
 	Records int64  `json:"records"`
-	// Until is when the segment is past its keep; zero if never, and for a HoldCopy.
+	// Until is when the last of those records is past its keep; zero if never, and for a HoldCopy.
 	Until time.Time `json:"until,omitzero"`
 	// HoldCopy is set where a hold made the copy, which goes when no hold covers it.
 	HoldCopy bool `json:"hold_copy,omitempty"`
@@ -32,7 +34,8 @@ const maxTraced = 10_000
 
 // traceCopies adds the segments that have the item to its story, and returns its records in them.
 func (in inspection) traceCopies(ctx context.Context, story *Story) (records []retention.Record, err error) {
-	segments, err := in.segments()
+	name := string(story.Item)
+	segments, err := in.SegmentsFor(ctx, session.FromIndex(name))
 	if err != nil {
 		return nil, err
 	}
@@ -44,21 +47,28 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 		return nil, nil
 	}
 	// A kind gives a record the names that holds ask about, so the item is asked about as a hold would.
-	name := string(story.Item)
 	asked := in.Run.Holds
 	if itself, err := retention.ParseGlob(retention.EscapeGlob(name)); err == nil {
 		asked = asked.With(retention.NewHolds(retention.Hold{Match: retention.Pattern{Glob: itself}}))
 	}
-	holding, err := in.Holding(ctx, asked, in.segments)
+	holding, err := in.Holding(ctx, asked, func() (archive.Catalog, error) { return segments, nil })
 	if err != nil {
 		return nil, err
+	}
+	// The index has only the names that records are stored with.
+	if holding.Namer == nil {
+		segments = storekit.Filter(segments, func(segment archive.Listed) bool { return segment.Lacks != name })
 	}
 	unread, err := segments.OfKind(in.Config.Kind).Each(ctx, func(segment archive.Listed, record retention.Record) {
 		names := holding.Names(record)
 		if !names.Has(name) {
 			return
 		}
-		story.copyIn(segment).count(in.Run.Holds.Keepers(names))
+		c := story.copyIn(segment)
+		c.count(in.Run.Holds.Keepers(names))
+		if segment.Archive.Keep != nil && !c.HoldCopy {
+			c.Until = segment.Archive.Keep.After(record.ArchivedAt)
+		}
 		record.Data = nil
 		if len(records) < maxTraced {
 			records = append(records, record)
@@ -77,9 +87,6 @@ func (s *Story) copyIn(segment archive.Listed) *Copy {
 		return &s.Archived[last]
 	}
 	c := Copy{Archive: segment.Archive.Name, Segment: segment.File, HoldCopy: archive.IsHoldCopy(segment.Segment)}
-	if segment.Archive.Keep != nil && !c.HoldCopy {
-		c.Until = segment.Archive.Keep.After(segment.ArchivedAt)
-	}
 	s.Archived = append(s.Archived, c)
 	return &s.Archived[last+1]
 }

@@ -87,9 +87,9 @@ func observeStore(ctx context.Context, e *session.Env, store policy.Store, subje
 // inspection is a store that is open to be looked at. It remembers nothing.
 type inspection struct {
 	*session.Session
-	// segments lists the store's archives once.
-	segments    func() (archive.Catalog, error)
-	oldSegments func() ([]archive.OldSegment, error)
+	// segments lists the store's archives once, and describes them by the index. opened reads every manifest, and so sees their damage too.
+	segments, opened func() (archive.Catalog, error)
+	oldSegments      func() ([]archive.OldSegment, error)
 	// holding compares the store's holds with its archived records.
 	holding func() (archive.Holding, error)
 }
@@ -97,10 +97,10 @@ type inspection struct {
 func newInspection(ctx context.Context, s *session.Session) inspection {
 	s.Run.ID = s.NewID()
 	s.DropMemoWrites()
-	segments := s.SegmentsOnce(ctx)
+	segments := sync.OnceValues(func() (archive.Catalog, error) { return s.SegmentsFor(ctx, session.FromIndex("")) })
 	holding := sync.OnceValues(func() (archive.Holding, error) { return s.Holding(ctx, s.Run.Holds, segments) })
 	oldSegments := sync.OnceValues(func() ([]archive.OldSegment, error) { return s.OldSegments(ctx) })
-	return inspection{Session: s, segments: segments, oldSegments: oldSegments, holding: holding}
+	return inspection{Session: s, segments: segments, opened: s.SegmentsOnce(ctx), oldSegments: oldSegments, holding: holding}
 }
 
 func (in inspection) lifetimes(ctx context.Context, q retention.Question) ([]retention.Lifetime, error) {
@@ -153,7 +153,7 @@ func (in inspection) observeDeadline(ctx context.Context, subject *obligation.Su
 	seen.Method = method
 	archives, archiveErr := in.inspectArchives(ctx, subject.SegmentsOf(life.Rule), deadline, seen.See)
 	for _, name := range archives {
-		seen.How += "; read the manifests in archive " + name
+		seen.How += "; listed the segments in archive " + name
 	}
 	listsErr := in.inspectItemLists(ctx, subject.ListsOf(life), deadline.Cutoff, seen.See)
 	if err := errors.Join(storeErr, archiveErr, listsErr); err != nil {

@@ -24,6 +24,8 @@ type Archive struct {
 	// Keep counts from archiving. Left out, segments stay for ever.
 	Keep      *retention.Duration
 	EncryptTo []Recipient
+	// Merges is set unless the policy says that small segments stay as they are.
+	Merges bool
 	// IdentityFile is the absolute path of the age keys that read the archive, where this machine has them.
 	IdentityFile string
 	Options      blob.Options
@@ -36,6 +38,7 @@ type Archive struct {
 type archiveKeys struct {
 	URL          string              `json:"url" policy:"required"`
 	Keep         *retention.Duration `json:"keep"`
+	Merge        *bool               `json:"merge"`
 	EncryptTo    []Recipient         `json:"encrypt_to"`
 	IdentityFile string              `json:"identity_file"`
 	blob.Options
@@ -88,6 +91,7 @@ func readArchive(section *config.Section, name string, others []Archive) Archive
 	var keys archiveKeys
 	config.Decode(section, &keys)
 	a := Archive{Name: name, Keep: keys.Keep, EncryptTo: keys.EncryptTo, Options: keys.Options, Unset: section.Unset, settings: section.Settings}
+	a.Merges = keys.Merge == nil || *keys.Merge
 	if keys.Storage.Versions.OlderThan != nil {
 		if keys.Versions.OlderThan != nil {
 			section.Failf("versions", "is set under storage too; remove one of them")

@@ -154,6 +154,7 @@ func (r *recordReader) keepers(record retention.Record, names retention.Names, i
 // minimumOn asks of one record what the archive's expiry asks of a whole segment.
 func (r *recordReader) minimumOn(record retention.Record) []retention.Keeper {
 	alone := r.segment
+	alone.ArchivedAt = record.ArchivedAt
 	if alone.Manifest != nil {
 		alone.Manifest = &archive.Manifest{Origin: alone.Manifest.Origin, Records: 1, To: record.Time}
 		if record.Time.IsZero() {

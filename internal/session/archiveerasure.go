@@ -142,7 +142,7 @@ func (e *segmentEraser) listed(ctx context.Context, batch retention.Batch) (arch
 	if err != nil {
 		return nil, err
 	}
-	known, err := e.knownSegments(ctx, a.Name)
+	known, err := e.knownAmong(ctx, a.Name, namesOf(listed)...)
 	for i, segment := range listed {
 		listed[i].Owner = known[segment.Segment].Store
 	}

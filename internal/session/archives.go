@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 
@@ -42,13 +41,23 @@ func (s *Session) archive(ctx context.Context, name string) (*archive.Archive, e
 
 // Segments lists the store's segments in all of the policy's archives, since a rule may have used another before.
 func (s *Session) Segments(ctx context.Context) (archive.Catalog, error) {
+	return s.SegmentsFor(ctx, Focus{})
+}
+
+// SegmentsFor is Segments for a reader that has no use for some of them.
+func (s *Session) SegmentsFor(ctx context.Context, focus Focus) (archive.Catalog, error) {
+	var owners []state.SegmentOwner
+	err := s.State.Read(ctx, func(tx state.Tx) (err error) {
+		owners, err = tx.SegmentOwners(ctx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
 	var open []*archive.Archive
 	for _, config := range s.Policy.Archives {
-		used, err := s.knownSegments(ctx, config.Name)
-		if err != nil {
-			return nil, err
-		}
-		if slices.Contains(s.Config.Archives, config.Name) || slices.ContainsFunc(slices.Collect(maps.Values(used)), s.owns) {
+		isOurs := func(owner state.SegmentOwner) bool { return owner.Archive == config.Name && s.owns(owner.Segment) }
+		if slices.Contains(s.Config.Archives, config.Name) || slices.ContainsFunc(owners, isOurs) {
 			a, err := s.archive(ctx, config.Name)
 			if err != nil {
 				return nil, err
@@ -56,7 +65,7 @@ func (s *Session) Segments(ctx context.Context) (archive.Catalog, error) {
 			open = append(open, a)
 		}
 	}
-	catalog, err := s.Catalog(ctx, open)
+	catalog, err := s.CatalogFor(ctx, open, focus)
 	return catalog.Of(s.Policy, s.Config.Name, s.Identity), err
 }
 
@@ -122,28 +131,35 @@ func (s *Session) writeSegment(ctx context.Context, to string, origin archive.Or
 
 // recordSegment enters a verified segment in the audit log and the state. owner is the name that its store has now.
 func (s *Session) recordSegment(ctx context.Context, a *archive.Archive, m archive.Manifest, owner string) error {
-	facts := map[string]string{audit.ArchiveFact: a.Name, "segment": m.Segment, "sha256": m.SHA256}
-	gaps := m.Gaps
-	if m.Replaces != nil {
-		gaps = nil // the log has them already
-		facts["replaces"] = m.Replaces.Segment
-		facts["replaces_sha256"] = m.Replaces.SHA256
-		facts["records_dropped"] = strconv.FormatInt(m.Replaces.Records-m.Records, 10)
-	}
 	ctx = context.WithoutCancel(ctx)
-	return s.State.Write(ctx, func(tx state.Tx) error {
-		_, err := s.Append(ctx, tx, audit.Record{
-			Type: audit.Segment, Run: s.Run.ID, Store: owner, Identity: m.Identity, Rule: retention.RuleName(owner, m.Rule),
-			Items: &retention.Tally{Items: m.Records, Bytes: m.Bytes}, Gaps: gaps, Facts: facts,
-		}, nil)
-		if err != nil {
-			return err
-		}
-		return tx.AddSegment(ctx, state.Segment{
-			Archive: a.Name, Name: m.Segment, Store: owner, Identity: m.Identity, Scope: m.Scope,
-			FirstSeq: m.FirstSeq, LastSeq: m.LastSeq, SHA256: m.SHA256, ArchivedAt: m.ArchivedAt,
-		})
-	})
+	return s.State.Write(ctx, func(tx state.Tx) error { return s.addToLogAndState(ctx, tx, a, m, owner) })
+}
+
+func (s *Session) addToLogAndState(ctx context.Context, tx state.Tx, a *archive.Archive, m archive.Manifest, owner string) error {
+	if _, err := s.Append(ctx, tx, s.segmentRecord(a.Name, m, owner), nil); err != nil {
+		return err
+	}
+	return AddSegment(ctx, tx, a.Name, m, owner)
+}
+
+// segmentRecord is the audit log's entry for a verified segment. owner is the name that its store has now.
+func (s *Session) segmentRecord(archiveName string, m archive.Manifest, owner string) audit.Record {
+	record := audit.Record{
+		Type: audit.Segment, Run: s.Run.ID, Store: owner, Identity: m.Identity, Rule: retention.RuleName(owner, m.Rule),
+		Items: &retention.Tally{Items: m.Records, Bytes: m.Bytes}, Gaps: m.Gaps,
+		Facts: map[string]string{audit.ArchiveFact: archiveName, "segment": m.Segment, "sha256": m.SHA256},
+	}
+	if m.Replaces != nil {
+		record.Gaps = nil // the log has them already
+		record.Facts["replaces"] = m.Replaces.Segment
+		record.Facts["replaces_sha256"] = m.Replaces.SHA256
+		record.Facts["records_dropped"] = strconv.FormatInt(m.Replaces.Records-m.Records, 10)
+	}
+	if m.Merged != nil {
+		record.Items = nil // they were counted when they were archived
+		record.Facts["records"] = strconv.FormatInt(m.Records, 10)
+	}
+	return record
 }
 
 // maxReportedGaps keeps a run's error short. The manifest and the audit log have them all.
@@ -159,15 +175,15 @@ func (s *Session) intact(ctx context.Context, rule, scope string, first, last ui
 	if err != nil {
 		return false, err
 	}
-	known, err := s.knownSegments(ctx, a.Name)
+	var known []state.Segment
+	err = s.State.Read(ctx, func(tx state.Tx) (err error) {
+		known, err = tx.SegmentsWithSeqs(ctx, a.Name, s.Identity, scope, first, last)
+		return err
+	})
 	if err != nil {
 		return false, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(known)) {
-		segment := known[name]
-		if segment.Identity != s.Identity || segment.Scope != scope || segment.LastSeq < first || segment.FirstSeq > last {
-			continue
-		}
+	for _, segment := range known {
 		err := s.checkSegment(ctx, segment)
 		if damage, ok := errors.AsType[archive.DamageError](err); ok {
 			s.Run.Warnf("damaged_segment", "Segment %s of archive %s is damaged (%s), so it will not count as a copy. Run `keeptil archive verify` to check the others.",
@@ -193,12 +209,4 @@ func (s *Session) checkSegment(ctx context.Context, segment state.Segment) error
 	}
 	m.SHA256 = segment.SHA256
 	return a.Check(ctx, m)
-}
-
-func (e *Env) knownSegments(ctx context.Context, archive string) (known map[string]state.Segment, err error) {
-	err = e.State.Read(ctx, func(tx state.Tx) error {
-		known, err = tx.Segments(ctx, archive)
-		return err
-	})
-	return known, err
 }

@@ -18,7 +18,7 @@ const archiveVersionsStage = ExpiryStage + ".versions"
 
 // IsArchiveStage reports whether a stage works on a store's segments, and not on the store.
 func IsArchiveStage(stage string) bool {
-	return slices.Contains([]string{ExpiryStage, archiveVersionsStage, ArchiveErasureStage, oldErasureStage}, stage)
+	return slices.Contains([]string{ExpiryStage, archiveVersionsStage, mergeStage, ArchiveErasureStage, oldErasureStage}, stage)
 }
 
 func versionsRule(archive string) string { return expiryRule(archive) + ".versions" }

@@ -76,7 +76,11 @@ func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retentio
 	if err != nil {
 		return nil, err
 	}
-	known, err := e.knownSegments(ctx, a.Name)
+	var known map[string]state.Segment
+	err = e.State.Read(ctx, func(tx state.Tx) (err error) {
+		known, err = tx.Segments(ctx, a.Name)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -89,8 +93,10 @@ func (e expiry) pastKeep(ctx context.Context, run retention.Run, batch *retentio
 		segment, written := known[entry.Segment]
 		due := a.PastKeep(entry.ArchivedAt, run.Now)
 		if written && e.owns(segment) || !written && entry.Store == e.Config.Name {
-			batch.Covered++
-			if due || anyReleased && archive.IsHoldCopy(entry.Segment) {
+			batch.Covered += max(segment.Parts, 1)
+			// Only its manifest tells whether a segment that the state does not know has older parts, from the same day.
+			mayBeDueInPart := segment.Parts > 0 && a.PastKeep(segment.MergedFrom, run.Now) || !written && a.PastKeep(dayOf(entry.ArchivedAt), run.Now)
+			if due || mayBeDueInPart || anyReleased && archive.IsHoldCopy(entry.Segment) {
 				old = append(old, entry)
 			}
 		} else if due && !written && !e.InPolicy(entry.Store) {
@@ -156,10 +162,14 @@ func (e expirer) Check(ctx context.Context, batch retention.Batch) (retention.Ba
 		return batch, err
 	}
 	items, err := e.decider.decide(ctx, batch.Scope, entries)
+	// More parts of a merged segment are due than were planned if a hold has ended since. The next plan has it again.
+	items = storekit.Filter(items, func(item retention.Item) bool {
+		return item.Count == 0 || batch.Includes(batch.With([]retention.Item{item}))
+	})
 	return a.Versioning(ctx).Mark(batch.With(items)), err
 }
 
-// Act deletes a segment that has held records only once another, with just those, is verified and recorded.
+// Act deletes a segment that has held or unexpired records only once another, with just those, is verified and recorded.
 func (e expirer) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	a, entries, err := e.entries(ctx, batch)
 	if err != nil {
@@ -169,15 +179,17 @@ func (e expirer) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 	if err != nil {
 		return batch, err
 	}
-	partlyHeld := map[string]bool{}
+	staysInPart := map[string]bool{}
 	for _, item := range batch.Items {
-		partlyHeld[string(item.ID)] = item.Version == rewriteFirst
+		staysInPart[string(item.ID)] = item.Version == rewriteFirst
 	}
 	var going []archive.Listed
 	var failures error
 	for _, segment := range listed {
 		var err error
-		if partlyHeld[segment.Segment] {
+		if staysInPart[segment.Segment] && segment.IsMerged() {
+			err = e.decider.keepUnexpired(ctx, segment)
+		} else if staysInPart[segment.Segment] {
 			err = e.decider.keepHeld(ctx, segment)
 		}
 		if err == nil {
@@ -187,7 +199,7 @@ func (e expirer) Act(ctx context.Context, batch retention.Batch) (retention.Batc
 	}
 	err = errors.Join(e.recordDeletes(ctx, a, going), e.forgetVersions(ctx, going))
 	if err == nil {
-		err = a.Delete(ctx, storekit.Map(going, func(segment archive.Listed) string { return segment.Segment }))
+		err = a.Delete(ctx, namesOf(going))
 	}
 	return batch, errors.Join(failures, err)
 }

@@ -13,8 +13,11 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
-// rewriteFirst is the Version of a due segment that has held records too.
+// rewriteFirst is the Version of a due segment that has held or unexpired records too.
 const rewriteFirst = "rewrite"
+
+// heldFilter tells a segment's readers that it no longer has all that was archived.
+const heldFilter = "only the records that were under a legal hold when the others expired"
 
 // segmentDecider says what becomes of segments, under the holds as they were when it was first asked.
 type segmentDecider struct {
@@ -106,7 +109,11 @@ func (d *segmentDecider) decide(ctx context.Context, name string, entries []arch
 		if !over {
 			continue
 		}
-		item, err := d.itemOf(ctx, segment)
+		itemOf := d.itemOf
+		if segment.IsMerged() {
+			itemOf = d.mergedItemOf
+		}
+		item, err := itemOf(ctx, segment)
 		if err != nil {
 			return nil, err
 		}
@@ -118,9 +125,14 @@ func (d *segmentDecider) decide(ctx context.Context, name string, entries []arch
 	return items, nil
 }
 
-// isOver reports whether a segment has had its time: the archive's keep, or for a hold's copies, the hold.
+// isOver reports whether a segment, or a part of it, has had its time: the archive's keep, or for a hold's copies, the hold.
 func (d *segmentDecider) isOver(ctx context.Context, segment archive.Listed) (bool, error) {
-	pastKeep := segment.Archive.PastKeep(segment.ArchivedAt, d.run.Now)
+	pastKeep := segment.Archive.PastKeep(segment.FirstArchivedAt(), d.run.Now)
+	if !archive.IsHoldCopy(segment.Segment) && !pastKeep && segment.File == "" {
+		// A run that died while it deleted a trimmed segment has left the manifest.
+		rewrites, err := d.rewritesOf(ctx, segment)
+		return len(rewrites) > 0, err
+	}
 	if !archive.IsHoldCopy(segment.Segment) {
 		return pastKeep, nil
 	}
@@ -130,7 +142,7 @@ func (d *segmentDecider) isOver(ctx context.Context, segment archive.Listed) (bo
 	}
 	// Nothing says whose holds it was for. Only one that this state wrote is known to have no others.
 	if segment.Manifest == nil {
-		known, err := d.knownSegments(ctx, segment.Archive.Name)
+		known, err := d.knownAmong(ctx, segment.Archive.Name, segment.Segment)
 		return pastKeep || known[segment.Segment].Name != "", err
 	}
 	all, err := d.all()
@@ -200,7 +212,7 @@ func (d *segmentDecider) keepHeld(ctx context.Context, segment archive.Listed) e
 		return err
 	}
 	origin.Holds = slices.Sorted(maps.Keys(holds))
-	filter := "only the records that were under a legal hold when the others expired"
+	filter := heldFilter
 	if isCopy {
 		filter = ""
 	}

@@ -58,7 +58,7 @@ func (d *segmentDecider) isLost(ctx context.Context, old archive.OldSegment) (bo
 	if old.Files[0].IsOwn || old.Archive.PastKeep(old.ArchivedAt, d.run.Now) {
 		return false, nil
 	}
-	known, err := d.knownSegments(ctx, old.Archive.Name)
+	known, err := d.knownAmong(ctx, old.Archive.Name, old.Segment)
 	if err != nil || known[old.Segment].Name == "" {
 		return false, err
 	}

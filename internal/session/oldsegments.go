@@ -91,7 +91,7 @@ func (s *Session) recordDeletes(ctx context.Context, a *archive.Archive, segment
 	if a.Versioning(ctx).Frees() {
 		return nil
 	}
-	known, err := s.knownSegments(ctx, a.Name)
+	known, err := s.knownAmong(ctx, a.Name, namesOf(segments)...)
 	if err != nil {
 		return err
 	}
@@ -155,7 +155,7 @@ func (s *Session) describeOld(ctx context.Context, a *archive.Archive, files []s
 	if err != nil || len(segments) == 0 {
 		return nil, err
 	}
-	known, err := s.knownSegments(ctx, a.Name)
+	known, err := s.knownAmong(ctx, a.Name, storekit.Map(segments, func(segment archive.OldSegment) string { return segment.Segment })...)
 	for i, segment := range segments {
 		segments[i].Owner = cmp.Or(segment.Owner, known[segment.Segment].Store, segment.Store)
 		for n := range segment.Copies {

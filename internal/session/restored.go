@@ -13,6 +13,7 @@ import (
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/state"
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
@@ -108,7 +109,7 @@ func (s *Session) ArchivedBefore(ctx context.Context, record retention.Record) (
 	if checked {
 		return !damaged, nil
 	}
-	damaged, err := s.segmentDamaged(ctx, restored.Segment)
+	damaged, err := s.sourceDamaged(ctx, restored)
 	if err != nil {
 		return false, err
 	}
@@ -116,24 +117,39 @@ func (s *Session) ArchivedBefore(ctx context.Context, record retention.Record) (
 	return !damaged, nil
 }
 
-// segmentDamaged is false for a segment that keeptil has expired.
-func (s *Session) segmentDamaged(ctx context.Context, name string) (bool, error) {
+// sourceDamaged is false for a record that keeptil has expired.
+func (s *Session) sourceDamaged(ctx context.Context, record restoredRecord) (bool, error) {
 	for _, config := range s.Policy.Archives {
-		known, err := s.knownSegments(ctx, config.Name)
+		sources, err := s.sourcesIn(ctx, config.Name, record)
 		if err != nil {
 			return false, err
 		}
-		segment, found := known[name]
-		if !found {
-			continue
+		for _, segment := range sources {
+			err := s.checkSegment(ctx, segment)
+			if _, damaged := errors.AsType[archive.DamageError](err); damaged {
+				return true, nil
+			}
+			if err != nil {
+				return false, err
+			}
 		}
-		err = s.checkSegment(ctx, segment)
-		if _, damaged := errors.AsType[archive.DamageError](err); damaged {
-			return true, nil
-		}
-		return false, err
 	}
 	return false, nil
+}
+
+// sourcesIn returns the segment that a record was restored from, or else the merged ones that may have it by now.
+func (s *Session) sourcesIn(ctx context.Context, archiveName string, record restoredRecord) (sources []state.Segment, err error) {
+	known, err := s.knownAmong(ctx, archiveName, record.Segment)
+	if err != nil || len(known) > 0 {
+		return slices.Collect(maps.Values(known)), err
+	}
+	err = s.State.Read(ctx, func(tx state.Tx) error {
+		sources, err = tx.MergedSegmentsAt(ctx, archiveName, record.ArchivedAt)
+		return err
+	})
+	return storekit.Filter(sources, func(merged state.Segment) bool {
+		return archive.FolderOf(merged.Name) == archive.FolderOf(record.Segment)
+	}), err
 }
 
 // ForgetRestored follows a run that removed all that was due. Restored records whose time

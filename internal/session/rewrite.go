@@ -36,17 +36,44 @@ func (s *Session) RewriteSegment(ctx context.Context, old archive.Listed, origin
 	if err != nil || m != nil {
 		return m, err
 	}
-	m, err = old.Rewrite(ctx, origin, filter, edit)
+	if old.IsMerged() {
+		m, err = s.rewriteMerged(ctx, old, origin, filter, edit, owner)
+	} else {
+		m, err = old.Rewrite(ctx, old.SuccessorName(origin), origin, filter, edit)
+	}
 	if _, down := errors.AsType[archive.WriteError](err); down {
 		s.ArchivesDown[a.Name] = true
 	}
 	if err != nil {
 		return nil, fmt.Errorf("rewrite segment %s: %w", old.Segment, err)
 	}
-	if m == nil {
-		return nil, nil
+	if m == nil || old.IsMerged() {
+		return m, nil
 	}
 	return m, s.recordSegment(ctx, a, *m, owner)
+}
+
+// rewriteMerged writes and records the new segment as a merge does. A file that a killed run left would
+// otherwise expire by its name, which has the newest part's time, and so keep the older parts too long.
+func (s *Session) rewriteMerged(ctx context.Context, old archive.Listed, origin archive.Origin, filter string, edit archive.Edit, owner string) (*archive.Manifest, error) {
+	merge, err := s.beginMerge(ctx, old.SuccessorName(origin), archive.Catalog{old})
+	if err != nil {
+		return nil, err
+	}
+	m, err := old.Rewrite(ctx, merge.Segment, origin, filter, edit)
+	if err != nil {
+		return nil, errors.Join(err, s.finishMerges(ctx))
+	}
+	// The old segment is not spare, since it has records that the new one lacks. Only the caller may delete it.
+	return m, s.State.Write(ctx, func(tx state.Tx) error {
+		if err := tx.RecordMerge(ctx, merge); err != nil {
+			return err
+		}
+		if err := tx.EndMerge(ctx, merge); err != nil || m == nil {
+			return err
+		}
+		return s.addToLogAndState(ctx, tx, old.Archive, *m, owner)
+	})
 }
 
 // earlierRewrite finds the segment that a run wrote before it died or failed to delete the old one, if that has the same records.

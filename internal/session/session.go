@@ -170,9 +170,9 @@ func (s *Session) CheckSkew() error {
 	return nil
 }
 
-// Stages are the store's own, and then those that take records out of its archives.
+// Stages are the store's own, and then those that work on its archives.
 func (s *Session) Stages() []retention.Stage {
-	return append(slices.Clone(s.Store.Stages()), archiveErasure{s}, oldErasure{s}, expiry{s}, s.archiveVersions())
+	return append(slices.Clone(s.Store.Stages()), archiveErasure{s}, oldErasure{s}, expiry{s}, s.archiveVersions(), merging{s})
 }
 
 // Stage finds a stage by its name.

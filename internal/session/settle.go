@@ -85,6 +85,7 @@ func (s *Session) Settle(ctx context.Context) error {
 			return fmt.Errorf("undo what an earlier run left half done: %w", err)
 		}
 	}
+	s.settleMerges(ctx)
 	return s.SettleThose(ctx, func(audit.Record) bool { return true })
 }
 

@@ -110,7 +110,7 @@ func (sqlite) purge(ctx context.Context, db *sqldb.DB) (bool, error) {
 }
 
 func (p postgres) purge(ctx context.Context, _ *sqldb.DB) (bool, error) {
-	for _, table := range []string{"item_lists", "plan_parts", "holds", "memos"} {
+	for _, table := range []string{"item_lists", "plan_parts", "holds", "memos", "segments"} {
 		rewritten, err := p.rewrite(ctx, table)
 		if err != nil || !rewritten {
 			return false, err
