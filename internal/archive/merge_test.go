@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,8 +38,13 @@ type hourly struct {
 
 func newHourly(t *testing.T, archiveKeys string) *hourly {
 	h := &hourly{Bench: storetest.NewBench(t, folder.Kind), t: t}
-	must(t, folder.Create(filepath.Join(h.Dir, "files"), "one"))
 	h.use(archiveKeys, "")
+	return h.archiveFirstDay()
+}
+
+func (h *hourly) archiveFirstDay() *hourly {
+	t := h.t
+	must(t, folder.Create(filepath.Join(h.Dir, "files"), "one"))
 	for hour := range hoursArchived {
 		for _, name := range []string{fmt.Sprint("a", hour), fmt.Sprint("b", hour)} {
 			must(t, folder.Put(filepath.Join(h.Dir, "files"), name, after(-31, hour), "user="+name))
@@ -52,12 +58,12 @@ func after(days, hours int) time.Time {
 	return start.AddDate(0, 0, days).Add(time.Duration(hours) * time.Hour)
 }
 
-func (h *hourly) use(archiveKeys, obligations string) {
+func (h *hourly) use(archiveKeys, otherKeys string) {
 	if !strings.Contains(archiveKeys, "url:") {
 		archiveKeys = "url: cold, " + archiveKeys
 	}
 	store := "path: files\nolder_than: 30d\narchive: {to: cold}\npersonal: [{find: {user: user}}]"
-	h.Load(storetest.Policy("folder", store) + "archives: {cold: {" + archiveKeys + "}}\nschedule: 1h\n" + obligations)
+	h.Load(storetest.Policy("folder", store) + "archives: {cold: {" + archiveKeys + "}}\nschedule: 1h\n" + otherKeys)
 }
 
 func (h *hourly) at(days, hours int) *hourly {
@@ -445,4 +451,31 @@ func TestTheNewestVersionIsFoundAmongMergedSegments(t *testing.T) {
 	if len(records) != 2 || string(records[0].Data) != `{"hour":1}` {
 		t.Errorf("the newest versions are %+v", records)
 	}
+}
+
+func TestAPostgreSQLStateMergesIndexesAndTrims(t *testing.T) {
+	h := &hourly{Bench: storetest.NewBench(t, folder.Kind), t: t}
+	h.use("keep: 10d", "state: "+testserver.Postgres(t).URL())
+	db, err := state.OpenFor(t.Context(), h.Policy)
+	must(t, err)
+	defer db.Close()
+	h.State = db
+	h.archiveFirstDay()
+	match, err := retention.ParseGlob("b4")
+	must(t, err)
+	h.MustRestore(archive.Query{Match: match})
+	h.at(2, 0).failFrom(3)
+	h.MustApply()
+	h.requireSegments(1)
+	h.at(10, 2).MustApply()
+	if h.cat(archive.Query{}) != 2*(hoursArchived-2) || h.cat(archive.Query{Match: match}) != 1 {
+		t.Errorf("the archive has %s", h.stored())
+	}
+	must(t, db.Read(t.Context(), func(tx state.Tx) error {
+		rows, err := tx.SegmentsWithSeqs(t.Context(), "cold", h.Catalog()[0].Manifest.Identity, "", 0, math.MaxUint64)
+		if len(rows) != 1 {
+			t.Errorf("the segments of all sequences are %v", rows)
+		}
+		return err
+	}))
 }

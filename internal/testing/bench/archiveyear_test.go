@@ -146,7 +146,7 @@ func (h *archivedStream) applyRuns() (ended int) {
 	return ended
 }
 
-// serve measures a server that answers its page and makes a scheduled run, which merges yesterday's segments.
+// serve measures a server that answers its page and makes a scheduled run. From 01:00 UTC, that run merges yesterday's segments.
 func (h *archivedStream) serve() cost {
 	t := h.t
 	file := filepath.Join(h.dir, "keeptil.yaml")
