@@ -69,6 +69,10 @@ func (c Catalog) Search(ctx context.Context, query Query) (*Answer, error) {
 		}
 	}
 	if err == nil {
+		// Without the index, Each would sort the records with their data, and many large ones would be in memory at once.
+		_, err = db.ExecContext(ctx, `CREATE INDEX in_order ON found (second, nano, seq, archived)`)
+	}
+	if err == nil {
 		err = db.QueryRowContext(ctx, `SELECT count(*) FROM found`).Scan(&answer.Records)
 	}
 	if err != nil {

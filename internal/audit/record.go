@@ -22,9 +22,9 @@ const (
 	Release    Type = "release"
 	Resolution Type = "resolution" // a new hold's store has answered for it, with its identity and what the hold matches
 	Amendment  Type = "amendment"  // a hold has more pins or its store another name, or an older hold's row is signed as it stands
-	Repair     Type = "repair"     // a hold's row was put back as the log has it
+	Repair     Type = "repair"     // a hold's row was put back as the log has it, or a damaged memo was rebuilt or dropped
 	Rotation   Type = "rotation"   // the signing key has handed over to another
-	Retirement Type = "retirement" // someone has said that a place which keeptil remembered has no data any more
+	Retirement Type = "retirement" // someone has said that a place which keeptil remembered has no data any more, or has cleared a doubt
 	Segment    Type = "segment"    // a file of an archive was written and read back
 	Erasure    Type = "erasure"    // a request to erase a person was added, approved, cancelled or done; it has no identifier
 	Proof      Type = "proof"      // prove's verdicts have changed; the facts have them all

@@ -16,8 +16,9 @@ import (
 func (a *app) stateRepairCommand() *cobra.Command {
 	var request session.RepairRequest
 	var patterns []string
+	var memos memoFlags
 	cmd := &cobra.Command{
-		Use: "repair", Short: "Put the holds' rows back as the signed audit log has them",
+		Use: "repair", Short: "Repair damaged memos, and holds that disagree with the audit log",
 		Example: "  keeptil state repair\n  keeptil state repair --match 'chat:42:*'", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			for _, text := range patterns {
@@ -27,22 +28,45 @@ func (a *app) stateRepairCommand() *cobra.Command {
 				}
 				request.Patterns = append(request.Patterns, pattern)
 			}
-			return a.repairState(cmd.Context(), request)
+			return a.repairState(cmd.Context(), request, memos)
 		},
 	}
 	cmd.Flags().StringArrayVar(&patterns, "match", nil, "a `PATTERN` that a row has lost; it is used only if the log confirms it")
 	cmd.Flags().BoolVar(&request.DropUnknown, "drop-unknown", false, "delete the rows of which the log has no record")
+	cmd.Flags().BoolVar(&memos.drop, "drop-memos", false, "drop the damaged memos that cannot be rebuilt, and leave doubts")
+	cmd.Flags().StringVar(&memos.clear, "clear", "", "end the doubt with this `ID`")
+	cmd.Flags().StringVar(&memos.reason, "reason", "", "why the doubt can end, as `TEXT` for the audit log")
 	return cmd
 }
 
-func (a *app) repairState(ctx context.Context, request session.RepairRequest) error {
+type memoFlags struct {
+	drop          bool
+	clear, reason string
+}
+
+// repairReport is the answer under --json.
+type repairReport struct {
+	*session.RepairReport
+	Memos *session.MemoRepairReport `json:"memos"`
+}
+
+func (a *app) repairState(ctx context.Context, request session.RepairRequest, memos memoFlags) error {
+	if (memos.clear == "") != (strings.TrimSpace(memos.reason) == "") {
+		return retention.Usagef("--clear and --reason go together")
+	}
 	p, err := a.PolicyWithState()
 	if err != nil {
 		return err
 	}
-	var report *session.RepairReport
+	var report repairReport
 	err = a.WithEngine(ctx, p, func(e *engine.Engine) error {
-		report, err = e.RepairHolds(ctx, request)
+		report.RepairReport, err = e.RepairHolds(ctx, request)
+		if err == nil && memos.clear != "" {
+			err = e.ClearDoubt(ctx, memos.clear, memos.reason)
+		}
+		if err == nil {
+			report.Memos, err = e.RepairMemos(ctx, session.MemoRepairRequest{Kinds: a.Kinds, Drop: memos.drop})
+		}
 		return err
 	})
 	if err != nil {
@@ -51,9 +75,10 @@ func (a *app) repairState(ctx context.Context, request session.RepairRequest) er
 	if a.JSON {
 		err = a.Emit(report)
 	} else {
-		a.printRepair(report)
+		a.printRepair(report.RepairReport)
+		a.printMemoRepair(report.Memos)
 	}
-	if err == nil && len(report.Left) > 0 {
+	if err == nil && len(report.Left)+len(report.Memos.Left)+len(report.Memos.Doubts) > 0 {
 		return cmdkit.ExitEvidence
 	}
 	return err

@@ -21,6 +21,8 @@ type Kind struct {
 	// Footprints says where a store keeps files, and contacts it only if ask is set. The policy fills in the owner.
 	// Without it, a store has the file or folder that is its Location, if that is a path.
 	Footprints func(ctx context.Context, config retention.Config, ask bool) []retention.Footprint
+	// Memos are the sorts of memo that the kind fails on when they are damaged.
+	Memos []retention.MemoSort
 	// Discover may be nil.
 	Discover Discover
 	// Wrap, if set, stands in front of every store that is opened. Tests inject faults with it.

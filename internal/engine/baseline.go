@@ -43,7 +43,7 @@ func (b baseline) policies() []pastPolicy {
 }
 
 // baselineMemos has a baseline under each store's name.
-func (e *Engine) baselineMemos() retention.Memos { return e.State.Memos("baselines") }
+func (e *Engine) baselineMemos() retention.Memos { return e.State.Memos(session.BaselinesTable) }
 
 func (e *Engine) policyNow(store policy.Store) pastPolicy {
 	return pastPolicy{Store: store.Name, Terms: e.Policy.Terms(store), Snapshot: e.Policy.Snapshot()}
@@ -62,7 +62,7 @@ func (e *Engine) findBaseline(ctx context.Context, store policy.Store, identity 
 		}
 		var b baseline
 		if err := json.Unmarshal([]byte(memos[name]), &b); err != nil {
-			return "", baseline{}, fmt.Errorf("read the policy last applied to store %s: %w", name, err)
+			return "", baseline{}, fmt.Errorf("read the policy last applied to store %s: %w", name, retention.MemoError{Key: name})
 		}
 		if b.Address == session.AddressOf(store) || b.Identity == identity {
 			return name, b, nil

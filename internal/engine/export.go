@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
@@ -24,7 +26,7 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 	}
 	var exported retention.Batch
 	m, err := r.WriteSegment(ctx, rule, batch, func(to retention.Segment) (err error) {
-		counted := countingSegment{Segment: to, records: map[retention.ID]int64{}}
+		counted := countingSegment{Segment: to, records: map[retention.ID]int64{}, largest: r.Margins.LargestRecord, tooLarge: map[retention.ID]string{}}
 		counted.archivedBefore = func(record retention.Record) (bool, error) { return r.ArchivedBefore(ctx, record) }
 		exported, err = r.applier.Export(ctx, batch.With(slices.Clone(batch.Items)), counted)
 		if err != nil {
@@ -33,6 +35,7 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 		if !batch.Includes(exported) {
 			return session.ErrBeyondBatch
 		}
+		counted.blockTooLarge(exported)
 		for _, item := range exported.Only(retention.Due).Items {
 			removes := rule.Action == retention.Delete || rule.Action == retention.Unlink
 			if removes && counted.records[item.ID] < item.Things() {
@@ -44,7 +47,7 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 	// Restored records were archived before, so a batch of them has no segment of its own.
 	facts := map[string]string{audit.ArchiveFact: rule.Archive}
 	if m != nil {
-		facts["segment"] = m.Segment
+		facts[retention.SegmentFact] = m.Segment
 	}
 	maps.Copy(facts, exported.Facts)
 	exported.Facts = facts
@@ -56,9 +59,27 @@ type countingSegment struct {
 	retention.Segment
 	records        map[retention.ID]int64
 	archivedBefore func(retention.Record) (bool, error)
+	largest        int
+	// tooLarge has the reason for each item that has a record over that size.
+	tooLarge map[retention.ID]string
+}
+
+// blockTooLarge keeps the items that could be written to an archive, and never read back.
+func (c countingSegment) blockTooLarge(batch retention.Batch) {
+	for i, item := range batch.Items {
+		reason := c.tooLarge[item.ID]
+		if reason != "" && item.Status == retention.Due {
+			batch.Items[i] = item.Block(reason)
+		}
+	}
 }
 
 func (c countingSegment) Add(record retention.Record) error {
+	size := len(record.ID) + len(record.Name) + len(record.Data)
+	if size > c.largest {
+		c.tooLarge[record.Item] = fmt.Sprintf("the record of %.200q has %s, and an archive takes at most %s", record.Name, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(c.largest)))
+		return nil
+	}
 	c.records[record.Item]++
 	before, err := c.archivedBefore(record)
 	if err != nil || before {
@@ -77,6 +98,7 @@ func (r *stageRun) copyBatch(ctx context.Context, rule *RuleReport, planned rete
 	}
 	if err == nil {
 		due, err = r.export(ctx, due)
+		kept.Items = append(kept.Items, due.Only(retention.Blocked).Items...)
 	}
 	if err == nil {
 		due, err = r.RunStep(ctx, due.Only(retention.Due), r.applier.Act)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,13 @@ func (s *StoreRun) scan(ctx context.Context, plan *Plan, store *StorePlan, to *S
 		blockAll = "hold " + foreign.Name + " of another state"
 		s.Run.Warnf("foreign_hold", "Nothing will be deleted, since the store carries the marker of legal hold %q, which this state does not know. "+
 			"Run keeptil with the policy and state that placed the hold.", foreign.Name)
+	} else if err := plan.keepSaving(store, err); err != nil {
+		return err
+	}
+	err = s.CheckMayDelete(ctx)
+	if doubt, ok := errors.AsType[session.DoubtError](err); ok {
+		blockAll = cmp.Or(blockAll, "doubt "+doubt.ID+", which a dropped memo left")
+		s.Run.Warnf("dropped_memo", "Nothing will be deleted, since keeptil no longer knows %s. Check that, and run `keeptil state repair --clear %s --reason TEXT`.", doubt.Lost, doubt.ID)
 	} else if err := plan.keepSaving(store, err); err != nil {
 		return err
 	}

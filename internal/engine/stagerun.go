@@ -170,12 +170,15 @@ func (r *stageRun) checkAndIntend(ctx context.Context, rule *RuleReport, planned
 	}
 }
 
-// checkHolds stops a rule that could remove data while there is a hold whose reach is not known.
+// checkHolds stops a rule that could remove data while there is a hold whose reach is not known, or a doubt.
 func (r *stageRun) checkHolds(ctx context.Context, rule string) error {
 	if r.Rule(rule).Saves() {
 		return nil
 	}
 	if err := r.CheckResolved(); err != nil {
+		return err
+	}
+	if err := r.CheckMayDelete(ctx); err != nil {
 		return err
 	}
 	return r.CheckMarkers(ctx)
@@ -221,6 +224,9 @@ func (r *stageRun) reopen(ctx context.Context) error {
 // conclude looks at what was acted on and records the outcome. Only what is seen to be done counts as done.
 func (r *stageRun) conclude(ctx context.Context, in *intent, acted retention.Batch, actErr error) error {
 	left, err := r.RunStep(ctx, acted, r.stage.Look)
+	if err == nil && actErr != nil {
+		err = r.Finish(ctx, acted.Without(left))
+	}
 	if err != nil {
 		in.rule.Failed.Add(in.batch.Tally())
 		return errors.Join(actErr, fmt.Errorf("could not see what became of a batch, so the next run will: %w", err))

@@ -142,7 +142,7 @@ func (in inspection) observe(ctx context.Context, subjects []*obligation.Subject
 			}
 		}
 	}
-	return nil
+	return in.CheckMayProve(ctx)
 }
 
 // observeDeadline folds the findings of every place that can have a rule's data.

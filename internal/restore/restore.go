@@ -19,7 +19,7 @@ import (
 // A chunk is what a store is handed at once.
 const (
 	chunkRecords = 1000
-	chunkBytes   = 16 << 20
+	chunkBytes   = 4 << 20
 )
 
 // DefaultKeep is how long restored data stays unless the user says otherwise.
@@ -135,7 +135,7 @@ func writeBack(ctx context.Context, s *session.Session, notes *retention.Notes, 
 			err = flush()
 		}
 		chunk = append(chunk, found.Record)
-		size += len(found.Data)
+		size += len(found.ID) + len(found.Name) + len(found.Data)
 		sources[found.ID] = found.Segment
 		return err
 	})

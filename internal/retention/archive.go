@@ -81,6 +81,13 @@ type Copy func(ctx context.Context, rule, scope string, fill func(Segment) error
 // they are all as they were written. It is for a kind that removes data long after it was copied.
 type Intact func(ctx context.Context, rule, scope string, first, last uint64) (bool, error)
 
+// HasCopy reads a segment again, and reports whether the archive still has its records as they were written. It is false
+// where that cannot be told. It is for a kind that remembers what it has copied, and is not for two goroutines at once.
+type HasCopy func(ctx context.Context, archive, segment string) bool
+
+// SegmentFact is in the Facts of a batch that was exported, and names its segment.
+const SegmentFact = "segment"
+
 // RecordWalk visits archived records, with their Data.
 type RecordWalk func(ctx context.Context, visit func(Record)) error
 

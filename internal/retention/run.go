@@ -48,6 +48,8 @@ type Run struct {
 	// Copy and Intact are nil unless the store was opened to write.
 	Copy   Copy
 	Intact Intact
+	// HasCopy works in a plan too.
+	HasCopy HasCopy
 }
 
 // Infof adds a plain note to the report.

@@ -106,6 +106,9 @@ type Features struct {
 	// Recover undoes what a dead run left half done, in a store whose Act has several steps.
 	// It is called under the lease, before open intents are settled, whatever the policy and its limits say.
 	Recover func(ctx context.Context, run Run) error
+	// Finish is for a store that would plan an item again although Look finds it done, since Act stopped before its last step.
+	// It is given the done part of a batch whose Act failed or died, before that is recorded. After an error the intent stays open.
+	Finish func(ctx context.Context, run Run, done Batch) error
 	// Restore takes archived records back. It is called with one chunk after another, oldest first,
 	// and with only the newest version of each ID. It never changes what is in the store already.
 	Restore func(ctx context.Context, run Run, records []Record, request Restoration) (Restored, error)

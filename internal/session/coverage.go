@@ -11,7 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit"
 )
 
-func (s *Session) coverageMemos() retention.Memos { return s.State.Memos("covered in " + s.Identity) }
+func (s *Session) coverageMemos() retention.Memos { return s.State.Memos(coveragePrefix + s.Identity) }
 
 // CoveredRules returns every rule of the store that an obligation has covered during a run.
 func (s *Session) CoveredRules(ctx context.Context) ([]obligation.CoveredRule, error) {

@@ -33,13 +33,15 @@ type Margins struct {
 	FirstRetry time.Duration
 	// FailedBatches is how many batches in a row may fail outright before an unordered stage gives up.
 	FailedBatches int
+	// LargestRecord is the most bytes that an archived record may have. Searches and restores sort records in SQLite, which takes no row over 1 GB.
+	LargestRecord int
 }
 
 // DefaultMargins are what the program runs with.
 func DefaultMargins() Margins {
 	return Margins{
 		MaxSkew: 5 * time.Minute, Lease: time.Minute, HoldWait: 30 * time.Second,
-		Tries: 6, FirstRetry: 200 * time.Millisecond, FailedBatches: 3,
+		Tries: 6, FirstRetry: 200 * time.Millisecond, FailedBatches: 3, LargestRecord: 768 << 20,
 	}
 }
 

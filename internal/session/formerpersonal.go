@@ -20,7 +20,7 @@ type rememberedPersonal struct {
 	Snapshot policy.Snapshot `json:"snapshot"`
 }
 
-func (e *Env) personalMemos() retention.Memos { return e.State.Memos("personal keys") }
+func (e *Env) personalMemos() retention.Memos { return e.State.Memos(personalTable) }
 
 func (e *Env) loadPersonal(ctx context.Context, store string) (remembered rememberedPersonal, err error) {
 	memos, err := e.personalMemos().Load(ctx, store)
@@ -28,7 +28,7 @@ func (e *Env) loadPersonal(ctx context.Context, store string) (remembered rememb
 		return remembered, err
 	}
 	if err := json.Unmarshal([]byte(memos[store]), &remembered); err != nil {
-		return remembered, fmt.Errorf("read the `personal` key that store %s had: %w", store, err)
+		return remembered, fmt.Errorf("read the `personal` key that store %s had: %w", store, retention.MemoError{Key: store})
 	}
 	return remembered, nil
 }

@@ -69,7 +69,7 @@ func (c *holdCopier) Append(rule string, hold retention.Hold, record retention.R
 	segment.records = append(segment.records, record)
 	segment.holds[hold.ID] = true
 	c.records++
-	c.bytes += len(record.Data)
+	c.bytes += len(record.ID) + len(record.Name) + len(record.Data)
 	if c.records < maxWaitingCopies && c.bytes < maxWaitingBytes {
 		return nil
 	}

@@ -35,7 +35,7 @@ func (a archiveAddress) String() string {
 }
 
 func (e *Env) addressMemos(archive string) retention.Memos {
-	return e.State.Memos("addresses of archive " + archive)
+	return e.State.Memos(addressesPrefix + archive)
 }
 
 // rememberAddress comes before a segment is written.

@@ -21,7 +21,7 @@ import (
 // In a versioned bucket a deleted segment stays as an old version, and the state forgets the segment.
 // So memos say which ones keeptil deleted, and which stores had them. Like segments, they outlast a store.
 
-func (e *Env) versionMemos() retention.Memos { return e.State.Memos("archive versions") }
+func (e *Env) versionMemos() retention.Memos { return e.State.Memos(versionsTable) }
 
 // oldOwnerPrefix is followed by ARCHIVE/STORE.
 const oldOwnerPrefix = "owner/"

@@ -107,7 +107,7 @@ func (s *Session) Find(ctx context.Context, persons []retention.Person, withData
 	// The store comes first, so that a record which is archived meanwhile is seen in one of the two.
 	places, archiveErr := s.findArchived(ctx, persons, found)
 	searched.Places = append(searched.Places, places...)
-	return searched, errors.Join(err, archiveErr)
+	return searched, errors.Join(err, archiveErr, s.checkAllSearched(ctx))
 }
 
 func taughtBy(store string, hit retention.Hit) retention.Hit {

@@ -10,7 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-func (e *Env) places(identity string) retention.Memos { return e.State.Memos("places of " + identity) }
+func (e *Env) places(identity string) retention.Memos { return e.State.Memos(placesPrefix + identity) }
 
 // RetiredPlace is the result of retiring a place.
 type RetiredPlace struct {

@@ -42,7 +42,7 @@ type restoredRecords struct {
 
 // restoredMemos are kept apart from the kind's own.
 func (e *Env) restoredMemos(identity string) retention.Memos {
-	return e.State.Memos("restored to " + identity)
+	return e.State.Memos(restoredPrefix + identity)
 }
 
 func (s *Session) loadRestored(ctx context.Context) error {
@@ -58,7 +58,7 @@ func (s *Session) loadRestored(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(memos)) {
 		var chunk restoredChunk
 		if err := json.Unmarshal([]byte(memos[name]), &chunk); err != nil {
-			return fmt.Errorf("read the list of restored records: %w", err)
+			return fmt.Errorf("read the list of restored records: %w", retention.MemoError{Key: name})
 		}
 		s.restored.chunks[name] = chunk.Until
 		for _, record := range chunk.Records {
@@ -175,7 +175,7 @@ func (e *Env) forgetRestoredRecords(ctx context.Context, identity string, erased
 	for name, text := range memos {
 		var chunk restoredChunk
 		if err := json.Unmarshal([]byte(text), &chunk); err != nil {
-			return fmt.Errorf("read the list of restored records: %w", err)
+			return fmt.Errorf("read the list of restored records: %w", retention.MemoError{Key: name})
 		}
 		before := len(chunk.Records)
 		chunk.Records = slices.DeleteFunc(chunk.Records, func(record restoredRecord) bool { return erased[record.ID] })

@@ -66,6 +66,8 @@ type Session struct {
 	// versioned are the archives from which old versions of the store's segments go.
 	versioned []policy.Archive
 	owners    []state.SegmentOwner
+	// checkedCopies has what isIntact found, by copyKey.
+	checkedCopies map[string]bool
 	// ArchivesDown stop deletion at the next batch, whatever the stage made of their errors.
 	ArchivesDown map[string]bool
 }
@@ -106,7 +108,7 @@ func (e *Env) openSession(ctx context.Context, config policy.Store, mode Mode, n
 		Store: config.Name, HoldArchive: config.HoldArchive, Now: now.Add(min(s.skew, 0)), Clock: e.Clock,
 		Interval:  cmp.Or(config.Schedule.LongestInterval(), e.Policy.Schedule.LongestInterval()),
 		Memos:     e.State.Memos(s.Identity),
-		KindMemos: e.State.Memos("kind " + config.Kind),
+		KindMemos: e.State.Memos(kindPrefix + config.Kind),
 		Places:    e.places(s.Identity),
 		Minimums:  e.minimums(obliged, config, s.Identity),
 		Note: func(note retention.Note) {
@@ -116,6 +118,8 @@ func (e *Env) openSession(ctx context.Context, config policy.Store, mode Mode, n
 			notes.Add(note)
 		},
 	}
+	s.checkedCopies = map[string]bool{}
+	s.Run.HasCopy = s.hasCopy
 	if mode == ReadWrite {
 		s.Run.Copy = s.copySegment
 		s.Run.Intact = s.intact

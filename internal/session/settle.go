@@ -106,6 +106,17 @@ func (s *Session) SettleThose(ctx context.Context, chosen func(audit.Record) boo
 	return nil
 }
 
+// Finish keeps the items that a broken Act got done from being planned, and so counted, a second time.
+func (s *Session) Finish(ctx context.Context, done retention.Batch) error {
+	if s.Features.Finish == nil {
+		return nil
+	}
+	_, err := s.RunStep(ctx, done, func(ctx context.Context, done retention.Batch) (retention.Batch, error) {
+		return done, s.Features.Finish(ctx, s.Run, done)
+	})
+	return err
+}
+
 func (s *Session) settleOne(ctx context.Context, record audit.Record) error {
 	stage, err := s.Stage(record.Stage)
 	if err != nil {
@@ -124,6 +135,9 @@ func (s *Session) settleOne(ctx context.Context, record audit.Record) error {
 		return err
 	}
 	done := batch.Without(left)
+	if err := s.Finish(ctx, done); err != nil {
+		return err
+	}
 	s.Run.Infof("settled", "run %s left a batch of %s open: %d of its %d items were done", record.Run, record.Rule, done.Tally().Items, batch.Tally().Items)
 	return s.CloseIntent(ctx, record, done, retention.Outcome{Done: done.DoneTally(), Skipped: left.Tally()}, true)
 }

@@ -2,7 +2,10 @@ package storekit
 
 import "github.com/keeptil/keeptil/internal/retention"
 
-// Batcher cuts a stream of items into batches for a Scan.
+// batchBytes bounds the names and data of a batch's items, since a name can be as long as a payload.
+const batchBytes = 8 << 20
+
+// Batcher cuts a stream of items into batches for a Scan, by their count and by their bytes.
 type Batcher struct {
 	// Batch is the one being filled. Set its Rule and Scope first, and add to its Covered.
 	Batch retention.Batch
@@ -10,6 +13,8 @@ type Batcher struct {
 	Emit  retention.Emit
 	// last is the length of the batch before, and so the likely one of the next.
 	last int
+	// bytes are those of the items in hand.
+	bytes int
 	// places has the first `indexed` items in hand. Only Find needs it.
 	places  map[retention.ID]int
 	indexed int
@@ -21,7 +26,8 @@ func (b *Batcher) Add(item retention.Item) error {
 		b.Batch.Items = make([]retention.Item, 0, b.last)
 	}
 	b.Batch.Items = append(b.Batch.Items, item)
-	if len(b.Batch.Items) < b.Size {
+	b.bytes += len(item.ID) + len(item.Data)
+	if len(b.Batch.Items) < b.Size && b.bytes < batchBytes {
 		return nil
 	}
 	return b.Flush()
@@ -64,6 +70,7 @@ func (b *Batcher) Find(id retention.ID) *retention.Item {
 func (b *Batcher) Flush() error {
 	full := b.Batch
 	b.last, b.indexed = len(full.Items), 0
+	b.bytes = 0
 	clear(b.places)
 	b.Batch.Items, b.Batch.Covered, b.Batch.Watermarks = nil, 0, nil
 	if len(full.Items) == 0 && full.Covered == 0 && full.Watermarks == nil {

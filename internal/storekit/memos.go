@@ -3,7 +3,6 @@ package storekit
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -22,7 +21,7 @@ func LoadJSON[T any](ctx context.Context, memos retention.Memos, prefix string) 
 	for key, text := range texts {
 		var value T
 		if err := json.Unmarshal([]byte(text), &value); err != nil {
-			return nil, fmt.Errorf("read a memo under %s: %w", prefix, err)
+			return nil, retention.MemoError{Key: key}
 		}
 		values[strings.TrimPrefix(key, prefix)] = value
 	}
@@ -41,7 +40,10 @@ func LoadOneJSON[T any](ctx context.Context, memos retention.Memos, key string) 
 	if err != nil || text == "" {
 		return value, false, err
 	}
-	return value, true, json.Unmarshal([]byte(text), &value)
+	if err := json.Unmarshal([]byte(text), &value); err != nil {
+		return value, true, retention.MemoError{Key: key}
+	}
+	return value, true, nil
 }
 
 // LoadTime reads a memo that retention.FormatTime wrote. It is zero where there is none.
@@ -52,7 +54,7 @@ func LoadTime(ctx context.Context, memos retention.Memos, key string) (time.Time
 	}
 	t, err := retention.ParseTime(text)
 	if err != nil {
-		return t, fmt.Errorf("read the memo %s: %w", key, err)
+		return t, retention.MemoError{Key: key}
 	}
 	return t, nil
 }

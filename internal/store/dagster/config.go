@@ -9,7 +9,7 @@ import (
 )
 
 // Kind is `kind: dagster`.
-var Kind = config.Kind{Name: "dagster", Parse: parse, Personal: personalOf, Discover: discover}
+var Kind = config.Kind{Name: "dagster", Parse: parse, Personal: personalOf, Discover: discover, Memos: memoSorts}
 
 // document is a store's part of the policy, as it is written.
 type document struct {

@@ -17,7 +17,7 @@ import (
 )
 
 // Kind is the policy's `kind: ducklake`.
-var Kind = config.Kind{Name: "ducklake", Parse: parse, Cover: coverTable, Discover: discover, Personal: personalOf, Footprints: footprints}
+var Kind = config.Kind{Name: "ducklake", Parse: parse, Cover: coverTable, Discover: discover, Personal: personalOf, Footprints: footprints, Memos: memoSorts}
 
 const (
 	// DefaultMinAge is longer than most transactions.

@@ -187,5 +187,6 @@ func (l *Lake) Features() retention.Features {
 		Trace:       l.trace,
 		Diagnose:    l.checkRights,
 		Recover:     l.removeScratch,
+		Finish:      l.finish,
 	}
 }

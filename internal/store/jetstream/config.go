@@ -16,7 +16,7 @@ import (
 )
 
 // Kind is the jetstream kind of store.
-var Kind = config.Kind{Name: "jetstream", Parse: parse, Personal: personalOf, Discover: discover}
+var Kind = config.Kind{Name: "jetstream", Parse: parse, Personal: personalOf, Discover: discover, Memos: memoSorts}
 
 // Config is a jetstream store in the policy.
 type Config struct {

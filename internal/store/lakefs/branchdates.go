@@ -34,8 +34,10 @@ type branchDates struct {
 
 func (b branchDates) active() time.Time { return retention.Latest(b.Moved, b.Touched) }
 
+const datesPrefix = "branch/"
+
 // datesKey with no branch is the memo that says that the repository has been scanned before.
-func (r *repository) datesKey(branch string) string { return "branch/" + r.key() + "/" + branch }
+func (r *repository) datesKey(branch string) string { return datesPrefix + r.key() + "/" + branch }
 
 // dater brings the dates of a repository's branches up to date.
 type dater struct {

@@ -16,7 +16,7 @@ import (
 )
 
 // Kind is the lakefs kind of store.
-var Kind = config.Kind{Name: "lakefs", Parse: parse, Personal: personalOf, Footprints: footprints, Discover: discover}
+var Kind = config.Kind{Name: "lakefs", Parse: parse, Personal: personalOf, Footprints: footprints, Discover: discover, Memos: memoSorts}
 
 // Config is a lakeFS server, some of its repositories, and their rules.
 type Config struct {

@@ -13,7 +13,7 @@ import (
 )
 
 // Kind is the store kind "mongodb".
-var Kind = config.Kind{Name: "mongodb", Parse: parse, Personal: personalOf, Discover: discover}
+var Kind = config.Kind{Name: "mongodb", Parse: parse, Personal: personalOf, Discover: discover, Memos: memoSorts}
 
 // Config is a store's section of the policy.
 type Config struct {

@@ -84,7 +84,7 @@ func (d database) doubtIDs(ctx context.Context, name collectionName, selects bso
 
 // drainedMemo is the key of that memo. Its value is the run's time.
 func drainedMemo(l link) string {
-	return fmt.Sprintf("drained link/%q %q %q %q", l.Child, l.Key, l.Parent, l.parentField())
+	return fmt.Sprintf("%s%q %q %q %q", drainedLinkMemos, l.Child, l.Key, l.Parent, l.parentField())
 }
 
 // doubtLinks says why the rule's links cannot be trusted, if there is a reason.

@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -19,6 +20,14 @@ type archiveStage struct {
 
 // copied has the values that are in an archive already, until their keys expire, so that a key is copied again only when it has changed.
 const copied digests.Prefix = "copies/"
+
+// loadCopied believes a memo only while the segment that it names is intact, so that a key whose copy is lost is copied again.
+func loadCopied(ctx context.Context, run retention.Run) (digests.Set, error) {
+	return copied.LoadWhere(ctx, run.Memos, run.Now, func(name string) bool {
+		archive, segment, _ := strings.Cut(name, "/")
+		return run.HasCopy(ctx, archive, segment)
+	})
+}
 
 // A memo under uncopiedPrefix is the soonest that a key can expire which the rule's last run did not copy.
 const uncopiedPrefix = "uncopied/"
@@ -49,7 +58,7 @@ type archiveScan struct {
 }
 
 func (a archiveStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
-	known, err := copied.Load(ctx, run.Memos, run.Now)
+	known, err := loadCopied(ctx, run)
 	if err != nil {
 		return err
 	}
@@ -147,7 +156,10 @@ func (a archiveStage) scanPage(ctx context.Context, run retention.Run, scan *arc
 }
 
 func (a archiveStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	known, err := copied.LoadAndForgetBefore(ctx, run.Memos, run.Now)
+	known, err := loadCopied(ctx, run)
+	if err == nil {
+		err = copied.ForgetBefore(ctx, run.Memos, run.Now)
+	}
 	for _, r := range a.rules() {
 		if err == nil {
 			err = recordGap(ctx, run, r)
@@ -184,7 +196,7 @@ type copier struct {
 	run   retention.Run
 	known digests.Set
 	// exported is what the last Export added.
-	exported []digests.Digest
+	exported map[retention.ID]digests.Digest
 }
 
 func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention.Segment) (retention.Batch, error) {
@@ -193,10 +205,10 @@ func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention
 		return batch, err
 	}
 	var added []retention.Item
-	c.exported = nil
+	c.exported = map[retention.ID]digests.Digest{}
 	err = c.eachUncopied(ctx, r, c.known, c.withoutErased(c.run, keysOf(batch.Items)), func(record retention.Record, id digests.Digest) error {
 		added = append(added, retention.Item{ID: record.Item})
-		c.exported = append(c.exported, id)
+		c.exported[record.Item] = id
 		return to.Add(record)
 	})
 	return batch.With(added), err
@@ -204,10 +216,12 @@ func (c *copier) Export(ctx context.Context, batch retention.Batch, to retention
 
 func (c *copier) Act(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 	r, _, err := c.ruleOn(batch.Rule)
-	if err == nil {
-		err = c.run.Memos.Save(ctx, copied.Memo(c.run.Clock().Add(r.lead(c.run)+time.Minute), c.exported))
+	if err != nil {
+		return batch, err
 	}
-	return batch, err
+	until := c.run.Clock().Add(r.lead(c.run) + time.Minute)
+	values := storekit.Map(batch.Items, func(item retention.Item) digests.Digest { return c.exported[item.ID] })
+	return batch, c.run.Memos.Save(ctx, copied.NamedMemo(until, r.Archive.To+"/"+batch.Facts[retention.SegmentFact], values))
 }
 
 // Export copies the keys that are about to be deleted, and those that must be in the archive before they get their TTL.
@@ -236,7 +250,7 @@ func (a *keysApplier) exportBeforeTTL(ctx context.Context, r *rule, items []rete
 	if len(keys) == 0 {
 		return nil
 	}
-	known, err := copied.Load(ctx, a.run.Memos, a.run.Now)
+	known, err := loadCopied(ctx, a.run)
 	if err != nil {
 		return err
 	}

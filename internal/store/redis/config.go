@@ -13,7 +13,7 @@ import (
 )
 
 // Kind is `kind: redis`.
-var Kind = config.Kind{Name: "redis", Parse: parse, Personal: personalOf, Discover: discover}
+var Kind = config.Kind{Name: "redis", Parse: parse, Personal: personalOf, Discover: discover, Memos: memoSorts}
 
 // Config is a redis store as the policy describes it.
 type Config struct {

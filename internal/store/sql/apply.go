@@ -188,12 +188,17 @@ func (a applier) actOnRows(ctx context.Context, r *rule, planned []entry) (acted
 	}
 	err = a.db.Change(ctx, func(tx sqlrows.Tx) error {
 		var rows []*sqlrows.Node
-		err := a.view(tx, a.run, fields).recheck(ctx, r, planned, r.archive != "", func(item retention.Item, d verdict) error {
-			if item.Status == retention.Due {
-				acted = append(acted, item)
-				rows = append(rows, d.Rows...)
-			}
-			return nil
+		var keys sqlrows.Graph
+		err := sqlrows.InPieces(planned, func(piece []entry, maxBytes int) error {
+			v := a.view(tx, a.run, fields)
+			v.MaxBytes = maxBytes
+			return v.recheck(ctx, r, piece, r.archive != "", func(item retention.Item, d verdict) error {
+				if item.Status == retention.Due {
+					acted = append(acted, item)
+					rows = append(rows, storekit.Map(d.Rows, keys.Bare)...)
+				}
+				return nil
+			})
 		})
 		if err == nil {
 			err = a.catalog.CheckUnchanged(ctx, tx)

@@ -165,18 +165,21 @@ func (a applier) export(ctx context.Context, batch retention.Batch, to retention
 	}
 	exported := batch.With(nil)
 	err = a.db.View(ctx, func(tx sqlrows.Tx) error {
-		v := a.view(tx, a.run, a.wholeRow)
-		return v.recheck(ctx, r, planned, false, func(item retention.Item, d verdict) error {
-			item.Version = d.version(true)
-			exported.Items = append(exported.Items, item)
-			for i := 0; item.Status == retention.Due && i < len(d.Rows); i++ {
-				record := v.record(d.Rows[i], d.Rows[0], item.Time, r.clear)
-				record.Item = item.ID
-				if err := to.Add(record); err != nil {
-					return err
+		return sqlrows.InPieces(planned, func(piece []entry, maxBytes int) error {
+			v := a.view(tx, a.run, a.wholeRow)
+			v.MaxBytes = maxBytes
+			return v.recheck(ctx, r, piece, false, func(item retention.Item, d verdict) error {
+				item.Version = d.version(true)
+				exported.Items = append(exported.Items, item)
+				for i := 0; item.Status == retention.Due && i < len(d.Rows); i++ {
+					record := v.record(d.Rows[i], d.Rows[0], item.Time, r.clear)
+					record.Item = item.ID
+					if err := to.Add(record); err != nil {
+						return err
+					}
 				}
-			}
-			return nil
+				return nil
+			})
 		})
 	})
 	return exported, err

@@ -135,23 +135,48 @@ func (s *store) copyHeld(ctx context.Context, run retention.Run, holds retention
 		var v view
 		err := s.db.View(ctx, func(tx sqlrows.Tx) error {
 			v = s.view(tx, run, first, rows...)
-			err := v.ReadAncestors(ctx, rows, s.links)
-			if err != nil || t.Key == nil {
+			return v.ReadAncestors(ctx, rows, s.links)
+		})
+		if err != nil {
+			return err
+		}
+		if t.Key == nil {
+			return v.offerHeld(rows, holds, copies)
+		}
+		held := storekit.Filter(rows, func(n *sqlrows.Node) bool { return holds.Cover(v.names(n)...) })
+		keys := storekit.Map(held, func(n *sqlrows.Node) sqlrows.Key { return n.Key })
+		return sqlrows.InPieces(keys, func(piece []sqlrows.Key, maxBytes int) error {
+			var whole []*sqlrows.Node
+			err := s.db.View(ctx, func(tx sqlrows.Tx) (err error) {
+				v = s.view(tx, run, s.wholeRow)
+				v.MaxBytes = maxBytes
+				whole, err = v.Read(ctx, t, piece)
+				if err != nil {
+					return err
+				}
+				return v.ReadAncestors(ctx, whole, s.links)
+			})
+			if err != nil {
 				return err
 			}
-			held := storekit.Filter(rows, func(n *sqlrows.Node) bool { return holds.Cover(v.names(n)...) })
-			v = s.view(tx, run, s.wholeRow)
-			rows, err = v.Read(ctx, t, storekit.Map(held, func(n *sqlrows.Node) sqlrows.Key { return n.Key }))
-			return errors.Join(err, v.ReadAncestors(ctx, rows, s.links))
+			return v.offerHeld(whole, holds, copies)
 		})
-		for i := 0; err == nil && i < len(rows); i++ {
-			if hold, held := holds.Covering(v.names(rows[i])...); held {
-				rule, record := v.heldRecord(rows[i])
-				err = copies.Add(rule, hold, record)
-			}
-		}
-		return err
 	})
+}
+
+// offerHeld takes rows that were read whole, with their ancestors.
+func (v view) offerHeld(rows []*sqlrows.Node, holds retention.Holds, copies retention.HoldCopies) error {
+	for _, n := range rows {
+		hold, held := holds.Covering(v.names(n)...)
+		if !held {
+			continue
+		}
+		rule, record := v.heldRecord(n)
+		if err := copies.Add(rule, hold, record); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // heldRecord is the record that the first rule to delete the row would write.

@@ -36,11 +36,16 @@ type Prefix string
 
 // Memo gives a new memo, for Memos.Save.
 func (p Prefix) Memo(until time.Time, digests []Digest) map[string]string {
+	return p.NamedMemo(until, rand.Text(), digests)
+}
+
+// NamedMemo is Memo with a name that no other has, by which LoadWhere can pick it.
+func (p Prefix) NamedMemo(until time.Time, name string, digests []Digest) map[string]string {
 	var value []byte
 	for _, digest := range digests {
 		value = append(value, digest[:]...)
 	}
-	return map[string]string{string(p) + retention.FormatTime(until) + "/" + rand.Text(): string(value)}
+	return map[string]string{string(p) + retention.FormatTime(until) + "/" + name: string(value)}
 }
 
 // until is the time in a key. Such texts sort as their times do.
@@ -51,34 +56,34 @@ func (p Prefix) until(key string) string {
 
 // Load returns the digests that still matter at a time. With the zero time, that is all of them.
 func (p Prefix) Load(ctx context.Context, memos retention.Memos, at time.Time) (Set, error) {
-	set, _, err := p.load(ctx, memos, at)
-	return set, err
+	return p.LoadWhere(ctx, memos, at, func(string) bool { return true })
 }
 
-// LoadAndForgetBefore is Load, and also removes the memos whose time is past.
-func (p Prefix) LoadAndForgetBefore(ctx context.Context, memos retention.Memos, now time.Time) (Set, error) {
-	set, past, err := p.load(ctx, memos, now)
-	if err != nil || len(past) == 0 {
-		return set, err
-	}
-	return set, storekit.Forget(ctx, memos, past...)
-}
-
-// load also returns the keys of the memos whose time is past.
-func (p Prefix) load(ctx context.Context, memos retention.Memos, at time.Time) (set Set, past []string, err error) {
+// ForgetBefore removes the memos whose time is past.
+func (p Prefix) ForgetBefore(ctx context.Context, memos retention.Memos, now time.Time) error {
 	values, err := memos.Load(ctx, string(p))
-	set = Set{}
+	past := storekit.Filter(slices.Collect(maps.Keys(values)), func(key string) bool { return p.until(key) < retention.FormatTime(now) })
+	if err != nil || len(past) == 0 {
+		return err
+	}
+	return storekit.Forget(ctx, memos, past...)
+}
+
+// LoadWhere is Load for the memos whose names count.
+func (p Prefix) LoadWhere(ctx context.Context, memos retention.Memos, at time.Time, counts func(name string) bool) (Set, error) {
+	values, err := memos.Load(ctx, string(p))
+	set := Set{}
 	now := retention.FormatTime(at)
 	for key, value := range values {
-		if p.until(key) < now {
-			past = append(past, key)
+		_, name, _ := strings.Cut(strings.TrimPrefix(key, string(p)), "/")
+		if p.until(key) < now || !counts(name) {
 			continue
 		}
 		for size := len(Digest{}); len(value) >= size; value = value[size:] {
 			set[Digest([]byte(value[:size]))] = true
 		}
 	}
-	return set, past, err
+	return set, err
 }
 
 // ForgetAllBut removes the memos that have none of the given times.

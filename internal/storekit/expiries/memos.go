@@ -5,7 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/binary"
-	"fmt"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -46,14 +46,18 @@ func Load(ctx context.Context, memos retention.Memos, rule string) (*Sample, err
 	if err != nil {
 		return nil, err
 	}
-	return Parse(sums, expiries)
+	sample, err := Parse(sums, expiries)
+	if err != nil {
+		return nil, retention.MemoError{Key: checksumsPrefix + rule}
+	}
+	return sample, nil
 }
 
 // Parse takes the values of the two memos. Without the second, no expiry is known.
 func Parse(sumsMemo, expiriesMemo string) (*Sample, error) {
 	sums, err := base64.StdEncoding.DecodeString(sumsMemo)
 	if err != nil || len(sums) == 0 || len(sums)%4 != 0 {
-		return nil, fmt.Errorf("a memo under %s is damaged", checksumsPrefix)
+		return nil, errors.New("the sample's checksums are damaged")
 	}
 	expiries, err := base64.StdEncoding.DecodeString(expiriesMemo)
 	if err != nil || len(expiries) != len(sums) {
@@ -88,7 +92,7 @@ func JoinParts(ctx context.Context, memos retention.Memos) error {
 		}
 		part, err := Parse(sums, parts[prefix+" "+expiriesPrefix+rule])
 		if err != nil {
-			return err
+			return retention.MemoError{Key: key}
 		}
 		joined[rule] = cmp.Or(joined[rule], &Sample{Window: part.Window})
 		joined[rule].coarsen(part.zeroBits)

@@ -47,7 +47,10 @@ type Graph struct {
 	Tx Tx
 	// Fields says what to read of a table's rows besides their key.
 	Fields func(*Relation) []*Field
-	nodes  map[rowID]*Node
+	// MaxBytes, unless it is zero, bounds what Read takes in all; see InPieces.
+	MaxBytes int
+	bytes    int
+	nodes    map[rowID]*Node
 }
 
 // Add takes rows that were read elsewhere, with the same Fields.
@@ -72,6 +75,10 @@ func (g *Graph) Read(ctx context.Context, t *Relation, keys []Key) (added []*Nod
 			if g.Node(t, n.Key) == nil {
 				g.Add(n)
 				added = append(added, n)
+				g.bytes += n.Bytes()
+			}
+			if g.MaxBytes > 0 && g.bytes > g.MaxBytes {
+				return errPieceTooLarge
 			}
 			return nil
 		})

@@ -148,7 +148,9 @@ const ChunkRows = 500
 // No transaction is open during visit, unless the table has no key: it is then one span, too large to keep.
 func (d *DB) ReadChunks(ctx context.Context, t *Relation, fields []*Field, where Condition, visit func([]*Node) error) error {
 	var rows []*Node
+	bytes := 0
 	flush := func() error {
+		bytes = 0
 		for chunk := range slices.Chunk(rows, ChunkRows) {
 			if err := visit(chunk); err != nil {
 				return err
@@ -164,7 +166,8 @@ func (d *DB) ReadChunks(ctx context.Context, t *Relation, fields []*Field, where
 	err := d.View(ctx, func(tx Tx) error {
 		return tx.Select(ctx, t, selected, where, t.InKeyOrder(), func(values []Value) error {
 			rows = append(rows, NewNode(t, values))
-			if t.Key == nil && len(rows) == ChunkRows {
+			bytes += rows[len(rows)-1].Bytes()
+			if t.Key == nil && (len(rows) == ChunkRows || bytes >= pieceBytes) {
 				return flush()
 			}
 			return nil

@@ -28,6 +28,13 @@ type Ledger struct {
 	memoOf map[string]string
 }
 
+const (
+	// ledgerPrefix goes on with a digest of the folder.
+	ledgerPrefix = "deleted files/"
+	// tidiedPrefix goes on like that, and has when the folder's memos were last compared with the bucket.
+	tidiedPrefix = "tidied "
+)
+
 // deletion is the memo of one batch. It has digests for names, since a path can have a person's values in it.
 type deletion struct {
 	At    time.Time                  `json:"at"`
@@ -45,7 +52,7 @@ func lastingDigest(text string) string {
 	return base64.RawURLEncoding.EncodeToString(sum[:12])
 }
 
-func (l *Ledger) prefix() string { return "deleted files/" + lastingDigest(l.Folder.String()) + "/" }
+func (l *Ledger) prefix() string { return ledgerPrefix + lastingDigest(l.Folder.String()) + "/" }
 
 func (l *Ledger) versioning(ctx context.Context) Versioning {
 	return l.Storage.Versioning(ctx, l.Folder)
@@ -71,7 +78,7 @@ func (l *Ledger) tidyDaily(ctx context.Context) error {
 	if v.OlderThan != nil || !v.mayRemoveVersions() && v.softDelete.value == 0 {
 		return nil
 	}
-	key := "tidied " + l.prefix()
+	key := tidiedPrefix + l.prefix()
 	last, err := storekit.LoadTime(ctx, l.run.Memos, key)
 	if err != nil || l.run.Clock().Sub(last) < retention.Day {
 		return err

@@ -112,6 +112,7 @@ var spoilers = map[string]Spoiler{
 func RunArchive(t *testing.T, kind config.Kind, build Build) {
 	s := suite{kind, build}
 	t.Run("no deletion before its archive is verified", s.archiveFirst)
+	t.Run("damaged memos are repaired", s.damagedMemos)
 	t.Run("a hold keeps all, and nothing else", s.keepsAllAndNothingElse)
 }
 

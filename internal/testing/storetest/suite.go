@@ -91,6 +91,7 @@ func Run(t *testing.T, kind config.Kind, build Build) {
 	t.Run("each cut reply", s.cutReplies)
 	t.Run("skewed and unreadable times", s.badTimes)
 	t.Run("killed at each step", s.killed)
+	t.Run("damaged memos are repaired", s.damagedMemos)
 	t.Run("acknowledged but not done", s.pretended)
 	t.Run("one writer", s.oneWriter)
 	t.Run("another store fails", s.otherStoreFails)
