@@ -153,13 +153,18 @@ func (a applier) act(ctx context.Context, batch retention.Batch) (retention.Batc
 	return batch.With(acted), err
 }
 
-// inParallel works on a few items at a time, in their order, until one fails. It returns those that work picks. pause comes before each.
+// itemsBetweenPauses spans are far less work than a replica may be behind by.
+const itemsBetweenPauses = 4
+
+// inParallel works on a few items at a time, in their order, until one fails. It returns those that work picks. pause comes after every few.
 func inParallel(bulk []entry, pause func() error, work func(*entry) (picked bool, err error)) (items []retention.Item, err error) {
 	working, failed := errgroup.WithContext(context.Background())
 	working.SetLimit(sqlrows.SpansAtOnce)
 	picked := make([]bool, len(bulk))
 	for i := range bulk {
-		err = pause()
+		if i > 0 && i%itemsBetweenPauses == 0 {
+			err = pause()
+		}
 		if err != nil || failed.Err() != nil {
 			break
 		}

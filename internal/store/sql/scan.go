@@ -18,7 +18,7 @@ const (
 	// batchRows is about the most rows that one transaction deletes by their keys.
 	batchRows = 1000
 	// spansInBatch share one intent. Each has a transaction of its own.
-	spansInBatch = 10
+	spansInBatch = 40
 )
 
 // itemData says what an item is: one row with its family, the due rows of a span of keys, or a partition.

@@ -40,6 +40,9 @@ func (d *DB) Summaries(ctx context.Context, c TimeColumn, condition string, cuto
 		if c.Comparable() {
 			counting.Go(func() error {
 				return d.View(ctx, func(tx Tx) (err error) {
+					if err := tx.readByPages(ctx); err != nil {
+						return err
+					}
 					*sum, err = tx.summarize(ctx, c, c.table.Within(span).And(condition), cutoff)
 					sum.Span = span
 					return err
@@ -49,6 +52,14 @@ func (d *DB) Summaries(ctx context.Context, c TimeColumn, condition string, cuto
 		return nil
 	})
 	return all, cmp.Or(counting.Wait(), err)
+}
+
+// readByPages has PostgreSQL gather a span's rows from the index first, and then visit each page once. That is cheaper than a visit for each row.
+func (tx Tx) readByPages(ctx context.Context) error {
+	if tx.Dialect != sqldb.Postgres {
+		return nil
+	}
+	return sqldb.ExecAll(ctx, tx, "SET LOCAL enable_indexscan = off")
 }
 
 func (tx Tx) summarize(ctx context.Context, c TimeColumn, where Condition, cutoff time.Time) (s Summary, err error) {
@@ -82,15 +93,18 @@ func (tx Tx) Count(ctx context.Context, t *Relation, where Condition) (int64, er
 }
 
 // UnchangedSince is the condition that no transaction from a Summary's Horizon on has written the row.
-// It asks for a range of ages, since the age of a frozen row can have wrapped around to any number.
+// The age of a frozen row can have wrapped around, and so be negative.
 func UnchangedSince(horizon int64) string {
-	return fmt.Sprintf("age(xmin) NOT BETWEEN 0 AND (SELECT age('%d'::xid))", horizon)
+	return fmt.Sprintf("(age(xmin) > (SELECT age('%d'::xid)) OR age(xmin) < 0)", horizon)
 }
 
 // DeleteAtMost deletes a Plain table's rows that meet a condition, in one transaction. If they are more than planned, it deletes none.
 // The count is sure, since nothing in such a table can swallow a delete or put a row back.
 func (d *DB) DeleteAtMost(ctx context.Context, t *Relation, where Condition, planned int64) (deleted int64, err error) {
 	err = d.inTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, false, func(tx Tx) error {
+		if err := tx.readByPages(ctx); err != nil {
+			return err
+		}
 		args := sqldb.Args{Dialect: d.Dialect}
 		statement := "DELETE FROM " + t.SQL() + " WHERE " + where(&args)
 		deleted, err = tx.affect(ctx, statement, args.Values...)
@@ -110,14 +124,17 @@ func (d *DB) DeleteAtMost(ctx context.Context, t *Relation, where Condition, pla
 }
 
 // A foreign key that leads to a table is a trigger of that table too. Bit 8 of tgtype is DELETE.
-const reactsToDeletes = `SELECT EXISTS (SELECT FROM pg_class part
-	WHERE part.oid = ANY ($1::text::regclass::oid || ARRAY(SELECT relid::oid FROM pg_partition_tree($1::text::regclass)))
-		AND (part.relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = part.oid AND tgtype & 8 <> 0)))`
+const reactsToDeletes = `SELECT EXISTS (SELECT FROM pg_class part WHERE part.oid = ANY (%s)
+	AND (part.relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = part.oid AND tgtype & 8 <> 0)))`
 
 // checkStillPlain comes after a delete, whose lock keeps the answer true until the commit.
 func (tx Tx) checkStillPlain(ctx context.Context, t *Relation) error {
+	parts := "ARRAY[$1::text::regclass::oid]"
+	if t.isPartitioned {
+		parts = "ARRAY(SELECT relid::oid FROM pg_partition_tree($1::text::regclass))"
+	}
 	var reacts bool
-	if err := tx.QueryRowContext(ctx, reactsToDeletes, t.SQL()).Scan(&reacts); err != nil || !reacts {
+	if err := tx.QueryRowContext(ctx, fmt.Sprintf(reactsToDeletes, parts), t.SQL()).Scan(&reacts); err != nil || !reacts {
 		return err
 	}
 	return errors.New("a foreign key, trigger or rule was added during the run; the next run goes by it")

@@ -26,7 +26,7 @@ type Catalog struct {
 
 type columnRow struct {
 	schema, table, obstacle string
-	plain                   bool
+	plain, partitioned      bool
 	Field
 }
 
@@ -75,7 +75,7 @@ func (c *Catalog) fold(schema, name string) [2]string {
 
 func (c *Catalog) readColumns(ctx context.Context, tx Tx) error {
 	rows, err := sqldb.All(ctx, tx, func(r *columnRow) []any {
-		return []any{&r.schema, &r.table, &r.obstacle, &r.plain, &r.Name, &r.Type, &r.cast, &r.Nullable, &r.Generated, &r.IgnoreCase, &r.stampsUpdates}
+		return []any{&r.schema, &r.table, &r.obstacle, &r.plain, &r.partitioned, &r.Name, &r.Type, &r.cast, &r.Nullable, &r.Generated, &r.IgnoreCase, &r.stampsUpdates}
 	}, catalogQueries[c.dialect].columns)
 	for _, row := range rows {
 		if row.table == markerTable {
@@ -83,7 +83,7 @@ func (c *Catalog) readColumns(ctx context.Context, tx Tx) error {
 		}
 		t := c.Table(row.schema, row.table)
 		if t == nil {
-			t = &Relation{Dialect: c.dialect, Schema: row.schema, Name: row.table, Obstacle: row.obstacle, Plain: row.plain}
+			t = &Relation{Dialect: c.dialect, Schema: row.schema, Name: row.table, Obstacle: row.obstacle, Plain: row.plain, isPartitioned: row.partitioned}
 			c.byName[c.fold(t.Schema, t.Name)] = t
 			c.Tables = append(c.Tables, t)
 		}

@@ -7,7 +7,7 @@ var catalogQueries = map[sqldb.Dialect]struct{ columns, keys, foreignKeys string
 	sqldb.Postgres: {
 		// Bit 8 of tgtype is DELETE.
 		columns: `WITH tables AS MATERIALIZED (
-				SELECT c.oid, nspname, relname,
+				SELECT c.oid, nspname, relname, relkind = 'p' AS partitioned,
 					CASE WHEN relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhparent, inhrelid))
 						THEN 'uses table inheritance, in which one row is in several tables and no key is unique' ELSE '' END AS obstacle,
 					NOT EXISTS (SELECT FROM pg_class part
@@ -16,7 +16,7 @@ var catalogQueries = map[sqldb.Dialect]struct{ columns, keys, foreignKeys string
 							OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = part.oid AND NOT tgisinternal AND tgtype & 8 <> 0))) AS plain
 				FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 				WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^pg_' AND nspname <> 'information_schema')
-			SELECT nspname, relname, obstacle, plain, attname, base.typname, format_type(base.oid, -1), NOT (attnotnull OR own.typnotnull), attgenerated <> '',
+			SELECT nspname, relname, obstacle, plain, partitioned, attname, base.typname, format_type(base.oid, -1), NOT (attnotnull OR own.typnotnull), attgenerated <> '',
 				base.typname IN ('citext', 'uuid') OR coalesce((SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation), false), false
 			FROM tables JOIN pg_attribute ON attrelid = tables.oid JOIN pg_type own ON own.oid = atttypid
 				JOIN pg_type base ON base.oid = CASE WHEN own.typtype = 'd' THEN own.typbasetype ELSE own.oid END
@@ -45,7 +45,7 @@ var catalogQueries = map[sqldb.Dialect]struct{ columns, keys, foreignKeys string
 					WHEN NOT EXISTS (SELECT 1 FROM information_schema.key_column_usage WHERE table_schema = 'mysql' AND table_name = 'db')
 						AND NOT EXISTS (SELECT 1 FROM information_schema.key_column_usage WHERE table_schema = 'sys' AND table_name = 'sys_config')
 					THEN 'may have foreign keys that MySQL hides from this user; GRANT REFERENCES ON *.* shows them, and no data' ELSE '' END,
-				0, column_name, data_type, IF(data_type = 'decimal', CONCAT('DECIMAL(', numeric_precision, ',', numeric_scale, ')'), ''),
+				0, 0, column_name, data_type, IF(data_type = 'decimal', CONCAT('DECIMAL(', numeric_precision, ',', numeric_scale, ')'), ''),
 				is_nullable = 'YES', COALESCE(generation_expression, '') <> '', COALESCE(collation_name LIKE '%!_ci' ESCAPE '!', 0), extra LIKE '%on update%'
 			FROM information_schema.columns c JOIN information_schema.tables t ON CAST(t.table_name AS BINARY) = CAST(c.table_name AS BINARY)
 			WHERE c.table_schema = DATABASE() AND t.table_schema = DATABASE() AND t.table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')
@@ -58,7 +58,7 @@ var catalogQueries = map[sqldb.Dialect]struct{ columns, keys, foreignKeys string
 			ORDER BY table_schema, CAST(table_name AS BINARY), constraint_name, ordinal_position`,
 	},
 	sqldb.SQLite: {
-		columns: `SELECT 'main', m.name, '', 0, c.name, c.type, '', NOT c."notnull", c.hidden > 0,
+		columns: `SELECT 'main', m.name, '', 0, 0, c.name, c.type, '', NOT c."notnull", c.hidden > 0,
 				EXISTS (SELECT 1 FROM pragma_index_list(m.name) i, pragma_index_xinfo(i.name) x WHERE x.name = c.name AND upper(x.coll) = 'NOCASE'), 0
 			FROM ` + sqliteTables + ` m, pragma_table_xinfo(m.name) c ORDER BY m.name, c.cid`,
 		keys: `SELECT 'main', owner, name, name = '', field FROM (

@@ -41,7 +41,7 @@ var rangeBounds = regexp.MustCompile(`^FOR VALUES FROM \('?([^']*)'?\) TO \('?([
 
 // PartitionsBefore lists the partitions by the time column that can hold no row from the cutoff on, and that this role may drop.
 func (tx Tx) PartitionsBefore(ctx context.Context, c TimeColumn, cutoff time.Time) (before []Partition, err error) {
-	if tx.Dialect != sqldb.Postgres || !c.Comparable() {
+	if !c.table.isPartitioned || !c.Comparable() {
 		return nil, nil
 	}
 	all, err := sqldb.All(ctx, tx, func(p *Partition) []any { return []any{&p.Schema, &p.Name, &p.OID, &p.parent, &p.bounds, &p.Published} },

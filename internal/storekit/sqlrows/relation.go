@@ -25,7 +25,8 @@ type Relation struct {
 	// Obstacle says why no row of it can be deleted safely.
 	Obstacle string
 	// Plain is set on PostgreSQL where a DELETE does nothing else than delete: no trigger or rule sees it.
-	Plain bool
+	Plain         bool
+	isPartitioned bool
 }
 
 // ForeignKey ties the rows of a child table to those of a parent, which may be the same table.
