@@ -1,10 +1,13 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
@@ -20,29 +23,46 @@ func newLogins(t *testing.T, rows int, now time.Time) testserver.Database {
 	return db
 }
 
-func TestSQL(t *testing.T) { deleteLogins(t, scaled(t, 1_000_000)) }
+func TestSQL(t *testing.T) { deleteLogins(t, scaled(t, 1_000_000), 9) }
 
-func TestSQL_large(t *testing.T) { deleteLogins(t, scaled(t, 10_000_000)) }
+func TestSQL_large(t *testing.T) { deleteLogins(t, scaled(t, 10_000_000), 1) }
 
-func deleteLogins(t *testing.T, rows int) {
-	now := time.Now()
-	const remaining = "SELECT count(*) || ' rows from ' || min(id) FROM logins"
+const remainingLogins = "SELECT count(*) || ' rows from ' || min(id) FROM logins"
 
-	theirs := newLogins(t, rows, now)
-	var baseline cost
-	watchTransactions(t, theirs.DB, func() {
-		baseline = timed(func() { execAll(t, theirs.DB, "DELETE FROM logins WHERE at < now() - interval '90 days'") })
-	})
-
+// expireLogins has keeptil delete from a new table, inside around. It returns what is left.
+func expireLogins(t *testing.T, rows int, now time.Time, around func(db *sqldb.DB, apply func())) (ours cost, left string) {
 	db := newLogins(t, rows, now)
 	p := newProject(t, "sql", "stores: {app: {kind: sql, url: %q, tables: [{table: public.logins, time: {column: at}, older_than: 90d}]}}", db.URL())
-	var ours cost
 	var deleted int
-	seen := watchTransactions(t, db.DB, func() { ours, deleted = p.apply() })
-
-	same(t, "what is left", value[string](t, db.DB, remaining), value[string](t, theirs.DB, remaining))
+	around(db.DB, func() { ours, deleted = p.apply() })
 	same(t, "rows reported as deleted", deleted, rows/2)
 	p.verifyLog()
-	printRow(fmt.Sprintf("SQL: %s rows on PostgreSQL, half due", count(rows)), ours, baseline.of("One DELETE"),
-		slowdown(ours, baseline, 1.5), longest("transaction", seen.longest, 100*time.Millisecond), memory(ours, 256))
+	left = value[string](t, db.DB, remainingLogins)
+	execAll(t, db.DB, "DROP TABLE logins")
+	return ours, left
+}
+
+// deleteLogins reports the middle one of some rounds, since the short job is over in less than a second.
+// The transactions are watched in a run of their own: the watcher would take a core from keeptil, and none from one DELETE.
+func deleteLogins(t *testing.T, rows, rounds int) {
+	now := time.Now()
+	type round struct{ ours, baseline cost }
+	var all []round
+	for range rounds {
+		theirs := newLogins(t, rows, now)
+		baseline := timed(func() { execAll(t, theirs.DB, "DELETE FROM logins WHERE at < now() - interval '90 days'") })
+		want := value[string](t, theirs.DB, remainingLogins)
+		execAll(t, theirs.DB, "DROP TABLE logins")
+		ours, left := expireLogins(t, rows, now, func(_ *sqldb.DB, apply func()) { apply() })
+		same(t, "what is left", left, want)
+		all = append(all, round{ours, baseline})
+	}
+	ratio := func(r round) float64 { return r.ours.wall.Seconds() / r.baseline.wall.Seconds() }
+	slices.SortFunc(all, func(a, b round) int { return cmp.Compare(ratio(a), ratio(b)) })
+	middle := all[rounds/2]
+	var seen transactions
+	expireLogins(t, rows, now, func(db *sqldb.DB, apply func()) { seen = watchTransactions(t, db, apply) })
+	printRow(fmt.Sprintf("SQL: %s rows on PostgreSQL, half due", count(rows)), middle.ours, middle.baseline.of("One DELETE"),
+		slowdown(middle.ours, middle.baseline, 1.5), fmt.Sprintf("its rounds from %.2fx to %.2fx", ratio(all[0]), ratio(all[rounds-1])),
+		longest("transaction", seen.longest, 100*time.Millisecond), memory(middle.ours, 256))
 }
