@@ -112,7 +112,7 @@ type renewal struct {
 	failed bool
 	// rest bounds the load on a store that changes all the time. After a run,
 	// the next result waits for this many times as long as the last one took.
-	rest time.Duration
+	rest int
 	// spoiltByBatches is set for a result that each batch of a run makes stale, and not only the run's end.
 	spoiltByBatches bool
 }
@@ -122,7 +122,7 @@ func (r renewal) is(why cause) bool { return r.stale != nil && r.stale.Cause == 
 // isDue looks at no other store than the result's own.
 func (s *Server) isDue(v *view, store policy.Store, r renewal) bool {
 	expired := !v.now.Before(r.every.After(r.made.At))
-	rested := !v.now.Before(r.made.At.Add(r.made.Took * (1 + r.rest)))
+	rested := !v.now.Before(r.made.At.Add(r.made.Took * time.Duration(1+r.rest)))
 	mayRetry := v.now.Sub(r.made.At) >= max(pauseAfterError, r.made.Took*(1+restAfterFailure))
 	outage := v.outage(store.Name)
 	switch {

@@ -112,8 +112,8 @@ func TestOutageShowsBetweenRunsAndEndsWithItsRepair(t *testing.T) {
 	s.wantIn(s.get("/api/v1/status"), `"health":"unreachable","status":"failed"`)
 	s.wantIn(s.get("/api/v1/storage"), `"left_out":["a"]`)
 
-	for _, minutes := range []time.Duration{60, 1, 5, 15} {
-		s.after(minutes * time.Minute)
+	for _, minutes := range []int{60, 1, 5, 15} {
+		s.after(time.Duration(minutes) * time.Minute)
 	}
 	s.repairStore("a")
 	s.after(10*time.Second).wantVerdict("gone", "met")

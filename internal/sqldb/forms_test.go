@@ -93,10 +93,12 @@ func TestWhatCannotBeHonouredIsRefusedWithItsCause(t *testing.T) {
 	} {
 		var a sqldb.Address
 		err := a.UnmarshalText([]byte(text))
-		if a.Dialect == sqldb.Postgres {
+		switch a.Dialect {
+		case sqldb.Postgres:
 			_, err = sqldb.PostgresConfig(a.URL)
-		} else if a.Dialect == sqldb.MySQL {
+		case sqldb.MySQL:
 			_, err = sqldb.MySQLConfig(a.URL)
+		case sqldb.SQLite, sqldb.DuckDB:
 		}
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(fmt.Sprint(err, a), "hunter2") {
 			t.Errorf("%s gives %s and %v, not %q", text, a, err, want)

@@ -30,7 +30,8 @@ func onGCS(t *testing.T) otherCloud {
 	write := func(name string) { check(t, files.Create(t.Context(), name, strings.NewReader("x"))) }
 	listing := func() string {
 		address := "http://" + b.Address + "/storage/v1/b/" + b.Name + "/o?versions=true"
-		reply := must(http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil))))
+		reply, err := http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)))
+		check(t, err)
 		defer reply.Body.Close()
 		return string(must(io.ReadAll(reply.Body)))
 	}

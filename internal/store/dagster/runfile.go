@@ -47,7 +47,7 @@ func (s *store) recreateFile(ctx context.Context, file string) error {
 	path := filepath.Join(s.logDir(), file)
 	_, own := ownerOf(file)
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) || !own || !isLogFile(file) || s.Home == "" || s.central == nil {
-		return nil //nolint:nilerr // withLog says what is wrong with such a file
+		return nil // withLog says what is wrong with such a file
 	}
 	schema, err := sqlrows.Column[string](ctx, s.central, "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite%' ORDER BY type <> 'table', rowid")
 	if err != nil {

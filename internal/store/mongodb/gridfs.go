@@ -17,9 +17,10 @@ import (
 // GridFS keeps a file as one document in BUCKET.files, and its content as many in BUCKET.chunks. Deleting
 // only the first strands the content, and deleting any of the others corrupts the file.
 
+const chunkKey fieldPath = "files_id"
+
 const (
-	chunkKey  fieldPath = "files_id"
-	chunkTime           = "time: {field: _id, as: objectid}"
+	chunkTime = "time: {field: _id, as: objectid}"
 	// longestUpload is how long chunks may lack their file, whose document is written last.
 	longestUpload = retention.Day
 )

@@ -42,7 +42,7 @@ func expireLogins(t *testing.T, rows int, now time.Time, around func(db *sqldb.D
 	return ours, left
 }
 
-// deleteLogins reports the middle one of some rounds, since the short job is over in less than a second.
+// deleteLogins reports the middle one of some rounds, since the short job is over in less than a second. Only that job has a target for speed.
 // The transactions are watched in a run of their own: the watcher would take a core from keeptil, and none from one DELETE.
 func deleteLogins(t *testing.T, rows, rounds int) {
 	now := time.Now()
@@ -57,12 +57,15 @@ func deleteLogins(t *testing.T, rows, rounds int) {
 		same(t, "what is left", left, want)
 		all = append(all, round{ours, baseline})
 	}
-	ratio := func(r round) float64 { return r.ours.wall.Seconds() / r.baseline.wall.Seconds() }
-	slices.SortFunc(all, func(a, b round) int { return cmp.Compare(ratio(a), ratio(b)) })
+	timesSlower := func(r round) float64 { return ratio(r.ours.wall, r.baseline.wall) }
+	slices.SortFunc(all, func(a, b round) int { return cmp.Compare(timesSlower(a), timesSlower(b)) })
 	middle := all[rounds/2]
+	result := fmt.Sprintf("%.2fx its time (no target)", timesSlower(middle))
+	if rounds > 1 {
+		result = slowdown(middle.ours, middle.baseline, 1.5) + fmt.Sprintf("; its rounds from %.2fx to %.2fx", timesSlower(all[0]), timesSlower(all[rounds-1]))
+	}
 	var seen transactions
 	expireLogins(t, rows, now, func(db *sqldb.DB, apply func()) { seen = watchTransactions(t, db, apply) })
 	printRow(fmt.Sprintf("SQL: %s rows on PostgreSQL, half due", count(rows)), middle.ours, middle.baseline.of("One DELETE"),
-		slowdown(middle.ours, middle.baseline, 1.5), fmt.Sprintf("its rounds from %.2fx to %.2fx", ratio(all[0]), ratio(all[rounds-1])),
-		longest("transaction", seen.longest, 100*time.Millisecond), memory(middle.ours, 256))
+		result, longest("transaction", seen.longest, 100*time.Millisecond), memory(middle.ours, 256))
 }
