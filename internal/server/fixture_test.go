@@ -94,6 +94,13 @@ func newFixture(t *testing.T, text string) *fixture {
 		}
 	}))
 	t.Cleanup(r.hook.Close)
+	t.Cleanup(func() {
+		r.lock.Lock()
+		defer r.lock.Unlock()
+		if t.Failed() {
+			t.Log("the server's log:\n" + r.log.String())
+		}
+	})
 	r.policy(text)
 	return r
 }
