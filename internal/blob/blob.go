@@ -86,6 +86,9 @@ const parallelRequests = 16
 
 // StatAll returns those of the keys that exist.
 func StatAll(ctx context.Context, bucket Bucket, keys []string) (map[string]Object, error) {
+	if disk, isLocal := bucket.(local); isLocal {
+		return disk.Current(ctx, keys)
+	}
 	objects := make([]*Object, len(keys))
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -105,13 +108,18 @@ func StatAll(ctx context.Context, bucket Bucket, keys []string) (map[string]Obje
 	if failed != nil {
 		return nil, context.Cause(ctx)
 	}
+	return byKey(keys, objects), nil
+}
+
+// byKey takes an object for each key, which is nil for one that does not exist.
+func byKey(keys []string, objects []*Object) map[string]Object {
 	found := map[string]Object{}
 	for i, object := range objects {
 		if object != nil {
 			found[keys[i]] = *object
 		}
 	}
-	return found, nil
+	return found
 }
 
 // removeEach tries every one of a list, and returns what became of each.

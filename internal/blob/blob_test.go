@@ -138,6 +138,25 @@ func TestLongLocalListing(t *testing.T) {
 	}
 }
 
+func TestLookingAtManyLocalFiles(t *testing.T) {
+	bucket, root := open(t, t.TempDir(), "")
+	var keys, there []string
+	for i := range 700 {
+		keys = append(keys, fmt.Sprintf("%s%s/%03d", root, []string{"long", "short", "missing"}[max(i-400, 0)/100], i))
+		if i%3 == 0 && i < 600 {
+			there = append(there, keys[i])
+			must(t, errors.Join(os.MkdirAll(filepath.Dir(keys[i]), 0o700), os.WriteFile(keys[i], nil, 0o600)))
+		}
+	}
+	found, err := blob.StatAll(t.Context(), bucket, keys)
+	if err != nil || !slices.Equal(slices.Sorted(maps.Keys(found)), there) {
+		t.Errorf("found %d of %d files: %v", len(found), len(there), err)
+	}
+	if _, err := blob.StatAll(t.Context(), bucket, []string{there[0] + "/a", there[0] + "/b"}); err == nil {
+		t.Error("files whose folder cannot be opened passed for gone")
+	}
+}
+
 func TestAFoldersAddressHasNoSecret(t *testing.T) {
 	for _, address := range []string{
 		"s3://key:hunter2@bucket/a", "s3:/key:hunter2@bucket/a", "key:hunter2@bucket/a", "file://me:hunter2@host/a", "me:hunter2://bucket",

@@ -21,10 +21,6 @@ func (local) Stat(_ context.Context, key string) (Object, error) {
 	return statAt(unix.AT_FDCWD, key, key)
 }
 
-func (l local) Current(ctx context.Context, keys []string) (map[string]Object, error) {
-	return StatAll(ctx, l, keys)
-}
-
 func (local) Read(_ context.Context, key string) (io.ReadCloser, error) { return os.Open(key) }
 
 func (local) ReadRange(_ context.Context, key string, offset, length int64) (io.ReadCloser, error) {

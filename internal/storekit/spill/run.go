@@ -3,6 +3,7 @@ package spill
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -45,10 +46,8 @@ func (s *Set) writeRun() (err error) {
 		encoded = encoded[:0]
 		var before []byte
 		for _, rec := range records {
-			key, shared := s.key(rec), 0
-			for shared < min(len(key), len(before)) && key[shared] == before[shared] {
-				shared++
-			}
+			key := s.key(rec)
+			shared := sharedLength(key, before)
 			for _, n := range [...]int64{int64(shared), int64(len(key) - shared), rec.value[0], rec.value[1]} {
 				encoded = binary.AppendVarint(encoded, n)
 			}
@@ -86,11 +85,7 @@ func (r run) from(file io.ReaderAt, key []byte) *source {
 		if unread.N == 0 && reader.Buffered() == 0 { // only this is the end: a file that ends sooner has lost keys
 			return io.EOF
 		}
-		var numbers [4]int64
-		var err error
-		for i := 0; i < len(numbers) && err == nil; i++ {
-			numbers[i], err = binary.ReadVarint(reader)
-		}
+		numbers, err := readNumbers(reader)
 		if err == nil {
 			shared, own := int(numbers[0]), int(numbers[1])
 			s.key = slices.Grow(s.key[:shared], own)[:shared+own]
@@ -102,6 +97,22 @@ func (r run) from(file io.ReaderAt, key []byte) *source {
 		}
 		return err
 	}}
+}
+
+// readNumbers reads the start of a record.
+func readNumbers(reader *bufio.Reader) (numbers [4]int64, err error) {
+	ahead, err := reader.Peek(len(numbers) * binary.MaxVarintLen64) // the last records are shorter than that
+	used := 0
+	for i := range numbers {
+		number, width := binary.Varint(ahead[used:])
+		if width <= 0 {
+			return numbers, cmp.Or(err, io.ErrUnexpectedEOF)
+		}
+		numbers[i] = number
+		used += width
+	}
+	_, err = reader.Discard(used)
+	return numbers, err
 }
 
 func (s *Set) memoryFrom(key []byte) *source {

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"errors"
 	"os"
-	"slices"
 )
 
 // DefaultMemory is about how many bytes a Set holds before it writes them out. Only tests change it.
@@ -24,7 +23,7 @@ type Set struct {
 	keys    []byte
 	records []record
 	// index is a hash table of the keys in memory. With it, a key that is added again is combined at once, and sorted only once.
-	index []uint32
+	index []slot
 	// sorted counts the records that are in order.
 	sorted int
 
@@ -39,7 +38,7 @@ type record struct {
 }
 
 // recordSize includes a record's share of the index.
-const recordSize = 32
+const recordSize = 40
 
 func (s *Set) key(r record) []byte { return s.keys[r.start:r.end] }
 
@@ -61,13 +60,13 @@ func (s *Set) Add(key []byte, value Value) error {
 	if s.comesInOrder(key) {
 		s.sorted++ // a listing comes in order, and so needs no index
 	} else {
-		slot := s.slot(key)
-		if *slot != 0 {
-			known := &s.records[*slot-1]
+		at := s.slot(key)
+		if at.position != 0 {
+			known := &s.records[at.position-1]
 			known.value = s.combine(known.value, value)
 			return nil
 		}
-		*slot = uint32(len(s.records) + 1)
+		at.position = uint32(len(s.records) + 1)
 	}
 	start := len(s.keys)
 	s.keys = append(s.keys, key...)
@@ -83,14 +82,6 @@ func (s *Set) Add(key []byte, value Value) error {
 	s.keys, s.records, s.index = s.keys[:0], s.records[:0], s.index[:0]
 	s.sorted = 0
 	return err
-}
-
-func (s *Set) sort() {
-	if s.sorted == len(s.records) {
-		return
-	}
-	slices.SortFunc(s.records, func(a, b record) int { return bytes.Compare(s.key(a), s.key(b)) })
-	s.sorted, s.index = len(s.records), s.index[:0]
 }
 
 // Close frees the disk space. A nil Set has none.

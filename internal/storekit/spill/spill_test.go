@@ -81,6 +81,21 @@ func TestSetEqualsAMapWhateverItsMemory(t *testing.T) {
 	}
 }
 
+func TestKeysThatDifferOnlyInTrailingZerosOrFarInAreSorted(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	var keys [][]byte
+	for range 20_000 {
+		var key []byte
+		for range random.IntN(8) {
+			key = append(key, []string{"\x00", "\x00\x00\x00", "\xff", "a long folder/"}[random.IntN(4)]...)
+		}
+		keys = append(keys, key)
+	}
+	s, want := &Set{Combine: sum}, map[string]Value{}
+	fill(t, s, want, keys)
+	requireSame(t, s, want)
+}
+
 func TestFileHasNoName(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
