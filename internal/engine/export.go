@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
@@ -26,7 +24,7 @@ func (r *stageRun) export(ctx context.Context, batch retention.Batch) (retention
 	}
 	var exported retention.Batch
 	m, err := r.WriteSegment(ctx, rule, batch, func(to retention.Segment) (err error) {
-		counted := countingSegment{Segment: to, records: map[retention.ID]int64{}, largest: r.Margins.LargestRecord, tooLarge: map[retention.ID]string{}}
+		counted := countingSegment{Segment: to, records: map[retention.ID]int64{}, margins: r.Margins, tooLarge: map[retention.ID]string{}}
 		counted.archivedBefore = func(record retention.Record) (bool, error) { return r.ArchivedBefore(ctx, record) }
 		exported, err = r.applier.Export(ctx, batch.With(slices.Clone(batch.Items)), counted)
 		if err != nil {
@@ -59,8 +57,8 @@ type countingSegment struct {
 	retention.Segment
 	records        map[retention.ID]int64
 	archivedBefore func(retention.Record) (bool, error)
-	largest        int
-	// tooLarge has the reason for each item that has a record over that size.
+	margins        session.Margins
+	// tooLarge has the reason for each item that has a record over the largest size.
 	tooLarge map[retention.ID]string
 }
 
@@ -75,10 +73,9 @@ func (c countingSegment) blockTooLarge(batch retention.Batch) {
 }
 
 func (c countingSegment) Add(record retention.Record) error {
-	size := len(record.ID) + len(record.Name) + len(record.Data)
-	if size > c.largest {
-		c.tooLarge[record.Item] = fmt.Sprintf("the record of %.200q has %s, and an archive takes at most %s", record.Name, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(c.largest)))
-		return nil
+	if err := c.margins.CheckSize(record); err != nil {
+		c.tooLarge[record.Item] = err.Error()
+		return nil //nolint:nilerr // the item is blocked, and the others go on
 	}
 	c.records[record.Item]++
 	before, err := c.archivedBefore(record)

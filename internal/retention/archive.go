@@ -109,5 +109,8 @@ type HoldCopies interface {
 	Lost() bool
 }
 
+// Size is about the number of bytes that the record takes in memory.
+func (r Record) Size() int { return len(r.ID) + len(r.Name) + len(r.Data) }
+
 // NoRuleCopies stands in for the rule in the segments that have hold copies of what no rule covers. No rule's name has an @.
 const NoRuleCopies = "@holds"

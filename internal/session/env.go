@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/config"
@@ -35,6 +37,14 @@ type Margins struct {
 	FailedBatches int
 	// LargestRecord is the most bytes that an archived record may have. Searches and restores sort records in SQLite, which takes no row over 1 GB.
 	LargestRecord int
+}
+
+// CheckSize refuses a record that could be written to an archive, and never read back.
+func (m Margins) CheckSize(record retention.Record) error {
+	if record.Size() <= m.LargestRecord {
+		return nil
+	}
+	return fmt.Errorf("the record of %.200q has %s, and an archive takes at most %s", record.Name, humanize.IBytes(uint64(record.Size())), humanize.IBytes(uint64(m.LargestRecord)))
 }
 
 // DefaultMargins are what the program runs with.

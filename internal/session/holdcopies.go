@@ -44,13 +44,22 @@ func (c *holdCopier) Lost() bool { return len(c.ledger.lost) > 0 }
 
 func (c *holdCopier) Add(rule string, hold retention.Hold, record retention.Record) error {
 	v := versionOf(record)
-	if c.err != nil || c.ledger.hasLatest(v) {
+	if c.err != nil || c.ledger.hasLatest(v) || c.refuses(hold, record) {
 		return c.err
 	}
 	c.ledger.note(v)
 	segment := c.waitingFor(rule)
 	segment.versions = append(segment.versions, v)
 	return c.Append(rule, hold, record)
+}
+
+// refuses reports a record that is too large to copy. The others are still copied.
+func (c *holdCopier) refuses(hold retention.Hold, record retention.Record) bool {
+	err := c.session.Margins.CheckSize(record)
+	if err != nil {
+		c.session.Run.Failf("held_too_large", "hold %s has no copy of one item, since %v", hold.Name, err)
+	}
+	return err != nil
 }
 
 func (c *holdCopier) waitingFor(rule string) *waitingCopies {
@@ -61,7 +70,7 @@ func (c *holdCopier) waitingFor(rule string) *waitingCopies {
 }
 
 func (c *holdCopier) Append(rule string, hold retention.Hold, record retention.Record) error {
-	if c.err != nil {
+	if c.err != nil || c.refuses(hold, record) {
 		return c.err
 	}
 	record.Data = slices.Clone(record.Data)
@@ -69,7 +78,7 @@ func (c *holdCopier) Append(rule string, hold retention.Hold, record retention.R
 	segment.records = append(segment.records, record)
 	segment.holds[hold.ID] = true
 	c.records++
-	c.bytes += len(record.ID) + len(record.Name) + len(record.Data)
+	c.bytes += record.Size()
 	if c.records < maxWaitingCopies && c.bytes < maxWaitingBytes {
 		return nil
 	}

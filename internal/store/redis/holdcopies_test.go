@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -150,4 +151,20 @@ func TestARestoredCopyOfAKeyUnderNoRuleExpires(t *testing.T) {
 	s.wantTTL("lock_42", 7*day)
 	s.wantTTL("session_42", 7*day)
 	s.wantTTL("run_42", none)
+}
+
+func TestAHeldValueTooLargeToCopyIsNamedAndTheRestAreCopied(t *testing.T) {
+	t.Parallel()
+	s := siteOf(t, testserver.Redis(t, "redis-server"))
+	b := bench(t, policy(s.nodes[0].URL(), fixedRule)+storetest.Archives(t))
+	b.Margins.LargestRecord = 1000
+	s.put("small_42", day, 0)
+	s.do("set", "large_42", strings.Repeat("x", 2000))
+	match, err := retention.ParsePattern("*_42")
+	must(t, err)
+	_, err = b.AddHold(t.Context(), b.Policy.Stores[0], retention.Hold{Name: "dispute", Reason: "a dispute", Match: match})
+	wantText(t, fmt.Sprint(err), "is recorded", "large_42", "an archive takes at most 1000 B")
+	if len(archived(b)) != 1 {
+		t.Errorf("the archive has %d records", len(archived(b)))
+	}
 }
