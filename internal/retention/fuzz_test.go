@@ -44,3 +44,27 @@ func FuzzBytesSurviveJSON(f *testing.F) {
 		}
 	})
 }
+
+// FuzzHoldPatterns expects a pattern to hold its own text, and the index of holds to agree with asking each one.
+func FuzzHoldPatterns(f *testing.F) {
+	f.Add("a[b", "*:7", "user:7")
+	f.Add(`a\*[0-9]?`, "a*b*c", "a*1x")
+	f.Fuzz(func(t *testing.T, first, second, name string) {
+		var holds []Hold
+		for _, text := range []string{first, second} {
+			pattern, err := ParsePattern(text)
+			if err != nil {
+				return
+			}
+			holds = append(holds, Hold{Name: text, Match: pattern})
+		}
+		index := NewHolds(holds...)
+		for _, text := range []string{first, second, name} {
+			_, got := index.Covering(Name{Text: text})
+			want := text == first || text == second || holds[0].Covers(Name{Text: text}) || holds[1].Covers(Name{Text: text})
+			if got != want {
+				t.Errorf("under holds on %q and %q, %q is held: %v", first, second, text, got)
+			}
+		}
+	})
+}

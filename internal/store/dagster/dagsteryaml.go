@@ -70,6 +70,9 @@ func locate(path string, at config.Environment) (location, error) {
 		return atHome(filepath.Join(home, text)), nil
 	}
 	url, err := serverAt(text)
+	if err == nil && url.IsZero() {
+		err = errors.New("must be a server's URL, such as postgresql://USER:PASSWORD@HOST/DATABASE")
+	}
 	if err != nil {
 		return location{}, fmt.Errorf("%s: %s: %w", file, storage.Key, err)
 	}

@@ -21,8 +21,13 @@ type mapping struct {
 }
 
 var (
-	mappingToken  = regexp.MustCompile(`^\{\{\s*(\w+)\s*\((.*)\)\s*\}\}$`)
-	numberedToken = regexp.MustCompile(`^\$\+?(\d+)$`)
+	numberedToken = regexp.MustCompile(`^\$([+-]?\d+)$`)
+	// mappingCalls are in the order in which the server looks for them. It takes the first that it finds, and passes over the rest of the token.
+	mappingCalls = storekit.Map(
+		strings.Fields("wildcard partition splitfromleft splitfromright slicefromleft slicefromright right left split random"),
+		func(function string) *regexp.Regexp {
+			return regexp.MustCompile(`(?i)\{\{\s*(` + function + `)\s*\((.*)\)\s*\}\}`)
+		})
 )
 
 func parseMapping(token string) mapping {
@@ -30,11 +35,16 @@ func parseMapping(token string) mapping {
 	if numbered != nil {
 		return mapping{"wildcard", numbered[1:]}
 	}
-	found := mappingToken.FindStringSubmatch(token)
-	if found == nil {
+	if !strings.HasPrefix(token, "{{") || !strings.HasSuffix(token, "}}") {
 		return mapping{}
 	}
-	return mapping{strings.ToLower(found[1]), storekit.Map(strings.Split(found[2], ","), strings.TrimSpace)}
+	for _, call := range mappingCalls {
+		found := call.FindStringSubmatch(token)
+		if found != nil {
+			return mapping{strings.ToLower(found[1]), storekit.Map(strings.Split(found[2], ","), strings.TrimSpace)}
+		}
+	}
+	return mapping{function: "unknown"}
 }
 
 // number is zero for an argument that is missing, or is no number.
@@ -47,12 +57,13 @@ func (m mapping) number(argument int) int {
 }
 
 // wildcard gives the token that an argument names. It counts the source's wildcards from 1.
+// The server takes a lower number for the subject's first token, which is therefore at 0.
 func (m mapping) wildcard(argument int, wildcards []string) string {
-	n := m.number(argument)
-	if n < 1 || n > len(wildcards) {
+	n := max(m.number(argument), 0)
+	if n >= len(wildcards) {
 		return ""
 	}
-	return wildcards[n-1]
+	return wildcards[n]
 }
 
 // value is empty for a function that keeptil does not know.
@@ -139,7 +150,8 @@ func applied(transform js.SubjectTransformConfig, subject string) string {
 	source := strings.Split(sourceOf(transform), ".")
 	// The last of these has all that a > stands for.
 	tokens := strings.SplitN(subject, ".", len(source))
-	var wildcards []string
+	first, _, _ := strings.Cut(subject, ".")
+	wildcards := []string{first}
 	for i, token := range source {
 		if token == "*" {
 			wildcards = append(wildcards, tokens[i])

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
 	"github.com/keeptil/keeptil/internal/retention"
 )
@@ -59,6 +60,24 @@ func FuzzTimeIsPlausibleOrAFault(f *testing.F) {
 		}
 		if formats > 1 {
 			t.Errorf("%s is a time in %d formats, so a wrong unit could go unnoticed", v.exact(), formats)
+		}
+	})
+}
+
+// FuzzAddress holds the database that keeptil reads from an address to the one that the driver reads.
+func FuzzAddress(f *testing.F) {
+	for _, seed := range []string{"localhost:27017/app", "mongodb://u:p@a,b:1/a%20b?replicaSet=r;3t.x=1", "/tmp/mongodb-27017.sock/app", "mongodb://h/?tlsAllowInvalidCertificates=true"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var a address
+		// The driver would look up the name in an SRV address.
+		if a.UnmarshalText([]byte(text)) != nil || a.Scheme() == srvScheme {
+			return
+		}
+		parsed, err := connstring.Parse(a.forDriver.Reveal())
+		if err == nil && (parsed.Database != a.database || len(parsed.UnknownOptions) > 0) {
+			t.Errorf("%q has the database %q, and to the driver %q, with the unknown options %v", text, a.database, parsed.Database, parsed.UnknownOptions)
 		}
 	})
 }
