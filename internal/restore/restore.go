@@ -16,12 +16,6 @@ import (
 	"github.com/keeptil/keeptil/internal/session"
 )
 
-// A chunk is what a store is handed at once.
-const (
-	chunkRecords = 1000
-	chunkBytes   = 4 << 20
-)
-
 // DefaultKeep is how long restored data stays unless the user says otherwise.
 const DefaultKeep = 7 * retention.Day
 
@@ -102,47 +96,8 @@ func writeBack(ctx context.Context, s *session.Session, notes *retention.Notes, 
 	if err := s.Record(ctx, record); err != nil {
 		return err
 	}
-	var chunk []retention.Record
-	var size int
-	sources := map[retention.ID]string{}
-	request.Remember = func(ctx context.Context, records []retention.Record) error {
-		return s.RememberRestored(ctx, records, sources, request.Until)
-	}
-	flush := func() error {
-		if len(chunk) == 0 {
-			return nil
-		}
-		restored, err := s.Features.Restore(ctx, s.Run, chunk, request)
-		total.Written = total.Written + restored.Written
-		total.Present = total.Present + restored.Present
-		chunk = nil
-		size = 0
-		clear(sources)
-		s.ShowProgress(session.Progress{Store: s.Config.Name, Stage: "restore", Done: total.Written + total.Present, Total: answer.Records})
-		return err
-	}
-	isBeingErased := s.BeingErased()
-	err := answer.Each(ctx, func(found archive.Found) error {
-		isErased, err := isBeingErased(found.Record)
-		if isErased {
-			s.Run.Warnf("being_erased", "The records of people whose erasure is requested were left out. Run `keeptil erase list` to see the requests.")
-		}
-		if err != nil || isErased {
-			return err
-		}
-		// A full chunk waits for the next record, so that the last one is known as such.
-		if len(chunk) >= chunkRecords || size >= chunkBytes {
-			err = flush()
-		}
-		chunk = append(chunk, found.Record)
-		size += len(found.ID) + len(found.Name) + len(found.Data)
-		sources[found.ID] = found.Segment
-		return err
-	})
-	if err == nil {
-		request.IsLast = true
-		err = flush()
-	}
+	w := writer{session: s, answer: answer, request: request, total: total}
+	err := w.writeAll(ctx)
 	record.Type = audit.Result
 	record.Facts[s.Config.Name] = string(engine.OK)
 	record.Done = &retention.Tally{Items: total.Written, Unsized: true}

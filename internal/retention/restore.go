@@ -13,8 +13,8 @@ type Restoration struct {
 	// Into is the user's --into. Empty means the kind's usual place; a kind that has no other returns a UsageError.
 	Into  string
 	Until time.Time
-	// IsLast is set for the last chunk of a restore.
-	IsLast bool
+	// Postpone is for a record that needs another one first, as a row needs its parent. It is handed over again after all the others.
+	Postpone func(Record)
 	// Remember enters records in Run.Restored. A kind calls it before it writes them to their own place,
 	// so that no crash leaves restored data that the next run takes for old data.
 	Remember func(ctx context.Context, records []Record) error

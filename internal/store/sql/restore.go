@@ -11,13 +11,7 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
-// restoring is a record on its way back.
-type restoring struct {
-	record retention.Record
-	row    *sqlrows.Saved
-}
-
-// restore gets records in the order of their times, in which a child can come before its parent. It then waits for a later chunk.
+// restore gets records in the order of their times, in which a child can come before its parent. It is then postponed.
 func (s *store) restore(ctx context.Context, run retention.Run, records []retention.Record, request retention.Restoration) (restored retention.Restored, err error) {
 	if request.Into != "" {
 		return restored, retention.Usagef("a sql store restores rows only to their own tables; leave out --into")
@@ -33,11 +27,6 @@ func (s *store) restore(ctx context.Context, run retention.Run, records []retent
 		rows = append(rows, row)
 		recordOf[row] = record
 	}
-	for _, earlier := range s.waiting {
-		rows = append(rows, earlier.row)
-		recordOf[earlier.row] = earlier.record
-	}
-	s.waiting = nil
 	for progress := true; progress && len(rows) > 0; {
 		var sorted sqlrows.Sorted
 		err := s.db.Change(ctx, func(tx sqlrows.Tx) (err error) {
@@ -57,9 +46,8 @@ func (s *store) restore(ctx context.Context, run retention.Run, records []retent
 		restored.Present += int64(len(rows) - len(sorted.Ready) - len(sorted.Waiting))
 		rows, progress = sorted.Waiting, len(sorted.Ready) > 0
 	}
-	s.waiting = storekit.Map(rows, func(row *sqlrows.Saved) restoring { return restoring{recordOf[row], row} })
-	if request.IsLast {
-		return restored, s.unrestored()
+	for _, row := range rows {
+		request.Postpone(recordOf[row])
 	}
 	return restored, nil
 }
@@ -75,13 +63,4 @@ func (s *store) saved(record retention.Record) (*sqlrows.Saved, error) {
 	}
 	cleared, err := t.Clearable(data.Cleared)
 	return &sqlrows.Saved{Table: t, Values: data.Row, Cleared: cleared}, err
-}
-
-// unrestored is for the end of a restore, when no parent can come any more.
-func (s *store) unrestored() error {
-	if len(s.waiting) == 0 {
-		return nil
-	}
-	names := storekit.Map(s.waiting, func(r restoring) string { return string(r.record.Name) })
-	return fmt.Errorf("not restored, for want of a row that is neither in the database nor among the chosen records: %s", storekit.FirstFew(names))
 }

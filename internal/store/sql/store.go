@@ -24,8 +24,6 @@ type store struct {
 	links []*sqlrows.ForeignKey
 	// misfit says which rules and entries do not fit the database. One rule can keep another's rows, so then none decides anything.
 	misfit error
-	// waiting are restored rows whose parents have not come yet.
-	waiting []restoring
 }
 
 func (c *Config) Open(ctx context.Context, access retention.Access) (retention.Store, error) {
