@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -43,6 +44,14 @@ func (k *eraseKey) UnmarshalText(text []byte) error {
 		return err
 	}
 	return nil
+}
+
+// String is the setting that saved plans and workers compare.
+func (k eraseKey) String() string {
+	if k.erasure == nil || k.erasure.Age == nil {
+		return strconv.FormatBool(k.erasure != nil)
+	}
+	return k.erasure.Age.String()
 }
 
 // erasureRules says when something that was deleted may leave history, and when it must. The plan and Inspect both go by it.
