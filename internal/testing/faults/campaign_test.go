@@ -3,72 +3,54 @@ package faults
 import (
 	"flag"
 	"fmt"
-	"hash/fnv"
 	"math/rand/v2"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"slices"
-	"sync"
 	"testing"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 var (
-	rounds = flag.Int("rounds", 0, "put each target through every fault this many times; 0 is the short campaign")
-	seed   = flag.Uint64("seed", 1, "chooses the moments of the faults")
-	binary = flag.String("binary", "", "the keeptil to test; left out, it is built")
+	wanted    = flag.Int("faults", 0, "go on until this many faults have fired; 0 is the short campaign")
+	timeLimit = flag.Duration("for", 0, "begin no trial after this time")
+	atOnce    = flag.Int("at-once", 12*runtime.GOMAXPROCS(0), "how many trials run side by side; they spend most of their time waiting")
+	seed      = flag.Uint64("seed", 1, "chooses the trials")
+	oneTrial  = flag.Int("trial", 0, "run only the seed's trial of this number")
+	oneMoment = flag.String("at", "", "with -trial, the moment of its fault, such as change-3 or piece-70")
+	binary    = flag.String("binary", "", "the keeptil to test; left out, it is built")
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
 
-// target is a kind of store on one sort of server.
-type target struct {
-	name  string
-	build func(*testing.T) *scenario
-	// lock keeps apart the targets that share a server, since a restart hits them all.
-	lock *sync.Mutex
-	// short are its faults in the short campaign. Every kind is stalled, and every fault comes twice or more.
-	short []*fault
-}
-
-var postgresLock sync.Mutex
-
-var targets = []target{
-	{"jetstream", jetstreamScenario, nil, []*fault{stallAll, restart, fullArchive}},
-	{"mongodb", mongodbScenario, nil, []*fault{stallAll, kill, late}},
-	{"dagster-postgres", dagsterOnPostgres, &postgresLock, []*fault{stallAll, fullArchive, late}},
-	{"dagster-mysql", dagsterOnMySQL, nil, []*fault{stallAll, drop}},
-	{"ducklake-postgres", ducklakeOnDisk, &postgresLock, []*fault{stallAll, kill, fullState}},
-	{"ducklake-s3", ducklakeOnS3, &postgresLock, nil},
-	{"lakefs", lakefsScenario, nil, []*fault{stallAll, drop, fullState, stallOne}},
-	{"redis", redisScenario, nil, []*fault{stallAll, restart, stallOne}},
+// campaign is what the trials share.
+type campaign struct {
+	t       *testing.T
+	program string
+	lengths lengths
 }
 
 func TestCampaign(t *testing.T) {
-	program := buildProgram(t)
-	for _, target := range targets {
-		faults := target.faults()
-		if len(faults) > 0 {
-			t.Run(target.name, func(t *testing.T) {
-				t.Parallel()
-				target.run(t, program, faults)
-			})
-		}
+	c := &campaign{t: t, program: buildProgram(t)}
+	switch {
+	case *oneTrial > 0:
+		c.runDrawn(*oneTrial)
+	case *wanted > 0:
+		c.runLong()
+	default:
+		c.runShort()
 	}
-}
-
-func (tg target) faults() []*fault {
-	if *rounds == 0 {
-		return tg.short
-	}
-	return slices.Repeat(allFaults, *rounds)
 }
 
 func buildProgram(t *testing.T) string {
 	if *binary != "" {
-		return *binary
+		path, err := filepath.Abs(*binary)
+		must(t, err)
+		return path
 	}
 	path := filepath.Join(t.TempDir(), "keeptil")
 	args := []string{"build", "-buildvcs=false", "-o", path}
@@ -82,57 +64,97 @@ func buildProgram(t *testing.T) string {
 	return path
 }
 
-// mostDraws bounds the search for a moment at which a fault hits.
-const mostDraws = 8
+// shortAtOnce is low enough that a timeout of a second is rarely reached by load alone, even with the race detector.
+const shortAtOnce = 6
 
-func (tg target) run(t *testing.T, program string, faults []*fault) {
-	if tg.lock != nil {
-		tg.lock.Lock()
-		defer tg.lock.Unlock()
+func (c *campaign) runShort() {
+	slots := make(chan struct{}, shortAtOnce)
+	ended := make(chan outcome, len(shortCampaign))
+	for i, r := range shortCampaign {
+		slots <- struct{}{}
+		go func() {
+			ended <- c.run(r.String(), r, rand.New(rand.NewPCG(*seed, uint64(i))))
+			<-slots
+		}()
 	}
-	// A run with no fault checks the model itself, and counts the moments at which a fault could be injected.
-	var sample *scenario
-	var pieces, changes int64
-	if !t.Run("clean", func(t *testing.T) {
-		sample = tg.build(t)
-		pieces, changes = newTrial(t, program, sample, nil).clean()
-		if changes == 0 {
-			t.Error("no request was seen to change the store")
+	var ran, fired int
+	for range shortCampaign {
+		o := <-ended
+		ran += count(o.ran)
+		fired += count(o.fired)
+	}
+	// Any one fault can come too late on a busy machine.
+	if fired < ran*2/3 {
+		c.t.Errorf("only %d of %d faults fired", fired, ran)
+	}
+}
+
+// mostTrialsPerFault ends a campaign whose faults do not fire, or whose -run matches next to nothing.
+const mostTrialsPerFault = 500
+
+func (c *campaign) runLong() {
+	began := time.Now()
+	ended := make(chan outcome)
+	var outcomes []outcome
+	var number, running, fired int
+	mayBegin := func() bool {
+		isInTime := *timeLimit == 0 || time.Since(began) < *timeLimit
+		return isInTime && running < *atOnce && fired+running < *wanted && number < *wanted*mostTrialsPerFault
+	}
+	for {
+		for mayBegin() {
+			number++
+			running++
+			go func(number int) { ended <- c.runDrawn(number) }(number)
 		}
-	}) || sample == nil {
-		return
-	}
-	for i, f := range faults {
-		if f.applies != nil && !f.applies(sample) {
-			continue
+		if running == 0 {
+			break
 		}
-		t.Run(fmt.Sprint(f.name, "-", i), func(t *testing.T) {
-			name := fnv.New64()
-			name.Write([]byte(t.Name()))
-			random := rand.New(rand.NewPCG(*seed, name.Sum64()))
-			// Few pieces of traffic change anything, so those get half of the faults.
-			at, of := moment{changes: random.IntN(2) == 0 || f == late}, pieces
-			if at.changes {
-				of = changes
-			}
-			at.n = 1 + max(random.Int64N(of), random.Int64N(of)) // the later of two, since a run begins with reading
-			for draw := 1; ; draw++ {
-				fired := false
-				t.Run(fmt.Sprint("draw-", draw), func(t *testing.T) {
-					fired = true // for one that is skipped or fails, which needs no other draw
-					fired = newTrial(t, program, tg.build(t), f).runWithFault(at, random)
-				})
-				if fired {
-					return
-				} else if draw == mostDraws {
-					t.Fatal("the fault never fired")
-				}
-				at.n = at.n * 2 / 3
-				if at.n == 0 && f != late {
-					at = moment{n: pieces / 2}
-				}
-				at.n = max(at.n, 1)
-			}
-		})
+		o := <-ended
+		running--
+		if o.ran {
+			outcomes = append(outcomes, o)
+		}
+		fired += count(o.fired)
+		if o.fired && fired%100 == 0 {
+			fmt.Printf("%d faults have fired after %v.\n", fired, time.Since(began).Round(time.Second))
+		}
 	}
+	printResults(outcomes, time.Since(began))
+	if fired < *wanted {
+		c.t.Errorf("only %d of %d faults fired", fired, *wanted)
+	}
+}
+
+func (c *campaign) runDrawn(number int) outcome {
+	random := rand.New(rand.NewPCG(*seed, uint64(number)))
+	r := drawRecipe(random)
+	o := c.run(fmt.Sprint(number, "-", r), r, random)
+	if o.failed {
+		o.repeat = fmt.Sprintf("go test ./internal/testing/faults -run TestCampaign -v -seed %d -trial %d -at %s", *seed, number, o.at)
+		fmt.Printf("Trial %d (%s) failed. To repeat it: %s\n", number, r, o.repeat)
+	}
+	return o
+}
+
+// run makes one trial a test of its own, so that its failure stops no other.
+func (c *campaign) run(name string, r recipe, random *rand.Rand) outcome {
+	o := outcome{recipe: r}
+	passed := c.t.Run(name, func(t *testing.T) {
+		defer func() { o.ran = !t.Skipped() }()
+		o.at = c.lengths.choose(r, random.Float64())
+		if *oneMoment != "" {
+			o.at = parseMoment(t, *oneMoment)
+		}
+		newTrial(t, c, &o, random).run()
+	})
+	o.failed = !passed
+	return o
+}
+
+func count(is bool) int {
+	if is {
+		return 1
+	}
+	return 0
 }

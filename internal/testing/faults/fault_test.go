@@ -2,7 +2,6 @@ package faults
 
 import (
 	"errors"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,65 +16,97 @@ import (
 
 // fault is one thing that can go wrong in a run.
 type fault struct {
-	name    string
-	applies func(*scenario) bool
+	name string
+	// weight is its share of the trials to which it applies.
+	weight  int
+	applies func(recipe) bool
 	// disk is the folder that gets a small file system of its own.
 	disk string
 	// shortTimeout gives the run the shortest KEEPTIL_TIMEOUT.
 	shortTimeout bool
-	// inject is called at the chosen moment, while the proxy holds that piece of traffic.
-	inject func(*faultedRun) storetest.Fate
-	// then is the fate of all the traffic after that.
+	// inject is called at the chosen moment. A proxy holds that piece of traffic meanwhile.
+	inject func(*strike) storetest.Fate
+	// then is the fate of all the link's traffic after that.
 	then storetest.Fate
-	// noticed tells from a run's result whether the fault reached it. It is nil for a fault that always does.
-	noticed func(result) bool
-	// fatal is set for a fault after which a run cannot succeed, unless its work was done.
-	fatal bool
+	// meanwhile is done while the run goes on, and afterwards once it has ended.
+	meanwhile, afterwards func(*strike)
+	// noticed tells whether the fault reached keeptil. It is nil for a fault that always does.
+	noticed func(*strike) bool
+	// needsMoreWork is set for a fault that a run does not notice near its end.
+	needsMoreWork bool
 }
 
-var allFaults = []*fault{kill, drop, late, stallOne, stallAll, restart, fullState, fullArchive}
+var allFaults = []*fault{kill, killHold, killWorker, drop, late, stallOne, stallAll, restart, fullState, fullArchive, fullStore}
 
 var (
-	// The delay takes the kill into the work between two requests, such as writing the state.
-	kill = &fault{name: "kill", noticed: func(r result) bool { return r.killed }, inject: func(v *faultedRun) storetest.Fate {
-		time.AfterFunc(v.delay, func() { _ = v.process.Kill() }) // it may have exited
-		return storetest.Pass
-	}}
-	drop     = &fault{name: "drop", inject: fate(storetest.Drop)}
-	late     = &fault{name: "late", inject: fate(storetest.Late)}
-	stallOne = &fault{name: "stall-one", shortTimeout: true, inject: fate(storetest.Stall)}
-	stallAll = &fault{name: "stall-all", shortTimeout: true, fatal: true, inject: fate(storetest.Stall), then: storetest.Stall}
-	restart  = &fault{name: "restart", applies: func(w *scenario) bool { return w.crash != nil }, inject: func(v *faultedRun) storetest.Fate {
-		v.crashed.Store(true)
-		v.crash()
-		return storetest.Pass
-	}}
-	fullState   = &fault{name: "full-state", disk: stateFolder, inject: fillDisk, noticed: complainsOfSpace}
-	fullArchive = &fault{name: "full-archive", disk: archiveFolder, inject: fillDisk, noticed: complainsOfSpace, applies: func(w *scenario) bool { return w.archived != nil }}
+	kill = &fault{
+		name: "kill", weight: 8, applies: func(recipe) bool { return true },
+		inject:  func(s *strike) storetest.Fate { return s.kill(s.apply) },
+		noticed: func(s *strike) bool { return s.applied.killed },
+	}
+	killHold = &fault{
+		name: "kill-hold", weight: 4, applies: func(r recipe) bool { return r.has(holding) && r.link != temporalLink },
+		inject:  func(s *strike) storetest.Fate { return s.kill(s.holdAdd) },
+		noticed: func(s *strike) bool { return s.held.killed },
+	}
+	killWorker = &fault{
+		name: "kill-worker", weight: 16, applies: func(r recipe) bool { return r.has(workers) },
+		inject: func(s *strike) storetest.Fate {
+			s.worker.kill()
+			return storetest.Pass
+		},
+		meanwhile: func(s *strike) { s.startWorker(nil) },
+	}
+	drop = &fault{name: "drop", weight: 8, applies: isOnConnection, inject: fate(storetest.Drop)}
+	late = &fault{
+		name: "late", weight: 6, inject: fate(storetest.Late),
+		// The manual says that a hold cannot save what such a delete takes.
+		applies:    func(r recipe) bool { return r.link == stateLink || r.link == storeLink && !r.has(holding) },
+		afterwards: func(s *strike) { s.proxies[s.link].Deliver() },
+	}
+	stallOne = &fault{name: "stall-one", weight: 4, applies: isOnConnection, shortTimeout: true, inject: fate(storetest.Stall)}
+	stallAll = &fault{
+		name: "stall-all", weight: 3, applies: isOnConnection, shortTimeout: true, inject: fate(storetest.Stall), then: storetest.Stall,
+		// A stall that came after the last of the work has not shown that a wait ends in an error.
+		noticed: func(s *strike) bool { return s.applied.code == 1 }, needsMoreWork: true,
+	}
+	restart = &fault{
+		name: "restart", weight: 4, applies: func(r recipe) bool { return r.link == storeLink || r.link == stateLink },
+		inject: func(s *strike) storetest.Fate {
+			s.server.crash()
+			return storetest.Pass
+		},
+		meanwhile: func(s *strike) { s.server.resume() },
+	}
+	fullState   = fullDisk("full-state", stateFolder, func(r recipe) bool { return !r.has(postgresState) })
+	fullArchive = fullDisk("full-archive", archiveFolder, func(r recipe) bool { return r.has(archiving) })
+	// Deleting files needs no room, and lakeFS has its own folder.
+	fullStore = fullDisk("full-store", storeFolder, func(r recipe) bool {
+		return r.target == sqlSQLite || r.target == dagsterSQLite || r.target.hasFiles && r.has(purging)
+	})
 )
 
-func fate(f storetest.Fate) func(*faultedRun) storetest.Fate {
-	return func(*faultedRun) storetest.Fate { return f }
+func isOnConnection(r recipe) bool { return r.link != fileLink }
+
+func fate(f storetest.Fate) func(*strike) storetest.Fate {
+	return func(*strike) storetest.Fate { return f }
 }
 
-// faultedRun is a run into which a fault will be injected.
-type faultedRun struct {
-	*trial
-	process *os.Process
-	delay   time.Duration
-	// room is what a disk has left once it is filled.
-	room int64
+// kill may wait a little, which takes it into the work between two pieces of traffic.
+func (s *strike) kill(p *process) storetest.Fate {
+	time.AfterFunc(s.delay, func() { _ = p.Kill() }) // it may have exited
+	return storetest.Pass
+}
+
+func fullDisk(name, folder string, applies func(recipe) bool) *fault {
+	return &fault{
+		name: name, weight: 3, applies: applies, disk: folder, inject: fillDisk, needsMoreWork: true,
+		afterwards: func(s *strike) { must(s.t, os.Remove(s.filler())) },
+		noticed:    func(s *strike) bool { return complainsOfSpace(s.applied) || complainsOfSpace(s.held) },
+	}
 }
 
 const page = 4096
-
-func (v *faultedRun) draw(random *rand.Rand) {
-	v.delay = time.Duration(random.Int64N(2) * random.Int64N(int64(10*time.Millisecond)))
-	v.room = page * random.Int64N(2)
-	if v.fault == fullState {
-		v.room *= random.Int64N(30) // a commit takes several pages
-	}
-}
 
 func mountSmallDisk(t *testing.T, dir string) {
 	must(t, os.MkdirAll(dir, 0o700))
@@ -88,10 +119,10 @@ func mountSmallDisk(t *testing.T, dir string) {
 	t.Cleanup(func() { must(t, syscall.Unmount(dir, 0)) })
 }
 
-func (tr *trial) filler() string { return filepath.Join(tr.dir, tr.fault.disk, "filler") }
+func (s *strike) filler() string { return filepath.Join(s.dir, s.fault.disk, "filler") }
 
-func fillDisk(v *faultedRun) storetest.Fate {
-	file, err := os.Create(v.filler())
+func fillDisk(s *strike) storetest.Fate {
+	file, err := os.Create(s.filler())
 	var size int64
 	for block := make([]byte, 64*page); err == nil; {
 		var n int
@@ -99,14 +130,14 @@ func fillDisk(v *faultedRun) storetest.Fate {
 		size += int64(n)
 	}
 	if errors.Is(err, syscall.ENOSPC) {
-		err = errors.Join(file.Truncate(size-v.room), file.Close())
+		err = errors.Join(file.Truncate(size-s.room), file.Close())
 	}
 	if err != nil {
-		v.t.Errorf("fill the disk: %v", err)
+		s.t.Errorf("fill the disk: %v", err)
 	}
 	return storetest.Pass
 }
 
-var noSpace = regexp.MustCompile(`no space left on device|disk is full`)
+var noSpace = regexp.MustCompile(`(?i)no space left on device|disk is full`)
 
 func complainsOfSpace(r result) bool { return r.code == 1 && noSpace.MatchString(r.output) }

@@ -3,12 +3,11 @@ package faults
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
-	"testing"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -17,12 +16,15 @@ import (
 const forEver = " for ever"
 
 // redisScenario has keys that get a TTL short enough to be archived first, and sliding keys of which some are idle.
-func redisScenario(t *testing.T) *scenario {
-	ctx, server := t.Context(), testserver.Redis(t, "redis-server", "appendonly yes", "appendfsync no")
-	w := &scenario{kind: "redis", address: server.Address(), crash: server.Process.Kill, resume: server.Restart, keys: "url: " + server.URL() + `
-keys:
-  - {name: runs, match: "run_*", ttl: 50min, archive: {to: cold}}
-  - {name: threads, match: "thread_*", ttl: 30d, sliding: true}`}
+func redisScenario(w *scenario) {
+	ctx, server := w.ctx(), testserver.Redis(w.t, "redis-server", "appendonly yes", "appendfsync no")
+	w.kind, w.address, w.crash, w.resume = "redis", server.Address(), server.Process.Kill, server.Restart
+	w.keys = "url: " + server.URL()
+	w.rules = `keys:
+  - {name: runs, match: "run_*", ttl: 50min` + w.archive() + `}
+  - {name: threads, match: "thread_*", ttl: 30d, sliding: true}`
+	w.hold.patterns = []string{"run_2?", "thread_2?"}
+	idle := w.promise("threads", "last_activity", 30)
 	w.changing = regexp.MustCompile(`(?i)pexpire|unlink`)
 	server.Must("set", "other", "text")
 	w.add(false, "other")
@@ -32,12 +34,14 @@ keys:
 		server.Must("set", run, "text")
 		w.add(false, run)
 		w.add(true, run+forEver)
+		w.toArchive = append(w.toArchive, run+forEver)
 		server.Must("restore", thread, 0, dump, "idletime", idleDays*int(retention.Day.Seconds()))
 		// A restart loses the idle times, so every key then counts as just read.
 		w.add(idleDays > 30, thread)
-		if idleDays > 30 {
-			w.spared = append(w.spared, thread)
-		}
+		addIf(idleDays > 30, &w.spared, thread)
+		idle.covers(idleDays, thread)
+		addIf(n >= 20, &w.hold.covers, run+forEver, thread)
+		addIf(n >= 20 && w.has(holding), &w.hold.doneByRelease, run+forEver)
 	}
 	w.present = func() ([]string, error) {
 		names, err := server.Keys(ctx, "*").Result()
@@ -56,20 +60,39 @@ keys:
 				names = append(names, key+forEver)
 			}
 		}
-		return names, err
+		return slices.DeleteFunc(names, func(key string) bool { return strings.HasPrefix(key, "person:") }), err
 	}
 	w.write = func(name string) ([]string, error) {
 		run, thread := "run_"+name, "thread_"+name
 		return []string{run, thread}, server.MSet(ctx, run, "text", thread, "text").Err()
 	}
-	w.logged = func(record audit.Record, item retention.Item) []string {
+	w.logged = func(intent *entry, item retention.Item) []string {
 		if strings.HasPrefix(string(item.ID), "run_") {
 			return []string{string(item.ID) + forEver}
-		} else if record.Action == retention.Delete {
+		} else if intent.Action == retention.Delete {
 			return []string{string(item.ID)}
 		}
 		return nil
 	}
-	w.archived = func(r retention.Record) string { return string(r.ID) + forEver }
-	return w
+	w.archived = func(r retention.Record) string {
+		if strings.HasPrefix(string(r.ID), "run_") {
+			return string(r.ID) + forEver
+		}
+		return string(r.ID)
+	}
+	if !w.has(erasing) {
+		return
+	}
+	var keys []string
+	for _, p := range everybody {
+		key := fmt.Sprintf("person:%d:said", p)
+		server.Must("set", key, p.mark("new"), "ex", 3000)
+		keys = append(keys, key)
+	}
+	w.people.keys = `personal: [{match: "person:{user}:*"}]`
+	w.people.earlierRules = `keys: [{name: people, match: "person:*", ttl: 1d, archive: {to: cold}}]`
+	w.people.dump = func() (string, error) {
+		values, err := server.MGet(ctx, keys...).Result()
+		return fmt.Sprint(values), err
+	}
 }

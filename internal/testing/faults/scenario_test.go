@@ -1,8 +1,10 @@
 package faults
 
 import (
-	"encoding/json"
+	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -10,12 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/localserver"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/retry"
-	"github.com/keeptil/keeptil/internal/testing/storetest"
-	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
 // live is in the name of all that the writer makes, and of nothing else.
@@ -23,22 +22,121 @@ const live = "live-"
 
 // scenario is a fresh store, and a plain model of it: each thing in it has a name.
 type scenario struct {
-	// kind and keys are its section of the policy, in which a proxy takes the place of address.
-	kind, keys, address string
-	// due must go and kept must stay. spared are due things that a restart rightly saves.
-	due, kept, spared []string
+	server
+	traits
+	// name is the store's, and dir is for its files.
+	name, dir string
+	// elsewhere is the folder of its files, if its server chooses that.
+	elsewhere string
+	// kind, keys and rules are its section of the policy. keep is that of the archive, if it matters.
+	kind, keys, rules, keep string
+
+	// due must go and kept must stay. toArchive must be archived before they go, if the rules archive.
+	due, kept, toArchive []string
+	// spared are due things that the store's restart rightly saves.
+	spared     []string
+	hasCrashed bool
+	// needsTwoRuns is set where one run's work makes more things due.
+	needsTwoRuns bool
+	promises     []*promise
+	hold         hold
+	people       people
+
 	// changing matches the requests that change the store.
 	changing *regexp.Regexp
+	// prepare makes a history that needs the trial's state. The work is then on the archive's segments, and not on the store.
+	prepare func(*trial)
 	// present reads the store directly.
 	present func() ([]string, error)
 	// write adds young things with the given text in their names, as the application would.
 	write func(name string) ([]string, error)
 	// logged names the things behind an item of the audit log.
-	logged func(audit.Record, retention.Item) []string
+	logged func(intent *entry, item retention.Item) []string
 	// archived names the thing in a record. It is nil for a kind that has no archive.
 	archived func(retention.Record) string
-	// crash ends the server, and resume starts it again. They are nil for a stand-in.
-	crash, resume func()
+}
+
+// promise is an obligation on one rule, with the things that break it for as long as they are anywhere.
+type promise struct {
+	rule, from string
+	days       int
+	overdue    []string
+}
+
+func (p *promise) nameIn(w *scenario) string { return w.name + "." + p.rule }
+
+// hold is the one that may be placed in mid-run.
+type hold struct {
+	patterns []string
+	// covers are the due things that it keeps.
+	covers []string
+	// doneByRelease are those of them that the release deals with, and no batch.
+	doneByRelease []string
+	// onlyCopies is set where the things go all the same, and the hold keeps their copies.
+	onlyCopies bool
+}
+
+func newScenario(t testing.TB, name, dir string, has traits, build func(*scenario)) *scenario {
+	must(t, os.MkdirAll(dir, 0o700))
+	dir, err := filepath.EvalSymlinks(dir)
+	must(t, err)
+	w := &scenario{server: server{t: t}, name: name, dir: dir, traits: has}
+	build(w)
+	return w
+}
+
+func (w *scenario) section(rules string) string {
+	return fmt.Sprintf("  %s:\n    kind: %s\n    %s\n", w.name, w.kind, strings.ReplaceAll(w.keys+"\n"+rules, "\n", "\n    "))
+}
+
+// archive is the end of a rule that can archive.
+func (w *scenario) archive() string {
+	if w.has(archiving) {
+		return ", archive: {to: cold}"
+	}
+	return ""
+}
+
+func (w *scenario) ctx() context.Context { return w.t.Context() }
+
+func (w *scenario) add(due bool, names ...string) {
+	if due {
+		w.due = append(w.due, names...)
+	} else {
+		w.kept = append(w.kept, names...)
+	}
+}
+
+// addIf adds names to a list if a condition holds.
+func addIf(is bool, list *[]string, names ...string) {
+	if is {
+		*list = append(*list, names...)
+	}
+}
+
+func (w *scenario) all() []string { return slices.Concat(w.due, w.kept) }
+
+// promise gives a rule's window four days more, for the runs and the archive.
+func (w *scenario) promise(rule, from string, window int) *promise {
+	p := &promise{rule: rule, from: from, days: window + 4}
+	w.promises = append(w.promises, p)
+	return p
+}
+
+// covers takes things whose clock started some days ago.
+func (p *promise) covers(days int, names ...string) { addIf(days >= p.days, &p.overdue, names...) }
+
+func (w *scenario) observe() []string {
+	w.t.Helper()
+	return patiently(w.t, w.present)
+}
+
+// patiently tries again, since the test's own connections do not outlive a restart either.
+func patiently[T any](t testing.TB, read func() (T, error)) T {
+	t.Helper()
+	value, err := retry.Value(t.Context(), localserver.Polling(time.Minute), read)
+	must(t, err)
+	return value
 }
 
 func must(t testing.TB, err error) {
@@ -50,21 +148,6 @@ func must(t testing.TB, err error) {
 
 // daysAgo is never near a cutoff of whole days.
 func daysAgo(days int) time.Time { return time.Now().AddDate(0, 0, -days).Add(-6 * time.Hour) }
-
-func (w *scenario) add(due bool, names ...string) {
-	if due {
-		w.due = append(w.due, names...)
-	} else {
-		w.kept = append(w.kept, names...)
-	}
-}
-
-// crashes makes a restart end the server that the package shares for a program.
-func (w *scenario) crashes(t *testing.T, program string, end func(*localserver.Server)) *scenario {
-	server := testserver.Shared(program)
-	w.crash, w.resume = func() { end(server) }, func() { must(t, server.Resume(t.Context())) }
-	return w
-}
 
 // span names the numbers of "3..7", "3-7" or "3".
 func span(prefix, text, separator string) (names []string) {
@@ -86,82 +169,18 @@ func without(names []string, others ...[]string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return taken[name] })
 }
 
+func among(names, others []string) []string { return without(names, without(names, others)) }
+
 func withoutLive(names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.Contains(name, live) })
 }
 
-func (tr *trial) requireNone(what string, names []string) {
-	tr.t.Helper()
-	if len(names) > 0 {
-		tr.t.Errorf("%s: %d, such as %q", what, len(names), names[:min(len(names), 5)])
+// repeated lists the names that come more than once.
+func repeated(names []string) (again []string) {
+	seen := map[string]bool{}
+	for _, name := range names {
+		addIf(seen[name], &again, name)
+		seen[name] = true
 	}
-}
-
-// observe tries again, since the test's own connections do not outlive a restart either.
-func (tr *trial) observe() []string {
-	tr.t.Helper()
-	names, err := retry.Value(tr.t.Context(), localserver.Polling(time.Minute), tr.present)
-	must(tr.t, err)
-	return names
-}
-
-func (tr *trial) requireAll(when string, names ...[]string) {
-	tr.t.Helper()
-	tr.requireNone("missing "+when, without(slices.Concat(names...), tr.observe()))
-}
-
-// requireGone checks that only what must be kept is left, so it also finds any debris of keeptil's own. It returns what went.
-func (tr *trial) requireGone(when string) []string {
-	tr.t.Helper()
-	present := tr.observe()
-	left := without(withoutLive(present), tr.kept)
-	if tr.crashed.Load() {
-		left = without(left, tr.spared)
-	}
-	tr.requireNone("still there "+when, left)
-	return without(tr.due, present)
-}
-
-// requireLogged checks that the log lists as done exactly what went, and that each intent has its outcome.
-func (tr *trial) requireLogged(gone []string) {
-	tr.t.Helper()
-	log, open := storetest.BenchOn(tr.t, tr.dir), map[int64]audit.Record{}
-	var done []string
-	for _, record := range log.Records() {
-		if record.Type == audit.Intent {
-			open[record.Seq] = record
-		}
-		if record.Type != audit.Outcome || record.Intent == nil {
-			continue
-		}
-		listed := open[*record.Intent]
-		delete(open, *record.Intent)
-		if record.Done.Items == 0 {
-			continue
-		}
-		if record.Digest != "" {
-			listed = record
-		}
-		for _, item := range log.Items(listed).Items {
-			done = append(done, tr.logged(record, item)...)
-		}
-	}
-	tr.requireNone("gone, and not done in the log", without(gone, done))
-	tr.requireNone("done in the log, and not gone", without(withoutLive(done), gone))
-	if len(open) > 0 {
-		tr.t.Errorf("intents without an outcome: %+v", open)
-	}
-}
-
-func (tr *trial) requireArchived(gone []string) {
-	tr.t.Helper()
-	tr.mustRun("archive", "verify")
-	var copied []string
-	for line := range strings.Lines(tr.mustRun("archive", "cat")) {
-		var record retention.Record
-		must(tr.t, json.Unmarshal([]byte(line), &record))
-		copied = append(copied, tr.archived(record))
-	}
-	// Idle keys are the one thing here that no rule can archive.
-	tr.requireNone("gone, and not in the archive", without(gone, copied, tr.spared))
+	return again
 }

@@ -1,258 +1,298 @@
 package faults
 
 import (
-	"bytes"
-	"context"
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/stall"
+	"github.com/keeptil/keeptil/internal/localserver"
+	"github.com/keeptil/keeptil/internal/retry"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
+// The folders of a trial.
 const (
 	stateFolder   = ".keeptil"
 	archiveFolder = "cold"
-	// hung is when a run counts as waiting for ever. It is far above what a stall of a second needs on a loaded machine.
-	hung = 2 * time.Minute
+	storeFolder   = "store"
 )
 
-// trial is one scenario, one fault, and the runs on them.
+// trial is one recipe, carried out. It fills in its outcome as it goes.
 type trial struct {
-	*scenario
-	t            *testing.T
-	program, dir string
-	fault        *fault
-	proxy        *storetest.Proxy
-	crashed      atomic.Bool
-	// lasted is the time from the fault to the end of its run.
-	lasted time.Duration
+	*shell
+	*outcome
+	lengths *lengths
+	random  *rand.Rand
+
+	// main is the recipe's target. In an erasure, stores also has the accounts.
+	main   *scenario
+	stores []*scenario
+	// state is empty unless it is in PostgreSQL.
+	state testserver.Database
+	// server is the one that a restart crashes.
+	server  *server
+	proxies map[link]*storetest.Proxy
+	traffic traffic
+	worker  *process
+
+	// since is the first record of the log that is not from setting the trial up.
+	since int64
+	// onHold are the things that the hold in mid-run covers, while it is in force.
+	onHold []string
+	// marks are the people's marks before the erasure, by place.
+	marks map[string][]string
 }
 
-func newTrial(t *testing.T, program string, w *scenario, f *fault) *trial {
-	tr := &trial{scenario: w, t: t, program: program, dir: t.TempDir(), fault: f, proxy: storetest.NewProxy(t, w.address)}
-	if f != nil && f.disk != "" {
-		mountSmallDisk(t, filepath.Join(tr.dir, f.disk))
+func newTrial(t *testing.T, c *campaign, o *outcome, random *rand.Rand) *trial {
+	tr := &trial{shell: newShell(t, c.program), outcome: o, lengths: &c.lengths, random: random, proxies: map[link]*storetest.Proxy{}}
+	tr.traffic.seen = map[link]length{}
+	tr.traffic.changed = make(chan struct{})
+	if tr.fault.disk != "" {
+		mountSmallDisk(t, filepath.Join(tr.dir, tr.fault.disk))
 	}
-	policy := storetest.Policy(w.kind, strings.ReplaceAll(w.keys, w.address, tr.proxy.Address))
-	if w.archived != nil {
-		policy += "archives: {cold: {url: " + archiveFolder + "}}\n"
+	tr.main = newScenario(tr.testOn(storeLink), storetest.StoreName, filepath.Join(tr.dir, storeFolder), tr.traits, tr.target.build)
+	tr.stores = []*scenario{tr.main}
+	tr.server = &tr.main.server
+	if tr.main.address != "" {
+		tr.addProxy(storeLink, tr.main.address, tr.main.changing)
 	}
-	tr.writePolicy(policy)
-	tr.requireAll("before any run", w.due, w.kept)
+	if tr.has(erasing) {
+		tr.stores = append(tr.stores, newScenario(t, accounts, filepath.Join(tr.dir, accounts), erasing, sqlOnSQLite))
+	}
+	if tr.has(postgresState) {
+		state := &server{t: tr.testOn(stateLink)}
+		tr.state = state.postgres()
+		tr.addProxy(stateLink, state.address, commits)
+		if tr.link == stateLink {
+			tr.server = state
+		}
+	}
+	if tr.has(workers) {
+		tr.addProxy(temporalLink, testserver.Temporal(t), regexp.MustCompile(`keeptil\.(job|task)`))
+	}
+	if tr.fault == restart && tr.server.crash == nil {
+		testserver.Skip(t, "a stand-in is not restarted")
+	}
+	t.Cleanup(tr.killAll) // before their servers and disks go
 	return tr
 }
 
-func (tr *trial) writePolicy(text string) {
-	must(tr.t, os.WriteFile(filepath.Join(tr.dir, "keeptil.yaml"), []byte(text), 0o600))
+// testOn gives a server that will be restarted to this trial alone.
+func (tr *trial) testOn(l link) testing.TB {
+	if tr.fault == restart && tr.link == l {
+		return &testserver.Spare{TB: tr.t}
+	}
+	return tr.t
 }
 
-// result is how a command ended.
-type result struct {
-	code           int
-	killed         bool
-	stdout, output string
+func (tr *trial) addProxy(l link, address string, changing *regexp.Regexp) {
+	proxy := storetest.NewProxy(tr.t, address)
+	proxy.Tap(func(piece storetest.Piece) storetest.Fate {
+		return tr.traffic.see(l, piece.Request && changing.Match(piece.Data))
+	})
+	tr.proxies[l] = proxy
 }
 
-// start runs keeptil, and returns a function that waits for it.
-func (tr *trial) start(env []string, args ...string) (*os.Process, func() result) {
-	ctx, cancel := context.WithTimeout(tr.t.Context(), hung)
-	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, tr.program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = tr.dir, &stdout, &stderr
-	cmd.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), env...)
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // it prints where it hangs
-	must(tr.t, cmd.Start())
-	return cmd.Process, func() result {
-		defer cancel()
-		_ = cmd.Wait() // the exit code tells
-		r := result{code: cmd.ProcessState.ExitCode(), killed: !cmd.ProcessState.Exited(), stdout: stdout.String(), output: stdout.String() + stderr.String()}
-		if ctx.Err() != nil {
-			tr.t.Errorf("keeptil %v still ran after %v:\n%s", args, hung, r.output[:min(len(r.output), 20_000)])
-		} else if strings.Contains(r.output, testserver.Password) {
-			tr.t.Errorf("keeptil %v printed the password:\n%s", args, r.output)
+// policy gives the stores the rules that rulesOf says, and the archive its further keys.
+func (tr *trial) policy(stores []*scenario, archiveKeys string, rulesOf func(*scenario) string) string {
+	text := fmt.Sprintf("version: 1\nschedule: 1h\narchives: {cold: {url: %s, %s}}\nstores:\n", archiveFolder, archiveKeys)
+	for _, w := range stores {
+		text += w.section(rulesOf(w))
+	}
+	if tr.main.address != "" {
+		text = strings.ReplaceAll(text, tr.main.address, tr.proxies[storeLink].Address)
+	}
+	if tr.has(postgresState) {
+		text += "state: " + tr.state.URLAt(tr.proxies[stateLink].Address) + "\n"
+	}
+	return text
+}
+
+// batchesWhenPaced is about how many batches a rate makes of all that is due. Each takes a second.
+const batchesWhenPaced = 6
+
+func (tr *trial) setUp() {
+	if tr.main.prepare != nil {
+		tr.main.prepare(tr)
+	}
+	if tr.has(erasing) {
+		tr.archiveSomeOfEachPerson()
+	}
+	text := tr.policy(tr.stores, "keep: "+cmp.Or(tr.main.keep, "2d"), func(w *scenario) string {
+		if w.has(paced) {
+			return fmt.Sprintf("%s\n%s\nrate: %d/s", w.rules, w.people.keys, max(len(w.due)/batchesWhenPaced, 1))
 		}
-		return r
-	}
-}
-
-func (tr *trial) mustRun(args ...string) string {
-	tr.t.Helper()
-	_, wait := tr.start(nil, args...)
-	r := wait()
-	if r.code != 0 {
-		tr.t.Fatalf("keeptil %v exits with %d:\n%s", args, r.code, r.output)
-	}
-	return r.stdout
-}
-
-// startWriter has the application write until the returned function is called. What the server acknowledged must stay.
-func (tr *trial) startWriter() (stop func()) {
-	var written []string
-	write := func() bool {
-		names, err := tr.write(fmt.Sprint(live, len(written)))
-		if err == nil {
-			written = append(written, names...)
-		} else if !tr.crashed.Load() {
-			tr.t.Errorf("the writer failed: %v", err)
+		return w.rules + "\n" + w.people.keys
+	})
+	text += "obligations:\n"
+	for _, w := range tr.stores {
+		for _, p := range w.promises {
+			text += fmt.Sprintf("  - {name: %s, covers: [%s/%s], from: %s, gone_within: %dd}\n", p.nameIn(w), w.name, p.rule, p.from, p.days)
 		}
-		return err == nil
+		tr.requireNone("missing before any run", without(w.all(), w.observe()))
 	}
+	if tr.has(workers) {
+		text += fmt.Sprintf("engine: {temporal: %q, plans: plans, task_queue: %s}\n", tr.proxies[temporalLink].Address, testserver.Name())
+	}
+	tr.writePolicy(text)
+	if tr.has(erasing) {
+		tr.mustRun("erase", "add", request, "--who", "email="+erased.email(), "--yes")
+	}
+	if tr.main.prepare != nil || tr.has(erasing) {
+		tr.since = int64(len(tr.readLog()))
+	}
+	if tr.link == fileLink {
+		must(tr.t, os.MkdirAll(filepath.Join(tr.dir, archiveFolder), 0o700))
+		watchFiles(tr.t, tr.seeFile, tr.dir, tr.main.elsewhere)
+	}
+}
+
+func (tr *trial) seeFile(path string) {
+	// Reading a SQLite file changes its index too.
+	if !strings.HasSuffix(path, "-shm") && filepath.Base(path) != "filler" {
+		tr.traffic.see(fileLink, !strings.Contains(path, "/"+stateFolder))
+	}
+}
+
+func (tr *trial) startWorker(env []string) {
+	worker := tr.start(env, "worker")
+	must(tr.t, retry.Do(tr.t.Context(), localserver.Polling(time.Minute), func() error {
+		if !strings.Contains(worker.stderr.String(), "is polling") {
+			return fmt.Errorf("the worker has not started: %s", &worker.stderr)
+		}
+		return nil
+	}))
+	tr.worker = worker
+}
+
+// mostWrites bounds what the application writes during one run.
+const mostWrites = 4
+
+// besideWriter has the application write just when keeptil changes something. What the server acknowledged must stay.
+func (tr *trial) besideWriter(mayFail bool, work func()) {
+	w := tr.main
 	stopped := make(chan struct{})
 	var writer sync.WaitGroup
-	if write() {
-		writer.Go(func() {
-			for {
-				select {
-				case <-stopped:
-					return
-				case <-time.After(25 * time.Millisecond):
-					if !write() {
-						return
-					}
-				}
+	defer writer.Wait()
+	defer close(stopped)
+	writer.Go(func() {
+		for i := 0; i < mostWrites && w.write != nil; i++ {
+			select {
+			case <-stopped:
+				return
+			case <-tr.traffic.changed:
 			}
-		})
-	}
-	stop = sync.OnceFunc(func() {
-		close(stopped)
-		writer.Wait()
-		tr.kept = append(tr.kept, written...)
+			names, err := w.write(fmt.Sprint(live, len(w.kept)))
+			if err == nil {
+				w.add(false, names...)
+				continue
+			}
+			w.write = nil
+			if !mayFail {
+				tr.t.Errorf("the writer failed: %v", err)
+			}
+		}
 	})
-	tr.t.Cleanup(stop)
-	return stop
+	work()
 }
 
-// moment is a run's nth piece of traffic, or its nth request that changes the store.
-type moment struct {
-	n       int64
-	changes bool
-}
-
-func (m moment) String() string {
-	if m.changes {
-		return fmt.Sprint("change-", m.n)
+func (tr *trial) run() {
+	s := tr.newStrike(tr.random)
+	tr.setUp()
+	var injected bool
+	tr.besideWriter(tr.fault == restart || tr.fault == fullStore, func() { injected = s.run() })
+	tr.fired = injected && (tr.fault.noticed == nil || tr.fault.noticed(s))
+	if tr.fired && tr.fault.shortTimeout {
+		tr.stalledFor = s.applied.at.Sub(s.hitAt)
 	}
-	return fmt.Sprint("piece-", m.n)
-}
+	tr.main.hasCrashed = injected && tr.fault == restart && tr.link == storeLink
+	tr.t.Logf("at=%s fired=%v exit=%d", tr.at, tr.fired, s.applied.code)
+	if s.applied.code > 1 || s.applied.killed && tr.fault != kill {
+		tr.t.Errorf("the run exited with %d", s.applied.code)
+	}
+	if s.holdAdd != nil {
+		tr.onHold = tr.main.hold.covers
+	}
 
-func (tr *trial) changes(piece storetest.Piece) bool {
-	return piece.Request && tr.changing.Match(piece.Data)
-}
-
-// clean runs with no fault, and returns how many moments of each sort that had.
-func (tr *trial) clean() (int64, int64) {
-	var pieces, changes atomic.Int64
-	tr.proxy.Tap(func(piece storetest.Piece) storetest.Fate {
-		pieces.Add(1)
-		if tr.changes(piece) {
-			changes.Add(1)
+	tr.checkVerdicts(false)
+	for _, w := range tr.stores {
+		tr.requireKept(w, "after the fault")
+		if s.applied.code == 0 && s.holdAdd == nil && !w.needsTwoRuns {
+			tr.requireGone(w, "after a run that exited with 0")
 		}
-		return storetest.Pass
-	})
-	tr.finish(tr.startWriter())
-	return pieces.Load(), changes.Load()
+	}
+
+	if tr.has(workers) && tr.fault.shortTimeout {
+		tr.worker.kill()
+		tr.startWorker(nil)
+	}
+	if s.holdAdd != nil {
+		tr.recoverUnderHold(s)
+	} else {
+		tr.recoverAndMeasure()
+	}
+	if tr.main.needsTwoRuns {
+		tr.applyAgain()
+	}
+	tr.checkRecovery()
 }
 
-// runWithFault injects the fault at a moment, lets one more run follow, and reports whether the fault fired.
-func (tr *trial) runWithFault(at moment, random *rand.Rand) (fired bool) {
-	stopWriter := tr.startWriter()
-	r, injected := tr.inject(at, random)
-	fired = injected && (tr.fault.noticed == nil || tr.fault.noticed(r))
-	defer func() {
-		if tr.t.Failed() {
-			tr.t.Logf("at %s, the run with the fault exited with %d:\n%s", at, r.code, r.output)
-		}
-	}()
-	switch {
-	case r.code == 0: // it must not claim a success that it did not have
-		tr.requireGone("after a run that exited with 0")
-	case r.code != 1 && (!r.killed || tr.fault != kill):
-		tr.t.Errorf("the run exited with %d", r.code)
+// recoverAndMeasure is the next run, which also tells how long a run of this shape is at least.
+func (tr *trial) recoverAndMeasure() {
+	tr.traffic.reset(nil)
+	tr.besideWriter(false, tr.applyAgain)
+	for l, seen := range tr.traffic.reset(nil) {
+		tr.lengths.atLeast(tr.shapeOn(l), seen)
 	}
-	// A stall that came after the last of the work has not shown that a wait ends in an error.
-	fired = fired && (!tr.fault.fatal || r.code == 1)
-	tr.finish(stopWriter)
-	tr.t.Logf("fault=%s fired=%v at=%s exit=%d seconds=%.1f", tr.fault.name, fired, at, r.code, tr.lasted.Seconds())
-	return fired
 }
 
-// inject returns once the run has ended and the fault has been taken away.
-func (tr *trial) inject(at moment, random *rand.Rand) (r result, injected bool) {
-	v := &faultedRun{trial: tr}
-	v.draw(random)
-	var env []string
-	if tr.fault.shortTimeout {
-		env = []string{stall.Variable + "=1s"}
-	}
-	var lock sync.Mutex
-	var passed int64
-	hit, ended := make(chan time.Time, 1), make(chan result, 1)
-	tr.proxy.Tap(func(piece storetest.Piece) storetest.Fate {
-		lock.Lock()
-		defer lock.Unlock()
-		if passed >= at.n {
-			return tr.fault.then
-		} else if !at.changes || tr.changes(piece) {
-			passed++
-		}
-		if passed < at.n || v.process == nil {
-			return storetest.Pass
-		}
-		defer func() { hit <- time.Now() }()
-		return tr.fault.inject(v)
-	})
-	var wait func() result
-	func() {
-		lock.Lock()
-		defer lock.Unlock()
-		v.process, wait = tr.start(env, "apply", "--yes")
-	}()
-	go func() {
-		r := wait()
-		lock.Lock()
-		v.process = nil
-		lock.Unlock()
-		close(hit)
-		ended <- r
-	}()
-	since, injected := <-hit
-	if tr.crashed.Load() {
-		tr.resume()
-	}
-	r = <-ended
-	if injected {
-		tr.lasted = time.Since(since)
-	}
-	tr.proxy.Tap(nil)
-	if injected && tr.fault == late {
-		tr.proxy.Deliver()
-	}
-	if injected && tr.fault.disk != "" {
-		must(tr.t, os.Remove(tr.filler()))
-	}
-	return r, injected
+var (
+	// A worker may be finishing the batches of a run that has ended.
+	leaseIsTaken = regexp.MustCompile(`the lease on this store has been held`)
+	// PostgreSQL keeps deleted rows for any older transaction, and other trials have some open on the same server.
+	rowsAreKept = regexp.MustCompile(`free pages are not purged yet|could not be scrubbed`)
+)
+
+func (tr *trial) mustWait(r result) bool {
+	sharesPostgres := tr.has(postgresState) || tr.target == ducklakePostgres
+	return tr.has(workers) && leaseIsTaken.MatchString(r.output) || sharesPostgres && rowsAreKept.MatchString(r.output)
 }
 
-// finish is the one more run, and all that must be true after it.
-func (tr *trial) finish(stopWriter func()) {
-	tr.mustRun("apply", "--yes")
-	stopWriter()
-	tr.requireAll("after the next run", tr.kept)
-	gone := tr.requireGone("after the next run")
+// applyAgain must succeed.
+func (tr *trial) applyAgain() {
+	tr.t.Helper()
+	r := tr.try("apply", "--yes")
+	for pause := time.Second / 2; tr.mustWait(r) && pause < hung; pause *= 2 {
+		time.Sleep(pause)
+		r = tr.try("apply", "--yes")
+	}
+	if r.code != 0 {
+		tr.t.Fatalf("the next run exits with %d:\n%s", r.code, r.output)
+	}
+}
+
+func (tr *trial) checkRecovery() {
+	tr.checkVerdicts(true)
 	tr.mustRun("audit", "verify")
-	tr.requireLogged(gone)
-	if tr.archived != nil {
-		tr.requireArchived(gone)
+	log := tr.readLog()[tr.since:]
+	tr.requireClosed(log)
+	for _, w := range tr.stores {
+		tr.requireKept(w, "after the next run")
+		gone := tr.requireGone(w, "after the next run")
+		tr.requireLogged(w, log, gone)
+		if w.has(archiving) {
+			tr.requireNone("gone, and not in the archive", without(among(gone, w.toArchive), tr.archiveCat(w)))
+		}
+	}
+	if tr.has(archiving | erasing) {
+		tr.mustRun("archive", "verify")
 	}
 }

@@ -22,8 +22,6 @@ var shared struct {
 	sync.Mutex
 	inMain   bool
 	cleanups []func()
-	// servers has each shared server under the program that Share was given.
-	servers sync.Map
 }
 
 // Main is the TestMain of a package that uses servers. It stops the shared ones at the end.
@@ -102,46 +100,61 @@ func Fixture(t testing.TB, name string) string {
 	return path
 }
 
+// Spare is a test that will crash its server. In place of the shared one it gets a second, and has that to itself until it ends.
+type Spare struct {
+	testing.TB
+	// Server is the one that it got.
+	Server *localserver.Server
+}
+
+// instance is what one call of a start function gave.
+type instance[T any] struct {
+	once    sync.Once
+	value   T
+	servers []*localserver.Server
+	err     error
+}
+
 // Share returns a function that starts servers on its first call, and gives all of a package's tests the same ones.
 // start gets an empty folder and the path of program.
 func Share[T any](program string, start func(ctx context.Context, dir, path string) (T, []*localserver.Server, error)) func(testing.TB) T {
-	var once sync.Once
-	var value T
-	var err error
+	var common, second instance[T]
+	var secondInUse sync.Mutex
 	return func(t testing.TB) T {
 		t.Helper()
 		if !shared.inMain {
 			t.Fatal("this package needs: func TestMain(m *testing.M) { testserver.Main(m) }")
 		}
 		path := Need(t, program)
-		once.Do(func() {
+		one := &common
+		spare, isSpare := t.(*Spare)
+		if isSpare {
+			one = &second
+			secondInUse.Lock()
+			t.Cleanup(secondInUse.Unlock)
+		}
+		one.once.Do(func() {
 			var dir string
-			dir, err = os.MkdirTemp("", "keeptil-test-")
-			if err != nil {
+			dir, one.err = os.MkdirTemp("", "keeptil-test-")
+			if one.err != nil {
 				return
 			}
 			atExit(func() { _ = os.RemoveAll(dir) })
-			var servers []*localserver.Server
-			value, servers, err = start(context.Background(), dir, path)
-			for _, server := range servers {
+			one.value, one.servers, one.err = start(context.Background(), dir, path)
+			for _, server := range one.servers {
 				if server != nil {
 					atExit(server.Stop)
-					shared.servers.Store(program, server)
 				}
 			}
 		})
-		if err != nil {
-			t.Fatal(err)
+		if one.err != nil {
+			t.Fatal(one.err)
 		}
-		return value
+		if isSpare {
+			spare.Server = one.servers[0]
+		}
+		return one.value
 	}
-}
-
-// Shared returns the running server that Share started for a program. Every test of the package sees what is done to it.
-func Shared(program string) *localserver.Server {
-	found, _ := shared.servers.Load(program)
-	server, _ := found.(*localserver.Server)
-	return server
 }
 
 // Name returns a fresh name that suits a database or a bucket.
