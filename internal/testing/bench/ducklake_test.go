@@ -20,36 +20,43 @@ func (l *lake) expire(name string) cost {
 
 // expireByExtension does the same with DuckDB, in one process.
 func (l *lake) expireByExtension(duckdb string) cost {
+	address := "ducklake:" + l.address
+	if l.server != nil {
+		address = "ducklake:postgres:" + l.address
+	}
 	return measure(l.t, exec.CommandContext(l.t.Context(), duckdb, "-bail", "-c", fmt.Sprintf(`
 		SET autoinstall_known_extensions = false;
 		ATTACH %s AS l;
 		SELECT count(*) FROM ducklake_expire_snapshots('l', older_than => %s::TIMESTAMPTZ);
 		SELECT count(*) FROM ducklake_cleanup_old_files('l', cleanup_all => true);`,
-		sqldb.Literal("ducklake:"+l.address), sqldb.Literal(time.Now().AddDate(0, 0, -90).Format(time.RFC3339)))))
+		sqldb.Literal(address), sqldb.Literal(time.Now().AddDate(0, 0, -90).Format(time.RFC3339)))))
+}
+
+// compareExpiry gives each side a lake of its own, in the same kind of catalog. judge words the result.
+func compareExpiry(t *testing.T, name, catalog string, build func(*testing.T, int) *lake, judge func(ours, baseline cost) string) {
+	snapshots := scaled(t, 100_000)
+	job := fmt.Sprintf("DuckLake: expire 90%% of %s snapshots and clean up, on %s", count(snapshots), catalog)
+	l := build(t, snapshots)
+	ours, left := l.expire(name), l.checkExpired()
+	duckdb, err := exec.LookPath("duckdb")
+	if err != nil {
+		printRow(job, ours, "None: `duckdb` is not on PATH")
+		return
+	}
+	l = build(t, snapshots)
+	baseline := l.expireByExtension(duckdb)
+	same(t, "the catalog's rows", left, l.checkExpired())
+	printRow(job, ours, baseline.of("The extension, on "+catalog), judge(ours, baseline))
 }
 
 func TestDuckLake(t *testing.T) {
-	snapshots := scaled(t, 100_000)
-	var baseline cost
-	var theirs string
-	if duckdb, err := exec.LookPath("duckdb"); err == nil {
-		l := lakeInFile(t, snapshots)
-		baseline, theirs = l.expireByExtension(duckdb), l.checkExpired()
-	}
-	for _, catalog := range []struct {
-		name, label string
-		build       func(*testing.T, int) *lake
-	}{{"ducklake-file", "a DuckDB file", lakeInFile}, {"ducklake-postgres", "PostgreSQL", lakeOnPostgres}} {
-		l := catalog.build(t, snapshots)
-		ours, left := l.expire(catalog.name), l.checkExpired()
-		job := fmt.Sprintf("DuckLake: expire 90%% of %s snapshots and clean up, on %s", count(snapshots), catalog.label)
-		if theirs == "" {
-			printRow(job, ours, "None: `duckdb` is not on PATH")
-			continue
-		}
-		same(t, "the catalog's rows", left, theirs)
-		printRow(job, ours, baseline.of("The extension, on a DuckDB file"), speed(ours, baseline, 4))
-	}
+	compareExpiry(t, "ducklake-postgres", "PostgreSQL", lakeOnPostgres, func(ours, baseline cost) string { return speed(ours, baseline, 3) })
+}
+
+func TestDuckLake_file(t *testing.T) {
+	compareExpiry(t, "ducklake-file", "a DuckDB file", lakeInFile, func(ours, baseline cost) string {
+		return fmt.Sprintf("%.2fx its speed (no target)", ratio(baseline.wall, ours.wall))
+	})
 }
 
 func TestDuckLake_million(t *testing.T) {
