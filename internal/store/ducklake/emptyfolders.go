@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
+	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -20,8 +21,9 @@ import (
 )
 
 const (
-	stageFolders = "folders"
-	lineFolders  = StageFiles + "." + stageFolders
+	stageFolders  = "folders"
+	lineFolders   = StageFiles + "." + stageFolders
+	foldersAtOnce = 4
 )
 
 // folderStage removes the partition folders that have no file left, since their names are values, as in customer=alice.
@@ -66,13 +68,12 @@ func (l *Lake) emptyPartitions(ctx context.Context, run retention.Run, due map[s
 		return nil, err
 	}
 	search := blob.EmptySearch{Enters: isPartition, Leaving: due}
-	for _, folder := range slices.Sorted(maps.Keys(tables)) {
-		tree, err := search.In(ctx, folder)
+	for tree, err := range overlap.Map(ctx, foldersAtOnce, overlap.Values(slices.Sorted(maps.Keys(tables))), search.In) {
 		if err != nil {
 			return nil, err
 		}
 		// A folder that is no known table's can be other data, unless it has nothing at all.
-		if tables[folder] || tree.IsEmpty {
+		if tables[tree.Folder] || tree.IsEmpty {
 			empty = append(empty, tree.EmptyParts...)
 		}
 	}

@@ -95,7 +95,7 @@ func (r *fileRules) queued(ref reference) retention.Finding {
 		ref.table = r.history.files[ref.id].Table
 	}
 	f := r.released(ref, r.lifeOf(ref))
-	if r.files[sweep.DigestOf(ref.place)].needed() {
+	if r.files[ref.digest].needed() {
 		f.Current = true
 		f.Keepers = slices.Insert(f.Keepers, 0, retention.Doubt(r.userOf(ref.place)+" still uses the file"))
 	}
@@ -144,7 +144,7 @@ func (r *fileRules) minimumsOn(ref reference) []retention.Keeper {
 	}
 	// A file's rows are no younger than the file.
 	written := fromUnix(dates.Written)
-	stored := r.queuedFiles[sweep.DigestOf(ref.place)].written
+	stored := r.queuedFiles[ref.digest].written
 	if !stored.IsZero() && stored.Before(written) {
 		written = stored
 	}

@@ -46,7 +46,7 @@ func (l *Lake) isPastGrace(run retention.Run, queued time.Time) bool {
 }
 
 func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
-	return s.scan(StageFiles, batchSize, emit, func(out *storekit.Batcher) error {
+	return s.scan(StageFiles, longBatchSize, emit, func(out *storekit.Batcher) error {
 		inv, err := s.verifiedInventory(ctx, run.Now, false)
 		if err != nil {
 			return err
@@ -72,11 +72,11 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 				rules.foreseeStored(ref)
 				return nil
 			}
-			u, named := inv.files[sweep.DigestOf(ref.place)]
+			u, named := inv.files[ref.digest]
 			item := retention.Item{ID: retention.ID(ref.place.String()), Time: ref.queued, Bytes: new(inv.sizeOf(ref))}
 			if !named || !s.isPastGrace(run, u.queuedAt()) {
 				waiting.Count(item)
-				rules.foreseeQueued(ref)
+				rules.foreseeQueued(ref, rules.queued(ref))
 				return nil
 			}
 			earlier := out.Find(item.ID)
@@ -85,8 +85,9 @@ func (s fileStage) Scan(ctx context.Context, run retention.Run, emit retention.E
 				return nil
 			}
 			addRow(&item, ref.id)
-			item, _ = storekit.Decide(run, rules.queued(ref), item)
-			rules.foreseeQueued(ref)
+			f := rules.queued(ref)
+			item, _ = storekit.Decide(run, f, item)
+			rules.foreseeQueued(ref, f)
 			s.plansErasure = s.plansErasure || item.Status == retention.Due
 			if item.Status == retention.Due && u.found() {
 				s.noteDue(ref.place)
@@ -150,18 +151,20 @@ func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (ret
 	if err := errors.Join(r.verify(ctx, r.run.Now), r.update(ctx)); err != nil {
 		return batch, err
 	}
-	if len(r.files) > 2*batchSize {
+	if len(r.files) > longBatchSize {
 		if err := r.catalog.MapQueue(ctx); err != nil {
 			return batch, err
 		}
 	}
-	queued := make(map[retention.ID]reference, len(batch.Items))
+	references := make([]reference, 0, len(batch.Items))
+	indexOf := make(map[retention.ID]int, len(batch.Items))
 	var underMinimum []blob.Place
 	err := r.catalog.Read(ctx, func(tx catalog.Tx) error {
 		return tx.EachQueuedOf(ctx, rowsOf(batch.Items...), func(q catalog.Queued) error {
 			ref := r.queuedReference(q)
 			r.note(ref)
-			queued[retention.ID(ref.place.String())] = ref
+			indexOf[retention.ID(ref.place.String())] = len(references)
+			references = append(references, ref)
 			if ref.unreachable == nil && len(r.minimumsOn(ref)) > 0 {
 				underMinimum = append(underMinimum, ref.place)
 			}
@@ -173,10 +176,14 @@ func (r *fileRules) checkQueued(ctx context.Context, batch retention.Batch) (ret
 	for place, file := range found {
 		r.queuedFiles[sweep.DigestOf(place)] = storedFile{file.Size, sweep.Written(file)}
 	}
-	items := make([]retention.Item, 0, len(batch.Items))
+	items := batch.Items[:0]
 	for _, item := range batch.Items {
-		ref, still := queued[item.ID]
-		if still && r.isPastGrace(r.run, r.files[sweep.DigestOf(ref.place)].queuedAt()) {
+		i, still := indexOf[item.ID]
+		if !still {
+			continue
+		}
+		ref := references[i]
+		if r.isPastGrace(r.run, r.files[ref.digest].queuedAt()) {
 			item.Time = ref.queued // the plan could only guess it for a file that was yet to be queued
 			item, _ = storekit.Decide(r.run, r.queued(ref), item)
 			items = append(items, item)
@@ -195,7 +202,7 @@ func (s fileStage) unqueueShared(ctx context.Context, run retention.Run, inv *in
 	err := s.catalog.Write(ctx, func(tx catalog.Tx) error {
 		shared = nil
 		err := tx.EachQueued(ctx, func(q catalog.Queued) error {
-			u := inv.files[sweep.DigestOf(inv.queuedReference(q).place)]
+			u := inv.files[inv.queuedReference(q).digest]
 			if u.needed() && u.queued() >= q.Since.UnixMicro() {
 				shared = append(shared, q.FileID)
 			}

@@ -1,6 +1,8 @@
 package ducklake
 
 import (
+	"time"
+
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
@@ -43,7 +45,7 @@ type outlookOfFile struct {
 
 // atHorizon is the run as it would be on a horizon's date.
 func atHorizon(run retention.Run, horizon int) retention.Run {
-	run.Now = run.Now.AddDate(0, 0, horizons[horizon])
+	run.Now = run.Now.Add(time.Duration(horizons[horizon]) * retention.Day)
 	return run
 }
 
@@ -77,12 +79,11 @@ func (s snapshotStage) lookAhead(run retention.Run, v selection) {
 }
 
 // foreseeQueued counts a file that is in the queue, or that the plan puts there. It is called once for each.
-func (r *fileRules) foreseeQueued(ref reference) {
-	u := r.files[sweep.DigestOf(ref.place)]
+func (r *fileRules) foreseeQueued(ref reference, f retention.Finding) {
+	u := r.files[ref.digest]
 	if r.job.Direct || !u.found() {
 		return
 	}
-	f := r.queued(ref)
 	r.outlook.count(firstHorizon(func(horizon int) bool {
 		later := atHorizon(r.run, horizon)
 		return r.isPastGrace(later, u.queuedAt()) && isDue(later, f)
@@ -107,8 +108,7 @@ func (r *fileRules) foreseeStored(ref reference) {
 	if r.outlook.added == nil {
 		r.outlook.added = map[sweep.Digest]outlookOfFile{}
 	}
-	key := sweep.DigestOf(ref.place)
-	r.outlook.added[key] = outlookOfFile{horizon: max(horizon, r.outlook.added[key].horizon), size: ref.size}
+	r.outlook.added[ref.digest] = outlookOfFile{horizon: max(horizon, r.outlook.added[ref.digest].horizon), size: ref.size}
 }
 
 // foresee counts a file that the catalog does not name.

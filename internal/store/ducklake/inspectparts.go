@@ -10,7 +10,6 @@ import (
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
-	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
 // listing is what storage has. An open lake makes it once, since prove asks about each rule in turn.
@@ -163,7 +162,7 @@ func (p *parts) summary(ctx context.Context) retention.Finding {
 
 // isThere takes a file that could not be looked for, or that is newer than the listing, to be there.
 func (p *parts) isThere(ref reference) bool {
-	u, named := p.files.files[sweep.DigestOf(ref.place)]
+	u, named := p.files.files[ref.digest]
 	return u.found() || !named || ref.unreachable != nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
@@ -74,8 +75,9 @@ type reference struct {
 	// table is 0 for a row of the queue.
 	id, table int64
 	// span is empty for a row of the queue.
-	span  catalog.Span
-	place blob.Place
+	span   catalog.Span
+	place  blob.Place
+	digest sweep.Digest
 	// unreachable is set for storage that keeptil cannot reach, where place is only a name.
 	unreachable error
 	// outside is set for a file that is not under the data path.
@@ -98,12 +100,33 @@ func (l *Lake) takeInventory(ctx context.Context, now time.Time) (_ *inventory, 
 
 // verifiedInventory is takeInventory for a stage that goes on to trust the data path.
 func (l *Lake) verifiedInventory(ctx context.Context, now time.Time, applying bool) (*inventory, error) {
+	if l.inventoryErr != nil {
+		return nil, l.inventoryErr
+	}
 	inv, err := l.takeInventory(ctx, now)
 	if err != nil {
 		return nil, err
 	}
 	inv.applying = applying
 	return inv, inv.verify(ctx, now)
+}
+
+// takeInventoryDuring takes a plan's inventory while work runs, which must touch neither the catalog nor storage.
+// If the inventory fails, the stage that needs it says so.
+func (l *Lake) takeInventoryDuring(ctx context.Context, now time.Time, work func() error) error {
+	if l.job.Cleanup == nil && l.job.Orphans == nil {
+		return work()
+	}
+	var taking sync.WaitGroup
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	taking.Go(func() { _, l.inventoryErr = l.verifiedInventory(ctx, now, false) })
+	err := work()
+	if err != nil {
+		cancel()
+	}
+	taking.Wait()
+	return err
 }
 
 func (l *Lake) newInventory(ctx context.Context, now time.Time, remaining []int64) (*inventory, error) {
@@ -159,8 +182,7 @@ func (inv *inventory) readNew(ctx context.Context, now time.Time, followLinks bo
 }
 
 func (inv *inventory) note(ref reference) {
-	key := sweep.DigestOf(ref.place)
-	u := inv.files[key]
+	u := inv.files[ref.digest]
 	if ref.queued.IsZero() {
 		u |= isNeeded
 	} else {
@@ -170,12 +192,12 @@ func (inv *inventory) note(ref reference) {
 	if ref.inQueue {
 		u |= isInQueue
 	}
-	inv.files[key] = u
+	inv.files[ref.digest] = u
 	if u.isShared() && ref.queued.IsZero() {
 		if inv.users == nil {
 			inv.users = map[sweep.Digest]int64{}
 		}
-		inv.users[key] = ref.table
+		inv.users[ref.digest] = ref.table
 	}
 }
 
@@ -205,9 +227,8 @@ func (inv *inventory) userOf(place blob.Place) string {
 
 // sizeOf is what deleting a file would free.
 func (inv *inventory) sizeOf(ref reference) int64 {
-	key := sweep.DigestOf(ref.place)
-	if ref.inQueue || !inv.files[key].found() {
-		return inv.queuedFiles[key].size
+	if ref.inQueue || !inv.files[ref.digest].found() {
+		return inv.queuedFiles[ref.digest].size
 	}
 	return ref.size
 }
@@ -228,6 +249,7 @@ func (inv *inventory) noteTarget(ref reference) {
 	}
 	if target, err := filepath.EvalSymlinks(ref.place.Key); err == nil {
 		ref.place.Key = target
+		ref.digest = sweep.DigestOf(ref.place)
 		inv.note(ref)
 	}
 }
@@ -239,7 +261,7 @@ func (inv *inventory) reference(id int64, p catalog.Path) reference {
 	}
 	// A link can lead a folder of the lake's elsewhere, and it is the lake's still.
 	inside := p.Relative && !strings.Contains(p.Text, "../") || inv.storage.root.Contains(place)
-	return reference{id: id, place: place, unreachable: err, outside: !inside}
+	return reference{id: id, place: place, digest: sweep.DigestOf(place), unreachable: err, outside: !inside}
 }
 
 func (inv *inventory) queuedReference(q catalog.Queued) reference {

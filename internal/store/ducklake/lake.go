@@ -20,6 +20,9 @@ import (
 // batchSize keeps a transaction short beside a live writer.
 const batchSize = 5000
 
+// longBatchSize is for snapshots and queued files. Each of their batches takes some forty statements, however few its items are.
+const longBatchSize = 10_000
+
 // Lake is an open DuckLake. It implements retention.Store.
 type Lake struct {
 	config  *Config
@@ -43,6 +46,8 @@ type Lake struct {
 	// inventory is the stages', and inspected is Inspect's.
 	inventory *inventory
 	inspected *listing
+	// inventoryErr is why takeInventoryDuring failed.
+	inventoryErr error
 	// footerFaults has, by id, the files whose footers have been read. It is nil for one that can be rewritten.
 	footerFaults map[int64]error
 	// hasRightDataPath is set once a stage that writes files has verified it.

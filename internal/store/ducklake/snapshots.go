@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -61,8 +63,8 @@ func (s snapshotStage) decide(ctx context.Context, run retention.Run) (v selecti
 	return v, err
 }
 
-func (s snapshotStage) item(run retention.Run, v selection, snapshot catalog.Snapshot) retention.Item {
-	item := retention.Item{ID: retention.ID(snapshotName(snapshot.ID)), Time: snapshot.Time, Bytes: new(int64(0))}
+// withStatus marks a chosen snapshot's item as held or blocked, if it is.
+func (s snapshotStage) withStatus(run retention.Run, v *selection, snapshot catalog.Snapshot, item retention.Item) retention.Item {
 	by, held := v.held.keeping(snapshot.ID)
 	if held {
 		return item.Hold(by.hold.Name)
@@ -89,7 +91,7 @@ func (s snapshotStage) remaining(run retention.Run, v selection) (ids sqlrows.ID
 		if isChosen {
 			chosen = chosen[1:]
 		}
-		if !isChosen || s.item(run, v, snapshot).Status != retention.Due {
+		if !isChosen || s.withStatus(run, &v, snapshot, retention.Item{}).Status != retention.Due {
 			ids = append(ids, snapshot.ID)
 		}
 	}
@@ -97,36 +99,42 @@ func (s snapshotStage) remaining(run retention.Run, v selection) (ids sqlrows.ID
 }
 
 func (s snapshotStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
-	return s.scan(StageSnapshots, batchSize, emit, func(out *storekit.Batcher) error {
+	return s.scan(StageSnapshots, longBatchSize, emit, func(out *storekit.Batcher) error {
 		v, err := s.decide(ctx, run)
 		if err != nil {
 			return err
 		}
 		s.advise(run, v)
 		out.Batch.Covered = int64(len(v.all))
-		var expired sqlrows.IDs
-		for i, snapshot := range v.chosen {
-			item := s.item(run, v, *snapshot)
-			if item.Status == retention.Due {
-				expired = append(expired, snapshot.ID)
-			}
-			if i == len(v.chosen)-1 {
-				out.Batch.Data = lastBatch
-			}
-			if err := out.Add(item); err != nil {
-				return err
-			}
+		remaining := s.remaining(run, v)
+		if len(remaining) < len(v.all) {
+			s.afterExpiry = remaining
 		}
-		for _, snapshot := range v.all {
-			if expired != nil && !expired.Has(snapshot.ID) {
-				s.afterExpiry = append(s.afterExpiry, snapshot.ID)
-			}
+		err = s.takeInventoryDuring(ctx, run.Now, func() error {
+			s.lookAhead(run, v)
+			return s.addItems(run, v, out)
+		})
+		if err != nil {
+			return err
 		}
-		s.lookAhead(run, v)
 		erases, err := s.expiryErases(ctx, s.afterExpiry)
 		s.plansErasure = s.plansErasure || erases
 		return err
 	})
+}
+
+func (s snapshotStage) addItems(run retention.Run, v selection, out *storekit.Batcher) error {
+	var noBytes int64
+	for i, snapshot := range v.chosen {
+		if i == len(v.chosen)-1 {
+			out.Batch.Data = lastBatch
+		}
+		item := retention.Item{ID: retention.ID(snapshotName(snapshot.ID)), Time: snapshot.Time, Bytes: &noBytes}
+		if err := out.Add(s.withStatus(run, &v, *snapshot, item)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s snapshotStage) advise(run retention.Run, v selection) {
@@ -154,6 +162,16 @@ func byID(s catalog.Snapshot, id int64) int { return int(s.ID - id) }
 func (s snapshotStage) Look(ctx context.Context, batch retention.Batch) (left retention.Batch, err error) {
 	span := catalog.Span{Begin: SnapshotID(batch.Items[0]), End: SnapshotID(batch.Items[len(batch.Items)-1]) + 1}
 	err = s.catalog.Read(ctx, func(tx catalog.Tx) error {
+		// Usually all of the span is there or none of it, and a count shows that.
+		count, err := tx.CountSnapshots(ctx, span)
+		switch {
+		case err != nil || count == span.End-span.Begin:
+			left = batch
+			return err
+		case count == 0:
+			left = batch.With(nil)
+			return nil
+		}
 		there, err := tx.SnapshotsIn(ctx, span)
 		left = batch.Keep(func(item retention.Item) bool {
 			_, found := slices.BinarySearchFunc(there, SnapshotID(item), byID)
@@ -162,6 +180,22 @@ func (s snapshotStage) Look(ctx context.Context, batch retention.Batch) (left re
 		return err
 	})
 	return left, err
+}
+
+// prepare saves what the catalog is about to forget, while its server maps its pages. It reports whether the expiry calls for a scrub.
+func (s snapshotStage) prepare(ctx context.Context, run retention.Run, v selection, timeline timeline) (erases bool, err error) {
+	var mapping errgroup.Group
+	if len(v.chosen) > longBatchSize {
+		mapping.Go(func() error { return s.catalog.MapPages(ctx) })
+	}
+	defer func() { err = errors.Join(err, mapping.Wait()) }()
+	last, _ := slices.BinarySearchFunc(v.all, v.chosen[len(v.chosen)-1].ID, byID)
+	if err := s.rememberBeforeExpiry(ctx, run, v.all, v.all[last+1].ID); err != nil {
+		return false, err
+	}
+	remaining := s.remaining(run, v)
+	erases, err = s.expiryErases(ctx, remaining)
+	return erases, errors.Join(err, timeline.saveBeforeExpiry(ctx, run.Memos, remaining))
 }
 
 func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
@@ -177,18 +211,15 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 	heldRows := v.held.onDeadRows(timeline.expiredSpans())
 	v.people.addDeadRows(heldRows, v.held)
 	var after int64
-	remembered, erases := false, false
+	prepared, erases := false, false
 	return retention.Applier{
 		Check: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
 			batch, err := s.Look(ctx, batch)
-			if err == nil && len(v.chosen) > 2*batchSize {
-				err = s.catalog.MapPages(ctx)
-			}
-			items := make([]retention.Item, 0, len(batch.Items))
+			items := batch.Items[:0]
 			for _, planned := range batch.Items {
 				i, chosen := slices.BinarySearchFunc(v.chosen, SnapshotID(planned), func(s *catalog.Snapshot, id int64) int { return byID(*s, id) })
 				if chosen && v.chosen[i].Time.Equal(planned.Time) {
-					items = append(items, s.item(run, v, *v.chosen[i]))
+					items = append(items, s.withStatus(run, &v, *v.chosen[i], planned))
 				}
 			}
 			return batch.With(items), err
@@ -201,18 +232,13 @@ func (s snapshotStage) Open(ctx context.Context, run retention.Run) (retention.A
 					expiry.Recent = append(expiry.Recent, SnapshotID(item))
 				}
 			}
-			if !remembered {
-				last, _ := slices.BinarySearchFunc(v.all, v.chosen[len(v.chosen)-1].ID, byID)
-				if err := s.rememberBeforeExpiry(ctx, run, v.all, v.all[last+1].ID); err != nil {
-					return batch, err
-				}
-				remaining := s.remaining(run, v)
+			if !prepared {
 				var err error
-				erases, err = s.expiryErases(ctx, remaining)
-				if err := errors.Join(err, timeline.saveBeforeExpiry(ctx, run.Memos, remaining)); err != nil {
+				erases, err = s.prepare(ctx, run, v, timeline)
+				if err != nil {
 					return batch, err
 				}
-				remembered = true
+				prepared = true
 			}
 			err := s.catalog.Write(ctx, func(tx catalog.Tx) error {
 				if err := s.noteExpiry(ctx, tx, len(expiry.Snapshots), erases); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"path/filepath"
 	"strings"
 
@@ -23,10 +24,12 @@ type storage struct {
 	guessed bool
 	// base is where paths that are neither relative to root nor absolute start.
 	base string
+	// folders has the one spelling of folders, by their paths from root.
+	folders map[string]string
 }
 
 func newStorage(recorded, given, base string, options blob.Options) *storage {
-	s := &storage{Storage: sweep.Storage{Options: options}, base: base}
+	s := &storage{Storage: sweep.Storage{Options: options}, base: base, folders: map[string]string{}}
 	s.guessed = given == "" && !strings.Contains(recorded, "://") && !filepath.IsAbs(recorded)
 	s.root, s.rootErr = blob.Locate(cmp.Or(given, recorded), base)
 	if s.rootErr != nil {
@@ -41,10 +44,24 @@ func newStorage(recorded, given, base string, options blob.Options) *storage {
 // locate gives a path's one spelling.
 func (s *storage) locate(p catalog.Path) (blob.Place, error) {
 	if p.Relative {
-		return s.Canonical(s.root.At(s.root.Key + p.Text)), s.rootErr
+		return s.underRoot(p.Text), s.rootErr
 	}
 	place, err := blob.Locate(p.Text, s.base)
 	return s.Canonical(place), err
+}
+
+// underRoot looks up only the folder, which a table's files share.
+func (s *storage) underRoot(relative string) blob.Place {
+	if !s.root.IsLocal() {
+		return s.root.At(s.root.Key + relative)
+	}
+	folder, name := path.Split(relative)
+	key, known := s.folders[folder]
+	if !known {
+		key = s.Canonical(s.root.At(s.root.Key + folder)).Key
+		s.folders[strings.Clone(folder)] = key
+	}
+	return s.root.At(key + name)
 }
 
 // Locate implements purge.Storage.

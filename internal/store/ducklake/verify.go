@@ -119,7 +119,7 @@ func (inv *inventory) lookForUnlisted(ctx context.Context, now time.Time) (resul
 	}
 	err = inv.eachReference(ctx, after, now, func(_ catalog.FileKind, ref reference) error {
 		isReachable := ref.unreachable == nil
-		if !isReachable || inv.files[sweep.DigestOf(ref.place)].found() {
+		if !isReachable || inv.files[ref.digest].found() {
 			return nil
 		}
 		return pending.Add(ref, 0)

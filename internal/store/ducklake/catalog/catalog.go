@@ -96,11 +96,16 @@ func (c *Catalog) CheckFormat() error {
 type Tx struct {
 	*Catalog
 	q sqldb.Querier
+	// postgres is the connection of a read from PostgreSQL.
+	postgres *sql.Conn
 }
 
 // Read runs work on one consistent view of the catalog.
 func (c *Catalog) Read(ctx context.Context, work func(Tx) error) error {
-	return c.db.InSnapshot(ctx, func(tx *sql.Tx) error { return work(Tx{c, tx}) })
+	if c.Address.Dialect == sqldb.Postgres {
+		return c.readOnPostgres(ctx, work)
+	}
+	return c.db.InSnapshot(ctx, func(tx *sql.Tx) error { return work(Tx{Catalog: c, q: tx}) })
 }
 
 // Get reads one value in a transaction of its own.
@@ -129,7 +134,7 @@ func (c *Catalog) Write(ctx context.Context, work func(Tx) error) error {
 	case sqldb.SQLite, sqldb.DuckDB: // the file's own lock does it
 	}
 	return sqldb.Contended(c.db.InTx(ctx, options, func(tx *sql.Tx) error {
-		t := Tx{c, tx}
+		t := Tx{Catalog: c, q: tx}
 		if err := sqldb.ExecAll(ctx, t.q, first...); err != nil {
 			return err
 		}

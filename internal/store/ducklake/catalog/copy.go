@@ -44,7 +44,7 @@ func (c *Catalog) convert(ctx context.Context, address sqldb.Address) error {
 			tables, err := from.listColumns(ctx)
 			for _, name := range slices.Sorted(maps.Keys(tables)) {
 				if err == nil {
-					err = from.copyTable(ctx, name, Tx{to, tx})
+					err = from.copyTable(ctx, name, Tx{Catalog: to, q: tx})
 				}
 			}
 			return err

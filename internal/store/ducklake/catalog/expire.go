@@ -46,20 +46,19 @@ func (t Tx) Expire(ctx context.Context, e Expiry) error {
 	if last >= newest {
 		return fmt.Errorf("snapshot %d is the newest, which is never expired", last)
 	}
-	// Writers make inlined tables as they go.
-	t.columns, err = t.listColumns(ctx)
-	if err != nil {
+	if err := t.refreshColumns(ctx); err != nil {
 		return err
 	}
 	if err := t.removeSnapshots(ctx, e); err != nil {
 		return err
 	}
-	bound := newest
-	if !e.Thorough {
-		query := fmt.Sprintf("SELECT min(snapshot_id) FROM %s WHERE snapshot_id > %d", t.table("snapshot"), last)
-		if err := t.q.QueryRowContext(ctx, query).Scan(&bound); err != nil {
-			return err
-		}
+	gap, err := t.gapAround(ctx, last)
+	if err != nil {
+		return err
+	}
+	bound := gap.End
+	if e.Thorough {
+		bound = newest
 	}
 	tables, err := t.Tables(ctx)
 	if err != nil {
@@ -69,7 +68,7 @@ func (t Tx) Expire(ctx context.Context, e Expiry) error {
 	if err != nil {
 		return err
 	}
-	released, err := t.releaseFiles(ctx, e, tables, gone, bound)
+	released, err := t.releaseFiles(ctx, e, tables, gone, gap, bound)
 	if err != nil {
 		return err
 	}
@@ -84,10 +83,28 @@ func (t Tx) Expire(ctx context.Context, e Expiry) error {
 	return sqldb.ExecAll(ctx, t.q, append(t.sweepStatements(bound), drops...)...)
 }
 
+// gapAround is the longest span that has an expired snapshot, and none that is left.
+func (t Tx) gapAround(ctx context.Context, expired int64) (gap Span, err error) {
+	err = t.q.QueryRowContext(ctx, fmt.Sprintf(`SELECT coalesce((SELECT max(snapshot_id) FROM %s WHERE snapshot_id < %d), -1) + 1,
+		(SELECT min(snapshot_id) FROM %[1]s WHERE snapshot_id > %[2]d)`, t.table("snapshot"), expired)).Scan(&gap.Begin, &gap.End)
+	return gap, err
+}
+
 // dead is the condition on the rows of a table, given by its name or alias, that ended by snapshot bound.
 func (c *Catalog) dead(rows string, bound int64) string {
 	return fmt.Sprintf(`%s.end_snapshot <= %d AND NOT EXISTS (SELECT 1 FROM %s s
 		WHERE s.snapshot_id < %[2]d AND s.snapshot_id >= %[1]s.begin_snapshot AND s.snapshot_id < %[1]s.end_snapshot)`, rows, bound, c.table("snapshot"))
+}
+
+// deadFiles is dead for the files f. On PostgreSQL, a probe for a file's snapshots steps over each one that has just been deleted.
+// So it is spared for the files that lie within the gap, which are nearly all.
+func (c *Catalog) deadFiles(gap Span, bound int64) string {
+	if c.Address.Dialect != sqldb.Postgres {
+		return c.dead("f", bound)
+	}
+	return fmt.Sprintf(`f.end_snapshot <= %d AND (f.begin_snapshot >= %d AND f.end_snapshot <= %d OR
+		(SELECT min(snapshot_id) FROM %s WHERE snapshot_id >= f.begin_snapshot AND snapshot_id < f.end_snapshot) IS NULL)`,
+		bound, gap.Begin, gap.End, c.table("snapshot"))
 }
 
 func (c *Catalog) deleteDead(table string, bound int64) string {
@@ -112,48 +129,42 @@ func (t Tx) goneTables(ctx context.Context, tables Tables, bound int64) ([]int64
 }
 
 // releaseFiles moves files from the catalog to the queue. It returns the data files' ids by table.
-func (t Tx) releaseFiles(ctx context.Context, e Expiry, tables Tables, gone []int64, bound int64) (map[int64][]int64, error) {
-	var files []File
-	ids, byTable, seen := map[FileKind][]int64{}, map[int64][]int64{}, map[FileKind]map[int64]bool{DataFile: {}, DeleteFile: {}}
-	take := func(f File) error {
-		if !seen[f.Kind][f.ID] {
-			seen[f.Kind][f.ID] = true
-			files = append(files, f)
-			ids[f.Kind] = append(ids[f.Kind], f.ID)
-			if f.Kind == DataFile {
-				byTable[f.TableID] = append(byTable[f.TableID], f.ID)
-			}
-		}
-		return nil
-	}
-	for _, kind := range FileKinds {
-		conditions := []string{t.dead("f", bound)}
-		if kind == DataFile && !e.Thorough {
-			pages, err := t.onPages(ctx, endsOfFiles, e.After, bound)
-			if err != nil {
-				return nil, err
-			}
-			conditions[0] += pages
-		}
-		for chunk := range slices.Chunk(gone, idsAtOnce) {
-			conditions = append(conditions, t.Address.Dialect.InRangeOf("table_id", chunk))
-		}
-		for chunk := range slices.Chunk(ids[DataFile], idsAtOnce) {
-			conditions = append(conditions, t.Address.Dialect.InRangeOf("data_file_id", chunk))
-		}
-		for _, where := range conditions {
-			if err := t.eachFile(ctx, tables, kind, where, take); err != nil {
-				return nil, err
-			}
+func (t Tx) releaseFiles(ctx context.Context, e Expiry, tables Tables, gone []int64, gap Span, bound int64) (byTable map[int64][]int64, err error) {
+	var pages string
+	if !e.Thorough {
+		pages, err = t.onPages(ctx, endsOfFiles, e.After, bound)
+		if err != nil {
+			return nil, err
 		}
 	}
-	if err := t.enqueue(ctx, files, e.Now); err != nil {
-		return nil, err
+	dead := t.deadFiles(gap, bound)
+	ofGoneTables := t.among("table_id", gone)
+	var dataFiles []int64
+	byTable = map[int64][]int64{}
+	for _, where := range append([]string{dead + pages}, ofGoneTables...) {
+		moved, err := t.moveToQueue(ctx, tables, DataFile, where, e.Now)
+		if err != nil {
+			return nil, err
+		}
+		for _, f := range moved {
+			dataFiles = append(dataFiles, f.id)
+			byTable[f.table] = append(byTable[f.table], f.id)
+		}
 	}
-	if err := t.deleteBy(ctx, "data_file_id", ids[DataFile], perDataFile...); err != nil {
-		return nil, err
+	for _, where := range slices.Concat([]string{dead}, ofGoneTables, t.among("data_file_id", dataFiles)) {
+		if _, err := t.moveToQueue(ctx, tables, DeleteFile, where, e.Now); err != nil {
+			return nil, err
+		}
 	}
-	return byTable, t.deleteBy(ctx, "delete_file_id", ids[DeleteFile], "delete_file")
+	return byTable, t.deleteBy(ctx, "data_file_id", dataFiles, perDataFile[1:]...)
+}
+
+// among gives conditions that together select the rows with some ids.
+func (c *Catalog) among(column string, ids []int64) (conditions []string) {
+	for chunk := range slices.Chunk(ids, idsAtOnce) {
+		conditions = append(conditions, c.Address.Dialect.InRangeOf(column, chunk))
+	}
+	return conditions
 }
 
 // sweepStatements remove the other dead rows, and those that have lost their parent.

@@ -2,12 +2,9 @@ package catalog
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/sqldb"
@@ -70,28 +67,27 @@ func (t Tx) FilesAt(ctx context.Context, table Table, kind FileKind, snapshot in
 }
 
 func (t Tx) eachFile(ctx context.Context, tables Tables, kind FileKind, where string, visit func(File) error) error {
-	dirs := map[int64]Path{}
-	for _, table := range tables {
-		if dir, seen := dirs[table.ID]; seen && dir != table.Dir {
-			return fmt.Errorf("table %s has two folders, %q and %q, so its files cannot be placed", table.FullName(), dir.Text, table.Dir.Text)
-		}
-		dirs[table.ID] = table.Dir
+	dirs, err := tables.dirs()
+	if err != nil {
+		return err
 	}
-	query := fmt.Sprintf("SELECT %s, table_id, data_file_id, %s, path, path_is_relative, coalesce(file_size_bytes, 0), footer_size FROM %s f WHERE %s",
+	query := fmt.Sprintf("SELECT %s, table_id, data_file_id, %s, path, path_is_relative, coalesce(file_size_bytes, 0), coalesce(footer_size, -1) FROM %s f WHERE %s",
 		kind.idColumn(), spanColumns, t.table(string(kind)), where)
 	f := File{Kind: kind}
-	fields := []any{&f.ID, &f.TableID, &f.DataFileID, &f.Begin, &f.End, &f.Path.Text, &f.Path.Relative, &f.Size, &f.FooterSize}
-	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		if err := rows.Scan(fields...); err != nil {
-			return fmt.Errorf("%s %d: %w", kind, f.ID, err)
-		}
+	var footerSize int64
+	fields := []any{&f.ID, &f.TableID, &f.DataFileID, &f.Begin, &f.End, &f.Path.Text, &f.Path.Relative, &f.Size, &footerSize}
+	return t.eachRow(ctx, query, string(kind)+" %d", fields, func() error {
 		dir, known := dirs[f.TableID]
 		if !known && f.Path.Relative {
 			return fmt.Errorf("%s %d belongs to table %d, which the catalog lacks, so it cannot be placed", kind, f.ID, f.TableID)
 		}
 		f.Path = dir.Join(f.Path)
+		f.FooterSize = nil
+		if footerSize >= 0 { // both drivers are slow to fill in a pointer
+			f.FooterSize = new(footerSize)
+		}
 		return visit(f)
-	}, query)
+	})
 }
 
 // Queued is a row of the deletion queue.
@@ -121,39 +117,15 @@ func (t Tx) EachQueuedOf(ctx context.Context, ids []int64, visit func(Queued) er
 }
 
 func (t Tx) eachQueued(ctx context.Context, where string, visit func(Queued) error) error {
-	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		var q Queued
-		if err := rows.Scan(&q.FileID, &q.Path.Text, &q.Path.Relative, sqldb.Instant{Into: &q.Since}); err != nil {
-			return fmt.Errorf("file %d in the deletion queue: %w", q.FileID, errors.Unwrap(err))
-		}
-		return visit(q)
-	}, "SELECT data_file_id, path, path_is_relative, schedule_start FROM "+t.table(queueTable)+" WHERE "+where)
+	var q Queued
+	query := "SELECT data_file_id, path, path_is_relative, schedule_start FROM " + t.table(queueTable) + " WHERE " + where
+	fields := []any{&q.FileID, &q.Path.Text, &q.Path.Relative, timeField(&q.Since)}
+	return t.eachRow(ctx, query, "file %d in the deletion queue", fields, func() error { return visit(q) })
 }
 
 // Unqueue takes files out of the deletion queue.
 func (t Tx) Unqueue(ctx context.Context, ids []int64) error {
 	return t.deleteBy(ctx, "data_file_id", ids, queueTable)
-}
-
-func (t Tx) enqueue(ctx context.Context, files []File, now time.Time) error {
-	since := TimeValue(t.Address.Dialect, now)
-	columns := []string{"data_file_id", "path", "path_is_relative", "schedule_start"}
-	dialect := t.Address.Dialect
-	if len(files) > 0 && (dialect == sqldb.Postgres || dialect == sqldb.DuckDB) {
-		// These two take lists, and bind three of them much faster than thousands of values.
-		ids, paths, relative := make([]int64, len(files)), make([]string, len(files)), make([]bool, len(files))
-		for i, f := range files {
-			ids[i], paths[i], relative[i] = f.ID, f.Path.Text, f.Path.Relative
-		}
-		_, err := t.q.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) SELECT unnest($1::bigint[]), unnest($2::text[]), unnest($3::boolean[]), $4::timestamptz",
-			t.table(queueTable), strings.Join(columns, ",")), ids, paths, relative, since)
-		return err
-	}
-	rows := make([][]any, len(files))
-	for i, f := range files {
-		rows[i] = []any{f.ID, f.Path.Text, f.Path.Relative, since}
-	}
-	return t.insert(ctx, queueTable, columns, rows)
 }
 
 func (t Tx) insert(ctx context.Context, table string, columns []string, rows [][]any) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -69,12 +70,28 @@ func (c *Catalog) findSchema(ctx context.Context) error {
 }
 
 func (c *Catalog) readColumns(ctx context.Context) (err error) {
-	c.columns, err = Tx{c, c.db}.listColumns(ctx)
+	c.columns, err = Tx{Catalog: c, q: c.db}.listColumns(ctx)
 	return err
 }
 
 func (t Tx) listColumns(ctx context.Context) (map[string][]string, error) {
 	return t.Address.Dialect.ColumnsOfTables(ctx, t.q, t.Schema, tablePrefix)
+}
+
+// refreshColumns learns of the inlined tables that writers have made. PostgreSQL is slow to list columns, so there it first looks for a new name.
+func (t Tx) refreshColumns(ctx context.Context) error {
+	if t.Address.Dialect == sqldb.Postgres {
+		names, err := t.Address.Dialect.AllTables(ctx, t.q, t.Schema, tablePrefix)
+		slices.Sort(names)
+		if err != nil || slices.Equal(names, slices.Sorted(maps.Keys(t.columns))) {
+			return err
+		}
+	}
+	columns, err := t.listColumns(ctx)
+	if err == nil {
+		t.columns = columns
+	}
+	return err
 }
 
 // has reports whether a table exists and has the given columns.

@@ -18,43 +18,54 @@ type Snapshot struct {
 
 // Snapshots returns all of them, by id. There is at least one.
 func (t Tx) Snapshots(ctx context.Context) ([]Snapshot, error) {
-	var count int
-	if err := t.q.QueryRowContext(ctx, "SELECT count(*) FROM "+t.table("snapshot")).Scan(&count); err != nil {
+	count, err := t.CountSnapshots(ctx, Span{End: Current})
+	if err != nil {
 		return nil, err
 	}
 	all := make([]Snapshot, 0, count+count/100) // growing would take several times as much
 	for from := int64(0); ; from = all[len(all)-1].ID + 1 {
-		page, err := t.snapshotsWhere(ctx, fmt.Sprintf("snapshot_id >= %d ORDER BY 1 LIMIT %d", from, RowsAtOnce))
-		all = append(all, page...)
+		before := len(all)
+		all, err = t.appendSnapshots(ctx, all, fmt.Sprintf("snapshot_id >= %d ORDER BY 1 LIMIT %d", from, RowsAtOnce))
 		if err == nil && len(all) == 0 {
 			err = errors.New("the catalog has no snapshot at all")
 		}
-		if err != nil || len(page) < RowsAtOnce {
+		if err != nil || len(all)-before < RowsAtOnce {
 			return all, err
 		}
 	}
 }
 
 // SnapshotsInTurn is Snapshots in many short transactions. It can return some that another program has expired meanwhile.
-func (c *Catalog) SnapshotsInTurn(ctx context.Context) ([]Snapshot, error) {
-	return Tx{c, c.db}.Snapshots(ctx)
+func (c *Catalog) SnapshotsInTurn(ctx context.Context) (all []Snapshot, err error) {
+	err = c.readInTurn(ctx, func(t Tx) error {
+		all, err = t.Snapshots(ctx)
+		return err
+	})
+	return all, err
 }
 
 // SnapshotsIn returns those in a span, by id.
 func (t Tx) SnapshotsIn(ctx context.Context, span Span) ([]Snapshot, error) {
-	return t.snapshotsWhere(ctx, fmt.Sprintf("snapshot_id >= %d AND snapshot_id < %d ORDER BY 1", span.Begin, span.End))
+	return t.appendSnapshots(ctx, nil, snapshotsOf(span)+" ORDER BY 1")
 }
 
-func (t Tx) snapshotsWhere(ctx context.Context, where string) (all []Snapshot, err error) {
+// CountSnapshots counts those in a span.
+func (t Tx) CountSnapshots(ctx context.Context, span Span) (count int64, err error) {
+	err = t.q.QueryRowContext(ctx, "SELECT count(*) FROM "+t.table("snapshot")+" WHERE "+snapshotsOf(span)).Scan(&count)
+	return count, err
+}
+
+func snapshotsOf(span Span) string {
+	return fmt.Sprintf("snapshot_id >= %d AND snapshot_id < %d", span.Begin, span.End)
+}
+
+func (t Tx) appendSnapshots(ctx context.Context, all []Snapshot, where string) ([]Snapshot, error) {
 	var s Snapshot
-	fields := []any{&s.ID, sqldb.Instant{Into: &s.Time}}
-	err = sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		if err := rows.Scan(fields...); err != nil {
-			return fmt.Errorf("snapshot %d: %w", s.ID, errors.Unwrap(err))
-		}
+	query := "SELECT snapshot_id, snapshot_time FROM " + t.table("snapshot") + " WHERE " + where
+	err := t.eachRow(ctx, query, "snapshot %d", []any{&s.ID, timeField(&s.Time)}, func() error {
 		all = append(all, s)
 		return nil
-	}, "SELECT snapshot_id, snapshot_time FROM "+t.table("snapshot")+" WHERE "+where)
+	})
 	return all, err
 }
 

@@ -101,7 +101,10 @@ type Stored struct {
 // EachStored visits the files that have lost rows or left their tables, and may visit others.
 // It takes many short transactions. It reads no path, and so is much faster than Windows.
 func (c *Catalog) EachStored(ctx context.Context, visit func(Stored) error) error {
-	t := Tx{c, c.db}
+	return c.readInTurn(ctx, func(t Tx) error { return t.eachStored(ctx, visit) })
+}
+
+func (t Tx) eachStored(ctx context.Context, visit func(Stored) error) error {
 	tables, err := t.Tables(ctx)
 	if err != nil {
 		return err
@@ -121,15 +124,13 @@ func (c *Catalog) EachStored(ctx context.Context, visit func(Stored) error) erro
 		fields := []any{&f.ID, &f.TableID, &f.Begin, &f.End}
 		for read := RowsAtOnce; read == RowsAtOnce; {
 			read = 0
-			err := sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-				if err := rows.Scan(fields...); err != nil {
-					return err
-				}
+			query := fmt.Sprintf("SELECT %s, table_id, %s FROM %s WHERE %[1]s > %[4]d AND (%s) ORDER BY 1 LIMIT %d",
+				kind.idColumn(), spanColumns, t.table(string(kind)), f.ID, changed, RowsAtOnce)
+			err := t.eachRow(ctx, query, string(kind)+" %d", fields, func() error {
 				read++
 				f.FirstDelete = firstDeletes.Of(f.ID)
 				return visit(f)
-			}, fmt.Sprintf("SELECT %s, table_id, %s FROM %s WHERE %[1]s > %[4]d AND (%s) ORDER BY 1 LIMIT %d",
-				kind.idColumn(), spanColumns, t.table(string(kind)), f.ID, changed, RowsAtOnce))
+			})
 			if err != nil {
 				return err
 			}

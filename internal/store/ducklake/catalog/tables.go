@@ -99,6 +99,19 @@ func (ts Tables) Histories() map[int64][]Table {
 	return storekit.GroupBy(ts, func(t Table) int64 { return t.ID })
 }
 
+// dirs has each table's folder, by its id.
+func (ts Tables) dirs() (map[int64]Path, error) {
+	dirs := map[int64]Path{}
+	for _, table := range ts {
+		dir, seen := dirs[table.ID]
+		if seen && dir != table.Dir {
+			return nil, fmt.Errorf("table %s has two folders, %q and %q, so its files cannot be placed", table.FullName(), dir.Text, table.Dir.Text)
+		}
+		dirs[table.ID] = table.Dir
+	}
+	return dirs, nil
+}
+
 // At returns the tables of one snapshot.
 func (ts Tables) At(snapshot int64) Tables {
 	return storekit.Filter(ts, func(t Table) bool { return t.Has(snapshot) })

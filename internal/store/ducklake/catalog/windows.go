@@ -86,12 +86,9 @@ func (t Tx) window(ctx context.Context, seen Seen, after, end int64) (w Window, 
 	between := func(kind FileKind, known int64) string {
 		return fmt.Sprintf("%s > %d AND %[1]s <= %[3]d", kind.idColumn(), max(after, known), end)
 	}
-	if end != math.MaxInt64 {
-		w.Files = make([]File, 0, RowsAtOnce)
-	}
 	for _, kind := range FileKinds {
 		err := t.eachFile(ctx, w.Tables, kind, between(kind, seen.of(kind)), func(f File) error {
-			w.Files = append(w.Files, f)
+			w.Files = appendToWindow(w.Files, f)
 			return nil
 		})
 		if err != nil {
@@ -100,10 +97,19 @@ func (t Tx) window(ctx context.Context, seen Seen, after, end int64) (w Window, 
 	}
 	// A file that was written and replaced between two reads is only in the queue.
 	err = t.eachQueued(ctx, between(Queue, max(seen.of(DataFile), seen.of(DeleteFile), seen.of(Queue)))+" ORDER BY 1", func(q Queued) error {
-		w.Queued = append(w.Queued, q)
+		w.Queued = appendToWindow(w.Queued, q)
 		return nil
 	})
 	return w, err
+}
+
+// appendToWindow takes a list that is no longer short for a full one, and so spares growing it many times.
+func appendToWindow[Row File | Queued](rows []Row, row Row) []Row {
+	const short = 500
+	if len(rows) == short {
+		rows = slices.Grow(rows, max(RowsAtOnce-short, 0))
+	}
+	return append(rows, row)
 }
 
 // EachFile visits the data files and then the delete files that come after what was seen, in one view. Nil means all.
