@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -22,20 +24,28 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/localserver"
 	"github.com/keeptil/keeptil/internal/policy"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 	"github.com/keeptil/keeptil/internal/store/dagster"
+	"github.com/keeptil/keeptil/internal/store/ducklake"
 	"github.com/keeptil/keeptil/internal/store/jetstream"
 	"github.com/keeptil/keeptil/internal/store/lakefs"
 	"github.com/keeptil/keeptil/internal/store/redis"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/testing/storetest"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
 
-// workerVariable makes the test program a worker, on the policy that it names.
-const workerVariable = "KEEPTIL_TEST_WORKER"
+const (
+	// workerVariable makes the test program a worker, on the policy that it names.
+	workerVariable = "KEEPTIL_TEST_WORKER"
+	// killsVariable lists, as KIND/STAGE, where one worker each is killed. tasksVariable is how many tasks a worker does at once.
+	killsVariable = "KEEPTIL_TEST_KILLS"
+	tasksVariable = "KEEPTIL_TEST_TASKS"
+)
 
-var kinds = []config.Kind{dagster.Kind, redis.Kind, jetstream.Kind, lakefs.Kind}
+var kinds = []config.Kind{dagster.Kind, redis.Kind, jetstream.Kind, lakefs.Kind, ducklake.Kind}
 
 func TestMain(m *testing.M) {
 	file := os.Getenv(workerVariable)
@@ -46,18 +56,26 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// beWorker kills itself if it is the first to have deleted Dagster rows, before it has looked or recorded the outcome.
-func beWorker(file string) error {
-	doomed := storetest.Intercept(dagster.Kind, func(step storetest.Step) error {
-		if step.Call == storetest.Look && os.Mkdir(file+".killed", 0o700) == nil {
+// withFaults kills the first worker that has acted in a chosen stage, before it has looked or recorded the outcome.
+// The first to check an erasure in Redis panics, with a key's name.
+func withFaults(kind config.Kind, file string) config.Kind {
+	isFirst := func(event string) bool { return os.Mkdir(file+"."+kind.Name+"."+event, 0o700) == nil }
+	return storetest.Intercept(kind, func(step storetest.Step) error {
+		isChosen := slices.Contains(strings.Split(os.Getenv(killsVariable), ","), kind.Name+"/"+step.Stage)
+		if step.Call == storetest.Look && isChosen && isFirst(step.Stage) {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 			select {}
 		}
+		if step.Call == storetest.Check && kind.Name == redis.Kind.Name && step.Stage == retention.ErasureRule && isFirst("panicked") {
+			panic(personal)
+		}
 		return nil
 	})
-	load := func() (*policy.Policy, error) {
-		return policy.Load(file, append([]config.Kind{doomed}, kinds[1:]...), os.LookupEnv)
-	}
+}
+
+func beWorker(file string) error {
+	faulty := storekit.Map(kinds, func(kind config.Kind) config.Kind { return withFaults(kind, file) })
+	load := func() (*policy.Policy, error) { return policy.Load(file, faulty, os.LookupEnv) }
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	p, err := load()
@@ -68,8 +86,12 @@ func beWorker(file string) error {
 	if err != nil {
 		return err
 	}
+	tasks, err := strconv.Atoi(os.Getenv(tasksVariable))
+	if err != nil {
+		return err
+	}
 	e := &engine.Engine{Env: session.Env{Policy: p, State: db, Clock: time.Now, Actor: fmt.Sprint("worker", os.Getpid()), Margins: session.DefaultMargins()}}
-	return Worker{Cluster: quick(p), Engine: e, Reload: load, Tasks: 2, OnReady: func() { _ = os.Mkdir("ready", 0o700) }}.Serve(ctx)
+	return Worker{Cluster: quick(p), Engine: e, Reload: load, Tasks: tasks, OnReady: func() { _ = os.Mkdir("ready", 0o700) }}.Serve(ctx)
 }
 
 func quick(p *policy.Policy) *Cluster {
@@ -85,10 +107,11 @@ type world struct {
 	text  string
 }
 
-func newWorld(t *testing.T, now time.Time) world {
+// newWorld takes the makers of its stores, in the order of their names here.
+func newWorld(t *testing.T, now time.Time, makers ...func(*testing.T, time.Time) site) world {
 	w := world{Bench: storetest.NewBench(t, kinds...), sites: map[string]site{}, text: "version: 1\nschedule: 1h\narchives: {cold: {url: cold}}\nstores:\n"}
-	for i, fill := range []func(*testing.T, time.Time) site{dagsterSite, redisSite, jetstreamSite, lakefsSite} {
-		name := []string{storetest.StoreName, "memory", "events", "lake"}[i]
+	for i, fill := range makers {
+		name := []string{storetest.StoreName, "memory", "events", "lake", "warehouse"}[i]
 		w.sites[name] = fill(t, now)
 		w.text += fmt.Sprintf("  %s: {%s}\n", name, w.sites[name].keys)
 	}
@@ -113,26 +136,26 @@ func onTemporal(t *testing.T, b *storetest.Bench, text, address string) (*Cluste
 	return c, file
 }
 
-func TestThreeWorkersOfWhichOneIsKilledDoWhatOneProcessDoes(t *testing.T) {
-	address, now := testserver.Temporal(t), time.Now()
-	alone, spread := newWorld(t, now), newWorld(t, now)
-	c, file := onTemporal(t, spread.Bench, spread.text, address)
+// startWorkers starts two processes, and one more for each of the kills.
+func startWorkers(t *testing.T, file, kills string, tasks int) {
 	program, err := os.Executable()
 	must(t, err)
-	for range 3 {
+	env := []string{workerVariable + "=" + file, killsVariable + "=" + kills, tasksVariable + "=" + strconv.Itoa(tasks)}
+	for range 2 + len(strings.Split(kills, ",")) {
 		dir := t.TempDir()
-		worker, err := localserver.Start(t.Context(), localserver.Spec{Program: program, Dir: dir, Env: []string{workerVariable + "=" + file}, Ready: func(context.Context) error {
+		worker, err := localserver.Start(t.Context(), localserver.Spec{Program: program, Dir: dir, Env: env, Ready: func(context.Context) error {
 			_, err := os.Stat(filepath.Join(dir, "ready"))
 			return err
 		}})
 		must(t, err)
 		t.Cleanup(worker.Stop)
 	}
-	alone.Hold("case", "run/"+personal+"1")
-	spread.Hold("case", "run/"+personal+"1")
+}
 
-	want, got := alone.MustApply(), spread.MustApply()
-	diff := cmp.Diff(want.Rules, got.Rules)
+// applyAndCompare returns the reports of one process and of the workers.
+func applyAndCompare(t *testing.T, alone, spread world, c *Cluster, options ...cmp.Option) (want, got *engine.Report) {
+	want, got = alone.MustApply(), spread.MustApply()
+	diff := cmp.Diff(want.Rules, got.Rules, options...)
 	if diff != "" {
 		t.Errorf("the reports differ (-one process +workers):\n%s", diff)
 	}
@@ -146,6 +169,24 @@ func TestThreeWorkersOfWhichOneIsKilledDoWhatOneProcessDoes(t *testing.T) {
 			t.Errorf("%s had %d items done, and differs (-one process +workers):\n%s", name, done, diff)
 		}
 	}
+	checkLog(t, spread.Records(), got)
+	checkHistories(t, c)
+	if left, err := os.ReadDir(filepath.Join(spread.Dir, "shared", "keeptil-jobs")); len(left) > 0 || err != nil {
+		t.Errorf("left behind are %v (%v)", left, err)
+	}
+	return want, got
+}
+
+func TestThreeWorkersOfWhichOneIsKilledDoWhatOneProcessDoes(t *testing.T) {
+	address, now := testserver.Temporal(t), time.Now()
+	alone := newWorld(t, now, dagsterSite, redisSite, jetstreamSite, lakefsSite)
+	spread := newWorld(t, now, dagsterSite, redisSite, jetstreamSite, lakefsSite)
+	c, file := onTemporal(t, spread.Bench, spread.text, address)
+	startWorkers(t, file, "dagster/event_logs", 2)
+	alone.Hold("case", "run/"+personal+"1")
+	spread.Hold("case", "run/"+personal+"1")
+
+	want, got := applyAndCompare(t, alone, spread, c)
 	censuses := func(w world, report *engine.Report) map[string]string {
 		memos, err := w.State.Memos(report.Stores[1].Identity).Load(t.Context(), "census/")
 		must(t, err)
@@ -158,17 +199,15 @@ func TestThreeWorkersOfWhichOneIsKilledDoWhatOneProcessDoes(t *testing.T) {
 	if !strings.Contains(spread.Output.String(), `"topic":"reclaimed"`) {
 		t.Error("no space was given back")
 	}
-	checkLog(t, spread.Records(), got)
-	checkHistories(t, c)
-	if left, err := os.ReadDir(filepath.Join(spread.Dir, "shared", "keeptil-jobs")); len(left) > 0 || err != nil {
-		t.Errorf("left behind are %v (%v)", left, err)
-	}
 }
 
 // checkLog takes records that have verified.
 func checkLog(t *testing.T, records []audit.Record, report *engine.Report) {
 	open, workers, done, settled := map[int64]bool{}, map[string]bool{}, map[string]int64{}, 0
 	for _, r := range records {
+		if r.Run != report.Run {
+			continue
+		}
 		if r.Type == audit.Intent {
 			open[r.Seq], workers[r.Facts["worker"]] = true, true
 		}

@@ -3,6 +3,8 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
+	"runtime/debug"
 	"time"
 
 	"go.temporal.io/sdk/activity"
@@ -62,6 +64,14 @@ func (w Worker) Serve(ctx context.Context) error {
 }
 
 func (w Worker) work(ctx context.Context, task jobs.Task) (next jobs.Next, err error) {
+	// Temporal would keep what a panic says, and that can name an item.
+	defer func() {
+		cause := recover()
+		if cause != nil {
+			w.Log.Error("a task panicked", "cause", w.Engine.Policy.Secrets.Scrub(fmt.Sprint(cause)), "stack", string(debug.Stack()))
+			err = errors.New("worker " + w.Engine.Actor + " met a fault in keeptil, which its log describes")
+		}
+	}()
 	working, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	done := make(chan struct{})

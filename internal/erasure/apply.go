@@ -40,7 +40,11 @@ func Apply(ctx context.Context, e *engine.Engine, request engine.ApplyRequest) (
 		return nil, err
 	}
 	report, err := e.Apply(ctx, request)
-	if report == nil || len(requests) == 0 || session.Interrupted(ctx) != nil {
+	if report == nil || session.Interrupted(ctx) != nil {
+		return report, err
+	}
+	err = errors.Join(err, e.EraseReleasedPatterns(ctx))
+	if len(requests) == 0 {
 		return report, err
 	}
 	if settleErr := settle(ctx, env, isInRun); settleErr != nil {

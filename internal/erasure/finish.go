@@ -17,7 +17,7 @@ import (
 // finish drops keeptil's own copies for the requests that have nothing left to erase, and ends those of which nothing is held.
 //
 // It takes three steps, and a kill between them loses nothing. The copies go while the identifiers are still there to find them.
-// Then the identifiers go. The request is done only once the bytes of both have left the state's free pages.
+// Then the identifiers go. The request is done only once the bytes of both have left the state's free pages and the workers' scratch space.
 func finish(ctx context.Context, e *session.Env, since time.Time) error {
 	r, err := newReporter(ctx, e)
 	if err != nil {
@@ -51,10 +51,15 @@ func finish(ctx context.Context, e *session.Env, since time.Time) error {
 				current = append(current, *request)
 			}
 		}
-		inForce, err := forgetInHolds(ctx, e, tx, peopleOf(e, storekit.Filter(current, isEmpty)))
+		erased := peopleOf(e, storekit.Filter(current, isEmpty))
+		holds, err := holdsNaming(ctx, e, tx, erased)
 		if err != nil {
 			return err
 		}
+		if err := e.ErasePatterns(ctx, tx, holds); err != nil {
+			return err
+		}
+		inForce := namesInForce(holds, erased)
 		for _, request := range current {
 			request.OwnCopies += copies.counts[request.Name]
 			request.AreCopiesGone = true
@@ -75,7 +80,7 @@ func finish(ctx context.Context, e *session.Env, since time.Time) error {
 	return endPurged(ctx, e)
 }
 
-// endPurged purges the state, and ends the requests that waited for just that.
+// endPurged purges the state and the scratch space, and ends the requests that waited for just that.
 func endPurged(ctx context.Context, e *session.Env) error {
 	requests, err := openRequests(ctx, e)
 	if err != nil {
@@ -87,13 +92,21 @@ func endPurged(ctx context.Context, e *session.Env) error {
 	if err != nil || !isPurged {
 		return err
 	}
-	return e.State.Write(ctx, func(tx state.Tx) error {
+	obstacles, scratchErr := eraseScratch(ctx, e, purging)
+	err = e.State.Write(ctx, func(tx state.Tx) error {
 		for _, earlier := range purging {
 			request, err := named(ctx, tx, earlier.Name)
 			if err != nil {
 				return err
 			}
 			if request.HasEnded() {
+				continue
+			}
+			noteScratch(request, obstacles[request.Name])
+			if obstacles[request.Name] != "" {
+				if err := tx.SaveRequest(ctx, *request); err != nil {
+					return err
+				}
 				continue
 			}
 			request.IsPurging = false
@@ -104,4 +117,5 @@ func endPurged(ctx context.Context, e *session.Env) error {
 		}
 		return nil
 	})
+	return errors.Join(scratchErr, err)
 }

@@ -104,3 +104,26 @@ func (r *rig) holdInOther(pattern string) {
 	_, err = r.AddHold(r.t.Context(), r.Policy.Stores[len(r.Policy.Stores)-1], retention.Hold{Name: "case", Match: match, Reason: "a dispute"})
 	r.must(err)
 }
+
+func TestAPatternThatOutlastsARequestGoesWithItsRelease(t *testing.T) {
+	for _, isStoreDown := range []bool{false, true} {
+		r := newRig(t)
+		r.must(folder.Create(r.path("other"), "other"))
+		r.policy("", accounts, chats, invoices, "other: {kind: folder, path: other, older_than: 10y}").MustApply()
+		r.holdInOther("thread-of-ann")
+		r.Erase("ticket-1", ann)
+		r.MustApply()
+		r.RequireStatus("ticket-1", erasure.Done)
+		if isStoreDown {
+			r.must(os.Rename(r.path("other"), r.path("away")))
+		}
+		r.Release("case")
+		if isStoreDown {
+			r.must(os.Rename(r.path("away"), r.path("other")))
+			r.MustApply()
+		}
+		r.wantGone(annsValues...)
+		r.Records()
+		r.must(r.CheckHoldRows(t.Context()))
+	}
+}

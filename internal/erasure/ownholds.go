@@ -4,12 +4,11 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 
-	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // A hold's pattern can have a person's identifier in it, and so is one of keeptil's own copies.
@@ -26,41 +25,40 @@ func textOf(h state.Hold) string {
 	return bothCases.ReplaceAllString(h.Match.String(), "$1$2")
 }
 
-// awaitsLift reports whether a store of the policy has yet to hear of a hold's release. That takes the hold's pattern.
-func awaitsLift(e *session.Env, h state.Hold) bool {
-	isItsStore := func(store policy.Store) bool { return store.Name == h.Store }
-	return !h.Active() && h.Unresolved == nil && !h.Lifted && slices.ContainsFunc(e.Policy.Stores, isItsStore)
-}
-
 // unliftedHolds keep a request open until their patterns can go.
 func (r *reporter) unliftedHolds(request state.Request) (failures []Failure) {
+	if len(r.unlifted) == 0 {
+		return nil
+	}
+	person := peopleOf(r.Env, []state.Request{request})
 	for _, h := range r.unlifted {
-		if peopleOf(r.Env, []state.Request{request}).MentionedIn(textOf(h)) {
+		if person.MentionedIn(textOf(h)) {
 			failures = append(failures, Failure{Store: h.Store, Error: "the released hold " + h.Name + " names the person until an apply of this store lifts it"})
 		}
 	}
 	return failures
 }
 
-// forgetInHolds leaves only a digest of the released holds' patterns that mention some people.
-// A hold in force must keep its pattern, so it returns the names of those, by request.
-func forgetInHolds(ctx context.Context, e *session.Env, tx state.Tx, people retention.People) (inForce map[string][]string, err error) {
-	inForce = map[string][]string{}
-	if len(people.All()) == 0 {
-		return inForce, nil
+// holdsNaming returns the holds whose patterns mention some people, released ones too.
+func holdsNaming(ctx context.Context, e *session.Env, tx state.Tx, people retention.People) ([]state.Hold, error) {
+	if people.Len() == 0 {
+		return nil, nil
 	}
-	err = e.ForgetPatterns(ctx, tx, func(h state.Hold) bool {
-		mentions := people.Mentioned(textOf(h))
-		for _, one := range mentions {
-			if h.Active() && !slices.Contains(inForce[one.Person], h.Name) {
-				inForce[one.Person] = append(inForce[one.Person], h.Name)
-			}
+	holds, err := e.HoldsIn(ctx, tx)
+	return storekit.Filter(holds, func(h state.Hold) bool { return people.MentionedIn(textOf(h)) }), err
+}
+
+// namesInForce has, by request, the names of the holds in force whose patterns mention its person.
+func namesInForce(holds []state.Hold, people retention.People) map[string][]string {
+	names := map[string][]string{}
+	for _, h := range storekit.Filter(holds, state.Hold.Active) {
+		for _, one := range people.Mentioned(textOf(h)) {
+			names[one.Person] = storekit.Union(names[one.Person], h.Name)
 		}
-		return len(mentions) > 0 && !awaitsLift(e, h)
-	})
-	return inForce, err
+	}
+	return names
 }
 
 func staysInHold(name string) string {
-	return fmt.Sprintf("%s: The pattern of hold %s, which was in force, has one of the identifiers.", ownStore, name)
+	return fmt.Sprintf("%s: The pattern of hold %s, which was in force, has one of the identifiers until that hold is released.", ownStore, name)
 }

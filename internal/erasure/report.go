@@ -101,7 +101,7 @@ func newReporter(ctx context.Context, e *session.Env) (*reporter, error) {
 	for _, h := range storekit.Filter(holds, state.Hold.Active) {
 		r.holds[h.Name] = true
 	}
-	r.unlifted = storekit.Filter(holds, func(h state.Hold) bool { return awaitsLift(e, h) })
+	r.unlifted = storekit.Filter(holds, e.AwaitsLift)
 	return r, err
 }
 
@@ -236,6 +236,8 @@ func (r Report) Why() string {
 		return "it waits for approval, since " + r.Waiting
 	case len(r.Failures) > 0:
 		return "store " + r.Failures[0].Store + ": " + r.Failures[0].Error
+	case r.isPurging && len(total.BlockedBy) > 0:
+		return "the " + scratchPlace + " may still name the person: " + total.BlockedBy[0]
 	case r.isPurging:
 		return "the state's free pages are not purged yet, which a reader with an open transaction prevents"
 	case len(total.BlockedBy) > 0:

@@ -102,6 +102,10 @@ func Release(ctx context.Context, e *session.Env, request Releasing) (*Report, e
 	for _, ofStore := range byStore(released) {
 		lift(ctx, e, ofStore, &report.Notes)
 	}
+	if err := e.EraseReleasedPatterns(ctx); err != nil {
+		report.Notes.Add(retention.Note{Level: retention.Warning, Topic: "pattern_stays",
+			Text: fmt.Sprintf("A pattern that names an erased person may stay in the state for now (%s). Run `keeptil apply` once that is mended.", e.ErrorText(err))})
+	}
 	return report, nil
 }
 

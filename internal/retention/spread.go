@@ -8,12 +8,15 @@ import (
 // Spread is how several workers share a store's work.
 // Each call comes on a store that was opened for it, perhaps on another machine, and may be made again after a crash.
 type Spread struct {
-	// Split cuts the scan into parts, without scanning. A stage that no part names is scanned whole.
+	// Split cuts the scan into parts, without scanning. A stage that no part names is scanned whole, and one that is not in the plan is not scanned.
 	Split func(ctx context.Context, run Run) ([]Part, error)
 	// ScanPart is Scan for one part. A part's stages are scanned in their order, on one store.
 	ScanPart func(ctx context.Context, run Run, stage string, part Part, worker Worker, emit Emit) error
 	// Sharing must not need the store's connection.
 	Sharing func(stage string) Sharing
+	// Waits, if set, picks the rules of a shared stage that build on its other rules. One worker applies
+	// their batches, which have no watermarks, once all the others are done. It must not need the store's connection.
+	Waits func(stage, rule string) bool
 	// Prepare, if set, is work that one worker must do for a scope before any acts on it.
 	Prepare func(ctx context.Context, run Run, stage, scope string, scratch Scratch) (json.RawMessage, error)
 	// OpenShare is Open for one of several workers on a stage that is not Unshared. It and

@@ -188,30 +188,3 @@ func (e *Env) signOlderHolds(ctx context.Context) error {
 		return nil
 	})
 }
-
-// ForgetPatterns puts digests in place of the chosen patterns, in the rows of holds that are released. The log has only those anyway.
-// chosen sees the holds in force too.
-func (e *Env) ForgetPatterns(ctx context.Context, tx state.Tx, chosen func(state.Hold) bool) error {
-	signed, err := e.signedHolds(ctx, tx)
-	if err != nil {
-		return err
-	}
-	salt, err := audit.OpenSalt(ctx, tx)
-	if err != nil {
-		return err
-	}
-	for _, h := range signed.All {
-		if signed.Disputes(h.ID) || audit.IsDigest(h.Match.String()) || !chosen(h) || h.Active() {
-			continue
-		}
-		h.Match, err = retention.ParsePattern(salt.Pattern(h.Match))
-		if err != nil {
-			return err
-		}
-		h.Pins = nil
-		if err := tx.SaveHold(ctx, h); err != nil {
-			return err
-		}
-	}
-	return nil
-}

@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/personal"
 )
 
@@ -43,7 +44,7 @@ func (e *Env) PeopleIn(store string, persons []retention.Person) retention.Peopl
 }
 
 // loadErasing reads the people of the open requests that need no approval. That is known only
-// once the store has been searched with all their values, so a request that is added in mid-run waits for the next.
+// once the store has been searched with all their values. A request that is added after the first reading waits for the next run.
 func (s *Session) loadErasing(ctx context.Context, tx state.Tx) error {
 	requests, err := tx.OpenRequests(ctx)
 	if err != nil {
@@ -60,9 +61,29 @@ func (s *Session) loadErasing(ctx context.Context, tx state.Tx) error {
 			s.erasing = append(s.erasing, request.Person())
 		}
 	}
-	s.Run.Erasing = s.PeopleIn(s.Config.Name, s.erasing)
+	if s.admitted == nil {
+		s.admitted = s.Erasing()
+	}
+	s.EraseOnlyFor(s.admitted)
 	s.lastWithdrawal, err = tx.LastWithdrawal(ctx)
 	return err
+}
+
+// Erasing names the requests of Run.Erasing.
+func (s *Session) Erasing() []string {
+	return storekit.Map(s.erasing, func(person retention.Person) string { return person.ID })
+}
+
+// EraseOnlyFor keeps the session from erasing for any other request, also once it has read them again.
+// A plan only counts the records that leave a file, so another request's could otherwise take the place of a cancelled one's.
+func (s *Session) EraseOnlyFor(requests []string) {
+	s.admitted = append([]string{}, requests...)
+	slices.Sort(s.admitted)
+	s.erasing = storekit.Filter(s.erasing, func(person retention.Person) bool {
+		_, isAdmitted := slices.BinarySearch(s.admitted, person.ID)
+		return isAdmitted
+	})
+	s.Run.Erasing = s.PeopleIn(s.Config.Name, s.erasing)
 }
 
 // guardErasing fails if a request has been cancelled, or has begun to wait, since the session read them.

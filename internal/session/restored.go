@@ -166,22 +166,27 @@ func (s *Session) ForgetRestored(ctx context.Context) error {
 
 // forgetRestoredRecords takes erased records out of the lists of restored ones, since an id can be personal.
 // A record that was only cleared is false in erased, and stays.
+// It takes one transaction, since other workers may be changing the same lists.
 func (e *Env) forgetRestoredRecords(ctx context.Context, identity string, erased map[retention.ID]bool) error {
-	memos, err := e.restoredMemos(identity).Load(ctx, "")
-	if err != nil {
-		return err
-	}
-	changed := map[string]string{}
-	for name, text := range memos {
-		var chunk restoredChunk
-		if err := json.Unmarshal([]byte(text), &chunk); err != nil {
-			return fmt.Errorf("read the list of restored records: %w", retention.MemoError{Key: name})
+	return e.State.Write(ctx, func(tx state.Tx) error {
+		memos, err := tx.LoadMemos(ctx, restoredPrefix+identity, "")
+		if err != nil {
+			return err
 		}
-		before := len(chunk.Records)
-		chunk.Records = slices.DeleteFunc(chunk.Records, func(record restoredRecord) bool { return erased[record.ID] })
-		if len(chunk.Records) < before {
-			changed[name] = string(storekit.Encode(chunk))
+		for name, text := range memos {
+			var chunk restoredChunk
+			if err := json.Unmarshal([]byte(text), &chunk); err != nil {
+				return fmt.Errorf("read the list of restored records: %w", retention.MemoError{Key: name})
+			}
+			before := len(chunk.Records)
+			chunk.Records = slices.DeleteFunc(chunk.Records, func(record restoredRecord) bool { return erased[record.ID] })
+			if len(chunk.Records) == before {
+				continue
+			}
+			if err := tx.SaveMemo(ctx, restoredPrefix+identity, name, string(storekit.Encode(chunk))); err != nil {
+				return err
+			}
 		}
-	}
-	return e.restoredMemos(identity).Save(ctx, changed)
+		return nil
+	})
 }

@@ -62,7 +62,7 @@ func (s *Session) rewriteMerged(ctx context.Context, old archive.Listed, origin 
 	}
 	m, err := old.Rewrite(ctx, merge.Segment, origin, filter, edit)
 	if err != nil {
-		return nil, errors.Join(err, s.finishMerges(ctx))
+		return nil, errors.Join(err, s.finishMerge(ctx, merge)) // other workers' merges may be under way
 	}
 	// The old segment is not spare, since it has records that the new one lacks. Only the caller may delete it.
 	return m, s.State.Write(ctx, func(tx state.Tx) error {

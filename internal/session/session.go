@@ -54,6 +54,8 @@ type Session struct {
 
 	// requested are the persons of all open requests as the state has them, and erasing are those of Run.Erasing.
 	requested, erasing []retention.Person
+	// admitted has the names of the only requests that the session may erase for. It is nil until they are first read.
+	admitted []string
 	// lastWithdrawal is what the state said when they were read.
 	lastWithdrawal string
 

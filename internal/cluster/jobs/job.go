@@ -42,14 +42,18 @@ func (w Workers) withJob(ctx context.Context, s *engine.StoreRun, leases *sessio
 	if err != nil {
 		return err
 	}
-	scratch, err := openScratch(ctx, s.Policy.Engine, s.NewID())
+	id, err := s.BeginJob(ctx, leases)
+	if err != nil {
+		return errors.Join(session.Interrupted(ctx), err)
+	}
+	scratch, err := openScratch(ctx, s.Policy.Engine, id)
 	if err != nil {
 		return err
 	}
 	defer scratch.bucket.Close()
 	err = work(&job{StoreRun: s, queue: w.Queue, scratch: scratch, leases: leases, spec: spec{
 		Format: specFormat, Claim: leases.Claim("job " + scratch.job), Run: s.Run.ID, Actor: s.Actor, PolicyHash: s.Policy.Hash,
-		Store: s.Config.Name, Identity: s.Identity, Settings: s.Settings, Now: s.Run.Now,
+		Store: s.Config.Name, Identity: s.Identity, Settings: s.Settings, Now: s.Run.Now, Erasing: s.Erasing(),
 	}})
 	if err := scratch.clear(context.WithoutCancel(ctx)); err != nil {
 		s.Run.Warnf("plans_left", "Files that name items will stay in %s (%v). Delete them by hand.", scratch.folder, err)

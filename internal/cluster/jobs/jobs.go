@@ -59,6 +59,8 @@ type spec struct {
 	Identity   string            `json:"identity"`
 	Settings   map[string]string `json:"settings"`
 	Now        time.Time         `json:"now"`
+	// Erasing names the only requests that a task may erase for.
+	Erasing []string `json:"erasing,omitempty"`
 	// Stage is the one to apply; empty for a scan.
 	Stage string `json:"stage,omitempty"`
 	// Since is the run's first audit record.
@@ -67,7 +69,7 @@ type spec struct {
 	Assignments []assignment `json:"assignments"`
 }
 
-const specFormat = 2
+const specFormat = 3
 
 type verb string
 

@@ -7,6 +7,7 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // Scan implements engine.Workers.
@@ -30,7 +31,10 @@ func (w Workers) Scan(ctx context.Context, s *engine.StoreRun, leases *session.L
 	var assignments []assignment
 	rest := slices.Clone(stages)
 	for _, part := range parts {
-		assignments = append(assignments, assignment{Verb: scanPart, Part: part})
+		part.Stages = storekit.Filter(part.Stages, func(stage string) bool { return slices.Contains(stages, stage) })
+		if len(part.Stages) > 0 {
+			assignments = append(assignments, assignment{Verb: scanPart, Part: part})
+		}
 		rest = slices.DeleteFunc(rest, func(stage string) bool { return slices.Contains(part.Stages, stage) })
 	}
 	if len(rest) > 0 {
@@ -69,12 +73,20 @@ func spreadOf(s *engine.StoreRun) *retention.Spread {
 	return s.Features.Spread
 }
 
+// spreadOfStage is the session's own for a stage that works on the store's archives, and else the store's.
+func spreadOfStage(s *engine.StoreRun, stage string) *retention.Spread {
+	if session.IsArchiveStage(stage) && s.Config.Rate.IsZero() {
+		return s.ArchiveSpread()
+	}
+	return spreadOf(s)
+}
+
 // scan is what a worker does for Workers.Scan.
 func (t *task) scan(ctx context.Context) error {
 	t.result.Scanned = map[string]string{}
 	for _, stage := range t.Stages() {
 		info := stage.Info()
-		if len(info.Rules) == 0 || !slices.Contains(t.Part.Stages, info.Name) {
+		if !t.Plans(info) || !slices.Contains(t.Part.Stages, info.Name) {
 			continue
 		}
 		if t.Verb == scanPart {

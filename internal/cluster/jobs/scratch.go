@@ -11,35 +11,33 @@ import (
 	"io"
 	"io/fs"
 	"strings"
-	"time"
 
 	"github.com/keeptil/keeptil/internal/blob"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
+	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
-const (
-	// scratchFolder is ours alone, inside engine.plans.
-	scratchFolder = "keeptil-jobs/"
-	// scratchLife is how long the files of a run that was killed are left there.
-	scratchLife = 7 * retention.Day
-)
+// scratchLife is how long the files of a run that was killed are left, unless an erasure ends before then.
+const scratchLife = 7 * retention.Day
 
 // scratch is one job's files. None is ever replaced, so two tries at a task cannot mix their work. It implements retention.Scratch.
 type scratch struct {
-	bucket blob.Bucket
-	folder blob.Place
-	job    string
+	bucket  blob.Bucket
+	folder  blob.Place
+	options blob.Options
+	job     string
 }
 
 func openScratch(ctx context.Context, settings policy.Engine, job string) (*scratch, error) {
-	folder := settings.PlansAt
+	folder := session.ScratchFolder(settings)
 	bucket, err := blob.Open(ctx, folder, settings.Options)
 	if err != nil {
 		return nil, fmt.Errorf("engine.plans: %w", err)
 	}
-	return &scratch{bucket: bucket, folder: folder.At(folder.Key + scratchFolder), job: job}, nil
+	return &scratch{bucket: bucket, folder: folder, options: settings.Options, job: job}, nil
 }
 
 func (s *scratch) key(name string) string { return s.folder.Key + s.job + "." + name }
@@ -117,30 +115,39 @@ func getJSON[T spec | result](ctx context.Context, s *scratch, name string) (*T,
 		return nil, err
 	}
 	value := new(T)
-	return value, json.Unmarshal(text.Bytes(), value)
+	if json.Unmarshal(text.Bytes(), value) != nil { // the cause may quote the file, and the queue keeps a task's error
+		return nil, fmt.Errorf("%s is damaged", s.folder.At(s.key(name)))
+	}
+	return value, nil
 }
 
 // clear deletes the job's files, which name items, and those that killed runs left. Age is by the storage's own clock.
+// The spec goes before the listing, so that a task which writes after that sees that the job has ended.
 func (s *scratch) clear(ctx context.Context) error {
-	var files []blob.Object
-	var now time.Time
-	for file, err := range s.bucket.List(ctx, s.folder.Key) {
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		files = append(files, file)
-		if file.Key == s.key(specName) {
-			now = file.Modified
-		}
+	storage := sweep.OnBucket(s.folder, s.bucket, s.options)
+	spec, err := s.bucket.Stat(ctx, s.key(specName))
+	if err == nil {
+		err = storage.Discard(ctx, s.folder.At(s.key(specName)))
 	}
-	var keys []string
-	for _, file := range files {
-		if strings.HasPrefix(file.Key, s.key("")) || !now.IsZero() && now.Sub(file.Modified) > scratchLife {
-			keys = append(keys, file.Key)
-		}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	return s.bucket.Delete(ctx, keys)
+	var files []blob.Place
+	_, err = storage.List(ctx, s.folder, sweep.SizesAndTimes, func(file blob.Object) error {
+		if strings.HasPrefix(file.Key, s.key("")) || !spec.Modified.IsZero() && spec.Modified.Sub(file.Modified) > scratchLife {
+			files = append(files, s.folder.At(file.Key))
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return storage.Discard(ctx, files...)
+}
+
+// clearIfEnded is for a task that may have written files after its run, or an erasure, had cleared the job's away.
+func (s *scratch) clearIfEnded(ctx context.Context) {
+	if _, err := s.bucket.Stat(ctx, s.key(specName)); errors.Is(err, fs.ErrNotExist) {
+		_ = s.clear(ctx) // nobody is left to tell, and the files then go as those of a killed run do
+	}
 }

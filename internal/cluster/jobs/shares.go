@@ -14,6 +14,8 @@ import (
 // cutter cuts a stage's batches into shares, each of which one worker applies, and puts them in the scratch space.
 type cutter struct {
 	sharing retention.Sharing
+	// prepares is set where a scope must be prepared before its shares are applied.
+	prepares bool
 	// size is the number of due items after which a share may end.
 	size        int64
 	shares      []share
@@ -54,7 +56,7 @@ func (c *cutter) assign(ctx context.Context, j *job, batches iter.Seq2[retention
 
 func (c *cutter) add(ctx context.Context, j *job, batch retention.Batch) error {
 	due := batch.Only(retention.Due)
-	if c.items > 0 && len(due.Items) > 0 && c.mayCutBefore(batch, j.prepares()) {
+	if c.items > 0 && len(due.Items) > 0 && c.mayCutBefore(batch) {
 		if err := c.endShare(ctx, j); err != nil {
 			return err
 		}
@@ -100,7 +102,7 @@ func (c *cutter) endShare(ctx context.Context, j *job) (err error) {
 	// Where a scope must be prepared, its shares wait under the one assignment that prepares it.
 	previous := len(c.assignments) - 1
 	switch {
-	case !j.prepares() || next.Verb == applyWhole:
+	case !c.prepares || next.Verb == applyWhole:
 		c.assignments = append(c.assignments, next)
 	case previous >= 0 && c.assignments[previous].Scope == c.last.Scope:
 		c.assignments[previous].Then = append(c.assignments[previous].Then, next)
@@ -110,13 +112,11 @@ func (c *cutter) endShare(ctx context.Context, j *job) (err error) {
 	return err
 }
 
-func (j *job) prepares() bool { return j.Features.Spread != nil && j.Features.Spread.Prepare != nil }
-
-func (c *cutter) mayCutBefore(next retention.Batch, prepares bool) bool {
+func (c *cutter) mayCutBefore(next retention.Batch) bool {
 	switch {
 	case c.sharing == retention.Unshared || c.last.Group != "" && c.last.Group == next.Group:
 		return false
-	case c.last.Scope != next.Scope && (prepares || c.sharing == retention.ByScope):
+	case c.last.Scope != next.Scope && (c.prepares || c.sharing == retention.ByScope):
 		return true
 	}
 	return c.sharing == retention.ByBatch && c.items >= c.size

@@ -43,6 +43,7 @@ func Work(ctx context.Context, e *engine.Engine, given Task) (next Next, err err
 	if err := t.find(ctx, given.Path); err != nil {
 		return next, err
 	}
+	defer t.scratch.clearIfEnded(context.WithoutCancel(ctx))
 	if t.spec.Format != specFormat || t.spec.PolicyHash != e.Policy.Hash {
 		return next, fmt.Errorf("worker %s has another policy file or another keeptil than the run", e.Actor)
 	}
@@ -67,7 +68,7 @@ func Work(ctx context.Context, e *engine.Engine, given Task) (next Next, err err
 	if earlier != nil {
 		return earlier.next(), nil
 	}
-	if over, err := t.jobIsOver(ctx, e.State); over || err != nil {
+	if over, err := e.HasEnded(ctx, t.spec.Claim); over || err != nil {
 		return Next{Stop: true}, err
 	}
 	failure := t.try(ctx, e, name, own)
@@ -75,7 +76,7 @@ func Work(ctx context.Context, e *engine.Engine, given Task) (next Next, err err
 	stopping := ctx.Err() != nil
 	ctx = context.WithoutCancel(ctx)
 	if failure != nil && (stopping || errors.Is(failure, state.ErrLeaseLost)) {
-		t.result.Cut, err = t.jobIsOver(ctx, e.State)
+		t.result.Cut, err = e.HasEnded(ctx, t.spec.Claim)
 		if !t.result.Cut {
 			return next, errors.Join(err, fmt.Errorf("worker %s was stopped, or lost its lease", e.Actor))
 		}
@@ -84,7 +85,7 @@ func Work(ctx context.Context, e *engine.Engine, given Task) (next Next, err err
 		t.result.Next = nil
 	}
 	if t.result.Cut && own == nil {
-		return Next{Stop: true}, nil // nobody waits for a scan, or would clear its result away
+		return Next{Stop: true}, nil // nobody waits for a scan
 	}
 	if err := putJSON(ctx, t.scratch, resultName(given.Path), &t.result); err != nil {
 		return next, err
@@ -130,14 +131,6 @@ func (t *task) claim() state.Claim {
 	return claim
 }
 
-func (t *task) jobIsOver(ctx context.Context, db *state.DB) (bool, error) {
-	err := db.Read(ctx, func(tx state.Tx) error { return tx.Verify(ctx, t.claim()) })
-	if errors.Is(err, state.ErrLeaseLost) {
-		return true, nil
-	}
-	return false, err
-}
-
 func (t *task) try(ctx context.Context, e *engine.Engine, name string, own []state.Claim) error {
 	config, found := e.Policy.Store(t.spec.Store)
 	if !found {
@@ -155,6 +148,7 @@ func (t *task) try(ctx context.Context, e *engine.Engine, name string, own []sta
 		}
 		t.StoreRun = s
 		s.Run.ID = t.spec.Run
+		s.EraseOnlyFor(t.spec.Erasing)
 		if t.spec.Now.Before(s.Run.Now) {
 			s.Run.Now = t.spec.Now
 		}
@@ -183,5 +177,5 @@ func (p partOfStage) Scan(ctx context.Context, run retention.Run, emit retention
 }
 
 func (p partOfStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	return p.task.Features.Spread.OpenShare(ctx, run, p.Stage, p.task.Prepared, p.task.scratch)
+	return spreadOfStage(p.task.StoreRun, p.Info().Name).OpenShare(ctx, run, p.Stage, p.task.Prepared, p.task.scratch)
 }

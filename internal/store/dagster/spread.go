@@ -69,21 +69,24 @@ func (s *scanner) scanSpan(ctx context.Context, span idSpan) error {
 }
 
 func (s *store) sharing(stage string) retention.Sharing {
-	if s.Home != "" || stage != eventsTable {
+	if s.Home != "" || stage != eventsTable && stage != retention.ErasureRule {
 		return retention.Unshared
 	}
 	return retention.ByBatch
 }
 
 // openShare leaves giving space back to finish.
-func (s *store) openShare(ctx context.Context, run retention.Run, _ retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
+func (s *store) openShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {
+	if stage.Info().Erases {
+		return stage.Open(ctx, run)
+	}
 	a, err := s.newApplier(ctx, run)
 	return retention.Applier{Check: a.check, Export: a.export, Act: a.act, Close: a.close}, err
 }
 
 // finish gives space back, once for all the workers.
 func (s *store) finish(ctx context.Context, run retention.Run, stage string, done retention.Tally) error {
-	if s.sharing(stage) == retention.Unshared {
+	if stage != eventsTable || s.sharing(stage) == retention.Unshared {
 		return nil
 	}
 	a, err := s.newApplier(ctx, run)

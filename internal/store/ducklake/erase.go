@@ -64,8 +64,8 @@ type eraser struct {
 	copies map[int64]*roaring64.Bitmap
 	// oldestCopy are the rows among those that were deleted first.
 	oldestCopy remains
-	// memos counts those of dates that this try has saved.
-	memos int
+	// hasReplaced is set once this try has files to commit.
+	hasReplaced bool
 	// failures are those of single files, which do not stop the others.
 	failures []error
 }
@@ -207,8 +207,8 @@ func (e *eraser) commit(ctx context.Context, files []*erasableFile, isLast bool)
 		}
 	}
 	if fatal == nil && len(dates) > 0 {
-		e.memos++
-		fatal = storekit.SaveJSON(ctx, e.run.Memos, datesKey(slices.Max(append([]int{0}, e.numbers...))+e.memos), dates)
+		e.hasReplaced = true
+		fatal = e.saveDatesOfPurge(ctx, e.run.Memos, dates)
 	}
 	if fatal != nil {
 		return errors.Join(fatal, e.purge.Discard(ctx, p.Files...))
@@ -216,7 +216,7 @@ func (e *eraser) commit(ctx context.Context, files []*erasableFile, isLast bool)
 	if isLast {
 		p.Inlined = e.inlinedPurges()
 	}
-	if len(p.Files)+len(p.Inlined) == 0 && (!isLast || !e.work.Statistics && e.memos == 0) {
+	if len(p.Files)+len(p.Inlined) == 0 && (!isLast || !e.work.Statistics && !e.hasReplaced) {
 		return nil
 	}
 	p.Now = e.run.Clock()

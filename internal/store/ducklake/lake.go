@@ -193,5 +193,6 @@ func (l *Lake) Features() retention.Features {
 		Diagnose:    l.checkRights,
 		Recover:     l.removeScratch,
 		Finish:      l.finish,
+		Spread:      l.spread(),
 	}
 }

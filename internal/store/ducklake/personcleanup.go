@@ -152,6 +152,10 @@ func (a *personApplier) updateLoose(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	a.replaced, err = loadReplaced(ctx, a.run)
+	if err != nil {
+		return err
+	}
 	loose, err := search.newLooseSearch(ctx, inv)
 	if err == nil {
 		a.loose = loose

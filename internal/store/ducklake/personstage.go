@@ -162,14 +162,13 @@ type personApplier struct {
 	*Lake
 	run  retention.Run
 	work *personWork
-	// replaced has the ids of the files that it has put in the deletion queue. All that a hold or an obligation keeps of them is in their successors.
+	// loose and replaced are read once the rows are done.
+	loose    *looseSearch
 	replaced map[int64]bool
-	// loose is made once the rows are done.
-	loose *looseSearch
 }
 
 func (s personStage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
-	a := &personApplier{Lake: s.Lake, run: run, replaced: map[int64]bool{}}
+	a := &personApplier{Lake: s.Lake, run: run}
 	folders, foldersErr := folderStage(s).Open(ctx, run)
 	scrub, scrubErr := scrubStage(s).Open(ctx, run)
 	lines := map[string]retention.Applier{
@@ -177,6 +176,9 @@ func (s personStage) Open(ctx context.Context, run retention.Run) (retention.App
 		linePersonFiles:       {Check: a.checkFiles, Act: a.eraseFiles},
 		linePersonFolders:     folders,
 		linePersonScrub: {Check: scrub.Check, Act: func(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
+			if err := forgetReplaced(ctx, run); err != nil {
+				return batch, err
+			}
 			// What another program has left in the free pages must keep the requests open too, if the scrub has to wait.
 			if err := s.catalog.Write(ctx, func(tx catalog.Tx) error { return tx.NoteErasure(ctx) }); err != nil {
 				return batch, err
@@ -227,11 +229,7 @@ func (a *personApplier) eraseRows(ctx context.Context, batch retention.Batch) (r
 			}
 		}
 		isRetry = true
-		queued, err := a.work.commit(ctx)
-		for _, id := range queued {
-			a.replaced[id] = true
-		}
-		return batch, err
+		return batch, a.work.commit(ctx)
 	})
 	switch {
 	case errors.Is(err, catalog.ErrTouched):

@@ -193,8 +193,8 @@ func (w *personWork) within(batch retention.Batch) (items []retention.Item) {
 	return items
 }
 
-// commit replaces the files, and returns those that it has put in the deletion queue. A file that fails does not stop the others.
-func (w *personWork) commit(ctx context.Context) (queued []int64, err error) {
+// commit replaces the files. A file that fails does not stop the others.
+func (w *personWork) commit(ctx context.Context) (err error) {
 	s, table := w.search, w.search.table
 	p := catalog.Purge{Table: table.Layout.Table, Inlined: w.inlinedPurges(), Restate: true}
 	files := w.filesInOrder()
@@ -210,19 +210,19 @@ func (w *personWork) commit(ctx context.Context) (queued []int64, err error) {
 		dates = append(dates, w.datesOfReplaced(old)...)
 	}
 	if len(p.Files)+len(p.Inlined) == 0 && !w.statistics {
-		return nil, failed
+		return failed
 	}
 	if len(dates) > 0 {
-		err = storekit.SaveJSON(ctx, w.run.Memos, datesKey(slices.Max(append([]int{0}, s.history.numbers...))+1), dates)
+		err = s.history.saveDatesOfPurge(ctx, w.run.Memos, dates)
 	}
 	if err != nil {
-		return nil, errors.Join(err, table.Discard(ctx, p.Files...))
+		return errors.Join(err, table.Discard(ctx, p.Files...))
 	}
 	p.Now = w.run.Clock()
 	if err := table.Commit(ctx, s.lake.catalog, p); err != nil {
-		return nil, err
+		return err
 	}
-	return storekit.Map(dates, func(d fileDates) int64 { return d.ID }), failed
+	return errors.Join(failed, noteReplaced(ctx, w.run, dates))
 }
 
 // datesOfReplaced say which table the old files were of, should they outlast the run.

@@ -146,7 +146,11 @@ func (r RowRule) cutoffs(run retention.Run) (selected, allowed time.Time, reason
 }
 
 func (s rowStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
-	for _, rule := range s.job.Rows {
+	return s.scanRules(ctx, run, s.job.Rows, emit)
+}
+
+func (s rowStage) scanRules(ctx context.Context, run retention.Run, rules []RowRule, emit retention.Emit) error {
+	for _, rule := range rules {
 		err := s.scan(rule.Name, filesInDelete, emit, func(out *storekit.Batcher) error { return s.scanRule(ctx, run, rule, out) })
 		if errors.As(err, &unfitRuleError{}) {
 			run.Failf("rows", "rule %s deletes nothing: %v", rule.Name, err)

@@ -27,6 +27,10 @@ func (s *stream) erasureItem(run retention.Run, m message, hit retention.Hit) re
 }
 
 func (e erasureStage) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
+	return e.scanStreams(ctx, run, func(covered) bool { return true }, emit)
+}
+
+func (e erasureStage) scanStreams(ctx context.Context, run retention.Run, isChosen func(covered) bool, emit retention.Emit) error {
 	f, err := e.newFinder(ctx, run, run.Erasing)
 	if err == nil {
 		err = f.checkStreamsExist(ctx)
@@ -36,7 +40,7 @@ func (e erasureStage) Scan(ctx context.Context, run retention.Run, emit retentio
 		run.Failf("stream_failed", "nobody is erased: %v", err)
 		return ctx.Err()
 	}
-	for _, c := range f.reached() {
+	for _, c := range storekit.Filter(f.reached(), isChosen) {
 		batcher := storekit.Batcher{Batch: retention.Batch{Rule: retention.ErasureRule, Scope: c.Name}, Size: erasureBatch, Emit: emit}
 		err := f.eachHit(ctx, e.allOf(c.stream), func(m message, hit retention.Hit) error {
 			return batcher.Add(c.erasureItem(run, m, hit))

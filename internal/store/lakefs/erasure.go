@@ -139,14 +139,22 @@ func (s *store) FindText(ctx context.Context, _ retention.Run, people retention.
 }
 
 // scanPersonal runs a scan on each repository in which people can be.
-func (s *store) scanPersonal(run retention.Run, stage string, scan func(*repository) error) error {
+func (s *store) scanPersonal(scan func(*repository) error) error {
 	repositories, err := s.personalRepositories()
 	for _, r := range repositories {
-		if err := r.contain(run, stage, scan(r)); err != nil {
-			return fmt.Errorf("repository %s: %w", r.Name, err)
+		if err := scan(r); err != nil {
+			return err
 		}
 	}
 	return err
+}
+
+// endScan lets the other repositories go on after a fault that is only this one's.
+func (r *repository) endScan(run retention.Run, stage string, err error) error {
+	if err := r.contain(run, stage, err); err != nil {
+		return fmt.Errorf("repository %s: %w", r.Name, err)
+	}
+	return nil
 }
 
 func (r *repository) readOnlyKeeper() retention.Keeper {

@@ -193,15 +193,18 @@ func (s erasedFiles) eachItem(ctx context.Context, run retention.Run, r *reposit
 }
 
 func (s erasedFiles) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
-	return s.scanPersonal(run, erasedFilesStage, func(r *repository) error {
-		batcher := storekit.Batcher{Batch: retention.Batch{Rule: erasedFilesStage, Scope: r.Name}, Size: batchSize, Emit: emit}
-		return batcher.Finish(s.eachItem(ctx, run, r, func(item retention.Item, ns *namespace) error {
-			if batcher.Batch.Data == nil {
-				batcher.Batch.Data = storekit.Encode(location{Repository: r.Name, Created: r.Created, Namespace: r.Namespace, DumpFile: ns.dumpFile})
-			}
-			return batcher.Add(item)
-		}))
-	})
+	return s.scanPersonal(func(r *repository) error { return s.scanIn(ctx, run, r, emit) })
+}
+
+func (s erasedFiles) scanIn(ctx context.Context, run retention.Run, r *repository, emit retention.Emit) error {
+	batcher := storekit.Batcher{Batch: retention.Batch{Rule: erasedFilesStage, Scope: r.Name}, Size: batchSize, Emit: emit}
+	err := batcher.Finish(s.eachItem(ctx, run, r, func(item retention.Item, ns *namespace) error {
+		if batcher.Batch.Data == nil {
+			batcher.Batch.Data = storekit.Encode(location{Repository: r.Name, Created: r.Created, Namespace: r.Namespace, DumpFile: ns.dumpFile})
+		}
+		return batcher.Add(item)
+	}))
+	return r.endScan(run, erasedFilesStage, err)
 }
 
 // inNamespace opens a batch's storage, and makes sure afterwards that it is the repository's.

@@ -85,23 +85,26 @@ func (s erasedPaths) decide(ctx context.Context, run retention.Run, r *repositor
 }
 
 func (s erasedPaths) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
-	return s.scanPersonal(run, erasedPathsStage, func(r *repository) error {
-		batcher := storekit.Batcher{Size: batchSize, Emit: emit}
-		return batcher.Finish(s.eachPersonalPath(ctx, r, run.Erasing, func(branch string, o api.Object) error {
-			scope := r.Name + "@" + branch
-			if batcher.Batch.Scope != scope {
-				if err := batcher.Flush(); err != nil {
-					return err
-				}
-				batcher.Batch = retention.Batch{Rule: erasedPathsStage, Scope: scope, Group: erasedPathsStage + " " + scope, Data: storekit.Encode(r.location(branch))}
-			}
-			item, err := s.decide(ctx, run, r, branch, o)
-			if err != nil {
+	return s.scanPersonal(func(r *repository) error { return s.scanIn(ctx, run, r, emit) })
+}
+
+func (s erasedPaths) scanIn(ctx context.Context, run retention.Run, r *repository, emit retention.Emit) error {
+	batcher := storekit.Batcher{Size: batchSize, Emit: emit}
+	err := batcher.Finish(s.eachPersonalPath(ctx, r, run.Erasing, func(branch string, o api.Object) error {
+		scope := r.Name + "@" + branch
+		if batcher.Batch.Scope != scope {
+			if err := batcher.Flush(); err != nil {
 				return err
 			}
-			return batcher.Add(item)
-		}))
-	})
+			batcher.Batch = retention.Batch{Rule: erasedPathsStage, Scope: scope, Group: erasedPathsStage + " " + scope, Data: storekit.Encode(r.location(branch))}
+		}
+		item, err := s.decide(ctx, run, r, branch, o)
+		if err != nil {
+			return err
+		}
+		return batcher.Add(item)
+	}))
+	return r.endScan(run, erasedPathsStage, err)
 }
 
 // Look asks the branch and not its head, since a removal from a dirty branch is only staged.

@@ -32,6 +32,10 @@ type partData struct {
 
 // Split gives each repository a part. Its gc stage then makes the mark, and hands the storage's folders on.
 func (s *store) Split(context.Context, retention.Run) (parts []retention.Part, err error) {
+	personal, _ := s.personalRepositories() // with none the erasure is scanned whole, which reports the error
+	for _, r := range personal {
+		parts = append(parts, retention.Part{Name: r.Name, Stages: []string{erasedFilesStage, erasedPathsStage}, Data: storekit.Encode(partData{location: r.location("")})})
+	}
 	for _, r := range s.selected {
 		parts = append(parts, retention.Part{
 			Name: r.Name, Stages: []string{objectsStage, branchesStage, gcStage}, Data: storekit.Encode(partData{location: r.location("")}),
@@ -49,6 +53,12 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, p
 	r, own, err := s.locatePart(part.Data)
 	if err != nil || r == nil {
 		return err
+	}
+	switch stage {
+	case erasedFilesStage:
+		return erasedFiles{s}.scanIn(ctx, run, r, emit)
+	case erasedPathsStage:
+		return erasedPaths{s}.scanIn(ctx, run, r, emit)
 	}
 	s.selected = []*repository{r}
 	switch stage {
@@ -138,17 +148,21 @@ func (m *mark) scanFolders(ctx context.Context, own partData, scratch retention.
 }
 
 // Sharing leaves objects and branches to one worker: after a crash, Recover must find no other at work on a hidden branch.
+// That goes for erased paths too. Erased files stay together by repository, since each worker must trace all of it.
 func (*store) Sharing(stage string) retention.Sharing {
-	if stage == gcStage {
+	switch stage {
+	case gcStage:
 		return retention.ByBatch
+	case erasedFilesStage:
+		return retention.ByScope
 	}
 	return retention.Unshared
 }
 
 // Prepare marks a repository afresh for its sweep. It returns no mark for one in which gc is stopped.
-func (s *store) Prepare(ctx context.Context, run retention.Run, _, scope string, scratch retention.Scratch) (json.RawMessage, error) {
+func (s *store) Prepare(ctx context.Context, run retention.Run, stage, scope string, scratch retention.Scratch) (json.RawMessage, error) {
 	r := storekit.First(s.all, func(r *repository) bool { return r.Name == scope })
-	if r == nil {
+	if r == nil || stage != gcStage {
 		return nil, nil
 	}
 	own := partData{location: r.location("")}
@@ -164,7 +178,10 @@ func (s *store) Prepare(ctx context.Context, run retention.Run, _, scope string,
 }
 
 // OpenShare opens a sweeper on a published mark. It still looks at the refs around each batch, and adds what they have come to reach.
-func (s *store) OpenShare(ctx context.Context, run retention.Run, _ retention.Stage, prepared json.RawMessage, scratch retention.Scratch) (retention.Applier, error) {
+func (s *store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, prepared json.RawMessage, scratch retention.Scratch) (retention.Applier, error) {
+	if stage.Info().Erases {
+		return stage.Open(ctx, run)
+	}
 	own := &sweeper{store: s, run: run, stopped: map[*repository]bool{}}
 	applier := retention.Applier{Check: own.Check, Act: own.Act, Close: own.Close}
 	if len(prepared) == 0 {

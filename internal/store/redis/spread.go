@@ -22,12 +22,12 @@ func (s *store) Split(ctx context.Context, _ retention.Run) ([]retention.Part, e
 	}
 	nodes, err := s.primaries(ctx)
 	return storekit.Map(nodes, func(node *goredis.Client) retention.Part {
-		return retention.Part{Name: addressOf(node), Stages: []string{keysStageName}}
+		return retention.Part{Name: addressOf(node), Stages: []string{retention.ErasureRule, keysStageName}}
 	}), err
 }
 
 // ScanPart scans a cluster as if the part's node were its only primary.
-func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part retention.Part, _ retention.Worker, emit retention.Emit) error {
+func (s *store) ScanPart(ctx context.Context, run retention.Run, stageName string, part retention.Part, _ retention.Worker, emit retention.Emit) error {
 	nodes, err := s.primaries(ctx)
 	if err == nil {
 		_, err = s.newDecider(ctx, run, s.Keys...) // it keeps the trust in all shards, and connects to their replicas as a cluster's
@@ -43,6 +43,9 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part 
 	alone.cluster, alone.primary = nil, primary
 	run.Memos = storekit.ReadOnly{Memos: run.Memos} // what one node shows must not be saved as if it were the cluster
 	stage := &keysStage{store: &store{Config: s.Config, server: &alone, write: s.write, oneNode: true}}
+	if stageName == retention.ErasureRule {
+		return erasureStage{stage}.Scan(ctx, run, emit)
+	}
 	return stage.Scan(ctx, run, func(batch retention.Batch) error {
 		own := map[string]string{}
 		for name, value := range batch.Watermarks {
@@ -58,10 +61,11 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, _ string, part 
 
 // Sharing stops at an archive, since the memos of what has been copied are one worker's.
 func (s *store) Sharing(stage string) retention.Sharing {
-	if stage != keysStageName || slices.ContainsFunc(s.Keys, func(r *rule) bool { return r.Archive != nil }) {
-		return retention.Unshared
+	archives := slices.ContainsFunc(s.Keys, func(r *rule) bool { return r.Archive != nil })
+	if stage == retention.ErasureRule || stage == keysStageName && !archives {
+		return retention.ByBatch
 	}
-	return retention.ByBatch
+	return retention.Unshared
 }
 
 func (*store) OpenShare(ctx context.Context, run retention.Run, stage retention.Stage, _ json.RawMessage, _ retention.Scratch) (retention.Applier, error) {

@@ -75,6 +75,8 @@ type world struct {
 	t      *testing.T
 	stores map[string]planted
 	faults *faults
+	// policy is the text that was loaded.
+	policy string
 }
 
 func newWorld(t *testing.T, seed uint64, people []person) *world {
@@ -92,6 +94,7 @@ func newWorld(t *testing.T, seed uint64, people []person) *world {
 	}
 	w.Bench = storetest.NewBench(t, kinds...)
 	w.Env = env
+	w.policy = text
 	w.Load(text)
 	return w
 }
