@@ -49,6 +49,8 @@ type StorePlan struct {
 	unscanned error
 	// declared are the store's rules as it gave them, by the names in Rules. A plan that was read from a file has none.
 	declared map[string]retention.Rule
+	// logSize is how many audit records there were before the scan. It is nil unless the run that scanned is applying the plan.
+	logSize *int64
 }
 
 // Extent is a range of bytes in a Spool.

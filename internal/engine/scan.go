@@ -34,6 +34,12 @@ func (s *StoreRun) scan(ctx context.Context, plan *Plan, store *StorePlan, to *S
 	store.Report.Now = s.Run.Now
 	store.Terms = s.Policy.Terms(s.Config).Digest()
 
+	if plan.request.toApply {
+		if err := s.noteLogSize(ctx, store); err != nil {
+			return err
+		}
+	}
+
 	var blockAll string
 	err := s.CheckMarkers(ctx)
 	if foreign, ok := errors.AsType[session.ForeignHoldError](err); ok {

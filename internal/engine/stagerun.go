@@ -40,6 +40,10 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 	if err := r.CheckLease(ctx); err != nil {
 		return errors.Join(session.Interrupted(ctx), err)
 	}
+	fresh, err := r.isFresh(ctx, r.plan)
+	if err != nil {
+		return errors.Join(session.Interrupted(ctx), err)
+	}
 	if err := r.openApplier(ctx); err != nil {
 		return errors.Join(session.Interrupted(ctx), err)
 	}
@@ -62,6 +66,7 @@ func (r *stageRun) apply(ctx context.Context, batches iter.Seq2[retention.Batch,
 			}
 		}
 		due := batch.Only(retention.Due)
+		due.Fresh = fresh
 		if unsaved != nil && !r.Rule(batch.Rule).Saves() {
 			continue
 		}

@@ -27,6 +27,9 @@ type Batch struct {
 	Watermarks map[string]string `json:"watermarks,omitempty"`
 	// Data is whatever else the kind needs to act on the batch.
 	Data json.RawMessage `json:"data,omitempty"`
+	// Fresh is set by the engine if the run that scanned the batch is applying it, and no other stage or run has acted on the store since.
+	// None of its items can then be counted as done elsewhere, so Check may leave to Act what Act can decide in the same transaction.
+	Fresh bool `json:"-"`
 }
 
 // With returns the batch with other items.

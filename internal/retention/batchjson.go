@@ -63,7 +63,7 @@ func compactJSON(value json.RawMessage) (json.RawMessage, error) {
 	if len(value) == 0 {
 		return nil, nil
 	}
-	const usualDataSize = 100 // and too short to nest deeper than encoding/json reads
+	const usualDataSize = 4000 // and too short to nest deeper than encoding/json reads
 	if len(value) <= usualDataSize && !bytes.ContainsAny(value, " \t\r\n") && quickjson.Valid(value) {
 		return value, nil
 	}

@@ -73,7 +73,7 @@ func (r runRecords) parentsOf(ctx context.Context, all []string) ([]parentLink, 
 				parents = append(parents, parentLink{run, string(match[1])})
 			}
 			return err
-		}, "SELECT run_id, run_body FROM runs WHERE run_id IN "+list+" AND "+hasText("run_body", "parent_run_id")+" ORDER BY id", args...)
+		}, "SELECT run_id, run_body FROM runs WHERE run_id IN "+list+" AND "+hasText(r.db.Dialect, "run_body", "parent_run_id")+" ORDER BY id", args...)
 		if err != nil {
 			return nil, err
 		}
@@ -91,6 +91,9 @@ func (r runRecords) parentsOf(ctx context.Context, all []string) ([]parentLink, 
 }
 
 // hasText is the condition that a column of JSON has the key with a string for its value, at any depth.
-func hasText(column, key string) string {
+func hasText(dialect sqldb.Dialect, column, key string) string {
+	if dialect == sqldb.Postgres { // its LIKE starts a match at each quote
+		return fmt.Sprintf(`(strpos(%[1]s, '"%[2]s": "') > 0 OR strpos(%[1]s, '"%[2]s":"') > 0)`, column, key)
+	}
 	return fmt.Sprintf(`(%[1]s LIKE '%%"%[2]s": "%%' OR %[1]s LIKE '%%"%[2]s":"%%')`, column, key)
 }

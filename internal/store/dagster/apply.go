@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -17,11 +18,14 @@ type applier struct {
 	replicas  *sqlrows.Replicas
 	reclaimer sqlrows.Reclaimer
 	// freed is the payload that was deleted, by file.
-	freed map[string]int64
+	freed     map[string]int64
+	freedLock sync.Mutex
 	// failed has the files in which a delete has failed.
 	failed map[string]error
 	// spared is set when a planned row stays. The summaries take it to be gone, so they must be voided.
 	spared atomic.Bool
+	// removed are the items that actUnread has deleted of the batch in hand. They outlast a try that fails.
+	removed []retention.Item
 }
 
 func (s stage) Open(ctx context.Context, run retention.Run) (retention.Applier, error) {
@@ -40,9 +44,19 @@ func (s *store) newApplier(ctx context.Context, run retention.Run) (*applier, er
 }
 
 func (a *applier) check(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	return a.checkEach(ctx, batch, inHalves(func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
+	a.removed = nil
+	if a.mayLeaveToDelete(batch) {
+		return batch, a.replicas.Wait(ctx)
+	}
+	batch.Data = nil
+	return a.checkEach(ctx, batch, inPieces(a.rechecking(ctx, batch.Rule)))
+}
+
+// rechecking reads the planned rows, and decides them again.
+func (a *applier) rechecking(ctx context.Context, rule string) logWork {
+	return func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
 		ids := plan.ids()
-		rows, err := log.rows(ctx, len(ids), log.Dialect.Among("id", ids))
+		rows, err := log.rows(ctx, len(ids), log.Among(ids))
 		if err != nil {
 			return nil, err
 		}
@@ -51,15 +65,15 @@ func (a *applier) check(ctx context.Context, batch retention.Batch) (retention.B
 			return nil, err
 		}
 		for _, p := range plan {
-			if item, ok := p.recheck(batch.Rule, rows, decisions); ok {
+			if item, ok := p.recheck(rule, rows, decisions); ok {
 				items = append(items, item)
 			}
 		}
-		if batch.With(items).Only(retention.Due).Tally().Items < int64(len(rows)) {
+		if (retention.Batch{Items: items}).Only(retention.Due).Tally().Items < int64(len(rows)) {
 			a.spared.Store(true)
 		}
 		return items, nil
-	}))
+	}
 }
 
 // recheck returns the item's rows that are still due under its rule, or else those that are now kept.
@@ -92,7 +106,25 @@ func (a *applier) act(ctx context.Context, batch retention.Batch) (retention.Bat
 	if rule == nil {
 		return batch, fmt.Errorf("the policy has no rule %s", batch.Rule)
 	}
-	acted, err := a.actOnEach(ctx, batch, func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
+	data, err := dataOf(batch)
+	if err != nil {
+		return batch, err
+	}
+	var acted retention.Batch
+	if data.Horizon != 0 {
+		acted, err = a.actUnread(ctx, batch, rule, data.Horizon)
+	} else {
+		acted, err = a.actOnEach(ctx, batch, a.removing(ctx, rule))
+	}
+	if err != nil {
+		return batch, err
+	}
+	return acted, a.voidSummariesIfSpared(ctx)
+}
+
+// removing deletes rows that have just been read and decided.
+func (a *applier) removing(ctx context.Context, rule *rule) logWork {
+	remove := func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
 		plan, left, err := a.removeUnprotected(ctx, log, rule, plan)
 		if err != nil {
 			return nil, err
@@ -107,13 +139,19 @@ func (a *applier) act(ctx context.Context, batch retention.Batch) (retention.Bat
 			})
 			items = append(items, p.without(changed)...)
 		}
-		a.freed[log.file] += batch.With(items).Tally().Bytes
+		a.addFreed(log, items)
 		return items, nil
-	})
-	if err != nil {
-		return batch, err
 	}
-	return acted, a.voidSummariesIfSpared(ctx)
+	if a.onPostgres() {
+		return inPieces(remove)
+	}
+	return remove
+}
+
+func (a *applier) addFreed(log eventLog, items []retention.Item) {
+	a.freedLock.Lock()
+	defer a.freedLock.Unlock()
+	a.freed[log.file] += retention.Batch{Items: items}.Tally().Bytes
 }
 
 func (a *applier) voidSummariesIfSpared(ctx context.Context) error {
@@ -141,8 +179,12 @@ func (a *applier) reclaimAndClose(ctx context.Context) error {
 
 // Look takes the rows of a file that cannot be read to be still there.
 func (s stage) Look(ctx context.Context, batch retention.Batch) (retention.Batch, error) {
-	return s.eachLog(ctx, batch, inHalves(func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
-		rows, err := log.rows(ctx, 0, log.Dialect.Among("id", plan.ids()))
+	data, err := dataOf(batch)
+	if err != nil || data.Counted {
+		return batch.With(nil), err
+	}
+	return s.eachLog(ctx, batch, inPieces(func(log eventLog, plan plannedItems) (items []retention.Item, err error) {
+		rows, err := log.rows(ctx, 0, log.Among(plan.ids()))
 		for _, p := range plan {
 			left := filter(p.pick(rows), p.owns)
 			if len(left) > 0 {

@@ -57,32 +57,23 @@ func (l eventLog) assetEvents(ctx context.Context, kind eventType, followers []e
 		return nil, err
 	}
 	partition := l.Dialect.Quote("partition")
-	from, fence := "event_logs e", ""
+	where = fmt.Sprintf("(%s) AND e.dagster_event_type = '%s' AND e.asset_key IS NOT NULL", where, kind)
+	from := "event_logs e"
 	if l.Dialect == sqldb.Postgres {
 		// OFFSET 0 keeps the planner from merging the subqueries, and then reading the whole index of assets for every range.
-		fence = " OFFSET 0"
-		from, where = "(SELECT * FROM event_logs e WHERE "+where+fence+") e", "TRUE"
+		from = "(SELECT * FROM event_logs e WHERE " + where + " OFFSET 0) e"
+		if slices.Contains(followers, kind) { // only the last of each asset and partition needs a search of the index
+			from = fmt.Sprintf("(SELECT DISTINCT ON (asset_key, %s) * FROM %s ORDER BY asset_key, %[1]s, id DESC OFFSET 0) e", partition, from)
+		}
+		where = "TRUE"
 	}
-	where += fmt.Sprintf(" AND e.dagster_event_type = '%s' AND e.asset_key IS NOT NULL", kind)
-	conditions := []string{where}
 	if followers != nil {
-		// Dagster has one index for events with a partition and another for all, so each case gets its own query.
-		later := fmt.Sprintf(" AND NOT EXISTS (SELECT 1 FROM event_logs l WHERE %s AND l.dagster_event_type IN ('%s') AND l.id > e.id AND ",
+		// Dagster has one index for events with a partition and another for all, so each case gets its own subquery.
+		later := fmt.Sprintf("EXISTS (SELECT 1 FROM event_logs l WHERE %s AND l.dagster_event_type IN ('%s') AND l.id > e.id AND ",
 			l.same("asset_key"), strings.Join(typeNames(followers), "', '"))
-		conditions = []string{
-			where + " AND e." + partition + " IS NOT NULL" + later + l.same(partition) + fence + ")",
-			where + " AND e." + partition + " IS NULL" + later + "l." + partition + " IS NULL" + fence + ")",
-		}
+		where += fmt.Sprintf(" AND NOT CASE WHEN e.%s IS NULL THEN %sl.%[1]s IS NULL) ELSE %[2]s%s) END", partition, later, l.same(partition))
 	}
-	var all []assetEvent
-	for _, condition := range conditions {
-		found, err := sqlrows.All(ctx, l.DB, (*assetEvent).fields, "SELECT "+l.assetColumns()+" FROM "+from+" WHERE "+condition, args...)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, found...)
-	}
-	return all, nil
+	return sqlrows.All(ctx, l.DB, (*assetEvent).fields, "SELECT "+l.assetColumns()+" FROM "+from+" WHERE "+where, args...)
 }
 
 // same is the condition that the later event l and the event e agree on a column, also in letter case.

@@ -2,6 +2,7 @@ package dagster
 
 import (
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
 )
 
@@ -13,6 +14,8 @@ type collector struct {
 	emit retention.Emit
 	// anyRule is for a batch that carries nothing but watermarks.
 	anyRule string
+	// horizon is PostgreSQL's from before the scan, and zero where every batch is read again by its check.
+	horizon int64
 
 	open   []*openBatch
 	ranges int
@@ -29,15 +32,16 @@ type batchKey struct {
 // openBatch is one that is still being filled.
 type openBatch struct {
 	batchKey
-	runs map[string]*runRows
+	// horizon is set if the rows may go unread.
+	horizon int64
+	runs    map[string]*runRows
 	// order has the runs as they first came.
 	order       []*runRows
 	rows, young int64
 }
 
 type runRows struct {
-	file string
-	rows []row
+	itemBuilder
 	// reason is that of the first row.
 	reason string
 }
@@ -66,20 +70,30 @@ func (c *collector) add(file string, rows []row, decisions []decision) error {
 			continue
 		}
 		b := c.batch(batchKey{rule: d.rule.name, scope: scopeOf(file), status: d.status, cause: causeOf(d.shown().reason)})
+		if b.rows == 0 && d.due() && d.rule.goesUnread() {
+			b.horizon = c.horizon
+		}
 		run := b.runs[rows[i].run]
-		if b.rows >= sqlrows.RangeSize || run != nil && run.file != file {
+		if b.horizon == 0 && b.rows >= sqlrows.RangeSize || run != nil && (run.File != file || len(run.IDs) >= sqlrows.RangeSize) {
 			if err := c.emit(b.take()); err != nil {
 				return err
 			}
 			run = nil
 		}
 		if run == nil {
-			run = &runRows{file: file, reason: d.reasonFor(rows[i])}
+			run = &runRows{reason: d.reasonFor(rows[i])}
+			run.File = file
 			b.runs[rows[i].run] = run
 			b.order = append(b.order, run)
 		}
-		run.rows = append(run.rows, rows[i])
+		run.add(&rows[i])
 		b.rows++
+		// The other rules' batches end with a large one, so that the server still has their pages in memory when it comes to them.
+		if b.rows >= retention.MaxBatchItems {
+			if err := c.flush(); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
@@ -97,12 +111,15 @@ func (c *collector) batch(key batchKey) *openBatch {
 // take returns the batch, and begins the next.
 func (b *openBatch) take() retention.Batch {
 	batch := retention.Batch{Rule: b.rule, Scope: b.scope, Covered: b.rows + b.young}
+	if b.horizon != 0 {
+		batch.Data = storekit.Encode(batchData{Horizon: b.horizon})
+	}
 	for _, run := range b.order {
-		item := itemOf(run.file, run.rows)
+		item := run.item()
 		item.Status, item.Reason = b.status, run.reason
 		batch.Items = append(batch.Items, item)
 	}
-	*b = openBatch{batchKey: b.batchKey, runs: map[string]*runRows{}}
+	*b = openBatch{batchKey: b.batchKey, horizon: b.horizon, runs: map[string]*runRows{}}
 	return batch
 }
 
@@ -123,7 +140,7 @@ func (c *collector) mark(key, value string) {
 
 func (c *collector) flush() error {
 	open, marks := c.open, c.marks
-	*c = collector{emit: c.emit, anyRule: c.anyRule}
+	*c = collector{emit: c.emit, anyRule: c.anyRule, horizon: c.horizon}
 	for _, b := range open {
 		if err := c.emit(b.take()); err != nil {
 			return err

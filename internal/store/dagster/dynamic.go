@@ -19,7 +19,7 @@ func (l eventLog) dynamicOutputs(ctx context.Context, outputs sqlrows.IDs) (map[
 		err := rows.Scan(&id, &text)
 		dynamic[id] = !isPlainOutput(text)
 		return err
-	}, "SELECT id, event FROM event_logs WHERE "+l.Dialect.Among("id", outputs)+" AND "+hasText("event", "mapping_key"))
+	}, "SELECT id, event FROM event_logs WHERE "+l.Among(outputs)+" AND "+hasText(l.Dialect, "event", "mapping_key"))
 	if err != nil {
 		return nil, fmt.Errorf("read the dynamic outputs: %w", err)
 	}

@@ -43,6 +43,7 @@ func (s *store) eachRecord(ctx context.Context, l eventLog, runs []string, ids s
 	return l.EachRow(ctx, "id", ids, isTime, func(id int64, whole sqlrows.Row) error {
 		text := whole.Text("event")
 		r := row{id: id, run: whole.Text("run_id"), stamp: parseStamp(whole.Text("timestamp")), bytes: int64(len(text))}
+		r.kind = eventType(whole.Text("dagster_event_type"))
 		r.at = readEntry([]byte(text)).trueTime(r.stamp)
 		data := json.RawMessage(encode(archived{File: l.file, Row: whole, Tags: tags[id], PersonalTags: personalTags[r.run]}))
 		return visit(r, retention.Record{ID: recordID(l.file, r), Name: retention.ID(r.name()), Time: r.at, Seq: uint64(max(id, 0)), Data: data})

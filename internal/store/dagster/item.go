@@ -11,7 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/overlap"
+	quickjson "github.com/segmentio/encoding/json"
+
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/storekit"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
@@ -21,21 +22,50 @@ import (
 type itemData struct {
 	File string      `json:"file,omitempty"`
 	IDs  sqlrows.IDs `json:"ids"`
+	// Outputs is set if a STEP_OUTPUT is among them, and Planned are the planned materializations. A protection can come to keep those.
+	Outputs bool        `json:"outputs,omitempty"`
+	Planned sqlrows.IDs `json:"planned,omitempty"`
+}
+
+// itemBuilder makes an item of rows that come in id order, all of one run, without keeping them.
+type itemBuilder struct {
+	itemData
+	name         string
+	bytes        int64
+	latest, time time.Time
+}
+
+func (b *itemBuilder) add(r *row) {
+	if len(b.IDs) == 0 {
+		b.name = r.name()
+	}
+	b.IDs = append(b.IDs, r.id)
+	b.Outputs = b.Outputs || r.kind == stepOutput
+	if r.kind == planned {
+		b.Planned = append(b.Planned, r.id)
+	}
+	b.bytes += r.bytes
+	b.latest = retention.Latest(b.latest, r.stamp)
+	b.time = retention.Latest(b.time, r.at)
+}
+
+func (b *itemBuilder) item() retention.Item {
+	return retention.Item{
+		ID: retention.ID(b.name), Version: b.latest.Format(time.RFC3339Nano), Time: b.time,
+		Count: int64(len(b.IDs)), Bytes: new(b.bytes), Data: json.RawMessage(encode(b.itemData)),
+	}
 }
 
 // itemOf takes at least one row, all of one run and in id order.
 func itemOf(file string, rows []row) retention.Item {
-	item := retention.Item{ID: retention.ID(rows[0].name()), Count: int64(len(rows)), Bytes: new(int64)}
-	var latest time.Time
-	for _, r := range rows {
-		*item.Bytes += r.bytes
-		latest = retention.Latest(latest, r.stamp)
-		item.Time = retention.Latest(item.Time, r.at)
+	b := itemBuilder{itemData: itemData{File: file}}
+	for i := range rows {
+		b.add(&rows[i])
 	}
-	item.Version = latest.Format(time.RFC3339Nano)
-	item.Data = json.RawMessage(encode(itemData{File: file, IDs: idsOf(rows)}))
-	return item
+	return b.item()
 }
+
+func runOf(item retention.Item) string { return strings.TrimPrefix(string(item.ID), runPrefix) }
 
 func idsOf(rows []row) sqlrows.IDs {
 	ids := make(sqlrows.IDs, len(rows))
@@ -102,7 +132,7 @@ func (p plannedItem) without(rows []row) []retention.Item {
 		return nil
 	}
 	item.Count = int64(len(left))
-	item.Data = json.RawMessage(encode(itemData{File: p.File, IDs: left}))
+	item.Data = json.RawMessage(encode(itemData{File: p.File, IDs: left, Outputs: p.Outputs, Planned: p.Planned.Without(idsOf(rows))}))
 	if item.Bytes != nil {
 		item.Bytes = new(max(*item.Bytes-*itemOf(p.File, rows).Bytes, 0))
 	}
@@ -111,6 +141,21 @@ func (p plannedItem) without(rows []row) []retention.Item {
 
 // plannedItems are a batch's items in one log.
 type plannedItems []plannedItem
+
+func decodeItems(batch retention.Batch) (plan plannedItems, err error) {
+	for _, item := range batch.Items {
+		p := plannedItem{item: item, run: runOf(item)}
+		p.latest, err = time.Parse(time.RFC3339Nano, item.Version)
+		if err == nil {
+			err = quickjson.Unmarshal(item.Data, &p.itemData)
+		}
+		if err != nil || int64(len(p.IDs)) != item.Things() {
+			return nil, fmt.Errorf("the plan's entry for %s is damaged", item.ID)
+		}
+		plan = append(plan, p)
+	}
+	return plan, nil
+}
 
 func (plan plannedItems) ids() sqlrows.IDs {
 	var ids sqlrows.IDs
@@ -136,40 +181,15 @@ func (plan plannedItems) runs() []string {
 // logWork is work on a batch's items in one log.
 type logWork func(eventLog, plannedItems) ([]retention.Item, error)
 
-// inHalves gives a large read on a server two connections, since the server gives each only one core.
-func inHalves(read logWork) logWork {
-	return func(log eventLog, plan plannedItems) ([]retention.Item, error) {
-		rows := 0
-		for _, p := range plan {
-			rows += len(p.IDs)
-		}
-		if log.file != "" || len(plan) < 2 || rows < sqlrows.RangeSize/10 {
-			return read(log, plan)
-		}
-		halves := [...]plannedItems{plan[:len(plan)/2], plan[len(plan)/2:]}
-		var items [len(halves)][]retention.Item
-		err := overlap.Each(len(halves), len(halves), func(i int) (err error) {
-			items[i], err = read(log, halves[i])
-			return err
-		})
-		return slices.Concat(items[:]...), err
-	}
-}
-
 // eachLog gives work the items of one log after another, and returns the batch with the items that it gave back.
 func (s *store) eachLog(ctx context.Context, batch retention.Batch, work logWork, failure onFailure) (retention.Batch, error) {
+	plan, err := decodeItems(batch)
+	if err != nil {
+		return batch, err
+	}
 	var files []string
 	byFile := map[string]plannedItems{}
-	for _, item := range batch.Items {
-		p := plannedItem{item: item, run: strings.TrimPrefix(string(item.ID), runPrefix)}
-		var err error
-		p.latest, err = time.Parse(time.RFC3339Nano, item.Version)
-		if err == nil {
-			err = json.Unmarshal(item.Data, &p.itemData)
-		}
-		if err != nil || int64(len(p.IDs)) != item.Things() {
-			return batch, fmt.Errorf("the plan's entry for %s is damaged", item.ID)
-		}
+	for _, p := range plan {
 		if byFile[p.File] == nil {
 			files = append(files, p.File)
 		}

@@ -22,7 +22,7 @@ func (s *store) unanswered(ctx context.Context, log eventLog, rows []row) (map[i
 	if askIndex {
 		followers = nil
 	}
-	found, err := log.assetEvents(ctx, planned, followers, log.Dialect.Among("e.id", idsOf(rows)))
+	found, err := log.assetEvents(ctx, planned, followers, log.Among(idsOf(rows)))
 	if err == nil && askIndex {
 		found, err = s.unansweredInIndex(ctx, found, runsOf(rows))
 	}

@@ -39,6 +39,9 @@ func TestDefaults(t *testing.T) {
 			events = append(events, f.log(fmt.Sprint("level", level), level, 999))
 		}
 		f.add("r", "SUCCESS", events...)
+		f.add("odd", "", f.log("empty type", 10, 999))
+		f.change("odd", "empty type", "dagster_event_type = ''")
+		stay = append(stay, "empty type")
 		f.add("deleted", "", f.log("orphan", 10, 8))
 		f.add("", "", f.log("runless", 10, 8))
 		f.bench("").MustApply()

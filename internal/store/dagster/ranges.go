@@ -3,6 +3,7 @@ package dagster
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/keeptil/keeptil/internal/overlap"
 	"github.com/keeptil/keeptil/internal/storekit/sqlrows"
@@ -52,6 +53,10 @@ func (s *scanner) scanRanges(ctx context.Context, log eventLog, span sqlrows.Ran
 			return err
 		}
 		done(s.summarizeRange(log.file, r))
+		select {
+		case s.spare <- r.rows[:0]:
+		default:
+		}
 	}
 	return nil
 }
@@ -69,13 +74,22 @@ func (s *scanner) readRange(ctx context.Context, log eventLog, r rangeScan) (_ r
 	}
 	if !r.valid {
 		r.before = s.newSummary()
-		r.rows, err = log.rows(ctx, int(r.Last-r.First+1), fmt.Sprintf("id BETWEEN %d AND %d", r.First, r.Last))
+		r.rows, err = log.rowsInto(ctx, s.roomFor(r.Range), fmt.Sprintf("id BETWEEN %d AND %d", r.First, r.Last))
 		if err != nil {
 			return r, err
 		}
 	}
 	r.decisions, err = s.decide(ctx, log, r.rows)
 	return r, err
+}
+
+// roomFor reuses the memory of a range that is done, which spares Go's collector most of its work.
+func (s *scanner) roomFor(ids sqlrows.Range) (room []row) {
+	select {
+	case room = <-s.spare:
+	default:
+	}
+	return slices.Grow(room, int(ids.Last-ids.First+1))
 }
 
 // summarizeRange counts a range's warnings, and plans its next summary.

@@ -36,10 +36,29 @@ func (a *applier) removeUnprotected(ctx context.Context, log eventLog, rule *rul
 }
 
 // remove deletes the items' rows and their tags in one transaction, and returns the rows that stayed.
+func (a *applier) remove(ctx context.Context, log eventLog, rule *rule, plan plannedItems) (left []row, err error) {
+	conclude, err := a.concluding(ctx, log, plan)
+	if err != nil {
+		return nil, err
+	}
+	ids := plan.ids()
+	err = log.Delete(ctx, ids, log.stillDue(rule, plan), func(tx sqldb.Querier, remaining sqlrows.IDs) (err error) {
+		if len(remaining) > 0 {
+			left, err = log.rowsIn(ctx, tx, nil, log.Dialect.Among("id", remaining))
+		}
+		if err != nil {
+			return err
+		}
+		return conclude(tx, ids.Without(remaining))
+	})
+	return left, err
+}
+
+// concluding returns the end of the transaction that deletes some items' rows. That deletes their tags too.
 //
 // Just before the commit it reads the run records once more. A condition in the delete itself would see
 // them as they were before it waited for its locks, and in SQLite not at all: they are in another file.
-func (a *applier) remove(ctx context.Context, log eventLog, rule *rule, plan plannedItems) (left []row, err error) {
+func (a *applier) concluding(ctx context.Context, log eventLog, plan plannedItems) (func(tx sqldb.Querier, deleted sqlrows.IDs) error, error) {
 	// These reads stay out of the transaction, whose first read fixes what MySQL lets it see.
 	records, err := a.runRecords(ctx)
 	if err != nil {
@@ -49,22 +68,10 @@ func (a *applier) remove(ctx context.Context, log eventLog, rule *rule, plan pla
 	if err != nil {
 		return nil, err
 	}
-	ids := plan.ids()
-	withOutputs, err := log.runsWithOutputs(ctx, rule, ids)
-	if err != nil {
-		return nil, err
-	}
-	checkRuns := func(q sqldb.Querier) error {
-		return a.refuseProtected(ctx, records.through(q), plan.runs(), withOutputs)
-	}
-
-	err = log.Delete(ctx, ids, log.stillDue(rule, plan), func(tx sqldb.Querier, remaining sqlrows.IDs) (err error) {
-		if len(remaining) > 0 {
-			left, err = log.rowsIn(ctx, tx, 0, log.Dialect.Among("id", remaining))
-			ids = ids.Without(remaining)
-		}
-		if err == nil && tagged { // newer schemas have no foreign key to do this
-			err = log.tags().DeleteChildren(ctx, tx, "event_id", ids)
+	checkRuns := func(q sqldb.Querier) error { return a.refuseProtected(ctx, records.through(q), plan) }
+	return func(tx sqldb.Querier, deleted sqlrows.IDs) (err error) {
+		if tagged { // newer schemas have no foreign key to do this
+			err = log.tags().DeleteChildren(ctx, tx, "event_id", deleted)
 		}
 		switch {
 		case err != nil || !a.Protect.UnfinishedRuns && !a.Protect.Retries:
@@ -73,17 +80,7 @@ func (a *applier) remove(ctx context.Context, log eventLog, rule *rule, plan pla
 			return checkRuns(tx)
 		}
 		return a.inShared(a.runsPath(), a.runs.Read(ctx, checkRuns))
-	})
-	return left, err
-}
-
-// runsWithOutputs returns the runs that have a STEP_OUTPUT among the ids.
-func (l eventLog) runsWithOutputs(ctx context.Context, r *rule, ids sqlrows.IDs) ([]string, error) {
-	if !slices.Contains(r.types, stepOutput) {
-		return nil, nil
-	}
-	return sqlrows.Column[string](ctx, l.DB, fmt.Sprintf("SELECT DISTINCT COALESCE(run_id, '') FROM event_logs WHERE %s AND dagster_event_type = '%s'",
-		l.Dialect.Among("id", ids), stepOutput))
+	}, nil
 }
 
 // stillDue repeats what SQL can of a rule, for a row that changed after it was checked. Its texts are constants from the allow-list.
@@ -99,23 +96,26 @@ func (l eventLog) stillDue(r *rule, plan plannedItems) string {
 	return kind + " AND " + notAfter(l.Dialect, latest)
 }
 
-// refuseProtected fails if one of the runs is protected now. withOutputs are those that are losing a STEP_OUTPUT.
-func (a *applier) refuseProtected(ctx context.Context, records runRecords, runs, withOutputs []string) error {
-	statuses, err := records.statusesOf(ctx, runs)
+// refuseProtected fails if one of the items' runs is protected now.
+func (a *applier) refuseProtected(ctx context.Context, records runRecords, plan plannedItems) error {
+	statuses, err := records.statusesOf(ctx, plan.runs())
 	if err != nil {
 		return err
 	}
-	if a.Protect.Retries && len(withOutputs) > 0 {
+	a.ancestryLock.Lock()
+	defer a.ancestryLock.Unlock()
+	if a.Protect.Retries && slices.ContainsFunc(plan, func(p plannedItem) bool { return p.Outputs }) {
 		if err := a.ancestry.update(ctx, records); err != nil {
 			return err
 		}
 	}
 	u := usage{statuses: statuses, ancestors: a.ancestry.ancestors}
-	protected := slices.DeleteFunc(runs, func(run string) bool {
-		keptWhole := a.Protect.UnfinishedRuns && u.isUnfinished(run)
-		keepsOutputs := a.Protect.Retries && u.feedsRetry(run) && slices.Contains(withOutputs, run)
-		return !keptWhole && !keepsOutputs
-	})
+	var protected []string
+	for _, p := range plan {
+		if a.Protect.UnfinishedRuns && u.isUnfinished(p.run) || a.Protect.Retries && p.Outputs && u.feedsRetry(p.run) {
+			protected = append(protected, p.run)
+		}
+	}
 	if len(protected) > 0 {
 		return protectedRunsError(protected)
 	}

@@ -6,6 +6,8 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/retention"
@@ -60,17 +62,32 @@ const runPrefix = "run/"
 // plainEntry is how Dagster starts a user log entry. A usual level after it is read without fetching the entry.
 const plainEntry = `{"__class__": "EventLogEntry", "dagster_event": null, "error_info": null, "level": `
 
-func (l eventLog) rowColumns() string {
-	start := fmt.Sprintf("substr(event, 1, %d)", len(plainEntry+"10,"))
-	if l.Dialect == sqldb.Postgres { // PostgreSQL's substr would count all the characters first
-		start = fmt.Sprintf("left(event, %d)", len(plainEntry+"10,"))
+// rowColumns takes the expression for the timestamp.
+func (l eventLog) rowColumns(stamp string) string {
+	return fmt.Sprintf("id, COALESCE(run_id, ''), dagster_event_type, %s, COALESCE(octet_length(event), 0), %s", stamp, l.levelColumn())
+}
+
+// levelColumn is the level of a user log entry that starts with plainEntry, a usual level and a comma. Any other has its entry read.
+func (l eventLog) levelColumn() string {
+	length := len(plainEntry + "10,")
+	var bounds []string
+	var cases string
+	for level := 10; level <= 50; level += 10 {
+		start := fmt.Sprintf("'%s%d,'", plainEntry, level)
+		bounds = append(bounds, start, fmt.Sprintf("'%s%d-'", plainEntry, level))
+		if l.Dialect == sqldb.Postgres {
+			start = strconv.Itoa(len(bounds) - 1)
+		}
+		cases += fmt.Sprintf(" WHEN %s THEN %d", start, level)
 	}
-	level := "CASE CASE WHEN dagster_event_type IS NULL THEN " + start + " END"
-	for n := 10; n <= 50; n += 10 {
-		level += fmt.Sprintf(" WHEN '%s%d,' THEN %[2]d", plainEntry, n)
+	subject := fmt.Sprintf("substr(event, 1, %d)", length)
+	if l.Dialect == sqldb.Postgres {
+		// Comparing bytes is quicker than counting characters. A hyphen is the byte after a comma, so the texts between a
+		// pair of bounds are those that start with the first. A long entry is stored apart, and only its start is fetched.
+		subject = fmt.Sprintf(`width_bucket(CASE WHEN octet_length(event) > 2000 THEN left(event, %d) ELSE event END COLLATE "C", ARRAY[%s])`,
+			length, strings.Join(bounds, ", "))
 	}
-	return fmt.Sprintf("id, COALESCE(run_id, ''), dagster_event_type, %s, COALESCE(octet_length(event), 0), %s ELSE %d END",
-		stampColumn(l.Dialect, "timestamp"), level, unreadableLevel)
+	return fmt.Sprintf("CASE CASE WHEN dagster_event_type IS NULL THEN %s END%s ELSE %d END", subject, cases, unreadableLevel)
 }
 
 // stampColumn reads a column of times in a form that no setting of the server changes, and no value can fail.
@@ -103,11 +120,18 @@ func (s stampValue) Scan(value any) error {
 	case string:
 		t = parseStamp(v)
 	}
-	if t.Unix() <= 0 || t.Year() >= 9999 { // a placeholder, not a time
-		t = time.Time{}
-	}
-	*s.into = t
+	*s.into = unlessPlaceholder(t)
 	return nil
+}
+
+var year9999 = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// unlessPlaceholder gives the zero time for a value that only stands in for a time.
+func unlessPlaceholder(t time.Time) time.Time {
+	if t.Unix() <= 0 || !t.Before(year9999) {
+		return time.Time{}
+	}
+	return t
 }
 
 func parseStamp(text string) time.Time {
@@ -119,17 +143,24 @@ func parseStamp(text string) time.Time {
 }
 
 // rows returns the rows that meet a condition, in id order. expect is about how many there are.
-func (l eventLog) rows(ctx context.Context, expect int, where string, args ...any) (all []row, err error) {
+func (l eventLog) rows(ctx context.Context, expect int, where string, args ...any) ([]row, error) {
+	return l.rowsInto(ctx, make([]row, 0, expect), where, args...)
+}
+
+// rowsInto is rows in the memory of an empty slice.
+func (l eventLog) rowsInto(ctx context.Context, room []row, where string, args ...any) (all []row, err error) {
+	if l.Dialect == sqldb.Postgres {
+		return l.binaryRows(ctx, room, where, args...)
+	}
 	err = l.Read(ctx, func(q sqldb.Querier) error {
-		all, err = l.rowsIn(ctx, q, expect, where, args...)
+		all, err = l.rowsIn(ctx, q, room, where, args...)
 		return err
 	})
 	return all, err
 }
 
-// rowsIn is rows for a transaction that is open already.
-func (l eventLog) rowsIn(ctx context.Context, q sqldb.Querier, expect int, where string, args ...any) ([]row, error) {
-	all := make([]row, 0, expect)
+// rowsIn is rowsInto for a transaction that is open already.
+func (l eventLog) rowsIn(ctx context.Context, q sqldb.Querier, all []row, where string, args ...any) ([]row, error) {
 	var r row
 	var kind sql.NullString
 	fields := []any{&r.id, &r.run, &kind, stampValue{&r.stamp}, &r.bytes, &r.level}
@@ -138,12 +169,45 @@ func (l eventLog) rowsIn(ctx context.Context, q sqldb.Querier, expect int, where
 		r.typed, r.kind, r.at = kind.Valid, eventType(kind.String), r.stamp
 		all = append(all, r)
 		return err
-	}, "SELECT "+l.rowColumns()+" FROM event_logs WHERE "+where, args...)
+	}, "SELECT "+l.rowColumns(stampColumn(l.Dialect, "timestamp"))+" FROM event_logs WHERE "+where, args...)
 	if err != nil {
 		return nil, fmt.Errorf("read event_logs: %w", err)
 	}
-	slices.SortFunc(all, func(a, b row) int { return cmp.Compare(a.id, b.id) })
-	return all, nil
+	return inOrder(all), nil
+}
+
+// binaryRows is rowsInto on PostgreSQL.
+func (l eventLog) binaryRows(ctx context.Context, all []row, where string, args ...any) ([]row, error) {
+	const stamp = `COALESCE("timestamp", NULL::timestamp)` // a column of any other type fails here, and is not misread
+	texts := map[string]string{}
+	var run string
+	shared := func(value sqlrows.Binary) string {
+		text, known := texts[string(value)]
+		if !known {
+			text = string(value)
+			texts[text] = text
+		}
+		return text
+	}
+	err := l.EachBinary(ctx, func(v []sqlrows.Binary) {
+		if run != string(v[1]) {
+			run = shared(v[1])
+		}
+		at := unlessPlaceholder(v[3].Time())
+		all = append(all, row{
+			id: v[0].Int(), run: run, typed: v[2] != nil, kind: eventType(shared(v[2])),
+			stamp: at, at: at, bytes: v[4].Int(), level: int(v[5].Int()),
+		})
+	}, "SELECT "+l.rowColumns(stamp)+" FROM event_logs WHERE "+where, args...)
+	if err != nil {
+		return nil, fmt.Errorf("read event_logs: %w", err)
+	}
+	return inOrder(all), nil
+}
+
+func inOrder(rows []row) []row {
+	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.id, b.id) })
+	return rows
 }
 
 // find returns the row with an id, from rows in id order.
@@ -163,10 +227,7 @@ func (l eventLog) readEntries(ctx context.Context, rows []row, inDoubt func(row)
 			ids = append(ids, r.id)
 		}
 	}
-	if len(ids) == 0 {
-		return nil
-	}
-	return l.Each(ctx, func(result *sql.Rows) error {
+	read := func(result *sql.Rows) error {
 		var id int64
 		var text sql.RawBytes
 		if err := result.Scan(&id, &text); err != nil {
@@ -175,7 +236,13 @@ func (l eventLog) readEntries(ctx context.Context, rows []row, inDoubt func(row)
 		r, e := find(rows, id), readEntry(text)
 		r.level, r.at, r.exact = e.level, e.trueTime(r.stamp), true
 		return nil
-	}, "SELECT id, event FROM event_logs WHERE "+l.Dialect.Among("id", ids))
+	}
+	for page := range slices.Chunk(ids, sqlrows.RangeSize) {
+		if err := l.Each(ctx, read, "SELECT id, event FROM event_logs WHERE "+l.Among(page)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func filter(rows []row, keep func(row) bool) []row {

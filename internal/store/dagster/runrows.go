@@ -67,7 +67,7 @@ func (r runRecords) runColumns() string {
 	for _, stamp := range []string{"create_timestamp", "update_timestamp"} {
 		columns = append(columns, ifPresent(stamp, stampColumn(dialect, stamp)))
 	}
-	withParent := "CASE WHEN " + hasText("run_body", "parent_run_id") + " THEN run_body END"
+	withParent := "CASE WHEN " + hasText(dialect, "run_body", "parent_run_id") + " THEN run_body END"
 	return strings.Join(append(columns, ifPresent("end_time", "end_time"), "COALESCE(octet_length(run_body), 0)", withParent), ", ")
 }
 

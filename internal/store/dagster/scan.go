@@ -17,6 +17,8 @@ type scanner struct {
 	memos    map[string]string
 	out      *collector
 	warnings warnings
+	// spare has the emptied rows of ranges that are done.
+	spare chan []row
 	// space is nil in a part of a scan that leaves it to another to report.
 	space *sqlrows.Space
 	// readOnly are the runs' files that have old rows, and that apply could not write.
@@ -33,7 +35,7 @@ func (s *store) scanning(ctx context.Context, run retention.Run, emit retention.
 	if err != nil {
 		return err
 	}
-	sc := &scanner{decider: d, out: &collector{emit: emit, anyRule: s.rules[0].name}, warnings: warnings{}}
+	sc := &scanner{decider: d, out: &collector{emit: emit, anyRule: s.rules[0].name}, warnings: warnings{}, spare: make(chan []row, rangesAhead)}
 	if err := sc.begin(ctx); err != nil {
 		return err
 	}
@@ -61,6 +63,9 @@ func (s *scanner) begin(ctx context.Context) error {
 	}
 	s.fingerprint = s.fingerprintAt(epoch[epochMemo])
 	s.memos, err = s.run.Memos.Load(ctx, summaryPrefix)
+	if err == nil && s.onPostgres() {
+		s.out.horizon, err = s.central.Horizon(ctx)
+	}
 	return err
 }
 

@@ -51,6 +51,8 @@ func (s *store) connect(ctx context.Context) (err error) {
 	return err
 }
 
+func (s *store) onPostgres() bool { return s.Home == "" && s.central.Dialect == sqldb.Postgres }
+
 func (s *store) Close() error {
 	var err error
 	for _, db := range []*sqlrows.DB{s.central, s.runs} {

@@ -67,7 +67,7 @@ func (w sentinel) isIn(rows []row) bool {
 // fingerprintAt includes the location, since a copy of an instance has the same identity and so the same memos.
 func (c *Config) fingerprintAt(epoch string) string {
 	digest := sha256.New()
-	fmt.Fprintln(digest, "v1", epoch, c.Location(), sqlrows.RangeSize)
+	fmt.Fprintln(digest, "v1", epoch, c.Location(), sqlrows.RangeWidth)
 	for _, r := range c.rules {
 		fmt.Fprintln(digest, r.name, r.window, r.types)
 	}

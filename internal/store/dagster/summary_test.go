@@ -195,7 +195,7 @@ func TestABatchGathersARunFromSeveralRanges(t *testing.T) {
 	onEach(t, func(t *testing.T, f *fixture) {
 		f.add("r", "SUCCESS")
 		for i := range 3 {
-			f.fill("r", 1+i*sqlrows.RangeSize, 10, f.log("", 10, 99))
+			f.fill("r", 1+i*sqlrows.RangeWidth, 10, f.log("", 10, 99))
 		}
 		b := f.bench("")
 		entries := b.Entries(b.MakePlan())

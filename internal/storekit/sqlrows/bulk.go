@@ -95,7 +95,7 @@ func (tx Tx) Count(ctx context.Context, t *Relation, where Condition) (int64, er
 // UnchangedSince is the condition that no transaction from a Summary's Horizon on has written the row.
 // The age of a frozen row can have wrapped around, and so be negative.
 func UnchangedSince(horizon int64) string {
-	return fmt.Sprintf("(age(xmin) > (SELECT age('%d'::xid)) OR age(xmin) < 0)", horizon)
+	return "(" + writtenBefore(horizon) + " OR age(xmin) < 0)"
 }
 
 // DeleteAtMost deletes a Plain table's rows that meet a condition, in one transaction. If they are more than planned, it deletes none.

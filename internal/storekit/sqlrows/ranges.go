@@ -8,8 +8,12 @@ import (
 	"github.com/keeptil/keeptil/internal/retention"
 )
 
-// RangeSize is how many ids are read at once, and the most rows that one transaction deletes.
-const RangeSize = 4000
+const (
+	// RangeSize is the most rows that one transaction deletes, and the size of a page of them.
+	RangeSize = 4000
+	// RangeWidth is how many ids a scan reads at once. Each range costs a few queries, however little it has.
+	RangeWidth = 4 * RangeSize
+)
 
 // Range is the ids from First to Last, both included. None is negative.
 type Range struct {
@@ -20,7 +24,7 @@ type Range struct {
 // cut returns the start of the range, with at most the given width. It does not overflow at the largest id.
 func (r Range) cut(width int64) Range { return Range{r.First, r.First + min(width-1, r.Last-r.First)} }
 
-func rangeStart(id int64) int64 { return id - id%RangeSize }
+func rangeStart(id int64) int64 { return id - id%RangeWidth }
 
 // LastID is -1 for an empty table. A pass ends there, and does not chase the rows that arrive meanwhile.
 func (t Table) LastID(ctx context.Context) (int64, error) {
@@ -31,11 +35,11 @@ func (t Table) LastID(ctx context.Context) (int64, error) {
 	return last[0], nil
 }
 
-// Ranges cuts a span of ids at the multiples of RangeSize, at one of which it must start, and skips the ranges that have no rows.
+// Ranges cuts a span of ids at the multiples of RangeWidth, at one of which it must start, and skips the ranges that have no rows.
 // It asks nothing about a range for whose first id hasRows is true.
 func (t Table) Ranges(ctx context.Context, span Range, hasRows func(first int64) bool) iter.Seq2[Range, error] {
 	return retention.Walking(func(emit func(Range) error) error {
-		for rest := span; rest.First <= rest.Last; rest.First += RangeSize {
+		for rest := span; rest.First <= rest.Last; rest.First += RangeWidth {
 			if !hasRows(rest.First) {
 				next, err := Column[int64](ctx, t.DB,
 					fmt.Sprintf("SELECT %s FROM %s WHERE %[1]s BETWEEN %[3]d AND %d ORDER BY %[1]s LIMIT 1", t.quotedKey(), t.quotedName(), rest.First, rest.Last))
@@ -44,7 +48,7 @@ func (t Table) Ranges(ctx context.Context, span Range, hasRows func(first int64)
 				}
 				rest.First = rangeStart(next[0])
 			}
-			ids := rest.cut(RangeSize)
+			ids := rest.cut(RangeWidth)
 			if err := emit(ids); err != nil || ids.Last == rest.Last {
 				return err
 			}
@@ -61,7 +65,7 @@ func (t Table) Split(ctx context.Context, most int64) ([]Range, error) {
 		return nil, err
 	}
 	rest := Range{rangeStart(ends[0].First), ends[0].Last}
-	width := ((rest.Last-rest.First)/RangeSize/most + 1) * RangeSize
+	width := ((rest.Last-rest.First)/RangeWidth/most + 1) * RangeWidth
 	var spans []Range
 	for {
 		span := rest.cut(width)

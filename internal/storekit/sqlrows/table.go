@@ -18,6 +18,15 @@ type Table struct {
 func (t Table) quotedName() string { return t.Dialect.Quote(t.Name) }
 func (t Table) quotedKey() string  { return t.Dialect.Quote(t.Key) }
 
+// Among is the condition that a row has one of some ids.
+func (t Table) Among(ids IDs) string {
+	if t.Dialect != sqldb.Postgres {
+		return t.Dialect.Among(t.quotedKey(), ids)
+	}
+	// The subquery keeps the planner from making an estimate for each id.
+	return fmt.Sprintf("%s = ANY((SELECT '{%s}'::bigint[])::bigint[])", t.quotedKey(), sqldb.IDList(ids))
+}
+
 // Remaining returns those of some ids that are still in the table, as a connection or a transaction sees it.
 func (t Table) Remaining(ctx context.Context, q sqldb.Querier, ids IDs) (IDs, error) {
 	key := t.quotedKey()

@@ -159,12 +159,12 @@ func TestRangesSkipGapsAndEndAtTheLargestID(t *testing.T) {
 		must(t, err)
 		requireSame(t, nil, ranges(Range{0, last}, -1))
 
-		add(t, table, "", 5, 3*RangeSize+1, math.MaxInt64)
+		add(t, table, "", 5, 3*RangeWidth+1, math.MaxInt64)
 		last, err = table.LastID(t.Context())
 		must(t, err)
-		want := []Range{{0, RangeSize - 1}, {3 * RangeSize, 4*RangeSize - 1}, {rangeStart(math.MaxInt64), math.MaxInt64}}
+		want := []Range{{0, RangeWidth - 1}, {3 * RangeWidth, 4*RangeWidth - 1}, {rangeStart(math.MaxInt64), math.MaxInt64}}
 		requireSame(t, want, ranges(Range{0, last}, -1))
-		requireSame(t, Range{RangeSize, 2*RangeSize - 1}, ranges(Range{0, last}, RangeSize)[1])
+		requireSame(t, Range{RangeWidth, 2*RangeWidth - 1}, ranges(Range{0, last}, RangeWidth)[1])
 
 		spans, err := table.Split(t.Context(), 4)
 		must(t, err)

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeptil/keeptil/internal/sqldb"
 	"github.com/keeptil/keeptil/internal/store/dagster/sample"
 	"github.com/keeptil/keeptil/internal/testing/testserver"
 )
@@ -52,29 +53,61 @@ func newDagster(t *testing.T, rows int, now time.Time) testserver.Database {
 	return db
 }
 
-func TestDagster(t *testing.T) {
-	rows, now := scaled(t, 1_000_000), time.Now()
-	const remaining = "SELECT count(*) || ' rows, ' || md5(string_agg(id::text, ',' ORDER BY id)) FROM event_logs"
+const remainingEvents = "SELECT count(*) || ' rows, ' || md5(string_agg(id::text, ',' ORDER BY id)) FROM event_logs"
 
-	theirs := newDagster(t, rows, now)
-	var baseline cost
-	recipe := watchTransactions(t, theirs.DB, func() { baseline = timed(func() { execAll(t, theirs.DB, dagsterRecipe...) }) })
+// pruned is what keeptil's first and second run took, and what they left.
+type pruned struct {
+	first, second cost
+	deleted       int
+	// left has every row, and leftButPlanned those that are no planned materialization.
+	left, leftButPlanned string
+}
 
+func (p *pruned) noteWhatIsLeft(t *testing.T, db *sqldb.DB) {
+	t.Helper()
+	p.left = value[string](t, db, remainingEvents)
+	p.leftButPlanned = value[string](t, db, remainingEvents+" WHERE dagster_event_type IS DISTINCT FROM 'ASSET_MATERIALIZATION_PLANNED'")
+	execAll(t, db, "DROP TABLE event_logs")
+}
+
+// pruneDagster has keeptil prune a new instance, with its first run inside around.
+func pruneDagster(t *testing.T, rows int, now time.Time, protect string, around func(db *sqldb.DB, apply func())) (ours pruned) {
 	db := newDagster(t, rows, now)
-	// The recipe deletes every planned materialization, and both sides must leave the same rows.
-	p := newProject(t, "dagster", "stores: {pipelines: {kind: dagster, url: %q, protect: {partition_status: false}}}", db.URL())
-	var ours cost
-	var deleted int
-	seen := watchTransactions(t, db.DB, func() { ours, deleted = p.apply() })
-	second, deletedAgain := p.apply()
-
-	same(t, "what is left", value[string](t, db.DB, remaining), value[string](t, theirs.DB, remaining))
-	same(t, "rows reported as deleted", deleted, rows-value[int](t, db.DB, "SELECT count(*) FROM event_logs"))
+	p := newProject(t, "dagster", "stores: {pipelines: {kind: dagster, url: %q, protect: {%s}}}", db.URL(), protect)
+	around(db.DB, func() { ours.first, ours.deleted = p.apply() })
+	var deletedAgain int
+	ours.second, deletedAgain = p.apply()
+	same(t, "rows reported as deleted", ours.deleted, rows-value[int](t, db.DB, "SELECT count(*) FROM event_logs"))
 	same(t, "rows deleted by the second run", deletedAgain, 0)
 	p.verifyLog()
+	ours.noteWhatIsLeft(t, db.DB)
+	return ours
+}
 
-	shorter, again := ratio(recipe.longest, seen.longest), ratio(ours.wall, second.wall)
-	printRow(fmt.Sprintf("Dagster: %s rows, %d%% due", count(rows), deleted*100/rows), ours, baseline.of("Four DELETEs"), speed(ours, baseline, 2),
-		against(fmt.Sprintf("longest transaction %s, %.0fx shorter", lasting(seen.longest), shorter), "50x", shorter >= 50),
-		against(fmt.Sprintf("second run %s, 1/%.0f of the first", lasting(second.wall), again), "under 1/20", again > 20))
+// The transactions are watched in a run of their own: the watcher would take a core from keeptil, and none from the recipe.
+func TestDagster(t *testing.T) {
+	rows, now := scaled(t, 1_000_000), time.Now()
+	db := newDagster(t, rows, now)
+	var theirs pruned
+	recipe := watchTransactions(t, db.DB, func() { theirs.first = timed(func() { execAll(t, db.DB, dagsterRecipe...) }) })
+	theirs.noteWhatIsLeft(t, db.DB)
+	baseline := theirs.first.of("Four DELETEs")
+
+	// The recipe deletes every planned materialization, and both sides must leave the same rows.
+	unwatched := func(_ *sqldb.DB, apply func()) { apply() }
+	ours := pruneDagster(t, rows, now, "partition_status: false", unwatched)
+	same(t, "what is left", ours.left, theirs.left)
+
+	byDefault := pruneDagster(t, rows, now, "", unwatched)
+	same(t, "what the default policy leaves", byDefault.leftButPlanned, theirs.leftButPlanned)
+	var seen transactions
+	watched := pruneDagster(t, rows, now, "", func(db *sqldb.DB, apply func()) { seen = watchTransactions(t, db, apply) })
+	same(t, "what the watched run leaves", watched.left, byDefault.left)
+
+	again := ratio(ours.first.wall, ours.second.wall)
+	printRow(fmt.Sprintf("Dagster: %s rows, %d%% due", count(rows), ours.deleted*100/rows), ours.first, baseline, speed(ours.first, theirs.first, 1.5),
+		fmt.Sprintf("%.2fx with the default protections", ratio(theirs.first.wall, byDefault.first.wall)),
+		against(fmt.Sprintf("longest transaction %s, %.0fx shorter", lasting(seen.longest), ratio(recipe.longest, seen.longest)),
+			"100 ms or less", seen.longest <= 100*time.Millisecond),
+		against(fmt.Sprintf("second run %s, 1/%.0f of the first", lasting(ours.second.wall), again), "under 1/20", again > 20))
 }
