@@ -29,8 +29,12 @@ func (p *pacer) begin(ctx context.Context, batch retention.Batch) error {
 			return session.ErrInterrupted
 		}
 	}
-	// An item that stands for more is one request, such as a stream's new limit.
-	p.ready = time.After(p.rate.TimeFor(min(batch.Tally().Items, retention.MaxBatchItems)))
+	var things int64
+	for _, item := range batch.Items {
+		// An item that stands for more is one request, such as a stream's new limit.
+		things += min(item.Things(), retention.MaxBatchItems)
+	}
+	p.ready = time.After(p.rate.TimeFor(things))
 	return nil
 }
 

@@ -9,6 +9,10 @@ import (
 // maxRanges bounds the ranges, and so the SQLite files, that share a batch or wait for their watermarks.
 const maxRanges = 200
 
+// largeBatch bounds the rows of a batch that may go unread, in several transactions. The server is idle while a batch's records
+// are written, so there should be few. But the pages of that many rows should fit in PostgreSQL's default 128 MB of buffers.
+const largeBatch = 10 * sqlrows.RangeSize
+
 // collector makes batches of decisions. A batch gathers rows from many ranges, since each costs two audit records.
 type collector struct {
 	emit retention.Emit
@@ -89,8 +93,8 @@ func (c *collector) add(file string, rows []row, decisions []decision) error {
 		run.add(&rows[i])
 		b.rows++
 		// The other rules' batches end with a large one, so that the server still has their pages in memory when it comes to them.
-		if b.rows >= retention.MaxBatchItems {
-			if err := c.flush(); err != nil {
+		if b.rows >= largeBatch || len(b.order) >= retention.MaxBatchItems {
+			if err := c.endBatches(); err != nil {
 				return err
 			}
 		}
@@ -138,14 +142,24 @@ func (c *collector) mark(key, value string) {
 	c.marks[key] = value
 }
 
-func (c *collector) flush() error {
-	open, marks := c.open, c.marks
-	*c = collector{emit: c.emit, anyRule: c.anyRule, horizon: c.horizon}
+func (c *collector) endBatches() error {
+	open := c.open
+	c.open = nil
 	for _, b := range open {
 		if err := c.emit(b.take()); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+func (c *collector) flush() error {
+	if err := c.endBatches(); err != nil {
+		return err
+	}
+	marks := c.marks
+	c.marks = nil
+	c.ranges = 0
 	if marks == nil {
 		return nil
 	}

@@ -54,15 +54,15 @@ func TestTheDefaultPolicyReadsItsRowsOnce(t *testing.T) {
 	f.add("failed", "FAILURE", f.event("needed", stepOutput, 99), f.event("routine", "ENGINE_EVENT", 99), f.asset("unanswered", planned, "b", "", 99))
 	f.add("done", "SUCCESS", f.event("output", stepOutput, 99), f.asset("answered", planned, "a", "", 99), f.asset("answer", materialized, "a", "", 99))
 	f.add("held", "SUCCESS", f.log("held", 10, 99))
-	f.backlog(25)
+	f.backlog(50)
 	f.exec("", "UPDATE event_logs SET dagster_event_type = 'STEP_SUCCESS' WHERE id > 1000 AND id %% 10 = 3")
 	b := f.bench("")
 	b.Hold("case", "run/held")
 	unread := f.countUnread()
 	report := b.MustApply()
 	f.requireLeft("needed", "unanswered", "answer", "held")
-	requireSame(t, [3]int64{22_503, 22_503, 2504}, [3]int64{*unread, report.Rules[0].Done.Items + report.Rules[3].Done.Items, f.count("", "event_logs")})
-	requireSame(t, 2500, f.count("", "event_logs WHERE dagster_event_type = 'STEP_SUCCESS'"))
+	requireSame(t, [3]int64{45_003, 45_003, 5004}, [3]int64{*unread, report.Rules[0].Done.Items + report.Rules[3].Done.Items, f.count("", "event_logs")})
+	requireSame(t, 5000, f.count("", "event_logs WHERE dagster_event_type = 'STEP_SUCCESS'"))
 }
 
 func TestWhatChangesAfterARunsOwnPlanIsSpared(t *testing.T) {
