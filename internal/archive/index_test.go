@@ -44,7 +44,7 @@ func (h *hourly) cat(query archive.Query) int64 {
 
 func TestReadersOpenOnlyWhatCanMatter(t *testing.T) {
 	h := newHourly(t, "keep: 10d")
-	h.use("keep: 10d", storetest.Promise("", "gone_within: 50d"))
+	h.use("keep: 10d", storetest.Promise("", "gone_within: 50d, keep_at_least: 35d"))
 	match, err := retention.ParseGlob("b4")
 	must(t, err)
 	var got []any

@@ -59,7 +59,7 @@ func Items(ctx context.Context, tx state.Tx, record Record) (batch retention.Bat
 	return retention.DecodeBatch(text)
 }
 
-// EachListed visits the records that still have an item list which was made before a time. visit must not ask the state.
+// EachListed visits the records that still have an item list which was made before a time.
 func EachListed(ctx context.Context, tx state.Tx, before time.Time, visit func(Record) error) error {
 	return tx.EachListedRecord(ctx, before, decoding(visit))
 }

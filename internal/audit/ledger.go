@@ -146,7 +146,7 @@ func findDamage(ctx context.Context, tx state.Tx, seqs []int64) error {
 			return tampered("record %d was dropped", seqs[next])
 		}
 		next++
-		return checkLeaf(ctx, tx, seq, body)
+		return checkLeaf(storedHashes(ctx, tx), seq, body)
 	})
 	switch {
 	case err != nil:
@@ -157,8 +157,8 @@ func findDamage(ctx context.Context, tx state.Tx, seqs []int64) error {
 	return tampered("its records are not those that its checkpoint signed")
 }
 
-func checkLeaf(ctx context.Context, tx state.Tx, seq int64, body []byte) error {
-	leaf, err := storedHashes(ctx, tx).ReadHashes([]int64{tlog.StoredHashIndex(0, seq)})
+func checkLeaf(hashes hashReader, seq int64, body []byte) error {
+	leaf, err := hashes.ReadHashes([]int64{tlog.StoredHashIndex(0, seq)})
 	if err == nil && leaf[0] != tlog.RecordHash(body) {
 		return tampered("record %d was edited", seq)
 	}

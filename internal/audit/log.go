@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -55,6 +56,12 @@ func OpenIn(ctx context.Context, tx state.Tx, given config.Secret) (*Log, error)
 
 // PublicKey returns the public half of the key that the Log signs with.
 func (l *Log) PublicKey() string { return l.key.Load().public }
+
+// Size returns the number of records. It fails where Append would, for the key or the stored hashes.
+func (l *Log) Size(ctx context.Context, tx state.Tx) (int64, error) {
+	tree, _, err := l.head(ctx, tx, storedHashes(ctx, tx))
+	return tree.N, err
+}
 
 // Append adds a record, with the list of its items if there is one, and returns the record's number.
 func (l *Log) Append(ctx context.Context, tx state.Tx, record Record, items *retention.Batch) (int64, error) {
@@ -144,29 +151,45 @@ func checkStored(signed tlog.Tree, hashes tlog.HashReader) error {
 
 type hashReader struct {
 	read  func(position int64) ([]byte, error)
+	pack  func(first int64) ([][]byte, error)
 	known map[int64]tlog.Hash
 }
 
 func storedHashes(ctx context.Context, tx state.Tx) hashReader {
-	return hashReader{read: func(position int64) ([]byte, error) { return tx.Hash(ctx, position) }, known: map[int64]tlog.Hash{}}
+	return hashReader{
+		read:  func(position int64) ([]byte, error) { return tx.Hash(ctx, position) },
+		pack:  func(first int64) ([][]byte, error) { return tx.Pack(ctx, first) },
+		known: map[int64]tlog.Hash{},
+	}
 }
 
 func (r hashReader) ReadHashes(positions []int64) ([]tlog.Hash, error) {
 	hashes := make([]tlog.Hash, len(positions))
 	for i, position := range positions {
 		if _, known := r.known[position]; !known {
-			raw, err := r.read(position)
-			if errors.Is(err, sql.ErrNoRows) || err == nil && len(raw) != tlog.HashSize {
-				return nil, tampered("stored hash %d is missing", position)
-			}
-			if err != nil {
+			if err := r.load(position); err != nil {
 				return nil, err
 			}
-			r.known[position] = tlog.Hash(raw)
 		}
-		hashes[i] = r.known[position]
+		hash, found := r.known[position]
+		if !found {
+			return nil, tampered("stored hash %d is missing", position)
+		}
+		hashes[i] = hash
 	}
 	return hashes, nil
+}
+
+// load makes a hash known, unless the state lacks it.
+func (r hashReader) load(position int64) error {
+	raw, err := r.read(position)
+	if errors.Is(err, sql.ErrNoRows) {
+		return r.unpackHashes(position)
+	}
+	if len(raw) == tlog.HashSize {
+		r.known[position] = tlog.Hash(raw)
+	}
+	return err
 }
 
 // Get reads one record, without verifying it.
@@ -184,6 +207,40 @@ func Get(ctx context.Context, tx state.Tx, seq int64) (record Record, err error)
 // Each visits the records in order, without verifying them.
 func Each(ctx context.Context, tx state.Tx, visit func(Record) error) error {
 	return tx.EachRecord(ctx, decoding(visit))
+}
+
+// First returns the oldest record that is wanted, or nil. It verifies none.
+func First(ctx context.Context, tx state.Tx, wanted func(Record) bool) (found *Record, err error) {
+	errFound := errors.New("found")
+	err = Each(ctx, tx, func(record Record) error {
+		if !wanted(record) {
+			return nil
+		}
+		found = &record
+		return errFound
+	})
+	if errors.Is(err, errFound) {
+		return found, nil
+	}
+	return nil, err
+}
+
+// Last is First for the newest.
+func Last(ctx context.Context, tx state.Tx, wanted func(Record) bool) (*Record, error) {
+	end, err := tx.AuditSize(ctx)
+	for ; err == nil && end > 0; end -= state.PackRecords {
+		var records []Record
+		records, err = Range(ctx, tx, end-state.PackRecords, end)
+		if err == nil && len(records) == 0 {
+			return nil, tampered("record %d was dropped", end-1)
+		}
+		for _, record := range slices.Backward(records) {
+			if wanted(record) {
+				return &record, err
+			}
+		}
+	}
+	return nil, err
 }
 
 // Range returns the records numbered from first up to, but not including, end. It does not verify them.

@@ -18,6 +18,7 @@ const (
 	Intent     Type = "intent"   // a batch is about to be acted on
 	Outcome    Type = "outcome"  // what was seen of that batch afterwards
 	Result     Type = "result"   // how a run ended
+	Repeat     Type = "repeat"   // some runs had nothing to record, and ended as the one before them; it has the last one's id and facts
 	Hold       Type = "hold"
 	Release    Type = "release"
 	Resolution Type = "resolution" // a new hold's store has answered for it, with its identity and what the hold matches
@@ -71,6 +72,8 @@ type Record struct {
 
 	// Gaps are what was lost before a segment could take it.
 	Gaps []retention.Gap `json:"gaps,omitempty"`
+	// Repeats is set in a record of the type Repeat.
+	Repeats *Repeats `json:"repeats,omitempty"`
 
 	// Hold has no pins, and its Match is what Salt.Pattern gives.
 	Hold *retention.Hold `json:"hold,omitempty"`

@@ -139,6 +139,9 @@ func (l *Log) handOver(ctx context.Context, tx state.Tx, given config.Secret, re
 	if err := saveIndex(ctx, tx, old.public, next); err != nil {
 		return nil, err
 	}
+	if err := reseal(ctx, tx, old, next); err != nil {
+		return nil, err
+	}
 	record.Handover = newHandover(tree, old, next)
 	_, err = addRecord(ctx, tx, tree, hashes, next, record, nil)
 	return record.Handover, err

@@ -22,6 +22,10 @@ func (r Record) Summary() string {
 		parts = append(parts, fmt.Sprintf("%s has %s held %s", r.Store, humanize.Comma(r.Items.Items), english.PluralWord(int(r.Items.Items), "item", "")))
 	case r.Type == Amendment:
 		parts = append(parts, "on "+r.Store)
+	case r.Repeats != nil:
+		runs := len(r.Repeats.Intervals)
+		parts = append(parts, fmt.Sprintf("%s=%s in %s more %s with nothing to record, up to %s",
+			r.Store, r.Repeats.Status, humanize.Comma(int64(runs)), english.PluralWord(runs, "run", ""), retention.FormatTime(r.Repeats.Last)))
 	case r.Handover != nil:
 		parts = append(parts, fmt.Sprintf("from %s to %s", keyID(r.Handover.OldKey), keyID(r.Handover.NewKey)))
 	case r.Type == Retirement || r.Type == Repair || r.Type == Erasure:

@@ -109,12 +109,16 @@ func (r *replay) add(body []byte) (Record, error) {
 		r.handovers = append(r.handovers, *record.Handover)
 	}
 	r.tree.add(tlog.RecordHash(body))
+	r.meetCheckpoints()
+	return record, nil
+}
+
+func (r *replay) meetCheckpoints() {
 	for i, checkpoint := range r.checkpoints {
 		if checkpoint.N == r.tree.Size {
 			r.checkpoints[i].met = checkpoint.Hash == r.tree.root()
 		}
 	}
-	return record, nil
 }
 
 func (r *replay) finish() (Verified, error) {
@@ -157,7 +161,7 @@ func (r *replay) check(checkpoint claim, keys []string) error {
 	return nil
 }
 
-// Verify checks the log in the state, that it extends each earlier checkpoint, and that the holds' rows agree with it.
+// Verify checks the log in the state, that it extends each earlier checkpoint and sealed memo, and that the holds' rows agree with it.
 // The key may be any that the log has had.
 func Verify(ctx context.Context, tx state.Tx, publicKey string, earlier [][]byte) (Verified, error) {
 	result, err := verifyRecords(ctx, tx, publicKey, earlier)
@@ -170,6 +174,13 @@ func Verify(ctx context.Context, tx state.Tx, publicKey string, earlier [][]byte
 	}
 	if holds.Doubt != "" {
 		return Verified{}, VerifyError{Of: "state", Cause: holds.Doubt}
+	}
+	memos, err := readSealed(ctx, tx, result.PublicKey, "")
+	if err == nil {
+		err = checkExtends(ctx, tx, result.PublicKey, memos...)
+	}
+	if err != nil {
+		return Verified{}, err
 	}
 	return result, nil
 }
@@ -184,12 +195,16 @@ func verifyRecords(ctx context.Context, tx state.Tx, publicKey string, earlier [
 	if err != nil {
 		return Verified{}, err
 	}
+	hashes := storedHashes(ctx, tx)
 	err = tx.EachRecord(ctx, func(body []byte) error {
 		record, err := r.add(body)
 		if err != nil {
 			return err
 		}
-		if err := checkLeaf(ctx, tx, record.Seq, body); err != nil {
+		if record.Seq%state.PackRecords == 0 {
+			clear(hashes.known)
+		}
+		if err := checkLeaf(hashes, record.Seq, body); err != nil {
 			return err
 		}
 		if record.Digest == "" {
@@ -214,25 +229,4 @@ func verifyRecords(ctx context.Context, tx state.Tx, publicKey string, earlier [
 	}
 	result.ItemLists = lists
 	return result, nil
-}
-
-// Replay visits the records in order, and fails at the end unless they are those that the checkpoint signs. It reads no item list.
-func Replay(ctx context.Context, tx state.Tx, publicKey string, visit func(Record)) error {
-	own, err := tx.Checkpoint(ctx)
-	if err != nil {
-		return err
-	}
-	r, err := newReplay(publicKey, own, nil)
-	if err != nil {
-		return err
-	}
-	err = tx.EachRecord(ctx, func(body []byte) error {
-		record, err := r.add(body)
-		visit(record)
-		return err
-	})
-	if err == nil {
-		_, err = r.finish()
-	}
-	return err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 func (a *app) auditCommand() *cobra.Command {
@@ -47,6 +48,9 @@ func (a *app) withLog(ctx context.Context, publicKey string, work func(tx state.
 func (a *app) auditListCommand() *cobra.Command {
 	var store, run string
 	var period retention.Hold
+	isWanted := func(r audit.Record) bool {
+		return (store == "" || r.Store == store) && (run == "" || r.Run == run) && period.Spans(r.Time)
+	}
 	cmd := &cobra.Command{
 		Use: "list", Short: "List the records, oldest first", Example: "  keeptil audit list --store warehouse --from -7d", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -54,11 +58,15 @@ func (a *app) auditListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var records []audit.Record
+			var records, waiting []audit.Record
 			err = a.WithReadingEngine(cmd.Context(), p, func(e *engine.Engine) error {
-				return e.State.Read(cmd.Context(), func(tx state.Tx) error {
+				return e.State.Read(cmd.Context(), func(tx state.Tx) (err error) {
+					waiting, err = audit.AllWaiting(cmd.Context(), tx, "")
+					if err != nil {
+						return err
+					}
 					return audit.Each(cmd.Context(), tx, func(r audit.Record) error {
-						if (store == "" || r.Store == store) && (run == "" || r.Run == run) && period.Spans(r.Time) {
+						if isWanted(r) {
 							records = append(records, r)
 						}
 						return nil
@@ -73,6 +81,9 @@ func (a *app) auditListCommand() *cobra.Command {
 			})
 			if !a.JSON {
 				a.Log("Listed %s.", cmdkit.Plural(int64(len(records)), "record"))
+				for _, r := range storekit.Filter(waiting, isWanted) {
+					a.Log("Not in the log yet: %s", retention.Printable(r.Summary()))
+				}
 			}
 			return err
 		},

@@ -130,6 +130,7 @@ func (a *app) verifyBundle(flags verifyFlags) error {
 	if evidence.Period == nil {
 		return nil
 	}
+	a.sayWhenVerified(evidence.Period)
 	a.FirstFew(a.Stdout, "  ", storekit.Map(evidence.Period.Breaches, breachLine))
 	if evidence.Period.Unlisted > 0 {
 		a.Say("  It counts %s more.", cmdkit.Number(int64(evidence.Period.Unlisted)))

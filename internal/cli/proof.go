@@ -39,7 +39,11 @@ func (a *app) printProof(report *obligation.Report) {
 			a.printObligation(o)
 		}
 	}
-	a.printPastBreaches(cmp.Or(report.Period, &obligation.Period{}))
+	period := cmp.Or(report.Period, &obligation.Period{})
+	a.printPastBreaches(period)
+	if a.Verbose {
+		a.sayWhenVerified(period)
+	}
 	for _, request := range report.Erasures {
 		a.Line(a.Stdout, statusStyles[erasure.Status(request.Status)], fmt.Sprintf("Erasure %s: %s, due by %s.", request.Name, request.Status, cmdkit.When(request.Deadline)))
 	}
@@ -47,6 +51,15 @@ func (a *app) printProof(report *obligation.Report) {
 		a.countNotObserved(a.Stdout, notObservedIn(report))
 	}
 	a.Line(a.Stdout, color.Bold, proofVerdict(report))
+}
+
+// sayWhenVerified says nothing where the whole log was verified.
+func (a *app) sayWhenVerified(period *obligation.Period) {
+	log := period.Log
+	if log != nil && log.Earlier > 0 {
+		a.Say("Of the audit log's %s, the first %s were verified between %s and %s, and were not read again.",
+			cmdkit.Plural(log.Records, "record"), cmdkit.Number(log.Earlier), cmdkit.When(log.EarlierFrom), cmdkit.When(log.EarlierTo))
+	}
 }
 
 func (a *app) printPastBreaches(period *obligation.Period) {

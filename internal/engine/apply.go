@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
-	"github.com/keeptil/keeptil/internal/state"
 )
 
 // ApplyRequest says what to apply.
@@ -32,6 +32,8 @@ type ApplyRequest struct {
 	Yield bool
 	// Unattended is for a run that nobody has seen the plan of. If its policy has changed so as to delete more, it waits for approval.
 	Unattended bool
+	// OnRecord gives the run records of its own even if it only repeats the one before it.
+	OnRecord bool
 	// Obstacles say, by the names of stores, why nothing may be deleted there. What saves data goes on.
 	Obstacles map[string]error
 
@@ -45,7 +47,7 @@ type applying struct {
 	id     string
 	leases *session.Leases
 	plan   *Plan
-	// since is the run's first audit record.
+	// since is the size of the audit log before the run's first record.
 	since int64
 	// lostHold stops deletion in every store.
 	lostHold error
@@ -114,13 +116,30 @@ func (e *Engine) Apply(ctx context.Context, request ApplyRequest) (report *Repor
 	return a.run(ctx)
 }
 
-func (a *applying) run(ctx context.Context) (*Report, error) {
+// begin leaves the run's first record to its second, unless the run cannot be a repeat.
+func (a *applying) begin(ctx context.Context) (*session.RunLog, error) {
 	facts := map[string]string{"command": a.Command, "plan": a.plan.ID}
 	maps.Copy(facts, a.Facts)
-	err := a.State.Write(ctx, func(tx state.Tx) (err error) {
-		a.since, err = a.Append(ctx, tx, audit.Record{Type: audit.Run, Run: a.id, Facts: facts}, nil)
-		return err
-	})
+	var repeatable []policy.Store
+	if a.Command == audit.ApplyCommand || a.Command == CopyCommand {
+		repeatable = a.Stores
+	}
+	a.Engine = new(*a.Engine)
+	log, err := a.BeginRun(ctx, audit.Record{Type: audit.Run, Run: a.id, Facts: facts}, repeatable)
+	if err != nil {
+		return nil, err
+	}
+	a.since = log.Since
+	// Workers write their records by themselves.
+	workersRecord := a.spreads() && slices.ContainsFunc(a.plan.Report().Rules, func(r *RuleReport) bool { return r.Due.Items > 0 })
+	if repeatable == nil || a.OnRecord || a.Saved != nil || workersRecord {
+		err = log.Open(ctx)
+	}
+	return log, err
+}
+
+func (a *applying) run(ctx context.Context) (*Report, error) {
+	log, err := a.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -151,11 +170,11 @@ func (a *applying) run(ctx context.Context) (*Report, error) {
 		statuses[store.Report.Name] = string(store.Report.Status)
 	}
 	ctx = context.WithoutCancel(ctx)
-	err = a.Record(ctx, audit.Record{Type: audit.Result, Run: a.id, Facts: statuses})
+	err = log.End(ctx, statuses)
 	if limited && a.Saved == nil {
 		var unsaved error
 		report.SavedPlan, unsaved = a.saveForApproval(ctx, a.plan)
 		err = errors.Join(err, unsaved)
 	}
-	return report, errors.Join(err, a.ExpireItemLists(ctx))
+	return report, errors.Join(err, a.ExpireItemLists(ctx), audit.Pack(ctx, a.State))
 }

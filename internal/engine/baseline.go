@@ -121,18 +121,17 @@ func (e *Engine) AdoptPolicy(ctx context.Context) error {
 	if len(unknown) == 0 {
 		return nil
 	}
-	always := true
-	last := true
-	err = e.State.Read(ctx, func(tx state.Tx) error {
-		return audit.Each(ctx, tx, func(r audit.Record) error {
-			if r.Type == audit.Run && r.Facts["command"] == audit.ApplyCommand {
-				last = r.PolicyHash == e.Policy.Hash
-				always = always && last
-			}
-			return nil
-		})
+	isApply := func(r audit.Record) bool { return r.Type == audit.Run && r.Facts["command"] == audit.ApplyCommand }
+	var applied *audit.Record
+	err = e.State.Read(ctx, func(tx state.Tx) (err error) {
+		if len(known) == 0 {
+			applied, err = audit.Last(ctx, tx, isApply)
+		} else {
+			applied, err = audit.First(ctx, tx, func(r audit.Record) bool { return isApply(r) && r.PolicyHash != e.Policy.Hash })
+		}
+		return err
 	})
-	if err != nil || !always && (!last || len(known) > 0) {
+	if err != nil || applied != nil && applied.PolicyHash != e.Policy.Hash {
 		return err
 	}
 	adopted := map[string]string{}

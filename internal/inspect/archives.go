@@ -35,7 +35,7 @@ func (in inspection) inspectArchives(ctx context.Context, wanted func(archivedBy
 
 // damageAmong sums up, for each archive, a rule's segments that are missing or cannot be trusted.
 func (in inspection) damageAmong(wanted func(archivedBy string) bool) ([]obligation.Damage, error) {
-	segments, err := in.opened()
+	segments, err := in.segments()
 	var found []obligation.Damage
 	for _, segment := range segments { // oldest first
 		archivedBy := archive.RuleOf(segment.Segment)

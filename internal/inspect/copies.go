@@ -35,7 +35,12 @@ const maxTraced = 10_000
 // traceCopies adds the segments that have the item to its story, and returns its records in them.
 func (in inspection) traceCopies(ctx context.Context, story *Story) (records []retention.Record, err error) {
 	name := string(story.Item)
-	segments, err := in.SegmentsFor(ctx, session.FromIndex(name))
+	focus := session.FromIndex(name)
+	focus.Stored, err = in.storedNames(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	segments, err := in.SegmentsFor(ctx, focus)
 	if err != nil {
 		return nil, err
 	}
@@ -45,6 +50,9 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 	}
 	if len(segments)+len(old) == 0 {
 		return nil, nil
+	}
+	if focus.Stored != nil {
+		segments = mayHave(segments, name)
 	}
 	// A kind gives a record the names that holds ask about, so the item is asked about as a hold would.
 	asked := in.Run.Holds
@@ -57,7 +65,7 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 	}
 	// The index has only the names that records are stored with.
 	if holding.Namer == nil {
-		segments = storekit.Filter(segments, func(segment archive.Listed) bool { return segment.Lacks != name })
+		segments = mayHave(segments, name)
 	}
 	unread, err := segments.OfKind(in.Config.Kind).Each(ctx, func(segment archive.Listed, record retention.Record) {
 		names := holding.Names(record)
@@ -78,6 +86,25 @@ func (in inspection) traceCopies(ctx context.Context, story *Story) (records []r
 		story.Details = append(story.Details, fmt.Sprintf("%d archive segments are damaged, or encrypted to a key that is not here, and may have it", unread))
 	}
 	return records, errors.Join(err, in.traceOldCopies(ctx, story, holding))
+}
+
+func mayHave(segments archive.Catalog, name string) archive.Catalog {
+	return storekit.Filter(segments, func(segment archive.Listed) bool { return segment.Lacks != name })
+}
+
+// storedNames returns nil unless the kind can tell under which names an item's records are stored.
+func (in inspection) storedNames(ctx context.Context, name string) (retention.StoredNames, error) {
+	if in.Features.StoredNames == nil {
+		return nil, nil
+	}
+	return in.Features.StoredNames(ctx, in.Run, name, func(ctx context.Context, visit func(retention.Record)) error {
+		segments, err := in.SegmentsFor(ctx, session.FromIndex(name))
+		if err != nil {
+			return err
+		}
+		_, err = mayHave(segments, name).OfKind(in.Config.Kind).Each(ctx, func(_ archive.Listed, record retention.Record) { visit(record) })
+		return err
+	})
 }
 
 // copyIn returns the story's entry for the segment that is being read.

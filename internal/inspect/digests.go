@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"context"
-	"errors"
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/audit"
@@ -77,14 +76,11 @@ func (d *digestSearch) inHolds(ctx context.Context) error {
 
 func (d *digestSearch) inItemLists(ctx context.Context) error {
 	return d.State.Read(ctx, func(tx state.Tx) error {
-		return audit.Each(ctx, tx, func(r audit.Record) error {
+		return audit.EachListed(ctx, tx, retention.StillCurrent, func(r audit.Record) error {
 			if d.name != "" || r.Identity != d.Identity || r.Type != audit.Intent {
 				return nil
 			}
 			batch, err := audit.Items(ctx, tx, r)
-			if errors.Is(err, audit.ErrItemsExpired) {
-				return nil
-			}
 			for _, item := range batch.Items {
 				d.try(string(item.ID))
 				d.try(batch.Scope + "/" + string(item.ID))

@@ -1,8 +1,12 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"iter"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/keeptil/keeptil/internal/audit"
@@ -24,18 +28,23 @@ type Event struct {
 	Facts  map[string]string `json:"facts,omitempty"`
 }
 
-// traceHistory finds the item in the lists of the batches that were seen to be done.
+// traceHistory finds the item in the lists of the batches that were seen to be done. It goes back until no list is left.
 func (in inspection) traceHistory(ctx context.Context, story *Story, selects retention.Selector) error {
 	return in.State.Read(ctx, func(tx state.Tx) error {
-		batches, err := in.doneBatches(ctx, tx)
+		oldestList, err := tx.OldestItemList(ctx)
 		if err != nil {
 			return err
 		}
-		for _, done := range batches {
-			r := done.outcome
-			batch, err := audit.Items(ctx, tx, done.listed)
+		for r, err := range in.doneBatches(ctx, tx) {
+			if err != nil {
+				return err
+			}
+			batch, err := doneItems(ctx, tx, r)
 			if errors.Is(err, audit.ErrItemsExpired) {
-				story.ListsSince = r.Time
+				story.ListsSince = cmp.Or(story.ListsSince, r.Time)
+				if r.Seq < oldestList {
+					break
+				}
 				continue
 			}
 			if err != nil {
@@ -46,34 +55,45 @@ func (in inspection) traceHistory(ctx context.Context, story *Story, selects ret
 				story.History = append(story.History, Event{r.Time, r.Run, r.Actor, r.Rule, r.Action, found, r.Seq, r.Facts})
 			}
 		}
+		slices.Reverse(story.History)
 		return nil
 	})
 }
 
-// doneBatch is an outcome, with the record whose list has the items that were done.
-// That is the intent if all of them were, and else the outcome itself.
-type doneBatch struct{ outcome, listed audit.Record }
-
-func (in inspection) doneBatches(ctx context.Context, tx state.Tx) (batches []doneBatch, err error) {
-	intents := map[int64]audit.Record{}
-	err = audit.Each(ctx, tx, func(r audit.Record) error {
-		switch {
-		case r.Identity != in.Identity || session.IsArchiveStage(r.Stage):
-		case r.Type == audit.Intent:
-			intents[r.Seq] = r
-		case r.Type == audit.Outcome && r.Intent != nil:
-			done := doneBatch{outcome: r, listed: intents[*r.Intent]}
-			delete(intents, *r.Intent)
-			if r.Digest != "" {
-				done.listed = r
+// doneBatches yields the outcomes that saw some of the store's items done, newest first.
+func (in inspection) doneBatches(ctx context.Context, tx state.Tx) iter.Seq2[audit.Record, error] {
+	return func(yield func(audit.Record, error) bool) {
+		before := int64(math.MaxInt64)
+		for {
+			seqs, err := tx.DoneBatches(ctx, in.Identity, before)
+			if err != nil {
+				yield(audit.Record{}, err)
 			}
-			if r.Done.Items > 0 {
-				batches = append(batches, done)
+			if len(seqs) == 0 {
+				return
+			}
+			for _, seq := range seqs {
+				r, err := audit.Get(ctx, tx, seq)
+				isWanted := r.Identity == in.Identity && session.IsDoneBatch(r)
+				if (err != nil || isWanted) && !yield(r, err) {
+					return
+				}
+				before = seq
 			}
 		}
-		return nil
-	})
-	return batches, err
+	}
+}
+
+// doneItems reads the intent's list if all its items were done, and else the outcome's own.
+func doneItems(ctx context.Context, tx state.Tx, outcome audit.Record) (retention.Batch, error) {
+	if outcome.Digest != "" {
+		return audit.Items(ctx, tx, outcome)
+	}
+	intent, err := audit.Get(ctx, tx, *outcome.Intent)
+	if err != nil {
+		return retention.Batch{}, err
+	}
+	return audit.Items(ctx, tx, intent)
 }
 
 // Selector finds an item in the batches of a plan or of the audit log. archived are its records in the archives.

@@ -2,7 +2,6 @@
 package inspect
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -17,7 +16,6 @@ import (
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/session"
-	"github.com/keeptil/keeptil/internal/state"
 )
 
 // Prove looks at the covered stores and judges each obligation. It lists past breaches from one time to another, either
@@ -35,9 +33,7 @@ func Prove(ctx context.Context, e *session.Env, from, to time.Time) (*obligation
 	}
 
 	now := e.Clock().UTC()
-	history := obligation.NewHistory(e.Policy, from, cmp.Or(to, now))
-	// Runs and past breaches are only as good as the log that tells of them.
-	err := e.State.Read(ctx, func(tx state.Tx) error { return audit.Replay(ctx, tx, e.Log().PublicKey(), history.Add) })
+	history, err := obligation.ReadHistory(ctx, e.State, e.Log(), e.Policy, from, to, now)
 	if err != nil {
 		return nil, err
 	}
@@ -87,9 +83,9 @@ func observeStore(ctx context.Context, e *session.Env, store policy.Store, subje
 // inspection is a store that is open to be looked at. It remembers nothing.
 type inspection struct {
 	*session.Session
-	// segments lists the store's archives once, and describes them by the index. opened reads every manifest, and so sees their damage too.
-	segments, opened func() (archive.Catalog, error)
-	oldSegments      func() ([]archive.OldSegment, error)
+	// segments lists the store's archives once, and describes them by the index. A file that is missing, or has another size than was written, shows as damage.
+	segments    func() (archive.Catalog, error)
+	oldSegments func() ([]archive.OldSegment, error)
 	// holding compares the store's holds with its archived records.
 	holding func() (archive.Holding, error)
 }
@@ -100,7 +96,7 @@ func newInspection(ctx context.Context, s *session.Session) inspection {
 	segments := sync.OnceValues(func() (archive.Catalog, error) { return s.SegmentsFor(ctx, session.FromIndex("")) })
 	holding := sync.OnceValues(func() (archive.Holding, error) { return s.Holding(ctx, s.Run.Holds, segments) })
 	oldSegments := sync.OnceValues(func() ([]archive.OldSegment, error) { return s.OldSegments(ctx) })
-	return inspection{Session: s, segments: segments, opened: s.SegmentsOnce(ctx), oldSegments: oldSegments, holding: holding}
+	return inspection{Session: s, segments: segments, oldSegments: oldSegments, holding: holding}
 }
 
 func (in inspection) lifetimes(ctx context.Context, q retention.Question) ([]retention.Lifetime, error) {

@@ -6,11 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/session"
-	"github.com/keeptil/keeptil/internal/state"
 )
 
 // StoreProof is one store's share of a proof.
@@ -33,8 +31,7 @@ func ProveStore(ctx context.Context, e *session.Env, store policy.Store) (*Store
 		return nil, err
 	}
 	now := e.Clock().UTC()
-	history := obligation.NewHistory(e.Policy, time.Time{}, now)
-	err := e.State.Read(ctx, func(tx state.Tx) error { return audit.Replay(ctx, tx, e.Log().PublicKey(), history.Add) })
+	history, err := obligation.ReadHistory(ctx, e.State, e.Log(), e.Policy, time.Time{}, time.Time{}, now)
 	if err != nil {
 		return nil, err
 	}

@@ -25,22 +25,23 @@ type Damage struct {
 
 // loss is the newest data that the audit log shows to have gone from under one rule, with no copy in an archive.
 type loss struct {
-	// newest is that data's own time.
-	newest time.Time
-	record audit.Record
+	Identity string `json:"identity"`
+	// Line is the rule's name without the store's, since a verb or a renamed store has another.
+	Line  string `json:"line"`
+	IsGap bool   `json:"gap"`
+	// Newest is that data's own time.
+	Newest time.Time    `json:"newest"`
+	Record audit.Record `json:"record"`
 }
 
-type lossKey struct {
-	identity, rule string
-	gap            bool
-}
-
-// noteLosses keeps the rule's name without the store's, since a verb or a renamed store has another.
 func (h *History) noteLosses(r audit.Record) {
-	note := func(gap bool, newest time.Time) {
-		key := lossKey{identity: r.Identity, rule: r.Line(), gap: gap}
-		if newest.After(h.losses[key].newest) {
-			h.losses[key] = loss{newest: newest, record: r}
+	note := func(isGap bool, newest time.Time) {
+		lost := loss{Identity: r.Identity, Line: r.Line(), IsGap: isGap, Newest: newest, Record: r}
+		i := slices.IndexFunc(h.Losses, func(l loss) bool { return l.Identity == lost.Identity && l.Line == lost.Line && l.IsGap == isGap })
+		if i < 0 && !newest.IsZero() {
+			h.Losses = append(h.Losses, lost)
+		} else if i >= 0 && newest.After(h.Losses[i].Newest) {
+			h.Losses[i] = lost
 		}
 	}
 	for _, gap := range r.Gaps {
@@ -64,22 +65,22 @@ func (s *Subject) evaluateLosses(p promise, life retention.Lifetime, history *Hi
 	var worst loss
 	archivesIt := s.SegmentsOf(life.Rule)
 	takenBy := s.takenBy(life)
-	for key, lost := range history.losses {
-		ours := key.identity == s.Identity && (key.gap && archivesIt(key.rule) || !key.gap && slices.Contains(takenBy, key.rule))
-		if ours && lost.newest.After(p.window.Before(now)) && lost.newest.After(worst.newest) {
+	for _, lost := range history.Losses {
+		ours := lost.Identity == s.Identity && (lost.IsGap && archivesIt(lost.Line) || !lost.IsGap && slices.Contains(takenBy, lost.Line))
+		if ours && lost.Newest.After(p.window.Before(now)) && lost.Newest.After(worst.Newest) {
 			worst = lost
 		}
 	}
-	if worst.newest.IsZero() {
+	if worst.Newest.IsZero() {
 		return conclusion
 	}
-	r := worst.record
+	r := worst.Record
 	what := "removed data from"
 	if len(r.Gaps) > 0 {
 		what = "lost data before it was archived, from as late as"
 	}
 	conclusion.worsen(Conclusion{Verdict: Breached, Basis: Observed, Culprit: fmt.Sprint("audit record ", r.Seq), Reason: fmt.Sprintf(
-		"%s %s %s, which had to stay until %s", r.Rule, what, retention.FormatTime(worst.newest), retention.FormatTime(p.window.After(worst.newest)))})
+		"%s %s %s, which had to stay until %s", r.Rule, what, retention.FormatTime(worst.Newest), retention.FormatTime(p.window.After(worst.Newest)))})
 	return conclusion
 }
 

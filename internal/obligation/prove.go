@@ -221,7 +221,7 @@ func Evaluate(p *policy.Policy, subjects []*Subject, history *History, now time.
 			result.worsen(f.Conclusion)
 		}
 		if history != nil {
-			result.Previous = Verdict(history.verdicts[o.Name])
+			result.Previous = Verdict(history.Verdicts[o.Name])
 			report.Period = &history.Period
 		}
 		report.Obligations = append(report.Obligations, result)

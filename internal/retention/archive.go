@@ -94,6 +94,10 @@ type RecordWalk func(ctx context.Context, visit func(Record)) error
 // RecordNamer gives an archived record's names, without I/O.
 type RecordNamer func(Record) Names
 
+// StoredNames tells how an item's records are stored in the segments of a Scope: each has one of the names as its Name or
+// its Parent. Unless that is known, any record there may be the item's.
+type StoredNames func(scope string) (names []string, isKnown bool)
+
 // HoldCopies takes copies of held items, which stay in an archive for as long as a hold covers them. It is not for two goroutines at once.
 //
 // The records are those that Applier.Export would give. rule is the one of RuleNames that covers the item,

@@ -86,6 +86,9 @@ type Features struct {
 	// What a hold keeps in the store, it must keep in the archive. The namer gives every name by which one of the holds reaches a record.
 	// archived walks all the store's records that can be read, and may be called any number of times before NameRecords returns.
 	NameRecords func(ctx context.Context, run Run, holds Holds, archived RecordWalk) (RecordNamer, error)
+	// StoredNames spares a search for one name the segments in which NameRecords could not give it to a record. It returns nil
+	// where it cannot tell. own walks the records of the segments that may have the name just as it is.
+	StoredNames func(ctx context.Context, run Run, name string, own RecordWalk) (StoredNames, error)
 	// Markers is called before every batch, so it must be cheap.
 	Markers func(ctx context.Context) ([]Marker, error)
 

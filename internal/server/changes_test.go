@@ -35,7 +35,7 @@ func TestChangedPolicyThatDeletesMoreWaitsForApproval(t *testing.T) {
 		one := r.start("one").settle()
 		text, err := os.ReadFile(r.path("keeptil.yaml"))
 		r.must(err)
-		one.reload(strings.Replace(strings.TrimPrefix(string(text), "version: 1\n"), "2y", "2d", 1))
+		one.reload(strings.Replace(strings.TrimPrefix(string(text), "version: 1\n"), "older_than: 2y", "older_than: 2d", 1))
 		plan := one.after(time.Hour).pending()
 		r.wantIn(r.wantEvents("limited")[0].Text, "the policy has changed (older_than), and 5 items are due")
 

@@ -241,13 +241,30 @@ func (i instance) records(sort audit.Type) []audit.Record {
 	return slices.DeleteFunc(records, func(r audit.Record) bool { return r.Type != sort })
 }
 
-// wantRuns takes each run as STORE=STATUS@MINUTE, sorted.
+// wantRuns takes each run as STORE=STATUS@MINUTE, sorted. Repeats count too, whether the log has them yet or not.
 func (i instance) wantRuns(want string) {
 	i.Helper()
 	var runs []string
-	for _, r := range i.records(audit.Result) {
-		for store, status := range r.Facts {
-			runs = append(runs, fmt.Sprintf("%s=%s@%d", store, status, int(r.Time.Sub(newYear).Minutes())))
+	note := func(store, status string, at time.Time) {
+		runs = append(runs, fmt.Sprintf("%s=%s@%d", store, status, int(at.Sub(newYear).Minutes())))
+	}
+	records, err := readRecords(i.Context(), i.s.Engine.State, 0, 1<<40)
+	i.must(err)
+	i.must(i.s.Engine.State.Read(i.Context(), func(tx state.Tx) error {
+		waiting, err := audit.AllWaiting(i.Context(), tx, i.s.Engine.Log().PublicKey())
+		records = append(records, waiting...)
+		return err
+	}))
+	for _, r := range records {
+		if r.Type == audit.Result {
+			for store, status := range r.Facts {
+				note(store, status, r.Time)
+			}
+		}
+		if r.Type == audit.Repeat {
+			for at := range r.Repeats.Times() {
+				note(r.Store, r.Repeats.Status, at)
+			}
 		}
 	}
 	slices.SortStableFunc(runs, func(a, b string) int { return int(a[0]) - int(b[0]) })

@@ -14,7 +14,7 @@ import (
 
 // recordTypes are those that the log's form offers.
 var recordTypes = []audit.Type{
-	audit.Run, audit.Intent, audit.Outcome, audit.Result, audit.Approval, audit.Segment, audit.Proof,
+	audit.Run, audit.Intent, audit.Outcome, audit.Result, audit.Repeat, audit.Approval, audit.Segment, audit.Proof,
 	audit.Hold, audit.Release, audit.Erasure,
 }
 

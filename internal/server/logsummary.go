@@ -10,6 +10,7 @@ import (
 	"github.com/keeptil/keeptil/internal/audit"
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
+	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
@@ -34,7 +35,7 @@ type history struct {
 	// failures counts the latest runs that failed in a row.
 	failures  int
 	succeeded time.Time
-	// successSeq is the size of the audit log just after that success was recorded.
+	// successSeq is the size of the audit log just after the last success that has records of its own.
 	successSeq int64
 	// run is the id of that last run, totals are what it did in this store, and policyHash is its policy's.
 	run        string
@@ -43,7 +44,12 @@ type history struct {
 	// The rest are sizes of the audit log too: just after that run, after the last batch that changed
 	// the store, and after the last run or loss that can have changed a verdict.
 	endSeq, changedSeq, ranSeq int64
+	// repeats counts the runs that have had no records of their own, and so have moved none of those sizes.
+	repeats int64
 }
+
+// ranSince reports whether a run has ended since the audit log had a size, and the store had had some repeats.
+func (h history) ranSince(size, repeats int64) bool { return h.endSeq > size || h.repeats != repeats }
 
 type ruleKey struct {
 	store, rule string
@@ -72,40 +78,72 @@ type logSummary struct {
 	// holdSeq is the size of the audit log just after the holds last changed, and provedSeq after `keeptil prove` last changed a verdict.
 	holdSeq, provedSeq int64
 	erasures           erasureHistory
+	// copying is the id of the last run that only archives. Most records are of such runs, and need not be looked for in runs.
+	copying string
+}
+
+func newLogSummary() *logSummary {
+	return &logSummary{stores: map[string]history{}, rules: map[ruleKey]ruleTotals{}, statuses: map[statusKey]int64{}, freed: map[time.Time]int64{}}
+}
+
+// with returns a summary that has taken more records.
+func (l logSummary) with(records []audit.Record) *logSummary {
+	// Drop the oldest runs, but not those that have yet to end: their results may still come.
+	old := max(len(l.runs)-keptRuns, 0)
+	l.runs = append(slices.DeleteFunc(slices.Clone(l.runs[:old]), func(r run) bool { return !r.Ended.IsZero() }), l.runs[old:]...)
+	l.stores = maps.Clone(l.stores)
+	l.rules = maps.Clone(l.rules)
+	l.statuses = maps.Clone(l.statuses)
+	l.freed = maps.Clone(l.freed)
+	for _, record := range records {
+		l.add(record)
+	}
+	return &l
 }
 
 // summaryCache keeps a logSummary up to date, reading each record once.
 type summaryCache struct {
 	sync.Mutex
 	latest *logSummary
+	// savedSize is the size of the summary that was loaded, or saved last.
+	savedSize int64
 }
 
-func (c *summaryCache) read(ctx context.Context, db *state.DB) (*logSummary, error) {
+// read also counts the repeats that the log does not have yet.
+func (c *summaryCache) read(ctx context.Context, e *session.Env) (_ *logSummary, err error) {
 	c.Lock()
 	defer c.Unlock()
 	if c.latest == nil {
-		c.latest = &logSummary{stores: map[string]history{}, rules: map[ruleKey]ruleTotals{}, statuses: map[statusKey]int64{}, freed: map[time.Time]int64{}}
+		c.latest, err = loadSummary(ctx, e)
+		if err != nil {
+			return nil, err
+		}
+		c.savedSize = c.latest.size
 	}
-	for {
-		records, err := readRecords(ctx, db, c.latest.size, c.latest.size+auditPage)
+	// Both come from one moment, since the repeats can go into the log at any time.
+	var size int64
+	var waiting []audit.Record
+	err = e.State.Read(ctx, func(tx state.Tx) (err error) {
+		size, err = tx.AuditSize(ctx)
+		if err == nil {
+			waiting, err = audit.AllWaiting(ctx, tx, "")
+		}
+		return err
+	})
+	for err == nil && c.latest.size < size {
+		end := min(c.latest.size+auditPage, size)
+		var records []audit.Record
+		records, err = readRecords(ctx, e.State, c.latest.size, end)
 		if err != nil || len(records) == 0 {
-			return c.latest, err
+			break
 		}
-		l := *c.latest
-		// Drop the oldest runs, but not those that have yet to end: their results may still come.
-		old := max(len(l.runs)-keptRuns, 0)
-		l.runs = append(slices.DeleteFunc(slices.Clone(l.runs[:old]), func(r run) bool { return !r.Ended.IsZero() }), l.runs[old:]...)
-		l.stores = maps.Clone(l.stores)
-		l.rules = maps.Clone(l.rules)
-		l.statuses = maps.Clone(l.statuses)
-		l.freed = maps.Clone(l.freed)
-		for _, record := range records {
-			l.add(record)
-		}
-		// A record whose own number is wrong is for `audit verify` to find. It must not stall the reading.
-		l.size += int64(len(records))
-		c.latest = &l
+		c.latest = c.latest.with(records)
+		c.latest.size = end // a record that is missing is for `audit verify` to find
 	}
+	if err != nil || len(waiting) == 0 {
+		return c.latest, err
+	}
+	return c.latest.with(waiting), nil
 }
 
 func readRecords(ctx context.Context, db *state.DB, first, end int64) (records []audit.Record, err error) {
@@ -117,7 +155,7 @@ func readRecords(ctx context.Context, db *state.DB, first, end int64) (records [
 }
 
 func (l *logSummary) findRun(id string) *run {
-	if id == "" {
+	if id == "" || id == l.copying {
 		return nil
 	}
 	for i := range slices.Backward(l.runs) {
@@ -135,8 +173,14 @@ func (l *logSummary) add(r audit.Record) {
 	}
 	switch r.Type {
 	case audit.Run:
-		if r.Facts["command"] != engine.CopyCommand { // runs that only archive are so many that they would crowd out all others
+		if r.Facts["command"] == engine.CopyCommand { // runs that only archive are so many that they would crowd out all others
+			l.copying = r.Run
+		} else {
 			l.runs = append(l.runs, runBegunBy(r))
+		}
+	case audit.Repeat:
+		if r.Repeats != nil && r.Facts["command"] == audit.ApplyCommand {
+			l.addRepeats(of, r)
 		}
 	case audit.Result:
 		if of != nil {
@@ -188,23 +232,49 @@ func (l *logSummary) addResult(ended *run, r audit.Record) {
 		}
 		// A run whose copy was paused can end after a later one.
 		if !isVerb && !ended.slot.Before(h.slot) {
-			h.end(ended, store, r)
+			h.end(ended, store, r.PolicyHash, 1)
+			h.endSeq = r.Seq + 1
+			if status == engine.OK {
+				h.successSeq = h.endSeq
+			}
 		}
 		l.stores[store] = h
 	}
 }
 
-// end makes a run the store's last.
-func (h *history) end(last *run, store string, result audit.Record) {
-	h.run, h.slot, h.ended = last.ID, last.slot, result.Time
+// addRepeats lists the last of them, which stands for all. It is listed already if it ran on another store too.
+func (l *logSummary) addRepeats(listed *run, r audit.Record) {
+	last := runBegunBy(r)
+	last.add(r)
+	if listed == nil {
+		at := len(l.runs)
+		for at > 0 && l.runs[at-1].Started.After(last.Started) {
+			at--
+		}
+		l.runs = slices.Insert(l.runs, at, last)
+	}
+	h := l.stores[r.Store]
+	status := engine.Status(r.Repeats.Status)
+	runs := len(r.Repeats.Intervals)
+	l.statuses[statusKey{r.Store, status}] += int64(runs)
+	h.repeats += int64(runs)
+	if !last.slot.Before(h.slot) {
+		h.end(&last, r.Store, r.PolicyHash, runs)
+	}
+	l.stores[r.Store] = h
+}
+
+// end makes a run the store's last. It stands for some runs that ended alike.
+func (h *history) end(last *run, store, policyHash string, runs int) {
+	h.run, h.slot, h.ended = last.ID, last.slot, last.Ended
 	h.status, h.totals = engine.Status(last.Stores[store]), last.totalsIn(store)
-	h.endSeq, h.policyHash = result.Seq+1, result.PolicyHash
-	h.failures++
+	h.policyHash = policyHash
+	h.failures += runs
 	if h.status != engine.Failed {
 		h.failures = 0
 	}
 	if h.status == engine.OK {
-		h.succeeded, h.successSeq = h.ended, h.endSeq
+		h.succeeded = h.ended
 	}
 }
 

@@ -26,12 +26,16 @@ type probe struct {
 	// Since is the time of the last switch, and SinceSeq is the size of the audit log then.
 	Since    time.Time `json:"since,omitzero"`
 	SinceSeq int64     `json:"since_seq,omitempty"`
+	// Repeats and SinceRepeats are the store's history.repeats at this probe, and at that switch.
+	Repeats      int64 `json:"repeats,omitempty"`
+	SinceRepeats int64 `json:"since_repeats,omitempty"`
 }
 
 // outage is nil unless the store's last probe failed, and no run has succeeded since.
 func (v *view) outage(store string) *probe {
 	last, _ := probes.get(v, store)
-	if last.Error == "" || v.stores[store].successSeq > last.AuditSize {
+	h := v.stores[store]
+	if last.Error == "" || h.successSeq > last.AuditSize || h.status == engine.OK && h.ranSince(last.AuditSize, last.Repeats) {
 		return nil
 	}
 	return &last
@@ -56,7 +60,7 @@ func (s *Server) probeJob(store policy.Store) job {
 
 func (v *view) needsProbe(store policy.Store, last probe) bool {
 	h := v.stores[store.Name]
-	runDisagrees := h.endSeq > last.AuditSize && (h.status == engine.Failed) == (last.Error == "")
+	runDisagrees := h.ranSince(last.AuditSize, last.Repeats) && (h.status == engine.Failed) == (last.Error == "")
 	switch {
 	case v.policy.outdates(last.Stamp) || runDisagrees:
 		return true
@@ -80,7 +84,7 @@ func (s *Server) probe(ctx context.Context, v *view, store policy.Store, last pr
 	if err != nil && bounded.Err() != nil {
 		err = fmt.Errorf("it gave no answer within %s", probeTimeout)
 	}
-	result := probe{Stamp: v.stamp(), Since: last.Since, SinceSeq: last.SinceSeq}
+	result := probe{Stamp: v.stamp(), Since: last.Since, SinceSeq: last.SinceSeq, Repeats: v.stores[store.Name].repeats, SinceRepeats: last.SinceRepeats}
 	result.Switches = last.Switches
 	if err != nil {
 		result.Error = s.scrub(err)
@@ -89,6 +93,7 @@ func (s *Server) probe(ctx context.Context, v *view, store policy.Store, last pr
 		result.Switches++
 		result.Since = v.now
 		result.SinceSeq = v.size
+		result.SinceRepeats = result.Repeats
 		s.logSwitch(store.Name, result)
 	}
 	return s.save(ctx, probes.set(store.Name, result))

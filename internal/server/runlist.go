@@ -34,6 +34,7 @@ type run struct {
 	Freed   int64             `json:"freed_bytes"`
 	Totals  engine.Totals     `json:"totals"`
 	Rules   []ruleOutcome     `json:"rules,omitempty"`
+	Repeats int               `json:"repeats,omitempty" doc:"Set for the last of some runs that had nothing to record, and ended as the one before them. It counts them"`
 
 	slot time.Time
 	// touched are the stores that it is known to work on. Stores has them only once it has ended.
@@ -50,7 +51,11 @@ type ruleOutcome struct {
 }
 
 func runBegunBy(r audit.Record) run {
-	began := run{ID: r.Run, Command: r.Facts["command"], Trigger: r.Facts[triggerFact], Actor: r.Actor, Plan: r.Facts["plan"], Started: r.Time, slot: r.Time}
+	began := run{ID: r.Run, Command: r.Facts["command"], Trigger: r.Facts[triggerFact], Actor: r.Actor, Plan: r.Facts["plan"], Started: r.Time}
+	if r.Repeats != nil {
+		began.Started = r.Repeats.Last
+	}
+	began.slot = began.Started
 	if slot, err := retention.ParseTime(r.Facts[slotFact]); err == nil {
 		began.slot = slot
 	}
@@ -69,6 +74,12 @@ func (r *run) touch(store string) {
 func (r *run) add(record audit.Record) {
 	r.touch(record.Store)
 	switch {
+	case record.Repeats != nil:
+		r.Ended = record.Repeats.Last
+		r.Repeats = max(r.Repeats, len(record.Repeats.Intervals))
+		stores := map[string]string{record.Store: record.Repeats.Status}
+		maps.Copy(stores, r.Stores)
+		r.Stores = stores
 	case record.Type == audit.Result:
 		r.Ended = record.Time
 		r.Stores = map[string]string{}
@@ -188,9 +199,10 @@ func readOldRun(ctx context.Context, tx state.Tx, id string, size int64) (found 
 		}
 		for _, record := range storekit.Filter(records, func(r audit.Record) bool { return r.Run == id }) {
 			end = min(record.Seq+maxSearched, size)
-			if record.Type == audit.Run {
+			if record.Type == audit.Run || record.Type == audit.Repeat && found == nil {
 				found = new(runBegunBy(record))
-			} else if found != nil {
+			}
+			if found != nil {
 				found.add(record)
 			}
 		}

@@ -28,6 +28,8 @@ type outcome struct {
 	// Interrupted is set for a run that was told to stop. That is nobody's failure.
 	Interrupted bool           `json:"interrupted,omitempty"`
 	Report      *engine.Report `json:"report,omitempty"`
+	// Repeats is the store's history.repeats before the run.
+	Repeats int64 `json:"repeats,omitempty"`
 }
 
 // archiveOutcome is how the last pass of continuous archiving ended.
@@ -108,7 +110,8 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	namedBefore := s.named.Load()
 	report, failure := erasure.Apply(ctx, e, engine.ApplyRequest{
 		Command: audit.ApplyCommand, Stores: []policy.Store{store}, Saved: a.approved, OverLimit: a.approved != nil, Yield: true, Unattended: true,
-		Facts: map[string]string{slotFact: a.slot.Format(time.RFC3339Nano), triggerFact: a.trigger, storeFact: store.Name},
+		OnRecord: a.trigger != bySchedule,
+		Facts:    map[string]string{slotFact: a.slot.Format(time.RFC3339Nano), triggerFact: a.trigger, storeFact: store.Name},
 	})
 	stopped := ctx.Err() != nil
 	if report == nil && (stopped || isLeaseHeld(failure)) {
@@ -121,7 +124,7 @@ func (s *Server) apply(ctx context.Context, v *view, store policy.Store, a attem
 	}
 	redactReport(report, *namedBefore)
 	redactReport(report, namedAfter)
-	result := outcome{Stamp: v.stamp(), Report: report}
+	result := outcome{Stamp: v.stamp(), Report: report, Repeats: v.stores[store.Name].repeats}
 	result.Status, result.Error = s.statusOf(report, failure)
 	result.Interrupted = stopped && result.Status == engine.Failed
 	if result.Interrupted {

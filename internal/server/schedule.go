@@ -133,6 +133,9 @@ func (s *Server) tick(ctx context.Context) (started bool, err error) {
 	start(job{name: verdictsJob, next: s.nextVerdictWatch})
 	start(job{name: deadlinesJob, next: s.nextDeadlineWatch})
 	start(job{name: webhookJob, next: s.nextDelivery})
+	if err := s.summaries.save(ctx, &s.Engine.Env); err != nil && ctx.Err() == nil {
+		s.Log.Error("the summary of the audit log could not be saved", "error", s.scrub(err))
+	}
 	return started, nil
 }
 
@@ -220,7 +223,7 @@ func (v *view) mendedAt(store string) time.Time {
 	last, _ := probes.get(v, store)
 	switch {
 	case h.status != engine.Failed:
-	case last.Error == "" && last.SinceSeq >= h.endSeq:
+	case last.Error == "" && !h.ranSince(last.SinceSeq, last.SinceRepeats):
 		return last.Since
 	case v.policy.outdates(Stamp{At: h.ended, PolicyHash: h.policyHash}):
 		return v.policy.at

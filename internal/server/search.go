@@ -50,7 +50,7 @@ func (q *auditQuery) selects(r audit.Record) bool {
 
 func (s *Server) searchAudit(ctx context.Context, query *auditQuery) (auditList, error) {
 	found := auditList{Records: []audit.Record{}}
-	log, err := s.summaries.read(ctx, s.Engine.State)
+	log, err := s.summaries.read(ctx, &s.Engine.Env)
 	if err != nil {
 		return found, err
 	}

@@ -131,7 +131,7 @@ func (s *Server) readView(ctx context.Context) (v *view, err error) {
 	if err != nil {
 		return nil, err
 	}
-	v.logSummary, err = s.summaries.read(ctx, s.Engine.State)
+	v.logSummary, err = s.summaries.read(ctx, &s.Engine.Env)
 	v.now = s.now()
 	return v, err
 }

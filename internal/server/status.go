@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/engine"
+	"github.com/keeptil/keeptil/internal/obligation"
 	"github.com/keeptil/keeptil/internal/policy"
 	"github.com/keeptil/keeptil/internal/session"
 	"github.com/keeptil/keeptil/internal/storekit"
@@ -76,7 +77,7 @@ func (v *view) lastRun(store string) endedRun {
 	last, _ := lastRuns.get(v, store)
 	switch {
 	case last.Status != engine.Failed:
-	case last.Report == nil && ended.endSeq <= last.AuditSize: // it could not begin, so the audit log has nothing of it
+	case last.Report == nil && !ended.ranSince(last.AuditSize, last.Repeats): // it could not begin, so the audit log has nothing of it
 		return endedRun{history{status: engine.Failed, ended: last.At}, last.Error}
 	case last.Report != nil && last.Report.Run == ended.run && ended.status == engine.Failed:
 		ended.failure = last.Error
@@ -84,10 +85,9 @@ func (v *view) lastRun(store string) endedRun {
 	return ended
 }
 
-// isLate draws the line where prove does, which leaves room for a run that takes longer than the one before.
+// isLate draws the line where prove does.
 func (v *view) isLate(store policy.Store, succeeded, at time.Time) bool {
-	interval := v.policy.intervals[store.Name]
-	return interval > 0 && at.Sub(succeeded) > interval*3/2+time.Minute
+	return obligation.IsLate(at.Sub(succeeded), v.policy.intervals[store.Name])
 }
 
 // runningOn is nil unless a run is going on in the store, here, in another copy or by hand.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keeptil/keeptil/internal/archive"
+	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/state"
 )
 
@@ -15,8 +16,18 @@ import (
 type Focus struct {
 	// Name, if set, is the only name that the reader looks for. The segments that do not have it are marked as lacking it.
 	Name string
+	// Stored, if set, has the names to look for in its place.
+	Stored retention.StoredNames
 	// Skips picks the segments for which the index's copy of the manifest will do.
 	Skips func(archive.Manifest) bool
+}
+
+func (f Focus) rulesOut(scope string, filter archive.NameFilter) bool {
+	if f.Stored == nil {
+		return !filter.MayHave(f.Name)
+	}
+	names, isKnown := f.Stored(scope)
+	return isKnown && !slices.ContainsFunc(names, filter.MayHave)
 }
 
 // FromIndex opens only the manifests that the index cannot stand in for. name may be empty.
@@ -48,7 +59,7 @@ func (e *Env) CatalogFor(ctx context.Context, archives []*archive.Archive, focus
 }
 
 func (e *Env) catalogOf(ctx context.Context, a *archive.Archive, focus Focus) (archive.Catalog, error) {
-	inv, err := e.takeInventory(ctx, a, focus.Name)
+	inv, err := e.takeInventory(ctx, a, focus)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +96,7 @@ type inventory struct {
 
 // takeInventory allows for a run that is under way. A listing can pass a merged segment's place before that is written,
 // and reach its sources after they are deleted. So each segment that the state gains or loses meanwhile is looked up again.
-func (e *Env) takeInventory(ctx context.Context, a *archive.Archive, name string) (*inventory, error) {
+func (e *Env) takeInventory(ctx context.Context, a *archive.Archive, focus Focus) (*inventory, error) {
 	var before []string
 	err := e.State.Read(ctx, func(tx state.Tx) (err error) {
 		before, err = tx.SegmentNames(ctx, a.Name)
@@ -101,7 +112,7 @@ func (e *Env) takeInventory(ctx context.Context, a *archive.Archive, name string
 		}
 		inv.listed[entry.Segment] = entry
 	}
-	if err := e.State.Read(ctx, func(tx state.Tx) error { return inv.readState(ctx, tx, name) }); err != nil {
+	if err := e.State.Read(ctx, func(tx state.Tx) error { return inv.readState(ctx, tx, focus) }); err != nil {
 		return nil, err
 	}
 	changed := inv.changedSince(before)
@@ -113,7 +124,7 @@ func (e *Env) takeInventory(ctx context.Context, a *archive.Archive, name string
 	return inv, err
 }
 
-func (inv *inventory) readState(ctx context.Context, tx state.Tx, name string) error {
+func (inv *inventory) readState(ctx context.Context, tx state.Tx, focus Focus) error {
 	rows, err := tx.IndexedSegments(ctx, inv.archive.Name)
 	if err != nil {
 		return err
@@ -122,11 +133,11 @@ func (inv *inventory) readState(ctx context.Context, tx state.Tx, name string) e
 		inv.known[row.Name] = row
 	}
 	inv.merges, err = tx.Merges(ctx)
-	if err != nil || name == "" {
+	if err != nil || focus.Name == "" {
 		return err
 	}
 	return tx.EachNameFilter(ctx, inv.archive.Name, func(segment string, names []byte) {
-		inv.lacking[segment] = !archive.NameFilter(names).MayHave(name)
+		inv.lacking[segment] = focus.rulesOut(inv.known[segment].Scope, names)
 	})
 }
 

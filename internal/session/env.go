@@ -77,6 +77,8 @@ type Env struct {
 	WrapArchive func(blob.Bucket) blob.Bucket
 
 	log *audit.Log
+	// run is set in the copy that a run works with.
+	run *RunLog
 }
 
 var callbacks sync.Mutex
@@ -145,6 +147,11 @@ func (e *Env) RotateKey(ctx context.Context, newKey config.Secret) (*audit.Hando
 
 // Append stamps a record and adds it to the audit log.
 func (e *Env) Append(ctx context.Context, tx state.Tx, record audit.Record, items *retention.Batch) (int64, error) {
+	if e.run != nil {
+		if err := e.run.open(ctx, tx); err != nil {
+			return 0, err
+		}
+	}
 	record.Time = e.Clock().UTC()
 	return e.appendAt(ctx, tx, record, items)
 }
@@ -156,6 +163,9 @@ func (e *Env) appendAt(ctx context.Context, tx state.Tx, record audit.Record, it
 	seq, err := e.log.Append(ctx, tx, record, items)
 	if err != nil {
 		return 0, fmt.Errorf("record the %s: %w", record.Type, err)
+	}
+	if IsDoneBatch(record) {
+		return seq, tx.AddDoneBatch(ctx, record.Identity, seq)
 	}
 	return seq, nil
 }

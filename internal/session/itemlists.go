@@ -33,6 +33,11 @@ func IsListOf(r audit.Record, store, identity string) bool {
 	return (r.Store == store || r.Identity == identity) && !IsArchiveStage(r.Stage)
 }
 
+// IsDoneBatch reports whether a record is the outcome of an intent, and saw some of a store's own items done.
+func IsDoneBatch(r audit.Record) bool {
+	return r.Type == audit.Outcome && r.Intent != nil && r.Done != nil && r.Done.Items > 0 && !IsArchiveStage(r.Stage)
+}
+
 // cutoffBeforeNextRun leaves room for a run that comes late. It moves in steps, of a day for
 // all but short windows, so that the state's free pages need to be purged only once in each.
 func cutoffBeforeNextRun(window retention.Duration, interval time.Duration, now time.Time) time.Time {

@@ -42,6 +42,13 @@ func (t Tx) Hash(ctx context.Context, position int64) (hash []byte, err error) {
 // Record returns the body of one audit record.
 func (t Tx) Record(ctx context.Context, seq int64) (body []byte, err error) {
 	err = t.q.QueryRowContext(ctx, `SELECT body FROM audit_records WHERE seq = $1`, seq).Scan(&body)
+	if !errors.Is(err, sql.ErrNoRows) {
+		return body, err
+	}
+	body, err = t.packedRecord(ctx, seq)
+	if body == nil && err == nil {
+		return nil, sql.ErrNoRows
+	}
 	return body, err
 }
 
@@ -65,6 +72,32 @@ func (r *recordRow) fields() []any { return []any{&r.seq, &r.body} }
 // EachRowIn is EachRecordIn with the number of each record's row. It reads them by the page, so that visit can ask the state too.
 func (t Tx) EachRowIn(ctx context.Context, first, end int64, visit func(seq int64, body []byte) error) error {
 	for first < end {
+		start, found, err := t.nextPack(ctx, first, end)
+		if err != nil {
+			return err
+		}
+		if !found {
+			return t.eachLooseRowIn(ctx, first, end, visit)
+		}
+		// A row that someone has put beside a pack is visited too, so that the log does not verify with it.
+		stop := start + min(PackRecords, end-start)
+		if err := t.eachLooseRowIn(ctx, first, stop, visit); err != nil {
+			return err
+		}
+		bodies, err := t.Pack(ctx, start)
+		for seq := max(first, start); err == nil && bodies != nil && seq < stop; seq++ {
+			err = visit(seq, bodies[seq-start])
+		}
+		if err != nil {
+			return err
+		}
+		first = stop
+	}
+	return nil
+}
+
+func (t Tx) eachLooseRowIn(ctx context.Context, first, end int64, visit func(seq int64, body []byte) error) error {
+	for first < end {
 		page, err := sqldb.All(ctx, t.q, (*recordRow).fields, `SELECT seq, body FROM audit_records WHERE seq >= $1 AND seq < $2 ORDER BY seq LIMIT 1000`, first, end)
 		if err != nil || len(page) == 0 {
 			return err
@@ -86,8 +119,18 @@ func (t Tx) EachRowOf(ctx context.Context, seqs []int64, visit func(seq int64, b
 		if err != nil {
 			return err
 		}
-		for _, r := range page {
-			if err := visit(r.seq, r.body); err != nil {
+		for _, seq := range chunk {
+			var body []byte
+			if len(page) > 0 && page[0].seq == seq {
+				body = page[0].body
+				page = page[1:]
+			} else {
+				body, err = t.packedRecord(ctx, seq)
+			}
+			if body != nil {
+				err = visit(seq, body)
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -117,15 +160,23 @@ func (t Tx) ExpireItemLists(ctx context.Context, before time.Time) error {
 	return t.exec(ctx, `DELETE FROM item_lists WHERE created_at < $1 AND seq NOT IN (SELECT seq FROM open_intents)`, before.UnixMicro())
 }
 
-// EachListedRecord visits the audit records that still have a list which was made before a time. visit must not ask the state.
+// EachListedRecord visits, in order, the audit records that still have a list which was made before a time.
 func (t Tx) EachListedRecord(ctx context.Context, before time.Time, visit func(body []byte) error) error {
-	return sqldb.Each(ctx, t.q, func(rows *sql.Rows) error {
-		var body []byte
-		if err := rows.Scan(&body); err != nil {
-			return err
-		}
-		return visit(body)
-	}, `SELECT body FROM item_lists JOIN audit_records USING (seq) WHERE created_at < $1`, before.UnixMicro())
+	seqs, err := sqldb.Column[int64](ctx, t.q, `SELECT seq FROM item_lists WHERE created_at < $1`, before.UnixMicro())
+	if err != nil {
+		return err
+	}
+	slices.Sort(seqs)
+	return t.EachRowOf(ctx, seqs, func(_ int64, body []byte) error { return visit(body) })
+}
+
+// OldestItemList returns the number of the first record that still has a list, or that of no record.
+func (t Tx) OldestItemList(ctx context.Context) (seq int64, err error) {
+	err = t.q.QueryRowContext(ctx, `SELECT seq FROM item_lists ORDER BY seq LIMIT 1`).Scan(&seq)
+	if errors.Is(err, sql.ErrNoRows) {
+		return math.MaxInt64, nil
+	}
+	return seq, err
 }
 
 // DropItemList drops the list behind record seq.
@@ -176,4 +227,17 @@ func (t Tx) SaveAuditIndex(ctx context.Context, index []byte) error {
 		return err
 	}
 	return t.addAuditMemo(ctx, indexName, index)
+}
+
+// sealedIdentity has the memos that the audit log's key signs.
+const sealedIdentity = auditIdentity + ", sealed"
+
+// SealedMemos returns those whose names start with prefix. Only package audit can tell whether they are signed.
+func (t Tx) SealedMemos(ctx context.Context, prefix string) (map[string]string, error) {
+	return t.loadMemos(ctx, sealedIdentity, prefix)
+}
+
+// SaveSealedMemo replaces one of them. An empty value removes it.
+func (t Tx) SaveSealedMemo(ctx context.Context, name, value string) error {
+	return t.saveMemo(ctx, sealedIdentity, name, value)
 }

@@ -57,6 +57,8 @@ type Tx struct {
 	q       sqldb.Querier
 	backend backend
 	cache   *atomic.Value
+	// lastPack is the pack of audit records that was read last.
+	lastPack *pack
 }
 
 // Cache is where package audit keeps what it has verified, for as long as the state is open.
@@ -99,7 +101,7 @@ func (d *DB) begun(ctx context.Context, write bool, work func(Tx) error) error {
 func (d *DB) inTx(ctx context.Context, options *sql.TxOptions, work func(Tx) error) error {
 	var workErr error
 	err := d.db.InTx(ctx, options, func(tx *sql.Tx) error {
-		workErr = work(Tx{tx, d.backend, &d.cache})
+		workErr = work(Tx{tx, d.backend, &d.cache, &pack{}})
 		return workErr
 	})
 	if workErr != nil && !isOfDatabase(workErr) {

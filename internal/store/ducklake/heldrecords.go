@@ -2,10 +2,12 @@ package ducklake
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/keeptil/keeptil/internal/retention"
 	"github.com/keeptil/keeptil/internal/store/ducklake/catalog"
+	"github.com/keeptil/keeptil/internal/storekit"
 )
 
 // nameRecords gives an archived row every name that its table has had, as the table's live rows have.
@@ -34,6 +36,22 @@ func (l *Lake) nameRecords(ctx context.Context, run retention.Run, _ retention.H
 		}
 		return names
 	}, nil
+}
+
+// storedNames goes by a segment's Scope, which is the name that the table of all its rows had then.
+func (l *Lake) storedNames(ctx context.Context, _ retention.Run, name string, _ retention.RecordWalk) (retention.StoredNames, error) {
+	tables, err := catalog.Get(ctx, l.catalog, catalog.Tx.Tables)
+	names := []string{name}
+	for _, ofTable := range namesOfTables(tables) {
+		if ofTable.Has(name) {
+			names = append(names, storekit.Map(ofTable, func(n retention.Name) string { return n.Text })...)
+		}
+	}
+	return func(scope string) ([]string, bool) {
+		stored := tablePrefix + scope
+		isOfTable := slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, stored) })
+		return nil, scope != "" && !isOfTable
+	}, err
 }
 
 // heldPeopleInRecords tells which held people an archived row is of. One that cannot be read may be anybody's.

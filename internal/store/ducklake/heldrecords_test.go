@@ -34,3 +34,12 @@ func TestAHoldKeepsATablesArchivedRows(t *testing.T) {
 		})
 	}
 }
+
+func TestExplainOpensOnlyTheSegmentsOfItsTable(t *testing.T) {
+	w := newWorld(t, sqldb.SQLite)
+	w.insertAged(300, 200, 50)
+	b := storetest.NewBench(t, ducklake.Kind).Load(w.policy(oldEvents(", archive: {to: cold}")) + "archives: {cold: {url: cold}}\n")
+	b.MustApply()
+	b.RequireSearch("snapshot/1", storetest.Search{})
+	b.RequireSearch("table/MAIN.T", storetest.Search{Opened: len(b.Catalog()), Records: 2})
+}

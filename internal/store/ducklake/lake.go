@@ -186,6 +186,7 @@ func (l *Lake) Features() retention.Features {
 		Lift:        l.removeMarkers,
 		Markers:     l.markers,
 		NameRecords: l.nameRecords,
+		StoredNames: l.storedNames,
 		Lifetimes:   l.lifetimes,
 		Find:        l.findPeople,
 		FindText:    l.findText,

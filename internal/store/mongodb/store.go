@@ -149,6 +149,7 @@ func (s *store) Features() retention.Features {
 		Bypass:      "the application, a TTL index or a size cap",
 		Lift:        s.Lift,
 		NameRecords: s.NameRecords,
+		StoredNames: s.storedNames,
 		Trace:       s.Trace,
 		Markers:     s.Markers,
 		Lifetimes:   s.Lifetimes,

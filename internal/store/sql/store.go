@@ -107,8 +107,8 @@ func (s *store) Features() retention.Features {
 	return retention.Features{
 		CheckHold: s.checkHold, Pins: s.pins, Enforce: s.enforce, Lift: s.db.Unmark, Markers: s.db.Markers, NameRecords: s.nameRecords,
 		CopiesHeld: true, Bypass: "the application, a trigger or a cascade",
-		Diagnose:  func(context.Context, retention.Run) error { return s.misfit },
-		Lifetimes: s.lifetimes, Trace: s.trace, Restore: s.restore, Find: s.findPeople, FindText: s.findText,
+		Diagnose:    func(context.Context, retention.Run) error { return s.misfit },
+		StoredNames: s.storedNames, Lifetimes: s.lifetimes, Trace: s.trace, Restore: s.restore, Find: s.findPeople, FindText: s.findText,
 	}
 }
 

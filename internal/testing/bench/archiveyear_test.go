@@ -31,20 +31,23 @@ const (
 	messagesPerMinute = 3
 )
 
-// archivedStream is a project whose stream has been archived each minute. Its audit log has only the runs of the benchmark.
+// archivedStream is a project whose stream has been archived each minute.
 type archivedStream struct {
 	*project
 	cold   *archive.Archive
 	state  *state.DB
 	origin archive.Origin
+	// firstRun has the records of a real run that archived a message.
+	firstRun []audit.Record
 }
 
 // newArchivedStream has the last 24 hours as runs wrote them, and the days before those as merging leaves them.
+// Its audit log ends an hour ago.
 func newArchivedStream(t *testing.T, url string, now time.Time, days int) *archivedStream {
 	h := &archivedStream{project: newProject(t, fmt.Sprint("archive-", days, "-days"), `schedule: 1h
 archives: {cold: {url: cold, keep: 1y}}
 stores: {events: {kind: jetstream, url: %q, streams: [{match: %s, max_age: 30d, archive: {to: cold}}]}}
-obligations: [{name: gone, covers: [events], gone_within: 2y}]`, url, eventStream)}
+obligations: [{name: gone, covers: [events], gone_within: 2y, keep_at_least: 6mo}]`, url, eventStream)}
 	h.apply()
 	place, err := blob.LocateFolder("cold", h.dir)
 	must(t, err)
@@ -56,6 +59,11 @@ obligations: [{name: gone, covers: [events], gone_within: 2y}]`, url, eventStrea
 	catalog, err := h.cold.Catalog(t.Context())
 	must(t, err)
 	h.origin = catalog[0].Manifest.Origin
+	must(t, h.state.Read(t.Context(), func(tx state.Tx) (err error) {
+		h.firstRun, err = audit.Range(t.Context(), tx, 0, state.PackRecords)
+		return err
+	}))
+	h.logMinutes(now.AddDate(0, 0, -days), days*minutesPerDay-60)
 
 	lastDay := now.Add(-retention.Day)
 	for day := 1; day < days; day++ {
@@ -130,30 +138,25 @@ func (h *archivedStream) meanCost(want string, args ...string) (mean cost) {
 	return mean
 }
 
-// applyRuns counts those that have succeeded.
-func (h *archivedStream) applyRuns() (ended int) {
+// hasApplied reports whether a run of the policy has begun since a time, and has succeeded.
+func (h *archivedStream) hasApplied(since time.Time) (succeeded bool) {
 	ctx := h.t.Context()
-	applying := map[string]bool{}
+	ended := map[string]bool{}
 	must(h.t, h.state.Read(ctx, func(tx state.Tx) error {
-		return audit.Each(ctx, tx, func(r audit.Record) error {
-			applying[r.Run] = applying[r.Run] || r.Facts["command"] == audit.ApplyCommand
-			if r.Type == audit.Result && applying[r.Run] && r.Facts["events"] == "ok" {
-				ended++
-			}
-			return nil
+		_, err := audit.Last(ctx, tx, func(r audit.Record) bool {
+			ended[r.Run] = ended[r.Run] || r.Type == audit.Result && r.Facts["events"] == "ok"
+			succeeded = r.Time.After(since) && r.Facts["command"] == audit.ApplyCommand && ended[r.Run]
+			return succeeded || r.Time.Before(since)
 		})
+		return err
 	}))
-	return ended
+	return succeeded
 }
 
-// serve measures a server that answers its page and makes a scheduled run. From 01:00 UTC, that run merges yesterday's segments.
-func (h *archivedStream) serve() cost {
+// serve measures a server that answers its page and makes a scheduled run. From 01:00 UTC, the first such run merges yesterday's
+// segments. firstAnswer is the time from the program's start to the end of its first page.
+func (h *archivedStream) serve() (served cost, firstAnswer time.Duration) {
 	t := h.t
-	file := filepath.Join(h.dir, "keeptil.yaml")
-	text, err := os.ReadFile(file)
-	must(t, err)
-	must(t, os.WriteFile(file, bytes.Replace(text, []byte("schedule: 1h"), []byte("schedule: 1min"), 1), 0o600))
-	runsBefore := h.applyRuns()
 	cmd := h.command("serve", "--listen", "127.0.0.1:0", "--json")
 	output, err := cmd.StdoutPipe()
 	must(t, err)
@@ -163,15 +166,7 @@ func (h *archivedStream) serve() cost {
 	must(t, cmd.Start())
 	var announced struct{ URL string }
 	must(t, json.NewDecoder(output).Decode(&announced))
-	same(t, "whether serve has started", announced.URL != "", true)
-	for h.applyRuns() == runsBefore {
-		if time.Since(started) > 2*time.Minute {
-			_ = cmd.Process.Signal(syscall.SIGQUIT) // which prints where it stands
-			t.Fatalf("serve has ended no run in two minutes (%v):\n%s", cmd.Wait(), &log)
-		}
-		time.Sleep(time.Second)
-	}
-	for _, path := range []string{"/page/overview", "/metrics"} {
+	get := func(path string) {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, strings.TrimSuffix(announced.URL, "/")+path, nil)
 		must(t, err)
 		reply, err := http.DefaultClient.Do(request)
@@ -180,9 +175,40 @@ func (h *archivedStream) serve() cost {
 		must(t, errors.Join(err, reply.Body.Close()))
 		same(t, "the status of "+path, reply.StatusCode, http.StatusOK)
 	}
+	get("/page/overview")
+	firstAnswer = time.Since(started)
+	for !h.hasApplied(started) {
+		if time.Since(started) > firstAnswer+2*time.Minute {
+			_ = cmd.Process.Signal(syscall.SIGQUIT) // which prints where it stands
+			t.Fatalf("serve has ended no run in two minutes (%v):\n%s", cmd.Wait(), &log)
+		}
+		time.Sleep(time.Second)
+	}
+	get("/page/overview")
+	get("/metrics")
 	peak := peakOf(t, cmd.Process.Pid)
 	must(t, errors.Join(cmd.Process.Signal(syscall.SIGTERM), cmd.Wait()))
-	return cost{wall: time.Since(started), cpu: cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), peak: peak}
+	return cost{wall: time.Since(started), cpu: cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), peak: peak}, firstAnswer
+}
+
+// reschedule makes a run due soon. As the first under its policy, that run gets records of its own.
+func (h *archivedStream) reschedule(was, is string) {
+	file := filepath.Join(h.dir, "keeptil.yaml")
+	text, err := os.ReadFile(file)
+	must(h.t, err)
+	must(h.t, os.WriteFile(file, bytes.Replace(text, []byte("schedule: "+was), []byte("schedule: "+is), 1), 0o600))
+}
+
+// stateSize is that of the state's file, with its number of audit records.
+func (h *archivedStream) stateSize() (bytes, records int64) {
+	ctx := h.t.Context()
+	must(h.t, h.state.Read(ctx, func(tx state.Tx) (err error) {
+		records, err = tx.AuditSize(ctx)
+		return err
+	}))
+	file, err := os.Stat(policy.Default(h.dir).State)
+	must(h.t, err)
+	return file.Size(), records
 }
 
 // peakOf asks Linux for the largest resident size of a running program.
@@ -208,12 +234,27 @@ func TestArchive_year(t *testing.T) {
 		printRow(fmt.Sprintf("Archive of %d days: %s", days, job), onYear, fmt.Sprintf("The same on one day: %s CPU", lasting(onDay.cpu)),
 			against(fmt.Sprintf("%.1fx its CPU", r), "5x or less", r <= 5))
 	}
+	size, records := year.stateSize()
+	first := measure(t, year.command("prove"))
+	printRow(fmt.Sprintf("Archive of %d days: a first `prove`, which reads the whole log", days), first, "None",
+		fmt.Sprintf("%s records in a state of %s", count(int(records)), megabytes(size)))
+	measure(t, day.command("prove"))
+	// serve proves each hour, so this much is new to each proof.
+	year.appendMinutes(now.Add(-time.Hour), 60)
+	day.appendMinutes(now.Add(-time.Hour), 60)
 	compare("`prove`", year.meanCost(`"met"`, "prove", "--json"), day.meanCost(`"met"`, "prove", "--json"))
 	compare("`explain`", year.meanCost(".jsonl.zst", "explain", "events", old, "--json"), day.meanCost(".jsonl.zst", "explain", "events", recent, "--json"))
 	cat := []string{"archive", "cat", "--from", retention.FormatTime(now.Add(-30 * time.Minute))}
 	compare("`archive cat` of 30 minutes", year.meanCost(recent, cat...), day.meanCost(recent, cat...))
 
-	served := year.serve()
+	year.reschedule("1h", "10s")
+	served, answered := year.serve()
+	printRow(fmt.Sprintf("Archive of %d days: a first `serve`, through one run", days), served, "None", memory(served, 256), "first page after "+lasting(answered))
+	// This is about as much as a server reads before it saves its summary again.
+	year.appendMinutes(now.Add(-8*time.Hour), 8*60)
+	year.reschedule("10s", "5s")
+	served, answered = year.serve()
+	printRow(fmt.Sprintf("Archive of %d days: `serve` again, through one run", days), served, "None", memory(served, 256),
+		against("first page after "+lasting(answered), "1 s or less", answered <= time.Second))
 	year.verifyLog()
-	printRow(fmt.Sprintf("Archive of %d days: `serve`, through one run", days), served, "None", memory(served, 256))
 }
