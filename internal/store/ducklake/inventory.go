@@ -111,10 +111,13 @@ func (l *Lake) verifiedInventory(ctx context.Context, now time.Time, applying bo
 	return inv, inv.verify(ctx, now)
 }
 
-// takeInventoryDuring takes a plan's inventory while work runs, which must touch neither the catalog nor storage.
+// maxSnapshotsBesideInventory bounds a plan's memory. With more, the list of snapshots is dropped before the inventory is taken.
+const maxSnapshotsBesideInventory = 250_000
+
+// takeInventoryDuring takes a plan's inventory while work runs on some snapshots. The work must touch neither the catalog nor storage.
 // If the inventory fails, the stage that needs it says so.
-func (l *Lake) takeInventoryDuring(ctx context.Context, now time.Time, work func() error) error {
-	if l.job.Cleanup == nil && l.job.Orphans == nil {
+func (l *Lake) takeInventoryDuring(ctx context.Context, now time.Time, snapshots int, work func() error) error {
+	if l.job.Cleanup == nil && l.job.Orphans == nil || snapshots > maxSnapshotsBesideInventory {
 		return work()
 	}
 	var taking sync.WaitGroup

@@ -110,7 +110,7 @@ func (s snapshotStage) Scan(ctx context.Context, run retention.Run, emit retenti
 		if len(remaining) < len(v.all) {
 			s.afterExpiry = remaining
 		}
-		err = s.takeInventoryDuring(ctx, run.Now, func() error {
+		err = s.takeInventoryDuring(ctx, run.Now, len(v.all), func() error {
 			s.lookAhead(run, v)
 			return s.addItems(run, v, out)
 		})
