@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -67,16 +68,31 @@ func (r recipe) shapeOn(l link) shape {
 	return s
 }
 
-// choose turns a lot between 0 and 1 into a moment.
-func (l *lengths) choose(r recipe, lot float64) moment {
+// estimate goes by a shorter run if the shape is new. That is one with fewer traits, or the shortest of any target on a link that they all use alike.
+func (l *lengths) estimate(s shape) length {
 	l.Lock()
 	defer l.Unlock()
-	s := r.shapeOn(r.link)
-	of := l.known[s]
-	if of.pieces == 0 { // a run with fewer traits is shorter
-		s.traits &= postgresState
-		of = l.known[s]
+	if seen, isKnown := l.known[s]; isKnown {
+		return seen
 	}
+	var plainer, shortest length
+	for other, seen := range l.known {
+		if other.link != s.link || other.traits.has(postgresState) != s.traits.has(postgresState) {
+			continue
+		}
+		if other.target == s.target && other.traits&^s.traits == 0 && seen.pieces > plainer.pieces {
+			plainer = seen
+		}
+		if (s.link == stateLink || s.link == temporalLink) && (shortest.pieces == 0 || seen.pieces < shortest.pieces) {
+			shortest = seen
+		}
+	}
+	return cmp.Or(plainer, shortest)
+}
+
+// choose turns a lot between 0 and 1 into a moment.
+func (l *lengths) choose(r recipe, lot float64) moment {
+	of := l.estimate(r.shapeOn(r.link))
 	if of.pieces == 0 {
 		return moment{n: 1, changes: true}
 	}

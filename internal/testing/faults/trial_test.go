@@ -25,6 +25,9 @@ const (
 	storeFolder   = "store"
 )
 
+// longRequests stands for the changes on Temporal's link, whose traffic the test cannot read. gRPC's own frames are short.
+var longRequests = regexp.MustCompile(`(?s).{100}`)
+
 // trial is one recipe, carried out. It fills in its outcome as it goes.
 type trial struct {
 	*shell
@@ -76,7 +79,7 @@ func newTrial(t *testing.T, c *campaign, o *outcome, random *rand.Rand) *trial {
 		}
 	}
 	if tr.has(workers) {
-		tr.addProxy(temporalLink, testserver.Temporal(t), regexp.MustCompile(`keeptil\.(job|task)`))
+		tr.addProxy(temporalLink, testserver.Temporal(t), longRequests)
 	}
 	if tr.fault == restart && tr.server.crash == nil {
 		testserver.Skip(t, "a stand-in is not restarted")
