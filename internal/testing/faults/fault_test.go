@@ -113,7 +113,11 @@ func mountSmallDisk(t *testing.T, dir string) {
 	if os.Geteuid() != 0 {
 		testserver.Skip(t, "only root can mount a tmpfs")
 	}
-	if output, err := exec.CommandContext(t.Context(), "mount", "-t", "tmpfs", "-o", "size=8m,mode=0700", "tmpfs", dir).CombinedOutput(); err != nil {
+	size := "8m"
+	if filepath.Base(dir) == storeFolder { // a DuckDB file takes several megabytes, and is copied to be scrubbed
+		size = "32m"
+	}
+	if output, err := exec.CommandContext(t.Context(), "mount", "-t", "tmpfs", "-o", "mode=0700,size="+size, "tmpfs", dir).CombinedOutput(); err != nil {
 		testserver.Skip(t, "cannot mount a tmpfs: "+err.Error()+": "+string(output))
 	}
 	t.Cleanup(func() { must(t, syscall.Unmount(dir, 0)) })
