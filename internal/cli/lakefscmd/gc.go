@@ -65,6 +65,7 @@ func (flags gcFlags) applyTo(store *lakefs.Config) (err error) {
 	rule.Grace = cmp.Or(flags.grace, rule.Grace)
 	rule.Tags = cmp.Or(flags.tags, rule.Tags)
 	rule.AdHoc = rule.AdHoc || flags.retention != nil
+	rule.Every = new(retention.Duration) // whoever runs the command wants the files gone now
 	store.GC = &rule
 	if flags.ignored != nil {
 		store.IgnoreReferencesFrom = flags.ignored

@@ -31,7 +31,8 @@ func eachKey(address []byte, kind ranges.AddressType, visit func(key []byte) err
 	case !full:
 		rest = address
 	}
-	for _, rest := range spellings(rest) {
+	var room [3][]byte
+	for _, rest := range appendSpellings(room[:0], rest) {
 		for found := bytes.HasPrefix(rest, dataPart[1:]); ; {
 			if found {
 				if err := visit(rest); err != nil {
@@ -48,9 +49,9 @@ func eachKey(address []byte, kind ranges.AddressType, visit func(key []byte) err
 	return nil
 }
 
-// spellings returns an address as it is, and as storage may read it.
-func spellings(address []byte) [][]byte {
-	all := [][]byte{address}
+// appendSpellings adds an address as it is, and as storage may read it.
+func appendSpellings(all [][]byte, address []byte) [][]byte {
+	all = append(all, address)
 	if bytes.Contains(address, []byte("%")) {
 		decoded, err := url.PathUnescape(string(address))
 		if err == nil {

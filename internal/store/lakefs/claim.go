@@ -25,7 +25,7 @@ type flags uint8
 const (
 	// live is what decides: the file is in use now.
 	live flags = 1 << iota
-	// committed is known of every file only under a hold or a short grace, when expired commits are read too.
+	// committed is known of every file only under a hold or a short grace, when all expired commits are read too.
 	committed
 	// referenced is set when another repository has it.
 	referenced

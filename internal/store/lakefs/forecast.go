@@ -55,6 +55,8 @@ type forecast struct {
 	mark    *mark
 	figures Forecast
 	pinned  map[pin]retention.Tally
+	// waiting are the files that only the wait for the next search keeps.
+	waiting retention.Tally
 }
 
 func newForecast(m *mark) *forecast {
@@ -79,7 +81,11 @@ func (f *forecast) count(file blob.Object, c claim, item retention.Item, selecte
 		shares = append(shares, &f.figures.AfterBranches)
 	}
 	now := f.mark.run.Now
-	free := max(c.until, f.mark.periods.policy.grace().After(file.Modified).Unix())
+	ready := retention.Latest(untilTime(c.until), f.mark.periods.policy.grace().After(file.Modified))
+	free := f.mark.search.freeAt(file, c.until, ready, now).Unix()
+	if !ready.After(now) && free > now.Unix() {
+		f.waiting.Add(one)
+	}
 	for _, share := range shares {
 		if selected && c.minimum == 0 {
 			share.Now.Add(one)
@@ -104,6 +110,10 @@ func (f *forecast) report() {
 	}
 	if !m.keepsDeleted {
 		storekit.Notef(m.run, retention.Info, "forecast", all, "%s", text)
+	}
+	if f.waiting.Items > 0 {
+		storekit.Notef(m.run, retention.Info, "waiting", f.waiting, "in %s, %s may be unused, and waits for the search of the branches that is due on %s",
+			m.Name, size(f.waiting), retention.FormatTime(m.search.after(m.search.Last.At)))
 	}
 	if len(f.pinned) > 0 && !m.periods.fallback().Forever {
 		f.reportPins()

@@ -28,20 +28,16 @@ func (s gc) Info() retention.StageInfo {
 
 func (s gc) Scan(ctx context.Context, run retention.Run, emit retention.Emit) error {
 	return s.scanMarks(ctx, run, func(m *mark) error {
-		// Storage is listed first, so that every file in the list was there to be named when the mark was made.
 		files, err := s.newListing(m.repository, m.namespace)
 		defer files.close()
 		if err == nil {
-			err = files.addFolder(ctx, dataFolder)
-		}
-		if err == nil {
-			err = m.buildFor(ctx, &files.files)
+			err = m.buildFor(ctx, files)
 		}
 		if err != nil {
 			return err
 		}
 		m.advise(ctx, files.nested)
-		return m.selectFiles(ctx, files, emit)
+		return m.selectFiles(ctx, files, m.watermarks(), emit)
 	})
 }
 
@@ -79,8 +75,8 @@ func (s *store) markIn(run retention.Run, r *repository, ns *namespace) *mark {
 	}
 }
 
-// selectFiles emits the listed files that the mark does not keep.
-func (m *mark) selectFiles(ctx context.Context, files *listing, emit retention.Emit) error {
+// selectFiles emits the listed files that the mark does not keep, and then the watermarks.
+func (m *mark) selectFiles(ctx context.Context, files *listing, watermarks map[string]string, emit retention.Emit) error {
 	at := m.location("")
 	at.Namespace, at.DumpFile = m.Namespace, m.namespace.dumpFile
 	batcher := storekit.Batcher{
@@ -107,10 +103,10 @@ func (m *mark) selectFiles(ctx context.Context, files *listing, emit retention.E
 		return err
 	}
 	forecast.report()
-	return batcher.Flush()
+	return batcher.FlushWith(watermarks)
 }
 
-// decide returns the item for a file, and whether it is both unused and past its grace.
+// decide returns the item for a file, and whether it is unused, past its grace, and waits for no search.
 func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected bool) {
 	if c.is(live) {
 		return item, false
@@ -143,7 +139,7 @@ func (m *mark) decide(file blob.Object, c claim) (item retention.Item, selected 
 	case !c.is(committed) && m.periods.policy.graceIsShort() && m.run.Now.Sub(file.Modified) < linkWindow:
 		item = item.Block("it may be an upload in progress, which lakeFS gives 24 hours")
 	}
-	return item, !file.Modified.After(m.periods.policy.grace().Before(m.run.Now))
+	return item, !file.Modified.After(m.periods.policy.grace().Before(m.run.Now)) && !m.waits(file, c)
 }
 
 // Look asks the storage, since lakeFS goes on listing an object whose file is gone.

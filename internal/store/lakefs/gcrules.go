@@ -23,6 +23,8 @@ type GC struct {
 	Grace            *retention.Duration           `json:"grace"`
 	RestoreWindow    *retention.Duration           `json:"restore_window"`
 	Tags             Tags                          `json:"tags"`
+	// Every, when given, makes all unused files wait for one run in each period. With zero none waits.
+	Every *retention.Duration `json:"every"`
 
 	// AdHoc is set when no policy stands behind these settings. They then cannot shorten a restore window.
 	AdHoc bool `json:"-"`
@@ -60,6 +62,9 @@ func (g *GC) grace() retention.Duration { return *cmp.Or(g.Grace, new(retention.
 // graceIsShort is true of a grace that ends while an upload can still be linked. Only a file that was committed then goes so soon.
 func (g *GC) graceIsShort() bool { return g.grace().AtMost() < linkWindow }
 
+// gathers is true where gc deletes only once in each period.
+func (g *GC) gathers() bool { return g.Every != nil && !g.Every.IsZero() }
+
 func (g *GC) restoreWindow() retention.Duration {
 	return *cmp.Or(g.RestoreWindow, new(retention.Span(defaultRestoreWindow)))
 }
@@ -72,7 +77,11 @@ func (g *GC) summary() string {
 	for _, pattern := range g.patterns {
 		parts = append(parts, fmt.Sprintf("on %s %s", pattern, g.Branches[pattern.String()]))
 	}
-	return fmt.Sprintf("%s; grace %s; tags: %s%s", strings.Join(parts, ", "), g.grace(), cmp.Or(g.Tags, KeepTags), g.describe())
+	var every string
+	if g.gathers() {
+		every = "; every " + g.Every.String()
+	}
+	return fmt.Sprintf("%s; grace %s; tags: %s%s%s", strings.Join(parts, ", "), g.grace(), cmp.Or(g.Tags, KeepTags), every, g.describe())
 }
 
 // periods are the retention periods in one repository.

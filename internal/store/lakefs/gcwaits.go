@@ -10,7 +10,10 @@ import (
 	"github.com/keeptil/keeptil/internal/storekit/sweep"
 )
 
-const keyDefaultRetention = "gc.default_retention"
+const (
+	keyDefaultRetention = "gc.default_retention"
+	keyEvery            = "gc.every"
+)
 
 // untilCollected are the ways of a file that leaves its branch once the first waits are over.
 //
@@ -23,7 +26,7 @@ func (c calculator) untilCollected(scope Scope, first ...retention.Term) (all []
 			return all
 		}
 	}
-	last := append([]retention.Term{c.NextRun("deletes the file")}, c.afterDelete(scope)...)
+	last := append(c.untilSwept(), c.afterDelete(scope)...)
 	var waits []retention.Term
 	for _, p := range c.collectedIn(scope) {
 		waits = storekit.Union(waits, c.retentions(p, nil)...)
@@ -34,7 +37,33 @@ func (c calculator) untilCollected(scope Scope, first ...retention.Term) (all []
 	for _, wait := range waits {
 		all = append(all, retention.ChainOf(slices.Concat(first, []retention.Term{wait}, last)...))
 	}
-	return append(all, retention.ChainOf(append([]retention.Term{c.Wait("the GC grace", "gc.grace", c.config.GC.grace())}, last...)...))
+	for _, wait := range append(c.usualSearchWaits(scope), c.Wait("the GC grace", "gc.grace", c.config.GC.grace())) {
+		all = append(all, retention.ChainOf(append([]retention.Term{wait}, last...)...))
+	}
+	return all
+}
+
+// untilSwept are the waits of a file that nothing keeps any more.
+func (c calculator) untilSwept() (terms []retention.Term) {
+	if c.config.GC.gathers() {
+		terms = append(terms, c.Wait("the time between two sweeps", keyEvery, *c.config.GC.Every))
+	}
+	return append(terms, c.NextRun("deletes the file"))
+}
+
+// usualSearchWaits has the wait of a file that no commit has, in a large repository.
+// It ends with the default retention at the latest, so where that is no longer, its own chain stands for both.
+func (c calculator) usualSearchWaits(scope Scope) []retention.Term {
+	gc := c.config.GC
+	length := retention.Span(max(gc.grace().AtMost(), linkWindow) + usualPeriod)
+	isShorter := slices.ContainsFunc(c.collectedIn(scope), func(r *repository) bool {
+		period := r.periods.fallback()
+		return !period.Forever && period.Length.AtLeast() > length.Fixed
+	})
+	if gc.Every != nil || !isShorter {
+		return nil
+	}
+	return []retention.Term{c.Wait("the GC grace and the wait for the weekly search", keyEvery, length)}
 }
 
 // afterDelete are the waits in the worst of a scope's buckets.

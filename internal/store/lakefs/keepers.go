@@ -75,6 +75,7 @@ func (t *tracer) keepers(found trace, file blob.Object, holder string, held bool
 		add(byRepository, holder, history.Never)
 	}
 	all = append(all, t.storageKeeper(found, file))
+	all = append(all, t.searchKeepers(found, file, retention.FreeAt(all, t.run.Now))...)
 
 	endless := storekit.Filter(all, func(k retention.Keeper) bool { return k.Until.IsZero() })
 	ending := storekit.Filter(all, func(k retention.Keeper) bool { return k.Until.After(t.run.Now) })
@@ -109,6 +110,18 @@ func (t *tracer) storageKeeper(found trace, file blob.Object) retention.Keeper {
 		return retention.Keeper{Kind: retention.ByRule, Name: "the time in which an upload can be linked", Until: file.Modified.Add(linkWindow)}
 	}
 	return retention.Keeper{Kind: retention.ByRule, Name: "the GC grace", Until: t.periods.policy.grace().After(file.Modified)}
+}
+
+// searchKeepers has the wait, if there is one, of a file that its other keepers let go at the given time.
+func (t *tracer) searchKeepers(found trace, file blob.Object, ready time.Time) []retention.Keeper {
+	if ready.IsZero() {
+		return nil
+	}
+	free := t.search.freeAt(file, found.retained, ready, t.run.Now)
+	if !free.After(ready) {
+		return nil
+	}
+	return []retention.Keeper{{Kind: retention.ByRule, Name: "the wait for gc's next search of the branches", Until: free}}
 }
 
 // dueOn returns when an object rule takes an object off a branch; zero if none does.

@@ -185,7 +185,7 @@ func (c calculator) ofGC() retention.Lifetime {
 	}}
 	if c.config.GC.graceIsShort() {
 		dropped := c.Wait("the time in which lakeFS lets an upload be linked", "", retention.Span(linkWindow))
-		life.AddLongest(dropped, c.NextRun("deletes the file"))
+		life.AddLongest(append([]retention.Term{dropped}, c.untilSwept()...)...)
 	}
 	switch {
 	case c.From == retention.FromDeleted:

@@ -21,6 +21,7 @@ type liveSet struct {
 	Referrers  []string `json:"referrers,omitempty"`
 	MetaFolder string   `json:"meta_folder"`
 	DumpFile   string   `json:"witness"`
+	Search     search   `json:"search,omitzero"`
 	// Progress lets a sweep go on with the mark when refs move.
 	Progress string `json:"progress,omitempty"`
 }
@@ -45,6 +46,7 @@ type readFile struct {
 // publish puts a built mark on the scratch.
 func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep bool) (ref string, err error) {
 	set := liveSet{Holds: m.holds.Holds, Reasons: m.reasons, Referrers: m.referrers, MetaFolder: m.namespace.metaFolder, DumpFile: m.namespace.dumpFile}
+	set.Search = m.search
 	set.Pieces, err = m.claims.Publish(ctx, scratch)
 	if err == nil && forSweep {
 		p := progress{Graph: m.graph, Deleted: m.deleted, Foreign: m.foreign, Branches: m.marked.branches, Tags: m.marked.tags, Listed: m.listed, Read: map[string]readFile{}}
@@ -62,7 +64,7 @@ func (m *mark) publish(ctx context.Context, scratch retention.Scratch, forSweep 
 // borrow makes a new mark into one that another worker published. It knows only the claims that have been loaded.
 func (m *mark) borrow(ctx context.Context, scratch retention.Scratch, set liveSet) (*spill.Loader, error) {
 	m.holds, m.reasons = m.holdsAmong(set.Holds), set.Reasons
-	m.referrers = set.Referrers
+	m.referrers, m.search = set.Referrers, set.Search
 	m.namespace.metaFolder, m.namespace.dumpFile = set.MetaFolder, set.DumpFile
 	if set.Progress != "" {
 		p, err := storekit.GetJSON[progress](ctx, scratch, set.Progress)

@@ -12,3 +12,10 @@ func TestMain(m *testing.M) {
 	batchSize, spill.DefaultMemory = 600, 1<<10
 	testserver.Main(m)
 }
+
+// TreatAllAsLarge is for a test that does not run in parallel.
+func TreatAllAsLarge(t *testing.T) {
+	usual := largeFrom
+	largeFrom = 0
+	t.Cleanup(func() { largeFrom = usual })
+}

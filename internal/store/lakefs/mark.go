@@ -31,8 +31,12 @@ type mark struct {
 	foreign   windows
 	// keepsDeleted is set where a delete may free nothing, so that a plan has no forecast.
 	keepsDeleted bool
+	// search is zero in a sweep's mark, since the plan has left out what waits.
+	search search
+	// sought are the files that a plan lists branches for, and hiddenOn the branches on which it has found one.
+	sought, hiddenOn map[string]bool
 
-	// lock guards claims and pins while branches are listed side by side.
+	// lock guards claims, pins and hiddenOn while branches are listed side by side.
 	lock   sync.Mutex
 	claims spill.Set
 	// pins numbers the commits that refs are at.
@@ -60,56 +64,6 @@ func (m *mark) build(ctx context.Context) error {
 		_, err = m.update(ctx)
 	}
 	return err
-}
-
-// buildFor is build for a plan. Listing every branch costs far more than reading the ranges, and can only add
-// claims, so it is left out where the commits alone keep every one of the files.
-func (m *mark) buildFor(ctx context.Context, files *spill.Set) (err error) {
-	m.marked, err = m.refs(ctx)
-	if err != nil {
-		return err
-	}
-	if err := m.readHistory(ctx); err != nil {
-		return err
-	}
-	if err := m.readRanges(ctx, m.marked); err != nil {
-		return err
-	}
-	if kept, err := m.keepsAll(files); err != nil || kept {
-		return err
-	}
-	if _, err := m.listBranches(ctx, m.marked.branches); err != nil {
-		return err
-	}
-	now, err := m.refs(ctx)
-	if err == nil && !now.equal(m.marked) { // what was staged may now be in a commit that no ref leads to
-		err = m.readHistory(ctx)
-		if err == nil {
-			_, err = m.update(ctx)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	// Reading the other repositories costs more still, and is left out likewise.
-	kept, err := m.keepsAll(files)
-	if err != nil || kept {
-		return err
-	}
-	return m.claimReferenced(ctx)
-}
-
-func (m *mark) keepsAll(files *spill.Set) (bool, error) {
-	claims := m.claims.Cursor()
-	for record, err := range files.All() {
-		if err != nil {
-			return false, err
-		}
-		if value, _, err := claims.Get(record.Key); err != nil || !unpack(value).is(live) {
-			return false, err
-		}
-	}
-	return true, nil
 }
 
 // readHistory reads the commits, and the restore windows of deleted branches.
@@ -146,10 +100,6 @@ func (m *mark) update(ctx context.Context) (changed bool, err error) {
 	return true, nil
 }
 
-func (m *mark) claim(address []byte, kind ranges.AddressType, c claim) error {
-	return eachKey(address, kind, func(key []byte) error { return m.claims.Add(key, c.pack()) })
-}
-
 // readRanges reads each distinct metarange and range once, with all that reaches it.
 func (m *mark) readRanges(ctx context.Context, now refs) error {
 	commits, err := m.reachCommits(ctx, now)
@@ -184,7 +134,10 @@ func (m *mark) claimRanges(ctx context.Context, all map[ranges.Range]reach, now 
 	skimmer := ranges.Skimmer[claim]{Join: claim.and}
 	return eachFileAs(ctx, m.namespace, slices.Values(inOrder), rangeFile, ranges.Hash, func(r ranges.Range, file ranges.Hashed) error {
 		how := all[r]
-		visit := func(e ranges.Entry) error { return m.claim(e.Address, e.AddressType, m.claimOnCommitted(how, e, now)) }
+		visit := func(e ranges.Entry) error {
+			value := m.claimOnCommitted(how, e, now).pack()
+			return eachKey(e.Address, e.AddressType, func(key []byte) error { return m.claims.Add(key, value) })
+		}
 		if m.variesByEntry(how) {
 			return r.EachEntry(file.File, visit)
 		}

@@ -74,10 +74,32 @@ func (m *mark) cutsIn(ctx context.Context, head api.Ref, after string, parts int
 // listPage claims the objects on one page, and returns where the next starts; nothing after the last.
 func (m *mark) listPage(ctx context.Context, head api.Ref, after string) (next string, err error) {
 	objects, next, err := m.ObjectsAfter(ctx, head.Name, after)
+	if err != nil {
+		return "", err
+	}
+	return next, m.claimObjects(head, objects...)
+}
+
+// claimObjects takes in objects that a branch has now.
+func (m *mark) claimObjects(head api.Ref, objects ...api.Object) error {
 	m.lock.Lock()
 	defer m.lock.Unlock()
-	for i := 0; err == nil && i < len(objects); i++ {
-		err = m.claim([]byte(objects[i].Address), ranges.Unstated, m.claimOnEntry(head, objects[i]))
+	value, isCleaned := m.claimOnHead(head).pack(), len(m.cleaned[head.Name]) > 0
+	add := func(key []byte) error {
+		if m.sought[string(key)] {
+			m.hiddenOn[head.Name] = true
+		}
+		return m.claims.Add(key, value)
 	}
-	return next, err
+	var address []byte
+	for _, o := range objects {
+		if isCleaned {
+			value = m.claimOnEntry(head, o).pack()
+		}
+		address = append(address[:0], o.Address...)
+		if err := eachKey(address, ranges.Unstated, add); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -32,6 +32,8 @@ type namespace struct {
 	metaFolder string
 	// dumpFile is one that the server has just written there. Finding it shows that this is the right storage, and that it is mounted.
 	dumpFile string
+	// counted are the metaranges that were read to tell the repository's size, and need not be read again.
+	counted map[string][]ranges.Range
 	// server, if set, takes the place of all the above: the range files are read through it, and nothing else can be.
 	server *api.Repository
 }

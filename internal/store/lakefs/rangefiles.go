@@ -17,7 +17,17 @@ import (
 
 // eachRange visits the ranges of each metarange, one call at a time.
 func (n *namespace) eachRange(ctx context.Context, metaRanges iter.Seq[string], visit func(metaRange string, r ranges.Range)) error {
-	return eachFile(ctx, n, metaRanges, metaRangeFile, func(id string, file []byte) error {
+	var unread []string
+	for id := range metaRanges {
+		listed, isRead := n.counted[id]
+		if !isRead {
+			unread = append(unread, id)
+		}
+		for _, r := range listed {
+			visit(id, r)
+		}
+	}
+	return eachFile(ctx, n, slices.Values(unread), metaRangeFile, func(id string, file []byte) error {
 		listed, err := ranges.ReadMetaRange(file)
 		for _, r := range listed {
 			visit(id, r)

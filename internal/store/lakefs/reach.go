@@ -24,7 +24,7 @@ func (m *mark) loadLines(ctx context.Context, now refs) ([]string, error) {
 	return dangling, nil
 }
 
-// reachCommits returns the commits whose entries must be read: the active ones, those that a minimum covers, and under a hold or a short grace all.
+// reachCommits returns the commits whose entries must be read: the active ones, those that a minimum covers or a plan asks for, and under a hold or a short grace all.
 func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]reach, error) {
 	dangling, err := m.loadLines(ctx, now)
 	if err != nil {
@@ -37,6 +37,9 @@ func (m *mark) reachCommits(ctx context.Context, now refs) (map[*history.Commit]
 		if end > m.run.Now.Unix() {
 			add(c, reach{claim: claim{until: end, flags: live}})
 		}
+	}
+	for _, c := range m.recentlyExpired(retained) {
+		add(c, reach{claim: claim{until: retained[c]}})
 	}
 	for c, ends := range m.obligedCommits(now, dangling, retained) {
 		add(c, reach{minimums: ends})

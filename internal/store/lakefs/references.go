@@ -149,7 +149,7 @@ func (x *references) add(index int, address []byte) error {
 	if isOwn && !bytes.Contains(ownKey, dataPart) { // a copy of a repository has the same keys in its own namespace
 		return nil
 	}
-	for _, spelling := range spellings(address) {
+	for _, spelling := range appendSpellings(nil, address) {
 		for at := bytes.LastIndex(spelling, dataPart); at >= 0; at = bytes.LastIndex(spelling[:at+1], dataPart) {
 			folder := spelling[bytes.LastIndexByte(spelling[:at], '/')+1 : at]
 			for _, r := range x.byFolder[string(folder)] {

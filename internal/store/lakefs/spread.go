@@ -28,6 +28,8 @@ type partData struct {
 	Folders []retention.ID `json:"folders,omitempty"`
 	Nested  nestedFolders  `json:"nested,omitempty"`
 	LiveSet string         `json:"live_set,omitempty"`
+	// Watermarks are given to a repository's last part.
+	Watermarks map[string]string `json:"watermarks,omitempty"`
 }
 
 // Split gives each repository a part. Its gc stage then makes the mark, and hands the storage's folders on.
@@ -70,7 +72,7 @@ func (s *store) ScanPart(ctx context.Context, run retention.Run, stage string, p
 	// No part sees enough of the storage for these figures.
 	note := run.Note
 	run.Note = func(n retention.Note) {
-		if n.Topic != "forecast" && n.Topic != "pins" {
+		if !slices.Contains([]string{"forecast", "pins", "waiting"}, n.Topic) {
 			note(n)
 		}
 	}
@@ -104,11 +106,14 @@ func (s *store) markAndDelegate(ctx context.Context, m *mark, worker retention.W
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return repositoryErrorf("list the storage: %w", err)
 	}
-	if err := m.build(ctx); err != nil {
+	if err := m.buildForParts(ctx); err != nil {
 		return err
 	}
 	m.advise(ctx, loose.nested)
-	if err := m.selectFiles(ctx, loose, emit); err != nil || len(folders) == 0 {
+	if len(folders) == 0 {
+		return m.selectFiles(ctx, loose, m.watermarks(), emit)
+	}
+	if err := m.selectFiles(ctx, loose, nil, emit); err != nil {
 		return err
 	}
 	ref, err := m.publish(ctx, worker, false)
@@ -117,9 +122,11 @@ func (s *store) markAndDelegate(ctx context.Context, m *mark, worker retention.W
 	}
 	slices.Sort(folders)
 	for some := range slices.Chunk(folders, min(len(folders)/wantedParts+1, maxFolders)) {
-		worker.Delegate(retention.Part{Name: m.Name + "/" + string(some[0]), Stages: []string{gcStage}, Data: storekit.Encode(partData{
-			location: m.location(""), Folders: some, Nested: loose.nested, LiveSet: ref,
-		})})
+		part := partData{location: m.location(""), Folders: some, Nested: loose.nested, LiveSet: ref}
+		if some[len(some)-1] == folders[len(folders)-1] {
+			part.Watermarks = m.watermarks()
+		}
+		worker.Delegate(retention.Part{Name: m.Name + "/" + string(some[0]), Stages: []string{gcStage}, Data: storekit.Encode(part)})
 	}
 	return nil
 }
@@ -144,7 +151,7 @@ func (m *mark) scanFolders(ctx context.Context, own partData, scratch retention.
 	if err := files.each(func(file spill.Record) error { return claims.Load(ctx, file.Key) }); err != nil {
 		return err
 	}
-	return m.selectFiles(ctx, files, emit)
+	return m.selectFiles(ctx, files, own.Watermarks, emit)
 }
 
 // Sharing leaves objects and branches to one worker: after a crash, Recover must find no other at work on a hidden branch.

@@ -165,6 +165,11 @@ func (t *tracer) commitUsages(ctx context.Context) (commitUsages, error) {
 	if err != nil {
 		return nil, err
 	}
+	if t.source != fromServer && t.config.collects(t.repository) {
+		if err := t.loadSearch(ctx, now); err != nil {
+			return nil, err
+		}
+	}
 	all := commitUsages{}
 	t.addBranches(all, now)
 	for _, tip := range dangling {

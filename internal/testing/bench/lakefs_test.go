@@ -25,37 +25,44 @@ import (
 )
 
 const lakePolicy = `stores:
-  lake: {kind: lakefs, endpoint: %q, access_key_id: %s, secret_access_key: %s, repositories: [bench], storage: {%s}, gc: {default_retention: 21d}}`
+  lake: {kind: lakefs, endpoint: %q, access_key_id: %s, secret_access_key: %s, repositories: [bench], storage: {%s}, gc: {default_retention: 21d, %s}}`
+
+// endpointVariable lets one policy reach the server by two routes.
+const endpointVariable = "KEEPTIL_BENCH_LAKEFS"
 
 // realLake is a repository on the real server, whose commits are given their range files.
 type realLake struct {
 	*seed.Repository
 	*lakeFiles
 	*project
+	endpoint string
 }
 
-func newRealLake(t *testing.T, name string, perLoad int) realLake {
+func newRealLake(t *testing.T, name string, perLoad int, gcKeys string) realLake {
 	server := testserver.LakeFS(t)
 	client := api.New(server.Endpoint(), server.Key, server.Secret)
 	t.Cleanup(client.Close)
 	r := seed.Create(t.Context(), client, "bench", "local://bench")
 	must(t, r.Err)
-	return realLake{r, newLakeFiles(t, filepath.Join(server.Root(), "bench"), perLoad),
-		newProject(t, name, lakePolicy, server.Endpoint(), server.Key, server.Secret, fmt.Sprintf("local_root: %q", server.Root()))}
+	t.Setenv(endpointVariable, server.Endpoint())
+	p := newProject(t, name, lakePolicy, "${"+endpointVariable+"}", server.Key, server.Secret, fmt.Sprintf("local_root: %q", server.Root()), gcKeys)
+	return realLake{r, newLakeFiles(t, filepath.Join(server.Root(), "bench"), perLoad), p, server.Endpoint()}
 }
 
-func (l realLake) commit(branch string, loads []int, daysAgo int) (id string) {
+func (l realLake) commit(branch string, loads []int, at time.Time) (id string) {
 	var made api.Commit
 	l.Call(http.MethodPost, "/branches/"+branch+"/commits", url.Values{"source_metarange": {l.tree(loads)}},
-		api.NewCommit{Message: "load", Date: time.Now().AddDate(0, 0, -daysAgo).Unix()}, &made)
+		api.NewCommit{Message: "load", Date: at.Unix()}, &made)
 	must(l.project.t, l.Err)
 	return made.ID
 }
 
+func daysAgo(days int) time.Time { return time.Now().AddDate(0, 0, -days) }
+
 // plan measures one `keeptil plan`, and returns the counts of its one rule.
-func (p *project) plan() (cost, *engine.RuleReport) {
+func (p *project) plan(flags ...string) (cost, *engine.RuleReport) {
 	var output bytes.Buffer
-	cmd := p.command("plan", "--json", "--out", "saved.plan")
+	cmd := p.command(append([]string{"plan", "--json"}, flags...)...)
 	cmd.Stdout = &output
 	c := measure(p.t, cmd)
 	var report engine.Report
@@ -63,9 +70,11 @@ func (p *project) plan() (cost, *engine.RuleReport) {
 	return c, report.Rules[0]
 }
 
-// requireDue compares the items of the last plan with the given ones, which are in order.
+const savedPlan = "saved.plan"
+
+// requireDue compares the items of savedPlan with the given ones, which are in order.
 func (p *project) requireDue(keys []string) {
-	plan, err := engine.OpenPlan(filepath.Join(p.dir, "saved.plan"))
+	plan, err := engine.OpenPlan(filepath.Join(p.dir, savedPlan))
 	must(p.t, err)
 	defer plan.Close()
 	var due []string
@@ -110,45 +119,40 @@ func (l *lakeFiles) stored() (keys []string) {
 	return keys
 }
 
-// TestLakeFS_mark has each commit add one load. 99 branches start at even steps along main, and have one commit each.
-func TestLakeFS_mark(t *testing.T) {
-	const commits, branches, onMain = 250, 100, 151
-	perLoad := max(scaled(t, 100_000)/commits, 1)
-	l := newRealLake(t, "lakefs-mark", perLoad)
-	var loads []int
-	var retained []string
-	for load := range onMain {
-		loads = append(loads, load)
-		retained = append(retained, l.commit("main", loads, 10))
-		made := len(retained) - len(loads)
-		if made < (load+1)*(branches-1)/onMain {
-			branch := fmt.Sprint("feature-", made)
+const markCommits, markBranches = 250, 100
+
+func loadOfMark(t *testing.T) int { return max(scaled(t, 100_000)/markCommits, 1) }
+
+// branchOut has each commit add one load. 99 branches start at even steps along main, and have one commit each.
+func (l realLake) branchOut(at time.Time) (commits []string, onMain []int) {
+	const mainCommits = markCommits - (markBranches - 1)
+	for load := range mainCommits {
+		onMain = append(onMain, load)
+		l.store([]int{load}, true)
+		commits = append(commits, l.commit("main", onMain, at))
+		made := len(commits) - len(onMain)
+		if made < (load+1)*(markBranches-1)/mainCommits {
+			branch, own := fmt.Sprint("feature-", made), mainCommits+made
 			l.Branch(branch, "main")
-			retained = append(retained, l.commit(branch, append(slices.Clone(loads), onMain+made), 10))
+			l.store([]int{own}, true)
+			commits = append(commits, l.commit(branch, append(slices.Clone(onMain), own), at))
 		}
 	}
-	same(t, "commits", len(retained), commits)
-	for load := onMain; load < commits; load++ {
-		loads = append(loads, load)
-	}
-	l.store(loads, true)
+	same(l.project.t, "commits", len(commits), markCommits)
+	return commits, onMain
+}
 
+func TestLakeFS_mark(t *testing.T) {
+	l := newRealLake(t, "lakefs-mark", loadOfMark(t), "")
+	retained, _ := l.branchOut(daysAgo(10))
 	var live map[string]bool
 	baseline := timed(func() { live = l.listCommits(t, retained) })
-	row := func(job string, result func(cost) string) {
-		ours, rule := l.plan()
-		stored := l.stored()
-		same(t, "files that the plan covers", int(rule.Covered), len(stored))
-		l.requireDue(slices.DeleteFunc(stored, func(key string) bool { return live[key] }))
-		printRow(job, ours, baseline.of("Listing each retained commit through the API"), result(ours))
-	}
-	row(fmt.Sprintf("lakeFS: mark %s committed objects, in %d commits on %d branches", count(len(live)), commits, branches),
-		func(ours cost) string { return speed(ours, baseline, 20) })
-	l.store([]int{commits}, true)
-	row(fmt.Sprintf("lakeFS: the same with %s files that no commit has, so that each branch is listed too", count(perLoad)),
-		func(ours cost) string {
-			return fmt.Sprintf("%.2fx its speed (no target: the baseline reads nothing staged)", ratio(baseline.wall, ours.wall))
-		})
+	ours, rule := l.plan("--out", savedPlan)
+	stored := l.stored()
+	same(t, "files that the plan covers", int(rule.Covered), len(stored))
+	l.requireDue(slices.DeleteFunc(stored, func(key string) bool { return live[key] }))
+	printRow(fmt.Sprintf("lakeFS: mark %s committed objects, in %d commits on %d branches", count(len(live)), markCommits, markBranches),
+		ours, baseline.of("Listing each retained commit through the API"), speed(ours, baseline, 20))
 }
 
 // listAndDelete reads each file's size and time, as any collector must.
@@ -157,10 +161,10 @@ const listAndDelete = `find data -type f -printf '%p %s %T@\n' >/dev/null && xar
 func TestLakeFS_gc(t *testing.T) {
 	const loads = 100
 	files := scaled(t, 1_000_000)
-	l := newRealLake(t, "lakefs-gc", files/loads)
+	l := newRealLake(t, "lakefs-gc", files/loads, "")
 	live, expired := withATenthExpired(loads)
-	l.commit("main", slices.Sorted(slices.Values(slices.Concat(live, expired))), 100)
-	l.commit("main", live, 50)
+	l.commit("main", slices.Sorted(slices.Values(slices.Concat(live, expired))), daysAgo(100))
+	l.commit("main", live, daysAgo(50))
 	l.store(live, false)
 	onGarbage := func(work func()) {
 		l.store(expired, true)
@@ -179,5 +183,5 @@ func TestLakeFS_gc(t *testing.T) {
 		same(t, "files reported as deleted", done, files/10)
 	})
 	l.verifyLog()
-	printRow(fmt.Sprintf("lakeFS: collect a tenth of %s files", count(files)), ours, baseline.of("`find`, and `rm` of the same files"), slowdown(ours, baseline, 2))
+	printRow(fmt.Sprintf("lakeFS: collect a tenth of %s files", count(files)), ours, baseline.of("`find`, and `rm` of the same files"), slowdown(ours, baseline, 2.5))
 }

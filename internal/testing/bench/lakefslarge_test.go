@@ -73,11 +73,12 @@ func (g generatedLake) handler() http.Handler {
 	list := func(results string) string { return `{"pagination":{"has_more":false},"results":[` + results + `]}` }
 	mux := http.NewServeMux()
 	for path, reply := range map[string]string{
-		"":                list(`{"id":"bench","default_branch":"main","storage_namespace":"s3://bucket/bench"}`),
-		"/bench/branches": list(`{"id":"main","commit_id":"` + head + `"}`),
-		"/bench/tags":     list(""),
-		"/bench/metadata": "{}",
-		"/bench/dump":     `{"id":"task","done":true,"refs":{"commits_meta_range_id":"` + dump + `"}}`,
+		"":                          list(`{"id":"bench","default_branch":"main","storage_namespace":"s3://bucket/bench"}`),
+		"/bench/branches":           list(`{"id":"main","commit_id":"` + head + `"}`),
+		"/bench/branches/main/diff": list(""),
+		"/bench/tags":               list(""),
+		"/bench/metadata":           "{}",
+		"/bench/dump":               `{"id":"task","done":true,"refs":{"commits_meta_range_id":"` + dump + `"}}`,
 	} {
 		mux.HandleFunc("/api/v1/repositories"+path, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, reply) })
 	}
@@ -94,8 +95,8 @@ func planGenerated(t *testing.T, addresses int) cost {
 	server := httptest.NewServer(g.handler())
 	defer server.Close()
 	p := newProject(t, fmt.Sprint("lakefs-large-", addresses), lakePolicy, server.URL, "bench-key", "bench-secret",
-		fmt.Sprintf("s3_endpoint: %q, region: us-east-1, access_key_id: bench-key, secret_access_key: bench-secret", server.URL))
-	ours, rule := p.plan()
+		fmt.Sprintf("s3_endpoint: %q, region: us-east-1, access_key_id: bench-key, secret_access_key: bench-secret", server.URL), "")
+	ours, rule := p.plan("--out", savedPlan)
 	same(t, "files that the plan covers", int(rule.Covered), (len(g.live)+len(g.expired))*perLoad)
 	p.requireDue(g.keys(g.expired))
 	return ours

@@ -1,6 +1,6 @@
 package ranges
 
-import "crypto/sha256"
+import "hash/maphash"
 
 // maxBlocks bounds a Skimmer's memory to some 20 MB. That covers a few million entries.
 const maxBlocks = 100_000
@@ -11,7 +11,7 @@ type Skimmer[T comparable] struct {
 	// Join gives what an entry has learnt from two visits together.
 	Join func(a, b T) T
 
-	known  map[[sha256.Size]byte]visited[T]
+	known  map[sum]visited[T]
 	buffer []byte
 }
 
@@ -20,17 +20,22 @@ type visited[T comparable] struct {
 	entries uint64
 }
 
-// Hashed is a range's file with the sums of its blocks. Hashing is most of a Skimmer's work, and many files can be hashed at once.
+// sum tells a block from all others. Two blocks with one sum would lose entries, so it has 128 bits, under seeds that no writer of a block can know.
+type sum [2]uint64
+
+var seeds = [...]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
+
+// Hashed is a range's file with the sums of its blocks. Many files can be hashed at once.
 type Hashed struct {
 	File []byte
-	sums [][sha256.Size]byte
+	sums []sum
 }
 
 // Hash prepares a file for a Skimmer.
 func Hash(file []byte) Hashed {
 	h := Hashed{File: file}
 	_ = table(file).eachBlock(func(stored block) error { // EachEntry meets the same fault at the same block
-		h.sums = append(h.sums, sha256.Sum256(stored))
+		h.sums = append(h.sums, sum{maphash.Bytes(seeds[0], stored), maphash.Bytes(seeds[1], stored)})
 		return nil
 	})
 	return h
@@ -54,7 +59,7 @@ func (s *Skimmer[T]) EachEntry(r Range, h Hashed, with T, visit func(Entry) erro
 		if known {
 			now.with = s.Join(before.with, with)
 		} else if s.known == nil || len(s.known) >= maxBlocks {
-			s.known = map[[sha256.Size]byte]visited[T]{}
+			s.known = map[sum]visited[T]{}
 		}
 		s.known[id], total = now, total+now.entries
 		return nil
