@@ -170,7 +170,7 @@ func listVerdict(rows []segmentJSON) string {
 			records.Add(retention.Tally{Items: row.Records, Bytes: row.Bytes})
 		}
 	}
-	return cmdkit.Plural(int64(len(rows)), "segment") + ", " + cmdkit.Items(records, "record")
+	return cmdkit.Plural(int64(len(rows)), "segment") + ", " + records.Spell("record")
 }
 
 // troublesIn is the end of a verdict on some segments.
@@ -251,7 +251,7 @@ func (a *app) archiveVerifyCommand() *cobra.Command {
 				if damage != nil {
 					verdict = "The archives do not verify. Intact: "
 				}
-				records := cmdkit.Items(retention.Tally{Items: check.Records, Bytes: check.Bytes}, "record")
+				records := retention.Tally{Items: check.Records, Bytes: check.Bytes}.Spell("record")
 				a.Line(a.Stdout, color.Bold, verdict+cmdkit.Plural(check.Segments, "segment")+", "+records+troublesIn(check.Caveats)+".")
 				return damage
 			})

@@ -1,6 +1,10 @@
 package engine
 
-import "github.com/keeptil/keeptil/internal/retention"
+import (
+	"strings"
+
+	"github.com/keeptil/keeptil/internal/retention"
+)
 
 // Totals add up rules by what they do, since a copy or a setting is no deletion.
 type Totals struct {
@@ -41,4 +45,19 @@ func (t *Totals) Add(action retention.Action, counted retention.Tally) {
 	case retention.Rewrite:
 		t.Rewrites += counted.Items
 	}
+}
+
+// Work spells all but the failures, such as "189 deletions (1.3 MiB), 240 copies, 1 setting". It is empty for none.
+func (t Totals) Work() string {
+	var parts []string
+	add := func(items retention.Tally, noun string) {
+		if items.Items > 0 {
+			parts = append(parts, items.Spell(noun))
+		}
+	}
+	add(t.Deletions, "deletion")
+	add(retention.Tally{Items: t.Copies}, "copy")
+	add(retention.Tally{Items: t.Settings}, "setting")
+	add(retention.Tally{Items: t.Rewrites}, "rewrite")
+	return strings.Join(parts, ", ")
 }

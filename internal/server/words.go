@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/keeptil/keeptil/internal/engine"
 	"github.com/keeptil/keeptil/internal/retention"
@@ -32,35 +31,20 @@ func bar(part, whole int64) string {
 	return fmt.Sprintf("%.1f%%", max(float64(part)*100/float64(max(whole, part)), 1.5))
 }
 
-// withSize adds a size where it is known, and something is freed.
-func withSize(text string, tally retention.Tally) string {
-	if tally.Unsized || tally.Bytes == 0 {
-		return text
-	}
-	return text + " (" + size(tally.Bytes) + ")"
-}
-
 // describeTally gives a size only for what is deleted.
 func describeTally(action retention.Action, tally retention.Tally) string {
 	if action != retention.Delete {
 		return humanize.Comma(tally.Items)
 	}
-	return withSize(humanize.Comma(tally.Items), tally)
+	return tally.Spell("")
 }
 
 func describeTotals(totals engine.Totals) string {
-	var parts []string
-	add := func(n int64, noun string, freed retention.Tally) {
-		if n > 0 {
-			parts = append(parts, withSize(humanize.Comma(n)+" "+english.PluralWord(int(n), noun, ""), freed))
-		}
+	text := totals.Work()
+	if totals.Failed > 0 {
+		text = strings.TrimPrefix(text+", "+retention.Tally{Items: totals.Failed}.Spell("failure"), ", ")
 	}
-	add(totals.Deletions.Items, "deletion", totals.Deletions)
-	add(totals.Copies, "copy", retention.Tally{})
-	add(totals.Settings, "setting", retention.Tally{})
-	add(totals.Rewrites, "rewrite", retention.Tally{})
-	add(totals.Failed, "failure", retention.Tally{})
-	return cmp.Or(strings.Join(parts, ", "), "no changes")
+	return cmp.Or(text, "no changes")
 }
 
 // describePeriod is for a hold that has one.

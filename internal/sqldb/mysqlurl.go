@@ -17,6 +17,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/keeptil/keeptil/internal/config"
+	"github.com/keeptil/keeptil/internal/tlsfiles"
 )
 
 var errQuery = errors.New("each parameter must be NAME=VALUE, with % written as %25 and ; as %3B")
@@ -184,7 +185,7 @@ func (t mysqlTLS) apply(c *mysql.Config, host string) error {
 		c.AllowFallbackToPlaintext = true
 	case "required", "verify_identity":
 	case "verify_ca":
-		secure.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, secure.RootCAs) }
+		tlsfiles.AcceptAnyName(secure)
 	default:
 		return errors.New("ssl-mode takes DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY")
 	}
@@ -207,14 +208,4 @@ func (t mysqlTLS) apply(c *mysql.Config, host string) error {
 	}
 	c.TLS = secure
 	return nil
-}
-
-// verifyChain checks who signed a server's certificate, and not whose name is in it. A handshake has at least one certificate.
-func verifyChain(chain []*x509.Certificate, roots *x509.CertPool) error {
-	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-	for _, certificate := range chain[1:] {
-		options.Intermediates.AddCert(certificate)
-	}
-	_, err := chain[0].Verify(options)
-	return err
 }

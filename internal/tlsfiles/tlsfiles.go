@@ -48,3 +48,16 @@ func (f Files) Load(into *tls.Config) error {
 	}
 	return nil
 }
+
+// AcceptAnyName makes a client check who signed a server's certificate, and not whose name is in it. Go itself checks both or neither.
+func AcceptAnyName(c *tls.Config) {
+	c.InsecureSkipVerify = true
+	c.VerifyConnection = func(state tls.ConnectionState) error {
+		options := x509.VerifyOptions{Roots: c.RootCAs, Intermediates: x509.NewCertPool()}
+		for _, certificate := range state.PeerCertificates[1:] { // a handshake has at least one
+			options.Intermediates.AddCert(certificate)
+		}
+		_, err := state.PeerCertificates[0].Verify(options)
+		return err
+	}
+}

@@ -170,26 +170,6 @@ func NumberOrBlank(n int64) string {
 	return Number(n)
 }
 
-// SizeOrBlank spells the bytes of some items, and is empty where none are known.
-func SizeOrBlank(items retention.Tally) string {
-	switch {
-	case items.Bytes <= 0:
-		return ""
-	case items.Unsized:
-		return "at least " + Size(items.Bytes)
-	}
-	return Size(items.Bytes)
-}
-
-// Items spells a count with its noun, and with its bytes if any are known: "3 files (84 B)".
-func Items(items retention.Tally, noun string) string {
-	text := Plural(items.Items, noun)
-	if items.Bytes > 0 {
-		text += " (" + SizeOrBlank(items) + ")"
-	}
-	return text
-}
-
 // OneLine joins the lines of an error's text. A driver repeats a line for each try, so each is given once.
 func OneLine(text string) string {
 	var lines []string

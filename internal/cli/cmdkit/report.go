@@ -172,7 +172,7 @@ func ruleRows(rules []*engine.RuleReport) [][]string {
 			failed = NumberOrBlank(rule.Failed.Items)
 			skipped = NumberOrBlank(rule.Skipped.Items)
 		}
-		size := SizeOrBlank(engine.TotalsOf([]*engine.RuleReport{rule}).Deletions)
+		size := engine.TotalsOf([]*engine.RuleReport{rule}).Deletions.SizeText()
 		rows = append(rows, []string{rule.Rule, string(rule.Action), due, done, failed, skipped, size, NumberOrBlank(rule.Held.Items), NumberOrBlank(rule.Blocked.Items)})
 	}
 	return rows

@@ -68,7 +68,7 @@ func storesThat(names []string, state string) string {
 
 // workOf never says that nothing is due in a store that could not be read.
 func workOf(report *engine.Report, totals engine.Totals) string {
-	work := Work(totals)
+	work := totals.Work()
 	hasFailed := func(store *engine.StoreReport) bool { return failureOf(store) != "" }
 	anyFailed := slices.ContainsFunc(report.Stores, hasFailed)
 	anyDue := slices.ContainsFunc(report.Rules, func(rule *engine.RuleReport) bool { return rule.Due.Items > 0 })
@@ -85,21 +85,6 @@ func workOf(report *engine.Report, totals engine.Totals) string {
 		return cmp.Or(work, "nothing is due elsewhere")
 	}
 	return work
-}
-
-// Work spells totals, such as "189 deletions (1.3 MiB), 240 copies, 1 setting". It is empty for none.
-func Work(totals engine.Totals) string {
-	var parts []string
-	add := func(items retention.Tally, noun string) {
-		if items.Items > 0 {
-			parts = append(parts, Items(items, noun))
-		}
-	}
-	add(totals.Deletions, "deletion")
-	add(retention.Tally{Items: totals.Copies}, "copy")
-	add(retention.Tally{Items: totals.Settings}, "setting")
-	add(retention.Tally{Items: totals.Rewrites}, "rewrite")
-	return strings.Join(parts, ", ")
 }
 
 func countIfAny(n int64, what string) string {

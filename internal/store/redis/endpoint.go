@@ -2,8 +2,6 @@ package redis
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net"
 	"strings"
@@ -93,18 +91,7 @@ func (e *endpoint) dialer() (tlsfiles.Dial, error) {
 		if err := files.Load(secure); err != nil {
 			return nil, err
 		}
-		// Go checks the chain and the name together, or neither.
-		secure.InsecureSkipVerify = true
-		secure.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, secure.RootCAs) }
+		tlsfiles.AcceptAnyName(secure)
 	}
 	return files.ClusterDial(plain, secure, files.ServerName)
-}
-
-func verifyChain(chain []*x509.Certificate, roots *x509.CertPool) error {
-	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-	for _, certificate := range chain[1:] {
-		options.Intermediates.AddCert(certificate)
-	}
-	_, err := chain[0].Verify(options)
-	return err
 }
