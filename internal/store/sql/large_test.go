@@ -1,8 +1,10 @@
 package sql_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/engine"
@@ -128,4 +130,33 @@ func TestSpansMissNoIntegerKey(t *testing.T) {
 		"INSERT INTO a SELECT 9223372036854775807 - i, $OLD FROM generate_series(0, 60000) i")
 	wantCounts(t, d.bench("table: a").MustApply(), 141002, 0, 0)
 	d.want("SELECT count(*) FROM a", "0")
+}
+
+func TestARowThatIsWrittenWhileItsSpanIsDeletedStays(t *testing.T) {
+	d := manyRows(t)
+	b := d.bench("table: a")
+	// The delete waits for the lock on row 2, and has not come to row 4 yet.
+	blocker, err := d.BeginTx(t.Context(), nil)
+	must(t, err)
+	_, err = blocker.ExecContext(t.Context(), "SELECT FROM a WHERE id = 2 FOR UPDATE")
+	must(t, err)
+	written := make(chan error)
+	go func() {
+		const isWaiting = "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid')"
+		var waiting bool
+		var err error
+		for err == nil && !waiting {
+			time.Sleep(5 * time.Millisecond)
+			err = d.QueryRowContext(t.Context(), isWaiting).Scan(&waiting)
+		}
+		for range 3 { // so that the last writer is well after the delete's own transaction
+			if err == nil {
+				_, err = d.ExecContext(t.Context(), "UPDATE a SET note = 'x' WHERE id = 4")
+			}
+		}
+		written <- errors.Join(err, blocker.Rollback())
+	}()
+	b.MustApply()
+	must(t, <-written)
+	d.wantIDs("a WHERE id % 2 = 0", "4")
 }

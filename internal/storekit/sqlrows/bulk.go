@@ -93,9 +93,9 @@ func (tx Tx) Count(ctx context.Context, t *Relation, where Condition) (int64, er
 }
 
 // UnchangedSince is the condition that no transaction from a Summary's Horizon on has written the row.
-// The age of a frozen row can have wrapped around, and so be negative.
+// The age of a frozen row can have wrapped around, and so be negative. So is that of a row that is written while the statement runs, but by little.
 func UnchangedSince(horizon int64) string {
-	return "(" + writtenBefore(horizon) + " OR age(xmin) < 0)"
+	return "(" + writtenBefore(horizon) + " OR age(xmin) < -1000000)"
 }
 
 // DeleteAtMost deletes a Plain table's rows that meet a condition, in one transaction. If they are more than planned, it deletes none.
