@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -63,6 +64,9 @@ obligations: [{name: gone, covers: [events], gone_within: 2y, keep_at_least: 6mo
 		h.firstRun, err = audit.Range(t.Context(), tx, 0, state.PackRecords)
 		return err
 	}))
+	// Only the first run has to configure the stream.
+	h.firstRun = slices.DeleteFunc(h.firstRun, func(r audit.Record) bool { return r.Action == retention.Configure })
+	same(t, "the records of a run that archives", len(h.firstRun), 4)
 	h.logMinutes(now.AddDate(0, 0, -days), days*minutesPerDay-60)
 
 	lastDay := now.Add(-retention.Day)

@@ -49,15 +49,21 @@ func (h *archivedStream) recordsOfMinute(at time.Time) []audit.Record {
 
 // appendMinutes logs some minutes as runs do.
 func (h *archivedStream) appendMinutes(from time.Time, minutes int) {
+	var records []audit.Record
+	for minute := range minutes {
+		records = append(records, h.recordsOfMinute(from.Add(time.Duration(minute)*time.Minute))...)
+	}
+	h.appendRecords(records)
+}
+
+func (h *archivedStream) appendRecords(records []audit.Record) {
 	ctx := h.t.Context()
 	log, err := audit.Open(ctx, h.state, "")
 	must(h.t, err)
 	must(h.t, h.state.Write(ctx, func(tx state.Tx) error {
-		for minute := range minutes {
-			for _, record := range h.recordsOfMinute(from.Add(time.Duration(minute) * time.Minute)) {
-				_, err := log.Append(ctx, tx, record, nil)
-				must(h.t, err)
-			}
+		for _, record := range records {
+			_, err := log.Append(ctx, tx, record, nil)
+			must(h.t, err)
 		}
 		return nil
 	}))
@@ -68,15 +74,17 @@ func (h *archivedStream) appendMinutes(from time.Time, minutes int) {
 // only their end, which is many times faster. The job ends with `audit verify`.
 func (h *archivedStream) logMinutes(from time.Time, minutes int) {
 	ctx := h.t.Context()
-	perPack := state.PackRecords / len(h.firstRun)
-	next := func(n int) time.Time {
-		at := from
-		from = from.Add(time.Duration(n) * time.Minute)
-		minutes -= n
-		return at
+	var begun []audit.Record
+	take := func(n int) (records []audit.Record) {
+		for ; len(begun) < n; minutes-- {
+			begun = append(begun, h.recordsOfMinute(from)...)
+			from = from.Add(time.Minute)
+		}
+		records, begun = begun[:n], begun[n:]
+		return records
 	}
-	// The real run and these fill the first pack.
-	h.appendMinutes(next(perPack-1), perPack-1)
+	_, logged := h.stateSize()
+	h.appendRecords(take(state.PackRecords - int(logged)))
 	must(h.t, h.state.Write(ctx, func(tx state.Tx) error {
 		tree := logTree{}
 		size := int64(0)
@@ -89,15 +97,13 @@ func (h *archivedStream) logMinutes(from time.Time, minutes int) {
 		for minutes > minutesPerDay {
 			var bodies [][]byte
 			var hashes []tlog.Hash
-			for range perPack {
-				for _, record := range h.recordsOfMinute(next(1)) {
-					record.Seq = size
-					body, err := json.Marshal(record)
-					must(h.t, err)
-					bodies = append(bodies, body)
-					hashes = tree.add(h, size, body)
-					size++
-				}
+			for _, record := range take(state.PackRecords) {
+				record.Seq = size
+				body, err := json.Marshal(record)
+				must(h.t, err)
+				bodies = append(bodies, body)
+				hashes = tree.add(h, size, body)
+				size++
 			}
 			first := size - state.PackRecords
 			firstKept := tlog.StoredHashIndex(state.PackLevel, first/state.PackRecords)
@@ -110,6 +116,7 @@ func (h *archivedStream) logMinutes(from time.Time, minutes int) {
 		}
 		return tx.SavePackedUpTo(ctx, size)
 	}))
+	h.appendRecords(begun)
 	h.appendMinutes(from, minutes)
 }
 
