@@ -111,7 +111,8 @@ var mariadb = Share("mariadb-install-db", func(ctx context.Context, dir, install
 	if err := writeGrants(dir); err != nil {
 		return Database{}, nil, err
 	}
-	common := []string{"--no-defaults", "--datadir=" + dir + "/data", "--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"}
+	// A server that starts deletes all temporary tables in its tmpdir, even those of another server.
+	common := []string{"--no-defaults", "--datadir=" + dir + "/data", "--tmpdir=" + dir, "--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"}
 	return startSQL(ctx, dir, unprivileged, sqldb.MySQL, "mysql", append([]string{install}, append(common, "--skip-test-db")...),
 		func(port string) localserver.Spec {
 			return localserver.Spec{Program: "mariadbd", StopSignal: syscall.SIGKILL, Args: append(common,
