@@ -90,6 +90,9 @@ type FirstByte struct{}
 // Checked is an out that can tell a real reply from other JSON, such as an error that came with status 200.
 type Checked interface{ Complete() bool }
 
+// Skipping is an out that sees a reply's body before it is parsed, and may do without that.
+type Skipping interface{ Skips(body []byte) bool }
+
 // Once is Call with no second try.
 func (c *Client) Once(ctx context.Context, method, path string, query url.Values, in, out any) error {
 	request, err := c.request(ctx, method, path, query, in)
@@ -148,6 +151,10 @@ func decode(body []byte, out any) bool {
 	}
 	if file, raw := out.(*[]byte); raw {
 		*file = body
+		return true
+	}
+	skipping, canSkip := out.(Skipping)
+	if canSkip && skipping.Skips(body) {
 		return true
 	}
 	err := quickjson.Unmarshal(body, out) // a listing can have millions of entries

@@ -36,11 +36,13 @@ type mark struct {
 	// sought are the files that a plan lists branches for, and hiddenOn the branches on which it has found one.
 	sought, hiddenOn map[string]bool
 
-	// lock guards claims, pins and hiddenOn while branches are listed side by side.
+	// lock guards claims, pins, pages and hiddenOn while branches are listed side by side.
 	lock   sync.Mutex
 	claims spill.Set
 	// pins numbers the commits that refs are at.
 	pins map[string]pin
+	// pages are those of the branches' listings that have been claimed.
+	pages map[pageID]claimedPage
 
 	// What has been taken in so far: the refs, the branches that were listed, and the files that were read.
 	marked refs

@@ -71,13 +71,61 @@ func (m *mark) cutsIn(ctx context.Context, head api.Ref, after string, parts int
 	return slices.Compact(cuts)
 }
 
+// maxPages bounds the memory for listed pages to some 30 MB.
+const maxPages = 100_000
+
+// pageID is the same for two pages of listings only if they have the same entries.
+type pageID struct {
+	after string
+	body  ranges.Sum
+}
+
+// claimedPage has the claim that each of a page's objects has been given, and where the next page starts.
+type claimedPage struct {
+	claim claim
+	next  string
+}
+
 // listPage claims the objects on one page, and returns where the next starts; nothing after the last.
+// Branches share most of their objects, so a page that has come before is parsed again only if this branch adds to its claim.
 func (m *mark) listPage(ctx context.Context, head api.Ref, after string) (next string, err error) {
-	objects, next, err := m.ObjectsAfter(ctx, head.Name, after)
-	if err != nil {
+	if len(m.cleaned[head.Name]) > 0 { // each object has a claim of its own
+		objects, next, err := m.ObjectsAfter(ctx, head.Name, after, nil)
+		if err != nil {
+			return "", err
+		}
+		return next, m.claimObjects(head, objects...)
+	}
+	var id pageID
+	var page claimedPage
+	var isCovered bool
+	objects, next, err := m.ObjectsAfter(ctx, head.Name, after, func(body []byte) bool {
+		id = pageID{after, ranges.SumOf(body)}
+		page, isCovered = m.withClaimOf(head, id)
+		return isCovered
+	})
+	if err != nil || isCovered {
+		return page.next, err
+	}
+	if err := m.claimObjects(head, objects...); err != nil {
 		return "", err
 	}
-	return next, m.claimObjects(head, objects...)
+	m.lock.Lock()
+	defer m.lock.Unlock()
+	if m.pages == nil || len(m.pages) >= maxPages {
+		m.pages = map[pageID]claimedPage{}
+	}
+	m.pages[id] = claimedPage{page.claim, next}
+	return next, nil
+}
+
+// withClaimOf returns a page as it will be once a branch has claimed it, and whether it is so already.
+func (m *mark) withClaimOf(head api.Ref, id pageID) (page claimedPage, isCovered bool) {
+	m.lock.Lock()
+	defer m.lock.Unlock()
+	before, known := m.pages[id]
+	page = claimedPage{before.claim.and(m.claimOnHead(head)), before.next}
+	return page, known && page == before
 }
 
 // claimObjects takes in objects that a branch has now.

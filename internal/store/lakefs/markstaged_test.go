@@ -38,3 +38,22 @@ func TestStretchesOfABranchLeaveNoGap(t *testing.T) {
 		equal(t, "whether two pages were read at once", overlapped.Load(), true)
 	})
 }
+
+// The branches' listings are alike but for one address each, which no diff shows.
+func TestBranchesThatSharePagesKeepTheirOwnUploads(t *testing.T) {
+	onEach(t, func(t *testing.T, l *lake) {
+		var kept []string
+		for i := range 12 {
+			kept = append(kept, l.Put("main", fmt.Sprintf("%02d", i), "same", l.ago(9)))
+		}
+		l.CommitAt("main", l.ago(9))
+		for i := range 12 {
+			branch := fmt.Sprint("rerun-", i)
+			l.Branch(branch, "main")
+			kept = append(kept, l.Put(branch, fmt.Sprintf("%02d", i), "same", l.ago(9)))
+		}
+		l.orphan(9)
+		l.use(tenDays).MustApply()
+		l.requireFiles(kept...)
+	})
+}

@@ -36,8 +36,10 @@ func (r Repository) Objects(ctx context.Context, ref, prefix string) iter.Seq2[O
 }
 
 // ObjectsAfter returns one page of a ref's entries, and where the next starts; nothing after the last.
-func (r Repository) ObjectsAfter(ctx context.Context, ref, after string) (objects []Object, next string, err error) {
-	return listPage[Object](ctx, r.client, r.path("refs", ref, "objects", "ls"), url.Values{"user_metadata": {"false"}}, after)
+// It returns neither if isKnown, which may be nil, is true of the reply's body.
+func (r Repository) ObjectsAfter(ctx context.Context, ref, after string, isKnown func(body []byte) bool) (objects []Object, next string, err error) {
+	reply := page[Object]{isKnown: isKnown}
+	return reply.fetch(ctx, r.client, r.path("refs", ref, "objects", "ls"), url.Values{"user_metadata": {"false"}}, after)
 }
 
 // Cursor looks up paths in ascending order. Paths that are close share a request, and what lies between the others is skipped.
@@ -67,7 +69,7 @@ func (c *Cursor) At(ctx context.Context, path string) (Object, error) {
 		// A listing starts after a key, so ask for one just before the path.
 		_, last := utf8.DecodeLastRuneInString(path)
 		var err error
-		c.page, c.next, err = c.repository.ObjectsAfter(ctx, c.ref, max(c.next, path[:len(path)-last]))
+		c.page, c.next, err = c.repository.ObjectsAfter(ctx, c.ref, max(c.next, path[:len(path)-last]), nil)
 		if err != nil {
 			return Object{}, err
 		}

@@ -22,6 +22,16 @@ type page[T any] struct {
 		Next    string `json:"next_offset"`
 	} `json:"pagination"`
 	Results []T `json:"results"`
+
+	// isKnown, if set, is asked whether the reply need be parsed.
+	isKnown func(body []byte) bool
+	skipped bool
+}
+
+// Skips implements httpjson.Skipping.
+func (p *page[T]) Skips(body []byte) bool {
+	p.skipped = p.isKnown != nil && p.isKnown(body)
+	return p.skipped
 }
 
 // Complete keeps an error that came with status 200 from passing for an empty list.
@@ -29,21 +39,24 @@ func (p *page[T]) Complete() bool { return p.Pagination.HasMore != nil }
 
 // listPage returns one page, and where the next starts; nothing after the last.
 func listPage[T any](ctx context.Context, c *Client, path string, query url.Values, after string) (results []T, next string, err error) {
+	return new(page[T]).fetch(ctx, c, path, query, after)
+}
+
+func (p *page[T]) fetch(ctx context.Context, c *Client, path string, query url.Values, after string) (results []T, next string, err error) {
 	all := url.Values{"amount": {strconv.Itoa(MaxPage)}}
 	maps.Copy(all, query)
 	if after != "" {
 		all.Set("after", after)
 	}
-	var reply page[T]
-	if err := c.get(ctx, path, all, &reply); err != nil || !*reply.Pagination.HasMore {
-		return reply.Results, "", err
+	if err := c.get(ctx, path, all, p); err != nil || p.skipped || !*p.Pagination.HasMore {
+		return p.Results, "", err
 	}
 	// JSON replaces bytes that are not UTF-8, and going on from the replacement could skip entries.
-	next = reply.Pagination.Next
+	next = p.Pagination.Next
 	if next == "" || next == after || Garbled(next) {
 		return nil, "", fmt.Errorf("GET %s: the listing has more, but no usable place to go on from", path)
 	}
-	return reply.Results, next, nil
+	return p.Results, next, nil
 }
 
 // Garbled reports whether a name may have been changed on its way through JSON.

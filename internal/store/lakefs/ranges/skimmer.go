@@ -11,7 +11,7 @@ type Skimmer[T comparable] struct {
 	// Join gives what an entry has learnt from two visits together.
 	Join func(a, b T) T
 
-	known  map[sum]visited[T]
+	known  map[Sum]visited[T]
 	buffer []byte
 }
 
@@ -20,22 +20,27 @@ type visited[T comparable] struct {
 	entries uint64
 }
 
-// sum tells a block from all others. Two blocks with one sum would lose entries, so it has 128 bits, under seeds that no writer of a block can know.
-type sum [2]uint64
+// Sum tells a block of entries from all others. Two blocks with one sum would lose entries, so it has 128 bits, under seeds that no writer of a block can know.
+type Sum [2]uint64
+
+// SumOf is the same for the same bytes, but only within one process.
+func SumOf(block []byte) Sum {
+	return Sum{maphash.Bytes(seeds[0], block), maphash.Bytes(seeds[1], block)}
+}
 
 var seeds = [...]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 
 // Hashed is a range's file with the sums of its blocks. Many files can be hashed at once.
 type Hashed struct {
 	File []byte
-	sums []sum
+	sums []Sum
 }
 
 // Hash prepares a file for a Skimmer.
 func Hash(file []byte) Hashed {
 	h := Hashed{File: file}
 	_ = table(file).eachBlock(func(stored block) error { // EachEntry meets the same fault at the same block
-		h.sums = append(h.sums, sum{maphash.Bytes(seeds[0], stored), maphash.Bytes(seeds[1], stored)})
+		h.sums = append(h.sums, SumOf(stored))
 		return nil
 	})
 	return h
@@ -59,7 +64,7 @@ func (s *Skimmer[T]) EachEntry(r Range, h Hashed, with T, visit func(Entry) erro
 		if known {
 			now.with = s.Join(before.with, with)
 		} else if s.known == nil || len(s.known) >= maxBlocks {
-			s.known = map[sum]visited[T]{}
+			s.known = map[Sum]visited[T]{}
 		}
 		s.known[id], total = now, total+now.entries
 		return nil
