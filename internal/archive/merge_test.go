@@ -313,6 +313,23 @@ func TestATrimThatIsCutOffLeavesNoSecondCopy(t *testing.T) {
 	}
 }
 
+func TestARewriteThatIsCutOffLeavesNoSecondCopy(t *testing.T) {
+	for step := range 3 {
+		h := newHourly(t, "keep: 10d, merge: false")
+		h.Hold("case", "a0")
+		h.at(10, 1).failFrom(step)
+		h.at(11, 0).MustApply()
+		h.requireSegments(1)
+	}
+}
+
+func TestARateDoesNotCutAMergeIntoPieces(t *testing.T) {
+	h := newHourly(t, "keep: 10d")
+	h.Load(storetest.Policy("folder", "path: files\nolder_than: 30d\narchive: {to: cold}\nrate: 5/s") + "archives: {cold: {url: cold, keep: 10d}}\n")
+	h.at(2, 0).MustApply()
+	h.requireSegments(1)
+}
+
 func TestARunThatWasPausedCannotRecordAnAbandonedMerge(t *testing.T) {
 	h := newHourly(t, "keep: 10d").at(2, 0)
 	want := h.stored()

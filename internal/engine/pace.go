@@ -60,9 +60,12 @@ func (p *pacer) seconds(batch retention.Batch) iter.Seq[retention.Batch] {
 // applyPaced applies a batch's due items no faster than the store's rate.
 func (r *stageRun) applyPaced(ctx context.Context, due retention.Batch, applied func(retention.Batch)) error {
 	pieces := r.pacer.seconds(due)
-	rule := r.Rule(due.Rule)
+	rule, err := r.plan.rule(r.info.Name, due.Rule)
+	if err != nil {
+		return err
+	}
 	// Saving data is never slowed down, since the server's own expiry will not wait.
-	urgent := rule.Saves()
+	urgent := r.Rule(due.Rule).Saves()
 	if r.pacer.rate.IsZero() || urgent || rule.Action == retention.Rewrite {
 		pieces = func(yield func(retention.Batch) bool) { yield(due) }
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/keeptil/keeptil/internal/archive"
 	"github.com/keeptil/keeptil/internal/state"
@@ -36,26 +37,22 @@ func (s *Session) RewriteSegment(ctx context.Context, old archive.Listed, origin
 	if err != nil || m != nil {
 		return m, err
 	}
-	if old.IsMerged() {
-		m, err = s.rewriteMerged(ctx, old, origin, filter, edit, owner)
-	} else {
-		m, err = old.Rewrite(ctx, old.SuccessorName(origin), origin, filter, edit)
-	}
+	m, err = s.writeSuccessor(ctx, old, origin, filter, edit, owner)
 	if _, down := errors.AsType[archive.WriteError](err); down {
 		s.ArchivesDown[a.Name] = true
 	}
 	if err != nil {
 		return nil, fmt.Errorf("rewrite segment %s: %w", old.Segment, err)
 	}
-	if m == nil || old.IsMerged() {
-		return m, nil
-	}
-	return m, s.recordSegment(ctx, a, *m, owner)
+	return m, nil
 }
 
-// rewriteMerged writes and records the new segment as a merge does. A file that a killed run left would
-// otherwise expire by its name, which has the newest part's time, and so keep the older parts too long.
-func (s *Session) rewriteMerged(ctx context.Context, old archive.Listed, origin archive.Origin, filter string, edit archive.Edit, owner string) (*archive.Manifest, error) {
+// writeSuccessor writes and records the new segment as a merge does, so that a killed run leaves no second copy of its records.
+// That of a merged segment would also expire by its name, which has the newest part's time, and so keep the older parts too long.
+func (s *Session) writeSuccessor(ctx context.Context, old archive.Listed, origin archive.Origin, filter string, edit archive.Edit, owner string) (*archive.Manifest, error) {
+	if err := s.undoRewritesOf(ctx, old); err != nil {
+		return nil, err
+	}
 	merge, err := s.beginMerge(ctx, old.SuccessorName(origin), archive.Catalog{old})
 	if err != nil {
 		return nil, err
@@ -74,6 +71,31 @@ func (s *Session) rewriteMerged(ctx context.Context, old archive.Listed, origin 
 		}
 		return s.addToLogAndState(ctx, tx, old.Archive, *m, owner)
 	})
+}
+
+// undoRewritesOf deletes what a killed worker wrote for a segment. The next run could not, since the segment is gone by then.
+func (s *Session) undoRewritesOf(ctx context.Context, old archive.Listed) error {
+	merges, err := s.ownMerges(ctx)
+	if err != nil {
+		return err
+	}
+	for _, merge := range merges {
+		if merge.Archive != old.Archive.Name || !slices.Equal(merge.Sources, []string{old.Segment}) {
+			continue
+		}
+		var isAbandoned bool
+		err := s.State.Write(ctx, func(tx state.Tx) (err error) {
+			isAbandoned, err = tx.AbandonMerge(ctx, merge)
+			return errors.Join(err, tx.Verify(ctx, s.Claims...))
+		})
+		if err == nil && isAbandoned {
+			err = s.finishMerge(ctx, merge)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // earlierRewrite finds the segment that a run wrote before it died or failed to delete the old one, if that has the same records.

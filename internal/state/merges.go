@@ -59,6 +59,17 @@ func (t Tx) AbandonMerges(ctx context.Context, identity string) error {
 	return t.exec(ctx, `UPDATE merges SET status = $1 WHERE identity = $2 AND status = $3`, string(MergeAbandoned), identity, string(MergeWriting))
 }
 
+// AbandonMerge gives up one merge, and reports false if that is recorded or has ended.
+func (t Tx) AbandonMerge(ctx context.Context, m Merge) (bool, error) {
+	result, err := t.q.ExecContext(ctx, `UPDATE merges SET status = $1 WHERE archive = $2 AND segment = $3 AND status <> $4`,
+		string(MergeAbandoned), m.Archive, m.Segment, string(MergeRecorded))
+	if err != nil {
+		return false, err
+	}
+	changed, err := result.RowsAffected()
+	return changed > 0, err
+}
+
 // EndMerge forgets a merge.
 func (t Tx) EndMerge(ctx context.Context, m Merge) error {
 	return t.exec(ctx, `DELETE FROM merges WHERE archive = $1 AND segment = $2`, m.Archive, m.Segment)
