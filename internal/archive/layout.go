@@ -8,6 +8,7 @@ import (
 	"iter"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -188,4 +189,21 @@ func (a *Archive) Delete(ctx context.Context, segments []string) error {
 		return a.failed(err)
 	}
 	return a.failed(a.Bucket.Delete(ctx, a.keysOf(segments, manifestEnding)))
+}
+
+// HalfWritten names what a killed run has left of a segment in a directory, so that Delete can take it.
+func (a *Archive) HalfWritten(ctx context.Context, segment string) (names []string, err error) {
+	if !a.Place.IsLocal() {
+		return nil, nil
+	}
+	keys := a.keysOf([]string{segment}, plainEnding, encryptedEnding, manifestEnding)
+	for entry, err := range a.ListFolder(ctx, path.Dir(segment)+"/") {
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(path.Base(entry.Segment), blob.PartialName(key)) }) {
+			names = append(names, entry.Segment)
+		}
+	}
+	return names, nil
 }

@@ -323,6 +323,27 @@ func TestARewriteThatIsCutOffLeavesNoSecondCopy(t *testing.T) {
 	}
 }
 
+func TestAFileThatAKilledRewriteHadHalfWrittenIsDeleted(t *testing.T) {
+	h := newHourly(t, "keep: 10d, merge: false")
+	h.Hold("case", "a0")
+	h.watch(func(call, key string) error {
+		if !isWrite(call, key) {
+			return nil
+		}
+		if call == "create" {
+			must(t, os.WriteFile(filepath.Join(filepath.Dir(key), blob.PartialName(key)+"7"), []byte("half"), 0o600))
+		}
+		return errors.New("killed")
+	})
+	h.at(10, 1).Try(engine.ApplyRequest{})
+	h.WrapArchive = nil
+	h.MustApply()
+	left, err := filepath.Glob(filepath.Join(h.Dir, "cold/*/*/*/.partial-*"))
+	if err != nil || len(left) > 0 {
+		t.Errorf("these are left: %v (%v)", left, err)
+	}
+}
+
 func TestARateDoesNotCutAMergeIntoPieces(t *testing.T) {
 	h := newHourly(t, "keep: 10d")
 	h.Load(storetest.Policy("folder", "path: files\nolder_than: 30d\narchive: {to: cold}\nrate: 5/s") + "archives: {cold: {url: cold, keep: 10d}}\n")

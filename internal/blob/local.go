@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"iter"
 	"os"
@@ -37,12 +38,17 @@ func (local) ReadRange(_ context.Context, key string, offset, length int64) (io.
 	}{io.NewSectionReader(file, offset, length), file}, nil
 }
 
+// PartialName starts the name that a file has, in its own folder, while it is being written. A kill leaves it under that name.
+func PartialName(key string) string {
+	return fmt.Sprintf(".partial-%010d", crc32.ChecksumIEEE([]byte(filepath.Base(key))))
+}
+
 func (local) Create(_ context.Context, key string, content io.Reader) error {
 	folder := filepath.Dir(key)
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err
 	}
-	partial, err := os.CreateTemp(folder, ".partial-*")
+	partial, err := os.CreateTemp(folder, PartialName(key)+"*")
 	if err != nil {
 		return err
 	}

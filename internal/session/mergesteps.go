@@ -117,6 +117,13 @@ func (s *Session) finishMerge(ctx context.Context, merge state.Merge) error {
 		return err
 	}
 	counted, spare := sidesOf(merge)
+	if merge.Status != state.MergeRecorded {
+		halfWritten, err := a.HalfWritten(ctx, merge.Segment)
+		if err != nil {
+			return err
+		}
+		spare = append(spare, halfWritten...)
+	}
 	isIntact, err := s.areIntact(ctx, a, counted)
 	if err == nil && isIntact {
 		err = deleteSpare(ctx, a, spare)

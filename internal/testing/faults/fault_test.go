@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/exec"
@@ -120,7 +121,10 @@ func mountSmallDisk(t *testing.T, dir string) {
 	if output, err := exec.CommandContext(t.Context(), "mount", "-t", "tmpfs", "-o", "mode=0700,size="+size, "tmpfs", dir).CombinedOutput(); err != nil {
 		testserver.Skip(t, "cannot mount a tmpfs: "+err.Error()+": "+string(output))
 	}
-	t.Cleanup(func() { must(t, syscall.Unmount(dir, 0)) })
+	// A process that another trial is starting can have one of its files open for a moment, so it is detached lazily.
+	t.Cleanup(func() {
+		must(t, exec.CommandContext(context.WithoutCancel(t.Context()), "umount", "--lazy", dir).Run())
+	})
 }
 
 func (s *strike) filler() string { return filepath.Join(s.dir, s.fault.disk, "filler") }
