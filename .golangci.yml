@@ -52,6 +52,7 @@ linters:
             - github.com/keeptil/keeptil/internal/retry
             - github.com/keeptil/keeptil/internal/stall
             - github.com/keeptil/keeptil/internal/overlap
+            - github.com/keeptil/keeptil/internal/tlsfiles
         # The stores and the core import only each other and the plumbing. The rules after this one put them in order.
         stores-and-core:
           files: ["**/internal/{storekit,store,policy,state,archive,audit,obligation,session,engine}/**"]

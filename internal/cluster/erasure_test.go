@@ -31,7 +31,7 @@ func TestWorkersShareAnErasureAndRowPurgesAndDoWhatOneProcessDoes(t *testing.T) 
 	c, file := onTemporal(t, spread.Bench, spread.text, address)
 	startWorkers(t, file, *kills, 1) // a second task would be killed at a step that the test did not choose
 	for _, w := range []world{alone, spread} {
-		inOneProcess := *w.Bench.Engine
+		inOneProcess := *w.Engine
 		inOneProcess.Workers = nil
 		archived, err := inOneProcess.Apply(t.Context(), engine.ApplyRequest{Stores: w.Policy.Stores[1:2]})
 		must(t, err)
