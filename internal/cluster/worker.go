@@ -72,8 +72,10 @@ func (w Worker) work(ctx context.Context, task jobs.Task) (next jobs.Next, err e
 			err = errors.New("worker " + w.Engine.Actor + " met a fault in keeptil, which its log describes")
 		}
 	}()
-	working, interrupt := context.WithCancel(ctx)
+	// The task's deadline is weeks away. It is not passed on, since MongoDB's driver would wait for it in place of its own timeout.
+	working, interrupt := context.WithCancel(context.WithoutCancel(ctx))
 	defer interrupt()
+	defer context.AfterFunc(ctx, interrupt)()
 	done := make(chan struct{})
 	defer close(done)
 	go func() {
