@@ -43,6 +43,7 @@ func TestCampaign(t *testing.T) {
 		c.runLong()
 	default:
 		c.runShort()
+		t.Run("AWorkerGivesUpOnASilentMongoDB", c.stallWorkersMongoDB)
 	}
 }
 
@@ -87,6 +88,12 @@ func (c *campaign) runShort() {
 	if fired < ran*2/3 {
 		c.t.Errorf("only %d of %d faults fired", fired, ran)
 	}
+}
+
+// stallWorkersMongoDB strikes at about the worker's first command. A trial fails if its run does not end.
+func (c *campaign) stallWorkersMongoDB(t *testing.T) {
+	o := outcome{recipe: recipe{mongoDB, archiving | postgresState | workers, stallOne, storeLink}, at: moment{n: 62}}
+	newTrial(t, c, &o, rand.New(rand.NewPCG(*seed, 0))).run()
 }
 
 // mostTrialsPerFault ends a campaign whose faults do not fire, or whose -run matches next to nothing.
